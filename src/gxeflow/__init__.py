@@ -1,0 +1,3 @@
+"""Genome-wide gene-by-environment studies."""
+
+__version__ = "0.1.0"

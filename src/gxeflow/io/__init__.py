@@ -1,0 +1,1 @@
+"""Readers, the genotype store and atomic writes."""

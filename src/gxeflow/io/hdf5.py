@@ -1,0 +1,63 @@
+"""gxeflow's own HDF5 files: each says what it is, which format version it has and what wrote it."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import h5py
+
+from gxeflow import __version__
+from gxeflow.errors import InputError
+from gxeflow.io.atomic import atomic_path
+
+FORMAT_VERSION = 1
+
+
+@contextmanager
+def create_file(path: Path, kind: str, provenance: Mapping[str, Any] | None = None) -> Iterator[h5py.File]:
+    """Yield a new, stamped file, which appears at `path` only once it is complete."""
+    with atomic_path(path) as partial:
+        # Cluster file systems often lack locks, and a unique name needs none.
+        file = h5py.File(partial, "w", locking=False)
+        try:
+            file.attrs["gxeflow_format"] = kind
+            file.attrs["format_version"] = FORMAT_VERSION
+            created = datetime.now(UTC).isoformat(timespec="seconds")
+            file.attrs["provenance"] = json.dumps(
+                {"gxeflow": __version__, "created": created, **(provenance or {})}
+            )
+            yield file
+        except BaseException:
+            with suppress(Exception):  # after a failed write, closing fails too and would hide the cause
+                file.close()
+            raise
+        try:
+            file.close()
+        except RuntimeError as error:
+            raise OSError(str(error)) from error
+
+
+def open_file(path: Path, kind: str) -> h5py.File:
+    """Open a file written by `create_file`, refusing another kind or a newer version."""
+    try:
+        file = h5py.File(path, "r", locking=False)
+    except OSError as error:
+        cause = (
+            "is missing"
+            if isinstance(error, FileNotFoundError)
+            else f"is damaged; delete it and rerun ({error})"
+        )
+        raise InputError(f"this gxeflow {kind} file {cause}", file=path) from error
+    found, version = file.attrs.get("gxeflow_format"), file.attrs.get("format_version", 0)
+    if found == kind and version <= FORMAT_VERSION:
+        return file
+    file.close()
+    if found != kind:
+        raise InputError(f"not a gxeflow {kind} file", file=path)
+    raise InputError(
+        f"has format version {version}, but gxeflow {__version__} reads up to {FORMAT_VERSION}; upgrade gxeflow",
+        file=path,
+    )

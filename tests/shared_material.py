@@ -1,0 +1,23 @@
+"""Data and reference code that stand beside the checkout, in `../shared`."""
+
+import importlib.util
+import os
+from pathlib import Path
+
+import pytest
+
+SHARED = Path(os.environ.get("GXEFLOW_SHARED", Path(__file__).resolve().parents[2] / "shared"))
+
+
+def shared(relative):
+    """A path in the shared folder. Without the folder a test skips, except in CI."""
+    if not SHARED.is_dir():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{SHARED} is missing")
+    return SHARED / relative
+
+
+def reference(name):
+    spec = importlib.util.spec_from_file_location(f"reference_{name}", shared(f"reference/{name}.py"))
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
