@@ -1,0 +1,72 @@
+"""Open a user's file, compressed or not, and turn failures to read it into messages."""
+
+import bz2
+import gzip
+import lzma
+import os
+import stat
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BufferedIOBase
+from pathlib import Path
+
+from gxeflow.errors import InputError
+
+_SUFFIXES = {".gz", ".bgz", ".bz2", ".xz"}
+_UNSUPPORTED = {
+    b"\x28\xb5\x2f\xfd": "is compressed with zstd, which is not supported; decompress it, or use gzip",
+    b"PK\x03\x04": "is a zip archive or an Excel workbook; unpack it, or save the sheet as text",
+    b"\xd0\xcf\x11\xe0": "is an Excel workbook; save the sheet as text",
+}
+
+
+def without_compression_suffix(path: Path) -> Path:
+    return path.with_suffix("") if path.suffix.lower() in _SUFFIXES else path
+
+
+def file_stem(path: Path) -> str:
+    return without_compression_suffix(path).stem
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Report a failure of the system or of a decompressor as a fault of `path`."""
+    try:
+        yield
+    except EOFError as error:
+        raise InputError("the file is truncated: it ends in the middle of its data", file=path) from error
+    except (OSError, zlib.error, lzma.LZMAError) as error:
+        if isinstance(error, OSError) and error.errno:
+            raise InputError(f"cannot be read: {os.strerror(error.errno)}", file=path) from error
+        raise InputError(f"the file is damaged or incomplete ({error})", file=path) from error
+
+
+def require_file(path: Path) -> None:
+    with reading(path):
+        status = path.stat()
+    if not stat.S_ISREG(status.st_mode):
+        raise InputError("is a folder or a pipe, not a file", file=path)
+    if status.st_size == 0:
+        raise InputError("the file is empty", file=path)
+
+
+@contextmanager
+def open_stream(path: Path) -> Iterator[BufferedIOBase]:
+    """Yield the decompressed bytes. The first bytes tell the compression, since names often lie."""
+    require_file(path)
+    with reading(path), path.open("rb") as file:
+        magic = file.read(10)
+        file.seek(0)
+        if magic[:4] in _UNSUPPORTED:
+            raise InputError(_UNSUPPORTED[magic[:4]], file=path)
+        if magic.startswith(b"\x1f\x8b"):
+            stream: BufferedIOBase = gzip.GzipFile(fileobj=file)
+        elif magic.startswith(b"BZh") and magic[4:] == b"1AY&SY":
+            stream = bz2.BZ2File(file)
+        elif magic.startswith(b"\xfd7zXZ"):
+            stream = lzma.LZMAFile(file)  # noqa: SIM115
+        else:
+            stream = file
+        with stream:
+            yield stream

@@ -1,0 +1,134 @@
+"""Stream a genotype file into the store, taking each variant's moments on the way."""
+
+import logging
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from gxeflow.errors import GxeflowError
+from gxeflow.io.genotypes import open_source
+from gxeflow.io.genotypes.source import Source
+from gxeflow.io.genotypes.values import checked_runs
+from gxeflow.io.hdf5 import create_file
+from gxeflow.io.moments import Moments
+from gxeflow.io.packed import count_calls, pack_codes, packed_width, unpack
+from gxeflow.io.progress import Progress
+from gxeflow.io.samples import SampleIds
+from gxeflow.io.spool import Spool, narrowest
+from gxeflow.io.store import KIND
+from gxeflow.io.variants import Variants
+
+log = logging.getLogger(__name__)
+
+_WRITE_BACK_BYTES = 1 << 25
+
+
+class _NeedsWiderType(Exception):
+    def __init__(self, dtype: np.dtype[Any]) -> None:
+        self.dtype = dtype
+
+
+def convert(source: Path, target: Path, *, n_samples: int | None = None) -> None:
+    """Write the store `target`. `n_samples` tells which axis of an HDF5 matrix holds the samples."""
+    matrix = open_source(source, n_samples=n_samples)
+    if not matrix.by_sample:
+        _write_store(matrix, lambda: checked_runs(matrix), target)
+        return
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        # Beside the target, as /tmp is often small; without a name, so that a kill leaves nothing.
+        with tempfile.TemporaryFile(dir=target.parent) as file:
+            spool = Spool(file, matrix.description.n_variants)
+            progress = Progress(log, f"reading {source}", "samples", matrix.description.n_samples)
+            for run in checked_runs(matrix):
+                spool.append(run)
+                progress.advance(len(run))
+            _write_store(matrix, spool.runs, target)
+    except OSError as error:
+        raise GxeflowError(f"{target}: could not be written: {error.strerror or error}") from error
+
+
+def _write_store(matrix: Source, runs: Callable[[], Iterator[NDArray[Any]]], target: Path) -> None:
+    """Try the narrowest type, and start again with a wider one. The first run nearly always settles it."""
+    dtype: np.dtype[Any] = np.dtype(np.uint8)
+    provenance = {"source": str(matrix.path), "source_bytes": matrix.path.stat().st_size}
+    while True:
+        try:
+            with create_file(target, KIND, provenance) as file:
+                moments = _write_genotypes(file, matrix, runs(), dtype)
+                file.attrs["n_samples"] = matrix.description.n_samples
+                file.attrs["allele_counts"] = not ((moments.minimum < 0) | (moments.maximum > 2)).any()
+                _write_group(file, "moments", moments)
+                _write_group(file, "variants", matrix.variants())
+                if matrix.description.samples is not None:
+                    _write_group(file, "samples", matrix.description.samples)
+            return
+        except _NeedsWiderType as wider:
+            dtype = wider.dtype
+
+
+def _write_genotypes(
+    file: h5py.File, matrix: Source, runs: Iterator[NDArray[Any]], dtype: np.dtype[Any]
+) -> Moments:
+    n_samples, n_variants = matrix.description.n_samples, matrix.description.n_variants
+    is_packed = dtype == np.uint8
+    layout = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    layout.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+    shape = (n_variants, packed_width(n_samples) if is_packed else n_samples)
+    dataset = file.create_dataset("genotypes", shape, dtype, dcpl=layout)
+    progress = Progress(log, f"converting {matrix.path}", "variants", n_variants)
+    counts, moments = [], []
+    with Path(file.filename).open("r+b") as raw:
+        written_back = raw.seek(dataset.id.get_offset())
+        for run in runs:
+            rows = np.ascontiguousarray(_encoded(run, dtype, n_samples))
+            if is_packed:
+                counts.append(count_calls(rows, n_samples))
+            else:
+                moments.append(Moments.of_values(rows))
+            raw.write(rows.data)
+            if raw.tell() - written_back >= _WRITE_BACK_BYTES and hasattr(os, "posix_fadvise"):
+                # This sets the disk to work now; otherwise it idles until the final fsync.
+                os.posix_fadvise(
+                    raw.fileno(), written_back, raw.tell() - written_back, os.POSIX_FADV_DONTNEED
+                )
+                written_back = raw.tell()
+            progress.advance(len(rows))
+    return Moments.of_counts(np.concatenate(counts), n_samples) if is_packed else Moments.concatenate(moments)
+
+
+def _encoded(run: NDArray[Any], dtype: np.dtype[Any], n_samples: int) -> NDArray[Any]:
+    if run.dtype == np.uint8:
+        return run if dtype == np.uint8 else unpack(run, n_samples).astype(dtype)
+    if dtype == np.float64:
+        return run.astype(dtype, copy=False)
+    narrow = narrowest(run)
+    if narrow.dtype.itemsize > dtype.itemsize:
+        raise _NeedsWiderType(narrow.dtype)
+    return pack_codes(narrow) if dtype == np.uint8 else run.astype(dtype, copy=False)
+
+
+def _write_group(file: h5py.File, name: str, record: Moments | Variants | SampleIds) -> None:
+    group = file.create_group(name)
+    for field in fields(record):
+        values = getattr(record, field.name)
+        if values is None:
+            continue
+        if values.dtype.kind == "O":
+            group.create_dataset(field.name, data=values, dtype=h5py.string_dtype())
+        else:
+            group[field.name] = _utf8(values) if values.dtype.kind == "U" else values
+
+
+def _utf8(texts: NDArray[np.str_]) -> NDArray[np.bytes_]:
+    characters = np.ascontiguousarray(texts).view(np.uint32)
+    if characters.max(initial=0) < 128:  # narrowing ASCII is many times faster than encoding it
+        return characters.astype(np.uint8).view(f"S{texts.dtype.itemsize // 4}")
+    return np.strings.encode(texts, "utf-8")

@@ -1,0 +1,122 @@
+"""Text matrices with one line a sample, with or without names, and PLINK's .raw."""
+
+import logging
+from collections.abc import Iterator
+from itertools import compress
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gxeflow.errors import InputError
+from gxeflow.io.genotypes.columns import NamedColumns, find_named_columns, looks_like_ids, named_variants
+from gxeflow.io.genotypes.source import Description, Source
+from gxeflow.io.progress import Progress
+from gxeflow.io.samples import SampleIds, are_row_numbers, checked_ids
+from gxeflow.io.text.cells import read_cells
+from gxeflow.io.text.layout import Layout, sniff
+from gxeflow.io.text.words import MISSING_AMONG_NUMBERS, is_missing, is_word, likely_mark, to_number
+from gxeflow.io.variants import Variants, generated_ids
+
+log = logging.getLogger(__name__)
+
+
+def open_source(path: Path, n_samples: int | None) -> Source:
+    layout = sniff(path)
+    if not layout.sample:
+        raise InputError("has a header but no rows", file=path)
+    named = find_named_columns(layout.header or [], path)
+    is_variant = np.ones(layout.width, dtype=bool)
+    is_variant[list(named.labels)] = False
+    if layout.header is not None:
+        is_variant &= np.array([bool(name) for name in layout.header])
+    unnamed = _unnamed_id_columns(layout, named)
+    is_variant[unnamed] = False
+    # A column without a name is not a variant, which the scan confirms by finding it empty.
+    spare = set(np.flatnonzero(~is_variant).tolist()) - named.labels - set(unnamed)
+    if layout.header is None:
+        spare = _empty_edges(layout)
+        is_variant[list(spare)] = False
+    columns = np.flatnonzero(is_variant)
+    count, samples = _scan_rows(layout, named, unnamed, sorted(spare))
+
+    def variants() -> Variants:
+        if layout.header is None:
+            return Variants(generated_ids(path, len(columns)))
+        return named_variants(list(compress(layout.header, is_variant)), named, path)
+
+    description = Description(count, len(columns), samples)
+    return Source(path, description, variants, lambda: _runs(layout, columns), by_sample=True)
+
+
+def _empty_edges(layout: Layout) -> set[int]:
+    """Columns that a separator at the start or end of every line makes."""
+    empty = set()
+    for columns in (range(layout.width), range(layout.width - 1, -1, -1)):
+        for column in columns:
+            if any(layout.sampled(column)):
+                break
+            empty.add(column)
+    return empty
+
+
+def _unnamed_id_columns(layout: Layout, named: NamedColumns) -> list[int]:
+    """Up to two leading columns that only their contents mark as IDs: IID, or FID and IID."""
+    first = next((column for column in range(layout.width) if any(layout.sampled(column))), 0)
+
+    def holds_ids(column: int) -> bool:
+        cells = layout.sampled(column)
+        is_text = 2 * sum(map(is_word, cells)) > len(cells) and len(set(cells)) > min(16, len(cells) // 2)
+        return column not in named.labels and (is_text or looks_like_ids(cells))
+
+    is_row_names = layout.header is not None and not layout.header[first]
+    if named.iid is None and first + 2 < layout.width and holds_ids(first + 1):
+        return [first, first + 1]
+    return [first] if is_row_names or holds_ids(first) else []
+
+
+def _scan_rows(
+    layout: Layout, named: NamedColumns, unnamed: list[int], spare: list[int]
+) -> tuple[int, SampleIds | None]:
+    """Count the rows, checking their lengths, and collect their IDs."""
+    id_columns = unnamed[::-1] if named.iid is None else [c for c in (named.iid, named.fid) if c is not None]
+    ids: list[list[str]] = [[] for _ in id_columns]
+    lines = [np.empty(0, dtype=np.int64)]
+    progress = Progress(log, f"scanning {layout.path}", "samples")
+    for cells in read_cells(layout, id_columns + spare):
+        for slot, names in enumerate(ids):
+            names += cells.texts((~cells.is_empty, slot))
+        for row, slot in np.argwhere((cells.ends > cells.starts)[:, len(ids) :])[:1]:
+            place = f"line {cells.lines[row]}, column {spare[slot] + 1}"
+            raise InputError("a value stands in a column without a name", file=layout.path, place=place)
+        lines.append(cells.lines[~cells.is_empty])
+        progress.advance(len(lines[-1]))
+    numbers = np.concatenate(lines)
+    if not ids or (named.iid is None and len(ids) == 1 and are_row_numbers(ids[0])):
+        return len(numbers), None
+    return len(numbers), checked_ids(
+        ids[0], ids[1] if len(ids) > 1 else None, file=layout.path, lines=numbers
+    )
+
+
+def _runs(layout: Layout, columns: NDArray[np.int64]) -> Iterator[NDArray[np.float64]]:
+    sampled = {cell for column in columns[:200] for cell in layout.sampled(column)}
+    # A dosage has no thousands, so even 1,234 shows a decimal comma.
+    mark = likely_mark(sampled) or ("," if any("," in cell for cell in sampled) else ".")
+    for cells in read_cells(layout, columns):
+        values, is_text = cells.numbers(mark)
+        if is_text.any():
+            texts = cells.texts(is_text)
+            meanings = {text: _meaning(text, mark) for text in dict.fromkeys(texts)}
+            for text in (text for text, meaning in meanings.items() if meaning is None):
+                row, slot = np.argwhere(is_text)[texts.index(text)]
+                place = f"line {cells.lines[row]}, column {columns[slot] + 1}"
+                cause = f"{text[:40]!r} is not a number; genotypes must be counts, dosages or NA"
+                raise InputError(cause, file=layout.path, place=place)
+            values[is_text] = [meanings[text] for text in texts]
+        if not cells.is_empty.all():
+            yield values[~cells.is_empty] if cells.is_empty.any() else values
+
+
+def _meaning(text: str, mark: str) -> float | None:
+    return np.nan if is_missing(text) or text.lower() in MISSING_AMONG_NUMBERS else to_number(text, mark)

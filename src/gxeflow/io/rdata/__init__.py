@@ -1,0 +1,1 @@
+"""R data files (.RData, .rda and .rds), read as a stream and without R."""

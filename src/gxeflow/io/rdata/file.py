@@ -1,0 +1,126 @@
+"""Fetch the values of a parsed R object from its file."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gxeflow.errors import InputError
+from gxeflow.io.compression import open_stream
+from gxeflow.io.rdata.objects import INTEGER, LIST, REAL, STRING, RObject
+from gxeflow.io.rdata.parser import parse_file
+from gxeflow.io.rdata.stream import DTYPES, XdrStream
+
+MAX_LOADED_LENGTH = 100_000_000
+_INTEGER_NA, _INTEGER64_NA = -(2**31), -(2**63)
+
+
+@contextmanager
+def open_r_file(path: Path) -> Iterator["RFile"]:
+    with open_stream(path) as stream:
+        yield RFile(XdrStream(stream, path))
+
+
+class RFile:
+    """Fetching is quickest in the file's order, as going back restarts the decompression."""
+
+    def __init__(self, stream: XdrStream) -> None:
+        self._stream = stream
+
+    def objects(self) -> dict[str, RObject]:
+        """Parse the file. Members of a plain list count as objects too, named `list$member`."""
+        found: dict[str, RObject] = {}
+        for name, saved in parse_file(self._stream).items():
+            if saved.kind == LIST and not saved.strings("class") and saved.length:
+                members = saved.strings("names")
+                members = (
+                    members if len(members) == saved.length else list(map(str, range(1, saved.length + 1)))
+                )
+                found |= {
+                    f"{name}${member}": value for member, value in zip(members, saved.values, strict=True)
+                }
+            elif not name.startswith(".") or name == self._stream.path.stem:  # such as .Random.seed
+                found[name] = saved
+        return found
+
+    def numbers(self, vector: RObject, start: int = 0, stop: int | None = None) -> NDArray[np.float64]:
+        """Entries of a numeric vector, with NaN for NA."""
+        stored = self._stored(vector, start, vector.length if stop is None else stop)
+        if vector.kind == REAL and vector.inherits("integer64"):
+            return np.where(stored.view(">i8") == _INTEGER64_NA, np.nan, stored.view(">i8"))
+        values = stored.astype(np.float64)
+        # R's NA is a signalling NaN, which would raise warnings in later arithmetic.
+        values[np.isnan(values) if vector.kind == REAL else stored == _INTEGER_NA] = np.nan
+        return values
+
+    def texts(self, vector: RObject) -> list[str]:
+        """Any vector as text, with the empty string for NA."""
+        self._check_length(vector.length)
+        if vector.numbers_behind is not None:
+            return self.texts(vector.numbers_behind)
+        if vector.kind == STRING:
+            if vector.values is not None:
+                return list(vector.values)
+            self._stream.seek(vector.offset)
+            return [self._stream.string() for _ in range(vector.length)]
+        if vector.is_text:
+            codes = np.nan_to_num(self.numbers(vector)).astype(np.int64)
+            levels = ["", *self.texts(vector.attributes.get("levels", RObject(STRING, values=[])))]
+            if len(codes) and not 0 <= codes.min() <= codes.max() < len(levels):
+                raise self._stream.damaged("a factor has a code without a level")
+            return [levels[code] for code in codes.tolist()]
+        if not vector.is_numeric:
+            raise InputError(
+                f"names or IDs were expected, but found: {vector.summary}", file=self._stream.path
+            )
+        if vector.kind == REAL and vector.inherits("integer64"):
+            whole = self._stored(vector, 0, vector.length).view(">i8").tolist()
+            return ["" if number == _INTEGER64_NA else str(number) for number in whole]
+        return [_number_as_text(number) for number in self.numbers(vector).tolist()]
+
+    def labels(self, names: RObject | None, length: int) -> list[str] | None:
+        """The names of `length` rows or columns, if there are any."""
+        # A data frame without row names keeps c(NA, -rows) in their place.
+        if names is None or (names.kind == INTEGER and names.length == 2 and names.values[0] == _INTEGER_NA):
+            return None
+        if names.length != length:
+            raise self._stream.damaged(f"{length} rows or columns have {names.length} names")
+        return self.texts(names)
+
+    def _stored(self, vector: RObject, start: int, stop: int) -> NDArray[Any]:
+        if isinstance(vector.values, range):
+            self._check_length(stop - start)
+            part = vector.values[start:stop]
+            return np.arange(part.start, part.stop, part.step)
+        if vector.values is not None:
+            return vector.values[start:stop]
+        self._stream.seek(vector.offset + start * DTYPES[vector.kind].itemsize)
+        return self._stream.array(vector.kind, stop - start)
+
+    def _check_length(self, length: int) -> None:
+        if length > MAX_LOADED_LENGTH:
+            cause = f"a vector has {length:,} entries; the limit is {MAX_LOADED_LENGTH:,}"
+            raise InputError(cause, file=self._stream.path)
+
+
+def frame_rows(frame: RObject, path: Path) -> int:
+    """The number of rows of a data frame, whose plain columns must agree."""
+    lengths = {column.length for column in frame.values if is_plain_column(column)}
+    if len(lengths) > 1:
+        raise InputError("the R data is damaged: a data frame's columns differ in length", file=path)
+    return max(lengths, default=0)
+
+
+def is_plain_column(column: RObject) -> bool:
+    return (column.is_numeric or column.is_text) and column.shape[1:] in ((), (1,))
+
+
+def _number_as_text(number: float) -> str:
+    return "" if number != number else str(int(number)) if number.is_integer() else repr(number)
+
+
+def list_objects(objects: dict[str, RObject]) -> str:
+    return ", ".join(f"{name} ({found.summary})" for name, found in list(objects.items())[:10]) or "nothing"

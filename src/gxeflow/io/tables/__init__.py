@@ -1,0 +1,59 @@
+"""Tables of traits, exposures and covariates."""
+
+import logging
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gxeflow.io.tables.column import Column, judge_column
+from gxeflow.io.tables.options import TableOptions
+from gxeflow.io.tables.table import find_id_columns, load_table, open_source, require_columns
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+__all__ = ["Column", "TableOptions", "read_table"]
+
+log = logging.getLogger(__name__)
+
+_DEFAULTS = TableOptions()
+
+
+def read_table(
+    path: str | PathLike[str], *, options: TableOptions = _DEFAULTS, columns: Sequence[str] | None = None
+) -> "pd.DataFrame":
+    """The table, indexed by sample ID where it has one: by FID and IID if IIDs repeat.
+
+    Numbers are float64 and text is categorical. With `columns`, no others are read or judged.
+    """
+    import pandas as pd
+
+    source = open_source(Path(path), options)
+    require_columns([source], columns or ())
+    require_columns([source], [options.id_column] if options.id_column else [], "tables.id_column")
+    if columns is None:
+        labels = {*find_id_columns(source, options), source.row_names}
+        columns = [name for column, name in enumerate(source.names) if name and column not in labels]
+    table = load_table(source, columns, options)
+    # In a file of one column, a blank line is a missing value.
+    rows = np.arange(table.rows[-1] + 1) if len(source.names) == 1 and table.samples is None else table.rows
+    data: dict[str, Any] = {}
+    warnings: list[str] = []
+    for name in columns:
+        column = judge_column(table, name, rows, options, warnings)
+        data[name] = column.values
+        if column.levels is not None:
+            codes = np.nan_to_num(column.values, nan=-1).astype(np.int64)
+            data[name] = pd.Categorical.from_codes(codes, pd.Index(column.levels))
+    for warning in warnings:
+        log.warning(warning)
+    if table.samples is None:
+        return pd.DataFrame(data, index=pd.RangeIndex(len(rows)))
+    index = pd.Index(table.samples.iid, name="IID")
+    if index.is_unique:
+        return pd.DataFrame(data, index=index)
+    families = pd.Index(np.asarray(table.samples.fid), name="FID")
+    return pd.DataFrame(data, index=pd.MultiIndex.from_arrays([families, index]))

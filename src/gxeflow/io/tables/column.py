@@ -1,0 +1,140 @@
+"""Judge a column: numbers or categories, and which of its cells are missing."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gxeflow.errors import InputError
+from gxeflow.io.tables.options import TableOptions
+from gxeflow.io.tables.table import Table
+from gxeflow.io.text.words import MISSING_AMONG_NUMBERS, is_missing, is_number, to_number
+
+_PLINK_MISSING = -9
+_SUSPECT_CODES = (-9999, -999, -99)
+_TRUTH = {"false": 0.0, "true": 1.0}
+
+Fault = Callable[[NDArray[np.bool_], str], InputError]
+
+
+@dataclass(frozen=True)
+class Column:
+    """`values` is NaN for missing. In a column of categories, it indexes the sorted `levels`."""
+
+    file: Path
+    values: NDArray[np.float64]
+    levels: tuple[str, ...] | None = None
+
+
+def judge_column(
+    table: Table, name: str, rows: NDArray[np.int64], options: TableOptions, warnings: list[str]
+) -> Column:
+    """The column at `rows`, where -1 is an absent sample. Other rows are not looked at."""
+    raw, absent = table.columns[name], rows < 0
+
+    def fault(where: NDArray[np.bool_], cause: str) -> InputError:
+        place = f"column {name!r}, {table.place(int(rows[where].min()))}"
+        return InputError(cause, file=table.path, place=place)
+
+    values = np.where(absent, np.nan, raw.numbers[rows])
+    codes, words = np.full(len(rows), -1), {}
+    if raw.codes is not None:
+        codes = np.where(absent, -1, raw.codes[rows])
+        numbers = np.full(len(raw.labels) + 1, np.nan)  # the last entry serves the code -1
+        for code in np.unique(codes[codes >= 0]).tolist():
+            label = raw.labels[code]
+            if is_missing(label) or label in (options.missing or ()):
+                continue
+            number = to_number(label, table.decimal, grouped=options.decimal is not None)
+            if number is None or raw.is_factor:
+                words[code] = label
+            else:
+                numbers[code] = number
+        values = np.where(codes >= 0, numbers[codes], values)
+    for text in options.missing or ():
+        if (number := to_number(text.replace(",", "."))) is not None:
+            values[values == number] = np.nan
+
+    has_numbers = bool(
+        (~np.isnan(values) & ((values != _PLINK_MISSING) | (options.missing is not None))).any()
+    )
+    if has_numbers:
+        words = {code: word for code, word in words.items() if word.lower() not in MISSING_AMONG_NUMBERS}
+    if not words:
+        if np.isinf(values).any():
+            raise fault(np.isinf(values), "the value is infinite (Inf); correct it, or write it as NA")
+        if options.missing is None:
+            warnings += [f"{table.path}: column {name!r}: {note}" for note in _settle_codes(values, fault)]
+        return Column(table.path, values)
+
+    if not raw.is_factor:
+        _refuse_text_among_numbers(words, codes, rows, has_numbers, fault)
+    if options.missing is None:
+        words = {code: word for code, word in words.items() if word != str(_PLINK_MISSING)}
+    levels = tuple(sorted(set(words.values())))
+    is_logical = not raw.is_factor and all(level.lower() in _TRUTH for level in levels)
+    value_of = {level: _TRUTH[level.lower()] if is_logical else index for index, level in enumerate(levels)}
+    by_code = np.full(len(raw.labels) + 1, np.nan)
+    by_code[list(words)] = [value_of[word] for word in words.values()]
+    return Column(table.path, by_code[codes], None if is_logical else levels)
+
+
+def _refuse_text_among_numbers(
+    words: dict[int, str], codes: NDArray[np.int64], rows: NDArray[np.int64], has_numbers: bool, fault: Fault
+) -> None:
+    misspelt_numbers = [code for code, word in words.items() if is_number(word)]
+    if not has_numbers and not misspelt_numbers:
+        return
+    where = np.isin(codes, [code for code in words if not is_number(words[code])] if has_numbers else [])
+    if where.any():
+        advice = (
+            "is not a number, though other cells are. Correct it, list it in `tables.missing`, "
+            "or list the column in `tables.categorical`"
+        )
+    else:
+        where = np.isin(codes, misspelt_numbers)
+        advice = "has a mark that could part decimals or thousands; set `tables.decimal` to '.' or ','"
+    first = codes[where][rows[where].argmin()]
+    raise fault(where, f"{words[first][:40]!r} {advice}")
+
+
+def refuse_numbers_with_units(name: str, column: Column) -> None:
+    """Many levels like `12 kg`, `5%` or a date are a measurement, and would be misread as categories."""
+    numeric = [level for level in column.levels or () if re.match(r"[<>~$€£(]?\s*[-+]?\d", level)]
+    if len(numeric) > max(30, len(column.levels or ()) // 2):
+        raise InputError(
+            f"holds {len(numeric)} different texts such as {numeric[0][:40]!r}; write them as plain numbers, "
+            "or list the column in `tables.categorical`",
+            file=column.file,
+            place=f"column {name!r}",
+        )
+
+
+def _settle_codes(values: NDArray[np.float64], fault: Fault) -> list[str]:
+    """Blank -9 where it is an outlier, and ask where it, or a like code, could mean either thing."""
+    lowest = np.fmin.reduce(values, initial=np.nan)
+    if not lowest <= _PLINK_MISSING:
+        return []
+    if lowest in _SUSPECT_CODES and _is_outlier(lowest, values[values != _PLINK_MISSING]):
+        raise fault(values == lowest, f"{lowest:.0f} looks like a code for missing. {_advice(lowest)}")
+    is_code = values == _PLINK_MISSING
+    if not is_code.any():
+        return []
+    if not _is_outlier(_PLINK_MISSING, values):
+        raise fault(is_code, f"-9 could be a value or a code for missing. {_advice(_PLINK_MISSING)}")
+    values[is_code] = np.nan
+    return [f"-9 is read as missing in {is_code.sum():,} rows, as it lies far from the other values"]
+
+
+def _is_outlier(code: float, values: NDArray[np.float64]) -> bool:
+    others = values[~np.isnan(values) & (values != code)]
+    if not len(others) or others.min() >= 0:
+        return True
+    return bool(others.mean() - code > 5 * others.std() and others.min() - code > others.std())
+
+
+def _advice(code: float) -> str:
+    return f"Set `tables.missing` to ['{code:.0f}'] if it means missing, or to [] if it is a value"

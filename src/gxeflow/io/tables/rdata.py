@@ -1,0 +1,99 @@
+"""Tables saved by R: a data frame, a numeric matrix with column names, or bare vectors."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from gxeflow.errors import InputError
+from gxeflow.io.compression import file_stem
+from gxeflow.io.rdata.file import RFile, frame_rows, is_plain_column, list_objects, open_r_file
+from gxeflow.io.rdata.objects import INTEGER, REAL, STRING, RObject
+from gxeflow.io.tables.options import TableOptions
+from gxeflow.io.tables.source import ROW_NAMES, RawColumn, RawRows, TableSource
+
+_SEARCHED_FOR_IDS = 4
+
+
+@dataclass(frozen=True)
+class _Column:
+    name: str
+    vector: RObject
+    start: int | None = None  # where a matrix's column starts
+
+
+def open_source(path: Path, options: TableOptions) -> TableSource:
+    with open_r_file(path) as file:
+        columns, n_rows, row_names = _find_columns(file, path)
+        labels = file.labels(row_names, n_rows)
+    if labels is not None:
+        columns.append(_Column(ROW_NAMES, RObject(STRING, n_rows, labels)))
+    distinct = [
+        index
+        for index, column in enumerate(columns[:_SEARCHED_FOR_IDS])
+        if column.start is None and is_plain_column(column.vector) and column.vector.kind in (STRING, INTEGER)
+    ]
+    return TableSource(
+        path,
+        [column.name for column in columns],
+        lambda parsed, as_text: _read(path, columns, n_rows, parsed, as_text),
+        None if labels is None else len(columns) - 1,
+        distinct,
+    )
+
+
+def _find_columns(file: RFile, path: Path) -> tuple[list[_Column], int, RObject | None]:
+    objects = file.objects()
+    tables = {
+        name: saved
+        for name, saved in objects.items()
+        if saved.is_frame or (saved.is_numeric and len(saved.shape) == 2 and saved.shape[1] > 1)
+    }
+    if len(tables) > 1:
+        raise InputError(f"holds several tables: {list_objects(tables)}; save just one", file=path)
+    for name, saved in tables.items():
+        if saved.is_frame:
+            names = file.labels(saved.attributes.get("names"), saved.length) or [""] * saved.length
+            columns = list(map(_Column, names, saved.values))
+            return columns, frame_rows(saved, path), saved.attributes.get("row.names")
+        n_rows, n_columns = saved.shape
+        if (headings := file.labels(saved.dimnames(1), n_columns)) is None:
+            raise InputError(f"the matrix {name} has no column names", file=path)
+        columns = [_Column(heading, saved, index * n_rows) for index, heading in enumerate(headings)]
+        return columns, n_rows, saved.dimnames(0)
+
+    vectors = {name: saved for name, saved in objects.items() if is_plain_column(saved)}
+    vectors = {name: saved for name, saved in vectors.items() if saved.length > 1} or vectors
+    if len({saved.length for saved in vectors.values()}) != 1:
+        raise InputError(
+            f"holds neither a data frame nor vectors of one length: {list_objects(objects)}", file=path
+        )
+    first, *others = vectors.values()
+    row_names = first.attributes.get("names") or first.dimnames(0)
+    if not others:
+        return [_Column(file_stem(path), first)], first.length, row_names
+    if any("names" in saved.attributes or saved.dimnames(0) for saved in vectors.values()):
+        raise InputError("holds several vectors with names of their own; save a data frame", file=path)
+    return [_Column(name.rpartition("$")[2], saved) for name, saved in vectors.items()], first.length, None
+
+
+def _read(
+    path: Path, columns: list[_Column], n_rows: int, parsed: Sequence[int], as_text: Sequence[int]
+) -> RawRows:
+    raw, texts = {}, {}
+    with open_r_file(path) as file:
+        for index in sorted({*parsed, *as_text}):
+            column, vector = columns[index], columns[index].vector
+            if column.start is not None:
+                vector = RObject(REAL, n_rows, file.numbers(vector, column.start, column.start + n_rows))
+            if not is_plain_column(vector):
+                cause = f"must hold numbers or text, but found: {vector.summary}"
+                raise InputError(cause, file=path, place=f"column {column.name!r}")
+            if index in as_text or vector.is_text:
+                texts[index] = [text.strip() for text in file.texts(vector)]
+            if index in parsed and vector.is_text:
+                raw[index] = RawColumn.of_texts(texts[index], is_factor=vector.inherits("factor"))
+            elif index in parsed:
+                raw[index] = RawColumn(file.numbers(vector))
+    return RawRows(raw, {index: texts[index] for index in as_text}, np.zeros(n_rows, dtype=bool))

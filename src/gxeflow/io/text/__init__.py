@@ -1,0 +1,1 @@
+"""Delimited text, as tables and genotype matrices share it: lines, layout, cells and numbers."""

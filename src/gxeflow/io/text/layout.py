@@ -1,0 +1,219 @@
+"""Work out a text file's separator and header from its first lines."""
+
+import csv
+import re
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from gxeflow.errors import InputError
+from gxeflow.io.samples import id_columns
+from gxeflow.io.text.lines import decode, line_chunks
+from gxeflow.io.text.words import clean, is_missing, is_number, is_word
+
+BLANKS = " "
+_SEPARATORS = ("\t", ";", "|", ",", BLANKS)  # rarest inside cells first
+_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": BLANKS, "whitespace": BLANKS, "comma": ","}
+_SAMPLE_LINES, _SAMPLE_BYTES, _JUDGED_COLUMNS = 400, 1 << 21, 40
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`header` has a name, perhaps empty, for each of the `width` columns. `sample` is the first rows."""
+
+    path: Path
+    encoding: str | None
+    separator: str
+    header: list[str] | None
+    first_line: int
+    width: int
+    sample: list[list[str]]
+
+    def sampled(self, column: int) -> list[str]:
+        return [clean(row[column]) for row in self.sample if column < len(row)]
+
+
+@dataclass(frozen=True)
+class _Record:
+    first_line: int
+    last_line: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> int:
+        """The number of cells up to the last that is not empty."""
+        return next((count for count in range(len(self.cells), 0, -1) if self.cells[count - 1].strip()), 0)
+
+    @property
+    def judged(self) -> list[str]:
+        return [clean(cell) for cell in self.cells[:_JUDGED_COLUMNS]]
+
+
+def sniff(path: Path, *, separator: str | None = None, encoding: str | None = None) -> Layout:
+    lines = _first_lines(path, encoding)
+    text = "\n".join(lines)
+    if not text.strip():
+        raise InputError("the file is empty", file=path)
+    if re.match(r"\s*<(!doctype|html|\?xml)", text, re.IGNORECASE):
+        raise InputError("is a web page or XML, not a text table; a download may have failed", file=path)
+    if separator is not None:
+        separator = _SEPARATOR_NAMES.get(separator.lower(), separator)
+        if len(separator.encode()) != 1 or separator in '"\r\n':
+            raise InputError(f"`tables.separator` must be one character, not {separator!r}", file=path)
+    best: tuple[tuple[bool, bool], Layout] | None = None
+    for candidate in _SEPARATORS if separator is None else (separator,):
+        if candidate not in text and not (candidate == BLANKS and "\t" in text):
+            continue
+        records = [record for record in _split(lines, candidate) if record.filled]
+        width = _usual_width(records)
+        if width < 2:
+            continue
+        layout = _layout(path, encoding, candidate, records, width)
+        regular = sum(layout.width <= len(row) <= width for row in layout.sample) >= 0.9 * len(layout.sample)
+        rank = (layout.header is not None, regular)
+        if best is None or rank > best[0]:
+            best = rank, layout
+        if all(rank):
+            break
+    return one_column(path, encoding, lines) if best is None else best[1]
+
+
+def one_column(path: Path, encoding: str | None, lines: list[str] | None = None) -> Layout:
+    """The layout of a file with one value a line."""
+    records = [record for record in _split(lines or _first_lines(path, encoding), "\t") if record.filled]
+    if not records:
+        raise InputError("not a text table: its first lines cannot be split into cells", file=path)
+    start = 0
+    while start + 1 < len(records) and is_word(cell := records[start].judged[0]):
+        stands_apart = records[start + 1].first_line > records[start].last_line + 1
+        if not (
+            cell.startswith("#") or ((stands_apart or " " in cell) and is_word(records[start + 1].judged[0]))
+        ):
+            break
+        start += 1
+    if start > 10:  # a column of phrases, not a title
+        start = 0
+    name, *rest = (record.judged[0] for record in records[start:])
+    if is_word(name) and name not in rest:
+        sample = [record.cells for record in records[start + 1 :]]
+        return Layout(path, encoding, "\t", [name], records[start].last_line + 1, 1, sample)
+    first_line = records[start - 1].last_line + 1 if start else 1
+    return Layout(path, encoding, "\t", None, first_line, 1, [record.cells for record in records[start:]])
+
+
+def _first_lines(path: Path, encoding: str | None) -> list[str]:
+    lines: list[str] = []
+    size = 0
+    for chunk in line_chunks(path, encoding):
+        lines += map(decode, chunk.split(b"\n", _SAMPLE_LINES)[:-1])
+        size += len(chunk)
+        if len(lines) >= _SAMPLE_LINES or (
+            size >= _SAMPLE_BYTES and sum(len(line) > 200 for line in lines) > 5
+        ):
+            break
+    return lines[:_SAMPLE_LINES]
+
+
+def _split(lines: list[str], separator: str) -> list[_Record]:
+    if not any('"' in line for line in lines):
+        rows = [line.split(None if separator == BLANKS else separator) for line in lines]
+        return [_Record(number, number, row) for number, row in enumerate(rows, 1)]
+    if separator == BLANKS:
+        lines = [line.replace("\t", " ").strip() for line in lines]
+    escaped = (re.sub(rf'\\"(?![{re.escape(separator)}]|$)', '""', line) + "\n" for line in lines)
+    reader = csv.reader(escaped, delimiter=separator, skipinitialspace=True)
+    records: list[_Record] = []
+    try:
+        for row in reader:
+            records.append(_Record(records[-1].last_line + 1 if records else 1, reader.line_num, row))
+    except csv.Error:  # a cell of absurd length, so this is not the separator
+        return []
+    return records
+
+
+def _usual_width(records: list[_Record]) -> int:
+    """The commonest number of cells; the later half decides, as titles come first."""
+    rows = [record for record in records if not record.cells[0].startswith("#")] or records
+    widths = Counter(len(record.cells) for record in rows[len(rows) // 2 :])
+    everywhere = Counter(len(record.cells) for record in rows)
+    return max(widths, key=lambda width: (widths[width], everywhere[width]), default=0)
+
+
+def _layout(path: Path, encoding: str | None, separator: str, records: list[_Record], width: int) -> Layout:
+    start = _first_record(records, width)
+    first, rest = records[start], records[start + 1 :]
+    full_rows = [record for record in rest if len(record.cells) == width]
+    filled = max((record.filled for record in full_rows), default=0)
+    if not _is_header(first, full_rows):
+        sample = [record.cells for record in records[start:]]
+        return Layout(path, encoding, separator, None, first.first_line, width, sample)
+    header = [clean(cell) for cell in first.cells[: first.filled]]
+    if header[0].startswith("#") and (id_columns(header[:_JUDGED_COLUMNS]) or header[0][1:2] in ("", " ")):
+        header[0] = header[0].lstrip("# ")  # the header as PLINK 2 and numpy.savetxt mark it
+        if separator == BLANKS and not header[0]:
+            first, header = _Record(first.first_line, first.last_line, first.cells[1:]), header[1:]
+    if len(first.cells) == width - 1 and filled > len(header):  # R names no column of row names
+        header.insert(0, "")
+    elif len(first.cells) == width:
+        header += [""] * (filled - len(header))
+    sample = [record.cells for record in rest]
+    return Layout(path, encoding, separator, header, first.last_line + 1, len(header), sample)
+
+
+def _first_record(records: list[_Record], width: int) -> int:
+    """Pass over titles and comments, but never over a line of numbers."""
+    usual_cells = max(sum(map(bool, record.judged)) for record in records[len(records) // 2 :])
+    filled = max(record.filled for record in records[len(records) // 2 :])
+    start = None
+    for index, record in enumerate(records):
+        cells = [cell for cell in record.judged if cell]
+        fits = min(width - 1, filled) <= len(record.cells) <= width + 1 or record.filled == filled
+        is_comment = record.cells[0].startswith("#")
+        if fits and len(cells) >= min(2, width - 1) and id_columns(record.judged):
+            later = records[index + 1 : index + 2]
+            if not (later and id_columns(later[0].judged) and not any(map(is_number, later[0].judged))):
+                return index
+        if not is_comment and cells and (any(map(is_number, cells[1:])) or not is_word(cells[0])):
+            is_data = 2 * sum(map(is_word, cells)) < len(cells) or (fits and 2 * len(cells) > usual_cells)
+            if is_data:
+                return index if start is None else start
+        if fits and 2 * len(cells) >= usual_cells:
+            is_prose = is_comment and len(cells) != usual_cells + (record.cells[0] == "#")
+            if not is_prose and (start is None or _yields_to_next(records[start], record, width)):
+                start = index
+    return start or 0
+
+
+def _yields_to_next(earlier: _Record, later: _Record, width: int) -> bool:
+    """Whether `earlier` is a title that happens to have about as many cells as the header `later`."""
+    is_marked = earlier.cells[0].startswith("#") or later.first_line > earlier.last_line + 1
+    is_fuller = sum(map(bool, later.judged)) > sum(map(bool, earlier.judged)) + (len(earlier.cells) < width)
+    return all(is_word(cell) for cell in later.judged if cell) and (is_marked or is_fuller)
+
+
+def _is_header(first: _Record, rows: list[_Record]) -> bool:
+    cells = first.judged
+    if id_columns(cells) or all(is_word(cell) for cell in cells if cell):
+        return True
+    below = [row.judged for row in rows[:50]]
+    shift = max(len(rows[0].cells) - len(first.cells), 0) if rows else 0
+    over_numbers = [
+        cell
+        for column, cell in enumerate(cells, shift)
+        if cell
+        and (values := [row[column] for row in below if column < len(row) and not is_missing(row[column])])
+        and 2 * sum(map(is_number, values)) > len(values)
+    ]
+    if over_numbers and 2 * sum(map(is_word, over_numbers)) >= len(over_numbers):
+        return True
+    # Columns named by numbers, such as pandas's 0, 1, 2, … or positions.
+    names = cells[1:] if not cells[0] or is_word(cells[0]) else cells
+    if not all(name.isdecimal() and len(name) < 20 for name in names) or len(set(names)) < len(names):
+        return False
+    counts_up = names in ([str(number + base) for number in range(len(names))] for base in (0, 1))
+    only_calls = all(
+        re.fullmatch(r"[012](\.0*)?", cell) or is_missing(cell) for row in below for cell in row[1:]
+    )
+    return (counts_up and (len(names) > 3 or not cells[0])) or (
+        only_calls and bool(below) and all(int(name) > 9 for name in names)
+    )

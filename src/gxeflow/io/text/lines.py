@@ -1,0 +1,88 @@
+"""Whole lines of a text file, whatever its compression, encoding and line ends."""
+
+import codecs
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from gxeflow.errors import InputError
+from gxeflow.io.compression import open_stream
+
+CHUNK_BYTES = 1 << 21
+MAX_LINE_BYTES = 1 << 28
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def decode(data: bytes) -> str:
+    """UTF-8, or else the Western encoding that Windows programs write."""
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        try:
+            return data.decode("cp1252")
+        except UnicodeDecodeError:
+            return data.decode("latin-1")
+
+
+def line_chunks(path: Path, encoding: str | None = None) -> Iterator[bytes]:
+    """Runs of whole lines, each ending in a line feed, in bytes that `decode` reads."""
+    pending = b""
+    for data in _ascii_compatible(path, encoding):
+        if b"\0" in data:
+            raise InputError("not a text file, or a damaged one: it holds zero bytes", file=path)
+        pending += data
+        # A last carriage return may be half of a line end.
+        end = max(pending.rfind(b"\n"), pending.rfind(b"\r", 0, len(pending) - 1)) + 1
+        if end:
+            yield _with_line_feeds(pending[:end])
+            pending = pending[end:]
+        if len(pending) > MAX_LINE_BYTES:
+            raise InputError(f"a line is longer than the limit of {MAX_LINE_BYTES:,} bytes", file=path)
+    if pending := pending.rstrip(b"\x1a"):  # the end-of-file mark of DOS
+        yield _with_line_feeds(pending + b"\n")
+
+
+def _with_line_feeds(data: bytes) -> bytes:
+    return re.sub(rb"\r\r?\n?", _line_end, data) if b"\r" in data else data
+
+
+def _line_end(match: re.Match[bytes]) -> bytes:
+    # CR CR LF is one line end, which Windows translated twice.
+    return b"\n\n" if match[0] == b"\r\r" else b"\n"
+
+
+def _ascii_compatible(path: Path, encoding: str | None) -> Iterator[bytes]:
+    with open_stream(path) as stream:
+        data = stream.read(max(CHUNK_BYTES, 64))
+        encoding = None if data.startswith(codecs.BOM_UTF8) else _wide_encoding(data) or encoding
+        try:
+            if encoding is not None:
+                b"\n\n\n\n".decode(encoding, "ignore")  # refuses codecs that are not for text
+            decoder = None if encoding is None else codecs.getincrementaldecoder(encoding)()
+            data = data.removeprefix(codecs.BOM_UTF8)
+            while data:
+                yield data if decoder is None else decoder.decode(data).encode()
+                data = stream.read(CHUNK_BYTES)
+            if decoder is not None:
+                yield decoder.decode(b"", final=True).encode()
+        except LookupError as error:
+            raise InputError(f"`tables.encoding` is {encoding!r}, which is unknown", file=path) from error
+        except UnicodeError as error:
+            raise InputError(f"is not valid {encoding} text; see `tables.encoding`", file=path) from error
+
+
+def _wide_encoding(start: bytes) -> str | None:
+    for mark, name in _MARKS:
+        if start.startswith(mark):
+            return name
+    even, odd = start[0:64:2], start[1:64:2]
+    for zeros, others, name in ((odd, even, "utf-16-le"), (even, odd, "utf-16-be")):
+        if 2 * zeros.count(0) > len(zeros) and 0 not in others:
+            return name
+    return None

@@ -1,0 +1,59 @@
+"""What the text of one cell means."""
+
+import re
+from collections.abc import Iterable
+
+MISSING_CODES = frozenset(["", ".", "na", "n/a", "nan", "-nan", "null", "#n/a", "#na", "<na>", "\\n"])
+# These can be categories, so they mean missing only among numbers.
+MISSING_AMONG_NUMBERS = frozenset(["-", "--", "–", "—", "?", "none", "missing", "n.a."])
+
+_NUMBER = {
+    mark: re.compile(rf"[-+]?(\d+[{mark}]?\d*|[{mark}]\d+)([eE][-+]?\d+)?|[-+]?(?i:inf|infinity)", re.ASCII)
+    for mark in ".,"
+}
+_GROUPED = {
+    mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}([{group} '’\xa0\u202f]\d{{3}})+([{mark}]\d*)?", re.ASCII)
+    for mark, group in (".,", ",.")
+}
+_LONGEST_NUMBER = 400
+
+
+def clean(text: str) -> str:
+    """A cell without padding, single quotes, or the `="007"` that guards zeros from Excel."""
+    text = text.strip().strip("\ufeff\u200b")
+    if len(text) > 2 and text.startswith('="') and text.endswith('"'):
+        return text[2:-1]
+    return text[1:-1] if len(text) > 1 and text[0] == text[-1] == "'" else text
+
+
+def is_missing(text: str) -> bool:
+    return text.lower() in MISSING_CODES
+
+
+def to_number(text: str, mark: str = ".", *, grouped: bool = False) -> float | None:
+    """The number, or None. With `grouped`, thousands may be set apart, as in 1,234.5."""
+    if len(text) > _LONGEST_NUMBER:
+        return None
+    text = text.replace("−", "-")
+    if grouped and _GROUPED[mark].fullmatch(text):
+        text = re.sub(rf"[^-+\d{mark}]", "", text)
+    return float(text.replace(mark, ".")) if _NUMBER[mark].fullmatch(text) else None
+
+
+def is_number(text: str) -> bool:
+    """Whether the text is a number under either decimal mark."""
+    return any(to_number(text, mark, grouped=True) is not None for mark in ".,")
+
+
+def is_word(text: str) -> bool:
+    return not (is_missing(text) or text.lower() in MISSING_AMONG_NUMBERS or is_number(text))
+
+
+def likely_mark(cells: Iterable[str]) -> str | None:
+    """The decimal mark that most cells show. A cell like 1,234 could have either, and has no vote."""
+    votes = {".": 0, ",": 0}
+    for cell in cells:
+        marks = [mark for mark in votes if to_number(cell, mark, grouped=True) is not None]
+        if len(marks) == 1:
+            votes[marks[0]] += 1
+    return max(votes, key=votes.__getitem__) if any(votes.values()) else None
