@@ -1,7 +1,6 @@
 """Stream a genotype file into the store, taking each variant's moments on the way."""
 
 import logging
-import os
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import fields
@@ -24,10 +23,11 @@ from gxeflow.io.samples import SampleIds
 from gxeflow.io.spool import Spool, narrowest
 from gxeflow.io.store import KIND
 from gxeflow.io.variants import Variants
+from gxeflow.io.write_behind import write_behind
 
 log = logging.getLogger(__name__)
 
-_WRITE_BACK_BYTES = 1 << 25
+COMPILE_FROM_BYTES = 1 << 31
 
 
 class _NeedsWiderType(Exception):
@@ -69,6 +69,12 @@ def _write_store(matrix: Source, runs: Callable[[], Iterator[NDArray[Any]]], tar
                 _write_group(file, "variants", matrix.variants())
                 if matrix.description.samples is not None:
                     _write_group(file, "samples", matrix.description.samples)
+            if (moments.maximum > 2).any() and not (moments.minimum < 0).any():
+                log.warning(
+                    "%s: %s has values above 2, so the file is not taken for allele counts and gets no QC",
+                    matrix.path,
+                    matrix.variants().ids[(moments.maximum > 2).argmax()],
+                )
             return
         except _NeedsWiderType as wider:
             dtype = wider.dtype
@@ -84,22 +90,16 @@ def _write_genotypes(
     shape = (n_variants, packed_width(n_samples) if is_packed else n_samples)
     dataset = file.create_dataset("genotypes", shape, dtype, dcpl=layout)
     progress = Progress(log, f"converting {matrix.path}", "variants", n_variants)
+    use_numba = dataset.size >= COMPILE_FROM_BYTES
     counts, moments = [], []
-    with Path(file.filename).open("r+b") as raw:
-        written_back = raw.seek(dataset.id.get_offset())
+    with write_behind(Path(file.filename), dataset.id.get_offset()) as write:
         for run in runs:
             rows = np.ascontiguousarray(_encoded(run, dtype, n_samples))
+            write(rows.data)
             if is_packed:
-                counts.append(count_calls(rows, n_samples))
+                counts.append(count_calls(rows, n_samples, use_numba=use_numba))
             else:
                 moments.append(Moments.of_values(rows))
-            raw.write(rows.data)
-            if raw.tell() - written_back >= _WRITE_BACK_BYTES and hasattr(os, "posix_fadvise"):
-                # This sets the disk to work now; otherwise it idles until the final fsync.
-                os.posix_fadvise(
-                    raw.fileno(), written_back, raw.tell() - written_back, os.POSIX_FADV_DONTNEED
-                )
-                written_back = raw.tell()
             progress.advance(len(rows))
     return Moments.of_counts(np.concatenate(counts), n_samples) if is_packed else Moments.concatenate(moments)
 

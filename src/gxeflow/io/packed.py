@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gxeflow.io.jit import compiled
+
 VALUE_OF_CODE = np.array([2, np.nan, 1, 0], dtype=np.float32)
 _VALUES_OF_BYTE = VALUE_OF_CODE[(np.arange(256)[:, None] >> np.arange(0, 8, 2)) & 3]
 _LOW_BITS = np.uint64(0x5555_5555_5555_5555)
@@ -45,9 +47,9 @@ def clear_padding(packed: NDArray[np.uint8], n_samples: int) -> None:
         packed[:, -1] &= (1 << 2 * (n_samples % 4)) - 1
 
 
-def count_calls(packed: NDArray[np.uint8], n_samples: int) -> NDArray[np.int64]:
+def count_calls(packed: NDArray[np.uint8], n_samples: int, *, use_numba: bool = False) -> NDArray[np.int64]:
     """[variants, 3] numbers of the calls 0, 1 and 2. Padding bits must be zero."""
-    every, low, both = _count_bits(packed)
+    every, low, both = (compiled(_count_bits_fused) if use_numba else _count_bits)(packed)
     ones, missing = every - low - both, low - both
     return np.stack([both, ones, n_samples - both - ones - missing], axis=1)
 
@@ -65,4 +67,32 @@ def _count_bits(packed: NDArray[np.uint8]) -> NDArray[np.int64]:
         low = words & _LOW_BITS
         for total, bits in zip(counts, (words, low, low & (words >> np.uint64(1))), strict=True):
             total[start : start + step] = np.bitwise_count(bits).sum(axis=1, dtype=np.uint32)
+    return counts
+
+
+def _count_bits_fused(packed: NDArray[np.uint8]) -> NDArray[np.int64]:
+    """`_count_bits` in one pass, for Numba."""
+
+    def set_bits(word: np.uint64) -> np.int64:  # LLVM turns this idiom into the processor's popcount
+        word -= (word >> np.uint64(1)) & _LOW_BITS
+        pairs = np.uint64(0x3333_3333_3333_3333)
+        word = (word & pairs) + ((word >> np.uint64(2)) & pairs)
+        word = (word + (word >> np.uint64(4))) & np.uint64(0x0F0F_0F0F_0F0F_0F0F)
+        return np.int64((word * np.uint64(0x0101_0101_0101_0101)) >> np.uint64(56))
+
+    n_variants, width = packed.shape
+    words = np.zeros((width + 7) // 8, dtype=np.uint64)
+    aligned = words.view(np.uint8)
+    counts = np.empty((3, n_variants), dtype=np.int64)
+    for variant in range(n_variants):
+        row = packed[variant]
+        for at in range(width):
+            aligned[at] = row[at]
+        every = low = both = np.int64(0)
+        for at in range(len(words)):
+            word = words[at]
+            every += set_bits(word)
+            low += set_bits(word & _LOW_BITS)
+            both += set_bits(word & (word >> np.uint64(1)) & _LOW_BITS)
+        counts[0, variant], counts[1, variant], counts[2, variant] = every, low, both
     return counts

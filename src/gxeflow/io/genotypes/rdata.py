@@ -28,10 +28,7 @@ def open_source(path: Path, n_samples: int | None) -> Source:
         else:
             (n_rows, n_columns), row_names, column_names = saved.shape, saved.dimnames(0), saved.dimnames(1)
         check_declared_shape(path, (n_rows, n_columns))
-        if saved.is_frame:  # in the file's order
-            names, rows = file.labels(column_names, n_columns), file.labels(row_names, n_rows)
-        else:
-            rows, names = file.labels(row_names, n_rows), file.labels(column_names, n_columns)
+        rows, names = file.labels(row_names, n_rows), file.labels(column_names, n_columns)
 
         named = find_named_columns(names or [], path)
         iid, labels = named.iid, named.labels

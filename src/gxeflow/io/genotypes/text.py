@@ -15,10 +15,12 @@ from gxeflow.io.progress import Progress
 from gxeflow.io.samples import SampleIds, are_row_numbers, checked_ids
 from gxeflow.io.text.cells import read_cells
 from gxeflow.io.text.layout import Layout, sniff
-from gxeflow.io.text.words import MISSING_AMONG_NUMBERS, is_missing, is_word, likely_mark, to_number
+from gxeflow.io.text.words import MISSING_AMONG_NUMBERS, is_missing, is_word, to_number
 from gxeflow.io.variants import Variants, generated_ids
 
 log = logging.getLogger(__name__)
+
+_SUMMARY_ROWS = ("total", "totals", "sum", "mean", "average")
 
 
 def open_source(path: Path, n_samples: int | None) -> Source:
@@ -32,13 +34,16 @@ def open_source(path: Path, n_samples: int | None) -> Source:
         is_variant &= np.array([bool(name) for name in layout.header])
     unnamed = _unnamed_id_columns(layout, named)
     is_variant[unnamed] = False
-    # A column without a name is not a variant, which the scan confirms by finding it empty.
     spare = set(np.flatnonzero(~is_variant).tolist()) - named.labels - set(unnamed)
-    if layout.header is None:
-        spare = _empty_edges(layout)
-        is_variant[list(spare)] = False
+    spare = _empty_edges(layout) if layout.header is None else spare
+    count, samples, first_values = _scan_rows(layout, named, unnamed, sorted(spare))
+    is_variant[list(spare)] = False
+    for column, line in first_values.items():
+        if layout.header is not None:
+            place = f"line {line}, column {column + 1}"
+            raise InputError("a value stands in a column without a name", file=path, place=place)
+        is_variant[column] = True
     columns = np.flatnonzero(is_variant)
-    count, samples = _scan_rows(layout, named, unnamed, sorted(spare))
 
     def variants() -> Variants:
         if layout.header is None:
@@ -71,14 +76,17 @@ def _unnamed_id_columns(layout: Layout, named: NamedColumns) -> list[int]:
 
     is_row_names = layout.header is not None and not layout.header[first]
     if named.iid is None and first + 2 < layout.width and holds_ids(first + 1):
+        if layout.header is None and {*layout.sampled(first + 2), *layout.sampled(first + 3)} == {"0"}:
+            raise InputError("starts like a PLINK .raw file, but lacks its header", file=layout.path)
         return [first, first + 1]
     return [first] if is_row_names or holds_ids(first) else []
 
 
 def _scan_rows(
     layout: Layout, named: NamedColumns, unnamed: list[int], spare: list[int]
-) -> tuple[int, SampleIds | None]:
-    """Count the rows, checking their lengths, and collect their IDs."""
+) -> tuple[int, SampleIds | None, dict[int, int]]:
+    """Check and count the rows. Gives also their IDs, and the first line where a spare column has a value."""
+    first_values: dict[int, int] = {}
     id_columns = unnamed[::-1] if named.iid is None else [c for c in (named.iid, named.fid) if c is not None]
     ids: list[list[str]] = [[] for _ in id_columns]
     lines = [np.empty(0, dtype=np.int64)]
@@ -86,28 +94,29 @@ def _scan_rows(
     for cells in read_cells(layout, id_columns + spare):
         for slot, names in enumerate(ids):
             names += cells.texts((~cells.is_empty, slot))
-        for row, slot in np.argwhere((cells.ends > cells.starts)[:, len(ids) :])[:1]:
-            place = f"line {cells.lines[row]}, column {spare[slot] + 1}"
-            raise InputError("a value stands in a column without a name", file=layout.path, place=place)
+        has_value = (cells.ends > cells.starts)[:, len(ids) :]
+        for slot in np.flatnonzero(has_value.any(axis=0)).tolist():
+            first_values.setdefault(spare[slot], int(cells.lines[has_value[:, slot].argmax()]))
         lines.append(cells.lines[~cells.is_empty])
         progress.advance(len(lines[-1]))
     numbers = np.concatenate(lines)
     if not ids or (named.iid is None and len(ids) == 1 and are_row_numbers(ids[0])):
-        return len(numbers), None
-    return len(numbers), checked_ids(
-        ids[0], ids[1] if len(ids) > 1 else None, file=layout.path, lines=numbers
-    )
+        return len(numbers), None, first_values
+    if ids[0] and ids[0][-1].lower() in _SUMMARY_ROWS:
+        cause = f"{ids[0][-1]!r} is a summary, not a sample; remove that line"
+        raise InputError(cause, file=layout.path, place=f"line {numbers[-1]}")
+    samples = checked_ids(ids[0], ids[1] if len(ids) > 1 else None, file=layout.path, lines=numbers)
+    return len(numbers), samples, first_values
 
 
 def _runs(layout: Layout, columns: NDArray[np.int64]) -> Iterator[NDArray[np.float64]]:
     sampled = {cell for column in columns[:200] for cell in layout.sampled(column)}
-    # A dosage has no thousands, so even 1,234 shows a decimal comma.
-    mark = likely_mark(sampled) or ("," if any("," in cell for cell in sampled) else ".")
+    mark = "," if any("," in cell for cell in sampled) else "."
     for cells in read_cells(layout, columns):
         values, is_text = cells.numbers(mark)
         if is_text.any():
             texts = cells.texts(is_text)
-            meanings = {text: _meaning(text, mark) for text in dict.fromkeys(texts)}
+            meanings = {text: _meaning(text) for text in dict.fromkeys(texts)}
             for text in (text for text, meaning in meanings.items() if meaning is None):
                 row, slot = np.argwhere(is_text)[texts.index(text)]
                 place = f"line {cells.lines[row]}, column {columns[slot] + 1}"
@@ -118,5 +127,7 @@ def _runs(layout: Layout, columns: NDArray[np.int64]) -> Iterator[NDArray[np.flo
             yield values[~cells.is_empty] if cells.is_empty.any() else values
 
 
-def _meaning(text: str, mark: str) -> float | None:
-    return np.nan if is_missing(text) or text.lower() in MISSING_AMONG_NUMBERS else to_number(text, mark)
+def _meaning(text: str) -> float | None:
+    if is_missing(text) or text.lower() in MISSING_AMONG_NUMBERS:
+        return np.nan
+    return to_number(text.replace(",", "."))  # a dosage has no thousands, so either mark is decimal

@@ -8,8 +8,9 @@ from gxeflow.io.compression import file_stem
 from gxeflow.io.rdata.objects import INTEGER, LIST, OTHER, PAIRLIST, REAL, STRING, SYMBOL, RObject
 from gxeflow.io.rdata.stream import CHARACTERS, DTYPES, XdrStream
 
-MAX_DEPTH = 200
+MAX_DEPTH = 150
 _SHORT_VECTOR = 16
+_SHORT_ATTRIBUTE = 20_000_000
 
 # Item types, as section 1.8 of "R Internals" and R's serialisation code number them.
 _PAIRS = (PAIRLIST, 3, 5, 6, 17)  # pairlist, closure, promise, call, dots
@@ -54,6 +55,7 @@ class _Parser:
     def __init__(self, stream: XdrStream) -> None:
         self._stream = stream
         self._references: list[RObject] = []
+        self._longest_loaded = _SHORT_VECTOR
 
     def item(self, depth: int, flags: int | None = None) -> RObject:
         stream = self._stream
@@ -100,7 +102,10 @@ class _Parser:
         return found
 
     def _attributes(self, depth: int) -> dict[str, RObject]:
+        # Names follow the data, so fetching them later would mean decompressing everything again.
+        outer_limit, self._longest_loaded = self._longest_loaded, _SHORT_ATTRIBUTE
         pairs = self.item(depth + 1)
+        self._longest_loaded = outer_limit
         return dict(zip(pairs.tags, pairs.values, strict=True)) if pairs.kind == PAIRLIST else {}
 
     def _pairlist(self, flags: int, depth: int) -> RObject:
@@ -140,7 +145,7 @@ class _Parser:
         vector = RObject(kind, stream.length(), offset=stream.position)
         if kind in (LIST, _EXPRESSION):
             vector.values = [self.item(depth + 1) for _ in range(vector.length)]
-        elif vector.length <= _SHORT_VECTOR:
+        elif vector.length <= self._longest_loaded:
             is_text = kind == STRING
             vector.values = (
                 [stream.string() for _ in range(vector.length)]

@@ -1,6 +1,7 @@
 """Judge a column: numbers or categories, and which of its cells are missing."""
 
 import re
+import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from gxeflow.errors import InputError
 from gxeflow.io.tables.options import TableOptions
 from gxeflow.io.tables.table import Table
-from gxeflow.io.text.words import MISSING_AMONG_NUMBERS, is_missing, is_number, to_number
+from gxeflow.io.text.words import MISSING_AMONG_NUMBERS, is_missing, is_number, likely_mark, to_number
 
 _PLINK_MISSING = -9
 _SUSPECT_CODES = (-9999, -999, -99)
@@ -40,19 +41,21 @@ def judge_column(
         return InputError(cause, file=table.path, place=place)
 
     values = np.where(absent, np.nan, raw.numbers[rows])
-    codes, words = np.full(len(rows), -1), {}
-    if raw.codes is not None:
-        codes = np.where(absent, -1, raw.codes[rows])
+    codes = np.full(len(rows), -1) if raw.codes is None else np.where(absent, -1, raw.codes[rows])
+    words = {
+        code: unicodedata.normalize("NFC", label)
+        for code in np.unique(codes[codes >= 0]).tolist()
+        if not is_missing(label := raw.labels[code]) and label not in (options.missing or ())
+    }
+    if words and not raw.is_factor:
+        # A column may have its own decimal mark, if its cells leave no doubt.
+        has_fractions = options.decimal is not None or (values > np.floor(values)).any()
+        mark = table.decimal if has_fractions else likely_mark(words.values()) or table.decimal
         numbers = np.full(len(raw.labels) + 1, np.nan)  # the last entry serves the code -1
-        for code in np.unique(codes[codes >= 0]).tolist():
-            label = raw.labels[code]
-            if is_missing(label) or label in (options.missing or ()):
-                continue
-            number = to_number(label, table.decimal, grouped=options.decimal is not None)
-            if number is None or raw.is_factor:
-                words[code] = label
-            else:
+        for code, word in list(words.items()):
+            if (number := to_number(word, mark, grouped=options.decimal is not None)) is not None:
                 numbers[code] = number
+                del words[code]
         values = np.where(codes >= 0, numbers[codes], values)
     for text in options.missing or ():
         if (number := to_number(text.replace(",", "."))) is not None:
@@ -77,9 +80,22 @@ def judge_column(
     levels = tuple(sorted(set(words.values())))
     is_logical = not raw.is_factor and all(level.lower() in _TRUTH for level in levels)
     value_of = {level: _TRUTH[level.lower()] if is_logical else index for index, level in enumerate(levels)}
+    if not is_logical:
+        warnings += [f"{table.path}: column {name!r}: {note}" for note in _similar_levels(levels)]
     by_code = np.full(len(raw.labels) + 1, np.nan)
     by_code[list(words)] = [value_of[word] for word in words.values()]
     return Column(table.path, by_code[codes], None if is_logical else levels)
+
+
+def _similar_levels(levels: tuple[str, ...]) -> list[str]:
+    first_spelling: dict[str, str] = {}
+    for level in levels:
+        key = "".join(unicodedata.normalize("NFKC", level).casefold().split()).rstrip(".")
+        if first_spelling.setdefault(key, level) != level:
+            return [
+                f"{first_spelling[key]!r} and {level!r} are spelt almost alike, but count as two categories"
+            ]
+    return []
 
 
 def _refuse_text_among_numbers(

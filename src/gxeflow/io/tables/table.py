@@ -1,6 +1,7 @@
 """A table's sample IDs and chosen columns, whatever its format."""
 
 import difflib
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from importlib import import_module
@@ -75,10 +76,11 @@ def require_columns(sources: Sequence[TableSource], names: Iterable[str], key: s
 
 def load_table(source: TableSource, names: Sequence[str], options: TableOptions) -> Table:
     """Read the IDs and the columns `names`, and nothing else."""
+    uses, position = Counter(source.names), {name: column for column, name in enumerate(source.names)}
     for name in names:
-        if source.names.count(name) > 1:
-            raise InputError(f"{source.names.count(name)} columns are named {name!r}", file=source.path)
-    column_of = {name: source.names.index(name) for name in names}
+        if uses[name] > 1:
+            raise InputError(f"{uses[name]} columns are named {name!r}", file=source.path)
+    column_of = {name: position[name] for name in names}
     iid, fid = find_id_columns(source, options)
     is_named = iid is not None and (iid != source.row_names or source.names[iid] == options.id_column)
     possible = [] if is_named else [column for column in source.distinct if source.names[column] not in names]

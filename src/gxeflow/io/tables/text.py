@@ -66,7 +66,7 @@ def _could_be_ids(layout: Layout, column: int) -> bool:
 def _read(layout: Layout, options: TableOptions, columns: Sequence[int], as_text: Sequence[int]) -> RawRows:
     mark = (
         options.decimal
-        or likely_mark(cell for column in columns for cell in layout.sampled(column))
+        or likely_mark(cell for column in columns[:100] for cell in layout.sampled(column))
         or likely_mark(cell for row in layout.sample[:20] for cell in row[:1000])
         or "."
     )

@@ -5,11 +5,12 @@ They are written here because pandas accepts short rows and is slow on very wide
 """
 
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from gxeflow.io.jit import compiled
 
 COMPILE_FROM_BYTES = 1 << 19  # below this, the interpreter finishes before Numba has loaded
 
@@ -18,20 +19,11 @@ ROW_START, ROW_LINE, ROW_FIELDS, ROW_FILLED = range(4)
 TAB, LINE_FEED, SPACE, QUOTE, BACKSLASH = b'\t\n "\\'
 PLUS, MINUS, POINT, ZERO, NINE, LETTER_A, LETTER_N, LETTER_E, LOWER_E = b"+-.09ANEe"
 POWERS_OF_TEN = np.array([float(10**power) for power in range(23)])
+SPLITTER = 2.0**27 + 1
 
 
 def for_size(kernel: Callable[..., Any], n_bytes: int) -> Callable[..., Any]:
-    return _compiled(kernel) if n_bytes >= COMPILE_FROM_BYTES else kernel
-
-
-@cache
-def _compiled(kernel: Callable[..., Any]) -> Callable[..., Any]:
-    import numba
-
-    try:
-        return numba.njit(kernel, cache=True, nogil=True)
-    except RuntimeError:  # no folder for the cache can be written
-        return numba.njit(kernel, nogil=True)
+    return compiled(kernel) if n_bytes >= COMPILE_FROM_BYTES else kernel
 
 
 def find_cells(
@@ -114,10 +106,10 @@ def parse_numbers(
     kinds: NDArray[np.uint8],
     long_numbers: NDArray[np.uint8],
 ) -> int:
-    """Give each cell a kind, and its value if one exact operation yields it; else NaN.
+    """Give each cell a kind and, where that is quick, its correctly rounded value; else NaN.
 
-    Up to 15 digits and a power of ten up to 22 are both exact in float64, so their product is
-    correctly rounded. Longer numbers are copied to `long_numbers`; the bytes used are returned.
+    Up to 15 digits and a power of ten up to 22 are both exact in float64, so one operation rounds
+    correctly. Numbers that are too long are copied to `long_numbers`; the bytes used are returned.
     """
     used = 0
     for cell in range(len(starts)):
@@ -139,7 +131,7 @@ def parse_numbers(
                     zeros += 1 if digits else 0
                 else:
                     digits += zeros + 1
-                    if digits <= 15:
+                    if digits <= 18:
                         for _ in range(zeros):
                             mantissa *= 10
                         mantissa = 10 * mantissa + (byte - ZERO)
@@ -159,8 +151,23 @@ def parse_numbers(
         power += zeros
         if at < end or not has_digit:
             kinds[cell] = TEXT
-        elif digits <= 15 and -22 <= power <= 22:
+            continue
+        value = np.nan
+        if digits <= 15 and -22 <= power <= 22:
             value = mantissa * POWERS_OF_TEN[power] if power >= 0 else mantissa / POWERS_OF_TEN[-power]
+        elif digits <= 18 and -22 <= power <= 0:
+            # Divide, then correct by the remainder, which Dekker's splitting into halves makes exact.
+            divisor, rounded = POWERS_OF_TEN[-power], float(mantissa)
+            quotient = rounded / divisor
+            product = quotient * divisor
+            q_high = SPLITTER * quotient - (SPLITTER * quotient - quotient)
+            d_high = SPLITTER * divisor - (SPLITTER * divisor - divisor)
+            q_low, d_low = quotient - q_high, divisor - d_high
+            excess = ((q_high * d_high - product) + q_high * d_low + q_low * d_high) + q_low * d_low
+            step = ((rounded - product) - excess + (mantissa - int(rounded))) / divisor
+            if quotient + step * (1 + 1e-9) == quotient + step * (1 - 1e-9):  # not near a tie
+                value = quotient + step
+        if value == value:
             values[cell] = -value if data[start] == MINUS else value
             kinds[cell] = NUMBER
         else:

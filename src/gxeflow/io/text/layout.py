@@ -4,6 +4,7 @@ import csv
 import re
 from collections import Counter
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 from gxeflow.errors import InputError
@@ -164,36 +165,45 @@ def _first_record(records: list[_Record], width: int) -> int:
     """Pass over titles and comments, but never over a line of numbers."""
     usual_cells = max(sum(map(bool, record.judged)) for record in records[len(records) // 2 :])
     filled = max(record.filled for record in records[len(records) // 2 :])
-    start = None
+    full: list[int] = []
+    naming_ids: list[int] = []
     for index, record in enumerate(records):
         cells = [cell for cell in record.judged if cell]
+        n_words = sum(map(is_word, cells))
         fits = min(width - 1, filled) <= len(record.cells) <= width + 1 or record.filled == filled
         is_comment = record.cells[0].startswith("#")
-        if fits and len(cells) >= min(2, width - 1) and id_columns(record.judged):
-            later = records[index + 1 : index + 2]
-            if not (later and id_columns(later[0].judged) and not any(map(is_number, later[0].judged))):
-                return index
-        if not is_comment and cells and (any(map(is_number, cells[1:])) or not is_word(cells[0])):
-            is_data = 2 * sum(map(is_word, cells)) < len(cells) or (fits and 2 * len(cells) > usual_cells)
-            if is_data:
-                return index if start is None else start
-        if fits and 2 * len(cells) >= usual_cells:
-            is_prose = is_comment and len(cells) != usual_cells + (record.cells[0] == "#")
-            if not is_prose and (start is None or _yields_to_next(records[start], record, width)):
-                start = index
-    return start or 0
+        has_values = bool(cells) and (any(map(is_number, cells[1:])) or not is_word(cells[0]))
+        is_mostly_values = 2 * n_words < len(cells) or (fits and 2 * len(cells) > usual_cells)
+        if has_values and is_mostly_values and not is_comment:
+            return naming_ids[-1] if naming_ids else _past_titles(records, full, width) if full else index
+        is_prose = is_comment and len(cells) != usual_cells + (record.cells[0] == "#")
+        if not fits or is_prose or 2 * len(cells) < usual_cells:
+            continue
+        full.append(index)
+        if n_words == len(cells) >= usual_cells - 1 and id_columns(record.judged):
+            naming_ids.append(index)
+    # In a table of words alone, a later cell such as `patient` is no sign of a header.
+    return full[0] if full else 0
 
 
-def _yields_to_next(earlier: _Record, later: _Record, width: int) -> bool:
-    """Whether `earlier` is a title that happens to have about as many cells as the header `later`."""
-    is_marked = earlier.cells[0].startswith("#") or later.first_line > earlier.last_line + 1
-    is_fuller = sum(map(bool, later.judged)) > sum(map(bool, earlier.judged)) + (len(earlier.cells) < width)
-    return all(is_word(cell) for cell in later.judged if cell) and (is_marked or is_fuller)
+def _past_titles(records: list[_Record], candidates: list[int], width: int) -> int:
+    """The first candidate, unless it is a title that happens to have about as many cells as the next."""
+    for index, following in pairwise(candidates):
+        earlier, later = records[index], records[following]
+        is_marked = earlier.cells[0].startswith("#") or later.first_line > earlier.last_line + 1
+        extra_cells = sum(map(bool, later.judged)) - sum(map(bool, earlier.judged))
+        is_fuller = extra_cells > (len(earlier.cells) < width)
+        if not (all(is_word(cell) for cell in later.judged if cell) and (is_marked or is_fuller)):
+            return index
+    return candidates[-1]
 
 
 def _is_header(first: _Record, rows: list[_Record]) -> bool:
     cells = first.judged
-    if id_columns(cells) or all(is_word(cell) for cell in cells if cell):
+    names_ids = id_columns(cells) and not all(
+        cell in ("0", "1", "2") or is_missing(cell) for cell in cells[1:]
+    )
+    if names_ids or all(is_word(cell) for cell in cells if cell):
         return True
     below = [row.judged for row in rows[:50]]
     shift = max(len(rows[0].cells) - len(first.cells), 0) if rows else 0

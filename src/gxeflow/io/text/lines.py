@@ -1,7 +1,6 @@
 """Whole lines of a text file, whatever its compression, encoding and line ends."""
 
 import codecs
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -37,8 +36,8 @@ def line_chunks(path: Path, encoding: str | None = None) -> Iterator[bytes]:
         if b"\0" in data:
             raise InputError("not a text file, or a damaged one: it holds zero bytes", file=path)
         pending += data
-        # A last carriage return may be half of a line end.
-        end = max(pending.rfind(b"\n"), pending.rfind(b"\r", 0, len(pending) - 1)) + 1
+        # The last carriage returns may be the start of a line end.
+        end = pending.rfind(b"\n") + 1 or pending.rstrip(b"\r").rfind(b"\r") + 1
         if end:
             yield _with_line_feeds(pending[:end])
             pending = pending[end:]
@@ -49,12 +48,10 @@ def line_chunks(path: Path, encoding: str | None = None) -> Iterator[bytes]:
 
 
 def _with_line_feeds(data: bytes) -> bytes:
-    return re.sub(rb"\r\r?\n?", _line_end, data) if b"\r" in data else data
-
-
-def _line_end(match: re.Match[bytes]) -> bytes:
+    if b"\r" not in data:
+        return data
     # CR CR LF is one line end, which Windows translated twice.
-    return b"\n\n" if match[0] == b"\r\r" else b"\n"
+    return data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
 
 def _ascii_compatible(path: Path, encoding: str | None) -> Iterator[bytes]:
