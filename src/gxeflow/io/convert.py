@@ -27,7 +27,7 @@ from gxeflow.io.write_behind import write_behind
 
 log = logging.getLogger(__name__)
 
-COMPILE_FROM_BYTES = 1 << 31
+COMPILE_FROM_BYTES = 1 << 30
 
 
 class _NeedsWiderType(Exception):

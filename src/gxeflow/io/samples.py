@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,8 @@ _ID_NAME = re.compile(
 )
 _FID_NAME = re.compile(r"fid|id1|famid|familyid")
 _ENDS_IN_ID = re.compile(r".*([^A-Za-z][Ii][Dd]|[a-z]I[Dd])")
+
+_Names = Sequence[str] | NDArray[Any]
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ class SampleIds:
 
 
 def checked_ids(
-    iid: Sequence[str], fid: Sequence[str] | None, *, file: Path, lines: NDArray[np.int64] | None = None
+    iid: _Names, fid: _Names | None, *, file: Path, lines: NDArray[np.int64] | None = None
 ) -> SampleIds:
     """Refuse empty, overlong and repeated IDs. Without `lines`, a message counts rows."""
 
@@ -49,21 +52,34 @@ def checked_ids(
         numbers = " and ".join(str(row + 1 if lines is None else lines[row]) for row in rows)
         return f"{'row' if lines is None else 'line'}{'s' if len(rows) > 1 else ''} {numbers}"
 
-    if "" in iid:
-        raise InputError("the sample ID is empty", file=file, place=place(iid.index("")))
-    for names in (iid, fid or ()):
-        longest = max(names, key=len, default="")
-        if len(longest) > MAX_ID_LENGTH:
-            cause = f"an ID has {len(longest)} characters; the limit is {MAX_ID_LENGTH}"
-            raise InputError(cause, file=file, place=place(names.index(longest)))
-    samples = SampleIds(np.array(iid, dtype=str), None if fid is None else np.array(fid, dtype=str))
-    if len(set(iid)) < len(iid):
+    def as_array(names: _Names) -> NDArray[np.str_]:
+        if not (isinstance(names, np.ndarray) and names.dtype.kind == "U"):
+            lengths = np.fromiter(map(len, names), np.int64)
+            for row in np.flatnonzero(lengths > MAX_ID_LENGTH)[:1].tolist():
+                cause = f"an ID has {lengths[row]} characters; the limit is {MAX_ID_LENGTH}"
+                raise InputError(cause, file=file, place=place(row))
+        return np.ascontiguousarray(names, dtype=str)
+
+    samples = SampleIds(as_array(iid), None if fid is None else as_array(fid))
+    for row in np.flatnonzero(samples.iid == "")[:1].tolist():
+        raise InputError("the sample ID is empty", file=file, place=place(row))
+    if _may_repeat(samples.iid):
         first_row: dict[str, int] = {}
         for row, key in enumerate(samples.keys()):
             if first_row.setdefault(key, row) != row:
                 cause = f"duplicate sample ID {show_id(key)}"
                 raise InputError(cause, file=file, place=place(first_row[key], row))
     return samples
+
+
+def _may_repeat(names: NDArray[np.str_]) -> bool:
+    """Sorting hashes clears half a million IDs several times faster than a set does."""
+    hashes = np.zeros(len(names), dtype=np.uint64)
+    for characters in names.view(np.uint32).reshape(len(names), names.itemsize // 4).T:
+        hashes *= np.uint64(1_000_003)
+        hashes += characters
+    hashes.sort()
+    return bool((hashes[1:] == hashes[:-1]).any())
 
 
 def show_id(key: str) -> str:

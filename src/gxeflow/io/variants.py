@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from gxeflow.io.compression import file_stem
 
 _PLINK_CODES = {"23": "X", "24": "Y", "25": "XY", "26": "MT", "M": "MT"}
 _AFTER_AUTOSOMES = ("X", "Y", "XY", "PAR1", "PAR2", "MT")
-_LONGEST_FIXED_WIDTH = 64
+LONGEST_FIXED_WIDTH = 64
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Variants:
 
 def text_array(texts: Sequence[str]) -> NDArray[Any]:
     """A string array; of objects where one long indel would widen a million elements."""
-    short = max(map(len, texts), default=0) <= _LONGEST_FIXED_WIDTH
+    short = max(map(len, texts), default=0) <= LONGEST_FIXED_WIDTH
     return np.array(texts, dtype=str if short else object)
 
 
@@ -67,9 +67,9 @@ def chromosome_order(name: str) -> tuple[int, int, str]:
     return 2, 0, name
 
 
-def count_by_chromosome(names: Iterable[str]) -> dict[str, int]:
+def count_by_chromosome(counts_as_written: Mapping[str, int]) -> dict[str, int]:
     """Variants per normalised chromosome, in genome order."""
     counts: Counter[str] = Counter()
-    for name, count in Counter(names).items():
+    for name, count in counts_as_written.items():
         counts[normalise_chromosome(name)] += count
     return {name: counts[name] for name in sorted(counts, key=chromosome_order)}
