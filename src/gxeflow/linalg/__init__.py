@@ -1,0 +1,1 @@
+"""Devices, Gram kernels, ranks, operators and conjugate gradients. Nothing here knows genetics."""

@@ -1,0 +1,177 @@
+"""Lazy runs of design columns. Each makes its entries for some samples on demand, one column to a row."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gxeflow.linalg.codes import Codes
+from gxeflow.linalg.kernels import kernels_for
+from gxeflow.linalg.spans import length, spans
+
+
+class Columns(Protocol):
+    @property
+    def device(self) -> torch.device: ...
+
+    @property
+    def n_samples(self) -> int: ...
+
+    def __len__(self) -> int: ...
+
+    def fill(self, out: Tensor, samples: slice, columns: slice) -> None:
+        """Write the chosen entries to the start of each row of the contiguous `out`, on this device.
+
+        `samples` starts at a multiple of 32.
+        """
+
+
+@dataclass(frozen=True, eq=False)
+class CodedColumns:
+    """Column j is `levels[j, code]`. It is `linear` if those are a line through 0, 1, 2 and the codes' mean."""
+
+    codes: Codes
+    levels: Tensor
+    linear: bool
+
+    @classmethod
+    def imputed(cls, codes: Codes) -> "CodedColumns":
+        levels = torch.arange(4, dtype=torch.float64, device=codes.device).repeat(len(codes), 1)
+        levels[:, 3] = codes.mean
+        return cls(codes, levels, linear=True)
+
+    @property
+    def device(self) -> torch.device:
+        return self.codes.device
+
+    @property
+    def n_samples(self) -> int:
+        return self.codes.n_samples
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def fill(self, out: Tensor, samples: slice, columns: slice) -> None:
+        kernels_for(self.device).expand(out, self.codes.words[columns], self.levels[columns], samples)
+
+
+@dataclass(frozen=True, eq=False)
+class DenseColumns:
+    """Stored values [columns, samples]. A NaN reads as its column's entry of `means`."""
+
+    values: Tensor
+    means: Tensor | None = None
+
+    @classmethod
+    def imputed(cls, values: Tensor) -> "DenseColumns":
+        means = []
+        for run in spans(len(values), max(1, (1 << 22) // values.shape[1])):
+            part = values[run].double()
+            # Measuring from the largest value makes a constant column's mean exact.
+            top = part.nan_to_num(-torch.inf).amax(1).nan_to_num(neginf=0)
+            mean = part.nanmean(1).nan_to_num()
+            mean = torch.where((part - top[:, None]).nansum(1) == 0, top, mean)
+            # Standardised input has a mean of rounding noise, which must not order the entries at zero.
+            means.append(torch.where(mean.abs() < 1e-14 * top.abs(), 0, mean))
+        return cls(values, torch.cat(means))
+
+    @property
+    def device(self) -> torch.device:
+        return self.values.device
+
+    @property
+    def n_samples(self) -> int:
+        return self.values.shape[1]
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def fill(self, out: Tensor, samples: slice, columns: slice) -> None:
+        target = out[:, : length(samples)].copy_(self.values[columns, samples])
+        if self.means is not None:
+            torch.where(target.isnan(), self.means[columns, None].to(out.dtype), target, out=target)
+
+
+@dataclass(frozen=True, eq=False)
+class ScaledColumns:
+    """(base × weights − centre) / scale, with one weight a sample, and one centre and scale a column."""
+
+    base: Columns
+    weights: Tensor | None = None
+    centre: Tensor | None = None
+    scale: Tensor | None = None
+
+    @property
+    def device(self) -> torch.device:
+        return self.base.device
+
+    @property
+    def n_samples(self) -> int:
+        return self.base.n_samples
+
+    def __len__(self) -> int:
+        return len(self.base)
+
+    def fill(self, out: Tensor, samples: slice, columns: slice) -> None:
+        if out.dtype != torch.float64 and self.centre is not None:  # centring cancels digits
+            for run in spans(len(out), max(1, len(out) // 8)):
+                chosen = slice(columns.start + run.start, columns.start + run.stop)
+                out[run, : length(samples)] = read(self, samples, chosen)
+            return
+        self.base.fill(out, samples, columns)
+        target = out[:, : length(samples)]
+        if self.weights is not None:
+            target *= self.weights[samples].to(out.dtype)
+        if self.centre is not None:
+            target -= self.centre[columns, None]
+        if self.scale is not None:
+            target /= self.scale[columns, None].to(out.dtype)
+
+
+def read(source: Columns, samples: slice, columns: slice) -> Tensor:
+    """The chosen entries as a new float64 [columns, samples] tensor."""
+    out = torch.empty((length(columns), length(samples)), dtype=torch.float64, device=source.device)
+    source.fill(out, samples, columns)
+    return out
+
+
+def whole_columns(source: Columns) -> list[slice]:
+    """Runs of columns that are small enough to `read` for all samples."""
+    entries = 1 << (24 if source.device.type == "cuda" else 21)
+    return spans(len(source), max(1, entries // source.n_samples))
+
+
+def moments(source: Columns) -> tuple[Tensor, Tensor]:
+    """Each column's mean, and its sum of squares about that mean, which is 0 for a constant column."""
+    if isinstance(source, CodedColumns):
+        counts, levels = source.codes.counts, source.levels
+        # A line through the codes has the imputed level as its exact mean.
+        mean = levels[:, 3] if source.linear else (counts * levels).sum(1) / source.n_samples
+        squares = (counts * (levels - mean[:, None]) ** 2).sum(1)
+    else:
+        known = source.means if isinstance(source, DenseColumns) else None
+        mean, squares = torch.empty((2, len(source)), dtype=torch.float64, device=source.device)
+        for run in whole_columns(source):
+            values = read(source, slice(0, source.n_samples), run)
+            mean[run] = values.mean(1) if known is None else known[run]
+            squares[run] = values.sub_(mean[run, None]).square_().sum(1)
+    return mean, torch.where(squares > 1e-26 * source.n_samples * mean**2, squares, 0)
+
+
+def rescaled(source: Columns, centre: Tensor, scale: Tensor) -> Columns:
+    """(source − centre) / scale. An infinite scale makes a column zero."""
+    if isinstance(source, CodedColumns):
+        return CodedColumns(source.codes, (source.levels - centre[:, None]) / scale[:, None], source.linear)
+    if isinstance(source, ScaledColumns) and source.centre is None and source.scale is None:
+        return ScaledColumns(source.base, source.weights, centre, scale)
+    return ScaledColumns(source, None, centre, scale)
+
+
+def standardised(source: Columns) -> Columns:
+    """Mean 0 and, with divisor n − 1, variance 1. A constant column becomes zero."""
+    mean, squares = moments(source)
+    # The last bit decides ties between products, and only NumPy rounds it alike for every device.
+    deviation = torch.from_numpy(np.sqrt(squares.cpu().numpy() / (source.n_samples - 1))).to(source.device)
+    return rescaled(source, mean, deviation.where(squares > 0, torch.inf))

@@ -1,0 +1,103 @@
+"""A design matrix X that is never formed: its products are taken tile by tile, over runs of samples."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+import torch
+from torch import Tensor
+
+from gxeflow.linalg.columns import Columns
+from gxeflow.linalg.memory import PANEL_MULTIPLE
+from gxeflow.linalg.spans import length, round_up, spans
+from gxeflow.linalg.workspace import Workspace
+
+SAMPLE_MULTIPLE = 64
+# A CPU tile is used twice, so it should stay in cache; a GPU tile must be wide enough to fill the card.
+PRODUCT_TILE_SAMPLES = {"cpu": 512, "cuda": 16384}
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """Runs of columns side by side. Every product is divided by the number of samples, as A and b are."""
+
+    terms: Sequence[Columns]
+    workspace: Workspace
+
+    @property
+    def n_samples(self) -> int:
+        return self.terms[0].n_samples
+
+    @property
+    def n_columns(self) -> int:
+        return sum(len(term) for term in self.terms)
+
+    @property
+    def term_spans(self) -> list[slice]:
+        stops = accumulate(len(term) for term in self.terms)
+        return [slice(stop - len(term), stop) for term, stop in zip(self.terms, stops, strict=True)]
+
+    def tiles(
+        self, dtype: torch.dtype, most_samples: int, *, start: int = 0, bytes_per_entry: int | None = None
+    ) -> Iterator[tuple[slice, Tensor]]:
+        """Yield (samples, X[samples]′), padded with zeros to the sizes that matrix units need.
+
+        Each tile overwrites the last. `bytes_per_entry` counts the caller's own copies of it.
+        """
+        rows, device = round_up(self.n_columns, PANEL_MULTIPLE), self.workspace.device
+        affordable = self.workspace.layout.tile_bytes // (rows * (bytes_per_entry or dtype.itemsize))
+        width = max(1, min(most_samples, affordable) // SAMPLE_MULTIPLE) * SAMPLE_MULTIPLE
+        buffer = torch.empty(rows * min(width, round_up(self.n_samples, SAMPLE_MULTIPLE)), dtype=dtype, device=device)
+        for step in spans(self.n_samples - start, width):
+            samples = slice(start + step.start, start + step.stop)
+            padded = round_up(length(samples), SAMPLE_MULTIPLE)
+            tile = buffer[: rows * padded].view(rows, padded)
+            for term, span in zip(self.terms, self.term_spans, strict=True):
+                _fill(term, tile[span], samples)
+            tile[self.n_columns :] = 0
+            tile[:, length(samples) :] = 0
+            yield samples, tile
+
+    def exact_tiles(self, task: str) -> Iterator[tuple[slice, Tensor]]:
+        """Yield (samples, X[samples]′) in float64, without padding."""
+        for samples, tile in self.tiles(torch.float64, PRODUCT_TILE_SAMPLES[self.workspace.device.type]):
+            yield samples, tile[: self.n_columns, : length(samples)]
+            self.workspace.journal.tick(task, samples.stop, self.n_samples)
+
+    # The narrow operand comes first below, which is twice as fast on the CPU.
+
+    def project(self, targets: Tensor) -> Tensor:
+        """X′Y / n, for Y of shape [samples, k]."""
+        total = torch.zeros((targets.shape[1], self.n_columns), dtype=torch.float64, device=self.workspace.device)
+        for samples, tile in self.exact_tiles("X′y"):
+            total.addmm_(targets[samples].to(tile.device).T, tile.T)
+        return total.T / self.n_samples
+
+    def normal_product(self, vectors: Tensor) -> Tensor:
+        """X′X V / n, for V of shape [columns, k]."""
+        rows = vectors.T.contiguous()
+        total = torch.zeros_like(rows)
+        for _, tile in self.exact_tiles("X′Xv"):
+            total.addmm_(rows @ tile, tile.T)
+        return total.T / self.n_samples
+
+    def misfit(self, coefficients: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """For the residuals R = Y − X β: X′R / n, and each column's mean square."""
+        rows = coefficients.T.contiguous()
+        total, squares = torch.zeros_like(rows), rows.new_zeros(len(rows))
+        for samples, tile in self.exact_tiles("fitted values"):
+            residuals = targets[samples].to(tile.device).T - rows @ tile
+            total.addmm_(residuals, tile.T)
+            squares += residuals.square().sum(1)
+        return total.T / self.n_samples, squares / self.n_samples
+
+
+def _fill(term: Columns, out: Tensor, samples: slice) -> None:
+    if term.device == out.device:
+        term.fill(out, samples, slice(0, len(term)))
+        return
+    # The CPU kernels have no float16.
+    dtype = torch.float32 if out.dtype == torch.float16 else out.dtype
+    staging = torch.empty(out.shape, dtype=dtype, device=term.device)
+    term.fill(staging, samples, slice(0, len(term)))
+    out.copy_(staging)

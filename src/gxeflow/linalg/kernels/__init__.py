@@ -1,0 +1,30 @@
+"""Loops that torch cannot fuse: Numba on the CPU, Triton on CUDA. Both modules have the same functions.
+
+They work on `words`: int64 [columns, words], each holding the 2-bit codes of 32 samples.
+"""
+
+import importlib
+import logging
+from functools import cache
+from types import ModuleType
+
+import torch
+
+log = logging.getLogger(__name__)
+
+
+def kernels_for(device: torch.device) -> ModuleType:
+    return importlib.import_module(f"{__name__}.{device.type}")
+
+
+@cache
+def available(device: torch.device) -> bool:
+    """Triton needs a recent card and a C compiler. Without them, tiles are expanded on the CPU."""
+    if device.type == "cpu":
+        return True
+    try:
+        kernels_for(device).count_codes(torch.zeros((1, 2), dtype=torch.int64, device=device))
+    except Exception as error:  # Triton reports a missing compiler in many ways
+        log.warning("Triton does not run here, so the CPU will feed the GPU, slowly: %s", error)
+        return False
+    return True

@@ -1,0 +1,102 @@
+"""The kernels for the CPU. Each splits the rows of its output among the threads that torch was given."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from gxeflow.linalg.kernels import cpu_loops, cpu_ranks
+from gxeflow.linalg.spans import spans
+
+if TYPE_CHECKING:
+    from gxeflow.linalg.ranks import SortedFactor
+
+SMALLEST_SHARED_WORK = 1 << 16
+
+
+@cache
+def _pool(threads: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(threads)
+
+
+def _by_rows(loop: Callable[..., None], out: Tensor, *arguments: Any) -> Tensor:
+    arrays = [item.numpy() if isinstance(item, Tensor) else item for item in (out, *arguments)]
+    threads, rows = torch.get_num_threads(), len(out)
+    if threads == 1 or out.numel() < SMALLEST_SHARED_WORK:
+        loop(0, rows, *arrays)
+        return out
+    first, *others = spans(rows, -(-rows // threads))
+    pending = [_pool(threads - 1).submit(loop, part.start, part.stop, *arrays) for part in others]
+    loop(first.start, first.stop, *arrays)
+    for future in pending:
+        future.result()
+    return out
+
+
+def take_samples(out: Tensor, packed: Tensor, samples: Tensor, recoding: int) -> None:
+    """Fill the words `out` with chosen samples of bytes `packed`. Code c becomes bits 2c, 2c+1 of `recoding`."""
+    _by_rows(cpu_loops.take_samples, out, packed, samples, recoding)
+
+
+def count_codes(words: Tensor) -> Tensor:
+    """The packed counts of each word."""
+    return _by_rows(cpu_loops.count_codes, torch.empty_like(words), words)
+
+
+def expand(out: Tensor, words: Tensor, levels: Tensor, samples: slice) -> None:
+    """Write each sample's level to the first columns of `out`. `samples` starts on a word."""
+    _by_rows(cpu_loops.expand, out, words, levels.to(out.dtype), samples.start, samples.stop)
+
+
+def look_up(out: Tensor, index: Tensor, table: Tensor, samples: slice) -> None:
+    """Write `table[index[:, samples]]` to the first columns of `out`."""
+    _by_rows(cpu_loops.look_up, out, index, table, samples.start, samples.stop)
+
+
+def sum_over_gaps(words: Tensor, n_samples: int, offsets: Tensor, gaps: Tensor) -> tuple[Tensor, Tensor]:
+    """For each list `gaps[offsets[j]:offsets[j + 1]]` of samples and each column of `words`:
+    the sum of the codes at those samples, and how many of them are missing."""
+    by_sample = torch.empty((words.shape[1], 32, len(words)), dtype=torch.uint8)
+    _by_rows(cpu_loops.transpose_codes, by_sample, words)
+    sums, missing = torch.zeros((2, len(offsets) - 1, len(words)), dtype=torch.int32)
+    _by_rows(cpu_loops.sum_over_gaps, sums, missing, by_sample.flatten(0, 1)[:n_samples], offsets, gaps)
+    return sums, missing
+
+
+def rank_products(
+    out: Tensor,
+    words: Tensor,
+    before: Tensor,
+    levels: Tensor,
+    factor: "SortedFactor",
+    table: Tensor,
+    samples: slice,
+) -> None:
+    """Write `table[2 × rank]` of level × factor, ranked within each column, to the first columns of `out`."""
+    tables = (factor.values.numpy(), factor.starts.numpy(), factor.grid.numpy())
+    search = (*tables, factor.origin, factor.cells_per_unit)
+    _by_rows(
+        cpu_ranks.rank_products,
+        out,
+        words,
+        before,
+        levels,
+        factor.index,
+        search,
+        table,
+        samples.start,
+        samples.stop,
+    )
+
+
+def slice_to_integers(values: Tensor, slices: Tensor) -> Tensor:
+    """Round each row of `values` to 14 bits: step × (128 × high + low).
+
+    `slices` (int8 [3, rows, samples]) receives high, low and their sum. Returns each row's step.
+    """
+    steps = torch.empty(len(values), dtype=torch.float64)
+    _by_rows(cpu_loops.slice_to_integers, values, slices, steps)
+    return steps

@@ -1,0 +1,116 @@
+"""Compiled loops over the rows `first` to `last` of their first array. `cpu.py` describes each."""
+
+from typing import Any
+
+import numpy as np
+from numba import njit
+from numba.extending import intrinsic
+from numpy.typing import NDArray
+
+from gxeflow.linalg.kernels.packing import COUNT_BITS, LOW_BITS, MISSING
+
+Array = NDArray[Any]
+compiled = njit(cache=True, nogil=True, error_model="numpy")
+
+LARGEST_SLICED = 63 * 128 + 63
+BYTE_SUM_ROWS = 85  # so many codes of up to 3 fit one byte
+
+
+@intrinsic
+def popcount(_context: Any, value: Any) -> Any:
+    return value(value), lambda _context, builder, _signature, arguments: builder.ctpop(arguments[0])
+
+
+@compiled
+def take_samples(first: int, last: int, out: Array, packed: Array, samples: Array, recoding: int) -> None:
+    for row in range(first, last):
+        source = packed[row]
+        for word in range(out.shape[1]):
+            chosen = samples[32 * word : 32 * word + 32]
+            codes = np.int64(0)
+            for k in range(len(chosen)):
+                sample = np.uint32(chosen[k])  # unsigned, which spares Numba's test for a negative index
+                code = (source[np.uint32(sample >> 2)] >> (2 * (sample & 3))) & 3
+                codes |= ((recoding >> (2 * np.int64(code))) & 3) << (2 * k)
+            out[row, word] = codes
+
+
+@compiled
+def count_codes(first: int, last: int, out: Array, words: Array) -> None:
+    for row in range(first, last):
+        for word in range(words.shape[1]):
+            low, high = words[row, word] & LOW_BITS, (words[row, word] >> 1) & LOW_BITS
+            ones, twos, threes = popcount(low & ~high), popcount(high & ~low), popcount(low & high)
+            out[row, word] = ones | twos << COUNT_BITS | threes << 2 * COUNT_BITS
+
+
+@compiled
+def expand(first: int, last: int, out: Array, words: Array, levels: Array, start: int, stop: int) -> None:
+    for row in range(first, last):
+        zero, one, two, three = levels[row, 0], levels[row, 1], levels[row, 2], levels[row, 3]
+        source, target = words[row, start >> 5 :], out[row]
+        whole = (stop - start) >> 5
+        for word in range(whole):
+            codes, run = source[word], target[32 * word : 32 * word + 32]
+            for k in range(32):
+                odd = (codes >> (2 * k)) & 1
+                run[k] = (three if odd else two) if (codes >> (2 * k)) & 2 else (one if odd else zero)
+        for k in range((stop - start) & 31):
+            target[32 * whole + k] = levels[row, (source[whole] >> (2 * k)) & 3]
+
+
+@compiled
+def look_up(first: int, last: int, out: Array, index: Array, table: Array, start: int, stop: int) -> None:
+    for row in range(first, last):
+        source, target = index[row, start:stop], out[row]
+        for k in range(len(source)):
+            target[k] = table[np.uint32(source[k])]
+
+
+@compiled
+def transpose_codes(first: int, last: int, out: Array, words: Array) -> None:
+    column = np.empty(len(words), np.int64)
+    for word in range(first, last):
+        for row in range(len(words)):
+            column[row] = words[row, word]
+        for k in range(32):
+            target = out[word, k]
+            for row in range(len(column)):
+                target[row] = (column[row] >> (2 * k)) & 3
+
+
+@compiled
+def sum_over_gaps(
+    first: int, last: int, sums: Array, missing: Array, by_sample: Array, offsets: Array, gaps: Array
+) -> None:
+    width = by_sample.shape[1]
+    some_sums, some_missing = np.zeros(width, np.uint8), np.zeros(width, np.uint8)
+    for row in range(first, last):
+        for start in range(offsets[row], offsets[row + 1], BYTE_SUM_ROWS):
+            for gap in range(start, min(start + BYTE_SUM_ROWS, offsets[row + 1])):
+                codes = by_sample[gaps[gap]]
+                for k in range(width):
+                    some_sums[k] += codes[k]
+                    some_missing[k] += codes[k] == MISSING
+            for k in range(width):
+                sums[row, k] += some_sums[k]
+                missing[row, k] += some_missing[k]
+                some_sums[k] = some_missing[k] = 0
+
+
+@compiled
+def slice_to_integers(first: int, last: int, values: Array, slices: Array, steps: Array) -> None:
+    largest = np.empty(1, np.int32)
+    for row in range(first, last):
+        source, high, low, both = values[row], slices[0, row], slices[1, row], slices[2, row]
+        # Floats order as their bits do, and an integer maximum vectorises.
+        bits, top = source.view(np.int32), np.int32(0)
+        for k in range(len(bits)):
+            top = max(top, np.int32(bits[k] & 0x7FFFFFFF))
+        largest[0] = top
+        steps[row] = largest.view(np.float32)[0] / LARGEST_SLICED
+        inverse = np.float32(1 / steps[row] if top else 0)
+        for k in range(len(source)):
+            rounded = np.int32(np.rint(source[k] * inverse))
+            upper = (rounded + 64) >> 7
+            high[k], low[k], both[k] = upper, rounded - 128 * upper, rounded - 127 * upper

@@ -1,0 +1,138 @@
+"""Triton programs. Each fills BLOCK entries of one row of `out`; `cpu.py` describes what with."""
+
+import triton
+import triton.language as tl
+from triton.language.extra import libdevice
+
+from gxeflow.linalg.kernels import packing
+
+LOW_BITS = tl.constexpr(packing.LOW_BITS)
+MISSING = tl.constexpr(packing.MISSING)
+COUNT_BITS = tl.constexpr(packing.COUNT_BITS)
+COUNT_MASK = tl.constexpr(packing.COUNT_MASK)
+GAPS_AT_ONCE = tl.constexpr(8)
+
+
+@triton.jit
+def _place(blocks, BLOCK: tl.constexpr):
+    program = tl.program_id(0)
+    return (program // blocks).to(tl.int64), (program % blocks) * BLOCK + tl.arange(0, BLOCK)
+
+
+@triton.jit(do_not_specialize=["stride", "width", "blocks", "packed_stride", "n_samples", "recoding"])
+def take_samples(out, stride, width, blocks, packed, packed_stride, samples, n_samples, recoding, BLOCK: tl.constexpr):
+    row, half = _place(blocks, BLOCK)
+    slot = tl.arange(0, 16)[None, :]
+    position = half[:, None] * 16 + slot
+    wanted = position < n_samples
+    sample = tl.load(samples + position, mask=wanted, other=0)
+    code = (tl.load(packed + row * packed_stride + (sample >> 2)).to(tl.int32) >> (2 * (sample & 3))) & 3
+    code = tl.where(wanted, (recoding >> (2 * code)) & 3, 0)
+    tl.store(out + row * stride + half, tl.sum(code << (2 * slot), axis=1), mask=half < width)
+
+
+@triton.jit(do_not_specialize=["stride", "width", "blocks"])
+def count_codes(out, stride, width, blocks, words, BLOCK: tl.constexpr):
+    row, word = _place(blocks, BLOCK)
+    codes = tl.load(words + row * stride + word, mask=word < width, other=0)
+    low, high = codes & LOW_BITS, (codes >> 1) & LOW_BITS
+    ones = libdevice.popc(low & ~high).to(tl.int64)
+    twos = libdevice.popc(high & ~low).to(tl.int64)
+    threes = libdevice.popc(low & high).to(tl.int64)
+    counts = ones | (twos << COUNT_BITS) | (threes << (2 * COUNT_BITS))
+    tl.store(out + row * stride + word, counts, mask=word < width)
+
+
+@triton.jit(do_not_specialize=["blocks", "halves_stride", "first_half"])
+def expand(out, stride, width, blocks, halves, halves_stride, levels, first_half, BLOCK: tl.constexpr):
+    row, k = _place(blocks, BLOCK)
+    codes = tl.load(halves + row * halves_stride + first_half + (k >> 4), mask=k < width, other=0) >> (2 * (k & 15))
+    odd, level = (codes & 1) == 1, levels + 4 * row
+    lower = tl.where(odd, tl.load(level + 1), tl.load(level))
+    upper = tl.where(odd, tl.load(level + 3), tl.load(level + 2))
+    tl.store(out + row * stride + k, tl.where((codes & 2) == 2, upper, lower), mask=k < width)
+
+
+@triton.jit(do_not_specialize=["blocks", "index_stride", "start"])
+def look_up(out, stride, width, blocks, index, index_stride, table, start, BLOCK: tl.constexpr):
+    row, k = _place(blocks, BLOCK)
+    found = tl.load(index + row * index_stride + start + k, mask=k < width, other=0)
+    tl.store(out + row * stride + k, tl.load(table + found), mask=k < width)
+
+
+@triton.jit(do_not_specialize=["blocks"])
+def sum_over_gaps(sums, stride, width, blocks, missing, by_byte, offsets, gaps, BLOCK: tl.constexpr):
+    row, k = _place(blocks, BLOCK)
+    first, last = tl.load(offsets + row), tl.load(offsets + row + 1)
+    total = tl.zeros((GAPS_AT_ONCE, BLOCK), tl.int32)
+    absent = tl.zeros((GAPS_AT_ONCE, BLOCK), tl.int32)
+    for start in range(first, last, GAPS_AT_ONCE):
+        gap = start + tl.arange(0, GAPS_AT_ONCE)[:, None]
+        sample = tl.load(gaps + gap, mask=gap < last, other=0)
+        place = by_byte + (sample >> 2).to(tl.int64) * width + k[None, :]
+        byte = tl.load(place, mask=(gap < last) & (k < width)[None, :], other=0)
+        code = (byte.to(tl.int32) >> (2 * (sample & 3))) & 3
+        total += code
+        absent += (code == MISSING).to(tl.int32)
+    tl.store(sums + row * stride + k, tl.sum(total, axis=0), mask=k < width)
+    tl.store(missing + row * stride + k, tl.sum(absent, axis=0), mask=k < width)
+
+
+@triton.jit
+def _count_before(words, before, position, CODE: tl.constexpr):
+    codes, counts = tl.load(words + (position >> 5)), tl.load(before + (position >> 5))
+    low = codes if CODE & 1 else ~codes
+    high = codes if CODE & 2 else ~codes
+    earlier = (tl.full((), 1, tl.int64) << (2 * (position & 31)).to(tl.int64)) - 1
+    within = libdevice.popc(low & (high >> 1) & LOW_BITS & earlier)
+    if CODE == 0:
+        others = (counts & COUNT_MASK) + ((counts >> COUNT_BITS) & COUNT_MASK) + (counts >> (2 * COUNT_BITS))
+        whole = (position & ~31) - others.to(tl.int32)
+    else:
+        whole = ((counts >> (COUNT_BITS * (CODE - 1))) & COUNT_MASK).to(tl.int32)
+    return whole + within
+
+
+@triton.jit
+def _bisect(values, n_values, size, product, PAST: tl.constexpr):
+    """The first values whose products with `size` reach `product`, or pass it."""
+    low = tl.zeros(product.shape, tl.int32)
+    high = low + n_values - 1
+    while tl.max(high - low) > 1:
+        middle = (low + high) >> 1
+        found = tl.load(values + middle) * size
+        short = found <= product if PAST else found < product
+        low, high = tl.where(short, middle, low), tl.where(short, high, middle)
+    return high
+
+
+@triton.jit(do_not_specialize=["stride", "width", "blocks", "n_words", "n_samples", "n_values", "n_cells", "start"])
+def rank_products(
+    out, stride, width, blocks, words, before, n_words, levels, index, n_samples,
+    values, n_values, starts, grid, n_cells, origin: tl.float64, cells_per_unit: tl.float64, table, start,
+    BLOCK: tl.constexpr,
+):  # fmt: skip
+    row, k = _place(blocks, BLOCK)
+    words, before, levels = words + row * n_words, before + row * n_words, levels + 4 * row
+    sample = start + tl.minimum(k, width - 1)
+    mine = (tl.load(words + (sample >> 5)) >> (2 * (sample & 31)).to(tl.int64)) & 3
+    own_product = tl.load(levels + mine) * tl.load(values + tl.load(index + sample))
+    ranks = tl.full((BLOCK,), 1, tl.int32)
+    for code in tl.static_range(4):
+        level, members = tl.load(levels + code), _count_before(words, before, n_samples, code)
+        if level == 0:
+            ranks += members * ((own_product > 0).to(tl.int32) + (own_product >= 0).to(tl.int32))
+        else:
+            size, product = tl.abs(level), tl.where(level > 0, own_product, -own_product)
+            cell = product * (cells_per_unit / size) - origin * cells_per_unit
+            low = tl.load(grid + tl.minimum(tl.maximum(cell, 0.0), n_cells - 1.0).to(tl.int32))
+            low += (tl.load(values + low) * size < product).to(tl.int32)
+            high = low + (tl.load(values + low) * size == product).to(tl.int32)
+            right = (tl.load(values + low - 1) * size < product) & (tl.load(values + high) * size > product)
+            if tl.min(right.to(tl.int32)) == 0:
+                low = _bisect(values, n_values, size, product, False)
+                high = _bisect(values, n_values, size, product, True)
+            below = _count_before(words, before, tl.load(starts + low), code)
+            below += _count_before(words, before, tl.load(starts + high), code)
+            ranks += tl.where(level > 0, below, 2 * members - below)
+    tl.store(out + row * stride + k, tl.load(table + ranks), mask=k < width)

@@ -1,0 +1,10 @@
+"""The bit layout that the CPU and CUDA kernels share."""
+
+SAMPLES_PER_WORD = 32
+LOW_BITS = 0x5555555555555555
+MISSING = 3
+
+# The numbers of codes 1, 2 and 3 share one int64, so that one sum or cumsum counts all three.
+COUNT_BITS = 21
+COUNT_MASK = (1 << COUNT_BITS) - 1
+MAX_SAMPLES = COUNT_MASK

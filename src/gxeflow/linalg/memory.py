@@ -1,0 +1,81 @@
+"""One memory calculation, which gives both the number of GPUs and the solver's layout on them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gxeflow.linalg.spans import length, spans
+
+GB = 10**9
+
+# Shares of a card. The remaining tenth is left to the driver and to fragmentation.
+RESIDENT_SHARE = 0.7
+SCRATCH_SHARE = 0.2
+DATA_SHARE = 0.45  # part of the resident share; larger data stays on the host and arrives in tiles
+
+PANEL_MULTIPLE = 32  # CUDA's int8 products need more than 16 rows, in multiples of 8
+GPU_PANEL_ROWS = 2048
+CPU_PANEL_ROWS = 512
+GPU_TILE_BYTES = 3 * GB
+CPU_TILE_BYTES = 1 * GB
+CG_VECTORS = 8
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The sizes that decide what a solve needs. `data_bytes` is the compact form that X is made from."""
+
+    n_samples: int
+    n_columns: int
+    n_targets: int
+    data_bytes: int
+
+    @property
+    def vector_bytes(self) -> int:
+        return 8 * self.n_targets * (CG_VECTORS * self.n_columns + 2 * self.n_samples)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where each panel of rows lives: the number of a device, or None if it is streamed from the host."""
+
+    panel_rows: int
+    homes: tuple[int | None, ...]
+    tile_bytes: int
+    data_resident: bool
+    spare_bytes: int
+
+    @property
+    def streamed(self) -> bool:
+        return None in self.homes
+
+
+def plan_cpu(n_columns: int) -> Layout:
+    homes = (0,) * len(spans(n_columns, CPU_PANEL_ROWS))
+    return Layout(CPU_PANEL_ROWS, homes, CPU_TILE_BYTES, data_resident=True, spare_bytes=0)
+
+
+def plan_cards(problem: Problem, card_bytes: Sequence[int]) -> Layout:
+    """Spread A and its factor, two triangles that make one float64 square, over the cards."""
+    scratch = int(SCRATCH_SHARE * min(card_bytes))
+    affordable_rows = scratch // (4 * 8 * problem.n_columns) // PANEL_MULTIPLE * PANEL_MULTIPLE
+    panel_rows = max(PANEL_MULTIPLE, min(GPU_PANEL_ROWS, affordable_rows))
+    room = [int(RESIDENT_SHARE * size) for size in card_bytes]
+    data_resident = problem.data_bytes <= DATA_SHARE * card_bytes[0]
+    room[0] -= problem.vector_bytes + data_resident * problem.data_bytes
+    homes: list[int | None] = []
+    for rows in reversed(spans(problem.n_columns, panel_rows)):  # widest first, which packs best
+        needed = 2 * 8 * length(rows) * rows.stop
+        emptiest = room.index(max(room))
+        fits = needed <= room[emptiest]
+        room[emptiest] -= fits * needed
+        homes.append(emptiest if fits else None)
+    tile_bytes = min(GPU_TILE_BYTES, scratch // 2)
+    return Layout(panel_rows, tuple(reversed(homes)), tile_bytes, data_resident, max(0, room[0]))
+
+
+def gpus_needed(problem: Problem, card_bytes: int, limit: int) -> int:
+    """The fewest cards that hold the whole solve, or `limit`, in which case the rest is streamed."""
+    for count in range(1, limit):
+        if not plan_cards(problem, [card_bytes] * count).streamed:
+            return count
+    return limit

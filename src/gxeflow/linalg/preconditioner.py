@@ -1,0 +1,107 @@
+"""The rank of a design and an approximate inverse of its A, both from one factorisation.
+
+Rounding in A blurs small pivots, so those are not judged from A. Their columns are passed over, and then
+regressed on the kept ones with the exact operator. What is left of each says whether it is redundant.
+"""
+
+import logging
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.linalg import solve_triangular
+
+from gxeflow.errors import ConvergenceError
+from gxeflow.linalg.cg import conjugate_gradients
+from gxeflow.linalg.cholesky import Factor, factor_block
+from gxeflow.linalg.design import Design
+from gxeflow.linalg.gram import Gram
+
+log = logging.getLogger(__name__)
+
+REDUNDANT = 1e-9  # the share of a column's variance, given the kept columns, below which it is dropped
+TRUSTED_EXACT_PIVOT = 1e-6
+PIVOT_MARGIN = 100  # multiples of a cheap A's noise
+EIGENVALUE_MARGIN = 10
+MOST_DOUBTFUL_SHARE = 1 / 12  # examining more columns than this costs more than an exact A
+DOUBTFUL_TOLERANCE = 1e-7  # the error of what is left of a column goes with the square of this
+DOUBTFUL_ITERATIONS = 30
+
+
+@dataclass(frozen=True, eq=False)
+class Preconditioner:
+    """`extra` [columns, k] spans what the doubtful but independent columns add: X × extra is orthonormal."""
+
+    factor: Factor
+    extra: Tensor
+    kept: Tensor
+
+    def __call__(self, vectors: Tensor) -> Tensor:
+        return self.factor.solve(vectors).addmm_(self.extra, self.extra.T @ vectors)
+
+
+def precondition(design: Design, gram: Gram) -> Preconditioner | None:
+    """None if `gram` is cheap and too blurred to tell this design's rank."""
+    diagonal, exact = gram.matrix.diagonal(), gram.noise == 0
+    trusted = TRUSTED_EXACT_PIVOT if exact else PIVOT_MARGIN * gram.noise
+    factor = Factor(gram.matrix, trusted * diagonal, "exact factor" if exact else "cheap factor")
+    doubtful = ~factor.kept & (diagonal != 0)
+    if exact:
+        return _examine(design, gram, factor, doubtful & (factor.pivots > REDUNDANT * diagonal))
+    if int(doubtful.sum()) > MOST_DOUBTFUL_SHARE * design.n_columns or not bool(diagonal.isfinite().all()):
+        reason = f"{int(doubtful.sum()):,} of {design.n_columns:,} columns are nearly redundant"
+    elif not (smallest := _smallest_eigenvalue(factor, diagonal)) > EIGENVALUE_MARGIN * gram.noise:
+        reason = f"its smallest eigenvalue is about {smallest:.0e}"
+    else:
+        try:
+            return _examine(design, gram, factor, doubtful)
+        except ConvergenceError as error:
+            reason = str(error)
+    log.info("The cheap A cannot give this block's rank: %s", reason)
+    design.workspace.journal.forget(factor.name)
+    return None
+
+
+def _smallest_eigenvalue(factor: Factor, diagonal: Tensor) -> float:
+    """Of the kept columns' unit-diagonal A, by inverse iteration. Pivots alone can miss a dependency."""
+    scale = diagonal.sqrt()[:, None]
+    probes = torch.randn((len(diagonal), 8), dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    probes = probes.to(scale.device)
+    for _ in range(4):
+        probes = scale * factor.solve(scale * probes / probes.norm(dim=0).clamp_min(1e-300))
+    return float(1 / probes.norm(dim=0).max())
+
+
+def _examine(design: Design, gram: Gram, factor: Factor, doubtful: Tensor) -> Preconditioner:
+    columns, kept = doubtful.nonzero()[:, 0], factor.kept
+    picks = torch.zeros((design.n_columns, len(columns)), dtype=torch.float64, device=columns.device)
+    if len(columns) == 0:
+        return Preconditioner(factor, picks, kept)
+    picks[columns, torch.arange(len(columns), device=columns.device)] = 1
+    variances = gram.matrix.diagonal()[columns]
+    # X × leftovers is what the kept columns leave of each doubtful one.
+    leftovers = picks - factor.solve(gram.matrix.multiply(picks))
+    images = design.normal_product(leftovers)
+    # Any combination bounds the leftover from above, so most copies are settled by this one pass.
+    unsettled = (leftovers * images).sum(0) > REDUNDANT * variances
+    columns, variances = columns[unsettled], variances[unsettled]
+    leftovers, images = leftovers[:, unsettled], images[:, unsettled]
+    if len(columns) == 0:
+        return Preconditioner(factor, leftovers, kept)
+    mask = kept[:, None]
+    leftovers = conjugate_gradients(
+        lambda vectors: design.normal_product(vectors) * mask,
+        factor.solve,
+        leftovers,
+        -images * mask,
+        b_norms=variances,
+        tolerance=DOUBTFUL_TOLERANCE,
+        limit=DOUBTFUL_ITERATIONS,
+    ).x
+    floors = REDUNDANT * variances
+    lower, pivots = factor_block(leftovers.T @ design.normal_product(leftovers), floors)
+    independent = pivots > floors
+    kept[columns[independent]] = True
+    extra = solve_triangular(lower.T, leftovers, upper=True, left=False)[:, independent]
+    log.info("Of %d nearly redundant columns, %d are kept", int(doubtful.sum()), int(independent.sum()))
+    return Preconditioner(factor, extra, kept)

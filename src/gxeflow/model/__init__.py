@@ -1,0 +1,1 @@
+"""Designs and analyses, on arrays. Nothing here opens a file."""

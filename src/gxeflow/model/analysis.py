@@ -1,0 +1,107 @@
+"""What an analysis by block regressions consists of. The stages know analyses only through these types."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
+
+import numpy as np
+
+from gxeflow.model.arrays import Flags, Floats, Integers
+from gxeflow.model.covariates import Covariates
+
+
+@dataclass(frozen=True)
+class Context:
+    """The exposure and the covariates of one sample set."""
+
+    exposure_name: str
+    exposure: Floats
+    covariates: Covariates
+
+
+@dataclass(frozen=True)
+class ModelShape:
+    """What is known of a model before any of it is computed: its size, and what its A depends on."""
+
+    name: str
+    columns_per_variant: int = 1
+    fixed_columns: int = 0
+    uses_exposure: bool = False
+    uses_covariates: bool = False
+    sorts_values: bool = False
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to make X from a block. `design` names a builder in `designs.py`, which says what the rest means.
+
+    The rows of X are the sample set in `order`; `exposure` and `fixed` are already in that order.
+    """
+
+    design: str
+    order: Integers
+    exposure: Floats = field(default_factory=lambda: np.empty(0))
+    fixed: Floats = field(default_factory=lambda: np.empty((0, 0)))
+    fixed_names: tuple[str, ...] = ()
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Targets:
+    """Prepared traits [samples, traits] in the sample set's order, and figures by trait from preparing them."""
+
+    values: Floats
+    figures: Mapping[str, Floats] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class BlockFit:
+    """One model fitted in one block.
+
+    `coefficients` holds [variants, traits] for G and GxE and [columns, traits] for the fixed columns, and
+    `kept` says which of them count toward `rank`. Neither `columns` nor `rank` counts an intercept.
+    """
+
+    n_samples: int
+    columns: int
+    rank: int
+    intercept: bool
+    r2: Floats
+    iterations: Integers
+    residual: Floats
+    coefficients: Mapping[str, Floats]
+    kept: Mapping[str, Flags]
+
+    def of_traits(self, chosen: slice) -> "BlockFit":
+        return replace(
+            self,
+            r2=self.r2[chosen],
+            iterations=self.iterations[chosen],
+            residual=self.residual[chosen],
+            coefficients={name: values[:, chosen] for name, values in self.coefficients.items()},
+        )
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The share of a trait's variance that one component explains."""
+
+    component: str
+    scale: str
+    estimate: float
+    se: float = np.nan
+    log_p: float = np.nan
+
+
+class Analysis(Protocol):
+    """A module with these functions. `options` is the analysis's section of the config."""
+
+    def shapes(self, context: Context, options: Mapping[str, Any]) -> list[ModelShape]: ...
+
+    def recipe(self, model: str, context: Context, options: Mapping[str, Any]) -> Recipe: ...
+
+    def targets(self, traits: Floats, context: Context, options: Mapping[str, Any]) -> Targets: ...
+
+    def estimates(self, fits: Mapping[str, Sequence[BlockFit]], figures: Mapping[str, Floats]) -> list[list[Estimate]]:
+        """For each trait, what the fits of each model over the blocks add up to."""

@@ -1,0 +1,66 @@
+"""Small random cohorts, and the workspaces that every numerical test runs in."""
+
+import numpy as np
+import pytest
+import torch
+
+from gxeflow.linalg.gram import build_gram
+from gxeflow.linalg.memory import Layout
+from gxeflow.linalg.workspace import HOST, Workspace
+from gxeflow.model.analysis import Context
+from gxeflow.model.covariates import Variable, encode_covariates
+from gxeflow.model.designs import build_model
+from gxeflow.model.fitting import fit_block, right_hand_sides
+from gxeflow.model.genotypes import columns_of
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+DEVICES = [HOST, pytest.param(torch.device("cuda", 0), marks=needs_cuda)]
+
+
+def small_tiles(device, arithmetic=None, *, homes=(0,), resident=True, spare=0, **fields):
+    """A workspace whose tiles and panels are so small that a test's data spans several."""
+    layout = Layout(32, homes * 64, tile_bytes=100_000, data_resident=resident, spare_bytes=spare)
+    devices = (device,) * (1 + max(home or 0 for home in homes))
+    return Workspace(devices, layout, forced_arithmetic=arithmetic if device == HOST else None, **fields)
+
+
+def genotypes(rng, n, m, *, missing=0.02, copies=0, dosages=False):
+    """[n, m] allele counts in LD. The last `copies` repeat earlier ones, every second with alleles swapped."""
+    latent = rng.standard_normal((2, n, m))
+    for j in range(1, m):
+        latent[..., j] = 0.7 * latent[..., j - 1] + 0.7 * latent[..., j]
+    matrix = (latent < rng.uniform(-1.2, 1.2, m)).sum(0).astype(float)
+    if dosages:
+        matrix = np.clip(matrix + rng.normal(0, 0.1, matrix.shape), 0, 2).round(2)
+    matrix[rng.random(matrix.shape) < missing] = np.nan
+    for k in range(copies):
+        matrix[:, m - 1 - k] = 2 - matrix[:, k] if k % 2 and not dosages else matrix[:, k]
+    return matrix
+
+
+def exposure(rng, n, kind):
+    return {
+        "normal": lambda: rng.standard_normal(n),
+        "skewed": lambda: rng.lognormal(0, 1.5, n),
+        "tied": lambda: rng.integers(-3, 6, n).astype(float),
+        "age": lambda: rng.integers(40, 70, n).astype(float),
+        "binary": lambda: rng.permutation(np.arange(n) < 0.3 * n).astype(float),
+    }[kind]()
+
+
+def traits(rng, matrix, e, k=2):
+    g = np.nan_to_num(matrix - np.nanmean(matrix, 0)) / np.sqrt(matrix.shape[1])
+    main, product = (g @ rng.standard_normal((matrix.shape[1], k)) for _ in range(2))
+    return 5 + main + product * ((e - e.mean()) / e.std())[:, None] + rng.standard_normal((len(e), k))
+
+
+def context(e, covariates=None):
+    columns = [] if covariates is None else covariates.T
+    return Context("e", e, encode_covariates({f"c{j}": Variable(c) for j, c in enumerate(columns)}, len(e)))
+
+
+def fit(recipe, matrix, targets, workspace, *, cheap=False, **options):
+    model = build_model(recipe, columns_of(matrix[recipe.order], workspace.data_device), workspace)
+    gram = build_gram(model.design, **({"exact_work": 0} if cheap else {}))
+    y = torch.from_numpy(targets[recipe.order])
+    return fit_block(model, gram, right_hand_sides(model, y), y, **options)

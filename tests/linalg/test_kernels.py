@@ -1,0 +1,86 @@
+"""Each kernel against NumPy, on every device that is present."""
+
+import cohorts
+import dense
+import numpy as np
+import pytest
+import torch
+from cohorts import DEVICES
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gxeflow.linalg.codes import Codes
+from gxeflow.linalg.columns import CodedColumns, ScaledColumns, read, standardised
+from gxeflow.linalg.kernels import available, kernels_for
+from gxeflow.linalg.ranks import RankedProduct, rank_normalised, ranked_by_sorting
+from gxeflow.model.genotypes import columns_of
+
+pytestmark = pytest.mark.parametrize("device", DEVICES, ids=str)
+seeds = st.integers(0, 2**32)
+
+
+def whole(columns):
+    return read(columns, slice(0, columns.n_samples), slice(0, len(columns))).cpu().numpy().T
+
+
+def test_the_kernels_run_here(device):
+    assert available(device)
+
+
+@given(seed=seeds, n=st.sampled_from([31, 32, 64, 65, 300, 2500]))
+def test_packing_keeps_values_counts_and_gaps(device, seed, n):
+    rng = np.random.default_rng(seed)
+    matrix = cohorts.genotypes(rng, n, 37, missing=0.1)
+    chosen = rng.permutation(n)[: n - 3]
+    codes = columns_of(matrix, device).codes.take(torch.from_numpy(chosen))
+    matrix = matrix[chosen]
+    np.testing.assert_array_equal(whole(CodedColumns.imputed(codes)), dense.imputed(matrix))
+    counts = [(matrix == 0).sum(0), (matrix == 1).sum(0), (matrix == 2).sum(0), np.isnan(matrix).sum(0)]
+    np.testing.assert_array_equal(codes.counts.cpu().T, counts)
+    offsets, gaps = codes.gaps()
+    np.testing.assert_array_equal(gaps.cpu(), np.isnan(matrix).T.nonzero()[1])
+    sums, shared = kernels_for(device).sum_over_gaps(codes.words[5:], codes.n_samples, offsets, gaps)
+    absent = np.isnan(matrix).astype(int)
+    np.testing.assert_array_equal(sums.cpu(), absent.T @ np.nan_to_num(matrix, nan=3)[:, 5:])
+    np.testing.assert_array_equal(shared.cpu(), absent.T @ absent[:, 5:])
+
+
+def test_gathering_recodes(device):
+    packed = torch.tensor([[0b11_10_01_00]], dtype=torch.uint8)
+    codes = Codes.gather([(packed, torch.tensor([3, 0, 1, 2, 0]))], (5, 1), device, recoding=(2, 3, 1, 0))
+    assert int(codes.words[0, 0]) == 0b10_01_11_10_00
+
+
+@given(
+    seed=seeds,
+    n=st.sampled_from([40, 96, 333, 3000]),
+    kind=st.sampled_from(["normal", "skewed", "tied", "age", "binary", "scores", "adjacent"]),
+    levels=st.sampled_from(["raw", "standardised", "ranked"]),
+)
+def test_ranks_from_prefix_sums_equal_a_sort(device, seed, n, kind, levels):
+    rng = np.random.default_rng(seed)
+    matrix = cohorts.genotypes(rng, n, 24, missing=0.05)
+    matrix[:, 0] = 2
+    matrix[:, 1] = rng.permutation(np.resize([0.0, 2, 1, 1], n)) if n % 4 == 0 else 0  # a mean of exactly 1
+    if kind == "scores":  # symmetric up to rounding, so products of opposite levels tie or miss by one bit
+        e = dense.rn(np.arange(n))
+    elif kind == "adjacent":  # neighbouring floats, whose products round together
+        e = 1.7 + np.spacing(1.7) * rng.integers(0, 50, n)
+    else:
+        e = cohorts.exposure(rng, n, kind)
+    e = torch.from_numpy(np.sort(e)).to(device)
+    source = columns_of(matrix, device)
+    source = {"raw": source, "standardised": standardised(source), "ranked": rank_normalised(source, device)}[levels]
+    expected = dense.rn(whole(source) * e.cpu().numpy()[:, None])
+    product = RankedProduct(source, e)
+    for ranked in (product, product.stored(), ranked_by_sorting(ScaledColumns(source, e), device)):
+        np.testing.assert_allclose(whole(ranked), expected, rtol=0, atol=1e-12)
+        part = read(ranked, slice(32, n - 1), slice(3, 9)).cpu().numpy().T
+        np.testing.assert_allclose(part, expected[32:-1, 3:9], rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize("dosages", [False, True])
+def test_rank_normalising_genotypes(device, dosages):
+    matrix = cohorts.genotypes(np.random.default_rng(1), 200, 12, dosages=dosages)
+    ranked = rank_normalised(columns_of(matrix, device), device)
+    np.testing.assert_allclose(whole(ranked), dense.rn(dense.imputed(matrix)), rtol=0, atol=1e-12)
