@@ -10,9 +10,7 @@ class GxeflowError(Exception):
 class InputError(GxeflowError, ValueError):
     """A fault in a file or an argument, reported as `file: place: cause`."""
 
-    def __init__(
-        self, cause: str, *, file: str | PathLike[str] | None = None, place: str | None = None
-    ) -> None:
+    def __init__(self, cause: str, *, file: str | PathLike[str] | None = None, place: str | None = None) -> None:
         self.cause, self.file, self.place = cause, file, place
         super().__init__(": ".join(str(part) for part in (file, place, cause) if part is not None))
 

@@ -101,9 +101,7 @@ def test_monsterlm_demo():
     description = describe(path)
     assert (description.n_samples, description.n_variants, description.samples) == (5000, 1500, None)
     names = ["outcome_A", "exposure_A"]
-    cohort = load_cohort(
-        {path: description}, [folder / f"{name}.RData" for name in names], names, TableOptions()
-    )
+    cohort = load_cohort({path: description}, [folder / f"{name}.RData" for name in names], names, TableOptions())
     assert cohort.samples is None
     assert cohort.in_tables.all()
     assert all(np.isfinite(column.values).sum() == 5000 for column in cohort.columns.values())

@@ -20,9 +20,7 @@ def write_h5(tmp_path):
     def write_h5(attributes=(), chunks=None, **datasets):
         with h5py.File(tmp_path / "g.h5", "w") as file:
             for name, values in datasets.items():
-                dataset = file.create_dataset(
-                    name, data=values, chunks=chunks if np.ndim(values) == 2 else None
-                )
+                dataset = file.create_dataset(name, data=values, chunks=chunks if np.ndim(values) == 2 else None)
                 dataset.attrs.update(attributes)
         return tmp_path / "g.h5"
 

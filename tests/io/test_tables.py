@@ -148,9 +148,7 @@ def test_numbers_are_rounded_as_python_rounds_them(write, either_kernel):
 def test_cells_survive_any_quoting_and_chunking(write, monkeypatch, either_kernel, seed):
     rng = np.random.default_rng(seed)
     monkeypatch.setattr(lines, "CHUNK_BYTES", int(rng.integers(1, 90)))
-    labels = [
-        "x" + "".join(rng.choice(list('ab ,;\t"é'), 4)) + "\ny" * (row % 5 == 4) + "z" for row in range(30)
-    ]
+    labels = ["x" + "".join(rng.choice(list('ab ,;\t"é'), 4)) + "\ny" * (row % 5 == 4) + "z" for row in range(30)]
     text = io.StringIO()
     writer = csv.writer(text, delimiter=",;\t"[seed % 3], lineterminator=["\n", "\r\n"][seed % 2])
     writer.writerows([("ID", "label", "x"), *((f"s{row}", label, row) for row, label in enumerate(labels))])

@@ -125,9 +125,7 @@ def _load_tables(paths: list[Path], names: list[str], options: TableOptions) -> 
         holders = [source.path for source in sources if name in source.names]
         if len(holders) > 1:
             raise InputError(f"the column {name!r} is also in {holders[0]}; rename one", file=holders[1])
-    return [
-        load_table(source, [name for name in names if name in source.names], options) for source in sources
-    ]
+    return [load_table(source, [name for name in names if name in source.names], options) for source in sources]
 
 
 def _rows_in_order(table: Table, n_samples: int, genotype_file: Path) -> NDArray[np.int64]:

@@ -80,9 +80,7 @@ def _write_store(matrix: Source, runs: Callable[[], Iterator[NDArray[Any]]], tar
             dtype = wider.dtype
 
 
-def _write_genotypes(
-    file: h5py.File, matrix: Source, runs: Iterator[NDArray[Any]], dtype: np.dtype[Any]
-) -> Moments:
+def _write_genotypes(file: h5py.File, matrix: Source, runs: Iterator[NDArray[Any]], dtype: np.dtype[Any]) -> Moments:
     n_samples, n_variants = matrix.description.n_samples, matrix.description.n_variants
     is_packed = dtype == np.uint8
     layout = h5py.h5p.create(h5py.h5p.DATASET_CREATE)

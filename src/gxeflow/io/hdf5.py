@@ -12,8 +12,7 @@ import h5py
 from gxeflow import __version__
 from gxeflow.errors import InputError
 from gxeflow.io.atomic import atomic_path
-
-FORMAT_VERSION = 1
+from gxeflow.io.versions import FORMAT_VERSION, refuse_newer
 
 
 @contextmanager
@@ -26,9 +25,7 @@ def create_file(path: Path, kind: str, provenance: Mapping[str, Any] | None = No
             file.attrs["gxeflow_format"] = kind
             file.attrs["format_version"] = FORMAT_VERSION
             created = datetime.now(UTC).isoformat(timespec="seconds")
-            file.attrs["provenance"] = json.dumps(
-                {"gxeflow": __version__, "created": created, **(provenance or {})}
-            )
+            file.attrs["provenance"] = json.dumps({"gxeflow": __version__, "created": created, **(provenance or {})})
             yield file
         except BaseException:
             with suppress(Exception):  # after a failed write, closing fails too and would hide the cause
@@ -45,19 +42,13 @@ def open_file(path: Path, kind: str) -> h5py.File:
     try:
         file = h5py.File(path, "r", locking=False)
     except OSError as error:
-        cause = (
-            "is missing"
-            if isinstance(error, FileNotFoundError)
-            else f"is damaged; delete it and rerun ({error})"
-        )
+        cause = "is missing" if isinstance(error, FileNotFoundError) else f"is damaged; delete it and rerun ({error})"
         raise InputError(f"this gxeflow {kind} file {cause}", file=path) from error
-    found, version = file.attrs.get("gxeflow_format"), file.attrs.get("format_version", 0)
-    if found == kind and version <= FORMAT_VERSION:
-        return file
-    file.close()
-    if found != kind:
-        raise InputError(f"not a gxeflow {kind} file", file=path)
-    raise InputError(
-        f"has format version {version}, but gxeflow {__version__} reads up to {FORMAT_VERSION}; upgrade gxeflow",
-        file=path,
-    )
+    try:
+        if file.attrs.get("gxeflow_format") != kind:
+            raise InputError(f"not a gxeflow {kind} file", file=path)
+        refuse_newer(path, file.attrs["format_version"])
+    except InputError:
+        file.close()
+        raise
+    return file

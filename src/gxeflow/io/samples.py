@@ -43,9 +43,7 @@ class SampleIds:
         return list(map("\t".join, zip(self.fid.tolist(), self.iid.tolist(), strict=True)))
 
 
-def checked_ids(
-    iid: _Names, fid: _Names | None, *, file: Path, lines: NDArray[np.int64] | None = None
-) -> SampleIds:
+def checked_ids(iid: _Names, fid: _Names | None, *, file: Path, lines: NDArray[np.int64] | None = None) -> SampleIds:
     """Refuse empty, overlong and repeated IDs. Without `lines`, a message counts rows."""
 
     def place(*rows: int) -> str:

@@ -33,15 +33,12 @@ def open_source(path: Path, n_samples: int | None) -> Source:
         if "gxeflow_format" in file.attrs:
             raise InputError("was written by gxeflow; give the original genotype file", file=path)
         datasets: dict[str, h5py.Dataset] = {}
-        file.visititems(
-            lambda name, item: datasets.update({name: item} if isinstance(item, h5py.Dataset) else {})
-        )
+        file.visititems(lambda name, item: datasets.update({name: item} if isinstance(item, h5py.Dataset) else {}))
         name = _only_matrix(datasets, path)
         matrix = datasets[name]
         check_declared_shape(path, matrix.shape)
         iid, fid, variant_ids = (
-            _names(datasets, pattern, matrix.shape, path)
-            for pattern in (_SAMPLES_NAME, _FAMILIES_NAME, _VARIANTS_NAME)
+            _names(datasets, pattern, matrix.shape, path) for pattern in (_SAMPLES_NAME, _FAMILIES_NAME, _VARIANTS_NAME)
         )
         sample_axis = _sample_axis(matrix, iid, variant_ids, n_samples, path)
         shape = matrix.shape[sample_axis], matrix.shape[1 - sample_axis]
@@ -54,9 +51,7 @@ def open_source(path: Path, n_samples: int | None) -> Source:
         return Variants(generated_ids(path, shape[1]) if variant_ids is None else text_array(variant_ids))
 
     description = Description(*shape, None if iid is None else checked_ids(iid, fid, file=path))
-    return Source(
-        path, description, variants, lambda: _runs(path, name, axis, cache_bytes), axis == sample_axis
-    )
+    return Source(path, description, variants, lambda: _runs(path, name, axis, cache_bytes), axis == sample_axis)
 
 
 @contextmanager
@@ -129,9 +124,7 @@ def _sample_axis(
             log.warning("%s: read as variants by samples, since %d samples were expected", path, columns)
         return int(hint == columns)
     if is_from_r:
-        log.warning(
-            "%s: read as %d variants by %d samples, as rhdf5 transposes what it writes", path, rows, columns
-        )
+        log.warning("%s: read as %d variants by %d samples, as rhdf5 transposes what it writes", path, rows, columns)
     return int(is_from_r)
 
 
@@ -155,9 +148,7 @@ def _runs(path: Path, name: str, axis: int, cache_bytes: int | None) -> Iterator
         for start in range(0, matrix.shape[axis], step):
             stored = matrix[start : start + step] if axis == 0 else matrix[:, start : start + step].T
             with np.errstate(invalid="ignore"):  # R's NA is a signalling NaN
-                values = stored.astype(
-                    np.float32 if np.can_cast(stored.dtype, np.float32) else np.float64, "C"
-                )
+                values = stored.astype(np.float32 if np.can_cast(stored.dtype, np.float32) else np.float64, "C")
             values[np.isnan(values)] = np.nan
             for code in codes:
                 values[values == code] = np.nan
@@ -166,8 +157,6 @@ def _runs(path: Path, name: str, axis: int, cache_bytes: int | None) -> Iterator
 
 def _missing_codes(matrix: h5py.Dataset) -> list[float]:
     """What the file declares as missing, and the lowest integer, which is NA to R and to bigmemory."""
-    declared = [
-        np.asarray(matrix.attrs[key]) for key in ("_FillValue", "missing_value") if key in matrix.attrs
-    ]
+    declared = [np.asarray(matrix.attrs[key]) for key in ("_FillValue", "missing_value") if key in matrix.attrs]
     codes = [float(code) for values in declared if values.dtype.kind in "fiu" for code in values.flat]
     return [*codes, np.iinfo(matrix.dtype).min] if matrix.dtype.kind == "i" else codes

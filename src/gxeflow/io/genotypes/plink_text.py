@@ -39,9 +39,7 @@ class _Records:
             spans = zip(starts.tolist(), lengths.tolist(), strict=True)
             return text_array([decode(self.data[start : start + length]) for start, length in spans])
         # Making a Python string of each field would take longer than copying a small .bed.
-        windows = np.lib.stride_tricks.sliding_window_view(
-            np.frombuffer(self.data + bytes(width), "u1"), width
-        )
+        windows = np.lib.stride_tricks.sliding_window_view(np.frombuffer(self.data + bytes(width), "u1"), width)
         characters = windows[starts] * (np.arange(width) < lengths[:, None])
         return characters.astype(np.uint32).view(f"U{width}").ravel()
 
@@ -78,9 +76,7 @@ def _records(path: Path) -> Iterator[_Records]:
     for chunk in line_chunks(path):
         characters = np.frombuffer(chunk, np.uint8)
         edges = np.flatnonzero(np.diff(characters > ord(" "), prepend=False))
-        counts = (
-            np.diff(np.searchsorted(edges, np.flatnonzero(characters == ord("\n")), "right"), prepend=0) // 2
-        )
+        counts = np.diff(np.searchsorted(edges, np.flatnonzero(characters == ord("\n")), "right"), prepend=0) // 2
         for row in np.flatnonzero((counts != _FIELDS) & (counts != 0))[:1]:
             cause = f"has {counts[row]} fields, but a {path.suffix} file has {_FIELDS}"
             raise InputError(cause, file=path, place=f"line {first_line + row}")

@@ -59,9 +59,7 @@ def open_source(path: Path, n_samples: int | None) -> Source:
 
 def _only_matrix(objects: dict[str, RObject], path: Path) -> tuple[str, RObject]:
     found = {
-        name: saved
-        for name, saved in objects.items()
-        if saved.is_frame or (saved.is_numeric and len(saved.shape) == 2)
+        name: saved for name, saved in objects.items() if saved.is_frame or (saved.is_numeric and len(saved.shape) == 2)
     }
     if len(found) > 1:
         cause = f"holds several objects that could be the genotypes: {list_objects(found)}; save just one"

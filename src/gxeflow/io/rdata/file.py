@@ -36,12 +36,8 @@ class RFile:
         for name, saved in parse_file(self._stream).items():
             if saved.kind == LIST and not saved.strings("class") and saved.length:
                 members = saved.strings("names")
-                members = (
-                    members if len(members) == saved.length else list(map(str, range(1, saved.length + 1)))
-                )
-                found |= {
-                    f"{name}${member}": value for member, value in zip(members, saved.values, strict=True)
-                }
+                members = members if len(members) == saved.length else list(map(str, range(1, saved.length + 1)))
+                found |= {f"{name}${member}": value for member, value in zip(members, saved.values, strict=True)}
             elif not name.startswith(".") or name == self._stream.path.stem:  # such as .Random.seed
                 found[name] = saved
         return found
@@ -73,9 +69,7 @@ class RFile:
                 raise self._stream.damaged("a factor has a code without a level")
             return [levels[code] for code in codes.tolist()]
         if not vector.is_numeric:
-            raise InputError(
-                f"names or IDs were expected, but found: {vector.summary}", file=self._stream.path
-            )
+            raise InputError(f"names or IDs were expected, but found: {vector.summary}", file=self._stream.path)
         if vector.kind == REAL and vector.inherits("integer64"):
             whole = self._stored(vector, 0, vector.length).view(">i8").tolist()
             return ["" if number == _INTEGER64_NA else str(number) for number in whole]

@@ -93,9 +93,7 @@ class _Parser:
 
     def _check_depth(self, depth: int) -> None:
         if depth > MAX_DEPTH:
-            raise InputError(
-                f"objects are nested deeper than the limit of {MAX_DEPTH}", file=self._stream.path
-            )
+            raise InputError(f"objects are nested deeper than the limit of {MAX_DEPTH}", file=self._stream.path)
 
     def _remember(self, found: RObject) -> RObject:
         self._references.append(found)
@@ -148,9 +146,7 @@ class _Parser:
         elif vector.length <= self._longest_loaded:
             is_text = kind == STRING
             vector.values = (
-                [stream.string() for _ in range(vector.length)]
-                if is_text
-                else stream.array(kind, vector.length)
+                [stream.string() for _ in range(vector.length)] if is_text else stream.array(kind, vector.length)
             )
         elif kind == STRING:
             for _ in range(vector.length):

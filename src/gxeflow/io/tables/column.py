@@ -61,9 +61,7 @@ def judge_column(
         if (number := to_number(text.replace(",", "."))) is not None:
             values[values == number] = np.nan
 
-    has_numbers = bool(
-        (~np.isnan(values) & ((values != _PLINK_MISSING) | (options.missing is not None))).any()
-    )
+    has_numbers = bool((~np.isnan(values) & ((values != _PLINK_MISSING) | (options.missing is not None))).any())
     if has_numbers:
         words = {code: word for code, word in words.items() if word.lower() not in MISSING_AMONG_NUMBERS}
     if not words:
@@ -92,9 +90,7 @@ def _similar_levels(levels: tuple[str, ...]) -> list[str]:
     for level in levels:
         key = "".join(unicodedata.normalize("NFKC", level).casefold().split()).rstrip(".")
         if first_spelling.setdefault(key, level) != level:
-            return [
-                f"{first_spelling[key]!r} and {level!r} are spelt almost alike, but count as two categories"
-            ]
+            return [f"{first_spelling[key]!r} and {level!r} are spelt almost alike, but count as two categories"]
     return []
 
 

@@ -66,9 +66,7 @@ def _find_columns(file: RFile, path: Path) -> tuple[list[_Column], int, RObject 
     vectors = {name: saved for name, saved in objects.items() if is_plain_column(saved)}
     vectors = {name: saved for name, saved in vectors.items() if saved.length > 1} or vectors
     if len({saved.length for saved in vectors.values()}) != 1:
-        raise InputError(
-            f"holds neither a data frame nor vectors of one length: {list_objects(objects)}", file=path
-        )
+        raise InputError(f"holds neither a data frame nor vectors of one length: {list_objects(objects)}", file=path)
     first, *others = vectors.values()
     row_names = first.attributes.get("names") or first.dimnames(0)
     if not others:
@@ -78,9 +76,7 @@ def _find_columns(file: RFile, path: Path) -> tuple[list[_Column], int, RObject 
     return [_Column(name.rpartition("$")[2], saved) for name, saved in vectors.items()], first.length, None
 
 
-def _read(
-    path: Path, columns: list[_Column], n_rows: int, parsed: Sequence[int], as_text: Sequence[int]
-) -> RawRows:
+def _read(path: Path, columns: list[_Column], n_rows: int, parsed: Sequence[int], as_text: Sequence[int]) -> RawRows:
     raw, texts = {}, {}
     with open_r_file(path) as file:
         for index in sorted({*parsed, *as_text}):

@@ -99,9 +99,7 @@ def load_table(source: TableSource, names: Sequence[str], options: TableOptions)
         lines = None if raw.lines is None else raw.lines[rows]
         samples = checked_ids(texts(iid), None if fid is None else texts(fid), file=source.path, lines=lines)
     columns = {
-        name: RawColumn.of_texts(raw.texts[column], is_factor=True)
-        if column in factors
-        else raw.columns[column]
+        name: RawColumn.of_texts(raw.texts[column], is_factor=True) if column in factors else raw.columns[column]
         for name, column in column_of.items()
     }
     possible_ids = {source.names[column]: texts(column) for column in possible if samples is None}

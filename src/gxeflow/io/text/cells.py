@@ -58,9 +58,7 @@ def read_cells(layout: Layout, columns: Sequence[int] | NDArray[np.int64]) -> It
         while position < len(data):
             starts, ends = np.zeros((2, capacity, len(columns)), dtype=np.int32)
             rows = np.empty((capacity, 4), dtype=np.int64)
-            count, position, passed = find_cells(
-                data, position, ord(layout.separator), slots, starts, ends, rows
-            )
+            count, position, passed = find_cells(data, position, ord(layout.separator), slots, starts, ends, rows)
             if count == 0:
                 break
             rows = rows[:count]
@@ -88,9 +86,7 @@ def _data_chunks(layout: Layout) -> Iterator[bytes]:
             yield chunk
 
 
-def _whole_rows(
-    layout: Layout, data: bytes, rows: NDArray[np.int64], lines: NDArray[np.int64]
-) -> NDArray[np.int64]:
+def _whole_rows(layout: Layout, data: bytes, rows: NDArray[np.int64], lines: NDArray[np.int64]) -> NDArray[np.int64]:
     fields, filled = rows[:, kernels.ROW_FIELDS], rows[:, kernels.ROW_FILLED]
     is_whole = (fields >= layout.width) & (filled <= layout.width)
     is_comment = np.frombuffer(data, np.uint8)[rows[:, kernels.ROW_START]] == ord("#")

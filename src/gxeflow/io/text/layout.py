@@ -87,9 +87,7 @@ def one_column(path: Path, encoding: str | None, lines: list[str] | None = None)
     start = 0
     while start + 1 < len(records) and is_word(cell := records[start].judged[0]):
         stands_apart = records[start + 1].first_line > records[start].last_line + 1
-        if not (
-            cell.startswith("#") or ((stands_apart or " " in cell) and is_word(records[start + 1].judged[0]))
-        ):
+        if not (cell.startswith("#") or ((stands_apart or " " in cell) and is_word(records[start + 1].judged[0]))):
             break
         start += 1
     if start > 10:  # a column of phrases, not a title
@@ -108,9 +106,7 @@ def _first_lines(path: Path, encoding: str | None) -> list[str]:
     for chunk in line_chunks(path, encoding):
         lines += map(decode, chunk.split(b"\n", _SAMPLE_LINES)[:-1])
         size += len(chunk)
-        if len(lines) >= _SAMPLE_LINES or (
-            size >= _SAMPLE_BYTES and sum(len(line) > 200 for line in lines) > 5
-        ):
+        if len(lines) >= _SAMPLE_LINES or (size >= _SAMPLE_BYTES and sum(len(line) > 200 for line in lines) > 5):
             break
     return lines[:_SAMPLE_LINES]
 
@@ -200,9 +196,7 @@ def _past_titles(records: list[_Record], candidates: list[int], width: int) -> i
 
 def _is_header(first: _Record, rows: list[_Record]) -> bool:
     cells = first.judged
-    names_ids = id_columns(cells) and not all(
-        cell in ("0", "1", "2") or is_missing(cell) for cell in cells[1:]
-    )
+    names_ids = id_columns(cells) and not all(cell in ("0", "1", "2") or is_missing(cell) for cell in cells[1:])
     if names_ids or all(is_word(cell) for cell in cells if cell):
         return True
     below = [row.judged for row in rows[:50]]
@@ -221,9 +215,7 @@ def _is_header(first: _Record, rows: list[_Record]) -> bool:
     if not all(name.isdecimal() and len(name) < 20 for name in names) or len(set(names)) < len(names):
         return False
     counts_up = names in ([str(number + base) for number in range(len(names))] for base in (0, 1))
-    only_calls = all(
-        re.fullmatch(r"[012](\.0*)?", cell) or is_missing(cell) for row in below for cell in row[1:]
-    )
+    only_calls = all(re.fullmatch(r"[012](\.0*)?", cell) or is_missing(cell) for row in below for cell in row[1:])
     return (counts_up and (len(names) > 3 or not cells[0])) or (
         only_calls and bool(below) and all(int(name) > 9 for name in names)
     )

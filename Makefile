@@ -1,0 +1,40 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# The torch to take where there is no NVIDIA card, and any further wheel index that offers it.
+CPU_TORCH ?= torch==2.13.0+cpu
+TORCH_INDEX ?=
+
+.PHONY: demo test test-cluster lint
+
+demo: $(VENV)/.installed
+	test -f demo/config.yaml || $(BIN)/gxeflow simulate demo
+	$(BIN)/gxeflow run demo/config.yaml
+
+test: $(VENV)/.installed
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
+
+# Needs root, and Debian's slurm-wlm and munge.
+test-cluster: $(VENV)/.installed
+	$(BIN)/pytest -m cluster
+
+lint: $(VENV)/.linters
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/snakefmt --check Snakefile workflow
+	$(BIN)/snakemake --lint
+	$(BIN)/lint-imports
+
+$(VENV)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	@# The default torch brings gigabytes of CUDA libraries.
+	@nvidia-smi >/dev/null 2>&1 || $(BIN)/python -c 'import torch' 2>/dev/null \
+		|| $(BIN)/pip install --quiet $(if $(TORCH_INDEX),--extra-index-url '$(TORCH_INDEX)') '$(CPU_TORCH)' 2>/dev/null \
+		|| echo "pip found no CPU build of torch, so it takes the default one; TORCH_INDEX can name an index that has it"
+	$(BIN)/pip install --quiet --editable '.[all,test]'
+	touch $@
+
+$(VENV)/.linters: $(VENV)/.installed
+	$(BIN)/pip install --quiet --editable '.[lint]'
+	touch $@

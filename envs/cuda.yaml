@@ -1,0 +1,15 @@
+# The libraries for jobs on GPUs. gxeflow itself comes from the copy that started the run.
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python >=3.11,<3.14
+  - pytorch-gpu >=2.11
+  - h5py >=3.11
+  - jsonschema >=4.18
+  - numba >=0.61
+  - numpy >=2.0
+  - nvidia-ml-py >=12
+  - pandas >=2.2
+  - pyyaml >=6
+  - scipy >=1.13

@@ -1,0 +1,15 @@
+# Runs the workflow on this machine.
+cores: all
+
+# One trait's failure does not stop the others.
+keep-going: true
+
+# Intermediate files are named after their inputs and appear only when whole, and gxeflow holds a lock that
+# ends with its process. Snakemake's own safeguards would only repeat finished jobs after a crash.
+rerun-triggers: mtime
+ignore-incomplete: true
+nolock: true
+
+scheduler: greedy
+max-jobs-per-timespan: 1000/1s
+quiet: [rules, host]

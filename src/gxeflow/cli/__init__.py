@@ -1,0 +1,74 @@
+"""The `gxeflow` command. Each subcommand imports what it needs only when it runs, so that `--help` is quick."""
+
+import argparse
+import importlib
+import logging
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from gxeflow import __version__
+from gxeflow.errors import GxeflowError
+from gxeflow.stages import STAGE_MODULES
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    parser = _parser()
+    if arguments[:1] == ["run"] and len(arguments) > 1 and not arguments[1].startswith("-"):
+        options = parser.parse_args(arguments[:2])
+        options.snakemake_options = arguments[2:]
+    else:
+        options = parser.parse_args(arguments)
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("gxeflow").setLevel(logging.INFO)
+    try:
+        importlib.import_module(f"gxeflow.cli.{options.command}").main(options)
+    except GxeflowError as error:
+        print("\n".join(f"gxeflow: error: {line}" for line in str(error).splitlines()), file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="gxeflow", description="Genome-wide gene-by-environment studies.")
+    parser.add_argument("--version", action="version", version=f"gxeflow {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, *, config: bool = False) -> argparse.ArgumentParser:
+        inner = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        if config:
+            inner.add_argument("config", type=Path, metavar="FILE", help="the study's config")
+        return inner
+
+    run = command("run", "run a study: here on all cores, or with --profile slurm on a cluster", config=True)
+    run.add_argument("snakemake_options", nargs="*", metavar="OPTION", help="passed to Snakemake, such as -n")
+
+    check = command("check", "check a config and its inputs, and say what the run will take", config=True)
+    check.add_argument("--profile", default="local", help="`slurm` to size the run for the cluster")
+
+    clean = command("clean", "delete the intermediate files that the study no longer needs", config=True)
+    clean.add_argument("--matrices", action="store_true", help="delete its stored A files too")
+    clean.add_argument("-n", "--dry-run", action="store_true", help="only say how much would be freed")
+
+    simulate = command("simulate", "write a cohort with known G and G×E, and a config that runs it")
+    simulate.add_argument("folder", type=Path, metavar="FOLDER")
+    for name, default in {
+        "samples": 4000,
+        "variants": 1000,
+        "traits": 3,
+        "chromosomes": 2,
+        "seed": 1,
+    }.items():
+        simulate.add_argument(f"--{name}", type=int, default=default, help="default: %(default)s")
+    simulate.add_argument("--missing", type=float, default=0.002, help="share of missing calls (default: %(default)s)")
+
+    job = commands.add_parser("job", description="Run one job of the workflow. The rules call this.")
+    job.add_argument("rule", choices=STAGE_MODULES)
+    job.add_argument("plan", type=Path)
+    job.add_argument("keys", nargs="*")
+    job.add_argument("--threads", type=int, default=1)
+    job.add_argument("--log", type=Path, required=True)
+    return parser

@@ -1,0 +1,89 @@
+"""`gxeflow check`"""
+
+from argparse import Namespace
+from dataclasses import replace
+
+from gxeflow.cli.sizes import show_bytes
+from gxeflow.config import read_config
+from gxeflow.errors import GxeflowError
+from gxeflow.planning.forecast import Forecast, forecast
+from gxeflow.planning.hardware import choose_hardware
+from gxeflow.planning.loading import current_plan
+from gxeflow.planning.plan import Plan
+
+
+def main(options: Namespace) -> None:
+    plan = current_plan(read_config(options.config), on_cluster=options.profile != "local")
+    expected = forecast(plan)
+    _print_inputs(plan)
+    _print_needs(plan, expected)
+    notes = [*plan.notes, *(note for pair in plan.pairs for note in pair.notes)]
+    faults = [pair.refusal for pair in plan.pairs if pair.refusal]
+    if expected.exact:
+        faults += expected.schedule.too_wide.values()
+    else:
+        notes += [f"unless QC removes enough variants, {reason}" for reason in expected.schedule.too_wide.values()]
+    for note in dict.fromkeys(notes):
+        print(f"Note: {note}")
+    if faults:
+        raise GxeflowError("\n".join(dict.fromkeys(faults)))
+
+
+def _print_inputs(plan: Plan) -> None:
+    n_variants = sum(source.n_variants for source in plan.sources.values())
+    print(f"Genotypes: {plan.n_samples:,} samples and {n_variants:,} variants in {len(plan.sources)} file(s)")
+    print(f"Sample sets: {len({batch.sample_set for batch in plan.batches.values()})}\n")
+    rows = [(pair.trait, pair.exposure, f"{min(pair.remaining.values()):,}") for pair in plan.pairs]
+    _print_table([("trait", "exposure", "samples"), *rows])
+
+
+def _print_needs(plan: Plan, expected: Forecast) -> None:
+    print("The run takes at most the following, on each job's first attempt:\n")
+    rows = [
+        (
+            rule,
+            f"{len(jobs):,}",
+            str(max(job.threads() for job in jobs)),
+            show_bytes(1e6 * max(job.memory_mb() for job in jobs)),
+            str(max(job.gpus for job in jobs)),
+            f"{max(job.minutes() for job in jobs):,}",
+            show_bytes(sum(job.disk_bytes for job in jobs)),
+        )
+        for rule, jobs in expected.jobs.items()
+    ]
+    _print_table([("rule", "jobs", "threads", "memory", "GPUs", "minutes", "disk"), *rows])
+    every = [job for jobs in expected.jobs.values() for job in jobs]
+    print(
+        f"Jobs: {len(every):,}, for {len(expected.schedule.blocks):,} block(s){'' if expected.exact else ' before QC'}"
+    )
+    print(f"Memory: {show_bytes(1e6 * max(job.memory_mb() for job in every))} in the largest job")
+    print(f"GPUs: {_gpu_need(plan, expected)}")
+    print(f"Disk: {show_bytes(sum(job.disk_bytes for job in every))}", end="")
+    matrices = sum(job.disk_bytes for job in expected.jobs.get("ab_matrix", []))
+    print(
+        f", of which stored A files are {show_bytes(matrices)}; `gxeflow clean --matrices` drops them"
+        if matrices
+        else ""
+    )
+
+
+def _gpu_need(plan: Plan, expected: Forecast) -> str:
+    most = max(job.gpus for jobs in expected.jobs.values() for job in jobs)
+    if most:
+        return f"{most} of {show_bytes(plan.hardware.card_bytes)} in the largest job"
+    if plan.config["device"] == "cpu":
+        return "0"
+    on_cluster = replace(plan, hardware=choose_hardware(plan.config, on_cluster=True))
+    most = max(job.gpus for jobs in forecast(on_cluster).jobs.values() for job in jobs)
+    return f"0 here; under Slurm, {most} of {show_bytes(on_cluster.hardware.card_bytes)} in the largest job"
+
+
+def _print_table(rows: list[tuple[str, ...]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for first, *rest in rows:
+        print(
+            f"  {first:<{widths[0]}}",
+            *(f"{cell:>{width}}" for cell, width in zip(rest, widths[1:], strict=True)),
+            sep="  ",
+        )
+    print()

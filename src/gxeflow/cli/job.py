@@ -1,0 +1,17 @@
+"""`gxeflow job`"""
+
+import os
+import sys
+from argparse import Namespace
+
+from gxeflow.planning.plan import Plan
+from gxeflow.planning.records import read_record
+from gxeflow.stages.runner import run_job
+
+
+def main(options: Namespace) -> None:
+    keys = dict(pair.split("=") for pair in options.keys)
+    run_job(read_record(options.plan, Plan), options.rule, keys, threads=options.threads, log_path=options.log)
+    # Every file is closed, and unloading torch takes longer than many jobs do.
+    sys.stderr.flush()
+    os._exit(0)

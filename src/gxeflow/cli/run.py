@@ -1,0 +1,27 @@
+"""`gxeflow run`"""
+
+import os
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+from gxeflow.bundle import PROFILES, SNAKEFILE
+from gxeflow.config.reading import check_syntax
+
+
+def main(options: Namespace) -> None:
+    check_syntax(options.config)
+    passed = _with_profile(options.snakemake_options)
+    own = ["--configfile", str(options.config.absolute()), "--snakefile", str(SNAKEFILE)]
+    os.execv(sys.executable, [sys.executable, "-P", "-m", "snakemake", *own, *passed])
+
+
+def _with_profile(arguments: list[str]) -> list[str]:
+    """`local` and `slurm` mean gxeflow's own profiles, unless the working directory has a folder of that name."""
+    split = [part for item in arguments for part in (item.split("=", 1) if item.startswith("--profile=") else [item])]
+    if "--profile" not in split:
+        return ["--profile", str(PROFILES / "local"), *split]
+    for index, name in enumerate(split[1:], 1):
+        if split[index - 1] == "--profile" and not Path(name, "config.yaml").is_file() and (PROFILES / name).is_dir():
+            split[index] = str(PROFILES / name)
+    return split

@@ -1,0 +1,1 @@
+"""What the Snakefile calls, so that the rules hold no logic."""

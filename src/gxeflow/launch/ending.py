@@ -1,0 +1,41 @@
+"""What the terminal says last."""
+
+import atexit
+import sys
+
+from gxeflow.errors import GxeflowError
+from gxeflow.planning.plan import Plan
+from gxeflow.stages.failures import recorded_failures
+
+MOST_LINES = 8
+
+
+def say_last(lines: list[str]) -> None:
+    """Snakemake goes on printing after its handlers, so this waits until it is done."""
+    atexit.register(print, "\n" + "\n".join(lines), file=sys.stderr)
+
+
+def after_success(plan: Plan) -> None:
+    if plan.paths.summary_done(plan.summary).exists():
+        say_last([f"gxeflow: the results are in {plan.paths.output.resolve()}"])
+
+
+def after_failure(plan: Plan) -> None:
+    """Write the tables from what did finish, and say why the rest did not."""
+    from gxeflow.stages.summarize import write_results
+
+    causes = [line for message in recorded_failures(plan).values() for line in message.splitlines()]
+    lines = []
+    try:
+        missing = write_results(plan)
+        causes += [pair.refusal for pair in plan.pairs if pair.refusal]
+        if missing and plan.paths.table("missing").exists():
+            lines.append(f"gxeflow: the tables are partial; {plan.paths.table('missing')} says what they lack")
+    except GxeflowError as error:
+        causes.append(str(error))
+    causes = list(dict.fromkeys(causes)) or [
+        "a job ended without giving a cause, so it was probably killed, or out of memory or time; run again to go on"
+    ]
+    if len(causes) > MOST_LINES:
+        lines.append(f"gxeflow: the first {MOST_LINES} of {len(causes)} errors follow")
+    say_last([*lines, *(f"gxeflow: error: {cause}" for cause in causes[:MOST_LINES])])

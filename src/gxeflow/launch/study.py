@@ -1,0 +1,195 @@
+"""The one object that the Snakefile holds: a study's paths, and the functions that its rules need."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from gxeflow.bundle import ENVIRONMENTS, EXAMPLE_CONFIG
+from gxeflow.config import Config, read_config, recover_config
+from gxeflow.errors import GxeflowError
+from gxeflow.launch import ending, guard, slurm
+from gxeflow.launch.command_path import expose_command
+from gxeflow.launch.invocation import Invocation
+from gxeflow.planning import costs
+from gxeflow.planning.hardware import require_local_cards
+from gxeflow.planning.keys import key_of
+from gxeflow.planning.loading import current_plan
+from gxeflow.planning.paths import Paths
+from gxeflow.planning.plan import Plan
+from gxeflow.planning.records import read_record
+from gxeflow.planning.schedule import Schedule
+from gxeflow.stages.failures import forget_failures
+
+PLAN_VARIABLE = "GXEFLOW_PLAN"
+GPU_RULES = ("solve", "ab_solve")
+
+
+@contextmanager
+def _ending_on_error() -> Iterator[None]:
+    """Snakemake would wrap the message in a traceback."""
+    try:
+        yield
+    except GxeflowError as error:
+        ending.say_last([f"gxeflow: error: {line}" for line in str(error).splitlines()])
+        raise SystemExit(1) from None
+
+
+class Study:
+    WILDCARDS = ("store", "cut", "model", "block", "batch", "hardware", "tour")
+
+    def __init__(self, workflow: Any, config: Mapping[str, Any]) -> None:
+        self._workflow, self._invocation = workflow, Invocation.of(workflow)
+        self._held, self._costs = ExitStack(), dict[tuple[str, ...], costs.Cost]()
+        # A cluster job parses the Snakefile again, and must find its run's plan even if the inputs have changed.
+        variable = f"{PLAN_VARIABLE}_{key_of(getattr(workflow.modifier, 'namespace', None))}"
+        with _ending_on_error():
+            if not workflow.is_main_process and variable in os.environ:
+                self.plan = read_record(Path(os.environ[variable]), Plan)
+                self.config = self.plan.config
+            else:
+                self.config = _config_of(workflow, config)
+            self.paths = Paths(Path(self.config["output"]))
+            if workflow.is_main_process and self._invocation.needs_plan:
+                self._prepare_run()
+                os.environ[variable] = str(self.paths.plan(self.plan.key))
+            methods = {method.name for method in workflow.deployment_settings.deployment_method}
+            expose_command(self.paths, under_conda="CONDA" in methods)
+
+    @cached_property
+    def plan(self) -> Plan:
+        return current_plan(self.config, on_cluster=self._invocation.on_cluster)
+
+    @cached_property
+    def _schedule(self) -> Schedule:
+        return Schedule.after_qc(self.plan)
+
+    def _prepare_run(self) -> None:
+        if not self._invocation.dry_run:
+            self._held.enter_context(guard.exclusive(self.paths))
+            slurm.end_abandoned_jobs(self.paths)
+        if not self._invocation.on_cluster and "mem_mb" not in self._workflow.global_resources:
+            self._workflow.register_resource(
+                "mem_mb", os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 10**6
+            )
+
+    # Handlers
+
+    def on_start(self) -> None:
+        with _ending_on_error():
+            forget_failures(self.plan)
+            if self.plan.hardware.card_bytes and not self._invocation.on_cluster:
+                require_local_cards()
+            executor = self._workflow.scheduler._executor
+            if hasattr(executor, "run_uuid"):
+                slurm.remember_run(self.paths, executor.run_uuid)
+                if not slurm.has_accounting():  # the executor would wait for sacct for ever
+                    self._workflow.executor_settings.status_command = "squeue"
+            for note in self.plan.notes:
+                print(f"gxeflow: warning: {note}", file=sys.stderr)
+
+    def on_success(self) -> None:
+        ending.after_success(self.plan)
+
+    def on_error(self) -> None:
+        ending.after_failure(self.plan)
+
+    # Files
+
+    @property
+    def summary_marker(self) -> Path:
+        """Says that the tables are whole and come from the present inputs."""
+        return self.paths.summary_done(self.plan.summary if self._invocation.needs_plan else "summary")
+
+    def results(self, wildcards: Any) -> list[Path]:
+        return [self.summary_marker, *self.paths.results]
+
+    def genotype_files(self, wildcards: Any) -> list[str]:
+        return self.plan.sources[wildcards.store].files
+
+    def all_stores(self, wildcards: Any) -> list[Path]:
+        return [self.paths.store(store) for store in self.plan.sources]
+
+    def block_stores(self, wildcards: Any) -> list[Path]:
+        return [self.paths.store(store) for store in self._schedule.blocks[wildcards.block].stores]
+
+    def vectors(self, wildcards: Any) -> dict[str, str]:
+        keys = (wildcards.model, wildcards.block, wildcards.batch, self.plan.hardware.key)
+        return {"vectors": str(self.paths.vectors(*keys)), "gpu_count": str(self.paths.gpu_count(*keys))}
+
+    def tour_inputs(self, wildcards: Any) -> list[Path]:
+        tour = self._schedule.tours[wildcards.tour]
+        stores = {store for block in tour.blocks for store in self._schedule.blocks[block].stores}
+        batches = {batch for batches in tour.batches_by_model.values() for batch in batches}
+        prepared = [*map(self.paths.recipe, tour.batches_by_model), *map(self.paths.targets, sorted(batches))]
+        return [*map(self.paths.store, sorted(stores)), *prepared]
+
+    def prepared(self, wildcards: Any) -> list[Path]:
+        """Named apart from the fits, so that these jobs need not wait for the conversions."""
+        return [*map(self.paths.recipe, self.plan.models), *map(self.paths.targets, self.plan.batches)]
+
+    def fits_after(self, checkpoints: Any) -> Callable[[Any], list[Path]]:
+        def fits(wildcards: Any) -> list[Path]:
+            checkpoints.cut_blocks.get(cut=self.plan.cut)
+            if self.config["gram_on"] == "gpu":
+                return [self.paths.tour_done(tour) for tour in self._schedule.tours]
+            return [self.paths.fit(*keys) for keys in self._schedule.fits()]
+
+        return fits
+
+    # Parameters and resources
+
+    def job(self, rule: str) -> Callable[..., list[str]]:
+        """The arguments of `gxeflow job`. Taking `input` tells Snakemake not to rerun a job when they change."""
+        return lambda wildcards, input: [
+            rule,
+            str(self.paths.plan(self.plan.key)),
+            *map("=".join, wildcards.items()),
+        ]
+
+    def environment(self, rule: str) -> Callable[[Any], str]:
+        def choose(wildcards: Any) -> str:
+            on_gpu = rule in GPU_RULES and self.plan.hardware.card_bytes
+            return str(ENVIRONMENTS / ("cuda.yaml" if on_gpu else "cpu.yaml"))
+
+        return choose
+
+    def threads(self, rule: str) -> Callable[..., int]:
+        return lambda wildcards, attempt: self._cost(rule, wildcards).threads(attempt)
+
+    def resources(self, rule: str) -> dict[str, Any]:
+        def placed(name: str) -> Callable[..., Any]:
+            def value(wildcards: Any, input: Any) -> Any:
+                # Until `ab` has written the count, this raises, and Snakemake asks again later.
+                gpus = int(Path(input.gpu_count).read_text()) if rule == "solve" else self._cost(rule, wildcards).gpus
+                return slurm.placement(self.config["slurm"], gpus)[name]
+
+            return value
+
+        if rule in GPU_RULES:
+            placement = {name: placed(name) for name in slurm.placement(self.config["slurm"], 0)}
+        else:
+            placement = {name: value for name, value in slurm.placement(self.config["slurm"], 0).items() if value}
+        return {
+            "mem_mb": lambda wildcards, attempt: self._cost(rule, wildcards).memory_mb(attempt),
+            "runtime": lambda wildcards, attempt: self._cost(rule, wildcards).minutes(attempt),
+            "nodes": 1,
+            **placement,
+        }
+
+    def _cost(self, rule: str, wildcards: Any) -> costs.Cost:
+        if (job := (rule, *wildcards)) not in self._costs:
+            keys = dict(wildcards.items())
+            before = costs.BEFORE_BLOCKS.get(rule)
+            self._costs[job] = before(self.plan, keys) if before else costs.AFTER_BLOCKS[rule](self._schedule, keys)
+        return self._costs[job]
+
+
+def _config_of(workflow: Any, config: Mapping[str, Any]) -> Config:
+    files = [Path(file) for file in workflow.configfiles]
+    if not files and "genotypes" not in config:  # with `configfile:`, the example would merge into every config
+        return recover_config(read_config(EXAMPLE_CONFIG) | dict(config), [EXAMPLE_CONFIG])
+    return recover_config(config, files)

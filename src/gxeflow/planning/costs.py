@@ -1,0 +1,141 @@
+"""What each rule's jobs need, from the sizes of their data. The rates are those of a slow node."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from gxeflow.linalg.memory import CPU_PANEL_ROWS, CPU_TILE_BYTES, GB, Problem, plan_cards
+from gxeflow.linalg.spans import round_up
+from gxeflow.planning.plan import Plan
+from gxeflow.planning.schedule import Schedule
+
+Keys = Mapping[str, str]
+
+MOST_THREADS = 16
+SECONDS_PER_THREAD = 4  # a job gets a thread for each so many seconds of work
+OPERATIONS_PER_SECOND = 4e10
+GPU_OPERATIONS_PER_SECOND = 2e12
+ENTRIES_PER_SECOND = 1e8  # of a design, made and multiplied
+BYTES_PER_SECOND = 5e7
+PASSES_TO_SOLVE = 8
+
+PYTHON_BYTES = 0.5 * GB
+TORCH_BYTES = 1 * GB
+CUDA_BYTES = 4 * GB
+
+
+@dataclass(frozen=True)
+class Cost:
+    """`seconds` is work that threads can share, and `serial_seconds` work that they cannot."""
+
+    memory_bytes: float
+    seconds: float = 0
+    serial_seconds: float = 0
+    gpus: int = 0
+    disk_bytes: float = 0
+
+    def threads(self, attempt: int = 1) -> int:
+        return min(MOST_THREADS, attempt * math.ceil(self.seconds / SECONDS_PER_THREAD)) or 1
+
+    def memory_mb(self, attempt: int = 1) -> int:
+        return math.ceil(1.2 * self.memory_bytes * 1.5 ** (attempt - 1) / 1e6)
+
+    def minutes(self, attempt: int = 1) -> int:
+        return math.ceil((10 + 2 * (self.seconds / self.threads() + self.serial_seconds) / 60) * 2 ** (attempt - 1))
+
+
+def convert(plan: Plan, keys: Keys) -> Cost:
+    source = plan.sources[keys["store"]]
+    entries, packed = source.n_samples * source.n_variants, source.path.suffix == ".bed"
+    names = 400 * (source.n_samples + source.n_variants)
+    read = source.path.stat().st_size if packed else 8 * entries
+    stored = entries / 4 if source.hard_calls else 8 * entries
+    return Cost(2 * PYTHON_BYTES + names, serial_seconds=read / BYTES_PER_SECOND, disk_bytes=stored + names / 4)
+
+
+def cut_blocks(plan: Plan, keys: Keys) -> Cost:
+    n_variants = sum(source.n_variants for source in plan.sources.values())
+    return Cost(PYTHON_BYTES + 400 * n_variants, serial_seconds=n_variants / 1e5, disk_bytes=8 * n_variants)
+
+
+def _preparing(plan: Plan, n_columns: int) -> Cost:
+    widest = max(model.fixed_columns for model in plan.models.values())
+    entries = plan.n_samples * (n_columns + max(widest, len(plan.config["covariates"])))
+    return Cost(PYTHON_BYTES + 64 * entries, serial_seconds=entries / 5e5, disk_bytes=8 * entries)
+
+
+def design_model(plan: Plan, keys: Keys) -> Cost:
+    return _preparing(plan, 2)
+
+
+def design_traits(plan: Plan, keys: Keys) -> Cost:
+    return _preparing(plan, len(plan.batches[keys["batch"]].traits))
+
+
+def summarize(plan: Plan, keys: Keys) -> Cost:
+    n_variants = sum(source.n_variants for source in plan.sources.values())
+    sizes = [16 * n_variants * len(batch.traits) for batch in plan.batches.values()]
+    memory = PYTHON_BYTES + 400 * n_variants + 2 * max(sizes)
+    return Cost(memory, serial_seconds=sum(sizes) / BYTES_PER_SECOND, disk_bytes=sum(sizes))
+
+
+def _held_on_host(problem: Problem, squares: float) -> float:
+    tiles = min(2 * CPU_TILE_BYTES, 64 * problem.n_columns * min(problem.n_samples, 4096))
+    return TORCH_BYTES + problem.data_bytes + problem.vector_bytes + tiles + squares * 8 * problem.n_columns**2
+
+
+def _pass_seconds(problem: Problem) -> float:
+    entries = problem.n_samples * problem.n_columns
+    return entries / ENTRIES_PER_SECOND + 4 * entries * problem.n_targets / OPERATIONS_PER_SECOND
+
+
+def _gram_operations(problem: Problem) -> float:
+    return problem.n_samples * problem.n_columns**2
+
+
+def ab_matrix(schedule: Schedule, keys: Keys) -> Cost:
+    problem = schedule.problem(keys["model"], keys["block"], [])
+    seconds = _gram_operations(problem) / OPERATIONS_PER_SECOND + _pass_seconds(problem)
+    stored_rows = round_up(problem.n_columns, CPU_PANEL_ROWS)
+    triangle = 4.1 * stored_rows * (stored_rows + CPU_PANEL_ROWS)  # with HDF5's index
+    return Cost(_held_on_host(problem, 1), seconds, triangle / BYTES_PER_SECOND, disk_bytes=triangle)
+
+
+def ab_vectors(schedule: Schedule, keys: Keys) -> Cost:
+    problem = schedule.problem(keys["model"], keys["block"], [keys["batch"]])
+    written = 8 * problem.n_columns * (problem.n_targets + 1)
+    return Cost(_held_on_host(problem, 0), _pass_seconds(problem), disk_bytes=written)
+
+
+def _solving(schedule: Schedule, problems: list[Problem], *, grams: int) -> Cost:
+    """`grams` counts the A that are built, allowing for an exact one after the cheap one."""
+    gpus, card_bytes = schedule.gpus(problems), schedule.plan.hardware.card_bytes
+    operations = sum(grams * _gram_operations(problem) + problem.n_columns**3 for problem in problems)
+    reading = sum(problem.data_bytes + 4 * problem.n_columns**2 for problem in problems) / BYTES_PER_SECOND
+    written = sum(8 * problem.n_columns * problem.n_targets for problem in problems)
+    largest = max(problems, key=lambda problem: _held_on_host(problem, 1))
+    if not gpus:
+        seconds = operations / OPERATIONS_PER_SECOND + PASSES_TO_SOLVE * sum(map(_pass_seconds, problems))
+        return Cost(_held_on_host(largest, 1.5), seconds, reading, disk_bytes=written)
+    layout = plan_cards(largest, [card_bytes] * gpus)
+    memory = CUDA_BYTES + _held_on_host(largest, 1 if layout.streamed else 0.2)
+    passes = sum(map(_pass_seconds, problems))
+    # A few threads keep up with a card that holds the genotypes; otherwise the CPU makes every tile.
+    seconds = min(passes, 4 * SECONDS_PER_THREAD) if layout.data_resident else PASSES_TO_SOLVE * passes
+    return Cost(memory, seconds, reading + operations / GPU_OPERATIONS_PER_SECOND, gpus, written)
+
+
+def solve(schedule: Schedule, keys: Keys) -> Cost:
+    return _solving(schedule, [schedule.problem(keys["model"], keys["block"], [keys["batch"]])], grams=1)
+
+
+def ab_solve(schedule: Schedule, keys: Keys) -> Cost:
+    return _solving(schedule, schedule.tour_problems(keys["tour"]), grams=2)
+
+
+BEFORE_BLOCKS: dict[str, Callable[[Plan, Keys], Cost]] = {
+    rule.__name__: rule for rule in (convert, cut_blocks, design_model, design_traits, summarize)
+}
+AFTER_BLOCKS: dict[str, Callable[[Schedule, Keys], Cost]] = {
+    rule.__name__: rule for rule in (ab_matrix, ab_vectors, solve, ab_solve)
+}

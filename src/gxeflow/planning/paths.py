@@ -1,0 +1,85 @@
+"""Where everything is under the output folder. Given wildcards in place of keys, these are the rules' patterns."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+TABLES = ("variance", "blocks", "samples", "notes", "missing")
+
+
+@dataclass(frozen=True)
+class Paths:
+    output: Path
+
+    @property
+    def work(self) -> Path:
+        return self.output / "work"
+
+    def table(self, name: str) -> Path:
+        return self.output / f"{name}.tsv"
+
+    @property
+    def coefficients(self) -> Path:
+        return self.output / "coefficients.h5"
+
+    @property
+    def results(self) -> list[Path]:
+        return [*map(self.table, TABLES), self.coefficients]
+
+    def log(self, rule: str, *keys: str) -> Path:
+        return self.output / "logs" / rule / f"{'.'.join(keys) or rule}.log"
+
+    def plan(self, plan: str) -> Path:
+        return self.work / "plan" / f"{plan}.json"
+
+    def cohort(self, plan: str) -> Path:
+        return self.work / "plan" / f"{plan}.h5"
+
+    def description(self, store: str) -> Path:
+        return self.work / "descriptions" / f"{store}.h5"
+
+    def store(self, store: str) -> Path:
+        return self.work / "stores" / f"{store}.h5"
+
+    def block_list(self, cut: str) -> Path:
+        return self.work / "blocks" / f"{cut}.json"
+
+    def block_variants(self, cut: str) -> Path:
+        return self.work / "blocks" / f"{cut}.h5"
+
+    def recipe(self, model: str) -> Path:
+        return self.work / "recipes" / f"{model}.h5"
+
+    def targets(self, batch: str) -> Path:
+        return self.work / "targets" / f"{batch}.h5"
+
+    def matrix(self, model: str, block: str) -> Path:
+        return self.work / "A" / f"{model}.{block}.h5"
+
+    def vectors(self, model: str, block: str, batch: str, hardware: str) -> Path:
+        return self.work / "b" / f"{model}.{block}.{batch}.{hardware}.h5"
+
+    def gpu_count(self, model: str, block: str, batch: str, hardware: str) -> Path:
+        return self.vectors(model, block, batch, hardware).with_suffix(".gpus")
+
+    def fit(self, model: str, block: str, batch: str) -> Path:
+        return self.work / "fits" / f"{model}.{block}.{batch}.h5"
+
+    def tour_done(self, tour: str) -> Path:
+        return self.work / "tours" / f"{tour}.done"
+
+    def saved_state(self, *keys: str) -> Path:
+        return self.work / "state" / f"{'.'.join(keys)}.h5"
+
+    def failure(self, rule: str, *keys: str) -> Path:
+        return self.work / "failures" / f"{'.'.join([rule, *keys])}.txt"
+
+    @property
+    def slurm_job_name(self) -> Path:
+        return self.work / "slurm-job-name"
+
+    @property
+    def launcher(self) -> Path:
+        return self.work / "bin" / "gxeflow"
+
+    def summary_done(self, summary: str) -> Path:
+        return self.work / "summary" / f"{summary}.done"

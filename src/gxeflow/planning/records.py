@@ -1,0 +1,43 @@
+"""Dataclasses as versioned JSON files, which a Snakefile can read without importing anything heavy."""
+
+import json
+from dataclasses import asdict, is_dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, get_args, get_origin, get_type_hints
+
+from gxeflow import __version__
+from gxeflow.errors import InputError
+from gxeflow.io.atomic import write_text
+from gxeflow.io.versions import FORMAT_VERSION, refuse_newer
+
+Record = TypeVar("Record")
+_fields = cache(get_type_hints)
+
+
+def write_record(path: Path, record: Any) -> None:
+    stamp = {
+        "gxeflow_format": type(record).__name__,
+        "format_version": FORMAT_VERSION,
+        "gxeflow": __version__,
+    }
+    write_text(path, json.dumps(stamp | {"content": asdict(record)}))
+
+
+def read_record(path: Path, kind: type[Record]) -> Record:
+    try:
+        document = json.loads(path.read_text(encoding="utf-8"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot be read; delete it and rerun ({error})", file=path) from error
+    refuse_newer(path, document["format_version"])
+    return _build(document["content"], kind)
+
+
+def _build(value: Any, kind: Any) -> Any:
+    if is_dataclass(kind) and isinstance(kind, type):
+        return kind(**{name: _build(item, _fields(kind)[name]) for name, item in value.items()})
+    if get_origin(kind) is list:
+        return [_build(item, get_args(kind)[0]) for item in value]
+    if get_origin(kind) is dict:
+        return {key: _build(item, get_args(kind)[1]) for key, item in value.items()}
+    return value

@@ -1,0 +1,123 @@
+"""Forming each trait's sample set, and refusing the pairs of trait and exposure that cannot be analysed."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from gxeflow.config import Config
+from gxeflow.errors import InputError
+from gxeflow.io.cohort import Cohort
+from gxeflow.model.analysis import Context
+from gxeflow.model.arrays import Flags, Floats
+from gxeflow.model.covariates import Variable
+from gxeflow.model.transforms import is_binary
+from gxeflow.planning.keys import key_of
+from gxeflow.planning.plan import Pair
+from gxeflow.planning.study_data import context_of, restricted
+
+FEWEST_SAMPLES = 10
+
+
+@dataclass(frozen=True)
+class Group:
+    """The traits that share a sample set under one exposure. `traits` holds only those that are not refused."""
+
+    sample_set: str
+    members: Flags
+    context: Context | None
+    traits: dict[str, Floats]
+    pairs: list[Pair]
+
+
+def variables_of(cohort: Cohort) -> dict[str, Variable]:
+    return {name: Variable(column.values, column.levels) for name, column in cohort.columns.items()}
+
+
+def form_groups(cohort: Cohort, config: Config) -> Iterator[Group]:
+    present = {name: ~np.isnan(column.values) for name, column in cohort.columns.items()}
+    everyone = key_of(cohort.n_samples if cohort.samples is None else cohort.samples.keys())
+    adjusted = np.logical_and.reduce([cohort.in_tables, *(present[name] for name in config["covariates"])])
+    for exposure in config["exposures"]:
+        sharing: dict[str, tuple[Flags, dict[str, dict[str, int]]]] = {}
+        for trait in config["traits"]:
+            members = np.ones(cohort.n_samples, dtype=bool)
+            remaining = {"genotyped": cohort.n_in_any_file, "not in every genotype file": cohort.n_samples}
+            for step, passes in {
+                "not in the tables": cohort.in_tables,
+                "trait missing": present[trait],
+                "exposure missing": present[exposure],
+                "covariate missing": adjusted,
+            }.items():
+                members &= passes
+                remaining[step] = int(members.sum())
+            sharing.setdefault(key_of(everyone, np.packbits(members)), (members, {}))[1][trait] = remaining
+        for sample_set, (members, counts) in sharing.items():
+            yield _group(cohort, config, exposure, sample_set, members, counts)
+
+
+def _group(
+    cohort: Cohort,
+    config: Config,
+    exposure: str,
+    sample_set: str,
+    members: Flags,
+    counts: dict[str, dict[str, int]],
+) -> Group:
+    variables, n = variables_of(cohort), int(members.sum())
+
+    def fault(name: str, cause: str) -> str:
+        return str(InputError(cause, file=cohort.columns[name].file, place=f"column {name!r}"))
+
+    if n < FEWEST_SAMPLES:
+        cause = f"only {n} genotyped samples have this trait, the exposure {exposure!r} and every covariate"
+        pairs = [Pair(trait, exposure, counts[trait], [], fault(trait, cause)) for trait in counts]
+        return Group(sample_set, members, None, {}, pairs)
+
+    context = context_of(variables, members, exposure, config["covariates"])
+    used = {name: restricted(variables[name], members) for name in (exposure, *counts)}
+    explained = context.covariates.explains(np.array([variable.values for variable in used.values()]).T)
+    causes = {name: _objection(used[name], redundant) for name, redundant in zip(used, explained, strict=True)}
+    shared_notes = [*context.covariates.notes, *_coding("exposure", exposure, used[exposure])]
+    if exposure in config["covariates"]:
+        shared_notes.append(f"{exposure!r} is the exposure here, so it is not also a covariate")
+
+    pairs = []
+    for trait in counts:
+        refusal = None
+        if causes[exposure]:
+            refusal = fault(exposure, f"the exposure {causes[exposure]}")
+        elif np.array_equal(used[trait].values, context.exposure):
+            refusal = fault(trait, f"the trait equals the exposure {exposure!r}")
+        elif causes[trait]:
+            refusal = fault(trait, f"the trait {causes[trait]}")
+        pairs.append(
+            Pair(
+                trait,
+                exposure,
+                counts[trait],
+                [*shared_notes, *_coding("trait", trait, used[trait])],
+                refusal,
+            )
+        )
+    traits = {pair.trait: used[pair.trait].values for pair in pairs if pair.refusal is None}
+    return Group(sample_set, members, context, traits, pairs)
+
+
+def _objection(variable: Variable, redundant: bool) -> str | None:
+    if variable.values.min() == variable.values.max():
+        return f"is constant: it has the same value in all {len(variable.values):,} samples of the sample set"
+    if variable.levels is not None and len(variable.levels) > 2:
+        shown = ", ".join(map(repr, variable.levels[:3]))
+        return f"has {len(variable.levels):,} categories ({shown}…), but must be numeric or have two"
+    if redundant:
+        return "is redundant: it follows from the covariates, so remove those that copy it"
+    return None
+
+
+def _coding(role: str, name: str, variable: Variable) -> list[str]:
+    if not is_binary(variable.values):
+        return []
+    if variable.levels is None:
+        return [f"{role} {name!r} is binary: {variable.values.max():g} against {variable.values.min():g}"]
+    return [f"{role} {name!r} is binary: {variable.levels[1]!r} is coded 1 and {variable.levels[0]!r} is coded 0"]

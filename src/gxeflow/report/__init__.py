@@ -1,0 +1,1 @@
+"""Results, as people and their scripts read them."""

@@ -1,0 +1,76 @@
+"""The columns of each result table, and how its rows follow from fits and estimates."""
+
+import math
+from typing import Any
+
+from gxeflow.model.analysis import BlockFit, Estimate
+from gxeflow.model.fit_statistics import adjusted_r2, f_test
+from gxeflow.report.tsv import p_value_text
+
+Z_95 = 1.96
+
+_WHICH = ("analysis", "trait", "exposure")
+COLUMNS = {
+    "variance": (
+        *_WHICH,
+        *(
+            "component",
+            "scale",
+            "group",
+            "estimate",
+            "se",
+            "ci_low",
+            "ci_high",
+            "p_value",
+            "n_samples",
+            "n_variants",
+        ),
+        "neg_log_10_p_value",
+    ),
+    "blocks": (
+        *_WHICH,
+        *("block", "model", "n", "columns", "rank", "r2", "adj_r2", "f_statistic", "f_p_value"),
+        *(
+            "iterations",
+            "residual",
+            "gpus",
+            "gpus_emulated",
+            "chromosome",
+            "n_variants",
+            "f_neg_log_10_p_value",
+        ),
+    ),
+    "samples": ("trait", "exposure", "step", "removed", "remaining"),
+    "notes": ("trait", "exposure", "note"),
+    "missing": (*_WHICH, "reason"),
+}
+
+
+def variance_row(found: Estimate) -> dict[str, Any]:
+    return {
+        "component": found.component,
+        "scale": found.scale,
+        "estimate": found.estimate,
+        "se": found.se,
+        "ci_low": found.estimate - Z_95 * found.se,
+        "ci_high": found.estimate + Z_95 * found.se,
+        "p_value": p_value_text(found.log_p),
+        "neg_log_10_p_value": -found.log_p / math.log(10),
+    }
+
+
+def block_row(fit: BlockFit, trait: int) -> dict[str, Any]:
+    r2 = float(fit.r2[trait])
+    statistic, log_p = f_test(r2, fit.n_samples, fit.rank, intercept=fit.intercept)
+    return {
+        "n": fit.n_samples,
+        "columns": fit.columns,
+        "rank": fit.rank,
+        "r2": r2,
+        "adj_r2": adjusted_r2(r2, fit.n_samples, fit.rank),
+        "f_statistic": statistic,
+        "f_p_value": p_value_text(log_p),
+        "f_neg_log_10_p_value": -log_p / math.log(10),
+        "iterations": int(fit.iterations[trait]),
+        "residual": float(fit.residual[trait]),
+    }

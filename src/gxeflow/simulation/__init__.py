@@ -1,0 +1,1 @@
+"""Cohorts with known G and G×E."""

@@ -1,0 +1,107 @@
+"""Writing a simulated cohort as PLINK files, a table and a config."""
+
+import logging
+import os
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import yaml
+
+from gxeflow.errors import InputError
+from gxeflow.io.atomic import atomic_path, write_text
+from gxeflow.io.progress import Progress
+from gxeflow.linalg.spans import length, spans
+from gxeflow.model.arrays import Floats
+from gxeflow.simulation.genotypes import mosaic_counts, some_of
+from gxeflow.simulation.settings import Settings
+from gxeflow.simulation.traits import simulate_table
+
+log = logging.getLogger(__name__)
+
+BED_MAGIC = b"\x6c\x1b\x01"
+BED_MISSING = 1
+SEGMENT = 1000  # variants with a random stream of their own, so that threads do not change the result
+MOST_CAUSAL = 2000
+
+
+def write_cohort(folder: Path, settings: Settings) -> Path:
+    """Returns the config's path."""
+    folder, n = folder.absolute(), settings.samples
+    sizes = [len(part) for part in np.array_split(np.arange(settings.variants), settings.chromosomes) if len(part)]
+    beds = [folder / f"chr{number}.bed" for number in range(1, len(sizes) + 1)]
+    config_path, table, truth_path = (folder / name for name in ("config.yaml", "traits.tsv", "truth.tsv"))
+    for path in (config_path, table, *beds):
+        if path.exists() and not truth_path.exists():
+            raise InputError("exists and is not from a simulation; choose another folder", file=path)
+    write_text(truth_path, "")
+
+    ids = [f"S{number:07d}" for number in range(1, n + 1)]
+    scores, progress = (
+        np.zeros((2, settings.traits, n)),
+        Progress(log, "Simulating", "variants", settings.variants),
+    )
+    for number, (bed, size) in enumerate(zip(beds, sizes, strict=True), 1):
+        write_text(bed.with_suffix(".fam"), "".join(f"{name}\t{name}\t0\t0\t0\t-9\n" for name in ids))
+        lines = (f"{number}\tsim{number}_{index}\t0\t{2500 * index}\tA\tG\n" for index in range(1, size + 1))
+        write_text(bed.with_suffix(".bim"), "".join(lines))
+        with (
+            atomic_path(bed) as target,
+            target.open("wb", buffering=0) as file,
+            ThreadPoolExecutor(_cores()) as pool,
+        ):
+            file.write(BED_MAGIC)
+            segments = spans(size, SEGMENT)
+            written = pool.map(partial(_write_segment, file.fileno(), settings, number), segments)
+            for segment, part in zip(segments, written, strict=True):
+                scores += part
+                progress.advance(length(segment))
+
+    columns, truth = simulate_table(np.random.default_rng([settings.seed, 0]), scores)
+    pattern = "\t".join(["%s", *["%.9g"] * len(columns)]) + "\n"
+    rows = (pattern % (name, *row.tolist()) for name, row in zip(ids, np.array(list(columns.values())).T, strict=True))
+    write_text(table, "\t".join(["IID", *columns]) + "\n" + "".join(rows))
+    lines = (f"{trait}\texposure\t{component}\t{share}\n" for trait, component, share in truth)
+    write_text(truth_path, "trait\texposure\tcomponent\tvalue\n" + "".join(lines))
+    config = {
+        "genotypes": list(map(str, beds)),
+        "phenotypes": str(table),
+        "traits": list(columns)[: settings.traits],
+        "exposures": ["exposure"],
+        "covariates": ["age", "sex"],
+        "analyses": ["monsterlm"],
+        "block_size": min(25_000, n // 4),
+        "output": str(folder / "results"),
+    }
+    write_text(config_path, yaml.safe_dump(config, sort_keys=False, allow_unicode=True, width=10_000))
+    return config_path
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _write_segment(descriptor: int, settings: Settings, chromosome: int, segment: slice) -> Floats:
+    """Returns what the segment's causal variants add to the two genetic scores of each trait."""
+    rng, n = np.random.default_rng([settings.seed, chromosome, segment.start]), settings.samples
+    # Effects have their own stream, so that the genotypes do not depend on the number of traits.
+    effects = np.random.default_rng([settings.seed, chromosome, segment.start, 1])
+    row_bytes, causal, row = -(-n // 4), [], b""
+    codes = np.zeros(4 * row_bytes, np.uint8)
+    for index, counts in enumerate(mosaic_counts(rng, n, length(segment)), segment.start):
+        if not row or rng.random() >= settings.redundant:
+            codes[:n] = 3 - counts - (counts >> 1)  # PLINK's codes for 0, 1 and 2 copies are 3, 2 and 0
+            codes[some_of(rng, n, settings.missing)] = BED_MISSING
+            quads = codes.view("<u4")
+            row = (quads | quads >> 6 | quads >> 12 | quads >> 18).astype(np.uint8).tobytes()
+            if rng.random() < MOST_CAUSAL / settings.variants:
+                causal.append(counts)
+        if os.pwrite(descriptor, row, len(BED_MAGIC) + index * row_bytes) < row_bytes:
+            raise OSError("the disk is full")
+    scores = np.zeros((2 * settings.traits, n))
+    for part in spans(len(causal), 32):
+        values = np.array(causal[part], dtype=float)
+        scale = np.maximum(values.std(1), 1e-3)[:, None]
+        scores += (effects.standard_normal((len(values), len(scores))) / scale).T @ values
+    return scores.reshape(2, settings.traits, n)

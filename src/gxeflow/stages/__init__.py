@@ -1,0 +1,14 @@
+"""One file-to-file function for each rule. Each takes the plan and the rule's wildcards."""
+
+# Modules are imported on demand, so that a light job never pays for torch.
+STAGE_MODULES = {
+    "convert": "convert",
+    "cut_blocks": "blocks",
+    "design_model": "design",
+    "design_traits": "design",
+    "ab_matrix": "ab",
+    "ab_vectors": "ab",
+    "solve": "solve",
+    "ab_solve": "tour",
+    "summarize": "summarize",
+}

@@ -1,0 +1,94 @@
+"""Reading a block from the stores, as the columns that a design is made from."""
+
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from gxeflow.io.store import Store
+from gxeflow.linalg.codes import Codes
+from gxeflow.linalg.columns import CodedColumns, Columns, DenseColumns
+from gxeflow.linalg.kernels.packing import MISSING
+from gxeflow.linalg.spans import spans
+from gxeflow.model.arrays import Integers
+from gxeflow.planning.schedule import Schedule
+from gxeflow.stages.blocks import read_pieces
+
+PLINK_CODES = (2, MISSING, 1, 0)
+BYTES_AT_ONCE = 1 << 24
+
+
+class BlockReader:
+    """Streams the block from disk for each use, unless it has been preloaded."""
+
+    def __init__(self, schedule: Schedule, key: str) -> None:
+        self._plan, self.block = schedule.plan, schedule.blocks[key]
+        self._pieces = read_pieces(self._plan, key, self.block)
+        self._loaded: dict[str, Tensor] = {}
+
+    def _row_bytes(self, store: str) -> int:
+        return -(-self._plan.sources[store].n_samples // 4)
+
+    @property
+    def preload_bytes(self) -> int:
+        if self.block.value_bytes:
+            return 0
+        return sum(len(variants) * self._row_bytes(store) for store, variants in self._pieces.items())
+
+    def preload(self, buffer: Tensor, threads: int) -> None:
+        """Read hard calls into `buffer`, which may be pinned and must have `preload_bytes`."""
+        for key, variants in self._pieces.items() if self.preload_bytes else ():
+            size = len(variants) * self._row_bytes(key)
+            rows, buffer = buffer[:size].view(len(variants), -1), buffer[size:]
+            with Store(self._plan.paths.store(key)) as store, ThreadPoolExecutor(threads) as pool:
+                parts = spans(len(variants), max(1, BYTES_AT_ONCE // rows.shape[1]))
+                for done in [pool.submit(_read_packed, store, variants[part], rows[part].numpy()) for part in parts]:
+                    done.result()
+            self._loaded[key] = rows
+
+    def columns(self, rows: Mapping[str, Integers], device: torch.device) -> Columns:
+        """The block for the samples at `rows` of each store, with missing calls imputed."""
+        shape = (len(rows[self.block.stores[0]]), self.block.n_variants)
+        if not self.block.value_bytes:
+            return CodedColumns.imputed(Codes.gather(self._packed_runs(rows), shape, device, PLINK_CODES))
+        dtype = torch.float32 if self.block.value_bytes == 4 else torch.float64
+        values, done = torch.empty(shape[::-1], dtype=dtype, device=device), 0
+        for key, variants in self._pieces.items():
+            samples = torch.from_numpy(rows[key]).to(device)
+            with Store(self._plan.paths.store(key)) as store:
+                for part in spans(len(variants), max(1, BYTES_AT_ONCE // (8 * store.n_samples))):
+                    runs = [store.read_values(start, stop) for _, start, stop in _runs(variants[part])]
+                    read = torch.from_numpy(np.concatenate(runs)).to(device)
+                    values[done : done + len(read)] = read.index_select(1, samples)
+                    done += len(read)
+        return DenseColumns.imputed(values)
+
+    def _packed_runs(self, rows: Mapping[str, Integers]) -> Iterator[tuple[Tensor, Tensor]]:
+        for key, variants in self._pieces.items():
+            samples = torch.from_numpy(rows[key])
+            if key in self._loaded:
+                yield self._loaded[key], samples
+                continue
+            step = max(1, BYTES_AT_ONCE // self._row_bytes(key))
+            buffer = np.empty((min(step, len(variants)), self._row_bytes(key)), np.uint8)
+            with Store(self._plan.paths.store(key)) as store:
+                for part in spans(len(variants), step):
+                    yield torch.from_numpy(_read_packed(store, variants[part], buffer)), samples
+
+
+def _runs(variants: Integers) -> Iterator[tuple[int, int, int]]:
+    """(place in `variants`, first variant, end) of each run of consecutive variants."""
+    edges = [0, *(np.flatnonzero(np.diff(variants) != 1) + 1).tolist(), len(variants)]
+    for start, stop in pairwise(edges):
+        yield start, int(variants[start]), int(variants[stop - 1]) + 1
+
+
+def _read_packed(store: Store, variants: Integers, out: NDArray[Any]) -> NDArray[Any]:
+    for place, start, stop in _runs(variants):
+        store.read_packed(start, stop, out[place : place + stop - start])
+    return out[: len(variants)]

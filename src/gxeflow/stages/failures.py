@@ -1,0 +1,29 @@
+"""Why jobs failed, kept in files so that the end of a run can say it without sending anyone to a log."""
+
+from collections.abc import Mapping
+
+from gxeflow.planning.plan import Plan
+
+
+def describe_job(plan: Plan, rule: str, keys: Mapping[str, str]) -> str:
+    """The job in the study's own words."""
+    words = [rule]
+    if "store" in keys:
+        words.append(str(plan.sources[keys["store"]].path))
+    if model := plan.models.get(keys.get("model", "")):
+        words.append(f"{model.analysis} {model.name}")
+    if batch := plan.batches.get(keys.get("batch", "")):
+        more = f" and {len(batch.traits) - 1} more" if len(batch.traits) > 1 else ""
+        words.append(f"{batch.traits[0]}{more} × {batch.exposure}")
+    return ", ".join(words)
+
+
+def recorded_failures(plan: Plan) -> dict[str, str]:
+    """Each message, under the name of its file: the rule and its keys."""
+    files = sorted(plan.paths.failure("").parent.glob("*.txt"))
+    return {file.stem: file.read_text(encoding="utf-8") for file in files}
+
+
+def forget_failures(plan: Plan) -> None:
+    for name in recorded_failures(plan):
+        plan.paths.failure(name).unlink(missing_ok=True)

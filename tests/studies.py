@@ -1,0 +1,134 @@
+"""Running whole studies: through the real commands, or job by job in this process, which is much quicker."""
+
+import importlib
+import os
+import re
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import yaml
+
+from gxeflow.config import read_config
+from gxeflow.planning.forecast import all_jobs
+from gxeflow.planning.loading import current_plan
+from gxeflow.planning.schedule import Schedule
+from gxeflow.simulation.files import write_cohort
+from gxeflow.simulation.settings import Settings
+from gxeflow.stages import STAGE_MODULES
+
+CHECKOUT = Path(__file__).resolve().parents[1]
+EMULATED = {"GXEFLOW_EMULATE_GPUS": "1", "CUDA_VISIBLE_DEVICES": "0,1,2,3"}
+
+
+class Study:
+    def __init__(self, folder, **config):
+        self.folder, self.path, self.config = folder, folder / "config.yaml", {}
+        self.set(**{"output": folder / "results", "device": "cpu"} | config)
+
+    @classmethod
+    def simulated(cls, folder, *, samples=400, variants=60, n_traits=2, chromosomes=1, **config):
+        written = write_cohort(folder, Settings(samples, variants, n_traits, chromosomes, missing=0.01))
+        return cls(folder, **yaml.safe_load(written.read_text()) | config)
+
+    def set(self, **changes):
+        self.config |= {key: _plain(value) for key, value in changes.items()}
+        self.path.write_text(yaml.safe_dump(self.config))
+        return self
+
+    @property
+    def output(self):
+        return Path(self.config["output"])
+
+    @property
+    def plan(self):
+        return current_plan(read_config(self.path), on_cluster=False)
+
+    def table(self, name):
+        return pd.read_csv(self.output / f"{name}.tsv", sep="\t", dtype={"trait": str})
+
+    def edit_table(self, change):
+        path = self.config["phenotypes"]
+        frame = pd.read_csv(path, sep="\t", dtype=str)
+        changed = change(frame)
+        (changed if isinstance(changed, pd.DataFrame) else frame).to_csv(path, sep="\t", index=False, na_rep="NA")
+
+    def run_in_process(self, *, before=None):
+        """Run every job up to the first of the rule `before`, and return that one."""
+        plan = self.plan
+        for rule, keys in all_jobs(Schedule.at_most(plan)):
+            run_stage(plan, rule, keys)
+            if rule == "cut_blocks":
+                break
+        for rule, keys in list(all_jobs(Schedule.after_qc(plan)))[len(plan.sources) + 1 :]:
+            if rule == before:
+                return keys
+            run_stage(plan, rule, keys)
+        return self
+
+    def command(self, name, *options, **environment):
+        return run_command(["gxeflow", name, self.path, *options], self.folder, **environment)
+
+    def pending_jobs(self, *options):
+        """What a dry run would do, by rule."""
+        done = self.command("run", "--dry-run", *options)
+        assert done.returncode == 0, done.stdout
+        counts = dict(re.findall(r"^(\w+) +(\d+)$", done.stdout, re.MULTILINE))
+        return {rule: int(count) for rule, count in counts.items() if rule in STAGE_MODULES}
+
+
+def run_stage(plan, rule, keys):
+    getattr(importlib.import_module(f"gxeflow.stages.{STAGE_MODULES[rule]}"), rule)(plan, **keys)
+
+
+def start_command(words, folder, **environment):
+    return subprocess.Popen(
+        [sys.executable, "-m", *map(str, words)],
+        cwd=folder,
+        env=os.environ | environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+
+
+def run_command(words, folder, **environment):
+    with start_command(words, folder, **environment) as process:
+        try:
+            output = process.communicate(timeout=900)[0]
+        finally:
+            process.kill()
+    return subprocess.CompletedProcess(words, process.returncode, output)
+
+
+def finished_jobs(done):
+    return Counter(
+        rule for rule in re.findall(r"Finished jobid: \d+ \(Rule: (\w+)\)", done.stdout) if rule in STAGE_MODULES
+    )
+
+
+def assert_fails_saying(done, *words):
+    assert done.returncode != 0 and "Traceback" not in done.stdout, done.stdout
+    ending = "\n".join(done.stdout.splitlines()[-3:])
+    assert all(word in ending for word in words), done.stdout
+
+
+def assert_same_numbers(one, other):
+    for name, exact, close in (("blocks", ["rank", "n"], ["r2"]), ("variance", ["component"], ["estimate", "se"])):
+        left, right = one.table(name), other.table(name)
+        labels = ["analysis", "trait", "exposure", *exact]
+        pd.testing.assert_frame_equal(left[labels], right[labels])
+        np.testing.assert_allclose(left[close].astype(float), right[close].astype(float), rtol=0, atol=1e-9)
+
+
+def _plain(value):
+    return (
+        [_plain(item) for item in value]
+        if isinstance(value, list)
+        else str(value)
+        if isinstance(value, Path)
+        else value
+    )

@@ -1,0 +1,60 @@
+import pytest
+import yaml
+
+from gxeflow.bundle import EXAMPLE_CONFIG
+from gxeflow.config import read_config, recover_config
+from gxeflow.errors import InputError
+
+MINIMAL = "genotypes: a.bed\nphenotypes: t.tsv\ntraits: [bmi]\nexposures: whr\nanalyses: [ols]\n"
+
+
+def read(tmp_path, text):
+    (tmp_path / "c.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
+    return read_config(tmp_path / "c.yaml")
+
+
+def test_defaults(tmp_path):
+    config = read(tmp_path, MINIMAL + "qc: {maf: 1e-3}\ncovariates:\nblock_size: 2.5e4\n")
+    assert config["qc"] == {"maf": 0.001, "missing": 0.05}
+    assert (config["exposures"], config["covariates"], config["block_size"]) == (["whr"], [], 25000)
+    assert config["slurm"]["gpus_per_node"] == 4 and config["gpu_memory_gb"] is None
+
+
+def test_names_that_look_like_other_things_stay_text(tmp_path):
+    text = MINIMAL.replace("[bmi]", "[010, NO, 1.50, 21001, 2020-01-01]")
+    expected = ["010", "NO", "1.50", "21001", "2020-01-01"]
+    assert read(tmp_path, text)["traits"] == expected
+    merged = recover_config(yaml.safe_load(text) | {"block_size": "7"}, [tmp_path / "c.yaml"])
+    assert (merged["traits"], merged["block_size"]) == (expected, 7)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (MINIMAL + "covariats: [a]", "line 6, key `covariats`: is not a known key; did you mean `covariates`"),
+        (MINIMAL + "qc:\n  MAF: 0.1", "line 7, key `qc.MAF`: is not a known key; did you mean `maf`"),
+        (MINIMAL.replace("traits", "trait"), "did you mean `traits`"),
+        (MINIMAL.replace("traits: [bmi]\n", ""), "key `traits`: is required"),
+        (MINIMAL.replace("[ols]", "[monster]"), "cannot be 'monster'; did you mean `monsterlm`"),
+        (MINIMAL.replace("[bmi]", "[bmi, bmi]"), "lists 'bmi' twice"),
+        (MINIMAL.replace("[bmi]", "[]"), "may not be empty"),
+        (MINIMAL + "traits: [ldl]", "line 6: the key `traits` is given twice"),
+        (MINIMAL + "block_size: 25,000", "must be a whole number, not '25,000'"),
+        (MINIMAL + "block_size: true", "must be a whole number"),
+        (MINIMAL + "qc: {maf: 5}", "must be at most 0.5"),
+        (MINIMAL + "qc: {maf: .nan}", "must be a number"),
+        (MINIMAL + "slurm: {gpu_model: a100-80}", "use `gpu_constraint`"),
+        (MINIMAL + "output: '{x}'", "may not contain braces"),
+        (MINIMAL + "qc:\n\tmaf: 0", "line 7: is not valid YAML.*not tabs"),
+        (MINIMAL + "covariates: &a [*a]", "nested too deeply"),
+        (MINIMAL.encode("utf-16"), "is not UTF-8"),
+        ("- a list", "key: value"),
+    ],
+)
+def test_faults_name_the_file_the_key_and_the_cause(tmp_path, text, message):
+    with pytest.raises(InputError, match=f"c.yaml: .*{message}"):
+        read(tmp_path, text)
+
+
+def test_the_example_is_valid():
+    assert read_config(EXAMPLE_CONFIG)["output"] == "results"

@@ -1,0 +1,113 @@
+"""Long jobs go on from their saved state."""
+
+import os
+import signal
+from dataclasses import replace
+
+import pytest
+from studies import EMULATED, Study, assert_same_numbers, run_stage
+
+from gxeflow.errors import PreemptedError
+from gxeflow.linalg import gram
+from gxeflow.planning.forecast import all_jobs
+from gxeflow.planning.schedule import Schedule
+from gxeflow.stages import allocation, saved_state
+
+SETTINGS = {"samples": 500, "variants": 70, "exposures": ["exposure", "smoker"], "analyses": ["monsterlm", "ols"]}
+
+
+@pytest.fixture
+def small_steps(monkeypatch):
+    """Small tiles, and a cheap A, give a small study every kind of step."""
+    workspace = allocation.Allocation.workspace
+
+    def smaller(self, problem, journal):
+        usual = workspace(self, problem, journal)
+        return replace(usual, layout=replace(usual.layout, panel_rows=32, homes=(0,) * 9, tile_bytes=50_000))
+
+    monkeypatch.setattr(allocation.Allocation, "workspace", smaller)
+    monkeypatch.setitem(gram.build_gram.__kwdefaults__, "exact_work", 0)
+
+
+@pytest.mark.parametrize("gram_on", ["cpu", "gpu"])
+def test_jobs_that_are_ended_again_and_again_still_finish(tmp_path, monkeypatch, small_steps, gram_on):
+    expected = Study.simulated(tmp_path / "straight", **SETTINGS).run_in_process()
+    study = Study.simulated(tmp_path / "ended", gram_on=gram_on, **SETTINGS)
+    study.run_in_process(before="ab_matrix" if gram_on == "cpu" else "ab_solve")
+    plan, tick, ticks, ended_in = study.plan, saved_state.SavedState.tick, [], set()
+
+    def ending_tick(self, task, done, total):
+        # A pass over X is saved only when it is complete, so each attempt must be allowed a few.
+        ticks.append(task)
+        if task in ("X′X", "missing calls", "factorisation") or ticks.count(task) > total // 64 + 1:
+            ended_in.add(task)
+            os.kill(os.getpid(), signal.SIGTERM)
+        tick(self, task, done, total)
+
+    monkeypatch.setattr(saved_state.SavedState, "tick", ending_tick)
+    for rule, keys in all_jobs(Schedule.after_qc(plan)):
+        for _ in range(200):
+            ticks.clear()
+            try:
+                run_stage(plan, rule, keys)
+                break
+            except PreemptedError:
+                continue
+    assert_same_numbers(study, expected)
+    assert ended_in >= {"X′X", "missing calls", "factorisation", "X′Xv"}
+    assert not list(plan.paths.work.glob("state/*"))
+
+
+def interrupt_first_matrix(study, monkeypatch):
+    keys, tick = study.run_in_process(before="ab_matrix"), saved_state.SavedState.tick
+
+    def crashing_tick(self, *progress):
+        tick(self, *progress)
+        raise MemoryError
+
+    with monkeypatch.context() as patch, pytest.raises(MemoryError):
+        patch.setattr(saved_state.SavedState, "tick", crashing_tick)
+        run_stage(study.plan, "ab_matrix", keys)
+    return study.plan.paths.saved_state(*keys.values())
+
+
+def test_state_is_saved_at_intervals_and_serves_only_the_same_inputs(tmp_path, monkeypatch, caplog):
+    caplog.set_level("INFO", "gxeflow")
+    study = Study.simulated(tmp_path, checkpoint_minutes=0)
+    assert interrupt_first_matrix(study, monkeypatch).exists()
+    study.set(qc={"maf": 0.2}).run_in_process()
+    assert "saved state" not in caplog.text
+    study.set(qc={}).run_in_process()
+    assert "Going on from the saved state" in caplog.text
+
+
+def test_a_damaged_state_is_passed_over(tmp_path, monkeypatch):
+    study = Study.simulated(tmp_path / "damaged", checkpoint_minutes=0)
+    interrupt_first_matrix(study, monkeypatch).write_bytes(b"half a file")
+    assert_same_numbers(study.run_in_process(), Study.simulated(tmp_path / "straight").run_in_process())
+
+
+def test_a_gpu_job_that_dies_keeps_its_finished_blocks(tmp_path):
+    study = Study.simulated(tmp_path, chromosomes=3, gram_on="gpu").run_in_process()
+    fits = sorted((study.output / "work" / "fits").iterdir())
+    fits.pop().unlink()
+    written = [fit.stat().st_mtime_ns for fit in fits]
+    assert len(study.run_in_process().table("blocks")) == 3 * 2 * 2
+    assert [fit.stat().st_mtime_ns for fit in fits] == written
+
+
+def test_jobs_that_run_together_get_different_cards(tmp_path, monkeypatch):
+    for name, value in (EMULATED | {"CUDA_VISIBLE_DEVICES": "90,91,92"}).items():
+        monkeypatch.setenv(name, value)
+    plan = Study.simulated(tmp_path, device="cuda").plan
+
+    def give_up(_seconds):
+        raise TimeoutError
+
+    monkeypatch.setattr(allocation.time, "sleep", give_up)
+    with allocation.allocate(plan, 2) as first, allocation.allocate(plan, 1) as second:
+        assert (len(first.devices), len(second.devices)) == (2, 1)
+        with pytest.raises(TimeoutError), allocation.allocate(plan, 1):
+            pass
+    with allocation.allocate(plan, 4) as short:
+        assert len(short.devices) == 3

@@ -1,0 +1,180 @@
+$schema: https://json-schema.org/draft/2020-12/schema
+title: gxeflow configuration
+type: object
+additionalProperties: false
+required: [genotypes, phenotypes, traits, exposures, analyses]
+
+properties:
+  genotypes: &some_names
+    description: Genotype files, as a path, a glob or a list of them.
+    type: array
+    items: {type: string, minLength: 1}
+    minItems: 1
+    uniqueItems: true
+  phenotypes:
+    <<: *some_names
+    description: Tables of traits, exposures and covariates, joined on sample ID.
+  traits:
+    <<: *some_names
+    description: Columns to explain.
+  exposures:
+    <<: *some_names
+    description: Columns that may interact with genotype. Every trait is run with every exposure.
+  analyses:
+    <<: *some_names
+    description: What to estimate.
+    items: {type: string, enum: [ols, monsterlm]}
+  covariates:
+    <<: *some_names
+    description: Columns to adjust for. Text columns become indicators.
+    minItems: 0
+    default: []
+  output:
+    description: The folder for results, logs and intermediate files.
+    type: string
+    minLength: 1
+    default: results
+
+  tables:
+    description: Settles what a table leaves ambiguous.
+    type: object
+    additionalProperties: false
+    properties:
+      id_column:
+        description: The column of sample IDs, where its name is not a usual one.
+        type: [string, "null"]
+        default: null
+      missing:
+        description: Further codes for a missing value. Once this is set, -9 is missing only if listed.
+        type: [array, "null"]
+        items: {type: string}
+        default: null
+      decimal:
+        description: The decimal mark.
+        type: [string, "null"]
+        enum: [".", ",", null]
+        default: null
+      separator:
+        description: The character between fields.
+        type: [string, "null"]
+        default: null
+      encoding:
+        description: The text encoding, by its name in Python.
+        type: [string, "null"]
+        default: null
+      categorical:
+        description: Columns to treat as categories even though they hold numbers.
+        type: array
+        items: {type: string}
+        default: []
+
+  qc:
+    description: Which variants are kept. It applies to allele counts and dosages only.
+    type: object
+    additionalProperties: false
+    properties:
+      maf:
+        description: The lowest minor allele frequency.
+        type: number
+        minimum: 0
+        maximum: 0.5
+        default: 0.01
+      missing:
+        description: The highest share of missing calls.
+        type: number
+        minimum: 0
+        maximum: 1
+        default: 0.05
+  block_size:
+    description: The most variants in one regression.
+    type: integer
+    minimum: 1
+    default: 25000
+
+  ols:
+    description: The design of the `ols` analysis.
+    type: object
+    additionalProperties: false
+    properties:
+      intercept: {description: Include a constant., type: boolean, default: true}
+      interaction: {description: Include G×E., type: boolean, default: true}
+      environment: {description: Include the exposure., type: boolean, default: true}
+      normalize:
+        description: The terms to rank-normalise.
+        type: array
+        items: {type: string, enum: [G, GxE, E]}
+        uniqueItems: true
+        default: []
+
+  device:
+    description: Where to solve. `auto` takes GPUs under Slurm, and otherwise those that are visible.
+    type: string
+    enum: [auto, cpu, cuda]
+    default: auto
+  gram_on:
+    description: "`cpu` builds and stores A in CPU jobs. `gpu` builds and solves it in one job, and never writes it."
+    type: string
+    enum: [cpu, gpu]
+    default: cpu
+  gpu_memory_gb:
+    description: The memory of one card. Null asks NVML, or on a cluster takes `slurm.gpu_memory_gb`.
+    type: [number, "null"]
+    exclusiveMinimum: 0
+    default: null
+  traits_per_job:
+    description: The most traits that are solved together. 1 gives each its own jobs.
+    type: integer
+    minimum: 1
+    default: 32
+  blocks_per_job:
+    description: "With `gram_on: gpu`, the most blocks that one job takes."
+    type: integer
+    minimum: 1
+    default: 16
+  checkpoint_minutes:
+    description: How often a long job saves its state.
+    type: number
+    minimum: 0
+    default: 15
+
+  slurm:
+    description: The site's settings.
+    type: object
+    additionalProperties: false
+    properties:
+      cpu_partition:
+        description: For jobs without a GPU. Null takes the cluster's default.
+        type: [string, "null"]
+        default: null
+      gpu_partition:
+        description: For jobs with GPUs. Null takes the cluster's default.
+        type: [string, "null"]
+        default: null
+      gpu_model:
+        description: The type of card, as Slurm names it. For a name with a hyphen, use `gpu_constraint`.
+        type: [string, "null"]
+        pattern: "^[A-Za-z0-9_.]+$"
+        default: null
+      gpu_constraint:
+        description: Node features that GPU jobs require, as for `sbatch --constraint`.
+        type: [string, "null"]
+        default: null
+      gpu_flag:
+        description: Whether the site wants `--gpus` or `--gres`.
+        type: string
+        enum: [gpus, gres]
+        default: gpus
+      gpus_per_node:
+        description: The most GPUs that one job asks for. What they cannot hold is streamed.
+        type: integer
+        minimum: 1
+        default: 4
+      gpu_memory_gb:
+        description: The memory of one of the site's cards.
+        type: number
+        exclusiveMinimum: 0
+        default: 16
+      account:
+        description: The account to charge.
+        type: [string, "null"]
+        default: null
