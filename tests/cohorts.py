@@ -31,7 +31,8 @@ def genotypes(rng, n, m, *, missing=0.02, copies=0, dosages=False):
         latent[..., j] = 0.7 * latent[..., j - 1] + 0.7 * latent[..., j]
     matrix = (latent < rng.uniform(-1.2, 1.2, m)).sum(0).astype(float)
     if dosages:
-        matrix = np.clip(matrix + rng.normal(0, 0.1, matrix.shape), 0, 2).round(2)
+        matrix = np.clip(matrix + rng.normal(0, 0.1, matrix.shape), 0, 2)
+        matrix[:, ::2] = (64 * matrix[:, ::2]).round() / 64  # ties, in values that binary fractions hold exactly
     matrix[rng.random(matrix.shape) < missing] = np.nan
     for k in range(copies):
         matrix[:, m - 1 - k] = 2 - matrix[:, k] if k % 2 and not dosages else matrix[:, k]

@@ -40,11 +40,11 @@ class Factor:
         rows, kept = self.lower.spans[index], self.kept.to(work.device)
         for columns, earlier in list(self.lower)[:index]:
             earlier = earlier.to(work.device)
-            block = work[:, columns].addmm(work[:, : columns.start], earlier[:, : columns.start].T, alpha=-1)
+            block = work[:, columns] - work[:, : columns.start] @ earlier[:, : columns.start].T
             work[:, columns] = _divide(block, earlier[:, columns], kept[columns])
         left = work[:, : rows.start]
         floors = self._floors[rows].to(work.device)
-        work[:, rows], pivots = factor_block(work[:, rows].addmm(left, left.T, alpha=-1), floors)
+        work[:, rows], pivots = factor_block(work[:, rows] - left @ left.T, floors)
         left.masked_fill_(~(pivots > floors)[:, None], 0)
         self.pivots[rows] = pivots
         self.lower.panels[index].copy_(work)
@@ -83,7 +83,7 @@ def factor_block(block: Tensor, floors: Tensor) -> tuple[Tensor, Tensor]:
     lower = torch.zeros_like(block)
     lower[top, top], pivots[top] = factor_block(block[top, top], floors[top])
     corner = _divide(block[bottom, top], lower[top, top], pivots[top] > floors[top])
-    rest = block[bottom, bottom].addmm(corner, corner.T, alpha=-1)
+    rest = block[bottom, bottom] - corner @ corner.T
     lower[bottom, bottom], pivots[bottom] = factor_block(rest, floors[bottom])
     lower[bottom, top] = corner.masked_fill_(~(pivots[bottom] > floors[bottom])[:, None], 0)
     return lower, pivots

@@ -69,12 +69,11 @@ class DenseColumns:
         means = []
         for run in spans(len(values), max(1, (1 << 22) // values.shape[1])):
             part = values[run].double()
-            # Measuring from the largest value makes a constant column's mean exact.
-            top = part.nan_to_num(-torch.inf).amax(1).nan_to_num(neginf=0)
             mean = part.nanmean(1).nan_to_num()
-            mean = torch.where((part - top[:, None]).nansum(1) == 0, top, mean)
-            # Standardised input has a mean of rounding noise, which must not order the entries at zero.
-            means.append(torch.where(mean.abs() < 1e-14 * top.abs(), 0, mean))
+            # A mean that misses one of the values only by rounding is that value, so that those entries centre to 0.
+            distance, nearest = (part - mean[:, None]).abs_().nan_to_num_(torch.inf).min(1)
+            rounding = 1e-14 * part.abs().nan_to_num_().amax(1)
+            means.append(torch.where(distance <= rounding, part.gather(1, nearest[:, None])[:, 0], mean))
         return cls(values, torch.cat(means))
 
     @property

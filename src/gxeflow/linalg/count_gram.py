@@ -105,7 +105,7 @@ def _add_group(total: SymmetricMatrix, terms: list[_Term], codes: Codes, mean: T
                 if row_term is not column_term:  # a block between two terms is a full square
                     pieces.append((slice(0, rows.start), rows, panel[:, : rows.start].T))
                 for down, across, piece in pieces:
-                    block = (piece * row_slope[down, None]).mul_(slope[across]).addmm_(left[down], right[:, across])
+                    block = (piece * row_slope[down, None]).mul_(slope[across]).add_(left[down] @ right[:, across])
                     total.add(row_term.span.start + down.start, column_term.span.start + across.start, block)
 
 

@@ -65,12 +65,13 @@ class Design:
             self.workspace.journal.tick(task, samples.stop, self.n_samples)
 
     # The narrow operand comes first below, which is twice as fast on the CPU.
+    # addmm_ is avoided throughout: on CUDA it fails for a single row.
 
     def project(self, targets: Tensor) -> Tensor:
         """X′Y / n, for Y of shape [samples, k]."""
         total = torch.zeros((targets.shape[1], self.n_columns), dtype=torch.float64, device=self.workspace.device)
         for samples, tile in self.exact_tiles("X′y"):
-            total.addmm_(targets[samples].to(tile.device).T, tile.T)
+            total += targets[samples].to(tile.device).T @ tile.T
         return total.T / self.n_samples
 
     def normal_product(self, vectors: Tensor) -> Tensor:
@@ -78,7 +79,7 @@ class Design:
         rows = vectors.T.contiguous()
         total = torch.zeros_like(rows)
         for _, tile in self.exact_tiles("X′Xv"):
-            total.addmm_(rows @ tile, tile.T)
+            total += (rows @ tile) @ tile.T
         return total.T / self.n_samples
 
     def misfit(self, coefficients: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
@@ -87,7 +88,7 @@ class Design:
         total, squares = torch.zeros_like(rows), rows.new_zeros(len(rows))
         for samples, tile in self.exact_tiles("fitted values"):
             residuals = targets[samples].to(tile.device).T - rows @ tile
-            total.addmm_(residuals, tile.T)
+            total += residuals @ tile.T
             squares += residuals.square().sum(1)
         return total.T / self.n_samples, squares / self.n_samples
 

@@ -37,7 +37,7 @@ class Preconditioner:
     kept: Tensor
 
     def __call__(self, vectors: Tensor) -> Tensor:
-        return self.factor.solve(vectors).addmm_(self.extra, self.extra.T @ vectors)
+        return self.factor.solve(vectors) + self.extra @ (self.extra.T @ vectors)
 
 
 def precondition(design: Design, gram: Gram) -> Preconditioner | None:

@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 from gxeflow.linalg.kernels.packing import COUNT_BITS, LOW_BITS, MISSING
 
 Array = NDArray[Any]
-compiled = njit(cache=True, nogil=True, error_model="numpy")
+allocating = njit(cache=True, nogil=True, error_model="numpy")
+# Counting references to arrays costs more than these loops do, most of all between threads.
+compiled = njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
 
 LARGEST_SLICED = 63 * 128 + 63
 BYTE_SUM_ROWS = 85  # so many codes of up to 3 fit one byte
@@ -67,7 +69,7 @@ def look_up(first: int, last: int, out: Array, index: Array, table: Array, start
             target[k] = table[np.uint32(source[k])]
 
 
-@compiled
+@allocating
 def transpose_codes(first: int, last: int, out: Array, words: Array) -> None:
     column = np.empty(len(words), np.int64)
     for word in range(first, last):
@@ -79,7 +81,7 @@ def transpose_codes(first: int, last: int, out: Array, words: Array) -> None:
                 target[row] = (column[row] >> (2 * k)) & 3
 
 
-@compiled
+@allocating
 def sum_over_gaps(
     first: int, last: int, sums: Array, missing: Array, by_sample: Array, offsets: Array, gaps: Array
 ) -> None:
@@ -98,7 +100,7 @@ def sum_over_gaps(
                 some_sums[k] = some_missing[k] = 0
 
 
-@compiled
+@allocating
 def slice_to_integers(first: int, last: int, values: Array, slices: Array, steps: Array) -> None:
     largest = np.empty(1, np.int32)
     for row in range(first, last):

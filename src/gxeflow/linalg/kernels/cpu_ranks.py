@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from gxeflow.linalg.kernels.cpu_loops import Array, compiled, popcount
+from gxeflow.linalg.kernels.cpu_loops import Array, allocating, compiled, popcount
 from gxeflow.linalg.kernels.packing import COUNT_BITS, COUNT_MASK, LOW_BITS
 
 Search = tuple[Array, Array, Array, float, float]
@@ -92,6 +92,41 @@ def _add_own_run(
 
 
 @compiled
+def _rank_column(
+    target: Array,
+    codes: Array,
+    counts: Array,
+    levels: Array,
+    own: Array,
+    search: Search,
+    table: Array,
+    start: int,
+    scratch: tuple[Array, Array, Array, Array],
+) -> None:
+    (chosen, places, products, ranks), values = scratch, search[0]
+    # Taking one code at a time keeps every branch in the loops predictable.
+    for mine in range(4):
+        size, level = 0, levels[mine]
+        for first in range(0, len(own), 32):
+            differs = codes[(start + first) >> 5] ^ EVERY_SAMPLE[mine]
+            matches = ~(differs | differs >> 1) & LOW_BITS
+            while matches:
+                chosen[size] = first + (popcount(~matches & (matches - 1)) >> 1)
+                size += chosen[size] < len(own)
+                matches &= matches - 1
+        for k in range(size):
+            places[k] = own[chosen[k]]
+            products[k], ranks[k] = level * values[places[k]], 1
+        for other in range(4 if size else 0):
+            if other == mine and level != 0:
+                _add_own_run(ranks, places[:size], codes, counts, mine, level, search)
+            else:
+                _add_run(ranks, products[:size], codes, counts, other, levels[other], search)
+        for k in range(size):
+            target[chosen[k]] = table[np.uint32(ranks[k])]
+
+
+@allocating
 def rank_products(
     first: int,
     last: int,
@@ -105,26 +140,7 @@ def rank_products(
     start: int,
     stop: int,
 ) -> None:
-    width, values, own = stop - start, search[0], index[start:stop]
-    members, sizes = np.empty((4, width), np.uint32), np.empty(4, np.uint32)
-    places, products, ranks = np.empty(width, np.uint32), np.empty(width), np.empty(width, np.int64)
+    room, own = stop - start + 1, index[start:stop]
+    scratch = np.empty(room, np.uint32), np.empty(room, np.uint32), np.empty(room), np.empty(room, np.int64)
     for row in range(first, last):
-        codes, counts, target = words[row], before[row], out[row]
-        # Taking one code at a time keeps every branch in the loops below predictable.
-        sizes[:] = 0
-        for k in range(width):
-            code = np.uint32((codes[np.uint32((start + k) >> 5)] >> (2 * ((start + k) & 31))) & 3)
-            members[code, sizes[code]] = k
-            sizes[code] += 1
-        for mine in range(4):
-            size, chosen, level = sizes[mine], members[mine], levels[row, mine]
-            for k in range(size):
-                places[k] = own[chosen[k]]
-                products[k], ranks[k] = level * values[places[k]], 1
-            for other in range(4 if size else 0):
-                if other == mine and level != 0:
-                    _add_own_run(ranks, places[:size], codes, counts, mine, level, search)
-                else:
-                    _add_run(ranks, products[:size], codes, counts, other, levels[row, other], search)
-            for k in range(size):
-                target[chosen[k]] = table[np.uint32(ranks[k])]
+        _rank_column(out[row], words[row], before[row], levels[row], own, search, table, start, scratch)
