@@ -80,13 +80,6 @@ class Codes:
         counts = self.counts
         return (counts[:, 1] + 2 * counts[:, 2]) / (self.n_samples - counts[:, MISSING]).clamp_min(1)
 
-    def counts_before(self) -> Tensor:
-        """For each word, the packed counts of the words before it."""
-        before = torch.zeros_like(self.words)
-        for run in self._runs():
-            before[run, 1:] = kernels_for(self.device).count_codes(self.words[run])[:, :-1].cumsum(1)
-        return before
-
     def gaps(self) -> tuple[Tensor, Tensor]:
         """(offsets, samples): column j is missing at `samples[offsets[j]:offsets[j + 1]]`."""
         offsets = torch.nn.functional.pad(self.counts[:, MISSING].long().cumsum(0), (1, 0))

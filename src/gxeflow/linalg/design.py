@@ -13,8 +13,8 @@ from gxeflow.linalg.spans import length, round_up, spans
 from gxeflow.linalg.workspace import Workspace
 
 SAMPLE_MULTIPLE = 64
-# A CPU tile is used twice, so it should stay in cache; a GPU tile must be wide enough to fill the card.
-PRODUCT_TILE_SAMPLES = {"cpu": 512, "cuda": 16384}
+# Narrower tiles spend their time finding their place in each column, or leave part of a card idle.
+PRODUCT_TILE_SAMPLES = {"cpu": 2048, "cuda": 16384}
 
 
 @dataclass(frozen=True, eq=False)

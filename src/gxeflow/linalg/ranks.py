@@ -1,9 +1,8 @@
 """Rank-normalised columns: Φ⁻¹(rank / (n + 1)), ties taking their average rank.
 
 Ranks are held doubled, which keeps averages whole. With samples sorted by a factor, a coded column times
-that factor is four sorted runs, one for each code. An entry's rank is the sum, over the runs, of the members
-below it: a search in the factor finds where a run crosses the entry, and a prefix sum counts the members up
-to there. The search compares rounded products, so ties are exactly those that a sort would find.
+that factor is four sorted runs, one for each code, so its ranks need no sort. The kernels compare rounded
+products, and so find exactly the ties that a sort would.
 """
 
 from dataclasses import dataclass, field
@@ -13,8 +12,6 @@ from torch import Tensor
 
 from gxeflow.linalg.columns import CodedColumns, Columns, ScaledColumns, read, whole_columns
 from gxeflow.linalg.kernels import kernels_for
-
-CELLS_PER_VALUE = 4  # normal scores then lie at most one to a cell
 
 
 def normal_scores(doubled_ranks: Tensor, n_samples: int) -> Tensor:
@@ -37,40 +34,6 @@ class ScoreTable:
             ranks = torch.arange(2 * self.n_samples + 1, device=self.device).clamp_min(1)
             self._tables[dtype] = normal_scores(ranks, self.n_samples).to(dtype)
         return self._tables[dtype]
-
-
-@dataclass(frozen=True, eq=False)
-class SortedFactor:
-    """An ascending vector, arranged for search.
-
-    `values` are its distinct values between two infinities, `starts` the first sample at each, and `index`
-    each sample's place among them. `grid` holds the first place in each of many equal cells, as a guess.
-    """
-
-    values: Tensor
-    starts: Tensor
-    index: Tensor
-    grid: Tensor
-    origin: float
-    cells_per_unit: float
-
-    @classmethod
-    def of(cls, factor: Tensor) -> "SortedFactor":
-        if (factor[1:] < factor[:-1]).any():
-            raise ValueError("the samples must be sorted by the factor")
-        distinct, index, sizes = factor.unique_consecutive(return_inverse=True, return_counts=True)
-        infinity = factor.new_full((1,), torch.inf)
-        origin, cells = float(distinct[0]), CELLS_PER_VALUE * len(distinct)
-        width = (float(distinct[-1]) - origin) / cells or 1.0
-        edges = origin + width * torch.arange(cells + 1, dtype=torch.float64, device=factor.device)
-        return cls(
-            values=torch.cat([-infinity, distinct, infinity]),
-            starts=torch.nn.functional.pad(sizes.cumsum(0), (2, 0)).int(),
-            index=index.int() + 1,
-            grid=torch.searchsorted(distinct, edges).int() + 1,
-            origin=origin,
-            cells_per_unit=1 / width,
-        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,26 +62,23 @@ class RankedProduct:
     """Normal scores of coded columns times an ascending factor, computed afresh for each tile."""
 
     def __init__(self, source: CodedColumns, factor: Tensor) -> None:
-        self.device, self.n_samples = source.device, source.n_samples
-        self._source, self._factor = source, SortedFactor.of(factor)
-        self._before = source.codes.counts_before()
+        if (factor[1:] < factor[:-1]).any():
+            raise ValueError("the samples must be sorted by the factor")
+        self.device, self.n_samples, self._n_columns = source.device, source.n_samples, len(source)
+        self._ranks = kernels_for(self.device).ProductRanks(source.codes.words, source.levels, factor)
         self._scores = ScoreTable(self.n_samples, self.device)
 
     def __len__(self) -> int:
-        return len(self._source)
+        return self._n_columns
 
     def fill(self, out: Tensor, samples: slice, columns: slice) -> None:
-        self._write(out, self._scores[out.dtype], samples, columns)
+        self._ranks.write(out, self._scores[out.dtype], samples, columns)
 
     def stored(self) -> StoredRanks:
         ranks = torch.empty((len(self), self.n_samples), dtype=torch.int32, device=self.device)
         identity = torch.arange(2 * self.n_samples + 1, dtype=torch.int32, device=self.device)
-        self._write(ranks, identity, slice(0, self.n_samples), slice(0, len(self)))
+        self._ranks.write(ranks, identity, slice(0, self.n_samples), slice(0, len(self)))
         return StoredRanks(ranks, self._scores)
-
-    def _write(self, out: Tensor, table: Tensor, samples: slice, columns: slice) -> None:
-        words, levels = self._source.codes.words[columns], self._source.levels[columns]
-        kernels_for(self.device).rank_products(out, words, self._before[columns], levels, self._factor, table, samples)
 
 
 def ranked_by_sorting(source: Columns, device: torch.device) -> StoredRanks:

@@ -93,8 +93,8 @@ class Schedule:
 
     def problem(self, model_key: str, block_key: str, batches: list[str]) -> Problem:
         model, block = self.plan.models[model_key], self.blocks[block_key]
-        # Hard calls take two bits, and as much again for prefix sums. Other values may need their ranks stored.
-        entry_bytes = block.value_bytes + 8 * model.sorts_values if block.value_bytes else 0.5
+        # Hard calls take two bits, and three more for their ranks. Other values may need their ranks stored.
+        entry_bytes = block.value_bytes + 8 * model.sorts_values if block.value_bytes else 0.7
         n_traits = sum(len(self.plan.batches[batch].traits) for batch in batches)
         data_bytes = int(entry_bytes * model.n_samples * block.n_variants)
         return Problem(model.n_samples, model.n_columns(block.n_variants), n_traits, data_bytes)

@@ -3,16 +3,13 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from gxeflow.linalg.kernels import cpu_loops, cpu_ranks
 from gxeflow.linalg.spans import spans
-
-if TYPE_CHECKING:
-    from gxeflow.linalg.ranks import SortedFactor
 
 SMALLEST_SHARED_WORK = 1 << 16
 
@@ -66,30 +63,20 @@ def sum_over_gaps(words: Tensor, n_samples: int, offsets: Tensor, gaps: Tensor) 
     return sums, missing
 
 
-def rank_products(
-    out: Tensor,
-    words: Tensor,
-    before: Tensor,
-    levels: Tensor,
-    factor: "SortedFactor",
-    table: Tensor,
-    samples: slice,
-) -> None:
-    """Write `table[2 × rank]` of level × factor, ranked within each column, to the first columns of `out`."""
-    tables = (factor.values.numpy(), factor.starts.numpy(), factor.grid.numpy())
-    search = (*tables, factor.origin, factor.cells_per_unit)
-    _by_rows(
-        cpu_ranks.rank_products,
-        out,
-        words,
-        before,
-        levels,
-        factor.index,
-        search,
-        table,
-        samples.start,
-        samples.stop,
-    )
+class ProductRanks:
+    """The ranks of `levels[j, code]` × an ascending factor, within each column j, in a few bits an entry."""
+
+    def __init__(self, words: Tensor, levels: Tensor, factor: Tensor) -> None:
+        self._words, self._levels, self._n_samples = words, levels, len(factor)
+        self._merged, self._ties = torch.empty_like(words), torch.empty(words.shape, dtype=torch.uint32)
+        n_marks = -(-words.shape[1] // cpu_ranks.WORDS_PER_MARK)
+        self._marks = torch.empty((len(words), 2, n_marks, 4), dtype=torch.int32)
+        _by_rows(cpu_ranks.merge_columns, self._merged, self._ties, self._marks, words, levels, factor)
+
+    def write(self, out: Tensor, table: Tensor, samples: slice, columns: slice) -> None:
+        """Write `table[2 × rank]` to the first columns of `out`. `samples` starts on a word."""
+        chosen = (part[columns] for part in (self._words, self._merged, self._ties, self._marks, self._levels))
+        _by_rows(cpu_ranks.read_scores, out, *chosen, self._n_samples, table, samples.start, samples.stop)
 
 
 def slice_to_integers(values: Tensor, slices: Tensor) -> Tensor:

@@ -1,15 +1,14 @@
 """The kernels for CUDA cards. `cpu.py` describes each."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from gxeflow.linalg.kernels import cuda_programs
-from gxeflow.linalg.spans import length
+from gxeflow.linalg.spans import length, spans
 
-if TYPE_CHECKING:
-    from gxeflow.linalg.ranks import SortedFactor
+CELLS_PER_VALUE = 4  # normal scores then lie at most one to a cell
 
 
 def _launch(program: Any, out: Tensor, width: int, block: int, *arguments: Any, warps: int = 4) -> None:
@@ -49,17 +48,29 @@ def sum_over_gaps(words: Tensor, n_samples: int, offsets: Tensor, gaps: Tensor) 
     return sums, missing
 
 
-def rank_products(
-    out: Tensor,
-    words: Tensor,
-    before: Tensor,
-    levels: Tensor,
-    factor: "SortedFactor",
-    table: Tensor,
-    samples: slice,
-) -> None:
-    columns = (words, before, words.stride(0), levels)
-    search = (factor.values, len(factor.values), factor.starts, factor.grid, len(factor.grid))
-    guide = (factor.origin, factor.cells_per_unit)
-    arguments = (*columns, factor.index, len(factor.index), *search, *guide, table, samples.start)
-    _launch(cuda_programs.rank_products, out, length(samples), 128, *arguments, warps=1)
+class ProductRanks:
+    """Each entry is ranked on its own. A search in the factor finds where each run crosses it, and a prefix
+    sum counts the run's members up to there.
+
+    The search is among the factor's distinct values, between two infinities. A grid of equal cells gives a
+    guess, and products are compared to confirm it.
+    """
+
+    def __init__(self, words: Tensor, levels: Tensor, factor: Tensor) -> None:
+        self._words, self._levels, self._before = words, levels, torch.zeros_like(words)
+        for run in spans(len(words), 256):
+            self._before[run, 1:] = count_codes(words[run])[:, :-1].cumsum(1)
+        distinct, index, sizes = factor.unique_consecutive(return_inverse=True, return_counts=True)
+        infinity = factor.new_full((1,), torch.inf)
+        values, starts = torch.cat([-infinity, distinct, infinity]), torch.nn.functional.pad(sizes.cumsum(0), (2, 0))
+        origin, cells = float(distinct[0]), CELLS_PER_VALUE * len(distinct)
+        width = (float(distinct[-1]) - origin) / cells or 1.0
+        edges = origin + width * torch.arange(cells + 1, dtype=torch.float64, device=factor.device)
+        grid = torch.searchsorted(distinct, edges).int() + 1
+        own_places = index.int() + 1
+        self._search = (own_places, len(factor), values, len(values), starts.int(), grid, len(grid), origin, 1 / width)
+
+    def write(self, out: Tensor, table: Tensor, samples: slice, columns: slice) -> None:
+        chosen = (self._words[columns], self._before[columns], self._words.stride(0), self._levels[columns])
+        arguments = (*chosen, *self._search, table, samples.start)
+        _launch(cuda_programs.rank_products, out, length(samples), 128, *arguments, warps=1)
