@@ -1,6 +1,5 @@
 """What the commands say."""
 
-import os
 from pathlib import Path
 
 import numpy as np
@@ -71,7 +70,7 @@ def test_simulation_depends_only_on_its_seed(tmp_path, monkeypatch):
         return [(tmp_path / name / file).read_bytes() for file in ("chr1.bed", "traits.tsv")]
 
     first = simulate("first", 1)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0}, raising=False)
+    monkeypatch.setattr("gxeflow.simulation.files.SMALLEST_SHARED_WORK", 0)
     assert first == simulate("again", 1) != simulate("other", 2)
 
 

@@ -13,7 +13,8 @@ HOST_BLOCK = 128
 class Factor:
     """L with L L′ = A on the `kept` columns: those whose pivot, given the kept ones before, exceeds its floor.
 
-    A column that is passed over stands in L as a row and column of the identity.
+    The blocks on L's diagonal are held inverted, which turns every later step into a matrix product.
+    The row and the column of one that is passed over are zero.
     """
 
     def __init__(self, matrix: SymmetricMatrix, floors: Tensor, name: str) -> None:
@@ -37,42 +38,38 @@ class Factor:
         return self.pivots > self._floors
 
     def _factor_panel(self, index: int, work: Tensor) -> None:
-        rows, kept = self.lower.spans[index], self.kept.to(work.device)
+        rows = self.lower.spans[index]
         for columns, earlier in list(self.lower)[:index]:
             earlier = earlier.to(work.device)
             block = work[:, columns] - work[:, : columns.start] @ earlier[:, : columns.start].T
-            work[:, columns] = _divide(block, earlier[:, columns], kept[columns])
-        left = work[:, : rows.start]
-        floors = self._floors[rows].to(work.device)
-        work[:, rows], pivots = factor_block(work[:, rows] - left @ left.T, floors)
-        left.masked_fill_(~(pivots > floors)[:, None], 0)
+            work[:, columns] = block @ earlier[:, columns].T
+        left, floors = work[:, : rows.start], self._floors[rows].to(work.device)
+        lower, pivots = factor_block(work[:, rows] - left @ left.T, floors)
+        identity = torch.eye(len(lower), dtype=lower.dtype, device=lower.device)
+        work[:, rows] = solve_triangular(lower, identity, upper=False)
+        work.masked_fill_(~(pivots > floors)[:, None], 0)
         self.pivots[rows] = pivots
         self.lower.panels[index].copy_(work)
 
     def solve(self, vectors: Tensor, *, leading: int | None = None) -> Tensor:
         """A⁻¹ V on the kept columns, or those of them among the `leading` ones, and zero on the others."""
-        x = vectors * self.kept[:, None]
+        x = vectors.T.clone(memory_format=torch.contiguous_format)
         for index, rows in enumerate(self.lower.spans):
             panel = self.lower.fetch(index)
-            known = x[: rows.stop].to(panel.device)
-            rest = known[rows] - panel[:, : rows.start] @ known[: rows.start]
-            x[rows] = solve_triangular(panel[:, rows], rest, upper=False)
+            known = x[:, : rows.stop].to(panel.device)
+            x[:, rows] = (known[:, rows] - known[:, : rows.start] @ panel[:, : rows.start].T) @ panel[:, rows].T
         if leading is not None:
-            x[leading:] = 0
+            x[:, leading:] = 0
         for index, rows in reversed(list(enumerate(self.lower.spans))):
             panel = self.lower.fetch(index)
-            solved = solve_triangular(panel[:, rows].T, x[rows].to(panel.device), upper=True)
-            x[rows] = solved
-            x[: rows.start] -= (solved.T @ panel[:, : rows.start]).T.to(x.device)
-        return x
-
-
-def _divide(block: Tensor, lower: Tensor, kept: Tensor) -> Tensor:
-    return solve_triangular(lower.T, block, upper=True, left=False).masked_fill_(~kept, 0)
+            solved = x[:, rows].to(panel.device) @ panel[:, rows]
+            x[:, rows] = solved
+            x[:, : rows.start] -= (solved @ panel[:, : rows.start]).to(x.device)
+        return x.T
 
 
 def factor_block(block: Tensor, floors: Tensor) -> tuple[Tensor, Tensor]:
-    """(L, pivots) of a dense symmetric block, by the rule of `Factor`."""
+    """(L, pivots) of a dense symmetric block. A column that is passed over stands in L as one of the identity."""
     lower, failed_at = torch.linalg.cholesky_ex(block)
     pivots = lower.diagonal().square()
     if bool((failed_at == 0) & (pivots > floors).all()):
@@ -82,7 +79,8 @@ def factor_block(block: Tensor, floors: Tensor) -> tuple[Tensor, Tensor]:
     top, bottom = slice(0, len(block) // 2), slice(len(block) // 2, len(block))
     lower = torch.zeros_like(block)
     lower[top, top], pivots[top] = factor_block(block[top, top], floors[top])
-    corner = _divide(block[bottom, top], lower[top, top], pivots[top] > floors[top])
+    corner = solve_triangular(lower[top, top].T, block[bottom, top], upper=True, left=False)
+    corner.masked_fill_(~(pivots[top] > floors[top]), 0)
     rest = block[bottom, bottom] - corner @ corner.T
     lower[bottom, bottom], pivots[bottom] = factor_block(rest, floors[bottom])
     lower[bottom, top] = corner.masked_fill_(~(pivots[bottom] > floors[bottom])[:, None], 0)

@@ -1,13 +1,15 @@
 """Writing a simulated cohort as PLINK files, a table and a config."""
 
 import logging
+import multiprocessing
 import os
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import yaml
+from numpy.typing import NDArray
 
 from gxeflow.errors import InputError
 from gxeflow.io.atomic import atomic_path, write_text
@@ -22,7 +24,8 @@ log = logging.getLogger(__name__)
 
 BED_MAGIC = b"\x6c\x1b\x01"
 BED_MISSING = 1
-SEGMENT = 1000  # variants with a random stream of their own, so that threads do not change the result
+SEGMENT = 800  # variants with a random stream of their own, so that the number of cores does not change the result
+SMALLEST_SHARED_WORK = 5e8
 MOST_CAUSAL = 2000
 
 
@@ -42,21 +45,19 @@ def write_cohort(folder: Path, settings: Settings) -> Path:
         np.zeros((2, settings.traits, n)),
         Progress(log, "Simulating", "variants", settings.variants),
     )
-    for number, (bed, size) in enumerate(zip(beds, sizes, strict=True), 1):
-        write_text(bed.with_suffix(".fam"), "".join(f"{name}\t{name}\t0\t0\t0\t-9\n" for name in ids))
-        lines = (f"{number}\tsim{number}_{index}\t0\t{2500 * index}\tA\tG\n" for index in range(1, size + 1))
-        write_text(bed.with_suffix(".bim"), "".join(lines))
-        with (
-            atomic_path(bed) as target,
-            target.open("wb", buffering=0) as file,
-            ThreadPoolExecutor(_cores()) as pool,
-        ):
-            file.write(BED_MAGIC)
-            segments = spans(size, SEGMENT)
-            written = pool.map(partial(_write_segment, file.fileno(), settings, number), segments)
-            for segment, part in zip(segments, written, strict=True):
-                scores += part
-                progress.advance(length(segment))
+    effects = np.random.default_rng([settings.seed, 0, 1])
+    with _workers(settings) as pool:
+        for number, (bed, size) in enumerate(zip(beds, sizes, strict=True), 1):
+            write_text(bed.with_suffix(".fam"), "".join(f"{name}\t{name}\t0\t0\t0\t-9\n" for name in ids))
+            lines = (f"{number}\tsim{number}_{index}\t0\t{2500 * index}\tA\tG\n" for index in range(1, size + 1))
+            write_text(bed.with_suffix(".bim"), "".join(lines))
+            with atomic_path(bed) as target:
+                target.write_bytes(BED_MAGIC)
+                segments = spans(size, SEGMENT)
+                written = pool.map(partial(_write_segment, target, settings, number), segments)
+                for segment, causal in zip(segments, written, strict=True):
+                    _add_effects(scores, causal, effects)
+                    progress.advance(length(segment))
 
     columns, truth = simulate_table(np.random.default_rng([settings.seed, 0]), scores)
     pattern = "\t".join(["%s", *["%.9g"] * len(columns)]) + "\n"
@@ -78,30 +79,36 @@ def write_cohort(folder: Path, settings: Settings) -> Path:
     return config_path
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def _workers(settings: Settings) -> Executor:
+    if settings.samples * settings.variants < SMALLEST_SHARED_WORK:
+        return ThreadPoolExecutor(1)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return ProcessPoolExecutor(cores, multiprocessing.get_context("spawn"))
 
 
-def _write_segment(descriptor: int, settings: Settings, chromosome: int, segment: slice) -> Floats:
-    """Returns what the segment's causal variants add to the two genetic scores of each trait."""
+def _write_segment(bed: Path, settings: Settings, chromosome: int, segment: slice) -> list[NDArray[np.uint8]]:
+    """Returns the allele counts of the segment's causal variants."""
     rng, n = np.random.default_rng([settings.seed, chromosome, segment.start]), settings.samples
-    # Effects have their own stream, so that the genotypes do not depend on the number of traits.
-    effects = np.random.default_rng([settings.seed, chromosome, segment.start, 1])
     row_bytes, causal, row = -(-n // 4), [], b""
     codes = np.zeros(4 * row_bytes, np.uint8)
-    for index, counts in enumerate(mosaic_counts(rng, n, length(segment)), segment.start):
-        if not row or rng.random() >= settings.redundant:
-            codes[:n] = 3 - counts - (counts >> 1)  # PLINK's codes for 0, 1 and 2 copies are 3, 2 and 0
-            codes[some_of(rng, n, settings.missing)] = BED_MISSING
-            quads = codes.view("<u4")
-            row = (quads | quads >> 6 | quads >> 12 | quads >> 18).astype(np.uint8).tobytes()
-            if rng.random() < MOST_CAUSAL / settings.variants:
-                causal.append(counts)
-        if os.pwrite(descriptor, row, len(BED_MAGIC) + index * row_bytes) < row_bytes:
-            raise OSError("the disk is full")
-    scores = np.zeros((2 * settings.traits, n))
-    for part in spans(len(causal), 32):
+    with bed.open("r+b") as file:
+        file.seek(len(BED_MAGIC) + segment.start * row_bytes)
+        for counts in mosaic_counts(rng, n, length(segment)):
+            if not row or rng.random() >= settings.redundant:
+                codes[:n] = 3 - counts - (counts >> 1)  # PLINK's codes for 0, 1 and 2 copies are 3, 2 and 0
+                codes[some_of(rng, n, settings.missing)] = BED_MISSING
+                quads = codes.view("<u4")
+                row = (quads | quads >> 6 | quads >> 12 | quads >> 18).astype(np.uint8).tobytes()
+                if rng.random() < MOST_CAUSAL / settings.variants:
+                    causal.append(counts)
+            file.write(row)
+    return causal
+
+
+def _add_effects(scores: Floats, causal: list[NDArray[np.uint8]], rng: np.random.Generator) -> None:
+    rows = scores.reshape(-1, scores.shape[2])
+    for part in spans(len(causal), 128):
         values = np.array(causal[part], dtype=float)
-        scale = np.maximum(values.std(1), 1e-3)[:, None]
-        scores += (effects.standard_normal((len(values), len(scores))) / scale).T @ values
-    return scores.reshape(2, settings.traits, n)
+        weights = rng.standard_normal((len(rows), len(values))) / np.maximum(values.std(1), 1e-3)
+        for samples in spans(rows.shape[1], 4096):
+            rows[:, samples] += weights @ values[:, samples]

@@ -83,7 +83,7 @@ def _merge(keys: Array, codes: Array, old_keys: Array, old_codes: Array, run: Ar
 @compiled
 def _pack(merged: Array, ties: Array, keys: Array, codes: Array, n: int) -> None:
     for word in range(len(merged)):
-        packed = flags = 0
+        packed = flags = np.int64(0)
         some_codes, some_keys = codes[32 * word :], keys[32 * word :]
         for k in range(32):
             packed |= np.int64(some_codes[k]) << 2 * k

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from gxeflow.linalg.kernels import cuda_programs
-from gxeflow.linalg.spans import length, spans
+from gxeflow.linalg.spans import length, round_up, spans
 
 CELLS_PER_VALUE = 4  # normal scores then lie at most one to a cell
 
@@ -42,10 +42,13 @@ def look_up(out: Tensor, index: Tensor, table: Tensor, samples: slice) -> None:
 
 def sum_over_gaps(words: Tensor, n_samples: int, offsets: Tensor, gaps: Tensor) -> tuple[Tensor, Tensor]:
     # Transposed bytes keep four samples together, a quarter of the traffic of one byte a sample.
-    by_byte = words.view(torch.uint8)[:, : -(-n_samples // 4)].T.contiguous()
-    sums, missing = torch.empty((2, len(offsets) - 1, len(words)), dtype=torch.int32, device=words.device)
-    _launch(cuda_programs.sum_over_gaps, sums, len(words), 512, missing, by_byte, offsets, gaps)
-    return sums, missing
+    width = round_up(len(words), 4)
+    by_byte = torch.zeros((-(-n_samples // 4), width), dtype=torch.uint8, device=words.device)
+    by_byte[:, : len(words)] = words.view(torch.uint8)[:, : len(by_byte)].T
+    sums, missing = torch.empty((2, len(offsets) - 1, width), dtype=torch.int32, device=words.device)
+    arguments = (len(sums), missing, by_byte.view(torch.int32), offsets, gaps)
+    _launch(cuda_programs.sum_over_gaps, sums, width // 4, 64, *arguments, warps=2)
+    return sums[:, : len(words)], missing[:, : len(words)]
 
 
 class ProductRanks:

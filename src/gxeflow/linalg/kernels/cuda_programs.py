@@ -7,10 +7,9 @@ from triton.language.extra import libdevice
 from gxeflow.linalg.kernels import packing
 
 LOW_BITS = tl.constexpr(packing.LOW_BITS)
-MISSING = tl.constexpr(packing.MISSING)
 COUNT_BITS = tl.constexpr(packing.COUNT_BITS)
 COUNT_MASK = tl.constexpr(packing.COUNT_MASK)
-GAPS_AT_ONCE = tl.constexpr(8)
+GAPS_AT_ONCE = tl.constexpr(16)
 
 
 @triton.jit
@@ -60,22 +59,26 @@ def look_up(out, stride, width, blocks, index, index_stride, table, start, BLOCK
     tl.store(out + row * stride + k, tl.load(table + found), mask=k < width)
 
 
-@triton.jit(do_not_specialize=["blocks"])
-def sum_over_gaps(sums, stride, width, blocks, missing, by_byte, offsets, gaps, BLOCK: tl.constexpr):
-    row, k = _place(blocks, BLOCK)
+@triton.jit(do_not_specialize=["blocks", "n_rows"])
+def sum_over_gaps(sums, stride, width, blocks, n_rows, missing, quads, offsets, gaps, BLOCK: tl.constexpr):
+    # Each int32 holds four columns. Neighbouring programs share columns here, which then stay in cache.
+    row, k = (tl.program_id(0) % n_rows).to(tl.int64), (tl.program_id(0) // n_rows) * BLOCK + tl.arange(0, BLOCK)
     first, last = tl.load(offsets + row), tl.load(offsets + row + 1)
-    total = tl.zeros((GAPS_AT_ONCE, BLOCK), tl.int32)
-    absent = tl.zeros((GAPS_AT_ONCE, BLOCK), tl.int32)
+    byte = 8 * tl.arange(0, 4)[None, :]
+    total, absent = tl.zeros((BLOCK, 4), tl.int32), tl.zeros((BLOCK, 4), tl.int32)
     for start in range(first, last, GAPS_AT_ONCE):
-        gap = start + tl.arange(0, GAPS_AT_ONCE)[:, None]
-        sample = tl.load(gaps + gap, mask=gap < last, other=0)
-        place = by_byte + (sample >> 2).to(tl.int64) * width + k[None, :]
-        byte = tl.load(place, mask=(gap < last) & (k < width)[None, :], other=0)
-        code = (byte.to(tl.int32) >> (2 * (sample & 3))) & 3
-        total += code
-        absent += (code == MISSING).to(tl.int32)
-    tl.store(sums + row * stride + k, tl.sum(total, axis=0), mask=k < width)
-    tl.store(missing + row * stride + k, tl.sum(absent, axis=0), mask=k < width)
+        some_total, some_absent = tl.zeros((BLOCK,), tl.int32), tl.zeros((BLOCK,), tl.int32)
+        for step in tl.static_range(GAPS_AT_ONCE):
+            sample = tl.load(gaps + start + step, mask=start + step < last, other=0)
+            place = quads + (sample >> 2).to(tl.int64) * width + k
+            codes = tl.load(place, mask=(start + step < last) & (k < width), other=0) >> (2 * (sample & 3))
+            some_total += codes & 0x03030303
+            some_absent += codes & (codes >> 1) & 0x01010101
+        total += (some_total[:, None] >> byte) & 255
+        absent += (some_absent[:, None] >> byte) & 255
+    column = 4 * k[:, None] + tl.arange(0, 4)[None, :]
+    tl.store(sums + row * stride + column, total, mask=(k < width)[:, None])
+    tl.store(missing + row * stride + column, absent, mask=(k < width)[:, None])
 
 
 @triton.jit

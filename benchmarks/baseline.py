@@ -1,0 +1,117 @@
+"""gpuls.py's own functions, timed on the same data. Where a whole step would take minutes, a part is scaled up."""
+
+import importlib.util
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import pynvml  # noqa: F401  gpuls.py runs pip if any of its imports fails
+import scipy.sparse.linalg
+import scipy.stats  # noqa: F401
+import torch
+
+from gxeflow.io.store import Store
+from gxeflow.model.analysis import Recipe, Targets
+from gxeflow.model.arrays import Floats
+from gxeflow.planning.plan import Plan
+from gxeflow.planning.schedule import Schedule
+from gxeflow.stages.array_records import read_arrays
+from gxeflow.stages.blocks import read_pieces
+
+RANKED_COLUMNS = 40
+GRAM_ROWS = 4000
+TIMED_ITERATIONS = 5
+
+
+def load_gpuls(path: Path) -> Any:
+    stand_ins = dict.fromkeys(("rpy2", "rpy2.rinterface_lib", "rpy2.robjects"), mock.MagicMock())
+    with mock.patch.dict(sys.modules, stand_ins):
+        spec = importlib.util.spec_from_file_location("gpuls", path)
+        module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+    module._message = lambda *_: None
+    return module
+
+
+def timed(call: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
+    start = time.perf_counter()
+    result = call(*arguments)
+    return time.perf_counter() - start, result
+
+
+@dataclass
+class FirstBlock:
+    """A study's first block as MonsterLM hands it to gpuls.py. The study has one sample set, of everyone."""
+
+    plan: Plan
+
+    def __post_init__(self) -> None:
+        key, block = next(iter(Schedule.after_qc(self.plan).blocks.items()))
+        ((self._store, self._variants),) = read_pieces(self.plan, key, block).items()
+        self.key, self.shape = key, (self.plan.n_samples, block.n_variants)
+        self.batch, batch = next(iter(self.plan.batches.items()))
+        self.models = dict(zip(("G", "GxE"), batch.models, strict=True))
+        recipe = read_arrays(self.plan.paths.recipe(self.models["GxE"]), Recipe)
+        self.exposure = recipe.exposure[np.argsort(recipe.order)][:, None]
+        self.traits = read_arrays(self.plan.paths.targets(self.batch), Targets).values
+
+    def standardised(self, n_variants: int | None = None) -> Floats:
+        chosen = self._variants[:n_variants]
+        matrix = np.empty((self.shape[0], len(chosen)))
+        with Store(self.plan.paths.store(self._store)) as store:
+            for start in range(0, len(chosen), 100):
+                calls = np.vstack([store.read_values(j, j + 1) for j in chosen[start : start + 100]]).astype(float)
+                centred = np.nan_to_num(calls - np.nanmean(calls, 1, keepdims=True))
+                matrix[:, start : start + 100] = (centred / centred.std(1, ddof=1, keepdims=True)).T
+        return matrix
+
+
+def whole_steps(gpuls: Any, block: FirstBlock) -> tuple[float, dict[str, tuple[Floats, Floats]]]:
+    """The seconds of A of G, the ranks of G×E and A of G×E; and each model's (R², coefficients) from that A."""
+    g = block.standardised()
+    first, a_of_g = timed(gpuls.A_cpu, g)
+    second, product = timed(lambda: gpuls.quantile_normalize(g * block.exposure))
+    third, a_of_product = timed(gpuls.A_cpu, product)
+    answers = {}
+    for name, design, a in (("G", g, a_of_g), ("GxE", product, a_of_product)):
+        beta = torch.linalg.solve(a, gpuls.b_cpu(design, block.traits)).numpy()
+        answers[name] = (design @ beta).var(0, ddof=1), beta
+    return first + second + third, answers
+
+
+def scaled_ranks_and_grams(gpuls: Any, block: FirstBlock) -> tuple[float, float]:
+    """Seconds for the ranks of G×E, and for both Grams."""
+    n, p = block.shape
+    ranks, _ = timed(gpuls.quantile_normalize, block.standardised(RANKED_COLUMNS) * block.exposure)
+    rows = min(n, GRAM_ROWS * max(1, (25_000 // p) ** 2))
+    gram, _ = timed(gpuls.A_cpu, np.random.default_rng(0).standard_normal((rows, p)))
+    return ranks * p / RANKED_COLUMNS, 2 * gram * n / rows
+
+
+def scaled_solve(gpuls: Any, a: torch.Tensor, b: torch.Tensor) -> tuple[float, int]:
+    """(Seconds, iterations) of `beta_gpu_block`, which copies A to the card in every iteration.
+
+    The count comes from `beta_gpu`, which has the same recurrence and stopping rule but keeps A there.
+    """
+    gpuls.initialize_all_gpus()
+    with mock.patch.object(torch, "matmul", wraps=torch.matmul) as products:
+        gpuls.beta_gpu(a, b)
+    iterations, moments, multiply = products.call_count, [], torch.matmul
+    products.reset_mock()
+
+    def counted(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+        if left.shape == a.shape:
+            moments.append(time.perf_counter())
+        if len(moments) > TIMED_ITERATIONS:
+            raise StopIteration
+        return multiply(left, right)
+
+    with mock.patch.object(torch, "matmul", counted), suppress(StopIteration):
+        gpuls.beta_gpu_block(a, b)
+    return iterations * (moments[-1] - moments[0]) / TIMED_ITERATIONS, iterations

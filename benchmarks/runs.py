@@ -1,0 +1,133 @@
+"""Simulated studies, run through the real commands and measured from outside."""
+
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+import yaml
+
+from gxeflow.config import read_config
+from gxeflow.model.analysis import BlockFit
+from gxeflow.planning.forecast import all_jobs
+from gxeflow.planning.loading import current_plan
+from gxeflow.planning.plan import Plan
+from gxeflow.planning.schedule import Schedule
+from gxeflow.simulation.files import write_cohort
+from gxeflow.simulation.settings import Settings
+from gxeflow.stages.array_records import read_arrays
+
+CORES = len(os.sched_getaffinity(0))
+
+
+@dataclass(frozen=True)
+class Measured:
+    """`gb` is the peak resident memory of the command and all its children together."""
+
+    seconds: float
+    gb: float
+    output: str
+
+
+def measure(*command: Any, cwd: Path) -> Measured:
+    log, start, peak = cwd / "command.log", time.perf_counter(), 0
+    with log.open("w") as file:
+        process = psutil.Popen(list(map(str, command)), cwd=cwd, stdout=file, stderr=subprocess.STDOUT)
+        while True:
+            try:
+                code = process.wait(0.1)
+                break
+            except psutil.TimeoutExpired:
+                peak = max(peak, _resident_bytes(process))
+    if code:
+        sys.exit(log.read_text()[-3000:])
+    return Measured(time.perf_counter() - start, peak / 1e9, log.read_text())
+
+
+def _resident_bytes(process: psutil.Process) -> int:
+    try:
+        return sum(member.memory_info().rss for member in (process, *process.children(recursive=True)))
+    except psutil.NoSuchProcess:
+        return 0
+
+
+def plan_of(config: Path) -> Plan:
+    return current_plan(read_config(config), on_cluster=False)
+
+
+class Study:
+    """A cohort has LD and 0.2% missing calls. It is simulated once, and kept in `folder`."""
+
+    def __init__(self, folder: Path, settings: Settings, **config: Any) -> None:
+        self.folder = folder / "-".join(map(str, vars(settings).values()))
+        if not (self.folder / "config.yaml").exists():
+            write_cohort(self.folder, settings)
+        self._config = yaml.safe_load((self.folder / "config.yaml").read_text()) | {"block_size": 25_000}
+        self.path = self.folder / "benchmark.yaml"
+        self.set(**config)
+
+    def set(self, **changes: Any) -> "Study":
+        self._config |= changes
+        self.path.write_text(yaml.safe_dump(self._config))
+        return self
+
+    @property
+    def plan(self) -> Plan:
+        return plan_of(self.path)
+
+    def run(self, *options: str) -> Measured:
+        return measure(sys.executable, "-m", "gxeflow", "run", self.path, *options, cwd=self.folder)
+
+    def prepare(self) -> "Study":
+        """Run everything before `ab`."""
+        self.run("--until", "cut_blocks", "design_model", "design_traits")
+        return self
+
+    def jobs(self, rule: str, **wanted: str) -> list[Measured]:
+        """Run a rule's jobs one after another, each on all cores, with Python's and CUDA's start included."""
+        plan, measured = self.plan, []
+        for name, keys in all_jobs(Schedule.after_qc(plan)):
+            if name == rule and wanted.items() <= keys.items():
+                arguments = (rule, plan.paths.plan(plan.key), *map("=".join, keys.items()), f"--threads={CORES}")
+                command = (sys.executable, "-m", "gxeflow", "job", *arguments, "--log=job.log")
+                measured.append(measure(*command, cwd=self.folder))
+        return measured
+
+    def fits(self) -> dict[tuple[str, ...], BlockFit]:
+        plan = self.plan
+        paths = {keys: plan.paths.fit(*keys) for keys in Schedule.after_qc(plan).fits()}
+        return {keys: read_arrays(path, BlockFit) for keys, path in paths.items() if path.exists()}
+
+    def forget_fits(self) -> "Study":
+        work = self.plan.paths.work
+        for file in (*work.glob("fits/*"), *work.glob("tours/*"), *work.glob("summary/*")):
+            file.unlink()
+        return self
+
+
+def agreement(pairs: list[tuple[BlockFit, np.ndarray, np.ndarray]]) -> str:
+    """Holds each fit to its expected (R², coefficients), and says how close they were."""
+    r2 = max(np.abs(fit.r2 - expected).max() for fit, expected, _ in pairs)
+    beta = max(
+        (
+            np.linalg.norm(np.vstack(list(fit.coefficients.values())) - expected, axis=0)
+            / np.linalg.norm(expected, axis=0)
+        ).max()
+        for fit, _, expected in pairs
+    )
+    if not (r2 <= 1e-9 and beta <= 1e-8):
+        sys.exit(f"The answers differ: R² by {r2:.1e}, coefficients by {beta:.1e}")
+    return f"R² within {r2:.0e}, coefficients within {beta:.0e}"
+
+
+def same_fits(found: dict[Any, BlockFit], expected: dict[Any, BlockFit]) -> str:
+    if any(fit.rank != expected[keys].rank for keys, fit in found.items()):
+        sys.exit("The ranks differ")
+    return agreement(
+        [(fit, expected[keys].r2, np.vstack(list(expected[keys].coefficients.values()))) for keys, fit in found.items()]
+    )
