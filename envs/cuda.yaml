@@ -1,7 +1,6 @@
 # The libraries for jobs on GPUs. gxeflow itself comes from the copy that started the run.
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - python >=3.11,<3.14
   - pytorch-gpu >=2.11
