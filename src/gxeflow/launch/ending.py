@@ -20,11 +20,12 @@ def after_success(plan: Plan) -> None:
         say_last([f"gxeflow: the results are in {plan.paths.output.resolve()}"])
 
 
-def after_failure(plan: Plan) -> None:
+def after_failure(plan: Plan, slurm_causes: list[str]) -> None:
     """Write the tables from what did finish, and say why the rest did not."""
     from gxeflow.stages.summarize import write_results
 
     causes = [line for message in recorded_failures(plan).values() for line in message.splitlines()]
+    causes += slurm_causes
     lines = []
     try:
         missing = write_results(plan)

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 LISTING_OPTIONS = ("lint", "list_rules", "list_target_rules", "unlock")
+DRY_OPTIONS = ("dryrun", "dag", "rulegraph", "filegraph", "summary")
+ENVIRONMENT_OPTIONS = ("conda_create_envs_only", "list_conda_envs", "conda_cleanup_envs")
 
 
 @dataclass(frozen=True)
@@ -14,6 +16,7 @@ class Invocation:
     on_cluster: bool = False
     dry_run: bool = False
     needs_plan: bool = True
+    environments_only: bool = False
 
     @classmethod
     def of(cls, workflow: Any) -> "Invocation":
@@ -22,7 +25,8 @@ class Invocation:
             return cls()
         return cls(
             on_cluster=options.executor not in (None, "local", "dryrun", "touch"),
-            dry_run=any(getattr(options, name) for name in ("dryrun", "dag", "rulegraph", "filegraph", "summary")),
+            dry_run=any(getattr(options, name) for name in (*DRY_OPTIONS, *ENVIRONMENT_OPTIONS)),
+            environments_only=any(getattr(options, name) for name in ENVIRONMENT_OPTIONS),
             needs_plan=not any(getattr(options, name) for name in LISTING_OPTIONS),
         )
 

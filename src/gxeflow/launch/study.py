@@ -13,6 +13,7 @@ from gxeflow.config import Config, read_config, recover_config
 from gxeflow.errors import GxeflowError
 from gxeflow.launch import ending, guard, slurm
 from gxeflow.launch.command_path import expose_command
+from gxeflow.launch.executor import SlurmWatch
 from gxeflow.launch.invocation import Invocation
 from gxeflow.planning import costs
 from gxeflow.planning.hardware import require_local_cards
@@ -67,6 +68,10 @@ class Study:
     def _schedule(self) -> Schedule:
         return Schedule.after_qc(self.plan)
 
+    @cached_property
+    def _slurm_watch(self) -> SlurmWatch:
+        return SlurmWatch(self.plan, self._workflow)
+
     def _prepare_run(self) -> None:
         if not self._invocation.dry_run:
             self._held.enter_context(guard.exclusive(self.paths))
@@ -83,11 +88,7 @@ class Study:
             forget_failures(self.plan)
             if self.plan.hardware.card_bytes and not self._invocation.on_cluster:
                 require_local_cards()
-            executor = self._workflow.scheduler._executor
-            if hasattr(executor, "run_uuid"):
-                slurm.remember_run(self.paths, executor.run_uuid)
-                if not slurm.has_accounting():  # the executor would wait for sacct for ever
-                    self._workflow.executor_settings.status_command = "squeue"
+            self._slurm_watch.attach()
             for note in self.plan.notes:
                 print(f"gxeflow: warning: {note}", file=sys.stderr)
 
@@ -95,7 +96,7 @@ class Study:
         ending.after_success(self.plan)
 
     def on_error(self) -> None:
-        ending.after_failure(self.plan)
+        ending.after_failure(self.plan, self._slurm_watch.causes())
 
     # Files
 
@@ -152,7 +153,9 @@ class Study:
 
     def environment(self, rule: str) -> Callable[[Any], str]:
         def choose(wildcards: Any) -> str:
-            on_gpu = rule in GPU_RULES and self.plan.hardware.card_bytes
+            # Solves appear only after the checkpoint, so `summarize` stands in for them when no job is to run.
+            stands_in = rule == "summarize" and self._invocation.environments_only
+            on_gpu = (rule in GPU_RULES or stands_in) and self.plan.hardware.card_bytes
             return str(ENVIRONMENTS / ("cuda.yaml" if on_gpu else "cpu.yaml"))
 
         return choose
