@@ -1,4 +1,8 @@
+import torch
 from hypothesis import HealthCheck, settings
+
+# Tests run side by side, and torch's threads would spin against each other.
+torch.set_num_threads(1)
 
 settings.register_profile(
     "seeded",

@@ -83,3 +83,13 @@ def test_variance_of_r2_at_any_sample_size(n, true_r2):
         square = (m - p - 1) * (m - p + 1) / (m * m - 1) * (1 - rho) ** 2 * mpmath.hyp2f1(2, 2, (m + 3) / 2, rho)
         expected = float(square - mean**2)
     assert monsterlm.r2_variance(true_r2, n, p) == pytest.approx(expected, rel=1e-8)
+
+
+def test_threads_do_not_change_the_answer(monkeypatch):
+    _, matrix, e, y = cohort(0, "normal", 0.01, 3, False)
+    recipes = [monsterlm.recipe(name, cohorts.context(e), {}) for name in ("G", "GxE")]
+    alone = [cohorts.fit(recipe, matrix, y, cohorts.small_tiles(DEVICES[0]), cheap=True).r2 for recipe in recipes]
+    monkeypatch.setattr("gxeflow.linalg.kernels.cpu.SMALLEST_SHARED_WORK", 0)
+    monkeypatch.setattr("torch.get_num_threads", lambda: 3)
+    shared = [cohorts.fit(recipe, matrix, y, cohorts.small_tiles(DEVICES[0]), cheap=True).r2 for recipe in recipes]
+    np.testing.assert_array_equal(shared, alone)

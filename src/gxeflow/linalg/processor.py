@@ -8,12 +8,20 @@ Arithmetic = Literal["integer", "bfloat16", "float32", "float16"]
 
 
 @cache
-def cpu_arithmetic() -> Arithmetic:
+def _features() -> set[str]:
     try:
-        features = set(Path("/proc/cpuinfo").read_text().split())
+        return set(Path("/proc/cpuinfo").read_text().split())
     except OSError:
-        return "float32"
-    # Without VNNI, torch's int8 product is a plain loop, far slower than float32.
-    if "avx512_vnni" in features:
-        return "integer"
-    return "bfloat16" if "bf16" in features else "float32"
+        return set()
+
+
+def cpu_has_integer_products() -> bool:
+    """Without VNNI, torch's int8 product is a plain loop, far slower than float32."""
+    return "avx512_vnni" in _features()
+
+
+def cpu_arithmetic() -> Arithmetic:
+    """On matrix units one bfloat16 product beats three of int8. On vector units it is the other way round."""
+    if _features() & {"amx_bf16", "bf16"}:
+        return "bfloat16"
+    return "integer" if cpu_has_integer_products() else "float32"

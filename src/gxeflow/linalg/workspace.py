@@ -7,7 +7,7 @@ import torch
 from gxeflow.linalg import kernels
 from gxeflow.linalg.journal import Journal
 from gxeflow.linalg.memory import Layout, plan_cpu
-from gxeflow.linalg.processor import Arithmetic, cpu_arithmetic
+from gxeflow.linalg.processor import Arithmetic, cpu_arithmetic, cpu_has_integer_products
 
 HOST = torch.device("cpu")
 
@@ -35,5 +35,12 @@ class Workspace:
         return self.device if self.layout.data_resident and kernels.available(self.device) else HOST
 
     @property
+    def has_integer_products(self) -> bool:
+        if self.device.type == "cuda":
+            return True
+        return self.forced_arithmetic == "integer" if self.forced_arithmetic else cpu_has_integer_products()
+
+    @property
     def arithmetic(self) -> Arithmetic:
+        """For a Gram of real values."""
         return self.forced_arithmetic or ("float16" if self.device.type == "cuda" else cpu_arithmetic())

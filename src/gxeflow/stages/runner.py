@@ -20,11 +20,16 @@ from gxeflow.stages.failures import describe_job
 log = logging.getLogger("gxeflow")
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+TUNING = {
+    "GOMP_SPINCOUNT": "5000",  # torch's idle threads would otherwise take the cores from the compiled loops
+    "THP_MEM_ALLOC_ENABLE": "1",  # huge pages for large tensors
+}
 
 
 def run_job(plan: Plan, rule: str, keys: Mapping[str, str], *, threads: int, log_path: Path) -> None:
     name, record = describe_job(plan, rule, keys), plan.paths.failure(rule, *keys.values())
     os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(threads)))
+    os.environ.update(TUNING | os.environ)
     signal.signal(signal.SIGTERM, _end)
     started = time.perf_counter()
     try:

@@ -1,4 +1,4 @@
-"""Loops that torch cannot fuse: Numba on the CPU, Triton on CUDA. Both modules have the same functions.
+"""Loops that torch cannot fuse: Numba on the CPU, Triton on CUDA. Both have the same ones for making tiles.
 
 They work on `words`: int64 [columns, words], each holding the 2-bit codes of 32 samples.
 """

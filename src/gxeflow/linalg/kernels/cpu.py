@@ -87,3 +87,8 @@ def slice_to_integers(values: Tensor, slices: Tensor) -> Tensor:
     steps = torch.empty(len(values), dtype=torch.float64)
     _by_rows(cpu_loops.slice_to_integers, values, slices, steps)
     return steps
+
+
+def add_transposed(out: Tensor, blocks: Tensor, weights: tuple[float, ...], row_scales: Tensor, scales: Tensor) -> None:
+    """Add to `out[i, j]` the weighted sum of `blocks[:, j, i]`, times `row_scales[i]` and `scales[j]`."""
+    _by_rows(cpu_loops.add_transposed, out, blocks, weights, row_scales, scales)

@@ -15,6 +15,7 @@ allocating = njit(cache=True, nogil=True, error_model="numpy")
 compiled = njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
 
 LARGEST_SLICED = 63 * 128 + 63
+TRANSPOSED_RUN = 8  # more rows a power of two apart would evict each other from the cache
 BYTE_SUM_ROWS = 85  # so many codes of up to 3 fit one byte
 
 
@@ -116,3 +117,17 @@ def slice_to_integers(first: int, last: int, values: Array, slices: Array, steps
             rounded = np.int32(np.rint(source[k] * inverse))
             upper = (rounded + 64) >> 7
             high[k], low[k], both[k] = upper, rounded - 128 * upper, rounded - 127 * upper
+
+
+@compiled
+def add_transposed(
+    first: int, last: int, out: Array, blocks: Array, weights: tuple[float, ...], row_scales: Array, scales: Array
+) -> None:
+    for left in range(0, out.shape[1], TRANSPOSED_RUN):
+        for row in range(first, last):
+            target, run = out[row, left : left + TRANSPOSED_RUN], blocks[:, left : left + TRANSPOSED_RUN, row]
+            for k in range(len(target)):
+                total = 0.0
+                for part in range(len(weights)):
+                    total += weights[part] * run[part, k]
+                target[k] += total * row_scales[row] * scales[np.uint64(left + k)]
