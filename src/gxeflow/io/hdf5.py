@@ -1,6 +1,7 @@
 """gxeflow's own HDF5 files: each says what it is, which format version it has and what wrote it."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
@@ -34,7 +35,9 @@ def create_file(path: Path, kind: str, provenance: Mapping[str, Any] | None = No
         try:
             file.close()
         except RuntimeError as error:
-            raise OSError(str(error)) from error
+            # HDF5 buries the cause, such as a full disk, in several lines of its own state.
+            number = re.search(r"errno = (\d+)", str(error))
+            raise (OSError(int(number[1]), str(error)) if number else OSError(str(error))) from error
 
 
 def open_file(path: Path, kind: str) -> h5py.File:
