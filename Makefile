@@ -14,9 +14,9 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
-# Needs root, and Debian's slurm-wlm and munge.
+# Needs root, and Debian's slurm-wlm and munge. Each worker has its own Slurm, and spends much of its time waiting.
 test-cluster: $(VENV)/.installed
-	$(BIN)/pytest -m cluster
+	$(BIN)/pytest -m cluster tests/cluster --numprocesses=4 --dist=worksteal
 
 lint: $(VENV)/.linters
 	$(BIN)/ruff check .

@@ -1,0 +1,83 @@
+"""What Slurm is asked for, by its own records."""
+
+import sysconfig
+from pathlib import Path
+
+import pytest
+from clusters import SITE, local_twin, rules_of, small_study
+from studies import CHECKOUT, assert_fails_saying, assert_same_numbers
+
+from gxeflow.planning.schedule import Schedule
+
+pytestmark = pytest.mark.cluster
+
+# Blocks that need one, two and four cards of this size.
+BLOCK_SIZES = (20, 38, 110)
+CARD_GB = 0.0001
+
+
+def uneven_study(folder, **site):
+    settings = {"device": "auto", "gpu_memory_gb": CARD_GB, "block_size": 200, "qc": {"maf": 0, "missing": 1}}
+    study = small_study(folder, variants=sum(BLOCK_SIZES), n_traits=1, slurm=SITE | site, **settings)
+    bim = folder / "chr1.bim"
+    chromosomes = [number for number, size in enumerate(BLOCK_SIZES, 1) for _ in range(size)]
+    lines = zip(chromosomes, bim.read_text().splitlines(), strict=True)
+    bim.write_text("".join(f"{number}\t{line.split(maxsplit=1)[1]}\n" for number, line in lines))
+    return study
+
+
+def count_file_of(study, job):
+    (file,) = study.output.glob(f"work/b/{'.'.join(job.name[1:])}.*.gpus")
+    return int(file.read_text())
+
+
+def assert_placed(study, jobs, field):
+    solves = {count_file_of(study, job): job for job in jobs if job.rule == "solve"}
+    assert sorted(solves) == [1, 2, 4]
+    for count, job in solves.items():
+        assert (job["Partition"], job["NumNodes"], job.gpu_request) == ("gpu", "1", {field: f"gpu:standin:{count}"})
+    assert all((job["Partition"], job.gpu_request) == ("cpu", {}) for job in jobs if job.rule != "solve")
+    assert all(job.completed for job in jobs)
+    assert study.table("blocks").gpus.tolist() == [1, 2, 4]
+    assert_same_numbers(study, local_twin(study))
+
+
+def test_snakemake_in_a_checkout_asks_for_the_counted_gpus(cluster, tmp_path):
+    study = uneven_study(tmp_path, gpu_model="standin", account="lab")
+    snakemake = Path(sysconfig.get_path("scripts"), "snakemake")
+    jobs = cluster.finish(study, command=[snakemake, "--configfile"], folder=CHECKOUT)
+    once = dict.fromkeys(["convert", "cut_blocks", "design_model", "design_traits", "summarize"], 1)
+    assert rules_of(jobs) == once | {"ab_matrix": 3, "ab_vectors": 3, "solve": 3}
+    assert {job["Account"] for job in jobs} == {"lab"}
+    assert_placed(study, jobs, "TresPerJob")
+
+
+def test_gres(cluster, tmp_path):
+    study = uneven_study(tmp_path, gpu_model="standin", gpu_flag="gres").set(device="cuda")
+    study.run_in_process(before="solve")
+    assert_placed(study, cluster.finish(study), "TresPerNode")
+
+
+def test_a_count_of_zero_goes_to_the_cpu_partition(cluster, tmp_path):
+    study = small_study(tmp_path, slurm=SITE | {"gpu_model": "standin", "gpu_constraint": "fast"})
+    study.run_in_process(before="solve")
+    solve, _ = cluster.finish(study)
+    assert count_file_of(study, solve) == 0
+    assert (solve["Partition"], solve.gpu_request, solve["Features"]) == ("cpu", {}, "(null)")
+    assert_same_numbers(study, local_twin(study))
+
+
+def test_gram_on_gpu_stops_at_the_gpus_of_a_node(cluster, tmp_path):
+    study = uneven_study(tmp_path, gpus_per_node=3).set(device="cuda", gram_on="gpu", blocks_per_job=2)
+    study.run_in_process(before="ab_solve")
+    jobs = {job.name: job for job in cluster.finish(study)}
+    tours = [jobs["ab_solve", tour] for tour in Schedule.after_qc(study.plan).tours]
+    assert [(job["Partition"], job.gpu_request["TresPerJob"]) for job in tours] == [("gpu", "gpu:2"), ("gpu", "gpu:3")]
+    assert len(jobs) == 3 and not (study.output / "work" / "A").exists()
+    assert_same_numbers(study, local_twin(study))
+
+
+def test_a_refusal_by_slurm_is_the_last_thing_said(cluster, tmp_path):
+    study = small_study(tmp_path, slurm={"cpu_partition": "absent"})
+    assert_fails_saying(cluster.run(study), "key `slurm`", "invalid partition specified: absent")
+    assert cluster.new_jobs() == []
