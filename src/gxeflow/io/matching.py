@@ -13,9 +13,18 @@ _NUMERIC_ID = re.compile(r"\d{1,20}(\.\d{1,20})?([eE]\+?\d{1,2})?", re.ASCII)
 
 
 def match_samples(
-    wanted: SampleIds, wanted_file: Path, offered: SampleIds, file: Path, warnings: list[str]
+    wanted: SampleIds,
+    wanted_file: Path | str,
+    offered: SampleIds,
+    file: Path,
+    warnings: list[str],
+    *,
+    is_list: bool = False,
 ) -> NDArray[np.int64]:
-    """The row in `offered` of each sample of `wanted`, or -1."""
+    """The row in `offered` of each sample of `wanted`, or -1.
+
+    A list may name none of them; but it may be short, so one respelt ID is evidence enough of damage.
+    """
     if same_samples(wanted, offered):
         return np.arange(len(wanted))
     with_family = _needs_family(wanted, wanted_file, offered, file)
@@ -26,8 +35,8 @@ def match_samples(
     is_matched[rows[rows >= 0]] = True
     lost, strangers = wanted.iid[rows < 0].tolist(), offered.iid[~is_matched].tolist()
     if lost and strangers:
-        _check_respelt_ids(lost, strangers, wanted, wanted_file, offered, file, warnings)
-    if not is_matched.any():
+        _check_respelt_ids(lost, strangers, wanted, wanted_file, offered, file, warnings, is_list)
+    if not is_matched.any() and not is_list:
         raise InputError(
             f"no sample ID in common with {wanted_file}. This file has {_examples(offered_keys)}; "
             f"that one has {_examples(wanted_keys)}",
@@ -47,7 +56,7 @@ def same_samples(first: SampleIds, second: SampleIds) -> bool:
     return first.fid is None or second.fid is None or np.array_equal(first.fid, second.fid)
 
 
-def _needs_family(wanted: SampleIds, wanted_file: Path, offered: SampleIds, file: Path) -> bool:
+def _needs_family(wanted: SampleIds, wanted_file: Path | str, offered: SampleIds, file: Path) -> bool:
     """FIDs take part if IIDs repeat, or if both files have real ones: not 0, and not copies of the IID."""
     sides = ((wanted, wanted_file, offered, file), (offered, file, wanted, wanted_file))
     for samples, path, other, other_path in sides:
@@ -70,10 +79,11 @@ def _check_respelt_ids(
     lost: list[str],
     strangers: list[str],
     wanted: SampleIds,
-    wanted_file: Path,
+    wanted_file: Path | str,
     offered: SampleIds,
     file: Path,
     warnings: list[str],
+    is_list: bool,
 ) -> None:
     """Find unmatched IDs that are equal as numbers, as after a trip through a spreadsheet."""
     by_number = {_as_number(name): name for name in sorted(lost) if _NUMERIC_ID.fullmatch(name)}
@@ -93,7 +103,8 @@ def _check_respelt_ids(
     # A file that keeps the zeros of other IDs was not stripped, so its 7 is really not 007.
     shorter = offered if len(here) < len(there) else wanted
     keeps_zeros = (np.strings.startswith(shorter.iid, "0") & (shorter.iid != "0")).any()
-    if len(lost) == len(wanted) or (is_zeros and len(pairs) > 1 and not keeps_zeros):
+    is_stripped = is_zeros and not keeps_zeros and (is_list or len(pairs) > 1)
+    if len(lost) == len(wanted) or is_stripped or (is_list and not is_zeros):
         raise InputError(f"{cause}. IDs are text: save that column as text", file=file)
     warnings.append(f"{file}: {cause}; they are taken for other samples")
 

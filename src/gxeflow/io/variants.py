@@ -15,6 +15,7 @@ from gxeflow.io.compression import file_stem
 _PLINK_CODES = {"23": "X", "24": "Y", "25": "XY", "26": "MT", "M": "MT"}
 _AFTER_AUTOSOMES = ("X", "Y", "XY", "PAR1", "PAR2", "MT")
 LONGEST_FIXED_WIDTH = 64
+UNKNOWN_ALLELE = "0"  # as in a .bim
 
 
 @dataclass(frozen=True)

@@ -76,6 +76,17 @@ def read_cells(layout: Layout, columns: Sequence[int] | NDArray[np.int64]) -> It
         raise InputError("a quotation mark is never closed", file=layout.path, place=f"line {line}")
 
 
+def read_texts(layout: Layout, columns: Sequence[int]) -> tuple[list[list[str]], NDArray[np.int64]]:
+    """The distinct `columns` as text, and the line of each row. Empty rows are passed over."""
+    texts: list[list[str]] = [[] for _ in columns]
+    lines = [np.empty(0, dtype=np.int64)]
+    for cells in read_cells(layout, columns):
+        for slot, collected in enumerate(texts):
+            collected += cells.texts((~cells.is_empty, slot))
+        lines.append(cells.lines[~cells.is_empty])
+    return texts, np.concatenate(lines)
+
+
 def _data_chunks(layout: Layout) -> Iterator[bytes]:
     to_skip = layout.first_line - 1
     for chunk in line_chunks(layout.path, layout.encoding):

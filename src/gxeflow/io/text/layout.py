@@ -3,12 +3,13 @@
 import csv
 import re
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
 from gxeflow.errors import InputError
-from gxeflow.io.samples import id_columns
+from gxeflow.io.samples import id_columns, plain_name
 from gxeflow.io.text.lines import decode, line_chunks
 from gxeflow.io.text.words import clean, is_missing, is_number, is_word
 
@@ -55,8 +56,7 @@ def sniff(path: Path, *, separator: str | None = None, encoding: str | None = No
     text = "\n".join(lines)
     if not text.strip():
         raise InputError("the file is empty", file=path)
-    if re.match(r"\s*<(!doctype|html|\?xml)", text, re.IGNORECASE):
-        raise InputError("is a web page or XML, not a text table; a download may have failed", file=path)
+    refuse_markup(text, path)
     if separator is not None:
         separator = _SEPARATOR_NAMES.get(separator.lower(), separator)
         if len(separator.encode()) != 1 or separator in '"\r\n':
@@ -77,6 +77,20 @@ def sniff(path: Path, *, separator: str | None = None, encoding: str | None = No
         if all(rank):
             break
     return one_column(path, encoding, lines) if best is None else best[1]
+
+
+def named_column(layout: Layout, names: Collection[str]) -> int | None:
+    """The one column, if any, whose name is among `names` once case and punctuation are gone."""
+    found = [(column, name) for column, name in enumerate(layout.header or ()) if plain_name(name) in names]
+    if len(found) > 1:
+        cause = f"the columns {found[0][1]!r} and {found[1][1]!r} mean the same; rename or remove one"
+        raise InputError(cause, file=layout.path, place=f"line {layout.first_line - 1}")
+    return found[0][0] if found else None
+
+
+def refuse_markup(text: str, path: Path) -> None:
+    if re.match(r"\s*<(!doctype|html|\?xml)", text, re.IGNORECASE):
+        raise InputError("is a web page or XML, not a text table; a download may have failed", file=path)
 
 
 def one_column(path: Path, encoding: str | None, lines: list[str] | None = None) -> Layout:

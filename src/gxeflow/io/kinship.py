@@ -1,0 +1,59 @@
+"""Tables of pairwise kinship, as KING, PLINK 2 and UK Biobank write them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gxeflow.errors import InputError
+from gxeflow.io.text.cells import read_texts
+from gxeflow.io.text.layout import named_column, sniff
+from gxeflow.io.text.words import is_missing, to_number
+
+
+@dataclass(frozen=True)
+class Kinship:
+    """`iid` and `fid` hold the first sample of every pair, then the second of every pair."""
+
+    iid: list[str]
+    fid: list[str] | None
+    kinship: NDArray[np.float64]
+    lines: NDArray[np.int64]
+
+
+def read_kinship(path: Path, warnings: list[str]) -> Kinship:
+    layout = sniff(path)
+    wanted = [named_column(layout, names) for names in (("iid1", "id1"), ("iid2", "id2"), ("kinship",))]
+    columns = [column for column in wanted if column is not None]
+    if len(columns) < len(wanted):
+        raise InputError(
+            "is not a KING kinship table: it needs a header with ID1 and ID2 (or IID1 and IID2) and Kinship",
+            file=path,
+            place=f"line {layout.first_line - (layout.header is not None)}",
+        )
+    families = [column for name in ("fid1", "fid2") if (column := named_column(layout, [name])) is not None]
+    if len(families) < 2:
+        families = [] if (shared := named_column(layout, ["fid"])) is None else [shared]
+    (first, second, texts, *fids), lines = read_texts(layout, columns + families)
+    if len(fids) == 1 and len(set(fids[0])) > 1:
+        warnings.append(f"{path}: has only pairs within families; KING writes the others to its .kin0")
+    kinship = _coefficients(texts, lines, path)
+    if (is_unknown := np.isnan(kinship)).any():
+        warnings.append(
+            f"{path}: {is_unknown.sum():,} pairs have no kinship, such as that on line "
+            f"{lines[is_unknown.argmax()]}, and are taken for unrelated"
+        )
+    return Kinship(first + second, fids[0] + fids[-1] if fids else None, kinship, lines)
+
+
+def _coefficients(texts: list[str], lines: NDArray[np.int64], path: Path) -> NDArray[np.float64]:
+    values: dict[str, float] = {}
+    for text in dict.fromkeys(texts):
+        # A kinship has no thousands, so either mark is decimal.
+        value = np.nan if is_missing(text) else to_number(text.replace(",", "."))
+        if value is None or value > 1:
+            cause = f"the kinship {text[:40]!r} is not a number of at most 1"
+            raise InputError(cause, file=path, place=f"line {lines[texts.index(text)]}")
+        values[text] = value
+    return np.fromiter(map(values.__getitem__, texts), np.float64, len(texts))
