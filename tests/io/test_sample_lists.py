@@ -93,6 +93,7 @@ def test_unknown_ids_are_counted(text, rows, count, write):
         ("a moved\nb died\n", "column 1, not 2"),
         ("a,b,d\n", "several sample IDs on one line"),
         ("eid,note\na,x\n,y\n", "line 3: the sample ID is empty"),
+        ("FID\nf\ng\n", "none of sample IDs"),
         ("eid,sample\na,b\n", "could each be"),
         ('a\n"b\nd\n', "line 2: a quotation mark"),
         ("<html>\n<p>Sign in\n", "web page"),
@@ -118,6 +119,7 @@ def test_genotypes_need_ids(write):
         "FID1\tID1\tFID2\tID2\tN_SNP\tHetHet\tIBS0\tKinship\nf\tb\tg\t007\t9\t0.1\t0\t0.2\nf\tb\th\td\t9\t0.1\t0\t0.2\n",
         "#FID1\tIID1\tFID2\tIID2\tNSNP\tHETHET\tIBS0\tKINSHIP\nf\tb\tf\ta\t9\t0.1\t0\t0.25\n",
         "#IID1\tIID2\tNSNP\tHETHET\tIBS0\tKINSHIP\nb\ta\t9\t0.1\t0\t0.25\nd\ta\t9\t0\t0\t-inf\n",
+        "#IID1\tIID2\tNSNP\tKINSHIP\nb\ta\t\t0.25\nd\ta\t\t0.01\n",
         "ID1;ID2;Kinship\na;b;0,25\nb;a;0,25\nd;d;0,5\n",
     ],
 )
@@ -153,6 +155,7 @@ def test_gaps_in_a_kinship_table_give_warnings(text, message, write):
         ("ID1 ID2 Kinship\na b 0.2\na d 25\n", "line 3: the kinship '25'"),
         ("ID1 ID2 Kinship\na b 0.2\na d high\n", "line 3: the kinship 'high'"),
         ("ID1 ID2 Kinship\na b 0.2\na d\nb d 0.1\n", "line 3: has 2 fields"),
+        ("ID1,ID2,Kinship\na,b,NA\na,d,NA\n", "every value is missing"),
         ("IID1 IID2 PI_HAT\na b 0.5\n", "line 1: is not a KING kinship table"),
         ("a b 0.25\n", "line 1: is not a KING kinship table"),
     ],

@@ -74,6 +74,12 @@ def test_faults_of_a_table(text, message, write):
         read_variant_table(write("v.txt", text))
 
 
+@pytest.mark.parametrize("texts", [("752,566", "1,200,000"), ("752.566", "1.200.000"), ("7.52566E+05", "1.2e+06")])
+def test_spellings_of_positions(texts, write):
+    path = write("v.txt", "chr\tpos\n" + "".join(f"1\t{text}\n" for text in texts))
+    assert read_variant_table(path).position.tolist() == [752566, 1200000]
+
+
 def test_names_are_matched_by_id(annotated):
     assert annotated({FIRST: named(["rs3", "rs1"])}) == [[["rs3", "rs1"], ["2", "1"], [30, 10], ["G", "A"], ["T", "G"]]]
 

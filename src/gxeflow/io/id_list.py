@@ -44,6 +44,8 @@ def read_id_list(path: Path, genotyped: SampleIds) -> tuple[list[str], list[str]
             raise InputError(f"{listed} could each be the sample ID; name one IID", file=path)
         family = family_column(header)
         return columns[found[0]], None if family is None else columns[family], lines
+    if header is not None and family_column(header) is not None:
+        raise InputError(f"has a column of family IDs, but none of sample IDs; {_ADVICE}", file=path)
     used = [cells for column, cells in enumerate(columns) if any(cells) and (header is None or header[column])]
     if len(used) == 1:
         return used[0], None, lines
@@ -121,7 +123,8 @@ def _as_header(rows: _Rows, line: int, width: int) -> list[str] | None:
     names = rows[line][1:] if rows[line][0] == "#" else rows[line]
     if width == 1 and id_columns([" ".join(names)]):
         return [" ".join(names)]
-    if not any(names) or not (id_columns(names) or all(_DEFAULT_NAME.fullmatch(name) for name in names if name)):
+    is_default = any(names) and all(_DEFAULT_NAME.fullmatch(name) for name in names if name)
+    if not (is_default or id_columns(names) or "FID" in (name.lstrip("#").upper() for name in names)):
         return None
     if len(names) == width - 1 and rows.get(line + 1, [""])[0].isdecimal():  # R names no column of row names
         return ["", *names]

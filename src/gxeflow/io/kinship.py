@@ -40,6 +40,8 @@ def read_kinship(path: Path, warnings: list[str]) -> Kinship:
         warnings.append(f"{path}: has only pairs within families; KING writes the others to its .kin0")
     kinship = _coefficients(texts, lines, path)
     if (is_unknown := np.isnan(kinship)).any():
+        if is_unknown.all():
+            raise InputError("every value is missing", file=path, place="column 'Kinship'")
         warnings.append(
             f"{path}: {is_unknown.sum():,} pairs have no kinship, such as that on line "
             f"{lines[is_unknown.argmax()]}, and are taken for unrelated"

@@ -30,8 +30,10 @@ _NAMES = {
     "alt": ("alt", "altallele", "alternateallele", "alternativeallele"),
     "ref": ("ref", "refallele", "referenceallele"),
 }
-# R writes 100000 as 1e+05. Three decimals could be thousands, and a spreadsheet's 1.23E+08 is rounded.
+# R writes 100000 as 1e+05. Three decimals could be thousands.
 _POSITION = re.compile(r"\+?\d{1,15}(\.00?)?|\d(\.\d{1,14})?e\+?(0?\d|1[0-4])", re.ASCII)
+_GROUPED = re.compile(r"[1-9]\d{0,2}([,. '\xa0\u202f]\d{3})+", re.ASCII)
+_SPREADSHEET = re.compile(r"\d\.(\d+)E\+?(\d\d?)", re.ASCII)
 
 
 def read_variant_table(path: Path) -> Variants:
@@ -55,6 +57,8 @@ def read_variant_table(path: Path) -> Variants:
     if not len(lines):
         raise InputError("has a header but no rows", file=path)
     texts = dict(zip(column_of, columns, strict=True))
+    if "id" in texts and all(map(is_missing, texts["id"])):
+        del texts["id"]
     positions = _positions(texts["position"], lines, path)
     return Variants(
         text_array(texts["id"]) if "id" in texts else generated_ids(path, len(lines)),
@@ -85,11 +89,21 @@ def _chromosomes(texts: list[str], lines: NDArray[np.int64], path: Path) -> NDAr
 
 
 def _positions(texts: list[str], lines: NDArray[np.int64], path: Path) -> NDArray[np.int64]:
-    positions = np.fromiter((float(text) if _POSITION.fullmatch(text) else np.nan for text in texts), np.float64)
+    # 752,566 could be megabases, unless another cell has two marks.
+    is_grouped = any(len(text) > 7 and _GROUPED.fullmatch(text) for text in texts)
+    positions = np.fromiter((_position(text, is_grouped) for text in texts), np.float64)
     for row in np.flatnonzero(positions != np.round(positions))[:1].tolist():
         cause = f"the position {texts[row][:40]!r} is not a whole number in plain digits; write 0 if it is unknown"
         raise InputError(cause, file=path, place=f"line {lines[row]}")
     return positions.astype(np.int64)
+
+
+def _position(text: str, is_grouped: bool) -> float:
+    if is_grouped and _GROUPED.fullmatch(text):
+        text = re.sub(r"\D", "", text)
+    elif (parts := _SPREADSHEET.fullmatch(text)) and len(parts[1]) >= int(parts[2]):  # with fewer digits, it is rounded
+        text = text.lower()
+    return float(text) if _POSITION.fullmatch(text) else np.nan
 
 
 def _alleles(

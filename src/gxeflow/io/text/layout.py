@@ -186,7 +186,8 @@ def _first_record(records: list[_Record], width: int) -> int:
         is_mostly_values = 2 * n_words < len(cells) or (fits and 2 * len(cells) > usual_cells)
         if has_values and is_mostly_values and not is_comment:
             return naming_ids[-1] if naming_ids else _past_titles(records, full, width) if full else index
-        is_prose = is_comment and len(cells) != usual_cells + (record.cells[0] == "#")
+        is_marked_header = len(record.cells) == width and re.match(r"#(FID|IID|CHROM)", record.cells[0])
+        is_prose = is_comment and not is_marked_header and len(cells) != usual_cells + (record.cells[0] == "#")
         if not fits or is_prose or 2 * len(cells) < usual_cells:
             continue
         full.append(index)
