@@ -48,12 +48,24 @@ def test_names_that_look_like_other_things_stay_text(tmp_path):
         (MINIMAL + "qc:\n\tmaf: 0", "line 7: is not valid YAML.*not tabs"),
         (MINIMAL + "covariates: &a [*a]", "nested too deeply"),
         (MINIMAL.encode("utf-16"), "is not UTF-8"),
+        (MINIMAL + "output:", "line 6, key `output`: has no value"),
+        (MINIMAL + "device:", "line 6, key `device`: has no value"),
+        (MINIMAL.replace("traits: ", "traits:\xa0"), "line 3: has a no-break space"),
+        (MINIMAL + "covariates: [age,\xa0sex]", "line 6: has a no-break space"),
+        (MINIMAL + "qc:\n\xa0\xa0maf: 0", "line 7: has a no-break space"),
+        (f"```yaml\n{MINIMAL}```", "line 1: is a Markdown fence"),
+        ("# nothing yet\n", "holds no settings"),
         ("- a list", "key: value"),
     ],
 )
 def test_faults_name_the_file_the_key_and_the_cause(tmp_path, text, message):
     with pytest.raises(InputError, match=f"c.yaml: .*{message}"):
         read(tmp_path, text)
+
+
+def test_no_break_spaces_may_stand_in_names_and_comments(tmp_path):
+    config = read(tmp_path, MINIMAL + "covariates: [a\xa0b, 'c,\xa0d']  # note:\xa0kept\n")
+    assert config["covariates"] == ["a\xa0b", "c,\xa0d"]
 
 
 def test_the_example_is_valid():

@@ -1,5 +1,6 @@
 """Reading a config file more strictly than YAML does: no repeated keys, and names that stay text."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,9 +14,17 @@ LARGEST_BYTES = 10_000_000
 MOST_VALUES = 1_000_000  # aliases can make a small file expand without bound
 DEEPEST = 10
 
+# What copying from a web page leaves. YAML would blame another line, or take it for part of a name.
+_PASTED = {
+    r"^```": "is a Markdown fence; remove the lines that start with ```",
+    r"""^([^#'"]*[\s:,\[{-])?[\xa0\u202f]""": "has a no-break space; type an ordinary space in its place",
+}
+
 
 def read_config(path: Path) -> Config:
     values, lines = _parse(path, _read(path))
+    if not values:
+        raise InputError("holds no settings; `gxeflow init` writes a config to edit", file=path)
     return validate_config(values, file=path, lines=lines)
 
 
@@ -50,6 +59,10 @@ def _read(path: Path) -> str:
 
 
 def _parse(path: Path, text: str) -> tuple[dict[str, Any], dict[KeyPath, int]]:
+    for number, line in enumerate(text.splitlines(), 1):
+        for pattern, cause in _PASTED.items():
+            if re.match(pattern, line):
+                raise InputError(cause, file=path, place=f"line {number}")
     try:
         reader = _Reader(path, text)
         root = reader.get_single_node()

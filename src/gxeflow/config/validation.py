@@ -113,6 +113,8 @@ def _explain(fault: ValidationError) -> tuple[KeyPath, str]:
             return (*keys, unknown), f"is not a known key{_suggestion(unknown, list(rule['properties']))}"
         case "required":
             return (*keys, next(key for key in expected if key not in found)), "is required"
+        case "type" | "enum" if found is None:
+            return keys, "has no value; give it one, or remove the key"
         case "enum":
             return keys, f"cannot be {found!r}{_suggestion(str(found), [str(item) for item in expected])}"
         case "type":
