@@ -22,7 +22,7 @@ from gxeflow.model.arrays import Floats
 from gxeflow.planning.plan import Plan
 from gxeflow.planning.schedule import Schedule
 from gxeflow.stages.array_records import read_arrays
-from gxeflow.stages.blocks import read_pieces
+from gxeflow.stages.block_file import read_pieces
 
 RANKED_COLUMNS = 40
 GRAM_ROWS = 4000

@@ -23,12 +23,16 @@ properties:
   analyses:
     <<: *some_names
     description: What to estimate.
-    items: {type: string, enum: [ols, monsterlm]}
+    items: {type: string, enum: [ols, monsterlm, scan]}
   covariates:
     <<: *some_names
     description: Columns to adjust for. Text columns become indicators.
     minItems: 0
     default: []
+  variants:
+    description: A .bim, .pvar or table that gives chromosomes, positions and alleles to matrices that lack them.
+    type: [string, "null"]
+    default: null
   output:
     description: The folder for results, logs and intermediate files.
     type: string
@@ -68,6 +72,21 @@ properties:
         items: {type: string}
         default: []
 
+  samples:
+    description: Which samples every analysis uses. These apply in the order below, before QC.
+    type: object
+    additionalProperties: false
+    properties:
+      keep: {description: A file of the only IDs to use., type: [string, "null"], default: null}
+      drop: {description: A file of IDs to leave out., type: [string, "null"], default: null}
+      kinship: {description: "A KING kinship table, by which relatives are dropped.", type: [string, "null"], default: null}
+      kinship_cutoff:
+        description: No pair that is left has a higher kinship. The default parts second from third degree.
+        type: number
+        minimum: 0
+        maximum: 0.5
+        default: 0.0884
+
   qc:
     description: Which variants are kept. It applies to allele counts and dosages only.
     type: object
@@ -105,6 +124,46 @@ properties:
         items: {type: string, enum: [G, GxE, E]}
         uniqueItems: true
         default: []
+
+  scan:
+    description: The per-variant tests.
+    type: object
+    additionalProperties: false
+    properties:
+      errors:
+        description: Sandwich standard errors, or those of the model.
+        type: string
+        enum: [robust, model]
+        default: robust
+      exposure_by_covariates:
+        description: Adjust for each covariate × exposure. GEM and PLINK 2 do not.
+        type: boolean
+        default: true
+      min_cell_count:
+        description: The fewest copies of either allele that each exposure group must have.
+        type: number
+        minimum: 0
+        default: 10
+      lead_p:
+        description: The largest p-value of a lead variant.
+        type: number
+        exclusiveMinimum: 0
+        maximum: 1
+        default: 5.0e-8
+      clump_kb:
+        description: A lead variant takes the weaker ones within this distance.
+        type: number
+        minimum: 0
+        default: 500
+      genome_assembly:
+        description: The assembly to name in the metadata, such as GRCh38.
+        type: string
+        default: NR
+      chunk_size:
+        description: The most variants in one job, unless a single block has more.
+        type: integer
+        minimum: 1
+        default: 250000
 
   device:
     description: Where to solve. `auto` takes GPUs under Slurm, and otherwise those that are visible.

@@ -26,7 +26,7 @@ from gxeflow.planning.schedule import Schedule
 from gxeflow.stages.failures import forget_failures
 
 PLAN_VARIABLE = "GXEFLOW_PLAN"
-GPU_RULES = ("solve", "ab_solve")
+GPU_RULES = ("solve", "ab_solve", "scan")
 
 
 @contextmanager
@@ -40,7 +40,7 @@ def _ending_on_error() -> Iterator[None]:
 
 
 class Study:
-    WILDCARDS = ("store", "cut", "model", "block", "batch", "hardware", "tour")
+    WILDCARDS = ("store", "cut", "model", "block", "batch", "hardware", "tour", "group", "chunk", "table")
 
     def __init__(self, workflow: Any, config: Mapping[str, Any]) -> None:
         self._workflow, self._invocation = workflow, Invocation.of(workflow)
@@ -115,7 +115,7 @@ class Study:
         return [self.paths.store(store) for store in self.plan.sources]
 
     def block_stores(self, wildcards: Any) -> list[Path]:
-        return [self.paths.store(store) for store in self._schedule.blocks[wildcards.block].stores]
+        return self._stores_of([wildcards.block])
 
     def vectors(self, wildcards: Any) -> dict[str, str]:
         keys = (wildcards.model, wildcards.block, wildcards.batch, self.plan.hardware.key)
@@ -123,21 +123,32 @@ class Study:
 
     def tour_inputs(self, wildcards: Any) -> list[Path]:
         tour = self._schedule.tours[wildcards.tour]
-        stores = {store for block in tour.blocks for store in self._schedule.blocks[block].stores}
         batches = {batch for batches in tour.batches_by_model.values() for batch in batches}
         prepared = [*map(self.paths.recipe, tour.batches_by_model), *map(self.paths.targets, sorted(batches))]
-        return [*map(self.paths.store, sorted(stores)), *prepared]
+        return [*self._stores_of(tour.blocks), *prepared]
+
+    def chunk_stores(self, wildcards: Any) -> list[Path]:
+        return self._stores_of(self._schedule.chunks[wildcards.chunk])
+
+    def scanned(self, wildcards: Any) -> list[Path]:
+        group = self.plan.scans[self.plan.tables[wildcards.table]].group
+        return [self.paths.null_fits(group), *(self.paths.scanned(group, chunk) for chunk in self._schedule.chunks)]
+
+    def _stores_of(self, blocks: list[str]) -> list[Path]:
+        return sorted({self.paths.store(store) for block in blocks for store in self._schedule.blocks[block].stores})
 
     def prepared(self, wildcards: Any) -> list[Path]:
         """Named apart from the fits, so that these jobs need not wait for the conversions."""
-        return [*map(self.paths.recipe, self.plan.models), *map(self.paths.targets, self.plan.batches)]
+        plan, paths = self.plan, self.paths
+        return [*map(paths.recipe, plan.models), *map(paths.targets, plan.batches), *map(paths.null_fits, plan.groups)]
 
     def fits_after(self, checkpoints: Any) -> Callable[[Any], list[Path]]:
         def fits(wildcards: Any) -> list[Path]:
             checkpoints.cut_blocks.get(cut=self.plan.cut)
+            digests = [self.paths.scan_digest(table) for table in self.plan.tables]
             if self.config["gram_on"] == "gpu":
-                return [self.paths.tour_done(tour) for tour in self._schedule.tours]
-            return [self.paths.fit(*keys) for keys in self._schedule.fits()]
+                return [*map(self.paths.tour_done, self._schedule.tours), *digests]
+            return [*(self.paths.fit(*keys) for keys in self._schedule.fits()), *digests]
 
         return fits
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from gxeflow.linalg.codes import Codes
 from gxeflow.linalg.kernels import kernels_for
+from gxeflow.linalg.kernels.packing import MISSING
 from gxeflow.linalg.spans import length, spans
 
 
@@ -39,7 +40,7 @@ class CodedColumns:
     @classmethod
     def imputed(cls, codes: Codes) -> "CodedColumns":
         levels = torch.arange(4, dtype=torch.float64, device=codes.device).repeat(len(codes), 1)
-        levels[:, 3] = codes.mean
+        levels[:, MISSING] = codes.mean
         return cls(codes, levels, linear=True)
 
     @property
@@ -136,6 +137,16 @@ def read(source: Columns, samples: slice, columns: slice) -> Tensor:
     return out
 
 
+def some_columns(source: Columns, chosen: Tensor) -> Columns:
+    """The chosen columns of imputed data, with NaN where an entry was missing."""
+    if isinstance(source, DenseColumns):
+        return DenseColumns(source.values[chosen])
+    assert isinstance(source, CodedColumns)
+    levels = source.levels[chosen]
+    levels[:, MISSING] = torch.nan
+    return CodedColumns(Codes(source.codes.words[chosen], source.n_samples), levels, linear=False)
+
+
 def whole_columns(source: Columns) -> list[slice]:
     """Runs of columns that are small enough to `read` for all samples."""
     entries = 1 << (24 if source.device.type == "cuda" else 21)
@@ -147,7 +158,7 @@ def moments(source: Columns) -> tuple[Tensor, Tensor]:
     if isinstance(source, CodedColumns):
         counts, levels = source.codes.counts, source.levels
         # A line through the codes has the imputed level as its exact mean.
-        mean = levels[:, 3] if source.linear else (counts * levels).sum(1) / source.n_samples
+        mean = levels[:, MISSING] if source.linear else (counts * levels).sum(1) / source.n_samples
         squares = (counts * (levels - mean[:, None]) ** 2).sum(1)
     else:
         known = source.means if isinstance(source, DenseColumns) else None

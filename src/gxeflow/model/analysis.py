@@ -12,11 +12,15 @@ from gxeflow.model.covariates import Covariates
 
 @dataclass(frozen=True)
 class Context:
-    """The exposure and the covariates of one sample set."""
+    """The exposure and the covariates of one sample set.
+
+    An exposure with more than two categories has `exposure_levels`, and its values are indices into them.
+    """
 
     exposure_name: str
     exposure: Floats
     covariates: Covariates
+    exposure_levels: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

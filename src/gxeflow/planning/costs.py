@@ -23,6 +23,11 @@ PYTHON_BYTES = 0.5 * GB
 TORCH_BYTES = 1 * GB
 CUDA_BYTES = 4 * GB
 
+# A scan takes its traits in as few passes as keep their weights within this much memory.
+SCAN_HOST_BYTES = 8 * GB
+SCAN_BYTES_PER_WEIGHT = 17  # in float64, as int8 slices, and in the basis that they are made from
+SCAN_RUN_BYTES = 0.5 * GB
+
 
 @dataclass(frozen=True)
 class Cost:
@@ -55,11 +60,12 @@ def convert(plan: Plan, keys: Keys) -> Cost:
 
 def cut_blocks(plan: Plan, keys: Keys) -> Cost:
     n_variants = sum(source.n_variants for source in plan.sources.values())
-    return Cost(PYTHON_BYTES + 400 * n_variants, serial_seconds=n_variants / 1e5, disk_bytes=8 * n_variants)
+    seconds = n_variants / 1e5 + bool(plan.qc_set) * n_variants * plan.n_samples / 4 / BYTES_PER_SECOND
+    return Cost(PYTHON_BYTES + 800 * n_variants, serial_seconds=seconds, disk_bytes=200 * n_variants)
 
 
 def _preparing(plan: Plan, n_columns: int) -> Cost:
-    widest = max(model.fixed_columns for model in plan.models.values())
+    widest = max((model.fixed_columns for model in plan.models.values()), default=0)
     entries = plan.n_samples * (n_columns + max(widest, len(plan.config["covariates"])))
     return Cost(PYTHON_BYTES + 64 * entries, serial_seconds=entries / 5e5, disk_bytes=8 * entries)
 
@@ -75,7 +81,7 @@ def design_traits(plan: Plan, keys: Keys) -> Cost:
 def summarize(plan: Plan, keys: Keys) -> Cost:
     n_variants = sum(source.n_variants for source in plan.sources.values())
     sizes = [16 * n_variants * len(batch.traits) for batch in plan.batches.values()]
-    memory = PYTHON_BYTES + 400 * n_variants + 2 * max(sizes)
+    memory = PYTHON_BYTES + 400 * n_variants + 2 * max(sizes, default=0)
     return Cost(memory, serial_seconds=sum(sizes) / BYTES_PER_SECOND, disk_bytes=sum(sizes))
 
 
@@ -133,9 +139,35 @@ def ab_solve(schedule: Schedule, keys: Keys) -> Cost:
     return _solving(schedule, schedule.tour_problems(keys["tour"]), grams=2)
 
 
+def scan_null(plan: Plan, keys: Keys) -> Cost:
+    scans = [plan.scans[key] for key in plan.groups[keys["group"]]]
+    entries = [found.n_samples * found.n_weights for found in scans]
+    return Cost(PYTHON_BYTES + 16 * max(entries), sum(entries) / 1e7, disk_bytes=16 * plan.n_samples * len(scans))
+
+
+def scan(schedule: Schedule, keys: Keys) -> Cost:
+    plan, blocks = schedule.plan, [schedule.blocks[key] for key in schedule.chunks[keys["chunk"]]]
+    weights = [plan.n_samples * plan.scans[key].n_weights for key in plan.groups[keys["group"]]]
+    n_variants, on_gpu = sum(block.n_variants for block in blocks), bool(plan.hardware.card_bytes)
+    entry_bytes = max(block.value_bytes for block in blocks) or 0.25
+    operations, reading = 2 * n_variants * sum(weights), n_variants * plan.n_samples * entry_bytes / BYTES_PER_SECOND
+    held = min(SCAN_HOST_BYTES, SCAN_BYTES_PER_WEIGHT * sum(weights)) + 16 * max(weights)
+    memory = (
+        TORCH_BYTES + on_gpu * CUDA_BYTES + held + 4 * min(SCAN_RUN_BYTES, n_variants * plan.n_samples * entry_bytes)
+    )
+    seconds = 4 * SECONDS_PER_THREAD if on_gpu else operations / OPERATIONS_PER_SECOND
+    serial = reading + on_gpu * operations / GPU_OPERATIONS_PER_SECOND
+    return Cost(memory, seconds, serial, int(on_gpu), disk_bytes=128 * n_variants * len(weights))
+
+
+def scan_table(plan: Plan, keys: Keys) -> Cost:
+    n_variants = sum(source.n_variants for source in plan.sources.values())
+    return Cost(PYTHON_BYTES + 100 * n_variants, serial_seconds=n_variants / 2e4, disk_bytes=100 * n_variants)
+
+
 BEFORE_BLOCKS: dict[str, Callable[[Plan, Keys], Cost]] = {
-    rule.__name__: rule for rule in (convert, cut_blocks, design_model, design_traits, summarize)
+    rule.__name__: rule for rule in (convert, cut_blocks, design_model, design_traits, scan_null, scan_table, summarize)
 }
 AFTER_BLOCKS: dict[str, Callable[[Schedule, Keys], Cost]] = {
-    rule.__name__: rule for rule in (ab_matrix, ab_vectors, solve, ab_solve)
+    rule.__name__: rule for rule in (ab_matrix, ab_vectors, solve, ab_solve, scan)
 }

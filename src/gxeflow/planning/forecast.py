@@ -43,4 +43,7 @@ def all_jobs(schedule: Schedule) -> Iterator[tuple[str, dict[str, str]]]:
             yield "ab_matrix", {"model": model, "block": block}
         yield from (("ab_vectors", fit._asdict() | {"hardware": plan.hardware.key}) for fit in fits)
         yield from (("solve", fit._asdict()) for fit in fits)
+    yield from (("scan_null", {"group": group}) for group in plan.groups)
+    yield from (("scan", {"group": group, "chunk": chunk}) for group in plan.groups for chunk in schedule.chunks)
+    yield from (("scan_table", {"table": table}) for table in plan.tables)
     yield "summarize", {}

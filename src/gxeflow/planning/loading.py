@@ -15,8 +15,10 @@ from gxeflow.planning.records import read_record
 def current_plan(config: Config, *, on_cluster: bool) -> Plan:
     genotypes = {path: genotype_key(path) for path in find_files(config["genotypes"], "genotypes")}
     tables = find_files(config["phenotypes"], "phenotypes")
+    lists = [config["variants"], *(config["samples"][name] for name in ("keep", "drop", "kinship"))]
+    contents = [table_key(path) for path in (*tables, *(Path(name).expanduser() for name in lists if name))]
     hardware = choose_hardware(config, on_cluster=on_cluster)
-    key = key_of(__version__, config, hardware.key, list(genotypes.values()), list(map(table_key, tables)))
+    key = key_of(__version__, config, hardware.key, list(genotypes.values()), contents)
     paths = Paths(Path(config["output"]))
     if paths.plan(key).exists() and paths.cohort(key).exists():
         return read_record(paths.plan(key), Plan)

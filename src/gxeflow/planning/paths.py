@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-TABLES = ("variance", "blocks", "samples", "notes", "missing")
+TABLES = ("variance", "blocks", "samples", "notes", "missing", "lead_variants", "inflation")
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,27 @@ class Paths:
 
     def tour_done(self, tour: str) -> Path:
         return self.work / "tours" / f"{tour}.done"
+
+    def null_fits(self, group: str) -> Path:
+        return self.work / "nulls" / f"{group}.h5"
+
+    def scanned(self, group: str, chunk: str) -> Path:
+        return self.work / "chunks" / f"{group}.{chunk}.h5"
+
+    def scan_digest(self, table: str) -> Path:
+        return self.work / "tables" / f"{table}.json"
+
+    def scan_file(self, table: str, number: int) -> Path:
+        """The summary links this into `scans`, under the name that the digest gives."""
+        return self.work / "tables" / f"{table}.file{number}"
+
+    @property
+    def scans(self) -> Path:
+        return self.output / "scan"
+
+    @property
+    def published(self) -> Path:
+        return self.work / "published.json"
 
     def saved_state(self, *keys: str) -> Path:
         return self.work / "state" / f"{'.'.join(keys)}.h5"

@@ -54,14 +54,31 @@ class Batch:
 
 
 @dataclass(frozen=True)
+class Scan:
+    """The per-variant tests of one trait and exposure. `stem` begins the names of its files."""
+
+    trait: str
+    exposure: str
+    sample_set: str
+    n_samples: int
+    n_weights: int
+    group: str
+    stem: str
+
+
+@dataclass(frozen=True)
 class Pair:
-    """A trait with an exposure: the samples left after each step, and why it is refused, if it is."""
+    """A trait with an exposure: the samples left after each step, and why it is refused, if it is.
+
+    A refusal holds for the analyses in `refused`.
+    """
 
     trait: str
     exposure: str
     remaining: dict[str, int]
     notes: list[str]
     refusal: str | None
+    refused: list[str]
 
 
 @dataclass(frozen=True)
@@ -78,7 +95,11 @@ class Hardware:
 
 @dataclass(frozen=True)
 class Plan:
-    """Sources, models and batches stand under their keys."""
+    """Sources, models, batches and scans stand under their keys.
+
+    `variants_key` and `listed_chromosomes` describe the `variants` file. `qc_set` is the sample set that the
+    keep and drop lists leave, if they remove anyone.
+    """
 
     key: str
     config: dict[str, Any]
@@ -87,8 +108,12 @@ class Plan:
     sources: dict[str, Source]
     models: dict[str, Model]
     batches: dict[str, Batch]
+    scans: dict[str, Scan]
     pairs: list[Pair]
     notes: list[str]
+    variants_key: str | None
+    listed_chromosomes: dict[str, int]
+    qc_set: str | None
 
     @cached_property
     def paths(self) -> Paths:
@@ -97,13 +122,26 @@ class Plan:
     @cached_property
     def cut(self) -> str:
         """The key of the blocks."""
-        return key_of(list(self.sources), self.config["qc"], self.config["block_size"])
+        return key_of(list(self.sources), self.config["qc"], self.config["block_size"], self.variants_key, self.qc_set)
 
     @cached_property
     def summary(self) -> str:
         """The key of the results."""
         pairs = [vars(pair) for pair in self.pairs]
-        return key_of(self.cut, list(self.batches), self.config["analyses"], pairs, self.notes)
+        return key_of(self.cut, list(self.batches), list(self.tables), self.config["analyses"], pairs, self.notes)
+
+    @cached_property
+    def groups(self) -> dict[str, list[str]]:
+        """The scans that are made in one pass over the genotypes."""
+        groups: dict[str, list[str]] = {}
+        for key, scan in self.scans.items():
+            groups.setdefault(scan.group, []).append(key)
+        return groups
+
+    @cached_property
+    def tables(self) -> dict[str, str]:
+        """Each scan, under the key of its files."""
+        return {key_of(key, scan.stem, self.cut, self.config["scan"]): key for key, scan in self.scans.items()}
 
     def options(self, analysis: str) -> dict[str, Any]:
         return self.config.get(analysis, {})
@@ -111,12 +149,13 @@ class Plan:
 
 @dataclass(frozen=True)
 class Block:
-    """`value_bytes` is 0 for hard calls."""
+    """`value_bytes` is 0 for hard calls. `allele_counts` is false for standardised or other real values."""
 
     chromosome: str | None
     n_variants: int
     stores: list[str]
     value_bytes: int
+    allele_counts: bool = True
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Forming each trait's sample set, and refusing the pairs of trait and exposure that cannot be analysed."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,13 +10,15 @@ from gxeflow.errors import InputError
 from gxeflow.io.cohort import Cohort
 from gxeflow.model.analysis import Context
 from gxeflow.model.arrays import Flags, Floats
-from gxeflow.model.covariates import Variable
+from gxeflow.model.covariates import Variable, independent_columns
 from gxeflow.model.transforms import is_binary
 from gxeflow.planning.keys import key_of
 from gxeflow.planning.plan import Pair
 from gxeflow.planning.study_data import context_of, restricted
 
 FEWEST_SAMPLES = 10
+MOST_CATEGORIES = 20
+REDUNDANT = "is redundant: it follows from the covariates, so remove those that copy it"
 
 
 @dataclass(frozen=True)
@@ -34,9 +36,15 @@ def variables_of(cohort: Cohort) -> dict[str, Variable]:
     return {name: Variable(column.values, column.levels) for name, column in cohort.columns.items()}
 
 
-def form_groups(cohort: Cohort, config: Config) -> Iterator[Group]:
-    present = {name: ~np.isnan(column.values) for name, column in cohort.columns.items()}
+def sample_set_keys(cohort: Cohort) -> Callable[[Flags], str]:
     everyone = key_of(cohort.n_samples if cohort.samples is None else cohort.samples.keys())
+    return lambda members: key_of(everyone, np.packbits(members))
+
+
+def form_groups(cohort: Cohort, config: Config, selection: Mapping[str, Flags]) -> Iterator[Group]:
+    """`selection` holds the samples that pass each of the study's lists."""
+    present = {name: ~np.isnan(column.values) for name, column in cohort.columns.items()}
+    key_of_set = sample_set_keys(cohort)
     adjusted = np.logical_and.reduce([cohort.in_tables, *(present[name] for name in config["covariates"])])
     for exposure in config["exposures"]:
         sharing: dict[str, tuple[Flags, dict[str, dict[str, int]]]] = {}
@@ -44,6 +52,7 @@ def form_groups(cohort: Cohort, config: Config) -> Iterator[Group]:
             members = np.ones(cohort.n_samples, dtype=bool)
             remaining = {"genotyped": cohort.n_in_any_file, "not in every genotype file": cohort.n_samples}
             for step, passes in {
+                **selection,
                 "not in the tables": cohort.in_tables,
                 "trait missing": present[trait],
                 "exposure missing": present[exposure],
@@ -51,7 +60,7 @@ def form_groups(cohort: Cohort, config: Config) -> Iterator[Group]:
             }.items():
                 members &= passes
                 remaining[step] = int(members.sum())
-            sharing.setdefault(key_of(everyone, np.packbits(members)), (members, {}))[1][trait] = remaining
+            sharing.setdefault(key_of_set(members), (members, {}))[1][trait] = remaining
         for sample_set, (members, counts) in sharing.items():
             yield _group(cohort, config, exposure, sample_set, members, counts)
 
@@ -64,43 +73,43 @@ def _group(
     members: Flags,
     counts: dict[str, dict[str, int]],
 ) -> Group:
-    variables, n = variables_of(cohort), int(members.sum())
+    variables, n, analyses = variables_of(cohort), int(members.sum()), config["analyses"]
 
     def fault(name: str, cause: str) -> str:
         return str(InputError(cause, file=cohort.columns[name].file, place=f"column {name!r}"))
 
     if n < FEWEST_SAMPLES:
         cause = f"only {n} genotyped samples have this trait, the exposure {exposure!r} and every covariate"
-        pairs = [Pair(trait, exposure, counts[trait], [], fault(trait, cause)) for trait in counts]
+        pairs = [Pair(trait, exposure, counts[trait], [], fault(trait, cause), analyses) for trait in counts]
         return Group(sample_set, members, None, {}, pairs)
 
     context = context_of(variables, members, exposure, config["covariates"])
     used = {name: restricted(variables[name], members) for name in (exposure, *counts)}
     explained = context.covariates.explains(np.array([variable.values for variable in used.values()]).T)
     causes = {name: _objection(used[name], redundant) for name, redundant in zip(used, explained, strict=True)}
+    if context.exposure_levels:
+        causes[exposure] = _objection_to_categories(context)
     shared_notes = [*context.covariates.notes, *_coding("exposure", exposure, used[exposure])]
     if exposure in config["covariates"]:
         shared_notes.append(f"{exposure!r} is the exposure here, so it is not also a covariate")
 
     pairs = []
     for trait in counts:
-        refusal = None
+        refusal, refused = None, analyses
         if causes[exposure]:
             refusal = fault(exposure, f"the exposure {causes[exposure]}")
         elif np.array_equal(used[trait].values, context.exposure):
             refusal = fault(trait, f"the trait equals the exposure {exposure!r}")
         elif causes[trait]:
             refusal = fault(trait, f"the trait {causes[trait]}")
-        pairs.append(
-            Pair(
-                trait,
-                exposure,
-                counts[trait],
-                [*shared_notes, *_coding("trait", trait, used[trait])],
-                refusal,
-            )
-        )
-    traits = {pair.trait: used[pair.trait].values for pair in pairs if pair.refusal is None}
+        else:
+            refused = [name for name in analyses if name != "scan" and context.exposure_levels]
+            if refused:
+                cause = f"has {len(context.exposure_levels)} categories, and only `scan` takes more than two"
+                refusal = fault(exposure, f"the exposure {cause}")
+        notes = [*shared_notes, *_coding("trait", trait, used[trait])]
+        pairs.append(Pair(trait, exposure, counts[trait], notes, refusal, refused))
+    traits = {pair.trait: used[pair.trait].values for pair in pairs if pair.refused != analyses}
     return Group(sample_set, members, context, traits, pairs)
 
 
@@ -111,8 +120,16 @@ def _objection(variable: Variable, redundant: bool) -> str | None:
         shown = ", ".join(map(repr, variable.levels[:3]))
         return f"has {len(variable.levels):,} categories ({shown}…), but must be numeric or have two"
     if redundant:
-        return "is redundant: it follows from the covariates, so remove those that copy it"
+        return REDUNDANT
     return None
+
+
+def _objection_to_categories(context: Context) -> str | None:
+    n_levels = len(context.exposure_levels)
+    if n_levels > MOST_CATEGORIES:
+        return f"has {n_levels:,} categories, and may have {MOST_CATEGORIES}"
+    columns = np.hstack([context.covariates.values, context.exposure[:, None] == np.arange(1, n_levels)])
+    return REDUNDANT if len(independent_columns(columns)) < columns.shape[1] else None
 
 
 def _coding(role: str, name: str, variable: Variable) -> list[str]:

@@ -39,9 +39,9 @@ class Schedule:
     @classmethod
     def at_most(cls, plan: Plan) -> "Schedule":
         """Blocks as many and as large as QC could leave: removing variants can merge blocks into larger ones."""
-        sizes: Counter[str] = Counter()
+        sizes = Counter(plan.listed_chromosomes)
         for store, source in plan.sources.items():
-            sizes.update(source.chromosomes or {store: source.n_variants})
+            sizes.update(source.chromosomes or ({} if plan.listed_chromosomes else {store: source.n_variants}))
         value_bytes = 0 if all(source.hard_calls for source in plan.sources.values()) else 8
         limit = plan.config["block_size"]
         blocks = {
@@ -90,6 +90,19 @@ class Schedule:
         blocks = list(self.blocks)
         runs = [blocks[run] for run in spans(len(blocks), self.plan.config["blocks_per_job"])]
         return {key_of(run, models): Tour(run, models) for models in by_sample_set.values() for run in runs}
+
+    @cached_property
+    def chunks(self) -> dict[str, list[str]]:
+        """The blocks of each scan job: as many in a row as make up to `scan.chunk_size` variants."""
+        options, runs, room = self.plan.config["scan"], list[list[str]](), 0
+        for key, block in self.blocks.items():
+            if not runs or block.n_variants > room:
+                runs.append([])
+                room = options["chunk_size"]
+            runs[-1].append(key)
+            room -= block.n_variants
+        settings = (options["errors"], options["min_cell_count"], self.plan.config["qc"])
+        return {key_of(run, settings): run for run in runs}
 
     def problem(self, model_key: str, block_key: str, batches: list[str]) -> Problem:
         model, block = self.plan.models[model_key], self.blocks[block_key]

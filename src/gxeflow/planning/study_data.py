@@ -27,8 +27,9 @@ def restricted(variable: Variable, members: Flags) -> Variable:
 
 def context_of(columns: Mapping[str, Variable], members: Flags, exposure: str, covariates: Sequence[str]) -> Context:
     adjusted = {name: restricted(columns[name], members) for name in covariates if name != exposure}
-    values = restricted(columns[exposure], members).values
-    return Context(exposure, values, encode_covariates(adjusted, len(values)))
+    variable = restricted(columns[exposure], members)
+    levels = tuple(variable.levels) if variable.levels and len(variable.levels) > 2 else ()
+    return Context(exposure, variable.values, encode_covariates(adjusted, len(variable.values)), levels)
 
 
 def write_study_data(
@@ -57,9 +58,10 @@ class StudyData:
     def members(self, sample_set: str) -> Flags:
         return self._read(f"sample_sets/{sample_set}")
 
-    def rows(self, store: str, sample_set: str) -> Integers:
-        """Each member's row in a store."""
-        return self._read(f"rows/{store}")[self.members(sample_set)]
+    def rows(self, store: str, sample_set: str | None = None) -> Integers:
+        """The row in a store of each member, or of each genotyped sample."""
+        rows = self._read(f"rows/{store}").astype(np.int64)
+        return rows[self.members(sample_set)] if sample_set else rows
 
     def columns(self, names: Sequence[str]) -> dict[str, Variable]:
         levels = json.loads(self._read("names"))

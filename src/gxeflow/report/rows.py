@@ -43,6 +43,12 @@ COLUMNS = {
     "samples": ("trait", "exposure", "step", "removed", "remaining"),
     "notes": ("trait", "exposure", "note"),
     "missing": (*_WHICH, "reason"),
+    "lead_variants": (
+        *("trait", "exposure", "test", "contrast", "id", "chromosome", "base_pair_location"),
+        *("effect_allele", "other_allele", "effect_allele_frequency", "beta", "standard_error", "beta_g", "se_g"),
+        *("cov_g_gxe", "p_value", "neg_log_10_p_value", "n_clumped"),
+    ),
+    "inflation": ("trait", "exposure", "test", "contrast", "maf", "n_variants", "lambda"),
 }
 
 

@@ -10,5 +10,8 @@ STAGE_MODULES = {
     "ab_vectors": "ab",
     "solve": "solve",
     "ab_solve": "tour",
+    "scan_null": "scan_null",
+    "scan": "scan",
+    "scan_table": "scan_table",
     "summarize": "summarize",
 }

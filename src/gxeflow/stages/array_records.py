@@ -15,25 +15,33 @@ Record = TypeVar("Record")
 
 def write_arrays(path: Path, record: Any, provenance: Mapping[str, Any] | None = None) -> None:
     with create_file(path, type(record).__name__, provenance) as file:
-        plain = {}
-        for name, value in vars(record).items():
-            if isinstance(value, np.ndarray):
-                file[name] = value
-            elif isinstance(value, Mapping) and any(isinstance(item, np.ndarray) for item in value.values()):
-                file.create_group(name, track_order=True).update(value)
-            else:
-                plain[name] = value
-        file["fields"] = json.dumps(plain)
+        store_arrays(file, record)
 
 
 def read_arrays(path: Path, kind: type[Record]) -> Record:
     with open_file(path, kind.__name__) as file:
-        fields = json.loads(file["fields"][()])
-        for name, item in file.items():
-            if isinstance(item, h5py.Group):
-                fields[name] = {key: dataset[()] for key, dataset in item.items()}
-            elif name != "fields":
-                fields[name] = item[()]
+        return load_arrays(file, kind)
+
+
+def store_arrays(group: h5py.Group, record: Any) -> None:
+    plain = {}
+    for name, value in vars(record).items():
+        if isinstance(value, np.ndarray):
+            group[name] = value
+        elif isinstance(value, Mapping) and any(isinstance(item, np.ndarray) for item in value.values()):
+            group.create_group(name, track_order=True).update(value)
+        else:
+            plain[name] = value
+    group["fields"] = json.dumps(plain)
+
+
+def load_arrays(group: h5py.Group, kind: type[Record]) -> Record:
+    fields = json.loads(group["fields"][()])
+    for name, item in group.items():
+        if isinstance(item, h5py.Group):
+            fields[name] = {key: dataset[()] for key, dataset in item.items()}
+        elif name != "fields":
+            fields[name] = item[()]
     return kind(**fields)
 
 

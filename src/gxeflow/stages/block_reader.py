@@ -1,7 +1,9 @@
 """Reading a block from the stores, as the columns that a design is made from."""
 
-from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+import copy
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -17,7 +19,7 @@ from gxeflow.linalg.kernels.packing import MISSING
 from gxeflow.linalg.spans import spans
 from gxeflow.model.arrays import Integers
 from gxeflow.planning.schedule import Schedule
-from gxeflow.stages.blocks import read_pieces
+from gxeflow.stages.block_file import read_pieces
 
 PLINK_CODES = (2, MISSING, 1, 0)
 BYTES_AT_ONCE = 1 << 24
@@ -30,6 +32,17 @@ class BlockReader:
         self._plan, self.block = schedule.plan, schedule.blocks[key]
         self._pieces = read_pieces(self._plan, key, self.block)
         self._loaded: dict[str, Tensor] = {}
+
+    def part(self, run: slice) -> "BlockReader":
+        """A reader of some of the block's variants."""
+        part, start = copy.copy(self), 0
+        part._pieces, part._loaded = {}, {}
+        for store, variants in self._pieces.items():
+            if len(chosen := variants[max(0, run.start - start) : max(0, run.stop - start)]):
+                part._pieces[store] = chosen
+            start += len(variants)
+        part.block = replace(self.block, n_variants=run.stop - run.start, stores=list(part._pieces))
+        return part
 
     def _row_bytes(self, store: str) -> int:
         return -(-self._plan.sources[store].n_samples // 4)
@@ -79,6 +92,25 @@ class BlockReader:
             with Store(self._plan.paths.store(key)) as store:
                 for part in spans(len(variants), step):
                     yield torch.from_numpy(_read_packed(store, variants[part], buffer)), samples
+
+
+def read_ahead(readers: Sequence[BlockReader], *, pinned: bool) -> Iterator[BlockReader]:
+    """Yield each reader preloaded, while a thread reads the next into a second buffer."""
+    size, buffers = max(reader.preload_bytes for reader in readers), []
+
+    def load(index: int) -> BlockReader:
+        if index < 2:
+            buffers.append(torch.empty(size, dtype=torch.uint8, pin_memory=pinned))
+        readers[index].preload(buffers[index % 2], torch.get_num_threads())
+        return readers[index]
+
+    with ThreadPoolExecutor(1) as pool:
+        ahead: Future[BlockReader] = pool.submit(load, 0)
+        for index in range(1, len(readers) + 1):
+            current = ahead.result()
+            if index < len(readers):
+                ahead = pool.submit(load, index)
+            yield current
 
 
 def _runs(variants: Integers) -> Iterator[tuple[int, int, int]]:

@@ -1,75 +1,104 @@
 """Quality control, and cutting what is left into blocks."""
 
 import logging
+from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from gxeflow.errors import InputError
-from gxeflow.io.hdf5 import create_file, open_file
+from gxeflow.io.hdf5 import create_file
 from gxeflow.io.store import Store
-from gxeflow.io.variants import chromosome_order
+from gxeflow.io.subset_moments import moments_of_rows
+from gxeflow.io.variants import Variants, chromosome_order
 from gxeflow.model import blocks as cutting
-from gxeflow.model.arrays import Integers
+from gxeflow.model.arrays import Flags, Floats, Integers
+from gxeflow.planning.inputs import table_key
 from gxeflow.planning.keys import key_of
 from gxeflow.planning.plan import Block, BlockList, Plan
 from gxeflow.planning.records import write_record
+from gxeflow.planning.study_data import StudyData
+from gxeflow.stages.block_file import KIND, Pieces, write_block
 
 log = logging.getLogger(__name__)
 
-KIND = "blocks"
-Pieces = dict[str, Integers]  # the variants taken from each store
+
+@dataclass
+class _Screened:
+    variants: Variants
+    means: Floats
+    passes: Flags
+    value_bytes: int
+    allele_counts: bool
 
 
 def cut_blocks(plan: Plan, cut: str) -> None:
     notes: list[str] = []
-    chromosomes, value_bytes = _passing_variants(plan, notes)
+    stores = {key: _screen(plan, key, notes) for key in plan.sources}
+    if not any(store.passes.any() for store in stores.values()):
+        raise InputError(f"no variant passes: {'; '.join(notes[:3])}", place="key `qc`")
+    if plan.variants_key:
+        _place_variants(plan, stores, notes)
+    variants, means = ({key: getattr(store, name) for key, store in stores.items()} for name in ("variants", "means"))
     blocks: dict[str, Block] = {}
     with create_file(plan.paths.block_variants(cut), KIND, {"qc": plan.config["qc"]}) as file:
-        for chromosome, pieces in chromosomes:
-            stores, variants = list(pieces), np.concatenate(list(pieces.values()))
-            owners = np.repeat(np.arange(len(stores)), [len(piece) for piece in pieces.values()])
-            for run in cutting.cut_blocks(len(variants), plan.config["block_size"]):
-                taken = {stores[owner]: variants[run][owners[run] == owner] for owner in np.unique(owners[run])}
-                key = key_of(list(taken.items()))
-                blocks[key] = Block(chromosome, len(run), list(taken), max(value_bytes[store] for store in taken))
-                for store, indices in taken.items():
-                    file[f"{key}/{store}"] = indices
-        if not blocks:
-            raise InputError(f"no variant passes: {'; '.join(notes[:3])}", place="key `qc`")
+        for chromosome, pieces in _by_chromosome(stores):
+            names, indices = list(pieces), np.concatenate(list(pieces.values()))
+            owners = np.repeat(np.arange(len(names)), [len(piece) for piece in pieces.values()])
+            for run in cutting.cut_blocks(len(indices), plan.config["block_size"]):
+                taken = {names[owner]: indices[run][owners[run] == owner] for owner in np.unique(owners[run])}
+                key, value_bytes = key_of(list(taken.items())), max(stores[name].value_bytes for name in taken)
+                allele_counts = all(stores[name].allele_counts for name in taken)
+                blocks[key] = Block(chromosome, len(run), list(taken), value_bytes, allele_counts)
+                write_block(file.create_group(key), taken, variants, means)
+    if any(block.chromosome == "X" for block in blocks.values()):
+        notes.append("chromosome X is analysed like the others, with haploid males coded 0 or 2")
     log.info("%s", "\n".join(notes))
     write_record(plan.paths.block_list(cut), BlockList(blocks, notes))
 
 
-def read_pieces(plan: Plan, key: str, block: Block) -> Pieces:
-    with open_file(plan.paths.block_variants(plan.cut), KIND) as file:
-        return {store: file[key][store][:] for store in block.stores}
+def _screen(plan: Plan, key: str, notes: list[str]) -> _Screened:
+    with Store(plan.paths.store(key)) as store:
+        moments = moments_of_rows(store, StudyData(plan).rows(key, plan.qc_set)) if plan.qc_set else store.moments
+        if store.allele_counts:
+            passes = cutting.passes_qc(moments.mean, moments.missing_rate, **plan.config["qc"])
+            notes.append(f"{plan.sources[key].path}: {int(passes.sum()):,} of {len(passes):,} variants pass QC")
+        else:
+            passes = np.ones(store.n_variants, dtype=bool)
+            notes.append(f"{plan.sources[key].path}: QC is not applied, as the values are not allele counts or dosages")
+        return _Screened(store.variants, moments.mean, passes, store.value_bytes, store.allele_counts)
 
 
-def _passing_variants(plan: Plan, notes: list[str]) -> tuple[list[tuple[str | None, Pieces]], dict[str, int]]:
+def _place_variants(plan: Plan, stores: dict[str, _Screened], notes: list[str]) -> None:
+    from gxeflow.io.variant_table import annotate, read_variant_table
+
+    path = Path(plan.config["variants"]).expanduser()
+    if table_key(path) != plan.variants_key:
+        raise InputError("changed after the run began; start the run again", file=path)
+    unplaced = {plan.sources[key].path: store for key, store in stores.items() if store.variants.position is None}
+    if not unplaced:
+        notes.append(f"{path}: is not used, as every genotype file has positions of its own")
+        return
+    own = {file: store.variants for file, store in unplaced.items()}
+    for file, variants in annotate(own, read_variant_table(path), path).items():
+        unplaced[file].variants = variants
+
+
+def _by_chromosome(stores: dict[str, _Screened]) -> list[tuple[str | None, Pieces]]:
     """Each chromosome's variants in genome order, then those of each file that names no chromosome."""
     placed: dict[str, list[tuple[int, str, Integers]]] = {}
     unplaced: list[tuple[str | None, Pieces]] = []
-    value_bytes = {}
-    for key, source in plan.sources.items():
-        with Store(plan.paths.store(key)) as store:
-            variants, value_bytes[key] = store.variants, store.value_bytes
-            if store.allele_counts:
-                passes = cutting.passes_qc(store.moments.mean, store.moments.missing_rate, **plan.config["qc"])
-                notes.append(f"{source.path}: {int(passes.sum()):,} of {len(passes):,} variants pass QC")
-            else:
-                passes = np.ones(store.n_variants, dtype=bool)
-                notes.append(f"{source.path}: QC is not applied, as the values are not allele counts or dosages")
+    for key, store in stores.items():
+        variants = store.variants
         if variants.chromosome is None:
-            unplaced.append((None, {key: np.flatnonzero(passes)}))
+            unplaced.append((None, {key: np.flatnonzero(store.passes)}))
             continue
-        for name in np.unique(variants.chromosome[passes]).tolist():
-            chosen = np.flatnonzero(passes & (variants.chromosome == name))
+        for name in np.unique(variants.chromosome[store.passes]).tolist():
+            chosen = np.flatnonzero(store.passes & (variants.chromosome == name))
             start = 0 if variants.position is None else int(variants.position[chosen[0]])
             placed.setdefault(name, []).append((start, key, chosen))
-    if "X" in placed:
-        notes.append("chromosome X is analysed like the others, with haploid males coded 0 or 2")
     ordered: list[tuple[str | None, Pieces]] = [
         (name, {key: chosen for _, key, chosen in sorted(placed[name], key=lambda piece: piece[0])})
         for name in sorted(placed, key=chromosome_order)
     ]
-    return ordered + unplaced, value_bytes
+    return ordered + unplaced

@@ -5,31 +5,22 @@ from collections.abc import Mapping, Sequence
 import h5py
 import numpy as np
 
-from gxeflow.io.store import Store
 from gxeflow.model.analysis import BlockFit, Recipe
 from gxeflow.planning.plan import Batch
 from gxeflow.planning.schedule import Schedule
 from gxeflow.stages.array_records import read_arrays
-from gxeflow.stages.blocks import read_pieces
+from gxeflow.stages.block_file import LABELS, read_labels
 
 KIND = "coefficients"
 
 
 def write_variants(file: h5py.File, schedule: Schedule) -> None:
-    plan, variants = schedule.plan, {}
-    for key in plan.sources:
-        with Store(plan.paths.store(key)) as store:
-            variants[key] = store.variants
-    pieces = [piece for key, block in schedule.blocks.items() for piece in read_pieces(plan, key, block).items()]
-    for name in ("ids", "chromosome", "position", "counted_allele", "other_allele"):
-        if all(getattr(found, name) is not None for found in variants.values()):
-            values = np.concatenate([getattr(variants[store], name)[chosen] for store, chosen in pieces])
-            text = values.dtype.kind in "UO"
-            dataset = "variants/id" if name == "ids" else f"variants/{name}"
+    labels = [read_labels(schedule.plan, block) for block in schedule.blocks]
+    for name in LABELS:
+        if all(name in found for found in labels):
+            values = np.concatenate([found[name] for found in labels])
             file.create_dataset(
-                dataset,
-                data=values.astype(object) if text else values,
-                dtype=h5py.string_dtype() if text else None,
+                f"variants/{name}", data=values, dtype=h5py.string_dtype() if values.dtype == object else None
             )
     sizes = [block.n_variants for block in schedule.blocks.values()]
     file["variants/block"] = np.repeat(np.arange(1, len(sizes) + 1), sizes)

@@ -15,6 +15,8 @@ def describe_job(plan: Plan, rule: str, keys: Mapping[str, str]) -> str:
     if batch := plan.batches.get(keys.get("batch", "")):
         more = f" and {len(batch.traits) - 1} more" if len(batch.traits) > 1 else ""
         words.append(f"{batch.traits[0]}{more} × {batch.exposure}")
+    if scan := plan.scans.get(plan.tables.get(keys.get("table", ""), "")):
+        words.append(f"{scan.trait} × {scan.exposure}")
     return ", ".join(words)
 
 

@@ -19,6 +19,7 @@ from gxeflow.report.tsv import Row, write_tsv
 from gxeflow.stages import coefficients
 from gxeflow.stages.array_records import read_arrays, read_provenance
 from gxeflow.stages.failures import recorded_failures
+from gxeflow.stages.scan_digest import Digest, publish
 
 Tables = dict[str, list[Row]]
 EMULATION_NOTE = "GXEFLOW_EMULATE_GPUS was on: CPU shards stood in for the GPUs"
@@ -39,6 +40,7 @@ def write_results(plan: Plan) -> list[Row]:
     for marker in paths.summary_done("").parent.glob("*.done"):
         marker.unlink(missing_ok=True)
     tables: Tables = {name: [] for name in COLUMNS}
+    digests: dict[str, Digest] = {}
     _add_pairs(plan, tables)
     if paths.block_list(plan.cut).exists():
         tables["notes"] += [{"note": note} for note in read_record(paths.block_list(plan.cut), BlockList).notes]
@@ -47,11 +49,13 @@ def write_results(plan: Plan) -> list[Row]:
             coefficients.write_variants(file, schedule)
             for key in plan.batches:
                 _add_batch(schedule, key, failures, tables, file)
-    if any(row["gpus_emulated"] for row in tables["blocks"]):
+        digests = _add_scans(plan, failures, tables)
+    publish(plan, digests)
+    if any(row["gpus_emulated"] for row in tables["blocks"]) or any(digest.emulated for digest in digests.values()):
         tables["notes"].append({"note": EMULATION_NOTE})
     for name in ("variance", "blocks", "missing"):
         tables[name].sort(key=lambda row: _config_order(plan, row))
-    if tables["blocks"]:
+    if tables["blocks"] or digests:
         for name, rows in tables.items():
             write_tsv(paths.table(name), COLUMNS[name], rows)
     else:
@@ -73,10 +77,27 @@ def _add_pairs(plan: Plan, tables: Tables) -> None:
         for step, (before, after) in zip(pair.remaining, pairwise([counts[0], *counts]), strict=True):
             tables["samples"].append(which | {"step": step, "removed": before - after, "remaining": after})
         tables["notes"] += [which | {"note": note} for note in pair.notes]
-        if pair.refusal:
-            tables["missing"] += [
-                which | {"analysis": name, "reason": pair.refusal} for name in plan.config["analyses"]
-            ]
+        tables["missing"] += [which | {"analysis": name, "reason": pair.refusal} for name in pair.refused]
+
+
+def _add_scans(plan: Plan, failures: dict[str, str], tables: Tables) -> dict[str, Digest]:
+    digests = {}
+    for table, key in plan.tables.items():
+        scan = plan.scans[key]
+        which = {"trait": scan.trait, "exposure": scan.exposure}
+        if not plan.paths.scan_digest(table).exists():
+            reason = _cause(failures, {table, scan.group}) or "its jobs did not finish"
+            tables["missing"].append(which | {"analysis": "scan", "reason": reason})
+            continue
+        digest = digests[table] = read_record(plan.paths.scan_digest(table), Digest)
+        tables["lead_variants"] += [which | row for row in digest.leads]
+        tables["inflation"] += [which | row for row in digest.inflation]
+        tables["notes"] += [which | {"note": note} for note in digest.notes]
+    return digests
+
+
+def _cause(failures: dict[str, str], keys: set[str]) -> str | None:
+    return next((message for job, message in failures.items() if keys & set(job.split("."))), None)
 
 
 def _traits_of(batch: Batch) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -102,8 +123,8 @@ def _add_batch(schedule: Schedule, key: str, failures: dict[str, str], tables: T
 
     done, wanted = sum(map(len, fits.values())), len(fits) * len(schedule.blocks)
     if done < wanted:
-        causes = (message for job, message in failures.items() if {key, *batch.models} & set(job.split(".")))
-        reason = schedule.too_wide.get(key) or next(causes, f"only {done} of its {wanted} regressions finished")
+        unexplained = f"only {done} of its {wanted} regressions finished"
+        reason = schedule.too_wide.get(key) or _cause(failures, {key, *batch.models}) or unexplained
         tables["missing"] += [which | {"reason": reason} for _, which in _traits_of(batch)]
         return
     coefficients.write_coefficients(file, schedule, batch, fits)

@@ -2,8 +2,6 @@
 
 import logging
 import time
-from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 
 import torch
 from torch import Tensor
@@ -17,7 +15,7 @@ from gxeflow.planning.plan import Plan
 from gxeflow.planning.schedule import Schedule
 from gxeflow.stages.allocation import Allocation, allocate
 from gxeflow.stages.array_records import write_arrays
-from gxeflow.stages.block_reader import BlockReader
+from gxeflow.stages.block_reader import BlockReader, read_ahead
 from gxeflow.stages.model_inputs import ModelInputs
 from gxeflow.stages.saved_state import saved_state
 
@@ -39,32 +37,13 @@ def ab_solve(plan: Plan, tour: str) -> None:
                 _Fitter(schedule, allocation),
                 [BlockReader(schedule, block) for block in unfinished],
             )
-            loaded = _read_ahead(readers, pinned=allocation.device.type == "cuda")
+            loaded = read_ahead(readers, pinned=allocation.device.type == "cuda")
             for number, (reader, (block, models)) in enumerate(zip(loaded, unfinished.items(), strict=True), 1):
                 started = time.perf_counter()
                 for model, batches in models.items():
                     fitter.fit(reader, model, block, batches)
                 log.info("Block %d of %d took %.2f s", number, len(readers), time.perf_counter() - started)
     write_text(plan.paths.tour_done(tour), "")
-
-
-def _read_ahead(readers: list[BlockReader], *, pinned: bool) -> Iterator[BlockReader]:
-    """Yield each reader preloaded, while a thread reads the next into a second buffer."""
-    size, buffers = max(reader.preload_bytes for reader in readers), []
-
-    def load(index: int) -> BlockReader:
-        if index < 2:
-            buffers.append(torch.empty(size, dtype=torch.uint8, pin_memory=pinned))
-        readers[index].preload(buffers[index % 2], torch.get_num_threads())
-        return readers[index]
-
-    with ThreadPoolExecutor(1) as pool:
-        ahead: Future[BlockReader] = pool.submit(load, 0)
-        for index in range(1, len(readers) + 1):
-            current = ahead.result()
-            if index < len(readers):
-                ahead = pool.submit(load, index)
-            yield current
 
 
 class _Fitter:

@@ -1,0 +1,64 @@
+"""Gathering a scan's lead variants and inflation as its blocks go by."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from gxeflow.model.arrays import Floats
+from gxeflow.model.scan import summaries
+from gxeflow.model.scan.statistics import ScanResults
+from gxeflow.report.tsv import p_value_text
+
+Test = tuple[str, str | None]
+LABEL_COLUMNS = {
+    "id": "id",
+    "chromosome": "chromosome",
+    "position": "base_pair_location",
+    "counted_allele": "effect_allele",
+    "other_allele": "other_allele",
+}
+
+
+class Findings:
+    def __init__(self, contrasts: list[str | None], lead_p: float) -> None:
+        self._contrasts, self._threshold = contrasts, math.log(lead_p)
+        self._log_p: dict[Test, list[Floats]] = defaultdict(list)
+        self._hits: dict[Test, list[tuple[float, dict[str, Any]]]] = defaultdict(list)
+        self._frequencies: list[Floats] = []
+
+    def add(self, labels: Mapping[str, Any], results: ScanResults) -> None:
+        self._frequencies.append(results.frequency.copy())
+        self._log_p["marginal", None].append(results.log_p_marginal.copy())
+        single = 0 if len(self._contrasts) == 1 else None
+        tests = [(("interaction", name), results.log_p[:, term], term) for term, name in enumerate(self._contrasts)]
+        overall = [(("interaction", "all"), results.log_p_all, None)] if single is None else []
+        for test, log_p, term in (*tests, *overall, (("joint", None), results.log_p_joint, single)):
+            self._log_p[test].append(log_p.copy())
+            for index in np.flatnonzero(log_p <= self._threshold).tolist():
+                self._hits[test].append((float(log_p[index]), _row(labels, results, index, term)))
+
+    def inflation(self) -> Iterator[dict[str, Any]]:
+        for (test, contrast), parts in self._log_p.items():
+            for band, count, factor in summaries.inflation(np.concatenate(parts), np.concatenate(self._frequencies)):
+                yield {"test": test, "contrast": contrast, "maf": band, "n_variants": count, "lambda": factor}
+
+    def leads(self, distance: float) -> Iterator[dict[str, Any]]:
+        for (test, contrast), hits in self._hits.items():
+            log_p = np.array([value for value, _ in hits])
+            chromosome = np.array([row.get("chromosome", "") for _, row in hits])
+            position = np.array([row.get("base_pair_location", np.nan) for _, row in hits], dtype=float)
+            for lead, size in summaries.clump(log_p, chromosome, position, distance):
+                strength = {"p_value": p_value_text(hits[lead][0]), "neg_log_10_p_value": -hits[lead][0] / math.log(10)}
+                yield {"test": test, "contrast": contrast, "n_clumped": size} | hits[lead][1] | strength
+
+
+def _row(labels: Mapping[str, Any], results: ScanResults, index: int, term: int | None) -> dict[str, Any]:
+    row = {column: labels[name].item(index) for name, column in LABEL_COLUMNS.items() if name in labels}
+    numbers = {"effect_allele_frequency": results.frequency, "beta_g": results.beta_g, "se_g": results.se_g}
+    if term is not None:
+        by_term = {"beta": results.beta, "standard_error": results.se, "cov_g_gxe": results.cov_g_gxe}
+        numbers |= {column: values[:, term] for column, values in by_term.items()}
+    return row | {column: float(values[index]) for column, values in numbers.items()}

@@ -1,0 +1,87 @@
+"""Scanning one chunk of variants for a group of traits and exposures."""
+
+import logging
+import time
+from collections.abc import Iterator
+
+import h5py
+import numpy as np
+
+from gxeflow.io.hdf5 import create_file
+from gxeflow.io.progress import Progress
+from gxeflow.linalg.journal import Journal
+from gxeflow.linalg.memory import DATA_SHARE, Problem
+from gxeflow.linalg.spans import length, spans
+from gxeflow.model.scan.scanner import Scanner
+from gxeflow.model.scan.weights import TraitModel
+from gxeflow.planning.costs import SCAN_BYTES_PER_WEIGHT, SCAN_HOST_BYTES, SCAN_RUN_BYTES
+from gxeflow.planning.plan import Plan
+from gxeflow.planning.schedule import Schedule
+from gxeflow.planning.study_data import StudyData
+from gxeflow.stages.allocation import Allocation, allocate
+from gxeflow.stages.block_file import read_means
+from gxeflow.stages.block_reader import BlockReader, read_ahead
+from gxeflow.stages.scan_digest import CHUNK_KIND
+from gxeflow.stages.scan_null import NullDesigns, read_null_fit
+
+log = logging.getLogger(__name__)
+
+VARIANTS_AT_ONCE = {"cpu": 2048, "cuda": 8192}
+
+
+def scan(plan: Plan, group: str, chunk: str) -> None:
+    schedule = Schedule.after_qc(plan)
+    fitted = [key for key in plan.groups[group] if read_null_fit(plan, key).failure is None]
+    with (
+        allocate(plan, int(plan.hardware.card_bytes > 0)) as allocation,
+        create_file(plan.paths.scanned(group, chunk), CHUNK_KIND, allocation.provenance) as file,
+    ):
+        room = DATA_SHARE * allocation.card_bytes[0] if allocation.devices else SCAN_HOST_BYTES
+        for keys in _passes(plan, fitted, room):
+            _scan_blocks(schedule, keys, schedule.chunks[chunk], allocation, file)
+
+
+def _passes(plan: Plan, keys: list[str], room: float) -> Iterator[list[str]]:
+    """All scans at once, unless their weights would outgrow the memory."""
+    taken: list[str] = []
+    for key in keys:
+        needed = SCAN_BYTES_PER_WEIGHT * plan.n_samples * sum(plan.scans[name].n_weights for name in (*taken, key))
+        if taken and needed > room:
+            yield taken
+            taken = []
+        taken.append(key)
+    if taken:
+        yield taken
+
+
+def _scan_blocks(
+    schedule: Schedule, keys: list[str], blocks: list[str], allocation: Allocation, file: h5py.File
+) -> None:
+    plan, data, designs = schedule.plan, StudyData(schedule.plan), NullDesigns(schedule.plan)
+    members = {key: data.members(plan.scans[key].sample_set) for key in keys}
+    scanned = np.logical_or.reduce(list(members.values()))
+    models = [TraitModel(members[key][scanned], designs.of(plan.scans[key]), read_null_fit(plan, key)) for key in keys]
+    rows = {
+        store: data.rows(store)[scanned] for store in {s for block in blocks for s in schedule.blocks[block].stores}
+    }
+
+    row_bytes = plan.n_samples * (max(schedule.blocks[block].value_bytes for block in blocks) or 0.25)
+    run_bytes = min([SCAN_RUN_BYTES, *(size / 20 for size in allocation.card_bytes)])
+    step = max(1, min(VARIANTS_AT_ONCE[allocation.device.type], int(run_bytes / row_bytes)))
+    workspace = allocation.workspace(Problem(plan.n_samples, step, 0, int(step * row_bytes)), Journal())
+    scanner = Scanner(models, plan.config["scan"], plan.config["qc"], workspace)
+    whole = {block: (BlockReader(schedule, block), read_means(plan, block)) for block in blocks}
+    runs = [(block, run) for block in blocks for run in spans(schedule.blocks[block].n_variants, step)]
+    readers = read_ahead([whole[block][0].part(run) for block, run in runs], pinned=allocation.device.type == "cuda")
+
+    total, started = sum(length(run) for _, run in runs), time.perf_counter()
+    progress = Progress(log, "Scanning", "variants", total)
+    for (block, run), reader in zip(runs, readers, strict=True):
+        genotypes = reader.columns(rows, workspace.data_device)
+        found = scanner(genotypes, whole[block][1][run], allele_counts=reader.block.allele_counts)
+        for key, results in zip(keys, found, strict=True):
+            table = results.as_table()
+            shape = (schedule.blocks[block].n_variants, table.shape[1])
+            file.require_dataset(f"{key}/{block}", shape, "f8")[run] = table
+        progress.advance(length(run))
+    log.debug("Scanned %d variants in %.2f s", total, time.perf_counter() - started)
