@@ -11,7 +11,10 @@ import statistics
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+import pandas as pd
 import torch
 from baseline import FirstBlock, load_gpuls, scaled_ranks_and_grams, scaled_solve, timed, whole_steps
 from runs import CORES, Measured, Study, agreement, measure, plan_of, same_fits
@@ -25,6 +28,7 @@ from gxeflow.stages.matrix_file import read_gram
 
 BIOBANK = 325_992
 BLOCK = 25_000
+PLINK_VARIANTS = 2000
 TRAITS = [f"trait{number}" for number in range(1, 101)]
 Lines = Iterator[str]
 
@@ -43,18 +47,6 @@ def whole_run(folder: Path, gpuls: Path) -> Lines:
     yield f"gpuls.py's three steps, unscaled: {theirs:.1f} s, {peak:.2f} GB"
     yield f"{theirs / seconds:.1f} times as fast, in {gb / peak:.2f} of the memory"
     yield agreement([(fit, *answers[next(iter(fit.coefficients))]) for fit in study.fits().values()])
-
-
-def staged_ab(folder: Path, gpuls: Path) -> Lines:
-    study = Study(folder, Settings(100_000, 10_000, 13, 1), device="cpu").prepare()
-    study.jobs("ab_vectors")  # compiles the kernels
-    matrices, vectors = study.jobs("ab_matrix"), study.jobs("ab_vectors")
-    ours = sum(job.seconds for job in matrices)
-    ranks, grams = scaled_ranks_and_grams(load_gpuls(gpuls), FirstBlock(study.plan))
-    yield f"100,000 × 10,000: ab_matrix {_each(matrices)}; ab_vectors {_each(vectors)}"
-    yield f"gpuls.py, scaled from parts: ranks {ranks:.0f} s, Grams {grams:.0f} s"
-    both = ours + sum(job.seconds for job in vectors)
-    yield f"{(ranks + grams) / ours:.1f} times as fast; {(ranks + grams) / both:.1f} with b, which that figure lacks"
 
 
 def devices(folder: Path, gpuls: Path) -> Lines:
@@ -173,12 +165,61 @@ def dry_run(folder: Path, gpuls: Path) -> Lines:
         yield f"60 blocks and 100 traits, {name}: {jobs} jobs in {run.seconds:.1f} s"
 
 
+def _scanning(folder: Path, samples: int, variants: int, **config: Any) -> Study:
+    """8 traits and 12 covariates."""
+    study = Study(folder, Settings(samples, variants, 100 if samples == BIOBANK else 8, variants // BLOCK))
+    table = pd.read_csv(study.folder / "traits.tsv", sep="\t", usecols=["IID", *TRAITS[:8], "exposure", "age", "sex"])
+    components = [f"PC{number}" for number in range(1, 11)]
+    table[components] = np.random.default_rng(0).standard_normal((samples, 10)).round(6)
+    table.insert(0, "FID", table.IID)
+    table.to_csv(study.folder / "scan.tsv", sep="\t", index=False)
+    columns = {"traits": TRAITS[:8], "covariates": ["age", "sex", *components], "analyses": ["scan"]}
+    return study.set(phenotypes=str(study.folder / "scan.tsv"), **columns, **config)
+
+
+def scan_against_plink(folder: Path, gpuls: Path) -> Lines:
+    study = _scanning(folder, 50_000, 2 * BLOCK, device="cpu")
+    for crossed in (True, False):  # PLINK has no covariate × exposure terms
+        shutil.rmtree(study.set(scan={"errors": "model", "exposure_by_covariates": crossed}).plan.paths.output)
+        run = study.run()
+        yield f"gxeflow run, 50,000 × 50,000, exposure_by_covariates {crossed}: {run.seconds:.1f} s, {run.gb:.2f} GB"
+    model = [
+        "--covar",
+        "scan.tsv",
+        "--covar-name",
+        "exposure",
+        *study.plan.config["covariates"],
+        "--parameters",
+        "1-15",
+    ]
+    traits = ["--pheno", "scan.tsv", "--pheno-name", *TRAITS[:8], "--glm", "interaction", "omit-ref"]
+    part = ["--bfile", "chr1", "--chr", "1", "--to-bp", 2500 * PLINK_VARIANTS, "--threads", CORES, "--memory", 8000]
+    seconds = measure("plink2", *part, *traits, *model, cwd=study.folder).seconds * 2 * BLOCK / PLINK_VARIANTS
+    yield f"plink2, scaled from {PLINK_VARIANTS:,} variants: {seconds:.0f} s, {seconds / run.seconds:.1f} times as long"
+    theirs = pd.read_csv(study.folder / "plink2.trait1.glm.linear", sep="\t").query("TEST == 'ADDxexposure'")
+    ours = pd.read_csv(study.plan.paths.scans / "trait1.exposure.tsv.gz", sep="\t", index_col="id").loc[theirs.ID]
+    gap = np.abs((ours.beta / ours.standard_error).to_numpy() - theirs.T_STAT.to_numpy()).max()
+    if gap > 0.3:
+        sys.exit(f"The t statistics differ by {gap:.2f}")
+    yield f"t statistics within {gap:.2f}: PLINK drops the samples with a missing call, and gxeflow imputes them"
+
+
+def scan_on_gpu(folder: Path, gpuls: Path) -> Lines:
+    study = _scanning(folder, BIOBANK, 4 * BLOCK, device="cuda")
+    study.run("--until", "cut_blocks", "scan_null")
+    for chunk_size in (4 * BLOCK, 2 * BLOCK):
+        job = study.set(scan={"chunk_size": chunk_size}).jobs("scan", limit=1)[0]
+        seconds = float(re.findall(r"Scanned \d+ variants in ([\d.]+) s", (study.folder / "job.log").read_text())[-1])
+        rate = f"{chunk_size / seconds:,.0f} a second from the store"
+        yield f"325,992 samples, {chunk_size:,} variants: {rate}; the job took {job.seconds:.1f} s, {job.gb:.1f} GB"
+
+
 def _each(jobs: list[Measured]) -> str:
     return " and ".join(f"{job.seconds:.1f} s ({job.gb:.1f} GB)" for job in jobs)
 
 
-ON_CPU = [whole_run, staged_ab, scaling, conversion, dry_run]
-ON_GPU = [devices, one_gpu, staged_block, redundant]
+ON_CPU = [whole_run, scaling, conversion, dry_run, scan_against_plink]
+ON_GPU = [devices, one_gpu, staged_block, scan_on_gpu, redundant]
 
 
 def main() -> None:

@@ -40,7 +40,7 @@ def measure(*command: Any, cwd: Path) -> Measured:
         process = psutil.Popen(list(map(str, command)), cwd=cwd, stdout=file, stderr=subprocess.STDOUT)
         while True:
             try:
-                code = process.wait(0.1)
+                code = process.wait(0.2)
                 break
             except psutil.TimeoutExpired:
                 peak = max(peak, _resident_bytes(process))
@@ -88,11 +88,11 @@ class Study:
         self.run("--until", "cut_blocks", "design_model", "design_traits")
         return self
 
-    def jobs(self, rule: str, **wanted: str) -> list[Measured]:
+    def jobs(self, rule: str, limit: int | None = None, **wanted: str) -> list[Measured]:
         """Run a rule's jobs one after another, each on all cores, with Python's and CUDA's start included."""
         plan, measured = self.plan, []
         for name, keys in all_jobs(Schedule.after_qc(plan)):
-            if name == rule and wanted.items() <= keys.items():
+            if name == rule and len(measured) != limit and wanted.items() <= keys.items():
                 arguments = (rule, plan.paths.plan(plan.key), *map("=".join, keys.items()), f"--threads={CORES}")
                 command = (sys.executable, "-m", "gxeflow", "job", *arguments, "--log=job.log")
                 measured.append(measure(*command, cwd=self.folder))

@@ -95,6 +95,6 @@ def test_the_forecast_bounds_the_run(tmp_path):
 
 
 def test_a_retry_asks_for_more():
-    cost = Cost(memory_bytes=2e9, seconds=10)
+    cost = Cost(memory_bytes=2e9, seconds=5)
     for resource in (cost.memory_mb, cost.threads, cost.minutes):
         assert resource(1) < resource(2) < resource(3)

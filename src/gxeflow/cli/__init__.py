@@ -3,21 +3,34 @@
 import argparse
 import importlib
 import logging
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from gxeflow import __version__
 from gxeflow.errors import GxeflowError
-from gxeflow.stages import STAGE_MODULES
+from gxeflow.stages import HEAVY_RULES, STAGE_MODULES
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
+    if arguments[:1] != ["job"]:
+        return run_command(arguments)
+    from gxeflow.stages.warm_start import delegate
+
+    code = delegate(arguments) if set(arguments[1:2]) & set(HEAVY_RULES) else None
+    code = run_command(arguments) if code is None else code
+    # Every file is closed, and unloading torch takes longer than many jobs do.
+    sys.stderr.flush()
+    os._exit(code)
+
+
+def run_command(arguments: Sequence[str]) -> int:
     parser = _parser()
-    if arguments[:1] == ["run"] and len(arguments) > 1 and not arguments[1].startswith("-"):
+    if len(arguments) > 1 and arguments[0] == "run" and not arguments[1].startswith("-"):
         options = parser.parse_args(arguments[:2])
-        options.snakemake_options = arguments[2:]
+        options.snakemake_options = list(arguments[2:])
     else:
         options = parser.parse_args(arguments)
     logging.basicConfig(format="%(message)s")
@@ -71,4 +84,5 @@ def _parser() -> argparse.ArgumentParser:
     job.add_argument("keys", nargs="*")
     job.add_argument("--threads", type=int, default=1)
     job.add_argument("--log", type=Path, required=True)
+    commands.add_parser("warm", description="Serve the jobs of a local run.").add_argument("descriptor", type=int)
     return parser

@@ -1,7 +1,5 @@
 """`gxeflow job`"""
 
-import os
-import sys
 from argparse import Namespace
 
 from gxeflow.planning.plan import Plan
@@ -12,6 +10,3 @@ from gxeflow.stages.runner import run_job
 def main(options: Namespace) -> None:
     keys = dict(pair.split("=") for pair in options.keys)
     run_job(read_record(options.plan, Plan), options.rule, keys, threads=options.threads, log_path=options.log)
-    # Every file is closed, and unloading torch takes longer than many jobs do.
-    sys.stderr.flush()
-    os._exit(0)

@@ -23,7 +23,9 @@ from gxeflow.planning.paths import Paths
 from gxeflow.planning.plan import Plan
 from gxeflow.planning.records import read_record
 from gxeflow.planning.schedule import Schedule
+from gxeflow.stages import warm_start
 from gxeflow.stages.failures import forget_failures
+from gxeflow.stages.runner import job_environment
 
 PLAN_VARIABLE = "GXEFLOW_PLAN"
 GPU_RULES = ("solve", "ab_solve", "scan")
@@ -58,7 +60,8 @@ class Study:
                 self._prepare_run()
                 os.environ[variable] = str(self.paths.plan(self.plan.key))
             methods = {method.name for method in workflow.deployment_settings.deployment_method}
-            expose_command(self.paths, under_conda="CONDA" in methods)
+            self._under_conda = "CONDA" in methods
+            expose_command(self.paths, under_conda=self._under_conda)
 
     @cached_property
     def plan(self) -> Plan:
@@ -89,6 +92,8 @@ class Study:
             if self.plan.hardware.card_bytes and not self._invocation.on_cluster:
                 require_local_cards()
             self._slurm_watch.attach()
+            if not self._invocation.on_cluster and not self._under_conda:
+                self._warm_server = warm_start.start_server(job_environment(threads=1))
             for note in self.plan.notes:
                 print(f"gxeflow: warning: {note}", file=sys.stderr)
 

@@ -14,8 +14,9 @@ from gxeflow.linalg.spans import round_up
 from gxeflow.linalg.workspace import Workspace
 
 # Samples in a tile. Float32 sums lose digits over longer runs; int32 sums are exact.
-FLOAT_SAMPLES = {"cpu": 8192, "cuda": 16384}
-COUNT_SAMPLES = {"cpu": 16384, "cuda": 65536}
+# On the CPU, rows a power of two apart would evict each other from the cache.
+FLOAT_SAMPLES = {"cpu": 8256, "cuda": 16384}
+COUNT_SAMPLES = {"cpu": 16448, "cuda": 65536}
 # Karatsuba's identity: the square of 128 h + l from those of h, l and h + l.
 SLICE_WEIGHTS = (128.0 * 127, -127.0, 128.0)
 

@@ -13,7 +13,7 @@ from gxeflow.linalg.spans import length, round_up, spans
 from gxeflow.linalg.workspace import Workspace
 
 SLICES = 5  # of eight bits each: a weight is kept to 2⁻³⁸ of its column's largest
-INTEGER_SAMPLES = {"cpu": 8192, "cuda": 131072}
+INTEGER_SAMPLES = {"cpu": 8256, "cuda": 131072}
 FLOAT_SAMPLES = {"cpu": 2048, "cuda": 16384}
 
 

@@ -12,7 +12,7 @@ from gxeflow.planning.schedule import Schedule
 Keys = Mapping[str, str]
 
 MOST_THREADS = 16
-SECONDS_PER_THREAD = 4  # a job gets a thread for each so many seconds of work
+SECONDS_PER_THREAD = 2  # a job gets a thread for each so many seconds of work
 OPERATIONS_PER_SECOND = 4e10
 GPU_OPERATIONS_PER_SECOND = 2e12
 ENTRIES_PER_SECOND = 1e8  # of a design, made and multiplied
@@ -127,7 +127,7 @@ def _solving(schedule: Schedule, problems: list[Problem], *, grams: int) -> Cost
     memory = CUDA_BYTES + _held_on_host(largest, 1 if layout.streamed else 0.2)
     passes = sum(map(_pass_seconds, problems))
     # A few threads keep up with a card that holds the genotypes; otherwise the CPU makes every tile.
-    seconds = min(passes, 4 * SECONDS_PER_THREAD) if layout.data_resident else PASSES_TO_SOLVE * passes
+    seconds = min(passes, 8 * SECONDS_PER_THREAD) if layout.data_resident else PASSES_TO_SOLVE * passes
     return Cost(memory, seconds, reading + operations / GPU_OPERATIONS_PER_SECOND, gpus, written)
 
 
@@ -155,7 +155,7 @@ def scan(schedule: Schedule, keys: Keys) -> Cost:
     memory = (
         TORCH_BYTES + on_gpu * CUDA_BYTES + held + 4 * min(SCAN_RUN_BYTES, n_variants * plan.n_samples * entry_bytes)
     )
-    seconds = 4 * SECONDS_PER_THREAD if on_gpu else operations / OPERATIONS_PER_SECOND
+    seconds = 8 * SECONDS_PER_THREAD if on_gpu else operations / OPERATIONS_PER_SECOND
     serial = reading + on_gpu * operations / GPU_OPERATIONS_PER_SECOND
     return Cost(memory, seconds, serial, int(on_gpu), disk_bytes=128 * n_variants * len(weights))
 

@@ -15,3 +15,4 @@ STAGE_MODULES = {
     "scan_table": "scan_table",
     "summarize": "summarize",
 }
+HEAVY_RULES = ("ab_matrix", "ab_vectors", "solve", "ab_solve", "scan")

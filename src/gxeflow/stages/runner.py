@@ -1,5 +1,6 @@
 """What surrounds every job: its log, its threads, and the record of a failure."""
 
+import gc
 import importlib
 import logging
 import os
@@ -26,16 +27,25 @@ TUNING = {
 }
 
 
+def job_environment(threads: int) -> dict[str, str]:
+    return TUNING | os.environ | dict.fromkeys(THREAD_VARIABLES, str(threads))
+
+
 def run_job(plan: Plan, rule: str, keys: Mapping[str, str], *, threads: int, log_path: Path) -> None:
     name, record = describe_job(plan, rule, keys), plan.paths.failure(rule, *keys.values())
-    os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(threads)))
-    os.environ.update(TUNING | os.environ)
+    os.environ.update(job_environment(threads))
+    if torch := sys.modules.get("torch"):  # a warm start has read the environment already
+        torch.set_num_threads(threads)
     signal.signal(signal.SIGTERM, _end)
     started = time.perf_counter()
     try:
         _open_log(log_path, name)
         log.debug("Started %s on %d thread(s)", name, threads)
-        getattr(importlib.import_module(f"gxeflow.stages.{STAGE_MODULES[rule]}"), rule)(plan, **keys)
+        gc.disable()  # collecting would slow the imports by a quarter
+        stage = getattr(importlib.import_module(f"gxeflow.stages.{STAGE_MODULES[rule]}"), rule)
+        gc.freeze()
+        gc.enable()
+        stage(plan, **keys)
     except Exception as error:
         log.debug("Failed", exc_info=True)
         message = str(error)

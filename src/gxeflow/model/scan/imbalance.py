@@ -53,8 +53,8 @@ def correct(results: ScanResults, moments: Moments, loadings: Loadings, chances:
         results.cov_g_gxe[:, term - 1] *= factor
         results.log_p[:, term - 1] = log_chi2_tails(squares, 1)
     # Uncorrelated scores add up to the tests of several terms. The last is the last contrast, just corrected.
-    whitening = np.linalg.inv(np.linalg.cholesky(a))
-    together = squares + sum(corrected(whitening[:, term], tested)[1] for term in range(1, width - 1))
+    whitening = np.linalg.inv(np.linalg.cholesky(a)).astype(float)
+    together = np.sum([squares, *(corrected(whitening[:, term], tested)[1] for term in range(1, width - 1))], axis=0)
     results.log_p_all = log_chi2_tails(together, width - 1)
     results.log_p_joint = log_chi2_tails(joint + together, width)
 

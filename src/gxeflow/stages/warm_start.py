@@ -1,0 +1,102 @@
+"""Local jobs are forked from a process that has already imported torch and Numba.
+
+Those imports take longer than a small job's arithmetic. The command that Snakemake starts stays in charge:
+it lends the job its output, passes signals on, reports the exit code, and takes the job with it if it dies.
+"""
+
+import json
+import os
+import select
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import traceback
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NoReturn
+
+SOCKET_VARIABLE = "GXEFLOW_WARM_START"
+PASSED_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+
+def start_server(environment: dict[str, str]) -> subprocess.Popen[bytes] | None:
+    """Start a server that ends when this process does. Jobs may connect at once, and wait until it is ready."""
+    if sys.platform != "linux":  # elsewhere, forking after those imports is not safe
+        return None
+    address = Path(tempfile.mkdtemp(prefix="gxeflow-")) / "socket"
+    with socket.socket(socket.AF_UNIX) as listener:
+        try:
+            listener.bind(str(address))
+        except OSError:
+            address.parent.rmdir()
+            return None
+        listener.listen(1024)
+        os.environ[SOCKET_VARIABLE] = str(address)
+        command = [sys.executable, "-P", "-m", "gxeflow", "warm", str(listener.fileno())]
+        return subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[listener.fileno()], env=environment)
+
+
+def delegate(arguments: Sequence[str]) -> int | None:
+    """Have the server run `gxeflow ARGUMENTS`. Returns the exit code, or None if there is no server to ask."""
+    if SOCKET_VARIABLE not in os.environ:
+        return None
+    with socket.socket(socket.AF_UNIX) as connection, connection.makefile() as replies:
+        try:
+            connection.connect(os.environ.pop(SOCKET_VARIABLE))
+            socket.send_fds(connection, [b"\n"], [1, 2])
+            connection.sendall(json.dumps([arguments, str(Path.cwd()), dict(os.environ)]).encode() + b"\n")
+            job = int(replies.readline())
+        except (OSError, ValueError):
+            return None
+        for number in PASSED_SIGNALS:
+            signal.signal(number, lambda received, _: os.kill(job, received))
+        return int(replies.readline() or 128 + signal.SIGKILL)
+
+
+def serve(descriptor: int, run: Callable[[Sequence[str]], int]) -> None:
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    with socket.socket(fileno=descriptor) as listener:
+        try:
+            while sys.stdin not in select.select([sys.stdin, listener], [], [])[0]:
+                with listener.accept()[0] as connection:
+                    if os.fork() == 0:
+                        listener.close()
+                        _be_the_job(connection, run)
+        finally:
+            shutil.rmtree(Path(listener.getsockname()).parent, ignore_errors=True)
+
+
+def _be_the_job(connection: socket.socket, run: Callable[[Sequence[str]], int]) -> NoReturn:
+    code = 1
+    try:
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        for target, lent in enumerate(socket.recv_fds(connection, 1, 2)[1], 1):
+            os.dup2(lent, target)
+        arguments, folder, environment = json.loads(connection.makefile().readline())
+        os.chdir(folder)
+        os.environ.clear()
+        os.environ.update(environment)
+        connection.sendall(f"{os.getpid()}\n".encode())
+        threading.Thread(target=_end_with, args=[connection], daemon=True).start()
+        code = run(arguments)
+    except Exception:
+        traceback.print_exc()
+    finally:
+        try:
+            sys.stderr.flush()
+            connection.sendall(f"{code}\n".encode())
+        finally:
+            os._exit(code)
+
+
+def _end_with(connection: socket.socket) -> None:
+    try:
+        connection.recv(1)
+    finally:
+        os._exit(1)
