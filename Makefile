@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 CPU_TORCH ?= torch==2.13.0+cpu
 TORCH_INDEX ?=
 
-.PHONY: demo test test-cluster lint
+.PHONY: demo test test-cluster test-gwas-ssf lint
 
 demo: $(VENV)/.installed
 	test -f demo/config.yaml || $(BIN)/gxeflow simulate demo
@@ -17,6 +17,12 @@ test: $(VENV)/.installed
 # Needs root, and Debian's slurm-wlm and munge. Each worker has its own Slurm, and spends much of its time waiting.
 test-cluster: $(VENV)/.installed
 	$(BIN)/pytest -m cluster tests/cluster --numprocesses=4 --dist=worksteal
+
+# The GWAS Catalog's validator needs older libraries than gxeflow does.
+test-gwas-ssf: $(VENV)/.installed
+	$(PYTHON) -m venv $(VENV)/gwas-ssf
+	$(VENV)/gwas-ssf/bin/pip install --quiet gwas-sumstats-tools 'numpy<2' 'click<8.2' six
+	GWAS_SSF=$(abspath $(VENV))/gwas-ssf/bin/gwas-ssf $(BIN)/pytest -m gwas_ssf
 
 lint: $(VENV)/.linters
 	$(BIN)/ruff check .
@@ -33,6 +39,7 @@ $(VENV)/.installed: pyproject.toml
 		|| $(BIN)/pip install --quiet $(if $(TORCH_INDEX),--extra-index-url '$(TORCH_INDEX)') '$(CPU_TORCH)' 2>/dev/null \
 		|| echo "pip found no CPU build of torch, so it takes the default one; TORCH_INDEX can name an index that has it"
 	$(BIN)/pip install --quiet --editable '.[all,test]'
+	$(BIN)/python -m compileall -q src
 	touch $@
 
 $(VENV)/.linters: $(VENV)/.installed

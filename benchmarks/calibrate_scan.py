@@ -16,8 +16,8 @@ from gxeflow.model.arrays import Floats
 from gxeflow.model.covariates import Variable, encode_covariates
 from gxeflow.model.genotypes import columns_of
 from gxeflow.model.scan.null import fit_null, null_design
+from gxeflow.model.scan.results import ScanResults
 from gxeflow.model.scan.scanner import Scanner
-from gxeflow.model.scan.statistics import ScanResults
 from gxeflow.model.scan.weights import TraitModel
 
 SAMPLES, VARIANTS, TRAITS = 10_000, 2_000, 25

@@ -167,7 +167,7 @@ def dry_run(folder: Path, gpuls: Path) -> Lines:
 
 def _scanning(folder: Path, samples: int, variants: int, **config: Any) -> Study:
     """8 traits and 12 covariates."""
-    study = Study(folder, Settings(samples, variants, 100 if samples == BIOBANK else 8, variants // BLOCK))
+    study = Study(folder, Settings(samples, variants, 8, variants // BLOCK))
     table = pd.read_csv(study.folder / "traits.tsv", sep="\t", usecols=["IID", *TRAITS[:8], "exposure", "age", "sex"])
     components = [f"PC{number}" for number in range(1, 11)]
     table[components] = np.random.default_rng(0).standard_normal((samples, 10)).round(6)
@@ -199,15 +199,21 @@ def scan_against_plink(folder: Path, gpuls: Path) -> Lines:
     theirs = pd.read_csv(study.folder / "plink2.trait1.glm.linear", sep="\t").query("TEST == 'ADDxexposure'")
     ours = pd.read_csv(study.plan.paths.scans / "trait1.exposure.tsv.gz", sep="\t", index_col="id").loc[theirs.ID]
     gap = np.abs((ours.beta / ours.standard_error).to_numpy() - theirs.T_STAT.to_numpy()).max()
-    if gap > 0.3:
+    if gap > 0.02:
         sys.exit(f"The t statistics differ by {gap:.2f}")
-    yield f"t statistics within {gap:.2f}: PLINK drops the samples with a missing call, and gxeflow imputes them"
+    yield f"t statistics within {gap:.0e}: PLINK drops the samples with a missing call, and gxeflow imputes them"
 
 
 def scan_on_gpu(folder: Path, gpuls: Path) -> Lines:
-    study = _scanning(folder, BIOBANK, 4 * BLOCK, device="cuda")
-    study.run("--until", "cut_blocks", "scan_null")
-    for chunk_size in (4 * BLOCK, 2 * BLOCK):
+    """One simulated chromosome stands for ten, each with a store of its own."""
+    study = _scanning(folder, BIOBANK, BLOCK, device="cuda")
+    links = [study.folder / f"link{number}.bed" for number in range(10)]
+    for link in (path.with_suffix(suffix) for path in links for suffix in (".bed", ".bim", ".fam")):
+        if not link.exists():
+            link.hardlink_to(link.with_stem("chr1"))
+    study.set(genotypes=list(map(str, links))).run("--until", "cut_blocks", "scan_null")
+    study.set(scan={"chunk_size": BLOCK}).jobs("scan", limit=1)  # compiles the kernels
+    for chunk_size in (10 * BLOCK, 2 * BLOCK):
         job = study.set(scan={"chunk_size": chunk_size}).jobs("scan", limit=1)[0]
         seconds = float(re.findall(r"Scanned \d+ variants in ([\d.]+) s", (study.folder / "job.log").read_text())[-1])
         rate = f"{chunk_size / seconds:,.0f} a second from the store"

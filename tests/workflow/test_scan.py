@@ -1,6 +1,8 @@
 """Scans of real and simulated files."""
 
 import hashlib
+import os
+import subprocess
 
 import numpy as np
 import pandas as pd
@@ -167,3 +169,12 @@ def test_a_separated_trait_fails_alone(tmp_path):
         study.run_in_process()
     assert [row["trait"] for row in write_results(study.plan)] == ["trait2"]
     assert len(read(study, "trait1.exposure")) > 50
+
+
+@pytest.mark.gwas_ssf
+def test_the_gwas_catalog_accepts_a_genome(tmp_path):
+    sizes = {"samples": 300, "variants": 110_000, "chromosomes": 22, "block_size": 25_000}
+    study = Study.simulated(tmp_path, **sizes, traits=["trait1"], analyses=["scan"]).run_in_process()
+    command = [os.environ["GWAS_SSF"], "validate", study.output / "scan" / "trait1.exposure.tsv.gz"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0 and "Data table is valid" in done.stdout, done.stdout + done.stderr

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from gxeflow import __version__
 from gxeflow.errors import GxeflowError
-from gxeflow.stages import HEAVY_RULES, STAGE_MODULES
+from gxeflow.stages import STAGE_MODULES, WARM_RULES
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -19,7 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return run_command(arguments)
     from gxeflow.stages.warm_start import delegate
 
-    code = delegate(arguments) if set(arguments[1:2]) & set(HEAVY_RULES) else None
+    code = delegate(arguments) if set(arguments[1:2]) & set(WARM_RULES) else None
     code = run_command(arguments) if code is None else code
     # Every file is closed, and unloading torch takes longer than many jobs do.
     sys.stderr.flush()

@@ -46,6 +46,7 @@ class Study:
 
     def __init__(self, workflow: Any, config: Mapping[str, Any]) -> None:
         self._workflow, self._invocation = workflow, Invocation.of(workflow)
+        self._under_conda = "CONDA" in {method.name for method in workflow.deployment_settings.deployment_method}
         self._held, self._costs = ExitStack(), dict[tuple[str, ...], costs.Cost]()
         # A cluster job parses the Snakefile again, and must find its run's plan even if the inputs have changed.
         variable = f"{PLAN_VARIABLE}_{key_of(getattr(workflow.modifier, 'namespace', None))}"
@@ -59,8 +60,6 @@ class Study:
             if workflow.is_main_process and self._invocation.needs_plan:
                 self._prepare_run()
                 os.environ[variable] = str(self.paths.plan(self.plan.key))
-            methods = {method.name for method in workflow.deployment_settings.deployment_method}
-            self._under_conda = "CONDA" in methods
             expose_command(self.paths, under_conda=self._under_conda)
 
     @cached_property
@@ -79,6 +78,8 @@ class Study:
         if not self._invocation.dry_run:
             self._held.enter_context(guard.exclusive(self.paths))
             slurm.end_abandoned_jobs(self.paths)
+            if not self._invocation.on_cluster and not self._under_conda:
+                self._warm_server = warm_start.start_server(job_environment(threads=1))
         if not self._invocation.on_cluster and "mem_mb" not in self._workflow.global_resources:
             self._workflow.register_resource(
                 "mem_mb", os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 10**6
@@ -92,8 +93,6 @@ class Study:
             if self.plan.hardware.card_bytes and not self._invocation.on_cluster:
                 require_local_cards()
             self._slurm_watch.attach()
-            if not self._invocation.on_cluster and not self._under_conda:
-                self._warm_server = warm_start.start_server(job_environment(threads=1))
             for note in self.plan.notes:
                 print(f"gxeflow: warning: {note}", file=sys.stderr)
 

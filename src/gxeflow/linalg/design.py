@@ -14,7 +14,7 @@ from gxeflow.linalg.workspace import Workspace
 
 SAMPLE_MULTIPLE = 64
 # Narrower tiles spend their time finding their place in each column, or leave part of a card idle.
-PRODUCT_TILE_SAMPLES = {"cpu": 2048, "cuda": 16384}
+PRODUCT_TILE_SAMPLES = {"cpu": 3136, "cuda": 16384}
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ import numpy as np
 
 from gxeflow.model.arrays import Floats
 from gxeflow.model.scan import summaries
-from gxeflow.model.scan.statistics import ScanResults
+from gxeflow.model.scan.results import ScanResults
 from gxeflow.report.tsv import p_value_text
 
 Test = tuple[str, str | None]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gxeflow.model.arrays import Floats
-from gxeflow.model.scan.statistics import ScanResults, Withheld
+from gxeflow.model.scan.results import ScanResults, Withheld
 
 Labels = Mapping[str, Any]
 

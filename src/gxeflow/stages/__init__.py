@@ -15,4 +15,5 @@ STAGE_MODULES = {
     "scan_table": "scan_table",
     "summarize": "summarize",
 }
-HEAVY_RULES = ("ab_matrix", "ab_vectors", "solve", "ab_solve", "scan")
+# In a warm start NumPy has one thread, and only `scan_null` needs more.
+WARM_RULES = [rule for rule in STAGE_MODULES if rule != "scan_null"]

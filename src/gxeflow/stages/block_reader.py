@@ -17,6 +17,7 @@ from gxeflow.linalg.codes import Codes
 from gxeflow.linalg.columns import CodedColumns, Columns, DenseColumns
 from gxeflow.linalg.kernels.packing import MISSING
 from gxeflow.linalg.spans import spans
+from gxeflow.linalg.threads import shared_pool
 from gxeflow.model.arrays import Integers
 from gxeflow.planning.schedule import Schedule
 from gxeflow.stages.block_file import read_pieces
@@ -58,9 +59,12 @@ class BlockReader:
         for key, variants in self._pieces.items() if self.preload_bytes else ():
             size = len(variants) * self._row_bytes(key)
             rows, buffer = buffer[:size].view(len(variants), -1), buffer[size:]
-            with Store(self._plan.paths.store(key)) as store, ThreadPoolExecutor(threads) as pool:
+            with Store(self._plan.paths.store(key)) as store:
                 parts = spans(len(variants), max(1, BYTES_AT_ONCE // rows.shape[1]))
-                for done in [pool.submit(_read_packed, store, variants[part], rows[part].numpy()) for part in parts]:
+                for done in [
+                    shared_pool(threads).submit(_read_packed, store, variants[part], rows[part].numpy())
+                    for part in parts
+                ]:
                     done.result()
             self._loaded[key] = rows
 

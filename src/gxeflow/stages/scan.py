@@ -26,7 +26,7 @@ from gxeflow.stages.scan_null import NullDesigns, read_null_fit
 
 log = logging.getLogger(__name__)
 
-VARIANTS_AT_ONCE = {"cpu": 2048, "cuda": 8192}
+VARIANTS_AT_ONCE = {"cpu": 2048, "cuda": 12800}
 
 
 def scan(plan: Plan, group: str, chunk: str) -> None:

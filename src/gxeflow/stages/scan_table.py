@@ -16,7 +16,7 @@ from gxeflow.errors import ConvergenceError
 from gxeflow.io.atomic import atomic_path, write_text
 from gxeflow.io.hdf5 import open_file
 from gxeflow.model.scan.null import NullDesign, NullFit
-from gxeflow.model.scan.statistics import ScanResults
+from gxeflow.model.scan.results import ScanResults
 from gxeflow.planning.plan import Plan, Scan
 from gxeflow.planning.records import write_record
 from gxeflow.planning.schedule import Schedule

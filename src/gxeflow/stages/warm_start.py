@@ -37,7 +37,10 @@ def start_server(environment: dict[str, str]) -> subprocess.Popen[bytes] | None:
         listener.listen(1024)
         os.environ[SOCKET_VARIABLE] = str(address)
         command = [sys.executable, "-P", "-m", "gxeflow", "warm", str(listener.fileno())]
-        return subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[listener.fileno()], env=environment)
+        quiet = subprocess.DEVNULL  # if it fails, jobs run on their own and meet the cause themselves
+        return subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, pass_fds=[listener.fileno()], env=environment
+        )
 
 
 def delegate(arguments: Sequence[str]) -> int | None:

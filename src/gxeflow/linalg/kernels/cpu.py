@@ -1,8 +1,6 @@
 """The kernels for the CPU. Each splits the rows of its output among the threads that torch was given."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
 from typing import Any
 
 import torch
@@ -10,13 +8,9 @@ from torch import Tensor
 
 from gxeflow.linalg.kernels import cpu_loops, cpu_ranks
 from gxeflow.linalg.spans import spans
+from gxeflow.linalg.threads import shared_pool
 
 SMALLEST_SHARED_WORK = 1 << 16
-
-
-@cache
-def _pool(threads: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(threads)
 
 
 def _by_rows(loop: Callable[..., None], out: Tensor, *arguments: Any) -> Tensor:
@@ -26,7 +20,7 @@ def _by_rows(loop: Callable[..., None], out: Tensor, *arguments: Any) -> Tensor:
         loop(0, rows, *arrays)
         return out
     first, *others = spans(rows, -(-rows // threads))
-    pending = [_pool(threads - 1).submit(loop, part.start, part.stop, *arrays) for part in others]
+    pending = [shared_pool(threads - 1).submit(loop, part.start, part.stop, *arrays) for part in others]
     loop(first.start, first.stop, *arrays)
     for future in pending:
         future.result()

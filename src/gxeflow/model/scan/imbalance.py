@@ -1,64 +1,62 @@
 """Correcting the tests of a binary trait whose rarer class is small, where the normal tail is far too thin."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 import torch
-from scipy.special import ndtri_exp
+from scipy.special import chdtri, ndtri_exp
 from torch import Tensor
 
 from gxeflow.linalg.spans import spans
-from gxeflow.model.arrays import Flags, Floats, Integers
-from gxeflow.model.scan.saddlepoint import log_two_sided
-from gxeflow.model.scan.statistics import Moments, ScanResults, Withheld
+from gxeflow.model.arrays import Floats
+from gxeflow.model.scan.estimates import Moments, invert
+from gxeflow.model.scan.results import ScanResults, Withheld
+from gxeflow.model.scan.saddlepoint import log_two_sided, log_upper_tail
 from gxeflow.model.tails import log_chi2_tails
 
-CORRECTED_ABOVE = 2.0  # nearer the centre the normal tail is good, and the saddlepoint formula unstable
+CORRECTED_BELOW = 0.05  # for larger p the normal tail is good, and the saddlepoint formula unstable
 ENTRIES_AT_ONCE = {"cpu": 1 << 18, "cuda": 1 << 24}
 
 # Takes variants and a combination of Z's columns for each; returns those combinations as [variants, samples].
-Loadings = Callable[[Integers, Floats], Tensor]
+Loadings = Callable[[Tensor, Tensor], Tensor]
 
 
-def correct(results: ScanResults, moments: Moments, loadings: Loadings, chances: Tensor) -> None:
-    """Replace the model-based tests in `results`. Standard errors are rescaled to agree with the new p-values."""
-    tested, width = results.withheld == Withheld.NO, moments.u.shape[1]
-    a = np.where(tested[:, None, None], moments.a, np.eye(width))
+def correct(results: ScanResults, moments: Moments, loadings: Loadings, residual: Tensor) -> None:
+    """Replace the model-based tests in `results`. Standard errors are rescaled to agree with the new p-values.
 
-    def corrected(directions: Floats, wanted: Flags) -> tuple[Floats, Floats]:
-        """(z², its corrected value) of the unit-variance scores along `directions`."""
-        scores = np.where(wanted, (directions * moments.u).sum(1), np.nan)
-        squares, chosen = scores**2, np.flatnonzero(np.abs(scores) > CORRECTED_ABOVE)
+    A test of several terms is corrected along the direction in which their scores were observed to lie.
+    """
+    chances = torch.where(residual > 0, 1 - residual, -residual).clamp(1e-15, 1 - 1e-15)
+    a, u, width = moments.a, moments.u, moments.u.shape[1]
+    tested = torch.from_numpy(results.withheld == Withheld.NO).to(a.device)
+    inverse = invert(a, moments.sizes)[0].where(tested[:, None, None], torch.nan)
+
+    def corrected(directions: Tensor, terms: int) -> tuple[Floats, Floats]:
+        """The log p of the score along each direction, and the factor by which its spread has been widened."""
+        directions = directions / (directions[:, :, None] * a * directions[:, None]).sum((1, 2)).sqrt()[:, None]
+        scores = (directions * u).sum(1)
+        normal, log_tail = scores.square().cpu().numpy(), torch.full_like(scores, -torch.inf)
+        chosen = (scores.square() > chdtri(terms, CORRECTED_BELOW)).nonzero()[:, 0]
         for run in spans(len(chosen), max(1, ENTRIES_AT_ONCE[chances.device.type] // len(chances))):
             some = chosen[run]
-            found = log_two_sided(loadings(some, directions[some]), chances, chances.new_tensor(scores[some]))
-            log_p = found.cpu().numpy()
-            squares[some] = np.where(np.isfinite(log_p), ndtri_exp(log_p - np.log(2)) ** 2, squares[some])
-        return scores**2, squares
+            arguments = (loadings(some, directions[some]), chances, scores[some])
+            log_tail[some] = log_two_sided(*arguments) - math.log(2) if terms == 1 else log_upper_tail(*arguments)
+        found = log_tail.cpu().numpy()
+        squares = np.where(np.isfinite(found), np.minimum(ndtri_exp(found), 0) ** 2, normal)
+        return log_chi2_tails(squares, terms), np.sqrt(
+            np.divide(normal, squares, out=np.ones(len(u)), where=squares > 0)
+        )
 
-    def widening(normal: Floats, squares: Floats) -> Floats:
-        return np.sqrt(np.divide(normal, squares, out=np.ones_like(normal), where=squares > 0))
-
-    has_margin, marginal = np.isfinite(results.se_marginal), np.zeros_like(moments.u)
-    marginal[:, 0] = results.se_marginal
-    normal, joint = corrected(marginal, has_margin)
-    results.se_marginal *= widening(normal, joint)
-    results.log_p_marginal = log_chi2_tails(joint, 1)
-
-    inverse = np.linalg.inv(a)
-    for term in range(1, width):
-        normal, squares = corrected(inverse[:, term] / np.sqrt(inverse[:, term, term, None]), tested)
-        factor = widening(normal, squares)
-        results.se[:, term - 1] *= factor
-        results.cov_g_gxe[:, term - 1] *= factor
-        results.log_p[:, term - 1] = log_chi2_tails(squares, 1)
-    # Uncorrelated scores add up to the tests of several terms. The last is the last contrast, just corrected.
-    whitening = np.linalg.inv(np.linalg.cholesky(a)).astype(float)
-    together = np.sum([squares, *(corrected(whitening[:, term], tested)[1] for term in range(1, width - 1))], axis=0)
-    results.log_p_all = log_chi2_tails(together, width - 1)
-    results.log_p_joint = log_chi2_tails(joint + together, width)
-
-
-def chances_of(residual: Tensor) -> Tensor:
-    """μ from y − μ, for y of 0 or 1."""
-    return torch.where(residual > 0, 1 - residual, -residual).clamp(1e-15, 1 - 1e-15)
+    marginal = torch.zeros_like(u)
+    marginal[:, 0] = u.new_tensor(results.se_marginal)
+    results.log_p_marginal, widening = corrected(marginal, 1)
+    results.se_marginal *= widening
+    for term in range(width - 1):
+        results.log_p[:, term], widening = corrected(inverse[:, 1 + term], 1)
+        results.se[:, term] *= widening
+        results.cov_g_gxe[:, term] *= widening
+    beta = (inverse * u[:, None]).sum(2)
+    results.log_p_joint = corrected(beta, width)[0]
+    beta[:, 0] -= u[:, 0] / a[:, 0, 0]  # what the interactions add to the marginal fit
+    results.log_p_all = results.log_p[:, 0] if width == 2 else corrected(beta, width - 1)[0]

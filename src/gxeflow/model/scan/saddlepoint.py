@@ -12,11 +12,12 @@ def log_two_sided(loadings: Tensor, chances: Tensor, scores: Tensor) -> Tensor:
 
     It is −inf where neither tail has a saddlepoint.
     """
-    tails = [_log_upper_tail(sign * loadings, chances, scores.abs()) for sign in (1, -1)]
+    tails = [log_upper_tail(sign * loadings, chances, scores.abs()) for sign in (1, -1)]
     return torch.logaddexp(*tails).clamp_max(0)
 
 
-def _log_upper_tail(loadings: Tensor, chances: Tensor, scores: Tensor) -> Tensor:
+def log_upper_tail(loadings: Tensor, chances: Tensor, scores: Tensor) -> Tensor:
+    """log P(T ≥ score), for positive scores."""
     logits, centre = torch.logit(chances), loadings @ chances
     reachable = scores < (loadings.clamp_min(0).sum(1) - centre) * (1 - 1e-9)
     tilt, low, high = scores.clone(), torch.zeros_like(scores), torch.full_like(scores, torch.inf)

@@ -14,7 +14,8 @@ from gxeflow.linalg.workspace import Workspace
 from gxeflow.model.arrays import Floats, Integers
 from gxeflow.model.blocks import passes_qc
 from gxeflow.model.scan import imbalance
-from gxeflow.model.scan.statistics import Moments, ScanResults, Withheld, estimate
+from gxeflow.model.scan.estimates import Moments, estimate
+from gxeflow.model.scan.results import ScanResults, Withheld
 from gxeflow.model.scan.weights import Imputed, TraitModel, TraitWeights, Weights
 
 
@@ -41,54 +42,50 @@ class Scanner:
         fitted, own = projection.products.of(imputed)
         weighted, own_weighted = weights.products.of(imputed)
         mixed = fitted @ weighted.mT
-        parts = (
+        moments = Moments(
             own - fitted @ fitted.mT,
             imputed.linear(weights.scores),
             own_weighted - mixed - mixed.mT + fitted @ weights.spread @ fitted.mT,
             own.diagonal(dim1=1, dim2=2),
         )
-        moments = Moments(*(part.cpu().numpy() for part in parts))
         copies = (totals + sums.shift[:, None] * called).cpu().numpy()
-        withheld, frequency = self._screen(copies, called.cpu().numpy(), len(fit.residual), moments, allele_counts)
+        withheld, frequency = self._screen(copies, called.cpu().numpy(), len(fit.residual), allele_counts)
         results = estimate(
             moments,
-            withheld,
-            frequency,
+            torch.from_numpy(withheld).to(fitted.device),
+            torch.from_numpy(frequency).to(fitted.device),
             # A sandwich rests on the few cases who carry the allele, and fails with so few.
             robust=self._options["errors"] == "robust" and not fit.imbalanced,
-            squares=float(fit.residual @ fit.residual) if fit.n_cases is None else None,
+            squares=weights.squares if fit.n_cases is None else None,
             df=len(fit.residual) - projection.basis.shape[1],
         )
         if fit.imbalanced:
             loadings = partial(_loadings, weights, genotypes, imputed, fitted)
-            imbalance.correct(results, moments, loadings, imbalance.chances_of(weights.residual))
+            imbalance.correct(results, moments, loadings, weights.residual)
         return results
 
-    def _screen(
-        self, copies: Floats, called: Floats, n: int, moments: Moments, allele_counts: bool
-    ) -> tuple[Integers, Floats]:
+    def _screen(self, copies: Floats, called: Floats, n: int, allele_counts: bool) -> tuple[Integers, Floats]:
         """From the allele's copies and the called samples in each exposure group: reasons, and frequencies."""
+        if not allele_counts:
+            return np.zeros(len(called), dtype=np.int64), np.full(len(called), np.nan)
         n_called = called.sum(1)
         mean = np.divide(copies.sum(1), n_called, out=np.full(len(called), np.nan), where=n_called > 0)
-        reasons = {Withheld.CONSTANT: ~(moments.a[:, 0, 0] > 1e-9 * moments.sizes[:, 0])}
-        if allele_counts:
-            missing = 1 - n_called / n
-            reasons[Withheld.MISSING] = ~passes_qc(mean, missing, maf=0, missing=self._qc["missing"])
-            reasons[Withheld.RARE] = ~passes_qc(mean, missing, maf=self._qc["maf"], missing=1)
-            minor = np.minimum(copies, 2 * called - copies).min(1)
-            reasons[Withheld.SMALL_CELL] = minor < self._options["min_cell_count"] - 1e-9
-        withheld = np.select(list(reasons.values()), list(map(int, reasons)), int(Withheld.NO))
-        return withheld, mean / 2 if allele_counts else np.full(len(mean), np.nan)
+        missing, minor = 1 - n_called / n, np.minimum(copies, 2 * called - copies).min(1)
+        reasons = {
+            Withheld.MISSING: ~passes_qc(mean, missing, maf=0, missing=self._qc["missing"]),
+            Withheld.RARE: ~passes_qc(mean, missing, maf=self._qc["maf"], missing=1),
+            Withheld.SMALL_CELL: minor < self._options["min_cell_count"] - 1e-9,
+        }
+        return np.select(list(reasons.values()), list(map(int, reasons)), int(Withheld.NO)), mean / 2
 
 
 def _loadings(
-    weights: TraitWeights, genotypes: Columns, imputed: Imputed, fitted: Tensor, variants: Integers, directions: Floats
+    weights: TraitWeights, genotypes: Columns, imputed: Imputed, fitted: Tensor, chosen: Tensor, mix: Tensor
 ) -> Tensor:
     """Combinations of the residualised Z, formed only for the few variants that need them."""
-    projection, chosen = weights.projection, torch.from_numpy(variants)
+    projection = weights.projection
     with_gaps = some_columns(genotypes, chosen.to(genotypes.device))
     values = read(with_gaps, slice(0, genotypes.n_samples), slice(0, len(chosen))).to(fitted.device)
-    chosen, mix = chosen.to(fitted.device), fitted.new_tensor(directions)
     values = values.index_select(1, projection.rows).sub_(imputed.sums.shift[chosen, None])
     values = torch.where(values.isnan(), imputed.fill[chosen, None], values)
     return values.mul_(mix @ projection.terms.T).sub_((mix[:, None, :] @ fitted[chosen])[:, 0] @ projection.basis.T)

@@ -112,4 +112,5 @@ class TraitWeights:
         terms, basis = projection.terms, projection.basis
         self.scores = weights.add(projection.rows, terms.shape[1], lambda: residual[:, None] * terms)
         self.products = Products(projection, residual**2, weights)
+        self.squares = float(residual @ residual)
         self.spread = basis.T @ (residual[:, None] ** 2 * basis)
