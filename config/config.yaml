@@ -6,7 +6,7 @@ phenotypes: demo/traits.tsv   # a path or a list, joined on sample ID
 traits: [trait1, trait2]
 exposures: [exposure]         # every trait is run with every exposure
 covariates: [age, sex]
-analyses: [monsterlm]
+analyses: [monsterlm, scan]   # and ols
 output: results
 
 qc: {maf: 0.01, missing: 0.05}

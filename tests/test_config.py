@@ -1,8 +1,9 @@
 import pytest
 import yaml
 
-from gxeflow.bundle import EXAMPLE_CONFIG
+from gxeflow.bundle import EXAMPLE_CONFIG, ROOT
 from gxeflow.config import read_config, recover_config
+from gxeflow.config.validation import schema
 from gxeflow.errors import InputError
 
 MINIMAL = "genotypes: a.bed\nphenotypes: t.tsv\ntraits: [bmi]\nexposures: whr\nanalyses: [ols]\n"
@@ -66,6 +67,12 @@ def test_faults_name_the_file_the_key_and_the_cause(tmp_path, text, message):
 def test_no_break_spaces_may_stand_in_names_and_comments(tmp_path):
     config = read(tmp_path, MINIMAL + "covariates: [a\xa0b, 'c,\xa0d']  # note:\xa0kept\n")
     assert config["covariates"] == ["a\xa0b", "c,\xa0d"]
+
+
+def test_the_manual_names_every_key():
+    manual = "".join((ROOT / "docs" / page).read_text() for page in ("configuration.md", "cluster.md"))
+    for key, rule in schema()["properties"].items():
+        assert all(f"`{name}`" in manual for name in (key, *rule.get("properties", ())))
 
 
 def test_the_example_is_valid():
