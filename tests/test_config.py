@@ -69,6 +69,14 @@ def test_no_break_spaces_may_stand_in_names_and_comments(tmp_path):
     assert config["covariates"] == ["a\xa0b", "c,\xa0d"]
 
 
+def test_values_from_the_command_line_and_the_home_folder(monkeypatch):
+    monkeypatch.setenv("HOME", "/home/someone")
+    typed = {"ols": {"intercept": "false"}, "slurm": {"account": "null"}, "gpu_memory_gb": "null", "output": "~/x"}
+    config = recover_config(yaml.safe_load(MINIMAL) | typed, [])
+    assert config["ols"]["intercept"] is False and config["output"] == "/home/someone/x"
+    assert config["slurm"]["account"] is None and config["gpu_memory_gb"] is None
+
+
 def test_the_manual_names_every_key():
     manual = "".join((ROOT / "docs" / page).read_text() for page in ("configuration.md", "cluster.md"))
     for key, rule in schema()["properties"].items():

@@ -53,14 +53,14 @@ def dropped(path, candidates=EVERYONE, cutoff=0.0884):
         '"x"\n"1" "a"\n"2" "007"\n',
         ";a;\n;007;\n;;\n",
         "a\n007\n".encode("utf-16"),
-        gzip.compress(b"a\n007\n"),
+        gzip.compress(b"a\n007\n", mtime=0),
     ],
 )
 def test_forms_of_a_list(text, write):
     assert listed(write("keep.txt", text)) == ([0, 2], [])
 
 
-@pytest.mark.parametrize("text", ["", "\n \n", "#FID IID\n", "eid\n", gzip.compress(b"")])
+@pytest.mark.parametrize("text", ["", "\n \n", "#FID IID\n", "eid\n", gzip.compress(b"", mtime=0)])
 def test_an_empty_list_names_nobody(text, write):
     assert listed(write("drop.txt", text)) == ([], [])
 

@@ -136,6 +136,13 @@ def test_variants_that_cannot_be_tested_are_withheld_with_their_marginal_test():
     assert results.beta[4] == results.beta[5]
 
 
+def test_a_mostly_zero_exposure_has_cells_too():
+    rng, matrix, _, y, _ = cohort(12, m=2, missing=0)
+    e = np.where(np.arange(700) < 20, rng.lognormal(size=700), 0)
+    matrix[:20] = np.column_stack([np.arange(20) < 2, np.arange(20) % 3])
+    assert scan(matrix, [y], e)[0].withheld.tolist() == [Withheld.SMALL_CELL, Withheld.NO]
+
+
 def test_twenty_exposed_of_five_thousand_give_no_false_lead():
     rng = np.random.default_rng(6)
     matrix, e = rng.binomial(2, rng.uniform(0.05, 0.5, 4000), (5000, 4000)).astype(float), np.arange(5000) < 20

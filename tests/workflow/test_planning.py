@@ -56,7 +56,7 @@ def test_redundant_covariates_are_named_and_dropped(tmp_path):
         (lambda frame: frame.assign(exposure="1"), "column 'exposure': the exposure is constant"),
         (lambda frame: frame.assign(exposure=frame.age), "column 'exposure': the exposure is redundant"),
         (lambda frame: frame.assign(exposure=np.resize(["x", "y", "z"], 400)), "has 3 categories"),
-        (lambda frame: frame.assign(trait1=frame.exposure), "column 'trait1': the trait equals the exposure"),
+        (lambda frame: frame.assign(trait1=2.5 * frame.exposure.astype(float) + 1), "follows from the exposure"),
         (lambda frame: frame.assign(trait1=frame.trait1.where(frame.index < 4)), "only 4 genotyped samples"),
     ],
 )

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import subprocess
+import time
 
 import numpy as np
 import pandas as pd
@@ -78,6 +79,7 @@ def test_the_mice_match_plink(tmp_path):
 def test_a_scan_runs_in_chunks_that_rerun_singly(tmp_path):
     options = {"chunk_size": 30, "lead_p": 1e-4, "genome_assembly": "GRCh38"}
     study = Study.simulated(tmp_path, samples=3000, chromosomes=2, traits=["trait1"], analyses=["scan"], scan=options)
+    os.utime(study.config["genotypes"][0], (time.time() + 7200,) * 2)  # a file server's clock may be ahead
     done = study.command("run")
     assert done.returncode == 0 and finished_jobs(done)["scan"] == 2, done.stdout
     table, path = read(study, "trait1.exposure"), study.output / "scan" / "trait1.exposure.tsv.gz"
@@ -89,6 +91,9 @@ def test_a_scan_runs_in_chunks_that_rerun_singly(tmp_path):
     assert leads.id.tolist() == table.sort_values("p_value").drop_duplicates("chromosome").id.tolist()
     assert leads.n_clumped.sum() == (table.p_value <= 1e-4).sum()
     assert set(study.table("inflation").test) == {"marginal", "interaction", "joint"}
+
+    path.unlink()
+    assert finished_jobs(study.command("run")) == {"summarize": 1} and path.stat().st_nlink == 1
 
     work = study.output / "work"
     for file in (next(work.glob("chunks/*")), *work.glob("tables/*.json"), *work.glob("summary/*")):
@@ -160,6 +165,13 @@ def test_qc_is_applied_again_in_each_sample_set(tmp_path):
     assert "sim1_1" in read(study, "trait1.exposure").index
     row = read(study, "trait2.exposure.withheld").loc["sim1_1"]
     assert "qc.maf" in row.note and 0 < row.p_marginal <= 1
+
+
+def test_the_metadata_names_the_levels_of_a_binary_exposure(tmp_path):
+    study = Study.simulated(tmp_path, analyses=["scan"], exposures=["sex"])
+    study.edit_table(lambda frame: frame.assign(sex=frame.sex.map({"1": "M", "2": "F"})))
+    meta = (study.run_in_process().output / "scan" / "trait1.sex.tsv.gz-meta.yaml").read_text()
+    assert yaml.safe_load(meta)["interaction"]["exposure_levels"] == ["F", "M"]
 
 
 def test_a_separated_trait_fails_alone(tmp_path):

@@ -19,7 +19,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         return run_command(arguments)
     from gxeflow.stages.warm_start import delegate
 
-    code = delegate(arguments) if set(arguments[1:2]) & set(WARM_RULES) else None
+    try:
+        code = delegate(arguments) if set(arguments[1:2]) & set(WARM_RULES) else None
+    except KeyboardInterrupt:
+        code = 130
     code = run_command(arguments) if code is None else code
     # Every file is closed, and unloading torch takes longer than many jobs do.
     sys.stderr.flush()
@@ -42,6 +45,9 @@ def run_command(arguments: Sequence[str]) -> int:
         return 1
     except KeyboardInterrupt:
         return 130
+    except BrokenPipeError:  # such as `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     return 0
 
 

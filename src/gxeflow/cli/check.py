@@ -32,7 +32,10 @@ def main(options: Namespace) -> None:
 def _print_inputs(plan: Plan) -> None:
     n_variants = sum(source.n_variants for source in plan.sources.values())
     print(f"Genotypes: {plan.n_samples:,} samples and {n_variants:,} variants in {len(plan.sources)} file(s)")
-    print(f"Sample sets: {len({batch.sample_set for batch in plan.batches.values()})}\n")
+    sample_sets = {batch.sample_set for batch in plan.batches.values()} | {
+        scan.sample_set for scan in plan.scans.values()
+    }
+    print(f"Sample sets: {len(sample_sets)}\n")
     rows = [(pair.trait, pair.exposure, f"{min(pair.remaining.values()):,}") for pair in plan.pairs]
     _print_table([("trait", "exposure", "samples"), *rows])
 

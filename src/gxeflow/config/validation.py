@@ -3,6 +3,7 @@
 import copy
 import difflib
 import math
+import os
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -57,7 +58,7 @@ def validate_config(
     elif set("{}") & set(config["output"]):
         keys, cause = ("output",), "may not contain braces, which Snakemake takes for wildcards"
     else:
-        return config
+        return config | {"output": os.path.expanduser(config["output"])}  # noqa: PTH111, which raises for ~name
     line = f"line {lines[keys]}, " if lines and keys and keys in lines else ""
     name = ".".join(key for key in keys if isinstance(key, str))
     raise InputError(cause, file=file or "config", place=f"{line}key `{name}`" if name else None)
@@ -82,12 +83,17 @@ def _complete(value: Any, rule: Mapping[str, Any]) -> Any:
         return {str(key): _complete(item, known.get(key, {})) for key, item in (defaults | dict(value)).items()}
     if isinstance(value, list | tuple):
         return [_complete(item, rule.get("items", {})) for item in value]
-    if "array" in types and value is not None:
+    if "array" in types and value is not None and not ("null" in types and value == "null"):
         return [_complete(value, rule["items"])]
     return _scalar(value, types)
 
 
 def _scalar(value: Any, types: list[str]) -> Any:
+    if isinstance(value, str):  # Snakemake's --config gives these as text
+        if "boolean" in types and value.lower() in ("true", "false"):
+            return value.lower() == "true"
+        if "null" in types and value == "null":
+            return None
     if isinstance(value, int | float | Path):
         value = Spelled(str(value), value)
     if value is None or "string" in types:

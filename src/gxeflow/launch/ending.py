@@ -35,7 +35,7 @@ def after_failure(plan: Plan, slurm_causes: list[str]) -> None:
     except GxeflowError as error:
         causes.append(str(error))
     causes = list(dict.fromkeys(causes)) or [
-        "a job ended without giving a cause, so it was probably killed, or out of memory or time; run again to go on"
+        "a job gave no cause, so it was interrupted, killed, or out of memory or time; run again to go on"
     ]
     if len(causes) > MOST_LINES:
         lines.append(f"gxeflow: the first {MOST_LINES} of {len(causes)} errors follow")

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
@@ -26,6 +27,7 @@ from gxeflow.planning.schedule import Schedule
 from gxeflow.stages import warm_start
 from gxeflow.stages.failures import forget_failures
 from gxeflow.stages.runner import job_environment
+from gxeflow.stages.scan_digest import all_published
 
 PLAN_VARIABLE = "GXEFLOW_PLAN"
 GPU_RULES = ("solve", "ab_solve", "scan")
@@ -47,6 +49,7 @@ class Study:
     def __init__(self, workflow: Any, config: Mapping[str, Any]) -> None:
         self._workflow, self._invocation = workflow, Invocation.of(workflow)
         self._under_conda = "CONDA" in {method.name for method in workflow.deployment_settings.deployment_method}
+        self._started = time.time()
         self._held, self._costs = ExitStack(), dict[tuple[str, ...], costs.Cost]()
         # A cluster job parses the Snakefile again, and must find its run's plan even if the inputs have changed.
         variable = f"{PLAN_VARIABLE}_{key_of(getattr(workflow.modifier, 'namespace', None))}"
@@ -80,6 +83,8 @@ class Study:
             slurm.end_abandoned_jobs(self.paths)
             if not self._invocation.on_cluster and not self._under_conda:
                 self._warm_server = warm_start.start_server(job_environment(threads=1))
+            if not all_published(self.paths):  # Snakemake does not know those files
+                self.summary_marker.unlink(missing_ok=True)
         if not self._invocation.on_cluster and "mem_mb" not in self._workflow.global_resources:
             self._workflow.register_resource(
                 "mem_mb", os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 10**6
@@ -113,7 +118,10 @@ class Study:
         return [self.summary_marker, *self.paths.results]
 
     def genotype_files(self, wildcards: Any) -> list[str]:
-        return self.plan.sources[wildcards.store].files
+        """Snakemake fails a job whose input is dated in the future. The store's name tracks those files anyway."""
+        return [
+            file for file in self.plan.sources[wildcards.store].files if Path(file).stat().st_mtime <= self._started
+        ]
 
     def all_stores(self, wildcards: Any) -> list[Path]:
         return [self.paths.store(store) for store in self.plan.sources]

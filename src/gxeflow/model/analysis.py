@@ -15,12 +15,14 @@ class Context:
     """The exposure and the covariates of one sample set.
 
     An exposure with more than two categories has `exposure_levels`, and its values are indices into them.
+    One written as two words has `binary_labels`, for 0 and 1.
     """
 
     exposure_name: str
     exposure: Floats
     covariates: Covariates
     exposure_levels: tuple[str, ...] = ()
+    binary_labels: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

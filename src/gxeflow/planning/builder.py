@@ -76,7 +76,9 @@ def _add_batches(plan: Plan, group: Group) -> None:
     exposure = key_of(context.exposure_name, context.exposure)
     covariates = key_of(context.covariates.names, context.covariates.values)
     if "scan" in plan.config["analyses"]:
-        add_scans(plan, group, key_of(group.sample_set, exposure, context.exposure_levels, covariates))
+        add_scans(
+            plan, group, key_of(group.sample_set, exposure, context.exposure_levels, context.binary_labels, covariates)
+        )
     for analysis in plan.config["analyses"]:
         if analysis not in BLOCK_ANALYSES or context.exposure_levels:
             continue

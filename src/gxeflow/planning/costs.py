@@ -162,7 +162,7 @@ def scan(schedule: Schedule, keys: Keys) -> Cost:
 
 def scan_table(plan: Plan, keys: Keys) -> Cost:
     n_variants = sum(source.n_variants for source in plan.sources.values())
-    return Cost(PYTHON_BYTES + 100 * n_variants, serial_seconds=n_variants / 2e4, disk_bytes=100 * n_variants)
+    return Cost(PYTHON_BYTES + 100 * n_variants, serial_seconds=n_variants / 2e4, disk_bytes=200 * n_variants)
 
 
 BEFORE_BLOCKS: dict[str, Callable[[Plan, Keys], Cost]] = {

@@ -27,6 +27,8 @@ def find_files(patterns: Sequence[str], key: str) -> list[Path]:
 
 def genotype_key(path: Path) -> str:
     """By size and time, since reading terabytes at every start would cost more than the study."""
+    if set("{}") & set(str(path)):
+        raise InputError("its path may not contain braces, which Snakemake takes for wildcards", file=path)
     states = [(file, file.stat()) for file in companion_files(path)]
     return key_of([(str(file), state.st_size, state.st_mtime_ns) for file, state in states])
 

@@ -77,7 +77,7 @@ class Paths:
         return self.work / "tables" / f"{table}.json"
 
     def scan_file(self, table: str, number: int) -> Path:
-        """The summary links this into `scans`, under the name that the digest gives."""
+        """The summary copies this into `scans`, under the name that the digest gives."""
         return self.work / "tables" / f"{table}.file{number}"
 
     @property

@@ -10,7 +10,7 @@ from gxeflow.errors import InputError
 from gxeflow.io.cohort import Cohort
 from gxeflow.model.analysis import Context
 from gxeflow.model.arrays import Flags, Floats
-from gxeflow.model.covariates import Variable, independent_columns
+from gxeflow.model.covariates import Covariates, Variable, independent_columns
 from gxeflow.model.transforms import is_binary
 from gxeflow.planning.keys import key_of
 from gxeflow.planning.plan import Pair
@@ -85,10 +85,12 @@ def _group(
 
     context = context_of(variables, members, exposure, config["covariates"])
     used = {name: restricted(variables[name], members) for name in (exposure, *counts)}
-    explained = context.covariates.explains(np.array([variable.values for variable in used.values()]).T)
+    matrix = np.array([variable.values for variable in used.values()]).T
+    explained = context.covariates.explains(matrix)
     causes = {name: _objection(used[name], redundant) for name, redundant in zip(used, explained, strict=True)}
     if context.exposure_levels:
         causes[exposure] = _objection_to_categories(context)
+    determined = {} if causes[exposure] else dict(zip(used, _with_exposure(context).explains(matrix), strict=True))
     shared_notes = [*context.covariates.notes, *_coding("exposure", exposure, used[exposure])]
     if exposure in config["covariates"]:
         shared_notes.append(f"{exposure!r} is the exposure here, so it is not also a covariate")
@@ -98,10 +100,10 @@ def _group(
         refusal, refused = None, analyses
         if causes[exposure]:
             refusal = fault(exposure, f"the exposure {causes[exposure]}")
-        elif np.array_equal(used[trait].values, context.exposure):
-            refusal = fault(trait, f"the trait equals the exposure {exposure!r}")
         elif causes[trait]:
             refusal = fault(trait, f"the trait {causes[trait]}")
+        elif determined[trait]:
+            refusal = fault(trait, f"the trait follows from the exposure {exposure!r} and any covariates")
         else:
             refused = [name for name in analyses if name != "scan" and context.exposure_levels]
             if refused:
@@ -124,11 +126,17 @@ def _objection(variable: Variable, redundant: bool) -> str | None:
     return None
 
 
+def _with_exposure(context: Context) -> Covariates:
+    exposure, n_levels = context.exposure[:, None], len(context.exposure_levels)
+    terms = exposure == np.arange(1, n_levels) if n_levels else exposure
+    return Covariates(np.hstack([context.covariates.values, terms]), ())
+
+
 def _objection_to_categories(context: Context) -> str | None:
     n_levels = len(context.exposure_levels)
     if n_levels > MOST_CATEGORIES:
         return f"has {n_levels:,} categories, and may have {MOST_CATEGORIES}"
-    columns = np.hstack([context.covariates.values, context.exposure[:, None] == np.arange(1, n_levels)])
+    columns = _with_exposure(context).values
     return REDUNDANT if len(independent_columns(columns)) < columns.shape[1] else None
 
 

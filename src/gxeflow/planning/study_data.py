@@ -28,8 +28,10 @@ def restricted(variable: Variable, members: Flags) -> Variable:
 def context_of(columns: Mapping[str, Variable], members: Flags, exposure: str, covariates: Sequence[str]) -> Context:
     adjusted = {name: restricted(columns[name], members) for name in covariates if name != exposure}
     variable = restricted(columns[exposure], members)
-    levels = tuple(variable.levels) if variable.levels and len(variable.levels) > 2 else ()
-    return Context(exposure, variable.values, encode_covariates(adjusted, len(variable.values)), levels)
+    labels, encoded = tuple(variable.levels or ()), encode_covariates(adjusted, len(variable.values))
+    if len(labels) > 2:
+        return Context(exposure, variable.values, encoded, exposure_levels=labels)
+    return Context(exposure, variable.values, encoded, binary_labels=labels)
 
 
 def write_study_data(

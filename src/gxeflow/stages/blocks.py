@@ -65,7 +65,7 @@ def _screen(plan: Plan, key: str, notes: list[str]) -> _Screened:
             notes.append(f"{plan.sources[key].path}: {int(passes.sum()):,} of {len(passes):,} variants pass QC")
         else:
             passes = np.ones(store.n_variants, dtype=bool)
-            notes.append(f"{plan.sources[key].path}: QC is not applied, as the values are not allele counts or dosages")
+            notes.append(f"{plan.sources[key].path}: not allele counts, so QC and min_cell_count are not applied")
         return _Screened(store.variants, moments.mean, passes, store.value_bytes, store.allele_counts)
 
 

@@ -20,7 +20,7 @@ CERTAIN = 1e-7  # a fitted probability this near to its outcome means that the s
 class NullDesign:
     """X with independent, standardised columns; the centred exposure terms; and the exposure's groups.
 
-    All are [samples, columns]. A continuous exposure has one group, of everyone.
+    All are [samples, columns]. A continuous exposure has one group, or two if one value holds most samples.
     """
 
     columns: Floats
@@ -57,7 +57,9 @@ def null_design(context: Context, *, exposure_by_covariates: bool) -> NullDesign
     if context.exposure_levels or is_binary(exposure):
         values = np.unique(exposure)
         groups = (exposure[:, None] == values).astype(float)
-        group_names = list(context.exposure_levels or (f"{value:g}" for value in values))
+        group_names = list(context.exposure_levels or context.binary_labels or (f"{value:g}" for value in values))
+    elif 2 * (usual := exposure == np.median(exposure)).sum() > len(exposure):
+        groups, group_names = np.column_stack([usual, ~usual]).astype(float), []
     else:
         groups, group_names = np.ones((len(exposure), 1)), []
     terms = groups[:, 1:] if context.exposure_levels else exposure[:, None]
