@@ -27,7 +27,7 @@ SPELLINGS = {
     "UTF-16 unmarked": CLEAN.encode("utf-16-be"),
     "Windows": CLEAN.encode("cp1252"),
     "decomposed accent": CLEAN.replace("ü", "u\u0308", 1),
-    "gzip": gzip.compress(CLEAN.encode()),
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
     "title": "Sample data export\n\n" + CLEAN,
     "title of as many words": "Sample data export\n" + CLEAN.replace(",", " "),
     "padded title": "Export,,\n,,\n" + CLEAN,
@@ -120,7 +120,7 @@ def test_other_encodings_and_separators_can_be_named(write):
         ('ID,x\na,"u\nb,v"\nc,w\n', "line 2: a stray quotation mark"),
         ("<html><body>Not Found</body></html>", "web page"),
         (b"PK\x03\x04....", "Excel"),
-        (gzip.compress(CLEAN.encode())[:-12], "truncated"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "truncated"),
         (" \n\n", "empty"),
     ],
 )

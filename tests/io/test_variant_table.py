@@ -41,7 +41,7 @@ def annotated(write):
     ("name", "text"),
     [
         ("v.bim", BIM),
-        ("v.bim.gz", gzip.compress(BIM.encode())),
+        ("v.bim.gz", gzip.compress(BIM.encode(), mtime=0)),
         ("v.bim", "CHR SNP CM BP A1 A2\n" + BIM),
         ("v.pvar", BIM),
         ("v.pvar", PVAR),
