@@ -16,7 +16,7 @@ def read(tmp_path, text):
 
 def test_defaults(tmp_path):
     config = read(tmp_path, MINIMAL + "qc: {maf: 1e-3}\ncovariates:\nblock_size: 2.5e4\n")
-    assert config["qc"] == {"maf": 0.001, "missing": 0.05}
+    assert (config["qc"]["maf"], config["qc"]["missing"]) == (0.001, 0.05)
     assert (config["exposures"], config["covariates"], config["block_size"]) == (["whr"], [], 25000)
     assert config["slurm"]["gpus_per_node"] == 4 and config["gpu_memory_gb"] is None
 

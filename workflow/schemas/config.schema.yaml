@@ -23,7 +23,7 @@ properties:
   analyses:
     <<: *some_names
     description: What to estimate.
-    items: {type: string, enum: [ols, monsterlm, scan]}
+    items: {type: string, enum: [ols, monsterlm, robust, scan]}
   covariates:
     <<: *some_names
     description: Columns to adjust for. Text columns become indicators.
@@ -104,11 +104,83 @@ properties:
         minimum: 0
         maximum: 1
         default: 0.05
+      ld_r2:
+        description: Prune variants until no pair in a window has a higher r². Null prunes none. The scan still tests all.
+        type: [number, "null"]
+        exclusiveMinimum: 0
+        exclusiveMaximum: 1
+        default: null
+      ld_window:
+        description: The variants in one window.
+        type: integer
+        minimum: 2
+        maximum: 10000
+        default: 1000
+      ld_step:
+        description: The variants by which the window moves.
+        type: integer
+        minimum: 1
+        default: 50
   block_size:
     description: The most variants in one regression.
     type: integer
     minimum: 1
     default: 25000
+  block_borders:
+    description: "`even` cuts blocks of one size. `low_ld` moves each border to the weakest LD nearby."
+    type: string
+    enum: [even, low_ld]
+    default: even
+
+  ancestry:
+    description: Principal components of the genotypes, and clusters of samples on them.
+    type: object
+    additionalProperties: false
+    properties:
+      components:
+        description: How many components to add to the covariates.
+        type: integer
+        minimum: 0
+        maximum: 100
+        default: 0
+      clusters:
+        description: How many clusters to find. Each variance analysis is then also run in each.
+        type: integer
+        minimum: 0
+        maximum: 50
+        default: 0
+      variants:
+        description: The most variants that the components are taken from, evenly spaced among those that QC leaves.
+        type: integer
+        minimum: 1
+        default: 100000
+      smallest_cluster:
+        description: The fewest samples of a cluster that is analysed on its own.
+        type: integer
+        minimum: 10
+        default: 500
+      seed:
+        description: Of the random starts.
+        type: integer
+        minimum: 0
+        default: 1
+
+  robust:
+    description: The recommended estimator of variance.
+    type: object
+    additionalProperties: false
+    properties:
+      missing:
+        description: "`exact` fits each trait on its own samples. `shared` weights them, so that all traits share one A."
+        type: string
+        enum: [exact, shared]
+        default: exact
+      null_traits:
+        description: How many traits without G×E to simulate from each real one, as a check. 0 skips it.
+        type: integer
+        minimum: 0
+        maximum: 1000
+        default: 20
 
   ols:
     description: The design of the `ols` analysis.
