@@ -61,7 +61,8 @@ def _screen(plan: Plan, key: str, notes: list[str]) -> _Screened:
     with Store(plan.paths.store(key)) as store:
         moments = moments_of_rows(store, StudyData(plan).rows(key, plan.qc_set)) if plan.qc_set else store.moments
         if store.allele_counts:
-            passes = cutting.passes_qc(moments.mean, moments.missing_rate, **plan.config["qc"])
+            qc = plan.config["qc"]
+            passes = cutting.passes_qc(moments.mean, moments.missing_rate, maf=qc["maf"], missing=qc["missing"])
             notes.append(f"{plan.sources[key].path}: {int(passes.sum()):,} of {len(passes):,} variants pass QC")
         else:
             passes = np.ones(store.n_variants, dtype=bool)
