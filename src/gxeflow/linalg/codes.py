@@ -21,6 +21,7 @@ from gxeflow.linalg.spans import spans
 
 SAME_CODES = (0, 1, 2, MISSING)
 WORDS_AT_ONCE = {"cpu": 1 << 19, "cuda": 1 << 23}
+HALF_EXPONENT_BIAS = 511  # the top bits of the float64 4ᵏ, but for the last of its exponent, are this plus k
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,11 +84,24 @@ class Codes:
     def gaps(self) -> tuple[Tensor, Tensor]:
         """(offsets, samples): column j is missing at `samples[offsets[j]:offsets[j + 1]]`."""
         offsets = torch.nn.functional.pad(self.counts[:, MISSING].long().cumsum(0), (1, 0))
-        shifts = 2 * torch.arange(SAMPLES_PER_WORD, device=self.device)
-        samples = []
-        for run in self._runs():
-            flags = self.words[run] & self.words[run] >> 1 & LOW_BITS
-            column, word = flags.nonzero(as_tuple=True)
-            which, slot = (flags[column, word, None] >> shifts & 1).nonzero(as_tuple=True)
-            samples.append((word[which] * SAMPLES_PER_WORD + slot).int())
+        samples = [_missing_in(self.words[run]) for run in self._runs()]
         return offsets, torch.cat(samples)
+
+
+def _missing_in(words: Tensor) -> Tensor:
+    """The missing samples of each row in turn. Few words hold more than one, so they are taken bit by bit."""
+    flags = (words >> 1).bitwise_and_(words).bitwise_and_(LOW_BITS).view(-1)
+    found = flags.nonzero()[:, 0]
+    if len(found) == 0:
+        return found.int()
+    flags, first_sample = flags[found], (found % words.shape[1] * SAMPLES_PER_WORD).int()
+    counts = kernels_for(words.device).count_codes(flags[None])[0]  # each flag reads as a code of 1
+    ends = counts.cumsum(0)
+    places, samples = ends - counts, torch.empty(int(ends[-1]), dtype=torch.int32, device=words.device)
+    while len(flags):
+        lowest = flags & -flags
+        samples[places] = first_sample + (lowest.double().view(torch.int64) >> 53).int() - HALF_EXPONENT_BIAS
+        flags ^= lowest
+        left = flags.nonzero()[:, 0]
+        flags, first_sample, places = flags[left], first_sample[left], places[left] + 1
+    return samples

@@ -30,11 +30,12 @@ def log_f_tail(statistic: float, df_model: float, df_error: float) -> float:
     return a * math.log(x) + b * math.log1p(-x) - math.log(a) - betaln(a, b) + math.log(total)
 
 
-def log_f_tails(statistics: Floats, df_model: float, df_error: float) -> Floats:
+def log_f_tails(statistics: Floats, df_model: float, df_error: Floats | float) -> Floats:
     with np.errstate(divide="ignore", invalid="ignore"):
         found = np.log(betainc(df_error / 2, df_model / 2, df_error / (df_error + df_model * statistics)))
     far = found < math.log(UNDERFLOW)
-    found[far] = [log_f_tail(statistic, df_model, df_error) for statistic in statistics[far]]
+    pairs = zip(statistics[far], np.broadcast_to(df_error, statistics.shape)[far], strict=True)
+    found[far] = [log_f_tail(statistic, df_model, df) for statistic, df in pairs]
     return found
 
 

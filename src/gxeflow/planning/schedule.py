@@ -51,6 +51,9 @@ class Schedule:
         }
         return cls(plan, blocks)
 
+    def block(self, key: str) -> Block:
+        return self.blocks[key]
+
     @cached_property
     def too_wide(self) -> dict[str, str]:
         """The batches that have no more samples than some block has columns, each with the reason."""

@@ -17,6 +17,17 @@ LABELS = ("id", "chromosome", "position", "counted_allele", "other_allele")
 Pieces = dict[str, Integers]  # the variants taken from each store
 
 
+def pieces_at(pieces: Pieces, places: Integers) -> Pieces:
+    """The variants at ascending `places` among all that the pieces hold."""
+    taken, start = {}, 0
+    for store, variants in pieces.items():
+        first, end = np.searchsorted(places, [start, start + len(variants)])
+        if first < end:
+            taken[store] = variants[places[first:end] - start]
+        start += len(variants)
+    return taken
+
+
 def write_block(
     group: h5py.Group, pieces: Pieces, variants: Mapping[str, Variants], means: Mapping[str, Floats]
 ) -> None:

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
@@ -20,7 +21,7 @@ from gxeflow.linalg.spans import spans
 from gxeflow.linalg.threads import shared_pool
 from gxeflow.model.arrays import Integers
 from gxeflow.planning.schedule import Schedule
-from gxeflow.stages.block_file import read_pieces
+from gxeflow.stages.block_file import pieces_at, read_pieces
 
 PLINK_CODES = (2, MISSING, 1, 0)
 BYTES_AT_ONCE = 1 << 24
@@ -30,19 +31,15 @@ class BlockReader:
     """Streams the block from disk for each use, unless it has been preloaded."""
 
     def __init__(self, schedule: Schedule, key: str) -> None:
-        self._plan, self.block = schedule.plan, schedule.blocks[key]
+        self._plan, self.block = schedule.plan, schedule.block(key)
         self._pieces = read_pieces(self._plan, key, self.block)
         self._loaded: dict[str, Tensor] = {}
 
-    def part(self, run: slice) -> "BlockReader":
-        """A reader of some of the block's variants."""
-        part, start = copy.copy(self), 0
-        part._pieces, part._loaded = {}, {}
-        for store, variants in self._pieces.items():
-            if len(chosen := variants[max(0, run.start - start) : max(0, run.stop - start)]):
-                part._pieces[store] = chosen
-            start += len(variants)
-        part.block = replace(self.block, n_variants=run.stop - run.start, stores=list(part._pieces))
+    def part(self, chosen: slice | Integers) -> "BlockReader":
+        """A reader of some of the block's variants, in ascending order."""
+        part, wanted = copy.copy(self), np.arange(self.block.n_variants)[chosen]
+        part._pieces, part._loaded = pieces_at(self._pieces, wanted), {}
+        part.block = replace(self.block, n_variants=len(wanted), stores=list(part._pieces))
         return part
 
     def _row_bytes(self, store: str) -> int:
@@ -98,23 +95,29 @@ class BlockReader:
                     yield torch.from_numpy(_read_packed(store, variants[part], buffer)), samples
 
 
-def read_ahead(readers: Sequence[BlockReader], *, pinned: bool) -> Iterator[BlockReader]:
-    """Yield each reader preloaded, while a thread reads the next into a second buffer."""
-    size, buffers = max(reader.preload_bytes for reader in readers), []
+@contextmanager
+def read_ahead(readers: Sequence[BlockReader], *, pinned: bool) -> Iterator[Iterator[BlockReader]]:
+    """Gives each reader preloaded, while a thread reads the next into a second buffer.
+
+    The thread starts on entry, so that pinning the buffers and the first read overlap the caller's preparations.
+    """
+    size, buffers = max(reader.preload_bytes for reader in readers), list[Tensor]()
 
     def load(index: int) -> BlockReader:
-        if index < 2:
+        while len(buffers) < min(2, len(readers)):
             buffers.append(torch.empty(size, dtype=torch.uint8, pin_memory=pinned))
         readers[index].preload(buffers[index % 2], torch.get_num_threads())
         return readers[index]
 
-    with ThreadPoolExecutor(1) as pool:
-        ahead: Future[BlockReader] = pool.submit(load, 0)
+    def in_turn(ahead: Future[BlockReader]) -> Iterator[BlockReader]:
         for index in range(1, len(readers) + 1):
             current = ahead.result()
             if index < len(readers):
                 ahead = pool.submit(load, index)
             yield current
+
+    with ThreadPoolExecutor(1) as pool:
+        yield in_turn(pool.submit(load, 0))
 
 
 def _runs(variants: Integers) -> Iterator[tuple[int, int, int]]:

@@ -12,6 +12,7 @@ from gxeflow.io.progress import Progress
 from gxeflow.linalg.journal import Journal
 from gxeflow.linalg.memory import DATA_SHARE, Problem
 from gxeflow.linalg.spans import length, spans
+from gxeflow.model.arrays import Flags
 from gxeflow.model.scan.scanner import Scanner
 from gxeflow.model.scan.weights import TraitModel
 from gxeflow.planning.costs import SCAN_BYTES_PER_WEIGHT, SCAN_HOST_BYTES, SCAN_RUN_BYTES
@@ -57,31 +58,37 @@ def _passes(plan: Plan, keys: list[str], room: float) -> Iterator[list[str]]:
 def _scan_blocks(
     schedule: Schedule, keys: list[str], blocks: list[str], allocation: Allocation, file: h5py.File
 ) -> None:
-    plan, data, designs = schedule.plan, StudyData(schedule.plan), NullDesigns(schedule.plan)
-    members = {key: data.members(plan.scans[key].sample_set) for key in keys}
-    scanned = np.logical_or.reduce(list(members.values()))
-    models = [TraitModel(members[key][scanned], designs.of(plan.scans[key]), read_null_fit(plan, key)) for key in keys]
-    rows = {
-        store: data.rows(store)[scanned] for store in {s for block in blocks for s in schedule.blocks[block].stores}
-    }
-
-    row_bytes = plan.n_samples * (max(schedule.blocks[block].value_bytes for block in blocks) or 0.25)
+    plan, sizes = schedule.plan, {key: schedule.block(key) for key in blocks}
+    row_bytes = plan.n_samples * (max(block.value_bytes for block in sizes.values()) or 0.25)
     run_bytes = min([SCAN_RUN_BYTES, *(size / 20 for size in allocation.card_bytes)])
     step = max(1, min(VARIANTS_AT_ONCE[allocation.device.type], int(run_bytes / row_bytes)))
     workspace = allocation.workspace(Problem(plan.n_samples, step, 0, int(step * row_bytes)), Journal())
-    scanner = Scanner(models, plan.config["scan"], plan.config["qc"], workspace)
     whole = {block: (BlockReader(schedule, block), read_means(plan, block)) for block in blocks}
-    runs = [(block, run) for block in blocks for run in spans(schedule.blocks[block].n_variants, step)]
-    readers = read_ahead([whole[block][0].part(run) for block, run in runs], pinned=allocation.device.type == "cuda")
-
-    total, started = sum(length(run) for _, run in runs), time.perf_counter()
-    progress = Progress(log, "Scanning", "variants", total)
-    for (block, run), reader in zip(runs, readers, strict=True):
-        genotypes = reader.columns(rows, workspace.data_device)
-        found = scanner(genotypes, whole[block][1][run], allele_counts=reader.block.allele_counts)
-        for key, results in zip(keys, found, strict=True):
-            table = results.as_table()
-            shape = (schedule.blocks[block].n_variants, table.shape[1])
-            file.require_dataset(f"{key}/{block}", shape, "f8")[run] = table
-        progress.advance(length(run))
+    runs = [(block, run) for block in blocks for run in spans(sizes[block].n_variants, step)]
+    with read_ahead(
+        [whole[block][0].part(run) for block, run in runs], pinned=workspace.device.type == "cuda"
+    ) as ready:
+        scanned, models = _trait_models(plan, keys)
+        stores = {store for block in sizes.values() for store in block.stores}
+        rows = {store: StudyData(plan).rows(store)[scanned] for store in stores}
+        scanner = Scanner(models, plan.config["scan"], plan.config["qc"], workspace)
+        total, started = sum(length(run) for _, run in runs), time.perf_counter()
+        progress = Progress(log, "Scanning", "variants", total)
+        for (block, run), reader in zip(runs, ready, strict=True):
+            genotypes = reader.columns(rows, workspace.data_device)
+            found = scanner(genotypes, whole[block][1][run], allele_counts=reader.block.allele_counts)
+            for key, results in zip(keys, found, strict=True):
+                table = results.as_table()
+                file.require_dataset(f"{key}/{block}", (sizes[block].n_variants, table.shape[1]), "f8")[run] = table
+            progress.advance(length(run))
     log.debug("Scanned %d variants in %.2f s", total, time.perf_counter() - started)
+
+
+def _trait_models(plan: Plan, keys: list[str]) -> tuple[Flags, list[TraitModel]]:
+    """The samples that any of the scans uses, and each scan's model."""
+    data, designs = StudyData(plan), NullDesigns(plan)
+    members = {key: data.members(plan.scans[key].sample_set) for key in keys}
+    scanned = np.logical_or.reduce(list(members.values()))
+    return scanned, [
+        TraitModel(members[key][scanned], designs.of(plan.scans[key]), read_null_fit(plan, key)) for key in keys
+    ]

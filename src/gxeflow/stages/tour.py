@@ -32,12 +32,12 @@ def ab_solve(plan: Plan, tour: str) -> None:
             if wanted := [batch for batch in batches if not plan.paths.fit(model, block, batch).exists()]:
                 unfinished.setdefault(block, {})[model] = wanted
     if unfinished:
-        with allocate(plan, schedule.gpus(schedule.tour_problems(tour))) as allocation:
-            fitter, readers = (
-                _Fitter(schedule, allocation),
-                [BlockReader(schedule, block) for block in unfinished],
-            )
-            loaded = read_ahead(readers, pinned=allocation.device.type == "cuda")
+        readers = [BlockReader(schedule, block) for block in unfinished]
+        with (
+            allocate(plan, schedule.gpus(schedule.tour_problems(tour))) as allocation,
+            read_ahead(readers, pinned=allocation.device.type == "cuda") as loaded,
+        ):
+            fitter = _Fitter(schedule, allocation)
             for number, (reader, (block, models)) in enumerate(zip(loaded, unfinished.items(), strict=True), 1):
                 started = time.perf_counter()
                 for model, batches in models.items():

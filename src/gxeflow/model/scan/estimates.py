@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from gxeflow.model.scan.results import ScanResults, Withheld
+from gxeflow.model.arrays import Floats
+from gxeflow.model.scan.results import Withheld
 from gxeflow.model.tails import log_chi2_tails, log_f_tails
 
 # A column of which the model leaves less than this share cannot be told from rounding in the sums.
@@ -50,9 +51,9 @@ def _diagonal(matrices: Tensor) -> Tensor:
 
 
 def estimate(
-    moments: Moments, withheld: Tensor, frequency: Tensor, *, robust: bool, squares: float | None, df: int
-) -> ScanResults:
-    """`squares` is r′r for a quantitative trait, else None, and `df` is n less the null model's columns."""
+    moments: Moments, withheld: Tensor, frequency: Tensor, *, robust: bool, squares: Tensor | None, df: Tensor
+) -> Floats:
+    """The table of `ScanResults`. `squares` is r′r for quantitative traits, and `df` is n less the columns of X."""
     a, u, b = moments.a, moments.u, moments.b
     width, (inverse, usable) = u.shape[1], invert(a, moments.sizes)
     usable &= invert(b, _diagonal(b))[1] if robust else usable
@@ -67,7 +68,7 @@ def estimate(
     if robust:
         variance, marginal_variance = _product(_product(inverse, b), inverse), b[:, 0, 0] / margin**2
     elif squares is not None:
-        noise = (squares - (u * beta).sum(1)).clamp_min(1e-16 * squares) / (df - width)
+        noise = (squares - (u * beta).sum(1)).maximum(1e-16 * squares) / (df - width)
         variance = inverse * noise[:, None, None]
         marginal_variance = (squares - u[:, 0] * beta_marginal) / (df - 1) / margin
     else:
@@ -76,7 +77,8 @@ def estimate(
 
     def log_p(wald: Tensor, terms: int, fitted_terms: int = width) -> Tensor:
         if not robust and squares is not None:
-            return wald.new_tensor(log_f_tails(wald.cpu().numpy() / terms, terms, df - fitted_terms))
+            left = (df - fitted_terms).view(-1, *[1] * (wald.dim() - 1)).expand_as(wald)
+            return wald.new_tensor(log_f_tails(wald.cpu().numpy() / terms, terms, left.cpu().numpy()))
         if terms == 1:
             return math.log(2) + torch.special.log_ndtr(-wald.sqrt())
         return -wald / 2 if terms == 2 else wald.new_tensor(log_chi2_tails(wald.cpu().numpy(), terms))
@@ -90,5 +92,4 @@ def estimate(
     interaction = (beta[:, 1:], se[:, 1:], singly, beta[:, 0], se[:, 0], variance[:, 0, 1:])
     overall = (singly if width == 2 else together(1), together(0))
     marginal = (beta_marginal, se_marginal, log_p((beta_marginal / se_marginal) ** 2, 1, 1))
-    table = torch.column_stack([withheld.double(), frequency, *interaction, *overall, *marginal])
-    return ScanResults.of_table(table.cpu().numpy())
+    return torch.column_stack([withheld.double(), frequency, *interaction, *overall, *marginal]).cpu().numpy()

@@ -1,6 +1,7 @@
 """Testing a run of variants against many traits at once."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -11,12 +12,24 @@ from torch import Tensor
 from gxeflow.linalg.columns import Columns, read, some_columns
 from gxeflow.linalg.sums import Sums, WeightedSums
 from gxeflow.linalg.workspace import Workspace
-from gxeflow.model.arrays import Floats, Integers
-from gxeflow.model.blocks import passes_qc
+from gxeflow.model.arrays import Floats
+from gxeflow.model.blocks import ROUNDING
 from gxeflow.model.scan import imbalance
 from gxeflow.model.scan.estimates import Moments, estimate
 from gxeflow.model.scan.results import ScanResults, Withheld
 from gxeflow.model.scan.weights import Imputed, TraitModel, TraitWeights, Weights
+
+
+@dataclass(frozen=True, eq=False)
+class _Summed:
+    """All that the estimates of one trait need, for a run of variants."""
+
+    weights: TraitWeights
+    imputed: Imputed
+    fitted: Tensor
+    moments: Moments
+    withheld: Tensor
+    frequency: Tensor
 
 
 class Scanner:
@@ -32,51 +45,75 @@ class Scanner:
     def __call__(self, genotypes: Columns, means: Floats, *, allele_counts: bool = True) -> list[ScanResults]:
         """One result for each model. `means` need only be near each variant's mean, to keep sums from cancelling."""
         sums = self._sums(genotypes, torch.from_numpy(np.nan_to_num(means).round()))
-        return [self._test(model, genotypes, sums, allele_counts) for model in self._weights.models]
+        alike: dict[tuple[int, bool, bool], list[_Summed]] = {}
+        summed = [self._summed(model, sums, allele_counts) for model in self._weights.models]
+        for one in summed:
+            fit = one.weights.model.fit
+            alike.setdefault((one.moments.u.shape[1], fit.imbalanced, fit.n_cases is None), []).append(one)
+        found = {}
+        for (_, imbalanced, quantitative), group in alike.items():
+            # A sandwich rests on the few cases who carry the allele, and fails with so few.
+            robust = self._options["errors"] == "robust" and not imbalanced
+            for one, results in zip(group, _estimate_together(group, robust, quantitative), strict=True):
+                if imbalanced:
+                    loadings = partial(_loadings, one.weights, genotypes, one.imputed, one.fitted)
+                    imbalance.correct(results, one.moments, loadings, one.weights.residual)
+                found[one] = results
+        return [found[one] for one in summed]
 
-    def _test(self, weights: TraitWeights, genotypes: Columns, sums: Sums, allele_counts: bool) -> ScanResults:
-        projection, fit = weights.projection, weights.model.fit
+    def _summed(self, weights: TraitWeights, sums: Sums, allele_counts: bool) -> _Summed:
+        projection = weights.projection
         called = projection.group_sizes - sums.linear_gaps[:, projection.groups]
         totals = sums.linear[:, projection.groups]
         imputed = Imputed(sums, totals.sum(1) / called.sum(1).clamp_min(1))
         fitted, own = projection.products.of(imputed)
         weighted, own_weighted = weights.products.of(imputed)
-        mixed = fitted @ weighted.mT
+        mixed = _inner(fitted, weighted)
         moments = Moments(
-            own - fitted @ fitted.mT,
+            own - _inner(fitted, fitted),
             imputed.linear(weights.scores),
-            own_weighted - mixed - mixed.mT + fitted @ weights.spread @ fitted.mT,
+            own_weighted - mixed - mixed.mT + _inner(fitted @ weights.spread, fitted),
             own.diagonal(dim1=1, dim2=2),
         )
-        copies = (totals + sums.shift[:, None] * called).cpu().numpy()
-        withheld, frequency = self._screen(copies, called.cpu().numpy(), len(fit.residual), allele_counts)
-        results = estimate(
-            moments,
-            torch.from_numpy(withheld).to(fitted.device),
-            torch.from_numpy(frequency).to(fitted.device),
-            # A sandwich rests on the few cases who carry the allele, and fails with so few.
-            robust=self._options["errors"] == "robust" and not fit.imbalanced,
-            squares=weights.squares if fit.n_cases is None else None,
-            df=len(fit.residual) - projection.basis.shape[1],
-        )
-        if fit.imbalanced:
-            loadings = partial(_loadings, weights, genotypes, imputed, fitted)
-            imbalance.correct(results, moments, loadings, weights.residual)
-        return results
+        withheld, frequency = torch.zeros_like(sums.shift, dtype=torch.int64), torch.full_like(sums.shift, torch.nan)
+        if allele_counts:
+            withheld, frequency = self._screen(totals + sums.shift[:, None] * called, called, len(weights.residual))
+        return _Summed(weights, imputed, fitted, moments, withheld, frequency)
 
-    def _screen(self, copies: Floats, called: Floats, n: int, allele_counts: bool) -> tuple[Integers, Floats]:
+    def _screen(self, copies: Tensor, called: Tensor, n: int) -> tuple[Tensor, Tensor]:
         """From the allele's copies and the called samples in each exposure group: reasons, and frequencies."""
-        if not allele_counts:
-            return np.zeros(len(called), dtype=np.int64), np.full(len(called), np.nan)
         n_called = called.sum(1)
-        mean = np.divide(copies.sum(1), n_called, out=np.full(len(called), np.nan), where=n_called > 0)
-        missing, minor = 1 - n_called / n, np.minimum(copies, 2 * called - copies).min(1)
-        reasons = {
-            Withheld.MISSING: ~passes_qc(mean, missing, maf=0, missing=self._qc["missing"]),
-            Withheld.RARE: ~passes_qc(mean, missing, maf=self._qc["maf"], missing=1),
+        frequency = (copies.sum(1) / n_called / 2).where(n_called > 0, torch.nan)
+        minor = torch.minimum(copies, 2 * called - copies).amin(1)
+        withheld = torch.zeros_like(n_called, dtype=torch.int64)
+        for reason, fails in {
             Withheld.SMALL_CELL: minor < self._options["min_cell_count"] - 1e-9,
-        }
-        return np.select(list(reasons.values()), list(map(int, reasons)), int(Withheld.NO)), mean / 2
+            Withheld.RARE: torch.minimum(frequency, 1 - frequency).nan_to_num() < self._qc["maf"] - ROUNDING,
+            Withheld.MISSING: 1 - n_called / n > self._qc["missing"] + ROUNDING,
+        }.items():
+            withheld.masked_fill_(fails, int(reason))
+        return withheld, frequency
+
+
+def _inner(left: Tensor, right: Tensor) -> Tensor:
+    """left right′ for each variant. A batched matrix product is slow for matrices of two rows."""
+    return (left[:, :, None] * right[:, None]).sum(3)
+
+
+def _estimate_together(group: list[_Summed], robust: bool, quantitative: bool) -> list[ScanResults]:
+    """One call for all the traits, since on a GPU the time goes into starting each small step."""
+    n_variants, device = len(group[0].withheld), group[0].withheld.device
+    by_trait = [(one.weights.squares, len(one.weights.residual) - one.fitted.shape[2]) for one in group]
+    squares, df = torch.tensor(by_trait, dtype=torch.float64, device=device).T.repeat_interleave(n_variants, dim=1)
+    table = estimate(
+        Moments(*map(torch.cat, zip(*(vars(one.moments).values() for one in group), strict=True))),
+        torch.cat([one.withheld for one in group]),
+        torch.cat([one.frequency for one in group]),
+        robust=robust,
+        squares=squares if quantitative else None,
+        df=df,
+    )
+    return [ScanResults.of_table(part) for part in np.split(table, len(group))]
 
 
 def _loadings(
