@@ -6,7 +6,7 @@ import os
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -54,8 +54,12 @@ class Allocation:
         return Workspace(self.devices, layout, journal)
 
 
+def allocate(plan: Plan, promised: int) -> AbstractContextManager[Allocation]:
+    return hold_cards(promised, emulated_bytes=plan.hardware.card_bytes, limit_gb=plan.config["gpu_memory_gb"])
+
+
 @contextmanager
-def allocate(plan: Plan, promised: int) -> Iterator[Allocation]:
+def hold_cards(promised: int, *, emulated_bytes: int, limit_gb: float | None = None) -> Iterator[Allocation]:
     if promised == 0:
         yield Allocation()
         return
@@ -71,7 +75,7 @@ def allocate(plan: Plan, promised: int) -> Iterator[Allocation]:
     with _locked(list(visible), min(promised, len(visible))) as names:
         log.debug("Using card(s) %s", ", ".join(names))
         devices = tuple(visible[name] for name in names)
-        yield Allocation(devices, tuple(_usable_bytes(plan, device) for device in devices))
+        yield Allocation(devices, tuple(_usable_bytes(device, emulated_bytes, limit_gb) for device in devices))
 
 
 def _visible_devices() -> dict[str, torch.device]:
@@ -81,11 +85,11 @@ def _visible_devices() -> dict[str, torch.device]:
     return {str(torch.cuda.get_device_properties(index).uuid): torch.device("cuda", index) for index in indices}
 
 
-def _usable_bytes(plan: Plan, device: torch.device) -> int:
+def _usable_bytes(device: torch.device, emulated_bytes: int, limit_gb: float | None) -> int:
     if device == HOST:
-        return plan.hardware.card_bytes
+        return emulated_bytes
     free, total = torch.cuda.mem_get_info(device)
-    limit = total if plan.config["gpu_memory_gb"] is None else plan.config["gpu_memory_gb"] * GB
+    limit = total if limit_gb is None else limit_gb * GB
     return int(min(limit, total, free / (RESIDENT_SHARE + SCRATCH_SHARE)))
 
 
