@@ -13,14 +13,12 @@ from gxeflow.io.convert import convert
 from gxeflow.io.genotypes import describe, read_genotypes
 from gxeflow.io.tables import TableOptions, read_table
 
-UNREAD_FORMATS = (".pgen", ".bgen", ".vcf.gz", ".xlsx")
 COLUMNS = ["trait_a", "trait_b", "exposure", "smoker", "age", "sex", "centre"]
 
 
 def manifest(kind):
     with shared("data/formats/manifest.tsv").open() as file:
         entries = [entry for entry in csv.DictReader(file, delimiter="\t") if entry["kind"] == kind]
-    entries = [entry for entry in entries if not entry["path"].endswith(UNREAD_FORMATS)]
     assert entries
     return [(shared("data/formats") / entry["path"], entry) for entry in entries]
 

@@ -119,7 +119,7 @@ def test_other_encodings_and_separators_can_be_named(write):
         ('ID,x\na,u\nb,u\nc,u\nd,"v\ne,w\n', "line 5: a quotation mark is never closed"),
         ('ID,x\na,"u\nb,v"\nc,w\n', "line 2: a stray quotation mark"),
         ("<html><body>Not Found</body></html>", "web page"),
-        (b"PK\x03\x04....", "Excel"),
+        (b"PK\x03\x04....", "Excel workbook or zip archive is truncated"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "truncated"),
         (" \n\n", "empty"),
     ],

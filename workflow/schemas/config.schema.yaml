@@ -71,6 +71,10 @@ properties:
         type: array
         items: {type: string}
         default: []
+      sheet:
+        description: The sheet to read, in the workbooks that have one of this name.
+        type: [string, "null"]
+        default: null
 
   samples:
     description: Which samples every analysis uses. These apply in the order below, before QC.

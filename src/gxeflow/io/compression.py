@@ -5,6 +5,7 @@ import gzip
 import lzma
 import os
 import stat
+import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,12 +13,14 @@ from io import BufferedIOBase
 from pathlib import Path
 
 from gxeflow.errors import InputError
+from gxeflow.io.optional import library
 
-_SUFFIXES = {".gz", ".bgz", ".bz2", ".xz"}
+ZIP_MAGIC, ZSTD_MAGIC = b"PK\x03\x04", b"\x28\xb5\x2f\xfd"
+_SUFFIXES = {".gz", ".bgz", ".bz2", ".xz", ".zst"}
+_ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 _UNSUPPORTED = {
-    b"\x28\xb5\x2f\xfd": "is compressed with zstd, which is not supported; decompress it, or use gzip",
-    b"PK\x03\x04": "is a zip archive or an Excel workbook; unpack it, or save the sheet as text",
-    b"\xd0\xcf\x11\xe0": "is an Excel workbook; save the sheet as text",
+    ZIP_MAGIC: "is a zip archive; unpack it",
+    b"\xd0\xcf\x11\xe0": "is an old (.xls) or password-protected Excel workbook; save it as plain .xlsx or as text",
 }
 
 
@@ -30,13 +33,13 @@ def file_stem(path: Path) -> str:
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def reading(path: Path, *others: type[Exception]) -> Iterator[None]:
     """Report a failure of the system or of a decompressor as a fault of `path`."""
     try:
         yield
     except EOFError as error:
         raise InputError("the file is truncated: it ends in the middle of its data", file=path) from error
-    except (OSError, zlib.error, lzma.LZMAError) as error:
+    except (OSError, zlib.error, lzma.LZMAError, *others) as error:
         if isinstance(error, OSError) and error.errno:
             raise InputError(f"cannot be read: {os.strerror(error.errno)}", file=path) from error
         raise InputError(f"the file is damaged or incomplete ({error})", file=path) from error
@@ -60,13 +63,17 @@ def open_stream(path: Path) -> Iterator[BufferedIOBase]:
         file.seek(0)
         if magic[:4] in _UNSUPPORTED:
             raise InputError(_UNSUPPORTED[magic[:4]], file=path)
+        faults: list[type[Exception]] = []
         if magic.startswith(b"\x1f\x8b"):
             stream: BufferedIOBase = gzip.GzipFile(fileobj=file)
         elif magic.startswith(b"BZh") and magic[4:] == b"1AY&SY":
             stream = bz2.BZ2File(file)
         elif magic.startswith(b"\xfd7zXZ"):
             stream = lzma.LZMAFile(file)  # noqa: SIM115
+        elif magic.startswith(ZSTD_MAGIC):
+            zstd = library(_ZSTD, extra="zstd", path=path)
+            stream, faults = zstd.ZstdFile(file), [zstd.ZstdError]
         else:
             stream = file
-        with stream:
+        with reading(path, *faults), stream:
             yield stream

@@ -12,7 +12,7 @@ from gxeflow.errors import InputError
 from gxeflow.io.compression import reading
 from gxeflow.io.samples import SampleIds, family_column, id_columns
 from gxeflow.io.text.layout import BLANKS, refuse_markup
-from gxeflow.io.text.lines import decode, line_chunks
+from gxeflow.io.text.lines import decode, numbered_lines
 from gxeflow.io.text.words import clean
 
 _JUDGED_LINES, _TITLE_LINES = 400, 20
@@ -57,7 +57,7 @@ def _read_rows(path: Path, known: set[str]) -> _Rows:
     with reading(path):
         if path.is_file() and path.stat().st_size == 0:
             return {}
-    texts = [decode(line) for chunk in line_chunks(path) for line in chunk.split(b"\n")[:-1]]
+    texts = [decode(line) for _, line in numbered_lines(path)]
     refuse_markup("\n".join(texts[:_TITLE_LINES]), path)
     lines = {number: text for number, text in enumerate(texts, 1) if text.strip()}
     separator = _separator(list(lines.values())[:_JUDGED_LINES], known)

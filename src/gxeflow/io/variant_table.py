@@ -1,7 +1,6 @@
 """The config key `variants`: positions and alleles for genotype files that lack them."""
 
 import re
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ from gxeflow.io.compression import without_compression_suffix
 from gxeflow.io.genotypes.plink_text import read_bim
 from gxeflow.io.text.cells import read_texts
 from gxeflow.io.text.layout import BLANKS, Layout, named_column, sniff
-from gxeflow.io.text.lines import decode, line_chunks
+from gxeflow.io.text.lines import PLAIN, decode, numbered_lines
 from gxeflow.io.text.words import is_missing
 from gxeflow.io.variants import UNKNOWN_ALLELE, Variants, generated_ids, normalise_chromosomes, text_array
 
@@ -70,11 +69,10 @@ def read_variant_table(path: Path) -> Variants:
 
 def _pvar_layout(path: Path) -> Layout | None:
     """A .pvar may have thousands of ## lines, more than `sniff` looks at."""
-    lines = chain.from_iterable(chunk.split(b"\n")[:-1] for chunk in line_chunks(path))
-    for number, line in enumerate(lines, 1):
+    for number, line in numbered_lines(path):
         if re.match(rb"#CHROM[ \t]+\w", line):
             names = decode(line).split()
-            return Layout(path, None, "\t" if b"\t" in line else BLANKS, names, number + 1, len(names), [])
+            return Layout(path, PLAIN, "\t" if b"\t" in line else BLANKS, names, number + 1, len(names), [])
         if line.strip() and not line.startswith(b"##"):
             break
     return None

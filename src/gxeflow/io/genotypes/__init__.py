@@ -3,6 +3,7 @@
 A format is a module with `open_source(path, n_samples) -> Source`, and a line in `FORMATS`.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
 from os import PathLike
@@ -10,6 +11,7 @@ from pathlib import Path
 
 from gxeflow.errors import InputError
 from gxeflow.io.compression import require_file, without_compression_suffix
+from gxeflow.io.genotypes.companions import bed_companions, bgen_companions, pgen_companions
 from gxeflow.io.genotypes.matrix import GenotypeMatrix
 from gxeflow.io.genotypes.source import Description, Source
 
@@ -20,31 +22,32 @@ __all__ = ["Description", "GenotypeMatrix", "companion_files", "describe", "open
 class Format:
     module: str  # imported on first use, so that a job pays only for the libraries of its own format
     suffixes: tuple[str, ...]
-    companions: tuple[str, ...] = ()
+    companions: Callable[[Path], list[Path]] | None = None
 
 
 FORMATS = (
-    Format("bed", (".bed",), companions=(".bim", ".fam")),
+    Format("bed", (".bed",), bed_companions),
+    Format("pgen", (".pgen",), pgen_companions),
+    Format("bgen", (".bgen",), bgen_companions),
+    Format("vcf", (".vcf", ".bcf")),
     Format("hdf5", (".h5", ".hdf5", ".hdf", ".he5")),
     Format("rdata", (".rdata", ".rda", ".rds")),
 )
 _ANY_OTHER_SUFFIX = Format("text", ())
-_NOT_MATRICES = (".pgen", ".bgen", ".vcf", ".bcf", ".ped", ".tped", ".traw", ".gen", ".bim", ".fam")
+_NOT_MATRICES = (".ped", ".tped", ".traw", ".gen")
+_MAIN_FILE = {".bim": ".bed", ".fam": ".bed", ".pvar": ".pgen", ".psam": ".pgen", ".sample": ".bgen", ".bgi": ".bgen"}
 
 
 def companion_files(path: Path) -> list[Path]:
     """Every file that the genotypes are read from, `path` first."""
     require_file(path)
-    companions = [path.with_suffix(suffix) for suffix in _format_of(path).companions]
-    for companion in companions:
-        if not companion.is_file():
-            raise InputError(f"needs {companion.name} beside it, which is missing", file=path)
-    return [path, *companions]
+    find = format_of(path).companions
+    return [path, *(find(path) if find else ())]
 
 
 def open_source(path: Path, *, n_samples: int | None = None) -> Source:
     companion_files(path)
-    source: Source = import_module(f"{__name__}.{_format_of(path).module}").open_source(path, n_samples)
+    source: Source = import_module(f"{__name__}.{format_of(path).module}").open_source(path, n_samples)
     shape = source.description.n_samples, source.description.n_variants
     if 0 in shape:
         raise InputError(f"the matrix is empty: {shape[0]} samples by {shape[1]} variants", file=path)
@@ -61,11 +64,13 @@ def read_genotypes(path: str | PathLike[str], *, n_samples: int | None = None) -
     return GenotypeMatrix(open_source(Path(path), n_samples=n_samples))
 
 
-def _format_of(path: Path) -> Format:
+def format_of(path: Path) -> Format:
     suffix = without_compression_suffix(path).suffix.lower()
     for known in FORMATS:
         if suffix in known.suffixes:
             return known
+    if suffix in _MAIN_FILE:
+        raise InputError(f"holds no genotypes; name the {_MAIN_FILE[suffix]} file beside it", file=path)
     if suffix in _NOT_MATRICES:
         cause = f"{suffix} files are not read; give a .bed file, such as `plink2 --make-bed` writes"
         raise InputError(cause, file=path)

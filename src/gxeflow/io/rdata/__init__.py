@@ -1,1 +1,1 @@
-"""R data files (.RData, .rda and .rds), read as a stream and without R."""
+"""R data files (.RData, .rda and .rds), read as a stream. Only unusual contents need R."""

@@ -1,5 +1,6 @@
 """Fetch the values of a parsed R object from its file."""
 
+import gzip
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,19 +10,66 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gxeflow.errors import InputError
-from gxeflow.io.compression import open_stream
-from gxeflow.io.rdata.objects import INTEGER, LIST, REAL, STRING, RObject
-from gxeflow.io.rdata.parser import parse_file
+from gxeflow.io.compression import open_stream, reading
+from gxeflow.io.rdata.objects import ENVIRONMENT, INTEGER, LIST, RAW, REAL, S4, STRING, UNKNOWN_COMPACT, RObject
+from gxeflow.io.rdata.parser import NeedsR, parse_file
 from gxeflow.io.rdata.stream import DTYPES, XdrStream
+from gxeflow.io.rdata.through_r import PlainCopy
 
 MAX_LOADED_LENGTH = 100_000_000
 _INTEGER_NA, _INTEGER64_NA = -(2**31), -(2**63)
 
 
-@contextmanager
-def open_r_file(path: Path) -> Iterator["RFile"]:
-    with open_stream(path) as stream:
-        yield RFile(XdrStream(stream, path))
+class RData:
+    """A parsed file. Members of a plain list count as `objects` too, named `list$member`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._copy: PlainCopy | None = None
+        try:
+            self.objects = self._parse()
+            _refuse_hidden_data(self.objects)
+        except NeedsR as reason:
+            self._copy = PlainCopy(path, str(reason))
+            self.objects = self._parse()
+
+    @contextmanager
+    def open(self) -> Iterator["RFile"]:
+        with self._stream() as stream:
+            yield RFile(stream)
+
+    @contextmanager
+    def _stream(self) -> Iterator[XdrStream]:
+        if self._copy is None:
+            with open_stream(self.path) as stream:
+                yield XdrStream(stream, self.path)
+        else:
+            with reading(self.path), self._copy.open() as data, gzip.GzipFile(fileobj=data) as stream:
+                yield XdrStream(stream, self.path)
+
+    def _parse(self) -> dict[str, RObject]:
+        with self._stream() as stream:
+            parsed = parse_file(stream)
+        found: dict[str, RObject] = {}
+        for name, saved in parsed.items():
+            if saved.kind == LIST and not saved.strings("class") and saved.length:
+                members = saved.strings("names")
+                members = members if len(members) == saved.length else list(map(str, range(1, saved.length + 1)))
+                found |= {f"{name}${member}": value for member, value in zip(members, saved.values, strict=True)}
+            elif not name.startswith(".") or name == self.path.stem:  # such as .Random.seed
+                found[name] = saved
+        return found
+
+
+def _refuse_hidden_data(objects: dict[str, RObject]) -> None:
+    """R is needed for any matrix of a foreign class, and for other containers if nothing plain stands beside them."""
+    has_table = any(saved.is_frame or saved.is_matrix for saved in objects.values())
+    for name, saved in objects.items():
+        parts = saved.values if saved.is_frame else [saved]
+        is_foreign = "Dim" in saved.attributes or (saved.kind == RAW and len(saved.shape) == 2)
+        is_container = saved.kind in (S4, ENVIRONMENT) or (saved.kind == LIST and saved.length and not saved.is_frame)
+        if is_foreign or any(part.kind == UNKNOWN_COMPACT for part in parts) or (is_container and not has_table):
+            raise NeedsR(f"holds {name} ({saved.summary})")
 
 
 class RFile:
@@ -29,18 +77,6 @@ class RFile:
 
     def __init__(self, stream: XdrStream) -> None:
         self._stream = stream
-
-    def objects(self) -> dict[str, RObject]:
-        """Parse the file. Members of a plain list count as objects too, named `list$member`."""
-        found: dict[str, RObject] = {}
-        for name, saved in parse_file(self._stream).items():
-            if saved.kind == LIST and not saved.strings("class") and saved.length:
-                members = saved.strings("names")
-                members = members if len(members) == saved.length else list(map(str, range(1, saved.length + 1)))
-                found |= {f"{name}${member}": value for member, value in zip(members, saved.values, strict=True)}
-            elif not name.startswith(".") or name == self._stream.path.stem:  # such as .Random.seed
-                found[name] = saved
-        return found
 
     def numbers(self, vector: RObject, start: int = 0, stop: int | None = None) -> NDArray[np.float64]:
         """Entries of a numeric vector, with NaN for NA."""

@@ -5,8 +5,10 @@ from typing import Any
 
 LOGICAL, INTEGER, REAL, COMPLEX, STRING, LIST, RAW = 10, 13, 14, 15, 16, 19, 24
 SYMBOL, PAIRLIST, OTHER = 1, 2, 0
+ENVIRONMENT, S4, UNKNOWN_COMPACT = 4, 25, 238  # these may hold data that only R can get at
 NUMERIC = (LOGICAL, INTEGER, REAL)
 _KIND_NAMES = {LOGICAL: "logical", INTEGER: "integer", REAL: "numeric", STRING: "character", RAW: "raw"}
+_CONTAINER_NAMES = {LIST: "list", ENVIRONMENT: "environment", UNKNOWN_COMPACT: "vector in a package's own form"}
 
 
 @dataclass
@@ -60,8 +62,12 @@ class RObject:
         return labels if labels.length else None
 
     @property
+    def is_matrix(self) -> bool:
+        return self.is_numeric and len(self.shape) == 2
+
+    @property
     def summary(self) -> str:
         kind = _KIND_NAMES.get(self.kind)
         if self.inherits("factor") or kind is None:
-            return " ".join(self.strings("class")[:1]) or ("list" if self.kind == LIST else "not data")
+            return " ".join(self.strings("class")[:1]) or _CONTAINER_NAMES.get(self.kind, "not data")
         return f"{kind} {'matrix' if len(self.shape) == 2 else 'array' if self.shape else 'vector'}"

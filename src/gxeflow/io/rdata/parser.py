@@ -5,7 +5,19 @@ from dataclasses import replace
 
 from gxeflow.errors import InputError
 from gxeflow.io.compression import file_stem
-from gxeflow.io.rdata.objects import INTEGER, LIST, OTHER, PAIRLIST, REAL, STRING, SYMBOL, RObject
+from gxeflow.io.rdata.objects import (
+    ENVIRONMENT,
+    INTEGER,
+    LIST,
+    OTHER,
+    PAIRLIST,
+    REAL,
+    S4,
+    STRING,
+    SYMBOL,
+    UNKNOWN_COMPACT,
+    RObject,
+)
 from gxeflow.io.rdata.stream import CHARACTERS, DTYPES, XdrStream
 
 MAX_DEPTH = 150
@@ -14,13 +26,17 @@ _SHORT_ATTRIBUTE = 20_000_000
 
 # Item types, as section 1.8 of "R Internals" and R's serialisation code number them.
 _PAIRS = (PAIRLIST, 3, 5, 6, 17)  # pairlist, closure, promise, call, dots
-_ENVIRONMENT, _EXPRESSION, _BYTECODE, _POINTER, _WEAK_REFERENCE, _S4 = 4, 20, 21, 22, 23, 25
+_EXPRESSION, _BYTECODE, _POINTER, _WEAK_REFERENCE = 20, 21, 22, 23
 _PRIMITIVES = (7, 8)
 _ALTREP, _CELL_REFERENCE, _CELL_DEFINITION, _NULL, _REFERENCE = 238, 243, 244, 254, 255
 _CELLS, _CELLS_WITH_ATTRIBUTES = (PAIRLIST, 6), (239, 240)
 _SINGLETONS = (241, 242, 250, 251, 252, 253, _NULL)
 _NAMED_ENVIRONMENTS = (247, 248, 249)
 _HAS_ATTRIBUTES, _HAS_TAG = 1 << 9, 1 << 10
+
+
+class NeedsR(Exception):
+    """The file is not for this parser. The argument says what it is or holds."""
 
 
 def parse_file(stream: XdrStream) -> dict[str, RObject]:
@@ -35,11 +51,14 @@ def parse_file(stream: XdrStream) -> dict[str, RObject]:
 
 def _read_header(stream: XdrStream) -> bool:
     magic = stream.read(2)
-    is_workspace = magic == b"RD" and bool(re.fullmatch(rb"[ABX][123]\n", stream.read(3)))
+    kind = stream.read(3) if magic == b"RD" else b""
+    if re.fullmatch(rb"[ABX]1\n", kind):
+        raise NeedsR("was saved with `version = 1`")
+    is_workspace = bool(re.fullmatch(rb"[ABX][23]\n", kind))
     if is_workspace:
         magic = stream.read(2)
     if magic in (b"A\n", b"A\r", b"B\n"):
-        raise InputError("was saved with `ascii = TRUE` or `xdr = FALSE`; save it without", file=stream.path)
+        raise NeedsR("was saved with `ascii = TRUE` or `xdr = FALSE`")
     if magic != b"X\n":
         raise InputError("not an R data file, such as save() or saveRDS() writes", file=stream.path)
     version = stream.integer()
@@ -76,9 +95,9 @@ class _Parser:
             for _ in range(stream.length()):
                 stream.string()
             return self._remember(RObject(OTHER))
-        if kind == _ENVIRONMENT:
+        if kind == ENVIRONMENT:
             stream.integer()
-            environment = self._remember(RObject(OTHER))
+            environment = self._remember(RObject(ENVIRONMENT))
             for _ in range(4):  # enclosure, frame, hash table and attributes
                 self.item(depth + 1)
             return environment
@@ -122,7 +141,7 @@ class _Parser:
         stream, kind = self._stream, flags & 0xFF
         if kind in (*DTYPES, STRING, LIST, _EXPRESSION):
             return self._vector(kind, depth)
-        other = RObject(OTHER)
+        other = RObject(S4 if kind == S4 else OTHER)
         if kind in (CHARACTERS, *_PRIMITIVES):
             stream.characters(CHARACTERS)
         elif kind == _POINTER:
@@ -134,7 +153,7 @@ class _Parser:
         elif kind == _BYTECODE:
             stream.integer()
             self._skip_bytecode(depth + 1)
-        elif kind != _S4:
+        elif kind != S4:
             raise stream.damaged(f"an item has the unknown type {kind}")
         return other
 
@@ -172,7 +191,7 @@ class _Parser:
             return RObject(STRING, inner.length, numbers_behind=inner, attributes=attributes)
         if name.startswith("wrap_"):
             return replace(inner, attributes=attributes)
-        return RObject(OTHER, attributes=attributes)
+        return RObject(UNKNOWN_COMPACT, attributes=attributes)
 
     def _skip_bytecode(self, depth: int) -> None:
         """A saved workspace often holds compiled functions beside its data."""

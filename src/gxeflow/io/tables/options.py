@@ -18,6 +18,7 @@ class TableOptions:
     separator: str | None = None
     encoding: str | None = None
     categorical: tuple[str, ...] = ()
+    sheet: str | None = None
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):

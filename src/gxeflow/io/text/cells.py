@@ -89,7 +89,7 @@ def read_texts(layout: Layout, columns: Sequence[int]) -> tuple[list[list[str]],
 
 def _data_chunks(layout: Layout) -> Iterator[bytes]:
     to_skip = layout.first_line - 1
-    for chunk in line_chunks(layout.path, layout.encoding):
+    for chunk in line_chunks(layout.path, layout.dialect):
         if to_skip:
             *skipped, chunk = chunk.split(b"\n", to_skip)
             to_skip -= len(skipped)

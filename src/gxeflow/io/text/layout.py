@@ -10,8 +10,9 @@ from pathlib import Path
 
 from gxeflow.errors import InputError
 from gxeflow.io.samples import id_columns, plain_name
-from gxeflow.io.text.lines import decode, line_chunks
+from gxeflow.io.text.lines import PLAIN, Dialect, decode, line_chunks
 from gxeflow.io.text.words import clean, is_missing, is_number, is_word
+from gxeflow.io.text.workbook import is_workbook
 
 BLANKS = " "
 _SEPARATORS = ("\t", ";", "|", ",", BLANKS)  # rarest inside cells first
@@ -24,7 +25,7 @@ class Layout:
     """`header` has a name, perhaps empty, for each of the `width` columns. `sample` is the first rows."""
 
     path: Path
-    encoding: str | None
+    dialect: Dialect
     separator: str
     header: list[str] | None
     first_line: int
@@ -51,12 +52,14 @@ class _Record:
         return [clean(cell) for cell in self.cells[:_JUDGED_COLUMNS]]
 
 
-def sniff(path: Path, *, separator: str | None = None, encoding: str | None = None) -> Layout:
-    lines = _first_lines(path, encoding)
+def sniff(path: Path, *, separator: str | None = None, dialect: Dialect = PLAIN) -> Layout:
+    lines = _first_lines(path, dialect)
     text = "\n".join(lines)
     if not text.strip():
         raise InputError("the file is empty", file=path)
     refuse_markup(text, path)
+    if is_workbook(path):
+        separator = "\t"
     if separator is not None:
         separator = _SEPARATOR_NAMES.get(separator.lower(), separator)
         if len(separator.encode()) != 1 or separator in '"\r\n':
@@ -69,14 +72,14 @@ def sniff(path: Path, *, separator: str | None = None, encoding: str | None = No
         width = _usual_width(records)
         if width < 2:
             continue
-        layout = _layout(path, encoding, candidate, records, width)
+        layout = _layout(path, dialect, candidate, records, width)
         regular = sum(layout.width <= len(row) <= width for row in layout.sample) >= 0.9 * len(layout.sample)
         rank = (layout.header is not None, regular)
         if best is None or rank > best[0]:
             best = rank, layout
         if all(rank):
             break
-    return one_column(path, encoding, lines) if best is None else best[1]
+    return one_column(path, dialect, lines) if best is None else best[1]
 
 
 def named_column(layout: Layout, names: Collection[str]) -> int | None:
@@ -93,9 +96,9 @@ def refuse_markup(text: str, path: Path) -> None:
         raise InputError("is a web page or XML, not a text table; a download may have failed", file=path)
 
 
-def one_column(path: Path, encoding: str | None, lines: list[str] | None = None) -> Layout:
+def one_column(path: Path, dialect: Dialect, lines: list[str] | None = None) -> Layout:
     """The layout of a file with one value a line."""
-    records = [record for record in _split(lines or _first_lines(path, encoding), "\t") if record.filled]
+    records = [record for record in _split(lines or _first_lines(path, dialect), "\t") if record.filled]
     if not records:
         raise InputError("not a text table: its first lines cannot be split into cells", file=path)
     start = 0
@@ -109,15 +112,15 @@ def one_column(path: Path, encoding: str | None, lines: list[str] | None = None)
     name, *rest = (record.judged[0] for record in records[start:])
     if is_word(name) and name not in rest:
         sample = [record.cells for record in records[start + 1 :]]
-        return Layout(path, encoding, "\t", [name], records[start].last_line + 1, 1, sample)
+        return Layout(path, dialect, "\t", [name], records[start].last_line + 1, 1, sample)
     first_line = records[start - 1].last_line + 1 if start else 1
-    return Layout(path, encoding, "\t", None, first_line, 1, [record.cells for record in records[start:]])
+    return Layout(path, dialect, "\t", None, first_line, 1, [record.cells for record in records[start:]])
 
 
-def _first_lines(path: Path, encoding: str | None) -> list[str]:
+def _first_lines(path: Path, dialect: Dialect) -> list[str]:
     lines: list[str] = []
     size = 0
-    for chunk in line_chunks(path, encoding):
+    for chunk in line_chunks(path, dialect):
         lines += map(decode, chunk.split(b"\n", _SAMPLE_LINES)[:-1])
         size += len(chunk)
         if len(lines) >= _SAMPLE_LINES or (size >= _SAMPLE_BYTES and sum(len(line) > 200 for line in lines) > 5):
@@ -150,14 +153,14 @@ def _usual_width(records: list[_Record]) -> int:
     return max(widths, key=lambda width: (widths[width], everywhere[width]), default=0)
 
 
-def _layout(path: Path, encoding: str | None, separator: str, records: list[_Record], width: int) -> Layout:
+def _layout(path: Path, dialect: Dialect, separator: str, records: list[_Record], width: int) -> Layout:
     start = _first_record(records, width)
     first, rest = records[start], records[start + 1 :]
     full_rows = [record for record in rest if len(record.cells) == width]
     filled = max((record.filled for record in full_rows), default=0)
     if not _is_header(first, full_rows):
         sample = [record.cells for record in records[start:]]
-        return Layout(path, encoding, separator, None, first.first_line, width, sample)
+        return Layout(path, dialect, separator, None, first.first_line, width, sample)
     header = [clean(cell) for cell in first.cells[: first.filled]]
     if header[0].startswith("#") and (id_columns(header[:_JUDGED_COLUMNS]) or header[0][1:2] in ("", " ")):
         header[0] = header[0].lstrip("# ")  # the header as PLINK 2 and numpy.savetxt mark it
@@ -168,7 +171,7 @@ def _layout(path: Path, encoding: str | None, separator: str, records: list[_Rec
     elif len(first.cells) == width:
         header += [""] * (filled - len(header))
     sample = [record.cells for record in rest]
-    return Layout(path, encoding, separator, header, first.last_line + 1, len(header), sample)
+    return Layout(path, dialect, separator, header, first.last_line + 1, len(header), sample)
 
 
 def _first_record(records: list[_Record], width: int) -> int:

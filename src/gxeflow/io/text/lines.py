@@ -1,11 +1,14 @@
-"""Whole lines of a text file, whatever its compression, encoding and line ends."""
+"""Whole lines of a text file, whatever its compression, encoding and line ends, or of a workbook's sheet."""
 
 import codecs
 from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from gxeflow.errors import InputError
 from gxeflow.io.compression import open_stream
+from gxeflow.io.text.workbook import is_workbook, sheet_as_text
 
 CHUNK_BYTES = 1 << 21
 MAX_LINE_BYTES = 1 << 28
@@ -16,6 +19,18 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """What the config says of how to get a file's text. `sheet` and `decimal` are for workbooks."""
+
+    encoding: str | None = None
+    sheet: str | None = None
+    decimal: str | None = None
+
+
+PLAIN = Dialect()
 
 
 def decode(data: bytes) -> str:
@@ -29,10 +44,10 @@ def decode(data: bytes) -> str:
             return data.decode("latin-1")
 
 
-def line_chunks(path: Path, encoding: str | None = None) -> Iterator[bytes]:
+def line_chunks(path: Path, dialect: Dialect = PLAIN) -> Iterator[bytes]:
     """Runs of whole lines, each ending in a line feed, in bytes that `decode` reads."""
     pending = b""
-    for data in _ascii_compatible(path, encoding):
+    for data in _sheet(path, dialect) if is_workbook(path) else _ascii_compatible(path, dialect.encoding):
         if b"\0" in data:
             raise InputError("not a text file, or a damaged one: it holds zero bytes", file=path)
         pending += data
@@ -45,6 +60,15 @@ def line_chunks(path: Path, encoding: str | None = None) -> Iterator[bytes]:
             raise InputError(f"a line is longer than the limit of {MAX_LINE_BYTES:,} bytes", file=path)
     if pending := pending.rstrip(b"\x1a"):  # the end-of-file mark of DOS
         yield _with_line_feeds(pending + b"\n")
+
+
+def numbered_lines(path: Path) -> Iterator[tuple[int, bytes]]:
+    return enumerate(chain.from_iterable(chunk.split(b"\n")[:-1] for chunk in line_chunks(path)), 1)
+
+
+def _sheet(path: Path, dialect: Dialect) -> Iterator[bytes]:
+    text = sheet_as_text(path, dialect.sheet, dialect.decimal or ".")
+    return (text[start : start + CHUNK_BYTES] for start in range(0, len(text), CHUNK_BYTES))
 
 
 def _with_line_feeds(data: bytes) -> bytes:

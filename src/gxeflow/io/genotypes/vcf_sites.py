@@ -1,0 +1,40 @@
+"""A first pass over a text VCF, for its samples and sites.
+
+htslib ignores surplus fields, and names no line in its errors.
+"""
+
+from pathlib import Path
+
+from gxeflow.errors import InputError
+from gxeflow.io.genotypes.sites import Sites
+from gxeflow.io.text.lines import decode, numbered_lines
+
+_FIXED_FIELDS = 9
+
+
+def read_text_sites(path: Path) -> tuple[list[str], Sites, set[str]]:
+    """The sample names, the sites, and every key that a FORMAT has."""
+    lines = numbered_lines(path)
+    if not next(lines, (1, b""))[1].startswith(b"##fileformat=VCF"):
+        raise InputError("not a VCF file: it does not start with `##fileformat=VCF`", file=path)
+    number, header = next((item for item in lines if not item[1].startswith(b"##")), (0, b""))
+    if not header.startswith(b"#CHROM\tPOS\t"):
+        cause = "the header must end in a line that starts with #CHROM and POS, parted by tabs"
+        raise InputError(cause, file=path, place=f"line {number}" if number else None)
+    names = decode(header).split("\t")
+    if len(names) <= _FIXED_FIELDS:
+        raise InputError("has no samples, only sites", file=path, place=f"line {number}")
+    sites, formats = Sites(), set()
+    for number, line in lines:
+        if not line:
+            continue
+        if (count := line.count(b"\t") + 1) != len(names):
+            ending = "" if count > len(names) or next(lines, None) else "; the file may be truncated"
+            cause = f"has {count} fields, but the header gives {len(names)}{ending}"
+            raise InputError(cause, file=path, place=f"line {number}")
+        chromosome, position, name, ref, alt, *_, keys = map(decode, line.split(b"\t", _FIXED_FIELDS)[:-1])
+        if not (position.isascii() and position.isdecimal() and len(position) < 16):
+            raise InputError(f"the position {position[:40]!r} is not a whole number", file=path, place=f"line {number}")
+        sites.add(chromosome, int(position), name, [ref, *alt.split(",")])
+        formats.add(keys)
+    return names[_FIXED_FIELDS:], sites, {key for keys in formats for key in keys.split(":")}
