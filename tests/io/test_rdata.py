@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 
 from gxeflow.errors import InputError
 from gxeflow.io.genotypes import describe, rdata, read_genotypes
+from gxeflow.io.rdata import through_r
 from gxeflow.io.tables import read_table
 
 IDS = [f"{row:03}" for row in range(23)]
@@ -104,7 +105,8 @@ def test_a_failed_checksum_is_noticed(r, calls, tmp_path, write):
         describe(write("g.RData", bytes(data)))
 
 
-def test_damage_gives_a_result_or_a_message(r, calls, write):
+def test_damage_gives_a_result_or_a_message(r, calls, write, monkeypatch):
+    monkeypatch.setattr(through_r, "find_spec", lambda name: None)
     rng = np.random.default_rng(0)
     columns = {"IID": r.factor(range(1, 24), IDS), "a": r.vector(calls[:, 0]), "b": r.sequence(23)}
     matrix = r.matrix(calls[:, :2], r.as_character(r.sequence(23)), r.vector(["a", "b"]))

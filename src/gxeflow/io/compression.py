@@ -35,11 +35,12 @@ def file_stem(path: Path) -> str:
 @contextmanager
 def reading(path: Path, *others: type[Exception]) -> Iterator[None]:
     """Report a failure of the system or of a decompressor as a fault of `path`."""
+    faults: tuple[type[Exception], ...] = (OSError, zlib.error, lzma.LZMAError, *others)
     try:
         yield
     except EOFError as error:
         raise InputError("the file is truncated: it ends in the middle of its data", file=path) from error
-    except (OSError, zlib.error, lzma.LZMAError, *others) as error:
+    except faults as error:
         if isinstance(error, OSError) and error.errno:
             raise InputError(f"cannot be read: {os.strerror(error.errno)}", file=path) from error
         raise InputError(f"the file is damaged or incomplete ({error})", file=path) from error

@@ -13,20 +13,15 @@ from numpy.typing import NDArray
 from gxeflow.errors import InputError
 from gxeflow.io.genotypes.columns import find_named_columns, looks_like_ids, named_variants
 from gxeflow.io.genotypes.source import RUN_VALUES, Description, Source, check_declared_shape
-from gxeflow.io.rdata.file import RData, RFile, frame_rows, is_plain_column, list_objects
+from gxeflow.io.rdata.file import RFile, frame_rows, is_plain_column, list_objects, open_r_file
 from gxeflow.io.rdata.objects import REAL, RObject
 from gxeflow.io.samples import SampleIds, are_row_numbers, checked_ids
 from gxeflow.io.variants import Variants, generated_ids
 
 
 def open_source(path: Path, n_samples: int | None) -> Source:
-    return source_of(RData(path))
-
-
-def source_of(data: RData) -> Source:
-    path = data.path
-    name, saved = _only_matrix(data.objects, path)
-    with data.open() as file:
+    with open_r_file(path) as file:
+        name, saved = _only_matrix(file.objects(vectors_serve=False), path)
         if saved.is_frame:
             n_rows, n_columns = frame_rows(saved, path), saved.length
             column_names, row_names = saved.attributes.get("names"), saved.attributes.get("row.names")
@@ -59,7 +54,7 @@ def source_of(data: RData) -> Source:
         return named_variants([names[column] for column in columns], named, path)
 
     description = Description(n_rows, len(columns), samples)
-    return Source(path, description, variants, lambda: _runs(data, saved, columns, n_rows))
+    return Source(path, description, variants, lambda: _runs(path, saved, columns, n_rows))
 
 
 def _only_matrix(objects: dict[str, RObject], path: Path) -> tuple[str, RObject]:
@@ -96,9 +91,9 @@ def _holds_ids(file: RFile, saved: RObject, n_rows: int) -> bool:
     return looks_like_ids(file.texts(RObject(REAL, len(values), values)))
 
 
-def _runs(data: RData, saved: RObject, columns: list[int], n_rows: int) -> Iterator[NDArray[np.float64]]:
+def _runs(path: Path, saved: RObject, columns: list[int], n_rows: int) -> Iterator[NDArray[np.float64]]:
     step = max(1, RUN_VALUES // n_rows)
-    with data.open() as file:
+    with open_r_file(path) as file:
         for start in range(0, len(columns), step):
             chosen = columns[start : start + step]
             if not saved.is_frame and chosen[-1] - chosen[0] == len(chosen) - 1:

@@ -1,8 +1,7 @@
 """Fetch the values of a parsed R object from its file."""
 
-import gzip
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,73 +9,58 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gxeflow.errors import InputError
-from gxeflow.io.compression import open_stream, reading
+from gxeflow.io.compression import open_stream
 from gxeflow.io.rdata.objects import ENVIRONMENT, INTEGER, LIST, RAW, REAL, S4, STRING, UNKNOWN_COMPACT, RObject
 from gxeflow.io.rdata.parser import NeedsR, parse_file
 from gxeflow.io.rdata.stream import DTYPES, XdrStream
-from gxeflow.io.rdata.through_r import PlainCopy
+from gxeflow.io.rdata.through_r import has_copy, make_copy, open_copy
 
 MAX_LOADED_LENGTH = 100_000_000
 _INTEGER_NA, _INTEGER64_NA = -(2**31), -(2**63)
 
 
-class RData:
-    """A parsed file. Members of a plain list count as `objects` too, named `list$member`."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._copy: PlainCopy | None = None
-        try:
-            self.objects = self._parse()
-            _refuse_hidden_data(self.objects)
-        except NeedsR as reason:
-            self._copy = PlainCopy(path, str(reason))
-            self.objects = self._parse()
-
-    @contextmanager
-    def open(self) -> Iterator["RFile"]:
-        with self._stream() as stream:
-            yield RFile(stream)
-
-    @contextmanager
-    def _stream(self) -> Iterator[XdrStream]:
-        if self._copy is None:
-            with open_stream(self.path) as stream:
-                yield XdrStream(stream, self.path)
-        else:
-            with reading(self.path), self._copy.open() as data, gzip.GzipFile(fileobj=data) as stream:
-                yield XdrStream(stream, self.path)
-
-    def _parse(self) -> dict[str, RObject]:
-        with self._stream() as stream:
-            parsed = parse_file(stream)
-        found: dict[str, RObject] = {}
-        for name, saved in parsed.items():
-            if saved.kind == LIST and not saved.strings("class") and saved.length:
-                members = saved.strings("names")
-                members = members if len(members) == saved.length else list(map(str, range(1, saved.length + 1)))
-                found |= {f"{name}${member}": value for member, value in zip(members, saved.values, strict=True)}
-            elif not name.startswith(".") or name == self.path.stem:  # such as .Random.seed
-                found[name] = saved
-        return found
-
-
-def _refuse_hidden_data(objects: dict[str, RObject]) -> None:
-    """R is needed for any matrix of a foreign class, and for other containers if nothing plain stands beside them."""
-    has_table = any(saved.is_frame or saved.is_matrix for saved in objects.values())
-    for name, saved in objects.items():
-        parts = saved.values if saved.is_frame else [saved]
-        is_foreign = "Dim" in saved.attributes or (saved.kind == RAW and len(saved.shape) == 2)
-        is_container = saved.kind in (S4, ENVIRONMENT) or (saved.kind == LIST and saved.length and not saved.is_frame)
-        if is_foreign or any(part.kind == UNKNOWN_COMPACT for part in parts) or (is_container and not has_table):
-            raise NeedsR(f"holds {name} ({saved.summary})")
+@contextmanager
+def open_r_file(path: Path) -> Iterator["RFile"]:
+    with ExitStack() as stack:
+        yield RFile(path, stack)
 
 
 class RFile:
     """Fetching is quickest in the file's order, as going back restarts the decompression."""
 
-    def __init__(self, stream: XdrStream) -> None:
-        self._stream = stream
+    def __init__(self, path: Path, stack: ExitStack) -> None:
+        self._path, self._stack = path, stack
+        self._stream = self._open()
+
+    def objects(self, *, vectors_serve: bool = True) -> dict[str, RObject]:
+        """Parse the file. Members of a plain list count as objects too, named `list$member`.
+
+        Where only R can get at the data, this and every later opening of the file read R's plain copy of it.
+        """
+        try:
+            found = self._parse()
+            if not has_copy(self._path):
+                _refuse_hidden_data(found, vectors_serve)
+            return found
+        except NeedsR as reason:
+            make_copy(self._path, str(reason))
+        self._stream = self._open()
+        return self._parse()
+
+    def _open(self) -> XdrStream:
+        opener = open_copy if has_copy(self._path) else open_stream
+        return XdrStream(self._stack.enter_context(opener(self._path)), self._path)
+
+    def _parse(self) -> dict[str, RObject]:
+        found: dict[str, RObject] = {}
+        for name, saved in parse_file(self._stream).items():
+            if saved.kind == LIST and not saved.strings("class") and saved.length:
+                members = saved.strings("names")
+                members = members if len(members) == saved.length else list(map(str, range(1, saved.length + 1)))
+                found |= {f"{name}${member}": value for member, value in zip(members, saved.values, strict=True)}
+            elif not name.startswith(".") or name == self._stream.path.stem:  # such as .Random.seed
+                found[name] = saved
+        return found
 
     def numbers(self, vector: RObject, start: int = 0, stop: int | None = None) -> NDArray[np.float64]:
         """Entries of a numeric vector, with NaN for NA."""
@@ -134,6 +118,20 @@ class RFile:
         if length > MAX_LOADED_LENGTH:
             cause = f"a vector has {length:,} entries; the limit is {MAX_LOADED_LENGTH:,}"
             raise InputError(cause, file=self._stream.path)
+
+
+def _refuse_hidden_data(objects: dict[str, RObject], vectors_serve: bool) -> None:
+    """R is needed for any matrix of a foreign class, and for other containers if nothing plain stands beside them."""
+    has_plain = any(
+        saved.is_frame or saved.is_matrix or (vectors_serve and is_plain_column(saved) and saved.length > 1)
+        for saved in objects.values()
+    )
+    for name, saved in objects.items():
+        parts = saved.values if saved.is_frame else [saved]
+        is_foreign = "Dim" in saved.attributes or (saved.kind == RAW and len(saved.shape) == 2)
+        is_container = saved.kind in (S4, ENVIRONMENT) or (saved.kind == LIST and saved.length and not saved.is_frame)
+        if is_foreign or any(part.kind == UNKNOWN_COMPACT for part in parts) or (is_container and not has_plain):
+            raise NeedsR(f"holds {name} ({saved.summary})")
 
 
 def frame_rows(frame: RObject, path: Path) -> int:

@@ -17,7 +17,7 @@ function(source, target, stem) {
     if (isS4(x) && !is.data.frame(x)) x <- from_s4(x)
     if (is.environment(x)) x <- as.list.environment(x, sorted = TRUE)
     if (is.raw(x) && is.matrix(x) && !is.object(x)) storage.mode(x) <- "integer"
-    if (is.data.frame(x) || (is.atomic(x) && length(x))) return(stats::setNames(list(x), name))
+    if (is.data.frame(x) || (is.atomic(x) && length(x))) return(structure(list(x), names = name))
     if (!is.list(x) || depth > deepest) return(list())
     x <- unclass(x)
     labels <- if (is.null(names(x))) seq_along(x) else ifelse(nzchar(names(x)), names(x), seq_along(x))

@@ -8,7 +8,7 @@ import numpy as np
 
 from gxeflow.errors import InputError
 from gxeflow.io.compression import file_stem
-from gxeflow.io.rdata.file import RData, RFile, frame_rows, is_plain_column, list_objects
+from gxeflow.io.rdata.file import RFile, frame_rows, is_plain_column, list_objects, open_r_file
 from gxeflow.io.rdata.objects import INTEGER, REAL, STRING, RObject
 from gxeflow.io.tables.options import TableOptions
 from gxeflow.io.tables.source import ROW_NAMES, RawColumn, RawRows, TableSource
@@ -24,13 +24,8 @@ class _Column:
 
 
 def open_source(path: Path, options: TableOptions) -> TableSource:
-    return source_of(RData(path))
-
-
-def source_of(data: RData) -> TableSource:
-    path = data.path
-    with data.open() as file:
-        columns, n_rows, row_names = _find_columns(data.objects, file, path)
+    with open_r_file(path) as file:
+        columns, n_rows, row_names = _find_columns(file, path)
         labels = file.labels(row_names, n_rows)
     if labels is not None:
         columns.append(_Column(ROW_NAMES, RObject(STRING, n_rows, labels)))
@@ -42,13 +37,14 @@ def source_of(data: RData) -> TableSource:
     return TableSource(
         path,
         [column.name for column in columns],
-        lambda parsed, as_text: _read(data, columns, n_rows, parsed, as_text),
+        lambda parsed, as_text: _read(path, columns, n_rows, parsed, as_text),
         None if labels is None else len(columns) - 1,
         distinct,
     )
 
 
-def _find_columns(objects: dict[str, RObject], file: RFile, path: Path) -> tuple[list[_Column], int, RObject | None]:
+def _find_columns(file: RFile, path: Path) -> tuple[list[_Column], int, RObject | None]:
+    objects = file.objects()
     tables = {
         name: saved for name, saved in objects.items() if saved.is_frame or (saved.is_matrix and saved.shape[1] > 1)
     }
@@ -78,16 +74,16 @@ def _find_columns(objects: dict[str, RObject], file: RFile, path: Path) -> tuple
     return [_Column(name.rpartition("$")[2], saved) for name, saved in vectors.items()], first.length, None
 
 
-def _read(data: RData, columns: list[_Column], n_rows: int, parsed: Sequence[int], as_text: Sequence[int]) -> RawRows:
+def _read(path: Path, columns: list[_Column], n_rows: int, parsed: Sequence[int], as_text: Sequence[int]) -> RawRows:
     raw, texts = {}, {}
-    with data.open() as file:
+    with open_r_file(path) as file:
         for index in sorted({*parsed, *as_text}):
             column, vector = columns[index], columns[index].vector
             if column.start is not None:
                 vector = RObject(REAL, n_rows, file.numbers(vector, column.start, column.start + n_rows))
             if not is_plain_column(vector):
                 cause = f"must hold numbers or text, but found: {vector.summary}"
-                raise InputError(cause, file=data.path, place=f"column {column.name!r}")
+                raise InputError(cause, file=path, place=f"column {column.name!r}")
             if index in as_text or vector.is_text:
                 texts[index] = [text.strip() for text in file.texts(vector)]
             if index in parsed and vector.is_text:
