@@ -16,12 +16,12 @@ import scipy.sparse.linalg
 import scipy.stats  # noqa: F401
 import torch
 
+from gxeflow.io.array_records import read_arrays
 from gxeflow.io.store import Store
 from gxeflow.model.analysis import Recipe, Targets
 from gxeflow.model.arrays import Floats
 from gxeflow.planning.plan import Plan
 from gxeflow.planning.schedule import Schedule
-from gxeflow.stages.array_records import read_arrays
 from gxeflow.stages.block_file import read_pieces
 
 RANKED_COLUMNS = 40

@@ -19,11 +19,11 @@ import torch
 from baseline import FirstBlock, load_gpuls, scaled_ranks_and_grams, scaled_solve, timed, whole_steps
 from runs import CORES, Measured, Study, agreement, measure, plan_of, same_fits
 
+from gxeflow.io.array_records import read_arrays
 from gxeflow.io.convert import convert
 from gxeflow.linalg.workspace import Workspace
 from gxeflow.simulation.settings import Settings
 from gxeflow.stages.ab import RightHandSides
-from gxeflow.stages.array_records import read_arrays
 from gxeflow.stages.matrix_file import read_gram
 
 BIOBANK = 325_992

@@ -13,6 +13,7 @@ import psutil
 import yaml
 
 from gxeflow.config import read_config
+from gxeflow.io.array_records import read_arrays
 from gxeflow.model.analysis import BlockFit
 from gxeflow.planning.forecast import all_jobs
 from gxeflow.planning.loading import current_plan
@@ -20,7 +21,6 @@ from gxeflow.planning.plan import Plan
 from gxeflow.planning.schedule import Schedule
 from gxeflow.simulation.files import write_cohort
 from gxeflow.simulation.settings import Settings
-from gxeflow.stages.array_records import read_arrays
 
 CORES = len(os.sched_getaffinity(0))
 

@@ -7,11 +7,12 @@ import torch
 from gxeflow.linalg.gram import build_gram
 from gxeflow.linalg.memory import Layout
 from gxeflow.linalg.workspace import HOST, Workspace
-from gxeflow.model.analysis import Context
+from gxeflow.model.analysis import Context, Totals
 from gxeflow.model.covariates import Variable, encode_covariates
 from gxeflow.model.designs import build_model
 from gxeflow.model.fitting import fit_block, right_hand_sides
 from gxeflow.model.genotypes import columns_of
+from gxeflow.model.in_memory import fit_blocks
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 DEVICES = [HOST, pytest.param(torch.device("cuda", 0), marks=needs_cuda)]
@@ -60,8 +61,16 @@ def context(e, covariates=None):
     return Context("e", e, encode_covariates({f"c{j}": Variable(c) for j, c in enumerate(columns)}, len(e)))
 
 
+def totals(analysis, blocks, targets, context, workspace, **options):
+    found = Totals()
+    for fits in fit_blocks(analysis, blocks, targets, context, options, lambda _: workspace):
+        for name, one in fits.items():
+            found.add(name, one)
+    return found
+
+
 def fit(recipe, matrix, targets, workspace, *, cheap=False, **options):
     model = build_model(recipe, columns_of(matrix[recipe.order], workspace.data_device), workspace)
-    gram = build_gram(model.design, **({"exact_work": 0} if cheap else {}))
+    gram = build_gram(model.design, exact_work=0) if cheap else model.gram()
     y = torch.from_numpy(targets[recipe.order])
     return fit_block(model, gram, right_hand_sides(model, y), y, **options)

@@ -1,7 +1,10 @@
+import scipy.linalg  # noqa: F401, so that its own BLAS is limited too
+import threadpoolctl
 import torch
 from hypothesis import HealthCheck, settings
 
-# Tests run side by side, and torch's threads would spin against each other.
+# Tests run side by side, and the libraries' threads would spin against each other.
+threadpoolctl.threadpool_limits(1)
 torch.set_num_threads(1)
 
 settings.register_profile(

@@ -30,9 +30,12 @@ class Study:
         self.set(**{"output": folder / "results", "device": "cpu"} | config)
 
     @classmethod
-    def simulated(cls, folder, *, samples=400, variants=60, n_traits=2, chromosomes=1, **config):
-        written = write_cohort(folder, Settings(samples, variants, n_traits, chromosomes, missing=0.01))
-        return cls(folder, **yaml.safe_load(written.read_text()) | config)
+    def simulated(cls, folder, *, samples=400, variants=60, n_traits=2, chromosomes=1, scenario="normal", **config):
+        written = write_cohort(
+            folder, Settings(samples, variants, n_traits, chromosomes, missing=0.01, scenario=scenario)
+        )
+        defaults = {"analyses": ["monsterlm"], "block_size": samples // 4}
+        return cls(folder, **yaml.safe_load(written.read_text()) | defaults | config)
 
     def set(self, **changes):
         self.config |= {key: _plain(value) for key, value in changes.items()}
@@ -58,15 +61,16 @@ class Study:
 
     def run_in_process(self, *, before=None):
         """Run every job up to the first of the rule `before`, and return that one."""
-        plan = self.plan
+        plan, early = self.plan, ("convert", "cut_blocks", "ancestry")
         for rule, keys in all_jobs(Schedule.at_most(plan)):
-            run_stage(plan, rule, keys)
-            if rule == "cut_blocks":
-                break
-        for rule, keys in list(all_jobs(Schedule.after_qc(plan)))[len(plan.sources) + 1 :]:
+            if rule in early:
+                run_stage(plan, rule, keys)
+        plan = self.plan
+        for rule, keys in all_jobs(Schedule.after_qc(plan)):
             if rule == before:
                 return keys
-            run_stage(plan, rule, keys)
+            if rule not in early:
+                run_stage(plan, rule, keys)
         return self
 
     def command(self, name, *options, **environment):

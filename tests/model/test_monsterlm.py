@@ -60,14 +60,8 @@ def test_estimates_equal_the_reference(device, covariates, **shape):
         covariates = rng.standard_normal((len(e), 3))
     context, blocks = cohorts.context(e, covariates), [matrix[:, :30], matrix[:, 30:]]
     targets = monsterlm.targets(y, context, {})
-    fits = {
-        name: [
-            cohorts.fit(monsterlm.recipe(name, context, {}), block, targets.values, cohorts.small_tiles(device))
-            for block in blocks
-        ]
-        for name in ("G", "GxE")
-    }
-    for trait, estimates in zip(y.T, monsterlm.estimates(fits, targets.figures), strict=True):
+    totals = cohorts.totals(monsterlm, blocks, targets, context, cohorts.small_tiles(device))
+    for trait, estimates in zip(y.T, monsterlm.estimates(totals, targets.figures), strict=True):
         expected = reference("monsterlm").estimate(blocks, trait, e, covariates)
         for found in estimates:
             np.testing.assert_allclose((found.estimate, found.se), expected[found.component], rtol=0, atol=1e-9)

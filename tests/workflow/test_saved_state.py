@@ -8,7 +8,8 @@ import pytest
 from studies import EMULATED, Study, assert_same_numbers, run_stage
 
 from gxeflow.errors import PreemptedError
-from gxeflow.linalg import gram
+from gxeflow.linalg import gram, nested
+from gxeflow.model.designs import BlockModel
 from gxeflow.planning.forecast import all_jobs
 from gxeflow.planning.schedule import Schedule
 from gxeflow.stages import allocation, saved_state
@@ -26,7 +27,8 @@ def small_steps(monkeypatch):
         return replace(usual, layout=replace(usual.layout, panel_rows=32, homes=(0,) * 9, tile_bytes=50_000))
 
     monkeypatch.setattr(allocation.Allocation, "workspace", smaller)
-    monkeypatch.setitem(gram.build_gram.__kwdefaults__, "exact_work", 0)
+    monkeypatch.setattr(BlockModel, "gram", lambda self: gram.build_gram(self.design, exact_work=0))
+    monkeypatch.setitem(nested.nest.__kwdefaults__, "exact_work", 0)
 
 
 @pytest.mark.parametrize("gram_on", ["cpu", "gpu"])

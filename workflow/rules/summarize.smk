@@ -1,7 +1,7 @@
 rule summarize:
     """The result tables."""
     input:
-        study.prepared,
+        study.prepared_after(checkpoints),
         study.fits_after(checkpoints),
     output:
         paths.results,

@@ -162,7 +162,7 @@ properties:
         description: The fewest samples of a cluster that is analysed on its own.
         type: integer
         minimum: 10
-        default: 500
+        default: 100
       seed:
         description: Of the random starts.
         type: integer

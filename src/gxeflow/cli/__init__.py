@@ -10,6 +10,7 @@ from pathlib import Path
 
 from gxeflow import __version__
 from gxeflow.errors import GxeflowError
+from gxeflow.simulation.scenarios import SCENARIOS
 from gxeflow.stages import STAGE_MODULES, WARM_RULES
 
 
@@ -83,6 +84,7 @@ def _parser() -> argparse.ArgumentParser:
     }.items():
         simulate.add_argument(f"--{name}", type=int, default=default, help="default: %(default)s")
     simulate.add_argument("--missing", type=float, default=0.002, help="share of missing calls (default: %(default)s)")
+    simulate.add_argument("--scenario", choices=SCENARIOS, default="normal", help="default: %(default)s")
 
     job = commands.add_parser("job", description="Run one job of the workflow. The rules call this.")
     job.add_argument("rule", choices=STAGE_MODULES)

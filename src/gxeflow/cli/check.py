@@ -9,7 +9,7 @@ from gxeflow.errors import GxeflowError
 from gxeflow.planning.forecast import Forecast, forecast
 from gxeflow.planning.hardware import choose_hardware
 from gxeflow.planning.loading import current_plan
-from gxeflow.planning.plan import Plan
+from gxeflow.planning.plan import EVERYONE, Plan
 
 
 def main(options: Namespace) -> None:
@@ -19,10 +19,11 @@ def main(options: Namespace) -> None:
     _print_needs(plan, expected)
     notes = [*plan.notes, *(note for pair in plan.pairs for note in pair.notes)]
     faults = [pair.refusal for pair in plan.pairs if pair.refusal]
+    too_wide = [reason for key, reason in expected.schedule.too_wide.items() if plan.batches[key].group == EVERYONE]
     if expected.exact:
-        faults += expected.schedule.too_wide.values()
+        faults += too_wide
     else:
-        notes += [f"unless QC removes enough variants, {reason}" for reason in expected.schedule.too_wide.values()]
+        notes += [f"unless QC removes enough variants, {reason}" for reason in too_wide]
     for note in dict.fromkeys(notes):
         print(f"Note: {note}")
     if faults:

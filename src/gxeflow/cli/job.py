@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 
+from gxeflow.planning.loading import latest
 from gxeflow.planning.plan import Plan
 from gxeflow.planning.records import read_record
 from gxeflow.stages.runner import run_job
@@ -9,4 +10,4 @@ from gxeflow.stages.runner import run_job
 
 def main(options: Namespace) -> None:
     keys = dict(pair.split("=") for pair in options.keys)
-    run_job(read_record(options.plan, Plan), options.rule, keys, threads=options.threads, log_path=options.log)
+    run_job(latest(read_record(options.plan, Plan)), options.rule, keys, threads=options.threads, log_path=options.log)

@@ -29,7 +29,7 @@ TYPE_NAMES = {
     "object": "a section of keys",
     "string": "text",
 }
-BOUNDS = {"minimum": "at least", "maximum": "at most", "exclusiveMinimum": "more than"}
+BOUNDS = {"minimum": "at least", "maximum": "at most", "exclusiveMinimum": "more than", "exclusiveMaximum": "less than"}
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,8 @@ def validate_config(
         keys, cause = _explain(faults[0])
     elif set("{}") & set(config["output"]):
         keys, cause = ("output",), "may not contain braces, which Snakemake takes for wildcards"
+    elif config["ancestry"]["clusters"] and not config["ancestry"]["components"]:
+        keys, cause = ("ancestry", "clusters"), "clusters are found on components, so set `ancestry.components` too"
     else:
         return config | {"output": os.path.expanduser(config["output"])}  # noqa: PTH111, which raises for ~name
     line = f"line {lines[keys]}, " if lines and keys and keys in lines else ""

@@ -19,7 +19,7 @@ from gxeflow.launch.invocation import Invocation
 from gxeflow.planning import costs
 from gxeflow.planning.hardware import require_local_cards
 from gxeflow.planning.keys import key_of
-from gxeflow.planning.loading import current_plan
+from gxeflow.planning.loading import current_plan, latest
 from gxeflow.planning.paths import Paths
 from gxeflow.planning.plan import Plan
 from gxeflow.planning.records import read_record
@@ -30,7 +30,7 @@ from gxeflow.stages.runner import job_environment
 from gxeflow.stages.scan_digest import all_published
 
 PLAN_VARIABLE = "GXEFLOW_PLAN"
-GPU_RULES = ("solve", "ab_solve", "scan")
+GPU_RULES = ("ancestry", "solve", "ab_solve", "scan")
 
 
 @contextmanager
@@ -44,19 +44,19 @@ def _ending_on_error() -> Iterator[None]:
 
 
 class Study:
-    WILDCARDS = ("store", "cut", "model", "block", "batch", "hardware", "tour", "group", "chunk", "table")
+    WILDCARDS = ("store", "cut", "ancestry", "model", "block", "batch", "hardware", "tour", "group", "chunk", "table")
 
     def __init__(self, workflow: Any, config: Mapping[str, Any]) -> None:
         self._workflow, self._invocation = workflow, Invocation.of(workflow)
         self._under_conda = "CONDA" in {method.name for method in workflow.deployment_settings.deployment_method}
-        self._started = time.time()
+        self._started, self._schedules = time.time(), dict[str, Schedule]()
         self._held, self._costs = ExitStack(), dict[tuple[str, ...], costs.Cost]()
         # A cluster job parses the Snakefile again, and must find its run's plan even if the inputs have changed.
         variable = f"{PLAN_VARIABLE}_{key_of(getattr(workflow.modifier, 'namespace', None))}"
         with _ending_on_error():
             if not workflow.is_main_process and variable in os.environ:
-                self.plan = read_record(Path(os.environ[variable]), Plan)
-                self.config = self.plan.config
+                self._plan = read_record(Path(os.environ[variable]), Plan)
+                self.config = self._plan.config
             else:
                 self.config = _config_of(workflow, config)
             self.paths = Paths(Path(self.config["output"]))
@@ -66,12 +66,21 @@ class Study:
             expose_command(self.paths, under_conda=self._under_conda)
 
     @cached_property
-    def plan(self) -> Plan:
+    def _plan(self) -> Plan:
         return current_plan(self.config, on_cluster=self._invocation.on_cluster)
 
-    @cached_property
+    @property
+    def plan(self) -> Plan:
+        if self._plan.awaits_ancestry:
+            with _ending_on_error():
+                self._plan = latest(self._plan)
+        return self._plan
+
+    @property
     def _schedule(self) -> Schedule:
-        return Schedule.after_qc(self.plan)
+        if self.plan.key not in self._schedules:
+            self._schedules[self.plan.key] = Schedule.after_qc(self.plan)
+        return self._schedules[self.plan.key]
 
     @cached_property
     def _slurm_watch(self) -> SlurmWatch:
@@ -147,16 +156,29 @@ class Study:
         return [self.paths.null_fits(group), *(self.paths.scanned(group, chunk) for chunk in self._schedule.chunks)]
 
     def _stores_of(self, blocks: list[str]) -> list[Path]:
-        return sorted({self.paths.store(store) for block in blocks for store in self._schedule.blocks[block].stores})
+        return sorted({self.paths.store(store) for block in blocks for store in self._schedule.block(block).stores})
 
-    def prepared(self, wildcards: Any) -> list[Path]:
-        """Named apart from the fits, so that these jobs need not wait for the conversions."""
-        plan, paths = self.plan, self.paths
-        return [*map(paths.recipe, plan.models), *map(paths.targets, plan.batches), *map(paths.null_fits, plan.groups)]
+    def block_files(self, wildcards: Any) -> list[Path]:
+        return [self.paths.block_list(self.plan.cut), self.paths.block_variants(self.plan.cut)]
+
+    def _after_ancestry(self, checkpoints: Any) -> Plan:
+        if self.plan.ancestry:
+            checkpoints.ancestry.get(ancestry=self.plan.ancestry)
+        return self.plan
+
+    def prepared_after(self, checkpoints: Any) -> Callable[[Any], list[Path]]:
+        """Named apart from the fits, so that without `ancestry` these jobs need not wait for the conversions."""
+
+        def prepared(wildcards: Any) -> list[Path]:
+            plan, paths = self._after_ancestry(checkpoints), self.paths
+            designs = [*map(paths.recipe, plan.models), *map(paths.targets, plan.batches)]
+            return [*designs, *map(paths.null_fits, plan.groups)]
+
+        return prepared
 
     def fits_after(self, checkpoints: Any) -> Callable[[Any], list[Path]]:
         def fits(wildcards: Any) -> list[Path]:
-            checkpoints.cut_blocks.get(cut=self.plan.cut)
+            checkpoints.cut_blocks.get(cut=self._after_ancestry(checkpoints).cut)
             digests = [self.paths.scan_digest(table) for table in self.plan.tables]
             if self.config["gram_on"] == "gpu":
                 return [*map(self.paths.tour_done, self._schedule.tours), *digests]

@@ -1,5 +1,7 @@
 """Cholesky factors that pass over dependent columns, built one panel at a time."""
 
+import copy
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -51,15 +53,25 @@ class Factor:
         self.pivots[rows] = pivots
         self.lower.panels[index].copy_(work)
 
-    def solve(self, vectors: Tensor, *, leading: int | None = None) -> Tensor:
-        """A⁻¹ V on the kept columns, or those of them among the `leading` ones, and zero on the others."""
+    def leading(self, size: int) -> "Factor":
+        """A view that is the factor of A's first `size` rows and columns."""
+        part = copy.copy(self)
+        part.lower, part.pivots, part._floors = self.lower.leading(size), self.pivots[:size], self._floors[:size]
+        return part
+
+    def whiten(self, tile: Tensor) -> None:
+        """Overwrite X′ [columns, samples] with L⁻¹ X′, in the tile's own precision."""
+        for rows, panel in self.lower:
+            left, inverse = (part.to(tile.device, tile.dtype) for part in (panel[:, : rows.start], panel[:, rows]))
+            tile[rows] = inverse @ (tile[rows] - left @ tile[: rows.start] if rows.start else tile[rows])
+
+    def solve(self, vectors: Tensor) -> Tensor:
+        """A⁻¹ V on the kept columns, and zero on the others."""
         x = vectors.T.clone(memory_format=torch.contiguous_format)
         for index, rows in enumerate(self.lower.spans):
             panel = self.lower.fetch(index)
             known = x[:, : rows.stop].to(panel.device)
             x[:, rows] = (known[:, rows] - known[:, : rows.start] @ panel[:, : rows.start].T) @ panel[:, rows].T
-        if leading is not None:
-            x[:, leading:] = 0
         for index, rows in reversed(list(enumerate(self.lower.spans))):
             panel = self.lower.fetch(index)
             solved = x[:, rows].to(panel.device) @ panel[:, rows]

@@ -37,6 +37,9 @@ class Design:
         stops = accumulate(len(term) for term in self.terms)
         return [slice(stop - len(term), stop) for term, stop in zip(self.terms, stops, strict=True)]
 
+    def leading(self, n_terms: int) -> "Design":
+        return Design(self.terms[:n_terms], self.workspace)
+
     def tiles(
         self, dtype: torch.dtype, most_samples: int, *, start: int = 0, bytes_per_entry: int | None = None
     ) -> Iterator[tuple[slice, Tensor]]:
@@ -58,27 +61,34 @@ class Design:
             tile[:, length(samples) :] = 0
             yield samples, tile
 
-    def exact_tiles(self, task: str) -> Iterator[tuple[slice, Tensor]]:
-        """Yield (samples, X[samples]′) in float64, without padding."""
-        for samples, tile in self.tiles(torch.float64, PRODUCT_TILE_SAMPLES[self.workspace.device.type]):
+    def product_tiles(self, task: str, dtype: torch.dtype = torch.float64) -> Iterator[tuple[slice, Tensor]]:
+        """Yield (samples, X[samples]′) without padding."""
+        for samples, tile in self.tiles(dtype, PRODUCT_TILE_SAMPLES[self.workspace.device.type]):
             yield samples, tile[: self.n_columns, : length(samples)]
             self.workspace.journal.tick(task, samples.stop, self.n_samples)
 
     # The narrow operand comes first below, which is twice as fast on the CPU.
     # addmm_ is avoided throughout: on CUDA it fails for a single row.
 
-    def project(self, targets: Tensor) -> Tensor:
-        """X′Y / n, for Y of shape [samples, k]."""
+    def project(self, targets: Tensor, dtype: torch.dtype = torch.float64) -> Tensor:
+        """X′Y / n, for Y of shape [samples, k]. With a lower `dtype`, Y should be of about unit size."""
         total = torch.zeros((targets.shape[1], self.n_columns), dtype=torch.float64, device=self.workspace.device)
-        for samples, tile in self.exact_tiles("X′y"):
-            total += targets[samples].to(tile.device).T @ tile.T
+        for samples, tile in self.product_tiles("X′y", dtype):
+            total += _multiply(targets[samples].to(tile.device, dtype).T, tile.T)
         return total.T / self.n_samples
+
+    def predict(self, coefficients: Tensor, dtype: torch.dtype = torch.float64) -> Iterator[tuple[slice, Tensor]]:
+        """Yield (samples, (X[samples] β)′) in float64, for β of shape [columns, k]."""
+        scale = coefficients.abs().amax(0).clamp_min(1e-300)[:, None]  # float16 has little range
+        rows = (coefficients.T / scale).to(dtype).contiguous()
+        for samples, tile in self.product_tiles("fitted values", dtype):
+            yield samples, _multiply(rows, tile) * scale
 
     def normal_product(self, vectors: Tensor) -> Tensor:
         """X′X V / n, for V of shape [columns, k]."""
         rows = vectors.T.contiguous()
         total = torch.zeros_like(rows)
-        for _, tile in self.exact_tiles("X′Xv"):
+        for _, tile in self.product_tiles("X′Xv"):
             total += (rows @ tile) @ tile.T
         return total.T / self.n_samples
 
@@ -86,15 +96,22 @@ class Design:
         """For the residuals R = Y − X β: X′R / n, and each column's mean square."""
         rows = coefficients.T.contiguous()
         total, squares = torch.zeros_like(rows), rows.new_zeros(len(rows))
-        for samples, tile in self.exact_tiles("fitted values"):
+        for samples, tile in self.product_tiles("fitted values"):
             residuals = targets[samples].to(tile.device).T - rows @ tile
             total += residuals @ tile.T
             squares += residuals.square().sum(1)
         return total.T / self.n_samples, squares / self.n_samples
 
 
+def _multiply(left: Tensor, right: Tensor) -> Tensor:
+    """Sums of float16 could overflow, so they are returned in float32."""
+    if left.dtype != torch.float16:
+        return left @ right
+    return torch.mm(left, right, out_dtype=torch.float32) if left.is_cuda else left.float() @ right.float()
+
+
 def _fill(term: Columns, out: Tensor, samples: slice) -> None:
-    if term.device == out.device:
+    if term.device == out.device and (out.is_cuda or out.dtype != torch.float16):
         term.fill(out, samples, slice(0, len(term)))
         return
     # The CPU kernels have no float16.

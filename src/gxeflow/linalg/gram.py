@@ -1,5 +1,6 @@
 """A = X′X / n, by the fastest route that the design allows."""
 
+import math
 from dataclasses import dataclass
 
 from gxeflow.linalg.count_gram import count_gram
@@ -19,6 +20,13 @@ class Gram:
 
     matrix: SymmetricMatrix
     noise: float
+
+    def leading(self, size: int) -> "Gram":
+        return Gram(self.matrix.leading(size), self.noise)
+
+    def make_exact(self, design: Design) -> None:
+        self.matrix.panels.clear()  # there is room for only one A
+        self.matrix, self.noise = build_gram(design, exact_work=math.inf).matrix, 0.0
 
 
 def build_gram(design: Design, *, exact_work: float = EXACT_WORK) -> Gram:

@@ -1,6 +1,5 @@
 """Least squares to float64 accuracy: CG on the stored A, then on the exact operator until it agrees."""
 
-import math
 import zlib
 from dataclasses import dataclass
 
@@ -9,7 +8,7 @@ from torch import Tensor
 
 from gxeflow.linalg.cg import Operator, conjugate_gradients
 from gxeflow.linalg.design import Design
-from gxeflow.linalg.gram import Gram, build_gram
+from gxeflow.linalg.gram import Gram
 from gxeflow.linalg.preconditioner import Preconditioner, precondition
 
 TOLERANCE = 1e-9
@@ -31,8 +30,7 @@ def prepare(design: Design, gram: Gram) -> Preconditioner:
     """Factor `gram`, replacing it with an exact A if it is too blurred for this design."""
     inverse = precondition(design, gram)
     if inverse is None:
-        gram.matrix.panels.clear()  # there is room for only one A
-        gram.matrix, gram.noise = build_gram(design, exact_work=math.inf).matrix, 0.0
+        gram.make_exact(design)
         inverse = precondition(design, gram)
         assert inverse is not None
     return inverse

@@ -1,6 +1,8 @@
 """A lower triangle held as panels of rows, each on one card or streamed from the host."""
 
+import copy
 from collections.abc import Iterator
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -25,6 +27,14 @@ class Panels:
 
     def __iter__(self) -> Iterator[tuple[slice, Tensor]]:
         return zip(self.spans, self.panels, strict=True)
+
+    def leading(self, size: int) -> Self:
+        """A view of the first `size` rows and columns."""
+        part = copy.copy(self)
+        part.size, part.spans = size, spans(size, self.workspace.layout.panel_rows)
+        part.panels = [panel[: length(rows), : rows.stop] for rows, panel in zip(part.spans, self.panels, strict=False)]
+        part.workers = self.workers[: len(part.spans)]
+        return part
 
     def fetch(self, index: int) -> Tensor:
         """A panel on the device that multiplies it. Only a streamed panel moves."""
@@ -62,9 +72,9 @@ class SymmetricMatrix(Panels):
     def multiply(self, vectors: Tensor) -> Tensor:
         """The product with [size, k] vectors. Only the vectors travel between cards."""
         copies = {worker: vectors.to(worker) for worker in self.workers}
-        sums = {worker: torch.zeros_like(copy) for worker, copy in copies.items()}
+        sums = {worker: torch.zeros_like(local) for worker, local in copies.items()}
         for index, (rows, worker) in enumerate(zip(self.spans, self.workers, strict=True)):
-            panel, copy = self.fetch(index), copies[worker]
-            sums[worker][rows] += panel @ copy[: rows.stop]
-            sums[worker][: rows.start] += (copy[rows].T @ panel[:, : rows.start]).T
+            panel, local = self.fetch(index), copies[worker]
+            sums[worker][rows] += panel @ local[: rows.stop]
+            sums[worker][: rows.start] += (local[rows].T @ panel[:, : rows.start]).T
         return torch.stack([part.to(vectors.device) for part in sums.values()]).sum(0)

@@ -45,9 +45,9 @@ def precondition(design: Design, gram: Gram) -> Preconditioner | None:
     diagonal, exact = gram.matrix.diagonal(), gram.noise == 0
     trusted = TRUSTED_EXACT_PIVOT if exact else PIVOT_MARGIN * gram.noise
     factor = Factor(gram.matrix, trusted * diagonal, "exact factor" if exact else "cheap factor")
-    doubtful = ~factor.kept & (diagonal != 0)
+    doubtful = _doubtful(gram, factor)
     if exact:
-        return _examine(design, gram, factor, doubtful & (factor.pivots > REDUNDANT * diagonal))
+        return _examine(design, gram, factor, doubtful)
     if int(doubtful.sum()) > MOST_DOUBTFUL_SHARE * design.n_columns or not bool(diagonal.isfinite().all()):
         reason = f"{int(doubtful.sum()):,} of {design.n_columns:,} columns are nearly redundant"
     elif not (smallest := _smallest_eigenvalue(factor, diagonal)) > EIGENVALUE_MARGIN * gram.noise:
@@ -60,6 +60,17 @@ def precondition(design: Design, gram: Gram) -> Preconditioner | None:
     log.info("The cheap A cannot give this block's rank: %s", reason)
     design.workspace.journal.forget(factor.name)
     return None
+
+
+def precondition_leading(design: Design, gram: Gram, whole: Preconditioner) -> Preconditioner:
+    """For the first columns of a larger design, from that one's factor. `design` and `gram` are theirs."""
+    factor = whole.factor.leading(design.n_columns)
+    return _examine(design, gram, factor, _doubtful(gram, factor))
+
+
+def _doubtful(gram: Gram, factor: Factor) -> Tensor:
+    diagonal = gram.matrix.diagonal()
+    return ~factor.kept & (diagonal != 0 if gram.noise else (factor.pivots > REDUNDANT * diagonal))
 
 
 def _smallest_eigenvalue(factor: Factor, diagonal: Tensor) -> float:

@@ -41,6 +41,11 @@ class Workspace:
         return self.forced_arithmetic == "integer" if self.forced_arithmetic else cpu_has_integer_products()
 
     @property
+    def rough_dtype(self) -> torch.dtype:
+        """For products of which three or four digits are enough."""
+        return torch.float16 if self.arithmetic == "float16" else torch.float32
+
+    @property
     def arithmetic(self) -> Arithmetic:
         """For a Gram of real values."""
         return self.forced_arithmetic or ("float16" if self.device.type == "cuda" else cpu_arithmetic())

@@ -1,10 +1,11 @@
 """What an analysis by block regressions consists of. The stages know analyses only through these types."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gxeflow.model.arrays import Flags, Floats, Integers
 from gxeflow.model.covariates import Covariates
@@ -35,6 +36,7 @@ class ModelShape:
     uses_exposure: bool = False
     uses_covariates: bool = False
     sorts_values: bool = False
+    targets_per_trait: int = 1
     options: Mapping[str, Any] = field(default_factory=dict)
 
 
@@ -55,7 +57,10 @@ class Recipe:
 
 @dataclass(frozen=True)
 class Targets:
-    """Prepared traits [samples, traits] in the sample set's order, and figures by trait from preparing them."""
+    """Prepared traits [samples, targets] in the sample set's order, and figures by trait from preparing them.
+
+    If a trait has several targets, they stand side by side.
+    """
 
     values: Floats
     figures: Mapping[str, Floats] = field(default_factory=dict)
@@ -66,7 +71,10 @@ class BlockFit:
     """One model fitted in one block.
 
     `coefficients` holds [variants, traits] for G and GxE and [columns, traits] for the fixed columns, and
-    `kept` says which of them count toward `rank`. Neither `columns` nor `rank` counts an intercept.
+    `kept` says which of them count toward `rank`. Neither `columns` nor `rank` counts an intercept, or the
+    `absorbed` columns that were removed from the traits beforehand.
+
+    `sums` holds arrays [traits, …] that add up over blocks. A fit with a `refusal` has none.
     """
 
     n_samples: int
@@ -78,6 +86,10 @@ class BlockFit:
     residual: Floats
     coefficients: Mapping[str, Floats]
     kept: Mapping[str, Flags]
+    absorbed: int = 0
+    left_out: int = 0
+    sums: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    refusal: str | None = None
 
     def of_traits(self, chosen: slice) -> "BlockFit":
         return replace(
@@ -86,18 +98,37 @@ class BlockFit:
             iterations=self.iterations[chosen],
             residual=self.residual[chosen],
             coefficients={name: values[:, chosen] for name, values in self.coefficients.items()},
+            sums={name: values[chosen] for name, values in self.sums.items()},
         )
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """The share of a trait's variance that one component explains."""
+    """The share of a trait's variance that one component explains.
+
+    `null_rejected` is the share of simulated traits without that component in which the test found it.
+    """
 
     component: str
     scale: str
     estimate: float
     se: float = np.nan
     log_p: float = np.nan
+    null_rejected: float = np.nan
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass
+class Totals:
+    """The fits of some blocks, by model. Their `sums` can be large, so those are added up as they come."""
+
+    fits: dict[str, list[BlockFit]] = field(default_factory=dict)
+    sums: dict[str, Floats] = field(default_factory=dict)
+
+    def add(self, model: str, fit: BlockFit) -> None:
+        self.fits.setdefault(model, []).append(replace(fit, sums={}))
+        for name, values in fit.sums.items():
+            self.sums[name] = np.add(self.sums.get(name, 0), values, dtype=np.float64)
 
 
 class Analysis(Protocol):
@@ -109,5 +140,5 @@ class Analysis(Protocol):
 
     def targets(self, traits: Floats, context: Context, options: Mapping[str, Any]) -> Targets: ...
 
-    def estimates(self, fits: Mapping[str, Sequence[BlockFit]], figures: Mapping[str, Floats]) -> list[list[Estimate]]:
-        """For each trait, what the fits of each model over the blocks add up to."""
+    def estimates(self, totals: Totals, figures: Mapping[str, Floats]) -> list[list[Estimate]]:
+        """For each trait, what the fits add up to."""

@@ -14,6 +14,18 @@ def passes_qc(mean: Floats, missing_rate: Floats, *, maf: float, missing: float)
     return (frequency >= maf - ROUNDING) & (missing_rate <= missing + ROUNDING)
 
 
-def cut_blocks(n_variants: int, block_size: int) -> list[Integers]:
+def count_blocks(n_variants: int, block_size: int, *, low_ld: bool = False) -> int:
+    """Borders that are to move need blocks with room to grow."""
+    room = 2 * border_reach(block_size) if low_ld and n_variants > block_size else 0
+    return -(-n_variants // (block_size - room))
+
+
+def border_reach(block_size: int) -> int:
+    """How far a border may move, in variants."""
+    return min(block_size // 10, 1000)
+
+
+def cut_blocks(n_variants: int, block_size: int, *, low_ld: bool = False) -> list[Integers]:
     """The fewest runs of at most `block_size`, differing in size by at most one, the longer ones first."""
-    return np.array_split(np.arange(n_variants), -(-n_variants // block_size)) if n_variants else []
+    count = count_blocks(n_variants, block_size, low_ld=low_ld)
+    return np.array_split(np.arange(n_variants), count) if count else []

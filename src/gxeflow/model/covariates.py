@@ -63,6 +63,13 @@ def independent_columns(matrix: Floats) -> list[int]:
     return kept
 
 
+def with_intercept(matrix: Floats) -> tuple[Floats, list[int]]:
+    """A column of ones followed by the independent columns, standardised; and which those are."""
+    kept = independent_columns(matrix)
+    centred = matrix[:, kept] - matrix[:, kept].mean(0)
+    return np.hstack([np.ones((len(matrix), 1)), centred / centred.std(0)]), kept
+
+
 def _unit_columns(matrix: Floats) -> Floats:
     centred = matrix - matrix[:1]  # exact for a constant column, which its mean may not be
     centred -= centred.mean(0)

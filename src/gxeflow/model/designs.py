@@ -11,8 +11,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from gxeflow.linalg import nested
 from gxeflow.linalg.columns import Columns, DenseColumns, ScaledColumns, moments, rescaled, standardised
 from gxeflow.linalg.design import Design
+from gxeflow.linalg.gram import EXACT_WORK, Gram, build_gram
 from gxeflow.linalg.ranks import rank_normalised, rank_normalised_product
 from gxeflow.linalg.workspace import Workspace
 from gxeflow.model.analysis import Recipe
@@ -26,9 +28,14 @@ class BlockModel:
 
     design: Design
     names: tuple[str, ...]
+    recipe: Recipe
     restate: Callable[[Parts], Parts] = dict
     intercept: bool = False
     r2_is_fitted_variance: bool = False
+    exact_work: float = EXACT_WORK
+
+    def gram(self) -> Gram:
+        return build_gram(self.design, exact_work=self.exact_work)
 
 
 def build_model(recipe: Recipe, genotypes: Columns, workspace: Workspace) -> BlockModel:
@@ -36,12 +43,16 @@ def build_model(recipe: Recipe, genotypes: Columns, workspace: Workspace) -> Blo
     exposure = torch.from_numpy(recipe.exposure).to(genotypes.device)
     if recipe.design == "joint":
         return _joint(recipe, genotypes, exposure, workspace)
+    if recipe.design == "nested":
+        fixed, main = DenseColumns(torch.from_numpy(recipe.fixed.T.copy()).to(exposure.device)), standardised(genotypes)
+        design = Design([fixed, main, ScaledColumns(main, exposure)], workspace)
+        return BlockModel(design, ("fixed", "G", "GxE"), recipe, exact_work=nested.EXACT_WORK)
     term, name = standardised(genotypes), "G" if recipe.design == "standardised" else "GxE"
     if recipe.design == "standardised_product":
         term = standardised(ScaledColumns(term, exposure))
     elif recipe.design == "ranked_product":
         term = rank_normalised_product(term, exposure, workspace.device, workspace.layout.spare_bytes)
-    return BlockModel(Design([term], workspace), (name,), r2_is_fitted_variance=True)
+    return BlockModel(Design([term], workspace), (name,), recipe, r2_is_fitted_variance=True)
 
 
 def _joint(recipe: Recipe, genotypes: Columns, exposure: Tensor, workspace: Workspace) -> BlockModel:
@@ -88,4 +99,4 @@ def _joint(recipe: Recipe, genotypes: Columns, exposure: Tensor, workspace: Work
                 fixed[int(intercept)] -= i_centre.cpu() @ product
         return {name: restated[name] for name in parts}
 
-    return BlockModel(Design(list(terms.values()), workspace), tuple(terms), restate, intercept)
+    return BlockModel(Design(list(terms.values()), workspace), tuple(terms), recipe, restate, intercept)

@@ -1,5 +1,8 @@
 """Fitting one model to one block, for many traits at once."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -7,6 +10,7 @@ from gxeflow.linalg.gram import Gram
 from gxeflow.linalg.least_squares import ITERATION_LIMIT, least_squares
 from gxeflow.model.analysis import BlockFit
 from gxeflow.model.designs import BlockModel
+from gxeflow.model.leave_one_out import fit_leaving_one_out
 
 
 def right_hand_sides(model: BlockModel, traits: Tensor) -> Tensor:
@@ -15,8 +19,18 @@ def right_hand_sides(model: BlockModel, traits: Tensor) -> Tensor:
     return model.design.project(torch.cat([centred, torch.ones_like(traits[:, :1])], dim=1))
 
 
-def fit_block(model: BlockModel, gram: Gram, b: Tensor, traits: Tensor, *, limit: int = ITERATION_LIMIT) -> BlockFit:
-    """`b` is what `right_hand_sides` gives for these traits."""
+def fit_block(
+    model: BlockModel,
+    gram: Gram,
+    b: Tensor,
+    traits: Tensor,
+    *,
+    options: Mapping[str, Any] | None = None,
+    limit: int = ITERATION_LIMIT,
+) -> BlockFit:
+    """`b` is what `right_hand_sides` gives for these traits, and `options` the analysis's section of the config."""
+    if model.recipe.design == "nested":
+        return fit_leaving_one_out(model.design, model.recipe, gram, b[:, :-1], traits, options or {}, limit)
     design, n = model.design, model.design.n_samples
     offsets = traits.mean(0) * model.intercept
     centred = traits - offsets

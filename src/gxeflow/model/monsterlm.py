@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import hyp2f1
 
-from gxeflow.model.analysis import BlockFit, Context, Estimate, ModelShape, Recipe, Targets
+from gxeflow.model.analysis import BlockFit, Context, Estimate, ModelShape, Recipe, Targets, Totals
 from gxeflow.model.arrays import Floats, Integers
 from gxeflow.model.fit_statistics import adjusted_r2, f_test
 from gxeflow.model.tails import log_normal_tail
@@ -46,12 +46,12 @@ def targets(traits: Floats, context: Context, options: Mapping[str, Any]) -> Tar
     return Targets(prepared, {"exposure_r2": exposure_r2})
 
 
-def estimates(fits: Mapping[str, Sequence[BlockFit]], figures: Mapping[str, Floats]) -> list[list[Estimate]]:
-    n = fits["G"][0].n_samples
+def estimates(totals: Totals, figures: Mapping[str, Floats]) -> list[list[Estimate]]:
+    n = totals.fits["G"][0].n_samples
     results = []
     for index, exposure_r2 in enumerate(figures["exposure_r2"].tolist()):
         by_exposure = adjusted_r2(exposure_r2, n, 1)
-        genetic = [_summed(model, fits[model], index, 1 - by_exposure) for model in ("G", "GxE")]
+        genetic = [_summed(model, totals.fits[model], index, 1 - by_exposure) for model in ("G", "GxE")]
         log_p = f_test(exposure_r2, n, 1, intercept=True)[1]
         results.append([*genetic, Estimate("E", "rank", by_exposure, log_p=log_p)])
     return results

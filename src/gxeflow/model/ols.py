@@ -1,11 +1,11 @@
 """`ols`: in each block, the regression of the trait on [1, G, G∘E, E, covariates]."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from gxeflow.model.analysis import BlockFit, Context, Estimate, ModelShape, Recipe, Targets
+from gxeflow.model.analysis import Context, Estimate, ModelShape, Recipe, Targets, Totals
 from gxeflow.model.arrays import Floats
 from gxeflow.model.transforms import rank_normal
 
@@ -38,6 +38,6 @@ def targets(traits: Floats, context: Context, options: Mapping[str, Any]) -> Tar
     return Targets(traits)
 
 
-def estimates(fits: Mapping[str, Sequence[BlockFit]], figures: Mapping[str, Floats]) -> list[list[Estimate]]:
+def estimates(totals: Totals, figures: Mapping[str, Floats]) -> list[list[Estimate]]:
     """None: each block is a regression of its own, and their R² do not add."""
-    return [[] for _ in fits["joint"][0].r2]
+    return [[] for _ in totals.fits["joint"][0].r2]

@@ -33,6 +33,8 @@ def all_jobs(schedule: Schedule) -> Iterator[tuple[str, dict[str, str]]]:
     plan = schedule.plan
     yield from (("convert", {"store": store}) for store in plan.sources)
     yield "cut_blocks", {"cut": plan.cut}
+    if plan.ancestry:
+        yield "ancestry", {"ancestry": plan.ancestry}
     yield from (("design_model", {"model": model}) for model in plan.models)
     yield from (("design_traits", {"batch": batch}) for batch in plan.batches)
     if plan.config["gram_on"] == "gpu":

@@ -16,6 +16,7 @@ def leftovers(plan: Plan, *, matrices: bool) -> list[Path]:
     """Half-written files, and those of other inputs or settings. With `matrices`, every stored A too."""
     paths = plan.paths
     current = {plan.key, plan.cut, plan.summary, *plan.sources, *plan.models, *plan.batches, *plan.groups, *plan.tables}
+    current |= {key for key in (plan.parent, plan.ancestry) if key}
     current |= {genotype_key(source.path) for source in plan.sources.values()}
     if paths.block_list(plan.cut).exists():
         schedule = Schedule.after_qc(plan)

@@ -19,9 +19,24 @@ def current_plan(config: Config, *, on_cluster: bool) -> Plan:
     contents = [table_key(path) for path in (*tables, *(Path(name).expanduser() for name in lists if name))]
     hardware = choose_hardware(config, on_cluster=on_cluster)
     key = key_of(__version__, config, hardware.key, list(genotypes.values()), contents)
-    paths = Paths(Path(config["output"]))
-    if paths.plan(key).exists() and paths.cohort(key).exists():
-        return read_record(paths.plan(key), Plan)
+    if plan := _stored(Paths(Path(config["output"])), key):
+        return latest(plan)
     from gxeflow.planning.builder import build_plan  # its imports cost more than reading a plan does
 
-    return build_plan(key, config, hardware, genotypes, tables)
+    return latest(build_plan(key, config, hardware, genotypes, tables))
+
+
+def latest(plan: Plan) -> Plan:
+    """The plan itself, or its successor once the ancestry that it awaits is known."""
+    if not (plan.awaits_ancestry and plan.paths.ancestry(str(plan.ancestry)).exists()):
+        return plan
+    key = key_of(plan.key, "with ancestry")
+    if successor := _stored(plan.paths, key):
+        return successor
+    from gxeflow.planning.builder import plan_with_ancestry
+
+    return plan_with_ancestry(plan, key)
+
+
+def _stored(paths: Paths, key: str) -> Plan | None:
+    return read_record(paths.plan(key), Plan) if paths.plan(key).exists() and paths.cohort(key).exists() else None

@@ -3,7 +3,17 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-TABLES = ("variance", "blocks", "samples", "notes", "missing", "lead_variants", "inflation")
+TABLES = (
+    "variance",
+    "variance_by_chromosome",
+    "blocks",
+    "samples",
+    "notes",
+    "missing",
+    "lead_variants",
+    "inflation",
+    "ancestry",
+)
 
 
 @dataclass(frozen=True)
@@ -45,6 +55,9 @@ class Paths:
 
     def block_variants(self, cut: str) -> Path:
         return self.work / "blocks" / f"{cut}.h5"
+
+    def ancestry(self, ancestry: str) -> Path:
+        return self.work / "ancestry" / f"{ancestry}.h5"
 
     def recipe(self, model: str) -> Path:
         return self.work / "recipes" / f"{model}.h5"

@@ -8,6 +8,8 @@ from typing import Any
 from gxeflow.planning.keys import key_of
 from gxeflow.planning.paths import Paths
 
+EVERYONE = "all"
+
 
 @dataclass(frozen=True)
 class Source:
@@ -36,6 +38,7 @@ class Model:
     columns_per_variant: int
     fixed_columns: int
     sorts_values: bool
+    targets_per_trait: int
 
     def n_columns(self, n_variants: int) -> int:
         return self.fixed_columns + self.columns_per_variant * n_variants
@@ -43,7 +46,11 @@ class Model:
 
 @dataclass(frozen=True)
 class Batch:
-    """Traits that are prepared and solved together, in each of `models`."""
+    """Traits that are prepared and solved together, in each of `models`.
+
+    `n_observed` counts each trait's samples, which are fewer than the sample set's if it is weighted.
+    `group` is `EVERYONE`, or an ancestry cluster.
+    """
 
     analysis: str
     exposure: str
@@ -51,6 +58,8 @@ class Batch:
     sample_set: str
     n_samples: int
     models: list[str]
+    n_observed: list[int]
+    group: str
 
 
 @dataclass(frozen=True)
@@ -99,6 +108,9 @@ class Plan:
 
     `variants_key` and `listed_chromosomes` describe the `variants` file. `qc_set` is the sample set that the
     keep and drop lists leave, if they remove anyone.
+
+    A study with `ancestry` has two plans. The first has stand-ins for the components and clusters, and serves
+    until they are known. The second names it as its `parent`, and keeps the key of its results.
     """
 
     key: str
@@ -114,6 +126,8 @@ class Plan:
     variants_key: str | None
     listed_chromosomes: dict[str, int]
     qc_set: str | None
+    parent: str | None = None
+    parent_summary: str | None = None
 
     @cached_property
     def paths(self) -> Paths:
@@ -122,13 +136,37 @@ class Plan:
     @cached_property
     def cut(self) -> str:
         """The key of the blocks."""
-        return key_of(list(self.sources), self.config["qc"], self.config["block_size"], self.variants_key, self.qc_set)
+        settings = [self.config[name] for name in ("qc", "block_size", "block_borders")]
+        return key_of(list(self.sources), settings, self.variants_key, self.qc_set)
+
+    @cached_property
+    def ancestry(self) -> str | None:
+        """The key of the components and clusters, if there are any."""
+        options = self.config["ancestry"]
+        used = [options[name] for name in ("components", "clusters", "variants", "seed")]
+        return key_of(self.cut, used) if options["components"] else None
+
+    @property
+    def awaits_ancestry(self) -> bool:
+        return self.ancestry is not None and self.parent is None
+
+    @property
+    def components(self) -> list[str]:
+        """Their names as covariates, which leave PC1 to the user's own table."""
+        return [f"PC{number} (ancestry)" for number in range(1, self.config["ancestry"]["components"] + 1)]
+
+    @property
+    def covariates(self) -> list[str]:
+        return [*self.config["covariates"], *self.components]
 
     @cached_property
     def summary(self) -> str:
         """The key of the results."""
         pairs = [vars(pair) for pair in self.pairs]
-        return key_of(self.cut, list(self.batches), list(self.tables), self.config["analyses"], pairs, self.notes)
+        settings = self.config["analyses"], self.ancestry and self.config["ancestry"]
+        return self.parent_summary or key_of(
+            self.cut, list(self.batches), list(self.tables), settings, pairs, self.notes
+        )
 
     @cached_property
     def groups(self) -> dict[str, list[str]]:
@@ -160,7 +198,12 @@ class Block:
 
 @dataclass(frozen=True)
 class BlockList:
-    """The blocks that QC leaves, in genome order, under their keys."""
+    """The blocks that QC leaves, in genome order, under their keys.
+
+    `scan_blocks` also have the variants that LD pruning removes. `border_warning` tells of LD between blocks.
+    """
 
     blocks: dict[str, Block]
+    scan_blocks: dict[str, Block]
     notes: list[str]
+    border_warning: str | None

@@ -1,19 +1,18 @@
 """Forming each trait's sample set, and refusing the pairs of trait and exposure that cannot be analysed."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from gxeflow.config import Config
 from gxeflow.errors import InputError
-from gxeflow.io.cohort import Cohort
 from gxeflow.model.analysis import Context
 from gxeflow.model.arrays import Flags, Floats
 from gxeflow.model.covariates import Covariates, Variable, independent_columns
+from gxeflow.model.observation import Observation
 from gxeflow.model.transforms import is_binary
-from gxeflow.planning.keys import key_of
-from gxeflow.planning.plan import Pair
+from gxeflow.planning.plan import Pair, Plan
+from gxeflow.planning.population import Population
 from gxeflow.planning.study_data import context_of, restricted
 
 FEWEST_SAMPLES = 10
@@ -32,58 +31,58 @@ class Group:
     pairs: list[Pair]
 
 
-def variables_of(cohort: Cohort) -> dict[str, Variable]:
-    return {name: Variable(column.values, column.levels) for name, column in cohort.columns.items()}
+def form_groups(population: Population, plan: Plan, exposure: str) -> Iterator[Group]:
+    """One group for each sample set that the traits have under this exposure."""
+    sharing: dict[str, tuple[Flags, dict[str, dict[str, int]]]] = {}
+    later_steps = _later_steps(population, plan, exposure)
+    for trait in plan.config["traits"]:
+        members = np.ones(plan.n_samples, dtype=bool)
+        remaining = {"genotyped": population.n_in_any_file, "not in every genotype file": plan.n_samples}
+        for step, passes in {**population.steps, "trait missing": population.has(trait), **later_steps}.items():
+            members &= passes
+            remaining[step] = int(members.sum())
+        sharing.setdefault(population.set_key(members), (members, {}))[1][trait] = remaining
+    for sample_set, (members, counts) in sharing.items():
+        yield _group(population, plan, exposure, sample_set, members, counts)
 
 
-def sample_set_keys(cohort: Cohort) -> Callable[[Flags], str]:
-    everyone = key_of(cohort.n_samples if cohort.samples is None else cohort.samples.keys())
-    return lambda members: key_of(everyone, np.packbits(members))
+def shared_group(population: Population, plan: Plan, exposure: str, traits: Sequence[str]) -> Group:
+    """The sample set without regard to any trait, with those of `traits` that can be weighted up to it."""
+    steps = [*population.steps.values(), *_later_steps(population, plan, exposure).values()]
+    members = np.logical_and.reduce(steps)
+    context = context_of(population.columns, members, exposure, plan.covariates)
+    observation, weighted = Observation(context), {}
+    for trait in () if context.exposure_levels else traits:
+        values = restricted(population.columns[trait], members).values
+        if observation.can_weight(~np.isnan(values)):
+            weighted[trait] = values
+    return Group(population.set_key(members), members, context, weighted, [])
 
 
-def form_groups(cohort: Cohort, config: Config, selection: Mapping[str, Flags]) -> Iterator[Group]:
-    """`selection` holds the samples that pass each of the study's lists."""
-    present = {name: ~np.isnan(column.values) for name, column in cohort.columns.items()}
-    key_of_set = sample_set_keys(cohort)
-    adjusted = np.logical_and.reduce([cohort.in_tables, *(present[name] for name in config["covariates"])])
-    for exposure in config["exposures"]:
-        sharing: dict[str, tuple[Flags, dict[str, dict[str, int]]]] = {}
-        for trait in config["traits"]:
-            members = np.ones(cohort.n_samples, dtype=bool)
-            remaining = {"genotyped": cohort.n_in_any_file, "not in every genotype file": cohort.n_samples}
-            for step, passes in {
-                **selection,
-                "not in the tables": cohort.in_tables,
-                "trait missing": present[trait],
-                "exposure missing": present[exposure],
-                "covariate missing": adjusted,
-            }.items():
-                members &= passes
-                remaining[step] = int(members.sum())
-            sharing.setdefault(key_of_set(members), (members, {}))[1][trait] = remaining
-        for sample_set, (members, counts) in sharing.items():
-            yield _group(cohort, config, exposure, sample_set, members, counts)
+def _later_steps(population: Population, plan: Plan, exposure: str) -> dict[str, Flags]:
+    adjusted = np.logical_and.reduce([np.ones(plan.n_samples, dtype=bool), *map(population.has, plan.covariates)])
+    return {"exposure missing": population.has(exposure), "covariate missing": adjusted}
 
 
 def _group(
-    cohort: Cohort,
-    config: Config,
+    population: Population,
+    plan: Plan,
     exposure: str,
     sample_set: str,
     members: Flags,
     counts: dict[str, dict[str, int]],
 ) -> Group:
-    variables, n, analyses = variables_of(cohort), int(members.sum()), config["analyses"]
+    variables, n, analyses = population.columns, int(members.sum()), plan.config["analyses"]
 
     def fault(name: str, cause: str) -> str:
-        return str(InputError(cause, file=cohort.columns[name].file, place=f"column {name!r}"))
+        return str(InputError(cause, file=population.files[name], place=f"column {name!r}"))
 
     if n < FEWEST_SAMPLES:
         cause = f"only {n} genotyped samples have this trait, the exposure {exposure!r} and every covariate"
         pairs = [Pair(trait, exposure, counts[trait], [], fault(trait, cause), analyses) for trait in counts]
         return Group(sample_set, members, None, {}, pairs)
 
-    context = context_of(variables, members, exposure, config["covariates"])
+    context = context_of(variables, members, exposure, plan.covariates)
     used = {name: restricted(variables[name], members) for name in (exposure, *counts)}
     matrix = np.array([variable.values for variable in used.values()]).T
     explained = context.covariates.explains(matrix)
@@ -92,7 +91,7 @@ def _group(
         causes[exposure] = _objection_to_categories(context)
     determined = {} if causes[exposure] else dict(zip(used, _with_exposure(context).explains(matrix), strict=True))
     shared_notes = [*context.covariates.notes, *_coding("exposure", exposure, used[exposure])]
-    if exposure in config["covariates"]:
+    if exposure in plan.covariates:
         shared_notes.append(f"{exposure!r} is the exposure here, so it is not also a covariate")
 
     pairs = []

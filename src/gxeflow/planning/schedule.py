@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from gxeflow.linalg.memory import Problem, gpus_needed
 from gxeflow.linalg.spans import spans
+from gxeflow.model.blocks import count_blocks
 from gxeflow.planning.keys import key_of
 from gxeflow.planning.plan import Block, BlockList, Plan
 from gxeflow.planning.records import read_record
@@ -31,10 +32,12 @@ class Tour:
 class Schedule:
     plan: Plan
     blocks: dict[str, Block]
+    scan_blocks: dict[str, Block]
 
     @classmethod
     def after_qc(cls, plan: Plan) -> "Schedule":
-        return cls(plan, read_record(plan.paths.block_list(plan.cut), BlockList).blocks)
+        listed = read_record(plan.paths.block_list(plan.cut), BlockList)
+        return cls(plan, listed.blocks, listed.scan_blocks)
 
     @classmethod
     def at_most(cls, plan: Plan) -> "Schedule":
@@ -47,12 +50,12 @@ class Schedule:
         blocks = {
             key_of(chromosome, start): Block(chromosome, min(size, limit), list(plan.sources), value_bytes)
             for chromosome, size in sizes.items()
-            for start in range(0, size, limit)
+            for start in range(count_blocks(size, limit, low_ld=plan.config["block_borders"] == "low_ld"))
         }
-        return cls(plan, blocks)
+        return cls(plan, blocks, blocks)
 
     def block(self, key: str) -> Block:
-        return self.blocks[key]
+        return self.blocks.get(key) or self.scan_blocks[key]
 
     @cached_property
     def too_wide(self) -> dict[str, str]:
@@ -98,13 +101,14 @@ class Schedule:
     def chunks(self) -> dict[str, list[str]]:
         """The blocks of each scan job: as many in a row as make up to `scan.chunk_size` variants."""
         options, runs, room = self.plan.config["scan"], list[list[str]](), 0
-        for key, block in self.blocks.items():
+        for key, block in self.scan_blocks.items():
             if not runs or block.n_variants > room:
                 runs.append([])
                 room = options["chunk_size"]
             runs[-1].append(key)
             room -= block.n_variants
-        settings = (options["errors"], options["min_cell_count"], self.plan.config["qc"])
+        qc = self.plan.config["qc"]
+        settings = (options["errors"], options["min_cell_count"], qc["maf"], qc["missing"])
         return {key_of(run, settings): run for run in runs}
 
     def problem(self, model_key: str, block_key: str, batches: list[str]) -> Problem:
@@ -113,7 +117,9 @@ class Schedule:
         entry_bytes = block.value_bytes + 8 * model.sorts_values if block.value_bytes else 0.7
         n_traits = sum(len(self.plan.batches[batch].traits) for batch in batches)
         data_bytes = int(entry_bytes * model.n_samples * block.n_variants)
-        return Problem(model.n_samples, model.n_columns(block.n_variants), n_traits, data_bytes)
+        return Problem(
+            model.n_samples, model.n_columns(block.n_variants), n_traits * model.targets_per_trait, data_bytes
+        )
 
     def tour_problems(self, tour_key: str) -> list[Problem]:
         tour = self.tours[tour_key]

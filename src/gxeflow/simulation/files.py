@@ -4,6 +4,7 @@ import logging
 import multiprocessing
 import os
 from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -17,8 +18,9 @@ from gxeflow.io.progress import Progress
 from gxeflow.linalg.spans import length, spans
 from gxeflow.model.arrays import Floats
 from gxeflow.simulation.genotypes import mosaic_counts, some_of
+from gxeflow.simulation.scenarios import SCENARIOS
 from gxeflow.simulation.settings import Settings
-from gxeflow.simulation.traits import simulate_table
+from gxeflow.simulation.traits import EXPOSED_SHARE, populations_of, simulate_phenotypes
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +33,8 @@ MOST_CAUSAL = 2000
 
 def write_cohort(folder: Path, settings: Settings) -> Path:
     """Returns the config's path."""
-    folder, n = folder.absolute(), settings.samples
+    folder, n, scenario = folder.absolute(), settings.samples, SCENARIOS[settings.scenario]
+    settings = replace(settings, variants=max(settings.variants, int(scenario.fewest_variants * n)))
     sizes = [len(part) for part in np.array_split(np.arange(settings.variants), settings.chromosomes) if len(part)]
     beds = [folder / f"chr{number}.bed" for number in range(1, len(sizes) + 1)]
     config_path, table, truth_path = (folder / name for name in ("config.yaml", "traits.tsv", "truth.tsv"))
@@ -59,22 +62,28 @@ def write_cohort(folder: Path, settings: Settings) -> Path:
                     _add_effects(scores, causal, effects)
                     progress.advance(length(segment))
 
-    columns, truth = simulate_table(np.random.default_rng([settings.seed, 0]), scores)
+    found = simulate_phenotypes(np.random.default_rng([settings.seed, 0]), scores, scenario)
+    columns = found.traits | found.others
     pattern = "\t".join(["%s", *["%.9g"] * len(columns)]) + "\n"
     rows = (pattern % (name, *row.tolist()) for name, row in zip(ids, np.array(list(columns.values())).T, strict=True))
-    write_text(table, "\t".join(["IID", *columns]) + "\n" + "".join(rows))
-    lines = (f"{trait}\texposure\t{component}\t{share}\n" for trait, component, share in truth)
+    write_text(table, "\t".join(["IID", *columns]) + "\n" + "".join(rows).replace("\tnan", "\tNA"))
+    lines = (f"{trait}\texposure\t{name}\t{share}\n" for trait, of in found.truth.items() for name, share in of.items())
     write_text(truth_path, "trait\texposure\tcomponent\tvalue\n" + "".join(lines))
+    informative = n * (EXPOSED_SHARE if scenario.exposure == "rare" else 0.25) / scenario.populations
     config = {
         "genotypes": list(map(str, beds)),
         "phenotypes": str(table),
-        "traits": list(columns)[: settings.traits],
+        "traits": list(found.traits),
         "exposures": ["exposure"],
         "covariates": ["age", "sex"],
-        "analyses": ["monsterlm"],
-        "block_size": min(25_000, n // 4),
+        "analyses": ["robust", "scan"],
+        "block_size": max(1, min(25_000, int(informative / 2))),
         "output": str(folder / "results"),
     }
+    if scenario.populations > 1:
+        config["ancestry"] = {"components": scenario.populations - 1, "clusters": scenario.populations}
+    if scenario.unobserved:
+        config["robust"] = {"missing": "shared"}
     write_text(config_path, yaml.safe_dump(config, sort_keys=False, allow_unicode=True, width=10_000))
     return config_path
 
@@ -93,7 +102,7 @@ def _write_segment(bed: Path, settings: Settings, chromosome: int, segment: slic
     codes = np.zeros(4 * row_bytes, np.uint8)
     with bed.open("r+b") as file:
         file.seek(len(BED_MAGIC) + segment.start * row_bytes)
-        for counts in mosaic_counts(rng, n, length(segment)):
+        for counts in mosaic_counts(rng, populations_of(n, SCENARIOS[settings.scenario]), length(segment)):
             if not row or rng.random() >= settings.redundant:
                 codes[:n] = 3 - counts - (counts >> 1)  # PLINK's codes for 0, 1 and 2 copies are 3, 2 and 0
                 codes[some_of(rng, n, settings.missing)] = BED_MISSING

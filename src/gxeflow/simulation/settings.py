@@ -16,6 +16,7 @@ class Settings:
     seed: int = 1
     missing: float = 0.002
     redundant: float = 0
+    scenario: str = "normal"
 
     def __post_init__(self) -> None:
         for name, least in {"samples": 20, "variants": 1, "traits": 1, "chromosomes": 1, "seed": 0}.items():

@@ -4,6 +4,7 @@
 STAGE_MODULES = {
     "convert": "convert",
     "cut_blocks": "blocks",
+    "ancestry": "ancestry",
     "design_model": "design",
     "design_traits": "design",
     "ab_matrix": "ab",

@@ -2,15 +2,14 @@
 
 from dataclasses import dataclass
 
+from gxeflow.io.array_records import write_arrays
 from gxeflow.io.atomic import write_text
-from gxeflow.linalg.gram import build_gram
 from gxeflow.linalg.workspace import HOST
 from gxeflow.model.arrays import Floats
 from gxeflow.model.fitting import right_hand_sides
 from gxeflow.planning.plan import Plan
 from gxeflow.planning.schedule import Schedule
 from gxeflow.stages.allocation import Allocation
-from gxeflow.stages.array_records import write_arrays
 from gxeflow.stages.block_reader import BlockReader
 from gxeflow.stages.matrix_file import write_gram
 from gxeflow.stages.model_inputs import ModelInputs
@@ -27,7 +26,7 @@ def ab_matrix(plan: Plan, model: str, block: str) -> None:
     with saved_state(plan, model, block) as journal:
         workspace = Allocation().workspace(schedule.problem(model, block, []), journal)
         built = ModelInputs(plan, model).build(BlockReader(schedule, block), workspace)
-        write_gram(plan.paths.matrix(model, block), build_gram(built.design), vars(plan.models[model]))
+        write_gram(plan.paths.matrix(model, block), built.gram(), vars(plan.models[model]))
 
 
 def ab_vectors(plan: Plan, model: str, block: str, batch: str, hardware: str) -> None:

@@ -1,6 +1,7 @@
 """The file that says which variants each block has, and what they are called."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
 from typing import Any
 
 import h5py
@@ -26,6 +27,13 @@ def pieces_at(pieces: Pieces, places: Integers) -> Pieces:
             taken[store] = variants[places[first:end] - start]
         start += len(variants)
     return taken
+
+
+def consecutive_runs(variants: Integers) -> Iterator[tuple[int, int, int]]:
+    """(place in `variants`, first variant, end) of each run of consecutive variants."""
+    edges = [0, *(np.flatnonzero(np.diff(variants) != 1) + 1).tolist(), len(variants)]
+    for start, stop in pairwise(edges):
+        yield start, int(variants[start]), int(variants[stop - 1]) + 1
 
 
 def write_block(

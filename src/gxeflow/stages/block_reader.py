@@ -1,11 +1,10 @@
 """Reading a block from the stores, as the columns that a design is made from."""
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -20,11 +19,15 @@ from gxeflow.linalg.kernels.packing import MISSING
 from gxeflow.linalg.spans import spans
 from gxeflow.linalg.threads import shared_pool
 from gxeflow.model.arrays import Integers
+from gxeflow.planning.costs import SCAN_RUN_BYTES
+from gxeflow.planning.plan import Block, Plan
 from gxeflow.planning.schedule import Schedule
-from gxeflow.stages.block_file import pieces_at, read_pieces
+from gxeflow.stages.allocation import Allocation
+from gxeflow.stages.block_file import consecutive_runs, pieces_at, read_pieces
 
 PLINK_CODES = (2, MISSING, 1, 0)
 BYTES_AT_ONCE = 1 << 24
+VARIANTS_AT_ONCE = {"cpu": 2048, "cuda": 12800}
 
 
 class BlockReader:
@@ -76,7 +79,7 @@ class BlockReader:
             samples = torch.from_numpy(rows[key]).to(device)
             with Store(self._plan.paths.store(key)) as store:
                 for part in spans(len(variants), max(1, BYTES_AT_ONCE // (8 * store.n_samples))):
-                    runs = [store.read_values(start, stop) for _, start, stop in _runs(variants[part])]
+                    runs = [store.read_values(start, stop) for _, start, stop in consecutive_runs(variants[part])]
                     read = torch.from_numpy(np.concatenate(runs)).to(device)
                     values[done : done + len(read)] = read.index_select(1, samples)
                     done += len(read)
@@ -93,6 +96,14 @@ class BlockReader:
             with Store(self._plan.paths.store(key)) as store:
                 for part in spans(len(variants), step):
                     yield torch.from_numpy(_read_packed(store, variants[part], buffer)), samples
+
+
+def run_length(plan: Plan, blocks: Iterable[Block], allocation: Allocation) -> tuple[int, int]:
+    """How many variants a job that streams the stores takes at once, and their size in bytes."""
+    row_bytes = plan.n_samples * (max(block.value_bytes for block in blocks) or 0.25)
+    room = min([SCAN_RUN_BYTES, *(size / 20 for size in allocation.card_bytes)])
+    step = max(1, min(VARIANTS_AT_ONCE[allocation.device.type], int(room / row_bytes)))
+    return step, int(step * row_bytes)
 
 
 @contextmanager
@@ -120,14 +131,7 @@ def read_ahead(readers: Sequence[BlockReader], *, pinned: bool) -> Iterator[Iter
         yield in_turn(pool.submit(load, 0))
 
 
-def _runs(variants: Integers) -> Iterator[tuple[int, int, int]]:
-    """(place in `variants`, first variant, end) of each run of consecutive variants."""
-    edges = [0, *(np.flatnonzero(np.diff(variants) != 1) + 1).tolist(), len(variants)]
-    for start, stop in pairwise(edges):
-        yield start, int(variants[start]), int(variants[stop - 1]) + 1
-
-
 def _read_packed(store: Store, variants: Integers, out: NDArray[Any]) -> NDArray[Any]:
-    for place, start, stop in _runs(variants):
+    for place, start, stop in consecutive_runs(variants):
         store.read_packed(start, stop, out[place : place + stop - start])
     return out[: len(variants)]

@@ -1,6 +1,7 @@
 """Quality control, and cutting what is left into blocks."""
 
 import logging
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,7 +19,9 @@ from gxeflow.planning.keys import key_of
 from gxeflow.planning.plan import Block, BlockList, Plan
 from gxeflow.planning.records import write_record
 from gxeflow.planning.study_data import StudyData
-from gxeflow.stages.block_file import KIND, Pieces, write_block
+from gxeflow.stages.block_file import KIND, Pieces, pieces_at, write_block
+from gxeflow.stages.linkage import Cut, border_warning, compared_rows, cut_chromosome
+from gxeflow.stages.runner import job_threads
 
 log = logging.getLogger(__name__)
 
@@ -40,21 +43,41 @@ def cut_blocks(plan: Plan, cut: str) -> None:
     if plan.variants_key:
         _place_variants(plan, stores, notes)
     variants, means = ({key: getattr(store, name) for key, store in stores.items()} for name in ("variants", "means"))
-    blocks: dict[str, Block] = {}
+    chromosomes = [(name, pieces) for name, pieces in _by_chromosome(stores) if any(map(len, pieces.values()))]
+    rows = compared_rows(plan)
+
+    def cut_one(pieces: Pieces) -> Cut:
+        return cut_chromosome(plan, pieces, np.concatenate([means[key][part] for key, part in pieces.items()]), rows)
+
+    with ThreadPoolExecutor(job_threads()) as pool:
+        cuts = list(pool.map(cut_one, [pieces for _, pieces in chromosomes]))
+    blocks, scan_blocks = dict[str, Block](), dict[str, Block]()
     with create_file(plan.paths.block_variants(cut), KIND, {"qc": plan.config["qc"]}) as file:
-        for chromosome, pieces in _by_chromosome(stores):
-            names, indices = list(pieces), np.concatenate(list(pieces.values()))
-            owners = np.repeat(np.arange(len(names)), [len(piece) for piece in pieces.values()])
-            for run in cutting.cut_blocks(len(indices), plan.config["block_size"]):
-                taken = {names[owner]: indices[run][owners[run] == owner] for owner in np.unique(owners[run])}
-                key, value_bytes = key_of(list(taken.items())), max(stores[name].value_bytes for name in taken)
-                allele_counts = all(stores[name].allele_counts for name in taken)
-                blocks[key] = Block(chromosome, len(run), list(taken), value_bytes, allele_counts)
-                write_block(file.create_group(key), taken, variants, means)
+        for (chromosome, pieces), found in zip(chromosomes, cuts, strict=True):
+            runs = cutting.cut_blocks(sum(map(len, pieces.values())), plan.config["block_size"])
+            for listed, parts in ((blocks, found.blocks), (scan_blocks, [pieces_at(pieces, run) for run in runs])):
+                for taken in parts:
+                    key = key_of(list(taken.items()))
+                    listed[key] = _block(chromosome, taken, stores)
+                    if key not in file:
+                        write_block(file.create_group(key), taken, variants, means)
+    n_variants = sum(block.n_variants for block in blocks.values())
+    if plan.config["qc"]["ld_r2"]:
+        notes.append(f"LD pruning removes {sum(cut.n_pruned for cut in cuts):,} variants and leaves {n_variants:,}")
     if any(block.chromosome == "X" for block in blocks.values()):
         notes.append("chromosome X is analysed like the others, with haploid males coded 0 or 2")
     log.info("%s", "\n".join(notes))
-    write_record(plan.paths.block_list(cut), BlockList(blocks, notes))
+    write_record(
+        plan.paths.block_list(cut), BlockList(blocks, scan_blocks, notes, border_warning(plan, cuts, n_variants))
+    )
+
+
+def _block(chromosome: str | None, pieces: Pieces, stores: dict[str, _Screened]) -> Block:
+    value_bytes, allele_counts = (
+        max(stores[key].value_bytes for key in pieces),
+        all(stores[key].allele_counts for key in pieces),
+    )
+    return Block(chromosome, sum(map(len, pieces.values())), list(pieces), value_bytes, allele_counts)
 
 
 def _screen(plan: Plan, key: str, notes: list[str]) -> _Screened:

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 import h5py
 import numpy as np
 
+from gxeflow.io.array_records import read_arrays
 from gxeflow.model.analysis import BlockFit, Recipe
-from gxeflow.planning.plan import Batch
+from gxeflow.planning.plan import EVERYONE, Batch
 from gxeflow.planning.schedule import Schedule
-from gxeflow.stages.array_records import read_arrays
 from gxeflow.stages.block_file import LABELS, read_labels
 
 KIND = "coefficients"
@@ -35,6 +35,8 @@ def write_coefficients(
         for index, trait in enumerate(batch.traits):
             group = file.require_group(f"{batch.analysis}/{_group_name(trait)}/{_group_name(batch.exposure)}")
             group.attrs.update(trait=trait, exposure=batch.exposure)
+            if batch.group != EVERYONE:
+                group = group.require_group(f"cluster {batch.group}")
             for term in blocks[0].coefficients:
                 values = [fit.coefficients[term][:, index] for fit in blocks]
                 if term == "fixed":

@@ -2,10 +2,10 @@
 
 import logging
 
+from gxeflow.io.array_records import write_arrays
 from gxeflow.model.registry import BLOCK_ANALYSES
 from gxeflow.planning.plan import Plan
 from gxeflow.planning.study_data import StudyData
-from gxeflow.stages.array_records import write_arrays
 
 log = logging.getLogger(__name__)
 

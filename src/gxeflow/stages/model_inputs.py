@@ -4,18 +4,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gxeflow.io.array_records import read_arrays
 from gxeflow.linalg.workspace import Workspace
 from gxeflow.model.analysis import Recipe, Targets
 from gxeflow.model.designs import BlockModel, build_model
 from gxeflow.planning.plan import Plan
 from gxeflow.planning.study_data import StudyData
-from gxeflow.stages.array_records import read_arrays
 from gxeflow.stages.block_reader import BlockReader
 
 
 class ModelInputs:
     def __init__(self, plan: Plan, model: str) -> None:
         self._plan, self._sample_set = plan, plan.models[model].sample_set
+        self.options = plan.options(plan.models[model].analysis)
         self.recipe = read_arrays(plan.paths.recipe(model), Recipe)
 
     def traits(self, batches: list[str], device: torch.device) -> Tensor:

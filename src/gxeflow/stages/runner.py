@@ -31,6 +31,10 @@ def job_environment(threads: int) -> dict[str, str]:
     return TUNING | os.environ | dict.fromkeys(THREAD_VARIABLES, str(threads))
 
 
+def job_threads() -> int:
+    return int(os.environ.get(THREAD_VARIABLES[0], 1))
+
+
 def run_job(plan: Plan, rule: str, keys: Mapping[str, str], *, threads: int, log_path: Path) -> None:
     name, record = describe_job(plan, rule, keys), plan.paths.failure(rule, *keys.values())
     os.environ.update(job_environment(threads))

@@ -41,6 +41,9 @@ class SavedState(Journal):
     def forget(self, name: str) -> None:
         self._tracked.pop(name, None)
 
+    def forget_all(self) -> None:
+        self._tracked.clear()
+
     def tick(self, task: str, done: int, total: int) -> None:
         if time.monotonic() - self._last_line >= SECONDS_BETWEEN_LINES:
             self._last_line = time.monotonic()

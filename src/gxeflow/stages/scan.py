@@ -15,19 +15,17 @@ from gxeflow.linalg.spans import length, spans
 from gxeflow.model.arrays import Flags
 from gxeflow.model.scan.scanner import Scanner
 from gxeflow.model.scan.weights import TraitModel
-from gxeflow.planning.costs import SCAN_BYTES_PER_WEIGHT, SCAN_HOST_BYTES, SCAN_RUN_BYTES
+from gxeflow.planning.costs import SCAN_BYTES_PER_WEIGHT, SCAN_HOST_BYTES
 from gxeflow.planning.plan import Plan
 from gxeflow.planning.schedule import Schedule
 from gxeflow.planning.study_data import StudyData
 from gxeflow.stages.allocation import Allocation, allocate
 from gxeflow.stages.block_file import read_means
-from gxeflow.stages.block_reader import BlockReader, read_ahead
+from gxeflow.stages.block_reader import BlockReader, read_ahead, run_length
 from gxeflow.stages.scan_digest import CHUNK_KIND
 from gxeflow.stages.scan_null import NullDesigns, read_null_fit
 
 log = logging.getLogger(__name__)
-
-VARIANTS_AT_ONCE = {"cpu": 2048, "cuda": 12800}
 
 
 def scan(plan: Plan, group: str, chunk: str) -> None:
@@ -59,10 +57,8 @@ def _scan_blocks(
     schedule: Schedule, keys: list[str], blocks: list[str], allocation: Allocation, file: h5py.File
 ) -> None:
     plan, sizes = schedule.plan, {key: schedule.block(key) for key in blocks}
-    row_bytes = plan.n_samples * (max(block.value_bytes for block in sizes.values()) or 0.25)
-    run_bytes = min([SCAN_RUN_BYTES, *(size / 20 for size in allocation.card_bytes)])
-    step = max(1, min(VARIANTS_AT_ONCE[allocation.device.type], int(run_bytes / row_bytes)))
-    workspace = allocation.workspace(Problem(plan.n_samples, step, 0, int(step * row_bytes)), Journal())
+    step, run_bytes = run_length(plan, sizes.values(), allocation)
+    workspace = allocation.workspace(Problem(plan.n_samples, step, 0, run_bytes), Journal())
     whole = {block: (BlockReader(schedule, block), read_means(plan, block)) for block in blocks}
     runs = [(block, run) for block in blocks for run in spans(sizes[block].n_variants, step)]
     with read_ahead(

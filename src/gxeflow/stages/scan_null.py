@@ -5,11 +5,11 @@ from functools import lru_cache
 import numpy as np
 
 from gxeflow.errors import ConvergenceError
+from gxeflow.io.array_records import load_arrays, store_arrays
 from gxeflow.io.hdf5 import create_file, open_file
 from gxeflow.model.scan.null import NullDesign, NullFit, fit_null, null_design
 from gxeflow.planning.plan import Plan, Scan
 from gxeflow.planning.study_data import StudyData
-from gxeflow.stages.array_records import load_arrays, store_arrays
 
 KIND = "nulls"
 

@@ -2,12 +2,12 @@
 
 import torch
 
+from gxeflow.io.array_records import read_arrays, write_arrays
 from gxeflow.model.fitting import fit_block
 from gxeflow.planning.plan import Plan
 from gxeflow.planning.schedule import Schedule
 from gxeflow.stages.ab import RightHandSides
 from gxeflow.stages.allocation import allocate
-from gxeflow.stages.array_records import read_arrays, write_arrays
 from gxeflow.stages.block_reader import BlockReader
 from gxeflow.stages.matrix_file import read_gram
 from gxeflow.stages.model_inputs import ModelInputs
@@ -22,5 +22,7 @@ def solve(plan: Plan, model: str, block: str, batch: str) -> None:
         workspace = allocation.workspace(schedule.problem(model, block, [batch]), journal)
         gram = read_gram(paths.matrix(model, block), workspace)
         built = inputs.build(BlockReader(schedule, block), workspace)
-        fit = fit_block(built, gram, torch.from_numpy(b), inputs.traits([batch], workspace.device))
+        fit = fit_block(
+            built, gram, torch.from_numpy(b), inputs.traits([batch], workspace.device), options=inputs.options
+        )
         write_arrays(paths.fit(model, block, batch), fit, allocation.provenance)

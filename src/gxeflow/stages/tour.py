@@ -7,14 +7,13 @@ import torch
 from torch import Tensor
 
 from gxeflow.errors import PreemptedError
+from gxeflow.io.array_records import write_arrays
 from gxeflow.io.atomic import write_text
-from gxeflow.linalg.gram import build_gram
 from gxeflow.model.fitting import fit_block, right_hand_sides
 from gxeflow.planning.keys import key_of
 from gxeflow.planning.plan import Plan
 from gxeflow.planning.schedule import Schedule
 from gxeflow.stages.allocation import Allocation, allocate
-from gxeflow.stages.array_records import write_arrays
 from gxeflow.stages.block_reader import BlockReader, read_ahead
 from gxeflow.stages.model_inputs import ModelInputs
 from gxeflow.stages.saved_state import saved_state
@@ -63,7 +62,7 @@ class _Fitter:
         with saved_state(plan, model, block, key_of(batches)) as journal:
             workspace = self._allocation.workspace(self._schedule.problem(model, block, batches), journal)
             built, traits = inputs.build(reader, workspace), traits.to(workspace.device)
-            fit = fit_block(built, build_gram(built.design), right_hand_sides(built, traits), traits)
+            fit = fit_block(built, built.gram(), right_hand_sides(built, traits), traits, options=inputs.options)
             start = 0
             for batch in batches:
                 chosen = slice(start, start := start + len(plan.batches[batch].traits))

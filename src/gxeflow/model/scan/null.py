@@ -3,17 +3,15 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit
 
 from gxeflow.errors import ConvergenceError
 from gxeflow.model.analysis import Context
-from gxeflow.model.arrays import Floats
-from gxeflow.model.covariates import independent_columns
+from gxeflow.model.arrays import Flags, Floats
+from gxeflow.model.covariates import with_intercept
+from gxeflow.model.logistic import CERTAIN, ITERATION_LIMIT, fit_logistic
 from gxeflow.model.transforms import is_binary
 
-LOGISTIC_ITERATIONS = 50
 SADDLEPOINT_BELOW = 0.1
-CERTAIN = 1e-7  # a fitted probability this near to its outcome means that the sample is separated
 
 
 @dataclass(frozen=True)
@@ -72,17 +70,14 @@ def null_design(context: Context, *, exposure_by_covariates: bool) -> NullDesign
     for term, term_name in zip(terms.T, term_names, strict=True) if exposure_by_covariates else ():
         parts.append(adjusted * term[:, None])
         names += [f"{covariate} × {term_name}" for covariate in covariates.names]
-    matrix = np.hstack(parts)
-    kept = independent_columns(matrix)
-    matrix = matrix[:, kept] - matrix[:, kept].mean(0)
-    columns = np.hstack([np.ones((len(matrix), 1)), matrix / matrix.std(0)])
+    columns, kept = with_intercept(np.hstack(parts))
     return NullDesign(columns, ["(intercept)", *(names[j] for j in kept)], terms, groups, group_names, centres.tolist())
 
 
 def fit_null(design: NullDesign, trait: Floats) -> NullFit:
     """Least squares, or logistic regression if the trait has two values, the higher being a case."""
     if is_binary(trait):
-        return _logistic(design, (trait == trait.max()).astype(float))
+        return _logistic(design, trait == trait.max())
     x, residual = design.columns, trait - trait.mean()
     normal = x.T @ x
     for _ in range(2):  # the second pass removes what rounding left of the first
@@ -90,35 +85,16 @@ def fit_null(design: NullDesign, trait: Floats) -> NullFit:
     return NullFit(residual, np.empty(0))
 
 
-def _logistic(design: NullDesign, cases: Floats) -> NullFit:
-    x, signs = design.columns, 2 * cases - 1
-    slopes = np.zeros(x.shape[1])
-    slopes[0] = np.log(cases.mean() / (1 - cases.mean()))
-
-    def loss(candidate: Floats) -> float:
-        return float(np.logaddexp(0, -signs * (x @ candidate)).sum())
-
-    converged = False
-    for _ in range(LOGISTIC_ITERATIONS):
-        misfit = expit(-signs * (x @ slopes))
-        residual, weights = signs * misfit, misfit * (1 - misfit)
-        score = x.T @ residual
-        step = np.linalg.lstsq(x.T @ (weights[:, None] * x), score, rcond=1e-14)[0]
-        # Separated samples approach their outcome for ever, so with those a smaller gain must do.
-        if converged := bool(score @ step < (1e-9 if misfit.min() < CERTAIN else 1e-18)):
-            break
-        before = loss(slopes)
-        while loss(slopes + step) > before * (1 + 1e-12):
-            step /= 2
-        slopes += step
-
-    separated, suspect = misfit < CERTAIN, design.names[1 + int(np.abs(slopes[1:]).argmax())]
-    if not converged or separated[cases == 1].all() or separated[cases == 0].all():
+def _logistic(design: NullDesign, cases: Flags) -> NullFit:
+    fit = fit_logistic(design.columns, cases)
+    separated, suspect = fit.misfit < CERTAIN, design.names[1 + int(np.abs(fit.slopes[1:]).argmax())]
+    if not fit.converged or separated[cases].all() or separated[~cases].all():
         raise ConvergenceError(
-            f"the logistic model has no solution within {LOGISTIC_ITERATIONS} iterations: {suspect!r} separates "
+            f"the logistic model has no solution within {ITERATION_LIMIT} iterations: {suspect!r} separates "
             f"cases from controls, predicting {int(separated.sum()):,} of {len(cases):,} samples exactly; remove it"
         )
     note = None
     if separated.any():
         note = f"{suspect!r} separates {int(separated.sum()):,} samples, which therefore add nothing to the scan"
-    return NullFit(residual, np.maximum(weights, 1e-12), int(cases.sum()), note)
+    weights = np.maximum(fit.misfit * (1 - fit.misfit), 1e-12)
+    return NullFit(np.where(cases, fit.misfit, -fit.misfit), weights, int(cases.sum()), note)
