@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from unittest import mock
@@ -55,6 +56,7 @@ def run(program, command, capsys):
 def in_a_folder_without_cards(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setattr(os, "fsync", lambda _: None)  # hundreds of tiny files would each wait for the disk
 
 
 @pytest.fixture
@@ -62,11 +64,15 @@ def gpuls(capsys):
     return lambda command: run(main, command, capsys)
 
 
+@cache
+def compiled(path):
+    return compile(path.read_text(), str(path), "exec")
+
+
 @pytest.fixture
 def original(capsys, monkeypatch):
     """gpuls.py as a program, with one stand-in card that is really the CPU, and without R."""
-    path = shared("baseline/gpuls.py")
-    code = compile(path.read_text(), str(path), "exec")
+    code = compiled(shared("baseline/gpuls.py"))
     nvml = ModuleType("pynvml")
     nvml.nvmlInit = nvml.nvmlDeviceGetHandleByIndex = lambda *_: None
     nvml.nvmlDeviceGetMemoryInfo = lambda _: SimpleNamespace(free=10**10)

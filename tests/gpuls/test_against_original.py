@@ -35,20 +35,21 @@ def assert_same_ab(ours, theirs):
 
 
 def assert_every_action_agrees(gpuls, original, files, flags, *, original_files=None):
+    """Returns gpuls.py's fit by --compute-ls."""
     theirs, ours, intercept = f"{original_files or files} {flags}", f"{files} {flags}", "-i" in flags.split()
     assert_same_ab(gpuls(f"--compute-Ab {ours} -o ab.h5"), original(f"--compute-Ab {theirs} -o their_ab.h5"))
     for action in ("--compute-slow", "--compute-ls -Ab their_ab.h5"):
-        found = gpuls(f"{action} {ours} -o fit.h5")
-        assert_same_fit(found, original(f"{action} {theirs} -o their_fit.h5"), intercept=intercept)
+        found, expected = gpuls(f"{action} {ours} -o fit.h5"), original(f"{action} {theirs} -o their_fit.h5")
+        assert_same_fit(found, expected, intercept=intercept)
         assert "not computed from" not in found.messages
+    return expected
 
 
 @pytest.mark.parametrize("flags", COMBINATIONS)
 def test_every_combination_of_flags(cohort, gpuls, original, flags):
-    assert_every_action_agrees(gpuls, original, f"{FILES} -e e.h5", flags)
+    theirs = assert_every_action_agrees(gpuls, original, "-X x.txt -y y.txt -e e.h5", flags)
     wrapper_flags = " ".join(IN_ONE_STEP.get(flag, flag) for flag in flags.split())
-    theirs = original(f"--compute-ls -Ab ab.h5 {FILES} -e e.h5 {flags} -p -o their_fit.h5")
-    ours = gpuls(f"-x x.h5 -y y.h5 -e e.h5 {wrapper_flags} -p -o fit.h5")
+    ours = gpuls(f"-x x.txt -y y.txt -e e.txt {wrapper_flags} -p -o fit.h5")
     assert_same_fit(ours, theirs, intercept="-i" in flags.split())
 
 
@@ -81,6 +82,13 @@ def test_long_options_and_the_gpu_count(cohort, gpuls, original):
     command = f"--compute-Ab -X x.txt -y y.txt -e e.h5 {flags} -o ab.h5 --gpu-guess"
     assert_same_ab(gpuls(f"{command} ours"), original(f"{command} theirs"))
     assert Path("ours").read_text() == Path("theirs").read_text()
+
+
+def test_the_original_solves_our_ab(cohort, gpuls, original):
+    inputs = f"{FILES} -e e.h5 -i -n -t -p"
+    assert gpuls(f"--compute-Ab {inputs} -o ab.h5").code == 0
+    command = f"--compute-ls -Ab ab.h5 {inputs} -o fit.h5"
+    assert_same_fit(gpuls(command), original(command), intercept=True)
 
 
 def test_an_ab_of_other_samples_predicts_these(cohort, save, gpuls, original):

@@ -47,6 +47,14 @@ def test_hdf5_layouts(cohort, gpuls, monkeypatch, layout):
     assert ("warning" in done.messages) == (layout in ("rhdf5", "first of two"))
 
 
+def test_x_may_be_in_a_genotype_format(cohort, gpuls):
+    codes = np.array([3, 2, 0])[np.pad(cohort.x.T.astype(int), ((0, 0), (0, 2)))].reshape(6, -1, 4)
+    Path("x.bed").write_bytes(b"\x6c\x1b\x01" + (codes << [0, 2, 4, 6]).sum(2).astype(np.uint8).tobytes())
+    Path("x.fam").write_text("".join(f"f s{row} 0 0 1 -9\n" for row in range(90)))
+    Path("x.bim").write_text("".join(f"1 v{j} 0 {j + 1} A G\n" for j in range(6)))
+    assert_allclose(gpuls("-x x.bed -y y.h5 -o fit.h5")["beta"], np.linalg.lstsq(cohort.x, cohort.y)[0], rtol=1e-10)
+
+
 def test_headers_and_ids_are_not_values(cohort, gpuls):
     for name, values in {"x": cohort.x, "y": cohort.y}.items():
         rows = [["IID", *(f"{name}{j}" for j in range(values.shape[1]))]]
