@@ -93,8 +93,7 @@ def predict(equations: NormalEquations, design: Design, path: Path) -> Regressio
 
 
 def _fitted(design: Design, coefficients: Tensor) -> Floats:
-    rows = coefficients.T.contiguous()
-    return torch.cat([(rows @ tile).T.cpu() for _, tile in design.exact_tiles("fitted values")]).numpy()
+    return torch.cat([part.T.cpu() for _, part in design.predict(coefficients)]).numpy()
 
 
 def _inverse_diagonal(basis: Basis, inverse: Operator) -> Floats:
