@@ -6,11 +6,11 @@ phenotypes: demo/traits.tsv   # a path or a list, joined on sample ID
 traits: [trait1, trait2]
 exposures: [exposure]         # every trait is run with every exposure
 covariates: [age, sex]
-analyses: [monsterlm, scan]   # and ols
+analyses: [robust, scan]      # monsterlm reproduces published work, and ols is gpuls.py's regression
 output: results
 
 qc: {maf: 0.01, missing: 0.05}
-block_size: 25000
+block_size: 500               # 25000 suits a biobank; it must be well under half the samples
 
 device: auto                  # or cpu, or cuda
 gram_on: cpu                  # gpu is much faster where GPUs are easy to get

@@ -21,6 +21,7 @@ from gxeflow.simulation.settings import Settings
 from gxeflow.stages import STAGE_MODULES
 
 CHECKOUT = Path(__file__).resolve().parents[1]
+ENDING = {"summarize": 1, "report": 1}  # the jobs that follow any change
 EMULATED = {"GXEFLOW_EMULATE_GPUS": "1", "CUDA_VISIBLE_DEVICES": "0,1,2,3"}
 
 
@@ -59,8 +60,8 @@ class Study:
         changed = change(frame)
         (changed if isinstance(changed, pd.DataFrame) else frame).to_csv(path, sep="\t", index=False, na_rep="NA")
 
-    def run_in_process(self, *, before=None):
-        """Run every job up to the first of the rule `before`, and return that one."""
+    def run_in_process(self, *, before="report"):
+        """Run every job up to the first of the rule `before`, and return that one's keys if it has any."""
         plan, early = self.plan, ("convert", "cut_blocks", "ancestry")
         for rule, keys in all_jobs(Schedule.at_most(plan)):
             if rule in early:
@@ -68,9 +69,14 @@ class Study:
         plan = self.plan
         for rule, keys in all_jobs(Schedule.after_qc(plan)):
             if rule == before:
-                return keys
+                return keys or self
             if rule not in early:
                 run_stage(plan, rule, keys)
+        return self
+
+    def as_if_reported(self):
+        """Drawing takes longer than the rest of a small study, and Snakemake asks only for the file."""
+        self.plan.paths.report.touch()
         return self
 
     def command(self, name, *options, **environment):

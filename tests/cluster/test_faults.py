@@ -2,7 +2,7 @@
 
 import pytest
 from clusters import SITE, local_twin, log_of, rules_of, small_study
-from studies import assert_fails_saying, assert_same_numbers
+from studies import ENDING, assert_fails_saying, assert_same_numbers
 
 pytestmark = pytest.mark.cluster
 
@@ -22,7 +22,7 @@ def assert_rerun_finishes(cluster, study):
     assert not list(study.output.glob("work/A/[!.]*")) and not list(study.output.glob("*.tsv"))
     assert rules_of(job for job in cluster.new_jobs() if job.completed) == {"ab_vectors": 1}
     again = cluster.finish(study)
-    assert [job.rule for job in again] == ["ab_matrix", "solve", "summarize"]
+    assert [job.rule for job in again] == ["ab_matrix", "solve", "summarize", "report"]
     assert_same_numbers(study, local_twin(study))
     return again[0]
 
@@ -71,7 +71,7 @@ def test_a_preempted_solve_is_queued_again_and_goes_on(cluster, tmp_path):
         cluster.ask("scontrol", "update", f"JobId={job}", "StartTime=now+2")  # Slurm would wait two minutes
         done = run.wait()
     assert done.returncode == 0, done.stdout
-    solve, _ = cluster.new_jobs()
+    solve, *_ = cluster.new_jobs()
     assert solve["Restarts"] == "1" and RESUMED in log_of(study, solve)
     assert_same_numbers(study, local_twin(study))
 
@@ -88,6 +88,7 @@ def test_with_accounting_a_cancelled_job_is_tried_again(cluster, accounting, tmp
         ("solve", "CANCELLED", "lab"),
         ("solve", "COMPLETED", "lab"),
         ("summarize", "COMPLETED", "lab"),
+        ("report", "COMPLETED", "lab"),
     ]
     assert "--name" in accounting.read_text()
     assert_same_numbers(study, local_twin(study))
@@ -109,6 +110,6 @@ def test_a_failing_trait_gets_larger_retries_and_does_not_stop_the_others(cluste
         assert len(sizes) == 3 and sizes[0] < sizes[1] < sizes[2]
 
     again = cluster.finish(study)
-    assert [job.name for job in again[:-1]] == [tries[0].name] and again[-1].rule == "summarize"
+    assert [job.name for job in again[:-2]] == [tries[0].name] and rules_of(again[-2:]) == ENDING
     assert study.table("missing").empty
     assert_same_numbers(study, local_twin(study))

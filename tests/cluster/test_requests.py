@@ -46,7 +46,7 @@ def test_snakemake_in_a_checkout_asks_for_the_counted_gpus(cluster, tmp_path):
     study = uneven_study(tmp_path, gpu_model="standin", account="lab")
     snakemake = Path(sysconfig.get_path("scripts"), "snakemake")
     jobs = cluster.finish(study, command=[snakemake, "--configfile"], folder=CHECKOUT)
-    once = dict.fromkeys(["convert", "cut_blocks", "design_model", "design_traits", "summarize"], 1)
+    once = dict.fromkeys(["convert", "cut_blocks", "design_model", "design_traits", "summarize", "report"], 1)
     assert rules_of(jobs) == once | {"ab_matrix": 3, "ab_vectors": 3, "solve": 3}
     assert {job["Account"] for job in jobs} == {"lab"}
     assert_placed(study, jobs, "TresPerJob")
@@ -61,7 +61,7 @@ def test_gres(cluster, tmp_path):
 def test_a_count_of_zero_goes_to_the_cpu_partition(cluster, tmp_path):
     study = small_study(tmp_path, slurm=SITE | {"gpu_model": "standin", "gpu_constraint": "fast"})
     study.run_in_process(before="solve")
-    solve, _ = cluster.finish(study)
+    solve, *_ = cluster.finish(study)
     assert count_file_of(study, solve) == 0
     assert (solve["Partition"], solve.gpu_request, solve["Features"]) == ("cpu", {}, "(null)")
     assert_same_numbers(study, local_twin(study))
@@ -73,7 +73,7 @@ def test_gram_on_gpu_stops_at_the_gpus_of_a_node(cluster, tmp_path):
     jobs = {job.name: job for job in cluster.finish(study)}
     tours = [jobs["ab_solve", tour] for tour in Schedule.after_qc(study.plan).tours]
     assert [(job["Partition"], job.gpu_request["TresPerJob"]) for job in tours] == [("gpu", "gpu:2"), ("gpu", "gpu:3")]
-    assert len(jobs) == 3 and not (study.output / "work" / "A").exists()
+    assert len(jobs) == 4 and not (study.output / "work" / "A").exists()
     assert_same_numbers(study, local_twin(study))
 
 

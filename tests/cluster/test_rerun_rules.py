@@ -4,16 +4,16 @@ import os
 
 import pytest
 from clusters import local_twin, rules_of, small_study
-from studies import assert_same_numbers
+from studies import ENDING, assert_same_numbers
 
 pytestmark = pytest.mark.cluster
 
-ONE_TRAIT = {"design_traits": 1, "ab_vectors": 1, "solve": 1, "summarize": 1}
+ONE_TRAIT = {"design_traits": 1, "ab_vectors": 1, "solve": 1} | ENDING
 ONE_MODEL = ONE_TRAIT | {"design_model": 1, "ab_matrix": 1}
 
 
 def finished_study(folder, *traits):
-    return small_study(folder, traits=list(traits), traits_per_job=1).run_in_process()
+    return small_study(folder, traits=list(traits), traits_per_job=1).run_in_process().as_if_reported()
 
 
 def edit(column):

@@ -31,6 +31,6 @@ def test_a_wheel_runs_on_slurm_in_a_folder_with_a_space(cluster, tmp_path):
     done = cluster.run(study.set(output=Path("my results")), command=[gxeflow, "run"])
     assert done.returncode == 0, done.stdout
     assert "site-packages/gxeflow/bundled/workflow/Snakefile" in done.stdout
-    rules = ["convert", "cut_blocks", "design_model", "design_traits", "ab_solve", "summarize"]
+    rules = ["convert", "cut_blocks", "design_model", "design_traits", "ab_solve", "summarize", "report"]
     assert rules_of(cluster.new_jobs()) == dict.fromkeys(rules, 1)
     assert_same_numbers(study.set(output=study.folder / "my results"), local_twin(study))

@@ -5,14 +5,18 @@ import shutil
 from pathlib import Path
 
 import pytest
-from studies import Study, assert_fails_saying, assert_same_numbers, finished_jobs
+from studies import ENDING, Study, assert_fails_saying, assert_same_numbers, finished_jobs
 
-SOLVING = {"ab_vectors": 2, "solve": 2, "design_traits": 1, "summarize": 1}
+SOLVING = {"ab_vectors": 2, "solve": 2, "design_traits": 1} | ENDING
 
 
 @pytest.fixture
 def study(tmp_path):
-    return Study.simulated(tmp_path, n_traits=3, traits=["trait1", "trait2"], traits_per_job=1).run_in_process()
+    return (
+        Study.simulated(tmp_path, n_traits=3, traits=["trait1", "trait2"], traits_per_job=1)
+        .run_in_process()
+        .as_if_reported()
+    )
 
 
 def edit(column):
@@ -33,7 +37,7 @@ def test_a_new_trait_converts_nothing_and_builds_no_matrix(study):
 
 
 def test_a_new_exposure_converts_nothing_and_shares_the_matrix_of_g(study):
-    expected = {"design_model": 1, "design_traits": 2, "ab_matrix": 1, "ab_vectors": 4, "solve": 4, "summarize": 1}
+    expected = {"design_model": 1, "design_traits": 2, "ab_matrix": 1, "ab_vectors": 4, "solve": 4} | ENDING
     assert study.set(exposures=["exposure", "smoker"]).pending_jobs() == expected
 
 
@@ -44,7 +48,7 @@ def test_an_edited_trait_reruns_only_that_trait(study):
 
 def test_an_edited_covariate_reruns_all_but_the_matrix_of_g(study):
     study.edit_table(edit("age"))
-    expected = {"design_model": 1, "design_traits": 2, "ab_matrix": 1, "ab_vectors": 4, "solve": 4, "summarize": 1}
+    expected = {"design_model": 1, "design_traits": 2, "ab_matrix": 1, "ab_vectors": 4, "solve": 4} | ENDING
     assert study.pending_jobs() == expected
 
 
@@ -53,7 +57,7 @@ def test_undoing_an_edit_does_not_serve_its_tables(study):
     study.edit_table(edit("trait2"))
     assert study.command("run").returncode == 0
     Path(study.config["phenotypes"]).write_bytes(original)
-    assert study.pending_jobs() == {"summarize": 1}
+    assert study.pending_jobs() == ENDING
 
 
 def test_replaced_genotypes_are_converted_even_if_older(study):
@@ -63,7 +67,7 @@ def test_replaced_genotypes_are_converted_even_if_older(study):
 
 def test_cleaning_keeps_the_study_finished(study):
     study.edit_table(edit("age"))
-    work = study.run_in_process().output / "work"
+    work = study.run_in_process().as_if_reported().output / "work"
     assert len(list(work.glob("A/*"))) == 3
     assert study.command("clean").returncode == 0
     assert (len(list(work.glob("A/*"))), len(list(work.glob("fits/*")))) == (2, 4)
@@ -75,9 +79,9 @@ def test_a_dry_run_works_between_the_stages(tmp_path):
     study = Study.simulated(tmp_path, device="cuda", gpu_memory_gb=1)
     assert study.pending_jobs()["convert"] == 1
     study.run_in_process(before="ab_matrix")
-    assert study.pending_jobs() == {"ab_matrix": 2, "ab_vectors": 2, "solve": 2, "summarize": 1}
+    assert study.pending_jobs() == {"ab_matrix": 2, "ab_vectors": 2, "solve": 2} | ENDING
     study.run_in_process(before="solve")
-    assert study.pending_jobs() == {"solve": 2, "summarize": 1}
+    assert study.pending_jobs() == {"solve": 2} | ENDING
 
 
 def test_a_refused_trait_does_not_stop_the_others(tmp_path):
@@ -86,7 +90,7 @@ def test_a_refused_trait_does_not_stop_the_others(tmp_path):
     assert_fails_saying(study.command("run"), "traits.tsv", "'trait2'", "constant", "missing.tsv")
     assert set(study.table("variance").trait) == {"trait1"}
     assert study.table("missing").trait.tolist() == ["trait2"]
-    assert study.pending_jobs() == {"summarize": 1}
+    assert study.pending_jobs() == ENDING
 
 
 def test_a_failed_job_leaves_partial_tables_and_only_it_reruns(study, tmp_path):
@@ -103,6 +107,6 @@ def test_a_failed_job_leaves_partial_tables_and_only_it_reruns(study, tmp_path):
     assert "damaged" in study.table("missing").set_index("trait").reason["trait2"]
 
     broken.write_bytes(intact)
-    assert finished_jobs(study.command("run")) == {"solve": 1, "summarize": 1}
+    assert finished_jobs(study.command("run")) == {"solve": 1} | ENDING
     assert_same_numbers(study, whole)
     assert study.table("missing").empty

@@ -14,7 +14,9 @@ from gxeflow.planning.forecast import all_jobs
 from gxeflow.planning.schedule import Schedule
 from gxeflow.stages import allocation, saved_state
 
-SETTINGS = {"samples": 500, "variants": 70, "exposures": ["exposure", "smoker"], "analyses": ["monsterlm", "ols"]}
+SETTINGS = {"samples": 500, "variants": 70, "exposures": ["exposure", "smoker"], "robust": {"null_traits": 2}}
+SETTINGS["analyses"] = ["monsterlm", "ols", "robust"]
+SAVED_AS_THEY_GO = {"X′X", "missing calls", "factorisation", "leverages"}
 
 
 @pytest.fixture
@@ -33,30 +35,30 @@ def small_steps(monkeypatch):
 
 @pytest.mark.parametrize("gram_on", ["cpu", "gpu"])
 def test_jobs_that_are_ended_again_and_again_still_finish(tmp_path, monkeypatch, small_steps, gram_on):
-    expected = Study.simulated(tmp_path / "straight", **SETTINGS).run_in_process()
+    expected = Study.simulated(tmp_path / "straight", gram_on=gram_on, **SETTINGS).run_in_process()
     study = Study.simulated(tmp_path / "ended", gram_on=gram_on, **SETTINGS)
     study.run_in_process(before="ab_matrix" if gram_on == "cpu" else "ab_solve")
     plan, tick, ticks, ended_in = study.plan, saved_state.SavedState.tick, [], set()
 
     def ending_tick(self, task, done, total):
-        # A pass over X is saved only when it is complete, so each attempt must be allowed a few.
-        ticks.append(task)
-        if task in ("X′X", "missing calls", "factorisation") or ticks.count(task) > total // 64 + 1:
+        # Any other pass over X is saved only when it is complete, so a job is ended in it only once.
+        if task in SAVED_AS_THEY_GO or task not in ticks:
+            ticks.append(task)
             ended_in.add(task)
             os.kill(os.getpid(), signal.SIGTERM)
         tick(self, task, done, total)
 
     monkeypatch.setattr(saved_state.SavedState, "tick", ending_tick)
     for rule, keys in all_jobs(Schedule.after_qc(plan)):
-        for _ in range(200):
-            ticks.clear()
+        ticks.clear()
+        for _ in range(200 * (rule != "report")):
             try:
                 run_stage(plan, rule, keys)
                 break
             except PreemptedError:
                 continue
     assert_same_numbers(study, expected)
-    assert ended_in >= {"X′X", "missing calls", "factorisation", "X′Xv"}
+    assert ended_in >= {*SAVED_AS_THEY_GO, "X′Xv", "fitted values"}
     assert not list(plan.paths.work.glob("state/*"))
 
 

@@ -12,7 +12,7 @@ import yaml
 from cohorts import needs_cuda
 from scipy import stats
 from shared_material import shared
-from studies import EMULATED, Study, finished_jobs
+from studies import EMULATED, ENDING, Study, finished_jobs
 
 from gxeflow.errors import GxeflowError
 from gxeflow.io.genotypes import read_genotypes
@@ -93,12 +93,12 @@ def test_a_scan_runs_in_chunks_that_rerun_singly(tmp_path):
     assert set(study.table("inflation").test) == {"marginal", "interaction", "joint"}
 
     path.unlink()
-    assert finished_jobs(study.command("run")) == {"summarize": 1} and path.stat().st_nlink == 1
+    assert finished_jobs(study.command("run")) == ENDING and path.stat().st_nlink == 1
 
     work = study.output / "work"
     for file in (next(work.glob("chunks/*")), *work.glob("tables/*.json"), *work.glob("summary/*")):
         file.unlink()
-    assert study.pending_jobs() == {"scan": 1, "scan_table": 1, "summarize": 1}
+    assert study.pending_jobs() == {"scan": 1, "scan_table": 1} | ENDING
 
 
 def test_passes_runs_and_chunks_do_not_change_the_numbers(tmp_path, monkeypatch):

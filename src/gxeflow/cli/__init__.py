@@ -63,6 +63,9 @@ def _parser() -> argparse.ArgumentParser:
             inner.add_argument("config", type=Path, metavar="FILE", help="the study's config")
         return inner
 
+    init = command("init", "write a commented config and a Slurm profile to edit")
+    init.add_argument("folder", type=Path, nargs="?", default=Path(), metavar="FOLDER", help="default: this one")
+
     run = command("run", "run a study: here on all cores, or with --profile slurm on a cluster", config=True)
     run.add_argument("snakemake_options", nargs="*", metavar="OPTION", help="passed to Snakemake, such as -n")
 

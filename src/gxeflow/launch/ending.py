@@ -5,7 +5,9 @@ import sys
 
 from gxeflow.errors import GxeflowError
 from gxeflow.planning.plan import Plan
+from gxeflow.planning.records import read_record
 from gxeflow.stages.failures import recorded_failures
+from gxeflow.stages.published import Headlines
 
 MOST_LINES = 8
 
@@ -17,21 +19,28 @@ def say_last(lines: list[str]) -> None:
 
 def after_success(plan: Plan) -> None:
     if plan.paths.summary_done(plan.summary).exists():
-        say_last([f"gxeflow: the results are in {plan.paths.output.resolve()}"])
+        lines = [f"gxeflow: the results are in {plan.paths.output.resolve()}"]
+        if plan.paths.report.exists() and plan.paths.headlines.exists():
+            findings = read_record(plan.paths.headlines, Headlines).lines
+            lines = [*findings, "", *lines, f"gxeflow: open {plan.paths.report.resolve()}"]
+        say_last(lines)
 
 
 def after_failure(plan: Plan, slurm_causes: list[str]) -> None:
     """Write the tables from what did finish, and say why the rest did not."""
+    from gxeflow.stages.report import report
     from gxeflow.stages.summarize import write_results
 
     causes = [line for message in recorded_failures(plan).values() for line in message.splitlines()]
     causes += slurm_causes
     lines = []
     try:
-        missing = write_results(plan)
+        # A run that failed only in its report has whole tables already.
+        missing = [] if plan.paths.failure("report").exists() else write_results(plan)
         causes += [pair.refusal for pair in plan.pairs if pair.refusal]
         if missing and plan.paths.table("missing").exists():
             lines.append(f"gxeflow: the tables are partial; {plan.paths.table('missing')} says what they lack")
+            report(plan)
     except GxeflowError as error:
         causes.append(str(error))
     causes = list(dict.fromkeys(causes)) or [

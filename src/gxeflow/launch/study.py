@@ -26,8 +26,8 @@ from gxeflow.planning.records import read_record
 from gxeflow.planning.schedule import Schedule
 from gxeflow.stages import warm_start
 from gxeflow.stages.failures import forget_failures
+from gxeflow.stages.published import all_published
 from gxeflow.stages.runner import job_environment
-from gxeflow.stages.scan_digest import all_published
 
 PLAN_VARIABLE = "GXEFLOW_PLAN"
 GPU_RULES = ("ancestry", "solve", "ab_solve", "scan")
@@ -92,8 +92,12 @@ class Study:
             slurm.end_abandoned_jobs(self.paths)
             if not self._invocation.on_cluster and not self._under_conda:
                 self._warm_server = warm_start.start_server(job_environment(threads=1))
-            if not all_published(self.paths):  # Snakemake does not know those files
-                self.summary_marker.unlink(missing_ok=True)
+            for folder, output in {
+                self.paths.scans: self.summary_marker,
+                self.paths.figures: self.paths.report,
+            }.items():
+                if not all_published(self.paths, folder):  # Snakemake does not know those files
+                    output.unlink(missing_ok=True)
         if not self._invocation.on_cluster and "mem_mb" not in self._workflow.global_resources:
             self._workflow.register_resource(
                 "mem_mb", os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 10**6
@@ -123,8 +127,11 @@ class Study:
         """Says that the tables are whole and come from the present inputs."""
         return self.paths.summary_done(self.plan.summary if self._invocation.needs_plan else "summary")
 
-    def results(self, wildcards: Any) -> list[Path]:
+    def tables(self, wildcards: Any) -> list[Path]:
         return [self.summary_marker, *self.paths.results]
+
+    def results(self, wildcards: Any) -> list[Path]:
+        return [*self.tables(wildcards), self.paths.report]
 
     def genotype_files(self, wildcards: Any) -> list[str]:
         """Snakemake fails a job whose input is dated in the future. The store's name tracks those files anyway."""

@@ -116,6 +116,11 @@ def summarize(plan: Plan, keys: Keys) -> Cost:
     return Cost(memory, serial_seconds=read / BYTES_PER_SECOND, disk_bytes=sum(sizes))
 
 
+def report(plan: Plan, keys: Keys) -> Cost:
+    figures = len(plan.scans) + len(plan.pairs) / 5
+    return Cost(2 * PYTHON_BYTES + 200 * plan.n_samples, serial_seconds=5 * figures, disk_bytes=1e6 * (1 + figures))
+
+
 def _held_on_host(problem: Problem, squares: float) -> float:
     tiles = min(2 * CPU_TILE_BYTES, 64 * problem.n_columns * min(problem.n_samples, 4096))
     return TORCH_BYTES + problem.data_bytes + problem.vector_bytes + tiles + squares * 8 * problem.n_columns**2
@@ -214,7 +219,7 @@ def scan_table(plan: Plan, keys: Keys) -> Cost:
 
 BEFORE_BLOCKS: dict[str, Callable[[Plan, Keys], Cost]] = {
     rule.__name__: rule
-    for rule in (convert, cut_blocks, ancestry, design_model, design_traits, scan_null, scan_table, summarize)
+    for rule in (convert, cut_blocks, ancestry, design_model, design_traits, scan_null, scan_table, summarize, report)
 }
 AFTER_BLOCKS: dict[str, Callable[[Schedule, Keys], Cost]] = {
     rule.__name__: rule for rule in (ab_matrix, ab_vectors, solve, ab_solve, scan)

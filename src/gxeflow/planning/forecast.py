@@ -49,3 +49,4 @@ def all_jobs(schedule: Schedule) -> Iterator[tuple[str, dict[str, str]]]:
     yield from (("scan", {"group": group, "chunk": chunk}) for group in plan.groups for chunk in schedule.chunks)
     yield from (("scan_table", {"table": table}) for table in plan.tables)
     yield "summarize", {}
+    yield "report", {}

@@ -33,7 +33,7 @@ class Paths:
 
     @property
     def results(self) -> list[Path]:
-        return [*map(self.table, TABLES), self.coefficients]
+        return [*map(self.table, TABLES), self.coefficients, self.provenance]
 
     def log(self, rule: str, *keys: str) -> Path:
         return self.output / "logs" / rule / f"{'.'.join(keys) or rule}.log"
@@ -89,6 +89,9 @@ class Paths:
     def scan_digest(self, table: str) -> Path:
         return self.work / "tables" / f"{table}.json"
 
+    def scan_points(self, table: str) -> Path:
+        return self.work / "tables" / f"{table}.h5"
+
     def scan_file(self, table: str, number: int) -> Path:
         """The summary copies this into `scans`, under the name that the digest gives."""
         return self.work / "tables" / f"{table}.file{number}"
@@ -98,8 +101,24 @@ class Paths:
         return self.output / "scan"
 
     @property
-    def published(self) -> Path:
-        return self.work / "published.json"
+    def figures(self) -> Path:
+        return self.output / "figures"
+
+    @property
+    def report(self) -> Path:
+        return self.output / "report.html"
+
+    @property
+    def provenance(self) -> Path:
+        return self.output / "provenance.json"
+
+    @property
+    def headlines(self) -> Path:
+        return self.work / "headlines.json"
+
+    def published(self, folder: Path) -> Path:
+        """The list of gxeflow's own files in `scans` or `figures`."""
+        return self.work / f"published-{folder.name}.json"
 
     def saved_state(self, *keys: str) -> Path:
         return self.work / "state" / f"{'.'.join(keys)}.h5"

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict, is_dataclass
+from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
@@ -20,6 +21,7 @@ def write_record(path: Path, record: Any) -> None:
         "gxeflow_format": type(record).__name__,
         "format_version": FORMAT_VERSION,
         "gxeflow": __version__,
+        "created": datetime.now(UTC).isoformat(timespec="seconds"),
     }
     write_text(path, json.dumps(stamp | {"content": asdict(record)}))
 

@@ -88,11 +88,11 @@ class Schedule:
 
     @cached_property
     def tours(self) -> dict[str, Tour]:
-        by_sample_set: dict[str, dict[str, list[str]]] = {}
+        by_sample_set: dict[tuple[str, str], dict[str, list[str]]] = {}
         for key in self.batches:
             batch = self.plan.batches[key]
             for model in batch.models:
-                by_sample_set.setdefault(batch.sample_set, {}).setdefault(model, []).append(key)
+                by_sample_set.setdefault((batch.sample_set, batch.group), {}).setdefault(model, []).append(key)
         blocks = list(self.blocks)
         runs = [blocks[run] for run in spans(len(blocks), self.plan.config["blocks_per_job"])]
         return {key_of(run, models): Tour(run, models) for models in by_sample_set.values() for run in runs}

@@ -10,6 +10,7 @@ import numpy as np
 from gxeflow.model.arrays import Floats
 from gxeflow.model.scan import summaries
 from gxeflow.model.scan.results import ScanResults
+from gxeflow.report.scan_points import ScanPoints, thin
 from gxeflow.report.tsv import p_value_text
 
 Test = tuple[str, str | None]
@@ -23,14 +24,18 @@ LABEL_COLUMNS = {
 
 
 class Findings:
-    def __init__(self, contrasts: list[str | None], lead_p: float) -> None:
-        self._contrasts, self._threshold = contrasts, math.log(lead_p)
+    def __init__(self, contrasts: list[str | None], exposures: Mapping[str, Floats], lead_p: float) -> None:
+        """`exposures` has the values of the exposure's terms at which to state each lead variant's effect."""
+        self._contrasts, self._exposures, self._threshold = contrasts, exposures, math.log(lead_p)
+        self._places: list[tuple[str, Floats]] = []
         self._log_p: dict[Test, list[Floats]] = defaultdict(list)
         self._hits: dict[Test, list[tuple[float, dict[str, Any]]]] = defaultdict(list)
         self._frequencies: list[Floats] = []
 
     def add(self, labels: Mapping[str, Any], results: ScanResults) -> None:
         self._frequencies.append(results.frequency.copy())
+        positions = labels.get("position", np.full(len(results.frequency), np.nan)).astype(float)
+        self._places.append((labels["chromosome"][0] if "chromosome" in labels else "", positions))
         self._log_p["marginal", None].append(results.log_p_marginal.copy())
         single = 0 if len(self._contrasts) == 1 else None
         tests = [(("interaction", name), results.log_p[:, term], term) for term, name in enumerate(self._contrasts)]
@@ -38,7 +43,12 @@ class Findings:
         for test, log_p, term in (*tests, *overall, (("joint", None), results.log_p_joint, single)):
             self._log_p[test].append(log_p.copy())
             for index in np.flatnonzero(log_p <= self._threshold).tolist():
-                self._hits[test].append((float(log_p[index]), _row(labels, results, index, term)))
+                effects = {"effects": _effects(results, index, self._exposures)}
+                self._hits[test].append((float(log_p[index]), _row(labels, results, index, term) | effects))
+
+    def points(self) -> ScanPoints:
+        tests = [("interaction", None if len(self._contrasts) == 1 else "all"), ("joint", None), ("marginal", None)]
+        return thin(self._places, {test[0]: np.concatenate(self._log_p[test]) for test in tests})
 
     def inflation(self) -> Iterator[dict[str, Any]]:
         for (test, contrast), parts in self._log_p.items():
@@ -53,6 +63,16 @@ class Findings:
             for lead, size in summaries.clump(log_p, chromosome, position, distance):
                 strength = {"p_value": p_value_text(hits[lead][0]), "neg_log_10_p_value": -hits[lead][0] / math.log(10)}
                 yield {"test": test, "contrast": contrast, "n_clumped": size} | hits[lead][1] | strength
+
+
+def _effects(results: ScanResults, index: int, exposures: Mapping[str, Floats]) -> list[tuple[str, float, float]]:
+    """(exposure, the allele's effect there, its standard error). The covariance between contrasts is not kept."""
+    effects = []
+    for label, terms in exposures.items():
+        variance = results.se_g[index] ** 2 + terms @ (2 * results.cov_g_gxe[index] + terms * results.se[index] ** 2)
+        se = math.sqrt(variance) if len(terms) == 1 and variance >= 0 else math.nan
+        effects.append((label, float(results.beta_g[index] + terms @ results.beta[index]), se))
+    return effects
 
 
 def _row(labels: Mapping[str, Any], results: ScanResults, index: int, term: int | None) -> dict[str, Any]:

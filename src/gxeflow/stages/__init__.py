@@ -15,6 +15,7 @@ STAGE_MODULES = {
     "scan": "scan",
     "scan_table": "scan_table",
     "summarize": "summarize",
+    "report": "report",
 }
 # In a warm start NumPy has one thread, and only `scan_null` needs more.
 WARM_RULES = [rule for rule in STAGE_MODULES if rule != "scan_null"]

@@ -4,7 +4,6 @@ import gc
 import importlib
 import logging
 import os
-import resource
 import signal
 import sys
 import time
@@ -17,6 +16,7 @@ from gxeflow.io.atomic import write_text
 from gxeflow.planning.plan import Plan
 from gxeflow.stages import STAGE_MODULES
 from gxeflow.stages.failures import describe_job
+from gxeflow.stages.usage import usage_line
 
 log = logging.getLogger("gxeflow")
 
@@ -55,14 +55,13 @@ def run_job(plan: Plan, rule: str, keys: Mapping[str, str], *, threads: int, log
         message = str(error)
         if not isinstance(error, GxeflowError):
             message = f"{type(error).__name__}: {message.splitlines()[0] if message else ''} (more in {log_path})"
-        if rule not in ("convert", "cut_blocks", "summarize"):  # those name their own files
+        if rule not in ("convert", "cut_blocks", "summarize", "report"):  # those name their own files
             message = f"{name}: {message}"
         with suppress(GxeflowError):  # the disk may be full
             write_text(record, message)
         raise GxeflowError(message) from error
     record.unlink(missing_ok=True)
-    peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
-    log.debug("Finished in %.2f s, with at most %.0f MB", time.perf_counter() - started, peak_mb)
+    log.debug("%s", usage_line(time.perf_counter() - started))
 
 
 def _end(*_: object) -> None:

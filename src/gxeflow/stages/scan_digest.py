@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from gxeflow.io.atomic import atomic_path
-from gxeflow.planning.paths import Paths
 from gxeflow.planning.plan import Plan
-from gxeflow.planning.records import read_record, write_record
+from gxeflow.stages.published import announce
 
 CHUNK_KIND = "scanned chunk"
 
@@ -22,32 +21,15 @@ class Digest:
     emulated: bool
 
 
-@dataclass(frozen=True)
-class Published:
-    files: list[str]
-
-
 def publish(plan: Plan, digests: Mapping[str, Digest]) -> None:
-    """Copy the scans' files into `scan/`, and take away those that an earlier run put there."""
+    """Copy the scans' files into `scan/`."""
     paths = plan.paths
     files = {
         name: paths.scan_file(table, number)
         for table, digest in digests.items()
         for number, name in enumerate(digest.files)
     }
-    earlier = _published(paths)
-    for name in earlier:
-        (paths.scans / name).unlink(missing_ok=True)
-    if files or earlier:
-        write_record(paths.published, Published(list(files)))
+    announce(paths, paths.scans, files)
     for name, source in files.items():
         with atomic_path(paths.scans / name) as partial:
             shutil.copyfile(source, partial)  # gunzip refuses a link
-
-
-def all_published(paths: Paths) -> bool:
-    return all((paths.scans / name).exists() for name in _published(paths))
-
-
-def _published(paths: Paths) -> list[str]:
-    return read_record(paths.published, Published).files if paths.published.exists() else []

@@ -13,6 +13,7 @@ import yaml
 
 from gxeflow import __version__
 from gxeflow.errors import ConvergenceError
+from gxeflow.io.array_records import write_arrays
 from gxeflow.io.atomic import atomic_path, write_text
 from gxeflow.io.hdf5 import open_file
 from gxeflow.model.scan.null import NullDesign, NullFit
@@ -50,7 +51,7 @@ def scan_table(plan: Plan, table: str) -> None:
     names = [f"{scan.stem}{suffix}.tsv.gz" for suffix in (*(suffixes if several else [""]), ".withheld")]
     headers = [(*gwas_ssf.COLUMNS, *[gwas_ssf.ALL_CONTRASTS] * several)] * len(contrasts) + [gwas_ssf.WITHHELD_COLUMNS]
 
-    findings, complete, emulated = Findings(contrasts, options["lead_p"]), True, False
+    findings, complete, emulated = Findings(contrasts, design.typical_exposures(), options["lead_p"]), True, False
     with ExitStack() as stack:
         targets = [
             stack.enter_context(atomic_path(plan.paths.scan_file(table, number))) for number in range(len(names))
@@ -82,6 +83,7 @@ def scan_table(plan: Plan, table: str) -> None:
     names += [f"{name}-meta.yaml" for name in names[:-1]]
     notes = [note for note in (fit.note, fit.imbalanced and SADDLEPOINT, not complete and INVALID) if note]
     leads = list(findings.leads(1000 * options["clump_kb"]))
+    write_arrays(plan.paths.scan_points(table), findings.points())
     write_record(plan.paths.scan_digest(table), Digest(names, leads, list(findings.inflation()), notes, emulated))
 
 

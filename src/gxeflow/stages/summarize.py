@@ -8,7 +8,7 @@ from gxeflow.io.hdf5 import create_file
 from gxeflow.model.registry import VARIANCE_ANALYSES
 from gxeflow.planning.ancestry import read_ancestry
 from gxeflow.planning.plan import EVERYONE, BlockList, Plan
-from gxeflow.planning.records import read_record
+from gxeflow.planning.records import read_record, write_record
 from gxeflow.planning.schedule import Schedule
 from gxeflow.planning.study_data import StudyData
 from gxeflow.report.rows import COLUMNS, ancestry_table
@@ -16,6 +16,8 @@ from gxeflow.report.tsv import Row, write_tsv
 from gxeflow.stages import coefficients
 from gxeflow.stages.batch_results import Tables, add_batch
 from gxeflow.stages.failures import cause_among, recorded_failures
+from gxeflow.stages.provenance import Results, library_versions
+from gxeflow.stages.published import announce
 from gxeflow.stages.scan_digest import Digest, publish
 
 EMULATION_NOTE = "GXEFLOW_EMULATE_GPUS was on: CPU shards stood in for the GPUs"
@@ -35,6 +37,8 @@ def write_results(plan: Plan) -> list[Row]:
     paths = plan.paths
     for marker in paths.summary_done("").parent.glob("*.done"):
         marker.unlink(missing_ok=True)
+    paths.report.unlink(missing_ok=True)
+    announce(paths, paths.figures, [])
     tables: Tables = {name: [] for name in COLUMNS}
     digests: dict[str, Digest] = {}
     _add_pairs(plan, tables)
@@ -57,6 +61,8 @@ def write_results(plan: Plan) -> list[Row]:
         tables["notes"] = list({tuple(map(row.get, COLUMNS["notes"])): row for row in notes}.values())
         for name, rows in tables.items():
             write_tsv(paths.table(name), COLUMNS[name], rows)
+        inputs = [file for source in plan.sources.values() for file in source.files]
+        write_record(paths.provenance, Results(plan.config, inputs, library_versions()))
     else:
         for path in paths.results:
             path.unlink(missing_ok=True)

@@ -1,5 +1,6 @@
 """The model without the variant, fitted once for each trait."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,6 +28,17 @@ class NullDesign:
     groups: Floats
     group_names: list[str]
     centres: list[float]
+
+    def typical_exposures(self) -> dict[str, Floats]:
+        """The terms at each level, or at a low, a middle and a high value, under their names."""
+        if self.group_names:
+            return dict(zip(self.group_names, self.terms[self.groups.argmax(0)], strict=True))
+        points = np.quantile(self.terms, [0.1, 0.5, 0.9], axis=0)
+        if points[0] == points[2]:
+            points = np.quantile(self.terms, [0, 0.5, 1], axis=0)
+        digits = 2 - math.floor(math.log10(np.ptp(points)))
+        values = (points[:, 0] + self.centres[0]).round(digits)
+        return {f"{value:z.10g}": np.array([value - self.centres[0]]) for value in values}
 
 
 @dataclass(frozen=True)

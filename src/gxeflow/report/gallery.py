@@ -1,0 +1,95 @@
+"""Which figures a study has, and each as a file for papers and a picture for the page."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import matplotlib
+import pandas as pd
+from matplotlib.figure import Figure
+from PIL import Image
+
+from gxeflow.io.atomic import atomic_path
+from gxeflow.linalg.spans import spans
+from gxeflow.report import plots
+from gxeflow.report.names import file_name_part
+from gxeflow.report.study_results import StudyResults
+
+TRAITS_IN_A_FIGURE = 25
+LEADS_IN_A_FIGURE = 12
+PAGE_DPI, PRINT_DPI = 130, 300
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    """A figure that is `dense` with points is shown as a bitmap, and any other as SVG."""
+
+    section: str
+    name: str
+    caption: str
+    draw: Callable[[], Figure]
+    dense: bool = False
+
+    @property
+    def files(self) -> tuple[str, str]:
+        return f"{self.name}.pdf", f"{self.name}.{'png' if self.dense else 'svg'}"
+
+
+def exhibits(results: StudyResults) -> Iterator[Exhibit]:
+    """The scans come last and strongest first, as the page may not have room for all."""
+    yield from _variance(results)
+    if len(results.tables["ancestry"]):
+        draw = partial(plots.components, results.tables["ancestry"])
+        yield Exhibit("ancestry", "ancestry", "Each point is a sample.", draw, dense=True)
+    leads = {(lead["trait"], lead["exposure"], lead["id"]): lead for lead in results.leads()}
+    if strongest := list(leads.values())[:LEADS_IN_A_FIGURE]:
+        caption = "The strongest lead variants, with 95% intervals."
+        yield Exhibit("leads", "lead_variants", caption, partial(plots.lead_effects, strongest))
+    for scan in sorted(results.scans, key=lambda scan: -scan.points.manhattan[1].max(initial=0)):
+        draw = partial(plots.manhattan_and_quantiles, scan, results.config["scan"]["lead_p"])
+        yield Exhibit("scans", f"scan.{scan.stem}", f"{scan.trait} × {scan.exposure}", draw, dense=True)
+
+
+def _variance(results: StudyResults) -> Iterator[Exhibit]:
+    table, main = results.tables["variance"], results.main_estimates()
+    clusters = table[(table.analysis == results.main_analysis) & table.scale.isin(main.scale)]
+    clusters = clusters.assign(group=clusters.group.where(clusters.group == "all", "cluster " + clusters.group))
+    sections: dict[str, tuple[pd.DataFrame, Callable[..., Figure]]] = {
+        "variance": (table[table.group == "all"], partial(plots.forest, series=["analysis", "scale"])),
+        "chromosomes": (results.main_estimates("variance_by_chromosome"), plots.by_chromosome),
+        "clusters": (
+            clusters if clusters.group.nunique() > 1 else clusters[:0],
+            partial(plots.forest, series=["group"]),
+        ),
+    }
+    for section, (rows, plot) in sections.items():
+        for number, exposure in enumerate(results.config["exposures"], 1):
+            own = rows[(rows.exposure == exposure) & (rows.component != "E")]
+            traits = list(dict.fromkeys(own.trait))
+            for page, run in enumerate(pages := spans(len(traits), TRAITS_IN_A_FIGURE), 1):
+                name = f"{section}.{number}.{file_name_part(exposure)}" + f".{page}" * (len(pages) > 1)
+                caption = f"Exposure: {exposure}" + f", traits {run.start + 1} to {run.stop}" * (len(pages) > 1)
+                yield Exhibit(section, name, caption, partial(plot, own[own.trait.isin(traits[run])]))
+
+
+def save(exhibit: Exhibit, folder: Path) -> str:
+    """Write the exhibit's files, and return its picture as an address that holds it."""
+    with matplotlib.rc_context(plots.STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure, picture = exhibit.draw(), io.BytesIO()
+        with atomic_path(folder / exhibit.files[0]) as partial_file:
+            figure.savefig(partial_file, format="pdf", dpi=PRINT_DPI)
+        figure.set_layout_engine("none")  # the first saving has settled it
+        figure.savefig(picture, format="png" if exhibit.dense else "svg", dpi=PAGE_DPI)
+    with atomic_path(folder / exhibit.files[1]) as partial_file:
+        partial_file.write_bytes(picture.getvalue())
+    if exhibit.dense:  # a palette takes a third of the room
+        few_colours = (
+            Image.open(picture).convert("RGB").quantize(64, Image.Quantize.MEDIANCUT, dither=Image.Dither.NONE)
+        )
+        few_colours.save(picture := io.BytesIO(), "png")
+    return f"data:image/{'png' if exhibit.dense else 'svg+xml'};base64,{base64.b64encode(picture.getvalue()).decode()}"

@@ -1,0 +1,113 @@
+"""The report as one HTML page that needs no other file. The template escapes every value."""
+
+import math
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Any
+
+import jinja2
+import pandas as pd
+import yaml
+
+from gxeflow.report import formats
+from gxeflow.report.gallery import Exhibit
+from gxeflow.report.rows import Z_95
+from gxeflow.report.study_results import StudyResults
+
+PICTURE_BYTES = 15_000_000
+MOST_ROWS = 600
+PAIR = ["trait", "exposure"]
+Rows = list[dict[Any, Any]]
+
+
+def render(results: StudyResults, lines: list[str], pictures: Iterable[tuple[Exhibit, str]]) -> str:
+    shown, left_out, room = list[tuple[Exhibit, str]](), 0, PICTURE_BYTES
+    for exhibit, picture in pictures:
+        if (room := room - len(picture)) >= 0:
+            shown.append((exhibit, picture))
+        left_out += room < 0
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("gxeflow.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    for name in ("percent", "p_value", "significant", "whole", "counted", "duration"):
+        environment.filters[name] = getattr(formats, name)
+    tables, samples = results.tables, results.tables["samples"]
+    return environment.get_template("report.html.j2").render(
+        results=results,
+        config=results.config,
+        settings=yaml.safe_dump(dict(results.config), allow_unicode=True, sort_keys=False, default_flow_style=None),
+        today=datetime.now(UTC).date(),
+        headlines=lines,
+        pictures=shown,
+        pictures_left_out=left_out,
+        most_rows=MOST_ROWS,
+        z_95=Z_95,
+        n_genotyped=samples.remaining.max(),
+        estimates=_estimates(tables["variance"]),
+        inflation=_inflation(tables["inflation"]),
+        leads=results.leads(),
+        clusters=tables["ancestry"].cluster.value_counts().sort_index().to_dict(),
+        steps=list(dict.fromkeys(samples[samples.removed > 0].step)),
+        dropped=_dropped(samples),
+        warnings=_notes(tables["notes"], "warning"),
+        notes=_notes(tables["notes"], "note"),
+        missing=tables["missing"].to_dict("records"),
+        convergence=_convergence(tables["blocks"]),
+        stages=_stages(results.usage),
+    )
+
+
+def _estimates(variance: pd.DataFrame) -> Rows:
+    """G and G×E side by side."""
+    keys = [*PAIR, "analysis", "scale", "group"]
+    rows: dict[tuple[str, ...], dict[str, Any]] = {}
+    for row in variance.to_dict("records"):
+        rows.setdefault(tuple(row[key] for key in keys), {})[row["component"]] = row
+    order = {pair: place for place, pair in enumerate(dict.fromkeys(key[:2] for key in rows))}
+    return [rows[key] for key in sorted(rows, key=lambda key: (key[4] != "all", order[key[:2]]))]
+
+
+def _inflation(inflation: pd.DataFrame) -> Rows:
+    overall = inflation[(inflation.maf == "all") & inflation.contrast.isin(["NA", "all"])]
+    return [
+        {"trait": trait, "exposure": exposure, "n_variants": rows.n_variants[rows.test == "interaction"].sum()}
+        | dict.fromkeys(("interaction", "joint", "marginal"), math.nan)
+        | dict(zip(rows.test, rows["lambda"], strict=True))
+        for (trait, exposure), rows in overall.groupby(PAIR, sort=False)
+    ]
+
+
+def _dropped(samples: pd.DataFrame) -> Rows:
+    return [
+        {"trait": trait, "exposure": exposure, "left": rows.remaining.min()}
+        | {"removed": dict(zip(rows.step, rows.removed, strict=True))}
+        for (trait, exposure), rows in samples.groupby(PAIR, sort=False)
+    ]
+
+
+def _notes(notes: pd.DataFrame, level: str) -> Rows:
+    """Each text once, with the pairs that it is about."""
+    found = []
+    for text, rows in notes[notes.level == level].groupby("note", sort=False):
+        about = [
+            f"{row.trait} × {row.exposure}" + ("" if row.group in ("all", "NA") else f" in cluster {row.group}")
+            for row in rows.itertuples()
+            if (row.trait, row.exposure) != ("NA", "NA")
+        ]
+        found.append({"text": text, "about": list(dict.fromkeys(about))})
+    return found
+
+
+def _convergence(blocks: pd.DataFrame) -> Rows:
+    groups = blocks.assign(singular=blocks["rank"] < blocks["columns"]).groupby(["analysis", "model"], sort=False)
+    largest = {name: (name, "max") for name in ("iterations", "residual", "gpus")}
+    return groups.agg(count=("block", "size"), singular=("singular", "sum"), **largest).reset_index().to_dict("records")
+
+
+def _stages(usage: pd.DataFrame) -> Rows:
+    times = {"jobs": ("seconds", "size"), "total": ("seconds", "sum"), "longest": ("seconds", "max")}
+    return usage.groupby("rule", sort=False).agg(**times, memory=("megabytes", "max")).reset_index().to_dict("records")

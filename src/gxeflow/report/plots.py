@@ -1,0 +1,140 @@
+"""The report's plots, each as a Matplotlib figure."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+from gxeflow.report.rows import Z_95
+from gxeflow.report.study_results import ScanSummary
+
+WIDTH = 9.0  # inches
+# Okabe and Ito's, which colour-blind readers can tell apart.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
+MARKERS = "osD^v"
+COMPONENT_TITLES = {"G": "G", "GxE": "G×E"}
+LONGEST_LABEL = 32
+MOST_SAMPLES = 20_000
+STYLE = {
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "font.size": 9,
+    "legend.frameon": False,
+    "pdf.fonttype": 42,  # journals ask for text that can be edited
+    "svg.fonttype": "none",  # the browser has fonts for every script
+    "text.parse_math": False,  # a $ in a name is only that
+}
+
+
+def forest(rows: pd.DataFrame, series: Sequence[str]) -> Figure:
+    """Estimates with their intervals: a line for each trait, and on it a mark for each value of `series`."""
+    traits, groups = list(dict.fromkeys(rows.trait)), list(rows.groupby(list(series), sort=False))
+    figure = Figure((WIDTH, 1.2 + len(traits) * (0.16 + 0.1 * len(groups))), layout="constrained")
+    for axes, (component, title) in zip(figure.subplots(1, 2, sharey=True), COMPONENT_TITLES.items(), strict=True):
+        for number, (labels, own) in enumerate(groups):
+            own = own[own.component == component]
+            places = own.trait.map(traits.index) + 0.7 * ((number + 0.5) / len(groups) - 0.5)
+            look = {"fmt": MARKERS[number % len(MARKERS)], "color": COLOURS[number % len(COLOURS)], "ms": 4, "lw": 1.2}
+            axes.errorbar(own.estimate, places, xerr=Z_95 * own.se, label=", ".join(map(str, labels)), **look)
+        for line in range(0, len(traits), 2):
+            axes.axhspan(line - 0.5, line + 0.5, color="#f2f2f2", lw=0, zorder=0)
+        axes.axvline(0, color="#555555", lw=0.8)
+        axes.set(title=title, xlabel="Variance explained", ylim=(len(traits) - 0.5, -0.5))
+        axes.set_yticks(range(len(traits)), map(_label, traits))
+        axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        axes.xaxis.set_major_formatter(_percent)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=min(6, len(groups)))
+    return figure
+
+
+def by_chromosome(rows: pd.DataFrame) -> Figure:
+    traits, chromosomes = (list(dict.fromkeys(rows[name])) for name in ("trait", "chromosome"))
+    figure = Figure((WIDTH, 1.6 + 0.45 * len(traits)), layout="constrained")
+    for axes, (component, title) in zip(figure.subplots(2, sharex=True), COMPONENT_TITLES.items(), strict=True):
+        own = rows[rows.component == component].groupby(["trait", "chromosome"]).estimate.sum()
+        values = own.unstack().loc[traits, chromosomes].to_numpy()
+        limit = max(1e-9, np.abs(values).max())
+        image = axes.pcolormesh(values, cmap="RdBu", vmin=-limit, vmax=limit, edgecolors="white", lw=0.5)
+        figure.colorbar(image, ax=axes, format=FuncFormatter(_percent), aspect=2 + 0.8 * len(traits), pad=0.01)
+        for (line, column), value in np.ndenumerate(values) if values.size <= 150 and len(chromosomes) < 25 else ():
+            colour = "white" if abs(value) > 0.6 * limit else "black"
+            axes.text(column + 0.5, line + 0.5, f"{100 * value:z.1f}", ha="center", va="center", color=colour, size=7)
+        axes.set(title=title, ylim=(len(traits), 0))
+        axes.set_yticks(np.arange(len(traits)) + 0.5, map(_label, traits))
+    names = [_label(name.rpartition("/")[2]) for name in chromosomes]
+    axes.set_xticks(np.arange(len(names)) + 0.5, names, rotation=90 * (max(map(len, names)) > 4))
+    axes.set_xlabel("Chromosome")
+    return figure
+
+
+def manhattan_and_quantiles(scan: ScanSummary, lead_p: float) -> Figure:
+    """Its layout is fixed, since working one out would double the time that hundreds of these take."""
+    figure, points = Figure((WIDTH, 2.9)), scan.points
+    margins = {"left": 0.07, "right": 0.99, "top": 0.95, "bottom": 0.16, "wspace": 0.17, "width_ratios": [3, 1.1]}
+    genome, quantiles = figure.subplots(1, 2, gridspec_kw=margins)
+    x, y = points.manhattan
+    odd = np.searchsorted(points.edges, x) % 2 == 1
+    dots = {"marker": "o", "ls": "", "ms": 2.6, "mew": 0}
+    for chosen, colour in ((odd, COLOURS[0]), (~odd, COLOURS[5])):
+        genome.plot(x[chosen], y[chosen], color=colour, rasterized=True, clip_on=False, **dots)
+    genome.axhline(-np.log10(lead_p), color=COLOURS[1], lw=0.8, ls="--")
+    middles, labelled = (points.edges[1:] + points.edges[:-1]) / 2, list[int]()
+    for index, middle in enumerate(middles):
+        if not labelled or middle - middles[labelled[-1]] > 0.028 * points.edges[-1]:
+            labelled.append(index)
+    genome.set_xticks(middles[labelled], [_label(points.chromosomes[index]) for index in labelled], size=8)
+    genome.set(xlim=points.edges[[0, -1]], ylim=0, ylabel="Interaction, −log10 p")
+    genome.set_xlabel("Chromosome" if any(points.chromosomes) else "Variants, in order")
+    for (test, values), colour in zip(points.quantiles.items(), (COLOURS[0], COLOURS[2], COLOURS[7]), strict=True):
+        quantiles.plot(*values, color=colour, label=test, zorder=3 if test == "interaction" else 2, **dots)
+    quantiles.axline((0, 0), slope=1, color="#555555", lw=0.8)
+    quantiles.set(xlim=0, ylim=0, xlabel="Expected −log10 p", ylabel="Observed")
+    quantiles.legend(loc="upper left", handletextpad=0, borderaxespad=0, markerscale=2, fontsize=8)
+    return figure
+
+
+def lead_effects(leads: Sequence[dict[str, Any]]) -> Figure:
+    n_rows = -(-len(leads) // 4)
+    figure = Figure((WIDTH, 2.1 * n_rows), layout="constrained")
+    for number, lead in enumerate(leads, 1):
+        axes, (labels, effects, errors) = figure.add_subplot(n_rows, 4, number), zip(*lead["effects"], strict=True)
+        axes.errorbar(range(len(labels)), effects, Z_95 * np.array(errors), fmt="o-", color=COLOURS[0], ms=4, lw=1.2)
+        axes.axhline(0, color="#555555", lw=0.8)
+        axes.set_xticks(range(len(labels)), [_label(label, 12) for label in labels], rotation=90 * (len(labels) > 3))
+        axes.set_title(f"{_label(lead['id'], 24)}\n{_label(lead['trait'], 24)}", size=9)
+        axes.set(xlabel=_label(lead["exposure"], 24), xlim=(-0.4, len(labels) - 0.6))
+    figure.supylabel("Effect of each allele", size=9)
+    return figure
+
+
+def components(table: pd.DataFrame) -> Figure:
+    shown = table.iloc[:: -(-len(table) // MOST_SAMPLES)]
+    names = [name for name in table if str(name).startswith("PC")][:4]
+    pairs = [(names[0], names[1]), (names[-2], names[-1])][: 1 + (len(names) > 2)] if len(names) > 1 else [(names[0],)]
+    figure = Figure((WIDTH, 3.8), layout="constrained")
+    for number, pair in enumerate(pairs, 1):
+        axes = figure.add_subplot(1, 2, number)
+        for cluster, own in shown.groupby(shown.cluster.fillna(0).astype(int)):
+            look: dict[str, Any] = {"color": COLOURS[max(0, int(str(cluster)) - 1) % len(COLOURS)]}
+            look |= {"label": f"cluster {cluster}", "alpha": 0.7}
+            if len(pair) == 1:
+                axes.hist(own[pair[0]], 60, range=(table[pair[0]].min(), table[pair[0]].max()), **look)
+            else:
+                axes.plot(own[pair[0]], own[pair[1]], "o", ms=2.5, mew=0, rasterized=True, **look)
+        axes.set(xlabel=pair[0], ylabel=pair[1] if len(pair) > 1 else "Samples")
+    if table.cluster.notna().any():
+        axes.legend(markerscale=3, loc="upper left", bbox_to_anchor=(1, 1), ncols=1 + table.cluster.nunique() // 17)
+    return figure
+
+
+def _percent(share: float, _place: int) -> str:
+    return f"{round(100 * share, 8):zg}%".replace("-", "−")
+
+
+def _label(name: str, longest: int = LONGEST_LABEL) -> str:
+    """Shortened in the middle, since names of one family often differ only at the end."""
+    text = "".join(character if character.isprintable() else " " for character in name)
+    return text if len(text) <= longest else f"{text[: longest // 2]}…{text[1 - longest // 2 :]}"
