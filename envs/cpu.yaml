@@ -5,10 +5,19 @@ dependencies:
   - python >=3.11,<3.14
   - pytorch-cpu >=2.11
   - h5py >=3.11
+  - jinja2 >=3.1
   - jsonschema >=4.18
+  - matplotlib-base >=3.8
   - numba >=0.61
   - numpy >=2.0
   - nvidia-ml-py >=12
   - pandas >=2.2
   - pyyaml >=6
   - scipy >=1.13
+  - pip
+  # The readers of BGEN, PGEN, VCF and zstd, for `convert`.
+  - pip:
+      - bgen>=1.10
+      - pgenlib>=0.94
+      - cyvcf2>=0.31
+      - backports.zstd>=1

@@ -5,7 +5,9 @@ dependencies:
   - python >=3.11,<3.14
   - pytorch-gpu >=2.11
   - h5py >=3.11
+  - jinja2 >=3.1
   - jsonschema >=4.18
+  - matplotlib-base >=3.8
   - numba >=0.61
   - numpy >=2.0
   - nvidia-ml-py >=12

@@ -1,26 +1,52 @@
 """Genome-wide gene-by-environment studies."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gxeflow.api.scanning import ScanResult, scan
+    from gxeflow.api.structure import AncestryResult, ancestry
+    from gxeflow.api.variance import VarianceResult, monsterlm, ols, robust
+    from gxeflow.errors import GxeflowError, InputError
+    from gxeflow.io.genotypes import read_genotypes
+    from gxeflow.io.tables import TableOptions, read_table
 
 __version__ = "0.1.0"
 
-# Each name is imported on first use, as every job and every parse of the Snakefile imports this package.
-_PUBLIC = {
-    "read_genotypes": "gxeflow.io.genotypes",
-    "read_table": "gxeflow.io.tables",
-    "TableOptions": "gxeflow.io.tables",
-    "InputError": "gxeflow.errors",
-}
+__all__ = [
+    "AncestryResult",
+    "GxeflowError",
+    "InputError",
+    "ScanResult",
+    "TableOptions",
+    "VarianceResult",
+    "__version__",
+    "ancestry",
+    "monsterlm",
+    "ols",
+    "read_genotypes",
+    "read_table",
+    "robust",
+    "scan",
+]
 
-__all__ = ["__version__", *_PUBLIC]
+# Each name is imported on first use, as every job and every parse of the Snakefile imports this package.
+_MODULES = {
+    "api.scanning": ("ScanResult", "scan"),
+    "api.structure": ("AncestryResult", "ancestry"),
+    "api.variance": ("VarianceResult", "monsterlm", "ols", "robust"),
+    "errors": ("GxeflowError", "InputError"),
+    "io.genotypes": ("read_genotypes",),
+    "io.tables": ("TableOptions", "read_table"),
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _PUBLIC:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_PUBLIC[name]), name)
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_PUBLIC})
+    return sorted(__all__)

@@ -12,11 +12,8 @@ SOLVING = {"ab_vectors": 2, "solve": 2, "design_traits": 1} | ENDING
 
 @pytest.fixture
 def study(tmp_path):
-    return (
-        Study.simulated(tmp_path, n_traits=3, traits=["trait1", "trait2"], traits_per_job=1)
-        .run_in_process()
-        .as_if_reported()
-    )
+    study = Study.simulated(tmp_path, n_traits=3, traits=["trait1", "trait2"], traits_per_job=1)
+    return study.run_in_process().as_if_reported()
 
 
 def edit(column):

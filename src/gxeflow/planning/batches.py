@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gxeflow.errors import GxeflowError
+from gxeflow.errors import InputError
 from gxeflow.model.arrays import Flags
 from gxeflow.model.registry import BLOCK_ANALYSES, VARIANCE_ANALYSES
 from gxeflow.planning.keys import key_of
@@ -33,7 +33,7 @@ def add_analyses(plan: Plan, population: Population, clusters: Mapping[str, Flag
                     if pair.refusal and not pairs[trait].refusal:
                         pairs[trait].notes.append(f"cluster {name} is not analysed on its own: {pair.refusal}")
     if not plan.batches and not plan.scans:
-        raise GxeflowError("\n".join(dict.fromkeys(str(pair.refusal) for pair in plan.pairs)))
+        raise InputError("\n".join(dict.fromkeys(str(pair.refusal) for pair in plan.pairs)))
     group_scans(plan)
     plan.pairs.sort(key=lambda pair: (config["traits"].index(pair.trait), config["exposures"].index(pair.exposure)))
     return sample_sets

@@ -9,6 +9,7 @@ import numpy as np
 
 from gxeflow.model.arrays import Floats
 from gxeflow.model.scan import summaries
+from gxeflow.model.scan.null import NullDesign
 from gxeflow.model.scan.results import ScanResults
 from gxeflow.report.scan_points import ScanPoints, thin
 from gxeflow.report.tsv import p_value_text
@@ -24,9 +25,9 @@ LABEL_COLUMNS = {
 
 
 class Findings:
-    def __init__(self, contrasts: list[str | None], exposures: Mapping[str, Floats], lead_p: float) -> None:
-        """`exposures` has the values of the exposure's terms at which to state each lead variant's effect."""
-        self._contrasts, self._exposures, self._threshold = contrasts, exposures, math.log(lead_p)
+    def __init__(self, design: NullDesign, lead_p: float) -> None:
+        self._contrasts, self._exposures = design.contrasts, design.typical_exposures()
+        self._threshold = math.log(lead_p)
         self._places: list[tuple[str, Floats]] = []
         self._log_p: dict[Test, list[Floats]] = defaultdict(list)
         self._hits: dict[Test, list[tuple[float, dict[str, Any]]]] = defaultdict(list)

@@ -3,14 +3,13 @@
 import logging
 from collections.abc import Iterator
 
-import numpy as np
-
 from gxeflow.errors import InputError
 from gxeflow.io.array_records import write_arrays
 from gxeflow.linalg.columns import Columns
 from gxeflow.linalg.journal import Journal
 from gxeflow.linalg.memory import Problem
 from gxeflow.linalg.spans import spans
+from gxeflow.model.ancestry import NOT_AUTOSOMES, evenly_spaced
 from gxeflow.model.structure import find_ancestry
 from gxeflow.planning.plan import Plan
 from gxeflow.planning.schedule import Schedule
@@ -19,8 +18,6 @@ from gxeflow.stages.allocation import allocate
 from gxeflow.stages.block_reader import BlockReader, read_ahead, run_length
 
 log = logging.getLogger(__name__)
-
-NOT_AUTOSOMES = ("X", "Y", "XY", "PAR1", "PAR2", "MT")  # they would give sex as a component
 
 
 def ancestry(plan: Plan, ancestry: str) -> None:
@@ -47,7 +44,7 @@ def _readers(schedule: Schedule, most: int, step: int) -> Iterator[BlockReader]:
     sizes = {key: block.n_variants for key, block in schedule.blocks.items() if block.chromosome not in NOT_AUTOSOMES}
     if not (total := sum(sizes.values())):
         raise InputError("needs variants on the autosomes, and QC leaves none", place="key `ancestry`")
-    places = np.linspace(0, total - 1, min(total, most)).round().astype(np.int64)
+    places = evenly_spaced(total, most)
     for key, size in sizes.items():
         own, places = places[places < size], places[places >= size] - size
         whole = BlockReader(schedule, key)

@@ -35,13 +35,13 @@ def scan(plan: Plan, group: str, chunk: str) -> None:
         allocate(plan, int(plan.hardware.card_bytes > 0)) as allocation,
         create_file(plan.paths.scanned(group, chunk), CHUNK_KIND, allocation.provenance) as file,
     ):
-        room = DATA_SHARE * allocation.card_bytes[0] if allocation.devices else SCAN_HOST_BYTES
-        for keys in _passes(plan, fitted, room):
+        for keys in passes(plan, fitted, allocation):
             _scan_blocks(schedule, keys, schedule.chunks[chunk], allocation, file)
 
 
-def _passes(plan: Plan, keys: list[str], room: float) -> Iterator[list[str]]:
+def passes(plan: Plan, keys: list[str], allocation: Allocation) -> Iterator[list[str]]:
     """All scans at once, unless their weights would outgrow the memory."""
+    room = DATA_SHARE * allocation.card_bytes[0] if allocation.devices else SCAN_HOST_BYTES
     taken: list[str] = []
     for key in keys:
         needed = SCAN_BYTES_PER_WEIGHT * plan.n_samples * sum(plan.scans[name].n_weights for name in (*taken, key))

@@ -32,9 +32,6 @@ COMPRESSION = 1  # digits compress little better at higher levels, which take th
 INVALID = (
     "the scan's files are not valid GWAS-SSF, as some variants lack positions or alleles; `variants` can give them"
 )
-SADDLEPOINT = (
-    "under a tenth of the samples are in the rarer class, so the scan uses model errors with a saddlepoint correction"
-)
 
 
 def scan_table(plan: Plan, table: str) -> None:
@@ -45,13 +42,14 @@ def scan_table(plan: Plan, table: str) -> None:
     design = NullDesigns(plan).of(scan)
     several = design.terms.shape[1] > 1
     levels = design.group_names
-    contrasts: list[str | None] = [f"{level} vs {levels[0]}" for level in levels[1:]] if several else [None]
     # A level is written with a mark if it could be taken for the withheld file.
     suffixes = [f".{file_name_part(level)}{'~' * (level.casefold() == 'withheld')}" for level in levels[1:]]
     names = [f"{scan.stem}{suffix}.tsv.gz" for suffix in (*(suffixes if several else [""]), ".withheld")]
-    headers = [(*gwas_ssf.COLUMNS, *[gwas_ssf.ALL_CONTRASTS] * several)] * len(contrasts) + [gwas_ssf.WITHHELD_COLUMNS]
+    headers = [(*gwas_ssf.COLUMNS, *[gwas_ssf.ALL_CONTRASTS] * several)] * (len(names) - 1) + [
+        gwas_ssf.WITHHELD_COLUMNS
+    ]
 
-    findings, complete, emulated = Findings(contrasts, design.typical_exposures(), options["lead_p"]), True, False
+    findings, complete, emulated = Findings(design, options["lead_p"]), True, False
     with ExitStack() as stack:
         targets = [
             stack.enter_context(atomic_path(plan.paths.scan_file(table, number))) for number in range(len(names))
@@ -81,7 +79,7 @@ def scan_table(plan: Plan, table: str) -> None:
         text = yaml.safe_dump(stamp | _metadata(plan, scan, design, fit, term), sort_keys=False, allow_unicode=True)
         write_text(plan.paths.scan_file(table, len(names) + term), text)
     names += [f"{name}-meta.yaml" for name in names[:-1]]
-    notes = [note for note in (fit.note, fit.imbalanced and SADDLEPOINT, not complete and INVALID) if note]
+    notes = fit.notes + [INVALID] * (not complete)
     leads = list(findings.leads(1000 * options["clump_kb"]))
     write_arrays(plan.paths.scan_points(table), findings.points())
     write_record(plan.paths.scan_digest(table), Digest(names, leads, list(findings.inflation()), notes, emulated))

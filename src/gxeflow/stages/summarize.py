@@ -1,24 +1,23 @@
 """From the fits to the result tables."""
 
-from itertools import pairwise
-
 from gxeflow.errors import GxeflowError
 from gxeflow.io.atomic import write_text
 from gxeflow.io.hdf5 import create_file
 from gxeflow.model.registry import VARIANCE_ANALYSES
 from gxeflow.planning.ancestry import read_ancestry
-from gxeflow.planning.plan import EVERYONE, BlockList, Plan
+from gxeflow.planning.plan import BlockList, Plan
 from gxeflow.planning.records import read_record, write_record
 from gxeflow.planning.schedule import Schedule
 from gxeflow.planning.study_data import StudyData
 from gxeflow.report.rows import COLUMNS, ancestry_table
 from gxeflow.report.tsv import Row, write_tsv
 from gxeflow.stages import coefficients
-from gxeflow.stages.batch_results import Tables, add_batch
+from gxeflow.stages.batch_results import add_batch
 from gxeflow.stages.failures import cause_among, recorded_failures
 from gxeflow.stages.provenance import Results, library_versions
 from gxeflow.stages.published import announce
 from gxeflow.stages.scan_digest import Digest, publish
+from gxeflow.stages.table_rows import Tables, add_pairs, add_scan, finish, which_scan
 
 EMULATION_NOTE = "GXEFLOW_EMULATE_GPUS was on: CPU shards stood in for the GPUs"
 
@@ -41,7 +40,7 @@ def write_results(plan: Plan) -> list[Row]:
     announce(paths, paths.figures, [])
     tables: Tables = {name: [] for name in COLUMNS}
     digests: dict[str, Digest] = {}
-    _add_pairs(plan, tables)
+    add_pairs(plan, tables)
     if paths.block_list(plan.cut).exists() and not plan.awaits_ancestry:
         _add_block_notes(plan, tables)
         schedule, failures = Schedule.after_qc(plan), recorded_failures(plan)
@@ -53,12 +52,9 @@ def write_results(plan: Plan) -> list[Row]:
     publish(plan, digests)
     if any(row["gpus_emulated"] for row in tables["blocks"]) or any(digest.emulated for digest in digests.values()):
         tables["notes"].append({"note": EMULATION_NOTE})
-    for name in ("variance", "variance_by_chromosome", "blocks", "missing"):
-        tables[name].sort(key=lambda row: _config_order(plan, row))
     if tables["blocks"] or digests:
         _write_ancestry(plan, tables)
-        notes = ({"level": "note"} | dict(row) for row in tables["notes"])
-        tables["notes"] = list({tuple(map(row.get, COLUMNS["notes"])): row for row in notes}.values())
+        finish(plan, tables)
         for name, rows in tables.items():
             write_tsv(paths.table(name), COLUMNS[name], rows)
         inputs = [file for source in plan.sources.values() for file in source.files]
@@ -67,24 +63,6 @@ def write_results(plan: Plan) -> list[Row]:
         for path in paths.results:
             path.unlink(missing_ok=True)
     return tables["missing"]
-
-
-def _config_order(plan: Plan, row: Row) -> list[int]:
-    columns = {"analysis": "analyses", "trait": "traits", "exposure": "exposures"}
-    cluster = 0 if row["group"] == EVERYONE else int(row["group"])
-    return [*(plan.config[key].index(row[column]) for column, key in columns.items()), cluster]
-
-
-def _add_pairs(plan: Plan, tables: Tables) -> None:
-    tables["notes"] += [{"note": note, "level": "warning"} for note in plan.notes]
-    for pair in plan.pairs:
-        which = {"trait": pair.trait, "exposure": pair.exposure}
-        counts = list(pair.remaining.values())
-        for step, (before, after) in zip(pair.remaining, pairwise([counts[0], *counts]), strict=True):
-            tables["samples"].append(which | {"step": step, "removed": before - after, "remaining": after})
-        tables["notes"] += [which | {"note": note} for note in pair.notes]
-        refusal = {"group": EVERYONE, "reason": pair.refusal}
-        tables["missing"] += [which | refusal | {"analysis": name} for name in pair.refused]
 
 
 def _add_block_notes(plan: Plan, tables: Tables) -> None:
@@ -110,13 +88,10 @@ def _add_scans(plan: Plan, failures: dict[str, str], tables: Tables) -> dict[str
     digests = {}
     for table, key in plan.tables.items():
         scan = plan.scans[key]
-        which = {"analysis": "scan", "trait": scan.trait, "exposure": scan.exposure, "group": EVERYONE}
         if not plan.paths.scan_digest(table).exists():
             reason = cause_among(failures, {table, scan.group}) or "its jobs did not finish"
-            tables["missing"].append(which | {"reason": reason})
+            tables["missing"].append(which_scan(scan) | {"reason": reason})
             continue
         digest = digests[table] = read_record(plan.paths.scan_digest(table), Digest)
-        tables["lead_variants"] += [which | row for row in digest.leads]
-        tables["inflation"] += [which | row for row in digest.inflation]
-        tables["notes"] += [which | {"note": note} for note in digest.notes]
+        add_scan(scan, digest.leads, digest.inflation, digest.notes, tables)
     return digests

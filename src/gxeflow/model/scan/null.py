@@ -13,6 +13,9 @@ from gxeflow.model.logistic import CERTAIN, ITERATION_LIMIT, fit_logistic
 from gxeflow.model.transforms import is_binary
 
 SADDLEPOINT_BELOW = 0.1
+SADDLEPOINT_NOTE = (
+    "under a tenth of the samples are in the rarer class, so the scan uses model errors with a saddlepoint correction"
+)
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,13 @@ class NullDesign:
     groups: Floats
     group_names: list[str]
     centres: list[float]
+
+    @property
+    def contrasts(self) -> list[str | None]:
+        """A name for each of the exposure's terms, if it has several."""
+        if self.terms.shape[1] == 1:
+            return [None]
+        return [f"{level} vs {self.group_names[0]}" for level in self.group_names[1:]]
 
     def typical_exposures(self) -> dict[str, Floats]:
         """The terms at each level, or at a low, a middle and a high value, under their names."""
@@ -55,6 +65,10 @@ class NullFit:
     def imbalanced(self) -> bool:
         n = len(self.residual)
         return self.n_cases is not None and min(self.n_cases, n - self.n_cases) < SADDLEPOINT_BELOW * n
+
+    @property
+    def notes(self) -> list[str]:
+        return [note for note in (self.note, self.imbalanced and SADDLEPOINT_NOTE) if note]
 
 
 def count_weights(null_columns: int, terms: int) -> int:

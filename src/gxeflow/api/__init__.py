@@ -1,0 +1,1 @@
+"""The analyses as functions on arrays and frames, with no Snakemake and no files. `gxeflow` exports them."""

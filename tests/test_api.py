@@ -1,0 +1,149 @@
+"""The analyses as functions on arrays and frames."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from cohorts import needs_cuda
+from shared_material import reference, shared
+from studies import EMULATED, Study
+
+import gxeflow
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*(leverage|heritable|too liberal)")
+NO_QC = {"maf": 0, "max_missing": 1}
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    """Traits with different gaps, in a table that is in another order than the genotypes and lacks some of them."""
+    config = {"analyses": ["robust", "monsterlm", "ols", "scan"], "block_size": 25, "scan": {"lead_p": 0.01}}
+    study = Study.simulated(tmp_path_factory.mktemp("api"), samples=600, qc={"maf": 0.1}, **config)
+    study.edit_table(lambda frame: frame.assign(trait2=frame.trait2.where(frame.index % 7 > 0)).iloc[:5:-1])
+    study.edit_table(lambda frame: frame.assign(sex=frame.sex.map({"0": "f", "1": "m"})))
+    return study.run_in_process()
+
+
+@pytest.fixture(scope="module")
+def arguments(study):
+    table = gxeflow.read_table(study.config["phenotypes"])
+    genotypes = gxeflow.read_genotypes(study.config["genotypes"][0])
+    return genotypes, table[["trait1", "trait2"]], table.exposure, table[["age", "sex"]]
+
+
+@pytest.fixture
+def arrays():
+    rng = np.random.default_rng(0)
+    return rng.integers(0, 3, (200, 10), dtype=np.int8), rng.standard_normal(200), rng.standard_normal(200)
+
+
+def assert_same_table(frame, table):
+    numbers = table.select_dtypes("number").columns.difference(["residual", "iterations", "chromosome"])
+    assert list(frame) == list(table) and frame.trait.tolist() == table.trait.tolist()
+    np.testing.assert_allclose(frame[numbers].astype(float), table[numbers], rtol=1e-6, atol=1e-9)
+
+
+@pytest.mark.parametrize("name", ["robust", "monsterlm", "ols"])
+def test_an_analysis_gives_the_workflows_tables(study, arguments, name):
+    found = getattr(gxeflow, name)(*arguments, block_size=25, maf=0.1, device="cpu")
+    for table in ("variance", "variance_by_chromosome", "blocks"):
+        assert_same_table(getattr(found, table), study.table(table).query("analysis == @name"))
+    assert_same_table(found.samples, study.table("samples"))
+    assert "trait2" in repr(found) and found.missing.empty
+
+
+def test_a_scan_gives_the_workflows_files(study, arguments):
+    found = gxeflow.scan(*arguments, lead_p=0.01, maf=0.1, device="cpu")
+    file = pd.read_csv(study.output / "scan" / "trait2.exposure.tsv.gz", sep="\t").drop(columns=["rsid", "variant_id"])
+    own = found.variants[(found.variants.trait == "trait2") & found.variants.note.isna()].reset_index()
+    pd.testing.assert_frame_equal(own[list(file)].astype(file.dtypes), file, rtol=2e-6)
+    for table in ("lead_variants", "inflation"):
+        assert_same_table(getattr(found, table), study.table(table))
+
+
+@pytest.mark.parametrize("device", ["cpu", "emulated", pytest.param("cuda", marks=needs_cuda)])
+def test_arrays_give_the_references_estimate(arrays, device, monkeypatch):
+    for name, value in EMULATED.items() if device == "emulated" else ():
+        monkeypatch.setenv(name, value)
+    g, y, e = arrays
+    found = gxeflow.robust(g, y, e, chromosomes=[2] * 4 + [1] * 6, device=device.replace("emulated", "auto"), **NO_QC)
+    expected = reference("robust").estimate([g[:, 4:].astype(float), g[:, :4].astype(float)], y, e, np.empty((200, 0)))
+    raw = found.variance.query("scale == 'raw'")
+    np.testing.assert_allclose(raw[["estimate", "se"]], [expected[name][:2] for name in raw.component], atol=1e-6)
+    assert found.blocks.n_variants.tolist() == [6, 4] and set(found.blocks.gpus) == {int(device != "cpu")}
+
+
+def test_coefficients_are_those_of_least_squares(arrays):
+    g, y, e = arrays
+    found = gxeflow.ols(pd.DataFrame(g).add_prefix("rs"), np.column_stack([-y, y]), e, device="cpu").coefficients
+    own = found.query("trait == 'trait2'")
+    assert own.id.tolist() == ["(intercept)", "exposure", *[f"rs{number}" for number in range(10)] * 2]
+    expected = np.linalg.lstsq(np.column_stack([np.ones(200), e, g, g * e[:, None]]), y)[0]
+    np.testing.assert_allclose(own.coefficient, expected, atol=1e-8)
+
+
+def test_the_mice_give_the_published_figures():
+    data = shared("data/mice")
+    parts = [gxeflow.read_genotypes(data / f"chr{number}.bed") for number in (18, 19)]
+    frame = pd.DataFrame(np.hstack([part.to_numpy() for part in parts]), parts[0].sample_ids)
+    table = gxeflow.read_table(data / "traits.tsv")
+    chromosomes = np.concatenate([part.variants.chromosome for part in parts])
+    found = gxeflow.monsterlm(frame, table.CD8, table.male, table.PC1, chromosomes=chromosomes, device="cpu", **NO_QC)
+    np.testing.assert_allclose(found.variance.estimate, [0.3990346, 0.0389042, -0.0005908], atol=1e-6)
+
+
+def test_components_are_those_of_an_svd(arrays):
+    g = arrays[0].astype(float)
+    g[:, :6] = g[:, :6] / 4 + 1.5 * (np.arange(200) < 80)[:, None]
+    found = gxeflow.ancestry(pd.DataFrame(g, [f"s{row}" for row in range(200)]), 2, clusters=2, device="cpu")
+    expected = np.linalg.svd((g - g.mean(0)) / g.std(0), full_matrices=False)[0][:, 0]
+    assert abs(np.corrcoef(found.components.PC1, expected)[0, 1]) == pytest.approx(1)
+    assert found.clusters.tolist() == [2] * 80 + [1] * 120 and found.clusters.index[0] == "s0"
+
+
+def test_a_refused_trait_is_warned_of_and_the_others_go_on(arrays):
+    g, y, e = arrays
+    with pytest.warns(UserWarning, match="traits: column 'flat': the trait is constant") as caught:
+        found = gxeflow.scan(g, pd.DataFrame({"flat": 1.0, "y": y}), e, device="cpu")
+    assert caught[0].filename == __file__
+    assert found.missing.trait.tolist() == ["flat"] and set(found.variants.trait) == {"y"}
+
+
+def named(values, prefix="s"):
+    return pd.DataFrame(values, [f"{prefix}{row}" for row in range(len(values))]).add_prefix(prefix)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda g, y, e: {"genotypes": g.T}, "traits: has 200 rows, and the genotypes have 10 samples"),
+        (lambda g, y, e: {"genotypes": g[:, 0]}, r"genotypes: must be samples by variants.*\(200,\)"),
+        (lambda g, y, e: {"genotypes": np.where(g == 2, -9, g)}, "genotypes: row 0, column 2: is -9"),
+        (lambda g, y, e: {"genotypes": np.full(g.shape, "AG")}, "genotypes: must hold only numbers"),
+        (lambda g, y, e: {"genotypes": named(g), "traits": named(y, "t")}, "traits: shares no sample ID.*'t0'.*'s0'"),
+        (lambda g, y, e: {"traits": named(y), "exposures": pd.Series(e, named(e).index[::-1])}, "another index"),
+        (lambda g, y, e: {"traits": pd.Series(y).sort_values()}, "traits: is indexed by row numbers in another"),
+        (lambda g, y, e: {"traits": pd.Series(y, ["a"] * 200)}, "traits: has the sample ID 'a' twice"),
+        (lambda g, y, e: {"covariates": pd.Series([".", *e[1:]])}, "covariates: column 'covariate': has '.' among"),
+        (lambda g, y, e: {"traits": np.r_[np.inf, y[1:]]}, "traits: column 'trait': has inf"),
+        (lambda g, y, e: {"covariates": pd.Series(y, name="exposure")}, "differs from the column of that name"),
+        (lambda g, y, e: {"max_missing": 5}, "max_missing: must be at most 1, not 5"),
+        (lambda g, y, e: {"missing": "shred"}, "missing: cannot be 'shred'; did you mean `shared`"),
+        (lambda g, y, e: {"chromosomes": [1, 2]}, "chromosomes: must name one for each of the 10 variants"),
+        (lambda g, y, e: {"genotypes": np.tile(g, 20)}, "block_size.*too many for 200 samples"),
+        (lambda g, y, e: {"exposures": np.ones(200)}, "exposures: column 'exposure': the exposure is constant"),
+    ],
+)
+def test_a_faulty_argument_is_named(arrays, change, message):
+    given = dict(zip(("genotypes", "traits", "exposures"), arrays, strict=True)) | change(*arrays)
+    with pytest.raises(gxeflow.InputError, match=message):
+        gxeflow.robust(**given, device="cpu")
+
+
+def test_importing_the_package_or_asking_for_help_loads_no_large_library():
+    script = "import sys, gxeflow.cli; gxeflow.cli._parser().format_help(); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    assert "gxeflow" in loaded and not {"torch", "numpy", "pandas", "snakemake"} & set(loaded)
+    assert all(getattr(gxeflow, name).__doc__ for name in gxeflow.__all__)
