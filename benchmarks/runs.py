@@ -1,9 +1,11 @@
 """Simulated studies, run through the real commands and measured from outside."""
 
 import os
+import re
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,6 +25,10 @@ from gxeflow.simulation.files import write_cohort
 from gxeflow.simulation.settings import Settings
 
 CORES = len(os.sched_getaffinity(0))
+BIOBANK = 325_992
+BLOCK = 25_000
+TRAITS = [f"trait{number}" for number in range(1, 101)]
+Lines = Iterator[str]
 
 
 @dataclass(frozen=True)
@@ -67,7 +73,8 @@ class Study:
         self.folder = folder / "-".join(map(str, vars(settings).values()))
         if not (self.folder / "config.yaml").exists():
             write_cohort(self.folder, settings)
-        self._config = yaml.safe_load((self.folder / "config.yaml").read_text()) | {"block_size": 25_000}
+        written = yaml.safe_load((self.folder / "config.yaml").read_text())
+        self._config = written | {"block_size": BLOCK, "analyses": ["monsterlm"]}
         self.path = self.folder / "benchmark.yaml"
         self.set(**config)
 
@@ -108,6 +115,14 @@ class Study:
         for file in (*work.glob("fits/*"), *work.glob("tours/*"), *work.glob("summary/*")):
             file.unlink()
         return self
+
+
+def timed_tour(name: str, study: Study) -> tuple[float, str]:
+    (job,) = study.prepare().forget_fits().jobs("ab_solve")
+    blocks = [float(seconds) for seconds in re.findall(r"took ([\d.]+) s", job.output)]
+    each = job.seconds / len(blocks)
+    times = ", ".join(f"{seconds:.2f}" for seconds in blocks)
+    return each, f"{name}: {each:.2f} s a block with the job's start, {job.gb:.1f} GB; the blocks alone took {times} s"
 
 
 def agreement(pairs: list[tuple[BlockFit, np.ndarray, np.ndarray]]) -> str:

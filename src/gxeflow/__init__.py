@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from gxeflow.api.scanning import ScanResult, scan
     from gxeflow.api.structure import AncestryResult, ancestry
     from gxeflow.api.variance import VarianceResult, monsterlm, ols, robust
+    from gxeflow.bundle import SNAKEFILE
     from gxeflow.errors import GxeflowError, InputError
     from gxeflow.io.genotypes import read_genotypes
     from gxeflow.io.tables import TableOptions, read_table
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "SNAKEFILE",
     "AncestryResult",
     "GxeflowError",
     "InputError",
@@ -35,6 +37,7 @@ _MODULES = {
     "api.scanning": ("ScanResult", "scan"),
     "api.structure": ("AncestryResult", "ancestry"),
     "api.variance": ("VarianceResult", "monsterlm", "ols", "robust"),
+    "bundle": ("SNAKEFILE",),
     "errors": ("GxeflowError", "InputError"),
     "io.genotypes": ("read_genotypes",),
     "io.tables": ("TableOptions", "read_table"),

@@ -5,9 +5,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 from studies import Study, assert_fails_saying
 
 from gxeflow.cli import main
+from gxeflow.config import read_config, validate_config
+from gxeflow.config.template import EXAMPLES
+from gxeflow.config.validation import schema
 from gxeflow.launch.guard import exclusive
 
 
@@ -83,3 +87,14 @@ def test_simulate_does_not_overwrite_a_real_study(tmp_path, capsys):
 @pytest.mark.parametrize("name", ["slurm", "local"])
 def test_a_checkout_has_the_profiles_where_snakemake_looks(name):
     assert (Path(__file__).parents[2] / name / "config.yaml").is_file()
+
+
+def test_init_writes_every_default_and_overwrites_nothing(tmp_path, capsys):
+    assert main(["init", str(tmp_path / "new study")]) == 0
+    path = tmp_path / "new study" / "config.yaml"
+    assert yaml.safe_load(path.read_text()).keys() == schema()["properties"].keys()
+    assert read_config(path) == validate_config(EXAMPLES)
+    assert yaml.safe_load((path.parent / "slurm" / "config.yaml").read_text())["executor"] == "slurm"
+    path.write_text("mine")
+    assert main(["init", str(path.parent)]) == 1
+    assert "config.yaml: exists already" in capsys.readouterr().err and path.read_text() == "mine"

@@ -4,5 +4,5 @@ from gxeflow.model import monsterlm, ols, robust
 from gxeflow.model.analysis import Analysis
 
 BLOCK_ANALYSES: dict[str, Analysis] = {"ols": ols, "monsterlm": monsterlm, "robust": robust}
-# Those whose blocks add up to a variance.
-VARIANCE_ANALYSES = ("monsterlm", "robust")
+# Those whose blocks add up to a variance. The report leads with the first that a study has.
+VARIANCE_ANALYSES = ("robust", "monsterlm")

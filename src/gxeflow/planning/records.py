@@ -27,12 +27,17 @@ def write_record(path: Path, record: Any) -> None:
 
 
 def read_record(path: Path, kind: type[Record]) -> Record:
+    return _build(read_content(path), kind)
+
+
+def read_content(path: Path) -> dict[str, Any]:
     try:
         document = json.loads(path.read_text(encoding="utf-8"))
-    except (OSError, ValueError) as error:
+        version = int(document["format_version"])
+    except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"cannot be read; delete it and rerun ({error})", file=path) from error
-    refuse_newer(path, document["format_version"])
-    return _build(document["content"], kind)
+    refuse_newer(path, version)
+    return document["content"]
 
 
 def _build(value: Any, kind: Any) -> Any:

@@ -13,6 +13,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from PIL import Image
 
+from gxeflow import __version__
 from gxeflow.io.atomic import atomic_path
 from gxeflow.linalg.spans import spans
 from gxeflow.report import plots
@@ -22,6 +23,7 @@ from gxeflow.report.study_results import StudyResults
 TRAITS_IN_A_FIGURE = 25
 LEADS_IN_A_FIGURE = 12
 PAGE_DPI, PRINT_DPI = 130, 300
+MAKER = f"gxeflow {__version__}"
 
 
 @dataclass(frozen=True)
@@ -82,9 +84,10 @@ def save(exhibit: Exhibit, folder: Path) -> str:
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure, picture = exhibit.draw(), io.BytesIO()
         with atomic_path(folder / exhibit.files[0]) as partial_file:
-            figure.savefig(partial_file, format="pdf", dpi=PRINT_DPI)
+            figure.savefig(partial_file, format="pdf", dpi=PRINT_DPI, metadata={"Creator": MAKER})
         figure.set_layout_engine("none")  # the first saving has settled it
-        figure.savefig(picture, format="png" if exhibit.dense else "svg", dpi=PAGE_DPI)
+        kind, field = ("png", "Software") if exhibit.dense else ("svg", "Creator")
+        figure.savefig(picture, format=kind, dpi=PAGE_DPI, metadata={field: MAKER})
     with atomic_path(folder / exhibit.files[1]) as partial_file:
         partial_file.write_bytes(picture.getvalue())
     if exhibit.dense:  # a palette takes a third of the room

@@ -47,7 +47,7 @@ def _pair(results: StudyResults, row: Any, threshold: float) -> str:
         f"{row.trait} × {row.exposure}: G×E explains {percent(row.estimate)} of the variance "
         f"({interval}p = {p_value(row.neg_log_10_p_value)}), and G {percent(own.estimate['G', row.scale])}."
     )
-    if row.scale == "raw":
+    if {("GxE", "raw"), ("GxE", "rank")} <= set(own.index):
         raw, ranked = (own.neg_log_10_p_value["GxE", scale] > threshold for scale in ("raw", "rank"))
         if raw != ranked:
             sentence += f" It is found only on the {'raw' if raw else 'rank'} scale, so it may be an effect of scale."

@@ -7,12 +7,12 @@ from typing import Any
 
 import pandas as pd
 
+from gxeflow.model.registry import VARIANCE_ANALYSES
 from gxeflow.report.scan_points import ScanPoints
 
 # Names stay text even where they look like numbers, or are spelt NA.
 TEXT_COLUMNS = {"analysis", "trait", "exposure", "component", "scale", "group", "chromosome", "model", "step", "note"}
 TEXT_COLUMNS |= {"level", "reason", "test", "contrast", "maf", "IID", "FID", "gpus_emulated"}
-PREFERRED_ANALYSES = ("robust", "monsterlm")
 
 
 @dataclass(frozen=True)
@@ -38,13 +38,13 @@ class StudyResults:
 
     @property
     def main_analysis(self) -> str | None:
-        return next((name for name in PREFERRED_ANALYSES if name in set(self.tables["variance"].analysis)), None)
+        return next((name for name in VARIANCE_ANALYSES if name in set(self.tables["variance"].analysis)), None)
 
     def main_estimates(self, table: str = "variance") -> pd.DataFrame:
         """Of the preferred analysis, for everyone, on its first scale."""
         rows = self.tables[table]
-        scale = "raw" if self.main_analysis == "robust" else "rank"
-        return rows[(rows.analysis == self.main_analysis) & (rows.group == "all") & (rows.scale == scale)]
+        rows = rows[(rows.analysis == self.main_analysis) & (rows.group == "all")]
+        return rows[rows.scale.isin(rows.scale.head(1))]
 
     def leads(self) -> list[dict[str, Any]]:
         """Interactions first, then joint tests, each strongest first."""

@@ -8,8 +8,8 @@ from gxeflow.planning.plan import EVERYONE, Plan
 def describe_job(plan: Plan, rule: str, keys: Mapping[str, str]) -> str:
     """The job in the study's own words."""
     words = [rule]
-    if "store" in keys:
-        words.append(str(plan.sources[keys["store"]].path))
+    if source := plan.sources.get(keys.get("store", "")):
+        words.append(str(source.path))
     if model := plan.models.get(keys.get("model", "")):
         words.append(f"{model.analysis} {model.name}")
     if batch := plan.batches.get(keys.get("batch", "")):

@@ -16,6 +16,7 @@ from gxeflow.errors import ConvergenceError
 from gxeflow.io.array_records import write_arrays
 from gxeflow.io.atomic import atomic_path, write_text
 from gxeflow.io.hdf5 import open_file
+from gxeflow.io.versions import FORMAT_VERSION
 from gxeflow.model.scan.null import NullDesign, NullFit
 from gxeflow.model.scan.results import ScanResults
 from gxeflow.planning.plan import Plan, Scan
@@ -113,6 +114,7 @@ def _metadata(plan: Plan, scan: Scan, design: NullDesign, fit: NullFit, term: in
         "is_harmonised": False,
         "author_notes": f"beta, standard_error and p_value are those of the interaction with {design.names[1 + term]}.",
         "interaction": {
+            "format_version": FORMAT_VERSION,
             "exposure": scan.exposure,
             "term": design.names[1 + term],
             "exposure_levels": design.group_names,

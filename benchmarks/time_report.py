@@ -1,0 +1,39 @@
+"""The report of a large study."""
+
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+from runs import Lines, Study
+from scipy.special import log_ndtr
+
+from gxeflow.io.array_records import write_arrays
+from gxeflow.report.scan_points import thin
+from gxeflow.simulation.settings import Settings
+
+VARIANTS = 1_000_000
+MOST_BYTES = 20e6
+
+
+def large_report(folder: Path, gpuls: Path) -> Lines:
+    """A small real study of 100 traits, whose plots are then given a million simulated tests each."""
+    settings = {"analyses": ["robust", "monsterlm", "scan"], "ancestry": {"components": 4, "clusters": 3}}
+    settings |= {"scan": {"lead_p": 1e-3}, "robust": {"null_traits": 0}, "traits_per_job": 100, "gram_on": "gpu"}
+    study = Study(folder, Settings(3000, 1100, 100, 22, scenario="ancestry"), device="cpu", **settings)
+    shutil.rmtree(study.plan.paths.output)
+    study.run("--until", "summarize")
+    plan, rng = study.plan, np.random.default_rng(0)
+    sizes = (VARIANTS * np.linspace(5, 1, 22) / 66).round().astype(int)
+    places = [(str(number), 3000.0 * np.arange(size)) for number, size in enumerate(sizes, 1)]
+    for table in plan.tables:
+        z = rng.standard_normal((3, sizes.sum()))
+        for peak in rng.integers(sizes.sum() - 60, size=40):
+            z[:, peak : peak + 60] += rng.exponential([[1.5], [4], [4]]) * rng.random(60)
+        log_p = dict(zip(("interaction", "joint", "marginal"), np.log(2) + log_ndtr(-np.abs(z)), strict=True))
+        write_arrays(plan.paths.scan_points(table), thin(places, log_p))
+    (job,) = study.jobs("report")
+    size, shown = plan.paths.report.stat().st_size, plan.paths.report.read_text().count('alt="Plot of scans')
+    if size >= MOST_BYTES:
+        sys.exit(f"The report has {size:,} bytes")
+    yield f"100 traits, a million variants: {size / 1e6:.1f} MB with {shown} scans, in {job.seconds:.0f} s, {job.gb:.1f} GB"

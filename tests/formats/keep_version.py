@@ -1,0 +1,28 @@
+"""Stores a small finished study in the present format, for later versions to open. Run it once for each version."""
+
+import contextlib
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from studies import Study
+
+from gxeflow.io.versions import FORMAT_VERSION
+
+archive = Path(__file__).resolve().with_name(f"version{FORMAT_VERSION}")
+if archive.with_suffix(".tar.xz").exists():
+    sys.exit(f"{archive.name} is kept already, and users have files like it")
+with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+    dosages = np.random.default_rng(0).uniform(0, 2, (120, 3))
+    np.savetxt("dosages.txt", dosages, fmt="%.2f")
+    files = {"genotypes": ["chr1.bed", "dosages.txt"], "phenotypes": "traits.tsv", "output": "results"}
+    settings = {"analyses": ["robust", "monsterlm", "ols", "scan"], "ancestry": {"components": 1}}
+    settings |= {"robust": {"null_traits": 2}, "scan": {"lead_p": 0.05}}
+    Study.simulated(Path(), samples=120, variants=6, n_traits=1, **files | settings).run_in_process(before=None)
+    shutil.rmtree("results/figures")
+    Path("results/report.html").unlink()
+    shutil.make_archive(str(archive), "xztar")

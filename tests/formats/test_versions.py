@@ -1,0 +1,81 @@
+"""What each format version stored still opens, and what a later one stored is refused."""
+
+import gzip
+import json
+import tarfile
+from pathlib import Path
+
+import h5py
+import pandas as pd
+import pytest
+from studies import Study, run_stage
+
+from gxeflow.cli import main
+from gxeflow.errors import InputError
+from gxeflow.io.versions import FORMAT_VERSION
+from gxeflow.planning.forecast import all_jobs
+from gxeflow.planning.paths import TABLES
+from gxeflow.planning.plan import Plan
+from gxeflow.planning.records import read_record
+from gxeflow.planning.schedule import Schedule
+
+
+@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+def kept(request, tmp_path, monkeypatch):
+    """The plan of a study that was finished in one version, in the working directory."""
+    with tarfile.open(Path(__file__).with_name(f"version{request.param}.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+    return next(plan for path in Path().glob("results/work/plan/*.json") if (plan := read_record(path, Plan)).parent)
+
+
+def results_of(plan):
+    tables = {name: pd.read_csv(plan.paths.table(name), sep="\t") for name in TABLES}
+    tables["blocks"] = tables["blocks"].drop(columns=["iterations", "residual"])
+    return tables | {path.name: pd.read_csv(gzip.open(path), sep="\t") for path in plan.paths.scans.glob("*.tsv.gz")}
+
+
+def test_every_job_goes_on_from_the_files_of_each_version(kept):
+    expected, jobs = results_of(kept), [job for job in all_jobs(Schedule.after_qc(kept)) if job[0] != "convert"]
+    # Backwards, each job meets only the kept files. Forwards, what they made of those reaches the tables.
+    for rule, keys in (*reversed(jobs), *(job for job in jobs if job[0] in ("scan_table", "summarize"))):
+        run_stage(kept, rule, keys)
+    found = results_of(kept)
+    assert len(expected["variance"]) == 7 and len(expected["trait1.exposure.tsv.gz"]) == 9
+    for name, table in expected.items():
+        pd.testing.assert_frame_equal(found[name][list(table)], table, rtol=2e-6, obj=name)
+    assert "trait1 × exposure" in kept.paths.report.read_text()
+
+
+def stamp_of(path):
+    if path.suffix == ".json":
+        return json.loads(path.read_text())
+    with h5py.File(path) as file:
+        return dict(file.attrs) | json.loads(file.attrs["provenance"])
+
+
+def test_every_stored_file_says_what_it_is_and_what_made_it(tmp_path):
+    study = Study.simulated(tmp_path, analyses=["robust", "scan"], ancestry={"components": 1}).run_in_process()
+    files = [*study.output.rglob("*.h5"), *study.output.rglob("*.json")]
+    stamps = list(map(stamp_of, files))
+    assert all(stamp["format_version"] == FORMAT_VERSION and stamp["gxeflow"] and stamp["created"] for stamp in stamps)
+    kinds = {stamp["gxeflow_format"] for stamp in stamps}
+    assert len(kinds) > 15
+    with tarfile.open(Path(__file__).with_name(f"version{FORMAT_VERSION}.tar.xz")) as archive:
+        archive.extractall(tmp_path / "kept", filter="data")
+    assert kinds <= {stamp_of(path)["gxeflow_format"] for path in (tmp_path / "kept").rglob("*.[hj][5s]*")}
+
+
+def test_a_newer_intermediate_file_is_refused(kept):
+    keys = next(keys for rule, keys in all_jobs(Schedule.after_qc(kept)) if rule == "solve")
+    with h5py.File(path := kept.paths.matrix(keys["model"], keys["block"]), "r+") as file:
+        file.attrs["format_version"] = FORMAT_VERSION + 1
+    with pytest.raises(InputError, match=f"{path.name}: has format version {FORMAT_VERSION + 1}.*upgrade gxeflow"):
+        run_stage(kept, "solve", keys)
+
+
+def test_newer_results_are_not_replaced(kept, capsys):
+    assert main(["check", "config.yaml"]) == 0
+    kept.paths.provenance.write_text(json.dumps({"format_version": FORMAT_VERSION + 1}))
+    assert main(["check", "config.yaml"]) == 1
+    assert f"provenance.json: has format version {FORMAT_VERSION + 1}" in capsys.readouterr().err

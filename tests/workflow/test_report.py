@@ -1,0 +1,86 @@
+"""What the report says. How it looks in a browser is tested under `product`."""
+
+import html
+import math
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from studies import Study, run_stage
+
+from gxeflow.io.genotypes import read_genotypes
+from gxeflow.planning.records import read_record
+from gxeflow.report import formats, page
+from gxeflow.report.scan_points import thin
+from gxeflow.stages.scan_digest import Digest
+
+
+def text_of(study):
+    markup = re.sub(r"<style>.*?</style>|<[^>]*>", " ", study.plan.paths.report.read_text(), flags=re.DOTALL)
+    return " ".join(html.unescape(markup).split())
+
+
+def test_it_leads_with_the_findings_and_keeps_to_its_size(tmp_path, monkeypatch):
+    study = Study.simulated(tmp_path, samples=4000, variants=40, analyses=["robust", "scan"], scan={"lead_p": 1e-5})
+    study.edit_table(lambda frame: frame.assign(trait2=frame.trait2.where(frame.index >= 123)))
+    monkeypatch.setattr(page, "PICTURE_BYTES", 30_000)
+    said = text_of(study.run_in_process(before=None))
+    row = study.table("variance").query("trait == 'trait1' and component == 'GxE' and scale == 'raw'").iloc[0]
+    lead = study.table("lead_variants").query("test == 'interaction'").sort_values("p_value").iloc[0]
+    findings = said[: said.index("G is the share")]
+    assert "finds G×E in 1 of 2 pairs" in findings and f"The strongest is {lead.id}, for trait1" in findings
+    assert (
+        f"explains {row.estimate:.1%} of the variance (95% interval {row.ci_low:.1%} to {row.ci_high:.1%}" in findings
+    )
+    assert "Trait missing Analysed trait1 exposure 0 4,000 trait2 exposure 123 3,877" in said
+    assert "are only in figures/" in findings and study.plan.paths.report.stat().st_size < 60_000
+    assert {"scan.trait2.exposure.pdf", "variance.1.exposure.svg"} <= {
+        path.name for path in study.plan.paths.figures.iterdir()
+    }
+
+
+@pytest.mark.parametrize("exposure", ["exposure", "smoker"])
+def test_a_lead_variants_effects_are_those_of_a_regression_centred_there(tmp_path, exposure):
+    options = {"lead_p": 0.5, "errors": "model"}
+    study = Study.simulated(tmp_path, n_traits=1, exposures=[exposure], covariates=[], analyses=["scan"], scan=options)
+    plan, table = study.run_in_process().plan, pd.read_csv(study.config["phenotypes"], sep="\t")
+    lead, matrix = (
+        read_record(plan.paths.scan_digest(*plan.tables), Digest).leads[0],
+        read_genotypes(tmp_path / "chr1.bed"),
+    )
+    g = matrix.to_numpy()[:, matrix.variant_ids.tolist().index(lead["id"])]
+    g = np.nan_to_num(g, nan=np.nanmean(g))
+    assert len(lead["effects"]) == (2 if exposure == "smoker" else 3)
+    for level, effect, se in lead["effects"]:
+        e = table[exposure] - float(level)
+        x = np.column_stack([g, g * e, e, np.ones(len(g))])
+        beta, squares = np.linalg.lstsq(x, table.trait1)[:2]
+        assert (effect, se) == pytest.approx(
+            (beta[0], math.sqrt(np.linalg.inv(x.T @ x)[0, 0] * squares[0] / (len(g) - 4)))
+        )
+
+
+def test_a_report_of_ols_alone_replaces_the_figures_of_the_last(tmp_path):
+    study = Study.simulated(tmp_path, n_traits=1).run_in_process(before=None)
+    (study.plan.paths.figures / "mine.pdf").touch()
+    run_stage(study.set(analyses=["ols"]).run_in_process().plan, "report", {})
+    assert "1 regression by block" in text_of(study)
+    assert [path.name for path in study.plan.paths.figures.iterdir()] == ["mine.pdf"]
+
+
+def test_thinning_keeps_the_peak_and_the_quantiles():
+    log_p = np.log(np.random.default_rng(0).random(1_000_000))
+    log_p[[5, 700_000]] = np.nan, -50 * math.log(10)
+    places = [(name, np.arange(500_000.0)) for name in "12"]
+    points = thin(places, {"interaction": log_p})
+    x, y = points.manhattan
+    assert len(x) < 20_000 and y.max() == pytest.approx(50)
+    assert (x[y.argmax()] - points.edges[1]) / np.diff(points.edges)[1] == pytest.approx(0.4, abs=0.01)
+    expected, observed = points.quantiles["interaction"]
+    np.testing.assert_allclose(observed[expected < 3], expected[expected < 3], atol=0.05)
+
+
+@pytest.mark.parametrize(("neg_log", "text"), [(0.30103, "0.5"), (7.30103, "5.0e-8"), (800.001, "1.0e-800")])
+def test_p_values_are_spelt_from_their_logarithms(neg_log, text):
+    assert formats.p_value(neg_log) == text
