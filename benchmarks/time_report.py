@@ -36,4 +36,4 @@ def large_report(folder: Path, gpuls: Path) -> Lines:
     size, shown = plan.paths.report.stat().st_size, plan.paths.report.read_text().count('alt="Plot of scans')
     if size >= MOST_BYTES:
         sys.exit(f"The report has {size:,} bytes")
-    yield f"100 traits, a million variants: {size / 1e6:.1f} MB with {shown} scans, in {job.seconds:.0f} s, {job.gb:.1f} GB"
+    yield f"100 traits, 1,000,000 variants: {size / 1e6:.1f} MB with {shown} scans, in {job.seconds:.0f} s"

@@ -38,7 +38,7 @@ def results_of(plan):
 def test_every_job_goes_on_from_the_files_of_each_version(kept):
     expected, jobs = results_of(kept), [job for job in all_jobs(Schedule.after_qc(kept)) if job[0] != "convert"]
     # Backwards, each job meets only the kept files. Forwards, what they made of those reaches the tables.
-    for rule, keys in (*reversed(jobs), *(job for job in jobs if job[0] in ("scan_table", "summarize"))):
+    for rule, keys in (*reversed(jobs), *(job for job in jobs if job[0] in ("scan_table", "summarize", "report"))):
         run_stage(kept, rule, keys)
     found = results_of(kept)
     assert len(expected["variance"]) == 7 and len(expected["trait1.exposure.tsv.gz"]) == 9
