@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 CPU_TORCH ?= torch==2.13.0+cpu
 TORCH_INDEX ?=
 
-.PHONY: demo test test-cluster test-gwas-ssf lint
+.PHONY: demo test test-product test-cluster test-gwas-ssf lint
 
 demo: $(VENV)/.installed
 	test -f demo/config.yaml || $(BIN)/gxeflow simulate demo
@@ -13,6 +13,9 @@ demo: $(VENV)/.installed
 
 test: $(VENV)/.installed
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
+
+test-product: $(VENV)/.installed
+	$(BIN)/pytest -m product tests/product --numprocesses=2 --dist=worksteal
 
 # Needs root, and Debian's slurm-wlm and munge. Each worker has its own Slurm, and spends much of its time waiting.
 test-cluster: $(VENV)/.installed

@@ -77,10 +77,27 @@ def test_values_from_the_command_line_and_the_home_folder(monkeypatch):
     assert config["slurm"]["account"] is None and config["gpu_memory_gb"] is None
 
 
-def test_the_manual_names_every_key():
-    manual = "".join((ROOT / "docs" / page).read_text() for page in ("configuration.md", "cluster.md"))
+def manual_tables():
+    """The configuration page from its first table on, as the schema has it."""
+    top = {key: rule for key, rule in schema()["properties"].items() if "properties" not in rule}
+    yield from manual_table(top)
     for key, rule in schema()["properties"].items():
-        assert all(f"`{name}`" in manual for name in (key, *rule.get("properties", ())))
+        if key not in top:
+            yield from ("", f"## `{key}`", "", rule["description"], "", *manual_table(rule["properties"]))
+
+
+def manual_table(rules):
+    yield from ("| Key | Default | Meaning |", "| --- | --- | --- |")
+    for key, rule in rules.items():
+        default = f"`{yaml.safe_dump(rule['default']).splitlines()[0]}`" if "default" in rule else "required"
+        choices = ", ".join(f"`{choice}`" for choice in rule.get("items", rule).get("enum", []) if choice)
+        ending = f" {'Any' if 'items' in rule else 'One'} of {choices}." if choices else ""
+        yield f"| `{key}` | {default} | {rule['description']}{ending} |"
+
+
+def test_the_configuration_page_agrees_with_the_schema():
+    page = (ROOT / "docs" / "configuration.md").read_text()
+    assert page[page.index("| Key") :].splitlines() == list(manual_tables())
 
 
 def test_the_example_is_valid():

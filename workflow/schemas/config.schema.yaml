@@ -164,7 +164,7 @@ properties:
         minimum: 10
         default: 100
       seed:
-        description: Of the random starts.
+        description: The seed of the random starts.
         type: integer
         minimum: 0
         default: 1
@@ -273,7 +273,7 @@ properties:
     default: 15
 
   slurm:
-    description: The site's settings.
+    description: The site's settings, for `--profile slurm`.
     type: object
     additionalProperties: false
     properties:
@@ -286,7 +286,7 @@ properties:
         type: [string, "null"]
         default: null
       gpu_model:
-        description: The type of card, as Slurm names it. For a name with a hyphen, use `gpu_constraint`.
+        description: The type of card, as `sinfo -o %G` names it. For a name with a hyphen, use `gpu_constraint`.
         type: [string, "null"]
         pattern: "^[A-Za-z0-9_.]+$"
         default: null
@@ -295,7 +295,7 @@ properties:
         type: [string, "null"]
         default: null
       gpu_flag:
-        description: Whether the site wants `--gpus` or `--gres`.
+        description: "`gpus` sends `--gpus=a100:2`, and `gres` sends `--gres=gpu:a100:2`."
         type: string
         enum: [gpus, gres]
         default: gpus
@@ -305,7 +305,7 @@ properties:
         minimum: 1
         default: 4
       gpu_memory_gb:
-        description: The memory of one of the site's cards.
+        description: The memory of one of the site's cards. The top-level `gpu_memory_gb` overrides it.
         type: number
         exclusiveMinimum: 0
         default: 16

@@ -71,11 +71,20 @@ def _variance(results: StudyResults) -> Iterator[Exhibit]:
     for section, (rows, plot) in sections.items():
         for number, exposure in enumerate(results.config["exposures"], 1):
             own = rows[(rows.exposure == exposure) & (rows.component != "E")]
+            if own.trait.nunique() > TRAITS_IN_A_FIGURE:
+                own = _strongest_first(own, main[main.exposure == exposure])
             traits = list(dict.fromkeys(own.trait))
             for page, run in enumerate(pages := spans(len(traits), TRAITS_IN_A_FIGURE), 1):
                 name = f"{section}.{number}.{file_name_part(exposure)}" + f".{page}" * (len(pages) > 1)
-                caption = f"Exposure: {exposure}" + f", traits {run.start + 1} to {run.stop}" * (len(pages) > 1)
+                caption = f"Exposure: {exposure}" + f"; traits {run.start + 1} to {run.stop} by strength of G×E" * (
+                    len(pages) > 1
+                )
                 yield Exhibit(section, name, caption, partial(plot, own[own.trait.isin(traits[run])]))
+
+
+def _strongest_first(rows: pd.DataFrame, main: pd.DataFrame) -> pd.DataFrame:
+    strength = main[main.component == "GxE"].set_index("trait").neg_log_10_p_value
+    return rows.sort_values("trait", key=lambda traits: -traits.map(strength), kind="stable")
 
 
 def save(exhibit: Exhibit, folder: Path) -> str:

@@ -48,9 +48,9 @@ def _pair(results: StudyResults, row: Any, threshold: float) -> str:
         f"({interval}p = {p_value(row.neg_log_10_p_value)}), and G {percent(own.estimate['G', row.scale])}."
     )
     if {("GxE", "raw"), ("GxE", "rank")} <= set(own.index):
-        raw, ranked = (own.neg_log_10_p_value["GxE", scale] > threshold for scale in ("raw", "rank"))
-        if raw != ranked:
-            sentence += f" It is found only on the {'raw' if raw else 'rank'} scale, so it may be an effect of scale."
+        strength = own.neg_log_10_p_value["GxE"]
+        if strength.max() > threshold and strength.min() < -math.log10(LEVEL):
+            sentence += f" It is found only on the {strength.idxmax()} scale, so it may be an effect of scale."
     return sentence
 
 

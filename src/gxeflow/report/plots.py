@@ -46,7 +46,8 @@ def forest(rows: pd.DataFrame, series: Sequence[str]) -> Figure:
         axes.set_yticks(range(len(traits)), map(_label, traits))
         axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
         axes.xaxis.set_major_formatter(_percent)
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=min(6, len(groups)))
+        axes.tick_params(top=len(traits) > 10, labeltop=len(traits) > 10)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=min(6, len(groups)))
     return figure
 
 
