@@ -4,6 +4,8 @@ BIN := $(VENV)/bin
 # The torch to take where there is no NVIDIA card, and any further wheel index that offers it.
 CPU_TORCH ?= torch==2.13.0+cpu
 TORCH_INDEX ?=
+# Later versions of rpy2 need a later R than Debian 12's.
+RPY2 ?= rpy2<3.6
 
 .PHONY: demo test test-product test-cluster test-gwas-ssf lint
 
@@ -11,7 +13,7 @@ demo: $(VENV)/.installed
 	test -f demo/config.yaml || $(BIN)/gxeflow simulate demo
 	$(BIN)/gxeflow run demo/config.yaml
 
-test: $(VENV)/.installed
+test: $(VENV)/.installed $(if $(shell command -v Rscript),$(VENV)/.rpy2)
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
 test-product: $(VENV)/.installed
@@ -44,6 +46,10 @@ $(VENV)/.installed: pyproject.toml
 	$(BIN)/pip install --quiet --editable '.[all,test]'
 	$(BIN)/python -m compileall -q src
 	touch $@
+
+# It is compiled against R. Where that fails, its tests are skipped, except in CI.
+$(VENV)/.rpy2: $(VENV)/.installed
+	$(BIN)/pip install --quiet '$(RPY2)' && touch $@ || echo "rpy2 could not be built, so its tests will not run"
 
 $(VENV)/.linters: $(VENV)/.installed
 	$(BIN)/pip install --quiet --editable '.[lint]'

@@ -6,6 +6,7 @@ import struct
 import numpy as np
 import pytest
 
+from gxeflow.errors import InputError
 from gxeflow.io.convert import convert
 from gxeflow.io.store import Store
 from gxeflow.io.text import kernels
@@ -129,3 +130,24 @@ def stored(tmp_path):
 @pytest.fixture(params=["interpreted", "compiled"])
 def either_kernel(request, monkeypatch):
     monkeypatch.setattr(kernels, "COMPILE_FROM_BYTES", 0 if request.param == "compiled" else 1 << 60)
+
+
+@pytest.fixture
+def fuzz():
+    """Damage a sound file again and again. Reading it must give a result or a message, and must give both."""
+
+    def fuzz(path, read, *, trials=100, start=0, alphabet=b'\n\r\t ,;:/|"#-.e0129AC\xff'):
+        rng, sound, refused = np.random.default_rng(0), path.read_bytes(), 0
+        for _ in range(trials):
+            data = bytearray(sound)
+            for at in rng.integers(start, len(data), size=rng.integers(1, 3)):
+                data[at : at + rng.integers(3)] = bytes(rng.choice(list(alphabet), rng.integers(2)).tolist())
+            path.write_bytes(data)
+            try:
+                read(path)
+            except InputError:
+                refused += 1
+        path.write_bytes(sound)
+        assert 0 < refused < trials
+
+    return fuzz

@@ -12,6 +12,7 @@ from gxeflow.io.cohort import load_cohort
 from gxeflow.io.convert import convert
 from gxeflow.io.genotypes import describe, read_genotypes
 from gxeflow.io.tables import TableOptions, read_table
+from gxeflow.io.text import kernels
 
 COLUMNS = ["trait_a", "trait_b", "exposure", "smoker", "age", "sex", "centre"]
 
@@ -33,7 +34,8 @@ def cohort_of(table, names):
     return load_cohort({bed: describe(bed)}, [table], names, TableOptions())
 
 
-def test_every_genotype_file_gives_the_truth(truth, stored):
+def test_every_genotype_file_gives_the_truth(truth, stored, monkeypatch):
+    monkeypatch.setattr(kernels, "COMPILE_FROM_BYTES", 0)  # quicker, over so many files
     for path, entry in manifest("genotypes"):
         store, matrix, expected = stored(path), read_genotypes(path), truth["genotypes"]
         values = store.read_values(0, store.n_variants).T

@@ -20,6 +20,7 @@ SPELLINGS = {
     "decimal comma": CLEAN.replace(",", ";").replace(".", ","),
     "spaces and decimal comma": CLEAN.replace(",", " ").replace(".", ","),
     "quoted": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
+    "single quotes": "".join("'" + line.replace(",", "','") + "'\n" for line in CLEAN.splitlines()),
     "mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
     "no last line end": CLEAN.rstrip(),
@@ -154,6 +155,20 @@ def test_cells_survive_any_quoting_and_chunking(write, monkeypatch, either_kerne
     writer.writerows([("ID", "label", "x"), *((f"s{row}", label, row) for row, label in enumerate(labels))])
     frame = read_table(write("t.txt", text.getvalue()))
     assert (frame["label"].tolist(), frame["x"].tolist()) == (labels, list(range(30)))
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+def test_any_name_survives_the_header(write, separator):
+    rng = np.random.default_rng(0)
+    for trial in range(60):
+        names = ["".join(rng.choice(list("a1 /{}\"'\t,;|#$.é-"), 4)).strip() + "x'"[trial % 2] for _ in range(3)]
+        text = io.StringIO()
+        writer = csv.writer(
+            text, delimiter=separator, quoting=[csv.QUOTE_MINIMAL, csv.QUOTE_NONNUMERIC][trial % 3 == 0]
+        )
+        writer.writerows([["IID", *names], *([f"s{row}", 0.5, 1.5, row] for row in range(5))])
+        frame = read_table(write("t.txt", text.getvalue()))
+        assert (frame.columns.tolist(), len(frame)) == (names, 5)
 
 
 def test_damage_gives_a_result_or_a_message(write):

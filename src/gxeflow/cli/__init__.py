@@ -76,6 +76,11 @@ def _parser() -> argparse.ArgumentParser:
     clean.add_argument("--matrices", action="store_true", help="delete its stored A files too")
     clean.add_argument("-n", "--dry-run", action="store_true", help="only say how much would be freed")
 
+    inspect = command("inspect", "summarise any file that gxeflow reads or writes")
+    inspect.add_argument("file", type=Path, metavar="FILE")
+    inspect.add_argument("--values", action="store_true", help="read and check every genotype, even of a large file")
+    inspect.add_argument("--config", type=Path, help="a study's config, whose `tables` settings apply")
+
     simulate = command("simulate", "write a cohort with known G and G×E, and a config that runs it")
     simulate.add_argument("folder", type=Path, metavar="FOLDER")
     for name, default in {

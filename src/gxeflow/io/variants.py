@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from gxeflow.io.compression import file_stem
 
-_PLINK_CODES = {"23": "X", "24": "Y", "25": "XY", "26": "MT", "M": "MT"}
+_PLINK_CODES = {"23": "X", "24": "Y", "25": "XY", "26": "MT", "M": "MT", "0X": "X", "0Y": "Y"}  # 0X is BGEN 1.1's
 _AFTER_AUTOSOMES = ("X", "Y", "XY", "PAR1", "PAR2", "MT")
 LONGEST_FIXED_WIDTH = 64
 UNKNOWN_ALLELE = "0"  # as in a .bim

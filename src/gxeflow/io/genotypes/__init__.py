@@ -15,25 +15,35 @@ from gxeflow.io.genotypes.companions import bed_companions, bgen_companions, pge
 from gxeflow.io.genotypes.matrix import GenotypeMatrix
 from gxeflow.io.genotypes.source import Description, Source
 
-__all__ = ["Description", "GenotypeMatrix", "companion_files", "describe", "open_source", "read_genotypes"]
+__all__ = [
+    "FORMATS",
+    "Description",
+    "GenotypeMatrix",
+    "companion_files",
+    "describe",
+    "format_of",
+    "open_source",
+    "read_genotypes",
+]
 
 
 @dataclass(frozen=True)
 class Format:
     module: str  # imported on first use, so that a job pays only for the libraries of its own format
+    name: str
     suffixes: tuple[str, ...]
     companions: Callable[[Path], list[Path]] | None = None
 
 
 FORMATS = (
-    Format("bed", (".bed",), bed_companions),
-    Format("pgen", (".pgen",), pgen_companions),
-    Format("bgen", (".bgen",), bgen_companions),
-    Format("vcf", (".vcf", ".bcf")),
-    Format("hdf5", (".h5", ".hdf5", ".hdf", ".he5")),
-    Format("rdata", (".rdata", ".rda", ".rds")),
+    Format("bed", "PLINK 1's .bed", (".bed",), bed_companions),
+    Format("pgen", "PLINK 2's .pgen", (".pgen",), pgen_companions),
+    Format("bgen", "BGEN", (".bgen",), bgen_companions),
+    Format("vcf", "VCF", (".vcf", ".bcf")),
+    Format("hdf5", "HDF5", (".h5", ".hdf5", ".hdf", ".he5")),
+    Format("rdata", "R data", (".rdata", ".rda", ".rds")),
 )
-_ANY_OTHER_SUFFIX = Format("text", ())
+_ANY_OTHER_SUFFIX = Format("text", "text", ())
 _NOT_MATRICES = (".ped", ".tped", ".traw", ".gen")
 _MAIN_FILE = {".bim": ".bed", ".fam": ".bed", ".pvar": ".pgen", ".psam": ".pgen", ".sample": ".bgen", ".bgi": ".bgen"}
 

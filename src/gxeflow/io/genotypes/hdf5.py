@@ -25,18 +25,19 @@ _SAMPLES_NAME = re.compile(r"(sample|subject|individual)(s|ids?|names?)?|iids?|e
 _FAMILIES_NAME = re.compile(r"fids?|familyids?")
 _VARIANTS_NAME = re.compile(r"(variant|snp|marker)(s|ids?|names?)?|rsids?|colnames")
 _RHDF5_MARK = "rhdf5-NA.OK"
+MAX_CHUNK_BYTES = 1 << 32  # the most that HDF5 1.x writes
 _MAX_CACHE_BYTES = 1 << 28
 
 
 def open_source(path: Path, n_samples: int | None) -> Source:
-    with _open(path) as file:
+    with open_hdf5(path) as file:
         if "gxeflow_format" in file.attrs:
             raise InputError("was written by gxeflow; give the original genotype file", file=path)
-        datasets: dict[str, h5py.Dataset] = {}
-        file.visititems(lambda name, item: datasets.update({name: item} if isinstance(item, h5py.Dataset) else {}))
+        datasets = _datasets(file)
         name = _only_matrix(datasets, path)
         matrix = datasets[name]
         check_declared_shape(path, matrix.shape)
+        _check_storage(matrix, path)
         iid, fid, variant_ids = (
             _names(datasets, pattern, matrix.shape, path) for pattern in (_SAMPLES_NAME, _FAMILIES_NAME, _VARIANTS_NAME)
         )
@@ -55,7 +56,7 @@ def open_source(path: Path, n_samples: int | None) -> Source:
 
 
 @contextmanager
-def _open(path: Path, cache_bytes: int | None = None) -> Iterator[h5py.File]:
+def open_hdf5(path: Path, cache_bytes: int | None = None) -> Iterator[h5py.File]:
     try:
         with h5py.File(path, "r", locking=False, rdcc_nbytes=cache_bytes, rdcc_nslots=100_003) as file:
             yield file
@@ -72,10 +73,25 @@ def _leaf(name: str) -> str:
     return plain_name(str(name).rpartition("/")[2])
 
 
-def _only_matrix(datasets: dict[str, h5py.Dataset], path: Path) -> str:
+def holds_genotypes(file: h5py.File) -> bool:
+    """Whether one matrix stands out, and is not the A or the coefficients that gpuls.py saves."""
+    found = _matrices(_datasets(file))
+    return len(found) == 1 and _leaf(found[0]) not in ("a", "beta")
+
+
+def _datasets(file: h5py.File) -> dict[str, h5py.Dataset]:
+    datasets: dict[str, h5py.Dataset] = {}
+    file.visititems(lambda name, item: datasets.update({name: item} if isinstance(item, h5py.Dataset) else {}))
+    return datasets
+
+
+def _matrices(datasets: dict[str, h5py.Dataset]) -> list[str]:
     found = [name for name, dataset in datasets.items() if dataset.ndim == 2 and dataset.dtype.kind in "fiub"]
-    if len(found) > 1:
-        found = [name for name in found if _MATRIX_NAME.fullmatch(_leaf(name))] or found
+    return [name for name in found if _MATRIX_NAME.fullmatch(_leaf(name))] or found
+
+
+def _only_matrix(datasets: dict[str, h5py.Dataset], path: Path) -> str:
+    found = _matrices(datasets)
     if len(found) > 1:
         cause = f"holds several matrices ({', '.join(map(str, found[:10]))}); name just one `genotypes`"
         raise InputError(cause, file=path)
@@ -83,6 +99,14 @@ def _only_matrix(datasets: dict[str, h5py.Dataset], path: Path) -> str:
         listed = ", ".join(f"{name} {dataset.shape}" for name, dataset in list(datasets.items())[:10])
         raise InputError(f"holds no numeric matrix, only: {listed or 'nothing'}", file=path)
     return found[0]
+
+
+def _check_storage(matrix: h5py.Dataset, path: Path) -> None:
+    """HDF5 gives zeros for what was never written, and unpacks a chunk whole."""
+    if matrix.size and not (matrix.id.get_storage_size() or matrix.is_virtual):
+        raise InputError(f"declares a matrix of shape {matrix.shape}, but no value was written to it", file=path)
+    if matrix.chunks and (size := math.prod(matrix.chunks) * matrix.dtype.itemsize) > MAX_CHUNK_BYTES:
+        raise InputError(f"declares chunks of {size:,} bytes; the limit is {MAX_CHUNK_BYTES:,}", file=path)
 
 
 def _names(
@@ -139,7 +163,7 @@ def _reading_plan(matrix: h5py.Dataset) -> tuple[int, int | None]:
 
 
 def _runs(path: Path, name: str, axis: int, cache_bytes: int | None) -> Iterator[NDArray[np.floating[Any]]]:
-    with _open(path, cache_bytes) as file:
+    with open_hdf5(path, cache_bytes) as file:
         matrix = file[name]
         step = max(1, RUN_VALUES // matrix.shape[1 - axis])
         if matrix.chunks is not None and step > matrix.chunks[axis]:

@@ -77,6 +77,7 @@ def _records(reader: Any, path: Path) -> Iterator[Any]:
     count = 0
     try:
         for record in reader:
+            _ = record.CHROM, record.ID, record.REF, record.ALT, record.FORMAT  # decoding these can fail too
             count += 1
             yield record
     except Exception as error:  # cyvcf2 raises the base class

@@ -1,15 +1,17 @@
 """A first pass over a text VCF, for its samples and sites.
 
-htslib ignores surplus fields, and names no line in its errors.
+htslib ignores surplus fields, reads an empty dosage as 0, and names no line in its errors.
 """
 
 from pathlib import Path
 
 from gxeflow.errors import InputError
 from gxeflow.io.genotypes.sites import Sites
+from gxeflow.io.genotypes.vcf_values import DOSAGE_KEYS
 from gxeflow.io.text.lines import decode, numbered_lines
 
 _FIXED_FIELDS = 9
+_AS_COLONS = bytes.maketrans(b"\t,", b"::")
 
 
 def read_text_sites(path: Path) -> tuple[list[str], Sites, set[str]]:
@@ -32,9 +34,24 @@ def read_text_sites(path: Path) -> tuple[list[str], Sites, set[str]]:
             ending = "" if count > len(names) or next(lines, None) else "; the file may be truncated"
             cause = f"has {count} fields, but the header gives {len(names)}{ending}"
             raise InputError(cause, file=path, place=f"line {number}")
-        chromosome, position, name, ref, alt, *_, keys = map(decode, line.split(b"\t", _FIXED_FIELDS)[:-1])
+        *fixed, calls = line.split(b"\t", _FIXED_FIELDS)
+        chromosome, position, name, ref, alt, *_, keys = map(decode, fixed)
+        if column := _first_empty_dosage(keys.split(":"), calls):
+            cause = f"a dosage of sample {names[column]!r} is empty; VCF writes a missing value as a dot"
+            raise InputError(cause, file=path, place=f"line {number}")
         if not (position.isascii() and position.isdecimal() and len(position) < 16):
             raise InputError(f"the position {position[:40]!r} is not a whole number", file=path, place=f"line {number}")
         sites.add(chromosome, int(position), name, [ref, *alt.split(",")])
         formats.add(keys)
     return names[_FIXED_FIELDS:], sites, {key for keys in formats for key in keys.split(":")}
+
+
+def _first_empty_dosage(keys: list[str], calls: bytes) -> int | None:
+    slots = [slot for slot, key in enumerate(keys) if key in DOSAGE_KEYS]
+    if not slots or b"::" not in b":%b:" % calls.translate(_AS_COLONS):
+        return None
+    for column, call in enumerate(calls.split(b"\t"), _FIXED_FIELDS):
+        fields = call.split(b":")
+        if any(b"" in fields[slot].split(b",") for slot in slots if slot < len(fields)):
+            return column
+    return None

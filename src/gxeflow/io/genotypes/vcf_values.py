@@ -7,40 +7,46 @@ from numpy.typing import NDArray
 
 from gxeflow.errors import InputError
 from gxeflow.io.genotypes.dosages import POLYPLOID, expected_counts
+from gxeflow.io.variants import normalise_chromosome
 
 DOSAGE_KEYS = ("DS", "HDS", "GP")
 _MISSING, _NO_COPY = -1, -2  # in cyvcf2's array of alleles
 _ROUNDING = 0.02
+_HAPLOID_CHROMOSOMES = ("X", "Y", "MT")
 
 
 def record_dosages(record: Any, samples: NDArray[np.str_]) -> NDArray[np.float32]:
     """[ALT alleles, samples], with a haploid call doubled. An error names neither the file nor the record."""
-    keys, n_alleles = record.FORMAT, 1 + max(len(record.ALT), 1)
-    if "GT" in keys:
-        dosages, is_haploid = _calls(record.genotype.array()[:, :-1], len(record.ALT))
-    elif any(key in keys for key in DOSAGE_KEYS):
-        dosages = np.full((n_alleles - 1, len(samples)), np.nan, dtype=np.float32)
-        is_haploid = np.zeros(len(samples), dtype=bool)
-    else:
+    keys, n_alleles = [key for key in DOSAGE_KEYS if key in record.FORMAT], 1 + max(len(record.ALT), 1)
+    calls: NDArray[np.float32] = np.full((n_alleles - 1, len(samples)), np.nan, dtype=np.float32)
+    is_haploid = np.zeros(len(samples), dtype=bool)
+    if "GT" in record.FORMAT:
+        calls, is_haploid = _calls(record.genotype.array()[:, :-1], len(record.ALT))
+        if keys and normalise_chromosome(record.CHROM) not in _HAPLOID_CHROMOSOMES:
+            is_haploid &= ~np.isnan(calls[0])  # a lone dot is also how programs write any missing call
+    elif not keys:
         raise InputError(f"has none of GT, {', '.join(DOSAGE_KEYS)}")
-    # PLINK 2 leaves out the dosages that equal the call, so the call must fill in.
-    for key in reversed(DOSAGE_KEYS):
-        if key not in keys or not record.ALT or (key != "DS" and "DS" in keys and _is_complete(record)):
-            continue
-        values = record.format(key)
-        if values.dtype.kind != "f":
-            raise InputError(f"the header must declare {key} in a ##FORMAT line, with Type=Float")
-        found = _CONVERTERS[key](values, n_alleles, is_haploid)
-        for column in np.flatnonzero(((found < -_ROUNDING) | (found > 2 + _ROUNDING)).any(axis=0))[:1]:
-            limit = "1, as its call is haploid" if is_haploid[column] else "2"
-            raise InputError(f"the dosage ({key}) of sample {str(samples[column])!r} must be 0 to {limit}")
-        dosages = np.where(np.isnan(found), dosages, found)
-    return dosages
+    if not keys or not record.ALT:
+        return calls
+    dosages = np.full_like(calls, np.nan)
+    for key in keys:
+        dosages = np.where(np.isnan(dosages), _field(record, key, n_alleles, is_haploid, samples), dosages)
+        if not np.isnan(dosages).any():
+            return dosages
+    return np.where(np.isnan(dosages), calls, dosages)  # PLINK 2 leaves out the dosages that equal the call
 
 
-def _is_complete(record: Any) -> bool:
-    values = record.format("DS")
-    return values.dtype.kind == "f" and not np.isnan(values).any()
+def _field(
+    record: Any, key: str, n_alleles: int, is_haploid: NDArray[np.bool_], samples: NDArray[np.str_]
+) -> NDArray[np.float32]:
+    values = record.format(key)
+    if values.dtype.kind != "f":
+        raise InputError(f"the header must declare {key} in a ##FORMAT line, with Type=Float")
+    found = _CONVERTERS[key](values, n_alleles, is_haploid)
+    for column in np.flatnonzero(((found < -_ROUNDING) | (found > 2 + _ROUNDING)).any(axis=0))[:1]:
+        limit = "1, as its call is haploid" if is_haploid[column] else "2"
+        raise InputError(f"the dosage ({key}) of sample {str(samples[column])!r} must be 0 to {limit}")
+    return found
 
 
 def _calls(alleles: NDArray[np.int16], n_alternates: int) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:

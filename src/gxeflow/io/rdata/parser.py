@@ -21,6 +21,7 @@ from gxeflow.io.rdata.objects import (
 from gxeflow.io.rdata.stream import CHARACTERS, DTYPES, XdrStream
 
 MAX_DEPTH = 150
+MAX_LIST_LENGTH = 20_000_000
 _SHORT_VECTOR = 16
 _SHORT_ATTRIBUTE = 20_000_000
 
@@ -161,6 +162,9 @@ class _Parser:
         stream = self._stream
         vector = RObject(kind, stream.length(), offset=stream.position)
         if kind in (LIST, _EXPRESSION):
+            if vector.length > MAX_LIST_LENGTH:
+                cause = f"a list or data frame declares {vector.length:,} members; the limit is {MAX_LIST_LENGTH:,}"
+                raise InputError(cause, file=stream.path)
             vector.values = [self.item(depth + 1) for _ in range(vector.length)]
         elif vector.length <= self._longest_loaded:
             is_text = kind == STRING

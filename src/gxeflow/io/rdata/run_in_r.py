@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def main(arguments: list[str]) -> str | None:
-    os.environ["R_DEFAULT_PACKAGES"] = "methods"  # the others only slow the start
+    os.environ["R_DEFAULT_PACKAGES"] = "methods,utils"  # rpy2 needs utils; the others only slow the start
     try:
         from rpy2 import rinterface
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from gxeflow.io.tables.column import Column, judge_column
 from gxeflow.io.tables.options import TableOptions
-from gxeflow.io.tables.table import find_id_columns, load_table, open_source, require_columns
+from gxeflow.io.tables.table import data_columns, load_table, open_source, require_columns
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,9 +34,7 @@ def read_table(
     source = open_source(Path(path), options)
     require_columns([source], columns or ())
     require_columns([source], [options.id_column] if options.id_column else [], "tables.id_column")
-    if columns is None:
-        labels = {*find_id_columns(source, options), source.row_names}
-        columns = [name for column, name in enumerate(source.names) if name and column not in labels]
+    columns = data_columns(source, options) if columns is None else columns
     table = load_table(source, columns, options)
     # In a file of one column, a blank line is a missing value.
     rows = np.arange(table.rows[-1] + 1) if len(source.names) == 1 and table.samples is None else table.rows

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from gxeflow.errors import InputError
+from gxeflow.io.text.lines import Dialect
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,10 @@ class TableOptions:
     encoding: str | None = None
     categorical: tuple[str, ...] = ()
     sheet: str | None = None
+
+    @property
+    def dialect(self) -> Dialect:
+        return Dialect(self.encoding, self.sheet, self.decimal)
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):

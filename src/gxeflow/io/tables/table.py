@@ -60,6 +60,11 @@ def find_id_columns(source: TableSource, options: TableOptions) -> tuple[int | N
     return found[0], None if family == found[0] else family
 
 
+def data_columns(source: TableSource, options: TableOptions) -> list[str]:
+    labels = {*find_id_columns(source, options), source.row_names}
+    return [name for column, name in enumerate(source.names) if name and column not in labels]
+
+
 def require_columns(sources: Sequence[TableSource], names: Iterable[str], key: str = "") -> None:
     """Refuse a name that no table has, suggesting the nearest."""
     known = {name: source.path for source in sources for name in source.names if name}

@@ -14,17 +14,15 @@ from gxeflow.io.tables.options import TableOptions
 from gxeflow.io.tables.source import ROW_NAMES, RawColumn, RawRows, TableSource
 from gxeflow.io.text.cells import read_cells
 from gxeflow.io.text.layout import Layout, one_column, sniff
-from gxeflow.io.text.lines import Dialect
 from gxeflow.io.text.words import is_word, likely_mark
 
 _SEARCHED_FOR_IDS = 200
 
 
 def open_source(path: Path, options: TableOptions) -> TableSource:
-    dialect = Dialect(options.encoding, options.sheet, options.decimal)
-    layout = sniff(path, separator=options.separator, dialect=dialect)
+    layout = sniff(path, separator=options.separator, dialect=options.dialect)
     if options.separator is None and _is_one_column(layout, options):
-        layout = one_column(path, dialect)
+        layout = one_column(path, options.dialect)
     if layout.header is None and layout.width > 1:
         raise InputError(
             "has no header: the first line must name the columns (or see `tables.separator`)",

@@ -15,6 +15,7 @@ from gxeflow.io.text.words import clean, is_missing, is_number, is_word
 from gxeflow.io.text.workbook import is_workbook
 
 BLANKS = " "
+MAX_FIELDS = 20_000_000
 _SEPARATORS = ("\t", ";", "|", ",", BLANKS)  # rarest inside cells first
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": BLANKS, "whitespace": BLANKS, "comma": ","}
 _SAMPLE_LINES, _SAMPLE_BYTES, _JUDGED_COLUMNS = 400, 1 << 21, 40
@@ -74,7 +75,9 @@ def sniff(path: Path, *, separator: str | None = None, dialect: Dialect = PLAIN)
             continue
         layout = _layout(path, dialect, candidate, records, width)
         regular = sum(layout.width <= len(row) <= width for row in layout.sample) >= 0.9 * len(layout.sample)
-        rank = (layout.header is not None, regular)
+        # With the wrong separator, a quotation mark in a name can swallow every row.
+        is_swallowed = not layout.sample and records[-1].last_line > records[-1].first_line
+        rank = (layout.header is not None and not is_swallowed, regular)
         if best is None or rank > best[0]:
             best = rank, layout
         if all(rank):
@@ -125,6 +128,9 @@ def _first_lines(path: Path, dialect: Dialect) -> list[str]:
         size += len(chunk)
         if len(lines) >= _SAMPLE_LINES or (size >= _SAMPLE_BYTES and sum(len(line) > 200 for line in lines) > 5):
             break
+    for number, line in enumerate(lines, 1):
+        if len(line) > MAX_FIELDS and sum(map(line.count, _SEPARATORS)) > MAX_FIELDS:
+            raise InputError(f"has more fields than the limit of {MAX_FIELDS:,}", file=path, place=f"line {number}")
     return lines[:_SAMPLE_LINES]
 
 
@@ -161,7 +167,7 @@ def _layout(path: Path, dialect: Dialect, separator: str, records: list[_Record]
     if not _is_header(first, full_rows):
         sample = [record.cells for record in records[start:]]
         return Layout(path, dialect, separator, None, first.first_line, width, sample)
-    header = [clean(cell) for cell in first.cells[: first.filled]]
+    header = _names(first.cells[: first.filled])
     if header[0].startswith("#") and (id_columns(header[:_JUDGED_COLUMNS]) or header[0][1:2] in ("", " ")):
         header[0] = header[0].lstrip("# ")  # the header as PLINK 2 and numpy.savetxt mark it
         if separator == BLANKS and not header[0]:
@@ -172,6 +178,12 @@ def _layout(path: Path, dialect: Dialect, separator: str, records: list[_Record]
         header += [""] * (filled - len(header))
     sample = [record.cells for record in rest]
     return Layout(path, dialect, separator, header, first.last_line + 1, len(header), sample)
+
+
+def _names(cells: list[str]) -> list[str]:
+    """Single quotes belong to a name, unless every name has them."""
+    are_quoted = all(cell.strip().startswith("'") for cell in cells if cell.strip())
+    return [cell.strip() if cell.strip().startswith("'") and not are_quoted else clean(cell) for cell in cells]
 
 
 def _first_record(records: list[_Record], width: int) -> int:
@@ -215,7 +227,7 @@ def _past_titles(records: list[_Record], candidates: list[int], width: int) -> i
 def _is_header(first: _Record, rows: list[_Record]) -> bool:
     cells = first.judged
     names_ids = id_columns(cells) and not all(cell in ("0", "1", "2") or is_missing(cell) for cell in cells[1:])
-    if names_ids or all(is_word(cell) for cell in cells if cell):
+    if names_ids or "iid" in map(plain_name, cells[:2]) or all(is_word(cell) for cell in cells if cell):
         return True
     below = [row.judged for row in rows[:50]]
     shift = max(len(rows[0].cells) - len(first.cells), 0) if rows else 0

@@ -46,20 +46,19 @@ def decode(data: bytes) -> str:
 
 def line_chunks(path: Path, dialect: Dialect = PLAIN) -> Iterator[bytes]:
     """Runs of whole lines, each ending in a line feed, in bytes that `decode` reads."""
-    pending = b""
+    pending = bytearray()
     for data in _sheet(path, dialect) if is_workbook(path) else _ascii_compatible(path, dialect.encoding):
         if b"\0" in data:
             raise InputError("not a text file, or a damaged one: it holds zero bytes", file=path)
-        pending += data
         # The last carriage returns may be the start of a line end.
-        end = pending.rfind(b"\n") + 1 or pending.rstrip(b"\r").rfind(b"\r") + 1
-        if end:
-            yield _with_line_feeds(pending[:end])
-            pending = pending[end:]
+        if end := data.rfind(b"\n") + 1 or data.rstrip(b"\r").rfind(b"\r") + 1:
+            yield _with_line_feeds(b"".join((pending, memoryview(data)[:end])))
+            pending.clear()
+        pending += data[end:]
         if len(pending) > MAX_LINE_BYTES:
             raise InputError(f"a line is longer than the limit of {MAX_LINE_BYTES:,} bytes", file=path)
     if pending := pending.rstrip(b"\x1a"):  # the end-of-file mark of DOS
-        yield _with_line_feeds(pending + b"\n")
+        yield _with_line_feeds(bytes(pending) + b"\n")
 
 
 def numbered_lines(path: Path) -> Iterator[tuple[int, bytes]]:

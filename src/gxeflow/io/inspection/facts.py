@@ -1,0 +1,52 @@
+"""A fact is a label and a text. Blanks before a label indent it."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
+from typing import Any
+
+Fact = tuple[str, str]
+
+MOST_ENTRIES = 40
+_DEEPEST, _LONGEST_TEXT = 3, 100
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def examples(items: Iterable[Any], shown: int = 3) -> str:
+    first = list(islice(items, shown + 1))
+    return ", ".join([*map(brief, first[:shown]), *"…" * (len(first) > shown)])
+
+
+def brief(value: Any) -> str:
+    """One short line, whatever the value holds."""
+    text = " ".join(str(value).split())
+    return text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}…"
+
+
+def capped(facts: Iterable[Fact], total: int, indent: str = "  ") -> Iterator[Fact]:
+    yield from islice(facts, MOST_ENTRIES)
+    if total > MOST_ENTRIES:
+        yield f"{indent}…", f"and {total - MOST_ENTRIES:,} more"
+
+
+def outline(mapping: Mapping[Any, Any], depth: int = 1) -> Iterator[Fact]:
+    """Nested settings or records. A long or deep part is only counted."""
+    indent = "  " * depth
+    for key, value in islice(mapping.items(), MOST_ENTRIES):
+        label = f"{indent}{brief(key)}"
+        if isinstance(value, Mapping) and 0 < len(value) <= MOST_ENTRIES and depth < _DEEPEST:
+            yield label, ""
+            yield from outline(value, depth + 1)
+        elif isinstance(value, Mapping) or (isinstance(value, list) and not _is_flat(value)):
+            yield label, count(len(value), "item")
+        elif isinstance(value, list):
+            yield label, f"[{examples(value, 6)}]" + f" ({len(value):,})" * (len(value) > 6)
+        else:
+            yield label, brief(value)
+    yield from capped((), len(mapping), indent)
+
+
+def _is_flat(items: list[Any]) -> bool:
+    return not any(isinstance(item, list | Mapping) for item in items)

@@ -1,0 +1,83 @@
+"""Any HDF5 file. It is walked, not interpreted, so a new kind of gxeflow file needs no change here."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from gxeflow.io import store
+from gxeflow.io.genotypes import hdf5 as matrices
+from gxeflow.io.inspection import genotypes
+from gxeflow.io.inspection.facts import MOST_ENTRIES, Fact, brief, count, outline
+from gxeflow.io.text.lines import decode
+
+_STAMPS = ("gxeflow_format", "format_version", "provenance")
+_DEEPEST, _MOST_SUBGROUPS = 6, 3
+
+
+def is_hdf5(path: Path) -> bool:
+    return bool(h5py.is_hdf5(path))
+
+
+def inspect(path: Path, values: bool) -> Iterator[Fact]:
+    with matrices.open_hdf5(path) as file:
+        attributes = {name: _plain(value) for name, value in file.attrs.items()}
+        own, version, provenance = (attributes.pop(name, None) for name in _STAMPS)
+        is_genotypes = own is None and matrices.holds_genotypes(file)
+        if own is not None:
+            yield "Kind", f"gxeflow {own} file, format version {version}, in HDF5"
+        elif not is_genotypes:
+            yield "Kind", "HDF5"
+        if own == store.KIND:  # hard calls are packed, so the dataset's shape would mislead
+            yield genotypes.shape_fact(int(file.attrs["n_samples"]), len(file["genotypes"]))
+        for label, contents in (("Provenance", provenance), ("Attributes", attributes)):
+            if contents:
+                yield label, ""
+                yield from outline(contents if isinstance(contents, dict) else {"value": contents})
+        yield "Contents", ""
+        yield from _members(file, 1)
+    if is_genotypes:
+        yield from genotypes.inspect(matrices.open_source(path, None), values)
+
+
+def _members(group: h5py.Group, depth: int) -> Iterator[Fact]:
+    """Groups tend to repeat one another, block after block, so only the first few are opened."""
+    indent, n_opened = "  " * depth, 0
+    for name in islice(group, MOST_ENTRIES):
+        label = f"{indent}{brief(name)}"
+        item = group[name] if isinstance(group.get(name, getlink=True), h5py.HardLink) else None
+        if isinstance(item, h5py.Dataset):
+            yield label, _dataset(item)
+        elif isinstance(item, h5py.Group):
+            yield f"{label}/", count(len(item), "member")
+            n_opened += 1
+            if depth < _DEEPEST and (depth == 1 or n_opened <= _MOST_SUBGROUPS):
+                yield from outline({f"@{key}": _plain(value) for key, value in item.attrs.items()}, depth + 1)
+                yield from _members(item, depth + 1)
+        else:
+            yield label, "a link or a type"
+    if len(group) > MOST_ENTRIES:
+        yield f"{indent}…", f"and {len(group) - MOST_ENTRIES:,} more"
+
+
+def _dataset(dataset: h5py.Dataset) -> str:
+    kind = "text" if h5py.check_string_dtype(dataset.dtype) else brief(dataset.dtype)
+    if dataset.shape == () and dataset.dtype.kind in "fiub":
+        return f"{kind}, {dataset[()]}"
+    shape = " × ".join(f"{extent:,}" for extent in dataset.shape or ()) or "scalar"
+    return f"{kind}, {shape}, {count(dataset.id.get_storage_size(), 'byte')}"
+
+
+def _plain(value: Any) -> Any:
+    """An attribute as Python's own types, and parsed if it is JSON."""
+    value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+    value = decode(value) if isinstance(value, bytes) else value
+    if isinstance(value, str) and value.startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            return json.loads(value)
+    return value
