@@ -12,7 +12,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gxeflow.gpuls import actions, compact
-from gxeflow.gpuls.matrices import hdf5, open_matrix
+from gxeflow.gpuls.matrices import open_matrix, read_whole
+from gxeflow.io.matrices import hdf5
 from gxeflow.io.text import lines
 
 
@@ -28,7 +29,7 @@ from gxeflow.io.text import lines
 def test_bare_text_has_no_header_ids_or_missing_codes(text):
     Path("x.txt").write_bytes(text)
     matrix = open_matrix(Path("x.txt"), is_genotypes=True)
-    assert_array_equal(matrix.to_numpy(), [[0, 1, 2, 3], [7, -9, 0, 1], [8, 0, 2, 0]])
+    assert_array_equal(read_whole(matrix), [[0, 1, 2, 3], [7, -9, 0, 1], [8, 0, 2, 0]])
 
 
 @pytest.mark.parametrize("layout", ["rows", "columns", "vector", "rhdf5", "first of two"])
@@ -68,13 +69,14 @@ def test_headers_and_ids_are_not_values(cohort, gpuls):
 @pytest.mark.parametrize(
     ("line", "words"),
     [
-        ("0 1 NA 0 1 2", ("line 41, column 3", "missing")),
-        ("0 1 2 . 1 2", ("line 41, column 4", "missing")),
+        ("0 1 NA 0 1 2", ("row 41, column 3", "missing")),
+        ("0 1 2 . 1 2", ("row 41, column 4", "missing")),
         ("0 nan 2 0 1 2", ("row 41, column 2", "missing")),
         ("0 1 2 0 1 -inf", ("row 41, column 6", "infinite")),
         ("1e200 1 2 0 1 2", ("row 41, column 1", "too large")),
         ("0 1 2 0 A/T 2", ("line 41, column 5", "'A/T' is not a number")),
-        ("0 1 2", ("line 41", "3 values", "has 6")),
+        ("0 1 2 0 1,234 2", ("line 41, column 5", "'1,234' is not a number")),
+        ("0 1 2", ("line 41", "3 fields", "have 6")),
     ],
 )
 def test_a_bad_line_is_named(cohort, gpuls, monkeypatch, line, words):
@@ -98,7 +100,7 @@ def test_integer_na_is_missing_in_any_input(cohort, save, gpuls, name):
     [
         ("bad.txt", b"", "empty"),
         ("bad.txt", b"# nothing\n", "no numbers"),
-        ("bad.h5", b"0 1 2\n", "not HDF5"),
+        ("bad.h5", b"0 1 2\n", "not an HDF5 file"),
         ("bad.RData", b"0 1 2\n", "not an R data file"),
     ],
 )
@@ -122,7 +124,7 @@ def test_what_cannot_be_fitted_leaves_no_kept_ab(cohort, save, gpuls):
         ("nan", ("A, row 3, column 5", "not finite")),
         ("asymmetric", ("A, row 3", "not symmetric")),
         ("indefinite", ("A", "not positive")),
-        ("truncated", ("damaged",)),
+        ("truncated", ("truncated",)),
     ],
 )
 def test_a_broken_ab_file(cohort, gpuls, fault, words):

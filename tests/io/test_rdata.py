@@ -8,7 +8,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gxeflow.errors import InputError
-from gxeflow.io.genotypes import describe, rdata, read_genotypes
+from gxeflow.io.genotypes import describe, read_genotypes
+from gxeflow.io.matrices import rdata
 from gxeflow.io.rdata import through_r
 from gxeflow.io.tables import read_table
 

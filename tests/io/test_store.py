@@ -10,7 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from gxeflow.errors import InputError
 from gxeflow.io import spool
 from gxeflow.io.convert import convert
-from gxeflow.io.genotypes import bed, companion_files, describe, hdf5, read_genotypes
+from gxeflow.io.genotypes import bed, companion_files, describe, read_genotypes
+from gxeflow.io.matrices import hdf5
 from gxeflow.io.store import Store
 from gxeflow.io.variants import chromosome_order, normalise_chromosome
 

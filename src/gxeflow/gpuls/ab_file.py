@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from gxeflow.errors import InputError
-from gxeflow.gpuls.matrices.hdf5 import is_numeric, open_hdf5
+from gxeflow.io.matrices.hdf5 import is_numeric, open_hdf5
 from gxeflow.linalg.panels import SymmetricMatrix
 from gxeflow.linalg.spans import length
 from gxeflow.linalg.workspace import Workspace
@@ -43,9 +43,9 @@ def read_ab(path: Path, places: Integers, n_traits: int, workspace: Workspace) -
     size = len(places)
     with open_hdf5(path) as file:
         _check_shapes(file, path, size, n_traits)
-        matrix, rounding = SymmetricMatrix(size, workspace), SINGLE_ROUNDING
-        if min(file[key].dtype.itemsize for key in "Ab") >= 8:
-            rounding = DOUBLE_ROUNDING
+        rounding = DOUBLE_ROUNDING if min(file[key].dtype.itemsize for key in "Ab") >= 8 else SINGLE_ROUNDING
+    matrix = SymmetricMatrix(size, workspace)  # with the file open, a lack of memory would pass for damage to it
+    with open_hdf5(path) as file:
         b = _finite_rows(file["b"], slice(0, size), path)[places]
         # Only a triangle is kept, so symmetry is checked by a product with the whole square.
         probe = np.random.default_rng(0).standard_normal((size, 1))

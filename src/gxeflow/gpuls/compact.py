@@ -16,7 +16,8 @@ import torch
 from numpy.typing import NDArray
 
 from gxeflow.errors import GxeflowError
-from gxeflow.gpuls.matrices import Matrix
+from gxeflow.gpuls.matrices import complete_runs
+from gxeflow.io.matrices.matrix import Matrix
 from gxeflow.io.packed import pack_codes, unpack
 from gxeflow.io.spool import Spool
 from gxeflow.linalg.codes import Codes
@@ -43,7 +44,7 @@ def compact_columns(matrix: Matrix, order: Integers, scratch: Path) -> CodedColu
 def _column_runs(matrix: Matrix, scratch: Path) -> Iterator[Floats]:
     n_samples, n_columns = matrix.shape
     with ExitStack() as stack:
-        runs = matrix.checked_runs()
+        runs = complete_runs(matrix)
         if matrix.by_row:
             spool = Spool(stack.enter_context(tempfile.TemporaryFile(dir=scratch)), n_columns)
             for run in runs:

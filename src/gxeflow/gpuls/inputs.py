@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from gxeflow.gpuls.compact import compact_columns
-from gxeflow.gpuls.matrices import Matrix, open_matrix
+from gxeflow.gpuls.matrices import open_matrix, read_whole
 from gxeflow.gpuls.request import Request, SampleError
+from gxeflow.io.matrices.matrix import Matrix
 from gxeflow.io.samples import are_row_numbers
 from gxeflow.linalg.columns import CodedColumns, DenseColumns
 from gxeflow.model.arrays import Floats, Integers
@@ -32,8 +33,8 @@ class Inputs:
 def read_inputs(request: Request) -> Inputs:
     small = [open_matrix(path) for path in (request.y, request.e) if path is not None]
     x, y, *e = _lined_up([open_matrix(request.x, is_genotypes=True), *small])
-    traits = y.to_numpy()
-    exposures = e[0].to_numpy() if e else np.empty((len(traits), 0))
+    traits = read_whole(y)
+    exposures = read_whole(e[0]) if e else np.empty((len(traits), 0))
     if e and request.terms.rank_e:
         exposures = np.column_stack([rank_normal(column) for column in exposures.T])
     order = np.argsort(exposures[:, 0], kind="stable") if e else np.arange(len(traits))
@@ -69,7 +70,7 @@ def _size(matrix: Matrix) -> str:
 
 def _compare_names(first: Matrix, second: Matrix) -> None:
     """Row names need not be IDs, so only the same ones in another order prove a fault."""
-    ours, theirs = list(second.row_names or ()), list(first.row_names or ())
+    ours, theirs = second.row_names or [], first.row_names or []
     if ours == theirs:
         return
     row = next(row for row in range(len(ours)) if ours[row] != theirs[row])

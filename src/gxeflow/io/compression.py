@@ -24,12 +24,16 @@ _UNSUPPORTED = {
 }
 
 
-def without_compression_suffix(path: Path) -> Path:
+def _without_compression_suffix(path: Path) -> Path:
     return path.with_suffix("") if path.suffix.lower() in _SUFFIXES else path
 
 
+def format_suffix(path: Path) -> str:
+    return _without_compression_suffix(path).suffix.lower()
+
+
 def file_stem(path: Path) -> str:
-    return without_compression_suffix(path).stem
+    return _without_compression_suffix(path).stem
 
 
 @contextmanager

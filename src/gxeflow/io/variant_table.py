@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from gxeflow.errors import InputError
 from gxeflow.io.annotation import annotate
-from gxeflow.io.compression import without_compression_suffix
+from gxeflow.io.compression import format_suffix
 from gxeflow.io.genotypes.plink_text import read_bim
 from gxeflow.io.text.cells import read_texts
 from gxeflow.io.text.layout import BLANKS, Layout, named_column, sniff
@@ -40,7 +40,7 @@ def read_variant_table(path: Path) -> Variants:
     layout = _pvar_layout(path) or sniff(path)
     column_of = {role: column for role, names in _NAMES.items() if (column := named_column(layout, names)) is not None}
     if lacking := [role for role in ("chromosome", "position") if role not in column_of]:
-        if not column_of and without_compression_suffix(path).suffix.lower() in (".bim", ".pvar"):
+        if not column_of and format_suffix(path) in (".bim", ".pvar"):
             return read_bim(path)
         raise InputError(
             f"is not a .bim, so it needs a header with a column for the {lacking[0]}, "

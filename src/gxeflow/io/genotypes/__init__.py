@@ -1,17 +1,17 @@
 """Genotype files of every format, behind one interface.
 
-A format is a module with `open_source(path, n_samples) -> Source`, and a line in `FORMATS`.
+A format is a module with `open_source(path, n_samples) -> Source`, and a line in `FORMATS`. If that line lists
+suffixes of files `beside` the genotypes, the module also has `companions(path)`, which finds them.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
 from os import PathLike
 from pathlib import Path
+from types import ModuleType
 
 from gxeflow.errors import InputError
-from gxeflow.io.compression import require_file, without_compression_suffix
-from gxeflow.io.genotypes.companions import bed_companions, bgen_companions, pgen_companions
+from gxeflow.io.compression import format_suffix, require_file
 from gxeflow.io.genotypes.matrix import GenotypeMatrix
 from gxeflow.io.genotypes.source import Description, Source
 
@@ -32,32 +32,35 @@ class Format:
     module: str  # imported on first use, so that a job pays only for the libraries of its own format
     name: str
     suffixes: tuple[str, ...]
-    companions: Callable[[Path], list[Path]] | None = None
+    beside: tuple[str, ...] = ()
+
+    @property
+    def reader(self) -> ModuleType:
+        return import_module(f"{__name__}.{self.module}")
 
 
 FORMATS = (
-    Format("bed", "PLINK 1's .bed", (".bed",), bed_companions),
-    Format("pgen", "PLINK 2's .pgen", (".pgen",), pgen_companions),
-    Format("bgen", "BGEN", (".bgen",), bgen_companions),
+    Format("bed", "PLINK 1's .bed", (".bed",), (".bim", ".fam")),
+    Format("pgen", "PLINK 2's .pgen", (".pgen",), (".pvar", ".psam")),
+    Format("bgen", "BGEN", (".bgen",), (".sample", ".bgi")),
     Format("vcf", "VCF", (".vcf", ".bcf")),
     Format("hdf5", "HDF5", (".h5", ".hdf5", ".hdf", ".he5")),
     Format("rdata", "R data", (".rdata", ".rda", ".rds")),
 )
 _ANY_OTHER_SUFFIX = Format("text", "text", ())
 _NOT_MATRICES = (".ped", ".tped", ".traw", ".gen")
-_MAIN_FILE = {".bim": ".bed", ".fam": ".bed", ".pvar": ".pgen", ".psam": ".pgen", ".sample": ".bgen", ".bgi": ".bgen"}
 
 
 def companion_files(path: Path) -> list[Path]:
     """Every file that the genotypes are read from, `path` first."""
     require_file(path)
-    find = format_of(path).companions
-    return [path, *(find(path) if find else ())]
+    known = format_of(path)
+    return [path, *(known.reader.companions(path) if known.beside else ())]
 
 
 def open_source(path: Path, *, n_samples: int | None = None) -> Source:
     companion_files(path)
-    source: Source = import_module(f"{__name__}.{format_of(path).module}").open_source(path, n_samples)
+    source: Source = format_of(path).reader.open_source(path, n_samples)
     shape = source.description.n_samples, source.description.n_variants
     if 0 in shape:
         raise InputError(f"the matrix is empty: {shape[0]} samples by {shape[1]} variants", file=path)
@@ -75,12 +78,12 @@ def read_genotypes(path: str | PathLike[str], *, n_samples: int | None = None) -
 
 
 def format_of(path: Path) -> Format:
-    suffix = without_compression_suffix(path).suffix.lower()
+    suffix = format_suffix(path)
     for known in FORMATS:
         if suffix in known.suffixes:
             return known
-    if suffix in _MAIN_FILE:
-        raise InputError(f"holds no genotypes; name the {_MAIN_FILE[suffix]} file beside it", file=path)
+        if suffix in known.beside:
+            raise InputError(f"holds no genotypes; name the {known.suffixes[0]} file beside it", file=path)
     if suffix in _NOT_MATRICES:
         cause = f"{suffix} files are not read; give a .bed file, such as `plink2 --make-bed` writes"
         raise InputError(cause, file=path)

@@ -9,11 +9,15 @@ from numpy.typing import NDArray
 from gxeflow.errors import InputError
 from gxeflow.io.compression import reading
 from gxeflow.io.genotypes.plink_text import count_bim_chromosomes, read_bim, read_fam
-from gxeflow.io.genotypes.source import Description, Source
+from gxeflow.io.genotypes.source import Description, Source, file_beside
 from gxeflow.io.packed import clear_padding, packed_width
 
 MAGIC = b"\x6c\x1b\x01"
 RUN_BYTES = 1 << 21
+
+
+def companions(path: Path) -> list[Path]:
+    return [file_beside(path, ".bim"), file_beside(path, ".fam")]
 
 
 def open_source(path: Path, n_samples: int | None) -> Source:
@@ -23,8 +27,8 @@ def open_source(path: Path, n_samples: int | None) -> Source:
         raise InputError("is sample-major; rewrite it with `plink --make-bed`", file=path)
     if magic != MAGIC:
         raise InputError("not a PLINK .bed file: it does not start with PLINK's three magic bytes", file=path)
-    bim = path.with_suffix(".bim")
-    samples = read_fam(path.with_suffix(".fam"))
+    bim, fam = companions(path)
+    samples = read_fam(fam)
     chromosomes = count_bim_chromosomes(bim)
     n_variants = sum(chromosomes.values())
     expected = len(MAGIC) + n_variants * packed_width(len(samples))

@@ -1,5 +1,6 @@
 """BGEN 1.1 to 1.3, through the bgen library. The format names no reference allele, so the second is counted."""
 
+import glob
 import sqlite3
 import struct
 from collections.abc import Iterator
@@ -12,16 +13,27 @@ from numpy.typing import NDArray
 
 from gxeflow.errors import InputError
 from gxeflow.io.compression import reading
-from gxeflow.io.genotypes.companions import bgen_companions
 from gxeflow.io.genotypes.dosages import POLYPLOID, expected_counts, in_runs
 from gxeflow.io.genotypes.sample_files import read_oxford_samples
 from gxeflow.io.genotypes.sites import Sites
-from gxeflow.io.genotypes.source import Description, Source, check_declared_shape
+from gxeflow.io.genotypes.source import Description, Source
+from gxeflow.io.matrices.matrix import check_declared_shape
 from gxeflow.io.optional import library
 from gxeflow.io.samples import SampleIds, checked_ids
 
 _HEADER = struct.Struct("<4I4s")  # offset of the variants, header length, variants, samples, magic
 _MAGICS = (b"bgen", bytes(4))
+
+
+def companions(path: Path) -> list[Path]:
+    """The .sample file, if there is one. UK Biobank adds the number of samples to its name."""
+    if (plain := path.with_suffix(".sample")).is_file():
+        return [plain]
+    found = sorted(path.parent.glob(f"{glob.escape(path.stem)}_s[0-9]*.sample"))
+    if len(found) > 1:
+        cause = f"{found[0].name} and {found[1].name} could each list its samples; name one {plain.name}"
+        raise InputError(cause, file=path)
+    return found
 
 
 def open_source(path: Path, n_samples: int | None) -> Source:
@@ -71,7 +83,7 @@ def _open(path: Path) -> Iterator[Any]:
 
 def _samples(path: Path, n_samples: int, own: list[str] | None) -> SampleIds | None:
     """The .sample file outranks the file's own IDs, which are often pasted together or made anonymous."""
-    for listing in bgen_companions(path):
+    for listing in companions(path):
         samples = read_oxford_samples(listing)
         if len(samples) != n_samples:
             raise InputError(f"has {n_samples:,} samples, but {listing.name} lists {len(samples):,}", file=path)

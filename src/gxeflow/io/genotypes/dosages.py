@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gxeflow.io.genotypes.source import RUN_VALUES
+from gxeflow.io.matrices.matrix import RUN_VALUES
 
 POLYPLOID = "a sample has more than two copies, and only haploid and diploid calls are read"
 

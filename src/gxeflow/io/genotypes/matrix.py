@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gxeflow.io.genotypes.source import Source
-from gxeflow.io.genotypes.values import checked_runs
-from gxeflow.io.packed import unpack
+from gxeflow.io.genotypes.values import float_runs
 from gxeflow.io.variants import Variants
 
 
@@ -39,7 +38,7 @@ class GenotypeMatrix:
         """The whole matrix in memory, with NaN for missing."""
         matrix = np.empty(self.shape, order="C" if self._source.by_sample else "F")
         rows, start = (matrix if self._source.by_sample else matrix.T), 0
-        for run in checked_runs(self._source):
-            rows[start : start + len(run)] = unpack(run, self.shape[0]) if run.dtype == np.uint8 else run
+        for run in float_runs(self._source):
+            rows[start : start + len(run)] = run
             start += len(run)
         return matrix

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from gxeflow.errors import InputError
 from gxeflow.io.compression import reading
-from gxeflow.io.genotypes.companions import pgen_companions
 from gxeflow.io.genotypes.sample_files import read_psam
 from gxeflow.io.genotypes.sites import Sites
-from gxeflow.io.genotypes.source import RUN_VALUES, Description, Source, check_declared_shape
+from gxeflow.io.genotypes.source import Description, Source, file_beside
+from gxeflow.io.matrices.matrix import RUN_VALUES, check_declared_shape
 from gxeflow.io.optional import library
 from gxeflow.io.packed import pack_codes
 from gxeflow.io.text.lines import decode
@@ -26,8 +26,12 @@ _MISSING = -9
 _CODE_OF_CALL = np.array([3, 2, 0, 1], dtype=np.uint8)  # by the last two bits of 0, 1, 2 and -9
 
 
+def companions(path: Path) -> list[Path]:
+    return [file_beside(path, ".pvar", ".pvar.zst", ".bim"), file_beside(path, ".psam", ".fam")]
+
+
 def open_source(path: Path, n_samples: int | None) -> Source:
-    pvar, psam = pgen_companions(path)
+    pvar, psam = companions(path)
     samples, sites = read_psam(psam), read_pvar(pvar)
     hard_calls = _check_header(path, {pvar: sites.n_sites, psam: len(samples)})
     with _open(path, pvar, len(samples)) as (reader, _):  # the last variant shows whether the file is whole

@@ -11,9 +11,6 @@ from gxeflow.errors import InputError
 from gxeflow.io.samples import SampleIds
 from gxeflow.io.variants import Variants
 
-RUN_VALUES = 1 << 20  # values that a reader aims to put in one run
-MAX_AXIS = 100_000_000
-
 
 @dataclass(frozen=True)
 class Description:
@@ -42,7 +39,9 @@ class Source:
     by_sample: bool = False
 
 
-def check_declared_shape(path: Path, shape: tuple[int, ...]) -> None:
-    """Refuse a shape that no cohort has, before anything is allocated for it."""
-    if max(shape) > MAX_AXIS:
-        raise InputError(f"declares a matrix of shape {shape}; the limit is {MAX_AXIS:,} an axis", file=path)
+def file_beside(path: Path, *suffixes: str) -> Path:
+    """The file of the same name with the first of `suffixes` that exists."""
+    for suffix in suffixes:
+        if path.with_suffix(suffix).is_file():
+            return path.with_suffix(suffix)
+    raise InputError(f"needs {path.with_suffix(suffixes[0]).name} beside it, which is missing", file=path)

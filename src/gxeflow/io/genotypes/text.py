@@ -1,7 +1,6 @@
 """Text matrices with one line a sample, with or without names, and PLINK's .raw."""
 
 import logging
-from collections.abc import Iterator
 from itertools import compress
 from pathlib import Path
 
@@ -11,11 +10,13 @@ from numpy.typing import NDArray
 from gxeflow.errors import InputError
 from gxeflow.io.genotypes.columns import NamedColumns, find_named_columns, looks_like_ids, named_variants
 from gxeflow.io.genotypes.source import Description, Source
+from gxeflow.io.matrices.matrix import Runs
+from gxeflow.io.matrices.text import row_runs
 from gxeflow.io.progress import Progress
 from gxeflow.io.samples import SampleIds, are_row_numbers, checked_ids
 from gxeflow.io.text.cells import read_cells
 from gxeflow.io.text.layout import Layout, sniff
-from gxeflow.io.text.words import MISSING_AMONG_NUMBERS, is_missing, is_word, to_number
+from gxeflow.io.text.words import is_word
 from gxeflow.io.variants import Variants, generated_ids
 
 log = logging.getLogger(__name__)
@@ -109,25 +110,6 @@ def _scan_rows(
     return len(numbers), samples, first_values
 
 
-def _runs(layout: Layout, columns: NDArray[np.int64]) -> Iterator[NDArray[np.float64]]:
-    sampled = {cell for column in columns[:200] for cell in layout.sampled(column)}
-    mark = "," if any("," in cell for cell in sampled) else "."
-    for cells in read_cells(layout, columns):
-        values, is_text = cells.numbers(mark)
-        if is_text.any():
-            texts = cells.texts(is_text)
-            meanings = {text: _meaning(text) for text in dict.fromkeys(texts)}
-            for text in (text for text, meaning in meanings.items() if meaning is None):
-                row, slot = np.argwhere(is_text)[texts.index(text)]
-                place = f"line {cells.lines[row]}, column {columns[slot] + 1}"
-                cause = f"{text[:40]!r} is not a number; genotypes must be counts, dosages or NA"
-                raise InputError(cause, file=layout.path, place=place)
-            values[is_text] = [meanings[text] for text in texts]
-        if not cells.is_empty.all():
-            yield values[~cells.is_empty] if cells.is_empty.any() else values
-
-
-def _meaning(text: str) -> float | None:
-    if is_missing(text) or text.lower() in MISSING_AMONG_NUMBERS:
-        return np.nan
-    return to_number(text.replace(",", "."))  # a dosage has no thousands, so either mark is decimal
+def _runs(layout: Layout, columns: NDArray[np.int64]) -> Runs:
+    has_commas = any("," in cell for column in columns[:200] for cell in layout.sampled(column))
+    return row_runs(layout, columns, marks=",." if has_commas else ".,")  # a dosage has no thousands

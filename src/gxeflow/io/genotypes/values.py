@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from gxeflow.errors import InputError
 from gxeflow.io.genotypes.source import Source
+from gxeflow.io.matrices.matrix import Runs, first_place, placed_runs
+from gxeflow.io.packed import unpack
 
 log = logging.getLogger(__name__)
 
@@ -17,15 +19,18 @@ _PLINK_MISSING = -9
 
 def checked_runs(source: Source) -> Iterator[NDArray[Any]]:
     """The source's runs, without infinities, and without codes for missing that pass for values."""
-    description, check, start = source.description, _RangeCheck(source), 0
-    for run in source.runs():
+    description, check = source.description, _RangeCheck(source)
+    total = description.n_samples if source.by_sample else description.n_variants
+    for start, run in placed_runs(source.runs(), total, source.path):
         if run.dtype != np.uint8:
             check.inspect(run, start)
-        start += len(run)
         yield run
-    if start != (description.n_samples if source.by_sample else description.n_variants):
-        raise InputError("the file changed while it was being read", file=source.path)
     check.finish()
+
+
+def float_runs(source: Source) -> Runs:
+    """`checked_runs`, with hard calls unpacked."""
+    return (unpack(run, source.description.n_samples) if run.dtype == np.uint8 else run for run in checked_runs(source))
 
 
 class _RangeCheck:
@@ -40,7 +45,7 @@ class _RangeCheck:
     def inspect(self, run: NDArray[Any], start: int) -> None:
         lowest, highest = np.fmin.reduce(run, axis=None), np.fmax.reduce(run, axis=None)
         if np.isinf(lowest) or np.isinf(highest):
-            raise self._error("the value is infinite", _first(np.isinf(run), start))
+            raise self._error("the value is infinite", first_place(np.isinf(run), start))
         if self._real_values:
             return
         self._has_two = self._has_two or bool((run == 2).any())
@@ -52,11 +57,11 @@ class _RangeCheck:
         if not code.is_integer() or (values != code).any():
             if self._code == _PLINK_MISSING:
                 cause = "the value is outside 0 to 2, so -9 may or may not mean missing; write missing as NA"
-                raise self._error(cause, _first(outside & (run != code), start))
+                raise self._error(cause, first_place(outside & (run != code), start))
             self._real_values = True
             return
         if self._code is None:
-            self._code, self._first_place = code, _first(outside, start)
+            self._code, self._first_place = code, first_place(outside, start)
         if code == _PLINK_MISSING:
             run[outside] = np.nan
 
@@ -76,8 +81,3 @@ class _RangeCheck:
         sample, variant = place if self._source.by_sample else place[::-1]
         where = f"row {sample + 1}, variant {self._source.variants().ids[variant]}"
         return InputError(cause, file=self._source.path, place=where)
-
-
-def _first(mask: NDArray[np.bool_], start: int) -> tuple[int, int]:
-    row, column = divmod(int(mask.argmax()), mask.shape[1])
-    return start + row, column

@@ -5,7 +5,7 @@ from datetime import datetime
 from pathlib import Path
 
 from gxeflow.errors import InputError
-from gxeflow.io.compression import reading, require_file, without_compression_suffix
+from gxeflow.io.compression import format_suffix, reading, require_file
 from gxeflow.io.genotypes import FORMATS, open_source
 from gxeflow.io.inspection import documents, genotypes, hdf5, rdata, tables
 from gxeflow.io.inspection.facts import Fact, count
@@ -23,7 +23,7 @@ def inspect_file(path: Path, options: TableOptions, *, values: bool = False) -> 
 
     Genotypes are read and checked in full if the file is small, or with `values`.
     """
-    suffix = without_compression_suffix(path).suffix.lower()
+    suffix = format_suffix(path)
     with reading(path):
         status = path.stat()
     if not (status.st_size == 0 and suffix in documents.MAY_BE_EMPTY):

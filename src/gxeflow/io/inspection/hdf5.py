@@ -14,6 +14,7 @@ from gxeflow.io import store
 from gxeflow.io.genotypes import hdf5 as matrices
 from gxeflow.io.inspection import genotypes
 from gxeflow.io.inspection.facts import MOST_ENTRIES, Fact, brief, count, outline
+from gxeflow.io.matrices.hdf5 import open_hdf5
 from gxeflow.io.text.lines import decode
 
 _STAMPS = ("gxeflow_format", "format_version", "provenance")
@@ -25,7 +26,7 @@ def is_hdf5(path: Path) -> bool:
 
 
 def inspect(path: Path, values: bool) -> Iterator[Fact]:
-    with matrices.open_hdf5(path) as file:
+    with open_hdf5(path) as file:
         attributes = {name: _plain(value) for name, value in file.attrs.items()}
         own, version, provenance = (attributes.pop(name, None) for name in _STAMPS)
         is_genotypes = own is None and matrices.holds_genotypes(file)

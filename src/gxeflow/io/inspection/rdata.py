@@ -6,7 +6,8 @@ from pathlib import Path
 from gxeflow.io.genotypes import open_source
 from gxeflow.io.inspection import genotypes, tables
 from gxeflow.io.inspection.facts import Fact, brief, capped
-from gxeflow.io.rdata.file import RFile, frame_rows, open_r_file
+from gxeflow.io.matrices.rdata import saved_shape
+from gxeflow.io.rdata.file import RFile, open_r_file
 from gxeflow.io.rdata.objects import RObject
 from gxeflow.io.tables import TableOptions
 
@@ -29,7 +30,7 @@ def inspect(path: Path, options: TableOptions, values: bool) -> Iterator[Fact]:
 
 
 def _size(saved: RObject, path: Path) -> str:
-    shape = (frame_rows(saved, path), saved.length) if saved.is_frame else saved.shape or (saved.length,)
+    shape = saved_shape(saved, path) if saved.is_frame else saved.shape or (saved.length,)
     return " × ".join(f"{extent:,}" for extent in shape)
 
 

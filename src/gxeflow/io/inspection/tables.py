@@ -13,7 +13,7 @@ from gxeflow.io.samples import id_columns, plain_name
 from gxeflow.io.tables import Column, TableOptions
 from gxeflow.io.tables.column import judge_column
 from gxeflow.io.tables.table import data_columns, load_table, open_source
-from gxeflow.io.text.cells import read_cells
+from gxeflow.io.text.cells import count_rows
 from gxeflow.io.text.layout import Layout, sniff
 from gxeflow.io.text.words import is_missing, is_number, is_word, to_number
 from gxeflow.io.text.workbook import is_workbook
@@ -92,7 +92,7 @@ def _lists_samples(layout: Layout, options: TableOptions) -> bool:
 
 
 def _other_rows(layout: Layout, form: str) -> Iterator[Fact]:
-    n_rows = sum(int((~cells.is_empty).sum()) for cells in read_cells(layout, []))
+    n_rows = count_rows(layout)
     yield "Kind", f"table, in {form}"
     yield "Shape", f"{count(n_rows, 'row')} × {count(layout.width, 'column')}"
     yield "Columns", f"judged by the first {len(layout.sample)} rows" * (len(layout.sample) < n_rows)

@@ -8,7 +8,9 @@ import numpy as np
 
 from gxeflow.errors import InputError
 from gxeflow.io.compression import file_stem
-from gxeflow.io.rdata.file import RFile, frame_rows, is_plain_column, list_objects, open_r_file
+from gxeflow.io.matrices.matrix import Matrix
+from gxeflow.io.matrices.rdata import only_object, saved_matrix
+from gxeflow.io.rdata.file import RFile, is_plain_column, list_objects, open_r_file
 from gxeflow.io.rdata.objects import INTEGER, REAL, STRING, RObject
 from gxeflow.io.tables.options import TableOptions
 from gxeflow.io.tables.source import ROW_NAMES, RawColumn, RawRows, TableSource
@@ -25,8 +27,8 @@ class _Column:
 
 def open_source(path: Path, options: TableOptions) -> TableSource:
     with open_r_file(path) as file:
-        columns, n_rows, row_names = _find_columns(file, path)
-        labels = file.labels(row_names, n_rows)
+        columns, matrix = _find_columns(file, path)
+    n_rows, labels = matrix.shape[0], matrix.row_names
     if labels is not None:
         columns.append(_Column(ROW_NAMES, RObject(STRING, n_rows, labels)))
     distinct = [
@@ -43,35 +45,30 @@ def open_source(path: Path, options: TableOptions) -> TableSource:
     )
 
 
-def _find_columns(file: RFile, path: Path) -> tuple[list[_Column], int, RObject | None]:
+def _find_columns(file: RFile, path: Path) -> tuple[list[_Column], Matrix]:
+    """The columns, and a matrix that has their length and their row names."""
     objects = file.objects()
-    tables = {
-        name: saved for name, saved in objects.items() if saved.is_frame or (saved.is_matrix and saved.shape[1] > 1)
-    }
-    if len(tables) > 1:
-        raise InputError(f"holds several tables: {list_objects(tables)}; save just one", file=path)
-    for name, saved in tables.items():
+    tables = [name for name, saved in objects.items() if saved.is_frame or (saved.is_matrix and saved.shape[1] > 1)]
+    if tables:
+        saved = objects[only_object(objects, tables, "table", path)]
+        matrix = saved_matrix(file, saved, path)
         if saved.is_frame:
-            names = file.labels(saved.attributes.get("names"), saved.length) or [""] * saved.length
-            columns = list(map(_Column, names, saved.values))
-            return columns, frame_rows(saved, path), saved.attributes.get("row.names")
-        n_rows, n_columns = saved.shape
-        if (headings := file.labels(saved.dimnames(1), n_columns)) is None:
-            raise InputError(f"the matrix {name} has no column names", file=path)
-        columns = [_Column(heading, saved, index * n_rows) for index, heading in enumerate(headings)]
-        return columns, n_rows, saved.dimnames(0)
+            return list(map(_Column, matrix.column_names or [""] * saved.length, saved.values)), matrix
+        if matrix.column_names is None:
+            raise InputError(f"the matrix {tables[0]} has no column names", file=path)
+        return [_Column(name, saved, index * matrix.shape[0]) for index, name in enumerate(matrix.column_names)], matrix
 
     vectors = {name: saved for name, saved in objects.items() if is_plain_column(saved)}
     vectors = {name: saved for name, saved in vectors.items() if saved.length > 1} or vectors
     if len({saved.length for saved in vectors.values()}) != 1:
         raise InputError(f"holds neither a data frame nor vectors of one length: {list_objects(objects)}", file=path)
     first, *others = vectors.values()
-    row_names = first.attributes.get("names") or first.dimnames(0)
+    matrix = saved_matrix(file, first, path)
     if not others:
-        return [_Column(file_stem(path), first)], first.length, row_names
+        return [_Column(file_stem(path), first)], matrix
     if any("names" in saved.attributes or saved.dimnames(0) for saved in vectors.values()):
         raise InputError("holds several vectors with names of their own; save a data frame", file=path)
-    return [_Column(name.rpartition("$")[2], saved) for name, saved in vectors.items()], first.length, None
+    return [_Column(name.rpartition("$")[2], saved) for name, saved in vectors.items()], matrix
 
 
 def _read(path: Path, columns: list[_Column], n_rows: int, parsed: Sequence[int], as_text: Sequence[int]) -> RawRows:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gxeflow.errors import InputError
-from gxeflow.io.compression import without_compression_suffix
+from gxeflow.io.compression import format_suffix
 from gxeflow.io.samples import SampleIds, are_row_numbers, checked_ids, family_column, id_columns
 from gxeflow.io.tables.options import TableOptions
 from gxeflow.io.tables.source import RawColumn, TableSource
@@ -42,7 +42,7 @@ class Table:
 
 
 def open_source(path: Path, options: TableOptions) -> TableSource:
-    module = FORMATS.get(without_compression_suffix(path).suffix.lower(), "text")
+    module = FORMATS.get(format_suffix(path), "text")
     source: TableSource = import_module(f"{__package__}.{module}").open_source(path, options)
     return source
 

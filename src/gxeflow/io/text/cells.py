@@ -87,6 +87,10 @@ def read_texts(layout: Layout, columns: Sequence[int]) -> tuple[list[list[str]],
     return texts, np.concatenate(lines)
 
 
+def count_rows(layout: Layout) -> int:
+    return sum(int((~cells.is_empty).sum()) for cells in read_cells(layout, []))
+
+
 def _data_chunks(layout: Layout) -> Iterator[bytes]:
     to_skip = layout.first_line - 1
     for chunk in line_chunks(layout.path, layout.dialect):

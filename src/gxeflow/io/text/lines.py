@@ -1,6 +1,7 @@
 """Whole lines of a text file, whatever its compression, encoding and line ends, or of a workbook's sheet."""
 
 import codecs
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
@@ -23,11 +24,15 @@ _MARKS = (
 
 @dataclass(frozen=True)
 class Dialect:
-    """What the config says of how to get a file's text. `sheet` and `decimal` are for workbooks."""
+    """What the config says of how to get a file's text. `sheet` and `decimal` are for workbooks.
+
+    With `has_comments`, a `#` anywhere ends its line.
+    """
 
     encoding: str | None = None
     sheet: str | None = None
     decimal: str | None = None
+    has_comments: bool = False
 
 
 PLAIN = Dialect()
@@ -46,6 +51,15 @@ def decode(data: bytes) -> str:
 
 def line_chunks(path: Path, dialect: Dialect = PLAIN) -> Iterator[bytes]:
     """Runs of whole lines, each ending in a line feed, in bytes that `decode` reads."""
+    for chunk in _whole_lines(path, dialect):
+        yield re.sub(rb"#[^\n]*", b"", chunk) if dialect.has_comments and b"#" in chunk else chunk
+
+
+def numbered_lines(path: Path, dialect: Dialect = PLAIN) -> Iterator[tuple[int, bytes]]:
+    return enumerate(chain.from_iterable(chunk.split(b"\n")[:-1] for chunk in line_chunks(path, dialect)), 1)
+
+
+def _whole_lines(path: Path, dialect: Dialect) -> Iterator[bytes]:
     pending = bytearray()
     for data in _sheet(path, dialect) if is_workbook(path) else _ascii_compatible(path, dialect.encoding):
         if b"\0" in data:
@@ -59,10 +73,6 @@ def line_chunks(path: Path, dialect: Dialect = PLAIN) -> Iterator[bytes]:
             raise InputError(f"a line is longer than the limit of {MAX_LINE_BYTES:,} bytes", file=path)
     if pending := pending.rstrip(b"\x1a"):  # the end-of-file mark of DOS
         yield _with_line_feeds(bytes(pending) + b"\n")
-
-
-def numbered_lines(path: Path) -> Iterator[tuple[int, bytes]]:
-    return enumerate(chain.from_iterable(chunk.split(b"\n")[:-1] for chunk in line_chunks(path)), 1)
 
 
 def _sheet(path: Path, dialect: Dialect) -> Iterator[bytes]:
