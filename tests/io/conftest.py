@@ -136,18 +136,20 @@ def either_kernel(request, monkeypatch):
 def fuzz():
     """Damage a sound file again and again. Reading it must give a result or a message, and must give both."""
 
-    def fuzz(path, read, *, trials=100, start=0, alphabet=b'\n\r\t ,;:/|"#-.e0129AC\xff'):
+    def fuzz(path, *readers, trials=100, start=0, alphabet=b'\n\r\t ,;:/|"#-.e0129AC\xff', in_place=False):
         rng, sound, refused = np.random.default_rng(0), path.read_bytes(), 0
         for _ in range(trials):
             data = bytearray(sound)
             for at in rng.integers(start, len(data), size=rng.integers(1, 3)):
-                data[at : at + rng.integers(3)] = bytes(rng.choice(list(alphabet), rng.integers(2)).tolist())
+                removed, added = (1, 1) if in_place else rng.integers((3, 2))
+                data[at : at + removed] = bytes(rng.choice(list(alphabet), added).tolist())
             path.write_bytes(data)
-            try:
-                read(path)
-            except InputError:
-                refused += 1
+            for read in readers:
+                try:
+                    read(path)
+                except InputError:
+                    refused += 1
         path.write_bytes(sound)
-        assert 0 < refused < trials
+        assert 0 < refused < trials * len(readers)
 
     return fuzz

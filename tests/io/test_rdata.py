@@ -106,19 +106,11 @@ def test_a_failed_checksum_is_noticed(r, calls, tmp_path, write):
         describe(write("g.RData", bytes(data)))
 
 
-def test_damage_gives_a_result_or_a_message(r, calls, write, monkeypatch):
+def test_damage_gives_a_result_or_a_message(r, calls, write, fuzz, monkeypatch):
     monkeypatch.setattr(through_r, "find_spec", lambda name: None)
-    rng = np.random.default_rng(0)
     columns = {"IID": r.factor(range(1, 24), IDS), "a": r.vector(calls[:, 0]), "b": r.sequence(23)}
     matrix = r.matrix(calls[:, :2], r.as_character(r.sequence(23)), r.vector(["a", "b"]))
-    sound, refused = [r.rds(r.frame(23, columns)), r.rds(matrix)], 0
-    for trial in range(600):
-        data = bytearray(sound[trial % 2])
-        data[rng.integers(len(data))] = rng.choice([0, 1, 2, 3, 9, 13, 14, 16, 19, 24, 238, 254, 255])
-        path = write("g.rds", bytes(data))
-        for read in (read_table, lambda path: read_genotypes(path).to_numpy()):
-            try:
-                read(path)
-            except InputError:
-                refused += 1
-    assert 0 < refused < 1200
+    readers = read_table, lambda path: read_genotypes(path).to_numpy()
+    for saved in (r.frame(23, columns), matrix):
+        types = bytes([0, 1, 2, 3, 9, 13, 14, 16, 19, 24, 238, 254, 255])
+        fuzz(write("g.rds", r.rds(saved)), *readers, trials=300, alphabet=types, in_place=True)

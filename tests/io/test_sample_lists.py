@@ -62,7 +62,8 @@ def test_forms_of_a_list(text, write):
 
 @pytest.mark.parametrize("text", ["", "\n \n", "#FID IID\n", "eid\n", gzip.compress(b"", mtime=0)])
 def test_an_empty_list_names_nobody(text, write):
-    assert listed(write("drop.txt", text)) == ([], [])
+    path = write("drop.txt", text)
+    assert listed(path) == ([], [f"{path}: lists no samples"])
 
 
 def test_ids_may_hold_separators_or_look_like_headers(write):

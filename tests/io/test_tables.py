@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 
 from gxeflow.errors import InputError
 from gxeflow.io.genotypes import read_genotypes
+from gxeflow.io.matrices.text import open_bare
 from gxeflow.io.tables import TableOptions, read_table
 from gxeflow.io.text import lines
 
@@ -36,6 +37,10 @@ SPELLINGS = {
     "empty rows": "\n" + CLEAN.replace("\n", "\n,,\n\n"),
     "empty columns": "".join(f",{line},,\n" for line in CLEAN.splitlines()),
     "trailing separator": CLEAN.replace("\n", ",\n").replace("site,", "site"),
+    "total": CLEAN + "Total,1021.25,\n",
+    "Oxford sample file": "ID_1 ID_2 bmi site\n0 0 C D" + CLEAN[12:-1].replace(",", " ").replace("\n", "\n0 "),
+    "grouped thousands": CLEAN.replace("1e3", '"1,000.0"'),
+    "grouped thousands and decimal comma": CLEAN.replace(",", ";").replace(".", ",").replace("1e3", "1.000,0"),
     "row names": CLEAN.removeprefix("IID,"),
     "row numbers": "".join(f"{row or ''},{line}\n" for row, line in enumerate(CLEAN.splitlines())),
     "Excel text guard": CLEAN.replace("007", '="007"'),
@@ -59,6 +64,9 @@ def test_ordinary_spellings_give_the_clean_result(write, spelling):
         ("ID\tx\na\t1,234\nb\t2,500\n", "tables.decimal", {"decimal": ","}, [1.234, 2.5]),
         ("ID\tx\na\t1,234\nb\t2.5\n", "tables.decimal", {"decimal": "."}, [1234, 2.5]),
         ("ID;x;y\na;1.234;0,5\nb;2;0,25\n", "tables.decimal", {"decimal": ","}, [1234, 2]),
+        ("ID;x\na;1.200\nb;900\n", "tables.decimal", {"decimal": ","}, [1200, 900]),
+        ("ID;x\na;1.200\nb;900\n", "tables.decimal", {"decimal": "."}, [1.2, 900]),
+        ("ID x\na 25\nb 999\nc 31\n", "line 3: 999 looks like", {"missing": ("999",)}, [25, np.nan, 31]),
         ("ID x\na -9\nb -12\nc 4\n", "line 2: -9 could be", {"missing": ()}, [-9, -12, 4]),
         ("ID x\na -9.0\nb -12\nc 4\n", "tables.missing", {"missing": (-9,)}, [np.nan, -12, 4]),
         ("ID x\na -999\nb 3\nc 4\n", "-999 looks like", {"missing": ("-999",)}, [np.nan, 3, 4]),
@@ -91,12 +99,21 @@ def test_an_ambiguity_names_the_key_that_settles_it(write, text, message, option
         ("ID;x;y\na;0,5;0.5\nb;2;1.5\nc;3;2.5\n", [0.5, 2, 3]),
         ("x,age\npatient,48\ncontrol,50\n", ["patient", "control"]),
         ("x,sex\npatient,M\ncontrol,F\n", ["patient", "control"]),
+        ("ID,x,codes\na,1,A|B\nb,2,C|D\n", [1, 2]),
+        ("ID,x,a;b\na,1,A;B\nb,2,C;D\n", [1, 2]),
+        ("ID x\na 99\nb 61\nc 85\n", [99, 61, 85]),
+        ("ID\tx\na\t1,234\nb\t25,880.5\n", [1234, 25880.5]),
         ("eid,21001,x\n1001,5,6\n1002,7,8\n", [6, 8]),
         ('"x" "y"\n"a" "say \\"no\\"" 1\n"b" "c d" 2\n', ['say "no"', "c d"]),
     ],
 )
 def test_what_needs_no_option(write, text, expected):
     assert_array_equal(read_table(write("x.txt", text))["x"].tolist(), expected)
+
+
+def test_a_code_that_the_config_leaves_out_is_a_value_with_a_warning(write, caplog):
+    frame = read_table(write("t.txt", "ID x y\na -9 <1\nb 25 2\nc 31 3\n"), options=TableOptions(missing=("<1",)))
+    assert frame.x.tolist() == [-9, 25, 31] and "column 'x': -9 lies far" in caplog.text
 
 
 def test_other_encodings_and_separators_can_be_named(write):
@@ -171,17 +188,10 @@ def test_any_name_survives_the_header(write, separator):
         assert (frame.columns.tolist(), len(frame)) == (names, 5)
 
 
-def test_damage_gives_a_result_or_a_message(write):
-    rng = np.random.default_rng(0)
-    sound, refused = [CLEAN, "a b\n0 1\n2 NA\n", "1\n2\n", '"";"x"\n"a";0,5\n'], 0
-    for trial in range(600):
-        data = bytearray(sound[trial % 4].encode())
-        for at in rng.integers(len(data), size=3):
-            data[at : at + rng.integers(3)] = bytes(rng.choice(list(b'\n\r\t ,;"\\#-.e09\xff'), 1).tolist())
-        path = write("t.txt", bytes(data))
-        for read in (read_table, lambda path: read_genotypes(path).to_numpy()):
-            try:
-                read(path)
-            except InputError:
-                refused += 1
-    assert 0 < refused < 1200
+@pytest.mark.parametrize("text", [CLEAN, "a b\n0 1\n2 NA\n", "1\n2\n", '"";"x"\n"a";0,5\n'])
+def test_damage_gives_a_result_or_a_message(write, fuzz, text):
+    def read_bare(path):
+        return (matrix := open_bare(path)) and list(matrix.runs())
+
+    readers = read_table, read_bare, lambda path: read_genotypes(path).to_numpy()
+    fuzz(write("t.txt", text), *readers, trials=150, alphabet=b'\n\r\t ,;"\\#-.e09\xff')

@@ -64,6 +64,11 @@ def test_dosages_in_small_chunks(calls, write, stored, monkeypatch, either_kerne
     assert (store.value_bytes, store.allele_counts) == (4, True)
 
 
+def test_an_empty_last_column_without_a_header_is_no_variant(write, caplog):
+    assert read_genotypes(write("g.csv", "0,1,\n2,1,\n")).shape == (2, 2)
+    assert "column 3 is empty on every line" in caplog.text
+
+
 def test_plink_raw_gives_alleles(write):
     text = "FID IID PAT MAT SEX PHENOTYPE rs_1_A(/G) rs2_T(/C)\nf a 0 0 1 -9 0 NA\nf b 0 0 2 -9 2 1\n"
     matrix = read_genotypes(write("g.raw", text))

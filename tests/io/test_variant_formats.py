@@ -155,6 +155,7 @@ def test_unnamed_sites_are_named_by_place_and_alleles(write):
         (vcf_text(["C GT:DS 0:0 1:2 0:0"]), "0 to 1, as its call is haploid"),
         (vcf_text(["C,G DS 0 1 0"]), "DS has 1 values a sample, but ALT lists 2"),
         (vcf_text(["C DS 0 1 0"], header="##fileformat=VCFv4.2\n"), "must declare DS"),
+        (vcf_text(["C DS 0 1 0"]).replace("A,Type=Float", "A,Type=Flag"), "must declare DS|not valid VCF"),
         (vcf_text(["C DP 9 9 9"]), "has none of GT"),
         (vcf_text(["C GT 0/0 0/0"], "a a"), "duplicate sample ID 'a'"),
         (vcf_text(["C GT 0/0 0/0 0/0"]).replace("X\t1", "X\t1e5"), "line 8: the position '1e5'"),
@@ -173,6 +174,15 @@ def test_a_vcf_cut_between_blocks_is_truncated(write):
     whole = rewrite_vcf(write("g.vcf", vcf_text(["C GT 0/0 0/1 1/1"])), "g.vcf.gz", "wz")
     with pytest.raises(InputError, match="truncated"):
         describe(write("cut.vcf.gz", whole.read_bytes()[:-28]))
+
+
+def test_ids_in_a_western_encoding(write):
+    vcf = write("g.vcf", vcf_text(["C GT 0/0 0/1"], "a Zoë").encode("cp1252"))
+    assert read_genotypes(vcf).to_numpy().tolist() == [[0], [1]] and describe(vcf).samples.iid[1] == "Zoë"
+    bcf = rewrite_vcf(write("h.vcf", vcf_text(["C GT 0/0 0/1"], "a Zoe")), "h.bcf", "wb")
+    binary = gzip.decompress(bcf.read_bytes())
+    with pytest.raises(InputError, match="a sample ID is not UTF-8"):
+        describe(write("h.bcf", binary.replace(b"Zoe", b"Zo\xeb")))
 
 
 def test_dosages_of_pgen_and_bgen(tmp_path, stored):

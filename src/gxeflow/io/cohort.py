@@ -48,6 +48,7 @@ def load_cohort(
     in_tables = np.zeros(len(kept), dtype=bool)
     known, known_from = samples, anchor
     for table in _load_tables(list(dict.fromkeys(tables)), list(dict.fromkeys(names)), options):
+        warnings += table.warnings
         if known is not None and table.samples is not None:
             matched = match_samples(known, known_from, table.samples, table.path, warnings)
             table_rows = np.where(matched >= 0, table.rows[matched], -1)[kept]

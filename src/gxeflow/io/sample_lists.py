@@ -24,6 +24,8 @@ def listed_samples(path: Path, samples: SampleIds | None, warnings: list[str]) -
     if iid:
         rows = _rows_of(iid, fid, lines, path, samples, warnings)
         is_listed[rows[rows >= 0]] = True
+    else:
+        warnings.append(f"{path}: lists no samples")
     return is_listed
 
 

@@ -20,6 +20,8 @@ _ID_NAME = re.compile(
 _FID_NAME = re.compile(r"fid|id1|famid|familyid")
 _ENDS_IN_ID = re.compile(r".*([^A-Za-z][Ii][Dd]|[a-z]I[Dd])")
 
+_SUMMARY = re.compile(r"((grand|sub) ?)?totals?:?|sum|mean|average|median", re.IGNORECASE)
+
 _Names = Sequence[str] | NDArray[Any]
 
 
@@ -87,6 +89,11 @@ def show_id(key: str) -> str:
 def are_row_numbers(names: Sequence[str]) -> bool:
     """Whether these are the labels that R (from 1) or pandas (from 0) gives to unnamed rows."""
     return any(all(name == str(row) for row, name in enumerate(names, first)) for first in (0, 1))
+
+
+def is_summary(name: str) -> bool:
+    """Whether a last row with this ID is the total that a spreadsheet adds."""
+    return bool(_SUMMARY.fullmatch(name))
 
 
 def plain_name(name: str) -> str:

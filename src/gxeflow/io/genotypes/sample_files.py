@@ -8,6 +8,7 @@ import numpy as np
 from gxeflow.errors import InputError
 from gxeflow.io.genotypes.plink_text import read_fam
 from gxeflow.io.samples import SampleIds, checked_ids, plain_name
+from gxeflow.io.text.layout import are_column_types
 from gxeflow.io.text.lines import decode, numbered_lines
 
 _Rows = Iterator[tuple[int, list[str]]]
@@ -30,7 +31,7 @@ def read_oxford_samples(path: Path) -> SampleIds:
     """A line of names and a line of types, then the samples. With ID_1 and ID_2, those are FID and IID."""
     rows = _rows(path)
     (_, names), (line, types) = next(rows, (1, [])), next(rows, (2, []))
-    if len(types) != len(names) or types[:1] != ["0"] or not set(types) <= set("0DCPB"):
+    if len(types) != len(names) or not are_column_types(types):
         cause = "a .sample file has a line of column names, then a line of their types, such as `0 0 0 D`"
         raise InputError(cause, file=path, place=f"line {line}")
     if len(names) > 1 and plain_name(names[1]) in ("id2", "iid"):

@@ -13,15 +13,13 @@ from gxeflow.io.genotypes.source import Description, Source
 from gxeflow.io.matrices.matrix import Runs
 from gxeflow.io.matrices.text import row_runs
 from gxeflow.io.progress import Progress
-from gxeflow.io.samples import SampleIds, are_row_numbers, checked_ids
+from gxeflow.io.samples import SampleIds, are_row_numbers, checked_ids, is_summary
 from gxeflow.io.text.cells import read_cells
 from gxeflow.io.text.layout import Layout, sniff
 from gxeflow.io.text.words import is_word
 from gxeflow.io.variants import Variants, generated_ids
 
 log = logging.getLogger(__name__)
-
-_SUMMARY_ROWS = ("total", "totals", "sum", "mean", "average")
 
 
 def open_source(path: Path, n_samples: int | None) -> Source:
@@ -45,6 +43,8 @@ def open_source(path: Path, n_samples: int | None) -> Source:
             raise InputError("a value stands in a column without a name", file=path, place=place)
         is_variant[column] = True
     columns = np.flatnonzero(is_variant)
+    if layout.header is None and (empty := spare - first_values.keys()):
+        log.warning("%s: column %d is empty on every line, so it is not taken for a variant", path, min(empty) + 1)
 
     def variants() -> Variants:
         if layout.header is None:
@@ -103,7 +103,7 @@ def _scan_rows(
     numbers = np.concatenate(lines)
     if not ids or (named.iid is None and len(ids) == 1 and are_row_numbers(ids[0])):
         return len(numbers), None, first_values
-    if ids[0] and ids[0][-1].lower() in _SUMMARY_ROWS:
+    if ids[0] and is_summary(ids[0][-1]):
         cause = f"{ids[0][-1]!r} is a summary, not a sample; remove that line"
         raise InputError(cause, file=layout.path, place=f"line {numbers[-1]}")
     samples = checked_ids(ids[0], ids[1] if len(ids) > 1 else None, file=layout.path, lines=numbers)

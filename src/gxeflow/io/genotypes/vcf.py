@@ -53,12 +53,16 @@ def _check_compression(path: Path) -> None:
 def _binary_sites(path: Path) -> tuple[list[str], Sites, set[str]]:
     sites, keys = Sites(), set()
     with _open(path) as reader:
-        if not reader.samples:
+        try:
+            names = list(reader.samples)
+        except UnicodeDecodeError as error:
+            raise InputError("a sample ID is not UTF-8 text", file=path, place="the header") from error
+        if not names:
             raise InputError("has no samples, only sites", file=path)
         for record in _records(reader, path):
             sites.add(record.CHROM, record.POS, record.ID or "", [record.REF, *record.ALT])
             keys.update(record.FORMAT)
-        return list(reader.samples), sites, keys
+        return names, sites, keys
 
 
 @contextmanager

@@ -39,8 +39,11 @@ def record_dosages(record: Any, samples: NDArray[np.str_]) -> NDArray[np.float32
 def _field(
     record: Any, key: str, n_alleles: int, is_haploid: NDArray[np.bool_], samples: NDArray[np.str_]
 ) -> NDArray[np.float32]:
-    values = record.format(key)
-    if values.dtype.kind != "f":
+    try:
+        values = record.format(key)
+    except Exception:  # cyvcf2 raises the base class for a type that it does not know
+        values = None
+    if values is None or values.dtype.kind != "f":
         raise InputError(f"the header must declare {key} in a ##FORMAT line, with Type=Float")
     found = _CONVERTERS[key](values, n_alleles, is_haploid)
     for column in np.flatnonzero(((found < -_ROUNDING) | (found > 2 + _ROUNDING)).any(axis=0))[:1]:

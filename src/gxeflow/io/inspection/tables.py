@@ -43,7 +43,7 @@ def inspect(path: Path, options: TableOptions, form: str) -> Iterator[Fact]:
     yield "Shape", f"{count(len(table.rows), 'row')} × {count(len(names), 'column')}"
     yield genotypes.sample_fact(table.samples)
     yield "Columns", f"the first {MOST_JUDGED}" * (len(names) > MOST_JUDGED)
-    warnings: list[str] = []
+    warnings = list(table.warnings)
     faults: list[str] = []
     for name in table.columns:
         try:

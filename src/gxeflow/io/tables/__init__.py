@@ -39,7 +39,7 @@ def read_table(
     # In a file of one column, a blank line is a missing value.
     rows = np.arange(table.rows[-1] + 1) if len(source.names) == 1 and table.samples is None else table.rows
     data: dict[str, Any] = {}
-    warnings: list[str] = []
+    warnings = list(table.warnings)
     for name in columns:
         column = judge_column(table, name, rows, options, warnings)
         data[name] = column.values

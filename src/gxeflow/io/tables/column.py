@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from gxeflow.errors import InputError
 from gxeflow.io.tables.options import TableOptions
 from gxeflow.io.tables.table import Table
-from gxeflow.io.text.words import MISSING_AMONG_NUMBERS, is_missing, is_number, likely_mark, to_number
+from gxeflow.io.text.words import MISSING_AMONG_NUMBERS, has_both_marks, is_missing, is_number, likely_mark, to_number
 
 _PLINK_MISSING = -9
-_SUSPECT_CODES = (-9999, -999, -99)
+_SUSPECT_CODES = (-99999, -9999, -999, -99, 99, 999, 9999, 99999)
 _TRUTH = {"false": 0.0, "true": 1.0}
 
 Fault = Callable[[NDArray[np.bool_], str], InputError]
@@ -51,9 +51,12 @@ def judge_column(
         # A column may have its own decimal mark, if its cells leave no doubt.
         has_fractions = options.decimal is not None or (values > np.floor(values)).any()
         mark = table.decimal if has_fractions else likely_mark(words.values()) or table.decimal
+        is_grouped = options.decimal is not None or (
+            mark == table.decimal and any(has_both_marks(word, mark) for word in words.values())
+        )
         numbers = np.full(len(raw.labels) + 1, np.nan)  # the last entry serves the code -1
         for code, word in list(words.items()):
-            if (number := to_number(word, mark, grouped=options.decimal is not None)) is not None:
+            if (number := to_number(word, mark, grouped=is_grouped)) is not None:
                 numbers[code] = number
                 del words[code]
         values = np.where(codes >= 0, numbers[codes], values)
@@ -67,8 +70,8 @@ def judge_column(
     if not words:
         if np.isinf(values).any():
             raise fault(np.isinf(values), "the value is infinite (Inf); correct it, or write it as NA")
-        if options.missing is None:
-            warnings += [f"{table.path}: column {name!r}: {note}" for note in _settle_codes(values, fault)]
+        notes = _settle_codes(values, fault) if options.missing is None else _unlisted_codes(values)
+        warnings += [f"{table.path}: column {name!r}: {note}" for note in notes]
         return Column(table.path, values)
 
     if not raw.is_factor:
@@ -127,11 +130,8 @@ def refuse_numbers_with_units(name: str, column: Column) -> None:
 
 def _settle_codes(values: NDArray[np.float64], fault: Fault) -> list[str]:
     """Blank -9 where it is an outlier, and ask where it, or a like code, could mean either thing."""
-    lowest = np.fmin.reduce(values, initial=np.nan)
-    if not lowest <= _PLINK_MISSING:
-        return []
-    if lowest in _SUSPECT_CODES and _is_outlier(lowest, values[values != _PLINK_MISSING]):
-        raise fault(values == lowest, f"{lowest:.0f} looks like a code for missing. {_advice(lowest)}")
+    for code in _outlying(_SUSPECT_CODES, values[values != _PLINK_MISSING]):
+        raise fault(values == code, f"{code} looks like a code for missing. {_advice(code)}")
     is_code = values == _PLINK_MISSING
     if not is_code.any():
         return []
@@ -141,12 +141,26 @@ def _settle_codes(values: NDArray[np.float64], fault: Fault) -> list[str]:
     return [f"-9 is read as missing in {is_code.sum():,} rows, as it lies far from the other values"]
 
 
-def _is_outlier(code: float, values: NDArray[np.float64]) -> bool:
+def _unlisted_codes(values: NDArray[np.float64]) -> list[str]:
+    """`tables.missing` holds for every column, but may have been set with only one in mind."""
+    return [
+        f"{code} lies far from the other values, but is read as one, as `tables.missing` does not list it"
+        for code in _outlying((*_SUSPECT_CODES, _PLINK_MISSING), values)
+    ]
+
+
+def _outlying(codes: tuple[int, ...], values: NDArray[np.float64]) -> list[int]:
+    extremes = np.fmin.reduce(values, initial=np.nan), np.fmax.reduce(values, initial=np.nan)
+    return [code for code in codes if code in extremes and _is_outlier(code, values)]
+
+
+def _is_outlier(code: int, values: NDArray[np.float64]) -> bool:
     others = values[~np.isnan(values) & (values != code)]
-    if not len(others) or others.min() >= 0:
-        return True
-    return bool(others.mean() - code > 5 * others.std() and others.min() - code > others.std())
+    if not len(others) or (code < 0 and others.min() >= 0):
+        return code < 0
+    gap = others.min() - code if code < 0 else code - others.max()
+    return bool(abs(others.mean() - code) > 5 * others.std() and gap > others.std())
 
 
-def _advice(code: float) -> str:
-    return f"Set `tables.missing` to ['{code:.0f}'] if it means missing, or to [] if it is a value"
+def _advice(code: int) -> str:
+    return f"Set `tables.missing` to ['{code}'] if it means missing, or to [] if it is a value"

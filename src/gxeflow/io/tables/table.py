@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from importlib import import_module
-from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 
 from gxeflow.errors import InputError
 from gxeflow.io.compression import format_suffix
-from gxeflow.io.samples import SampleIds, are_row_numbers, checked_ids, family_column, id_columns
+from gxeflow.io.samples import SampleIds, are_row_numbers, checked_ids, family_column, id_columns, is_summary
 from gxeflow.io.tables.options import TableOptions
 from gxeflow.io.tables.source import RawColumn, TableSource
 
@@ -36,6 +35,7 @@ class Table:
     possible_ids: dict[str, list[str]]
     lines: NDArray[np.int64] | None
     decimal: str
+    warnings: list[str]
 
     def place(self, row: int) -> str:
         return f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}"
@@ -92,12 +92,15 @@ def load_table(source: TableSource, names: Sequence[str], options: TableOptions)
     factors = [column for name, column in column_of.items() if name in options.categorical]
     as_text = {column for column in (iid, fid, *possible, *factors) if column is not None}
     raw = source.read([column for column in column_of.values() if column not in factors], sorted(as_text))
-    rows = np.flatnonzero(~raw.is_empty)
+    rows, warnings = np.flatnonzero(~raw.is_empty), []
+    if len(rows) > 1 and raw.lines is not None and iid is not None and is_summary(last := raw.texts[iid][rows[-1]]):
+        warnings.append(f"{source.path}: line {raw.lines[rows[-1]]}: {last!r} is taken for a summary, not a sample")
+        rows = rows[:-1]
     if not len(rows):
         raise InputError("has no rows", file=source.path)
 
     def texts(column: int) -> list[str]:
-        return list(compress(raw.texts[column], (~raw.is_empty).tolist()))
+        return list(map(raw.texts[column].__getitem__, rows.tolist()))
 
     samples = None
     if iid is not None and (is_named or not are_row_numbers(texts(iid))):
@@ -108,4 +111,4 @@ def load_table(source: TableSource, names: Sequence[str], options: TableOptions)
         for name, column in column_of.items()
     }
     possible_ids = {source.names[column]: texts(column) for column in possible if samples is None}
-    return Table(source.path, columns, rows, len(raw.is_empty), samples, possible_ids, raw.lines, raw.decimal)
+    return Table(source.path, columns, rows, len(raw.is_empty), samples, possible_ids, raw.lines, raw.decimal, warnings)

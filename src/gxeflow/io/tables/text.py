@@ -14,7 +14,7 @@ from gxeflow.io.tables.options import TableOptions
 from gxeflow.io.tables.source import ROW_NAMES, RawColumn, RawRows, TableSource
 from gxeflow.io.text.cells import read_cells
 from gxeflow.io.text.layout import Layout, one_column, sniff
-from gxeflow.io.text.words import is_word, likely_mark
+from gxeflow.io.text.words import is_number, is_word, likely_mark
 
 _SEARCHED_FOR_IDS = 200
 
@@ -68,7 +68,7 @@ def _read(layout: Layout, options: TableOptions, columns: Sequence[int], as_text
         options.decimal
         or likely_mark(cell for column in columns[:100] for cell in layout.sampled(column))
         or likely_mark(cell for row in layout.sample[:20] for cell in row[:1000])
-        or "."
+        or _doubtful_mark(layout, columns)
     )
     slot_of = {column: slot for slot, column in enumerate(dict.fromkeys([*columns, *as_text]))}
     texts: dict[int, list[str]] = {column: [] for column in as_text}
@@ -89,6 +89,12 @@ def _read(layout: Layout, options: TableOptions, columns: Sequence[int], as_text
         is_empty.append(cells.is_empty)
     built = {column: builders.pop(column).build() for column in list(builders)}
     return RawRows(built, texts, np.concatenate(is_empty), np.concatenate(lines), mark)
+
+
+def _doubtful_mark(layout: Layout, columns: Sequence[int]) -> str:
+    """Semicolons come with decimal commas, beside which 1.234 has thousands. Such cells then get a question."""
+    cells = (cell for column in columns[:100] for cell in layout.sampled(column))
+    return "," if layout.separator == ";" and any("." in cell and is_number(cell) for cell in cells) else "."
 
 
 class _ColumnBuilder:

@@ -65,7 +65,7 @@ def sniff(path: Path, *, separator: str | None = None, dialect: Dialect = PLAIN)
         separator = _SEPARATOR_NAMES.get(separator.lower(), separator)
         if len(separator.encode()) != 1 or separator in '"\r\n':
             raise InputError(f"`tables.separator` must be one character, not {separator!r}", file=path)
-    best: tuple[tuple[bool, bool], Layout] | None = None
+    best: tuple[tuple[bool, ...], Layout] | None = None
     for candidate in _SEPARATORS if separator is None else (separator,):
         if candidate not in text and not (candidate == BLANKS and "\t" in text):
             continue
@@ -77,7 +77,9 @@ def sniff(path: Path, *, separator: str | None = None, dialect: Dialect = PLAIN)
         regular = sum(layout.width <= len(row) <= width for row in layout.sample) >= 0.9 * len(layout.sample)
         # With the wrong separator, a quotation mark in a name can swallow every row.
         is_swallowed = not layout.sample and records[-1].last_line > records[-1].first_line
-        rank = (layout.header is not None and not is_swallowed, regular)
+        # A cell such as A|B on every line makes a regular table too, but one whose header names no IDs.
+        names_ids = candidate != BLANKS and bool(id_columns((layout.header or [])[:_JUDGED_COLUMNS]))
+        rank = (layout.header is not None and not is_swallowed, regular, names_ids)
         if best is None or rank > best[0]:
             best = rank, layout
         if all(rank):
@@ -176,8 +178,15 @@ def _layout(path: Path, dialect: Dialect, separator: str, records: list[_Record]
         header.insert(0, "")
     elif len(first.cells) == width:
         header += [""] * (filled - len(header))
+    if rest and header[:2] == ["ID_1", "ID_2"] and are_column_types(rest[0].cells):
+        first, rest = rest[0], rest[1:]
     sample = [record.cells for record in rest]
     return Layout(path, dialect, separator, header, first.last_line + 1, len(header), sample)
+
+
+def are_column_types(cells: list[str]) -> bool:
+    """Whether this could be the second line of an Oxford .sample file, such as `0 0 0 D C`."""
+    return cells[:1] == ["0"] and set(cells) <= set("0DCPB")
 
 
 def _names(cells: list[str]) -> list[str]:

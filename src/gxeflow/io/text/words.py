@@ -45,6 +45,11 @@ def is_number(text: str) -> bool:
     return any(to_number(text, mark, grouped=True) is not None for mark in ".,")
 
 
+def has_both_marks(text: str, mark: str) -> bool:
+    """Whether the text is like 1,234.5, which proves that thousands are grouped and that `mark` is decimal."""
+    return mark in text and bool(_GROUPED[mark].fullmatch(text.replace("−", "-")))
+
+
 def is_word(text: str) -> bool:
     return not (is_missing(text) or text.lower() in MISSING_AMONG_NUMBERS or is_number(text))
 
