@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import html
 
 import numpy as np
 import pandas as pd
@@ -205,3 +206,6 @@ def test_any_name_stays_text_through_snakemake(study, clean):
         meta = yaml.safe_load(path.with_name(f"{path.name}-meta.yaml").read_text())
         assert (meta["trait_description"], meta["interaction"]["exposure"]) == ([trait], exposure)
     assert not list(study.folder.rglob("hacked"))
+    page = html.unescape((study.output / "report.html").read_text())
+    assert all(name in page for name in (*traits, exposure))
+    assert not [path for path in study.output.rglob("*") if path.is_file() and run_command(["inspect", str(path)])]

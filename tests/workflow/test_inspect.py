@@ -1,8 +1,11 @@
 import csv
 
+import numpy as np
+from matplotlib.figure import Figure
 from shared_material import shared
 from studies import Study
 
+from gxeflow import gpuls
 from gxeflow.cli import run_command
 from gxeflow.io import inspection
 from gxeflow.io.text import kernels
@@ -58,3 +61,25 @@ def test_inspect_follows_a_config_and_reads_large_files_only_if_asked(tmp_path, 
     monkeypatch.setattr(inspection, "READ_WHOLE_BYTES", 0)
     assert "not read" in inspected(bed, capsys)[1] and "hard calls" in inspected(bed, capsys, "--values")[1]
     assert inspected(study.folder / "absent", capsys)[1].endswith("absent: cannot be read: No such file or directory")
+
+
+def test_inspect_takes_figures(tmp_path, capsys):
+    figure = Figure(figsize=(2, 1), dpi=50)
+    for suffix, shape in {"png": "100 × 50 pixels", "pdf": "144 × 72 points", "svg": "144 × 72 points"}.items():
+        figure.savefig(path := tmp_path / f"figure.{suffix}")
+        assert f"figure, in {suffix.upper()} Shape {shape} Drawn by Matplotlib" in inspected(path, capsys)[1]
+        path.write_bytes(path.read_bytes()[:-30])
+        assert "truncated" in inspected(path, capsys)[1]
+    (tmp_path / "lock").touch()
+    assert inspected(tmp_path / "lock", capsys)[0] == 0
+
+
+def test_inspect_takes_what_gpuls_writes(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    for name, values in zip("xy", np.random.default_rng(0).normal(size=(2, 30, 4)), strict=True):
+        np.savetxt(f"{name}.txt", values)
+    assert gpuls.main(["-x", "x.txt", "-y", "y.txt", "-k", "-o", "fit.RData"]) == 0
+    for name, words in {"fit.RData": "contents$ypred numeric matrix, 4 × 30", "fit.Ab.h5": "A float64, 4 × 4"}.items():
+        code, text = inspected(name, capsys)
+        assert code == 0 and words in text and "command [gpuls, -x, x.txt, -y, y.txt, -k, -o, fit.RData]" in text

@@ -7,7 +7,7 @@ from pathlib import Path
 from gxeflow.errors import InputError
 from gxeflow.io.compression import format_suffix, reading, require_file
 from gxeflow.io.genotypes import FORMATS, open_source
-from gxeflow.io.inspection import documents, genotypes, hdf5, rdata, tables
+from gxeflow.io.inspection import documents, figures, genotypes, hdf5, rdata, tables
 from gxeflow.io.inspection.facts import Fact, count
 from gxeflow.io.tables import TableOptions
 from gxeflow.io.text.lines import line_chunks
@@ -26,12 +26,13 @@ def inspect_file(path: Path, options: TableOptions, *, values: bool = False) -> 
     suffix = format_suffix(path)
     with reading(path):
         status = path.stat()
-    if not (status.st_size == 0 and suffix in documents.MAY_BE_EMPTY):
+    if not (status.st_size == 0 and documents.may_be_empty(path)):
         require_file(path)
     yield "File", str(path)
     yield "Size", count(status.st_size, "byte")
     yield "Modified", datetime.fromtimestamp(status.st_mtime).astimezone().isoformat(" ", "seconds")
     if status.st_size == 0:
+        yield "Kind", "an empty flag, lock or log"
         return
     module, values = _MODULE_OF_SUFFIX.get(suffix), values or status.st_size <= READ_WHOLE_BYTES
     if module == "hdf5" or hdf5.is_hdf5(path):
@@ -42,6 +43,8 @@ def inspect_file(path: Path, options: TableOptions, *, values: bool = False) -> 
         yield from genotypes.inspect(open_source(path), values)
     elif suffix in genotypes.COMPANIONS:
         yield from genotypes.COMPANIONS[suffix](path)
+    elif suffix in figures.SUFFIXES:
+        yield from figures.inspect(path, suffix)
     elif document := documents.reader_of(suffix, _start(path, options)):
         yield from document(path)
     else:

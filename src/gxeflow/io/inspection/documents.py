@@ -12,8 +12,13 @@ from gxeflow.io.compression import open_stream
 from gxeflow.io.inspection.facts import Fact, brief, count, examples, outline
 from gxeflow.io.text.lines import decode, numbered_lines
 
-MAY_BE_EMPTY = (".done", ".log")
+_LINES = (".done", ".log", ".gpus")
 MAX_DOCUMENT_BYTES = 1 << 28
+
+
+def may_be_empty(path: Path) -> bool:
+    """Flags, locks and the logs of quiet jobs."""
+    return path.suffix in (".done", ".log") or path.name == "lock"
 
 
 def reader_of(suffix: str, start: bytes) -> Callable[[Path], Iterator[Fact]] | None:
@@ -23,15 +28,19 @@ def reader_of(suffix: str, start: bytes) -> Callable[[Path], Iterator[Fact]] | N
         return _yaml
     if suffix in (".html", ".htm"):
         return _page
-    return _lines if suffix in (*MAY_BE_EMPTY, ".gpus") or start.startswith(b"#!") else None
+    return _lines if suffix in _LINES or start.startswith(b"#!") else None
 
 
-def _read(path: Path) -> str:
+def read_bytes(path: Path) -> bytes:
     with open_stream(path) as stream:
         data = stream.read(MAX_DOCUMENT_BYTES + 1)
     if len(data) > MAX_DOCUMENT_BYTES:
         raise InputError(f"is larger than the limit of {MAX_DOCUMENT_BYTES:,} bytes", file=path)
-    return decode(data).removeprefix("\ufeff")
+    return data
+
+
+def _read(path: Path) -> str:
+    return decode(read_bytes(path)).removeprefix("\ufeff")
 
 
 def _json(path: Path) -> Iterator[Fact]:

@@ -1,13 +1,15 @@
 """A fact is a label and a text. Blanks before a label indent it."""
 
+import json
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
 Fact = tuple[str, str]
 
 MOST_ENTRIES = 40
-_DEEPEST, _LONGEST_TEXT = 3, 100
+_DEEPEST, _LONGEST_TEXT, _MOST_ITEMS = 3, 100, 16
 
 
 def count(number: int, noun: str) -> str:
@@ -42,10 +44,24 @@ def outline(mapping: Mapping[Any, Any], depth: int = 1) -> Iterator[Fact]:
         elif isinstance(value, Mapping) or (isinstance(value, list) and not _is_flat(value)):
             yield label, count(len(value), "item")
         elif isinstance(value, list):
-            yield label, f"[{examples(value, 6)}]" + f" ({len(value):,})" * (len(value) > 6)
+            yield label, f"[{examples(value, _MOST_ITEMS)}]" + f" ({len(value):,})" * (len(value) > _MOST_ITEMS)
         else:
             yield label, brief(value)
     yield from capped((), len(mapping), indent)
+
+
+def section(label: str, contents: Any) -> Iterator[Fact]:
+    if contents:
+        yield label, ""
+        yield from outline(contents if isinstance(contents, dict) else {"value": contents})
+
+
+def parsed(text: str) -> Any:
+    """What the text holds if it is JSON, else the text."""
+    if text.startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            return json.loads(text)
+    return text
 
 
 def _is_flat(items: list[Any]) -> bool:

@@ -1,8 +1,6 @@
 """Any HDF5 file. It is walked, not interpreted, so a new kind of gxeflow file needs no change here."""
 
-import json
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,7 +11,7 @@ import numpy as np
 from gxeflow.io import store
 from gxeflow.io.genotypes import hdf5 as matrices
 from gxeflow.io.inspection import genotypes
-from gxeflow.io.inspection.facts import MOST_ENTRIES, Fact, brief, count, outline
+from gxeflow.io.inspection.facts import MOST_ENTRIES, Fact, brief, count, outline, parsed, section
 from gxeflow.io.matrices.hdf5 import open_hdf5
 from gxeflow.io.text.lines import decode
 
@@ -36,10 +34,8 @@ def inspect(path: Path, values: bool) -> Iterator[Fact]:
             yield "Kind", "HDF5"
         if own == store.KIND:  # hard calls are packed, so the dataset's shape would mislead
             yield genotypes.shape_fact(int(file.attrs["n_samples"]), len(file["genotypes"]))
-        for label, contents in (("Provenance", provenance), ("Attributes", attributes)):
-            if contents:
-                yield label, ""
-                yield from outline(contents if isinstance(contents, dict) else {"value": contents})
+        yield from section("Provenance", provenance)
+        yield from section("Attributes", attributes)
         yield "Contents", ""
         yield from _members(file, 1)
     if is_genotypes:
@@ -78,7 +74,4 @@ def _plain(value: Any) -> Any:
     """An attribute as Python's own types, and parsed if it is JSON."""
     value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
     value = decode(value) if isinstance(value, bytes) else value
-    if isinstance(value, str) and value.startswith(("{", "[")):
-        with suppress(ValueError, RecursionError):
-            return json.loads(value)
-    return value
+    return parsed(value) if isinstance(value, str) else value

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gxeflow.io.genotypes import open_source
 from gxeflow.io.inspection import genotypes, tables
-from gxeflow.io.inspection.facts import Fact, brief, capped
+from gxeflow.io.inspection.facts import Fact, brief, capped, parsed, section
 from gxeflow.io.matrices.rdata import saved_shape
 from gxeflow.io.rdata.file import RFile, open_r_file
 from gxeflow.io.rdata.objects import RObject
@@ -23,6 +23,8 @@ def inspect(path: Path, options: TableOptions, values: bool) -> Iterator[Fact]:
     yield from capped(facts, len(objects))
     if "contents$beta" in objects:
         yield "Kind", "results of gpuls, in R data"
+        for provenance in file.lists["contents"].strings("provenance") if "contents" in file.lists else ():
+            yield from section("Provenance", parsed(provenance))
     elif has_genotypes:
         yield from genotypes.inspect(open_source(path), values)
     else:

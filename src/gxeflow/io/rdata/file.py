@@ -31,6 +31,7 @@ class RFile:
     def __init__(self, path: Path, stack: ExitStack) -> None:
         self._path, self._stack = path, stack
         self._stream = self._open()
+        self.lists: dict[str, RObject] = {}  # those whose members `objects` gives
 
     def objects(self, *, vectors_serve: bool = True) -> dict[str, RObject]:
         """Parse the file. Members of a plain list count as objects too, named `list$member`.
@@ -55,7 +56,7 @@ class RFile:
         found: dict[str, RObject] = {}
         for name, saved in parse_file(self._stream).items():
             if saved.kind == LIST and not saved.strings("class") and saved.length:
-                members = saved.strings("names")
+                self.lists[name], members = saved, saved.strings("names")
                 members = members if len(members) == saved.length else list(map(str, range(1, saved.length + 1)))
                 found |= {f"{name}${member}": value for member, value in zip(members, saved.values, strict=True)}
             elif not name.startswith(".") or name == self._stream.path.stem:  # such as .Random.seed
