@@ -137,6 +137,10 @@ def test_a_lone_dot_is_haploid_only_where_calls_can_be(write):
         assert values.ravel().tolist() == [first, 0, 0.75]
 
 
+def test_blank_lines_may_end_a_vcf(write):
+    assert read_genotypes(write("g.vcf", vcf_text(["C GT 0 1 1"]) + "\n \n")).to_numpy().tolist() == [[0], [2], [2]]
+
+
 def test_unnamed_sites_are_named_by_place_and_alleles(write):
     text = vcf_text(["C,G GT 0/0 0/1 0/2"]).replace("v1", ".")
     assert read_genotypes(write("g.vcf", text)).variant_ids.tolist() == ["chrX:1:A:C", "chrX:1:A:G"]
@@ -156,6 +160,8 @@ def test_unnamed_sites_are_named_by_place_and_alleles(write):
         (vcf_text(["C,G DS 0 1 0"]), "DS has 1 values a sample, but ALT lists 2"),
         (vcf_text(["C DS 0 1 0"], header="##fileformat=VCFv4.2\n"), "must declare DS"),
         (vcf_text(["C DS 0 1 0"]).replace("A,Type=Float", "A,Type=Flag"), "must declare DS|not valid VCF"),
+        (vcf_text(["C GT 0/0 0/0 0/0"]).replace("\tc\n", "\tc\n\n"), "line 8: is blank"),
+        (vcf_text(["C DS:GT 0 1 1"]), "line 8: GT must come first"),
         (vcf_text(["C DP 9 9 9"]), "has none of GT"),
         (vcf_text(["C GT 0/0 0/0"], "a a"), "duplicate sample ID 'a'"),
         (vcf_text(["C GT 0/0 0/0 0/0"]).replace("X\t1", "X\t1e5"), "line 8: the position '1e5'"),

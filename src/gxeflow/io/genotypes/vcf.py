@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +36,7 @@ def open_source(path: Path, n_samples: int | None) -> Source:
     samples = checked_ids(names, None, file=path)
     hard_calls = keys.isdisjoint(DOSAGE_KEYS) or None
     description = Description(len(samples), len(sites), samples, sites.chromosomes(), hard_calls)
-    return Source(path, description, sites.variants, lambda: in_runs(_site_dosages(path, samples)))
+    return Source(path, description, sites.variants, lambda: in_runs(_site_dosages(path, samples, sites.n_sites)))
 
 
 def _check_compression(path: Path) -> None:
@@ -89,10 +90,11 @@ def _records(reader: Any, path: Path) -> Iterator[Any]:
         raise InputError(cause, file=path, place=f"record {count + 1}") from error
 
 
-def _site_dosages(path: Path, samples: SampleIds) -> Iterator[NDArray[np.float32]]:
+def _site_dosages(path: Path, samples: SampleIds, n_sites: int) -> Iterator[NDArray[np.float32]]:
     lacks_ploidy = False
     with _open(path) as reader:
-        for number, record in enumerate(_records(reader, path), 1):
+        # cyvcf2 crashes on the record that a blank last line makes.
+        for number, record in enumerate(islice(_records(reader, path), n_sites), 1):
             try:
                 yield record_dosages(record, samples.iid)
                 lacks_ploidy |= "GT" not in record.FORMAT and normalise_chromosome(record.CHROM) == "X"

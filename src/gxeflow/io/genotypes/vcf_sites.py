@@ -1,6 +1,6 @@
 """A first pass over a text VCF, for its samples and sites.
 
-htslib ignores surplus fields, reads an empty dosage as 0, and names no line in its errors.
+htslib ignores surplus fields, reads an empty dosage as 0 and a blank line as a record, and names no line in its errors.
 """
 
 from pathlib import Path
@@ -28,14 +28,18 @@ def read_text_sites(path: Path) -> tuple[list[str], Sites, set[str]]:
         raise InputError("has no samples, only sites", file=path, place=f"line {number}")
     sites, formats = Sites(), set()
     for number, line in lines:
-        if not line:
-            continue
+        if not line.strip():
+            if any(later.strip() for _, later in lines):
+                raise InputError("is blank, which VCF does not allow; remove it", file=path, place=f"line {number}")
+            break
         if (count := line.count(b"\t") + 1) != len(names):
             ending = "" if count > len(names) or next(lines, None) else "; the file may be truncated"
             cause = f"has {count} fields, but the header gives {len(names)}{ending}"
             raise InputError(cause, file=path, place=f"line {number}")
         *fixed, calls = line.split(b"\t", _FIXED_FIELDS)
         chromosome, position, name, ref, alt, *_, keys = map(decode, fixed)
+        if "GT" in keys.split(":")[1:]:  # htslib ends the process if a sample's fields stop short of it
+            raise InputError("GT must come first in FORMAT", file=path, place=f"line {number}")
         if column := _first_empty_dosage(keys.split(":"), calls):
             cause = f"a dosage of sample {names[column]!r} is empty; VCF writes a missing value as a dot"
             raise InputError(cause, file=path, place=f"line {number}")
