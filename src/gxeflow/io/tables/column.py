@@ -15,7 +15,7 @@ from gxeflow.io.tables.table import Table
 from gxeflow.io.text.words import MISSING_AMONG_NUMBERS, has_both_marks, is_missing, is_number, likely_mark, to_number
 
 _PLINK_MISSING = -9
-_SUSPECT_CODES = (-99999, -9999, -999, -99, 99, 999, 9999, 99999)
+_SUSPECT_CODES = (-99999, -9999, -999, -99, 999, 9999, 99999)  # not 99, which is often an age or a percentage
 _TRUTH = {"false": 0.0, "true": 1.0}
 
 Fault = Callable[[NDArray[np.bool_], str], InputError]
