@@ -65,6 +65,8 @@ def follow(language, text, folder):
                 run(CHECKOUT, "sh", "-c", f'{command.replace("study", "$0/study")} --dry-run -d "$0"', folder)
             else:
                 run(folder, "sh", "-c", command + " --dry-run" * bool(QUEUES.match(command)))
+    elif language == "console":
+        run(folder, "sh", "-c", text.splitlines()[0].removeprefix("$ "))
     else:
         assert language == "text"
 

@@ -65,7 +65,9 @@ def cut_blocks(plan: Plan, cut: str) -> None:
     if plan.config["qc"]["ld_r2"]:
         notes.append(f"LD pruning removes {sum(cut.n_pruned for cut in cuts):,} variants and leaves {n_variants:,}")
     if any(block.chromosome == "X" for block in blocks.values()):
-        notes.append("chromosome X is analysed like the others, with haploid males coded 0 or 2")
+        notes.append(
+            "chromosome X is analysed like the others, with males as the files code them; a haploid call is 0 or 2"
+        )
     log.info("%s", "\n".join(notes))
     write_record(
         plan.paths.block_list(cut), BlockList(blocks, scan_blocks, notes, border_warning(plan, cuts, n_variants))
