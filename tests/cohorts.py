@@ -6,6 +6,7 @@ import torch
 
 from gxeflow.linalg.gram import build_gram
 from gxeflow.linalg.memory import Layout
+from gxeflow.linalg.processor import cpu_has_avx2
 from gxeflow.linalg.workspace import HOST, Workspace
 from gxeflow.model.analysis import Context, Totals
 from gxeflow.model.covariates import Variable, encode_covariates
@@ -15,6 +16,7 @@ from gxeflow.model.genotypes import columns_of
 from gxeflow.model.in_memory import fit_blocks
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+ARITHMETICS = ["integer", "bfloat16", "float32", *["avx2"] * cpu_has_avx2()]
 DEVICES = [HOST, pytest.param(torch.device("cuda", 0), marks=needs_cuda)]
 
 

@@ -33,7 +33,7 @@ def cohort(seed, kind, missing, copies, dosages):
 
 @pytest.mark.parametrize("device", DEVICES, ids=str)
 @settings(max_examples=60)
-@given(arithmetic=st.sampled_from(["integer", "bfloat16", "float32"]), cheap=st.booleans(), **COHORTS)
+@given(arithmetic=st.sampled_from(cohorts.ARITHMETICS), cheap=st.booleans(), **COHORTS)
 def test_blocks_equal_dense_least_squares(device, arithmetic, cheap, **shape):
     _, matrix, e, y = cohort(**shape)
     context = cohorts.context(e)

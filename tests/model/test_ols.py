@@ -33,7 +33,7 @@ DEFAULTS = {"intercept": True, "interaction": True, "environment": True, "normal
     copies=st.sampled_from([0, 0, 3]),
     dosages=st.sampled_from([False, False, True]),
     n_covariates=st.sampled_from([0, 2]),
-    arithmetic=st.sampled_from(["integer", "bfloat16", "float32"]),
+    arithmetic=st.sampled_from(cohorts.ARITHMETICS),
     cheap=st.booleans(),
 )
 def test_it_equals_dense_least_squares(

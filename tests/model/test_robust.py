@@ -120,7 +120,7 @@ def test_a_trait_of_one_sex_cannot_be_weighted():
 
 
 @pytest.mark.parametrize("device", DEVICES, ids=str)
-@pytest.mark.parametrize("arithmetic", ["integer", "bfloat16", "float32"])
+@pytest.mark.parametrize("arithmetic", cohorts.ARITHMETICS)
 @pytest.mark.parametrize("kind", ["normal", "binary"])
 def test_rough_leverages_move_the_estimate_by_under_a_hundredth_of_its_error(monkeypatch, device, arithmetic, kind):
     _, matrix, e, y = cohort(5, kind, n=2000, m=120, copies=2)

@@ -4,7 +4,7 @@ from functools import cache
 from pathlib import Path
 from typing import Literal
 
-Arithmetic = Literal["integer", "bfloat16", "float32", "float16"]
+Arithmetic = Literal["integer", "avx2", "bfloat16", "float32", "float16"]
 
 
 @cache
@@ -20,8 +20,14 @@ def cpu_has_integer_products() -> bool:
     return "avx512_vnni" in _features()
 
 
+def cpu_has_avx2() -> bool:
+    return "avx2" in _features()
+
+
 def cpu_arithmetic() -> Arithmetic:
     """On matrix units one bfloat16 product beats three of int8. On vector units it is the other way round."""
     if _features() & {"amx_bf16", "bf16"}:
         return "bfloat16"
-    return "integer" if cpu_has_integer_products() else "float32"
+    if cpu_has_integer_products():
+        return "integer"
+    return "avx2" if cpu_has_avx2() else "float32"

@@ -29,7 +29,7 @@ def multiply_counts(left: Tensor, right: Tensor, workspace: Workspace) -> Tensor
 def sum_counts(design: Design, name: str) -> SymmetricMatrix:
     """The exact Gram of a design whose entries are small integers."""
     workspace = design.workspace
-    if workspace.has_integer_products:
+    if workspace.has_integer_products or workspace.arithmetic == "avx2":
         return _sum(design, name, torch.int8, COUNT_SAMPLES[workspace.device.type])[0]
     return _sum(design, name, torch.float32, FLOAT_SAMPLES["cpu"])[0]
 
@@ -65,6 +65,8 @@ def _sum(
     for samples, tile in design.tiles(dtype, most_samples, start=done, bytes_per_entry=dtype.itemsize + 3 * sliced):
         if tile.is_cuda:
             _add_on_card(total, tile)
+        elif workspace.arithmetic == "avx2" and dtype != torch.float64:
+            noise += kernels_for(tile.device).add_gram_by_avx2(total, tile)[: design.n_columns]
         else:
             steps = on_cpu.add(total, tile)[: design.n_columns]
             noise += sliced * tile.shape[1] * steps**2 / 12
