@@ -25,7 +25,8 @@ def test_avx2_grams_neither_overflow_nor_lose_more_than_they_say(kind, monkeypat
     monkeypatch.setattr(cpu, "SMALLEST_SHARED_WORK", 0)
     rounding = cpu.add_gram_by_avx2(panels, torch.from_numpy(values)).numpy()
     exact = values.astype(float) @ values.astype(float).T
-    assert (rounding <= 1e-7 * exact.diagonal()).all()
+    # The worst case is a run of 2,112 entries whose step is set by one spike.
+    assert (rounding <= 1.001 * 2112 / 12 / 32_000**2 * exact.diagonal()).all()
     # Rounding moves a row by at most half a step in each entry, which is √3 times its typical size.
     allowed = np.sqrt(3 * np.outer(rounding, exact.diagonal()))
     for rows, panel in panels:
