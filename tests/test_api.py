@@ -12,7 +12,7 @@ from studies import EMULATED, Study
 
 import gxeflow
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(leverage|heritable|too liberal)")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(leverage|heritable|too liberal|LD crosses|inflated)")
 NO_QC = {"maf": 0, "max_missing": 1}
 
 
@@ -111,6 +111,26 @@ def test_a_refused_trait_is_warned_of_and_the_others_go_on(arrays):
     assert found.missing.trait.tolist() == ["flat"] and set(found.variants.trait) == {"y"}
 
 
+def test_what_may_be_misread_is_warned_of(arrays):
+    g, y, e = arrays
+    with pytest.warns(UserWarning) as caught:
+        gxeflow.robust(numbered(np.tile(g, 2)), pd.DataFrame(np.r_[-9, y[1:] + 20]), e, block_size=10, device="cpu")
+    said = "\n".join(str(warning.message) for warning in caught)
+    assert all(words in said for words in ("by position", "'trait1': -9 lies far", "LD crosses 1 of 1 block borders"))
+
+
+@pytest.mark.parametrize("kind", [str, "category", pd.CategoricalDtype(["control", "case"], ordered=True)])
+def test_cases_are_the_cases(arrays, kind):
+    g, y, e = arrays
+    words, level = pd.Series(np.where(y > 0, "case", "control")).astype(kind), pd.qcut(e, 2, labels=["z", "a"])
+    found, expected = (gxeflow.scan(g, *given, device="cpu") for given in ((words, level), (y > 0, level == "a")))
+    np.testing.assert_allclose(found.variants[["beta", "beta_g"]], expected.variants[["beta", "beta_g"]])
+
+
+def numbered(values):
+    return pd.DataFrame(values, pd.RangeIndex(1, len(values) + 1, name="IID"))
+
+
 def named(values, prefix="s"):
     return pd.DataFrame(values, [f"{prefix}{row}" for row in range(len(values))]).add_prefix(prefix)
 
@@ -120,15 +140,21 @@ def named(values, prefix="s"):
     [
         (lambda g, y, e: {"genotypes": g.T}, "traits: has 200 rows, and the genotypes have 10 samples"),
         (lambda g, y, e: {"genotypes": g[:, 0]}, r"genotypes: must be samples by variants.*\(200,\)"),
-        (lambda g, y, e: {"genotypes": np.where(g == 2, -9, g)}, "genotypes: row 0, column 2: is -9"),
+        (lambda g, y, e: {"genotypes": np.where(g == 2, -9, g)}, "genotypes: row \\d+, variant 0: is -9"),
         (lambda g, y, e: {"genotypes": np.full(g.shape, "AG")}, "genotypes: must hold only numbers"),
         (lambda g, y, e: {"genotypes": named(g), "traits": named(y, "t")}, "traits: shares no sample ID.*'t0'.*'s0'"),
         (lambda g, y, e: {"traits": named(y), "exposures": pd.Series(e, named(e).index[::-1])}, "another index"),
         (lambda g, y, e: {"traits": pd.Series(y).sort_values()}, "traits: is indexed by row numbers in another"),
-        (lambda g, y, e: {"traits": pd.Series(y, ["a"] * 200)}, "traits: has the sample ID 'a' twice"),
+        (
+            lambda g, y, e: {"genotypes": named(g), "traits": pd.Series(y, ["a"] * 200)},
+            "traits: has the sample ID 'a' twice",
+        ),
         (lambda g, y, e: {"covariates": pd.Series([".", *e[1:]])}, "covariates: column 'covariate': has '.' among"),
         (lambda g, y, e: {"traits": np.r_[np.inf, y[1:]]}, "traits: column 'trait': has inf"),
         (lambda g, y, e: {"covariates": pd.Series(y, name="exposure")}, "differs from the column of that name"),
+        (lambda g, y, e: {"genotypes": np.where(g.T[:, ::-1].T == 0, -1, g)}, "-1 is the only value outside 0 to 2"),
+        (lambda g, y, e: {"genotypes": named(g), "traits": named(y)[::-1]}, "exposures: has no sample IDs, while"),
+        (lambda g, y, e: {"genotypes": numbered(g), "traits": pd.Series(y)[1:]}, "traits: has an index of row numbers"),
         (lambda g, y, e: {"max_missing": 5}, "max_missing: must be at most 1, not 5"),
         (lambda g, y, e: {"missing": "shred"}, "missing: cannot be 'shred'; did you mean `shared`"),
         (lambda g, y, e: {"chromosomes": [1, 2]}, "chromosomes: must name one for each of the 10 variants"),

@@ -3,6 +3,7 @@
 import html
 import math
 import re
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -40,6 +41,17 @@ def test_it_leads_with_the_findings_and_keeps_to_its_size(tmp_path, monkeypatch)
     }
 
 
+def test_neither_a_skewed_trait_nor_an_empty_scan_passes_for_no_finding(tmp_path):
+    settings = {"analyses": ["robust", "scan"], "scan": {"min_cell_count": 1e5}, "n_traits": 1}
+    study = Study.simulated(tmp_path, samples=3000, variants=100, **settings)
+    study.edit_table(lambda frame: frame.assign(trait1=np.exp(5 * frame.trait1.astype(float))))
+    said = text_of(study.run_in_process(before=None))
+    assert "G×E in 1 of 1 pair of trait and exposure (p < 0.05; 0 on the raw scale and 1 on the rank scale)" in said
+    assert "on the rank scale, G×E explains" in said and "no sign of it on the raw scale" in said
+    assert "1 scan could test no variant" in said and "No single variant" not in said
+    assert "the scan withholds most variants" in said and "100 for “minor allele count below" in said
+
+
 @pytest.mark.parametrize("exposure", ["exposure", "smoker"])
 def test_a_lead_variants_effects_are_those_of_a_regression_centred_there(tmp_path, exposure):
     options = {"lead_p": 0.5, "errors": "model"}
@@ -64,8 +76,9 @@ def test_a_lead_variants_effects_are_those_of_a_regression_centred_there(tmp_pat
 def test_a_report_of_ols_alone_replaces_the_figures_of_the_last(tmp_path):
     study = Study.simulated(tmp_path, n_traits=1).run_in_process(before=None)
     (study.plan.paths.figures / "mine.pdf").touch()
+    shutil.rmtree(study.plan.paths.work)
     run_stage(study.set(analyses=["ols"]).run_in_process().plan, "report", {})
-    assert "1 regression by block" in text_of(study)
+    assert f"{study.table('blocks').r2[0]:.1%}" in text_of(study)
     assert [path.name for path in study.plan.paths.figures.iterdir()] == ["mine.pdf"]
 
 

@@ -25,6 +25,11 @@ def test_touching_reordering_or_widening_the_table_reruns_nothing(study):
     assert study.pending_jobs() == {}
 
 
+def test_a_run_with_nothing_to_do_still_says_where_the_results_are(study):
+    done = study.command("run")
+    assert "Nothing to be done" in done.stdout and done.stdout.endswith(f"the results are in {study.output}\n")
+
+
 def test_other_hardware_reruns_nothing(study):
     assert study.set(device="cuda", gpu_memory_gb=40).pending_jobs() == {}
 

@@ -26,7 +26,7 @@ from gxeflow.report.findings import LABEL_COLUMNS, Findings
 from gxeflow.report.gwas_ssf import ALL_CONTRASTS, REASONS
 from gxeflow.stages.allocation import allocate
 from gxeflow.stages.scan import passes
-from gxeflow.stages.table_rows import add_scan, which_scan
+from gxeflow.stages.table_rows import add_scan, add_scan_notes, which_scan
 
 VARIANTS_AT_ONCE = 1024
 
@@ -98,7 +98,8 @@ def _scanned(study: ArrayStudy) -> ScanResult:
         for term in range(len(design.contrasts)):
             parts += [_rows(one, design, term, labels, results) for labels, results in labelled]
         leads = findings.leads(1000 * options["clump_kb"])
-        add_scan(one, leads, findings.inflation(), models[key].fit.notes, study.tables)
+        add_scan(one, leads, findings.inflation(), study.tables)
+        add_scan_notes(one, models[key].fit.notes, findings.warnings(), study.tables)
     frames = study.frames("lead_variants", "inflation", "samples", "notes", "missing", has_results=bool(parts))
     return ScanResult(pd.concat(parts, ignore_index=True), *frames)
 

@@ -12,8 +12,8 @@ from gxeflow.api.variance import Device
 from gxeflow.errors import InputError
 from gxeflow.linalg.journal import Journal
 from gxeflow.linalg.memory import Problem
-from gxeflow.linalg.spans import spans
-from gxeflow.model.ancestry import NOT_AUTOSOMES, evenly_spaced
+from gxeflow.linalg.spans import evenly_spaced, spans
+from gxeflow.model.ancestry import NOT_AUTOSOMES
 from gxeflow.model.arrays import Floats
 from gxeflow.model.genotypes import columns_of
 from gxeflow.model.structure import find_ancestry
@@ -55,17 +55,17 @@ def ancestry(
 
     The other arguments are those of `robust`.
     """
-    held, options = HeldGenotypes(genotypes), {"components": components, "clusters": clusters, "seed": seed}
-    if not (0 < components < held.n_samples > clusters):
-        raise InputError(
-            f"must be at least 1, and like `clusters` under the {held.n_samples:,} samples", file="components"
-        )
-    settings = {"ancestry": options | {"variants": variants}, "qc": {"maf": maf, "missing": max_missing}}
+    held, given = HeldGenotypes(genotypes), {"components": components, "clusters": clusters, "seed": seed}
+    settings = {"ancestry": given | {"variants": variants}, "qc": {"maf": maf, "missing": max_missing}}
     plan = plan_for(held.n_samples, settings | {"device": device})
+    options = {name: plan.config["ancestry"][name] for name in given}
+    if not (0 < options["components"] < held.n_samples > options["clusters"]):
+        cause = f"must be at least 1, and like `clusters` under the {held.n_samples:,} samples"
+        raise InputError(cause, file="components")
     if not (blocks := [run for chromosome, run in held.blocks(plan.config) if chromosome not in NOT_AUTOSOMES]):
         raise InputError("has no variant on the autosomes that passes QC", file="genotypes")
     chosen, everyone = np.concatenate(blocks), np.ones(held.n_samples, dtype=bool)
-    chosen = chosen[evenly_spaced(len(chosen), variants)]
+    chosen = chosen[evenly_spaced(len(chosen), plan.config["ancestry"]["variants"])]
     with allocate(plan, int(plan.hardware.card_bytes > 0)) as allocation:
         problem = Problem(held.n_samples, VARIANTS_AT_ONCE, 0, 8 * held.n_samples * len(chosen))
         workspace = allocation.workspace(problem, Journal())
@@ -74,7 +74,9 @@ def ancestry(
         found = find_ancestry(lambda: runs, held.n_samples, workspace, **options)
     for note in found.notes:
         warnings.warn(note, stacklevel=2)
-    frame = pd.DataFrame(found.components, held.ids, [f"PC{number + 1}" for number in range(components)])
+    frame = pd.DataFrame(
+        found.components, held.samples.index, [f"PC{number + 1}" for number in range(options["components"])]
+    )
     return AncestryResult(
-        frame, pd.Series(found.clusters, held.ids, name="cluster") if clusters else None, found.explained
+        frame, pd.Series(found.clusters, held.samples.index, name="cluster") if clusters else None, found.explained
     )

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from gxeflow.config import Config, validate_config
 from gxeflow.errors import InputError
 from gxeflow.model.analysis import Context
 from gxeflow.model.arrays import Floats
+from gxeflow.model.registry import VARIANCE_ANALYSES
 from gxeflow.planning.batches import add_analyses
 from gxeflow.planning.hardware import choose_hardware, require_local_cards
 from gxeflow.planning.plan import Block, Plan
@@ -20,6 +22,7 @@ from gxeflow.planning.schedule import Schedule
 from gxeflow.planning.study_data import context_of, restricted
 from gxeflow.report.rows import COLUMNS
 from gxeflow.report.tsv import Row
+from gxeflow.stages.linkage import border_warning
 from gxeflow.stages.table_rows import Tables, add_pairs, finish
 
 # The arguments that have another name than their keys in a config.
@@ -46,13 +49,18 @@ class ArrayStudy:
     def __init__(
         self, genotypes: HeldGenotypes, columns: Mapping[str, Table | None], settings: Mapping[str, Any]
     ) -> None:
-        self._population, names = population_of(columns, genotypes.ids, genotypes.n_samples)
+        doubts: list[str] = []
+        self._population, names = population_of(columns, genotypes.samples, doubts)
         self.genotypes, self.plan = genotypes, plan_for(genotypes.n_samples, {**settings, **names})
         self.sample_sets = add_analyses(self.plan, self._population, {})
         cut = {str(number): block for number, block in enumerate(genotypes.blocks(self.plan.config), 1)}
         self.variants = {key: variants for key, (_, variants) in cut.items()}
         blocks = {key: Block(chromosome, len(variants), [], 8) for key, (chromosome, variants) in cut.items()}
         self.schedule = Schedule(self.plan, blocks, blocks)
+        if set(self.plan.config["analyses"]) & set(VARIANCE_ANALYSES):
+            borders = [genotypes.linkage_across(a[1], b[1]) for a, b in pairwise(cut.values()) if a[0] == b[0]]
+            doubts += filter(None, [border_warning(self.plan, borders, sum(map(len, self.variants.values())))])
+        self.plan.notes.extend(doubts)
         self.tables: Tables = {name: [] for name in COLUMNS}
         add_pairs(self.plan, self.tables)
 

@@ -67,9 +67,10 @@ def robust(
     Args:
         genotypes: [samples, variants], with NaN for a missing call; or what `read_genotypes` returns.
         traits: [samples] or [samples, traits], with NaN for a missing value. Series and frames are matched to the
-            genotypes by their index where both have sample IDs, and otherwise by position.
+            genotypes by their index where both have sample IDs, and otherwise by position. An index of whole
+            numbers holds IDs only if it has a name.
         exposures: Likewise. Every trait is run with every exposure.
-        covariates: Likewise. Text and pandas categories become indicators.
+        covariates: Likewise. Words and pandas categories become indicators.
         missing: `exact` fits each trait on its own samples; `shared` weights them, so that all share one A.
         null_traits: How many traits without G×E to simulate from each real one, as a check.
         block_size: The most variants in one regression. It must be well under half the samples.

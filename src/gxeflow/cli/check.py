@@ -9,7 +9,8 @@ from gxeflow.errors import GxeflowError
 from gxeflow.planning.forecast import Forecast, forecast
 from gxeflow.planning.hardware import choose_hardware
 from gxeflow.planning.loading import current_plan
-from gxeflow.planning.plan import EVERYONE, Plan
+from gxeflow.planning.plan import Plan
+from gxeflow.report.names import EVERYONE
 
 
 def main(options: Namespace) -> None:

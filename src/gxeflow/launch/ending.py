@@ -2,6 +2,7 @@
 
 import atexit
 import sys
+from collections.abc import Callable
 
 from gxeflow.errors import GxeflowError
 from gxeflow.planning.plan import Plan
@@ -18,12 +19,24 @@ def say_last(lines: list[str]) -> None:
 
 
 def after_success(plan: Plan) -> None:
-    if plan.paths.summary_done(plan.summary).exists():
-        lines = [f"gxeflow: the results are in {plan.paths.output.resolve()}"]
-        if plan.paths.report.exists() and plan.paths.headlines.exists():
-            findings = read_record(plan.paths.headlines, Headlines).lines
-            lines = [*findings, "", *lines, f"gxeflow: open {plan.paths.report.resolve()}"]
+    if lines := _summary(plan):
         say_last(lines)
+
+
+def if_nothing_was_done(plan: Plan, nothing_was_done: Callable[[], bool]) -> None:
+    """Snakemake calls no handler then."""
+    if lines := _summary(plan):
+        atexit.register(lambda: nothing_was_done() and print("\n" + "\n".join(lines), file=sys.stderr))
+
+
+def _summary(plan: Plan) -> list[str]:
+    if not plan.paths.summary_done(plan.summary).exists():
+        return []
+    lines = [f"gxeflow: the results are in {plan.paths.output.resolve()}"]
+    if not (plan.paths.report.exists() and plan.paths.headlines.exists()):
+        return lines
+    findings = read_record(plan.paths.headlines, Headlines).lines
+    return [*findings, "", *lines, f"gxeflow: open {plan.paths.report.resolve()}"]
 
 
 def after_failure(plan: Plan, slurm_causes: list[str]) -> None:
@@ -41,6 +54,7 @@ def after_failure(plan: Plan, slurm_causes: list[str]) -> None:
         if missing and plan.paths.table("missing").exists():
             lines.append(f"gxeflow: the tables are partial; {plan.paths.table('missing')} says what they lack")
             report(plan)
+            lines.insert(0, f"gxeflow: what did finish is in {plan.paths.report.resolve()}")
     except GxeflowError as error:
         causes.append(str(error))
     causes = list(dict.fromkeys(causes)) or [

@@ -98,10 +98,15 @@ class Study:
             }.items():
                 if not all_published(self.paths, folder):  # Snakemake does not know those files
                     output.unlink(missing_ok=True)
+            ending.if_nothing_was_done(self.plan, self._nothing_was_done)
         if not self._invocation.on_cluster and "mem_mb" not in self._workflow.global_resources:
             self._workflow.register_resource(
                 "mem_mb", os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 10**6
             )
+
+    def _nothing_was_done(self) -> bool:
+        dag = self._workflow.dag
+        return dag is not None and bool(dag.targetjobs) and not any(dag.needrun_jobs(exclude_finished=False))
 
     # Handlers
 

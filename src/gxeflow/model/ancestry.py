@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from gxeflow.model.arrays import Floats, Integers
 
 SPARE_VECTORS = 10
@@ -24,8 +22,3 @@ class Ancestry:
     clusters: Integers
     n_variants: int
     notes: list[str]
-
-
-def evenly_spaced(n_variants: int, most: int) -> Integers:
-    """The places of the variants that the components are taken from."""
-    return np.linspace(0, n_variants - 1, min(n_variants, most)).round().astype(np.int64)

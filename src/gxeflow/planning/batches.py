@@ -9,10 +9,11 @@ from gxeflow.errors import InputError
 from gxeflow.model.arrays import Flags
 from gxeflow.model.registry import BLOCK_ANALYSES, VARIANCE_ANALYSES
 from gxeflow.planning.keys import key_of
-from gxeflow.planning.plan import EVERYONE, Batch, Model, Pair, Plan
+from gxeflow.planning.plan import Batch, Model, Pair, Plan
 from gxeflow.planning.population import Population
 from gxeflow.planning.sample_sets import Group, form_groups, shared_group
 from gxeflow.planning.scans import add_scans, group_scans
+from gxeflow.report.names import EVERYONE
 
 NOT_WEIGHTED = (
     "robust fits this trait on its own samples, not by weights: the covariates or the exposure show a kind of "

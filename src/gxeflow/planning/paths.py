@@ -117,8 +117,8 @@ class Paths:
         return self.work / "headlines.json"
 
     def published(self, folder: Path) -> Path:
-        """The list of gxeflow's own files in `scans` or `figures`."""
-        return self.work / f"published-{folder.name}.json"
+        """The list of gxeflow's own files in `scans` or `figures`. It must outlive `work`, as they do."""
+        return self.output / f".{folder.name}.json"
 
     def saved_state(self, *keys: str) -> Path:
         return self.work / "state" / f"{'.'.join(keys)}.h5"

@@ -8,8 +8,6 @@ from typing import Any
 from gxeflow.planning.keys import key_of
 from gxeflow.planning.paths import Paths
 
-EVERYONE = "all"
-
 
 @dataclass(frozen=True)
 class Source:

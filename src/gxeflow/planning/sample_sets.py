@@ -17,7 +17,7 @@ from gxeflow.planning.study_data import context_of, restricted
 
 FEWEST_SAMPLES = 10
 MOST_CATEGORIES = 20
-REDUNDANT = "is redundant: it follows from the covariates, so remove those that copy it"
+FOLLOWS_FROM_COVARIATES = "is redundant: it follows from the covariates, so remove those that copy it"
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,7 @@ def _objection(variable: Variable, redundant: bool) -> str | None:
         shown = ", ".join(map(repr, variable.levels[:3]))
         return f"has {len(variable.levels):,} categories ({shown}…), but must be numeric or have two"
     if redundant:
-        return REDUNDANT
+        return FOLLOWS_FROM_COVARIATES
     return None
 
 
@@ -136,7 +136,7 @@ def _objection_to_categories(context: Context) -> str | None:
     if n_levels > MOST_CATEGORIES:
         return f"has {n_levels:,} categories, and may have {MOST_CATEGORIES}"
     columns = _with_exposure(context).values
-    return REDUNDANT if len(independent_columns(columns)) < columns.shape[1] else None
+    return FOLLOWS_FROM_COVARIATES if len(independent_columns(columns)) < columns.shape[1] else None
 
 
 def _coding(role: str, name: str, variable: Variable) -> list[str]:

@@ -1,7 +1,7 @@
 """Gathering a scan's lead variants and inflation as its blocks go by."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -10,10 +10,12 @@ import numpy as np
 from gxeflow.model.arrays import Floats
 from gxeflow.model.scan import summaries
 from gxeflow.model.scan.null import NullDesign
-from gxeflow.model.scan.results import ScanResults
+from gxeflow.model.scan.results import ScanResults, Withheld
+from gxeflow.report.gwas_ssf import REASONS
 from gxeflow.report.scan_points import ScanPoints, thin
 from gxeflow.report.tsv import p_value_text
 
+NOTABLE_INFLATION = 1.2  # beyond twice λ's own standard error, which is about 2.5 / √tests
 Test = tuple[str, str | None]
 LABEL_COLUMNS = {
     "id": "id",
@@ -32,9 +34,11 @@ class Findings:
         self._log_p: dict[Test, list[Floats]] = defaultdict(list)
         self._hits: dict[Test, list[tuple[float, dict[str, Any]]]] = defaultdict(list)
         self._frequencies: list[Floats] = []
+        self.withheld: Counter[str] = Counter()
 
     def add(self, labels: Mapping[str, Any], results: ScanResults) -> None:
         self._frequencies.append(results.frequency.copy())
+        self.withheld.update(REASONS[reason] for reason in results.withheld[results.withheld != Withheld.NO].tolist())
         positions = labels.get("position", np.full(len(results.frequency), np.nan)).astype(float)
         self._places.append((labels["chromosome"][0] if "chromosome" in labels else "", positions))
         self._log_p["marginal", None].append(results.log_p_marginal.copy())
@@ -55,6 +59,16 @@ class Findings:
         for (test, contrast), parts in self._log_p.items():
             for band, count, factor in summaries.inflation(np.concatenate(parts), np.concatenate(self._frequencies)):
                 yield {"test": test, "contrast": contrast, "maf": band, "n_variants": count, "lambda": factor}
+
+    def warnings(self) -> Iterator[str]:
+        if 2 * self.withheld.total() > sum(map(len, self._frequencies)):
+            yield f"the scan withholds most variants, chiefly as: {self.withheld.most_common(1)[0][0]}"
+        overall = [row for row in self.inflation() if (row["test"], row["maf"]) == ("interaction", "all")]
+        if any(row["lambda"] > NOTABLE_INFLATION + 5 / math.sqrt(row["n_variants"]) for row in overall):
+            yield (
+                f"the interaction tests are inflated, with λ over {NOTABLE_INFLATION}. Many true effects do that, "
+                "and so do relatives and unmeasured ancestry"
+            )
 
     def leads(self, distance: float) -> Iterator[dict[str, Any]]:
         for (test, contrast), hits in self._hits.items():

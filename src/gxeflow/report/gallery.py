@@ -17,7 +17,7 @@ from gxeflow import __version__
 from gxeflow.io.atomic import atomic_path
 from gxeflow.linalg.spans import spans
 from gxeflow.report import plots
-from gxeflow.report.names import file_name_part
+from gxeflow.report.names import EVERYONE, file_name_part
 from gxeflow.report.study_results import StudyResults
 
 TRAITS_IN_A_FIGURE = 25
@@ -46,10 +46,10 @@ def exhibits(results: StudyResults) -> Iterator[Exhibit]:
     yield from _variance(results)
     if len(results.tables["ancestry"]):
         draw = partial(plots.components, results.tables["ancestry"])
-        yield Exhibit("ancestry", "ancestry", "Each point is a sample.", draw, dense=True)
+        yield Exhibit("ancestry", "ancestry", "The samples on the leading components.", draw, dense=True)
     leads = {(lead["trait"], lead["exposure"], lead["id"]): lead for lead in results.leads()}
     if strongest := list(leads.values())[:LEADS_IN_A_FIGURE]:
-        caption = "The strongest lead variants, with 95% intervals."
+        caption = "The strongest lead variants."
         yield Exhibit("leads", "lead_variants", caption, partial(plots.lead_effects, strongest))
     for scan in sorted(results.scans, key=lambda scan: -scan.points.manhattan[1].max(initial=0)):
         draw = partial(plots.manhattan_and_quantiles, scan, results.config["scan"]["lead_p"])
@@ -58,10 +58,11 @@ def exhibits(results: StudyResults) -> Iterator[Exhibit]:
 
 def _variance(results: StudyResults) -> Iterator[Exhibit]:
     table, main = results.tables["variance"], results.main_estimates()
+    everyone = table[table.group == EVERYONE]
     clusters = table[(table.analysis == results.main_analysis) & table.scale.isin(main.scale)]
-    clusters = clusters.assign(group=clusters.group.where(clusters.group == "all", "cluster " + clusters.group))
+    clusters = clusters.assign(group=clusters.group.where(clusters.group == EVERYONE, "cluster " + clusters.group))
     sections: dict[str, tuple[pd.DataFrame, Callable[..., Figure]]] = {
-        "variance": (table[table.group == "all"], partial(plots.forest, series=["analysis", "scale"])),
+        "variance": (everyone, partial(plots.forest, series=["analysis", "scale"])),
         "chromosomes": (results.main_estimates("variance_by_chromosome"), plots.by_chromosome),
         "clusters": (
             clusters if clusters.group.nunique() > 1 else clusters[:0],
@@ -72,18 +73,22 @@ def _variance(results: StudyResults) -> Iterator[Exhibit]:
         for number, exposure in enumerate(results.config["exposures"], 1):
             own = rows[(rows.exposure == exposure) & (rows.component != "E")]
             if own.trait.nunique() > TRAITS_IN_A_FIGURE:
-                own = _strongest_first(own, main[main.exposure == exposure])
+                own = _strongest_first(
+                    own, everyone[(everyone.exposure == exposure) & (everyone.analysis == results.main_analysis)]
+                )
             traits = list(dict.fromkeys(own.trait))
             for page, run in enumerate(pages := spans(len(traits), TRAITS_IN_A_FIGURE), 1):
                 name = f"{section}.{number}.{file_name_part(exposure)}" + f".{page}" * (len(pages) > 1)
-                caption = f"Exposure: {exposure}" + f"; traits {run.start + 1} to {run.stop} by strength of G×E" * (
-                    len(pages) > 1
+                caption = (
+                    f"Exposure: {exposure}"
+                    + f"; {results.main_analysis}" * (section != "variance")
+                    + f"; traits {run.start + 1} to {run.stop} by strength of G×E" * (len(pages) > 1)
                 )
                 yield Exhibit(section, name, caption, partial(plot, own[own.trait.isin(traits[run])]))
 
 
 def _strongest_first(rows: pd.DataFrame, main: pd.DataFrame) -> pd.DataFrame:
-    strength = main[main.component == "GxE"].set_index("trait").neg_log_10_p_value
+    strength = main[main.component == "GxE"].groupby("trait").neg_log_10_p_value.max()
     return rows.sort_values("trait", key=lambda traits: -traits.map(strength), kind="stable")
 
 

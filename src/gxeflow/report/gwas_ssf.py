@@ -24,6 +24,7 @@ ALL_CONTRASTS = "p_all_contrasts"
 WITHHELD_COLUMNS = ("id", "note", *MARGINAL, *PLACE, "effect_allele_frequency", "n")
 
 CHROMOSOME_NUMBERS = {"X": "23", "XY": "23", "PAR1": "23", "PAR2": "23", "Y": "24", "MT": "25"}
+VALID_CHROMOSOMES = set(map(str, range(1, 26)))
 REASONS = {
     Withheld.CONSTANT: "constant in the sample set, or given the covariates",
     Withheld.MISSING: "more missing calls in the sample set than qc.missing",
@@ -48,7 +49,8 @@ class VariantTexts:
         effect, other = (
             [MISSING if allele in ("0", ".") else allele for allele in column] for column in (effect, other)
         )
-        self.complete = all(MISSING not in column for column in (chromosome, position, effect, other))
+        self.complete = all(MISSING not in column for column in (position, effect, other))
+        self.complete &= set(chromosome) <= VALID_CHROMOSOMES
         self.ids = np.array([_text(name) for name in ids], dtype=object)
         self.places = np.array(
             list(map("\t".join, zip(chromosome, position, effect, other, strict=True))), dtype=object

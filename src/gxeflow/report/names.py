@@ -1,8 +1,9 @@
-"""Users' names as parts of file names."""
+"""The names that results go by."""
 
 import hashlib
 import re
 
+EVERYONE = "all"  # the `group` that is no ancestry cluster
 LONGEST_BYTES = 64
 
 

@@ -1,6 +1,7 @@
 """The report as one HTML page that needs no other file. The template escapes every value."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
@@ -11,6 +12,7 @@ import yaml
 
 from gxeflow.report import formats
 from gxeflow.report.gallery import Exhibit
+from gxeflow.report.names import EVERYONE
 from gxeflow.report.rows import Z_95
 from gxeflow.report.study_results import StudyResults
 
@@ -48,7 +50,9 @@ def render(results: StudyResults, lines: list[str], pictures: Iterable[tuple[Exh
         z_95=Z_95,
         n_genotyped=samples.remaining.max(),
         estimates=_estimates(tables["variance"]),
-        inflation=_inflation(tables["inflation"]),
+        inflation=_inflation(results),
+        withheld=sum((Counter(scan.withheld) for scan in results.scans), Counter()).most_common(),
+        regressions=tables["blocks"].query("analysis == 'ols'").to_dict("records"),
         leads=results.leads(),
         clusters=tables["ancestry"].cluster.value_counts().sort_index().to_dict(),
         steps=list(dict.fromkeys(samples[samples.removed > 0].step)),
@@ -68,17 +72,20 @@ def _estimates(variance: pd.DataFrame) -> Rows:
     for row in variance.to_dict("records"):
         rows.setdefault(tuple(row[key] for key in keys), {})[row["component"]] = row
     order = {pair: place for place, pair in enumerate(dict.fromkeys(key[:2] for key in rows))}
-    return [rows[key] for key in sorted(rows, key=lambda key: (key[4] != "all", order[key[:2]]))]
+    return [rows[key] for key in sorted(rows, key=lambda key: (key[4] != EVERYONE, order[key[:2]]))]
 
 
-def _inflation(inflation: pd.DataFrame) -> Rows:
-    overall = inflation[(inflation.maf == "all") & inflation.contrast.isin(["NA", "all"])]
-    return [
-        {"trait": trait, "exposure": exposure, "n_variants": rows.n_variants[rows.test == "interaction"].sum()}
+def _inflation(results: StudyResults) -> Rows:
+    table = results.tables["inflation"]
+    rows: dict[tuple[str, str], dict[str, Any]] = {
+        (scan.trait, scan.exposure): {"scan": scan, "tested": 0}
         | dict.fromkeys(("interaction", "joint", "marginal"), math.nan)
-        | dict(zip(rows.test, rows["lambda"], strict=True))
-        for (trait, exposure), rows in overall.groupby(PAIR, sort=False)
-    ]
+        for scan in results.scans
+    }
+    for row in table[(table.maf == "all") & table.contrast.isin(["NA", "all"])].to_dict("records"):
+        tested = {"tested": row["n_variants"]} if row["test"] == "interaction" else {}
+        rows[row["trait"], row["exposure"]] |= {row["test"]: row["lambda"], **tested}
+    return list(rows.values())
 
 
 def _dropped(samples: pd.DataFrame) -> Rows:
@@ -94,7 +101,7 @@ def _notes(notes: pd.DataFrame, level: str) -> Rows:
     found = []
     for text, rows in notes[notes.level == level].groupby("note", sort=False):
         about = [
-            f"{row.trait} × {row.exposure}" + ("" if row.group in ("all", "NA") else f" in cluster {row.group}")
+            f"{row.trait} × {row.exposure}" + ("" if row.group in (EVERYONE, "NA") else f" in cluster {row.group}")
             for row in rows.itertuples()
             if (row.trait, row.exposure) != ("NA", "NA")
         ]

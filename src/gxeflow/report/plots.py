@@ -53,20 +53,28 @@ def forest(rows: pd.DataFrame, series: Sequence[str]) -> Figure:
 
 def by_chromosome(rows: pd.DataFrame) -> Figure:
     traits, chromosomes = (list(dict.fromkeys(rows[name])) for name in ("trait", "chromosome"))
-    figure = Figure((WIDTH, 1.6 + 0.45 * len(traits)), layout="constrained")
+    names = [_label(name.rpartition("/")[2], 20) for name in chromosomes]
+    upright = len(names) * max(map(len, names)) > 90
+    figure = Figure((WIDTH, 1.9 + 0.45 * len(traits) + upright * 0.07 * max(map(len, names))), layout="constrained")
     for axes, (component, title) in zip(figure.subplots(2, sharex=True), COMPONENT_TITLES.items(), strict=True):
         own = rows[rows.component == component].groupby(["trait", "chromosome"]).estimate.sum()
         values = own.unstack().loc[traits, chromosomes].to_numpy()
         limit = max(1e-9, np.abs(values).max())
         image = axes.pcolormesh(values, cmap="RdBu", vmin=-limit, vmax=limit, edgecolors="white", lw=0.5)
-        figure.colorbar(image, ax=axes, format=FuncFormatter(_percent), aspect=2 + 0.8 * len(traits), pad=0.01)
+        figure.colorbar(
+            image,
+            ax=axes,
+            format=FuncFormatter(_percent),
+            ticks=MaxNLocator(2 + (len(traits) > 3) * 4, symmetric=True),
+            aspect=2 + 0.8 * len(traits),
+            pad=0.01,
+        )
         for (line, column), value in np.ndenumerate(values) if values.size <= 150 and len(chromosomes) < 25 else ():
             colour = "white" if abs(value) > 0.6 * limit else "black"
             axes.text(column + 0.5, line + 0.5, f"{100 * value:z.1f}", ha="center", va="center", color=colour, size=7)
         axes.set(title=title, ylim=(len(traits), 0))
         axes.set_yticks(np.arange(len(traits)) + 0.5, map(_label, traits))
-    names = [_label(name.rpartition("/")[2]) for name in chromosomes]
-    axes.set_xticks(np.arange(len(names)) + 0.5, names, rotation=90 * (max(map(len, names)) > 4))
+    axes.set_xticks(np.arange(len(names)) + 0.5, names, rotation=90 * upright)
     axes.set_xlabel("Chromosome")
     return figure
 

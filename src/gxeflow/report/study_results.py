@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from gxeflow.model.registry import VARIANCE_ANALYSES
+from gxeflow.report.names import EVERYONE
 from gxeflow.report.scan_points import ScanPoints
 
 # Names stay text even where they look like numbers, or are spelt NA.
@@ -17,13 +18,14 @@ TEXT_COLUMNS |= {"level", "reason", "test", "contrast", "maf", "IID", "FID", "gp
 
 @dataclass(frozen=True)
 class ScanSummary:
-    """`leads` has rows of `lead_variants.tsv`, each with its `effects`. `stem` begins its file names."""
+    """`leads` has rows of `lead_variants.tsv`, each with its `effects`. `withheld` counts variants by reason."""
 
     trait: str
     exposure: str
     stem: str
     leads: list[dict[str, Any]]
     points: ScanPoints
+    withheld: dict[str, int]
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class StudyResults:
     def main_estimates(self, table: str = "variance") -> pd.DataFrame:
         """Of the preferred analysis, for everyone, on its first scale."""
         rows = self.tables[table]
-        rows = rows[(rows.analysis == self.main_analysis) & (rows.group == "all")]
+        rows = rows[(rows.analysis == self.main_analysis) & (rows.group == EVERYONE)]
         return rows[rows.scale.isin(rows.scale.head(1))]
 
     def leads(self) -> list[dict[str, Any]]:

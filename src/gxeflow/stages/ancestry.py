@@ -3,13 +3,15 @@
 import logging
 from collections.abc import Iterator
 
+import numpy as np
+
 from gxeflow.errors import InputError
 from gxeflow.io.array_records import write_arrays
 from gxeflow.linalg.columns import Columns
 from gxeflow.linalg.journal import Journal
 from gxeflow.linalg.memory import Problem
-from gxeflow.linalg.spans import spans
-from gxeflow.model.ancestry import NOT_AUTOSOMES, evenly_spaced
+from gxeflow.linalg.spans import evenly_spaced, spans
+from gxeflow.model.ancestry import NOT_AUTOSOMES
 from gxeflow.model.structure import find_ancestry
 from gxeflow.planning.plan import Plan
 from gxeflow.planning.schedule import Schedule
@@ -44,7 +46,7 @@ def _readers(schedule: Schedule, most: int, step: int) -> Iterator[BlockReader]:
     sizes = {key: block.n_variants for key, block in schedule.blocks.items() if block.chromosome not in NOT_AUTOSOMES}
     if not (total := sum(sizes.values())):
         raise InputError("needs variants on the autosomes, and QC leaves none", place="key `ancestry`")
-    places = evenly_spaced(total, most)
+    places = np.array(evenly_spaced(total, most))
     for key, size in sizes.items():
         own, places = places[places < size], places[places >= size] - size
         whole = BlockReader(schedule, key)

@@ -69,9 +69,8 @@ def cut_blocks(plan: Plan, cut: str) -> None:
             "chromosome X is analysed like the others, with males as the files code them; a haploid call is 0 or 2"
         )
     log.info("%s", "\n".join(notes))
-    write_record(
-        plan.paths.block_list(cut), BlockList(blocks, scan_blocks, notes, border_warning(plan, cuts, n_variants))
-    )
+    warning = border_warning(plan, [tagged for cut in cuts for tagged in cut.tagged], n_variants)
+    write_record(plan.paths.block_list(cut), BlockList(blocks, scan_blocks, notes, warning))
 
 
 def _block(chromosome: str | None, pieces: Pieces, stores: dict[str, _Screened]) -> Block:

@@ -7,8 +7,9 @@ import numpy as np
 
 from gxeflow.io.array_records import read_arrays
 from gxeflow.model.analysis import BlockFit, Recipe
-from gxeflow.planning.plan import EVERYONE, Batch
+from gxeflow.planning.plan import Batch
 from gxeflow.planning.schedule import Schedule
+from gxeflow.report.names import EVERYONE
 from gxeflow.stages.block_file import LABELS, read_labels
 
 KIND = "coefficients"

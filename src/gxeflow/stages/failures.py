@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 
-from gxeflow.planning.plan import EVERYONE, Plan
+from gxeflow.planning.plan import Plan
+from gxeflow.report.names import EVERYONE
 
 
 def describe_job(plan: Plan, rule: str, keys: Mapping[str, str]) -> str:

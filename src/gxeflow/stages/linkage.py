@@ -9,7 +9,7 @@ import numpy as np
 
 from gxeflow.io.packed import VALUE_OF_CODE
 from gxeflow.io.store import Store
-from gxeflow.linalg.spans import spans
+from gxeflow.linalg.spans import evenly_spaced, spans
 from gxeflow.model import linkage
 from gxeflow.model.arrays import Floats, Integers
 from gxeflow.model.blocks import border_reach, cut_blocks
@@ -33,7 +33,7 @@ def compared_rows(plan: Plan) -> dict[str, Integers]:
     """The rows of each store that LD is measured in: evenly spaced among the samples that QC sees."""
     rows = {store: StudyData(plan).rows(store, plan.qc_set) for store in plan.sources}
     n_samples = len(next(iter(rows.values())))
-    chosen = np.linspace(0, n_samples - 1, min(n_samples, linkage.LD_SAMPLES)).round().astype(np.int64)
+    chosen = evenly_spaced(n_samples, linkage.LD_SAMPLES)
     return {store: all_rows[chosen] for store, all_rows in rows.items()}
 
 
@@ -61,8 +61,8 @@ def cut_chromosome(plan: Plan, pieces: Pieces, means: Floats, rows: Mapping[str,
     return Cut([pieces_at(pruned, run) for run in runs], len(kept) - n_variants, tagged)
 
 
-def border_warning(plan: Plan, cuts: list[Cut], n_variants: int) -> str | None:
-    borders = [tagged for cut in cuts for tagged in cut.tagged]
+def border_warning(plan: Plan, borders: list[Floats], n_variants: int) -> str | None:
+    """`borders` has what `tagged_across` found at each."""
     if not (crossed := [tagged for tagged in borders if len(tagged)]):
         return None
     r2 = np.concatenate(crossed)

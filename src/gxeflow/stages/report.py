@@ -48,7 +48,8 @@ def _scans(plan: Plan) -> Iterator[ScanSummary]:
     for table, key in plan.tables.items():
         if (digest := plan.paths.scan_digest(table)).exists():
             scan, points = plan.scans[key], read_arrays(plan.paths.scan_points(table), ScanPoints)
-            yield ScanSummary(scan.trait, scan.exposure, scan.stem, read_record(digest, Digest).leads, points)
+            found = read_record(digest, Digest)
+            yield ScanSummary(scan.trait, scan.exposure, scan.stem, found.leads, points, found.withheld)
 
 
 def _usage(plan: Plan) -> pd.DataFrame:

@@ -18,6 +18,8 @@ class Digest:
     leads: list[dict[str, Any]]
     inflation: list[dict[str, Any]]
     notes: list[str]
+    warnings: list[str]
+    withheld: dict[str, int]
     emulated: bool
 
 

@@ -31,7 +31,8 @@ from gxeflow.stages.scan_null import NullDesigns, read_null_fit
 
 COMPRESSION = 1  # digits compress little better at higher levels, which take three times as long
 INVALID = (
-    "the scan's files are not valid GWAS-SSF, as some variants lack positions or alleles; `variants` can give them"
+    "the scan's files are not valid GWAS-SSF, as some variants lack a position, alleles or a chromosome from 1 to 25; "
+    "`variants` can give them"
 )
 
 
@@ -80,10 +81,11 @@ def scan_table(plan: Plan, table: str) -> None:
         text = yaml.safe_dump(stamp | _metadata(plan, scan, design, fit, term), sort_keys=False, allow_unicode=True)
         write_text(plan.paths.scan_file(table, len(names) + term), text)
     names += [f"{name}-meta.yaml" for name in names[:-1]]
-    notes = fit.notes + [INVALID] * (not complete)
+    warnings = [*findings.warnings(), *[INVALID] * (not complete)]
     leads = list(findings.leads(1000 * options["clump_kb"]))
     write_arrays(plan.paths.scan_points(table), findings.points())
-    write_record(plan.paths.scan_digest(table), Digest(names, leads, list(findings.inflation()), notes, emulated))
+    digested = Digest(names, leads, list(findings.inflation()), fit.notes, warnings, dict(findings.withheld), emulated)
+    write_record(plan.paths.scan_digest(table), digested)
 
 
 def _blocks(plan: Plan, key: str) -> Iterator[tuple[dict[str, Any], ScanResults, dict[str, Any]]]:

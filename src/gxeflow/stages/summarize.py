@@ -17,7 +17,7 @@ from gxeflow.stages.failures import cause_among, recorded_failures
 from gxeflow.stages.provenance import Results, library_versions
 from gxeflow.stages.published import announce
 from gxeflow.stages.scan_digest import Digest, publish
-from gxeflow.stages.table_rows import Tables, add_pairs, add_scan, finish, which_scan
+from gxeflow.stages.table_rows import Tables, add_pairs, add_scan, add_scan_notes, finish, which_scan
 
 EMULATION_NOTE = "GXEFLOW_EMULATE_GPUS was on: CPU shards stood in for the GPUs"
 
@@ -93,5 +93,6 @@ def _add_scans(plan: Plan, failures: dict[str, str], tables: Tables) -> dict[str
             tables["missing"].append(which_scan(scan) | {"reason": reason})
             continue
         digest = digests[table] = read_record(plan.paths.scan_digest(table), Digest)
-        add_scan(scan, digest.leads, digest.inflation, digest.notes, tables)
+        add_scan(scan, digest.leads, digest.inflation, tables)
+        add_scan_notes(scan, digest.notes, digest.warnings, tables)
     return digests

@@ -8,7 +8,8 @@ from typing import Any
 from gxeflow.model.analysis import BlockFit, Totals
 from gxeflow.model.arrays import Floats
 from gxeflow.model.registry import BLOCK_ANALYSES
-from gxeflow.planning.plan import EVERYONE, Batch, Block, Plan, Scan
+from gxeflow.planning.plan import Batch, Block, Plan, Scan
+from gxeflow.report.names import EVERYONE
 from gxeflow.report.rows import COLUMNS, block_row, variance_row
 from gxeflow.report.tsv import Row
 
@@ -73,14 +74,18 @@ def refuse(batch: Batch, reason: str, tables: Tables) -> None:
     if batch.group == EVERYONE:
         tables["missing"] += [which | {"reason": reason} for which in traits_of(batch)]
     else:
-        note = f"cluster {batch.group} is not analysed on its own: {reason}"
+        note = f"cluster {batch.group} is not analysed on its own by {batch.analysis}: {reason}"
         tables["notes"] += [which | {"note": note} for which in traits_of(batch)]
 
 
-def add_scan(scan: Scan, leads: Iterable[Row], inflation: Iterable[Row], notes: Iterable[str], tables: Tables) -> None:
+def add_scan(scan: Scan, leads: Iterable[Row], inflation: Iterable[Row], tables: Tables) -> None:
     tables["lead_variants"] += [which_scan(scan) | dict(row) for row in leads]
     tables["inflation"] += [which_scan(scan) | dict(row) for row in inflation]
+
+
+def add_scan_notes(scan: Scan, notes: Iterable[str], warnings: Iterable[str], tables: Tables) -> None:
     tables["notes"] += [which_scan(scan) | {"note": note} for note in notes]
+    tables["notes"] += [which_scan(scan) | {"note": note, "level": "warning"} for note in warnings]
 
 
 def finish(plan: Plan, tables: Tables) -> None:

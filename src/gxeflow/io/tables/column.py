@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +16,8 @@ from gxeflow.io.text.words import MISSING_AMONG_NUMBERS, has_both_marks, is_miss
 
 _PLINK_MISSING = -9
 _SUSPECT_CODES = (-99999, -9999, -999, -99, 999, 9999, 99999)  # not 99, which is often an age or a percentage
+_BASELINES = {"control", "controls", "ctrl", "healthy", "low", "never", "no", "none", "normal"}
+_BASELINES |= {"unaffected", "unexposed", "untreated", "placebo"}
 _TRUTH = {"false": 0.0, "true": 1.0}
 
 Fault = Callable[[NDArray[np.bool_], str], InputError]
@@ -23,7 +25,7 @@ Fault = Callable[[NDArray[np.bool_], str], InputError]
 
 @dataclass(frozen=True)
 class Column:
-    """`values` is NaN for missing. In a column of categories, it indexes the sorted `levels`."""
+    """`values` is NaN for missing. In a column of categories, it indexes the `levels`."""
 
     file: Path
     values: NDArray[np.float64]
@@ -78,7 +80,7 @@ def judge_column(
         _refuse_text_among_numbers(words, codes, rows, has_numbers, fault)
     if options.missing is None:
         words = {code: word for code, word in words.items() if word != str(_PLINK_MISSING)}
-    levels = tuple(sorted(set(words.values())))
+    levels = ordered_levels(words.values())
     is_logical = not raw.is_factor and all(level.lower() in _TRUTH for level in levels)
     value_of = {level: _TRUTH[level.lower()] if is_logical else index for index, level in enumerate(levels)}
     if not is_logical:
@@ -86,6 +88,11 @@ def judge_column(
     by_code = np.full(len(raw.labels) + 1, np.nan)
     by_code[list(words)] = [value_of[word] for word in words.values()]
     return Column(table.path, by_code[codes], None if is_logical else levels)
+
+
+def ordered_levels(words: Iterable[str]) -> tuple[str, ...]:
+    """The first is the reference. Sorting alone would make `control` the cases."""
+    return tuple(sorted(set(words), key=lambda word: (word.casefold() not in _BASELINES, word)))
 
 
 def _similar_levels(levels: tuple[str, ...]) -> list[str]:
@@ -145,8 +152,13 @@ def _unlisted_codes(values: NDArray[np.float64]) -> list[str]:
     """`tables.missing` holds for every column, but may have been set with only one in mind."""
     return [
         f"{code} lies far from the other values, but is read as one, as `tables.missing` does not list it"
-        for code in _outlying((*_SUSPECT_CODES, _PLINK_MISSING), values)
+        for code in suspect_codes(values)
     ]
+
+
+def suspect_codes(values: NDArray[np.float64]) -> list[int]:
+    """The usual codes for missing that are outliers among these values."""
+    return _outlying((*_SUSPECT_CODES, _PLINK_MISSING), values)
 
 
 def _outlying(codes: tuple[int, ...], values: NDArray[np.float64]) -> list[int]:
