@@ -90,7 +90,7 @@ def hard_design(rng, kind):
 
 
 @on_each_device
-@pytest.mark.parametrize("arithmetic", [*(name for name in cohorts.ARITHMETICS if name != "bfloat16"), None])
+@pytest.mark.parametrize("arithmetic", ["integer", "float32", None])
 @pytest.mark.parametrize(
     "kind",
     ["a few copies", "near copies on both sides of the limit", "a copy of a near copy", "many copies", "hidden"],

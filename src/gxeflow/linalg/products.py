@@ -65,8 +65,8 @@ def _sum(
     for samples, tile in design.tiles(dtype, most_samples, start=done, bytes_per_entry=dtype.itemsize + 3 * sliced):
         if tile.is_cuda:
             _add_on_card(total, tile)
-        elif workspace.arithmetic == "avx2" and dtype != torch.float64:
-            noise += kernels_for(tile.device).add_gram_by_avx2(total, tile)[: design.n_columns]
+        elif dtype == torch.int8 and not workspace.has_integer_products:
+            kernels_for(tile.device).add_counts_by_avx2(total, tile)
         else:
             steps = on_cpu.add(total, tile)[: design.n_columns]
             noise += sliced * tile.shape[1] * steps**2 / 12

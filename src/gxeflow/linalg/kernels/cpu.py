@@ -83,27 +83,15 @@ def slice_to_integers(values: Tensor, slices: Tensor) -> Tensor:
     return steps
 
 
-def add_gram_by_avx2(panels: Iterable[tuple[slice, Tensor]], tile: Tensor) -> Tensor:
-    """Add the lower triangle of tile tile′ to its panels: exactly for int8 of magnitude at most 3.
-
-    Each run of a float32 row is rounded to int16 first. Returns the rows' sums of squares of that rounding.
-    """
-    dtype = torch.int8 if tile.dtype == torch.int8 else torch.int16
-    width = cpu_avx2.ROW_BYTES // dtype.itemsize
-    buffer = torch.zeros((len(tile) + cpu_avx2.DOWN) * width, dtype=dtype)  # a step may read past the last row
-    steps, offsets, rounding = (torch.full((len(tile),), value, dtype=torch.float64) for value in (1, 0, 0))
-    for part in tile.split(width, dim=1):
-        rows = buffer[: (len(tile) + cpu_avx2.DOWN) * part.shape[1]].view(-1, part.shape[1])
-        if dtype == torch.int8:
-            _by_rows(cpu_avx2.offset_counts, rows[: len(tile)], part, offsets)
-        else:
-            largest = torch.maximum(part.amax(1), -part.amin(1)) / cpu_avx2.LARGEST_ENTRY
-            steps = torch.maximum(part.norm(dim=1) / cpu_avx2.LARGEST_NORM, largest).double()
-            _by_rows(cpu_avx2.round_to_int16, rows[: len(tile)], part, steps)
-            rounding += part.shape[1] * steps**2 / 12
+def add_counts_by_avx2(panels: Iterable[tuple[slice, Tensor]], tile: Tensor) -> None:
+    """Add the lower triangle of tile tile′ to its panels. `tile` is padded int8, of magnitude at most 3."""
+    n_rows = len(tile) + cpu_avx2.DOWN  # a step may read past the last row
+    buffer, excess = torch.zeros(n_rows * cpu_avx2.ROW_BYTES, dtype=torch.int8), torch.empty(len(tile)).double()
+    for part in tile.split(cpu_avx2.ROW_BYTES, dim=1):
+        rows = buffer[: n_rows * part.shape[1]].view(n_rows, -1)
+        _by_rows(cpu_avx2.offset_counts, rows[: len(tile)], part, excess)
         for span, panel in panels:
-            _by_rows(cpu_avx2.add_products, panel, span.start, rows, steps, offsets)
-    return rounding
+            _by_rows(cpu_avx2.add_products, panel, span.start, rows, excess)
 
 
 def add_transposed(out: Tensor, blocks: Tensor, weights: tuple[float, ...], row_scales: Tensor, scales: Tensor) -> None:
