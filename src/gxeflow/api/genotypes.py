@@ -14,6 +14,7 @@ from gxeflow.errors import InputError
 from gxeflow.io.genotypes.matrix import GenotypeMatrix
 from gxeflow.io.genotypes.source import Description, Source
 from gxeflow.io.genotypes.values import checked_runs
+from gxeflow.io.tables import sample_index
 from gxeflow.io.variants import Variants, chromosome_order, normalise_chromosomes, text_array
 from gxeflow.linalg.spans import evenly_spaced, spans
 from gxeflow.model.arrays import Flags, Floats, Integers
@@ -81,11 +82,7 @@ class HeldGenotypes:
 
 def _unpack(genotypes: Genotypes) -> tuple[NDArray[Any], pd.Index | None, Variants]:
     if isinstance(genotypes, GenotypeMatrix):
-        ids: pd.Index | None = None
-        if samples := genotypes.samples:
-            ids = pd.Index(samples.iid, name="IID")
-            if not ids.is_unique:
-                ids = pd.MultiIndex.from_arrays([np.asarray(samples.fid), samples.iid], names=["FID", "IID"])
+        ids = None if genotypes.samples is None else sample_index(genotypes.samples)
         return genotypes.to_numpy(), ids, genotypes.variants
     frame = genotypes if isinstance(genotypes, pd.DataFrame) else None
     try:

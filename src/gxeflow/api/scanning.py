@@ -97,9 +97,9 @@ def _scanned(study: ArrayStudy) -> ScanResult:
             findings.add(labels, results)
         for term in range(len(design.contrasts)):
             parts += [_rows(one, design, term, labels, results) for labels, results in labelled]
-        leads = findings.leads(1000 * options["clump_kb"])
-        add_scan(one, leads, findings.inflation(), study.tables)
-        add_scan_notes(one, models[key].fit.notes, findings.warnings(), study.tables)
+        leads, inflation = findings.leads(1000 * options["clump_kb"]), list(findings.inflation())
+        add_scan(one, leads, inflation, study.tables)
+        add_scan_notes(one, models[key].fit.notes, findings.warnings(inflation), study.tables)
     frames = study.frames("lead_variants", "inflation", "samples", "notes", "missing", has_results=bool(parts))
     return ScanResult(pd.concat(parts, ignore_index=True), *frames)
 

@@ -14,6 +14,7 @@ from gxeflow.linalg.panels import SymmetricMatrix
 from gxeflow.linalg.spans import length
 from gxeflow.linalg.workspace import Workspace
 from gxeflow.model.arrays import Floats, Integers
+from gxeflow.stages.block_file import consecutive_runs
 
 # gpuls.py sums in the type of its inputs, so a float32 X gives a float32 A.
 DOUBLE_ROUNDING, SINGLE_ROUNDING = 1e-10, 1e-3
@@ -86,5 +87,4 @@ def _finite_rows(dataset: h5py.Dataset, rows: slice, path: Path) -> Floats:
 
 def _unbroken_runs(places: Integers) -> list[tuple[slice, slice]]:
     """(positions, their places) for each run of consecutive places."""
-    runs = np.split(np.arange(len(places)), np.flatnonzero(np.diff(places) != 1) + 1)
-    return [(slice(run[0], run[-1] + 1), slice(places[run[0]], places[run[-1]] + 1)) for run in runs]
+    return [(slice(at, at + stop - start), slice(start, stop)) for at, start, stop in consecutive_runs(places)]

@@ -1,10 +1,8 @@
 """Writing results as HDF5 or for R."""
 
 import json
-import os
 import tempfile
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -13,17 +11,16 @@ import h5py
 import numpy as np
 
 from gxeflow import __version__
-from gxeflow.errors import GxeflowError
 from gxeflow.gpuls.arguments import R_OUTPUTS
 from gxeflow.gpuls.request import Request
 from gxeflow.gpuls.results import Results
-from gxeflow.io.atomic import atomic_path
+from gxeflow.io.atomic import atomic_path, write_text, writing
 from gxeflow.io.hdf5 import create_file
 
 
 def require_writable(path: Path) -> None:
     """Find out before the work, which can take hours."""
-    with _writing(path):
+    with writing(path):
         if path.exists() and not path.is_file():
             raise OSError("it is a folder or a device, not a file")
         if not path.parent.exists():
@@ -38,11 +35,10 @@ def is_stream(path: Path) -> bool:
 
 def write_count(path: Path, count: int) -> None:
     if is_stream(path):
-        with _writing(path):
+        with writing(path):
             path.write_text(str(count))
         return
-    with atomic_path(path) as partial:
-        partial.write_text(str(count))
+    write_text(path, str(count))
 
 
 def create_ab_file(path: Path, request: Request, n_samples: int) -> AbstractContextManager[h5py.File]:
@@ -86,12 +82,3 @@ def _provenance(request: Request, n_samples: int) -> dict[str, Any]:
 def _target(path: Path) -> Path:
     """A link stays, and its target is replaced."""
     return path.resolve() if path.is_symlink() else path
-
-
-@contextmanager
-def _writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno else str(error)
-        raise GxeflowError(f"{path}: could not be written: {cause}") from error

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -60,10 +60,10 @@ class Findings:
             for band, count, factor in summaries.inflation(np.concatenate(parts), np.concatenate(self._frequencies)):
                 yield {"test": test, "contrast": contrast, "maf": band, "n_variants": count, "lambda": factor}
 
-    def warnings(self) -> Iterator[str]:
+    def warnings(self, inflation: Iterable[Mapping[str, Any]]) -> Iterator[str]:
         if 2 * self.withheld.total() > sum(map(len, self._frequencies)):
             yield f"the scan withholds most variants, chiefly as: {self.withheld.most_common(1)[0][0]}"
-        overall = [row for row in self.inflation() if (row["test"], row["maf"]) == ("interaction", "all")]
+        overall = [row for row in inflation if (row["test"], row["maf"]) == ("interaction", "all")]
         if any(row["lambda"] > NOTABLE_INFLATION + 5 / math.sqrt(row["n_variants"]) for row in overall):
             yield (
                 f"the interaction tests are inflated, with λ over {NOTABLE_INFLATION}. Many true effects do that, "

@@ -28,10 +28,6 @@ def whole(count: float) -> str:
     return f"{int(count):,}"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def duration(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.1f} s"

@@ -4,7 +4,8 @@ import math
 
 import pandas as pd
 
-from gxeflow.report.formats import counted, p_value, percent
+from gxeflow.io.wording import counted
+from gxeflow.report.formats import p_value, percent
 from gxeflow.report.names import EVERYONE
 from gxeflow.report.study_results import StudyResults
 

@@ -10,6 +10,7 @@ import jinja2
 import pandas as pd
 import yaml
 
+from gxeflow.io.wording import counted
 from gxeflow.report import formats
 from gxeflow.report.gallery import Exhibit
 from gxeflow.report.names import EVERYONE
@@ -35,8 +36,9 @@ def render(results: StudyResults, lines: list[str], pictures: Iterable[tuple[Exh
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    for name in ("percent", "p_value", "significant", "whole", "counted", "duration"):
+    for name in ("percent", "p_value", "significant", "whole", "duration"):
         environment.filters[name] = getattr(formats, name)
+    environment.filters["counted"] = counted
     tables, samples = results.tables, results.tables["samples"]
     return environment.get_template("report.html.j2").render(
         results=results,

@@ -81,10 +81,11 @@ def scan_table(plan: Plan, table: str) -> None:
         text = yaml.safe_dump(stamp | _metadata(plan, scan, design, fit, term), sort_keys=False, allow_unicode=True)
         write_text(plan.paths.scan_file(table, len(names) + term), text)
     names += [f"{name}-meta.yaml" for name in names[:-1]]
-    warnings = [*findings.warnings(), *[INVALID] * (not complete)]
+    inflation = list(findings.inflation())
+    warnings = [*findings.warnings(inflation), *[INVALID] * (not complete)]
     leads = list(findings.leads(1000 * options["clump_kb"]))
     write_arrays(plan.paths.scan_points(table), findings.points())
-    digested = Digest(names, leads, list(findings.inflation()), fit.notes, warnings, dict(findings.withheld), emulated)
+    digested = Digest(names, leads, inflation, fit.notes, warnings, dict(findings.withheld), emulated)
     write_record(plan.paths.scan_digest(table), digested)
 
 

@@ -8,9 +8,10 @@ from gxeflow.errors import InputError
 from gxeflow.io.compression import format_suffix, reading, require_file
 from gxeflow.io.genotypes import FORMATS, open_source
 from gxeflow.io.inspection import documents, figures, genotypes, hdf5, rdata, tables
-from gxeflow.io.inspection.facts import Fact, count
+from gxeflow.io.inspection.facts import Fact
 from gxeflow.io.tables import TableOptions
 from gxeflow.io.text.lines import line_chunks
+from gxeflow.io.wording import counted
 
 __all__ = ["inspect_file"]
 
@@ -29,7 +30,7 @@ def inspect_file(path: Path, options: TableOptions, *, values: bool = False) -> 
     if not (status.st_size == 0 and documents.may_be_empty(path)):
         require_file(path)
     yield "File", str(path)
-    yield "Size", count(status.st_size, "byte")
+    yield "Size", counted(status.st_size, "byte")
     yield "Modified", datetime.fromtimestamp(status.st_mtime).astimezone().isoformat(" ", "seconds")
     if status.st_size == 0:
         yield "Kind", "an empty flag, lock or log"

@@ -9,8 +9,9 @@ import yaml
 
 from gxeflow.errors import InputError
 from gxeflow.io.compression import open_stream
-from gxeflow.io.inspection.facts import Fact, brief, count, examples, outline
+from gxeflow.io.inspection.facts import Fact, brief, examples, outline
 from gxeflow.io.text.lines import decode, numbered_lines
+from gxeflow.io.wording import counted
 
 _LINES = (".done", ".log", ".gpus")
 MAX_DOCUMENT_BYTES = 1 << 28
@@ -75,5 +76,5 @@ def _lines(path: Path) -> Iterator[Fact]:
     n_lines, last = 0, b""
     for n_lines, line in numbered_lines(path):  # noqa: B007
         last = line.strip() or last
-    yield "Kind", f"text, {count(n_lines, 'line')}"
+    yield "Kind", f"text, {counted(n_lines, 'line')}"
     yield "Last line", brief(decode(last))

@@ -6,14 +6,12 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
+from gxeflow.io.wording import counted
+
 Fact = tuple[str, str]
 
 MOST_ENTRIES = 40
 _DEEPEST, _LONGEST_TEXT, _MOST_ITEMS = 3, 100, 16
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def examples(items: Iterable[Any], shown: int = 3) -> str:
@@ -42,7 +40,7 @@ def outline(mapping: Mapping[Any, Any], depth: int = 1) -> Iterator[Fact]:
             yield label, ""
             yield from outline(value, depth + 1)
         elif isinstance(value, Mapping) or (isinstance(value, list) and not _is_flat(value)):
-            yield label, count(len(value), "item")
+            yield label, counted(len(value), "item")
         elif isinstance(value, list):
             yield label, f"[{examples(value, _MOST_ITEMS)}]" + f" ({len(value):,})" * (len(value) > _MOST_ITEMS)
         else:

@@ -12,11 +12,12 @@ from gxeflow.io.genotypes.plink_text import read_bim, read_fam
 from gxeflow.io.genotypes.sample_files import read_oxford_samples, read_psam
 from gxeflow.io.genotypes.source import Source
 from gxeflow.io.genotypes.values import checked_runs
-from gxeflow.io.inspection.facts import Fact, count, examples
+from gxeflow.io.inspection.facts import Fact, examples
 from gxeflow.io.packed import count_calls, to_codes
 from gxeflow.io.samples import SampleIds
 from gxeflow.io.variant_table import read_variant_table
 from gxeflow.io.variants import Variants, count_by_chromosome
+from gxeflow.io.wording import counted
 
 JUDGED_COLUMNS = slice(6, 26)  # past those that could be IDs and a pedigree
 
@@ -43,7 +44,7 @@ def inspect(source: Source, values: bool) -> Iterator[Fact]:
 
 
 def shape_fact(n_samples: int, n_variants: int) -> Fact:
-    return "Shape", f"{count(n_samples, 'sample')} × {count(n_variants, 'variant')}"
+    return "Shape", f"{counted(n_samples, 'sample')} × {counted(n_variants, 'variant')}"
 
 
 def sample_fact(samples: SampleIds | None) -> Fact:
@@ -79,7 +80,7 @@ def _value_facts(source: Source) -> Iterator[Fact]:
 def _sample_list(read: Callable[[Path], SampleIds]) -> Callable[[Path], Iterator[Fact]]:
     def facts(path: Path) -> Iterator[Fact]:
         samples = read(path)
-        yield "Kind", f"list of {count(len(samples), 'sample')}"
+        yield "Kind", f"list of {counted(len(samples), 'sample')}"
         yield sample_fact(samples)
 
     return facts
@@ -88,7 +89,7 @@ def _sample_list(read: Callable[[Path], SampleIds]) -> Callable[[Path], Iterator
 def _variant_list(read: Callable[[Path], Variants]) -> Callable[[Path], Iterator[Fact]]:
     def facts(path: Path) -> Iterator[Fact]:
         variants = read(path)
-        yield "Kind", f"list of {count(len(variants), 'variant')}"
+        yield "Kind", f"list of {counted(len(variants), 'variant')}"
         yield from _variant_facts(variants)
 
     return facts

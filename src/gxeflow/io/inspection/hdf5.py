@@ -11,9 +11,10 @@ import numpy as np
 from gxeflow.io import store
 from gxeflow.io.genotypes import hdf5 as matrices
 from gxeflow.io.inspection import genotypes
-from gxeflow.io.inspection.facts import MOST_ENTRIES, Fact, brief, count, outline, parsed, section
+from gxeflow.io.inspection.facts import MOST_ENTRIES, Fact, brief, capped, outline, parsed, section
 from gxeflow.io.matrices.hdf5 import open_hdf5
 from gxeflow.io.text.lines import decode
+from gxeflow.io.wording import counted
 
 _STAMPS = ("gxeflow_format", "format_version", "provenance")
 _DEEPEST, _MOST_SUBGROUPS = 6, 3
@@ -51,15 +52,14 @@ def _members(group: h5py.Group, depth: int) -> Iterator[Fact]:
         if isinstance(item, h5py.Dataset):
             yield label, _dataset(item)
         elif isinstance(item, h5py.Group):
-            yield f"{label}/", count(len(item), "member")
+            yield f"{label}/", counted(len(item), "member")
             n_opened += 1
             if depth < _DEEPEST and (depth == 1 or n_opened <= _MOST_SUBGROUPS):
                 yield from outline({f"@{key}": _plain(value) for key, value in item.attrs.items()}, depth + 1)
                 yield from _members(item, depth + 1)
         else:
             yield label, "a link or a type"
-    if len(group) > MOST_ENTRIES:
-        yield f"{indent}…", f"and {len(group) - MOST_ENTRIES:,} more"
+    yield from capped((), len(group), indent)
 
 
 def _dataset(dataset: h5py.Dataset) -> str:
@@ -67,7 +67,7 @@ def _dataset(dataset: h5py.Dataset) -> str:
     if dataset.shape == () and dataset.dtype.kind in "fiub":
         return f"{kind}, {dataset[()]}"
     shape = " × ".join(f"{extent:,}" for extent in dataset.shape or ()) or "scalar"
-    return f"{kind}, {shape}, {count(dataset.id.get_storage_size(), 'byte')}"
+    return f"{kind}, {shape}, {counted(dataset.id.get_storage_size(), 'byte')}"
 
 
 def _plain(value: Any) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 from gxeflow.errors import GxeflowError, InputError
 from gxeflow.io.genotypes import open_source as open_genotypes
 from gxeflow.io.inspection import genotypes
-from gxeflow.io.inspection.facts import Fact, brief, capped, count, examples
+from gxeflow.io.inspection.facts import Fact, brief, capped, examples
 from gxeflow.io.samples import id_columns, plain_name
 from gxeflow.io.tables import Column, TableOptions
 from gxeflow.io.tables.column import judge_column
@@ -17,6 +17,7 @@ from gxeflow.io.text.cells import count_rows
 from gxeflow.io.text.layout import Layout, sniff
 from gxeflow.io.text.words import is_missing, is_number, is_word, to_number
 from gxeflow.io.text.workbook import is_workbook
+from gxeflow.io.wording import counted
 
 MOST_JUDGED = 200  # columns, as each takes memory
 _SEARCHED_FOR_TEXT, _MOST_ID_COLUMNS = 40, 2
@@ -40,7 +41,7 @@ def inspect(path: Path, options: TableOptions, form: str) -> Iterator[Fact]:
     names = data_columns(source, options)
     table = load_table(source, names[:MOST_JUDGED], options)
     yield "Kind", f"table, in {form}"
-    yield "Shape", f"{count(len(table.rows), 'row')} × {count(len(names), 'column')}"
+    yield "Shape", f"{counted(len(table.rows), 'row')} × {counted(len(names), 'column')}"
     yield genotypes.sample_fact(table.samples)
     yield "Columns", f"the first {MOST_JUDGED}" * (len(names) > MOST_JUDGED)
     warnings = list(table.warnings)
@@ -60,7 +61,7 @@ def _column(column: Column) -> str:
     present = column.values[~np.isnan(column.values)]
     missing = f"{len(column.values) - len(present):,} missing"
     if column.levels is not None:
-        return f"text, {count(len(column.levels), 'level')} ({examples(column.levels)}), {missing}"
+        return f"text, {counted(len(column.levels), 'level')} ({examples(column.levels)}), {missing}"
     return f"numbers from {present.min():.6g} to {present.max():.6g}, {missing}" if len(present) else missing
 
 
@@ -94,7 +95,7 @@ def _lists_samples(layout: Layout, options: TableOptions) -> bool:
 def _other_rows(layout: Layout, form: str) -> Iterator[Fact]:
     n_rows = count_rows(layout)
     yield "Kind", f"table, in {form}"
-    yield "Shape", f"{count(n_rows, 'row')} × {count(layout.width, 'column')}"
+    yield "Shape", f"{counted(n_rows, 'row')} × {counted(layout.width, 'column')}"
     yield "Columns", f"judged by the first {len(layout.sample)} rows" * (len(layout.sample) < n_rows)
     names = layout.header or [str(column + 1) for column in range(layout.width)]
     facts = ((f"  {brief(name)}", _sampled_type(layout.sampled(column))) for column, name in enumerate(names))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gxeflow.io.samples import SampleIds
 from gxeflow.io.tables.column import Column, judge_column
 from gxeflow.io.tables.options import TableOptions
 from gxeflow.io.tables.table import data_columns, load_table, open_source, require_columns
@@ -50,8 +51,14 @@ def read_table(
         log.warning(warning)
     if table.samples is None:
         return pd.DataFrame(data, index=pd.RangeIndex(len(rows)))
-    index = pd.Index(table.samples.iid, name="IID")
+    return pd.DataFrame(data, index=sample_index(table.samples))
+
+
+def sample_index(samples: SampleIds) -> "pd.Index":
+    """By IID, or by FID and IID if IIDs repeat."""
+    import pandas as pd
+
+    index = pd.Index(samples.iid, name="IID")
     if index.is_unique:
-        return pd.DataFrame(data, index=index)
-    families = pd.Index(np.asarray(table.samples.fid), name="FID")
-    return pd.DataFrame(data, index=pd.MultiIndex.from_arrays([families, index]))
+        return index
+    return pd.MultiIndex.from_arrays([pd.Index(np.asarray(samples.fid), name="FID"), index])
