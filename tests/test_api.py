@@ -14,6 +14,7 @@ import gxeflow
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(leverage|heritable|too liberal|LD crosses|inflated)")
 NO_QC = {"maf": 0, "max_missing": 1}
+on_each_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
 
 
 @pytest.fixture(scope="module")
@@ -40,22 +41,24 @@ def arrays():
 
 
 def assert_same_table(frame, table):
-    numbers = table.select_dtypes("number").columns.difference(["residual", "iterations", "chromosome"])
+    numbers = table.select_dtypes("number").columns.difference(["residual", "iterations", "chromosome", "gpus"])
     assert list(frame) == list(table) and frame.trait.tolist() == table.trait.tolist()
     np.testing.assert_allclose(frame[numbers].astype(float), table[numbers], rtol=1e-6, atol=1e-9)
 
 
+@on_each_device
 @pytest.mark.parametrize("name", ["robust", "monsterlm", "ols"])
-def test_an_analysis_gives_the_workflows_tables(study, arguments, name):
-    found = getattr(gxeflow, name)(*arguments, block_size=25, maf=0.1, device="cpu")
+def test_an_analysis_gives_the_workflows_tables(study, arguments, name, device):
+    found = getattr(gxeflow, name)(*arguments, block_size=25, maf=0.1, device=device)
     for table in ("variance", "variance_by_chromosome", "blocks"):
         assert_same_table(getattr(found, table), study.table(table).query("analysis == @name"))
     assert_same_table(found.samples, study.table("samples"))
-    assert "trait2" in repr(found) and found.missing.empty
+    assert "trait2" in repr(found) and found.missing.empty and set(found.blocks.gpus) == {int(device == "cuda")}
 
 
-def test_a_scan_gives_the_workflows_files(study, arguments):
-    found = gxeflow.scan(*arguments, lead_p=0.01, maf=0.1, device="cpu")
+@on_each_device
+def test_a_scan_gives_the_workflows_files(study, arguments, device):
+    found = gxeflow.scan(*arguments, lead_p=0.01, maf=0.1, device=device)
     file = pd.read_csv(study.output / "scan" / "trait2.exposure.tsv.gz", sep="\t").drop(columns=["rsid", "variant_id"])
     own = found.variants[(found.variants.trait == "trait2") & found.variants.note.isna()].reset_index()
     pd.testing.assert_frame_equal(own[list(file)].astype(file.dtypes), file, rtol=2e-6)
@@ -94,10 +97,11 @@ def test_the_mice_give_the_published_figures():
     np.testing.assert_allclose(found.variance.estimate, [0.3990346, 0.0389042, -0.0005908], atol=1e-6)
 
 
-def test_components_are_those_of_an_svd(arrays):
+@on_each_device
+def test_components_are_those_of_an_svd(arrays, device):
     g = arrays[0].astype(float)
     g[:, :6] = g[:, :6] / 4 + 1.5 * (np.arange(200) < 80)[:, None]
-    found = gxeflow.ancestry(pd.DataFrame(g, [f"s{row}" for row in range(200)]), 2, clusters=2, device="cpu")
+    found = gxeflow.ancestry(pd.DataFrame(g, [f"s{row}" for row in range(200)]), 2, clusters=2, device=device)
     expected = np.linalg.svd((g - g.mean(0)) / g.std(0), full_matrices=False)[0][:, 0]
     assert abs(np.corrcoef(found.components.PC1, expected)[0, 1]) == pytest.approx(1)
     assert found.clusters.tolist() == [2] * 80 + [1] * 120 and found.clusters.index[0] == "s0"

@@ -16,9 +16,12 @@ import pytest
 import scipy.sparse.linalg
 import scipy.stats  # noqa: F401  gpuls.py runs pip if any of its imports fails
 import torch
+from cohorts import needs_cuda
 from shared_material import shared
 
 from gxeflow.gpuls import main
+
+GRANTED_CARDS = os.environ.get("CUDA_VISIBLE_DEVICES", "0")
 
 
 @dataclass
@@ -57,6 +60,15 @@ def in_a_folder_without_cards(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     monkeypatch.setattr(os, "fsync", lambda _: None)  # hundreds of tiny files would each wait for the disk
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_cuda)])
+def solver(request, monkeypatch):
+    """Shows `gpuls` a card or none, and gives the words in which it says where it solves."""
+    if request.param == "cpu":
+        return "solving on the CPU"
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", GRANTED_CARDS)
+    return "solving on 1 GPU(s)"
 
 
 @pytest.fixture

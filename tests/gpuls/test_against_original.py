@@ -46,11 +46,12 @@ def assert_every_action_agrees(gpuls, original, files, flags, *, original_files=
 
 
 @pytest.mark.parametrize("flags", COMBINATIONS)
-def test_every_combination_of_flags(cohort, gpuls, original, flags):
+def test_every_combination_of_flags(cohort, gpuls, original, solver, flags):
     theirs = assert_every_action_agrees(gpuls, original, "-X x.txt -y y.txt -e e.h5", flags)
     wrapper_flags = " ".join(IN_ONE_STEP.get(flag, flag) for flag in flags.split())
     ours = gpuls(f"-x x.txt -y y.txt -e e.txt {wrapper_flags} -p -o fit.h5")
     assert_same_fit(ours, theirs, intercept="-i" in flags.split())
+    assert solver in ours.messages
 
 
 @pytest.mark.parametrize("flags", ["", "-i -p", "-n -t -qi -qe", "-qx -p", "-i -n -t -qx -qi -qe"])
@@ -62,7 +63,7 @@ def test_without_an_exposure_only_qx_differs(cohort, save, gpuls, original, flag
 
 @pytest.mark.parametrize("flags", ["-n -t", "-i -n -t -qx -qi -qe"])
 @pytest.mark.parametrize("kind", ["dosages", "standardised", "binary exposure", "E as wide as X", "one variant"])
-def test_other_kinds_of_input(cohort, save, gpuls, original, kind, flags):
+def test_other_kinds_of_input(cohort, save, gpuls, original, solver, kind, flags):
     x, e, rng = cohort.x, cohort.e, cohort.rng
     if kind == "dosages":
         x = x + rng.uniform(0, 0.2, x.shape)
@@ -91,7 +92,7 @@ def test_the_original_solves_our_ab(cohort, gpuls, original):
     assert_same_fit(gpuls(command), original(command), intercept=True)
 
 
-def test_an_ab_of_other_samples_predicts_these(cohort, save, gpuls, original):
+def test_an_ab_of_other_samples_predicts_these(cohort, save, gpuls, original, solver):
     save(train_x=cohort.x[:60], train_y=cohort.y[:60], x=cohort.x[60:], y=cohort.y[60:])
     original("--compute-Ab -X train_x.h5 -y train_y.h5 -i -o ab.h5")
     command = f"--compute-ls -Ab ab.h5 {FILES} -i -o fit.h5"
@@ -101,7 +102,7 @@ def test_an_ab_of_other_samples_predicts_these(cohort, save, gpuls, original):
     assert "ab.h5 was not computed from these inputs" in ours.messages
 
 
-def test_a_float32_ab_gives_float64_answers(cohort, save, gpuls, original):
+def test_a_float32_ab_gives_float64_answers(cohort, save, gpuls, original, solver):
     x, y = (cohort.x + cohort.e).astype(np.float32), cohort.y.astype(np.float32)
     save(x=x, y=y)
     assert original(f"--compute-Ab {FILES} -o ab.h5")["A"].dtype == np.float32

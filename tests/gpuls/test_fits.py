@@ -24,7 +24,7 @@ ROUTES = ("one step", "one step -k", "one step -g", "ls")
 
 
 @pytest.fixture
-def fit(gpuls):
+def fit(gpuls, solver):
     """One model by any route, with beta as [columns, traits]."""
 
     def fit(route, flags):

@@ -91,10 +91,11 @@ def test_a_rare_exposure_is_refused_with_a_block_size_that_works(tmp_path):
     assert len(study.set(block_size=20).run_in_process().table("variance")) == 8
 
 
-def test_ancestry_through_snakemake(tmp_path):
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+def test_ancestry_through_snakemake(tmp_path, device):
     ancestry = {"components": 2, "clusters": 3}
     sizes = {"samples": 900, "variants": 300, "n_traits": 1, "scenario": "ancestry", "block_size": 75}
-    study = simulated(tmp_path, ancestry=ancestry, gram_on="gpu", **sizes)
+    study = simulated(tmp_path, ancestry=ancestry, gram_on="gpu", device=device, **sizes)
     (tmp_path / "drop.txt").write_text("S0000001\n")
     study.set(samples={"drop": str(tmp_path / "drop.txt")}, analyses=["robust", "scan"])
     most = sum(map(len, forecast(study.plan).jobs.values()))
