@@ -28,7 +28,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(known)}; default: all that can run here")
     parser.add_argument("--gpuls", type=Path, default=Path(__file__).parents[2] / "shared/baseline/gpuls.py")
     parser.add_argument("--whole-steps", action="store_true", help=argparse.SUPPRESS)
-    options = parser.parse_args()
+    options = parser.parse_intermixed_args()
     folder, gpuls = options.folder.absolute(), options.gpuls.absolute()
     if options.whole_steps:  # in a process of its own, so that its memory can be measured
         found = whole_steps(load_gpuls(gpuls), FirstBlock(plan_of(folder / "benchmark.yaml")))
