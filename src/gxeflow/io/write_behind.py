@@ -15,7 +15,8 @@ _WRITE_BACK_BYTES = 1 << 25
 def write_behind(path: Path, offset: int) -> Iterator[Callable[[memoryview], None]]:
     """Yield a function that appends from `offset`. What it is given must not be changed afterwards."""
     queued: deque[Future[int]] = deque()
-    with path.open("r+b") as file, ThreadPoolExecutor(1) as writer:
+    syncs: list[Future[None]] = []
+    with path.open("r+b") as file, ThreadPoolExecutor(1) as writer, ThreadPoolExecutor(1) as syncer:
         position = written_back = file.seek(offset)
 
         def write(data: memoryview) -> None:
@@ -23,11 +24,11 @@ def write_behind(path: Path, offset: int) -> Iterator[Callable[[memoryview], Non
             queued.append(writer.submit(file.write, data))
             while len(queued) > max(1, _QUEUED_BYTES // data.nbytes):
                 position += queued.popleft().result()
-            if position - written_back >= _WRITE_BACK_BYTES and hasattr(os, "posix_fadvise"):
-                # This sets the disk to work now; otherwise it idles until the final fsync.
-                os.posix_fadvise(file.fileno(), written_back, position - written_back, os.POSIX_FADV_DONTNEED)
+            if position - written_back >= _WRITE_BACK_BYTES and (not syncs or syncs[-1].done()):
+                # The disk would otherwise idle until the final fsync. Unlike fadvise, this keeps the pages cached.
+                syncs.append(syncer.submit(os.fsync, file.fileno()))
                 written_back = position
 
         yield write
-        for pending in queued:
+        for pending in (*queued, *syncs):
             pending.result()
