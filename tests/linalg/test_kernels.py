@@ -45,6 +45,13 @@ def test_packing_keeps_values_counts_and_gaps(device, seed, n):
     np.testing.assert_array_equal(shared.cpu(), absent.T @ absent[:, 5:])
 
 
+def test_gaps_are_listed_in_long_columns_however_many_there_are(device):
+    absent = np.random.default_rng(0).random((40_000, 5)) < [0.5, 0, 1, 0.002, 0]
+    offsets, gaps = columns_of(np.where(absent, np.nan, 1), device).codes.gaps()
+    np.testing.assert_array_equal(offsets.diff().cpu(), absent.sum(0))
+    np.testing.assert_array_equal(gaps.cpu(), absent.T.nonzero()[1])
+
+
 def test_gathering_recodes(device):
     packed = torch.tensor([[0b11_10_01_00]], dtype=torch.uint8)
     codes = Codes.gather([(packed, torch.tensor([3, 0, 1, 2, 0]))], (5, 1), device, recoding=(2, 3, 1, 0))

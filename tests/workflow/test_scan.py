@@ -101,10 +101,11 @@ def test_a_scan_runs_in_chunks_that_rerun_singly(tmp_path):
     assert study.pending_jobs() == {"scan": 1, "scan_table": 1} | ENDING
 
 
-def test_passes_runs_and_chunks_do_not_change_the_numbers(tmp_path, monkeypatch):
+@pytest.mark.parametrize("cards", [EMULATED, pytest.param({}, marks=needs_cuda)], ids=["emulated", "cuda"])
+def test_passes_runs_and_chunks_do_not_change_the_numbers(tmp_path, monkeypatch, cards):
     settings = {"analyses": ["scan"], "exposures": ["exposure", "smoker"], "variants": 90}
     whole = Study.simulated(tmp_path / "whole", **settings).run_in_process()
-    for name, value in EMULATED.items():
+    for name, value in cards.items():
         monkeypatch.setenv(name, value)
     pieces = {"device": "cuda", "gpu_memory_gb": 0.00002, "block_size": 25, "scan": {"chunk_size": 50}}
     cut = Study.simulated(tmp_path / "cut", **settings, **pieces).run_in_process()

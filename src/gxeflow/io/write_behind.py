@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 _QUEUED_BYTES = 1 << 24
 _WRITE_BACK_BYTES = 1 << 25
@@ -14,8 +15,8 @@ _WRITE_BACK_BYTES = 1 << 25
 @contextmanager
 def write_behind(path: Path, offset: int) -> Iterator[Callable[[memoryview], None]]:
     """Yield a function that appends from `offset`. What it is given must not be changed afterwards."""
-    queued: deque[Future[int]] = deque()
-    syncs: list[Future[None]] = []
+    queued: deque[Future[Any]] = deque()
+    syncs: list[Future[Any]] = []
     with path.open("r+b") as file, ThreadPoolExecutor(1) as writer, ThreadPoolExecutor(1) as syncer:
         position = written_back = file.seek(offset)
 
@@ -30,5 +31,5 @@ def write_behind(path: Path, offset: int) -> Iterator[Callable[[memoryview], Non
                 written_back = position
 
         yield write
-        for pending in (*queued, *syncs):
+        for pending in [*queued, *syncs]:
             pending.result()

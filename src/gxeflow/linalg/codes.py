@@ -9,19 +9,11 @@ from torch import Tensor
 
 from gxeflow.errors import InputError
 from gxeflow.linalg.kernels import kernels_for
-from gxeflow.linalg.kernels.packing import (
-    COUNT_BITS,
-    COUNT_MASK,
-    LOW_BITS,
-    MAX_SAMPLES,
-    MISSING,
-    SAMPLES_PER_WORD,
-)
+from gxeflow.linalg.kernels.packing import COUNT_BITS, COUNT_MASK, MAX_SAMPLES, MISSING, SAMPLES_PER_WORD
 from gxeflow.linalg.spans import spans
 
 SAME_CODES = (0, 1, 2, MISSING)
 WORDS_AT_ONCE = {"cpu": 1 << 19, "cuda": 1 << 23}
-HALF_EXPONENT_BIAS = 511  # the top bits of the float64 4ᵏ, but for the last of its exponent, are this plus k
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,14 +56,12 @@ class Codes:
     def take(self, samples: Tensor) -> "Codes":
         return Codes.gather([(self.words.view(torch.uint8), samples)], (len(samples), len(self)), self.device)
 
-    def _runs(self) -> list[slice]:
-        return spans(len(self), max(1, WORDS_AT_ONCE[self.device.type] // self.words.shape[1]))
-
     @cached_property
     def counts(self) -> Tensor:
         """float64 [columns, 4]: how many samples have each code."""
         count_codes = kernels_for(self.device).count_codes
-        packed = torch.cat([count_codes(self.words[run]).sum(1) for run in self._runs()])
+        runs = spans(len(self), max(1, WORDS_AT_ONCE[self.device.type] // self.words.shape[1]))
+        packed = torch.cat([count_codes(self.words[run]).sum(1) for run in runs])
         nonzero = torch.stack([packed >> COUNT_BITS * code & COUNT_MASK for code in range(3)], dim=1)
         return torch.cat([self.n_samples - nonzero.sum(1, keepdim=True), nonzero], dim=1).double()
 
@@ -84,24 +74,4 @@ class Codes:
     def gaps(self) -> tuple[Tensor, Tensor]:
         """(offsets, samples): column j is missing at `samples[offsets[j]:offsets[j + 1]]`."""
         offsets = torch.nn.functional.pad(self.counts[:, MISSING].long().cumsum(0), (1, 0))
-        samples = [_missing_in(self.words[run]) for run in self._runs()]
-        return offsets, torch.cat(samples)
-
-
-def _missing_in(words: Tensor) -> Tensor:
-    """The missing samples of each row in turn. Few words hold more than one, so they are taken bit by bit."""
-    flags = (words >> 1).bitwise_and_(words).bitwise_and_(LOW_BITS).view(-1)
-    found = flags.nonzero()[:, 0]
-    if len(found) == 0:
-        return found.int()
-    flags, first_sample = flags[found], (found % words.shape[1] * SAMPLES_PER_WORD).int()
-    counts = kernels_for(words.device).count_codes(flags[None])[0]  # each flag reads as a code of 1
-    ends = counts.cumsum(0)
-    places, samples = ends - counts, torch.empty(int(ends[-1]), dtype=torch.int32, device=words.device)
-    while len(flags):
-        lowest = flags & -flags
-        samples[places] = first_sample + (lowest.double().view(torch.int64) >> 53).int() - HALF_EXPONENT_BIAS
-        flags ^= lowest
-        left = flags.nonzero()[:, 0]
-        flags, first_sample, places = flags[left], first_sample[left], places[left] + 1
-    return samples
+        return offsets, kernels_for(self.device).list_gaps(self.words, offsets)

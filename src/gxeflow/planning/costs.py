@@ -28,7 +28,7 @@ CUDA_BYTES = 4 * GB
 # A scan takes its traits in as few passes as keep their weights within this much memory.
 SCAN_HOST_BYTES = 8 * GB
 SCAN_BYTES_PER_WEIGHT = 17  # in float64, as int8 slices, and in the basis that they are made from
-SCAN_RUN_BYTES = 1 * GB
+SCAN_RUN_BYTES = 1 << 30
 
 
 @dataclass(frozen=True)

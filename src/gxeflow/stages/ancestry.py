@@ -33,7 +33,7 @@ def ancestry(plan: Plan, ancestry: str) -> None:
 
         def runs() -> Iterator[Columns]:
             log.info("Pass %d over the genotypes", next(passes))
-            with read_ahead(readers, pinned=workspace.device.type == "cuda") as ready:
+            with read_ahead(readers, workspace.data_device) as ready:
                 yield from (reader.columns(rows, workspace.data_device) for reader in ready)
 
         settings = {name: options[name] for name in ("components", "clusters", "seed")}

@@ -55,16 +55,13 @@ class BlockReader:
         return sum(len(variants) * self._row_bytes(store) for store, variants in self._pieces.items())
 
     def preload(self, buffer: Tensor, threads: int) -> None:
-        """Read hard calls into `buffer`, which may be pinned and must have `preload_bytes`."""
+        """Read hard calls into `buffer`, which may be pinned or on a card, and must have `preload_bytes`."""
         for key, variants in self._pieces.items() if self.preload_bytes else ():
             size = len(variants) * self._row_bytes(key)
             rows, buffer = buffer[:size].view(len(variants), -1), buffer[size:]
             with Store(self._plan.paths.store(key)) as store:
                 parts = spans(len(variants), max(1, BYTES_AT_ONCE // rows.shape[1]))
-                for done in [
-                    shared_pool(threads).submit(_read_packed, store, variants[part], rows[part].numpy())
-                    for part in parts
-                ]:
+                for done in [shared_pool(threads).submit(_load, store, variants[part], rows[part]) for part in parts]:
                     done.result()
             self._loaded[key] = rows
 
@@ -100,23 +97,28 @@ class BlockReader:
 
 def run_length(plan: Plan, blocks: Iterable[Block], allocation: Allocation) -> tuple[int, int]:
     """How many variants a job that streams the stores takes at once, and their size in bytes."""
-    row_bytes = plan.n_samples * (max(block.value_bytes for block in blocks) or 0.25)
+    n_samples = max(source.n_samples for source in plan.sources.values())
+    row_bytes = n_samples * (max(block.value_bytes for block in blocks) or 0.25)
     room = min([SCAN_RUN_BYTES, *(size / 20 for size in allocation.card_bytes)])
     step = max(1, min(VARIANTS_AT_ONCE[allocation.device.type], int(room / row_bytes)))
     return step, int(step * row_bytes)
 
 
 @contextmanager
-def read_ahead(readers: Sequence[BlockReader], *, pinned: bool) -> Iterator[Iterator[BlockReader]]:
-    """Gives each reader preloaded, while a thread reads the next into a second buffer.
+def read_ahead(
+    readers: Sequence[BlockReader], home: torch.device, *, pinned: bool = False
+) -> Iterator[Iterator[BlockReader]]:
+    """Gives each reader preloaded on `home`, while a thread reads the next into a second buffer.
 
-    The thread starts on entry, so that pinning the buffers and the first read overlap the caller's preparations.
+    The thread starts on entry, so that making the buffers and the first read overlap the caller's preparations.
     """
     size, buffers = max(reader.preload_bytes for reader in readers), list[Tensor]()
 
     def load(index: int) -> BlockReader:
         while len(buffers) < min(2, len(readers)):
-            buffers.append(torch.empty(size, dtype=torch.uint8, pin_memory=pinned))
+            buffers.append(torch.empty(size, dtype=torch.uint8, device=home, pin_memory=pinned))
+        if home.type == "cuda":  # kernels that are queued may still read this memory
+            torch.cuda.synchronize(home)
         readers[index].preload(buffers[index % 2], torch.get_num_threads())
         return readers[index]
 
@@ -129,6 +131,17 @@ def read_ahead(readers: Sequence[BlockReader], *, pinned: bool) -> Iterator[Iter
 
     with ThreadPoolExecutor(1) as pool:
         yield in_turn(pool.submit(load, 0))
+
+
+def _load(store: Store, variants: Integers, out: Tensor) -> None:
+    if not out.is_cuda:
+        _read_packed(store, variants, out.numpy())
+        return
+    # Small buffers are far quicker to pin, and on a stream of its own the copy overlaps the card's work.
+    with torch.cuda.stream(torch.cuda.Stream(out.device)):
+        staging = torch.empty(out.shape, dtype=torch.uint8, pin_memory=True)
+        _read_packed(store, variants, staging.numpy())
+        out.copy_(staging)
 
 
 def _read_packed(store: Store, variants: Integers, out: NDArray[Any]) -> NDArray[Any]:

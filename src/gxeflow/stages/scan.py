@@ -61,9 +61,7 @@ def _scan_blocks(
     workspace = allocation.workspace(Problem(plan.n_samples, step, 0, run_bytes), Journal())
     whole = {block: (BlockReader(schedule, block), read_means(plan, block)) for block in blocks}
     runs = [(block, run) for block in blocks for run in spans(sizes[block].n_variants, step)]
-    with read_ahead(
-        [whole[block][0].part(run) for block, run in runs], pinned=workspace.device.type == "cuda"
-    ) as ready:
+    with read_ahead([whole[block][0].part(run) for block, run in runs], workspace.data_device) as ready:
         scanned, models = _trait_models(plan, keys)
         stores = {store for block in sizes.values() for store in block.stores}
         rows = {store: StudyData(plan).rows(store)[scanned] for store in stores}

@@ -9,6 +9,7 @@ from torch import Tensor
 from gxeflow.errors import PreemptedError
 from gxeflow.io.array_records import write_arrays
 from gxeflow.io.atomic import write_text
+from gxeflow.linalg.workspace import HOST
 from gxeflow.model.fitting import fit_block, right_hand_sides
 from gxeflow.planning.keys import key_of
 from gxeflow.planning.plan import Plan
@@ -34,7 +35,7 @@ def ab_solve(plan: Plan, tour: str) -> None:
         readers = [BlockReader(schedule, block) for block in unfinished]
         with (
             allocate(plan, schedule.gpus(schedule.tour_problems(tour))) as allocation,
-            read_ahead(readers, pinned=allocation.device.type == "cuda") as loaded,
+            read_ahead(readers, HOST, pinned=allocation.device.type == "cuda") as loaded,
         ):
             fitter = _Fitter(schedule, allocation)
             for number, (reader, (block, models)) in enumerate(zip(loaded, unfinished.items(), strict=True), 1):

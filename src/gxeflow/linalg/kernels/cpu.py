@@ -47,6 +47,13 @@ def look_up(out: Tensor, index: Tensor, table: Tensor, samples: slice) -> None:
     _by_rows(cpu_loops.look_up, out, index, table, samples.start, samples.stop)
 
 
+def list_gaps(words: Tensor, offsets: Tensor) -> Tensor:
+    """The missing samples of each column in turn, those of column j from `offsets[j]` on."""
+    gaps = torch.empty(int(offsets[-1]), dtype=torch.int32)
+    _by_rows(cpu_loops.list_gaps, words, offsets, gaps)
+    return gaps
+
+
 def sum_over_gaps(words: Tensor, n_samples: int, offsets: Tensor, gaps: Tensor) -> tuple[Tensor, Tensor]:
     """For each list `gaps[offsets[j]:offsets[j + 1]]` of samples and each column of `words`:
     the sum of the codes at those samples, and how many of them are missing."""

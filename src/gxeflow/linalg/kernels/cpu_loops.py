@@ -25,6 +25,11 @@ def popcount(_context: Any, value: Any) -> Any:
 
 
 @compiled
+def lowest_bit(bits: int) -> int:
+    return popcount(~bits & (bits - 1))
+
+
+@compiled
 def take_samples(first: int, last: int, out: Array, packed: Array, samples: Array, recoding: int) -> None:
     for row in range(first, last):
         source = packed[row]
@@ -68,6 +73,17 @@ def look_up(first: int, last: int, out: Array, index: Array, table: Array, start
         source, target = index[row, start:stop], out[row]
         for k in range(len(source)):
             target[k] = table[np.uint32(source[k])]
+
+
+@compiled
+def list_gaps(first: int, last: int, words: Array, offsets: Array, gaps: Array) -> None:
+    for row in range(first, last):
+        place = offsets[row]
+        for word in range(words.shape[1]):
+            flags = words[row, word] & (words[row, word] >> 1) & LOW_BITS
+            while flags:
+                gaps[place] = 32 * word + (lowest_bit(flags) >> 1)
+                flags, place = flags & (flags - 1), place + 1
 
 
 @allocating

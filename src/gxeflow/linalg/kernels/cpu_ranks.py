@@ -9,7 +9,7 @@ Indices are unsigned, which spares Numba's test for a negative one.
 
 import numpy as np
 
-from gxeflow.linalg.kernels.cpu_loops import Array, allocating, compiled, popcount
+from gxeflow.linalg.kernels.cpu_loops import Array, allocating, compiled, lowest_bit, popcount
 from gxeflow.linalg.kernels.packing import LOW_BITS
 
 WORDS_PER_MARK = 16
@@ -23,11 +23,6 @@ ONE = np.uint64(1)
 def _matches(word: int, code: int) -> int:
     differs = word ^ EVERY_SAMPLE[code]
     return ~(differs | differs >> 1) & LOW_BITS
-
-
-@compiled
-def _lowest(bits: int) -> int:
-    return popcount(~bits & (bits - 1))
 
 
 @compiled
@@ -60,7 +55,7 @@ def _split_into_runs(runs: Array, words: Array, levels: Array, factor: Array, st
             if word == len(words) - 1:
                 matches &= (1 << 2 * (len(factor) & 31)) - 1
             for _ in range(popcount(matches)):
-                run[np.uint64(place)] = level * factor[np.uint64(32 * word + (_lowest(matches) >> 1))]
+                run[np.uint64(place)] = level * factor[np.uint64(32 * word + (lowest_bit(matches) >> 1))]
                 matches &= matches - 1
                 place += step
         for k in range(sizes[code]):
@@ -131,7 +126,7 @@ def _tied_span(ties: Array, position: int) -> tuple[int, int]:
     while untied == 0:
         word += 1
         untied = ~np.int64(ties[word]) & 0xFFFFFFFF
-    return start, 32 * word + _lowest(untied)
+    return start, 32 * word + lowest_bit(untied)
 
 
 @compiled
@@ -154,14 +149,14 @@ def _scores(out: Array, merged: Array, ties: Array, marks: Array, code: int, ski
         tied = ties[word] != 0 or (word + 1 < len(ties) and ties[word + 1] & 1 != 0)
         if tied:
             for k in range(done, done + count):
-                position = 32 * word + (_lowest(matches) >> 1)
+                position = 32 * word + (lowest_bit(matches) >> 1)
                 if position >= stop:
                     start, stop = _tied_span(ties, position)
                 out[np.uint64(k)] = table[np.uint64(start + stop + 1)]
                 matches &= matches - 1
         else:
             for k in range(done, done + count):
-                out[np.uint64(k)] = table[np.uint64(64 * word + 2 + _lowest(matches))]
+                out[np.uint64(k)] = table[np.uint64(64 * word + 2 + lowest_bit(matches))]
                 matches &= matches - 1
         done, word = done + count, word + 1
         if done == len(out):

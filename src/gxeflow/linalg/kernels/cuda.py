@@ -40,6 +40,14 @@ def look_up(out: Tensor, index: Tensor, table: Tensor, samples: slice) -> None:
     _launch(cuda_programs.look_up, out, length(samples), 1024, index, index.stride(0), table, samples.start)
 
 
+def list_gaps(words: Tensor, offsets: Tensor) -> Tensor:
+    gaps = torch.empty(int(offsets[-1]), dtype=torch.int32, device=words.device)
+    if len(gaps):
+        with torch.cuda.device(words.device):
+            cuda_programs.list_gaps[(len(words),)](words, words.stride(0), words.shape[1], offsets, gaps, BLOCK=512)
+    return gaps
+
+
 def sum_over_gaps(words: Tensor, n_samples: int, offsets: Tensor, gaps: Tensor) -> tuple[Tensor, Tensor]:
     # Transposed bytes keep four samples together, a quarter of the traffic of one byte a sample.
     width = round_up(len(words), 4)

@@ -1,4 +1,4 @@
-"""Triton programs. Each fills BLOCK entries of one row of `out`; `cpu.py` describes what with."""
+"""Triton programs. Most fill BLOCK entries of one row of `out`; `cpu.py` describes what with."""
 
 import triton
 import triton.language as tl
@@ -57,6 +57,23 @@ def look_up(out, stride, width, blocks, index, index_stride, table, start, BLOCK
     row, k = _place(blocks, BLOCK)
     found = tl.load(index + row * index_stride + start + k, mask=k < width, other=0)
     tl.store(out + row * stride + k, tl.load(table + found), mask=k < width)
+
+
+@triton.jit(do_not_specialize=["stride", "width"])
+def list_gaps(words, stride, width, offsets, gaps, BLOCK: tl.constexpr):
+    row = tl.program_id(0).to(tl.int64)
+    first = tl.load(offsets + row)
+    for start in range(0, width, BLOCK):
+        word = start + tl.arange(0, BLOCK)
+        codes = tl.load(words + row * stride + word, mask=word < width, other=0)
+        flags = codes & (codes >> 1) & LOW_BITS
+        counts = libdevice.popc(flags)
+        places = first + tl.cumsum(counts, 0) - counts
+        for step in range(tl.max(counts)):
+            lowest = libdevice.popc(~flags & (flags - 1))
+            tl.store(gaps + places + step, 32 * word + (lowest >> 1), mask=step < counts)
+            flags &= flags - 1
+        first += tl.sum(counts)
 
 
 @triton.jit(do_not_specialize=["blocks", "n_rows"])
