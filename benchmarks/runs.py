@@ -6,12 +6,14 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import psutil
+import torch
 import yaml
 
 from gxeflow.config import read_config
@@ -60,6 +62,17 @@ def _resident_bytes(process: psutil.Process) -> int:
         return sum(member.memory_info().rss for member in (process, *process.children(recursive=True)))
     except psutil.NoSuchProcess:
         return 0
+
+
+@contextmanager
+def small_card(gb: float) -> Iterator[None]:
+    """Fills the rest of the card, so that a job which needs more than `gb` fails."""
+    ballast = torch.empty(max(0, torch.cuda.mem_get_info()[0] - int(gb * 1e9)), dtype=torch.uint8, device="cuda")
+    try:
+        yield
+    finally:
+        del ballast
+        torch.cuda.empty_cache()
 
 
 def plan_of(config: Path) -> Plan:

@@ -5,15 +5,22 @@ import re
 import shutil
 import statistics
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
 import torch
 from baseline import FirstBlock, load_gpuls, scaled_ranks_and_grams, scaled_solve, timed
-from runs import BIOBANK, BLOCK, TRAITS, Lines, Measured, Study, agreement, measure, same_fits, timed_tour
+from runs import BIOBANK, BLOCK, TRAITS, Lines, Measured, Study, agreement, measure, same_fits, small_card, timed_tour
 
 from gxeflow.io.array_records import read_arrays
 from gxeflow.io.convert import convert
-from gxeflow.linalg.workspace import Workspace
+from gxeflow.linalg.codes import Codes
+from gxeflow.linalg.columns import CodedColumns, ScaledColumns, standardised
+from gxeflow.linalg.ranks import RankedProduct, StoredRanks, ranked_by_sorting
+from gxeflow.linalg.workspace import HOST, Workspace
+from gxeflow.model.genotypes import columns_of
+from gxeflow.simulation.genotypes import mosaic_counts
 from gxeflow.simulation.settings import Settings
 from gxeflow.stages.ab import RightHandSides
 from gxeflow.stages.matrix_file import read_gram
@@ -67,7 +74,8 @@ def one_gpu(folder: Path, gpuls: Path) -> Lines:
     few, line = timed_tour("13 traits", study)
     yield line
     expected = study.fits()
-    yield timed_tour("13 traits, as if on a 16 GB card", study.set(gpu_memory_gb=16))[1]
+    with small_card(16):
+        yield timed_tour("13 traits, with 16 GB of the card free", study.set(gpu_memory_gb=16))[1]
     yield f"Against the whole card: {same_fits(study.fits(), expected)}"
     many, line = timed_tour("100 traits", study.set(gpu_memory_gb=None, traits=TRAITS))
     yield f"{line}; {many / few:.2f} times the time of 13"
@@ -112,6 +120,25 @@ def staged_block(folder: Path, gpuls: Path) -> Lines:
     yield f"gpuls.py in all: {ranks + grams + solving:.0f} s"
     yield f"ab_matrix is {(ranks + grams) / sum(job.seconds for job in jobs['ab_matrix']):.1f} times as fast"
     yield f"solve is {solving / sum(job.seconds for job in jobs['solve']):.1f} times as fast"
+
+
+def fused_ranks(folder: Path, gpuls: Path) -> Lines:
+    device, n_variants = (torch.device("cuda", 0), 5_000) if torch.cuda.is_available() else (HOST, 200)
+    rng = np.random.default_rng(0)
+    calls = np.array(list(mosaic_counts(rng, np.zeros(BIOBANK, int), 100)), dtype=np.float32).T
+    calls[rng.random(calls.shape) < 0.002] = np.nan
+    words = columns_of(calls, device).codes.words.repeat(n_variants // 100, 1)
+    g = standardised(CodedColumns.imputed(Codes(words, BIOBANK)))
+    e = torch.from_numpy(np.sort(rng.standard_normal(BIOBANK))).to(device)
+    ways = lambda: RankedProduct(g, e).stored(), lambda: ranked_by_sorting(ScaledColumns(g, e), device)
+    if not torch.equal(*(rank().ranks for rank in ways)):
+        sys.exit("The ranks differ")
+
+    def seconds(rank: Callable[[], StoredRanks]) -> float:  # reading an entry waits for the card
+        return statistics.median(timed(lambda: int(rank().ranks[-1, -1]))[0] for _ in range(3))
+
+    fused, sorting = map(seconds, ways)
+    yield f"325,992 × {n_variants:,} on {device.type}: from prefix sums {fused:.3f} s, by sorting {sorting:.3f} s"
 
 
 def scaling(folder: Path, gpuls: Path) -> Lines:
