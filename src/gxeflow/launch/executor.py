@@ -3,10 +3,12 @@
 import importlib
 import re
 import textwrap
+from pathlib import Path
 from typing import Any
 
 from gxeflow.launch import slurm
 from gxeflow.planning.plan import Plan
+from gxeflow.stages import STAGE_MODULES
 from gxeflow.stages.failures import describe_job
 
 REFUSAL = re.compile(r"The error message was '(.*?)'\.\n", re.DOTALL)
@@ -43,20 +45,26 @@ class SlurmWatch:
     def causes(self) -> list[str]:
         """One line for each job that failed for good without saying why."""
         return [
-            self._cause(job.name, dict(job.wildcards.items()), message)
+            self._cause(job, stage, message)
             for job, message in self._failed.items()
             if job in self._workflow.scheduler.failed
-            and not self._plan.paths.failure(job.name, *job.wildcards).exists()
+            and (stage := self._stage_of(job))
+            and not self._plan.paths.failure(stage, *job.wildcards).exists()
         ]
 
-    def _cause(self, rule: str, keys: dict[str, str], message: str) -> str:
+    def _stage_of(self, job: Any) -> str | None:
+        """Known by its log: a workflow that imports this one renames the rules, and has others of its own."""
+        logs = set(map(Path, job.log))
+        return next((stage for stage in STAGE_MODULES if self._plan.paths.log(stage, *job.wildcards) in logs), None)
+
+    def _cause(self, job: Any, stage: str, message: str) -> str:
         if refusal := REFUSAL.search(message):
             reasons = refusal[1].replace("sbatch: error: ", "").splitlines()
             return f"key `slurm`: Slurm refused a job: {'; '.join(reasons)}"
-        name = describe_job(self._plan, rule, keys)
+        name = describe_job(self._plan, stage, dict(job.wildcards.items()))
         if state := STATE.search(message):
             advice = ADVICE.get(state[1], "it gave no cause, so it was probably killed; run again to go on")
-            return f"{name}: Slurm ended it as {state[1]}; {advice.format(rule=rule)}"
+            return f"{name}: Slurm ended it as {state[1]}; {advice.format(rule=job.name)}"
         return f"{name}: {textwrap.shorten(message, 300)}"
 
 
