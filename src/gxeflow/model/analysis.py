@@ -141,4 +141,4 @@ class Analysis(Protocol):
     def targets(self, traits: Floats, context: Context, options: Mapping[str, Any]) -> Targets: ...
 
     def estimates(self, totals: Totals, figures: Mapping[str, Floats]) -> list[list[Estimate]]:
-        """For each trait, what the fits add up to."""
+        """For each trait, what the fits add up to: nothing, or at least G and GxE on each scale."""
