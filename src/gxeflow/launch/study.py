@@ -25,9 +25,9 @@ from gxeflow.planning.plan import Plan
 from gxeflow.planning.records import read_record
 from gxeflow.planning.schedule import Schedule
 from gxeflow.stages import warm_start
+from gxeflow.stages.environment import job_environment
 from gxeflow.stages.failures import forget_failures
 from gxeflow.stages.published import all_published
-from gxeflow.stages.runner import job_environment
 
 PLAN_VARIABLE = "GXEFLOW_PLAN"
 GPU_RULES = ("ancestry", "solve", "ab_solve", "scan")

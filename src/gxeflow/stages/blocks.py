@@ -20,8 +20,8 @@ from gxeflow.planning.plan import Block, BlockList, Plan
 from gxeflow.planning.records import write_record
 from gxeflow.planning.study_data import StudyData
 from gxeflow.stages.block_file import KIND, Pieces, pieces_at, write_block
+from gxeflow.stages.environment import job_threads
 from gxeflow.stages.linkage import Cut, border_warning, compared_rows, cut_chromosome
-from gxeflow.stages.runner import job_threads
 
 log = logging.getLogger(__name__)
 

@@ -3,7 +3,6 @@
 import gc
 import importlib
 import logging
-import os
 import signal
 import sys
 import time
@@ -20,24 +19,9 @@ from gxeflow.stages.usage import usage_line
 
 log = logging.getLogger("gxeflow")
 
-THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
-TUNING = {
-    "GOMP_SPINCOUNT": "5000",  # torch's idle threads would otherwise take the cores from the compiled loops
-    "THP_MEM_ALLOC_ENABLE": "1",  # huge pages for large tensors
-}
-
-
-def job_environment(threads: int) -> dict[str, str]:
-    return TUNING | os.environ | dict.fromkeys(THREAD_VARIABLES, str(threads))
-
-
-def job_threads() -> int:
-    return int(os.environ.get(THREAD_VARIABLES[0], 1))
-
 
 def run_job(plan: Plan, rule: str, keys: Mapping[str, str], *, threads: int, log_path: Path) -> None:
     name, record = describe_job(plan, rule, keys), plan.paths.failure(rule, *keys.values())
-    os.environ.update(job_environment(threads))
     if torch := sys.modules.get("torch"):  # a warm start has read the environment already
         torch.set_num_threads(threads)
     signal.signal(signal.SIGTERM, _end)

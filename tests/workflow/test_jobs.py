@@ -1,0 +1,37 @@
+"""What surrounds a job: its threads, and its progress lines."""
+
+import logging
+import os
+import subprocess
+import sys
+
+import pytest
+from studies import Study
+
+COUNT_THREADS = """
+import sys, threadpoolctl
+from gxeflow.cli import run_command
+assert run_command(sys.argv[1:]) == 0
+import torch
+print(torch.get_num_threads(), *(pool["num_threads"] for pool in threadpoolctl.threadpool_info()))
+"""
+
+
+def test_a_job_takes_the_threads_that_it_was_given_whatever_the_environment_says(tmp_path):
+    study = Study.simulated(tmp_path)
+    keys, plan = study.run_in_process(before="ab_matrix"), study.plan
+    job = ["job", "ab_matrix", plan.paths.plan(plan.key), *map("=".join, keys.items()), "--log", tmp_path / "log"]
+    environment = os.environ | {"OMP_NUM_THREADS": "2", "OPENBLAS_NUM_THREADS": "2"}
+    counts = subprocess.check_output([sys.executable, "-c", COUNT_THREADS, *job, "--threads=1"], env=environment)
+    assert set(counts.split()) == {b"1"}
+
+
+@pytest.mark.parametrize("seconds", [0, 1000])
+def test_only_long_work_logs_its_progress(tmp_path, monkeypatch, caplog, seconds):
+    for module in ("io.progress", "stages.saved_state"):
+        monkeypatch.setattr(f"gxeflow.{module}.SECONDS_BETWEEN_LINES", seconds)
+    monkeypatch.setattr(logging.getLogger("gxeflow"), "propagate", True)
+    with caplog.at_level(logging.INFO, "gxeflow"):
+        Study.simulated(tmp_path, analyses=["ols", "scan"]).run_in_process()
+    for line in ("chr1.bed: 60 of 60 variants\n", "X′X: 100%", "factorisation: 100%", "Scanning: 60 of 60 variants"):
+        assert (line in caplog.text) == (seconds == 0), line
