@@ -1,11 +1,13 @@
-"""What surrounds a job: its threads, and its progress lines."""
+"""What surrounds a job: its threads, its memory and its progress lines."""
 
+import gc
 import logging
 import os
 import subprocess
 import sys
 
 import pytest
+import torch
 from studies import Study
 
 COUNT_THREADS = """
@@ -24,6 +26,21 @@ def test_a_job_takes_the_threads_that_it_was_given_whatever_the_environment_says
     environment = os.environ | {"OMP_NUM_THREADS": "2", "OPENBLAS_NUM_THREADS": "2"}
     counts = subprocess.check_output([sys.executable, "-c", COUNT_THREADS, *job, "--threads=1"], env=environment)
     assert set(counts.split()) == {b"1"}
+
+
+def test_no_tensor_waits_for_the_garbage_collector(tmp_path):
+    """A job takes many blocks in turn, and a card has room for one."""
+    everything = {"analyses": ["ols", "monsterlm", "robust", "scan"], "ancestry": {"components": 1}}
+    study = Study.simulated(tmp_path, gram_on="gpu", **everything)
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        study.run_in_process(before="summarize")
+        gc.collect()
+        assert [item.shape for item in gc.garbage if type(item) is torch.Tensor] == []
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
 
 
 @pytest.mark.parametrize("seconds", [0, 1000])

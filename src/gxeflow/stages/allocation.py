@@ -43,6 +43,7 @@ class Allocation:
     def workspace(self, problem: Problem, journal: Journal) -> Workspace:
         if not self.devices:
             return Workspace.on_cpu(problem.n_columns, journal)
+        torch.cuda.empty_cache()  # a small tensor placed in the last problem's largest block would pin all of it
         layout = plan_cards(problem, self.card_bytes)
         streamed = layout.homes.count(None)
         log.debug(

@@ -85,6 +85,7 @@ def saved_state(plan: Plan, *keys: str) -> Iterator[SavedState]:
     try:
         yield journal
     finally:
+        journal.forget_all()  # A refers back to its journal, so it would stay on the card until a garbage collection
         for number, handler in previous.items():
             signal.signal(number, handler)
     path.unlink(missing_ok=True)
