@@ -95,7 +95,10 @@ def hard_design(rng, kind):
     "kind",
     ["a few copies", "near copies on both sides of the limit", "a copy of a near copy", "many copies", "hidden"],
 )
-def test_hard_designs_get_their_true_rank(device, arithmetic, kind):
+@pytest.mark.parametrize("singly", [False, True])
+def test_hard_designs_get_their_true_rank(device, arithmetic, kind, singly, monkeypatch):
+    if singly:  # as when there is room to examine only some doubtful columns at once
+        monkeypatch.setattr("gxeflow.linalg.preconditioner.CG_VECTORS", 10**6)
     rng, workspace = np.random.default_rng(1), cohorts.small_tiles(device, arithmetic)
     x, rank, gives_up = hard_design(rng, kind)
     y = torch.from_numpy(x @ rng.normal(0, 0.05, (120, 2)) + rng.standard_normal((3000, 2)))

@@ -8,7 +8,10 @@ import sys
 
 import pytest
 import torch
-from studies import Study
+from studies import EMULATED, Study
+
+from gxeflow.errors import DeviceError
+from gxeflow.stages.allocation import hold_cards
 
 COUNT_THREADS = """
 import sys, threadpoolctl
@@ -41,6 +44,13 @@ def test_no_tensor_waits_for_the_garbage_collector(tmp_path):
     finally:
         gc.set_debug(0)
         gc.garbage.clear()
+
+
+def test_a_full_card_is_reported_with_the_keys_that_help(monkeypatch):
+    for name, value in EMULATED.items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(DeviceError, match=r"16 GB ran out.*`block_size`"), hold_cards(1, emulated_bytes=16 * 10**9):
+        raise torch.OutOfMemoryError
 
 
 @pytest.mark.parametrize("seconds", [0, 1000])

@@ -16,6 +16,7 @@ from gxeflow.linalg.cg import conjugate_gradients
 from gxeflow.linalg.cholesky import Factor, factor_block
 from gxeflow.linalg.design import Design
 from gxeflow.linalg.gram import Gram
+from gxeflow.linalg.memory import CG_VECTORS
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +49,7 @@ def precondition(design: Design, gram: Gram) -> Preconditioner | None:
     doubtful = _doubtful(gram, factor)
     if exact:
         return _examine(design, gram, factor, doubtful)
-    if int(doubtful.sum()) > MOST_DOUBTFUL_SHARE * design.n_columns or not bool(diagonal.isfinite().all()):
+    if int(doubtful.sum()) > _most_doubtful(design) or not bool(diagonal.isfinite().all()):
         reason = f"{int(doubtful.sum()):,} of {design.n_columns:,} columns are nearly redundant"
     elif not (smallest := _smallest_eigenvalue(factor, diagonal)) > EIGENVALUE_MARGIN * gram.noise:
         reason = f"its smallest eigenvalue is about {smallest:.0e}"
@@ -83,36 +84,49 @@ def _smallest_eigenvalue(factor: Factor, diagonal: Tensor) -> float:
     return float(1 / probes.norm(dim=0).max())
 
 
+def _most_doubtful(design: Design) -> float:
+    """Their leftovers are held up to three times over, in the room of two tiles."""
+    affordable = 2 * design.workspace.layout.tile_bytes / (3 * 8 * design.n_columns)
+    return min(MOST_DOUBTFUL_SHARE * design.n_columns, affordable)
+
+
 def _examine(design: Design, gram: Gram, factor: Factor, doubtful: Tensor) -> Preconditioner:
-    columns, kept = doubtful.nonzero()[:, 0], factor.kept
-    picks = torch.zeros((design.n_columns, len(columns)), dtype=torch.float64, device=columns.device)
+    kept, diagonal = factor.kept, gram.matrix.diagonal()
+    nothing = Preconditioner(factor, diagonal.new_zeros((design.n_columns, 0)), kept)
+    if not doubtful.any():
+        return nothing
+    step = max(1, design.workspace.layout.tile_bytes // (8 * CG_VECTORS * design.n_columns))
+    parts = (_unsettled(design, gram, factor, some) for some in doubtful.nonzero()[:, 0].split(step))
+    columns, leftovers = (torch.cat(pieces, dim=-1) for pieces in zip(*parts, strict=True))
     if len(columns) == 0:
-        return Preconditioner(factor, picks, kept)
-    picks[columns, torch.arange(len(columns), device=columns.device)] = 1
-    variances = gram.matrix.diagonal()[columns]
-    # X × leftovers is what the kept columns leave of each doubtful one.
-    leftovers = picks - factor.solve(gram.matrix.multiply(picks))
-    images = design.normal_product(leftovers)
-    # Any combination bounds the leftover from above, so most copies are settled by this one pass.
-    unsettled = (leftovers * images).sum(0) > REDUNDANT * variances
-    columns, variances = columns[unsettled], variances[unsettled]
-    leftovers, images = leftovers[:, unsettled], images[:, unsettled]
-    if len(columns) == 0:
-        return Preconditioner(factor, leftovers, kept)
-    mask = kept[:, None]
-    leftovers = conjugate_gradients(
-        lambda vectors: design.normal_product(vectors) * mask,
-        factor.solve,
-        leftovers,
-        -images * mask,
-        b_norms=variances,
-        tolerance=DOUBTFUL_TOLERANCE,
-        limit=DOUBTFUL_ITERATIONS,
-    ).x
-    floors = REDUNDANT * variances
-    lower, pivots = factor_block(leftovers.T @ design.normal_product(leftovers), floors)
+        return nothing
+    floors = REDUNDANT * diagonal[columns]
+    inner = torch.cat([leftovers.T @ design.normal_product(some) for some in leftovers.split(step, dim=1)], dim=1)
+    lower, pivots = factor_block(inner, floors)
     independent = pivots > floors
     kept[columns[independent]] = True
     extra = solve_triangular(lower.T, leftovers, upper=True, left=False)[:, independent]
     log.info("Of %d nearly redundant columns, %d are kept", int(doubtful.sum()), int(independent.sum()))
     return Preconditioner(factor, extra, kept)
+
+
+def _unsettled(design: Design, gram: Gram, factor: Factor, columns: Tensor) -> tuple[Tensor, Tensor]:
+    """Those of `columns` that may be independent, and V such that X V is what the kept columns leave of them."""
+    leftovers = torch.zeros((design.n_columns, len(columns)), dtype=torch.float64, device=columns.device)
+    leftovers[columns, torch.arange(len(columns), device=columns.device)] = 1
+    leftovers -= factor.solve(gram.matrix.multiply(leftovers))
+    images, variances, mask = design.normal_product(leftovers), gram.matrix.diagonal()[columns], factor.kept[:, None]
+    # Any combination bounds the leftover from above, so most copies are settled by this one pass.
+    unsettled = (leftovers * images).sum(0) > REDUNDANT * variances
+    leftovers, images = leftovers[:, unsettled], images[:, unsettled]
+    if unsettled.any():
+        leftovers = conjugate_gradients(
+            lambda vectors: design.normal_product(vectors) * mask,
+            factor.solve,
+            leftovers,
+            -images * mask,
+            b_norms=variances[unsettled],
+            tolerance=DOUBTFUL_TOLERANCE,
+            limit=DOUBTFUL_ITERATIONS,
+        ).x
+    return columns[unsettled], leftovers

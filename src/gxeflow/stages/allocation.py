@@ -23,6 +23,10 @@ from gxeflow.planning.plan import Plan
 log = logging.getLogger(__name__)
 
 SECONDS_BETWEEN_TRIES = 0.25
+MEMORY_ADVICE = (
+    "a solve needs less with a lower `gpu_memory_gb` or `block_size`, and a scan with fewer covariates or "
+    "`scan.exposure_by_covariates: false`; `device: cpu` needs no GPU"
+)
 
 
 @dataclass(frozen=True)
@@ -76,7 +80,11 @@ def hold_cards(promised: int, *, emulated_bytes: int, limit_gb: float | None = N
     with _locked(list(visible), min(promised, len(visible))) as names:
         log.debug("Using card(s) %s", ", ".join(names))
         devices = tuple(visible[name] for name in names)
-        yield Allocation(devices, tuple(_usable_bytes(device, emulated_bytes, limit_gb) for device in devices))
+        card_bytes = tuple(_usable_bytes(device, emulated_bytes, limit_gb) for device in devices)
+        try:
+            yield Allocation(devices, card_bytes)
+        except torch.OutOfMemoryError as error:
+            raise DeviceError(f"a GPU of {min(card_bytes) / GB:.3g} GB ran out of memory; {MEMORY_ADVICE}") from error
 
 
 def _visible_devices() -> dict[str, torch.device]:

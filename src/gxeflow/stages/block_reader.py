@@ -65,6 +65,9 @@ class BlockReader:
                     done.result()
             self._loaded[key] = rows
 
+    def unload(self) -> None:
+        self._loaded = {}
+
     def columns(self, rows: Mapping[str, Integers], device: torch.device) -> Columns:
         """The block for the samples at `rows` of each store, with missing calls imputed."""
         shape = (len(rows[self.block.stores[0]]), self.block.n_variants)
@@ -128,6 +131,7 @@ def read_ahead(
             if index < len(readers):
                 ahead = pool.submit(load, index)
             yield current
+            current.unload()
 
     with ThreadPoolExecutor(1) as pool:
         yield in_turn(pool.submit(load, 0))
@@ -137,6 +141,7 @@ def _load(store: Store, variants: Integers, out: Tensor) -> None:
     if not out.is_cuda:
         _read_packed(store, variants, out.numpy())
         return
+    torch.cuda.set_device(out.device)  # this thread would otherwise take memory on the first card too
     # Small buffers are far quicker to pin, and on a stream of its own the copy overlaps the card's work.
     with torch.cuda.stream(torch.cuda.Stream(out.device)):
         staging = torch.empty(out.shape, dtype=torch.uint8, pin_memory=True)
