@@ -3,6 +3,7 @@
 import csv
 import gzip
 import html
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -176,7 +177,7 @@ def test_haploid_males_on_x_are_coded_0_and_2(study, matrix, tmp_path):
     calls[is_male] = 2 * np.sign(calls[is_male])
     np.testing.assert_allclose(scan(study).effect_allele_frequency, np.nanmean(calls, axis=0) / 2, rtol=1e-6)
     assert study.table("blocks")[["chromosome", "n_variants"]].values.tolist() == [["X", 12]] * 2
-    assert study.table("notes").note.str.contains("a haploid call is 0 or 2").any()
+    assert study.table("notes").note.str.contains("marks as haploid is 0 or 2").any()
 
 
 def test_swapped_alleles_flip_effects_but_not_p_values(study, matrix, clean, tmp_path):
@@ -209,3 +210,43 @@ def test_any_name_stays_text_through_snakemake(study, clean):
     page = html.unescape((study.output / "report.html").read_text())
     assert all(name in page for name in (*traits, exposure))
     assert not [path for path in study.output.rglob("*") if path.is_file() and run_command(["inspect", str(path)])]
+
+
+def warnings_of(study):
+    return "\n".join(study.run_in_process().table("notes").query("level == 'warning'").note)
+
+
+def test_variants_in_two_files_are_warned_of(tmp_path):
+    study = Study.simulated(tmp_path, qc={"maf": 0}, **SMALL)
+    for suffix in (".bed", ".fam"):
+        shutil.copy(tmp_path / f"chr1{suffix}", tmp_path / f"copy{suffix}")
+    sites = pd.read_csv(tmp_path / "chr1.bim", sep="\t", header=None)
+    sites.loc[:1, [4, 5]], sites.loc[2, 4] = ["G", "A"], "T"  # two with their alleles swapped, and another variant
+    sites.to_csv(tmp_path / "copy.bim", sep="\t", header=False, index=False)
+    assert "share" not in warnings_of(study)
+    said = warnings_of(study.set(genotypes=tmp_path / "*.bed"))
+    assert all(words in said for words in ("chr1.bed", "copy.bed", "share 11 variant"))
+
+
+@pytest.mark.parametrize(("value", "words"), [(-9, "-9 is read as missing"), (2.001, "calls_4 has values above 2")])
+def test_a_readers_warning_reaches_the_results(tmp_path, value, words):
+    calls = np.random.default_rng(0).integers(0, 3, (300, 6)).astype(float)
+    calls[7, 3] = value
+    np.savetxt(tmp_path / "calls.txt", calls, fmt="%g")
+    assert words in warnings_of(Study.simulated(tmp_path, genotypes=tmp_path / "calls.txt", **SMALL))
+
+
+@pytest.mark.parametrize(
+    ("column", "values", "words"),
+    [
+        ("trait1", [1, 2, 0], "column 'trait1': has only 0, 1 and 2"),
+        ("exposure", [0, 1, 1, 0, -3], "column 'exposure': is negative only at -3"),
+        ("exposure", [0, 1, 2], None),
+        ("exposure", [-1, 0, 1], None),
+    ],
+)
+def test_other_programs_codes_are_warned_of(tmp_path, column, values, words):
+    study = Study.simulated(tmp_path, **SMALL)
+    study.edit_table(lambda frame: frame.assign(**{column: np.resize(values, len(frame))}))
+    said = warnings_of(study)
+    assert words in said if words else "column" not in said

@@ -16,6 +16,7 @@ from gxeflow.model.analysis import Context
 from gxeflow.model.arrays import Floats
 from gxeflow.model.registry import VARIANCE_ANALYSES
 from gxeflow.planning.batches import add_analyses
+from gxeflow.planning.codings import doubtful_codings
 from gxeflow.planning.hardware import choose_hardware, require_local_cards
 from gxeflow.planning.plan import Block, Plan
 from gxeflow.planning.schedule import Schedule
@@ -51,6 +52,7 @@ class ArrayStudy:
     ) -> None:
         doubts: list[str] = []
         self._population, names = population_of(columns, genotypes.samples, doubts)
+        doubts += doubtful_codings(self._population, names["traits"])
         self.genotypes, self.plan = genotypes, plan_for(genotypes.n_samples, {**settings, **names})
         self.sample_sets = add_analyses(self.plan, self._population, {})
         cut = {str(number): block for number, block in enumerate(genotypes.blocks(self.plan.config), 1)}

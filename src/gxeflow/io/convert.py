@@ -1,8 +1,10 @@
 """Stream a genotype file into the store, taking each variant's moments on the way."""
 
+import json
 import logging
 import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -37,25 +39,45 @@ class _NeedsWiderType(Exception):
 
 def convert(source: Path, target: Path, *, n_samples: int | None = None) -> None:
     """Write the store `target`. `n_samples` tells which axis of an HDF5 matrix holds the samples."""
-    matrix = open_source(source, n_samples=n_samples)
+    with _readers_warnings() as warnings:
+        _convert(open_source(source, n_samples=n_samples), target, warnings)
+
+
+@contextmanager
+def _readers_warnings() -> Iterator[list[str]]:
+    """The store keeps them, since a conversion is not repeated and its log is seldom read."""
+    readers, warnings = logging.getLogger("gxeflow.io"), list[str]()
+
+    class Keeper(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            warnings.append(record.getMessage())
+
+    readers.addHandler(keeper := Keeper(logging.WARNING))
+    try:
+        yield warnings
+    finally:
+        readers.removeHandler(keeper)
+
+
+def _convert(matrix: Source, target: Path, warnings: list[str]) -> None:
     if not matrix.by_sample:
-        _write_store(matrix, lambda: checked_runs(matrix), target)
+        _write_store(matrix, lambda: checked_runs(matrix), target, warnings)
         return
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         # Beside the target, as /tmp is often small; without a name, so that a kill leaves nothing.
         with tempfile.TemporaryFile(dir=target.parent) as file:
             spool = Spool(file, matrix.description.n_variants)
-            progress = Progress(log, f"reading {source}", "samples", matrix.description.n_samples)
+            progress = Progress(log, f"reading {matrix.path}", "samples", matrix.description.n_samples)
             for run in checked_runs(matrix):
                 spool.append(run)
                 progress.advance(len(run))
-            _write_store(matrix, spool.runs, target)
+            _write_store(matrix, spool.runs, target, warnings)
     except OSError as error:
         raise GxeflowError(f"{target}: could not be written: {error.strerror or error}") from error
 
 
-def _write_store(matrix: Source, runs: Callable[[], Iterator[NDArray[Any]]], target: Path) -> None:
+def _write_store(matrix: Source, runs: Callable[[], Iterator[NDArray[Any]]], target: Path, warnings: list[str]) -> None:
     """Try the narrowest type, and start again with a wider one. The first run nearly always settles it."""
     dtype: np.dtype[Any] = np.dtype(np.uint8)
     provenance = {"source": str(matrix.path), "source_bytes": matrix.path.stat().st_size}
@@ -69,12 +91,13 @@ def _write_store(matrix: Source, runs: Callable[[], Iterator[NDArray[Any]]], tar
                 _write_group(file, "variants", matrix.variants())
                 if matrix.description.samples is not None:
                     _write_group(file, "samples", matrix.description.samples)
-            if (moments.maximum > 2).any() and not (moments.minimum < 0).any():
-                log.warning(
-                    "%s: %s has values above 2, so the file is not taken for allele counts and gets no QC",
-                    matrix.path,
-                    matrix.variants().ids[(moments.maximum > 2).argmax()],
-                )
+                if (moments.maximum > 2).any() and not (moments.minimum < 0).any():
+                    log.warning(
+                        "%s: %s has values above 2, so the file is not taken for allele counts and gets no QC",
+                        matrix.path,
+                        matrix.variants().ids[(moments.maximum > 2).argmax()],
+                    )
+                file.attrs["warnings"] = json.dumps(list(dict.fromkeys(warnings)))
             return
         except _NeedsWiderType as wider:
             dtype = wider.dtype

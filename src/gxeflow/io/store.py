@@ -1,5 +1,6 @@
 """Read the genotype store that `convert` writes."""
 
+import json
 import os
 from dataclasses import fields
 from functools import cached_property
@@ -31,6 +32,7 @@ class Store:
         self.n_variants = int(genotypes.shape[0])
         self.hard_calls = bool(genotypes.dtype == np.uint8)
         self.allele_counts = bool(self._file.attrs["allele_counts"])
+        self.warnings: list[str] = json.loads(self._file.attrs.get("warnings", "[]"))
         self.value_bytes = 0 if self.hard_calls else int(genotypes.dtype.itemsize)
         self._dtype, self._width = genotypes.dtype, int(genotypes.shape[1])
         # h5py holds one lock for all its reads, so the contiguous genotypes are read around it.

@@ -17,6 +17,7 @@ from gxeflow.model.arrays import Flags, Integers
 from gxeflow.model.covariates import Variable
 from gxeflow.planning.ancestry import Structure, read_ancestry, stand_ins
 from gxeflow.planning.batches import add_analyses
+from gxeflow.planning.codings import doubtful_codings
 from gxeflow.planning.descriptions import describe_all
 from gxeflow.planning.inputs import table_key
 from gxeflow.planning.keys import key_of
@@ -43,7 +44,8 @@ def build_plan(
     qc_set = None if selected.all() else population.set_key(selected)
     variants_key = table_key(Path(config["variants"]).expanduser()) if config["variants"] else None
     listed = count_by_chromosome(Counter(_listed_chromosomes(config))) if config["variants"] else {}
-    found_so_far = (cohort.warnings, variants_key, listed, qc_set)
+    warnings = [*cohort.warnings, *doubtful_codings(population, config["traits"])]
+    found_so_far = (warnings, variants_key, listed, qc_set)
     plan = Plan(key, config, hardware, cohort.n_samples, {}, {}, {}, {}, [], *found_so_far)
     rows = {}
     for path, found in descriptions.items():

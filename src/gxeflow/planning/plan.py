@@ -1,6 +1,6 @@
 """The plan: all that the Snakefile and the jobs need to know of a study, small enough to read at once."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -205,3 +205,4 @@ class BlockList:
     scan_blocks: dict[str, Block]
     notes: list[str]
     border_warning: str | None
+    warnings: list[str] = field(default_factory=list)

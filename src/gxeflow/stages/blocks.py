@@ -22,6 +22,7 @@ from gxeflow.planning.study_data import StudyData
 from gxeflow.stages.block_file import KIND, Pieces, pieces_at, write_block
 from gxeflow.stages.environment import job_threads
 from gxeflow.stages.linkage import Cut, border_warning, compared_rows, cut_chromosome
+from gxeflow.stages.repeats import repeat_warnings
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +34,7 @@ class _Screened:
     passes: Flags
     value_bytes: int
     allele_counts: bool
+    warnings: list[str]
 
 
 def cut_blocks(plan: Plan, cut: str) -> None:
@@ -66,11 +68,14 @@ def cut_blocks(plan: Plan, cut: str) -> None:
         notes.append(f"LD pruning removes {sum(cut.n_pruned for cut in cuts):,} variants and leaves {n_variants:,}")
     if any(block.chromosome == "X" for block in blocks.values()):
         notes.append(
-            "chromosome X is analysed like the others, with males as the files code them; a haploid call is 0 or 2"
+            "chromosome X is analysed like the others, with males as the files code them; "
+            "a call that a file marks as haploid is 0 or 2"
         )
     log.info("%s", "\n".join(notes))
     warning = border_warning(plan, [tagged for cut in cuts for tagged in cut.tagged], n_variants)
-    write_record(plan.paths.block_list(cut), BlockList(blocks, scan_blocks, notes, warning))
+    of_files = [line for store in stores.values() for line in store.warnings]
+    of_files += repeat_warnings(plan, (pieces for _, pieces in chromosomes), variants)
+    write_record(plan.paths.block_list(cut), BlockList(blocks, scan_blocks, notes, warning, of_files))
 
 
 def _block(chromosome: str | None, pieces: Pieces, stores: dict[str, _Screened]) -> Block:
@@ -91,7 +96,7 @@ def _screen(plan: Plan, key: str, notes: list[str]) -> _Screened:
         else:
             passes = np.ones(store.n_variants, dtype=bool)
             notes.append(f"{plan.sources[key].path}: not allele counts, so QC and min_cell_count are not applied")
-        return _Screened(store.variants, moments.mean, passes, store.value_bytes, store.allele_counts)
+        return _Screened(store.variants, moments.mean, passes, store.value_bytes, store.allele_counts, store.warnings)
 
 
 def _place_variants(plan: Plan, stores: dict[str, _Screened], notes: list[str]) -> None:

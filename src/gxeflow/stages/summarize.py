@@ -68,6 +68,7 @@ def write_results(plan: Plan) -> list[Row]:
 def _add_block_notes(plan: Plan, tables: Tables) -> None:
     listed = read_record(plan.paths.block_list(plan.cut), BlockList)
     tables["notes"] += [{"note": note} for note in listed.notes]
+    tables["notes"] += [{"note": warning, "level": "warning"} for warning in listed.warnings]
     if listed.border_warning and set(plan.config["analyses"]) & set(VARIANCE_ANALYSES):
         tables["notes"].append({"note": listed.border_warning, "level": "warning"})
 
