@@ -18,6 +18,7 @@ from gxeflow.model.in_memory import fit_blocks
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 ARITHMETICS = ["integer", "bfloat16", "float32", *["avx2"] * cpu_has_avx2()]
 DEVICES = [HOST, pytest.param(torch.device("cuda", 0), marks=needs_cuda)]
+DEVICE_NAMES = ["cpu", pytest.param("cuda", marks=needs_cuda)]
 
 
 def small_tiles(device, arithmetic=None, *, homes=(0,), resident=True, spare=0, **fields):

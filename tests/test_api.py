@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from cohorts import needs_cuda
+from cohorts import DEVICE_NAMES, needs_cuda
 from shared_material import reference, shared
 from studies import EMULATED, Study
 
@@ -14,7 +14,7 @@ import gxeflow
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(leverage|heritable|too liberal|LD crosses|inflated)")
 NO_QC = {"maf": 0, "max_missing": 1}
-on_each_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+on_each_device = pytest.mark.parametrize("device", DEVICE_NAMES)
 
 
 @pytest.fixture(scope="module")

@@ -16,7 +16,7 @@ import pytest
 import scipy.sparse.linalg
 import scipy.stats  # noqa: F401  gpuls.py runs pip if any of its imports fails
 import torch
-from cohorts import needs_cuda
+from cohorts import DEVICE_NAMES
 from shared_material import shared
 
 from gxeflow.gpuls import main
@@ -62,7 +62,7 @@ def in_a_folder_without_cards(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda _: None)  # hundreds of tiny files would each wait for the disk
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_cuda)])
+@pytest.fixture(params=DEVICE_NAMES)
 def solver(request, monkeypatch):
     """Shows `gpuls` a card or none, and gives the words in which it says where it solves."""
     if request.param == "cpu":

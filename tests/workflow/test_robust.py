@@ -6,7 +6,7 @@ import subprocess
 import numpy as np
 import pandas as pd
 import pytest
-from cohorts import needs_cuda
+from cohorts import DEVICE_NAMES
 from dense import rn
 from shared_material import reference, shared
 from sklearn.metrics import adjusted_rand_score
@@ -39,7 +39,7 @@ def notes(study, words):
     return found[found.note.str.contains(words)]
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+@pytest.mark.parametrize("device", DEVICE_NAMES)
 @pytest.mark.parametrize(("exposure", "gram_on"), [("male", "cpu"), ("MCH", "gpu")])
 def test_the_mice_equal_the_reference(tmp_path, device, exposure, gram_on):
     data = shared("data/mice")
@@ -91,7 +91,7 @@ def test_a_rare_exposure_is_refused_with_a_block_size_that_works(tmp_path):
     assert len(study.set(block_size=20).run_in_process().table("variance")) == 8
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+@pytest.mark.parametrize("device", DEVICE_NAMES)
 def test_ancestry_through_snakemake(tmp_path, device):
     ancestry = {"components": 2, "clusters": 3}
     sizes = {"samples": 900, "variants": 300, "n_traits": 1, "scenario": "ancestry", "block_size": 75}

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import yaml
-from cohorts import needs_cuda
+from cohorts import DEVICE_NAMES, needs_cuda
 from scipy import stats
 from shared_material import shared
 from studies import EMULATED, ENDING, Study, finished_jobs
@@ -38,7 +38,7 @@ def assert_printed(ours, theirs, floor=0):
     np.testing.assert_allclose(ours, theirs, rtol=6e-6, atol=floor)
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+@pytest.mark.parametrize("device", DEVICE_NAMES)
 def test_the_mice_match_gem(tmp_path, device):
     study = mice(tmp_path, ["CD8", "MCH", "CD8_high"], "robust", device=device)
     for trait in study.config["traits"]:

@@ -13,7 +13,7 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from gxeflow.errors import GxeflowError
+from gxeflow.io.atomic import writing
 from gxeflow.io.genotypes import open_source
 from gxeflow.io.genotypes.source import Source
 from gxeflow.io.genotypes.values import checked_runs
@@ -63,7 +63,7 @@ def _convert(matrix: Source, target: Path, warnings: list[str]) -> None:
     if not matrix.by_sample:
         _write_store(matrix, lambda: checked_runs(matrix), target, warnings)
         return
-    try:
+    with writing(target):
         target.parent.mkdir(parents=True, exist_ok=True)
         # Beside the target, as /tmp is often small; without a name, so that a kill leaves nothing.
         with tempfile.TemporaryFile(dir=target.parent) as file:
@@ -73,8 +73,6 @@ def _convert(matrix: Source, target: Path, warnings: list[str]) -> None:
                 spool.append(run)
                 progress.advance(len(run))
             _write_store(matrix, spool.runs, target, warnings)
-    except OSError as error:
-        raise GxeflowError(f"{target}: could not be written: {error.strerror or error}") from error
 
 
 def _write_store(matrix: Source, runs: Callable[[], Iterator[NDArray[Any]]], target: Path, warnings: list[str]) -> None:

@@ -11,7 +11,8 @@ BIOBANK_CODES = {-1, -3, -7, -10, -121, -818}  # do not know, prefer not to answ
 
 def doubtful_codings(population: Population, traits: Collection[str]) -> Iterator[str]:
     for name, column in population.columns.items():
-        if column.levels is not None:
+        # The lowest value rules out most columns, without a sort.
+        if column.levels is not None or np.fmin.reduce(column.values, initial=np.nan) not in {0, *BIOBANK_CODES}:
             continue
         values, place = np.unique(column.values[~np.isnan(column.values)]), f"{population.files[name]}: column {name!r}"
         if name in traits and np.array_equal(values, [0, 1, 2]):

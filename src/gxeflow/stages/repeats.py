@@ -7,6 +7,7 @@ from itertools import combinations
 import numpy as np
 
 from gxeflow.io.variants import Variants
+from gxeflow.io.wording import counted
 from gxeflow.model.arrays import Integers
 from gxeflow.planning.plan import Plan
 from gxeflow.stages.block_file import Pieces
@@ -18,8 +19,8 @@ def repeat_warnings(plan: Plan, chromosomes: Iterable[Pieces], variants: Mapping
         for one, other in combinations(sorted(pieces), 2):
             counts[one, other] += _count_shared((variants[one], pieces[one]), (variants[other], pieces[other]))
     return [
-        f"{plan.sources[one].path} and {plan.sources[other].path} share {count:,} variant(s), by position and alleles: "
-        "each is tested twice, and its variance can be counted twice; name each variant in only one file"
+        f"{plan.sources[one].path} and {plan.sources[other].path} share {counted(count, 'variant')}, by position and "
+        "alleles: each is tested twice, and its variance can be counted twice; name each variant in only one file"
         for (one, other), count in counts.items()
         if count
     ]

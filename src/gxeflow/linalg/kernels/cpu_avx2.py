@@ -1,7 +1,7 @@
 """Exact Grams of counts on processors with AVX2 but no VNNI, for which torch has no fast integer product.
 
 One instruction multiplies 32 pairs of bytes, where float32 has 8. `cpu.py` describes the loops.
-Real values stay in float32: in int16 their Gram is a third faster, but its rounding costs a step of CG.
+Real values stay in float32: in int16 their Gram is somewhat faster, but its rounding costs a step of CG.
 """
 
 from typing import Any
