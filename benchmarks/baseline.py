@@ -16,13 +16,13 @@ import scipy.sparse.linalg
 import scipy.stats  # noqa: F401
 import torch
 
-from gxeflow.io.array_records import read_arrays
-from gxeflow.io.store import Store
-from gxeflow.model.analysis import Recipe, Targets
-from gxeflow.model.arrays import Floats
-from gxeflow.planning.plan import Plan
-from gxeflow.planning.schedule import Schedule
-from gxeflow.stages.block_file import read_pieces
+from gxeflow.analyses.regression import Design, E, Targets
+from gxeflow.arrays import Floats
+from gxeflow.files.hdf5 import read_arrays
+from gxeflow.jobs.genotypes import read_blocks
+from gxeflow.pipeline.plan import Plan
+from gxeflow.pipeline.rules import DESIGN_MODEL, DESIGN_TRAITS
+from gxeflow.pipeline.schedule import Schedule
 
 RANKED_COLUMNS = 40
 GRAM_ROWS = 4000
@@ -52,23 +52,23 @@ class FirstBlock:
     plan: Plan
 
     def __post_init__(self) -> None:
-        key, block = next(iter(Schedule.after_qc(self.plan).blocks.items()))
-        ((self._store, self._variants),) = read_pieces(self.plan, key, block).items()
+        key, block = next(iter(Schedule(self.plan).blocks.items()))
+        (variants,) = read_blocks(Schedule(self.plan), [key])
+        (self._store,), (self._variants,) = variants.files.values(), variants.pieces.values()
         self.key, self.shape = key, (self.plan.n_samples, block.n_variants)
         self.batch, batch = next(iter(self.plan.batches.items()))
         self.models = dict(zip(("G", "GxE"), batch.models, strict=True))
-        recipe = read_arrays(self.plan.paths.recipe(self.models["GxE"]), Recipe)
-        self.exposure = recipe.exposure[np.argsort(recipe.order)][:, None]
-        self.traits = read_arrays(self.plan.paths.targets(self.batch), Targets).values
+        design = read_arrays(self.plan.path(DESIGN_MODEL(self.models["GxE"])), Design)
+        self.exposure = design.exposures[E][np.argsort(design.order)][:, None]
+        self.traits = read_arrays(self.plan.path(DESIGN_TRAITS(self.batch)), Targets).values
 
     def standardised(self, n_variants: int | None = None) -> Floats:
         chosen = self._variants[:n_variants]
         matrix = np.empty((self.shape[0], len(chosen)))
-        with Store(self.plan.paths.store(self._store)) as store:
-            for start in range(0, len(chosen), 100):
-                calls = np.vstack([store.read_values(j, j + 1) for j in chosen[start : start + 100]]).astype(float)
-                centred = np.nan_to_num(calls - np.nanmean(calls, 1, keepdims=True))
-                matrix[:, start : start + 100] = (centred / centred.std(1, ddof=1, keepdims=True)).T
+        for start in range(0, len(chosen), 100):
+            calls = self._store.values(chosen[start : start + 100]).astype(float)
+            centred = np.nan_to_num(calls - np.nanmean(calls, 1, keepdims=True))
+            matrix[:, start : start + 100] = (centred / centred.std(1, ddof=1, keepdims=True)).T
         return matrix
 
 

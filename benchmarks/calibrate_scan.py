@@ -8,17 +8,15 @@ import sys
 from collections.abc import Callable, Iterator
 
 import numpy as np
+from runs import columns_of
 from scipy.special import expit
 
+from gxeflow.analyses.scan import ScanResults, fit_null, null_design
+from gxeflow.analyses.scan.scanner import Scanner
+from gxeflow.analyses.scan.weights import TraitModel
+from gxeflow.arrays import Floats
+from gxeflow.cohort.variables import Context, Variable, encode_covariates
 from gxeflow.linalg.workspace import HOST, Workspace
-from gxeflow.model.analysis import Context
-from gxeflow.model.arrays import Floats
-from gxeflow.model.covariates import Variable, encode_covariates
-from gxeflow.model.genotypes import columns_of
-from gxeflow.model.scan.null import fit_null, null_design
-from gxeflow.model.scan.results import ScanResults
-from gxeflow.model.scan.scanner import Scanner
-from gxeflow.model.scan.weights import TraitModel
 
 SAMPLES, VARIANTS, TRAITS = 10_000, 2_000, 25
 LEVEL, MOST = 1e-3, 1.3e-3

@@ -12,18 +12,19 @@ from dataclasses import replace
 
 import msprime
 import numpy as np
+from runs import columns_of, variant_set
 from scipy.stats import binom
 
+from gxeflow.analyses import BLOCK_ANALYSES
+from gxeflow.analyses.ancestry.fit import decompose
+from gxeflow.analyses.driver import Driver, fit_blocks
+from gxeflow.analyses.regression import Estimate, Totals
+from gxeflow.arrays import Floats
+from gxeflow.cohort.variables import Context, Variable, encode_covariates
+from gxeflow.linalg.allocation import Allocation
 from gxeflow.linalg.workspace import HOST, Workspace
-from gxeflow.model.analysis import Context, Estimate, Totals
-from gxeflow.model.arrays import Floats
-from gxeflow.model.covariates import Variable, encode_covariates
-from gxeflow.model.genotypes import columns_of
-from gxeflow.model.in_memory import fit_blocks
-from gxeflow.model.registry import BLOCK_ANALYSES
-from gxeflow.model.structure import find_ancestry
+from gxeflow.simulation.cohort import GXE_SHARE, populations_of, simulate_phenotypes
 from gxeflow.simulation.scenarios import SCENARIOS, Scenario
-from gxeflow.simulation.traits import GXE_SHARE, populations_of, simulate_phenotypes
 
 TRAITS_PER_EXPOSURE = 50
 SAMPLES_PER_VARIANT = 20  # in a block
@@ -53,10 +54,14 @@ def estimates(name: str, blocks: list[Floats], traits: Floats, context: Context)
     """Each trait's G×E, on the analysis's first scale."""
     analysis, totals = BLOCK_ANALYSES[name], Totals()
     targets = analysis.targets(traits, context, {})
-    for fits in fit_blocks(analysis, blocks, targets, context, {}, lambda size: Workspace.on_cpu(size.n_columns)):
-        for model, fit in fits.items():
-            totals.add(model, fit)
-    return [next(one for one in of if one.component == "GxE") for of in analysis.estimates(totals, targets.figures)]
+    variants, (rows, *_) = zip(*map(variant_set, blocks), strict=True)
+    drivers = {
+        one.name: Driver(analysis, {}, analysis.design(one.name, context, {}), rows, targets.values, Allocation())
+        for one in analysis.outlines(context, {})
+    }
+    for _, model, fit in fit_blocks(variants, lambda _: drivers, Allocation()):
+        totals.add(model, fit)
+    return [next(one for one in of if one.component == "GxE") for of in analysis.estimates(totals, targets.statistics)]
 
 
 def run(rng: np.random.Generator, scenario: Scenario, n: int, n_traits: int) -> dict[Row, list[Estimate]]:
@@ -67,7 +72,7 @@ def run(rng: np.random.Generator, scenario: Scenario, n: int, n_traits: int) -> 
     blocks, components = regions[:n_blocks], {}
     if scenario.populations > 1:
         runs, settings = [columns_of(region, HOST) for region in regions], {"clusters": 0, "seed": 1}
-        found = find_ancestry(lambda: runs, n, Workspace.on_cpu(n), components=scenario.populations - 1, **settings)
+        found = decompose(lambda: runs, n, Workspace.on_cpu(n), components=scenario.populations - 1, **settings)
         components = {f"PC{number}": values for number, values in enumerate(found.components.T, 1)}
     g = np.hstack([(block - block.mean(0)) / block.std(0) for block in blocks])
     per_exposure, rows = TRAITS_PER_EXPOSURE * (1 + scenario.interaction), defaultdict(list)

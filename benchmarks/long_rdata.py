@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gxeflow.io.store import Store
+from gxeflow.genotypes.reader import Store
 
 MEMORY_LIMIT = 1e9
 PANEL = 251  # variants that repeat; a prime, so that an offset that wraps at 2**31 or 2**32 shows
@@ -47,13 +47,13 @@ def random_panel(n_samples: int) -> np.ndarray:
 
 def check_store(path: Path, panel: np.ndarray, n_variants: int) -> None:
     expected = np.where(panel == 3, np.nan, panel).astype(np.float32)
-    with Store(path) as store:
-        assert (store.n_variants, store.variants.ids[-1]) == (n_variants, f"v{n_variants}")
-        np.testing.assert_array_equal(store.read_values(0, PANEL), expected)
-        first = store.read_packed(0, PANEL)
-        for start in range(0, n_variants, PANEL):
-            packed = store.read_packed(start, min(start + PANEL, n_variants))
-            np.testing.assert_array_equal(packed, first[: len(packed)])
+    store = Store(path)
+    assert (store.n_variants, store.variants.ids[-1]) == (n_variants, f"v{n_variants}")
+    np.testing.assert_array_equal(store.values(np.arange(0, PANEL)), expected)
+    first = store.read(np.arange(PANEL))
+    for start in range(0, n_variants, PANEL):
+        packed = store.read(np.arange(start, min(start + PANEL, n_variants)))
+        np.testing.assert_array_equal(packed, first[: len(packed)])
 
 
 def main() -> None:

@@ -16,15 +16,19 @@ import psutil
 import torch
 import yaml
 
+from gxeflow.analyses.regression import BlockFit
 from gxeflow.config import read_config
-from gxeflow.io.array_records import read_arrays
-from gxeflow.model.analysis import BlockFit
-from gxeflow.planning.forecast import all_jobs
-from gxeflow.planning.loading import current_plan
-from gxeflow.planning.plan import Plan
-from gxeflow.planning.schedule import Schedule
-from gxeflow.simulation.files import write_cohort
-from gxeflow.simulation.settings import Settings
+from gxeflow.files.hdf5 import read_arrays
+from gxeflow.genotypes.blocks import SampleRows, VariantSet
+from gxeflow.genotypes.on_device import Loader
+from gxeflow.genotypes.reader import InMemory
+from gxeflow.linalg.columns import Columns
+from gxeflow.pipeline.loading import current_plan
+from gxeflow.pipeline.plan import Plan
+from gxeflow.pipeline.rules import SOLVE, all_jobs
+from gxeflow.pipeline.schedule import Schedule
+from gxeflow.simulation.cohort import write_cohort
+from gxeflow.simulation.scenarios import Settings
 
 CORES = len(os.sched_getaffinity(0))
 BIOBANK = 325_992
@@ -75,6 +79,18 @@ def small_card(gb: float) -> Iterator[None]:
         torch.cuda.empty_cache()
 
 
+def variant_set(matrix: np.ndarray) -> tuple[VariantSet, SampleRows]:
+    """All the variants of [samples, variants], and all its samples."""
+    held = InMemory(matrix)
+    variants = VariantSet(None, {"matrix": held}, {"matrix": np.arange(held.n_variants)}, held.moments.mean)
+    return variants, {"matrix": np.arange(held.n_samples)}
+
+
+def columns_of(matrix: np.ndarray, device: torch.device) -> Columns:
+    variants, rows = variant_set(matrix)
+    return Loader(variants).columns(rows, device)
+
+
 def plan_of(config: Path) -> Plan:
     return current_plan(read_config(config), on_cluster=False)
 
@@ -111,8 +127,9 @@ class Study:
     def jobs(self, rule: str, limit: int | None = None, **wanted: str) -> list[Measured]:
         """Run a rule's jobs one after another, each on all cores, with Python's and CUDA's start included."""
         plan, measured = self.plan, []
-        for name, keys in all_jobs(Schedule.after_qc(plan)):
-            if name == rule and len(measured) != limit and wanted.items() <= keys.items():
+        for job in all_jobs(Schedule(plan)):
+            keys = job.wildcards
+            if job.rule.name == rule and len(measured) != limit and wanted.items() <= keys.items():
                 arguments = (rule, plan.paths.plan(plan.key), *map("=".join, keys.items()), f"--threads={CORES}")
                 command = (sys.executable, "-m", "gxeflow", "job", *arguments, "--log=job.log")
                 measured.append(measure(*command, cwd=self.folder))
@@ -120,7 +137,7 @@ class Study:
 
     def fits(self) -> dict[tuple[str, ...], BlockFit]:
         plan = self.plan
-        paths = {keys: plan.paths.fit(*keys) for keys in Schedule.after_qc(plan).fits()}
+        paths = {keys: plan.path(SOLVE(*keys)) for keys in Schedule(plan).fits()}
         return {keys: read_arrays(path, BlockFit) for keys, path in paths.items() if path.exists()}
 
     def forget_fits(self) -> "Study":
@@ -130,7 +147,7 @@ class Study:
         return self
 
 
-def timed_tour(name: str, study: Study) -> tuple[float, str]:
+def timed_fused_job(name: str, study: Study) -> tuple[float, str]:
     (job,) = study.prepare().forget_fits().jobs("ab_solve")
     blocks = [float(seconds) for seconds in re.findall(r"took ([\d.]+) s", job.output)]
     each = job.seconds / len(blocks)

@@ -11,19 +11,30 @@ from pathlib import Path
 import numpy as np
 import torch
 from baseline import FirstBlock, load_gpuls, scaled_ranks_and_grams, scaled_solve, timed
-from runs import BIOBANK, BLOCK, TRAITS, Lines, Measured, Study, agreement, measure, same_fits, small_card, timed_tour
+from runs import (
+    BIOBANK,
+    BLOCK,
+    TRAITS,
+    Lines,
+    Measured,
+    Study,
+    agreement,
+    columns_of,
+    measure,
+    same_fits,
+    small_card,
+    timed_fused_job,
+)
 
-from gxeflow.io.array_records import read_arrays
-from gxeflow.io.convert import convert
-from gxeflow.linalg.codes import Codes
-from gxeflow.linalg.columns import CodedColumns, ScaledColumns, standardised
+from gxeflow.files.hdf5 import read_arrays
+from gxeflow.genotypes.convert import convert
+from gxeflow.jobs.regressions import RightHandSides, read_gram
+from gxeflow.linalg.columns import CodedColumns, Codes, ScaledColumns, standardised
 from gxeflow.linalg.ranks import RankedProduct, StoredRanks, ranked_by_sorting
 from gxeflow.linalg.workspace import HOST, Workspace
-from gxeflow.model.genotypes import columns_of
-from gxeflow.simulation.genotypes import mosaic_counts
-from gxeflow.simulation.settings import Settings
-from gxeflow.stages.ab import RightHandSides
-from gxeflow.stages.matrix_file import read_gram
+from gxeflow.pipeline.rules import AB_MATRIX, AB_VECTORS
+from gxeflow.simulation.cohort import mosaic_counts
+from gxeflow.simulation.scenarios import Settings
 
 
 def whole_run(folder: Path, gpuls: Path) -> Lines:
@@ -70,20 +81,20 @@ def _biobank(folder: Path) -> Study:
 
 def one_gpu(folder: Path, gpuls: Path) -> Lines:
     study = _biobank(folder)
-    yield timed_tour("13 traits, compiling the kernels", study)[1]
-    few, line = timed_tour("13 traits", study)
+    yield timed_fused_job("13 traits, compiling the kernels", study)[1]
+    few, line = timed_fused_job("13 traits", study)
     yield line
     expected = study.fits()
     with small_card(16):
-        yield timed_tour("13 traits, with 16 GB of the card free", study.set(gpu_memory_gb=16))[1]
+        yield timed_fused_job("13 traits, with 16 GB of the card free", study.set(gpu_memory_gb=16))[1]
     yield f"Against the whole card: {same_fits(study.fits(), expected)}"
-    many, line = timed_tour("100 traits", study.set(gpu_memory_gb=None, traits=TRAITS))
+    many, line = timed_fused_job("100 traits", study.set(gpu_memory_gb=None, traits=TRAITS))
     yield f"{line}; {many / few:.2f} times the time of 13"
 
 
 def redundant(folder: Path, gpuls: Path) -> Lines:
     study = Study(folder, Settings(BIOBANK, 4 * BLOCK, 13, 4, redundant=0.01), device="cuda", gram_on="gpu")
-    yield timed_tour("1% of the variants redundant", study)[1]
+    yield timed_fused_job("1% of the variants redundant", study)[1]
     plan, ranks = study.plan, sorted({fit.rank for fit in study.fits().values()})
     distinct = []
     for source in plan.sources.values():
@@ -108,11 +119,11 @@ def staged_block(folder: Path, gpuls: Path) -> Lines:
     ranks, grams = scaled_ranks_and_grams(module, block)
     plan, solves = study.plan, []
     for model in block.models.values():
-        matrix = read_gram(plan.paths.matrix(model, block.key), Workspace.on_cpu(block.shape[1])).matrix
+        matrix = read_gram(plan.path(AB_MATRIX(model, block.key)), Workspace.on_cpu(block.shape[1])).matrix
         a = torch.zeros((matrix.size, matrix.size), dtype=torch.float64)
         for rows, panel in matrix:
             a[rows, : rows.stop], a[: rows.stop, rows] = panel, panel.T
-        b = read_arrays(plan.paths.vectors(model, block.key, block.batch, plan.hardware.key), RightHandSides).b
+        b = read_arrays(plan.path(AB_VECTORS(model, block.key, block.batch, plan.hardware.key)), RightHandSides).b
         solves.append(scaled_solve(module, a, torch.from_numpy(b[:, :-1].copy())))
     solving = sum(seconds for seconds, _ in solves)
     each = " and ".join(f"{seconds:.0f} s ({iterations} iterations)" for seconds, iterations in solves)

@@ -8,9 +8,10 @@ import numpy as np
 from runs import Lines, Study
 from scipy.special import log_ndtr
 
-from gxeflow.io.array_records import write_arrays
-from gxeflow.report.scan_points import thin
-from gxeflow.simulation.settings import Settings
+from gxeflow.analyses.scan.findings import thin
+from gxeflow.files.hdf5 import write_arrays
+from gxeflow.pipeline.rules import SCAN_TABLE
+from gxeflow.simulation.scenarios import Settings
 
 VARIANTS = 1_000_000
 MOST_BYTES = 20e6
@@ -26,12 +27,12 @@ def large_report(folder: Path, gpuls: Path) -> Lines:
     plan, rng = study.plan, np.random.default_rng(0)
     sizes = (VARIANTS * np.linspace(5, 1, 22) / 66).round().astype(int)
     places = [(str(number), 3000.0 * np.arange(size)) for number, size in enumerate(sizes, 1)]
-    for table in plan.tables:
+    for table in plan.scan_tables:
         z = rng.standard_normal((3, sizes.sum()))
         for peak in rng.integers(sizes.sum() - 60, size=40):
             z[:, peak : peak + 60] += rng.exponential([[1.5], [4], [4]]) * rng.random(60)
         log_p = dict(zip(("interaction", "joint", "marginal"), np.log(2) + log_ndtr(-np.abs(z)), strict=True))
-        write_arrays(plan.paths.scan_points(table), thin(places, log_p))
+        write_arrays(plan.path(SCAN_TABLE(table), ".h5"), thin(places, log_p))
     (job,) = study.jobs("report")
     size, shown = plan.paths.report.stat().st_size, plan.paths.report.read_text().count('alt="Plot of scans')
     if size >= MOST_BYTES:

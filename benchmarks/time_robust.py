@@ -7,13 +7,13 @@ from unittest import mock
 
 import numpy as np
 import pandas as pd
-from runs import BIOBANK, BLOCK, TRAITS, Lines, Study, timed_tour
+from runs import BIOBANK, BLOCK, TRAITS, Lines, Study, timed_fused_job
 
-from gxeflow.linalg import nested
-from gxeflow.planning.schedule import Schedule
-from gxeflow.simulation.settings import Settings
-from gxeflow.stages.summarize import summarize
-from gxeflow.stages.tour import ab_solve
+from gxeflow.analyses import robust
+from gxeflow.jobs.regressions import ab_solve
+from gxeflow.jobs.summarize import summarize
+from gxeflow.pipeline.schedule import Schedule
+from gxeflow.simulation.scenarios import Settings
 
 MOST_SHIFT = 0.01  # standard errors
 
@@ -33,21 +33,18 @@ def shared_traits(folder: Path, gpuls: Path) -> Lines:
 def robust_on_gpu(folder: Path, gpuls: Path) -> Lines:
     settings = {"traits": TRAITS[:13], "analyses": ["robust"], "device": "cuda", "gram_on": "gpu"}
     study = Study(folder, Settings(BIOBANK, BLOCK, 13, 1), **settings)
-    yield timed_tour("325,992 × 25,000, 13 traits, compiling the kernels", study)[1]
-    yield timed_tour("13 traits", study)[1]
-    yield timed_tour("13 traits, without the null check", study.set(robust={"null_traits": 0}))[1]
+    yield timed_fused_job("325,992 × 25,000, 13 traits, compiling the kernels", study)[1]
+    yield timed_fused_job("13 traits", study)[1]
+    yield timed_fused_job("13 traits, without the null check", study.set(robust={"null_traits": 0}))[1]
     yield f"Rough leverages against float64: {_shift_by_rough_leverages(study)}"
 
 
 def _shift_by_rough_leverages(study: Study) -> str:
     tables = []
-    for exact_work in (nested.EXACT_WORK, np.inf):
+    for exact_work in (robust.ANALYSIS.exact_work, np.inf):
         plan = study.set(robust=study.plan.config["robust"] | {"null_traits": 0}).prepare().forget_fits().plan
-        with (
-            mock.patch.object(nested, "EXACT_WORK", exact_work),
-            mock.patch.dict(nested.nest.__kwdefaults__, exact_work=exact_work),
-        ):
-            ab_solve(plan, *Schedule.after_qc(plan).tours)
+        with mock.patch.dict(vars(robust.ANALYSIS), exact_work=exact_work):
+            ab_solve(plan, *Schedule(plan).fused)
         summarize(plan)
         tables.append(pd.read_csv(plan.paths.table("variance"), sep="\t"))
     rough, exact = tables

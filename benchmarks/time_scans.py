@@ -12,10 +12,11 @@ import numpy as np
 import pandas as pd
 from runs import BIOBANK, BLOCK, CORES, TRAITS, Lines, Study, measure
 
-from gxeflow.io.store import Store
-from gxeflow.model.scan.results import ScanResults
-from gxeflow.planning.schedule import Schedule
-from gxeflow.simulation.settings import Settings
+from gxeflow.analyses.scan import ScanResults
+from gxeflow.genotypes.reader import Store
+from gxeflow.pipeline.rules import CONVERT, SCAN
+from gxeflow.pipeline.schedule import Schedule
+from gxeflow.simulation.scenarios import Settings
 
 PLINK_VARIANTS = 2000
 
@@ -72,7 +73,7 @@ def scan_on_gpu(folder: Path, gpuls: Path) -> Lines:
     yield _timed_scan(study, 10 * BLOCK, "again")
     yield _against_dense(study)
     yield _timed_scan(study, 2 * BLOCK, "again")
-    for store in map(study.plan.paths.store, study.plan.sources):
+    for store in map(study.plan.path, map(CONVERT, study.plan.sources)):
         with store.open("rb") as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     yield _timed_scan(study, 10 * BLOCK, "with the stores out of the page cache")
@@ -89,21 +90,21 @@ def _against_dense(study: Study) -> str:
     """Holds every copy of the chromosome to the first, and a few of its variants to a dense regression."""
     plan, table = study.plan, pd.read_csv(study.folder / "scan.tsv", sep="\t")
     key, scan = next(iter(plan.scans.items()))
-    with h5py.File(plan.paths.scanned(scan.group, *Schedule.after_qc(plan).chunks)) as file:
+    with h5py.File(plan.path(SCAN(scan.scan_batch, *Schedule(plan).chunks))) as file:
         first, *copies = (block[()] for block in file[key].values())
     if not all(np.array_equal(first, copy, equal_nan=True) for copy in copies):
         sys.exit("Copies of one chromosome give different results")
     found, gaps = ScanResults.of_table(first), []
     e, main = table[["exposure"]].to_numpy(), np.c_[np.ones(len(table)), table[plan.config["covariates"]]]
     basis = np.linalg.qr(np.c_[main, main * e])[0]
-    with Store(plan.paths.store(next(iter(plan.sources)))) as store:
-        for variant in (0, BLOCK // 3, BLOCK - 1):
-            g = store.read_values(variant, variant + 1).T.astype(float)
-            g[np.isnan(g)] = np.nanmean(g)
-            z, y = (part - basis @ (basis.T @ part) for part in (np.c_[g, g * e], table[scan.trait].to_numpy()))
-            loadings = np.linalg.solve(z.T @ z, z.T)[1]
-            se = np.linalg.norm(loadings * y)
-            gaps += [(found.beta[variant, 0] - loadings @ y) / se, found.se[variant, 0] / se - 1]
+    store = Store(plan.path(CONVERT(next(iter(plan.sources)))))
+    for variant in (0, BLOCK // 3, BLOCK - 1):
+        g = store.values(np.arange(variant, variant + 1)).T.astype(float)
+        g[np.isnan(g)] = np.nanmean(g)
+        z, y = (part - basis @ (basis.T @ part) for part in (np.c_[g, g * e], table[scan.trait].to_numpy()))
+        loadings = np.linalg.solve(z.T @ z, z.T)[1]
+        se = np.linalg.norm(loadings * y)
+        gaps += [(found.beta[variant, 0] - loadings @ y) / se, found.se[variant, 0] / se - 1]
     if not (gap := np.abs(gaps).max()) < 1e-6:
         sys.exit(f"The scan differs from a dense regression by {gap:.1e} standard errors")
     return f"The copies agree exactly, and three variants with a dense fit to {gap:.0e} standard errors"

@@ -4,6 +4,7 @@ channels:
 dependencies:
   - python >=3.11,<3.14
   - pytorch-cpu >=2.11
+  - filelock >=4
   - h5py >=3.11
   - jinja2 >=3.1
   - jsonschema >=4.18
@@ -12,6 +13,7 @@ dependencies:
   - numpy >=2.0
   - nvidia-ml-py >=12
   - pandas >=2.2
+  - pydantic >=2.7
   - pyyaml >=6
   - scipy >=1.13
   - pip

@@ -4,6 +4,7 @@ channels:
 dependencies:
   - python >=3.11,<3.14
   - pytorch-gpu >=2.11
+  - filelock >=4
   - h5py >=3.11
   - jinja2 >=3.1
   - jsonschema >=4.18
@@ -12,5 +13,6 @@ dependencies:
   - numpy >=2.0
   - nvidia-ml-py >=12
   - pandas >=2.2
+  - pydantic >=2.7
   - pyyaml >=6
   - scipy >=1.13

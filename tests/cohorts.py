@@ -1,19 +1,22 @@
 """Small random cohorts, and the workspaces that every numerical test runs in."""
 
+from dataclasses import replace
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
 
-from gxeflow.linalg.gram import build_gram
-from gxeflow.linalg.memory import Layout
-from gxeflow.linalg.processor import cpu_has_avx2
-from gxeflow.linalg.workspace import HOST, Workspace
-from gxeflow.model.analysis import Context, Totals
-from gxeflow.model.covariates import Variable, encode_covariates
-from gxeflow.model.designs import build_model
-from gxeflow.model.fitting import fit_block, right_hand_sides
-from gxeflow.model.genotypes import columns_of
-from gxeflow.model.in_memory import fit_blocks
+from gxeflow.analyses import BLOCK_ANALYSES
+from gxeflow.analyses.driver import Driver
+from gxeflow.analyses.regression import Totals
+from gxeflow.cohort.variables import Context, Variable, encode_covariates
+from gxeflow.genotypes.blocks import VariantSet
+from gxeflow.genotypes.on_device import Loader
+from gxeflow.genotypes.reader import InMemory
+from gxeflow.linalg.hardware import cpu_has_avx2
+from gxeflow.linalg.memory import Placement
+from gxeflow.linalg.workspace import HOST, Journal, Workspace
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 ARITHMETICS = ["integer", "bfloat16", "float32", *["avx2"] * cpu_has_avx2()]
@@ -23,9 +26,9 @@ DEVICE_NAMES = ["cpu", pytest.param("cuda", marks=needs_cuda)]
 
 def small_tiles(device, arithmetic=None, *, homes=(0,), resident=True, spare=0, **fields):
     """A workspace whose tiles and panels are so small that a test's data spans several."""
-    layout = Layout(32, homes * 64, tile_bytes=100_000, data_resident=resident, spare_bytes=spare)
+    placement = Placement(32, homes * 64, tile_bytes=100_000, data_resident=resident, spare_bytes=spare)
     devices = (device,) * (1 + max(home or 0 for home in homes))
-    return Workspace(devices, layout, forced_arithmetic=arithmetic if device == HOST else None, **fields)
+    return Workspace(devices, placement, forced_arithmetic=arithmetic if device == HOST else None, **fields)
 
 
 def genotypes(rng, n, m, *, missing=0.02, copies=0, dosages=False):
@@ -64,16 +67,36 @@ def context(e, covariates=None):
     return Context("e", e, encode_covariates({f"c{j}": Variable(c) for j, c in enumerate(columns)}, len(e)))
 
 
+def variant_set(matrix):
+    """All the variants of [samples, variants], with no QC."""
+    held = InMemory(matrix)
+    return VariantSet(None, {"matrix": held}, {"matrix": np.arange(held.n_variants)}, held.moments.mean)
+
+
+def columns_of(matrix, device):
+    return Loader(variant_set(matrix)).columns({"matrix": np.arange(len(matrix))}, device)
+
+
+def driver(analysis, design, targets, workspace, **options):
+    allocation = SimpleNamespace(device=workspace.device, workspace=lambda problem, journal: workspace)
+    return Driver(analysis, options, design, {"matrix": np.arange(len(targets))}, targets, allocation)
+
+
 def totals(analysis, blocks, targets, context, workspace, **options):
-    found = Totals()
-    for fits in fit_blocks(analysis, blocks, targets, context, options, lambda _: workspace):
-        for name, one in fits.items():
-            found.add(name, one)
+    found, analysis = Totals(), analysis.ANALYSIS
+    for outline in analysis.outlines(context, options):
+        fitter = driver(analysis, analysis.design(outline.name, context, options), targets.values, workspace, **options)
+        for block in blocks:
+            found.add(outline.name, fitter.fit(Loader(variant_set(block)), Journal()))
     return found
 
 
-def fit(recipe, matrix, targets, workspace, *, cheap=False, **options):
-    model = build_model(recipe, columns_of(matrix[recipe.order], workspace.data_device), workspace)
-    gram = build_gram(model.design, exact_work=0) if cheap else model.gram()
-    y = torch.from_numpy(targets[recipe.order])
-    return fit_block(model, gram, right_hand_sides(model, y), y, **options)
+def fit(analysis, design, matrix, targets, workspace, *, cheap=False):
+    analysis = replace(analysis.ANALYSIS, exact_work=0 if cheap else None)
+    return driver(analysis, design, targets, workspace).fit(Loader(variant_set(matrix)), Journal())
+
+
+def take_low_precision(monkeypatch):
+    """Have even a small block take the A and the leverages of a large one."""
+    for analysis in BLOCK_ANALYSES.values():
+        monkeypatch.setitem(vars(analysis), "exact_work", 0)

@@ -1,6 +1,5 @@
 """Running whole studies: through the real commands, or job by job in this process, which is much quicker."""
 
-import importlib
 import os
 import re
 import subprocess
@@ -13,12 +12,11 @@ import pandas as pd
 import yaml
 
 from gxeflow.config import read_config
-from gxeflow.planning.forecast import all_jobs
-from gxeflow.planning.loading import current_plan
-from gxeflow.planning.schedule import Schedule
-from gxeflow.simulation.files import write_cohort
-from gxeflow.simulation.settings import Settings
-from gxeflow.stages import STAGE_MODULES
+from gxeflow.pipeline.loading import current_plan
+from gxeflow.pipeline.rules import RULES, all_jobs
+from gxeflow.pipeline.schedule import Schedule
+from gxeflow.simulation.cohort import write_cohort
+from gxeflow.simulation.scenarios import Settings
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 ENDING = {"summarize": 1, "report": 1}  # the jobs that follow any change
@@ -61,17 +59,17 @@ class Study:
         (changed if isinstance(changed, pd.DataFrame) else frame).to_csv(path, sep="\t", index=False, na_rep="NA")
 
     def run_in_process(self, *, before="report"):
-        """Run every job up to the first of the rule `before`, and return that one's keys if it has any."""
+        """Run every job up to the first of the rule `before`, and return that one if it has keys."""
         plan, early = self.plan, ("convert", "cut_blocks", "ancestry")
-        for rule, keys in all_jobs(Schedule.at_most(plan)):
-            if rule in early:
-                run_stage(plan, rule, keys)
+        for job in all_jobs(Schedule.at_most(plan)):
+            if job.rule.name in early:
+                job.run(plan)
         plan = self.plan
-        for rule, keys in all_jobs(Schedule.after_qc(plan)):
-            if rule == before:
-                return keys or self
-            if rule not in early:
-                run_stage(plan, rule, keys)
+        for job in all_jobs(Schedule(plan)):
+            if job.rule.name == before:
+                return job if job.keys else self
+            if job.rule.name not in early:
+                job.run(plan)
         return self
 
     def as_if_reported(self):
@@ -87,11 +85,7 @@ class Study:
         done = self.command("run", "--dry-run", *options)
         assert done.returncode == 0, done.stdout
         counts = dict(re.findall(r"^(\w+) +(\d+)$", done.stdout, re.MULTILINE))
-        return {rule: int(count) for rule, count in counts.items() if rule in STAGE_MODULES}
-
-
-def run_stage(plan, rule, keys):
-    getattr(importlib.import_module(f"gxeflow.stages.{STAGE_MODULES[rule]}"), rule)(plan, **keys)
+        return {rule: int(count) for rule, count in counts.items() if rule in RULES}
 
 
 def start_command(words, folder, **environment):
@@ -115,9 +109,7 @@ def run_command(words, folder, **environment):
 
 
 def finished_jobs(done):
-    return Counter(
-        rule for rule in re.findall(r"Finished jobid: \d+ \(Rule: (\w+)\)", done.stdout) if rule in STAGE_MODULES
-    )
+    return Counter(rule for rule in re.findall(r"Finished jobid: \d+ \(Rule: (\w+)\)", done.stdout) if rule in RULES)
 
 
 def assert_fails_saying(done, *words):

@@ -4,13 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from gxeflow.api.scanning import ScanResult, scan
-    from gxeflow.api.structure import AncestryResult, ancestry
-    from gxeflow.api.variance import VarianceResult, monsterlm, ols, robust
+    from gxeflow.api import AncestryResult, ScanResult, VarianceResult, ancestry, monsterlm, ols, robust, scan
     from gxeflow.bundle import SNAKEFILE
+    from gxeflow.cohort.tables import TableOptions, read_table
     from gxeflow.errors import GxeflowError, InputError
-    from gxeflow.io.genotypes import read_genotypes
-    from gxeflow.io.tables import TableOptions, read_table
+    from gxeflow.genotypes.formats import read_genotypes
 
 __version__ = "0.1.0"
 
@@ -34,13 +32,11 @@ __all__ = [
 
 # Each name is imported on first use, as every job and every parse of the Snakefile imports this package.
 _MODULES = {
-    "api.scanning": ("ScanResult", "scan"),
-    "api.structure": ("AncestryResult", "ancestry"),
-    "api.variance": ("VarianceResult", "monsterlm", "ols", "robust"),
+    "api": ("AncestryResult", "ScanResult", "VarianceResult", "ancestry", "monsterlm", "ols", "robust", "scan"),
     "bundle": ("SNAKEFILE",),
     "errors": ("GxeflowError", "InputError"),
-    "io.genotypes": ("read_genotypes",),
-    "io.tables": ("TableOptions", "read_table"),
+    "genotypes.formats": ("read_genotypes",),
+    "cohort.tables": ("TableOptions", "read_table"),
 }
 
 

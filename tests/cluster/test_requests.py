@@ -7,7 +7,7 @@ import pytest
 from clusters import SITE, local_twin, rules_of, small_study
 from studies import CHECKOUT, assert_fails_saying, assert_same_numbers
 
-from gxeflow.planning.schedule import Schedule
+from gxeflow.pipeline.schedule import Schedule
 
 pytestmark = pytest.mark.cluster
 
@@ -71,7 +71,7 @@ def test_gram_on_gpu_stops_at_the_gpus_of_a_node(cluster, tmp_path):
     study = uneven_study(tmp_path, gpus_per_node=3).set(device="cuda", gram_on="gpu", blocks_per_job=2)
     study.run_in_process(before="ab_solve")
     jobs = {job.name: job for job in cluster.finish(study)}
-    tours = [jobs["ab_solve", tour] for tour in Schedule.after_qc(study.plan).tours]
+    tours = [jobs["ab_solve", tour] for tour in Schedule(study.plan).tours]
     assert [(job["Partition"], job.gpu_request["TresPerJob"]) for job in tours] == [("gpu", "gpu:2"), ("gpu", "gpu:3")]
     assert len(jobs) == 4 and not (study.output / "work" / "A").exists()
     assert_same_numbers(study, local_twin(study))

@@ -11,7 +11,7 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from studies import Study
 
-from gxeflow.io.versions import FORMAT_VERSION
+from gxeflow.files.records import FORMAT_VERSION
 
 archive = Path(__file__).resolve().with_name(f"version{FORMAT_VERSION}")
 if archive.with_suffix(".tar.xz").exists():

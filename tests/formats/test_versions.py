@@ -8,16 +8,15 @@ from pathlib import Path
 import h5py
 import pandas as pd
 import pytest
-from studies import Study, run_stage
+from studies import Study
 
 from gxeflow.cli import main
 from gxeflow.errors import InputError
-from gxeflow.io.versions import FORMAT_VERSION
-from gxeflow.planning.forecast import all_jobs
-from gxeflow.planning.paths import TABLES
-from gxeflow.planning.plan import Plan
-from gxeflow.planning.records import read_record
-from gxeflow.planning.schedule import Schedule
+from gxeflow.files.records import FORMAT_VERSION, read_record
+from gxeflow.pipeline.paths import TABLES
+from gxeflow.pipeline.plan import Plan
+from gxeflow.pipeline.rules import AB_MATRIX, CONVERT, REPORT, SCAN_TABLE, SOLVE, SUMMARIZE, all_jobs
+from gxeflow.pipeline.schedule import Schedule
 
 
 @pytest.fixture(params=range(1, FORMAT_VERSION + 1))
@@ -36,10 +35,10 @@ def results_of(plan):
 
 
 def test_every_job_goes_on_from_the_files_of_each_version(kept):
-    expected, jobs = results_of(kept), [job for job in all_jobs(Schedule.after_qc(kept)) if job[0] != "convert"]
+    expected, jobs = results_of(kept), [job for job in all_jobs(Schedule(kept)) if job.rule is not CONVERT]
     # Backwards, each job meets only the kept files. Forwards, what they made of those reaches the tables.
-    for rule, keys in (*reversed(jobs), *(job for job in jobs if job[0] in ("scan_table", "summarize", "report"))):
-        run_stage(kept, rule, keys)
+    for job in (*reversed(jobs), *(job for job in jobs if job.rule in (SCAN_TABLE, SUMMARIZE, REPORT))):
+        job.run(kept)
     found = results_of(kept)
     assert len(expected["variance"]) == 7 and len(expected["trait1.exposure.tsv.gz"]) == 9
     for name, table in expected.items():
@@ -67,11 +66,11 @@ def test_every_stored_file_says_what_it_is_and_what_made_it(tmp_path):
 
 
 def test_a_newer_intermediate_file_is_refused(kept):
-    keys = next(keys for rule, keys in all_jobs(Schedule.after_qc(kept)) if rule == "solve")
-    with h5py.File(path := kept.paths.matrix(keys["model"], keys["block"]), "r+") as file:
+    job = next(job for job in all_jobs(Schedule(kept)) if job.rule is SOLVE)
+    with h5py.File(path := kept.path(AB_MATRIX(*job.keys[:2])), "r+") as file:
         file.attrs["format_version"] = FORMAT_VERSION + 1
     with pytest.raises(InputError, match=f"{path.name}: has format version {FORMAT_VERSION + 1}.*upgrade gxeflow"):
-        run_stage(kept, "solve", keys)
+        job.run(kept)
 
 
 def test_newer_results_are_not_replaced(kept, capsys):

@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from gxeflow.files.matrices import hdf5
+from gxeflow.files.text import lines
 from gxeflow.gpuls import actions, compact
 from gxeflow.gpuls.matrices import open_matrix, read_whole
-from gxeflow.io.matrices import hdf5
-from gxeflow.io.text import lines
 
 
 @pytest.mark.parametrize(

@@ -14,9 +14,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 from gxeflow import __version__
-from gxeflow.gpuls import actions, compact, devices
+from gxeflow.gpuls import actions, compact
 from gxeflow.gpuls.matrices import open_matrix
-from gxeflow.linalg import cards, memory
+from gxeflow.linalg import hardware, memory
 from gxeflow.linalg.columns import CodedColumns, read
 
 FILES = "-y y.h5 -e e.h5"
@@ -122,9 +122,9 @@ def test_preconditioning_on_several_cards_ends(save, fit, monkeypatch, route):
     rng = np.random.default_rng(2)
     x, e, y = rng.binomial(2, 0.3, (400, 70)), rng.normal(size=(400, 2)), rng.normal(size=(400, 3))
     save(x=x, e=e, y=y)
-    monkeypatch.setenv(cards.EMULATION_VARIABLE, "1")
+    monkeypatch.setenv(hardware.EMULATION_VARIABLE, "1")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "70,71")
-    monkeypatch.setattr(devices, "ASSUMED_CARD_BYTES", 250_000)
+    monkeypatch.setattr(actions, "ASSUMED_CARD_BYTES", 250_000)
     done = fit(route, "-i -n -t -p")
     assert "2 emulated GPU(s)" in done.messages
     assert_is_least_squares(done, joint(x, e), y)
@@ -151,8 +151,8 @@ def test_a_kept_ab_spans_several_panels_and_says_what_made_it(save, gpuls, monke
     ("columns", "card_gb", "count"), [(25_000, None, 1), (36_000, None, 2), (36_000, 80, 1), (260_000, None, 4)]
 )
 def test_the_gpu_count_assumes_ten_gigabytes_without_a_card(monkeypatch, columns, card_gb, count):
-    monkeypatch.setattr(cards, "visible_card_sizes", lambda: [card_gb * memory.GB] if card_gb else [])
-    assert devices.gpus_to_request(memory.Problem(325_992, columns, 1, 8 * 325_992 * columns)) == count
+    monkeypatch.setattr(hardware, "visible_card_sizes", lambda: [card_gb * memory.GB] if card_gb else [])
+    assert actions.gpus_to_request(memory.Problem(325_992, columns, 1, 8 * 325_992 * columns)) == count
 
 
 @pytest.mark.parametrize("kind", ["calls", "standardised", "any four values", "late dosages"])

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from gxeflow.errors import InputError
-from gxeflow.io.convert import convert
-from gxeflow.io.store import Store
-from gxeflow.io.text import kernels
+from gxeflow.files.text import kernels
+from gxeflow.genotypes.convert import convert
+from gxeflow.genotypes.reader import Store
 
 
 class RWriter:
@@ -122,9 +122,7 @@ def stored(tmp_path):
         stores.append(Store(target))
         return stores[-1]
 
-    yield stored
-    for store in stores:
-        store.close()
+    return stored
 
 
 @pytest.fixture(params=["interpreted", "compiled"])

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from gxeflow.cohort.ids import SampleIds
+from gxeflow.cohort.join import load_cohort
+from gxeflow.cohort.tables import TableOptions
 from gxeflow.errors import InputError
-from gxeflow.io.cohort import load_cohort
-from gxeflow.io.genotypes import Description
-from gxeflow.io.samples import SampleIds
-from gxeflow.io.tables import TableOptions
+from gxeflow.genotypes.formats import Description
 
 
 def genotyped(samples):

@@ -7,12 +7,13 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from shared_material import shared
 
+from gxeflow.cohort.join import load_cohort
+from gxeflow.cohort.tables import TableOptions, read_table
 from gxeflow.errors import InputError
-from gxeflow.io.cohort import load_cohort
-from gxeflow.io.convert import convert
-from gxeflow.io.genotypes import describe, read_genotypes
-from gxeflow.io.tables import TableOptions, read_table
-from gxeflow.io.text import kernels
+from gxeflow.files.text import kernels
+from gxeflow.genotypes.convert import convert
+from gxeflow.genotypes.encoding import Encoding
+from gxeflow.genotypes.formats import describe, read_genotypes
 
 COLUMNS = ["trait_a", "trait_b", "exposure", "smoker", "age", "sex", "centre"]
 
@@ -38,7 +39,7 @@ def test_every_genotype_file_gives_the_truth(truth, stored, monkeypatch):
     monkeypatch.setattr(kernels, "COMPILE_FROM_BYTES", 0)  # quicker, over so many files
     for path, entry in manifest("genotypes"):
         store, matrix, expected = stored(path), read_genotypes(path), truth["genotypes"]
-        values = store.read_values(0, store.n_variants).T
+        values = store.values().T
         if entry["values"] == "scaled":
             expected = (expected - np.nanmean(expected, axis=0)) / np.nanstd(expected, axis=0, ddof=1)
             assert_allclose(values, expected, rtol=0, atol=1e-13, err_msg=path.name)
@@ -47,7 +48,7 @@ def test_every_genotype_file_gives_the_truth(truth, stored, monkeypatch):
                 expected = np.where(store.variants.counted_allele == truth["alt"], expected, 2 - expected)
             assert_array_equal(values, expected, err_msg=path.name)
         assert_array_equal(matrix.to_numpy(), values, err_msg=path.name)
-        assert store.hard_calls == store.allele_counts == (entry["values"] != "scaled"), path.name
+        assert (store.encoding is Encoding.CALLS) == store.allele_counts == (entry["values"] != "scaled"), path.name
         assert_allclose(store.moments.variance, np.nanvar(expected, axis=0, ddof=1), rtol=1e-12)
         if entry["has_ids"] == "yes":
             assert_array_equal(store.samples.iid, truth["sample_ids"], err_msg=path.name)

@@ -11,12 +11,12 @@ import numpy as np
 import pytest
 
 from gxeflow import read_genotypes, read_table
+from gxeflow.cohort.ids import SampleIds
+from gxeflow.cohort.kinship import read_kinship
+from gxeflow.cohort.selection import listed_samples
 from gxeflow.errors import InputError
-from gxeflow.io.kinship import read_kinship
-from gxeflow.io.sample_lists import listed_samples
-from gxeflow.io.samples import SampleIds
-from gxeflow.io.text import layout
-from gxeflow.io.variant_table import read_variant_table
+from gxeflow.files.text import layout
+from gxeflow.genotypes.variant_table import read_variant_table
 
 if sys.version_info >= (3, 14):
     from compression import zstd

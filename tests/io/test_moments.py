@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gxeflow.io.moments import Moments
-from gxeflow.io.packed import count_calls, pack_codes, to_codes, unpack
+from gxeflow.genotypes.encoding import count_calls, pack_codes, to_codes, unpack
+from gxeflow.genotypes.moments import Moments
 
 
 def exact_mean_and_variance(row):

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from gxeflow.cohort.tables import read_table
 from gxeflow.errors import InputError
-from gxeflow.io.genotypes import describe, read_genotypes
-from gxeflow.io.matrices import rdata
-from gxeflow.io.rdata import through_r
-from gxeflow.io.tables import read_table
+from gxeflow.files.matrices import rdata
+from gxeflow.files.rdata import through_r
+from gxeflow.genotypes.formats import describe, read_genotypes
 
 IDS = [f"{row:03}" for row in range(23)]
 NAMES = [f"v{column}" for column in range(9)]
@@ -27,7 +27,7 @@ def test_matrix_beside_other_objects(r, calls, tmp_path, stored, monkeypatch, co
     monkeypatch.setattr(rdata, "RUN_VALUES", 50)
     matrix = r.matrix(encode(calls), r.vector(IDS), r.vector(NAMES), long=True)
     store = stored(r.save(tmp_path / "g.RData", compress, note=r.vector(["a"]), g=matrix, z=r.sequence(99)))
-    assert_array_equal(store.read_values(0, 9).T, calls)
+    assert_array_equal(store.values(np.arange(0, 9)).T, calls)
     assert (store.samples.iid.tolist(), store.variants.ids.tolist()) == (IDS, NAMES)
 
 

@@ -12,14 +12,14 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gxeflow import read_genotypes, read_table
-from gxeflow.io.genotypes.sample_files import read_oxford_samples, read_psam
-from gxeflow.io.kinship import read_kinship
-from gxeflow.io.matrices import rdata
-from gxeflow.io.matrices.text import open_bare
-from gxeflow.io.sample_lists import listed_samples
-from gxeflow.io.samples import SampleIds
-from gxeflow.io.text import lines
-from gxeflow.io.variant_table import read_variant_table
+from gxeflow.cohort.ids import SampleIds
+from gxeflow.cohort.kinship import read_kinship
+from gxeflow.cohort.selection import listed_samples
+from gxeflow.files.matrices import rdata
+from gxeflow.files.matrices.text import open_bare
+from gxeflow.files.text import lines
+from gxeflow.genotypes.formats.sample_files import read_oxford_samples, read_psam
+from gxeflow.genotypes.variant_table import read_variant_table
 
 pytestmark = pytest.mark.parametrize("seed", range(12))
 

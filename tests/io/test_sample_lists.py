@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from gxeflow.cohort.ids import SampleIds
+from gxeflow.cohort.kinship import break_pairs
+from gxeflow.cohort.selection import listed_samples, relatives_to_drop
 from gxeflow.errors import InputError
-from gxeflow.io.sample_lists import listed_samples, relatives_to_drop
-from gxeflow.io.samples import SampleIds
-from gxeflow.io.unrelated import break_pairs
 
 
 def ids(iid, fid=None):

@@ -8,12 +8,12 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gxeflow.errors import InputError
-from gxeflow.io import spool
-from gxeflow.io.convert import convert
-from gxeflow.io.genotypes import bed, companion_files, describe, read_genotypes
-from gxeflow.io.matrices import hdf5
-from gxeflow.io.store import Store
-from gxeflow.io.variants import chromosome_order, normalise_chromosome
+from gxeflow.files.matrices import hdf5
+from gxeflow.genotypes import convert as conversion
+from gxeflow.genotypes.convert import convert
+from gxeflow.genotypes.formats import bed, companion_files, describe, read_genotypes
+from gxeflow.genotypes.reader import Store
+from gxeflow.genotypes.variants import chromosome_order, normalise_chromosome
 
 
 @pytest.fixture
@@ -31,7 +31,7 @@ def write_h5(tmp_path):
 @pytest.mark.parametrize("seed", range(24))
 def test_round_trip_is_lossless_in_the_narrowest_type(seed, write_h5, stored, monkeypatch):
     rng = np.random.default_rng(seed)
-    monkeypatch.setattr(spool, "TILE_BYTES", int(rng.integers(1, 400)))
+    monkeypatch.setattr(conversion, "TILE_BYTES", int(rng.integers(1, 400)))
     monkeypatch.setattr(hdf5, "RUN_VALUES", int(rng.integers(1, 100)))
     values = rng.choice([0, 1, 2, np.nan], (rng.integers(20, 40), rng.integers(3, 20)))
     values[0] = 1
@@ -41,10 +41,10 @@ def test_round_trip_is_lossless_in_the_narrowest_type(seed, write_h5, stored, mo
     chunks = None if seed % 3 == 0 else tuple(int(size) for size in rng.integers(1, 4, 2))
     store = stored(write_h5(X=values if seed < 12 else values.T, chunks=chunks), n_samples=len(values))
     assert (store.n_samples, store.n_variants) == values.shape
-    assert (store.value_bytes, store.hard_calls) == (value_bytes, value_bytes == 0)
+    assert store.encoding == value_bytes
     assert store.allele_counts == (odd_value > 0)
-    assert_array_equal(store.read_values(0, store.n_variants), values.T)
-    assert_array_equal(store.read_values(1, 3), values.T[1:3])
+    assert_array_equal(store.values(), values.T)
+    assert_array_equal(store.values(np.arange(1, 3)), values.T[1:3])
     assert_allclose(store.moments.mean, np.nanmean(values, axis=0), rtol=1e-14)
     assert_allclose(store.moments.variance, np.nanvar(values, axis=0, ddof=1), rtol=1e-13)
 
@@ -55,16 +55,16 @@ def test_bed_bytes_are_copied_and_read_from_many_threads(calls, write_bed, store
     store, expected = stored(path), np.frombuffer(path.read_bytes()[3:], np.uint8).reshape(9, 6)
     out = np.zeros_like(expected)
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda row: store.read_packed(row, row + 1, out[row : row + 1]), range(9)))
+        list(pool.map(lambda row: store.read(np.arange(row, row + 1), out[row : row + 1]), range(9)))
     assert_array_equal(out, expected)
-    assert store.read_packed(0, 9, out) is out
-    assert store.read_values(4, 4).shape == (0, 23)
-    assert_array_equal(store.read_values(0, 9), calls.T)
+    assert store.read(np.arange(0, 9), out) is out
+    assert store.values(np.arange(4, 4)).shape == (0, 23)
+    assert_array_equal(store.values(np.arange(0, 9)), calls.T)
     assert (store.samples.fid[3], store.samples.iid[3]) == ("f3", "s3")
     with pytest.raises(IndexError):
-        store.read_packed(0, 10)
+        store.read(np.arange(0, 10))
     with pytest.raises(ValueError, match="contiguous"):
-        store.read_packed(0, 2, out[:4:2])
+        store.read(np.arange(0, 2), out[:4:2])
 
 
 def test_padding_bits_are_not_samples(calls, write_bed, stored):
@@ -116,7 +116,7 @@ def test_hdf5_orientation(calls, write_h5, caplog):
 @pytest.mark.parametrize(("code", "dtype"), [(-9, "f4"), (-128, "i1"), (-(2**31), "i4")])
 def test_known_codes_for_missing(calls, write_h5, stored, code, dtype):
     store = stored(write_h5(X=np.nan_to_num(calls, nan=code).astype(dtype)))
-    assert_array_equal(store.read_values(0, 9).T, calls)
+    assert_array_equal(store.values(np.arange(0, 9)).T, calls)
 
 
 @pytest.mark.parametrize("code", [-1, 3, 9, 255])
@@ -128,7 +128,7 @@ def test_other_codes_for_missing_are_not_taken_for_values(calls, write_h5, store
 def test_centred_calls_are_real_values(calls, write_h5, stored):
     store = stored(write_h5(X=calls - 1))
     assert not store.allele_counts
-    assert_array_equal(store.read_values(0, 9).T, calls - 1)
+    assert_array_equal(store.values(np.arange(0, 9)).T, calls - 1)
 
 
 def test_a_late_fault_leaves_nothing_behind(calls, write_h5, tmp_path, monkeypatch):
@@ -149,6 +149,6 @@ def test_several_matrices_and_foreign_files_are_refused(calls, write_h5):
 
 
 def test_light_jobs_import_no_heavy_library():
-    code = "import sys, gxeflow.io.store, gxeflow.io.convert, gxeflow.io.cohort; print(*sys.modules)"
+    code = "import sys, gxeflow.genotypes.reader, gxeflow.genotypes.convert, gxeflow.cohort.join; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert not {"torch", "pandas", "scipy", "numba"} & set(modules.split())

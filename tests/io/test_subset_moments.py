@@ -4,22 +4,21 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gxeflow.io import subset_moments
-from gxeflow.io.moments import Moments
-from gxeflow.io.subset_moments import moments_of_rows
+from gxeflow.genotypes import reader
+from gxeflow.genotypes.moments import Moments
 
 
 @pytest.mark.parametrize("rows", [[22, 0, 5, 6, 7, 13, 21], [4], [], range(23)])
 @pytest.mark.parametrize("kind", ["calls", "compiled", "float32", "float64"])
 def test_moments_are_those_of_the_chosen_samples(kind, rows, calls, r, tmp_path, stored, monkeypatch):
-    monkeypatch.setattr(subset_moments, "RUN_BYTES", 25)
+    monkeypatch.setattr(reader, "RUN_BYTES", 25)
     if kind == "compiled":
-        monkeypatch.setattr(subset_moments, "COMPILE_FROM_BYTES", 0)
+        monkeypatch.setattr(reader, "COMPILE_FROM_BYTES", 0)
     values = calls * {"float32": 0.5, "float64": 0.9}.get(kind, 1)
     store = stored(r.save(tmp_path / "g.RData", g=r.matrix(values)))
-    assert store.value_bytes == {"float32": 4, "float64": 8}.get(kind, 0)
+    assert store.encoding == {"float32": 4, "float64": 8}.get(kind, 0)
     rows = np.array(rows, dtype=np.int64)
-    found, expected = moments_of_rows(store, rows), Moments.of_values(values[rows].T)
+    found, expected = store.moments_of(rows), Moments.of_values(values[rows].T)
     assert {len(getattr(found, field.name)) for field in fields(Moments)} == {9}
     for name in ("n_samples", "count", "minimum", "maximum"):
         assert_array_equal(getattr(found, name), getattr(expected, name))
@@ -29,4 +28,4 @@ def test_moments_are_those_of_the_chosen_samples(kind, rows, calls, r, tmp_path,
 @pytest.mark.parametrize("rows", [[1, 1], [-1], [23]])
 def test_rows_must_be_distinct_samples(rows, calls, write_bed, stored):
     with pytest.raises(ValueError, match="distinct"):
-        moments_of_rows(stored(write_bed(calls)), np.array(rows))
+        stored(write_bed(calls)).moments_of(np.array(rows))

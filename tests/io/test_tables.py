@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from gxeflow.cohort.tables import TableOptions, read_table
 from gxeflow.errors import InputError
-from gxeflow.io.genotypes import read_genotypes
-from gxeflow.io.matrices.text import open_bare
-from gxeflow.io.tables import TableOptions, read_table
-from gxeflow.io.text import lines
+from gxeflow.files.matrices.text import open_bare
+from gxeflow.files.text import lines
+from gxeflow.genotypes.formats import read_genotypes
 
 CLEAN = "IID,bmi,site\n007,21.5,Zürich\n7,NA,Bern\n08,-0.25,Bern\n09,1e3,Zürich\n"
 SPELLINGS = {

@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gxeflow.errors import InputError
-from gxeflow.io.genotypes import read_genotypes
-from gxeflow.io.text import layout, lines
+from gxeflow.files.text import layout, lines
+from gxeflow.genotypes.formats import read_genotypes
 
 NAMES = [f"v{column}" for column in range(9)]
 HEADER = " ".join(NAMES)
@@ -60,8 +60,8 @@ def test_dosages_in_small_chunks(calls, write, stored, monkeypatch, either_kerne
     calls[15:] *= 0.875
     text = render(calls, HEADER).replace(" ", ";").replace(".", ",").replace("\n", ";\r\n")
     store = stored(write("g.csv.gz", gzip.compress(text.encode())))
-    assert_array_equal(store.read_values(0, 9).T, calls)
-    assert (store.value_bytes, store.allele_counts) == (4, True)
+    assert_array_equal(store.values(np.arange(0, 9)).T, calls)
+    assert (store.encoding, store.allele_counts) == (4, True)
 
 
 def test_an_empty_last_column_without_a_header_is_no_variant(write, caplog):

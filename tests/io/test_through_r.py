@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 import gxeflow
 from gxeflow.errors import InputError
-from gxeflow.io.rdata import through_r
+from gxeflow.files.rdata import through_r
 
 VALUES = [[0, 2], [1, 0], [np.nan, 1]]
 SCRIPT = """
@@ -48,7 +48,7 @@ def saved(tmp_path_factory):
 def test_r_reads_what_the_parser_does_not(saved, stored):
     for name in ("ascii.RData", "native.rds", "environment.RData", "sparse's copy.rds"):
         store = stored(saved / name)
-        assert_array_equal(store.read_values(0, 2).T, VALUES, err_msg=name)
+        assert_array_equal(store.values(np.arange(0, 2)).T, VALUES, err_msg=name)
         assert (store.samples.iid.tolist(), store.variants.ids.tolist()) == (["007", "7", "é"], ["a", "b"])
     assert gxeflow.read_genotypes(saved / "raw.RData").to_numpy().tolist() == [[0, 2], [1, 2]]
     table = gxeflow.read_table(saved / "table.rds")

@@ -13,7 +13,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from gxeflow import read_genotypes
 from gxeflow.errors import InputError
-from gxeflow.io.genotypes import companion_files, describe, dosages, pgen
+from gxeflow.genotypes.encoding import Encoding
+from gxeflow.genotypes.formats import companion_files, describe, dosages, pgen
 
 NAN = np.nan
 HEADER = "##fileformat=VCFv4.3\n##contig=<ID=chrX>\n" + "".join(
@@ -102,10 +103,14 @@ def test_every_format_gives_the_same_split_sites_and_doubled_haploids(seed, tmp_
     compression = [None, "zlib", "zstd"][seed % 3]
     for path in (*vcfs, write_pgen(tmp_path, pgen_sites), write_bgen(tmp_path, bgen_sites, compression=compression)):
         store = stored(path)
-        assert_array_equal(store.read_values(0, store.n_variants), expected, err_msg=path.name)
+        assert_array_equal(store.values(), expected, err_msg=path.name)
         variants = store.variants
         assert list(zip(variants.ids, variants.counted_allele, variants.position, strict=True)) == names
-        assert store.hard_calls and set(variants.other_allele) == {"A"} and store.samples.iid[-1] == f"s{n_samples - 1}"
+        assert (
+            (store.encoding is Encoding.CALLS)
+            and set(variants.other_allele) == {"A"}
+            and store.samples.iid[-1] == f"s{n_samples - 1}"
+        )
         assert describe(path).chromosomes == {"X": len(names)}
 
 
@@ -193,12 +198,12 @@ def test_ids_in_a_western_encoding(write):
 
 def test_dosages_of_pgen_and_bgen(tmp_path, stored):
     store = stored(write_pgen(tmp_path, [("C", [0, 2, 1]), ("C", [0.25, -9, 1.5])], with_dosages=True))
-    assert_array_equal(store.read_values(0, 2), [[0, 2, 1], [0.25, NAN, 1.5]])
-    assert store.allele_counts and store.value_bytes == 4
+    assert_array_equal(store.values(np.arange(0, 2)), [[0, 2, 1], [0.25, NAN, 1.5]])
+    assert store.allele_counts and store.encoding == 4
     probabilities = [[0.8, 0.2, 0], [NAN] * 3, [0, 0.4, 0.6]]
     for layout, compression in ((1, "zlib"), (2, "zstd")):
         store = stored(write_bgen(tmp_path, [("C", probabilities, {})], layout=layout, compression=compression))
-        assert_allclose(store.read_values(0, 1), [[0.2, NAN, 1.6]], atol=2**-15)  # the coarser layout's step
+        assert_allclose(store.values(np.arange(0, 1)), [[0.2, NAN, 1.6]], atol=2**-15)  # the coarser layout's step
         assert store.allele_counts
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from gxeflow.errors import InputError
-from gxeflow.io.variant_table import annotate, read_variant_table
-from gxeflow.io.variants import Variants, generated_ids
+from gxeflow.genotypes.variant_table import annotate, read_variant_table
+from gxeflow.genotypes.variants import Variants, generated_ids
 
 BIM = "chr1\trs1\t0\t100000\tA\tG\n23\trs2\t0\t7\tCT\tC\n"
 PVAR = "#CHROM\tPOS\tID\tREF\tALT\n1\t100000\trs1\tG\tA\nX\t7\trs2\tC\tCT\n"

@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 
 from gxeflow import TableOptions, read_genotypes, read_table
 from gxeflow.errors import InputError
-from gxeflow.io.text import workbook
+from gxeflow.files.text import workbook
 
 CLEAN = [["IID", "bmi", "site"], ["007", 21.125, "Zürich"], [7, None, "Bern"], ["08", -0.25, "Bern"], [9, 1e3, "Bern"]]
 NOTES = [["Measured in 2019"], ["Ask the nurse", "room 4"]]

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
+from gxeflow.arrays import spans
+from gxeflow.linalg.hardware import cpu_has_avx2
 from gxeflow.linalg.kernels import cpu
-from gxeflow.linalg.processor import cpu_has_avx2
-from gxeflow.linalg.spans import spans
 
 
 @pytest.mark.skipif(not cpu_has_avx2(), reason="needs AVX2")

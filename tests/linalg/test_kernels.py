@@ -5,15 +5,13 @@ import dense
 import numpy as np
 import pytest
 import torch
-from cohorts import DEVICES
+from cohorts import DEVICES, columns_of
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gxeflow.linalg.codes import Codes
-from gxeflow.linalg.columns import CodedColumns, ScaledColumns, read, standardised
+from gxeflow.linalg.columns import CodedColumns, Codes, ScaledColumns, read, standardised
 from gxeflow.linalg.kernels import available, kernels_for
 from gxeflow.linalg.ranks import RankedProduct, rank_normalised, ranked_by_sorting
-from gxeflow.model.genotypes import columns_of
 
 pytestmark = pytest.mark.parametrize("device", DEVICES, ids=str)
 seeds = st.integers(0, 2**32)

@@ -5,17 +5,16 @@ import dense
 import numpy as np
 import pytest
 import torch
-from cohorts import DEVICES
+from cohorts import DEVICES, columns_of
 
 from gxeflow.errors import ConvergenceError
 from gxeflow.linalg.cg import conjugate_gradients
 from gxeflow.linalg.cholesky import Factor
 from gxeflow.linalg.columns import DenseColumns, standardised
-from gxeflow.linalg.design import Design
+from gxeflow.linalg.design_matrix import DesignMatrix
 from gxeflow.linalg.gram import build_gram
 from gxeflow.linalg.least_squares import least_squares
-from gxeflow.linalg.memory import GB, Problem, gpus_needed, plan_cards
-from gxeflow.model.genotypes import columns_of
+from gxeflow.linalg.memory import GB, Problem, gpus_needed, place_on_cards
 
 on_each_device = pytest.mark.parametrize("device", DEVICES, ids=str)
 PLACEMENTS = {
@@ -34,7 +33,7 @@ def test_every_placement_multiplies_factors_and_solves_alike(device, placement, 
     matrix = cohorts.genotypes(rng, 700, 150, missing=missing)
     x = dense.monsterlm_designs(matrix, np.ones(700), True)["G"]
     a, b = x.T @ x / 700, torch.from_numpy(rng.standard_normal((150, 3))).to(device)
-    held = build_gram(Design([standardised(columns_of(matrix, workspace.data_device))], workspace)).matrix
+    held = build_gram(DesignMatrix([standardised(columns_of(matrix, workspace.data_device))], workspace)).matrix
     addresses = [panel.data_ptr() for panel in held.panels]
     np.testing.assert_allclose(held.multiply(b).cpu(), a @ b.cpu().numpy(), rtol=0, atol=1e-12)
 
@@ -102,7 +101,7 @@ def test_hard_designs_get_their_true_rank(device, arithmetic, kind, singly, monk
     rng, workspace = np.random.default_rng(1), cohorts.small_tiles(device, arithmetic)
     x, rank, gives_up = hard_design(rng, kind)
     y = torch.from_numpy(x @ rng.normal(0, 0.05, (120, 2)) + rng.standard_normal((3000, 2)))
-    design = Design([DenseColumns(torch.from_numpy(x.T.copy()).to(device))], workspace)
+    design = DesignMatrix([DenseColumns(torch.from_numpy(x.T.copy()).to(device))], workspace)
     gram = build_gram(design, **({"exact_work": 0} if arithmetic else {}))
     solution = least_squares(design, gram, design.project(y), y)
     kept = solution.kept.cpu().numpy()
@@ -124,5 +123,5 @@ def biobank(columns):
 )
 def test_the_gpu_count_holds_a_float64_square(columns, card_gb, count):
     assert gpus_needed(biobank(columns), card_gb * GB, 4) == count
-    streamed = plan_cards(biobank(columns), [card_gb * GB] * count).streamed
+    streamed = place_on_cards(biobank(columns), [card_gb * GB] * count).streamed
     assert streamed == (8 * columns**2 > count * card_gb * GB)

@@ -13,8 +13,8 @@ pytestmark = pytest.mark.product
 FORMAT = """
 import numpy as np
 
-from gxeflow.io.genotypes.source import Description, Source
-from gxeflow.io.variants import Variants
+from gxeflow.genotypes.formats.source import Description, Source
+from gxeflow.genotypes.variants import Variants
 
 
 def open_source(path, n_samples):
@@ -25,24 +25,27 @@ def open_source(path, n_samples):
 ANALYSIS = """
 import numpy as np
 
-from gxeflow.model.analysis import Estimate, ModelShape, Recipe, Targets
+from gxeflow.analyses.regression import BlockAnalysis, Design, Estimate, Outline, Size, Targets, Term
 
 
-def shapes(context, options):
-    return [ModelShape("G")]
+def outlines(context, options):
+    return [Outline("G", Size(len(context.exposure)))]
 
 
-def recipe(model, context, options):
-    return Recipe("standardised", np.arange(len(context.exposure)))
+def design(model, context, options):
+    return Design([Term("G")], np.arange(len(context.exposure)))
 
 
 def targets(traits, context, options):
     return Targets((traits - traits.mean(0)) / traits.std(0, ddof=1))
 
 
-def estimates(totals, figures):
+def estimates(totals, statistics):
     by_trait = sum(fit.r2 for fit in totals.fits["G"])
     return [[Estimate("G", "raw", r2), Estimate("GxE", "raw", 0.0)] for r2 in by_trait]
+
+
+ANALYSIS = BlockAnalysis(outlines, design, targets, estimates)
 """
 SOLVER = """
 import torch
@@ -56,10 +59,10 @@ def refinement(apply, precondition, start, residual, **_):
     return Iterate(x, left, precondition(left), torch.full((x.shape[1],), 21))
 """
 NAMES = {
-    "src/gxeflow/io/genotypes/__init__.py": ("FORMATS = (", 'FORMATS = (Format("npy", "NumPy", (".npy",)),'),
-    "src/gxeflow/model/registry.py": (
+    "src/gxeflow/genotypes/formats/__init__.py": ("FORMATS = (", 'FORMATS = (Format("npy", "NumPy", (".npy",)),'),
+    "src/gxeflow/analyses/__init__.py": (
         "VARIANCE_ANALYSES =",
-        'from . import r2\nBLOCK_ANALYSES["r2"] = r2\nVARIANCE_ANALYSES =',
+        'from . import r2\nBLOCK_ANALYSES["r2"] = r2.ANALYSIS\nVARIANCE_ANALYSES =',
     ),
     "workflow/schemas/config.schema.yaml": ("enum: [ols,", "enum: [r2, ols,"),
     "src/gxeflow/linalg/least_squares.py": (
@@ -73,7 +76,7 @@ def test_a_format_an_analysis_and_a_solver_are_one_module_each(tmp_path):
     copy = tmp_path / "copy"
     for folder in ("src", "workflow", "profiles", "envs"):
         shutil.copytree(CHECKOUT / folder, copy / folder)
-    for name, text in {"io/genotypes/npy": FORMAT, "model/r2": ANALYSIS, "linalg/refinement": SOLVER}.items():
+    for name, text in {"genotypes/formats/npy": FORMAT, "analyses/r2": ANALYSIS, "linalg/refinement": SOLVER}.items():
         (copy / "src" / "gxeflow" / f"{name}.py").write_text(text)
     for name, (old, new) in NAMES.items():
         (copy / name).write_text((copy / name).read_text().replace(old, new))

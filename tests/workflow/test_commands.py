@@ -12,7 +12,7 @@ from gxeflow.cli import main
 from gxeflow.config import read_config, validate_config
 from gxeflow.config.template import EXAMPLES
 from gxeflow.config.validation import schema
-from gxeflow.launch.guard import exclusive
+from gxeflow.pipeline.output_folder import exclusive
 
 
 def test_check_reports_counts_and_needs(tmp_path, capsys):
@@ -74,7 +74,7 @@ def test_simulation_depends_only_on_its_seed(tmp_path, monkeypatch):
         return [(tmp_path / name / file).read_bytes() for file in ("chr1.bed", "traits.tsv")]
 
     first = simulate("first", 1)
-    monkeypatch.setattr("gxeflow.simulation.files.SMALLEST_SHARED_WORK", 0)
+    monkeypatch.setattr("gxeflow.simulation.cohort.SMALLEST_SHARED_WORK", 0)
     assert first == simulate("again", 1) != simulate("other", 2)
 
 

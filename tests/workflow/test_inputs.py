@@ -15,7 +15,7 @@ from studies import Study, assert_same_numbers
 from gxeflow import read_genotypes
 from gxeflow.cli import run_command
 from gxeflow.errors import GxeflowError
-from gxeflow.report.names import file_name_part
+from gxeflow.wording import file_name_part
 
 SMALL = {"samples": 300, "variants": 12, "n_traits": 1, "analyses": ["monsterlm", "scan"]}
 

@@ -5,10 +5,9 @@ from matplotlib.figure import Figure
 from shared_material import shared
 from studies import Study
 
-from gxeflow import gpuls
+from gxeflow import gpuls, inspection
 from gxeflow.cli import run_command
-from gxeflow.io import inspection
-from gxeflow.io.text import kernels
+from gxeflow.files.text import kernels
 
 SMALL = {"samples": 300, "variants": 12, "n_traits": 1, "analyses": ["monsterlm", "scan"]}
 
@@ -29,7 +28,7 @@ def test_inspect_takes_every_file_of_a_study(tmp_path, capsys):
         "variance.tsv": "estimate numbers",
         "trait1.exposure.tsv.gz": "12 rows × 20 columns",
         "stores/*.h5": f"source {study.folder / 'chr1.bed'}",
-        "A/*.h5": "gxeflow A file, format version 1",
+        "A/*.h5": "gxeflow A file, format version 2",
         "plan/*.json": "n_samples 300",
     }.items():
         assert words in found[next(study.folder.rglob(pattern))][1], pattern

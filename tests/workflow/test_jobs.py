@@ -11,7 +11,7 @@ import torch
 from studies import EMULATED, Study
 
 from gxeflow.errors import DeviceError
-from gxeflow.stages.allocation import hold_cards
+from gxeflow.linalg.allocation import hold_cards
 
 COUNT_THREADS = """
 import sys, threadpoolctl
@@ -24,7 +24,7 @@ print(torch.get_num_threads(), *(pool["num_threads"] for pool in threadpoolctl.t
 
 def test_a_job_takes_the_threads_that_it_was_given_whatever_the_environment_says(tmp_path):
     study = Study.simulated(tmp_path)
-    keys, plan = study.run_in_process(before="ab_matrix"), study.plan
+    keys, plan = study.run_in_process(before="ab_matrix").wildcards, study.plan
     job = ["job", "ab_matrix", plan.paths.plan(plan.key), *map("=".join, keys.items()), "--log", tmp_path / "log"]
     environment = os.environ | {"OMP_NUM_THREADS": "2", "OPENBLAS_NUM_THREADS": "2"}
     counts = subprocess.check_output([sys.executable, "-c", COUNT_THREADS, *job, "--threads=1"], env=environment)
@@ -55,7 +55,7 @@ def test_a_full_card_is_reported_with_the_keys_that_help(monkeypatch):
 
 @pytest.mark.parametrize("seconds", [0, 1000])
 def test_only_long_work_logs_its_progress(tmp_path, monkeypatch, caplog, seconds):
-    for module in ("io.progress", "stages.saved_state"):
+    for module in ("progress", "jobs.saved_state"):
         monkeypatch.setattr(f"gxeflow.{module}.SECONDS_BETWEEN_LINES", seconds)
     monkeypatch.setattr(logging.getLogger("gxeflow"), "propagate", True)
     with caplog.at_level(logging.INFO, "gxeflow"):

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 from studies import Study, assert_same_numbers
 
+from gxeflow.analyses.cost import Cost
+from gxeflow.cli.check import forecast
 from gxeflow.errors import GxeflowError, InputError
-from gxeflow.planning.costs import Cost
-from gxeflow.planning.forecast import forecast
 
 
 def notes_of(study):
@@ -19,7 +19,7 @@ def test_traits_of_one_sample_set_share_their_models(tmp_path):
     study.edit_table(lambda frame: frame.assign(trait3=frame.trait3.where(frame.index > 0)))
     plan = study.plan
     assert len(plan.batches) == 6
-    assert sorted((model.name, model.n_samples) for model in plan.models.values()) == [
+    assert sorted((model.name, model.size.n_samples) for model in plan.models.values()) == [
         ("G", 399), ("G", 400), ("GxE", 399), ("GxE", 399), ("GxE", 400), ("GxE", 400),
     ]  # fmt: skip
 

@@ -6,7 +6,7 @@ from cohorts import needs_cuda
 from shared_material import shared
 from studies import CHECKOUT, Study, assert_same_numbers, run_command
 
-from gxeflow.io.genotypes import read_genotypes
+from gxeflow.genotypes.formats import read_genotypes
 
 NO_QC = {"maf": 0, "missing": 1}
 

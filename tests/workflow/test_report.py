@@ -8,13 +8,15 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from studies import Study, run_stage
+from studies import Study
 
-from gxeflow.io.genotypes import read_genotypes
-from gxeflow.planning.records import read_record
-from gxeflow.report import formats, page
-from gxeflow.report.scan_points import thin
-from gxeflow.stages.scan_digest import Digest
+from gxeflow import wording
+from gxeflow.analyses.scan.findings import thin
+from gxeflow.files.records import read_record
+from gxeflow.genotypes.formats import read_genotypes
+from gxeflow.jobs.scan_table import ScanSummary
+from gxeflow.pipeline.rules import REPORT, SCAN_TABLE
+from gxeflow.report import page
 
 
 def text_of(study):
@@ -58,7 +60,7 @@ def test_a_lead_variants_effects_are_those_of_a_regression_centred_there(tmp_pat
     study = Study.simulated(tmp_path, n_traits=1, exposures=[exposure], covariates=[], analyses=["scan"], scan=options)
     plan, table = study.run_in_process().plan, pd.read_csv(study.config["phenotypes"], sep="\t")
     lead, matrix = (
-        read_record(plan.paths.scan_digest(*plan.tables), Digest).leads[0],
+        read_record(plan.path(SCAN_TABLE(*plan.scan_tables)), ScanSummary).leads[0],
         read_genotypes(tmp_path / "chr1.bed"),
     )
     g = matrix.to_numpy()[:, matrix.variant_ids.tolist().index(lead["id"])]
@@ -77,7 +79,7 @@ def test_a_report_of_ols_alone_replaces_the_figures_of_the_last(tmp_path):
     study = Study.simulated(tmp_path, n_traits=1).run_in_process(before=None)
     (study.plan.paths.figures / "mine.pdf").touch()
     shutil.rmtree(study.plan.paths.work)
-    run_stage(study.set(analyses=["ols"]).run_in_process().plan, "report", {})
+    REPORT().run(study.set(analyses=["ols"]).run_in_process().plan)
     assert f"{study.table('blocks').r2[0]:.1%}" in text_of(study)
     assert [path.name for path in study.plan.paths.figures.iterdir()] == ["mine.pdf"]
 
@@ -96,4 +98,4 @@ def test_thinning_keeps_the_peak_and_the_quantiles():
 
 @pytest.mark.parametrize(("neg_log", "text"), [(0.30103, "0.5"), (7.30103, "5.0e-8"), (800.001, "1.0e-800")])
 def test_p_values_are_spelt_from_their_logarithms(neg_log, text):
-    assert formats.p_value(neg_log) == text
+    assert wording.p_value(neg_log) == text

@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 from studies import ENDING, Study, assert_fails_saying, assert_same_numbers, finished_jobs
 
+from gxeflow.pipeline.rules import SUMMARIZE
+
 SOLVING = {"ab_vectors": 2, "solve": 2, "design_traits": 1} | ENDING
 
 
@@ -99,7 +101,7 @@ def test_a_failed_job_leaves_partial_tables_and_only_it_reruns(study, tmp_path):
     whole = Study(tmp_path, **study.config | {"output": shutil.copytree(study.output, tmp_path / "whole")})
     plan = study.set().plan
     batch = list(plan.batches)[1]
-    for file in (*plan.paths.work.glob(f"fits/*.{batch}.h5"), plan.paths.summary_done(plan.summary)):
+    for file in (*plan.paths.work.glob(f"fits/*.{batch}.h5"), plan.path(SUMMARIZE())):
         file.unlink()
     broken = next(plan.paths.work.glob(f"b/*.{batch}.*.h5"))
     intact = broken.read_bytes()

@@ -12,12 +12,12 @@ from shared_material import reference, shared
 from sklearn.metrics import adjusted_rand_score
 from studies import EMULATED, Study, assert_same_numbers, finished_jobs
 
+from gxeflow.cli.check import forecast
 from gxeflow.errors import GxeflowError
-from gxeflow.io.genotypes import read_genotypes
-from gxeflow.planning.forecast import forecast
-from gxeflow.planning.leftovers import leftovers
-from gxeflow.planning.schedule import Schedule
-from gxeflow.stages.block_file import read_labels
+from gxeflow.genotypes.formats import read_genotypes
+from gxeflow.jobs.genotypes import read_labels
+from gxeflow.pipeline.output_folder import leftovers
+from gxeflow.pipeline.schedule import Schedule
 
 NO_QC = {"maf": 0, "missing": 1}
 
@@ -137,7 +137,7 @@ def test_pruning_thins_the_regressions_and_not_the_scan(tmp_path):
     study = simulated(tmp_path, variants=200, n_traits=1, qc=qc, analyses=["robust", "scan"]).run_in_process()
     files = (study.output / "scan" / f"trait1.exposure{part}.tsv.gz" for part in ("", ".withheld"))
     assert sum(len(pd.read_csv(file, sep="\t")) for file in files) == 200
-    kept = [name for block in Schedule.after_qc(study.plan).blocks for name in read_labels(study.plan, block)["id"]]
+    kept = [name for block in Schedule(study.plan).blocks for name in read_labels(study.plan, block)["id"]]
     assert set(study.table("variance").n_variants) == {len(kept)} and 20 < len(kept) < 150
     if shutil.which("plink2"):
         (tmp_path / "kept.txt").write_text("\n".join(kept))

@@ -4,15 +4,15 @@ import os
 import signal
 from dataclasses import replace
 
+import cohorts
 import pytest
-from studies import EMULATED, Study, assert_same_numbers, run_stage
+from studies import EMULATED, Study, assert_same_numbers
 
 from gxeflow.errors import PreemptedError
-from gxeflow.linalg import gram, nested
-from gxeflow.model.designs import BlockModel
-from gxeflow.planning.forecast import all_jobs
-from gxeflow.planning.schedule import Schedule
-from gxeflow.stages import allocation, saved_state
+from gxeflow.jobs import saved_state
+from gxeflow.linalg import allocation
+from gxeflow.pipeline.rules import all_jobs
+from gxeflow.pipeline.schedule import Schedule
 
 SETTINGS = {"samples": 500, "variants": 70, "exposures": ["exposure", "smoker"], "robust": {"null_traits": 2}}
 SETTINGS["analyses"] = ["monsterlm", "ols", "robust"]
@@ -26,11 +26,10 @@ def small_steps(monkeypatch):
 
     def smaller(self, problem, journal):
         usual = workspace(self, problem, journal)
-        return replace(usual, layout=replace(usual.layout, panel_rows=32, homes=(0,) * 9, tile_bytes=50_000))
+        return replace(usual, placement=replace(usual.placement, panel_rows=32, homes=(0,) * 9, tile_bytes=50_000))
 
     monkeypatch.setattr(allocation.Allocation, "workspace", smaller)
-    monkeypatch.setattr(BlockModel, "gram", lambda self: gram.build_gram(self.design, exact_work=0))
-    monkeypatch.setitem(nested.nest.__kwdefaults__, "exact_work", 0)
+    cohorts.take_low_precision(monkeypatch)
 
 
 @pytest.mark.parametrize("gram_on", ["cpu", "gpu"])
@@ -49,11 +48,11 @@ def test_jobs_that_are_ended_again_and_again_still_finish(tmp_path, monkeypatch,
         tick(self, task, done, total)
 
     monkeypatch.setattr(saved_state.SavedState, "tick", ending_tick)
-    for rule, keys in all_jobs(Schedule.after_qc(plan)):
+    for job in all_jobs(Schedule(plan)):
         ticks.clear()
-        for _ in range(200 * (rule != "report")):
+        for _ in range(200 * (job.rule.name != "report")):
             try:
-                run_stage(plan, rule, keys)
+                job.run(plan)
                 break
             except PreemptedError:
                 continue
@@ -63,7 +62,7 @@ def test_jobs_that_are_ended_again_and_again_still_finish(tmp_path, monkeypatch,
 
 
 def interrupt_first_matrix(study, monkeypatch):
-    keys, tick = study.run_in_process(before="ab_matrix"), saved_state.SavedState.tick
+    job, tick = study.run_in_process(before="ab_matrix"), saved_state.SavedState.tick
 
     def crashing_tick(self, *progress):
         tick(self, *progress)
@@ -71,8 +70,8 @@ def interrupt_first_matrix(study, monkeypatch):
 
     with monkeypatch.context() as patch, pytest.raises(MemoryError):
         patch.setattr(saved_state.SavedState, "tick", crashing_tick)
-        run_stage(study.plan, "ab_matrix", keys)
-    return study.plan.paths.saved_state(*keys.values())
+        job.run(study.plan)
+    return study.plan.paths.saved_state(*job.keys)
 
 
 def test_state_is_saved_at_intervals_and_serves_only_the_same_inputs(tmp_path, monkeypatch, caplog):
@@ -109,9 +108,9 @@ def test_jobs_that_run_together_get_different_cards(tmp_path, monkeypatch):
         raise TimeoutError
 
     monkeypatch.setattr(allocation.time, "sleep", give_up)
-    with allocation.allocate(plan, 2) as first, allocation.allocate(plan, 1) as second:
+    with plan.allocate(2) as first, plan.allocate(1) as second:
         assert (len(first.devices), len(second.devices)) == (2, 1)
-        with pytest.raises(TimeoutError), allocation.allocate(plan, 1):
+        with pytest.raises(TimeoutError), plan.allocate(1):
             pass
-    with allocation.allocate(plan, 4) as short:
+    with plan.allocate(4) as short:
         assert len(short.devices) == 3

@@ -14,10 +14,10 @@ from scipy import stats
 from shared_material import shared
 from studies import EMULATED, ENDING, Study, finished_jobs
 
+from gxeflow.analyses.scan.gwas_ssf import COLUMNS
 from gxeflow.errors import GxeflowError
-from gxeflow.io.genotypes import read_genotypes
-from gxeflow.report.gwas_ssf import COLUMNS
-from gxeflow.stages.summarize import write_results
+from gxeflow.genotypes.formats import read_genotypes
+from gxeflow.jobs.summarize import write_results
 
 
 def read(study, name):

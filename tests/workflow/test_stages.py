@@ -12,7 +12,7 @@ from shared_material import reference
 from studies import EMULATED, Study, assert_same_numbers
 
 from gxeflow.errors import DeviceError, GxeflowError
-from gxeflow.io.genotypes import read_genotypes
+from gxeflow.genotypes.formats import read_genotypes
 
 OLS = {"intercept": True, "interaction": True, "environment": True, "normalize": []}
 

@@ -1,1 +1,293 @@
 """The analyses as functions on arrays and frames, with no Snakemake and no files. `gxeflow` exports them."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from gxeflow.analyses.ancestry import NOT_AUTOSOMES
+from gxeflow.analyses.ancestry.fit import find_ancestry
+from gxeflow.api.arguments import Matrix, Table, genotypes_of
+from gxeflow.api.study import STORE, ArrayStudy, blocks_of, plan_for
+from gxeflow.arrays import Floats
+from gxeflow.errors import InputError
+
+Device = Literal["auto", "cpu", "cuda"]
+Borders = Literal["even", "low_ld"]
+
+SCANNED_AT_ONCE = 1024
+
+
+@dataclass(frozen=True, repr=False)
+class VarianceResult:
+    """Frames with the columns of the workflow's tables of the same names.
+
+    `coefficients` has a row for each `trait`, `exposure`, `block`, `term` (`G`, `GxE` or `fixed`) and `id`, with
+    its `coefficient` and whether the column was `kept` as independent of the others.
+    """
+
+    variance: pd.DataFrame
+    variance_by_chromosome: pd.DataFrame
+    blocks: pd.DataFrame
+    samples: pd.DataFrame
+    notes: pd.DataFrame
+    missing: pd.DataFrame
+    coefficients: pd.DataFrame
+
+    def __repr__(self) -> str:
+        if self.variance.empty:
+            return f"VarianceResult.blocks:\n{self.blocks[['trait', 'exposure', 'block', 'r2', 'adj_r2', 'f_p_value']]}"
+        shown = self.variance[["trait", "exposure", "component", "scale", "estimate", "se", "p_value"]]
+        return f"VarianceResult.variance:\n{shown}"
+
+
+def robust(
+    genotypes: Matrix,
+    traits: Table,
+    exposures: Table,
+    covariates: Table | None = None,
+    *,
+    missing: Literal["exact", "shared"] = "exact",
+    null_traits: int = 20,
+    block_size: int = 25_000,
+    chromosomes: ArrayLike | None = None,
+    maf: float = 0.01,
+    max_missing: float = 0.05,
+    device: Device = "auto",
+    ld_r2: float | None = None,
+    ld_window: int = 1000,
+    ld_step: int = 50,
+    block_borders: Borders = "even",
+) -> VarianceResult:
+    """The shares of each trait's variance that G and G×E explain, by the recommended leave-one-out estimator.
+
+    It assumes unrelated samples, little LD between blocks, and ancestry among the covariates. After Kline, Saggio
+    and Sølvsten, Econometrica 2020.
+
+    Args:
+        genotypes: [samples, variants], with NaN for a missing call; or what `read_genotypes` returns.
+        traits: [samples] or [samples, traits], with NaN for a missing value. Series and frames are matched to the
+            genotypes by their index where both have sample IDs, and otherwise by position. An index of whole
+            numbers holds IDs only if it has a name.
+        exposures: Likewise. Every trait is run with every exposure.
+        covariates: Likewise. Words and pandas categories become indicators.
+        missing: `exact` fits each trait on its own samples; `shared` weights them, so that all share one A.
+        null_traits: How many traits without G×E to simulate from each real one, as a check.
+        block_size: The most variants in one regression. It must be well under half the samples.
+        chromosomes: [variants]. No block spans two. By default those of the genotype file, or one for all.
+        maf: The lowest minor allele frequency that is kept.
+        max_missing: The highest share of missing calls that is kept.
+        device: `auto` takes a GPU if one is visible.
+        ld_r2: Prune variants until no pair in a window has a higher r². None prunes none.
+        ld_window: The variants in one window.
+        ld_step: The variants by which the window moves.
+        block_borders: `even` cuts blocks of one size. `low_ld` moves each border to the weakest LD nearby.
+
+    Raises:
+        InputError: An argument is faulty, or no trait can be analysed. If only some cannot, there is a warning,
+            and the result's `missing` lists them.
+    """
+    columns = {"traits": traits, "exposures": exposures, "covariates": covariates}
+    qc = {"maf": maf, "missing": max_missing, "ld_r2": ld_r2, "ld_window": ld_window, "ld_step": ld_step}
+    settings: dict[str, object] = {"block_size": block_size, "block_borders": block_borders, "qc": qc, "device": device}
+    settings |= {"analyses": ["robust"], "robust": {"missing": missing, "null_traits": null_traits}}
+    return _by_blocks(ArrayStudy(genotypes, columns, settings, chromosomes))
+
+
+def monsterlm(
+    genotypes: Matrix,
+    traits: Table,
+    exposures: Table,
+    covariates: Table | None = None,
+    *,
+    block_size: int = 25_000,
+    chromosomes: ArrayLike | None = None,
+    maf: float = 0.01,
+    max_missing: float = 0.05,
+    device: Device = "auto",
+    ld_r2: float | None = None,
+    ld_window: int = 1000,
+    ld_step: int = 50,
+    block_borders: Borders = "even",
+) -> VarianceResult:
+    """The published estimator of Di Scipio and others, Nature Communications 2023. It underestimates G×E.
+
+    The arguments are those of `robust`.
+    """
+    columns = {"traits": traits, "exposures": exposures, "covariates": covariates}
+    qc = {"maf": maf, "missing": max_missing, "ld_r2": ld_r2, "ld_window": ld_window, "ld_step": ld_step}
+    settings: dict[str, object] = {"block_size": block_size, "block_borders": block_borders, "qc": qc, "device": device}
+    return _by_blocks(ArrayStudy(genotypes, columns, settings | {"analyses": ["monsterlm"]}, chromosomes))
+
+
+def ols(
+    genotypes: Matrix,
+    traits: Table,
+    exposures: Table,
+    covariates: Table | None = None,
+    *,
+    intercept: bool = True,
+    interaction: bool = True,
+    environment: bool = True,
+    normalize: Sequence[Literal["G", "GxE", "E"]] = (),
+    block_size: int = 25_000,
+    chromosomes: ArrayLike | None = None,
+    maf: float = 0.01,
+    max_missing: float = 0.05,
+    device: Device = "auto",
+    ld_r2: float | None = None,
+    ld_window: int = 1000,
+    ld_step: int = 50,
+    block_borders: Borders = "even",
+) -> VarianceResult:
+    """In each block, least squares of each trait on [1, G, G∘E, E, covariates].
+
+    The results are in `blocks` and `coefficients`. `variance` is empty, since the blocks' R² do not add up.
+
+    Args:
+        intercept: Whether to include a constant.
+        interaction: Whether to include G∘E.
+        environment: Whether to include the exposure.
+        normalize: The terms to rank-normalise.
+
+    The other arguments are those of `robust`.
+    """
+    columns = {"traits": traits, "exposures": exposures, "covariates": covariates}
+    terms = {"intercept": intercept, "interaction": interaction, "environment": environment, "normalize": normalize}
+    qc = {"maf": maf, "missing": max_missing, "ld_r2": ld_r2, "ld_window": ld_window, "ld_step": ld_step}
+    settings: dict[str, object] = {"block_size": block_size, "block_borders": block_borders, "qc": qc, "device": device}
+    settings |= {"analyses": ["ols"], "ols": terms}
+    return _by_blocks(ArrayStudy(genotypes, columns, settings, chromosomes))
+
+
+def _by_blocks(study: ArrayStudy) -> VarianceResult:
+    coefficients = list(study.regress())
+    names = ("variance", "variance_by_chromosome", "blocks", "samples", "notes", "missing")
+    frames = dict(zip(names, study.frames(*names, has_results=bool(coefficients)), strict=True))
+    return VarianceResult(**frames, coefficients=pd.concat(coefficients, ignore_index=True))
+
+
+@dataclass(frozen=True, repr=False)
+class ScanResult:
+    """`variants` has a row for each trait, exposure, contrast and variant, with the columns of the scan's files.
+
+    A withheld variant has its reason in `note`, and only its marginal test. The other frames have the columns of
+    the workflow's tables of the same names.
+    """
+
+    variants: pd.DataFrame
+    lead_variants: pd.DataFrame
+    inflation: pd.DataFrame
+    samples: pd.DataFrame
+    notes: pd.DataFrame
+    missing: pd.DataFrame
+
+    def __repr__(self) -> str:
+        shown = self.variants[["trait", "exposure", "id", "beta", "standard_error", "p_value", "p_joint"]]
+        return f"ScanResult.variants:\n{shown}"
+
+
+def scan(
+    genotypes: Matrix,
+    traits: Table,
+    exposures: Table,
+    covariates: Table | None = None,
+    *,
+    errors: Literal["robust", "model"] = "robust",
+    exposure_by_covariates: bool = True,
+    min_cell_count: float = 10,
+    lead_p: float = 5e-8,
+    clump_kb: float = 500,
+    maf: float = 0.01,
+    max_missing: float = 0.05,
+    device: Device = "auto",
+) -> ScanResult:
+    """Marginal, interaction and joint tests of each variant, in the model of GEM (Westerman and others, 2021).
+
+    A trait with two values gets a logistic model. An exposure may have several categories. `beta_g` is the
+    variant's effect at the exposure's mean.
+
+    Args:
+        errors: Sandwich standard errors, or those of the model.
+        exposure_by_covariates: Whether to adjust for each covariate × exposure. GEM and PLINK 2 do not.
+        min_cell_count: The fewest copies of either allele that each exposure group must have.
+        lead_p: The largest p-value of a lead variant.
+        clump_kb: A lead variant takes the weaker ones within this distance, where positions are known.
+
+    The other arguments are those of `robust`.
+    """
+    columns = {"traits": traits, "exposures": exposures, "covariates": covariates}
+    options = {"errors": errors, "exposure_by_covariates": exposure_by_covariates, "min_cell_count": min_cell_count}
+    settings: dict[str, object] = {
+        "block_size": SCANNED_AT_ONCE,
+        "qc": {"maf": maf, "missing": max_missing},
+        "device": device,
+    }
+    settings |= {"scan": options | {"lead_p": lead_p, "clump_kb": clump_kb}}
+    return _scanned(ArrayStudy(genotypes, columns, settings))
+
+
+def _scanned(study: ArrayStudy) -> ScanResult:
+    parts = list(study.scan())
+    frames = study.frames("lead_variants", "inflation", "samples", "notes", "missing", has_results=bool(parts))
+    return ScanResult(pd.concat(parts, ignore_index=True), *frames)
+
+
+@dataclass(frozen=True)
+class AncestryResult:
+    """`components` (PC1, PC2, …) and `clusters` are indexed by sample. Clusters count from 1, largest first.
+
+    `explained` is each component's share of the variance of the standardised genotypes.
+    """
+
+    components: pd.DataFrame
+    clusters: pd.Series | None
+    explained: Floats
+
+
+def ancestry(
+    genotypes: Matrix,
+    components: int,
+    *,
+    clusters: int = 0,
+    variants: int = 100_000,
+    seed: int = 1,
+    maf: float = 0.01,
+    max_missing: float = 0.05,
+    device: Device = "auto",
+    ld_r2: float | None = None,
+    ld_window: int = 1000,
+    ld_step: int = 50,
+) -> AncestryResult:
+    """Principal components of the standardised genotypes, to use as covariates; and k-means clusters on them.
+
+    Args:
+        components: How many components to find.
+        clusters: How many clusters to find, if any.
+        variants: The most variants to use, evenly spaced among those on the autosomes that pass QC.
+        seed: Of the random starts.
+
+    The other arguments are those of `robust`.
+    """
+    held, samples = genotypes_of(genotypes, None)
+    qc = {"maf": maf, "missing": max_missing, "ld_r2": ld_r2, "ld_window": ld_window, "ld_step": ld_step}
+    given = {"components": components, "clusters": clusters, "seed": seed, "variants": variants}
+    plan = plan_for(held.n_samples, {"ancestry": given, "qc": qc, "device": device})
+    options = plan.config["ancestry"]
+    if not (0 < options["components"] < held.n_samples > options["clusters"]):
+        cause = f"must be at least 1, and like `clusters` under the {held.n_samples:,} samples"
+        raise InputError(cause, file="components")
+    blocks = blocks_of(held, plan.config).blocks
+    if all(block.chromosome in NOT_AUTOSOMES for block in blocks):
+        raise InputError("has no variant on the autosomes that passes QC", file="genotypes")
+    with plan.allocate(int(plan.hardware.on_gpu)) as allocation:
+        found = find_ancestry(blocks, {STORE: np.arange(held.n_samples)}, options, allocation)
+    for note in found.notes:
+        warnings.warn(note, stacklevel=2)
+    names = [f"PC{number + 1}" for number in range(options["components"])]
+    numbers = pd.Series(found.clusters, samples.index, name="cluster") if clusters else None
+    return AncestryResult(pd.DataFrame(found.components, samples.index, names), numbers, found.explained)

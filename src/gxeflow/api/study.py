@@ -1,33 +1,40 @@
-"""A study of arrays, planned as the workflow plans one of files."""
+"""A study of arrays: planned as the workflow plans one of files, and run by the same code without any jobs."""
 
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from gxeflow.api.genotypes import HeldGenotypes
-from gxeflow.api.tables import Table, population_of
+from gxeflow.analyses import BLOCK_ANALYSES, VARIANCE_ANALYSES
+from gxeflow.analyses.driver import Driver, fit_blocks
+from gxeflow.analyses.regression import BlockFit, Design
+from gxeflow.analyses.scan import ScanResults, gwas_ssf
+from gxeflow.analyses.scan.findings import Findings
+from gxeflow.analyses.scan.scanner import scan_blocks
+from gxeflow.analyses.scan.weights import TraitModel
+from gxeflow.api.arguments import Matrix, Table, genotypes_of, population_of
 from gxeflow.config import Config, validate_config
 from gxeflow.errors import InputError
-from gxeflow.model.analysis import Context
-from gxeflow.model.arrays import Floats
-from gxeflow.model.registry import VARIANCE_ANALYSES
-from gxeflow.planning.batches import add_analyses
-from gxeflow.planning.codings import doubtful_codings
-from gxeflow.planning.hardware import choose_hardware, require_local_cards
-from gxeflow.planning.plan import Block, Plan
-from gxeflow.planning.schedule import Schedule
-from gxeflow.planning.study_data import context_of, restricted
-from gxeflow.report.rows import COLUMNS
-from gxeflow.report.tsv import Row
-from gxeflow.stages.linkage import border_warning
-from gxeflow.stages.table_rows import Tables, add_pairs, finish
+from gxeflow.files.tsv import Row
+from gxeflow.genotypes.blocks import Labels
+from gxeflow.genotypes.qc import Blocking, cut_genome, screen
+from gxeflow.genotypes.reader import InMemory
+from gxeflow.pipeline import results
+from gxeflow.pipeline.batches import add_analyses
+from gxeflow.pipeline.loading import choose_hardware, require_local_cards
+from gxeflow.pipeline.plan import Batch, Plan
+from gxeflow.pipeline.sample_sets import doubtful_codings
+from gxeflow.pipeline.schedule import BlockList, Schedule
+from gxeflow.pipeline.study_data import HeldData
 
 # The arguments that have another name than their keys in a config.
 ARGUMENTS = {"qc.missing": "max_missing"}
+STORE = "genotypes"
 
 
 def plan_for(n_samples: int, settings: Mapping[str, Any]) -> Plan:
@@ -44,45 +51,126 @@ def plan_for(n_samples: int, settings: Mapping[str, Any]) -> Plan:
     return Plan("arrays", config, hardware, n_samples, {}, {}, {}, {}, [], [], None, {}, None)
 
 
+def blocks_of(genotypes: InMemory, config: Config) -> Blocking:
+    screened = screen(genotypes, np.arange(genotypes.n_samples), config["qc"], on_all_samples=True)
+    if not screened.passes.any():
+        raise InputError("no variant passes `maf` and `max_missing`", file="genotypes")
+    return cut_genome({STORE: screened}, config, measure_borders=bool(set(config["analyses"]) & set(VARIANCE_ANALYSES)))
+
+
 class ArrayStudy:
-    """`variants` has those of each of the schedule's blocks, and `tables` the rows found so far."""
+    """Gathers the rows of the result tables as `regress` or `scan` goes."""
 
     def __init__(
-        self, genotypes: HeldGenotypes, columns: Mapping[str, Table | None], settings: Mapping[str, Any]
+        self,
+        genotypes: Matrix,
+        columns: Mapping[str, Table | None],
+        settings: Mapping[str, Any],
+        chromosomes: ArrayLike | None = None,
     ) -> None:
+        held, samples = genotypes_of(genotypes, chromosomes)
         doubts: list[str] = []
-        self._population, names = population_of(columns, genotypes.samples, doubts)
-        doubts += doubtful_codings(self._population, names["traits"])
-        self.genotypes, self.plan = genotypes, plan_for(genotypes.n_samples, {**settings, **names})
-        self.sample_sets = add_analyses(self.plan, self._population, {})
-        cut = {str(number): block for number, block in enumerate(genotypes.blocks(self.plan.config), 1)}
-        self.variants = {key: variants for key, (_, variants) in cut.items()}
-        blocks = {key: Block(chromosome, len(variants), [], 8) for key, (chromosome, variants) in cut.items()}
-        self.schedule = Schedule(self.plan, blocks, blocks)
-        if set(self.plan.config["analyses"]) & set(VARIANCE_ANALYSES):
-            borders = [genotypes.linkage_across(a[1], b[1]) for a, b in pairwise(cut.values()) if a[0] == b[0]]
-            doubts += filter(None, [border_warning(self.plan, borders, sum(map(len, self.variants.values())))])
-        self.plan.notes.extend(doubts)
-        self.tables: Tables = {name: [] for name in COLUMNS}
-        add_pairs(self.plan, self.tables)
+        population, names = population_of(columns, samples, doubts)
+        self._plan = plan = plan_for(held.n_samples, {**settings, **names})
+        plan.notes.extend([*doubts, *doubtful_codings(population, names["traits"])])
+        self._data = HeldData(plan, population, add_analyses(plan, population, {}))
+        self._blocking = found = blocks_of(held, plan.config)
+        outlines = {str(number): variants.block for number, variants in enumerate(found.blocks)}
+        self._schedule = Schedule(plan, BlockList(outlines, {}, found.notes, found.border_warning, found.warnings))
+        self._tables: results.Tables = {name: [] for name in results.COLUMNS}
+        results.add_pairs(plan, self._tables)
+        results.add_block_notes(plan, self._schedule.listed, self._tables)
 
-    def context(self, sample_set: str, exposure: str) -> Context:
-        return context_of(self._population.columns, self.sample_sets[sample_set], exposure, self.plan.covariates)
+    def regress(self) -> Iterator[pd.DataFrame]:
+        """Fit every batch, and yield the coefficients."""
+        for key, batch in self._plan.batches.items():
+            if key in self._schedule.too_wide:
+                results.refuse(batch, self._schedule.too_wide[key], self._tables)
+            else:
+                yield from self._regress(key, batch)
 
-    def traits(self, sample_set: str, names: Sequence[str]) -> Floats:
-        members = self.sample_sets[sample_set]
-        return np.column_stack([restricted(self._population.columns[name], members).values for name in names])
+    def _regress(self, key: str, batch: Batch) -> Iterator[pd.DataFrame]:
+        plan, schedule, blocks = self._plan, self._schedule, self._blocking.blocks
+        analysis, options, targets = (
+            BLOCK_ANALYSES[batch.analysis],
+            plan.options(batch.analysis),
+            self._data.targets(batch),
+        )
+        designs = {plan.models[model].name: self._data.design(plan.models[model]) for model in batch.models}
+        rows = self._data.rows([STORE], batch.sample_set)
+        problems = [schedule.problem(model, block, [key]) for model in batch.models for block in schedule.blocks]
+        with plan.allocate(schedule.gpus(problems)) as held:
+            drivers = {
+                name: Driver(analysis, options, design, rows, targets.values, held) for name, design in designs.items()
+            }
+            with closing(fit_blocks(blocks, lambda _: drivers, held)) as fits:
+                by_block = ({name: fit for _, name, fit in own} for _, own in groupby(fits, key=lambda item: item[0]))
+                fitted = (
+                    results.FittedBlock(block, block.chromosome, found, dict.fromkeys(found, held.provenance))
+                    for block, found in zip(schedule.blocks.values(), by_block, strict=True)
+                )
+                totals = results.add_fits(batch, fitted, targets.statistics, self._tables)
+        for name, own in totals.fits.items() if totals else ():
+            for number, (fit, variants) in enumerate(zip(own, blocks, strict=True), 1):
+                yield from _coefficients(batch, designs[name], number, variants.labels(), fit)
+
+    def scan(self) -> Iterator[pd.DataFrame]:
+        """Test every variant, and yield the rows of each scan and contrast."""
+        plan, data, blocks, models = self._plan, self._data, self._blocking.scan_blocks, dict[str, TraitModel]()
+        for key, scan in plan.scans.items():
+            if (fit := data.null_fit(scan)).failure:
+                reason = f"{scan.trait} × {scan.exposure}: {fit.failure}"
+                self._tables["missing"].append(results.which_scan(scan) | {"reason": reason})
+            else:
+                models[key] = TraitModel(data.members(scan.sample_set), data.null_design(scan), fit)
+        n_weights, runs = (
+            {key: plan.scans[key].n_weights for key in models},
+            dict[str, list[tuple[Labels, ScanResults]]](),
+        )
+        with plan.allocate(int(plan.hardware.on_gpu)) as held:
+            for number, run, found in scan_blocks(
+                blocks, data.rows([STORE]), n_weights, models.__getitem__, plan.config, held
+            ):
+                labels = blocks[number].part(run).labels()
+                for key, tested in found.items():
+                    runs.setdefault(key, []).append((labels, tested))
+        for key, model in models.items():
+            scan, options = plan.scans[key], plan.config["scan"]
+            findings = Findings(model.design, options["lead_p"])
+            for labels, tested in runs[key]:
+                findings.add(labels, tested)
+            inflation = list(findings.inflation())
+            results.add_scan(scan, findings.leads(1000 * options["clump_kb"]), inflation, self._tables)
+            results.add_scan_notes(scan, model.fit.notes, findings.warnings(inflation), self._tables)
+            for term, contrast in enumerate(model.design.contrasts):
+                which = {"trait": scan.trait, "exposure": scan.exposure, "contrast": contrast}
+                yield from (pd.DataFrame(which | gwas_ssf.as_numbers(*run, term, scan.n_samples)) for run in runs[key])
 
     def frames(self, *names: str, has_results: bool) -> list[pd.DataFrame]:
         """The finished tables. Whatever is missing or doubtful is also raised or warned of, lest it go unread."""
-        finish(self.plan, self.tables)
-        reasons = list(dict.fromkeys(row["reason"] for row in self.tables["missing"]))
+        results.finish(self._plan, self._tables)
+        reasons = list(dict.fromkeys(row["reason"] for row in self._tables["missing"]))
         if not has_results:
             raise InputError("\n".join(reasons))
-        doubts = dict.fromkeys(row["note"] for row in self.tables["notes"] if row["level"] == "warning")
+        doubts = dict.fromkeys(row["note"] for row in self._tables["notes"] if row["level"] == "warning")
         for message in (*reasons, *doubts):
             warnings.warn(message, stacklevel=4)
-        return [_frame(self.tables[name], COLUMNS[name]) for name in names]
+        return [_frame(self._tables[name], results.COLUMNS[name]) for name in names]
+
+
+def _coefficients(batch: Batch, design: Design, block: int, labels: Labels, fit: BlockFit) -> Iterator[pd.DataFrame]:
+    for term, values in fit.coefficients.items():
+        ids = design.fixed_names if term == "fixed" else labels["id"]
+        columns: Mapping[str, Any] = {
+            "trait": np.repeat(batch.traits, len(ids)),
+            "exposure": batch.exposure,
+            "block": block,
+            "term": term,
+            "id": np.tile(ids, len(batch.traits)),
+            "coefficient": values.T.ravel(),
+            "kept": np.tile(fit.kept[term], len(batch.traits)),
+        }
+        yield pd.DataFrame(columns)
 
 
 def _frame(rows: Iterable[Row], columns: Sequence[str]) -> pd.DataFrame:

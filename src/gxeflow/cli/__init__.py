@@ -11,17 +11,16 @@ from pathlib import Path
 from gxeflow import __version__
 from gxeflow.errors import GxeflowError
 from gxeflow.simulation.scenarios import SCENARIOS
-from gxeflow.stages import STAGE_MODULES, WARM_RULES
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
     if arguments[:1] != ["job"]:
         return run_command(arguments)
-    from gxeflow.stages.warm_start import delegate
+    from gxeflow.jobs.warm_start import delegate
 
     try:
-        code = delegate(arguments) if set(arguments[1:2]) & set(WARM_RULES) else None
+        code = None if "--unforked" in arguments else delegate(arguments)
     except KeyboardInterrupt:
         code = 130
     code = run_command(arguments) if code is None else code
@@ -40,7 +39,8 @@ def run_command(arguments: Sequence[str]) -> int:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("gxeflow").setLevel(logging.INFO)
     try:
-        importlib.import_module(f"gxeflow.cli.{options.command}").main(options)
+        module = options.command if options.command in ("check", "run") else "commands"
+        getattr(importlib.import_module(f"gxeflow.cli.{module}"), options.command)(options)
     except GxeflowError as error:
         print("\n".join(f"gxeflow: error: {line}" for line in str(error).splitlines()), file=sys.stderr)
         return 1
@@ -95,10 +95,11 @@ def _parser() -> argparse.ArgumentParser:
     simulate.add_argument("--scenario", choices=SCENARIOS, default="normal", help="default: %(default)s")
 
     job = commands.add_parser("job", description="Run one job of the workflow. The rules call this.")
-    job.add_argument("rule", choices=STAGE_MODULES)
+    job.add_argument("rule")
     job.add_argument("plan", type=Path)
     job.add_argument("keys", nargs="*")
     job.add_argument("--threads", type=int, default=1)
+    job.add_argument("--unforked", action="store_true", help="do not use the warm process of a local run")
     job.add_argument("--log", type=Path, required=True)
     commands.add_parser("warm", description="Serve the jobs of a local run.").add_argument("descriptor", type=int)
     return parser

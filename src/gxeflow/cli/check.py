@@ -1,26 +1,43 @@
-"""`gxeflow check`"""
+"""`gxeflow check`: the inputs, and the most that a run will take, worked out before anything is queued."""
 
 from argparse import Namespace
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from gxeflow.cli.sizes import show_bytes
+from gxeflow.analyses.cost import Cost
 from gxeflow.config import read_config
 from gxeflow.errors import GxeflowError
-from gxeflow.planning.forecast import Forecast, forecast
-from gxeflow.planning.hardware import choose_hardware
-from gxeflow.planning.loading import current_plan
-from gxeflow.planning.plan import Plan
-from gxeflow.report.names import EVERYONE
+from gxeflow.pipeline.loading import choose_hardware, current_plan
+from gxeflow.pipeline.plan import Plan
+from gxeflow.pipeline.rules import AB_MATRIX, all_jobs
+from gxeflow.pipeline.schedule import Schedule
+from gxeflow.wording import EVERYONE, show_bytes
 
 
-def main(options: Namespace) -> None:
+@dataclass(frozen=True)
+class Forecast:
+    """`exact` says whether QC has run, so that the blocks are the real ones. `jobs` is by rule."""
+
+    schedule: Schedule
+    exact: bool
+    jobs: dict[str, list[Cost]]
+
+
+def forecast(plan: Plan) -> Forecast:
+    exact = Schedule(plan).has_blocks
+    schedule, jobs = Schedule(plan) if exact else Schedule.at_most(plan), dict[str, list[Cost]]()
+    for job in all_jobs(schedule):
+        jobs.setdefault(job.rule.name, []).append(job.cost(schedule))
+    return Forecast(schedule, exact, jobs)
+
+
+def check(options: Namespace) -> None:
     plan = current_plan(read_config(options.config), on_cluster=options.profile != "local")
     expected = forecast(plan)
     _print_inputs(plan)
     _print_needs(plan, expected)
     notes = [*plan.notes, *(note for pair in plan.pairs for note in pair.notes)]
     faults = [pair.refusal for pair in plan.pairs if pair.refusal]
-    too_wide = [reason for key, reason in expected.schedule.too_wide.items() if plan.batches[key].group == EVERYONE]
+    too_wide = [reason for key, reason in expected.schedule.too_wide.items() if plan.batches[key].cluster == EVERYONE]
     if expected.exact:
         faults += too_wide
     else:
@@ -32,7 +49,7 @@ def main(options: Namespace) -> None:
 
 
 def _print_inputs(plan: Plan) -> None:
-    n_variants = sum(source.n_variants for source in plan.sources.values())
+    n_variants = plan.n_variants
     print(f"Genotypes: {plan.n_samples:,} samples and {n_variants:,} variants in {len(plan.sources)} file(s)")
     sample_sets = {batch.sample_set for batch in plan.batches.values()} | {
         scan.sample_set for scan in plan.scans.values()
@@ -64,7 +81,7 @@ def _print_needs(plan: Plan, expected: Forecast) -> None:
     print(f"Memory: {show_bytes(1e6 * max(job.memory_mb() for job in every))} in the largest job")
     print(f"GPUs: {_gpu_need(plan, expected)}")
     print(f"Disk: {show_bytes(sum(job.disk_bytes for job in every))}", end="")
-    matrices = sum(job.disk_bytes for job in expected.jobs.get("ab_matrix", []))
+    matrices = sum(job.disk_bytes for job in expected.jobs.get(AB_MATRIX.name, []))
     print(
         f", of which stored A files are {show_bytes(matrices)}; `gxeflow clean --matrices` drops them"
         if matrices

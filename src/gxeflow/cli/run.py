@@ -9,7 +9,7 @@ from gxeflow.bundle import PROFILES, SNAKEFILE
 from gxeflow.config.reading import check_syntax
 
 
-def main(options: Namespace) -> None:
+def run(options: Namespace) -> None:
     check_syntax(options.config)
     passed = _with_profile(options.snakemake_options)
     own = ["--configfile", str(options.config.absolute()), "--snakefile", str(SNAKEFILE)]

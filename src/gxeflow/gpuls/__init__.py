@@ -6,8 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from gxeflow.errors import GxeflowError
-from gxeflow.gpuls.arguments import parse
-from gxeflow.gpuls.request import SampleError
+from gxeflow.gpuls.arguments import SampleError, parse
 
 # gpuls.py's exit codes, which scripts test for.
 BAD_FILE, UNEQUAL_SAMPLES, MISSING_LIBRARY = 1, 2, 4

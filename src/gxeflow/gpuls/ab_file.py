@@ -8,13 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gxeflow.arrays import Floats, Integers, consecutive_runs, length
 from gxeflow.errors import InputError
-from gxeflow.io.matrices.hdf5 import is_numeric, open_hdf5
+from gxeflow.files.matrices.hdf5 import is_numeric, open_hdf5
 from gxeflow.linalg.panels import SymmetricMatrix
-from gxeflow.linalg.spans import length
 from gxeflow.linalg.workspace import Workspace
-from gxeflow.model.arrays import Floats, Integers
-from gxeflow.stages.block_file import consecutive_runs
 
 # gpuls.py sums in the type of its inputs, so a float32 X gives a float32 A.
 DOUBLE_ROUNDING, SINGLE_ROUNDING = 1e-10, 1e-3

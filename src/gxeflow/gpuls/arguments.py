@@ -1,13 +1,16 @@
-"""The two command lines. They give `-g` different meanings, so each has its own parser."""
+"""What one call of `gpuls` asks for. Its two command lines give `-g` different meanings, so each has a parser."""
 
 import argparse
 import logging
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 from gxeflow import __version__
 from gxeflow.errors import InputError
-from gxeflow.gpuls.request import Request, Terms
+
+Action = Literal["Ab", "ls", "slow", "one step"]
+
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +27,42 @@ _SWITCHES = {
     "precondition": ("-p", ("-p", "--precondition"), "changes nothing, as every solve is preconditioned"),
 }
 _X_HELP, _Y_HELP, _E_HELP = "genotypes G, a row a sample", "traits, a column each", "exposures, a column each"
+
+
+class SampleError(InputError):
+    """Two inputs do not hold the same samples, which has an exit code of its own."""
+
+
+@dataclass(frozen=True)
+class Terms:
+    """Which terms stand beside G, and which are rank-normalised.
+
+    With `pairs_columns`, an E as wide as G multiplies it column by column, as NumPy does in gpuls.py.
+    """
+
+    intercept: bool
+    interaction: bool
+    environment: bool
+    rank_g: bool
+    rank_e: bool
+    rank_gxe: bool
+    pairs_columns: bool
+
+
+@dataclass(frozen=True)
+class Request:
+    """`ab` is read by the action `ls`, and written by `one step`."""
+
+    action: Action
+    terms: Terms
+    x: Path
+    y: Path
+    e: Path | None
+    output: Path
+    arguments: tuple[str, ...]
+    ab: Path | None = None
+    gpu_count_file: Path | None = None
+    coefficient_tests: bool = False
 
 
 def parse(arguments: list[str]) -> Request:

@@ -15,17 +15,15 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from gxeflow.arrays import Floats, Integers, spans
 from gxeflow.errors import GxeflowError
+from gxeflow.files.matrices.matrix import Matrix
+from gxeflow.genotypes.convert import Spool
+from gxeflow.genotypes.encoding import pack_codes, unpack
 from gxeflow.gpuls.matrices import complete_runs
-from gxeflow.io.matrices.matrix import Matrix
-from gxeflow.io.packed import pack_codes, unpack
-from gxeflow.io.spool import Spool
-from gxeflow.linalg.codes import Codes
-from gxeflow.linalg.columns import CodedColumns, DenseColumns, read, whole_columns
+from gxeflow.linalg.columns import CodedColumns, Codes, DenseColumns, read, whole_columns
 from gxeflow.linalg.kernels.packing import MISSING
-from gxeflow.linalg.spans import spans
 from gxeflow.linalg.workspace import HOST
-from gxeflow.model.arrays import Floats, Integers
 
 MOST_BYTES_IN_MEMORY = 1 << 29
 VALUES_AT_ONCE = 1 << 18  # few enough to stay in the cache over the passes that find the levels

@@ -11,11 +11,11 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from gxeflow.analyses.terms import Centring, Spread
+from gxeflow.gpuls.arguments import Terms
 from gxeflow.gpuls.inputs import Inputs
-from gxeflow.gpuls.request import Terms
-from gxeflow.linalg.codes import Codes
-from gxeflow.linalg.columns import CodedColumns, Columns, DenseColumns, ScaledColumns, moments, read, rescaled
-from gxeflow.linalg.design import Design
+from gxeflow.linalg.columns import CodedColumns, Codes, Columns, DenseColumns, ScaledColumns, read
+from gxeflow.linalg.design_matrix import DesignMatrix
 from gxeflow.linalg.memory import Problem
 from gxeflow.linalg.ranks import rank_normalised, rank_normalised_product, ranked_by_sorting
 from gxeflow.linalg.workspace import Workspace
@@ -30,35 +30,8 @@ FAR_FROM_ZERO = 100
 class Basis:
     """`design` is the stated one times the square matrix `restate`, which so takes its coefficients back."""
 
-    design: Design
+    design: DesignMatrix
     restate: sparse.csr_array
-
-
-@dataclass(frozen=True)
-class _Spread:
-    """Each column's mean and its deviation about that, which is 0 for a constant column."""
-
-    mean: Tensor
-    deviation: Tensor
-
-    @classmethod
-    def of(cls, columns: Columns) -> "_Spread":
-        mean, squares = moments(columns)
-        return cls(mean, (squares / columns.n_samples).sqrt())
-
-    @property
-    def is_far(self) -> Tensor:
-        return self.mean.abs() > FAR_FROM_ZERO * self.deviation
-
-    @property
-    def inflation(self) -> float:
-        return 1 + float((self.mean / self.deviation.where(self.deviation > 0, torch.inf)).square().max())
-
-    def centring(self, wanted: Tensor | bool) -> tuple[Tensor, Tensor]:
-        """(centre, scale) to unit size. A column that centring makes zero gets an infinite scale."""
-        centre = self.mean * wanted
-        scale = self.deviation.hypot(self.mean - centre)
-        return centre, scale.where(scale > 0, torch.inf)
 
 
 def problem_of(inputs: Inputs, terms: Terms) -> Problem:
@@ -76,7 +49,7 @@ def _is_paired(inputs: Inputs, terms: Terms) -> bool:
     return terms.pairs_columns and 1 < inputs.exposures.shape[1] == len(inputs.genotypes)
 
 
-class Model:
+class JointDesign:
     """`places` gives, for each of the solver's columns, its number in the files that gpuls reads and writes."""
 
     def __init__(self, inputs: Inputs, terms: Terms, workspace: Workspace) -> None:
@@ -89,7 +62,7 @@ class Model:
         self._fixed = torch.cat([ones, self._exposures] if terms.environment else [ones])
         self._is_paired = terms.interaction and _is_paired(inputs, terms)
         self._products = self._paired_product() if self._is_paired else self._all_products()
-        self._g_spread, self._e_spread = _Spread.of(self._genotypes), _Spread.of(DenseColumns(self._exposures))
+        self._g_spread, self._e_spread = Spread.of(self._genotypes), Spread.of(DenseColumns(self._exposures))
         self.stated = self._design(self._fixed, [self._genotypes, *self._products])
         size, first, n_last = self.stated.n_columns, len(ones), len(self._fixed) - len(ones)
         self.places = np.r_[0:first, size - n_last : size, first : size - n_last]
@@ -98,7 +71,7 @@ class Model:
     def inflation(self) -> float:
         """The most by which a stated column's mean square exceeds that of its centred form."""
         uses_exposures = self._terms.interaction or self._terms.environment
-        return self._g_spread.inflation * (self._e_spread.inflation if uses_exposures else 1)
+        return _inflation(self._g_spread) * (_inflation(self._e_spread) if uses_exposures else 1)
 
     def stated_basis(self) -> Basis:
         return Basis(self.stated, sparse.eye_array(self.stated.n_columns, format="csr"))
@@ -106,53 +79,38 @@ class Model:
     def centred_basis(self) -> Basis:
         """Columns of about unit size, less whatever centres the other columns can absorb."""
         terms, n_variants, n_fixed = self._terms, len(self._genotypes), len(self._fixed)
-        restate = _Entries(self.stated.n_columns)
-        variants = np.arange(n_fixed, n_fixed + n_variants)
-
-        def centred(columns: Columns, spread: _Spread, places: np.ndarray) -> Columns:
-            centre, scale = spread.centring(terms.intercept)
-            restate.add(places, places, 1 / scale)
-            restate.add(0, places, -centre / scale)
-            return rescaled(columns, centre, scale)
-
+        centring, variants = Centring(self.stated.n_columns), np.arange(n_fixed, n_fixed + n_variants)
         fixed = self._fixed.clone()
-        if terms.intercept:
-            restate.add(0, 0, fixed[0, :1])
-        if terms.environment:
-            exposures = centred(DenseColumns(self._exposures), self._e_spread, np.arange(terms.intercept, n_fixed))
+        centring.unchanged(DenseColumns(fixed[: terms.intercept]), np.arange(terms.intercept))
+        if terms.environment:  # not made orthogonal as in `ols`, since here they may be redundant
+            shift = self._e_spread.shift(terms.intercept)
+            exposures = centring.centred(DenseColumns(self._exposures), np.arange(terms.intercept, n_fixed), shift)
             exposures.fill(fixed[terms.intercept :], slice(0, exposures.n_samples), slice(0, len(exposures)))
-        varying = [centred(self._genotypes, self._g_spread, variants)]
-
-        # (G − g)(E − e) also holds G, E and a constant, so g can go only if the model has them all.
-        g_centre, g_scale = self._g_spread.centring(terms.intercept and terms.environment)
+        varying = [centring.centred(self._genotypes, variants, self._g_spread.shift(terms.intercept))]
+        g_shift = self._g_spread.shift(terms.intercept and terms.environment)
         # With an intercept but no E, a redundant G can have a product that is not, and would get a share of its effect.
-        e_centre, e_scale = self._e_spread.centring(self._e_spread.is_far | (terms.environment or not terms.intercept))
+        is_far = self._e_spread.mean.abs() > FAR_FROM_ZERO * self._e_spread.deviation
+        e_centre, e_scale = self._e_spread.shift(is_far | (terms.environment or not terms.intercept))
         for index, product in enumerate(self._products):
             places = variants + (index + 1) * n_variants
             if terms.rank_gxe:  # normal scores are of unit size already
-                restate.add(places, places, torch.ones(n_variants))
+                varying.append(centring.unchanged(product, places))
             elif self._is_paired:
-                product = centred(product, _Spread.of(product), places)
+                varying.append(centring.centred(product, places, Spread.of(product).shift(terms.intercept)))
             else:
-                factor = (self._exposures[index] - e_centre[index]) / e_scale[index]
-                product = ScaledColumns(rescaled(self._genotypes, g_centre, g_scale), factor)
-                weight = 1 / (g_scale * e_scale[index])
-                restate.add(places, places, weight)
-                restate.add(variants, places, -e_centre[index] * weight)
-                restate.add(1 + index, places, -g_centre * weight)
-                restate.add(0, places, g_centre * e_centre[index] * weight)
-            varying.append(product)
-        return Basis(self._design(fixed, varying), restate.matrix())
+                shifts, own = (g_shift, (e_centre[index], e_scale[index])), 1 + index
+                varying.append(centring.product(self._genotypes, self._exposures[index], places, shifts, variants, own))
+        return Basis(self._design(fixed, varying), centring.matrix())
 
-    def _design(self, fixed: Tensor, varying: list[Columns]) -> Design:
-        return Design([DenseColumns(fixed), *varying] if len(fixed) else varying, self._workspace)
+    def _design(self, fixed: Tensor, varying: list[Columns]) -> DesignMatrix:
+        return DesignMatrix([DenseColumns(fixed), *varying] if len(fixed) else varying, self._workspace)
 
     def _all_products(self) -> list[Columns]:
         factors = list(self._exposures) if self._terms.interaction else []
         products: list[Columns] = [ScaledColumns(self._genotypes, factor) for factor in factors]
         if not (self._terms.rank_gxe and products):
             return products
-        device, spare_bytes = self._workspace.device, self._workspace.layout.spare_bytes
+        device, spare_bytes = self._workspace.device, self._workspace.placement.spare_bytes
         first = rank_normalised_product(self._genotypes, factors[0], device, spare_bytes)
         return [first, *(ranked_by_sorting(product, device) for product in products[1:])]
 
@@ -165,24 +123,12 @@ class Model:
         return [ranked_by_sorting(product, self._workspace.device) if self._terms.rank_gxe else product]
 
 
-class _Entries:
-    """A sparse square matrix in the making. Zeros are passed over, wherever they are said to stand."""
-
-    def __init__(self, size: int) -> None:
-        self._size = size
-        self._parts: list[list[np.ndarray]] = []
-
-    def add(self, rows: np.ndarray | int, columns: np.ndarray | int, values: Tensor) -> None:
-        parts = np.broadcast_arrays(values.double().cpu().numpy(), rows, columns)
-        self._parts.append([part[parts[0] != 0] for part in parts])
-
-    def matrix(self) -> sparse.csr_array:
-        values, rows, columns = map(np.concatenate, zip(*self._parts, strict=True))
-        return sparse.csr_array((values, (rows, columns)), shape=(self._size, self._size))
-
-
 def _moved(columns: CodedColumns | DenseColumns, device: torch.device) -> Columns:
     if isinstance(columns, DenseColumns):
         return DenseColumns(columns.values.to(device))
     codes = Codes(columns.codes.words.to(device), columns.n_samples)
     return CodedColumns(codes, columns.levels.to(device), columns.linear)
+
+
+def _inflation(spread: Spread) -> float:
+    return 1 + float((spread.mean / spread.deviation.where(spread.deviation > 0, torch.inf)).square().max())

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gxeflow.analyses.statistics import rank_normal
+from gxeflow.arrays import Floats, Integers
+from gxeflow.files.id_columns import are_row_numbers
+from gxeflow.files.matrices.matrix import Matrix
+from gxeflow.gpuls.arguments import Request, SampleError
 from gxeflow.gpuls.compact import compact_columns
 from gxeflow.gpuls.matrices import open_matrix, read_whole
-from gxeflow.gpuls.request import Request, SampleError
-from gxeflow.io.matrices.matrix import Matrix
-from gxeflow.io.samples import are_row_numbers
 from gxeflow.linalg.columns import CodedColumns, DenseColumns
-from gxeflow.model.arrays import Floats, Integers
-from gxeflow.model.transforms import rank_normal
 
 log = logging.getLogger(__name__)
 

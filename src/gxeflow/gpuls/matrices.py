@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from gxeflow.cohort.tables import read_table
 from gxeflow.errors import InputError
-from gxeflow.io.compression import format_suffix, require_file
-from gxeflow.io.genotypes import format_of, open_source
-from gxeflow.io.genotypes.values import float_runs
-from gxeflow.io.matrices import hdf5, rdata, text
-from gxeflow.io.matrices.matrix import Matrix, Runs, first_place, placed_runs
-from gxeflow.io.tables import read_table
+from gxeflow.files.matrices import hdf5, rdata, text
+from gxeflow.files.matrices.matrix import Matrix, Runs, first_place, placed_runs
+from gxeflow.files.opening import format_suffix, require_file
+from gxeflow.genotypes.formats import format_of, open_source
+from gxeflow.genotypes.formats.values import float_runs
 
 LARGEST = 1e70  # A holds sums of fourth powers, which must not overflow
 _BARE = {"text": text.open_bare, "rdata": rdata.open_bare, "hdf5": hdf5.open_bare}

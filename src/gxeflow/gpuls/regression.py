@@ -7,17 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gxeflow.arrays import Flags, Floats, spans
 from gxeflow.errors import InputError
 from gxeflow.gpuls.ab_file import NormalEquations
 from gxeflow.gpuls.designs import Basis
 from gxeflow.linalg.cg import Operator, conjugate_gradients
 from gxeflow.linalg.cholesky import Factor
-from gxeflow.linalg.design import Design
+from gxeflow.linalg.design_matrix import DesignMatrix
 from gxeflow.linalg.gram import Gram
 from gxeflow.linalg.least_squares import ITERATION_LIMIT, TOLERANCE, solve
 from gxeflow.linalg.preconditioner import REDUNDANT, Preconditioner
-from gxeflow.linalg.spans import spans
-from gxeflow.model.arrays import Flags, Floats
 
 COLUMNS_AT_ONCE = 1024
 PIVOT_ROUNDING = 1e-14
@@ -58,7 +57,7 @@ def regress(
     )
 
 
-def describes(equations: NormalEquations, design: Design, traits: Floats) -> bool:
+def describes(equations: NormalEquations, design: DesignMatrix, traits: Floats) -> bool:
     """Whether A and b are those of this design and these traits, judged by one random product."""
     device = design.workspace.device
     scale = equations.matrix.diagonal().abs().sqrt()[:, None]
@@ -71,7 +70,7 @@ def describes(equations: NormalEquations, design: Design, traits: Floats) -> boo
     return bool((a_gap.abs() <= allowed).all() & (b_gap.abs() <= allowed * targets.square().mean(0).sqrt()).all())
 
 
-def predict(equations: NormalEquations, design: Design, path: Path) -> Regression:
+def predict(equations: NormalEquations, design: DesignMatrix, path: Path) -> Regression:
     """Solve equations that come from other data, and apply the coefficients to this design."""
     matrix, diagonal = equations.matrix, equations.matrix.diagonal()
     factor = Factor(matrix, REDUNDANT * diagonal.abs(), "stored factor")
@@ -92,7 +91,7 @@ def predict(equations: NormalEquations, design: Design, path: Path) -> Regressio
     return Regression(coefficients.cpu().numpy(), factor.kept.cpu().numpy(), _fitted(design, coefficients))
 
 
-def _fitted(design: Design, coefficients: Tensor) -> Floats:
+def _fitted(design: DesignMatrix, coefficients: Tensor) -> Floats:
     return torch.cat([part.T.cpu() for _, part in design.predict(coefficients)]).numpy()
 
 

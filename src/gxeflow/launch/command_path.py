@@ -6,8 +6,8 @@ import sysconfig
 from pathlib import Path
 
 from gxeflow.bundle import PACKAGE
-from gxeflow.io.atomic import atomic_path
-from gxeflow.planning.paths import Paths
+from gxeflow.files.atomic import atomic_path
+from gxeflow.pipeline.paths import Paths
 
 
 def expose_command(paths: Paths, *, under_conda: bool) -> None:

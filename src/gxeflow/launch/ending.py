@@ -5,10 +5,10 @@ import sys
 from collections.abc import Callable
 
 from gxeflow.errors import GxeflowError
-from gxeflow.planning.plan import Plan
-from gxeflow.planning.records import read_record
-from gxeflow.stages.failures import recorded_failures
-from gxeflow.stages.published import Headlines
+from gxeflow.files.records import read_record
+from gxeflow.pipeline.output_folder import Headlines, recorded_failures
+from gxeflow.pipeline.plan import Plan
+from gxeflow.pipeline.rules import SUMMARIZE
 
 MOST_LINES = 8
 
@@ -30,7 +30,7 @@ def if_nothing_was_done(plan: Plan, nothing_was_done: Callable[[], bool]) -> Non
 
 
 def _summary(plan: Plan) -> list[str]:
-    if not plan.paths.summary_done(plan.summary).exists():
+    if not plan.path(SUMMARIZE()).exists():
         return []
     lines = [f"gxeflow: the results are in {plan.paths.output.resolve()}"]
     if not (plan.paths.report.exists() and plan.paths.headlines.exists()):
@@ -41,8 +41,8 @@ def _summary(plan: Plan) -> list[str]:
 
 def after_failure(plan: Plan, slurm_causes: list[str]) -> None:
     """Write the tables from what did finish, and say why the rest did not."""
-    from gxeflow.stages.report import report
-    from gxeflow.stages.summarize import write_results
+    from gxeflow.jobs.report import report
+    from gxeflow.jobs.summarize import write_results
 
     causes = [line for message in recorded_failures(plan).values() for line in message.splitlines()]
     causes += slurm_causes

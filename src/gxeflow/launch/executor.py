@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from gxeflow.launch import slurm
-from gxeflow.planning.plan import Plan
-from gxeflow.stages import STAGE_MODULES
-from gxeflow.stages.failures import describe_job
+from gxeflow.pipeline.output_folder import describe_job
+from gxeflow.pipeline.plan import Plan
+from gxeflow.pipeline.rules import RULES
 
 REFUSAL = re.compile(r"The error message was '(.*?)'\.\n", re.DOTALL)
 STATE = re.compile(r"SLURM status is: '(\w+)'")
@@ -55,7 +55,7 @@ class SlurmWatch:
     def _stage_of(self, job: Any) -> str | None:
         """Known by its log: a workflow that imports this one renames the rules, and has others of its own."""
         logs = set(map(Path, job.log))
-        return next((stage for stage in STAGE_MODULES if self._plan.paths.log(stage, *job.wildcards) in logs), None)
+        return next((stage for stage in RULES if self._plan.paths.log(stage, *job.wildcards) in logs), None)
 
     def _cause(self, job: Any, stage: str, message: str) -> str:
         if refusal := REFUSAL.search(message):

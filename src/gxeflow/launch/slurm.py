@@ -8,8 +8,8 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from gxeflow.io.atomic import write_text
-from gxeflow.planning.paths import Paths
+from gxeflow.files.atomic import write_text
+from gxeflow.pipeline.paths import Paths
 
 SECONDS_TO_END = 120
 

@@ -24,7 +24,7 @@ class Factor:
         self.lower = Panels(matrix.size, workspace)
         self.pivots = torch.zeros_like(floors)
         self._floors = floors
-        self.name = f"{name} in panels of {workspace.layout.panel_rows}"
+        self.name = f"{name} in panels of {workspace.placement.panel_rows}"
         if saved := workspace.journal.resume(self.name):
             done = int(saved["done"])
             self.lower.restore(saved, done)

@@ -11,14 +11,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from gxeflow.linalg.codes import Codes
-from gxeflow.linalg.columns import CodedColumns, Columns, DenseColumns, ScaledColumns
-from gxeflow.linalg.design import Design
+from gxeflow.arrays import length, spans
+from gxeflow.linalg.columns import CodedColumns, Codes, Columns, DenseColumns, ScaledColumns
+from gxeflow.linalg.design_matrix import DesignMatrix
 from gxeflow.linalg.kernels import kernels_for
 from gxeflow.linalg.kernels.packing import MISSING
 from gxeflow.linalg.panels import SymmetricMatrix
 from gxeflow.linalg.products import multiply_counts, sum_counts
-from gxeflow.linalg.spans import length, spans
 from gxeflow.linalg.workspace import Workspace
 
 MOST_GROUPS = 3  # each costs a pass over the triangle
@@ -42,7 +41,7 @@ class _Term:
         return (at_shift * weight - centre) / scale, (levels[:, 1] - levels[:, 0]) * weight / scale
 
 
-def count_gram(design: Design) -> SymmetricMatrix | None:
+def count_gram(design: DesignMatrix) -> SymmetricMatrix | None:
     """X′X, or None unless the design is a few plain columns followed by terms of that kind."""
     first = design.terms[0]
     plain = first if isinstance(first, DenseColumns) and len(first) <= MOST_PLAIN_COLUMNS else None
@@ -56,7 +55,7 @@ def count_gram(design: Design) -> SymmetricMatrix | None:
 
     workspace, done = design.workspace, 0
     total = SymmetricMatrix(design.n_columns, workspace)
-    name = f"groups in panels of {workspace.layout.panel_rows}"
+    name = f"groups in panels of {workspace.placement.panel_rows}"
     if (saved := workspace.journal.resume(name)) and (done := int(saved["done"])):
         total.restore(saved)
     workspace.journal.track(name, lambda: {"done": done, **(total.snapshot() if done else {})})
@@ -113,12 +112,12 @@ def _imputed_gram(
     observed: CodedColumns, shift: Tensor, remainder: Tensor, workspace: Workspace, name: str
 ) -> SymmetricMatrix:
     """Z′Z = C′C + H + H′, for Z = C + M D with the 0/1 gaps M and remainders D, and H = D M′(C + M D / 2)."""
-    name = f"gaps of {name} in panels of {workspace.layout.panel_rows}"
+    name = f"gaps of {name} in panels of {workspace.placement.panel_rows}"
     if saved := workspace.journal.resume(name):
         gram, done = SymmetricMatrix(len(observed), workspace), int(saved["done"])
         gram.restore(saved)
     else:
-        gram, done = sum_counts(Design([observed], workspace), f"counts, before {name}"), 0
+        gram, done = sum_counts(DesignMatrix([observed], workspace), f"counts, before {name}"), 0
     workspace.journal.track(name, lambda: {"done": done, **gram.snapshot()})
     n_gaps, shift, remainder = (
         part.to(workspace.device) for part in (observed.codes.counts[:, MISSING], shift, remainder)
@@ -141,7 +140,7 @@ def _sums_over_gaps(codes: Codes, workspace: Workspace, start: int) -> Iterator[
     share = float(codes.counts[:, MISSING].mean()) / codes.n_samples
     if share == 0:
         return
-    runs = [run for run in spans(len(codes), workspace.layout.panel_rows) if run.start >= start]
+    runs = [run for run in spans(len(codes), workspace.placement.panel_rows) if run.start >= start]
     if share <= DENSE_GAP_SHARE:
         offsets, gaps = codes.gaps()
         for run in runs:
@@ -149,10 +148,10 @@ def _sums_over_gaps(codes: Codes, workspace: Workspace, start: int) -> Iterator[
             yield run, sums.to(workspace.device), shared.to(workspace.device)
         return
     levels = torch.arange(4, dtype=torch.float64, device=codes.device).repeat(len(codes), 1)
-    design = Design([CodedColumns(codes, levels, False)], workspace)
+    design = DesignMatrix([CodedColumns(codes, levels, False)], workspace)
     for run in runs:
         sums, shared = torch.zeros((2, len(codes), length(run)), dtype=torch.float64, device=workspace.device)
-        padded = slice(run.start, run.start + workspace.layout.panel_rows)
+        padded = slice(run.start, run.start + workspace.placement.panel_rows)
         for _, tile in design.tiles(torch.int8, 16384, bytes_per_entry=6):
             gaps = (tile == MISSING).view(torch.int8)
             sums += multiply_counts(gaps, tile[padded], workspace)[: len(codes), : length(run)]

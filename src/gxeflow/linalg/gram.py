@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from gxeflow.linalg.count_gram import count_gram
-from gxeflow.linalg.design import Design
+from gxeflow.linalg.design_matrix import DesignMatrix
 from gxeflow.linalg.panels import SymmetricMatrix
 from gxeflow.linalg.products import sum_cheaply, sum_exactly
 
@@ -24,15 +24,15 @@ class Gram:
     def leading(self, size: int) -> "Gram":
         return Gram(self.matrix.leading(size), self.noise)
 
-    def make_exact(self, design: Design) -> None:
+    def make_exact(self, design: DesignMatrix) -> None:
         self.matrix.panels.clear()  # there is room for only one A
         self.matrix, self.noise = build_gram(design, exact_work=math.inf).matrix, 0.0
 
 
-def build_gram(design: Design, *, exact_work: float = EXACT_WORK) -> Gram:
+def build_gram(design: DesignMatrix, *, exact_work: float = EXACT_WORK) -> Gram:
     """An exact A if integer products can give it or the work is within `exact_work`, else a cheap one."""
     journal = design.workspace.journal
-    name = f"A in panels of {design.workspace.layout.panel_rows}"
+    name = f"A in panels of {design.workspace.placement.panel_rows}"
     if saved := journal.resume(name):
         gram = Gram(SymmetricMatrix(design.n_columns, design.workspace), float(saved["noise"]))
         gram.matrix.restore(saved)
@@ -43,7 +43,7 @@ def build_gram(design: Design, *, exact_work: float = EXACT_WORK) -> Gram:
     return gram
 
 
-def _computed(design: Design, exact_work: float) -> Gram:
+def _computed(design: DesignMatrix, exact_work: float) -> Gram:
     matrix, noise = count_gram(design), 0.0
     if matrix is None and design.n_samples * design.n_columns**2 <= exact_work:
         matrix = sum_exactly(design, "exact A")

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gxeflow.linalg.spans import spans
+from gxeflow.arrays import spans
 
 STARTS = 10
 ITERATION_LIMIT = 300

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from gxeflow.linalg.cg import Operator, conjugate_gradients
-from gxeflow.linalg.design import Design
+from gxeflow.linalg.design_matrix import DesignMatrix
 from gxeflow.linalg.gram import Gram
 from gxeflow.linalg.preconditioner import Preconditioner, precondition
 
@@ -26,7 +26,7 @@ class Solution:
     relative_residual: Tensor
 
 
-def prepare(design: Design, gram: Gram) -> Preconditioner:
+def prepare(design: DesignMatrix, gram: Gram) -> Preconditioner:
     """Factor `gram`, replacing it with an exact A if it is too blurred for this design."""
     inverse = precondition(design, gram)
     if inverse is None:
@@ -36,14 +36,16 @@ def prepare(design: Design, gram: Gram) -> Preconditioner:
     return inverse
 
 
-def least_squares(design: Design, gram: Gram, b: Tensor, targets: Tensor, *, limit: int = ITERATION_LIMIT) -> Solution:
+def least_squares(
+    design: DesignMatrix, gram: Gram, b: Tensor, targets: Tensor, *, limit: int = ITERATION_LIMIT
+) -> Solution:
     """Regress each column of `targets` [samples, k] on the design, given its A and b."""
     inverse = prepare(design, gram)
     return solve(design, gram, inverse, inverse.kept, b, targets, limit=limit)
 
 
 def solve(
-    design: Design, gram: Gram, inverse: Operator, kept: Tensor, b: Tensor, targets: Tensor, *, limit: int
+    design: DesignMatrix, gram: Gram, inverse: Operator, kept: Tensor, b: Tensor, targets: Tensor, *, limit: int
 ) -> Solution:
     """`least_squares` on the `kept` columns, with `inverse` approximating the inverse of their A."""
     journal, mask = design.workspace.journal, kept[:, None]

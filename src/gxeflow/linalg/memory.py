@@ -1,9 +1,9 @@
-"""One memory calculation, which gives both the number of GPUs and the solver's layout on them."""
+"""One memory calculation, which gives both the number of GPUs and the solver's placement on them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gxeflow.linalg.spans import length, spans
+from gxeflow.arrays import length, spans
 
 GB = 10**9
 
@@ -35,7 +35,7 @@ class Problem:
 
 
 @dataclass(frozen=True)
-class Layout:
+class Placement:
     """Where each panel of rows lives: the number of a device, or None if it is streamed from the host."""
 
     panel_rows: int
@@ -49,12 +49,12 @@ class Layout:
         return None in self.homes
 
 
-def plan_cpu(n_columns: int) -> Layout:
+def place_on_cpu(n_columns: int) -> Placement:
     homes = (0,) * len(spans(n_columns, CPU_PANEL_ROWS))
-    return Layout(CPU_PANEL_ROWS, homes, CPU_TILE_BYTES, data_resident=True, spare_bytes=0)
+    return Placement(CPU_PANEL_ROWS, homes, CPU_TILE_BYTES, data_resident=True, spare_bytes=0)
 
 
-def plan_cards(problem: Problem, card_bytes: Sequence[int]) -> Layout:
+def place_on_cards(problem: Problem, card_bytes: Sequence[int]) -> Placement:
     """Spread A and its factor, two triangles that make one float64 square, over the cards."""
     scratch = int(SCRATCH_SHARE * min(card_bytes))
     affordable_rows = scratch // (4 * 8 * problem.n_columns) // PANEL_MULTIPLE * PANEL_MULTIPLE
@@ -70,12 +70,12 @@ def plan_cards(problem: Problem, card_bytes: Sequence[int]) -> Layout:
         room[emptiest] -= fits * needed
         homes.append(emptiest if fits else None)
     tile_bytes = min(GPU_TILE_BYTES, scratch // 2)
-    return Layout(panel_rows, tuple(reversed(homes)), tile_bytes, data_resident, max(0, room[0]))
+    return Placement(panel_rows, tuple(reversed(homes)), tile_bytes, data_resident, max(0, room[0]))
 
 
 def gpus_needed(problem: Problem, card_bytes: int, limit: int) -> int:
     """The fewest cards that hold the whole solve, or `limit`, in which case the rest is streamed."""
     for count in range(1, limit):
-        if not plan_cards(problem, [card_bytes] * count).streamed:
+        if not place_on_cards(problem, [card_bytes] * count).streamed:
             return count
     return limit

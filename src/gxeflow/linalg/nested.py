@@ -10,24 +10,22 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from gxeflow.arrays import length, spans
 from gxeflow.errors import ConvergenceError
-from gxeflow.linalg.design import PRODUCT_TILE_SAMPLES, Design
+from gxeflow.linalg.design_matrix import PRODUCT_TILE_SAMPLES, DesignMatrix
 from gxeflow.linalg.gram import Gram
 from gxeflow.linalg.least_squares import prepare
 from gxeflow.linalg.preconditioner import Preconditioner, precondition_leading
-from gxeflow.linalg.spans import length, spans
 
 log = logging.getLogger(__name__)
 
-# Up to this many multiplications, A and the leverages are taken in float64.
-EXACT_WORK = 1e11
 # Leverages sum to the rank. Rough ones may miss it by this many standard deviations of a χ² with that rank.
 TOLERATED_DRIFT = 0.1
 
 
 @dataclass(frozen=True, eq=False)
 class Regression:
-    design: Design
+    design: DesignMatrix
     gram: Gram
     inverse: Preconditioner
 
@@ -50,8 +48,8 @@ class Nested:
     dtype: torch.dtype
 
 
-def nest(design: Design, gram: Gram, *, exact_work: float = EXACT_WORK) -> Nested:
-    """Takes rough leverages where the work is large, and falls back to exact ones, then to an exact A."""
+def nest(design: DesignMatrix, gram: Gram, *, exact_work: float) -> Nested:
+    """Above `exact_work` multiplications, tries leverages in low precision, then in float64, then with an exact A."""
     large = design.n_samples * design.n_columns**2 > exact_work
     dtypes = [design.workspace.rough_dtype] * large + [torch.float64]
     if (nested := _nest(design, gram, dtypes)) is None:
@@ -62,8 +60,8 @@ def nest(design: Design, gram: Gram, *, exact_work: float = EXACT_WORK) -> Neste
     return nested
 
 
-def _nest(design: Design, gram: Gram, dtypes: list[torch.dtype]) -> Nested | None:
-    """None if a cheap A is too blurred."""
+def _nest(design: DesignMatrix, gram: Gram, dtypes: list[torch.dtype]) -> Nested | None:
+    """None if the rounding in a low-precision A hides the ranks, or keeps the leverages from summing to them."""
     whole, first_terms = Regression(design, gram, prepare(design, gram)), design.leading(2)
     corner = gram.leading(first_terms.n_columns)
     try:
@@ -99,7 +97,7 @@ def _leverages(inner: Regression, whole: Regression, dtype: torch.dtype) -> Tens
     for samples, tile in design.tiles(dtype, PRODUCT_TILE_SAMPLES[squares.device.type], start=done):
         factor.whiten(tile)
         for total, span in zip(squares, design.term_spans, strict=True):
-            for rows in spans(length(span), design.workspace.layout.panel_rows):
+            for rows in spans(length(span), design.workspace.placement.panel_rows):
                 total[samples] += tile[span][rows, : length(samples)].to(wide).square_().sum(0)
         done = samples.stop
         journal.tick("leverages", done, design.n_samples)

@@ -7,9 +7,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from gxeflow.linalg.journal import State
-from gxeflow.linalg.spans import length, spans
-from gxeflow.linalg.workspace import HOST, Workspace
+from gxeflow.arrays import length, spans
+from gxeflow.linalg.workspace import HOST, State, Workspace
 
 
 class Panels:
@@ -17,8 +16,8 @@ class Panels:
 
     def __init__(self, size: int, workspace: Workspace) -> None:
         self.size, self.workspace = size, workspace
-        self.spans = spans(size, workspace.layout.panel_rows)
-        homes = workspace.layout.homes[: len(self.spans)]
+        self.spans = spans(size, workspace.placement.panel_rows)
+        homes = workspace.placement.homes[: len(self.spans)]
         self.workers = [workspace.devices[home or 0] for home in homes]
         self.panels = [
             torch.zeros((length(rows), rows.stop), dtype=torch.float64, device=HOST if home is None else worker)
@@ -31,7 +30,7 @@ class Panels:
     def leading(self, size: int) -> Self:
         """A view of the first `size` rows and columns."""
         part = copy.copy(self)
-        part.size, part.spans = size, spans(size, self.workspace.layout.panel_rows)
+        part.size, part.spans = size, spans(size, self.workspace.placement.panel_rows)
         part.panels = [panel[: length(rows), : rows.stop] for rows, panel in zip(part.spans, self.panels, strict=False)]
         part.workers = self.workers[: len(part.spans)]
         return part

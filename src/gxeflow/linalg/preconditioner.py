@@ -14,7 +14,7 @@ from torch.linalg import solve_triangular
 from gxeflow.errors import ConvergenceError
 from gxeflow.linalg.cg import conjugate_gradients
 from gxeflow.linalg.cholesky import Factor, factor_block
-from gxeflow.linalg.design import Design
+from gxeflow.linalg.design_matrix import DesignMatrix
 from gxeflow.linalg.gram import Gram
 from gxeflow.linalg.memory import CG_VECTORS
 
@@ -41,7 +41,7 @@ class Preconditioner:
         return self.factor.solve(vectors) + self.extra @ (self.extra.T @ vectors)
 
 
-def precondition(design: Design, gram: Gram) -> Preconditioner | None:
+def precondition(design: DesignMatrix, gram: Gram) -> Preconditioner | None:
     """None if `gram` is cheap and too blurred to tell this design's rank."""
     diagonal, exact = gram.matrix.diagonal(), gram.noise == 0
     trusted = TRUSTED_EXACT_PIVOT if exact else PIVOT_MARGIN * gram.noise
@@ -63,7 +63,7 @@ def precondition(design: Design, gram: Gram) -> Preconditioner | None:
     return None
 
 
-def precondition_leading(design: Design, gram: Gram, whole: Preconditioner) -> Preconditioner:
+def precondition_leading(design: DesignMatrix, gram: Gram, whole: Preconditioner) -> Preconditioner:
     """For the first columns of a larger design, from that one's factor. `design` and `gram` are theirs."""
     factor = whole.factor.leading(design.n_columns)
     return _examine(design, gram, factor, _doubtful(gram, factor))
@@ -84,18 +84,18 @@ def _smallest_eigenvalue(factor: Factor, diagonal: Tensor) -> float:
     return float(1 / probes.norm(dim=0).max())
 
 
-def _most_doubtful(design: Design) -> float:
+def _most_doubtful(design: DesignMatrix) -> float:
     """Their leftovers are held up to three times over, in the room of two tiles."""
-    affordable = 2 * design.workspace.layout.tile_bytes / (3 * 8 * design.n_columns)
+    affordable = 2 * design.workspace.placement.tile_bytes / (3 * 8 * design.n_columns)
     return min(MOST_DOUBTFUL_SHARE * design.n_columns, affordable)
 
 
-def _examine(design: Design, gram: Gram, factor: Factor, doubtful: Tensor) -> Preconditioner:
+def _examine(design: DesignMatrix, gram: Gram, factor: Factor, doubtful: Tensor) -> Preconditioner:
     kept, diagonal = factor.kept, gram.matrix.diagonal()
     nothing = Preconditioner(factor, diagonal.new_zeros((design.n_columns, 0)), kept)
     if not doubtful.any():
         return nothing
-    step = max(1, design.workspace.layout.tile_bytes // (8 * CG_VECTORS * design.n_columns))
+    step = max(1, design.workspace.placement.tile_bytes // (8 * CG_VECTORS * design.n_columns))
     parts = (_unsettled(design, gram, factor, some) for some in doubtful.nonzero()[:, 0].split(step))
     columns, leftovers = (torch.cat(pieces, dim=-1) for pieces in zip(*parts, strict=True))
     if len(columns) == 0:
@@ -110,7 +110,7 @@ def _examine(design: Design, gram: Gram, factor: Factor, doubtful: Tensor) -> Pr
     return Preconditioner(factor, extra, kept)
 
 
-def _unsettled(design: Design, gram: Gram, factor: Factor, columns: Tensor) -> tuple[Tensor, Tensor]:
+def _unsettled(design: DesignMatrix, gram: Gram, factor: Factor, columns: Tensor) -> tuple[Tensor, Tensor]:
     """Those of `columns` that may be independent, and V such that X V is what the kept columns leave of them."""
     leftovers = torch.zeros((design.n_columns, len(columns)), dtype=torch.float64, device=columns.device)
     leftovers[columns, torch.arange(len(columns), device=columns.device)] = 1

@@ -6,11 +6,11 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-from gxeflow.linalg.design import Design
+from gxeflow.arrays import round_up
+from gxeflow.linalg.design_matrix import DesignMatrix
 from gxeflow.linalg.kernels import kernels_for
 from gxeflow.linalg.memory import PANEL_MULTIPLE
 from gxeflow.linalg.panels import SymmetricMatrix
-from gxeflow.linalg.spans import round_up
 from gxeflow.linalg.workspace import Workspace
 
 # Samples in a tile. Float32 sums lose digits over longer runs; int32 sums are exact.
@@ -26,7 +26,7 @@ def multiply_counts(left: Tensor, right: Tensor, workspace: Workspace) -> Tensor
     return torch._int_mm(left, right.T) if workspace.has_integer_products else left.float() @ right.float().T
 
 
-def sum_counts(design: Design, name: str) -> SymmetricMatrix:
+def sum_counts(design: DesignMatrix, name: str) -> SymmetricMatrix:
     """The exact Gram of a design whose entries are small integers."""
     workspace = design.workspace
     if workspace.has_integer_products or workspace.arithmetic == "avx2":
@@ -34,11 +34,11 @@ def sum_counts(design: Design, name: str) -> SymmetricMatrix:
     return _sum(design, name, torch.float32, FLOAT_SAMPLES["cpu"])[0]
 
 
-def sum_exactly(design: Design, name: str) -> SymmetricMatrix:
+def sum_exactly(design: DesignMatrix, name: str) -> SymmetricMatrix:
     return _sum(design, name, torch.float64, FLOAT_SAMPLES[design.workspace.device.type])[0]
 
 
-def sum_cheaply(design: Design, name: str) -> tuple[SymmetricMatrix, Tensor]:
+def sum_cheaply(design: DesignMatrix, name: str) -> tuple[SymmetricMatrix, Tensor]:
     """An approximate Gram, and for each column the sum of squares of its rounding to fixed point.
 
     Floating-point formats round each entry in proportion to itself, which is too little to count.
@@ -51,12 +51,12 @@ def sum_cheaply(design: Design, name: str) -> tuple[SymmetricMatrix, Tensor]:
 
 
 def _sum(
-    design: Design, name: str, dtype: torch.dtype, most_samples: int, *, sliced: bool = False
+    design: DesignMatrix, name: str, dtype: torch.dtype, most_samples: int, *, sliced: bool = False
 ) -> tuple[SymmetricMatrix, Tensor]:
     workspace, done = design.workspace, 0
     total = SymmetricMatrix(design.n_columns, workspace)
     noise = torch.zeros(design.n_columns, dtype=torch.float64)
-    name = f"{name} in {dtype}, {workspace.arithmetic}, panels of {workspace.layout.panel_rows}"
+    name = f"{name} in {dtype}, {workspace.arithmetic}, panels of {workspace.placement.panel_rows}"
     if saved := workspace.journal.resume(name):
         total.restore(saved)
         noise, done = torch.from_numpy(saved["noise"]), int(saved["done"])

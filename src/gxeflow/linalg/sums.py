@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from gxeflow.arrays import length, round_up, spans
 from gxeflow.linalg.columns import CodedColumns, Columns, DenseColumns
-from gxeflow.linalg.design import SAMPLE_MULTIPLE, Design
+from gxeflow.linalg.design_matrix import SAMPLE_MULTIPLE, DesignMatrix
 from gxeflow.linalg.kernels.packing import MISSING
 from gxeflow.linalg.memory import PANEL_MULTIPLE
-from gxeflow.linalg.spans import length, round_up, spans
 from gxeflow.linalg.workspace import Workspace
 
 SLICES = 5  # of eight bits each: a weight is kept to 2⁻³⁸ of its column's largest
@@ -52,7 +52,9 @@ class WeightedSums:
     def _of_codes(self, source: CodedColumns, shift: Tensor) -> list[Tensor]:
         levels = torch.arange(4, dtype=torch.float64, device=source.device) - shift[:, None]
         levels[:, MISSING] = 0
-        designs = [Design([CodedColumns(source.codes, part, False)], self._workspace) for part in (levels, levels**2)]
+        designs = [
+            DesignMatrix([CodedColumns(source.codes, part, False)], self._workspace) for part in (levels, levels**2)
+        ]
         if self._workspace.has_integer_products:
             self._sliced = self._sliced or [_slices(self._weights[:, part]) for part in self._parts]
             sums = [_sliced_product(design, *sliced) for design, sliced in zip(designs, self._sliced, strict=True)]
@@ -92,7 +94,7 @@ def _slices(weights: Tensor) -> tuple[Tensor, Tensor]:
     return slices, torch.stack([unit * 256**index for index in range(SLICES)])
 
 
-def _sliced_product(design: Design, slices: Tensor, units: Tensor) -> Tensor:
+def _sliced_product(design: DesignMatrix, slices: Tensor, units: Tensor) -> Tensor:
     shape = (round_up(design.n_columns, PANEL_MULTIPLE), len(slices))
     total = torch.zeros(shape, dtype=torch.int32, device=slices.device)  # two million samples × 4 × 128 still fit
     for samples, tile in design.tiles(torch.int8, INTEGER_SAMPLES[slices.device.type]):

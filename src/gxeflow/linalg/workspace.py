@@ -1,15 +1,39 @@
-"""The devices, the layout and the journal that one computation works with."""
+"""The devices, the placement and the journal that one computation works with."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 
 from gxeflow.linalg import kernels
-from gxeflow.linalg.journal import Journal
-from gxeflow.linalg.memory import Layout, plan_cpu
-from gxeflow.linalg.processor import Arithmetic, cpu_arithmetic, cpu_has_integer_products
+from gxeflow.linalg.hardware import Arithmetic, cpu_arithmetic, cpu_has_integer_products
+from gxeflow.linalg.memory import Placement, place_on_cpu
+
+State = Mapping[str, Any]
+
 
 HOST = torch.device("cpu")
+
+
+class Journal:
+    """The journal that keeps nothing. A job replaces it with one that writes to disk."""
+
+    def resume(self, name: str) -> State | None:
+        """The state that an interrupted run saved under `name`, as NumPy values."""
+        return None
+
+    def track(self, name: str, snapshot: Callable[[], State]) -> None:
+        """Offer a state of tensors and numbers, which must be consistent at every later `tick`."""
+
+    def forget(self, name: str) -> None:
+        """Withdraw a state that is no longer needed."""
+
+    def forget_all(self) -> None:
+        """Withdraw every state, to begin again another way."""
+
+    def tick(self, task: str, done: int, total: int) -> None:
+        """Report progress, at a moment when the tracked states may be saved."""
 
 
 @dataclass(frozen=True)
@@ -17,13 +41,13 @@ class Workspace:
     """Tiles of X and the vectors of CG live on the first device; panels of A may live on any."""
 
     devices: tuple[torch.device, ...]
-    layout: Layout
+    placement: Placement
     journal: Journal = field(default_factory=Journal)
     forced_arithmetic: Arithmetic | None = None
 
     @classmethod
     def on_cpu(cls, n_columns: int, journal: Journal | None = None) -> "Workspace":
-        return cls((HOST,), plan_cpu(n_columns), journal or Journal())
+        return cls((HOST,), place_on_cpu(n_columns), journal or Journal())
 
     @property
     def device(self) -> torch.device:
@@ -32,7 +56,7 @@ class Workspace:
     @property
     def data_device(self) -> torch.device:
         """Where the compact data is kept and expanded into tiles."""
-        return self.device if self.layout.data_resident and kernels.available(self.device) else HOST
+        return self.device if self.placement.data_resident and kernels.available(self.device) else HOST
 
     @property
     def has_integer_products(self) -> bool:

@@ -1,99 +1,137 @@
-"""Gathering a scan's lead variants and inflation as its blocks go by."""
+"""Everything that the report shows, and the findings in words."""
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-import numpy as np
+import pandas as pd
 
-from gxeflow.model.arrays import Floats
-from gxeflow.model.scan import summaries
-from gxeflow.model.scan.null import NullDesign
-from gxeflow.model.scan.results import ScanResults, Withheld
-from gxeflow.report.gwas_ssf import REASONS
-from gxeflow.report.scan_points import ScanPoints, thin
-from gxeflow.report.tsv import p_value_text
+from gxeflow.analyses import VARIANCE_ANALYSES
+from gxeflow.analyses.scan.findings import ScanPoints
+from gxeflow.wording import EVERYONE, counted, p_value, percent
 
-NOTABLE_INFLATION = 1.2  # beyond twice λ's own standard error, which is about 2.5 / √tests
-Test = tuple[str, str | None]
-LABEL_COLUMNS = {
-    "id": "id",
-    "chromosome": "chromosome",
-    "position": "base_pair_location",
-    "counted_allele": "effect_allele",
-    "other_allele": "other_allele",
-}
+# Names stay text even where they look like numbers, or are spelt NA.
+TEXT_COLUMNS = {"analysis", "trait", "exposure", "component", "scale", "group", "chromosome", "model", "step", "note"}
 
 
-class Findings:
-    def __init__(self, design: NullDesign, lead_p: float) -> None:
-        self._contrasts, self._exposures = design.contrasts, design.typical_exposures()
-        self._threshold = math.log(lead_p)
-        self._places: list[tuple[str, Floats]] = []
-        self._log_p: dict[Test, list[Floats]] = defaultdict(list)
-        self._hits: dict[Test, list[tuple[float, dict[str, Any]]]] = defaultdict(list)
-        self._frequencies: list[Floats] = []
-        self.withheld: Counter[str] = Counter()
+LEVEL = 0.05
+MOST_SENTENCES = 6
 
-    def add(self, labels: Mapping[str, Any], results: ScanResults) -> None:
-        self._frequencies.append(results.frequency.copy())
-        self.withheld.update(REASONS[reason] for reason in results.withheld[results.withheld != Withheld.NO].tolist())
-        positions = labels.get("position", np.full(len(results.frequency), np.nan)).astype(float)
-        self._places.append((labels["chromosome"][0] if "chromosome" in labels else "", positions))
-        self._log_p["marginal", None].append(results.log_p_marginal.copy())
-        single = 0 if len(self._contrasts) == 1 else None
-        tests = [(("interaction", name), results.log_p[:, term], term) for term, name in enumerate(self._contrasts)]
-        overall = [(("interaction", "all"), results.log_p_all, None)] if single is None else []
-        for test, log_p, term in (*tests, *overall, (("joint", None), results.log_p_joint, single)):
-            self._log_p[test].append(log_p.copy())
-            for index in np.flatnonzero(log_p <= self._threshold).tolist():
-                effects = {"effects": _effects(results, index, self._exposures)}
-                self._hits[test].append((float(log_p[index]), _row(labels, results, index, term) | effects))
-
-    def points(self) -> ScanPoints:
-        tests = [("interaction", None if len(self._contrasts) == 1 else "all"), ("joint", None), ("marginal", None)]
-        return thin(self._places, {test[0]: np.concatenate(self._log_p[test]) for test in tests})
-
-    def inflation(self) -> Iterator[dict[str, Any]]:
-        for (test, contrast), parts in self._log_p.items():
-            for band, count, factor in summaries.inflation(np.concatenate(parts), np.concatenate(self._frequencies)):
-                yield {"test": test, "contrast": contrast, "maf": band, "n_variants": count, "lambda": factor}
-
-    def warnings(self, inflation: Iterable[Mapping[str, Any]]) -> Iterator[str]:
-        if 2 * self.withheld.total() > sum(map(len, self._frequencies)):
-            yield f"the scan withholds most variants, chiefly as: {self.withheld.most_common(1)[0][0]}"
-        overall = [row for row in inflation if (row["test"], row["maf"]) == ("interaction", "all")]
-        if any(row["lambda"] > NOTABLE_INFLATION + 5 / math.sqrt(row["n_variants"]) for row in overall):
-            yield (
-                f"the interaction tests are inflated, with λ over {NOTABLE_INFLATION}. Many true effects do that, "
-                "and so do relatives and unmeasured ancestry"
-            )
-
-    def leads(self, distance: float) -> Iterator[dict[str, Any]]:
-        for (test, contrast), hits in self._hits.items():
-            log_p = np.array([value for value, _ in hits])
-            chromosome = np.array([row.get("chromosome", "") for _, row in hits])
-            position = np.array([row.get("base_pair_location", np.nan) for _, row in hits], dtype=float)
-            for lead, size in summaries.clump(log_p, chromosome, position, distance):
-                strength = {"p_value": p_value_text(hits[lead][0]), "neg_log_10_p_value": -hits[lead][0] / math.log(10)}
-                yield {"test": test, "contrast": contrast, "n_clumped": size} | hits[lead][1] | strength
+TEXT_COLUMNS |= {"level", "reason", "test", "contrast", "maf", "IID", "FID", "gpus_emulated"}
 
 
-def _effects(results: ScanResults, index: int, exposures: Mapping[str, Floats]) -> list[tuple[str, float, float]]:
-    """(exposure, the allele's effect there, its standard error). The covariance between contrasts is not kept."""
-    effects = []
-    for label, terms in exposures.items():
-        variance = results.se_g[index] ** 2 + terms @ (2 * results.cov_g_gxe[index] + terms * results.se[index] ** 2)
-        se = math.sqrt(variance) if len(terms) == 1 and variance >= 0 else math.nan
-        effects.append((label, float(results.beta_g[index] + terms @ results.beta[index]), se))
-    return effects
+@dataclass(frozen=True)
+class ReportedScan:
+    """`leads` has rows of `lead_variants.tsv`, each with its `effects`. `withheld` counts variants by reason."""
+
+    trait: str
+    exposure: str
+    stem: str
+    leads: list[dict[str, Any]]
+    points: ScanPoints
+    withheld: dict[str, int]
 
 
-def _row(labels: Mapping[str, Any], results: ScanResults, index: int, term: int | None) -> dict[str, Any]:
-    row = {column: labels[name].item(index) for name, column in LABEL_COLUMNS.items() if name in labels}
-    numbers = {"effect_allele_frequency": results.frequency, "beta_g": results.beta_g, "se_g": results.se_g}
-    if term is not None:
-        by_term = {"beta": results.beta, "standard_error": results.se, "cov_g_gxe": results.cov_g_gxe}
-        numbers |= {column: values[:, term] for column, values in by_term.items()}
-    return row | {column: float(values[index]) for column, values in numbers.items()}
+@dataclass(frozen=True)
+class StudyResults:
+    """`usage` has a row for each job: its `rule`, `seconds` and `megabytes`."""
+
+    tables: Mapping[str, pd.DataFrame]
+    scans: list[ReportedScan]
+    usage: pd.DataFrame
+    config: Mapping[str, Any]
+    versions: Mapping[str, str]
+
+    @property
+    def main_analysis(self) -> str | None:
+        return next((name for name in VARIANCE_ANALYSES if name in set(self.tables["variance"].analysis)), None)
+
+    def main_estimates(self, table: str = "variance") -> pd.DataFrame:
+        """Of the preferred analysis, for everyone, on its first scale."""
+        rows = self.tables[table]
+        rows = rows[(rows.analysis == self.main_analysis) & (rows.group == EVERYONE)]
+        return rows[rows.scale.isin(rows.scale.head(1))]
+
+    def leads(self) -> list[dict[str, Any]]:
+        """Interactions first, then joint tests, each strongest first."""
+        rows = [lead | {"trait": scan.trait, "exposure": scan.exposure} for scan in self.scans for lead in scan.leads]
+        return sorted(rows, key=lambda lead: (lead["test"] != "interaction", -lead["neg_log_10_p_value"]))
+
+
+def read_result_table(path: Path) -> pd.DataFrame:
+    frame = pd.read_csv(path, sep="\t", dtype=object, na_filter=False)
+    for name in set(frame) - TEXT_COLUMNS:
+        frame[name] = frame[name].replace("NA", "nan").astype(float)
+    return frame
+
+
+def headlines(results: StudyResults) -> list[str]:
+    lines = [*_variance(results), *_scan(results)]
+    if not lines and len(blocks := results.tables["blocks"]):
+        lines.append(f"{counted(len(blocks), 'regression')} by block are in the report and in blocks.tsv.")
+    if missing := len(results.tables["missing"]):
+        lines.insert(0, f"The study is incomplete: missing.tsv lists {counted(missing, 'result')} that it lacks.")
+    notes = results.tables["notes"]
+    if warnings := notes[notes.level == "warning"].note.nunique():
+        lines.append(f"{counted(warnings, 'warning')} in notes.tsv and the report may bear on these findings.")
+    return lines
+
+
+def _variance(results: StudyResults) -> list[str]:
+    table = results.tables["variance"]
+    table = table[(table.analysis == results.main_analysis) & (table.group == EVERYONE)]
+    pairs = [rows.set_index(["component", "scale"]) for _, rows in table.groupby(["trait", "exposure"], sort=False)]
+    if not pairs:
+        return []
+    pairs.sort(key=lambda rows: -_strengths(rows).max())
+    threshold = -math.log10(LEVEL / len(pairs))
+    passes = pd.DataFrame(list(map(_strengths, pairs))) > threshold
+    found = int(passes.any(axis=1).sum())
+    criterion = f"p < {LEVEL}" + f" / {len(pairs)}" * (len(pairs) > 1)
+    if found > passes.all(axis=1).sum():
+        criterion += "; " + " and ".join(f"{count} on the {scale} scale" for scale, count in passes.sum().items())
+    lines = [
+        f"The {results.main_analysis} estimator finds G×E in {found or 'none'} of {counted(len(pairs), 'pair')} "
+        f"of trait and exposure ({criterion})."
+    ]
+    shown = len(pairs) if len(pairs) <= MOST_SENTENCES else min(found, MOST_SENTENCES)
+    return lines + [_pair(rows, threshold) for rows in pairs[:shown]]
+
+
+def _strengths(rows: pd.DataFrame) -> "pd.Series[float]":
+    """−log10 p of one pair's G×E, by scale."""
+    return rows.neg_log_10_p_value["GxE"].fillna(0)
+
+
+def _pair(rows: pd.DataFrame, threshold: float) -> str:
+    """On the first scale that has G×E, or else on the first."""
+    strengths = _strengths(rows)
+    scale = (strengths > threshold).idxmax()
+    row, main = (rows.loc[[(component, scale)]].iloc[0] for component in ("GxE", "G"))
+    interval = f"95% interval {percent(row.ci_low)} to {percent(row.ci_high)}; " * (not math.isnan(row.se))
+    sentence = (
+        f"{row.trait} × {row.exposure}: on the {scale} scale, G×E explains {percent(row.estimate)} of the variance "
+        f"({interval}p = {p_value(row.neg_log_10_p_value)}), and G {percent(main.estimate)}."
+    )
+    if strengths.max() > threshold and strengths.min() < -math.log10(LEVEL):
+        sentence += f" There is no sign of it on the {strengths.idxmin()} scale, so it may be an effect of scale."
+    return sentence
+
+
+def _scan(results: StudyResults) -> list[str]:
+    scans = [scan for scan in results.scans if scan.points.manhattan.size]
+    lines = [f"{counted(n, 'scan')} could test no variant." for n in [len(results.scans) - len(scans)] if n]
+    if not scans:
+        return lines
+    limit = f"p ≤ {results.config['scan']['lead_p']:g}"
+    if not (leads := [lead for lead in results.leads() if lead["test"] == "interaction"]):
+        return [f"No single variant has an interaction with {limit} in {counted(len(scans), 'scan')}.", *lines]
+    best, n_scans = leads[0], len({(lead["trait"], lead["exposure"]) for lead in leads})
+    return [
+        f"The scan finds {counted(len({lead['id'] for lead in leads}), 'lead variant')} with an interaction ({limit}), "
+        f"in {n_scans} of {counted(len(scans), 'scan')}. The strongest is {best['id']}, for {best['trait']} × "
+        f"{best['exposure']} (p = {p_value(best['neg_log_10_p_value'])}).",
+        *lines,
+    ]

@@ -14,11 +14,11 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from gxeflow import __version__
-from gxeflow.io.atomic import atomic_path
-from gxeflow.linalg.spans import spans
+from gxeflow.arrays import spans
+from gxeflow.files.atomic import atomic_path
 from gxeflow.report import plots
-from gxeflow.report.names import EVERYONE, file_name_part
-from gxeflow.report.study_results import StudyResults
+from gxeflow.report.findings import StudyResults
+from gxeflow.wording import EVERYONE, file_name_part
 
 TRAITS_IN_A_FIGURE = 25
 LEADS_IN_A_FIGURE = 12

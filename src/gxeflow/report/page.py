@@ -10,12 +10,11 @@ import jinja2
 import pandas as pd
 import yaml
 
-from gxeflow.io.wording import counted
-from gxeflow.report import formats
+from gxeflow import wording
+from gxeflow.analyses.regression import Z_95
+from gxeflow.report.findings import StudyResults
 from gxeflow.report.gallery import Exhibit
-from gxeflow.report.names import EVERYONE
-from gxeflow.report.rows import Z_95
-from gxeflow.report.study_results import StudyResults
+from gxeflow.wording import EVERYONE, counted
 
 PICTURE_BYTES = 15_000_000
 MOST_ROWS = 600
@@ -37,7 +36,7 @@ def render(results: StudyResults, lines: list[str], pictures: Iterable[tuple[Exh
         lstrip_blocks=True,
     )
     for name in ("percent", "p_value", "significant", "whole", "duration"):
-        environment.filters[name] = getattr(formats, name)
+        environment.filters[name] = getattr(wording, name)
     environment.filters["counted"] = counted
     tables, samples = results.tables, results.tables["samples"]
     return environment.get_template("report.html.j2").render(

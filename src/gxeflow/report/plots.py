@@ -8,8 +8,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from gxeflow.report.rows import Z_95
-from gxeflow.report.study_results import ScanSummary
+from gxeflow.analyses.regression import Z_95
+from gxeflow.report.findings import ReportedScan
 
 WIDTH = 9.0  # inches
 # Okabe and Ito's, which colour-blind readers can tell apart.
@@ -79,7 +79,7 @@ def by_chromosome(rows: pd.DataFrame) -> Figure:
     return figure
 
 
-def manhattan_and_quantiles(scan: ScanSummary, lead_p: float) -> Figure:
+def manhattan_and_quantiles(scan: ReportedScan, lead_p: float) -> Figure:
     """Its layout is fixed, since working one out would double the time that hundreds of these take."""
     figure, points = Figure((WIDTH, 2.9)), scan.points
     margins = {"left": 0.07, "right": 0.99, "top": 0.95, "bottom": 0.16, "wspace": 0.17, "width_ratios": [3, 1.1]}

@@ -11,7 +11,7 @@ from pathlib import Path
 
 def hold(order):
     """Stand in for a long computation: stay at its first step until told to end."""
-    from gxeflow.stages.saved_state import SavedState
+    from gxeflow.jobs.saved_state import SavedState
 
     tick = SavedState.tick
 

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gxeflow.arrays import spans
+from gxeflow.linalg.hardware import shared_pool
 from gxeflow.linalg.kernels import cpu_avx2, cpu_loops, cpu_ranks
-from gxeflow.linalg.spans import spans
-from gxeflow.linalg.threads import shared_pool
 
 SMALLEST_SHARED_WORK = 1 << 16
 

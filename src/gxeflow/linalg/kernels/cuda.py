@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gxeflow.arrays import length, round_up, spans
 from gxeflow.linalg.kernels import cuda_programs
-from gxeflow.linalg.spans import length, round_up, spans
 
 CELLS_PER_VALUE = 4  # normal scores then lie at most one to a cell
 

@@ -1,0 +1,94 @@
+"""Principal components of standardised genotypes that arrive in runs, and clusters of samples on them."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import count
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gxeflow.analyses.ancestry import BASIS_BLOCKS, NOT_AUTOSOMES, PASS_LIMIT, SPARE_VECTORS, Ancestry
+from gxeflow.arrays import evenly_spaced, spans
+from gxeflow.errors import InputError
+from gxeflow.genotypes.blocks import SampleRows, VariantSet
+from gxeflow.genotypes.on_device import read_ahead, run_length
+from gxeflow.linalg.allocation import Allocation
+from gxeflow.linalg.columns import Columns, moments, standardised
+from gxeflow.linalg.design_matrix import DesignMatrix
+from gxeflow.linalg.eigen import leading_eigenpairs
+from gxeflow.linalg.kmeans import kmeans
+from gxeflow.linalg.memory import Problem
+from gxeflow.linalg.workspace import Journal, Workspace
+
+log = logging.getLogger(__name__)
+
+UNSETTLED = 1e-3
+NO_VARIANCE = 1e-9
+
+
+def find_ancestry(
+    blocks: Sequence[VariantSet], rows: SampleRows, options: Mapping[str, Any], allocation: Allocation
+) -> Ancestry:
+    """From evenly spaced variants on the autosomes. `options` is the config's `ancestry` section."""
+    autosomal = [block for block in blocks if block.chromosome not in NOT_AUTOSOMES]
+    if not autosomal:
+        raise InputError("needs variants on the autosomes, and QC leaves none", place="key `ancestry`")
+    n_samples, (step, run_bytes) = len(next(iter(rows.values()))), run_length(autosomal, allocation)
+    workspace = allocation.workspace(Problem(n_samples, step, 0, run_bytes), Journal())
+    places, parts = np.array(evenly_spaced(sum(map(len, autosomal)), options["variants"])), list[VariantSet]()
+    for block in autosomal:
+        own, places = places[places < len(block)], places[places >= len(block)] - len(block)
+        parts += [block.part(own[run]) for run in spans(len(own), step)]
+    passes = count(1)
+
+    def runs() -> Iterator[Columns]:
+        log.info("Pass %d over the genotypes", next(passes))
+        with read_ahead(parts, workspace.data_device) as loaded:
+            yield from (part.columns(rows, workspace.data_device) for part in loaded)
+
+    settings = {name: options[name] for name in ("components", "clusters", "seed")}
+    return decompose(runs, n_samples, workspace, **settings)
+
+
+def decompose(
+    runs: Callable[[], Iterable[Columns]],
+    n_samples: int,
+    workspace: Workspace,
+    *,
+    components: int,
+    clusters: int,
+    seed: int,
+) -> Ancestry:
+    """`runs` gives all the variants anew at each call, with missing calls imputed."""
+    varying: list[int] = []
+
+    def covariance(vectors: Tensor) -> Tensor:
+        """X X′ V / n"""
+        total, counting = torch.zeros_like(vectors), not varying
+        for run in runs():
+            if counting:
+                varying.append(int((moments(run)[1] > 0).sum()))
+            design = DesignMatrix([standardised(run)], workspace)
+            for samples, values in design.predict(design.project(vectors)):
+                total[samples] += values.T
+        return total
+
+    draws = np.random.default_rng(seed).standard_normal((n_samples, min(n_samples, components + SPARE_VECTORS)))
+    start = torch.from_numpy(draws).to(workspace.device)
+    found = leading_eigenpairs(covariance, start, components, most_blocks=BASIS_BLOCKS, limit=PASS_LIMIT)
+    if (rank := int((found.values > NO_VARIANCE * found.values[0]).sum())) < components:
+        raise InputError(f"is {components}, but the genotypes have only {rank}", place="key `ancestry.components`")
+    # Each has the spread that the samples have along it, so that k-means gives the weak ones little weight.
+    scores = found.vectors * (found.values * n_samples / sum(varying)).sqrt()
+    scores *= scores.gather(0, scores.abs().argmax(0, keepdim=True)).sign()
+    labels = kmeans(scores, clusters, seed=seed).cpu().numpy() + 1 if clusters else np.zeros(n_samples, dtype=np.int64)
+    notes = []
+    if unsettled := (found.errors > UNSETTLED).nonzero()[:, 0].tolist():
+        notes.append(
+            f"from PC{unsettled[0] + 1} on, components explain so nearly the same variance that {found.passes} passes "
+            "did not tell them apart; they are likely to be noise"
+        )
+    explained = found.values * n_samples / (n_samples - 1) / sum(varying)
+    return Ancestry(scores.cpu().numpy(), explained.cpu().numpy(), labels, sum(varying), notes)

@@ -1,0 +1,140 @@
+"""Fitting models to blocks. The Python functions, the staged jobs and the fused GPU job all come through here.
+
+For one model and block, X is [samples, columns] and the targets Y are [samples, k]. The fit takes
+A = X′X / n and b = X′Y / n. The staged jobs compute those one at a time, store them, and hand them back.
+"""
+
+from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from gxeflow.analyses.regression import BlockAnalysis, BlockFit, Design, Options
+from gxeflow.analyses.terms import BlockMatrix, build_matrix
+from gxeflow.arrays import Floats
+from gxeflow.genotypes.blocks import SampleRows, VariantSet
+from gxeflow.genotypes.on_device import Loader, read_ahead
+from gxeflow.linalg.allocation import Allocation
+from gxeflow.linalg.gram import EXACT_WORK, Gram, build_gram
+from gxeflow.linalg.least_squares import least_squares
+from gxeflow.linalg.workspace import HOST, Journal, Workspace
+
+Key = TypeVar("Key")
+
+
+@dataclass(frozen=True)
+class Equations:
+    """One block's regression, ready to solve. `targets` is in the design's order.
+
+    `b` has a column for each target, and then one with the means of X's columns.
+    """
+
+    design: Design
+    matrix: BlockMatrix
+    gram: Gram
+    b: Tensor
+    targets: Tensor
+
+
+class Driver:
+    """Fits one model to any block, for the same targets.
+
+    `rows` and `targets` are in the sample set's order. Only `gram` does without targets.
+    """
+
+    def __init__(
+        self,
+        analysis: BlockAnalysis,
+        options: Options,
+        design: Design,
+        rows: SampleRows,
+        targets: Floats | None,
+        allocation: Allocation,
+    ) -> None:
+        self._analysis, self._options, self._design, self._allocation = analysis, options, design, allocation
+        self._rows = {key: own[design.order] for key, own in rows.items()}
+        self._targets = torch.empty((len(design.order), 0))
+        if targets is not None:
+            # They wait on the host, since a card has room for one model's targets only.
+            self._targets = torch.empty(targets.shape, dtype=torch.float64, pin_memory=allocation.device.type == "cuda")
+            torch.index_select(torch.from_numpy(targets), 0, torch.from_numpy(design.order), out=self._targets)
+
+    def gram(self, block: Loader, journal: Journal) -> Gram:
+        return self._gram(self._matrix(block, self._workspace(block, journal)))
+
+    def right_hand_sides(self, block: Loader, journal: Journal) -> Tensor:
+        workspace = self._workspace(block, journal)
+        return self._right_hand_sides(self._matrix(block, workspace), self._targets.to(workspace.device))
+
+    def fit(
+        self, block: Loader, journal: Journal, stored: Callable[[Workspace], tuple[Gram, Tensor]] | None = None
+    ) -> BlockFit:
+        """`stored` loads the A and b that `gram` and `right_hand_sides` gave earlier."""
+        workspace = self._workspace(block, journal)
+        matrix, targets = self._matrix(block, workspace), self._targets.to(workspace.device)
+        gram, b = stored(workspace) if stored else (self._gram(matrix), self._right_hand_sides(matrix, targets))
+        equations = Equations(self._design, matrix, gram, b, targets)
+        if self._analysis.fit:
+            return self._analysis.fit(equations, self._options)
+        return _least_squares(equations, self._analysis.r2_is_fitted_variance)
+
+    def _workspace(self, block: Loader, journal: Journal) -> Workspace:
+        return self._allocation.workspace(self._design.size.problem(block.block, self._targets.shape[1]), journal)
+
+    def _matrix(self, block: Loader, workspace: Workspace) -> BlockMatrix:
+        return build_matrix(self._design, block.columns(self._rows, workspace.data_device), workspace)
+
+    def _gram(self, matrix: BlockMatrix) -> Gram:
+        exact_work = self._analysis.exact_work
+        return build_gram(matrix.x, exact_work=EXACT_WORK if exact_work is None else exact_work)
+
+    def _right_hand_sides(self, matrix: BlockMatrix, targets: Tensor) -> Tensor:
+        centred = targets - targets.mean(0) * self._design.intercept
+        return matrix.x.project(torch.cat([centred, torch.ones_like(targets[:, :1])], dim=1))
+
+
+def fit_blocks(
+    blocks: Sequence[VariantSet],
+    drivers: Callable[[int], Mapping[Key, Driver]],
+    allocation: Allocation,
+    journal: Callable[[int, Key], AbstractContextManager[Journal]] = lambda number, key: nullcontext(Journal()),
+) -> Generator[tuple[int, Key, BlockFit], None, None]:
+    """Fit each block with the `drivers` for its number, while the next block is read.
+
+    A fit is yielded before its journal closes, so that its saved state lasts until the caller has stored it.
+    """
+    with read_ahead(blocks, HOST, pinned=allocation.device.type == "cuda") as loaded:
+        for number, block in enumerate(loaded):
+            for key, driver in drivers(number).items():
+                with journal(number, key) as kept:
+                    yield number, key, driver.fit(block, kept)
+
+
+def _least_squares(equations: Equations, r2_is_fitted_variance: bool) -> BlockFit:
+    x, spans, intercept = equations.matrix.x, equations.matrix.spans, equations.design.intercept
+    offsets = equations.targets.mean(0) * intercept
+    centred = equations.targets - offsets
+    solution = least_squares(x, equations.gram, equations.b[:, :-1], centred)
+    coefficients, kept = solution.coefficients.cpu(), solution.kept.cpu().numpy()
+    total = centred.square().mean(0).cpu()
+    explained = total - solution.mean_square_error.cpu()
+    if r2_is_fitted_variance:
+        r2 = (explained - (equations.b[:, -1].cpu() @ coefficients) ** 2) * x.n_samples / (x.n_samples - 1)
+    else:
+        r2 = explained / total
+    stated = equations.matrix.restate(coefficients.numpy())
+    stated[0] += offsets.cpu().numpy()
+    return BlockFit(
+        n_samples=x.n_samples,
+        columns=x.n_columns - intercept,
+        rank=int(kept.sum()) - intercept,
+        intercept=intercept,
+        r2=r2.clamp_min(0).numpy(),
+        iterations=solution.iterations.cpu().numpy(),
+        residual=solution.relative_residual.cpu().numpy(),
+        coefficients={name: stated[span] for name, span in spans.items()},
+        kept={name: kept[span] for name, span in spans.items()},
+    )

@@ -1,0 +1,279 @@
+"""What an analysis by block regressions consists of, and the rows that its fits give the result tables.
+
+Such an analysis names one or more *models*. Each has a `Design`, which says how to make X [samples, columns] from
+a block of variants. `driver.py` fits every model to every block, for many traits at once, and the analysis adds
+the fits up to its estimates. The pipeline knows an analysis only as a `BlockAnalysis`.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gxeflow.analyses.statistics import adjusted_r2, f_test
+from gxeflow.arrays import Flags, Floats, Integers
+from gxeflow.cohort.variables import Context
+from gxeflow.files.records import Fields, renamed, stored_as
+from gxeflow.files.tsv import p_value_text
+from gxeflow.genotypes.blocks import Block
+from gxeflow.genotypes.encoding import Encoding
+from gxeflow.linalg.memory import Problem
+
+if TYPE_CHECKING:
+    from gxeflow.analyses.driver import Equations
+
+Options = Mapping[str, Any]  # an analysis's section of the config
+Scale = Literal["raw", "standardised", "ranks"]
+
+E = "E"  # what the terms of an analysis with one exposure call it
+Z_95 = 1.96
+VARIANCE_COLUMNS = (
+    *("analysis", "trait", "exposure", "component", "scale", "group", "estimate", "se", "ci_low", "ci_high"),
+    *("p_value", "n_samples", "n_variants", "neg_log_10_p_value", "null_rejected"),
+)
+BLOCK_COLUMNS = (
+    *("analysis", "trait", "exposure", "block", "model", "n", "columns", "rank", "r2", "adj_r2", "f_statistic"),
+    *("f_p_value", "iterations", "residual", "gpus", "gpus_emulated", "chromosome", "n_variants"),
+    *("f_neg_log_10_p_value", "group", "left_out"),
+)
+
+
+@dataclass(frozen=True)
+class Term:
+    """One column for each variant: the variant itself, or its product with an `exposure`, put on `scale`."""
+
+    name: str
+    exposure: str | None = None
+    scale: Scale = "raw"
+
+
+def _design_of_version_1(fields: Fields) -> Fields:
+    """It named its terms by one word, and had one exposure."""
+    word, options, exposure = (fields.pop(name) for name in ("design", "options", "exposure"))
+    fields |= {"exposures": {E: exposure} if len(exposure) else {}, "genotypes": "standardised"}
+    if word == "joint":
+        product = Term("GxE", E, "ranks" if "GxE" in options["normalize"] else "raw")
+        return fields | {
+            "terms": [Term("G"), *[product] * options["interaction"]],
+            "genotypes": "ranks" if "G" in options["normalize"] else "raw",
+            "intercept": options["intercept"],
+            "exposure_columns": {E: int(options["intercept"])} if options["environment"] else {},
+        }
+    if word == "nested":
+        return fields | {"terms": [Term("G"), Term("GxE", E)], "exposure_columns": {E: options["exposure_column"]}}
+    terms = {"standardised": Term("G"), "standardised_product": Term("GxE", E, "standardised")}
+    return fields | {"terms": [terms.get(word, Term("GxE", E, "ranks"))]}
+
+
+@stored_as("Recipe", from_version_1=_design_of_version_1)
+@dataclass
+class Design:
+    """X = [fixed, each of `terms`], for any block. Its rows are the sample set in `order`.
+
+    `exposures` [samples] and `fixed` [samples, k] are in that order already. Variants are put on the scale
+    `genotypes` before any product. If `intercept`, the first fixed column is one. `exposure_columns` says which
+    fixed column, if any, is each exposure's own.
+
+    The rows must ascend in the exposure of a ranked product. Beside standardised genotypes, fixed columns must be
+    orthogonal and of mean square 1.
+    """
+
+    terms: Sequence[Term]
+    order: Integers
+    genotypes: Scale = "standardised"
+    exposures: Mapping[str, Floats] = field(default_factory=dict)
+    fixed: Floats = field(default_factory=lambda: np.empty((0, 0)))
+    fixed_names: Sequence[str] = ()
+    intercept: bool = False
+    exposure_columns: Mapping[str, int] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.terms = [Term(**term) if isinstance(term, dict) else term for term in self.terms]  # as JSON has them
+
+    @property
+    def size(self) -> "Size":
+        ranked = "ranks" in (self.genotypes, *(term.scale for term in self.terms))
+        return Size(len(self.order), len(self.terms), self.fixed.shape[1], ranked)
+
+
+@dataclass(frozen=True)
+class Size:
+    """The size of a design, which the planner knows before it is made."""
+
+    n_samples: int
+    columns_per_variant: int = 1
+    fixed_columns: int = 0
+    sorts_values: bool = False
+
+    def n_columns(self, n_variants: int) -> int:
+        return self.fixed_columns + self.columns_per_variant * n_variants
+
+    def problem(self, block: Block, n_targets: int) -> Problem:
+        # Hard calls take two bits, and three more for their ranks. Other values may need their ranks stored.
+        entry_bytes = 0.7 if block.encoding is Encoding.CALLS else block.encoding + 8 * self.sorts_values
+        data_bytes = int(entry_bytes * self.n_samples * block.n_variants)
+        return Problem(self.n_samples, self.n_columns(block.n_variants), n_targets, data_bytes)
+
+
+@dataclass(frozen=True)
+class Outline:
+    """A model as the planner sees it: its name, its size, and what its A depends on beside the samples."""
+
+    name: str
+    size: Size
+    uses_exposure: bool = False
+    uses_covariates: bool = False
+    options: Options = field(default_factory=dict)
+
+
+@stored_as("Targets", from_version_1=lambda fields: renamed(fields, figures="statistics"))
+@dataclass(frozen=True)
+class Targets:
+    """Prepared traits [samples, targets] in the sample set's order. A trait's targets stand side by side.
+
+    `statistics` has arrays [traits, …] that preparing them gave, and that the estimates need.
+    """
+
+    values: Floats
+    statistics: Mapping[str, Floats] = field(default_factory=dict)
+
+
+@stored_as("BlockFit")
+@dataclass(frozen=True)
+class BlockFit:
+    """One model fitted in one block.
+
+    `coefficients` holds [variants, traits] for G and GxE and [columns, traits] for the fixed columns, and
+    `kept` says which of them count toward `rank`. Neither `columns` nor `rank` counts an intercept, or the
+    `absorbed` columns that were removed from the traits beforehand.
+
+    `sums` holds arrays [traits, …] that add up over blocks. A fit with a `refusal` has none.
+    """
+
+    n_samples: int
+    columns: int
+    rank: int
+    intercept: bool
+    r2: Floats
+    iterations: Integers
+    residual: Floats
+    coefficients: Mapping[str, Floats]
+    kept: Mapping[str, Flags]
+    absorbed: int = 0
+    left_out: int = 0
+    sums: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    refusal: str | None = None
+
+    def of_traits(self, chosen: slice) -> "BlockFit":
+        return replace(
+            self,
+            r2=self.r2[chosen],
+            iterations=self.iterations[chosen],
+            residual=self.residual[chosen],
+            coefficients={name: values[:, chosen] for name, values in self.coefficients.items()},
+            sums={name: values[chosen] for name, values in self.sums.items()},
+        )
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The share of a trait's variance that one component explains.
+
+    `null_rejected` is the share of simulated traits without that component in which the test found it.
+    """
+
+    component: str
+    scale: str
+    estimate: float
+    se: float = np.nan
+    log_p: float = np.nan
+    null_rejected: float = np.nan
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass
+class Totals:
+    """The fits of some blocks, by model. Their `sums` can be large, so those are added up as they come."""
+
+    fits: dict[str, list[BlockFit]] = field(default_factory=dict)
+    sums: dict[str, Floats] = field(default_factory=dict)
+
+    def add(self, model: str, fit: BlockFit) -> None:
+        self.fits.setdefault(model, []).append(replace(fit, sums={}))
+        for name, values in fit.sums.items():
+            self.sums[name] = np.add(self.sums.get(name, 0), values, dtype=np.float64)
+
+
+@dataclass(frozen=True)
+class Effort:
+    """What fitting a block takes, for sizing its job. The defaults are those of least squares."""
+
+    extra_grams: int = 0  # further products as large as X′X
+    regressions: int = 1
+    simulations: int = 0  # for each target, at two passes over X
+    keeps_samples: bool = False  # whether a fit stores values for each sample
+
+
+@dataclass(frozen=True)
+class BlockAnalysis:
+    """All that the pipeline and the driver ask of an analysis.
+
+    Attributes:
+        outlines: Its models, for one sample set and exposure.
+        design: The design of the model of that name.
+        targets: What is regressed, from traits [samples, traits].
+        estimates: For each trait, what the fits add up to, given `Targets.statistics`. That is at least G and GxE
+            on each scale. None if the blocks are regressions of their own.
+        fit: How one block is fitted, if not by least squares.
+        r2_is_fitted_variance: Whether least squares reports the variance of the fitted values, for targets of
+            variance 1, in place of the share explained.
+        exact_work: Up to this many multiplications, A is taken in float64. None leaves that to the solver.
+        weights_gaps: Whether traits that lack samples are weighted up to one sample set, and so share its A.
+    """
+
+    outlines: Callable[[Context, Options], list[Outline]]
+    design: Callable[[str, Context, Options], Design]
+    targets: Callable[[Floats, Context, Options], Targets]
+    estimates: Callable[[Totals, Mapping[str, Floats]], list[list[Estimate]]] | None = None
+    fit: Callable[["Equations", Options], BlockFit] | None = None
+    r2_is_fitted_variance: bool = False
+    targets_per_trait: int = 1
+    exact_work: float | None = None
+    effort: Callable[[Options], Effort] = lambda options: Effort()
+    weights_gaps: Callable[[Options], bool] = lambda options: False
+
+
+def variance_row(found: Estimate) -> dict[str, Any]:
+    return {
+        "component": found.component,
+        "scale": found.scale,
+        "estimate": found.estimate,
+        "se": found.se,
+        "ci_low": found.estimate - Z_95 * found.se,
+        "ci_high": found.estimate + Z_95 * found.se,
+        "p_value": p_value_text(found.log_p),
+        "neg_log_10_p_value": -found.log_p / math.log(10),
+        "null_rejected": found.null_rejected,
+        "warnings": found.warnings,
+    }
+
+
+def block_row(fit: BlockFit, trait: int) -> dict[str, Any]:
+    r2, n_free = float(fit.r2[trait]), fit.n_samples - fit.absorbed
+    statistic, log_p = f_test(r2, n_free, fit.rank, intercept=fit.intercept)
+    return {
+        "n": fit.n_samples,
+        "columns": fit.columns,
+        "rank": fit.rank,
+        "r2": r2,
+        "adj_r2": adjusted_r2(r2, n_free, fit.rank),
+        "f_statistic": statistic,
+        "f_p_value": p_value_text(log_p),
+        "f_neg_log_10_p_value": -log_p / math.log(10),
+        "iterations": int(fit.iterations[trait]),
+        "residual": float(fit.residual[trait]),
+        "left_out": fit.left_out,
+    }

@@ -1,0 +1,215 @@
+"""`scan`: marginal, interaction and joint tests of every variant, as in GEM (Westerman and others, 2021).
+
+    link(mean of y) = X α + g β + (g∘e) γ
+
+y and the variant g are [samples]. e is [samples, terms], centred, with one term for each category but the first.
+X [samples, k] has the intercept, e, the covariates and their products with e. The link is the identity, or the
+logit for a binary trait. The null model, without g, is fitted once. Each variant is then one Newton step from it,
+with sandwich or model errors.
+
+This module has the null model, the results and the cost. `weights.py` turns the null models into one fixed matrix,
+`scanner.py` multiplies the variants with it, `estimates.py` and `saddlepoint.py` test them, `findings.py` picks
+the lead variants, and `gwas_ssf.py` has the columns of the files.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+from gxeflow.analyses.cost import (
+    BYTES_PER_SECOND,
+    CUDA_BYTES,
+    FEEDING_SECONDS,
+    GPU_OPERATIONS_PER_SECOND,
+    OPERATIONS_PER_SECOND,
+    TORCH_BYTES,
+    Cost,
+)
+from gxeflow.analyses.statistics import CERTAIN, ITERATION_LIMIT, fit_logistic, is_binary
+from gxeflow.arrays import Flags, Floats, Integers
+from gxeflow.cohort.variables import Context, with_intercept
+from gxeflow.errors import ConvergenceError
+from gxeflow.genotypes.blocks import RUN_BYTES, Block
+from gxeflow.linalg.memory import GB
+
+SADDLEPOINT_BELOW = 0.1
+SADDLEPOINT_NOTE = (
+    "under a tenth of the samples are in the rarer class, so the scan uses model errors with a saddlepoint correction"
+)
+
+
+# A scan takes its traits in as few passes as keep their weights within this much memory.
+HOST_BYTES = 8 * GB
+BYTES_PER_WEIGHT = 17  # in float64, as int8 slices, and in the basis that they are made from
+
+BY_TERM = ("beta", "se", "log_p", "cov_g_gxe")
+
+
+@dataclass(frozen=True)
+class NullDesign:
+    """X with independent, standardised columns; the centred exposure terms; and the exposure's strata.
+
+    All are [samples, columns]. A continuous exposure has one stratum, or two if one value holds most samples.
+    """
+
+    columns: Floats
+    names: list[str]
+    terms: Floats
+    strata: Floats
+    stratum_names: list[str]
+    centres: list[float]
+
+    @property
+    def contrasts(self) -> list[str | None]:
+        """A name for each of the exposure's terms, if it has several."""
+        if self.terms.shape[1] == 1:
+            return [None]
+        return [f"{level} vs {self.stratum_names[0]}" for level in self.stratum_names[1:]]
+
+    def typical_exposures(self) -> dict[str, Floats]:
+        """The terms at each level, or at a low, a middle and a high value, under their names."""
+        if self.stratum_names:
+            return dict(zip(self.stratum_names, self.terms[self.strata.argmax(0)], strict=True))
+        points = np.quantile(self.terms, [0.1, 0.5, 0.9], axis=0)
+        if points[0] == points[2]:
+            points = np.quantile(self.terms, [0, 0.5, 1], axis=0)
+        digits = 2 - math.floor(math.log10(np.ptp(points)))
+        values = (points[:, 0] + self.centres[0]).round(digits)
+        return {f"{value:z.10g}": np.array([value - self.centres[0]]) for value in values}
+
+
+@dataclass(frozen=True)
+class NullFit:
+    """`weights` is μ(1 − μ) for a binary trait and empty otherwise. `failure` says why there is no fit."""
+
+    residual: Floats
+    weights: Floats
+    n_cases: int | None = None
+    note: str | None = None
+    failure: str | None = None
+
+    @property
+    def imbalanced(self) -> bool:
+        n = len(self.residual)
+        return self.n_cases is not None and min(self.n_cases, n - self.n_cases) < SADDLEPOINT_BELOW * n
+
+    @property
+    def notes(self) -> list[str]:
+        return [note for note in (self.note, self.imbalanced and SADDLEPOINT_NOTE) if note]
+
+
+def count_weights(context: Context, *, exposure_by_covariates: bool) -> int:
+    """The most columns that one trait adds to a scan's matrix of weights."""
+    terms = max(1, len(context.exposure_levels) - 1)
+    null_columns = 1 + terms + len(context.covariates.names) * (1 + exposure_by_covariates * terms)
+    return 2 * (terms + 1) * (null_columns + 1) + (terms + 1) * (terms + 2) + 1
+
+
+def null_design(context: Context, *, exposure_by_covariates: bool) -> NullDesign:
+    exposure, name, covariates = context.exposure, context.exposure_name, context.covariates
+    if context.exposure_levels or is_binary(exposure):
+        values = np.unique(exposure)
+        strata = (exposure[:, None] == values).astype(float)
+        stratum_names = list(context.exposure_levels or context.binary_labels or (f"{value:g}" for value in values))
+    elif 2 * (usual := exposure == np.median(exposure)).sum() > len(exposure):
+        strata, stratum_names = np.column_stack([usual, ~usual]).astype(float), []
+    else:
+        strata, stratum_names = np.ones((len(exposure), 1)), []
+    terms = strata[:, 1:] if context.exposure_levels else exposure[:, None]
+    term_names = [f"{name}={level}" for level in stratum_names[1:]] if context.exposure_levels else [name]
+    centres = terms.mean(0)
+    terms = terms - centres
+
+    adjusted = covariates.values - covariates.values.mean(0)
+    parts, names = [terms, adjusted], [*term_names, *covariates.names]
+    for term, term_name in zip(terms.T, term_names, strict=True) if exposure_by_covariates else ():
+        parts.append(adjusted * term[:, None])
+        names += [f"{covariate} × {term_name}" for covariate in covariates.names]
+    columns, kept = with_intercept(np.hstack(parts))
+    return NullDesign(
+        columns, ["(intercept)", *(names[j] for j in kept)], terms, strata, stratum_names, centres.tolist()
+    )
+
+
+def fit_null(design: NullDesign, trait: Floats) -> NullFit:
+    """Least squares, or logistic regression if the trait has two values, the higher being a case."""
+    if is_binary(trait):
+        return _logistic(design, trait == trait.max())
+    x, residual = design.columns, trait - trait.mean()
+    normal = x.T @ x
+    for _ in range(2):  # the second pass removes what rounding left of the first
+        residual = residual - x @ np.linalg.solve(normal, x.T @ residual)
+    return NullFit(residual, np.empty(0))
+
+
+def _logistic(design: NullDesign, cases: Flags) -> NullFit:
+    fit = fit_logistic(design.columns, cases)
+    separated, suspect = fit.misfit < CERTAIN, design.names[1 + int(np.abs(fit.slopes[1:]).argmax())]
+    if not fit.converged or separated[cases].all() or separated[~cases].all():
+        raise ConvergenceError(
+            f"the logistic model has no solution within {ITERATION_LIMIT} iterations: {suspect!r} separates "
+            f"cases from controls, predicting {int(separated.sum()):,} of {len(cases):,} samples exactly; remove it"
+        )
+    note = None
+    if separated.any():
+        note = f"{suspect!r} separates {int(separated.sum()):,} samples, which therefore add nothing to the scan"
+    weights = np.maximum(fit.misfit * (1 - fit.misfit), 1e-12)
+    return NullFit(np.where(cases, fit.misfit, -fit.misfit), weights, int(cases.sum()), note)
+
+
+class Withheld(IntEnum):
+    """Why a variant has no interaction estimate. Later reasons give way to earlier ones."""
+
+    NO = 0
+    CONSTANT = 1
+    MISSING = 2
+    RARE = 3
+    SMALL_CELL = 4
+    COLLINEAR = 5
+
+
+@dataclass
+class ScanResults:
+    """Arrays by variant. Those in `BY_TERM` have a column for each term of the exposure."""
+
+    withheld: Integers
+    frequency: Floats
+    beta: Floats
+    se: Floats
+    log_p: Floats
+    beta_g: Floats
+    se_g: Floats
+    cov_g_gxe: Floats
+    log_p_all: Floats
+    log_p_joint: Floats
+    beta_marginal: Floats
+    se_marginal: Floats
+    log_p_marginal: Floats
+
+    def as_table(self) -> Floats:
+        """[variants, fields]"""
+        return np.column_stack(list(vars(self).values()))
+
+    @classmethod
+    def of_table(cls, table: Floats) -> "ScanResults":
+        names = [field.name for field in fields(cls)]
+        n_terms = 1 + (table.shape[1] - len(names)) // len(BY_TERM)
+        parts = np.split(table, np.cumsum([n_terms if name in BY_TERM else 1 for name in names[:-1]]), axis=1)
+        values: list[Any] = [part if name in BY_TERM else part[:, 0] for name, part in zip(names, parts, strict=True)]
+        return cls(values[0].astype(np.int64), *values[1:])
+
+
+def cost(n_samples: int, n_weights: Sequence[int], blocks: Sequence[Block], *, on_gpu: bool) -> Cost:
+    """Of scanning the blocks for traits that have so many weights each."""
+    n_variants, entries = sum(block.n_variants for block in blocks), n_samples * sum(n_weights)
+    genotype_bytes = n_variants * n_samples * max(block.encoding for block in blocks).bytes_per_value
+    held = min(HOST_BYTES, BYTES_PER_WEIGHT * entries) + 16 * n_samples * max(n_weights)
+    memory = TORCH_BYTES + on_gpu * CUDA_BYTES + held + 4 * min(RUN_BYTES, genotype_bytes)
+    operations = 2 * n_variants * entries
+    seconds = FEEDING_SECONDS if on_gpu else operations / OPERATIONS_PER_SECOND
+    serial = genotype_bytes / BYTES_PER_SECOND + on_gpu * operations / GPU_OPERATIONS_PER_SECOND
+    return Cost(memory, seconds, serial, int(on_gpu), disk_bytes=128 * n_variants * len(n_weights))

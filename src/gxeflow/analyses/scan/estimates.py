@@ -1,0 +1,101 @@
+"""From each variant's A, u and B to estimates and tests, on the device that holds them."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from gxeflow.analyses.scan import Withheld
+from gxeflow.analyses.statistics import log_chi2_tails, log_f_tails
+from gxeflow.arrays import Floats
+
+# A column of which the model leaves less than this share cannot be told from rounding in the sums.
+DEGENERATE = 1e-7
+
+
+@dataclass(frozen=True)
+class VariantEquations:
+    """For Z = [g, g∘e…] less its fit on X: A = Z′WZ, u = Z′r and B = Z′ diag(r²) Z, one for each variant.
+
+    `sizes` is the diagonal that A would have without that fit.
+    """
+
+    a: Tensor
+    u: Tensor
+    b: Tensor
+    sizes: Tensor
+
+
+def invert(matrices: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
+    """The inverses of many small positive matrices, and whether each has no pivot that is negligible beside `sizes`.
+
+    Sweeping all at once is far faster than a library call for each.
+    """
+    swept, sound = matrices.clone(), torch.ones(len(matrices), dtype=torch.bool, device=matrices.device)
+    for k in range(swept.shape[1]):
+        sound &= swept[:, k, k] > DEGENERATE * sizes[:, k]
+        pivot = swept[:, k, k].where(sound, torch.inf)
+        row = swept[:, k] / pivot[:, None]
+        swept -= swept[:, :, k, None] * row[:, None]
+        swept[:, k], swept[:, :, k], swept[:, k, k] = row, row, -1 / pivot
+    return -swept, sound
+
+
+def _product(left: Tensor, right: Tensor) -> Tensor:
+    return (left[..., None] * right[:, None]).sum(2)
+
+
+def _diagonal(matrices: Tensor) -> Tensor:
+    return matrices.diagonal(dim1=1, dim2=2)
+
+
+def estimate(
+    equations: VariantEquations,
+    withheld: Tensor,
+    frequency: Tensor,
+    *,
+    robust: bool,
+    squares: Tensor | None,
+    df: Tensor,
+) -> Floats:
+    """The table of `ScanResults`. `squares` is r′r for quantitative traits, and `df` is n less the columns of X."""
+    a, u, b = equations.a, equations.u, equations.b
+    width, (inverse, usable) = u.shape[1], invert(a, equations.sizes)
+    usable &= invert(b, _diagonal(b))[1] if robust else usable
+    varies = a[:, 0, 0] > DEGENERATE * equations.sizes[:, 0]
+    withheld = withheld.where((withheld != Withheld.NO) | (usable & (df > width)), int(Withheld.COLLINEAR))
+    withheld = withheld.where(varies, int(Withheld.CONSTANT))
+
+    # NaN spreads from here to everything that cannot be estimated.
+    inverse = inverse.where((withheld == Withheld.NO)[:, None, None], torch.nan)
+    margin = a[:, 0, 0].where(varies, torch.nan)
+    beta, beta_marginal = (inverse * u[:, None]).sum(2), u[:, 0] / margin
+    if robust:
+        variance, marginal_variance = _product(_product(inverse, b), inverse), b[:, 0, 0] / margin**2
+    elif squares is not None:
+        noise = (squares - (u * beta).sum(1)).maximum(1e-16 * squares) / (df - width)
+        variance = inverse * noise[:, None, None]
+        marginal_variance = (squares - u[:, 0] * beta_marginal) / (df - 1) / margin
+    else:
+        variance, marginal_variance = inverse, 1 / margin
+    se, se_marginal = _diagonal(variance).sqrt(), marginal_variance.sqrt()
+
+    def log_p(wald: Tensor, terms: int, fitted_terms: int = width) -> Tensor:
+        if not robust and squares is not None:
+            left = (df - fitted_terms).view(-1, *[1] * (wald.dim() - 1)).expand_as(wald)
+            return wald.new_tensor(log_f_tails(wald.cpu().numpy() / terms, terms, left.cpu().numpy()))
+        if terms == 1:
+            return math.log(2) + torch.special.log_ndtr(-wald.sqrt())
+        return -wald / 2 if terms == 2 else wald.new_tensor(log_chi2_tails(wald.cpu().numpy(), terms))
+
+    def together(first: int) -> Tensor:
+        part = beta[:, first:]
+        precision = invert(variance[:, first:, first:], torch.zeros_like(part))[0]
+        return log_p((part[:, :, None] * precision * part[:, None]).sum((1, 2)), width - first)
+
+    singly = log_p((beta[:, 1:] / se[:, 1:]) ** 2, 1)
+    interaction = (beta[:, 1:], se[:, 1:], singly, beta[:, 0], se[:, 0], variance[:, 0, 1:])
+    overall = (singly if width == 2 else together(1), together(0))
+    marginal = (beta_marginal, se_marginal, log_p((beta_marginal / se_marginal) ** 2, 1, 1))
+    return torch.column_stack([withheld.double(), frequency, *interaction, *overall, *marginal]).cpu().numpy()

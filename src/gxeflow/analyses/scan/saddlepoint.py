@@ -1,0 +1,101 @@
+"""Correcting the tests of a binary trait whose rarer class is small, where the normal tail is far too thin."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from scipy.special import chdtri, ndtri_exp
+from torch import Tensor
+
+from gxeflow.analyses.scan import ScanResults, Withheld
+from gxeflow.analyses.scan.estimates import VariantEquations, invert
+from gxeflow.analyses.statistics import log_chi2_tails
+from gxeflow.arrays import Floats, spans
+
+CORRECTED_BELOW = 0.05  # for larger p the normal tail is good, and the saddlepoint formula unstable
+ENTRIES_AT_ONCE = {"cpu": 1 << 18, "cuda": 1 << 24}
+
+# Takes variants and a combination of Z's columns for each; returns those combinations as [variants, samples].
+Loadings = Callable[[Tensor, Tensor], Tensor]
+
+
+ITERATIONS = 60
+TOLERANCE = 1e-6  # in standard deviations of the score
+
+
+def correct(results: ScanResults, equations: VariantEquations, loadings: Loadings, residual: Tensor) -> None:
+    """Replace the model-based tests in `results`. Standard errors are rescaled to agree with the new p-values.
+
+    A test of several terms is corrected along the direction in which their scores were observed to lie.
+    """
+    chances = torch.where(residual > 0, 1 - residual, -residual).clamp(1e-15, 1 - 1e-15)
+    a, u, width = equations.a, equations.u, equations.u.shape[1]
+    tested = torch.from_numpy(results.withheld == Withheld.NO).to(a.device)
+    inverse = invert(a, equations.sizes)[0].where(tested[:, None, None], torch.nan)
+
+    def corrected(directions: Tensor, terms: int) -> tuple[Floats, Floats]:
+        """The log p of the score along each direction, and the factor by which its spread has been widened."""
+        directions = directions / (directions[:, :, None] * a * directions[:, None]).sum((1, 2)).sqrt()[:, None]
+        scores = (directions * u).sum(1)
+        normal, log_tail = scores.square().cpu().numpy(), torch.full_like(scores, -torch.inf)
+        chosen = (scores.square() > chdtri(terms, CORRECTED_BELOW)).nonzero()[:, 0]
+        for run in spans(len(chosen), max(1, ENTRIES_AT_ONCE[chances.device.type] // len(chances))):
+            some = chosen[run]
+            arguments = (loadings(some, directions[some]), chances, scores[some])
+            log_tail[some] = log_two_sided(*arguments) - math.log(2) if terms == 1 else log_upper_tail(*arguments)
+        found = log_tail.cpu().numpy()
+        squares = np.where(np.isfinite(found), np.minimum(ndtri_exp(found), 0) ** 2, normal)
+        return log_chi2_tails(squares, terms), np.sqrt(
+            np.divide(normal, squares, out=np.ones(len(u)), where=squares > 0)
+        )
+
+    marginal = torch.zeros_like(u)
+    marginal[:, 0] = u.new_tensor(results.se_marginal)
+    results.log_p_marginal, widening = corrected(marginal, 1)
+    results.se_marginal *= widening
+    for term in range(width - 1):
+        results.log_p[:, term], widening = corrected(inverse[:, 1 + term], 1)
+        results.se[:, term] *= widening
+        results.cov_g_gxe[:, term] *= widening
+    beta = (inverse * u[:, None]).sum(2)
+    results.log_p_joint = corrected(beta, width)[0]
+    beta[:, 0] -= u[:, 0] / a[:, 0, 0]  # what the interactions add to the marginal fit
+    results.log_p_all = results.log_p[:, 0] if width == 2 else corrected(beta, width - 1)[0]
+
+
+def log_two_sided(loadings: Tensor, chances: Tensor, scores: Tensor) -> Tensor:
+    """log P(|T| ≥ |score|) for each row z of `loadings` [tests, samples], scaled so that T has variance 1.
+
+    It is −inf where neither tail has a saddlepoint.
+    """
+    tails = [log_upper_tail(sign * loadings, chances, scores.abs()) for sign in (1, -1)]
+    return torch.logaddexp(*tails).clamp_max(0)
+
+
+def log_upper_tail(loadings: Tensor, chances: Tensor, scores: Tensor) -> Tensor:
+    """log P(T ≥ score), for positive scores."""
+    logits, centre = torch.logit(chances), loadings @ chances
+    reachable = scores < (loadings.clamp_min(0).sum(1) - centre) * (1 - 1e-9)
+    tilt, low, high = scores.clone(), torch.zeros_like(scores), torch.full_like(scores, torch.inf)
+    curvature, active = torch.ones_like(scores), reachable.nonzero()[:, 0]
+    for _ in range(ITERATIONS):
+        if len(active) == 0:
+            break
+        z, t = loadings[active], tilt[active]
+        tilted = torch.addcmul(logits, z, t[:, None]).sigmoid_()
+        weighted = z * tilted
+        excess = weighted.sum(1) - centre[active] - scores[active]
+        curvature[active] = weighted.mul_(z).mul_(tilted.neg_().add_(1)).sum(1)
+        low[active], high[active] = low[active].where(excess > 0, t), t.where(excess > 0, high[active])
+        # Newton's step, unless it leaves the bracket or runs far ahead.
+        newton, ceiling = t - excess / curvature[active], torch.minimum(high[active], 4 * t)
+        proposed = newton.where((newton > low[active]) & (newton < ceiling), (low[active] + ceiling) / 2)
+        unsettled = excess.abs() > TOLERANCE
+        active = active[unsettled]
+        tilt[active] = proposed[unsettled]
+    shifted = torch.addcmul(logits, loadings, tilt[:, None])
+    cumulant = torch.nn.functional.softplus(shifted, threshold=40).sum(1) + torch.log1p(-chances).sum() - tilt * centre
+    w = (2 * (tilt * scores - cumulant)).sqrt()
+    z_star = w + (tilt * curvature.sqrt() / w).log() / w  # Barndorff-Nielsen's form
+    return torch.special.log_ndtr(-z_star).where(reachable & z_star.isfinite(), -torch.inf)

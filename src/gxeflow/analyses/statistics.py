@@ -1,0 +1,167 @@
+"""Small statistical tools: transformations, tail probabilities, the F test and logistic regression.
+
+Tail probabilities are natural logarithms, which stay finite and ordered where p underflows.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import scipy
+
+from gxeflow.arrays import Flags, Floats
+from gxeflow.cohort.variables import Context, with_intercept
+
+UNDERFLOW = 1e-280
+
+
+ITERATION_LIMIT = 50
+CERTAIN = 1e-7  # a fitted probability this near to its outcome means that the sample is separated
+
+# Weights average 1, unless some kind of sample is never observed. The estimate is then too low by as much.
+TOLERATED_SHORTFALL = 0.03
+
+
+def average_ranks(values: Floats) -> Floats:
+    """Ranks from 1, ties taking their average. scipy.stats has this too, but takes a second to import."""
+    _, group, sizes = np.unique(values, return_inverse=True, return_counts=True)
+    return (np.cumsum(sizes) - (sizes - 1) / 2)[group]
+
+
+def rank_normal(values: Floats) -> Floats:
+    return scipy.special.ndtri(average_ranks(values) / (len(values) + 1))
+
+
+def standardise(values: Floats) -> Floats:
+    """Mean 0 and, with divisor n − 1, variance 1. Values that do not vary become zero."""
+    if values.min() == values.max():
+        return np.zeros_like(values)
+    return (values - values.mean()) / values.std(ddof=1)
+
+
+def is_binary(values: Floats) -> bool:
+    low, high = values.min(), values.max()
+    return bool(low < high and ((values == low) | (values == high)).all())
+
+
+class Residualiser:
+    """Removes an intercept and independent covariates [samples, k] from any number of variables."""
+
+    def __init__(self, covariates: Floats) -> None:
+        centred = covariates - covariates.mean(0)
+        self._columns = np.ascontiguousarray((centred / centred.std(0)).T)
+        self._basis, self._triangle = np.linalg.qr(self._columns.T)
+
+    def __call__(self, values: Floats) -> Floats:
+        residual = values - values.mean()
+        slopes = np.linalg.solve(self._triangle, self._basis.T @ residual)
+        # A matrix product may round equal rows differently, and ranks would then order samples that are tied.
+        for slope, column in zip(slopes, self._columns, strict=True):
+            residual -= slope * column
+        return residual
+
+
+def log_normal_tail(z: float) -> float:
+    return float(scipy.special.log_ndtr(-z))
+
+
+def log_f_tail(statistic: float, df_model: float, df_error: float) -> float:
+    """log P(F > statistic)."""
+    a, b, x = df_error / 2, df_model / 2, df_error / (df_error + df_model * statistic)
+    direct = scipy.special.betainc(a, b, x)
+    if not direct < UNDERFLOW:
+        return math.log(direct)
+    if x == 0:
+        return -math.inf
+    # I(x; a, b) = xᵃ (1 − x)ᵇ ₂F₁(a + b, 1; a + 1; x) / (a B(a, b)). So far out, the series' terms only shrink.
+    total, term, k = 1.0, 1.0, np.arange(4096.0)
+    while term > 1e-17 * total:
+        terms = term * np.cumprod((a + b + k) / (a + 1 + k) * x)
+        total, term, k = total + terms.sum(), terms[-1], k + len(k)
+    return a * math.log(x) + b * math.log1p(-x) - math.log(a) - scipy.special.betaln(a, b) + math.log(total)
+
+
+def log_f_tails(statistics: Floats, df_model: float, df_error: Floats | float) -> Floats:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        found = np.log(scipy.special.betainc(df_error / 2, df_model / 2, df_error / (df_error + df_model * statistics)))
+    far = found < math.log(UNDERFLOW)
+    pairs = zip(statistics[far], np.broadcast_to(df_error, statistics.shape)[far], strict=True)
+    found[far] = [log_f_tail(statistic, df_model, df) for statistic, df in pairs]
+    return found
+
+
+def log_chi2_tails(statistics: Floats, df: int) -> Floats:
+    if df == 1:
+        return math.log(2) + scipy.special.log_ndtr(-np.sqrt(statistics))
+    with np.errstate(divide="ignore"):
+        found = np.log(scipy.special.chdtrc(df, np.maximum(statistics, 0)))
+    # Far out, Γ(a, x) = xᵃ⁻¹ e⁻ˣ (1 + (a − 1) / x + (a − 1)(a − 2) / x² + …).
+    far, a = found < math.log(UNDERFLOW), df / 2
+    x = statistics[far] / 2
+    series = 1 + np.cumprod((a - np.arange(1, 12)) / x[:, None], axis=1).sum(1)
+    found[far] = (a - 1) * np.log(x) - x - scipy.special.gammaln(a) + np.log(series)
+    return found
+
+
+def adjusted_r2(r2: float, n_samples: int, rank: int) -> float:
+    return 1 - (1 - r2) * (n_samples - 1) / (n_samples - rank - 1)
+
+
+def f_test(r2: float, n_samples: int, rank: int, *, intercept: bool) -> tuple[float, float]:
+    """(F, log p), or NaN if the design has no column to test."""
+    if rank == 0:
+        return math.nan, math.nan
+    df_error = n_samples - rank - intercept
+    statistic = max(r2, 0) / (1 - r2) * df_error / rank if r2 < 1 else math.inf
+    return statistic, log_f_tail(statistic, rank, df_error)
+
+
+@dataclass(frozen=True)
+class LogisticFit:
+    """`misfit` is each sample's fitted probability of the outcome that it does not have."""
+
+    slopes: Floats
+    misfit: Floats
+    converged: bool
+
+
+def fit_logistic(x: Floats, cases: Flags) -> LogisticFit:
+    """`x` is [samples, k]: an intercept, then standardised columns."""
+    signs, slopes = 2.0 * cases - 1, np.zeros(x.shape[1])
+    slopes[0] = np.log(cases.mean() / (1 - cases.mean()))
+
+    def loss(candidate: Floats) -> float:
+        return float(np.logaddexp(0, -signs * (x @ candidate)).sum())
+
+    for _ in range(ITERATION_LIMIT):
+        misfit = scipy.special.expit(-signs * (x @ slopes))
+        score = x.T @ (signs * misfit)
+        step = np.linalg.lstsq(x.T @ ((misfit * (1 - misfit))[:, None] * x), score, rcond=1e-14)[0]
+        # Separated samples approach their outcome for ever, so with those a smaller gain must do.
+        if score @ step < (1e-9 if misfit.min() < CERTAIN else 1e-18):
+            return LogisticFit(slopes, misfit, converged=True)
+        before = loss(slopes)
+        while loss(slopes + step) > before * (1 + 1e-12):
+            step /= 2
+        slopes += step
+    return LogisticFit(slopes, misfit, converged=False)
+
+
+class Observation:
+    """Weights that let a trait with gaps stand for the whole sample set.
+
+    They invert the chance of being observed, taken as a logistic function of the covariates, e and e².
+    """
+
+    def __init__(self, context: Context) -> None:
+        e = context.exposure - context.exposure.mean()
+        self._columns = with_intercept(np.column_stack([context.covariates.values, e, e**2]))[0]
+
+    def weights(self, observed: Flags) -> Floats:
+        if observed.all():
+            return np.ones(len(observed))
+        misfit = fit_logistic(self._columns, observed).misfit
+        return np.divide(1, 1 - misfit, out=np.zeros(len(observed)), where=observed)
+
+    def can_weight(self, observed: Flags) -> bool:
+        return bool(abs(self.weights(observed).mean() - 1) <= TOLERATED_SHORTFALL)

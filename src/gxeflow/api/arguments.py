@@ -1,0 +1,184 @@
+"""Arrays and frames as a study's inputs. Where lining them up could mean two things, they are refused."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+
+from gxeflow.arrays import Flags, Integers
+from gxeflow.cohort.tables import sample_index
+from gxeflow.cohort.tables.column import ordered_levels, suspect_codes
+from gxeflow.cohort.variables import Variable
+from gxeflow.errors import InputError
+from gxeflow.genotypes.formats import GenotypeMatrix
+from gxeflow.genotypes.reader import InMemory
+from gxeflow.genotypes.variants import Variants, normalise_chromosomes, text_array
+from gxeflow.pipeline.study_data import Population
+
+Matrix: TypeAlias = ArrayLike | pd.DataFrame | GenotypeMatrix
+Table: TypeAlias = ArrayLike | pd.Series | pd.DataFrame
+
+
+@dataclass(frozen=True)
+class Rows:
+    """An argument's rows. An array has no `index`."""
+
+    count: int
+    index: pd.Index | None = None
+
+    @property
+    def has_ids(self) -> bool:
+        """Unnamed whole numbers are what pandas leaves of row numbers, however much they look like IDs."""
+        return self.index is not None and (self.index.name is not None or self.index.dtype.kind not in "iu")
+
+    @property
+    def is_plain(self) -> bool:
+        return self.index is None or (not self.has_ids and self.index.equals(pd.RangeIndex(self.count)))
+
+
+def line_up(samples: Rows, tables: Mapping[str, Rows], warnings: list[str]) -> dict[str, Integers]:
+    """Each table's row for each genotyped sample, or −1."""
+    matched = {name: _by_id(samples, rows, name) for name, rows in tables.items() if samples.has_ids and rows.has_ids}
+    in_order = np.arange(samples.count)
+    moved = [name for name, at in matched.items() if tables[name].count != len(at) or (at != in_order).any()]
+    for name, rows in tables.items():
+        if name in matched:
+            continue
+        if moved:
+            cause = f"has no sample IDs, while {moved[0]} has them in another order than the genotypes"
+            raise InputError(f"{cause}; make it a Series or frame with that index", file=name)
+        if samples.has_ids and not rows.is_plain:
+            cause = "has an index of row numbers that were filtered or reordered, and not of sample IDs"
+            raise InputError(f"{cause}; use `set_index`, or name the index if it does hold IDs", file=name)
+        if rows.count != samples.count:
+            raise InputError(f"has {rows.count:,} rows, and the genotypes have {samples.count:,} samples", file=name)
+        if samples.has_ids and rows.index is not None:
+            warnings.append(f"{name}: is not indexed by sample ID, so it is matched to the genotypes by position")
+    if not samples.has_ids:
+        _require_one_order({"genotypes": samples, **tables})
+    return {name: matched.get(name, in_order) for name in tables}
+
+
+def _by_id(samples: Rows, rows: Rows, name: str) -> Integers:
+    assert samples.index is not None and rows.index is not None
+    wanted = _as_text(samples.index, "genotypes")
+    own = _as_text(rows.index.get_level_values(-1) if rows.index.nlevels > wanted.nlevels else rows.index, name)
+    found = np.asarray(own.get_indexer(wanted)) if own.nlevels == wanted.nlevels else np.full(samples.count, -1)
+    if (found < 0).all():
+        cause = f"shares no sample ID with the genotypes: its first is {own[0]!r}, and theirs is {wanted[0]!r}"
+        raise InputError(cause, file=name)
+    return found
+
+
+def _as_text(index: pd.Index, name: str) -> pd.Index:
+    frame = index.to_frame(index=False).astype(str)
+    ids = pd.MultiIndex.from_frame(frame) if index.nlevels > 1 else pd.Index(frame.iloc[:, 0])
+    if not ids.is_unique:
+        raise InputError(f"has the sample ID {ids[ids.duplicated()][0]!r} twice", file=name)
+    return ids
+
+
+def _require_one_order(arguments: Mapping[str, Rows]) -> None:
+    indexed = {name: rows.index for name, rows in arguments.items() if rows.index is not None and not rows.is_plain}
+    for name, index in indexed.items():
+        first = next(iter(indexed))
+        if not index.equals(indexed[first]):
+            cause = f"has another index than {first}, and the genotypes have no IDs by which to line them up"
+            raise InputError(cause, file=name)
+        if not (arguments[name].has_ids or index.is_monotonic_increasing or len(indexed) == len(arguments)):
+            cause = "is indexed by row numbers in another order; use `sort_index()`, or `to_numpy()` to keep it"
+            raise InputError(cause, file=name)
+
+
+def population_of(
+    tables: Mapping[str, Table | None], samples: Rows, warnings: list[str]
+) -> tuple[Population, dict[str, list[str]]]:
+    """Also gives the names of the columns of each argument in `tables`."""
+    frames = {argument: _frame(table, argument) for argument, table in tables.items() if table is not None}
+    indexed = {argument for argument in frames if isinstance(tables[argument], pd.Series | pd.DataFrame)}
+    labels = {name: Rows(len(frame), frame.index if name in indexed else None) for name, frame in frames.items()}
+    rows, columns, sources = line_up(samples, labels, warnings), dict[str, Variable](), dict[str, str]()
+    for argument, frame in frames.items():
+        for label, column in frame.items():
+            name, variable = str(label), _variable(column, rows[argument], argument)
+            if name in columns and not np.array_equal(columns[name].values, variable.values, equal_nan=True):
+                cause = f"differs from the column of that name in {sources[name]}"
+                raise InputError(cause, file=argument, place=f"column {name!r}")
+            columns[name], sources[name] = variable, argument
+            warnings += [
+                f"{argument}: column {name!r}: {code} lies far from the other values; if it means missing, make it NaN"
+                for code in suspect_codes(variable.values)
+            ]
+    listed = {"not in the tables": np.logical_and.reduce([places >= 0 for places in rows.values()])}
+    names = {argument: list(map(str, frame.columns)) for argument, frame in frames.items()}
+    return Population("arrays", None, samples.count, listed, columns, sources), names
+
+
+def _frame(table: Table, argument: str) -> pd.DataFrame:
+    """Columns without names are named after the argument."""
+    noun = argument.removesuffix("s")
+    if isinstance(table, pd.Series):
+        return table.to_frame(noun if table.name is None else table.name)
+    if isinstance(table, pd.api.extensions.ExtensionArray):
+        return pd.DataFrame({noun: table})
+    values = table if isinstance(table, pd.DataFrame | np.ma.MaskedArray) else np.asarray(table)
+    if values.ndim not in (1, 2):
+        raise InputError(f"must be a vector, or samples by columns, but its shape is {values.shape}", file=argument)
+    frame = pd.DataFrame(values)
+    if not frame.columns.equals(pd.RangeIndex(frame.shape[1])):
+        return frame
+    return frame.set_axis([noun] if values.ndim == 1 else [f"{noun}{j + 1}" for j in range(frame.shape[1])], axis=1)
+
+
+def _variable(column: pd.Series, rows: Integers, argument: str) -> Variable:
+    """Words are categories in the order that a file's would have. Pandas categories keep their own."""
+    place, levels = f"column {str(column.name)!r}", None
+    if column.dtype.kind in "mMc":
+        raise InputError(f"must hold numbers or text, not {column.dtype}", file=argument, place=place)
+    known: Flags = column.notna().to_numpy()
+    numbers = pd.to_numeric(column.astype(object) if column.dtype.kind == "O" else column, errors="coerce")
+    values = numbers.to_numpy(np.float64, na_value=np.nan)
+    words = known & np.isnan(values)
+    if (is_category := isinstance(column.dtype, pd.CategoricalDtype)) or (words == known).all():
+        levels = list(map(str, column.cat.categories if is_category else column[known].unique()))
+        # pandas sorts the categories unless it is told their order.
+        if not is_category or (not column.cat.ordered and levels == sorted(levels)):
+            levels = list(ordered_levels(levels))
+        values = np.where(known, pd.Index(levels).get_indexer(pd.Index(column.astype(object).map(str))), np.nan)
+    elif (faulty := words | np.isinf(values)).any():
+        cause = f"has {column[faulty].astype(object).iloc[0]!r} among numbers; a missing value must be NaN"
+        raise InputError(cause, file=argument, place=place)
+    return Variable(np.where(rows >= 0, values[rows], np.nan), levels)
+
+
+def genotypes_of(genotypes: Matrix, chromosomes: ArrayLike | None) -> tuple[InMemory, Rows]:
+    values, index, variants = _unpack(genotypes)
+    if chromosomes is not None:
+        if (names := np.asarray(chromosomes)).shape != (len(variants),) or pd.isna(names).any():
+            raise InputError(f"must name one for each of the {len(variants):,} variants", file="chromosomes")
+        variants = replace(variants, chromosome=normalise_chromosomes([str(name).removesuffix(".0") for name in names]))
+    return InMemory(values, variants), Rows(len(values), index)
+
+
+def _unpack(genotypes: Matrix) -> tuple[NDArray[Any], pd.Index | None, Variants]:
+    if isinstance(genotypes, GenotypeMatrix):
+        ids = None if genotypes.samples is None else sample_index(genotypes.samples)
+        return genotypes.to_numpy(), ids, genotypes.variants
+    frame = genotypes if isinstance(genotypes, pd.DataFrame) else None
+    try:
+        if frame is not None and not all(isinstance(kind, np.dtype) for kind in frame.dtypes):
+            genotypes = frame.to_numpy(np.float64, na_value=np.nan)
+        elif np.ma.isMaskedArray(genotypes):
+            genotypes = np.ma.filled(np.ma.asarray(genotypes, np.float64), np.nan)
+        values = np.asarray(genotypes)
+        values = values if values.dtype.kind in "biuf" else values.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"must hold only numbers: {error}", file="genotypes") from error
+    if values.ndim != 2 or not values.size:
+        raise InputError(f"must be samples by variants, but its shape is {values.shape}", file="genotypes")
+    if frame is None:
+        return values, None, Variants(np.arange(values.shape[1]))
+    return values, frame.index, Variants(text_array(list(map(str, frame.columns))))

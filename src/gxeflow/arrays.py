@@ -1,0 +1,36 @@
+"""Names for NumPy's array types, and ranges cut into pieces."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+
+
+def spans(total: int, step: int) -> list[slice]:
+    return [slice(start, min(start + step, total)) for start in range(0, total, step)]
+
+
+def length(span: slice) -> int:
+    return span.stop - span.start
+
+
+def round_up(value: int, multiple: int) -> int:
+    return -(-value // multiple) * multiple
+
+
+def evenly_spaced(count: int, most: int) -> list[int]:
+    """At most `most` of the places below `count`."""
+    taken = min(count, most)
+    return [round(step * (count - 1) / max(1, taken - 1)) for step in range(taken)]
+
+
+def consecutive_runs(places: Integers) -> Iterator[tuple[int, int, int]]:
+    """(index in `places`, first place, end) of each run of consecutive places."""
+    edges = [0, *(np.flatnonzero(np.diff(places) != 1) + 1).tolist(), len(places)]
+    for start, stop in pairwise(edges):
+        yield start, int(places[start]), int(places[stop - 1]) + 1

@@ -1,0 +1,99 @@
+"""The short subcommands. Each imports what it needs when it runs, since a job must start before NumPy has."""
+
+import gc
+import importlib
+import os
+import shlex
+import sys
+from argparse import Namespace
+from io import TextIOWrapper
+
+LABEL_WIDTH = 24
+
+
+def init(options: Namespace) -> None:
+    from gxeflow.bundle import PROFILES
+    from gxeflow.config.template import commented_config
+    from gxeflow.errors import InputError
+    from gxeflow.files.atomic import write_text
+
+    config, profile = options.folder / "config.yaml", options.folder / "slurm" / "config.yaml"
+    if config.exists():
+        raise InputError("exists already, and was left as it is; choose another folder", file=config)
+    write_text(config, commented_config())
+    if not profile.exists():
+        write_text(profile, (PROFILES / "slurm" / "config.yaml").read_text(encoding="utf-8"))
+    print(f"Wrote {config}; the Slurm profile is {profile}. Name your files and columns in the config, and then:\n")
+    commands = [f"cd {shlex.quote(str(options.folder))}"] * bool(options.folder.parts)
+    commands += ["gxeflow check config.yaml", "gxeflow run config.yaml    # on a cluster, add --profile slurm"]
+    print(*(f"  {command}" for command in commands), sep="\n")
+
+
+def clean(options: Namespace) -> None:
+    from gxeflow.config import read_config
+    from gxeflow.pipeline.loading import current_plan
+    from gxeflow.pipeline.output_folder import exclusive, leftovers
+    from gxeflow.wording import show_bytes
+
+    plan = current_plan(read_config(options.config), on_cluster=False)
+    with exclusive(plan.paths):
+        files = leftovers(plan, matrices=options.matrices)
+        size = sum(file.stat().st_size for file in files)
+        for file in () if options.dry_run else files:
+            file.unlink()
+    print(f"{'Would delete' if options.dry_run else 'Deleted'} {len(files):,} file(s), {show_bytes(size)}")
+
+
+def inspect(options: Namespace) -> None:
+    from gxeflow.cohort.tables import TableOptions
+    from gxeflow.config import read_config
+    from gxeflow.inspection import inspect_file
+
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # IDs and names may hold what the locale cannot show
+    settings = TableOptions(**read_config(options.config)["tables"]) if options.config else TableOptions()
+    for label, text in inspect_file(options.file, settings, values=options.values):
+        print(f"{label:<{LABEL_WIDTH}} {text}".rstrip(), flush=True)
+
+
+def simulate(options: Namespace) -> None:
+    from gxeflow.simulation.cohort import write_cohort
+    from gxeflow.simulation.scenarios import Settings
+
+    names = ("samples", "variants", "traits", "chromosomes", "seed", "missing", "scenario")
+    config = write_cohort(options.folder, Settings(**{name: getattr(options, name) for name in names}))
+    print(f"Wrote {config}; the true values are in {config.with_name('truth.tsv')}")
+
+
+def job(options: Namespace) -> None:
+    from gxeflow.jobs import job_environment
+
+    os.environ.update(job_environment(options.threads))  # before anything imports NumPy
+    from gxeflow.files.records import read_record
+    from gxeflow.jobs.runner import run_job
+    from gxeflow.pipeline.loading import latest
+    from gxeflow.pipeline.plan import Plan
+
+    keys = dict(pair.split("=") for pair in options.keys)
+    run_job(latest(read_record(options.plan, Plan)), options.rule, keys, threads=options.threads, log_path=options.log)
+
+
+def warm(options: Namespace) -> None:
+    from gxeflow.cli import run_command
+    from gxeflow.jobs.warm_start import serve
+    from gxeflow.pipeline.rules import RULES
+
+    gc.disable()
+    for rule in RULES.values():
+        rule.function()
+    for module in (
+        "gxeflow.analyses.robust.fit",
+        "gxeflow.linalg.kernels.cpu",
+        "scipy.special",
+        "pydantic.type_adapter",
+    ):
+        importlib.import_module(module)
+    importlib.import_module("numba.core.registry").cpu_target.target_context.refresh()
+    gc.freeze()
+    gc.enable()
+    serve(options.descriptor, run_command)

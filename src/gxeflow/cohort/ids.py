@@ -1,0 +1,185 @@
+"""Sample IDs, matching those of two files, and explaining it when they do not match."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gxeflow.errors import InputError
+
+MAX_ID_LENGTH = 256  # one longer ID would widen every element of the array
+
+_Names = Sequence[str] | NDArray[Any]
+
+
+_NUMERIC_ID = re.compile(r"\d{1,20}(\.\d{1,20})?([eE]\+?\d{1,2})?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class SampleIds:
+    """Individual IDs as text, with family IDs where the file has them."""
+
+    iid: NDArray[np.str_]
+    fid: NDArray[np.str_] | None = None
+
+    def __len__(self) -> int:
+        return len(self.iid)
+
+    def take(self, rows: NDArray[np.int64]) -> "SampleIds":
+        return SampleIds(self.iid[rows], None if self.fid is None else self.fid[rows])
+
+    def keys(self, *, with_family: bool = True) -> list[str]:
+        """One string a sample. A tab parts FID from IID, as IDs may hold spaces."""
+        if self.fid is None or not with_family:
+            return self.iid.tolist()
+        return list(map("\t".join, zip(self.fid.tolist(), self.iid.tolist(), strict=True)))
+
+
+def checked_ids(iid: _Names, fid: _Names | None, *, file: Path, lines: NDArray[np.int64] | None = None) -> SampleIds:
+    """Refuse empty, overlong and repeated IDs. Without `lines`, a message counts rows."""
+
+    def place(*rows: int) -> str:
+        numbers = " and ".join(str(row + 1 if lines is None else lines[row]) for row in rows)
+        return f"{'row' if lines is None else 'line'}{'s' if len(rows) > 1 else ''} {numbers}"
+
+    def as_array(names: _Names) -> NDArray[np.str_]:
+        if not (isinstance(names, np.ndarray) and names.dtype.kind == "U"):
+            lengths = np.fromiter(map(len, names), np.int64)
+            for row in np.flatnonzero(lengths > MAX_ID_LENGTH)[:1].tolist():
+                cause = f"an ID has {lengths[row]} characters; the limit is {MAX_ID_LENGTH}"
+                raise InputError(cause, file=file, place=place(row))
+        return np.ascontiguousarray(names, dtype=str)
+
+    samples = SampleIds(as_array(iid), None if fid is None else as_array(fid))
+    for row in np.flatnonzero(samples.iid == "")[:1].tolist():
+        raise InputError("the sample ID is empty", file=file, place=place(row))
+    if _may_repeat(samples.iid):
+        first_row: dict[str, int] = {}
+        for row, key in enumerate(samples.keys()):
+            if first_row.setdefault(key, row) != row:
+                cause = f"duplicate sample ID {show_id(key)}"
+                raise InputError(cause, file=file, place=place(first_row[key], row))
+    return samples
+
+
+def _may_repeat(names: NDArray[np.str_]) -> bool:
+    """Sorting hashes clears half a million IDs several times faster than a set does."""
+    hashes = np.zeros(len(names), dtype=np.uint64)
+    for characters in names.view(np.uint32).reshape(len(names), names.itemsize // 4).T:
+        hashes *= np.uint64(1_000_003)
+        hashes += characters
+    hashes.sort()
+    return bool((hashes[1:] == hashes[:-1]).any())
+
+
+def show_id(key: str) -> str:
+    return repr(key.replace("\t", " "))
+
+
+def match_samples(
+    wanted: SampleIds,
+    wanted_file: Path | str,
+    offered: SampleIds,
+    file: Path,
+    warnings: list[str],
+    *,
+    is_list: bool = False,
+) -> NDArray[np.int64]:
+    """The row in `offered` of each sample of `wanted`, or -1.
+
+    A list may name none of them; but it may be short, so one respelt ID is evidence enough of damage.
+    """
+    if same_samples(wanted, offered):
+        return np.arange(len(wanted))
+    with_family = _needs_family(wanted, wanted_file, offered, file)
+    wanted_keys, offered_keys = wanted.keys(with_family=with_family), offered.keys(with_family=with_family)
+    row_of = {key: row for row, key in enumerate(offered_keys)}
+    rows = np.fromiter((row_of.get(key, -1) for key in wanted_keys), np.int64, len(wanted))
+    is_matched = np.zeros(len(offered), dtype=bool)
+    is_matched[rows[rows >= 0]] = True
+    lost, strangers = wanted.iid[rows < 0].tolist(), offered.iid[~is_matched].tolist()
+    if lost and strangers:
+        _check_respelt_ids(lost, strangers, wanted, wanted_file, offered, file, warnings, is_list)
+    if not is_matched.any() and not is_list:
+        raise InputError(
+            f"no sample ID in common with {wanted_file}. This file has {_examples(offered_keys)}; "
+            f"that one has {_examples(wanted_keys)}",
+            file=file,
+        )
+    if other_family := set(lost).intersection(strangers):
+        warnings.append(
+            f"{file}: {len(other_family):,} IIDs, such as {min(other_family)!r}, have another FID in "
+            f"{wanted_file}, and are taken for other samples"
+        )
+    return rows
+
+
+def same_samples(first: SampleIds, second: SampleIds) -> bool:
+    if not np.array_equal(first.iid, second.iid) or (first.fid is None) != (second.fid is None):
+        return False
+    return first.fid is None or second.fid is None or np.array_equal(first.fid, second.fid)
+
+
+def _needs_family(wanted: SampleIds, wanted_file: Path | str, offered: SampleIds, file: Path) -> bool:
+    """FIDs take part if IIDs repeat, or if both files have real ones: not 0, and not copies of the IID."""
+    sides = ((wanted, wanted_file, offered, file), (offered, file, wanted, wanted_file))
+    for samples, path, other, other_path in sides:
+        if samples.fid is None or len(set(samples.iid.tolist())) == len(samples):
+            continue
+        if other.fid is None:
+            names, counts = np.unique(samples.iid, return_counts=True)
+            raise InputError(
+                f"has no FID column, but the duplicate IID {str(names[counts > 1][0])!r} of {path} needs one",
+                file=other_path,
+            )
+        return True
+    return all(
+        samples.fid is not None and not ((samples.fid == "0") | (samples.fid == samples.iid)).all()
+        for samples in (wanted, offered)
+    )
+
+
+def _check_respelt_ids(
+    lost: list[str],
+    strangers: list[str],
+    wanted: SampleIds,
+    wanted_file: Path | str,
+    offered: SampleIds,
+    file: Path,
+    warnings: list[str],
+    is_list: bool,
+) -> None:
+    """Find unmatched IDs that are equal as numbers, as after a trip through a spreadsheet."""
+    by_number = {_as_number(name): name for name in sorted(lost) if _NUMERIC_ID.fullmatch(name)}
+    pairs = sorted(
+        (name, twin)
+        for name in strangers
+        if _NUMERIC_ID.fullmatch(name) and (twin := by_number.get(_as_number(name), name)) != name
+    )
+    if not pairs:
+        return
+    here, there = pairs[0]
+    is_zeros = here.isdecimal() and there.isdecimal()
+    cause = (
+        f"{len(pairs):,} sample IDs differ from those of {wanted_file} only "
+        f"{'by leading zeros' if is_zeros else 'in how a number is written'}, such as {here!r} and {there!r}"
+    )
+    # A file that keeps the zeros of other IDs was not stripped, so its 7 is really not 007.
+    shorter = offered if len(here) < len(there) else wanted
+    keeps_zeros = (np.strings.startswith(shorter.iid, "0") & (shorter.iid != "0")).any()
+    is_stripped = is_zeros and not keeps_zeros and (is_list or len(pairs) > 1)
+    if len(lost) == len(wanted) or is_stripped or (is_list and not is_zeros):
+        raise InputError(f"{cause}. IDs are text: save that column as text", file=file)
+    warnings.append(f"{file}: {cause}; they are taken for other samples")
+
+
+def _as_number(name: str) -> float:
+    return int(name) if name.isdecimal() else float(name)
+
+
+def _examples(keys: list[str]) -> str:
+    return ", ".join(map(show_id, keys[:3]))

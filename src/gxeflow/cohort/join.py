@@ -1,0 +1,159 @@
+"""Join genotype files and tables into one list of samples, with the columns that a study uses."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gxeflow.cohort.ids import SampleIds, match_samples
+from gxeflow.cohort.tables.column import Column, judge_column, refuse_numbers_with_units
+from gxeflow.cohort.tables.options import TableOptions
+from gxeflow.cohort.tables.table import Table, load_table, open_source, require_columns
+from gxeflow.errors import InputError
+
+if TYPE_CHECKING:
+    from gxeflow.genotypes.formats import Description
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """The samples common to all genotype files, in the first file's order.
+
+    `rows` gives each one's row in each genotype file, and `in_tables` whether any table has it.
+    """
+
+    samples: SampleIds | None
+    n_samples: int
+    n_in_any_file: int
+    rows: dict[Path, NDArray[np.int64]]
+    in_tables: NDArray[np.bool_]
+    columns: dict[str, Column]
+    warnings: list[str]
+
+
+def load_cohort(
+    genotypes: Mapping[Path, "Description"], tables: Sequence[Path], names: Sequence[str], options: TableOptions
+) -> Cohort:
+    """Read the columns `names` from whichever table has each, aligned with the genotyped samples."""
+    warnings: list[str] = []
+    # The first file with IDs sets the order; any file without IDs must follow it.
+    anchor = next((path for path in genotypes if genotypes[path].samples is not None), next(iter(genotypes)))
+    rows, n_in_any_file = _join_genotypes(genotypes, anchor, warnings)
+    kept, samples, n_rows = rows[anchor], genotypes[anchor].samples, genotypes[anchor].n_samples
+
+    columns: dict[str, Column] = {}
+    in_tables = np.zeros(len(kept), dtype=bool)
+    known, known_from = samples, anchor
+    for table in _load_tables(list(dict.fromkeys(tables)), list(dict.fromkeys(names)), options):
+        warnings += table.warnings
+        if known is not None and table.samples is not None:
+            matched = match_samples(known, known_from, table.samples, table.path, warnings)
+            table_rows = np.where(matched >= 0, table.rows[matched], -1)[kept]
+            if 2 * (count := int((table_rows >= 0).sum())) < len(kept):
+                warnings.append(f"{table.path}: has only {count:,} of the {len(kept):,} genotyped samples")
+        else:
+            if samples is not None:
+                _refuse_unnamed_ids(table, samples)
+            table_rows = _rows_in_order(table, n_rows, anchor)[kept]
+            if samples is not None or table.samples is not None:
+                lacking = table.path if table.samples is None else anchor
+                warnings.append(f"{table.path}: matched to {anchor} by row order, as {lacking} has no IDs")
+            if table.samples is not None:
+                known, known_from = table.samples, table.path
+        in_tables |= table_rows >= 0
+        for name in list(table.columns):
+            columns[name] = judge_column(table, name, table_rows, options, warnings)
+            if not table.columns.pop(name).is_factor:
+                refuse_numbers_with_units(name, columns[name])
+    return Cohort(
+        None if samples is None else samples.take(kept),
+        len(kept),
+        n_in_any_file,
+        rows,
+        in_tables,
+        {name: columns[name] for name in names},
+        warnings,
+    )
+
+
+def _join_genotypes(
+    genotypes: Mapping[Path, "Description"], anchor: Path, warnings: list[str]
+) -> tuple[dict[Path, NDArray[np.int64]], int]:
+    first = genotypes[anchor]
+    in_order = np.arange(first.n_samples)
+    rows: dict[Path, NDArray[np.int64]] = {}
+    elsewhere: dict[Path, SampleIds] = {}
+    for path, description in genotypes.items():
+        if first.samples is not None and description.samples is not None:
+            rows[path] = match_samples(first.samples, anchor, description.samples, path, warnings)
+            is_extra = np.ones(description.n_samples, dtype=bool)
+            is_extra[rows[path][rows[path] >= 0]] = False
+            elsewhere[path] = description.samples.take(np.flatnonzero(is_extra))
+        elif description.n_samples == first.n_samples:
+            rows[path] = in_order
+        else:
+            raise _unequal_rows(path, description.n_samples, anchor, first.n_samples)
+    unnamed = [path for path in genotypes if genotypes[path].samples is None]
+    if unnamed and not all(np.array_equal(order, in_order) for order in rows.values()):
+        cause = "has no sample IDs, and the other genotype files differ in their samples or their order"
+        raise InputError(cause, file=unnamed[0])
+
+    with_family = all(extra.fid is not None for extra in elsewhere.values())
+    extras = {key for extra in elsewhere.values() for key in extra.keys(with_family=with_family)}
+    is_common = np.logical_and.reduce([order >= 0 for order in rows.values()])
+    n_common, n_in_any_file = int(is_common.sum()), first.n_samples + len(extras)
+    if n_common < n_in_any_file:
+        smallest = min(genotypes, key=lambda path: (genotypes[path].n_samples, (rows[path] >= 0).sum()))
+        cause = (
+            f"only {n_common:,} of {n_in_any_file:,} samples are in every genotype file; "
+            f"this one has {genotypes[smallest].n_samples:,}"
+        )
+        if 2 * n_common < n_in_any_file:
+            raise InputError(f"{cause}. Over half would be lost", file=smallest)
+        warnings.append(f"{smallest}: {cause}. The other {n_in_any_file - n_common:,} are left out")
+    return {path: order[is_common] for path, order in rows.items()}, n_in_any_file
+
+
+def _load_tables(paths: list[Path], names: list[str], options: TableOptions) -> list[Table]:
+    sources = [open_source(path, options) for path in paths]
+    require_columns(sources, names)
+    require_columns(sources, [options.id_column] if options.id_column else [], "tables.id_column")
+    require_columns(sources, options.categorical, "tables.categorical")
+    for name in names:
+        holders = [source.path for source in sources if name in source.names]
+        if len(holders) > 1:
+            raise InputError(f"the column {name!r} is also in {holders[0]}; rename one", file=holders[1])
+    return [load_table(source, [name for name in names if name in source.names], options) for source in sources]
+
+
+def _rows_in_order(table: Table, n_samples: int, genotype_file: Path) -> NDArray[np.int64]:
+    if len(table.rows) == n_samples:
+        return table.rows
+    if table.samples is None and table.rows[-1] < n_samples <= table.n_rows_with_empty:
+        return np.arange(n_samples)  # the empty rows are samples with every value missing
+    raise _unequal_rows(table.path, len(table.rows), genotype_file, n_samples)
+
+
+def _unequal_rows(path: Path, n_rows: int, other: Path, n_samples: int) -> InputError:
+    return InputError(
+        f"has {n_rows:,} rows, but {other} has {n_samples:,} samples. Files without sample IDs are matched "
+        "by row order, so the numbers must agree; `tables.id_column` can name a table's ID column",
+        file=path,
+    )
+
+
+def _refuse_unnamed_ids(table: Table, samples: SampleIds) -> None:
+    """Row order must not be trusted where a column of IDs, under an unknown name, contradicts it."""
+    genotyped = samples.iid.tolist()
+    known = {name.lstrip("0") for name in genotyped}
+    for name, cells in table.possible_ids.items():
+        shared = known.intersection(cell.lstrip("0") for cell in cells)
+        if cells != genotyped and 2 * len(shared) > min(len(cells), len(genotyped)):
+            raise InputError(
+                f"has no column with a usual name for sample IDs, but {name!r} seems to hold them; "
+                f"set `tables.id_column` to {name!r}, or remove that column to match by row order",
+                file=table.path,
+            )

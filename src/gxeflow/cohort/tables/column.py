@@ -1,0 +1,185 @@
+"""Judge a column: numbers or categories, and which of its cells are missing."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gxeflow.cohort.tables.options import TableOptions
+from gxeflow.cohort.tables.table import Table
+from gxeflow.errors import InputError
+from gxeflow.files.text.words import (
+    MISSING_AMONG_NUMBERS,
+    has_both_marks,
+    is_missing,
+    is_number,
+    likely_mark,
+    to_number,
+)
+
+_PLINK_MISSING = -9
+_SUSPECT_CODES = (-99999, -9999, -999, -99, 999, 9999, 99999)  # not 99, which is often an age or a percentage
+_BASELINES = {"control", "controls", "ctrl", "healthy", "low", "never", "no", "none", "normal"}
+_BASELINES |= {"unaffected", "unexposed", "untreated", "placebo"}
+_TRUTH = {"false": 0.0, "true": 1.0}
+
+Fault = Callable[[NDArray[np.bool_], str], InputError]
+
+
+@dataclass(frozen=True)
+class Column:
+    """`values` is NaN for missing. In a column of categories, it indexes the `levels`."""
+
+    file: Path
+    values: NDArray[np.float64]
+    levels: tuple[str, ...] | None = None
+
+
+def judge_column(
+    table: Table, name: str, rows: NDArray[np.int64], options: TableOptions, warnings: list[str]
+) -> Column:
+    """The column at `rows`, where -1 is an absent sample. Other rows are not looked at."""
+    raw, absent = table.columns[name], rows < 0
+
+    def fault(where: NDArray[np.bool_], cause: str) -> InputError:
+        place = f"column {name!r}, {table.place(int(rows[where].min()))}"
+        return InputError(cause, file=table.path, place=place)
+
+    values = np.where(absent, np.nan, raw.numbers[rows])
+    codes = np.full(len(rows), -1) if raw.codes is None else np.where(absent, -1, raw.codes[rows])
+    words = {
+        code: unicodedata.normalize("NFC", label)
+        for code in np.unique(codes[codes >= 0]).tolist()
+        if not is_missing(label := raw.labels[code]) and label not in (options.missing or ())
+    }
+    if words and not raw.is_factor:
+        # A column may have its own decimal mark, if its cells leave no doubt.
+        has_fractions = options.decimal is not None or (values > np.floor(values)).any()
+        mark = table.decimal if has_fractions else likely_mark(words.values()) or table.decimal
+        is_grouped = options.decimal is not None or (
+            mark == table.decimal and any(has_both_marks(word, mark) for word in words.values())
+        )
+        numbers = np.full(len(raw.labels) + 1, np.nan)  # the last entry serves the code -1
+        for code, word in list(words.items()):
+            if (number := to_number(word, mark, grouped=is_grouped)) is not None:
+                numbers[code] = number
+                del words[code]
+        values = np.where(codes >= 0, numbers[codes], values)
+    for text in options.missing or ():
+        if (number := to_number(text.replace(",", "."))) is not None:
+            values[values == number] = np.nan
+
+    has_numbers = bool((~np.isnan(values) & ((values != _PLINK_MISSING) | (options.missing is not None))).any())
+    if has_numbers:
+        words = {code: word for code, word in words.items() if word.lower() not in MISSING_AMONG_NUMBERS}
+    if not words:
+        if np.isinf(values).any():
+            raise fault(np.isinf(values), "the value is infinite (Inf); correct it, or write it as NA")
+        notes = _settle_codes(values, fault) if options.missing is None else _unlisted_codes(values)
+        warnings += [f"{table.path}: column {name!r}: {note}" for note in notes]
+        return Column(table.path, values)
+
+    if not raw.is_factor:
+        _refuse_text_among_numbers(words, codes, rows, has_numbers, fault)
+    if options.missing is None:
+        words = {code: word for code, word in words.items() if word != str(_PLINK_MISSING)}
+    levels = ordered_levels(words.values())
+    is_logical = not raw.is_factor and all(level.lower() in _TRUTH for level in levels)
+    value_of = {level: _TRUTH[level.lower()] if is_logical else index for index, level in enumerate(levels)}
+    if not is_logical:
+        warnings += [f"{table.path}: column {name!r}: {note}" for note in _similar_levels(levels)]
+    by_code = np.full(len(raw.labels) + 1, np.nan)
+    by_code[list(words)] = [value_of[word] for word in words.values()]
+    return Column(table.path, by_code[codes], None if is_logical else levels)
+
+
+def ordered_levels(words: Iterable[str]) -> tuple[str, ...]:
+    """The first is the reference. Sorting alone would make `control` the cases."""
+    return tuple(sorted(set(words), key=lambda word: (word.casefold() not in _BASELINES, word)))
+
+
+def _similar_levels(levels: tuple[str, ...]) -> list[str]:
+    first_spelling: dict[str, str] = {}
+    for level in levels:
+        key = "".join(unicodedata.normalize("NFKC", level).casefold().split()).rstrip(".")
+        if first_spelling.setdefault(key, level) != level:
+            return [f"{first_spelling[key]!r} and {level!r} are spelt almost alike, but count as two categories"]
+    return []
+
+
+def _refuse_text_among_numbers(
+    words: dict[int, str], codes: NDArray[np.int64], rows: NDArray[np.int64], has_numbers: bool, fault: Fault
+) -> None:
+    misspelt_numbers = [code for code, word in words.items() if is_number(word)]
+    if not has_numbers and not misspelt_numbers:
+        return
+    where = np.isin(codes, [code for code in words if not is_number(words[code])] if has_numbers else [])
+    if where.any():
+        advice = (
+            "is not a number, though other cells are. Correct it, list it in `tables.missing`, "
+            "or list the column in `tables.categorical`"
+        )
+    else:
+        where = np.isin(codes, misspelt_numbers)
+        advice = "has a mark that could part decimals or thousands; set `tables.decimal` to '.' or ','"
+    first = codes[where][rows[where].argmin()]
+    raise fault(where, f"{words[first][:40]!r} {advice}")
+
+
+def refuse_numbers_with_units(name: str, column: Column) -> None:
+    """Many levels like `12 kg`, `5%` or a date are a measurement, and would be misread as categories."""
+    numeric = [level for level in column.levels or () if re.match(r"[<>~$€£(]?\s*[-+]?\d", level)]
+    if len(numeric) > max(30, len(column.levels or ()) // 2):
+        raise InputError(
+            f"holds {len(numeric)} different texts such as {numeric[0][:40]!r}; write them as plain numbers, "
+            "or list the column in `tables.categorical`",
+            file=column.file,
+            place=f"column {name!r}",
+        )
+
+
+def _settle_codes(values: NDArray[np.float64], fault: Fault) -> list[str]:
+    """Blank -9 where it is an outlier, and ask where it, or a like code, could mean either thing."""
+    for code in _outlying(_SUSPECT_CODES, values[values != _PLINK_MISSING]):
+        raise fault(values == code, f"{code} looks like a code for missing. {_advice(code)}")
+    is_code = values == _PLINK_MISSING
+    if not is_code.any():
+        return []
+    if not _is_outlier(_PLINK_MISSING, values):
+        raise fault(is_code, f"-9 could be a value or a code for missing. {_advice(_PLINK_MISSING)}")
+    values[is_code] = np.nan
+    return [f"-9 is read as missing in {is_code.sum():,} rows, as it lies far from the other values"]
+
+
+def _unlisted_codes(values: NDArray[np.float64]) -> list[str]:
+    """`tables.missing` holds for every column, but may have been set with only one in mind."""
+    return [
+        f"{code} lies far from the other values, but is read as one, as `tables.missing` does not list it"
+        for code in suspect_codes(values)
+    ]
+
+
+def suspect_codes(values: NDArray[np.float64]) -> list[int]:
+    """The usual codes for missing that are outliers among these values."""
+    return _outlying((*_SUSPECT_CODES, _PLINK_MISSING), values)
+
+
+def _outlying(codes: tuple[int, ...], values: NDArray[np.float64]) -> list[int]:
+    extremes = np.fmin.reduce(values, initial=np.nan), np.fmax.reduce(values, initial=np.nan)
+    return [code for code in codes if code in extremes and _is_outlier(code, values)]
+
+
+def _is_outlier(code: int, values: NDArray[np.float64]) -> bool:
+    others = values[~np.isnan(values) & (values != code)]
+    if not len(others) or (code < 0 and others.min() >= 0):
+        return code < 0
+    gap = others.min() - code if code < 0 else code - others.max()
+    return bool(abs(others.mean() - code) > 5 * others.std() and gap > others.std())
+
+
+def _advice(code: int) -> str:
+    return f"Set `tables.missing` to ['{code}'] if it means missing, or to [] if it is a value"

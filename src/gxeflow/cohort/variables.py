@@ -1,0 +1,127 @@
+"""Exposures and covariates, as independent numeric columns for one set of samples."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gxeflow.arrays import Flags, Floats
+from gxeflow.errors import InputError
+
+REDUNDANT = 1e-9
+TINY_LEVEL = 5
+MOST_LEVELS = 1000
+
+
+@dataclass(frozen=True)
+class Variable:
+    """Numbers, or indices into `levels` for a categorical variable."""
+
+    values: Floats
+    levels: Sequence[str] | None = None
+
+
+@dataclass(frozen=True)
+class Covariates:
+    """`values` is [samples, k], of full rank beside an intercept. `notes` says what was done to get there."""
+
+    values: Floats
+    names: tuple[str, ...]
+    notes: tuple[str, ...] = ()
+
+    def explains(self, variables: Floats) -> list[bool]:
+        """For each column of `variables`, whether the intercept and the covariates leave nothing of it."""
+        own, others = _unit_columns(self.values), _unit_columns(variables)
+        explained = np.linalg.solve(np.linalg.cholesky(own.T @ own), own.T @ others)
+        return ((others**2).sum(0) - (explained**2).sum(0) <= REDUNDANT).tolist()
+
+
+def encode_covariates(variables: Mapping[str, Variable], n_samples: int) -> Covariates:
+    """Make indicators of categorical variables, and drop each column that those before it explain."""
+    columns: list[tuple[str, Floats]] = []
+    notes: list[str] = []
+    for name, variable in variables.items():
+        columns += [(name, variable.values)] if variable.levels is None else _indicators(name, variable, notes)
+    matrix = np.array([column for _, column in columns]).reshape(len(columns), n_samples).T
+    kept = independent_columns(matrix)
+    notes += [
+        f"covariate {name!r} is dropped: it is constant or follows from the covariates before it"
+        for index, (name, _) in enumerate(columns)
+        if index not in kept
+    ]
+    return Covariates(matrix[:, kept], tuple(columns[index][0] for index in kept), tuple(notes))
+
+
+def independent_columns(matrix: Floats) -> list[int]:
+    """The columns of which an intercept and the independent columns before leave some variance."""
+    unit = _unit_columns(matrix)
+    remainder, kept = unit.T @ unit, []
+    for index in range(len(remainder)):
+        if (pivot := remainder[index, index]) > REDUNDANT:
+            kept.append(index)
+            remainder -= np.outer(remainder[index], remainder[index] / pivot)
+    return kept
+
+
+def with_intercept(matrix: Floats) -> tuple[Floats, list[int]]:
+    """A column of ones followed by the independent columns, standardised; and which those are."""
+    kept = independent_columns(matrix)
+    centred = matrix[:, kept] - matrix[:, kept].mean(0)
+    return np.hstack([np.ones((len(matrix), 1)), centred / centred.std(0)]), kept
+
+
+def _unit_columns(matrix: Floats) -> Floats:
+    centred = matrix - matrix[:1]  # exact for a constant column, which its mean may not be
+    centred -= centred.mean(0)
+    norms = np.linalg.norm(centred, axis=0)
+    return centred / np.where(norms > 0, norms, 1)
+
+
+def _indicators(name: str, variable: Variable, notes: list[str]) -> list[tuple[str, Floats]]:
+    assert variable.levels is not None
+    present, sizes = np.unique(variable.values.astype(np.int64), return_counts=True)
+    if len(present) > MOST_LEVELS:
+        cause = f"has {len(present):,} different labels, and a categorical covariate may have {MOST_LEVELS:,}"
+        raise InputError(cause, place=f"column {name!r}")
+    notes += [
+        f"covariate {name!r} has only {size} sample{'s' * (size != 1)} at level {variable.levels[level]!r}"
+        for level, size in zip(present.tolist(), sizes.tolist(), strict=True)
+        if size < TINY_LEVEL
+    ]
+    if len(present) == 1:
+        return [(name, variable.values)]
+    return [(f"{name}={variable.levels[level]}", (variable.values == level).astype(float)) for level in present[1:]]
+
+
+@dataclass(frozen=True)
+class Context:
+    """The exposure and the covariates of one sample set.
+
+    An exposure with more than two categories has `exposure_levels`, and its values are indices into them.
+    One written as two words has `binary_labels`, for 0 and 1.
+    """
+
+    exposure_name: str
+    exposure: Floats
+    covariates: Covariates
+    exposure_levels: tuple[str, ...] = ()
+    binary_labels: tuple[str, ...] = ()
+
+
+def restricted(variable: Variable, members: Flags) -> Variable:
+    """The members' values, with only the levels that they have. A missing value stays NaN."""
+    values = variable.values[members]
+    if variable.levels is None:
+        return Variable(values)
+    known = ~np.isnan(values)
+    present, values[known] = np.unique(values[known].astype(np.int64), return_inverse=True)
+    return Variable(values, [variable.levels[level] for level in present])
+
+
+def context_of(columns: Mapping[str, Variable], members: Flags, exposure: str, covariates: Sequence[str]) -> Context:
+    adjusted = {name: restricted(columns[name], members) for name in covariates if name != exposure}
+    variable = restricted(columns[exposure], members)
+    labels, encoded = tuple(variable.levels or ()), encode_covariates(adjusted, len(variable.values))
+    if len(labels) > 2:
+        return Context(exposure, variable.values, encoded, exposure_levels=labels)
+    return Context(exposure, variable.values, encoded, binary_labels=labels)

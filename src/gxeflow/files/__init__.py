@@ -1,0 +1,1 @@
+"""Reading users' files and writing gxeflow's own, whatever they hold."""

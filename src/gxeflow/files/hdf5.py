@@ -1,0 +1,100 @@
+"""gxeflow's own HDF5 files: each says what it is, which format version it has and what wrote it."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from gxeflow import __version__
+from gxeflow.errors import InputError
+from gxeflow.files.atomic import atomic_path
+from gxeflow.files.records import FORMAT_VERSION, Fields, Record, kind_of, migrated, refuse_newer
+
+
+@contextmanager
+def create_file(path: Path, kind: str, provenance: Mapping[str, Any] | None = None) -> Iterator[h5py.File]:
+    """Yield a new, stamped file, which appears at `path` only once it is complete."""
+    with atomic_path(path) as partial:
+        # Cluster file systems often lack locks, and a unique name needs none.
+        file = h5py.File(partial, "w", locking=False)
+        try:
+            file.attrs["gxeflow_format"] = kind
+            file.attrs["format_version"] = FORMAT_VERSION
+            created = datetime.now(UTC).isoformat(timespec="seconds")
+            file.attrs["provenance"] = json.dumps({"gxeflow": __version__, "created": created, **(provenance or {})})
+            yield file
+        except BaseException:
+            with suppress(Exception):  # after a failed write, closing fails too and would hide the cause
+                file.close()
+            raise
+        try:
+            file.close()
+        except RuntimeError as error:
+            # HDF5 buries the cause, such as a full disk, in several lines of its own state.
+            number = re.search(r"errno = (\d+)", str(error))
+            raise (OSError(int(number[1]), str(error)) if number else OSError(str(error))) from error
+
+
+def open_file(path: Path, kind: str) -> h5py.File:
+    """Open a file written by `create_file`, refusing another kind or a newer version."""
+    try:
+        file = h5py.File(path, "r", locking=False)
+    except OSError as error:
+        cause = "is missing" if isinstance(error, FileNotFoundError) else f"is damaged; delete it and rerun ({error})"
+        raise InputError(f"this gxeflow {kind} file {cause}", file=path) from error
+    try:
+        if file.attrs.get("gxeflow_format") != kind:
+            raise InputError(f"not a gxeflow {kind} file", file=path)
+        refuse_newer(path, file.attrs["format_version"])
+    except InputError:
+        file.close()
+        raise
+    return file
+
+
+def write_arrays(path: Path, record: Any, provenance: Mapping[str, Any] | None = None) -> None:
+    with create_file(path, kind_of(type(record)), provenance) as file:
+        store_arrays(file, record)
+
+
+def read_arrays(path: Path, kind: type[Record]) -> Record:
+    with open_file(path, kind_of(kind)) as file:
+        return kind(**migrated(kind, _fields(file), file.attrs["format_version"]))
+
+
+def store_arrays(group: h5py.Group, record: Any) -> None:
+    """A dataclass's arrays become datasets, its mappings of arrays groups, and the rest JSON."""
+    plain = {}
+    for name, value in vars(record).items():
+        if isinstance(value, np.ndarray):
+            group[name] = value
+        elif isinstance(value, Mapping) and any(isinstance(item, np.ndarray) for item in value.values()):
+            group.create_group(name, track_order=True).update(value)
+        else:
+            plain[name] = value
+    group["fields"] = json.dumps(plain, default=vars)
+
+
+def load_arrays(group: h5py.Group, kind: type[Record]) -> Record:
+    return kind(**_fields(group))
+
+
+def _fields(group: h5py.Group) -> Fields:
+    fields = json.loads(group["fields"][()])
+    for name, item in group.items():
+        if isinstance(item, h5py.Group):
+            fields[name] = {key: dataset[()] for key, dataset in item.items()}
+        elif name != "fields":
+            fields[name] = item[()]
+    return fields
+
+
+def read_provenance(path: Path, kind: type) -> dict[str, Any]:
+    with open_file(path, kind_of(kind)) as file:
+        return json.loads(file.attrs["provenance"])

@@ -1,0 +1,225 @@
+"""Parse the structure of an R data file, noting where its long vectors lie."""
+
+import re
+from dataclasses import replace
+
+from gxeflow.errors import InputError
+from gxeflow.files.opening import file_stem
+from gxeflow.files.rdata.objects import (
+    ENVIRONMENT,
+    INTEGER,
+    LIST,
+    OTHER,
+    PAIRLIST,
+    REAL,
+    S4,
+    STRING,
+    SYMBOL,
+    UNKNOWN_COMPACT,
+    RObject,
+)
+from gxeflow.files.rdata.stream import CHARACTERS, DTYPES, XdrStream
+
+MAX_DEPTH = 150
+MAX_LIST_LENGTH = 20_000_000
+_SHORT_VECTOR = 16
+_SHORT_ATTRIBUTE = 20_000_000
+
+# Item types, as section 1.8 of "R Internals" and R's serialisation code number them.
+_PAIRS = (PAIRLIST, 3, 5, 6, 17)  # pairlist, closure, promise, call, dots
+_EXPRESSION, _BYTECODE, _POINTER, _WEAK_REFERENCE = 20, 21, 22, 23
+_PRIMITIVES = (7, 8)
+_ALTREP, _CELL_REFERENCE, _CELL_DEFINITION, _NULL, _REFERENCE = 238, 243, 244, 254, 255
+_CELLS, _CELLS_WITH_ATTRIBUTES = (PAIRLIST, 6), (239, 240)
+_SINGLETONS = (241, 242, 250, 251, 252, 253, _NULL)
+_NAMED_ENVIRONMENTS = (247, 248, 249)
+_HAS_ATTRIBUTES, _HAS_TAG = 1 << 9, 1 << 10
+
+
+class NeedsR(Exception):
+    """The file is not for this parser. The argument says what it is or holds."""
+
+
+def parse_file(stream: XdrStream) -> dict[str, RObject]:
+    """The saved objects by name. The one object of an .rds file takes the file's stem."""
+    is_workspace = _read_header(stream)
+    top = _Parser(stream).item(0)
+    stream.finish()
+    if not is_workspace:
+        return {file_stem(stream.path): top}
+    return dict(zip(top.tags, top.values, strict=True)) if top.kind == PAIRLIST else {}
+
+
+def _read_header(stream: XdrStream) -> bool:
+    magic = stream.read(2)
+    kind = stream.read(3) if magic == b"RD" else b""
+    if re.fullmatch(rb"[ABX]1\n", kind):
+        raise NeedsR("was saved with `version = 1`")
+    is_workspace = bool(re.fullmatch(rb"[ABX][23]\n", kind))
+    if is_workspace:
+        magic = stream.read(2)
+    if magic in (b"A\n", b"A\r", b"B\n"):
+        raise NeedsR("was saved with `ascii = TRUE` or `xdr = FALSE`")
+    if magic != b"X\n":
+        raise InputError("not an R data file, such as save() or saveRDS() writes", file=stream.path)
+    version = stream.integer()
+    if version not in (2, 3):
+        raise InputError(f"has R's serialisation version {version}; 2 and 3 are read", file=stream.path)
+    stream.read(8)
+    if version == 3:
+        stream.characters(CHARACTERS)  # the name of the writer's encoding
+    return is_workspace
+
+
+class _Parser:
+    def __init__(self, stream: XdrStream) -> None:
+        self._stream = stream
+        self._references: list[RObject] = []
+        self._longest_loaded = _SHORT_VECTOR
+
+    def item(self, depth: int, flags: int | None = None) -> RObject:
+        stream = self._stream
+        self._check_depth(depth)
+        flags = stream.integer() if flags is None else flags
+        kind = flags & 0xFF
+        if kind in _SINGLETONS:
+            return RObject(OTHER)
+        if kind == _REFERENCE:
+            index = flags >> 8 or stream.integer()
+            if not 1 <= index <= len(self._references):
+                raise stream.damaged(f"reference {index} points to nothing")
+            return self._references[index - 1]
+        if kind == SYMBOL:
+            return self._remember(RObject(SYMBOL, values=stream.string()))
+        if kind in _NAMED_ENVIRONMENTS:
+            stream.integer()
+            for _ in range(stream.length()):
+                stream.string()
+            return self._remember(RObject(OTHER))
+        if kind == ENVIRONMENT:
+            stream.integer()
+            environment = self._remember(RObject(ENVIRONMENT))
+            for _ in range(4):  # enclosure, frame, hash table and attributes
+                self.item(depth + 1)
+            return environment
+        if kind in _PAIRS:
+            return self._pairlist(flags, depth)
+        if kind == _ALTREP:
+            return self._compact_form(depth)
+        found = self._contents(flags, depth)
+        if flags & _HAS_ATTRIBUTES:
+            found.attributes = self._attributes(depth)
+        return found
+
+    def _check_depth(self, depth: int) -> None:
+        if depth > MAX_DEPTH:
+            raise InputError(f"objects are nested deeper than the limit of {MAX_DEPTH}", file=self._stream.path)
+
+    def _remember(self, found: RObject) -> RObject:
+        self._references.append(found)
+        return found
+
+    def _attributes(self, depth: int) -> dict[str, RObject]:
+        # Names follow the data, so fetching them later would mean decompressing everything again.
+        outer_limit, self._longest_loaded = self._longest_loaded, _SHORT_ATTRIBUTE
+        pairs = self.item(depth + 1)
+        self._longest_loaded = outer_limit
+        return dict(zip(pairs.tags, pairs.values, strict=True)) if pairs.kind == PAIRLIST else {}
+
+    def _pairlist(self, flags: int, depth: int) -> RObject:
+        pairs = RObject(PAIRLIST, values=[])
+        while flags & 0xFF in _PAIRS:
+            if flags & _HAS_ATTRIBUTES:
+                self.item(depth + 1)
+            tag = self.item(depth + 1) if flags & _HAS_TAG else RObject(OTHER)
+            pairs.tags.append(tag.values if tag.kind == SYMBOL else "")
+            pairs.values.append(self.item(depth + 1))
+            flags = self._stream.integer()
+        self.item(depth + 1, flags)
+        return pairs
+
+    def _contents(self, flags: int, depth: int) -> RObject:
+        stream, kind = self._stream, flags & 0xFF
+        if kind in (*DTYPES, STRING, LIST, _EXPRESSION):
+            return self._vector(kind, depth)
+        other = RObject(S4 if kind == S4 else OTHER)
+        if kind in (CHARACTERS, *_PRIMITIVES):
+            stream.characters(CHARACTERS)
+        elif kind == _POINTER:
+            self._remember(other)
+            self.item(depth + 1)
+            self.item(depth + 1)
+        elif kind == _WEAK_REFERENCE:
+            self._remember(other)
+        elif kind == _BYTECODE:
+            stream.integer()
+            self._skip_bytecode(depth + 1)
+        elif kind != S4:
+            raise stream.damaged(f"an item has the unknown type {kind}")
+        return other
+
+    def _vector(self, kind: int, depth: int) -> RObject:
+        stream = self._stream
+        vector = RObject(kind, stream.length(), offset=stream.position)
+        if kind in (LIST, _EXPRESSION):
+            if vector.length > MAX_LIST_LENGTH:
+                cause = f"a list or data frame declares {vector.length:,} members; the limit is {MAX_LIST_LENGTH:,}"
+                raise InputError(cause, file=stream.path)
+            vector.values = [self.item(depth + 1) for _ in range(vector.length)]
+        elif vector.length <= self._longest_loaded:
+            is_text = kind == STRING
+            vector.values = (
+                [stream.string() for _ in range(vector.length)] if is_text else stream.array(kind, vector.length)
+            )
+        elif kind == STRING:
+            for _ in range(vector.length):
+                stream.string()
+        else:
+            stream.seek(vector.offset + vector.length * DTYPES[kind].itemsize)
+        return vector
+
+    def _compact_form(self, depth: int) -> RObject:
+        """R's ALTREP: sequences, strings not yet made from numbers, and wrappers of plain vectors."""
+        info, state = self.item(depth + 1), self.item(depth + 1)
+        attributes = self._attributes(depth)
+        name = info.values[0].values if info.kind == PAIRLIST and info.values[0].kind == SYMBOL else ""
+        inner = state.values[0] if state.kind in (PAIRLIST, LIST) and state.values else RObject(OTHER)
+        if name in ("compact_intseq", "compact_realseq") and state.length == 3 and state.is_numeric:
+            length, first, step = state.values.tolist()
+            if not (0 <= length < 2**52 and abs(first) < 2**52 and abs(step) == 1):
+                raise self._stream.damaged("a sequence is impossible")
+            values = range(int(first), int(first) + int(length) * int(step), int(step))
+            kind = INTEGER if name == "compact_intseq" else REAL
+            return RObject(kind, len(values), values, attributes=attributes)
+        if name == "deferred_string" and inner.is_numeric:
+            return RObject(STRING, inner.length, numbers_behind=inner, attributes=attributes)
+        if name.startswith("wrap_"):
+            return replace(inner, attributes=attributes)
+        return RObject(UNKNOWN_COMPACT, attributes=attributes)
+
+    def _skip_bytecode(self, depth: int) -> None:
+        """A saved workspace often holds compiled functions beside its data."""
+        self.item(depth + 1)
+        for _ in range(self._stream.length()):
+            kind = self._stream.integer()
+            if kind == _BYTECODE:
+                self._skip_bytecode(depth + 1)
+            else:
+                self._skip_constant(kind, depth + 1)
+
+    def _skip_constant(self, kind: int, depth: int) -> None:
+        stream = self._stream
+        self._check_depth(depth)
+        while kind in (_CELL_DEFINITION, *_CELLS, *_CELLS_WITH_ATTRIBUTES):
+            if kind == _CELL_DEFINITION:
+                stream.integer()
+                kind = stream.integer()
+            if kind in _CELLS_WITH_ATTRIBUTES:
+                self.item(depth + 1)
+            self.item(depth + 1)
+            self._skip_constant(stream.integer(), depth + 1)
+            kind = stream.integer()
+        if kind == _CELL_REFERENCE:
+            stream.integer()
+        else:
+            self.item(depth + 1)

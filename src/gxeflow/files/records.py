@@ -1,0 +1,77 @@
+"""Dataclasses that are stored: their kinds, their format version, and those kept as JSON, which is quick to read."""
+
+import json
+from collections.abc import Callable
+from dataclasses import asdict
+from datetime import UTC, datetime
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+from gxeflow import __version__
+from gxeflow.errors import InputError
+from gxeflow.files.atomic import write_text
+
+FORMAT_VERSION = 2
+
+Record = TypeVar("Record")
+Fields = dict[str, Any]
+_KINDS: dict[type, tuple[str, Callable[[Fields], Fields]]] = {}
+
+
+def refuse_newer(path: Path, version: int) -> None:
+    if version > FORMAT_VERSION:
+        cause = f"has format version {version}, but gxeflow {__version__} reads up to {FORMAT_VERSION}"
+        raise InputError(f"{cause}; upgrade gxeflow", file=path)
+
+
+def stored_as(
+    kind: str, *, from_version_1: Callable[[Fields], Fields] = dict
+) -> Callable[[type[Record]], type[Record]]:
+    """Give a dataclass the kind that its files state, which must never change, and a way to read earlier ones."""
+
+    def register(record: type[Record]) -> type[Record]:
+        _KINDS[record] = kind, from_version_1
+        return record
+
+    return register
+
+
+def kind_of(record: type) -> str:
+    return _KINDS[record][0]
+
+
+def migrated(record: type, fields: Fields, version: int) -> Fields:
+    return _KINDS[record][1](fields) if version == 1 else fields
+
+
+def renamed(fields: Fields, **new_names: str) -> Fields:
+    return {new_names.get(name, name): value for name, value in fields.items()}
+
+
+def write_record(path: Path, record: Any) -> None:
+    stamp = {
+        "gxeflow_format": kind_of(type(record)),
+        "format_version": FORMAT_VERSION,
+        "gxeflow": __version__,
+        "created": datetime.now(UTC).isoformat(timespec="seconds"),
+    }
+    write_text(path, json.dumps(stamp | {"content": asdict(record)}))
+
+
+def read_record(path: Path, record: type[Record]) -> Record:
+    try:
+        document = json.loads(path.read_text(encoding="utf-8"))
+        refuse_newer(path, version := int(document["format_version"]))
+        return _validator(cast(type, record))(migrated(record, document["content"], version))
+    except InputError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"cannot be read; delete it and rerun ({str(error).splitlines()[0]})", file=path) from error
+
+
+@cache
+def _validator(record: type) -> Callable[[Fields], Any]:
+    from pydantic import TypeAdapter  # here, as `gpuls` and the Python functions read no records
+
+    return TypeAdapter(record).validate_python

@@ -1,0 +1,118 @@
+"""Whole lines of a text file, whatever its compression, encoding and line ends, or of a workbook's sheet."""
+
+import codecs
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+
+from gxeflow.errors import InputError
+from gxeflow.files.opening import open_stream
+from gxeflow.files.text.workbook import is_workbook, sheet_as_text
+
+CHUNK_BYTES = 1 << 21
+MAX_LINE_BYTES = 1 << 28
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """What the config says of how to get a file's text. `sheet` and `decimal` are for workbooks.
+
+    With `has_comments`, a `#` anywhere ends its line.
+    """
+
+    encoding: str | None = None
+    sheet: str | None = None
+    decimal: str | None = None
+    has_comments: bool = False
+
+
+PLAIN = Dialect()
+
+
+def decode(data: bytes) -> str:
+    """UTF-8, or else the Western encoding that Windows programs write."""
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        try:
+            return data.decode("cp1252")
+        except UnicodeDecodeError:
+            return data.decode("latin-1")
+
+
+def line_chunks(path: Path, dialect: Dialect = PLAIN) -> Iterator[bytes]:
+    """Runs of whole lines, each ending in a line feed, in bytes that `decode` reads."""
+    for chunk in _whole_lines(path, dialect):
+        yield re.sub(rb"#[^\n]*", b"", chunk) if dialect.has_comments and b"#" in chunk else chunk
+
+
+def numbered_lines(path: Path, dialect: Dialect = PLAIN) -> Iterator[tuple[int, bytes]]:
+    return enumerate(chain.from_iterable(chunk.split(b"\n")[:-1] for chunk in line_chunks(path, dialect)), 1)
+
+
+def _whole_lines(path: Path, dialect: Dialect) -> Iterator[bytes]:
+    pending = bytearray()
+    for data in _sheet(path, dialect) if is_workbook(path) else _ascii_compatible(path, dialect.encoding):
+        if b"\0" in data:
+            raise InputError("not a text file, or a damaged one: it holds zero bytes", file=path)
+        # The last carriage returns may be the start of a line end.
+        if end := data.rfind(b"\n") + 1 or data.rstrip(b"\r").rfind(b"\r") + 1:
+            yield _with_line_feeds(b"".join((pending, memoryview(data)[:end])))
+            pending.clear()
+        pending += data[end:]
+        if len(pending) > MAX_LINE_BYTES:
+            raise InputError(f"a line is longer than the limit of {MAX_LINE_BYTES:,} bytes", file=path)
+    if pending := pending.rstrip(b"\x1a"):  # the end-of-file mark of DOS
+        yield _with_line_feeds(bytes(pending) + b"\n")
+
+
+def _sheet(path: Path, dialect: Dialect) -> Iterator[bytes]:
+    text = sheet_as_text(path, dialect.sheet, dialect.decimal or ".")
+    return (text[start : start + CHUNK_BYTES] for start in range(0, len(text), CHUNK_BYTES))
+
+
+def _with_line_feeds(data: bytes) -> bytes:
+    if b"\r" not in data:
+        return data
+    # CR CR LF is one line end, which Windows translated twice.
+    return data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+
+
+def _ascii_compatible(path: Path, encoding: str | None) -> Iterator[bytes]:
+    with open_stream(path) as stream:
+        data = stream.read(max(CHUNK_BYTES, 64))
+        encoding = None if data.startswith(codecs.BOM_UTF8) else _wide_encoding(data) or encoding
+        try:
+            if encoding is not None:
+                b"\n\n\n\n".decode(encoding, "ignore")  # refuses codecs that are not for text
+            decoder = None if encoding is None else codecs.getincrementaldecoder(encoding)()
+            data = data.removeprefix(codecs.BOM_UTF8)
+            while data:
+                yield data if decoder is None else decoder.decode(data).encode()
+                data = stream.read(CHUNK_BYTES)
+            if decoder is not None:
+                yield decoder.decode(b"", final=True).encode()
+        except LookupError as error:
+            raise InputError(f"`tables.encoding` is {encoding!r}, which is unknown", file=path) from error
+        except UnicodeError as error:
+            raise InputError(f"is not valid {encoding} text; see `tables.encoding`", file=path) from error
+
+
+def _wide_encoding(start: bytes) -> str | None:
+    for mark, name in _MARKS:
+        if start.startswith(mark):
+            return name
+    even, odd = start[0:64:2], start[1:64:2]
+    for zeros, others, name in ((odd, even, "utf-16-le"), (even, odd, "utf-16-be")):
+        if 2 * zeros.count(0) > len(zeros) and 0 not in others:
+            return name
+    return None

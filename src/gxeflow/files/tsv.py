@@ -1,0 +1,33 @@
+"""Writing result tables: tabs, one header line, full precision, and NA for a missing number."""
+
+import csv
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from gxeflow.files.atomic import atomic_path
+
+Row = Mapping[str, Any]
+SMALLEST_LOG_P = -700.0
+
+
+def write_tsv(path: Path, columns: Sequence[str], rows: Iterable[Row]) -> None:
+    with atomic_path(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, delimiter="\t", lineterminator="\n")
+        writer.writerow(columns)
+        writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
+
+
+def p_value_text(log_p: float) -> str:
+    """Spelt from its logarithm where it is too small for a float, so that it is not written as 0."""
+    if not -math.inf < log_p < SMALLEST_LOG_P:
+        return _cell(math.exp(log_p))
+    exponent, fraction = divmod(log_p / math.log(10), 1)
+    return f"{10**fraction:.10f}e{int(exponent)}"
+
+
+def _cell(value: Any) -> str:
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return "NA"
+    return repr(float(value) + 0.0) if isinstance(value, float) else str(value)

@@ -1,0 +1,1 @@
+"""Genotypes: reading them from files and arrays, quality control, and cutting them into blocks."""

@@ -1,0 +1,126 @@
+"""The encodings of genotypes, and the packing of hard calls.
+
+Packed calls have PLINK's coding: sample i is in bits 2 * (i % 4) of byte i // 4.
+"""
+
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gxeflow.files.jit import compiled
+
+VALUE_OF_CODE = np.array([2, np.nan, 1, 0], dtype=np.float32)
+_VALUES_OF_BYTE = VALUE_OF_CODE[(np.arange(256)[:, None] >> np.arange(0, 8, 2)) & 3]
+_LOW_BITS = np.uint64(0x5555_5555_5555_5555)
+_CACHE_BYTES = 1 << 18
+
+
+class Encoding(IntEnum):
+    """How a variant's values are held. The numbers are stored, and are the bytes of one real value."""
+
+    CALLS = 0  # 0, 1, 2 or missing, packed four to a byte
+    FLOAT32 = 4
+    FLOAT64 = 8
+
+    @classmethod
+    def of(cls, dtype: np.dtype[Any]) -> "Encoding":
+        return next(encoding for encoding in cls if encoding.dtype == dtype)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(np.uint8 if self is Encoding.CALLS else f"f{self.value}")
+
+    @property
+    def bytes_per_value(self) -> float:
+        return self.value or 0.25
+
+    def row_width(self, n_samples: int) -> int:
+        """The entries of `dtype` that one variant takes."""
+        return packed_width(n_samples) if self is Encoding.CALLS else n_samples
+
+
+def packed_width(n_samples: int) -> int:
+    return (n_samples + 3) // 4
+
+
+def to_codes(values: NDArray[np.floating[Any]]) -> NDArray[np.uint8] | None:
+    """One 2-bit code a byte, or None if any value is not 0, 1, 2 or NaN."""
+    zero, one, missing = values == 0, values == 1, np.isnan(values)
+    high, low = zero | one, zero | missing
+    if not (high | low | (values == 2)).all():
+        return None
+    return high.view(np.uint8) * np.uint8(2) | low.view(np.uint8)
+
+
+def pack_codes(codes: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """[variants, samples] codes to [variants, ceil(samples / 4)] bytes, padded with zero bits."""
+    padded = np.zeros((len(codes), 4 * packed_width(codes.shape[1])), dtype=np.uint8)
+    padded[:, : codes.shape[1]] = codes
+    words = padded.view("<u4")
+    words |= words >> 6
+    words |= words >> 12
+    return words.astype(np.uint8)
+
+
+def unpack(packed: NDArray[np.uint8], n_samples: int) -> NDArray[np.float32]:
+    """[variants, n_samples] counts, with NaN for missing."""
+    values = _VALUES_OF_BYTE.take(packed, axis=0)
+    return values.reshape(len(packed), 4 * packed.shape[1])[:, :n_samples]
+
+
+def clear_padding(packed: NDArray[np.uint8], n_samples: int) -> None:
+    if n_samples % 4:
+        packed[:, -1] &= (1 << 2 * (n_samples % 4)) - 1
+
+
+def count_calls(packed: NDArray[np.uint8], n_samples: int, *, use_numba: bool = False) -> NDArray[np.int64]:
+    """[variants, 3] numbers of the calls 0, 1 and 2. Padding bits must be zero."""
+    every, low, both = (compiled(_count_bits_fused) if use_numba else _count_bits)(packed)
+    ones, missing = every - low - both, low - both
+    return np.stack([both, ones, n_samples - both - ones - missing], axis=1)
+
+
+def _count_bits(packed: NDArray[np.uint8]) -> NDArray[np.int64]:
+    """[3, variants]: set bits, set low bits, and codes with both bits set."""
+    n_variants, width = packed.shape
+    step = max(1, _CACHE_BYTES // width)
+    buffer = np.zeros((min(step, n_variants), -(-width // 8)), dtype=np.uint64)
+    counts = np.empty((3, n_variants), dtype=np.int64)
+    for start in range(0, n_variants, step):
+        rows = packed[start : start + step]
+        words = buffer[: len(rows)]
+        words.view(np.uint8)[:, :width] = rows
+        low = words & _LOW_BITS
+        for total, bits in zip(counts, (words, low, low & (words >> np.uint64(1))), strict=True):
+            total[start : start + step] = np.bitwise_count(bits).sum(axis=1, dtype=np.uint32)
+    return counts
+
+
+def _count_bits_fused(packed: NDArray[np.uint8]) -> NDArray[np.int64]:
+    """`_count_bits` in one pass, for Numba."""
+
+    def set_bits(word: np.uint64) -> np.int64:  # LLVM turns this idiom into the processor's popcount
+        word -= (word >> np.uint64(1)) & _LOW_BITS
+        pairs = np.uint64(0x3333_3333_3333_3333)
+        word = (word & pairs) + ((word >> np.uint64(2)) & pairs)
+        word = (word + (word >> np.uint64(4))) & np.uint64(0x0F0F_0F0F_0F0F_0F0F)
+        return np.int64((word * np.uint64(0x0101_0101_0101_0101)) >> np.uint64(56))
+
+    n_variants, width = packed.shape
+    words = np.zeros((width + 7) // 8, dtype=np.uint64)
+    aligned = words.view(np.uint8)
+    counts = np.empty((3, n_variants), dtype=np.int64)
+    for variant in range(n_variants):
+        row = packed[variant]
+        for at in range(width):
+            aligned[at] = row[at]
+        every = low = both = np.int64(0)
+        for at in range(len(words)):
+            word = words[at]
+            every += set_bits(word)
+            low += set_bits(word & _LOW_BITS)
+            both += set_bits(word & (word >> np.uint64(1)) & _LOW_BITS)
+        counts[0, variant], counts[1, variant], counts[2, variant] = every, low, both
+    return counts

@@ -1,0 +1,116 @@
+"""Text matrices with one line a sample, with or without names, and PLINK's .raw."""
+
+import logging
+from itertools import compress
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gxeflow.cohort.ids import SampleIds, checked_ids
+from gxeflow.errors import InputError
+from gxeflow.files.id_columns import are_row_numbers, is_summary
+from gxeflow.files.matrices.matrix import Runs
+from gxeflow.files.matrices.text import row_runs
+from gxeflow.files.text.cells import read_cells
+from gxeflow.files.text.layout import Layout, sniff
+from gxeflow.files.text.words import is_word
+from gxeflow.genotypes.formats.columns import NamedColumns, find_named_columns, looks_like_ids, named_variants
+from gxeflow.genotypes.formats.source import Description, Source
+from gxeflow.genotypes.variants import Variants, generated_ids
+from gxeflow.progress import Progress
+
+log = logging.getLogger(__name__)
+
+
+def open_source(path: Path, n_samples: int | None) -> Source:
+    layout = sniff(path)
+    if not layout.sample:
+        raise InputError("has a header but no rows", file=path)
+    named = find_named_columns(layout.header or [], path)
+    is_variant = np.ones(layout.width, dtype=bool)
+    is_variant[list(named.labels)] = False
+    if layout.header is not None:
+        is_variant &= np.array([bool(name) for name in layout.header])
+    unnamed = _unnamed_id_columns(layout, named)
+    is_variant[unnamed] = False
+    spare = set(np.flatnonzero(~is_variant).tolist()) - named.labels - set(unnamed)
+    spare = _empty_edges(layout) if layout.header is None else spare
+    count, samples, first_values = _scan_rows(layout, named, unnamed, sorted(spare))
+    is_variant[list(spare)] = False
+    for column, line in first_values.items():
+        if layout.header is not None:
+            place = f"line {line}, column {column + 1}"
+            raise InputError("a value stands in a column without a name", file=path, place=place)
+        is_variant[column] = True
+    columns = np.flatnonzero(is_variant)
+    if layout.header is None and (empty := spare - first_values.keys()):
+        log.warning("%s: column %d is empty on every line, so it is not taken for a variant", path, min(empty) + 1)
+
+    def variants() -> Variants:
+        if layout.header is None:
+            return Variants(generated_ids(path, len(columns)))
+        return named_variants(list(compress(layout.header, is_variant)), named, path)
+
+    description = Description(count, len(columns), samples)
+    return Source(path, description, variants, lambda: _runs(layout, columns), by_sample=True)
+
+
+def _empty_edges(layout: Layout) -> set[int]:
+    """Columns that a separator at the start or end of every line makes."""
+    empty = set()
+    for columns in (range(layout.width), range(layout.width - 1, -1, -1)):
+        for column in columns:
+            if any(layout.sampled(column)):
+                break
+            empty.add(column)
+    return empty
+
+
+def _unnamed_id_columns(layout: Layout, named: NamedColumns) -> list[int]:
+    """Up to two leading columns that only their contents mark as IDs: IID, or FID and IID."""
+    first = next((column for column in range(layout.width) if any(layout.sampled(column))), 0)
+
+    def holds_ids(column: int) -> bool:
+        cells = layout.sampled(column)
+        is_text = 2 * sum(map(is_word, cells)) > len(cells) and len(set(cells)) > min(16, len(cells) // 2)
+        return column not in named.labels and (is_text or looks_like_ids(cells))
+
+    is_row_names = layout.header is not None and not layout.header[first]
+    if named.iid is None and first + 2 < layout.width and holds_ids(first + 1):
+        if layout.header is None and {*layout.sampled(first + 2), *layout.sampled(first + 3)} == {"0"}:
+            raise InputError("starts like a PLINK .raw file, but lacks its header", file=layout.path)
+        return [first, first + 1]
+    return [first] if is_row_names or holds_ids(first) else []
+
+
+def _scan_rows(
+    layout: Layout, named: NamedColumns, unnamed: list[int], spare: list[int]
+) -> tuple[int, SampleIds | None, dict[int, int]]:
+    """Check and count the rows. Gives also their IDs, and the first line where a spare column has a value."""
+    first_values: dict[int, int] = {}
+    id_columns = unnamed[::-1] if named.iid is None else [c for c in (named.iid, named.fid) if c is not None]
+    ids: list[list[str]] = [[] for _ in id_columns]
+    lines = [np.empty(0, dtype=np.int64)]
+    progress = Progress(log, f"scanning {layout.path}", "samples")
+    for cells in read_cells(layout, id_columns + spare):
+        for slot, names in enumerate(ids):
+            names += cells.texts((~cells.is_empty, slot))
+        has_value = (cells.ends > cells.starts)[:, len(ids) :]
+        for slot in np.flatnonzero(has_value.any(axis=0)).tolist():
+            first_values.setdefault(spare[slot], int(cells.lines[has_value[:, slot].argmax()]))
+        lines.append(cells.lines[~cells.is_empty])
+        progress.advance(len(lines[-1]))
+    numbers = np.concatenate(lines)
+    if not ids or (named.iid is None and len(ids) == 1 and are_row_numbers(ids[0])):
+        return len(numbers), None, first_values
+    if ids[0] and is_summary(ids[0][-1]):
+        cause = f"{ids[0][-1]!r} is a summary, not a sample; remove that line"
+        raise InputError(cause, file=layout.path, place=f"line {numbers[-1]}")
+    samples = checked_ids(ids[0], ids[1] if len(ids) > 1 else None, file=layout.path, lines=numbers)
+    return len(numbers), samples, first_values
+
+
+def _runs(layout: Layout, columns: NDArray[np.int64]) -> Runs:
+    has_commas = any("," in cell for column in columns[:200] for cell in layout.sampled(column))
+    return row_runs(layout, columns, marks=",." if has_commas else ".,")  # a dosage has no thousands

@@ -1,0 +1,178 @@
+"""From genotype files to blocks: quality control, LD pruning, and cutting each chromosome."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import combinations, pairwise
+from typing import Any
+
+import numpy as np
+
+from gxeflow.arrays import Flags, Floats, Integers, evenly_spaced
+from gxeflow.genotypes import linkage
+from gxeflow.genotypes.blocks import SampleRows, VariantSet, border_reach, even_runs
+from gxeflow.genotypes.reader import Genotypes
+from gxeflow.genotypes.variants import Variants, chromosome_order
+from gxeflow.wording import counted
+
+# A frequency that equals the limit must pass whichever allele is counted, and 1 − 0.99 is not 0.01.
+ROUNDING = 1e-12
+X_NOTE = (
+    "chromosome X is analysed like the others, with males as the files code them; "
+    "a call that a file marks as haploid is 0 or 2"
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Screened:
+    """A file after QC on the samples at `rows`: each variant's mean, whether it passes, and a note of how many do."""
+
+    file: Genotypes
+    rows: Integers
+    means: Floats
+    passes: Flags
+    note: str
+
+
+@dataclass(frozen=True)
+class Blocking:
+    """The blocks in genome order. `scan_blocks` also have the variants that LD pruning removes.
+
+    `border_warning` tells of LD between blocks, which matters only where their fits are added up.
+    """
+
+    blocks: list[VariantSet]
+    scan_blocks: list[VariantSet]
+    notes: list[str]
+    border_warning: str | None
+    warnings: list[str]
+
+
+def passes_qc(mean: Floats, missing_rate: Floats, *, maf: float, missing: float) -> Flags:
+    """`mean` is each variant's mean allele count, NaN if it has no call."""
+    frequency = np.nan_to_num(np.minimum(mean, 2 - mean) / 2)
+    return (frequency >= maf - ROUNDING) & (missing_rate <= missing + ROUNDING)
+
+
+def screen(file: Genotypes, rows: Integers, qc: Mapping[str, Any], *, on_all_samples: bool) -> Screened:
+    """`on_all_samples` counts even those that are not at `rows`, which spares a pass over the file."""
+    moments = file.moments if on_all_samples else file.moments_of(rows)
+    if file.allele_counts:
+        passes = passes_qc(moments.mean, moments.missing_rate, maf=qc["maf"], missing=qc["missing"])
+        note = f"{int(passes.sum()):,} of {len(passes):,} variants pass QC"
+    else:
+        passes, note = (
+            np.ones(file.n_variants, dtype=bool),
+            "not allele counts, so QC and min_cell_count are not applied",
+        )
+    return Screened(file, rows, moments.mean, passes, f"{file.name}: {note}")
+
+
+def cut_genome(
+    screened: Mapping[str, Screened], config: Mapping[str, Any], *, threads: int = 1, measure_borders: bool = True
+) -> Blocking:
+    """Prune and cut what passes QC, by the config's `qc`, `block_size` and `block_borders`."""
+    chromosomes = [variants for variants in _chromosomes(screened) if len(variants)]
+    rows = {key: one.rows[evenly_spaced(len(one.rows), linkage.LD_SAMPLES)] for key, one in screened.items()}
+    with ThreadPoolExecutor(threads) as pool:
+        found = list(pool.map(lambda variants: _cut_chromosome(variants, rows, config, measure_borders), chromosomes))
+    blocks = [block for own, _ in found for block in own]
+    unpruned = [whole.part(run) for whole in chromosomes for run in even_runs(len(whole), config["block_size"])]
+    n_variants, notes = sum(map(len, blocks)), []
+    if config["qc"]["ld_r2"]:
+        notes.append(f"LD pruning removes {sum(map(len, unpruned)) - n_variants:,} variants and leaves {n_variants:,}")
+    if any(block.chromosome == "X" for block in blocks):
+        notes.append(X_NOTE)
+    at_borders = _border_warning([tagged for _, own in found for tagged in own], n_variants, config["block_borders"])
+    of_files = [line for one in screened.values() for line in one.file.warnings]
+    return Blocking(blocks, unpruned, notes, at_borders, [*of_files, *_repeat_warnings(chromosomes)])
+
+
+def _chromosomes(screened: Mapping[str, Screened]) -> Iterator[VariantSet]:
+    """Each chromosome's variants in genome order, then those of each file that names no chromosome."""
+    placed: dict[str, list[tuple[int, str, Integers]]] = {}
+    unplaced: list[tuple[str | None, dict[str, Integers]]] = []
+    for key, one in screened.items():
+        variants = one.file.variants
+        if variants.chromosome is None:
+            unplaced.append((None, {key: np.flatnonzero(one.passes)}))
+            continue
+        for name in np.unique(variants.chromosome[one.passes]).tolist():
+            chosen = np.flatnonzero(one.passes & (variants.chromosome == name))
+            start = 0 if variants.position is None else int(variants.position[chosen[0]])
+            placed.setdefault(name, []).append((start, key, chosen))
+    ordered = [
+        (name, {key: chosen for _, key, chosen in sorted(placed[name], key=lambda piece: piece[0])})
+        for name in sorted(placed, key=chromosome_order)
+    ]
+    for chromosome, pieces in (*ordered, *unplaced):
+        means = np.concatenate([screened[key].means[chosen] for key, chosen in pieces.items()])
+        yield VariantSet(chromosome, {key: screened[key].file for key in pieces}, pieces, means)
+
+
+def _cut_chromosome(
+    variants: VariantSet, rows: SampleRows, config: Mapping[str, Any], measure_borders: bool
+) -> tuple[list[VariantSet], list[Floats]]:
+    """Its blocks, and for each border between them the r² of the variants that are in LD across it."""
+    qc, size, low_ld = config["qc"], config["block_size"], config["block_borders"] == "low_ld"
+
+    def reader(of: VariantSet) -> linkage.Reader:
+        return lambda places: np.concatenate(list(of.part(places).values(rows)), dtype=np.float32)
+
+    if qc["ld_r2"]:
+        frequency = np.nan_to_num(variants.means / 2) * variants.block.allele_counts
+        kept = linkage.prune(reader(variants), frequency, window=qc["ld_window"], step=qc["ld_step"], r2=qc["ld_r2"])
+        variants = variants.part(np.flatnonzero(kept))
+    read, runs = reader(variants), even_runs(len(variants), size, low_ld=low_ld)
+    if low_ld and len(runs) > 1:
+        borders = [linkage.weakest_border(read, int(run[0]), border_reach(size), len(variants)) for run in runs[1:]]
+        runs = np.split(np.arange(len(variants)), borders)
+    return list(map(variants.part, runs)), [
+        linkage.tagged_across(read, *pair) for pair in pairwise(runs) if measure_borders
+    ]
+
+
+def _border_warning(borders: list[Floats], n_variants: int, setting: str) -> str | None:
+    if not (crossed := [tagged for tagged in borders if len(tagged)]):
+        return None
+    r2 = np.concatenate(crossed)
+    remedy = "larger blocks" + ("" if setting == "low_ld" else " or `block_borders: low_ld`")
+    return (
+        f"LD crosses {len(crossed)} of {len(borders)} block borders, with r² up to {r2.max():.2f}: the effects of "
+        f"{len(r2):,} of {n_variants:,} variants are partly counted twice, which raises the estimates; "
+        f"{remedy} would lessen that"
+    )
+
+
+def _repeat_warnings(chromosomes: list[VariantSet]) -> list[str]:
+    """Of variants that stand in two files, as when a glob catches a filtered copy too."""
+    counts: Counter[tuple[str, str]] = Counter()
+    for whole in chromosomes:
+        for pair in combinations(sorted(whole.pieces), 2):
+            shared = _count_shared(*((whole.files[key].variants, whole.pieces[key]) for key in pair))
+            counts[whole.files[pair[0]].name, whole.files[pair[1]].name] += shared
+    return [
+        f"{one} and {other} share {counted(count, 'variant')}, by position and "
+        "alleles: each is tested twice, and its variance can be counted twice; name each variant in only one file"
+        for (one, other), count in counts.items()
+        if count
+    ]
+
+
+def _count_shared(*sides: tuple[Variants, Integers]) -> int:
+    positions = [variants.position[chosen] for variants, chosen in sides if variants.position is not None]
+    if len(positions) < 2 or positions[0].max() < positions[1].min() or positions[1].max() < positions[0].min():
+        return 0
+    common = np.intersect1d(positions[0], positions[1])
+    one, other = (
+        _sites(variants, chosen[np.isin(own, common[common > 0])])
+        for (variants, chosen), own in zip(sides, positions, strict=True)
+    )
+    return len(one & other)
+
+
+def _sites(variants: Variants, chosen: Integers) -> set[frozenset[object]]:
+    """Whichever allele is counted."""
+    known = (variants.position, variants.counted_allele, variants.other_allele)
+    return set(map(frozenset, zip(*(column[chosen].tolist() for column in known if column is not None), strict=True)))

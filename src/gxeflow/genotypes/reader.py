@@ -1,0 +1,181 @@
+"""The one interface through which analyses read genotypes, and its two kinds: a store on disk, and an array."""
+
+import json
+import os
+from abc import ABC, abstractmethod
+from dataclasses import fields
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gxeflow.arrays import Floats, Integers, consecutive_runs, spans
+from gxeflow.cohort.ids import SampleIds
+from gxeflow.errors import InputError
+from gxeflow.files.hdf5 import open_file
+from gxeflow.files.opening import reading
+from gxeflow.genotypes.encoding import VALUE_OF_CODE, Encoding, count_calls, pack_codes, to_codes, unpack
+from gxeflow.genotypes.formats.source import Description, Source
+from gxeflow.genotypes.formats.values import checked_runs
+from gxeflow.genotypes.moments import Moments
+from gxeflow.genotypes.variants import Variants
+
+STORE_KIND = "store"
+RUN_BYTES = 1 << 21
+COMPILE_FROM_BYTES = 1 << 29  # below this, NumPy finishes before Numba has loaded
+VALUES_AT_ONCE = 1 << 22
+
+
+class Genotypes(ABC):
+    """Any variants of one file or array, for any of its samples. Reads may come from many threads at once.
+
+    `name` is what messages call it. `allele_counts` is false for standardised or other real values.
+    """
+
+    name: str
+    n_samples: int
+    n_variants: int
+    encoding: Encoding
+    allele_counts: bool
+    warnings: list[str]
+    variants: Variants
+    moments: Moments
+
+    @abstractmethod
+    def _fill(self, variants: Integers, out: NDArray[Any]) -> None:
+        """Write the variants' rows, in this encoding."""
+
+    @property
+    def row_bytes(self) -> int:
+        return self.encoding.row_width(self.n_samples) * self.encoding.dtype.itemsize
+
+    def read(self, variants: Integers, out: NDArray[Any] | None = None) -> NDArray[Any]:
+        """A row for each of `variants`, with all samples, in this encoding. Packed rows end in zero bits."""
+        if len(variants) and not 0 <= variants.min() <= variants.max() < self.n_variants:
+            raise IndexError(f"variants {variants.min()} to {variants.max()} are not all among those of {self.name}")
+        shape, dtype = (len(variants), self.encoding.row_width(self.n_samples)), self.encoding.dtype
+        if out is None:
+            out = np.empty(shape, dtype)
+        elif out.shape != shape or out.dtype != dtype or not out.flags.c_contiguous:
+            raise ValueError(f"out must be contiguous {dtype} {shape}, not {out.dtype} {out.shape}")
+        if len(variants):
+            self._fill(variants, out)
+        return out
+
+    def values(self, variants: Integers | None = None, samples: Integers | None = None) -> NDArray[np.floating[Any]]:
+        """[variants, samples] as numbers, with NaN for a missing call. None stands for all."""
+        rows = self.read(np.arange(self.n_variants) if variants is None else variants)
+        if self.encoding is not Encoding.CALLS:
+            return rows if samples is None else rows.take(samples, axis=1)
+        if samples is None:
+            return np.ascontiguousarray(unpack(rows, self.n_samples))
+        return VALUE_OF_CODE.take(rows.take(samples // 4, axis=1) >> (2 * (samples % 4)).astype(np.uint8) & 3)
+
+    def moments_of(self, samples: Integers) -> Moments:
+        """Each variant's moments over `samples`, which are distinct and may be in any order."""
+        is_chosen = np.zeros(self.n_samples, dtype=bool)
+        is_chosen[samples[(samples >= 0) & (samples < self.n_samples)]] = True
+        if np.count_nonzero(is_chosen) != len(samples):
+            raise ValueError(f"rows must be distinct, and among the {self.n_samples} samples of {self.name}")
+        if is_chosen.all():
+            return self.moments
+        everything = np.arange(self.n_variants)
+        runs = (self.read(everything[run]) for run in spans(self.n_variants, max(1, RUN_BYTES // self.row_bytes)))
+        if self.encoding is not Encoding.CALLS:
+            return Moments.concatenate([Moments.of_values(rows.compress(is_chosen, axis=1)) for rows in runs])
+        # The other samples get the zero bits of padding, which `count_calls` does not count.
+        mask = pack_codes(is_chosen[None].astype(np.uint8) * np.uint8(3))
+        use_numba = self.row_bytes * self.n_variants >= COMPILE_FROM_BYTES
+        counts = [count_calls(np.bitwise_and(rows, mask, out=rows), len(samples), use_numba=use_numba) for rows in runs]
+        return Moments.of_counts(np.concatenate(counts), len(samples))
+
+
+class Store(Genotypes):
+    """The HDF5 file that `convert` writes: one contiguous row a variant. No file stays open between reads."""
+
+    def __init__(self, path: Path, name: str | None = None) -> None:
+        self.path, self.name = Path(path), name or str(path)
+        with open_file(self.path, STORE_KIND) as file:
+            rows = file["genotypes"]
+            self.n_samples, self.n_variants = int(file.attrs["n_samples"]), int(rows.shape[0])
+            self.encoding, self.allele_counts = Encoding.of(rows.dtype), bool(file.attrs["allele_counts"])
+            self.warnings = json.loads(file.attrs.get("warnings", "[]"))
+            self._offset = int(rows.id.get_offset())
+
+    @cached_property
+    def samples(self) -> SampleIds | None:
+        return SampleIds(**ids) if (ids := self._group("samples")) else None
+
+    @cached_property
+    def variants(self) -> Variants:  # type: ignore[override]
+        return Variants(**self._group("variants"))
+
+    @cached_property
+    def moments(self) -> Moments:  # type: ignore[override]
+        stored = self._group("moments")
+        return Moments(*(stored[field.name] for field in fields(Moments)))
+
+    def _group(self, name: str) -> dict[str, Any]:
+        with open_file(self.path, STORE_KIND) as file:
+            return {key: _decoded(dataset) for key, dataset in file.get(name, {}).items()}
+
+    def _fill(self, variants: Integers, out: NDArray[Any]) -> None:
+        # h5py holds one lock for all its reads, so the rows are read from the file itself.
+        with reading(self.path), self.path.open("rb", buffering=0) as file:
+            for index, start, stop in consecutive_runs(variants):
+                unread = out[index : index + stop - start].reshape(-1).view(np.uint8).data
+                offset = self._offset + start * self.row_bytes
+                while len(unread):
+                    if not (count := os.preadv(file.fileno(), [unread[: 1 << 30]], offset)):
+                        raise InputError("this store is truncated; delete it and rerun", file=self.path)
+                    unread, offset = unread[count:], offset + count
+
+
+def _decoded(dataset: Any) -> NDArray[Any]:
+    if dataset.dtype.kind == "O":
+        return dataset.asstr()[:]
+    values = dataset[:]
+    if values.dtype.kind != "S":
+        return values
+    characters = values.view(np.uint8)
+    if characters.max(initial=0) < 128:  # widening ASCII is many times faster than decoding it
+        return characters.astype(np.uint32).view(f"U{values.dtype.itemsize}")
+    return np.strings.decode(values, "utf-8")
+
+
+class InMemory(Genotypes):
+    """A matrix [samples, variants] with NaN for a missing call. Hard calls are packed; other values are not copied."""
+
+    def __init__(self, matrix: NDArray[Any], variants: Variants | None = None, name: str = "genotypes") -> None:
+        self.name, self.warnings, self._matrix = name, [], matrix
+        self.n_samples, self.n_variants = matrix.shape
+        self.variants = variants or Variants(np.arange(self.n_variants))
+        runs = spans(self.n_variants, max(1, VALUES_AT_ONCE // self.n_samples))
+        source = Source(Path(name), Description(*matrix.shape), lambda: self.variants, lambda: map(self._copy, runs))
+        packed: list[NDArray[np.uint8]] = []
+        moments: list[Moments] = []
+        for values in checked_runs(source):
+            if (codes := to_codes(values)) is None:
+                moments.append(Moments.of_values(values))
+            else:
+                packed.append(pack_codes(codes))
+                moments.append(Moments.of_counts(count_calls(packed[-1], self.n_samples), self.n_samples))
+        self.moments = Moments.concatenate(moments)
+        self.allele_counts = not ((self.moments.minimum < 0) | (self.moments.maximum > 2)).any()
+        if len(packed) == len(runs):
+            self.encoding, self._matrix = Encoding.CALLS, np.concatenate(packed).T
+        else:
+            self.encoding = Encoding.FLOAT32 if matrix.dtype == np.float32 else Encoding.FLOAT64
+
+    def _copy(self, run: slice) -> Floats:
+        """A file's -9 can be replaced as it is read, but the caller's array is not to be changed."""
+        values = self._matrix[:, run].T.astype(np.float64, order="C")
+        for variant, row in np.argwhere(values == -9)[:1].tolist():
+            place = f"row {row + 1}, variant {self.variants.ids[run.start + variant]}"
+            raise InputError("is -9; a missing call must be NaN", file=self.name, place=place)
+        return values
+
+    def _fill(self, variants: Integers, out: NDArray[Any]) -> None:
+        out[:] = self._matrix.T[variants]

@@ -1,0 +1,76 @@
+"""Names, positions and alleles of variants."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gxeflow.files.opening import file_stem
+
+_PLINK_CODES = {"23": "X", "24": "Y", "25": "XY", "26": "MT", "M": "MT", "0X": "X", "0Y": "Y"}  # 0X is BGEN 1.1's
+_AFTER_AUTOSOMES = ("X", "Y", "XY", "PAR1", "PAR2", "MT")
+LONGEST_FIXED_WIDTH = 64
+UNKNOWN_ALLELE = "0"  # as in a .bim
+
+
+@dataclass(frozen=True)
+class Variants:
+    """One entry a variant in each array. Values count copies of `counted_allele`."""
+
+    ids: NDArray[Any]
+    chromosome: NDArray[Any] | None = None
+    position: NDArray[np.int64] | None = None
+    counted_allele: NDArray[Any] | None = None
+    other_allele: NDArray[Any] | None = None
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+
+def text_array(texts: Sequence[str]) -> NDArray[Any]:
+    """A string array; of objects where one long indel would widen a million elements."""
+    short = max(map(len, texts), default=0) <= LONGEST_FIXED_WIDTH
+    return np.array(texts, dtype=str if short else object)
+
+
+def generated_ids(path: Path, count: int) -> NDArray[Any]:
+    """`STEM_1`, `STEM_2`, …: the stem keeps the variants of several unnamed files apart."""
+    stem = file_stem(path)
+    return text_array([f"{stem}_{number}" for number in range(1, count + 1)])
+
+
+def normalise_chromosome(name: str) -> str:
+    """`chr1` and `01` are `1`; `23` and `chrx` are `X`; `M` and `26` are `MT`."""
+    bare = re.sub(r"(?i)^chr(?=.)", "", name.strip())
+    if bare.isdecimal():
+        bare = bare.lstrip("0") or "0"
+    known = _PLINK_CODES.get(bare.upper(), bare.upper())
+    return known if known in _AFTER_AUTOSOMES else bare
+
+
+def normalise_chromosomes(names: Sequence[str]) -> NDArray[Any]:
+    normal = {name: normalise_chromosome(name) for name in set(names)}
+    return text_array([normal[name] for name in names])
+
+
+def chromosome_order(name: str) -> tuple[int, int, str]:
+    """Sort key: autosomes by number, X, Y, XY, MT, then contigs and the unplaced `0` by name."""
+    name = normalise_chromosome(name)
+    if name.isdecimal() and name != "0":
+        return 0, int(name), ""
+    if name in _AFTER_AUTOSOMES:
+        return 1, _AFTER_AUTOSOMES.index(name), ""
+    return 2, 0, name
+
+
+def count_by_chromosome(counts_as_written: Mapping[str, int]) -> dict[str, int]:
+    """Variants per normalised chromosome, in genome order."""
+    counts: Counter[str] = Counter()
+    for name, count in counts_as_written.items():
+        counts[normalise_chromosome(name)] += count
+    return {name: counts[name] for name in sorted(counts, key=chromosome_order)}

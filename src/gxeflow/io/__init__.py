@@ -1,1 +1,0 @@
-"""Readers, the genotype store and atomic writes."""

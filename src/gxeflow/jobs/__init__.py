@@ -1,0 +1,20 @@
+"""The work of each rule, as a function from files to files that takes the plan and the rule's wildcards.
+
+This module has only the environment of a job, which must be set before the numerical libraries are imported.
+"""
+
+import os
+
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+TUNING = {
+    "GOMP_SPINCOUNT": "5000",  # torch's idle threads would otherwise take the cores from the compiled loops
+    "THP_MEM_ALLOC_ENABLE": "1",  # huge pages for large tensors
+}
+
+
+def job_environment(threads: int) -> dict[str, str]:
+    return TUNING | os.environ | dict.fromkeys(THREAD_VARIABLES, str(threads))
+
+
+def job_threads() -> int:
+    return int(os.environ.get(THREAD_VARIABLES[0], 1))

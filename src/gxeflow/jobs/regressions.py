@@ -1,0 +1,154 @@
+"""The regressions by block, as jobs: staged, with A and b stored between them, or fused on a GPU."""
+
+import logging
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from gxeflow.analyses import BLOCK_ANALYSES
+from gxeflow.analyses.driver import Driver, fit_blocks
+from gxeflow.analyses.regression import Design, Targets
+from gxeflow.arrays import Floats
+from gxeflow.errors import PreemptedError
+from gxeflow.files.atomic import write_text
+from gxeflow.files.hdf5 import create_file, open_file, read_arrays, write_arrays
+from gxeflow.files.records import stored_as
+from gxeflow.genotypes.on_device import Loader
+from gxeflow.jobs.genotypes import read_blocks
+from gxeflow.jobs.saved_state import saved_state
+from gxeflow.linalg.allocation import Allocation
+from gxeflow.linalg.gram import Gram
+from gxeflow.linalg.panels import SymmetricMatrix
+from gxeflow.linalg.workspace import Journal, Workspace
+from gxeflow.pipeline.paths import key_of
+from gxeflow.pipeline.plan import Plan
+from gxeflow.pipeline.rules import AB_MATRIX, AB_SOLVE, AB_VECTORS, DESIGN_MODEL, DESIGN_TRAITS, SOLVE
+from gxeflow.pipeline.schedule import Schedule
+from gxeflow.pipeline.study_data import StoredData
+
+log = logging.getLogger(__name__)
+
+KIND = "A"
+CHUNK = 256
+
+
+@stored_as("RightHandSides")
+@dataclass(frozen=True)
+class RightHandSides:
+    b: Floats
+
+
+def ab_matrix(plan: Plan, model: str, block: str) -> None:
+    """Apart from b, because A never depends on a trait."""
+    loader = Loader(*read_blocks(Schedule(plan), [block]))
+    with saved_state(plan, model, block) as journal:
+        gram = _driver(plan, model, [], loader.block.stores, Allocation()).gram(loader, journal)
+        write_gram(plan.path(AB_MATRIX(model, block)), gram, asdict(plan.models[model]))
+
+
+def ab_vectors(plan: Plan, model: str, block: str, batch: str, hardware: str) -> None:
+    """Also writes the number of GPUs that the solve needs, so that another card never costs another A."""
+    schedule, job = Schedule(plan), AB_VECTORS(model, block, batch, hardware)
+    loader = Loader(*read_blocks(schedule, [block]))
+    with saved_state(plan, *job.keys) as journal:
+        b = _driver(plan, model, [batch], loader.block.stores, Allocation()).right_hand_sides(loader, journal)
+    write_arrays(plan.path(job), RightHandSides(b.numpy()), vars(plan.batches[batch]))
+    write_text(plan.path(job, ".gpus"), f"{schedule.gpus([schedule.problem(model, block, [batch])])}\n")
+
+
+def solve(plan: Plan, model: str, block: str, batch: str) -> None:
+    loader, vectors = Loader(*read_blocks(Schedule(plan), [block])), AB_VECTORS(model, block, batch, plan.hardware.key)
+    gpus, b = int(plan.path(vectors, ".gpus").read_text()), read_arrays(plan.path(vectors), RightHandSides).b
+
+    def stored(workspace: Workspace) -> tuple[Gram, torch.Tensor]:
+        return read_gram(plan.path(AB_MATRIX(model, block)), workspace), torch.from_numpy(b)
+
+    with plan.allocate(gpus) as allocation, saved_state(plan, model, block, batch) as journal:
+        fit = _driver(plan, model, [batch], loader.block.stores, allocation).fit(loader, journal, stored)
+        write_arrays(plan.path(SOLVE(model, block, batch)), fit, allocation.provenance)
+
+
+def ab_solve(plan: Plan, fused: str) -> None:
+    """Fits are not outputs of the rule, so they outlive a job that dies, and a rerun passes over them."""
+    schedule = Schedule(plan)
+    work = schedule.fused[fused]
+    unfinished: dict[str, dict[str, list[str]]] = {}
+    for block in work.blocks:
+        for model, batches in work.batches_by_model.items():
+            if wanted := [batch for batch in batches if not plan.path(SOLVE(model, block, batch)).exists()]:
+                unfinished.setdefault(block, {})[model] = wanted
+    if unfinished:
+        with plan.allocate(schedule.gpus(schedule.fused_problems(fused))) as allocation:
+            _fit_and_store(schedule, unfinished, allocation)
+    write_text(plan.path(AB_SOLVE(fused)), "")
+
+
+def _fit_and_store(schedule: Schedule, work: Mapping[str, Mapping[str, list[str]]], allocation: Allocation) -> None:
+    """`work` has, for each block, the batches of each model."""
+    plan, keys, blocks = schedule.plan, list(work), read_blocks(schedule, work)
+    stores = {store for block in blocks for store in block.pieces}
+    kept: dict[str, tuple[list[str], Driver]] = {}
+
+    def drivers(number: int) -> dict[str, Driver]:
+        for model, batches in work[keys[number]].items():
+            if model not in kept or kept[model][0] != batches:
+                kept[model] = batches, _driver(plan, model, batches, stores, allocation)
+        return {model: kept[model][1] for model in work[keys[number]]}
+
+    @contextmanager
+    def journal(number: int, model: str) -> Iterator[Journal]:
+        with saved_state(plan, model, keys[number], key_of(work[keys[number]][model])) as state:
+            yield state
+        if state.told_to_end:
+            raise PreemptedError("the job was told to end; its finished blocks are kept")
+
+    started = time.perf_counter()
+    with closing(fit_blocks(blocks, drivers, allocation, journal)) as fits:
+        for number, model, fit in fits:
+            block, first = keys[number], 0
+            for batch in work[block][model]:
+                chosen = slice(first, first := first + len(plan.batches[batch].traits))
+                write_arrays(plan.path(SOLVE(model, block, batch)), fit.of_traits(chosen), allocation.provenance)
+            if model == list(work[block])[-1]:
+                log.info("Block %d of %d took %.2f s", number + 1, len(keys), time.perf_counter() - started)
+                started = time.perf_counter()
+
+
+def _driver(plan: Plan, key: str, batches: Sequence[str], stores: Iterable[str], allocation: Allocation) -> Driver:
+    model, design = plan.models[key], read_arrays(plan.path(DESIGN_MODEL(key)), Design)
+    parts = [read_arrays(plan.path(DESIGN_TRAITS(batch)), Targets).values for batch in batches]
+    rows, targets = StoredData(plan).rows(stores, model.sample_set), np.hstack(parts) if parts else None
+    return Driver(BLOCK_ANALYSES[model.analysis], plan.options(model.analysis), design, rows, targets, allocation)
+
+
+def write_gram(path: Path, gram: Gram, provenance: Mapping[str, Any]) -> None:
+    """As a square dataset, of which only the chunks that touch the lower triangle take any space."""
+    size = gram.matrix.size
+    with create_file(path, KIND, provenance) as file:
+        file.attrs["noise"] = gram.noise
+        # Float32 adds far less error than a cheap A already has.
+        dtype = torch.float32 if gram.noise else torch.float64
+        stored = file.create_dataset("A", (size, size), f"f{dtype.itemsize}", chunks=(min(CHUNK, size),) * 2)
+        for rows, panel in gram.matrix:
+            stored[rows, : rows.stop] = panel.to("cpu", dtype).numpy()
+
+
+def read_gram(path: Path, workspace: Workspace) -> Gram:
+    with open_file(path, KIND) as file:
+        stored = file["A"]
+        matrix = SymmetricMatrix(len(stored), workspace)
+        dtype = torch.float32 if stored.dtype.itemsize == 4 else torch.float64
+        largest = max(panel.numel() for _, panel in matrix)
+        buffer = torch.empty(largest, dtype=dtype, pin_memory=workspace.device.type == "cuda")
+        for rows, panel in matrix:
+            staging = buffer[: panel.numel()].view(panel.shape)
+            stored.read_direct(staging.numpy(), (rows, slice(0, rows.stop)))
+            panel.copy_(staging.to(panel.device))
+        matrix.symmetrise()
+        return Gram(matrix, float(file.attrs["noise"]))

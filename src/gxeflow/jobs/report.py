@@ -1,0 +1,56 @@
+"""From the result tables to the report and its figures."""
+
+import logging
+from collections.abc import Iterator
+
+import pandas as pd
+
+from gxeflow.analyses.scan.findings import ScanPoints
+from gxeflow.files.atomic import write_text
+from gxeflow.files.hdf5 import read_arrays
+from gxeflow.files.records import read_record, write_record
+from gxeflow.jobs.runner import read_usage
+from gxeflow.jobs.scan_table import ScanSummary
+from gxeflow.pipeline.output_folder import Headlines, Provenance, announce
+from gxeflow.pipeline.paths import TABLES
+from gxeflow.pipeline.plan import Plan
+from gxeflow.pipeline.rules import REPORT, SCAN_TABLE, all_jobs
+from gxeflow.pipeline.schedule import Schedule
+from gxeflow.progress import Progress
+from gxeflow.report import gallery
+from gxeflow.report.findings import ReportedScan, StudyResults, headlines, read_result_table
+from gxeflow.report.page import render
+
+log = logging.getLogger(__name__)
+
+
+def report(plan: Plan) -> None:
+    paths, made = plan.paths, read_record(plan.paths.provenance, Provenance)
+    # The lead variants come from the scans' summaries, which have their effects too.
+    tables = {name: read_result_table(paths.table(name)) for name in TABLES if name != "lead_variants"}
+    results = StudyResults(tables, list(_scans(plan)), _usage(plan), made.config, made.versions)
+    exhibits, lines = list(gallery.exhibits(results)), headlines(results)
+    announce(paths, paths.figures, [name for exhibit in exhibits for name in exhibit.files])
+    progress = Progress(log, "Drawing", "figures", len(exhibits))
+
+    def pictures() -> Iterator[tuple[gallery.Exhibit, str]]:
+        for exhibit in exhibits:
+            yield exhibit, gallery.save(exhibit, paths.figures)
+            progress.advance(1)
+
+    write_record(paths.headlines, Headlines(lines))
+    write_text(paths.report, render(results, lines, pictures()))
+
+
+def _scans(plan: Plan) -> Iterator[ReportedScan]:
+    for table, key in plan.scan_tables.items():
+        if (summary := plan.path(SCAN_TABLE(table))).exists():
+            scan, points = plan.scans[key], read_arrays(summary.with_suffix(".h5"), ScanPoints)
+            found = read_record(summary, ScanSummary)
+            yield ReportedScan(scan.trait, scan.exposure, scan.stem, found.leads, points, found.withheld)
+
+
+def _usage(plan: Plan) -> pd.DataFrame:
+    jobs = [(rule.name, keys) for rule, keys in all_jobs(Schedule(plan)) if rule is not REPORT]
+    rows = [(rule, *used) for rule, keys in jobs if (used := read_usage(plan.paths.log(rule, *keys)))]
+    return pd.DataFrame(rows, columns=["rule", "seconds", "megabytes"])

@@ -1,0 +1,193 @@
+"""From the fits and the scans' summaries to the result tables and `coefficients.h5`."""
+
+import platform
+from collections.abc import Iterator, Mapping, Sequence
+from importlib import metadata
+
+import h5py
+import numpy as np
+
+from gxeflow import __version__
+from gxeflow.analyses.ancestry import ancestry_table
+from gxeflow.analyses.regression import BlockFit, Design, Targets
+from gxeflow.errors import GxeflowError
+from gxeflow.files.atomic import write_text
+from gxeflow.files.hdf5 import create_file, read_arrays, read_provenance
+from gxeflow.files.records import read_record, write_record
+from gxeflow.files.tsv import Row, write_tsv
+from gxeflow.genotypes.blocks import LABELS
+from gxeflow.jobs.genotypes import read_labels
+from gxeflow.jobs.scan_table import ScanSummary, publish
+from gxeflow.pipeline.builder import read_ancestry
+from gxeflow.pipeline.output_folder import Provenance, announce, cause_among, recorded_failures
+from gxeflow.pipeline.plan import Batch, Plan
+from gxeflow.pipeline.results import (
+    COLUMNS,
+    FittedBlock,
+    Tables,
+    add_block_notes,
+    add_fits,
+    add_pairs,
+    add_scan,
+    add_scan_notes,
+    finish,
+    refuse,
+    traits_of,
+    which_scan,
+)
+from gxeflow.pipeline.rules import DESIGN_MODEL, DESIGN_TRAITS, SCAN_TABLE, SOLVE, SUMMARIZE
+from gxeflow.pipeline.schedule import Schedule
+from gxeflow.pipeline.study_data import StoredData
+from gxeflow.wording import EVERYONE
+
+LIBRARIES = ("snakemake", "torch", "numpy", "scipy", "numba", "h5py", "pandas")
+
+
+EMULATION_NOTE = "GXEFLOW_EMULATE_GPUS was on: CPU shards stood in for the GPUs"
+
+
+KIND = "coefficients"
+
+
+def summarize(plan: Plan) -> None:
+    if missing := write_results(plan):
+        raise GxeflowError("\n".join(dict.fromkeys(row["reason"] for row in missing)))
+    write_text(plan.path(SUMMARIZE()), "")
+
+
+def write_results(plan: Plan) -> list[Row]:
+    """Write the tables from whatever is finished, and return the rows of `missing.tsv`.
+
+    If nothing is finished, there are no tables: those of other inputs must not pass for this run's.
+    """
+    paths = plan.paths
+    for marker in plan.path(SUMMARIZE()).parent.glob("*.done"):
+        marker.unlink(missing_ok=True)
+    paths.report.unlink(missing_ok=True)
+    announce(paths, paths.figures, [])
+    tables: Tables = {name: [] for name in COLUMNS}
+    summaries: dict[str, ScanSummary] = {}
+    add_pairs(plan, tables)
+    if (schedule := Schedule(plan)).has_blocks and not plan.awaits_ancestry:
+        add_block_notes(plan, schedule.listed, tables)
+        failures = recorded_failures(plan)
+        with create_file(paths.coefficients, KIND, {"config": plan.config}) as file:
+            _write_variants(file, schedule)
+            for key in plan.batches:
+                _add_batch(schedule, key, failures, tables, file)
+        summaries = _add_scans(plan, failures, tables)
+    publish(plan, summaries)
+    if any(row["gpus_emulated"] for row in tables["blocks"]) or any(summary.emulated for summary in summaries.values()):
+        tables["notes"].append({"note": EMULATION_NOTE})
+    if tables["blocks"] or summaries:
+        _write_ancestry(plan, tables)
+        finish(plan, tables)
+        for name, rows in tables.items():
+            write_tsv(paths.table(name), COLUMNS[name], rows)
+        inputs = [file for source in plan.sources.values() for file in source.files]
+        write_record(paths.provenance, Provenance(plan.config, inputs, library_versions()))
+    else:
+        for path in paths.results:
+            path.unlink(missing_ok=True)
+    return tables["missing"]
+
+
+def _write_ancestry(plan: Plan, tables: Tables) -> None:
+    if not plan.ancestry:
+        write_tsv(plan.paths.table("ancestry"), ("IID", "cluster"), [])
+        return
+    found, data = read_ancestry(plan), StoredData(plan)
+    ids, rows = data.population().ids, data.selected().nonzero()[0]
+    write_tsv(plan.paths.table("ancestry"), *ancestry_table(found, ids and ids.take(rows), rows))
+    shares = ", ".join(f"{share:.2%}" for share in found.explained)
+    notes = [f"the ancestry components explain {shares} of the variance of {found.n_variants:,} variants", *found.notes]
+    tables["notes"] += [{"note": note} for note in notes]
+
+
+def _add_scans(plan: Plan, failures: dict[str, str], tables: Tables) -> dict[str, ScanSummary]:
+    summaries = {}
+    for table, key in plan.scan_tables.items():
+        scan = plan.scans[key]
+        if not plan.path(SCAN_TABLE(table)).exists():
+            reason = cause_among(failures, {table, scan.scan_batch}) or "its jobs did not finish"
+            tables["missing"].append(which_scan(scan) | {"reason": reason})
+            continue
+        summary = summaries[table] = read_record(plan.path(SCAN_TABLE(table)), ScanSummary)
+        add_scan(scan, summary.leads, summary.inflation, tables)
+        add_scan_notes(scan, summary.notes, summary.warnings, tables)
+    return summaries
+
+
+def _add_batch(schedule: Schedule, key: str, failures: Mapping[str, str], tables: Tables, file: h5py.File) -> None:
+    plan, batch = schedule.plan, schedule.plan.batches[key]
+    if key in schedule.too_wide:
+        refuse(batch, schedule.too_wide[key], tables)
+        return
+    wanted = [plan.path(SOLVE(model, block, key)) for block in schedule.blocks for model in batch.models]
+    done = sum(path.exists() for path in wanted)
+    statistics = read_arrays(plan.path(DESIGN_TRAITS(key)), Targets).statistics if done == len(wanted) else None
+    if (totals := add_fits(batch, _stored_fits(schedule, key), statistics, tables)) is None:
+        return
+    if statistics is None:
+        reason = cause_among(failures, {key, *batch.models}) or f"only {done} of its {len(wanted)} regressions finished"
+        tables["missing"] += [which | {"reason": reason} for which in traits_of(batch)]
+    else:
+        fits = {model: totals.fits[plan.models[model].name] for model in batch.models}
+        _write_coefficients(file, schedule, batch, fits)
+
+
+def _stored_fits(schedule: Schedule, key: str) -> Iterator[FittedBlock]:
+    plan = schedule.plan
+    for block_key, block in schedule.blocks.items():
+        paths = {plan.models[model].name: plan.path(SOLVE(model, block_key, key)) for model in plan.batches[key].models}
+        paths = {name: path for name, path in paths.items() if path.exists()}
+        yield FittedBlock(
+            block,
+            block.chromosome or str(plan.sources[block.stores[0]].path),  # a file that names none counts as one
+            {name: read_arrays(path, BlockFit) for name, path in paths.items()},
+            {name: read_provenance(path, BlockFit) for name, path in paths.items()},
+        )
+
+
+def _write_variants(file: h5py.File, schedule: Schedule) -> None:
+    labels = [read_labels(schedule.plan, block) for block in schedule.blocks]
+    for name in LABELS:
+        if all(name in found for found in labels):
+            values = np.concatenate([found[name] for found in labels])
+            file.create_dataset(
+                f"variants/{name}", data=values, dtype=h5py.string_dtype() if values.dtype == object else None
+            )
+    sizes = [block.n_variants for block in schedule.blocks.values()]
+    file["variants/block"] = np.repeat(np.arange(1, len(sizes) + 1), sizes)
+
+
+def _write_coefficients(
+    file: h5py.File, schedule: Schedule, batch: Batch, fits: Mapping[str, Sequence[BlockFit]]
+) -> None:
+    """`fits` has every block of each of the batch's models, under the model's key."""
+    for model, blocks in fits.items():
+        fixed_names = list(read_arrays(schedule.plan.path(DESIGN_MODEL(model)), Design).fixed_names)
+        for index, trait in enumerate(batch.traits):
+            group = file.require_group(f"{batch.analysis}/{_group_name(trait)}/{_group_name(batch.exposure)}")
+            group.attrs.update(trait=trait, exposure=batch.exposure)
+            if batch.cluster != EVERYONE:
+                group = group.require_group(f"cluster {batch.cluster}")
+            for term in blocks[0].coefficients:
+                values = [fit.coefficients[term][:, index] for fit in blocks]
+                if term == "fixed":
+                    group[term] = np.stack(values)
+                    group.create_dataset("fixed_names", data=fixed_names, dtype=h5py.string_dtype())
+                else:
+                    group[term] = np.concatenate(values)
+                    group[f"{term}_kept"] = np.concatenate([fit.kept[term] for fit in blocks])
+
+
+def _group_name(name: str) -> str:
+    """HDF5 gives a meaning to a slash, and to a lone dot."""
+    return "%2E" if name == "." else name.replace("%", "%25").replace("/", "%2F")
+
+
+def library_versions() -> dict[str, str]:
+    """A conda environment may lack some of them."""
+    installed = {name: found.version for name in LIBRARIES for found in list(metadata.distributions(name=name))[:1]}
+    return {"gxeflow": __version__, "Python": platform.python_version(), **installed}

@@ -1,0 +1,91 @@
+"""A declared rule in Snakemake's terms."""
+
+from collections.abc import Callable
+from pathlib import Path
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+from gxeflow.analyses.cost import Cost
+from gxeflow.bundle import ENVIRONMENTS
+from gxeflow.launch import slurm
+from gxeflow.pipeline.paths import KEY_PATTERN
+from gxeflow.pipeline.rules import SUMMARIZE, Job, Rule
+
+if TYPE_CHECKING:
+    from gxeflow.launch.study import Study
+
+
+class Directives:
+    """What each of a Snakemake rule's directives is given."""
+
+    def __init__(self, rule: Rule, study: "Study", checkpoints: Any) -> None:
+        self._rule, self._study, self._checkpoints = rule, study, checkpoints
+        self._costs: dict[Job, Cost] = {}
+        self.name, self.checkpoint, self.retries = rule.name, rule.checkpoint, None if rule.retried else 0
+        self.wildcard_constraints = dict.fromkeys(rule.wildcards, KEY_PATTERN)
+        self.input = [self._input(needs) for needs in rule.needs]
+        patterns = {name: f"{{{name}}}" for name in rule.wildcards}
+        plan = study.plan if study.invocation.needs_plan else SimpleNamespace(summary="summary")
+        self.output = [study.paths.output / output.format(plan=plan, **patterns) for output in rule.outputs]
+        self.log = study.paths.log(rule.name, *patterns.values())
+
+    def _job(self, wildcards: Any) -> Job:
+        return self._rule(*(wildcards[name] for name in self._rule.wildcards))
+
+    def _input(self, needs: Callable[..., Any]) -> Callable[[Any], list[Path]]:
+        def files(wildcards: Any) -> list[Path]:
+            schedule, found = self._study.schedule, []
+            for needed in needs(schedule, **self._job(wildcards).wildcards):
+                if isinstance(needed, Path):
+                    # Snakemake fails a job whose input is dated in the future. Keys track those files anyway.
+                    found += [needed] * (needed.stat().st_mtime <= self._study.started)
+                elif needed.rule.checkpoint and not self.checkpoint:
+                    getattr(self._checkpoints, needed.rule.name).get(**needed.wildcards)  # raises until it has run
+                else:
+                    found += schedule.plan.outputs(needed)
+            return found
+
+        return files
+
+    def conda(self, wildcards: Any) -> str:
+        # Solves appear only after the checkpoint, so `summarize` stands in for them when no job is to run.
+        stands_in = self._rule is SUMMARIZE and self._study.invocation.environments_only
+        on_gpu = (self._rule.on_gpu or stands_in) and self._study.plan.hardware.on_gpu
+        return str(ENVIRONMENTS / ("cuda.yaml" if on_gpu else "cpu.yaml"))
+
+    def arguments(self, wildcards: Any, input: Any) -> list[str]:
+        """Those of `gxeflow job`. Taking `input` tells Snakemake not to rerun a job when they change."""
+        plan, keys = self._study.plan, self._job(wildcards).wildcards
+        unforked = ["--unforked"] * (not self._rule.forked)
+        return [self.name, str(plan.paths.plan(plan.key)), *map("=".join, keys.items()), *unforked]
+
+    def threads(self, wildcards: Any, attempt: int) -> int:
+        return self._cost(wildcards).threads(attempt)
+
+    @property
+    def resources(self) -> dict[str, Any]:
+        on_cpu = slurm.placement(self._study.config["slurm"], 0)
+        if self._rule.on_gpu:
+            placement = {name: self._placement(name) for name in on_cpu}
+        else:
+            placement = {name: value for name, value in on_cpu.items() if value}
+        return {
+            "mem_mb": lambda wildcards, attempt: self._cost(wildcards).memory_mb(attempt),
+            "runtime": lambda wildcards, attempt: self._cost(wildcards).minutes(attempt),
+            "nodes": 1,
+            **placement,
+        }
+
+    def _placement(self, resource: str) -> Callable[..., Any]:
+        def value(wildcards: Any, input: Any) -> Any:
+            # Until `ab_vectors` has written a solve's count, reading it raises, and Snakemake asks again later.
+            counts = [int(Path(file).read_text()) for file in input if file.endswith(".gpus")]
+            gpus = counts[0] if counts else self._cost(wildcards).gpus
+            return slurm.placement(self._study.config["slurm"], gpus)[resource]
+
+        return value
+
+    def _cost(self, wildcards: Any) -> Cost:
+        if (job := self._job(wildcards)) not in self._costs:
+            self._costs[job] = job.cost(self._study.schedule)
+        return self._costs[job]

@@ -1,0 +1,121 @@
+"""A design matrix X that is never formed: its products are taken tile by tile, over runs of samples."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+import torch
+from torch import Tensor
+
+from gxeflow.arrays import length, round_up, spans
+from gxeflow.linalg.columns import Columns
+from gxeflow.linalg.memory import PANEL_MULTIPLE
+from gxeflow.linalg.workspace import Workspace
+
+SAMPLE_MULTIPLE = 64
+# Narrower tiles spend their time finding their place in each column, or leave part of a card idle.
+PRODUCT_TILE_SAMPLES = {"cpu": 3136, "cuda": 16384}
+
+
+@dataclass(frozen=True, eq=False)
+class DesignMatrix:
+    """Runs of columns side by side. Every product is divided by the number of samples, as A and b are."""
+
+    terms: Sequence[Columns]
+    workspace: Workspace
+
+    @property
+    def n_samples(self) -> int:
+        return self.terms[0].n_samples
+
+    @property
+    def n_columns(self) -> int:
+        return sum(len(term) for term in self.terms)
+
+    @property
+    def term_spans(self) -> list[slice]:
+        stops = accumulate(len(term) for term in self.terms)
+        return [slice(stop - len(term), stop) for term, stop in zip(self.terms, stops, strict=True)]
+
+    def leading(self, n_terms: int) -> "DesignMatrix":
+        return DesignMatrix(self.terms[:n_terms], self.workspace)
+
+    def tiles(
+        self, dtype: torch.dtype, most_samples: int, *, start: int = 0, bytes_per_entry: int | None = None
+    ) -> Iterator[tuple[slice, Tensor]]:
+        """Yield (samples, X[samples]′), padded with zeros to the sizes that matrix units need.
+
+        Each tile overwrites the last. `bytes_per_entry` counts the caller's own copies of it.
+        """
+        rows, device = round_up(self.n_columns, PANEL_MULTIPLE), self.workspace.device
+        affordable = self.workspace.placement.tile_bytes // (rows * (bytes_per_entry or dtype.itemsize))
+        width = max(1, min(most_samples, affordable) // SAMPLE_MULTIPLE) * SAMPLE_MULTIPLE
+        buffer = torch.empty(rows * min(width, round_up(self.n_samples, SAMPLE_MULTIPLE)), dtype=dtype, device=device)
+        for step in spans(self.n_samples - start, width):
+            samples = slice(start + step.start, start + step.stop)
+            padded = round_up(length(samples), SAMPLE_MULTIPLE)
+            tile = buffer[: rows * padded].view(rows, padded)
+            for term, span in zip(self.terms, self.term_spans, strict=True):
+                _fill(term, tile[span], samples)
+            tile[self.n_columns :] = 0
+            tile[:, length(samples) :] = 0
+            yield samples, tile
+
+    def product_tiles(self, task: str, dtype: torch.dtype = torch.float64) -> Iterator[tuple[slice, Tensor]]:
+        """Yield (samples, X[samples]′) without padding."""
+        for samples, tile in self.tiles(dtype, PRODUCT_TILE_SAMPLES[self.workspace.device.type]):
+            yield samples, tile[: self.n_columns, : length(samples)]
+            self.workspace.journal.tick(task, samples.stop, self.n_samples)
+
+    # The narrow operand comes first below, which is twice as fast on the CPU.
+    # addmm_ is avoided throughout: on CUDA it fails for a single row.
+
+    def project(self, targets: Tensor, dtype: torch.dtype = torch.float64) -> Tensor:
+        """X′Y / n, for Y of shape [samples, k]. With a lower `dtype`, Y should be of about unit size."""
+        total = torch.zeros((targets.shape[1], self.n_columns), dtype=torch.float64, device=self.workspace.device)
+        for samples, tile in self.product_tiles("X′y", dtype):
+            total += _multiply(targets[samples].to(tile.device, dtype).T, tile.T)
+        return total.T / self.n_samples
+
+    def predict(self, coefficients: Tensor, dtype: torch.dtype = torch.float64) -> Iterator[tuple[slice, Tensor]]:
+        """Yield (samples, (X[samples] β)′) in float64, for β of shape [columns, k]."""
+        scale = coefficients.abs().amax(0).clamp_min(1e-300)[:, None]  # float16 has little range
+        rows = (coefficients.T / scale).to(dtype).contiguous()
+        for samples, tile in self.product_tiles("fitted values", dtype):
+            yield samples, _multiply(rows, tile) * scale
+
+    def normal_product(self, vectors: Tensor) -> Tensor:
+        """X′X V / n, for V of shape [columns, k]."""
+        rows = vectors.T.contiguous()
+        total = torch.zeros_like(rows)
+        for _, tile in self.product_tiles("X′Xv"):
+            total += (rows @ tile) @ tile.T
+        return total.T / self.n_samples
+
+    def misfit(self, coefficients: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """For the residuals R = Y − X β: X′R / n, and each column's mean square."""
+        rows = coefficients.T.contiguous()
+        total, squares = torch.zeros_like(rows), rows.new_zeros(len(rows))
+        for samples, tile in self.product_tiles("fitted values"):
+            residuals = targets[samples].to(tile.device).T - rows @ tile
+            total += residuals @ tile.T
+            squares += residuals.square().sum(1)
+        return total.T / self.n_samples, squares / self.n_samples
+
+
+def _multiply(left: Tensor, right: Tensor) -> Tensor:
+    """Sums of float16 could overflow, so they are returned in float32."""
+    if left.dtype != torch.float16:
+        return left @ right
+    return torch.mm(left, right, out_dtype=torch.float32) if left.is_cuda else left.float() @ right.float()
+
+
+def _fill(term: Columns, out: Tensor, samples: slice) -> None:
+    if term.device == out.device and (out.is_cuda or out.dtype != torch.float16):
+        term.fill(out, samples, slice(0, len(term)))
+        return
+    # The CPU kernels have no float16.
+    dtype = torch.float32 if out.dtype == torch.float16 else out.dtype
+    staging = torch.empty(out.shape, dtype=dtype, device=term.device)
+    term.fill(staging, samples, slice(0, len(term)))
+    out.copy_(staging)

@@ -1,1 +1,0 @@
-"""Designs and analyses, on arrays. Nothing here opens a file."""

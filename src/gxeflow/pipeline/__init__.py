@@ -1,0 +1,1 @@
+"""A study as jobs: its plan, its rules, and the files that pass between them."""

@@ -1,0 +1,130 @@
+"""Filling a plan with its pairs, models, batches and scans."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from gxeflow.analyses import BLOCK_ANALYSES, VARIANCE_ANALYSES
+from gxeflow.analyses.scan import count_weights
+from gxeflow.arrays import Flags, spans
+from gxeflow.errors import InputError
+from gxeflow.pipeline.paths import key_of
+from gxeflow.pipeline.plan import Batch, Model, Pair, Plan, Scan
+from gxeflow.pipeline.sample_sets import TraitSet, form_trait_sets, weighted_trait_set
+from gxeflow.pipeline.study_data import Population
+from gxeflow.wording import EVERYONE, file_name_part
+
+NOT_WEIGHTED = (
+    "{analysis} fits this trait on its own samples, not by weights: the covariates or the exposure show a kind of "
+    "sample in which it is hardly ever observed"
+)
+
+
+def add_analyses(plan: Plan, population: Population, clusters: Mapping[str, Flags]) -> dict[str, Flags]:
+    """Returns the sample sets that they use."""
+    config, sample_sets = plan.config, dict[str, Flags]()
+    for exposure in config["exposures"]:
+        pairs = _add_exposure(plan, population, exposure, EVERYONE, config["analyses"], sample_sets)
+        plan.pairs.extend(pairs.values())
+        if analyses := [name for name in config["analyses"] if name in VARIANCE_ANALYSES]:
+            for name, members in clusters.items():
+                within = replace(population, steps={**population.steps, "in another cluster": members})
+                for trait, pair in _add_exposure(plan, within, exposure, name, analyses, sample_sets).items():
+                    if pair.refusal and not pairs[trait].refusal:
+                        pairs[trait].notes.append(f"cluster {name} is not analysed on its own: {pair.refusal}")
+    if not plan.batches and not plan.scans:
+        raise InputError("\n".join(dict.fromkeys(str(pair.refusal) for pair in plan.pairs)))
+    _batch_scans(plan)
+    plan.pairs.sort(key=lambda pair: (config["traits"].index(pair.trait), config["exposures"].index(pair.exposure)))
+    return sample_sets
+
+
+def _add_exposure(
+    plan: Plan,
+    population: Population,
+    exposure: str,
+    cluster: str,
+    analyses: Sequence[str],
+    sample_sets: dict[str, Flags],
+) -> dict[str, Pair]:
+    trait_sets = list(form_trait_sets(population, plan, exposure))
+    if cluster != EVERYONE:
+        trait_sets = [_unless_small(one, plan.config["ancestry"]["smallest_cluster"]) for one in trait_sets]
+    pairs = {pair.trait: pair for one in trait_sets for pair in one.pairs}
+    weighting = [
+        name for name in analyses if name in BLOCK_ANALYSES and BLOCK_ANALYSES[name].weights_gaps(plan.options(name))
+    ]
+    work = [(one, [name for name in analyses if name not in weighting]) for one in trait_sets]
+    if weighting and (fitted := [name for name in plan.config["traits"] if weighting[0] not in pairs[name].refused]):
+        shared = weighted_trait_set(population, plan, exposure, fitted)
+        work.append((shared, weighting))
+        for one in trait_sets:
+            own = {trait: values for trait, values in one.traits.items() if trait not in shared.traits}
+            work.append((replace(one, traits=own), weighting))
+        for trait in set(fitted) - set(shared.traits):
+            pairs[trait].notes.extend(NOT_WEIGHTED.format(analysis=name) for name in weighting)
+    for one, names in work:
+        if one.traits and names:
+            sample_sets[one.sample_set] = one.members
+            _add_trait_set(plan, one, cluster, names)
+    return pairs
+
+
+def _unless_small(trait_set: TraitSet, smallest: int) -> TraitSet:
+    if (n_samples := int(trait_set.members.sum())) >= smallest:
+        return trait_set
+    reason = f"it has {n_samples:,} samples with this trait, and `ancestry.smallest_cluster` is {smallest:,}"
+    pairs = [replace(pair, refusal=reason, refused=list(VARIANCE_ANALYSES)) for pair in trait_set.pairs]
+    return replace(trait_set, traits={}, pairs=pairs)
+
+
+def _add_trait_set(plan: Plan, trait_set: TraitSet, cluster: str, analyses: Sequence[str]) -> None:
+    context, sample_set, names = trait_set.context, trait_set.sample_set, list(trait_set.traits)
+    assert context is not None
+    exposure = key_of(context.exposure_name, context.exposure)
+    covariates = key_of(context.covariates.names, context.covariates.values, plan.ancestry)
+    if "scan" in analyses:
+        inputs = key_of(sample_set, exposure, context.exposure_levels, context.binary_labels, covariates)
+        _add_scans(plan, trait_set, inputs)
+    for analysis in analyses:
+        if analysis not in BLOCK_ANALYSES or context.exposure_levels:
+            continue
+        models, options = [], plan.options(analysis)
+        for outline in BLOCK_ANALYSES[analysis].outlines(context, options):
+            used = (outline.uses_exposure and exposure, outline.uses_covariates and covariates, outline.options)
+            models.append(key_of(analysis, outline.name, sample_set, cluster, *used))
+            plan.models[models[-1]] = Model(analysis, outline.name, sample_set, context.exposure_name, outline.size)
+        for run in spans(len(names), plan.config["traits_per_job"]):
+            traits, values = names[run], [trait_set.traits[name] for name in names[run]]
+            observed = [int((~np.isnan(trait)).sum()) for trait in values]
+            batch = Batch(
+                analysis, context.exposure_name, traits, sample_set, len(values[0]), models, observed, cluster
+            )
+            plan.batches[key_of(models, exposure, covariates, options, traits, values)] = batch
+
+
+def _add_scans(plan: Plan, trait_set: TraitSet, context_key: str) -> None:
+    context, crossed = trait_set.context, plan.config["scan"]["exposure_by_covariates"]
+    assert context is not None
+    n_weights = count_weights(context, exposure_by_covariates=crossed)
+    for trait, values in trait_set.traits.items():
+        stem = f"{file_name_part(trait)}.{file_name_part(context.exposure_name)}"
+        scan = Scan(trait, context.exposure_name, trait_set.sample_set, len(values), n_weights, "", stem)
+        plan.scans[key_of(context_key, crossed, trait, values)] = scan
+
+
+def _batch_scans(plan: Plan) -> None:
+    """A batch has `traits_per_job` traits with all their exposures, whatever their sample sets."""
+    traits, size = plan.config["traits"], plan.config["traits_per_job"]
+    ordered = sorted(plan.scans.items(), key=lambda item: traits.index(item[1].trait))
+    members: dict[int, list[str]] = {}
+    for key, scan in ordered:
+        members.setdefault(traits.index(scan.trait) // size, []).append(key)
+    # Dots in names, or a file system that ignores case, could give two scans one name.
+    stems = Counter(scan.stem.casefold() for scan in plan.scans.values())
+    plan.scans.clear()
+    for key, scan in ordered:
+        stem = scan.stem if stems[scan.stem.casefold()] == 1 else f"{scan.stem}-{key_of(scan.trait, scan.exposure)[:6]}"
+        plan.scans[key] = replace(scan, scan_batch=key_of(members[traits.index(scan.trait) // size]), stem=stem)

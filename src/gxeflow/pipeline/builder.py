@@ -1,0 +1,157 @@
+"""Reading the tables and the genotypes' IDs, once, into a plan."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from gxeflow.analyses.ancestry import Ancestry
+from gxeflow.arrays import Flags, Floats, Integers
+from gxeflow.cohort.ids import SampleIds
+from gxeflow.cohort.join import load_cohort
+from gxeflow.cohort.selection import select_samples
+from gxeflow.cohort.tables.options import TableOptions
+from gxeflow.cohort.tables.table import load_table, open_source
+from gxeflow.cohort.variables import Variable
+from gxeflow.config import Config
+from gxeflow.errors import InputError
+from gxeflow.files.hdf5 import create_file, open_file, read_arrays
+from gxeflow.files.records import write_record
+from gxeflow.genotypes.formats import Description, companion_files, describe
+from gxeflow.genotypes.variant_table import read_variant_table
+from gxeflow.genotypes.variants import count_by_chromosome
+from gxeflow.pipeline.batches import add_analyses
+from gxeflow.pipeline.paths import Paths, key_of, table_key
+from gxeflow.pipeline.plan import GenotypeFile, Hardware, Plan
+from gxeflow.pipeline.rules import ANCESTRY
+from gxeflow.pipeline.sample_sets import doubtful_codings
+from gxeflow.pipeline.study_data import Population, StoredData, write_study_data
+
+KIND = "description"
+READERS = 4  # this runs on a shared login node
+
+
+@dataclass(frozen=True)
+class Structure:
+    """For every genotyped sample. One that the keep and drop lists remove has NaN, and is in no cluster."""
+
+    components: Floats
+    clusters: dict[str, Flags]
+
+    @classmethod
+    def of(cls, ancestry: Ancestry, selected: Flags) -> "Structure":
+        components, numbers = np.full((len(selected), ancestry.components.shape[1]), np.nan), np.zeros(len(selected))
+        components[selected], numbers[selected] = ancestry.components, ancestry.clusters
+        return cls(components, {str(number): numbers == number for number in range(1, ancestry.clusters.max() + 1)})
+
+
+def stand_ins(plan: Plan, selected: Flags) -> Structure:
+    """Noise for the components, and everyone in every cluster, so that no real job can be larger."""
+    options, n_samples = plan.config["ancestry"], int(selected.sum())
+    for name in ("components", "clusters"):
+        if options[name] >= n_samples:
+            raise InputError(f"must be less than the {n_samples:,} samples", place=f"key `ancestry.{name}`")
+    noise = np.random.default_rng(0).standard_normal((len(selected), options["components"]))
+    return Structure(noise, {str(number): selected for number in range(1, options["clusters"] + 1)})
+
+
+def read_ancestry(plan: Plan) -> Ancestry:
+    assert plan.ancestry
+    return read_arrays(plan.path(ANCESTRY(plan.ancestry)), Ancestry)
+
+
+def build_plan(
+    key: str, config: Config, hardware: Hardware, genotypes: Mapping[Path, str], tables: Sequence[Path]
+) -> Plan:
+    """`genotypes` gives each file's key. The plan and its data are written under the output folder."""
+    paths, options = Paths(Path(config["output"])), TableOptions(**config["tables"])
+    descriptions = describe_all(genotypes, tables[0], options, paths)
+    cohort = load_cohort(
+        descriptions, tables, [*config["traits"], *config["exposures"], *config["covariates"]], options
+    )
+    selection = select_samples(cohort, config["samples"])
+    population = Population.of(cohort, selection)
+    selected = np.logical_and.reduce([np.ones(cohort.n_samples, dtype=bool), *selection.values()])
+    qc_set = None if selected.all() else population.set_key(selected)
+    variants_key = table_key(Path(config["variants"]).expanduser()) if config["variants"] else None
+    listed = count_by_chromosome(Counter(_listed_chromosomes(config))) if config["variants"] else {}
+    warnings = [*cohort.warnings, *doubtful_codings(population, config["traits"])]
+    found_so_far = (warnings, variants_key, listed, qc_set)
+    plan = Plan(key, config, hardware, cohort.n_samples, {}, {}, {}, {}, [], *found_so_far)
+    rows = {}
+    for path, found in descriptions.items():
+        store = key_of(genotypes[path], found.n_samples)
+        files = list(map(str, companion_files(path)))
+        plan.sources[store] = GenotypeFile(
+            files, found.n_samples, found.n_variants, found.chromosomes, found.hard_calls
+        )
+        rows[store] = cohort.rows[path]
+    return _completed(plan, population, stand_ins(plan, selected) if plan.ancestry else None, selected, rows)
+
+
+def plan_with_ancestry(first: Plan, key: str) -> Plan:
+    """It is made from the first plan's copy of the tables, which may have been edited since."""
+    data, ancestry = StoredData(first), read_ancestry(first)
+    selected = data.selected()
+    plan = replace(
+        first, key=key, models={}, batches={}, scans={}, pairs=[], parent=first.key, parent_summary=first.summary
+    )
+    found = Structure.of(ancestry, selected)
+    return _completed(plan, data.population(), found, selected, data.rows(plan.sources))
+
+
+def _completed(
+    plan: Plan, population: Population, structure: Structure | None, selected: Flags, rows: Mapping[str, Integers]
+) -> Plan:
+    if structure:
+        components = dict(zip(plan.components, map(Variable, structure.components.T), strict=True))
+        files = {**population.files, **dict.fromkeys(components, "ancestry")}
+        population = replace(population, columns={**population.columns, **components}, files=files)
+    sample_sets = add_analyses(plan, population, structure.clusters if structure else {})
+    if plan.qc_set:
+        sample_sets[plan.qc_set] = selected
+    write_study_data(plan.paths.cohort(plan.key), population, sample_sets, rows)
+    write_record(plan.paths.plan(plan.key), plan)
+    return plan
+
+
+def _listed_chromosomes(config: Config) -> list[str]:
+    chromosome = read_variant_table(Path(config["variants"]).expanduser()).chromosome
+    return [] if chromosome is None else chromosome.tolist()
+
+
+def describe_all(keys: Mapping[Path, str], table: Path, options: TableOptions, paths: Paths) -> dict[Path, Description]:
+    with ThreadPoolExecutor(READERS) as pool:
+        found = dict(
+            zip(
+                keys,
+                pool.map(lambda path: _described(path, paths.description(keys[path])), keys),
+                strict=True,
+            )
+        )
+    unnamed = [path for path, description in found.items() if description.samples is None]
+    if unnamed:
+        # A matrix without IDs may be stored either way round, and only the table's length tells which.
+        n_rows = len(load_table(open_source(table, options), [], options).rows)
+        for path in unnamed:
+            if found[path].n_samples != n_rows == found[path].n_variants:
+                found[path] = describe(path, n_samples=n_rows)
+    return found
+
+
+def _described(path: Path, kept: Path) -> Description:
+    if kept.exists():
+        with open_file(kept, KIND) as file:
+            ids = {name: np.strings.decode(values[:], "utf-8") for name, values in file.items()}
+            return Description(samples=SampleIds(**ids) if ids else None, **json.loads(file.attrs["shape"]))
+    description = describe(path)
+    with create_file(kept, KIND, {"source": str(path)}) as file:
+        file.attrs["shape"] = json.dumps({key: item for key, item in vars(description).items() if key != "samples"})
+        for name, values in vars(description.samples).items() if description.samples else ():
+            if values is not None:
+                file.create_dataset(name, data=np.strings.encode(values, "utf-8"), compression="gzip")
+    return description

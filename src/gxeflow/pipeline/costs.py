@@ -1,0 +1,152 @@
+"""What each rule's jobs need. Each function takes the schedule and the job's wildcards."""
+
+from dataclasses import astuple
+from typing import TYPE_CHECKING
+
+from gxeflow.analyses import BLOCK_ANALYSES
+from gxeflow.analyses.ancestry import cost as ancestry_cost
+from gxeflow.analyses.cost import (
+    BYTES_PER_SECOND,
+    CUDA_BYTES,
+    ENTRIES_PER_SECOND,
+    FEEDING_SECONDS,
+    GPU_OPERATIONS_PER_SECOND,
+    OPERATIONS_PER_SECOND,
+    PYTHON_BYTES,
+    Cost,
+    host_bytes,
+    pass_seconds,
+)
+from gxeflow.analyses.regression import Effort
+from gxeflow.analyses.scan import cost as scan_cost
+from gxeflow.arrays import round_up
+from gxeflow.genotypes.linkage import LD_SAMPLES
+from gxeflow.linalg.memory import CPU_PANEL_ROWS, CPU_TILE_BYTES, Problem, place_on_cards
+from gxeflow.pipeline.plan import Plan
+
+if TYPE_CHECKING:
+    from gxeflow.pipeline.schedule import Schedule
+
+PASSES_TO_SOLVE = 8
+
+
+def convert(schedule: "Schedule", store: str) -> Cost:
+    source = schedule.plan.sources[store]
+    entries, packed = source.n_samples * source.n_variants, source.path.suffix == ".bed"
+    names = 400 * (source.n_samples + source.n_variants)
+    read = source.path.stat().st_size if packed else 8 * entries
+    stored = entries / 4 if source.hard_calls else 8 * entries
+    return Cost(2 * PYTHON_BYTES + names, serial_seconds=read / BYTES_PER_SECOND, disk_bytes=stored + names / 4)
+
+
+def cut_blocks(schedule: "Schedule", blocking: str) -> Cost:
+    plan = schedule.plan
+    qc, n_variants, compared = plan.config["qc"], plan.n_variants, min(plan.n_samples, LD_SAMPLES)
+    prunes = bool(qc["ld_r2"])
+    reading = (bool(plan.qc_set) + prunes) * n_variants * plan.n_samples / 4 / BYTES_PER_SECOND
+    pruning = prunes * n_variants * compared * (3 * qc["ld_window"] / OPERATIONS_PER_SECOND + 1 / ENTRIES_PER_SECOND)
+    windows = Cost(0, pruning).threads() * 24 * compared * min(n_variants, 2400 + prunes * qc["ld_window"] // 2)
+    memory = PYTHON_BYTES + 800 * n_variants + windows
+    return Cost(memory, pruning, n_variants / 1e5 + reading, disk_bytes=400 * n_variants)
+
+
+def ancestry(schedule: "Schedule", ancestry: str) -> Cost:
+    plan = schedule.plan
+    sizes = plan.n_samples, plan.n_variants, plan.widest_encoding
+    return ancestry_cost(*sizes, plan.config["ancestry"], on_gpu=plan.hardware.on_gpu)
+
+
+def design_model(schedule: "Schedule", model: str) -> Cost:
+    return _preparing(schedule.plan, 2)
+
+
+def design_traits(schedule: "Schedule", batch: str) -> Cost:
+    return _preparing(schedule.plan, schedule.plan.batches[batch].n_targets)
+
+
+def _preparing(plan: Plan, n_columns: int) -> Cost:
+    widest = max((model.size.fixed_columns for model in plan.models.values()), default=0)
+    entries = plan.n_samples * (n_columns + max(widest, len(plan.covariates)))
+    return Cost(PYTHON_BYTES + 64 * entries, serial_seconds=entries / 5e5, disk_bytes=8 * entries)
+
+
+def ab_matrix(schedule: "Schedule", model: str, block: str) -> Cost:
+    problem = schedule.problem(model, block, [])
+    seconds = problem.n_samples * problem.n_columns**2 / OPERATIONS_PER_SECOND + pass_seconds(problem)
+    stored_rows = round_up(problem.n_columns, CPU_PANEL_ROWS)
+    triangle = 4.1 * stored_rows * (stored_rows + CPU_PANEL_ROWS)  # with HDF5's index
+    return Cost(host_bytes(problem, 1), seconds, triangle / BYTES_PER_SECOND, disk_bytes=triangle)
+
+
+def ab_vectors(schedule: "Schedule", model: str, block: str, batch: str, hardware: str) -> Cost:
+    problem = schedule.problem(model, block, [batch])
+    return Cost(
+        host_bytes(problem, 0), pass_seconds(problem), disk_bytes=8 * problem.n_columns * (problem.n_targets + 1)
+    )
+
+
+def solve(schedule: "Schedule", model: str, block: str, batch: str) -> Cost:
+    return _solving(schedule, [schedule.problem(model, block, [batch])], [model], grams=1)
+
+
+def ab_solve(schedule: "Schedule", fused: str) -> Cost:
+    return _solving(schedule, schedule.fused_problems(fused), list(schedule.fused[fused].batches_by_model), grams=2)
+
+
+def _effort(plan: Plan, analysis: str) -> Effort:
+    return BLOCK_ANALYSES[analysis].effort(plan.options(analysis))
+
+
+def _solving(schedule: "Schedule", problems: list[Problem], models: list[str], *, grams: int) -> Cost:
+    """`grams` counts the A that are built, allowing for an exact one after the cheap one."""
+    plan, gpus = schedule.plan, schedule.gpus(problems)
+    efforts = [astuple(_effort(plan, plan.models[model].analysis)) for model in models]
+    effort = Effort(*map(max, zip(*efforts, strict=True)))
+    operations = sum(
+        one.n_columns**2 * ((grams + effort.extra_grams) * one.n_samples + one.n_columns) for one in problems
+    )
+    reading = sum(one.data_bytes + 4 * one.n_columns**2 for one in problems) / BYTES_PER_SECOND
+    written = sum(8 * (one.n_columns + effort.keeps_samples * one.n_samples) * one.n_targets for one in problems)
+    one_pass, passes = sum(map(pass_seconds, problems)), PASSES_TO_SOLVE * effort.regressions + effort.simulations
+    largest = max(problems, key=lambda problem: host_bytes(problem, 1))
+    if not gpus:
+        simulated = min(2 * CPU_TILE_BYTES, 4 * largest.vector_bytes * effort.simulations)
+        memory = host_bytes(largest, 1.5) + simulated + effort.keeps_samples * largest.vector_bytes
+        return Cost(memory, operations / OPERATIONS_PER_SECOND + passes * one_pass, reading, disk_bytes=written)
+    placement = place_on_cards(largest, [plan.hardware.card_bytes] * gpus)
+    memory = CUDA_BYTES + host_bytes(largest, 1 if placement.streamed else 0.2)
+    # A few threads keep up with a card that holds the genotypes; otherwise the CPU makes every tile.
+    seconds = min(one_pass, FEEDING_SECONDS) if placement.data_resident else passes * one_pass
+    return Cost(memory, seconds, reading + operations / GPU_OPERATIONS_PER_SECOND, gpus, written)
+
+
+def scan_null(schedule: "Schedule", scan_batch: str) -> Cost:
+    plan = schedule.plan
+    entries = [plan.scans[key].n_samples * plan.scans[key].n_weights for key in plan.scan_batches[scan_batch]]
+    return Cost(PYTHON_BYTES + 16 * max(entries), sum(entries) / 1e7, disk_bytes=16 * plan.n_samples * len(entries))
+
+
+def scan(schedule: "Schedule", scan_batch: str, chunk: str) -> Cost:
+    plan, blocks = schedule.plan, [schedule.block(key) for key in schedule.chunks[chunk]]
+    n_weights = [plan.scans[key].n_weights for key in plan.scan_batches[scan_batch]]
+    return scan_cost(plan.n_samples, n_weights, blocks, on_gpu=plan.hardware.on_gpu)
+
+
+def scan_table(schedule: "Schedule", table: str) -> Cost:
+    n_variants = schedule.plan.n_variants
+    return Cost(PYTHON_BYTES + 100 * n_variants, serial_seconds=n_variants / 2e4, disk_bytes=200 * n_variants)
+
+
+def summarize(schedule: "Schedule") -> Cost:
+    plan, batches = schedule.plan, schedule.plan.batches.values()
+    sizes = [16 * plan.n_variants * len(batch.traits) for batch in batches]
+    by_sample = [8 * one.n_samples * one.n_targets for one in batches if _effort(plan, one.analysis).keeps_samples]
+    memory = PYTHON_BYTES + 400 * plan.n_variants + 2 * max(sizes, default=0) + 10 * max(by_sample, default=0)
+    read = sum(sizes) + sum(by_sample) * (len(plan.sources) + plan.n_variants / plan.config["block_size"])
+    return Cost(memory, serial_seconds=read / BYTES_PER_SECOND, disk_bytes=sum(sizes))
+
+
+def report(schedule: "Schedule") -> Cost:
+    plan = schedule.plan
+    figures = len(plan.scans) + len(plan.pairs) / 5
+    return Cost(2 * PYTHON_BYTES + 200 * plan.n_samples, serial_seconds=5 * figures, disk_bytes=1e6 * (1 + figures))

@@ -1,0 +1,96 @@
+"""Finding the plan for a config and the present state of its inputs."""
+
+import glob
+import re
+from collections.abc import Sequence
+from importlib import metadata
+from pathlib import Path
+
+from gxeflow import __version__
+from gxeflow.config import Config
+from gxeflow.errors import DeviceError, InputError
+from gxeflow.files.records import read_record
+from gxeflow.linalg import hardware
+from gxeflow.linalg.memory import GB
+from gxeflow.pipeline.output_folder import Provenance
+from gxeflow.pipeline.paths import Paths, genotype_key, key_of, table_key
+from gxeflow.pipeline.plan import Hardware, Plan
+from gxeflow.pipeline.rules import ANCESTRY
+
+
+def current_plan(config: Config, *, on_cluster: bool) -> Plan:
+    paths = Paths(Path(config["output"]))
+    if paths.provenance.exists():  # refuses the results of a later version, which a run would replace
+        read_record(paths.provenance, Provenance)
+    genotypes = {path: genotype_key(path) for path in find_files(config["genotypes"], "genotypes")}
+    tables = find_files(config["phenotypes"], "phenotypes")
+    lists = [config["variants"], *(config["samples"][name] for name in ("keep", "drop", "kinship"))]
+    contents = [table_key(path) for path in (*tables, *(Path(name).expanduser() for name in lists if name))]
+    hardware = choose_hardware(config, on_cluster=on_cluster)
+    key = key_of(__version__, config, hardware.key, list(genotypes.values()), contents)
+    if plan := _stored(paths, key):
+        return latest(plan)
+    from gxeflow.pipeline.builder import build_plan  # its imports cost more than reading a plan does
+
+    return latest(build_plan(key, config, hardware, genotypes, tables))
+
+
+def latest(plan: Plan) -> Plan:
+    """The plan itself, or its successor once the ancestry that it awaits is known."""
+    if not (plan.awaits_ancestry and plan.path(ANCESTRY(str(plan.ancestry))).exists()):
+        return plan
+    key = key_of(plan.key, "with ancestry")
+    if successor := _stored(plan.paths, key):
+        return successor
+    from gxeflow.pipeline.builder import plan_with_ancestry
+
+    return plan_with_ancestry(plan, key)
+
+
+def _stored(paths: Paths, key: str) -> Plan | None:
+    return read_record(paths.plan(key), Plan) if paths.plan(key).exists() and paths.cohort(key).exists() else None
+
+
+def find_files(patterns: Sequence[str], key: str) -> list[Path]:
+    """Expand globs, numbers in names counting by value. A name that exists is never taken for a glob."""
+    found: dict[Path, Path] = {}
+    for pattern in patterns:
+        literal = Path(pattern).expanduser()
+        matches = [str(literal)] if literal.exists() else glob.glob(str(literal), recursive=True)  # noqa: PTH207
+        if not matches:
+            where = "" if literal.is_absolute() else f"; relative paths start at {Path.cwd()}"
+            raise InputError(f"no such file, though `{key}` names it{where}", file=pattern)
+        for path in map(Path, sorted(matches, key=_natural_order)):
+            found.setdefault(path.resolve(), path)
+    return list(found.values())
+
+
+def _natural_order(name: str) -> list[tuple[str, int]]:
+    return [(text, int(number or -1)) for text, number in re.findall(r"(\D*)(\d*)", name)]
+
+
+def choose_hardware(config: Config, *, on_cluster: bool) -> Hardware:
+    if config["device"] == "cpu" or (config["device"] == "auto" and not on_cluster and not _can_use_cards()):
+        return Hardware(0, 0)
+    if config["gpu_memory_gb"] is not None:
+        card_bytes = int(config["gpu_memory_gb"] * GB)
+    else:
+        # The submitting host's card, if it has one, says nothing about the cluster's.
+        sizes = [] if on_cluster else hardware.visible_card_sizes()
+        card_bytes = min(sizes, default=int(config["slurm"]["gpu_memory_gb"] * GB))
+    return Hardware(max(card_bytes, 1), config["slurm"]["gpus_per_node"])
+
+
+def require_local_cards() -> None:
+    """Spare the user the CPU jobs of a run whose solves are bound to fail."""
+    if not (hardware.named_cards() if hardware.emulating() else hardware.visible_card_sizes()):
+        raise DeviceError(
+            "key `device`: is cuda, but no GPU is visible on this machine; "
+            "check CUDA_VISIBLE_DEVICES, or set `device: cpu`"
+        )
+
+
+def _can_use_cards() -> bool:
+    if hardware.emulating():
+        return bool(hardware.named_cards())
+    return bool(hardware.visible_card_sizes()) and not metadata.version("torch").endswith("+cpu")

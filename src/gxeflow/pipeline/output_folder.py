@@ -1,0 +1,137 @@
+"""Looking after the output folder: its lock, the files that users see, records of failures, and leftovers."""
+
+import errno
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from gxeflow.errors import GxeflowError
+from gxeflow.files.atomic import PARTIAL_SUFFIX
+from gxeflow.files.records import read_record, stored_as, write_record
+from gxeflow.pipeline.paths import KEY_PATTERN, Paths, genotype_key
+from gxeflow.pipeline.plan import Plan
+from gxeflow.pipeline.rules import AB_MATRIX
+from gxeflow.pipeline.schedule import Schedule
+from gxeflow.wording import EVERYONE
+
+KEYED_NAME = re.compile(rf"({KEY_PATTERN}\.)+(h5|json|gpus|done|file\d+)")
+
+
+@contextmanager
+def exclusive(paths: Paths) -> Iterator[None]:
+    """One run at a time, by a lock that ends with its process, however that ends."""
+    lock = FileLock(paths.work / "lock", blocking=False, fallback_to_soft=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise GxeflowError(f"{paths.output}: another run is using this output folder") from None
+    except OSError as error:
+        # Some cluster file systems have no locks, and atomic writes still keep every file whole.
+        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+            raise GxeflowError(f"{paths.output}: the output folder cannot be written: {error.strerror}") from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@stored_as("Results")
+@dataclass(frozen=True)
+class Provenance:
+    """What the tables, which have room only for a header, were made from and with."""
+
+    config: dict[str, Any]
+    genotype_files: list[str]
+    versions: dict[str, str]
+
+
+@stored_as("Published")
+@dataclass(frozen=True)
+class Published:
+    files: list[str]
+
+
+@stored_as("Headlines")
+@dataclass(frozen=True)
+class Headlines:
+    """What the report leads with, for the end of a run to repeat."""
+
+    lines: list[str]
+
+
+def announce(paths: Paths, folder: Path, names: Iterable[str]) -> None:
+    """Take away the files that an earlier run put in `folder`, and no others; then record those about to come."""
+    for name in _published(paths, folder):
+        (folder / name).unlink(missing_ok=True)
+    write_record(paths.published(folder), Published(list(names)))
+
+
+def all_published(paths: Paths, folder: Path) -> bool:
+    return all((folder / name).exists() for name in _published(paths, folder))
+
+
+def _published(paths: Paths, folder: Path) -> list[str]:
+    return read_record(paths.published(folder), Published).files if paths.published(folder).exists() else []
+
+
+def describe_job(plan: Plan, rule: str, keys: Mapping[str, str]) -> str:
+    """The job in the study's own words."""
+    words = [rule]
+    if source := plan.sources.get(keys.get("store", "")):
+        words.append(str(source.path))
+    if model := plan.models.get(keys.get("model", "")):
+        words.append(f"{model.analysis} {model.name}")
+    if batch := plan.batches.get(keys.get("batch", "")):
+        more = f" and {len(batch.traits) - 1} more" if len(batch.traits) > 1 else ""
+        words.append(f"{batch.traits[0]}{more} × {batch.exposure}")
+        words += [f"cluster {batch.cluster}"] * (batch.cluster != EVERYONE)
+    if scan := plan.scans.get(plan.scan_tables.get(keys.get("table", ""), "")):
+        words.append(f"{scan.trait} × {scan.exposure}")
+    return ", ".join(words)
+
+
+def recorded_failures(plan: Plan) -> dict[str, str]:
+    """Each message, under the name of its file: the rule and its keys."""
+    files = sorted(plan.paths.failure("").parent.glob("*.txt"))
+    return {file.stem: file.read_text(encoding="utf-8") for file in files}
+
+
+def cause_among(failures: Mapping[str, str], keys: set[str]) -> str | None:
+    """The message of a failed job that has one of the keys."""
+    return next((message for job, message in failures.items() if keys & set(job.split("."))), None)
+
+
+def forget_failures(plan: Plan) -> None:
+    for name in recorded_failures(plan):
+        plan.paths.failure(name).unlink(missing_ok=True)
+
+
+def leftovers(plan: Plan, *, matrices: bool) -> list[Path]:
+    """Half-written files, and those of other inputs or settings. With `matrices`, every stored A too."""
+    paths = plan.paths
+    current = {
+        plan.key,
+        plan.blocking,
+        plan.summary,
+        *plan.sources,
+        *plan.models,
+        *plan.batches,
+        *plan.scan_batches,
+        *plan.scan_tables,
+    }
+    current |= {key for key in (plan.parent, plan.ancestry) if key}
+    current |= {genotype_key(source.path) for source in plan.sources.values()}
+    if (schedule := Schedule(plan)).has_blocks:
+        current |= {*schedule.blocks, *schedule.fused, *schedule.chunks}
+    found = [*paths.output.glob(f".*{PARTIAL_SUFFIX}"), *paths.work.glob(f"**/.*{PARTIAL_SUFFIX}")]
+    for file in paths.work.glob("*/*"):
+        if KEYED_NAME.fullmatch(file.name):
+            keys = file.name.split(".")[:-1][:3]  # a fourth names the hardware, which may differ between runs
+            if not current.issuperset(keys) or (matrices and file.parent == plan.path(AB_MATRIX("", "")).parent):
+                found.append(file)
+    return found

@@ -1,0 +1,129 @@
+"""The files of the output folder that are no rule's own, and the keys that name those that are.
+
+A key is a hash of everything that a file's content depends on. A changed input therefore asks for another file, an
+unchanged one finds its file, and none can be stale.
+"""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gxeflow.errors import InputError
+from gxeflow.genotypes.formats import companion_files
+
+TABLES = (
+    "variance",
+    "variance_by_chromosome",
+    "blocks",
+    "samples",
+    "notes",
+    "missing",
+    "lead_variants",
+    "inflation",
+    "ancestry",
+)
+RESULTS = (*(f"{name}.tsv" for name in TABLES), "coefficients.h5", "provenance.json")
+
+
+# Raise this when the same inputs would give other numbers, so that earlier results are not reused.
+METHOD_VERSION = 1
+KEY_PATTERN = "[0-9a-f]{16}"
+
+
+@dataclass(frozen=True)
+class Paths:
+    output: Path
+
+    @property
+    def work(self) -> Path:
+        return self.output / "work"
+
+    def table(self, name: str) -> Path:
+        return self.output / f"{name}.tsv"
+
+    @property
+    def coefficients(self) -> Path:
+        return self.output / "coefficients.h5"
+
+    @property
+    def results(self) -> list[Path]:
+        return [self.output / name for name in RESULTS]
+
+    def log(self, rule: str, *keys: str) -> Path:
+        return self.output / "logs" / rule / f"{'.'.join(keys) or rule}.log"
+
+    def plan(self, plan: str) -> Path:
+        return self.work / "plan" / f"{plan}.json"
+
+    def cohort(self, plan: str) -> Path:
+        return self.work / "plan" / f"{plan}.h5"
+
+    def description(self, store: str) -> Path:
+        return self.work / "descriptions" / f"{store}.h5"
+
+    @property
+    def scans(self) -> Path:
+        return self.output / "scan"
+
+    @property
+    def figures(self) -> Path:
+        return self.output / "figures"
+
+    @property
+    def report(self) -> Path:
+        return self.output / "report.html"
+
+    @property
+    def provenance(self) -> Path:
+        return self.output / "provenance.json"
+
+    @property
+    def headlines(self) -> Path:
+        return self.work / "headlines.json"
+
+    def published(self, folder: Path) -> Path:
+        """The list of gxeflow's own files in `scans` or `figures`. It must outlive `work`, as they do."""
+        return self.output / f".{folder.name}.json"
+
+    def saved_state(self, *keys: str) -> Path:
+        return self.work / "state" / f"{'.'.join(keys)}.h5"
+
+    def failure(self, rule: str, *keys: str) -> Path:
+        return self.work / "failures" / f"{'.'.join([rule, *keys])}.txt"
+
+    @property
+    def slurm_job_name(self) -> Path:
+        return self.work / "slurm-job-name"
+
+    @property
+    def launcher(self) -> Path:
+        return self.work / "bin" / "gxeflow"
+
+
+def key_of(*parts: Any) -> str:
+    """The parts are JSON values and NumPy arrays."""
+    return hashlib.sha256(
+        json.dumps([METHOD_VERSION, *parts], sort_keys=True, default=_fingerprint).encode()
+    ).hexdigest()[:16]
+
+
+def _fingerprint(array: Any) -> list[Any]:
+    return [array.dtype.str, array.shape, hashlib.sha256(array.tobytes()).hexdigest()]
+
+
+def genotype_key(path: Path) -> str:
+    """By size and time, since reading terabytes at every start would cost more than the study."""
+    if set("{}") & set(str(path)):
+        raise InputError("its path may not contain braces, which Snakemake takes for wildcards", file=path)
+    states = [(file, file.stat()) for file in companion_files(path)]
+    return key_of([(str(file), state.st_size, state.st_mtime_ns) for file, state in states])
+
+
+def table_key(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return key_of(str(path), hashlib.file_digest(file, "sha256").hexdigest())
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror}", file=path) from error

@@ -1,0 +1,226 @@
+"""The plan: all that the Snakefile and the jobs need to know of a study, small enough to read at once."""
+
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gxeflow.analyses import BLOCK_ANALYSES
+from gxeflow.analyses.regression import Size
+from gxeflow.files.records import Fields, renamed, stored_as
+from gxeflow.genotypes.encoding import Encoding
+from gxeflow.pipeline.paths import Paths, key_of
+
+if TYPE_CHECKING:
+    from gxeflow.linalg.allocation import Allocation
+    from gxeflow.pipeline.rules import Job
+
+
+@dataclass(frozen=True)
+class GenotypeFile:
+    """A genotype file. `hard_calls` is None where only reading all of it would tell."""
+
+    files: list[str]
+    n_samples: int
+    n_variants: int
+    chromosomes: dict[str, int] | None
+    hard_calls: bool | None
+
+    @property
+    def path(self) -> Path:
+        return Path(self.files[0])
+
+
+@dataclass(frozen=True)
+class Model:
+    """One design on one sample set. It has one A in each block, whatever the traits."""
+
+    analysis: str
+    name: str
+    sample_set: str
+    exposure: str
+    size: Size
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Traits that are prepared and solved together, in each of `models`.
+
+    `n_observed` counts each trait's samples, which are fewer than the sample set's if it is weighted.
+    `cluster` is an ancestry cluster, or `EVERYONE`.
+    """
+
+    analysis: str
+    exposure: str
+    traits: list[str]
+    sample_set: str
+    n_samples: int
+    models: list[str]
+    n_observed: list[int]
+    cluster: str
+
+    @property
+    def n_targets(self) -> int:
+        return len(self.traits) * BLOCK_ANALYSES[self.analysis].targets_per_trait
+
+
+@dataclass(frozen=True)
+class Scan:
+    """The per-variant tests of one trait and exposure.
+
+    Those with the same `scan_batch` share a pass over the genotypes. `stem` begins the names of its files.
+    """
+
+    trait: str
+    exposure: str
+    sample_set: str
+    n_samples: int
+    n_weights: int
+    scan_batch: str
+    stem: str
+
+
+@dataclass(frozen=True)
+class Pair:
+    """A trait with an exposure: the samples left after each step, and why it is refused, if it is.
+
+    A refusal holds for the analyses in `refused`.
+    """
+
+    trait: str
+    exposure: str
+    remaining: dict[str, int]
+    notes: list[str]
+    refusal: str | None
+    refused: list[str]
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """What solves are sized for. `card_bytes` is 0 if they run on the CPU."""
+
+    card_bytes: int
+    most_gpus: int
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.card_bytes > 0
+
+    @cached_property
+    def key(self) -> str:
+        return key_of(self.card_bytes, self.most_gpus)
+
+
+def _plan_of_version_1(plan: Fields) -> Fields:
+    return plan | {
+        "models": {key: model | {"size": model} for key, model in plan["models"].items()},
+        "batches": {key: renamed(batch, group="cluster") for key, batch in plan["batches"].items()},
+        "scans": {key: renamed(scan, group="scan_batch") for key, scan in plan["scans"].items()},
+    }
+
+
+@stored_as("Plan", from_version_1=_plan_of_version_1)
+@dataclass(frozen=True)
+class Plan:
+    """Sources, models, batches and scans stand under their keys.
+
+    `variants_key` and `listed_chromosomes` describe the `variants` file. `qc_set` is the sample set that the
+    keep and drop lists leave, if they remove anyone.
+
+    A study with `ancestry` has two plans. The first has stand-ins for the components and clusters, and serves
+    until they are known. The second names it as its `parent`, and keeps the key of its results.
+    """
+
+    key: str
+    config: dict[str, Any]
+    hardware: Hardware
+    n_samples: int
+    sources: dict[str, GenotypeFile]
+    models: dict[str, Model]
+    batches: dict[str, Batch]
+    scans: dict[str, Scan]
+    pairs: list[Pair]
+    notes: list[str]
+    variants_key: str | None
+    listed_chromosomes: dict[str, int]
+    qc_set: str | None
+    parent: str | None = None
+    parent_summary: str | None = None
+
+    @cached_property
+    def paths(self) -> Paths:
+        return Paths(Path(self.config["output"]))
+
+    def outputs(self, job: "Job") -> list[Path]:
+        return [self.paths.output / pattern.format(plan=self, **job.wildcards) for pattern in job.rule.outputs]
+
+    def path(self, job: "Job", suffix: str | None = None) -> Path:
+        """The job's first output, or the file beside it that has another suffix."""
+        first = self.outputs(job)[0]
+        return first if suffix is None else first.with_suffix(suffix)
+
+    @cached_property
+    def n_variants(self) -> int:
+        return sum(source.n_variants for source in self.sources.values())
+
+    @property
+    def widest_encoding(self) -> Encoding:
+        """That the stores could have, as far as is known before they are written."""
+        return Encoding.CALLS if all(source.hard_calls for source in self.sources.values()) else Encoding.FLOAT64
+
+    @cached_property
+    def blocking(self) -> str:
+        """The key of the way that the genome is cut into blocks."""
+        settings = [self.config[name] for name in ("qc", "block_size", "block_borders")]
+        return key_of(list(self.sources), settings, self.variants_key, self.qc_set)
+
+    @cached_property
+    def ancestry(self) -> str | None:
+        """The key of the components and clusters, if there are any."""
+        options = self.config["ancestry"]
+        used = [options[name] for name in ("components", "clusters", "variants", "seed")]
+        return key_of(self.blocking, used) if options["components"] else None
+
+    @property
+    def awaits_ancestry(self) -> bool:
+        return self.ancestry is not None and self.parent is None
+
+    @property
+    def components(self) -> list[str]:
+        """Their names as covariates, which leave PC1 to the user's own table."""
+        return [f"PC{number} (ancestry)" for number in range(1, self.config["ancestry"]["components"] + 1)]
+
+    @property
+    def covariates(self) -> list[str]:
+        return [*self.config["covariates"], *self.components]
+
+    @cached_property
+    def summary(self) -> str:
+        """The key of the results."""
+        pairs = [vars(pair) for pair in self.pairs]
+        settings = self.config["analyses"], self.ancestry and self.config["ancestry"]
+        return self.parent_summary or key_of(
+            self.blocking, list(self.batches), list(self.scan_tables), settings, pairs, self.notes
+        )
+
+    @cached_property
+    def scan_batches(self) -> dict[str, list[str]]:
+        """The scans that are made in one pass over the genotypes."""
+        batches: dict[str, list[str]] = {}
+        for key, scan in self.scans.items():
+            batches.setdefault(scan.scan_batch, []).append(key)
+        return batches
+
+    @cached_property
+    def scan_tables(self) -> dict[str, str]:
+        """Each scan, under the key of its files."""
+        return {key_of(key, scan.stem, self.blocking, self.config["scan"]): key for key, scan in self.scans.items()}
+
+    def options(self, analysis: str) -> dict[str, Any]:
+        return self.config.get(analysis, {})
+
+    def allocate(self, gpus: int) -> AbstractContextManager["Allocation"]:
+        from gxeflow.linalg.allocation import hold_cards  # it imports torch
+
+        return hold_cards(gpus, emulated_bytes=self.hardware.card_bytes, limit_gb=self.config["gpu_memory_gb"])

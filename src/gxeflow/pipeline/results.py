@@ -1,0 +1,149 @@
+"""The rows that pairs, fits and scans add to the result tables, whether they come from files or from arrays."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import groupby, pairwise
+from typing import Any
+
+from gxeflow.analyses import BLOCK_ANALYSES, VARIANCE_ANALYSES
+from gxeflow.analyses.regression import BLOCK_COLUMNS, VARIANCE_COLUMNS, BlockFit, Totals, block_row, variance_row
+from gxeflow.analyses.scan.findings import INFLATION_COLUMNS, LEAD_COLUMNS
+from gxeflow.arrays import Floats
+from gxeflow.files.tsv import Row
+from gxeflow.genotypes.blocks import Block
+from gxeflow.pipeline.plan import Batch, Plan, Scan
+from gxeflow.pipeline.schedule import BlockList
+from gxeflow.wording import EVERYONE
+
+Tables = dict[str, list[Row]]
+
+COLUMNS = {
+    "variance": VARIANCE_COLUMNS,
+    "variance_by_chromosome": (*VARIANCE_COLUMNS, "chromosome"),
+    "blocks": BLOCK_COLUMNS,
+    "samples": ("trait", "exposure", "step", "removed", "remaining"),
+    "notes": ("trait", "exposure", "note", "level", "analysis", "group"),
+    "missing": ("analysis", "trait", "exposure", "reason", "group"),
+    "lead_variants": LEAD_COLUMNS,
+    "inflation": INFLATION_COLUMNS,
+}
+
+
+@dataclass(frozen=True)
+class FittedBlock:
+    """The finished fits of one block and the provenance of each, under their models' names.
+
+    `chromosome` is the block's own, or else what stands for one.
+    """
+
+    block: Block
+    chromosome: str | None
+    fits: Mapping[str, BlockFit]
+    provenance: Mapping[str, Mapping[str, Any]]
+
+
+def add_pairs(plan: Plan, tables: Tables) -> None:
+    tables["notes"] += [{"note": note, "level": "warning"} for note in plan.notes]
+    for pair in plan.pairs:
+        which = {"trait": pair.trait, "exposure": pair.exposure}
+        counts = list(pair.remaining.values())
+        for step, (before, after) in zip(pair.remaining, pairwise([counts[0], *counts]), strict=True):
+            tables["samples"].append(which | {"step": step, "removed": before - after, "remaining": after})
+        tables["notes"] += [which | {"note": note} for note in pair.notes]
+        refusal = {"group": EVERYONE, "reason": pair.refusal}
+        tables["missing"] += [which | refusal | {"analysis": name} for name in pair.refused]
+
+
+def add_block_notes(plan: Plan, listed: BlockList, tables: Tables) -> None:
+    tables["notes"] += [{"note": note} for note in listed.notes]
+    tables["notes"] += [{"note": warning, "level": "warning"} for warning in listed.warnings]
+    if listed.border_warning and set(plan.config["analyses"]) & set(VARIANCE_ANALYSES):
+        tables["notes"].append({"note": listed.border_warning, "level": "warning"})
+
+
+def add_fits(
+    batch: Batch, blocks: Iterable[FittedBlock], statistics: Mapping[str, Floats] | None, tables: Tables
+) -> Totals | None:
+    """Without `statistics`, the fits are incomplete and only listed. Returns None if one of them is a refusal."""
+    genome, by_chromosome, refusal, n_variants = Totals(), list[Row](), None, 0
+    for chromosome, numbered in groupby(enumerate(blocks, 1), key=lambda item: item[1].chromosome):
+        totals, before = Totals(), n_variants
+        for number, fitted in numbered:
+            tables["blocks"] += _block_rows(batch, number, fitted)
+            n_variants += fitted.block.n_variants
+            for name, fit in fitted.fits.items():
+                totals.add(name, fit)
+                genome.add(name, fit)
+                refusal = refusal or fit.refusal
+        if statistics is not None and not refusal:
+            own = _variance_rows(batch, totals, statistics, n_variants - before)
+            by_chromosome += [row | {"chromosome": chromosome} for row in own if row["component"] != "E"]
+    if refusal:
+        refuse(batch, refusal, tables)
+        return None
+    if statistics is not None:
+        rows = list(_variance_rows(batch, genome, statistics, n_variants))
+        tables["variance"] += rows
+        tables["variance_by_chromosome"] += by_chromosome
+        tables["notes"] += [row | {"note": warning, "level": "warning"} for row in rows for warning in row["warnings"]]
+    return genome
+
+
+def refuse(batch: Batch, reason: str, tables: Tables) -> None:
+    """The user did not choose a cluster's size, so one that is too small is no failure."""
+    if batch.cluster == EVERYONE:
+        tables["missing"] += [which | {"reason": reason} for which in traits_of(batch)]
+    else:
+        note = f"cluster {batch.cluster} is not analysed on its own by {batch.analysis}: {reason}"
+        tables["notes"] += [which | {"note": note} for which in traits_of(batch)]
+
+
+def add_scan(scan: Scan, leads: Iterable[Row], inflation: Iterable[Row], tables: Tables) -> None:
+    tables["lead_variants"] += [which_scan(scan) | dict(row) for row in leads]
+    tables["inflation"] += [which_scan(scan) | dict(row) for row in inflation]
+
+
+def add_scan_notes(scan: Scan, notes: Iterable[str], warnings: Iterable[str], tables: Tables) -> None:
+    tables["notes"] += [which_scan(scan) | {"note": note} for note in notes]
+    tables["notes"] += [which_scan(scan) | {"note": note, "level": "warning"} for note in warnings]
+
+
+def finish(plan: Plan, tables: Tables) -> None:
+    """Put the rows in the config's order, and say each note once."""
+    for name in ("variance", "variance_by_chromosome", "blocks", "missing"):
+        tables[name].sort(key=lambda row: _config_order(plan, row))
+    notes = ({"level": "note"} | dict(row) for row in tables["notes"])
+    tables["notes"] = list({tuple(map(row.get, COLUMNS["notes"])): row for row in notes}.values())
+
+
+def traits_of(batch: Batch) -> list[dict[str, Any]]:
+    shared = {"analysis": batch.analysis, "exposure": batch.exposure, "group": batch.cluster}
+    return [shared | {"trait": trait} for trait in batch.traits]
+
+
+def which_scan(scan: Scan) -> dict[str, Any]:
+    return {"analysis": "scan", "trait": scan.trait, "exposure": scan.exposure, "group": EVERYONE}
+
+
+def _config_order(plan: Plan, row: Row) -> list[int]:
+    columns = {"analysis": "analyses", "trait": "traits", "exposure": "exposures"}
+    cluster = 0 if row["group"] == EVERYONE else int(row["group"])
+    return [*(plan.config[key].index(row[column]) for column, key in columns.items()), cluster]
+
+
+def _block_rows(batch: Batch, number: int, fitted: FittedBlock) -> Iterator[Row]:
+    place = {"block": number, "chromosome": fitted.block.chromosome, "n_variants": fitted.block.n_variants}
+    for name, fit in fitted.fits.items():
+        solve = {"model": name, "gpus": fitted.provenance[name]["gpus"]}
+        solve["gpus_emulated"] = fitted.provenance[name]["emulated"]
+        yield from (which | place | solve | block_row(fit, index) for index, which in enumerate(traits_of(batch)))
+
+
+def _variance_rows(
+    batch: Batch, totals: Totals, statistics: Mapping[str, Floats], n_variants: int
+) -> Iterator[dict[str, Any]]:
+    if (add_up := BLOCK_ANALYSES[batch.analysis].estimates) is None:
+        return
+    estimates = add_up(totals, statistics)
+    for which, n_samples, found in zip(traits_of(batch), batch.n_observed, estimates, strict=True):
+        yield from (which | {"n_samples": n_samples, "n_variants": n_variants} | variance_row(one) for one in found)

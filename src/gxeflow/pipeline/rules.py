@@ -1,0 +1,259 @@
+"""Every rule of the workflow, declared once.
+
+The Snakefile, the paths of intermediate files, the resources that Slurm is asked for, and the forecast of
+`gxeflow check` all follow from these declarations.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from gxeflow.analyses.cost import Cost
+from gxeflow.pipeline import costs
+from gxeflow.pipeline.paths import RESULTS
+from gxeflow.pipeline.plan import Plan
+
+if TYPE_CHECKING:
+    from gxeflow.pipeline.schedule import Schedule
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    """One kind of job. Its functions take the schedule, and then the job's wildcards by name.
+
+    Attributes:
+        name: Also that of the function in `gxeflow.jobs.<module>` that does the work, from the plan and wildcards.
+        outputs: Patterns under the output folder. The first names the wildcards, each of which is a key.
+        needs: The jobs whose outputs it reads, and any of the user's files. Once a function has yielded a
+            checkpoint, Snakemake resumes it only when that has run.
+        checkpoint: Whether its result decides which other jobs there are.
+        on_gpu: Whether it takes GPUs, in a study that uses any.
+        retried: Whether another attempt could succeed.
+        forked: Whether a local job may be forked from the warm process, in which NumPy has one thread.
+    """
+
+    name: str
+    module: str
+    outputs: tuple[str, ...]
+    cost: Callable[..., Cost]
+    needs: tuple[Callable[..., Iterable["Job | Path"]], ...] = ()
+    checkpoint: bool = False
+    on_gpu: bool = False
+    retried: bool = True
+    forked: bool = True
+
+    @cached_property
+    def wildcards(self) -> list[str]:
+        return re.findall(r"{(\w+)}", self.outputs[0])
+
+    def __call__(self, *keys: str) -> "Job":
+        return Job(self, keys)
+
+    def function(self) -> Callable[..., None]:
+        """Imported on demand, so that a light job never pays for torch."""
+        return getattr(import_module(f"gxeflow.jobs.{self.module}"), self.name)
+
+
+class Job(NamedTuple):
+    rule: Rule
+    keys: tuple[str, ...]
+
+    @property
+    def wildcards(self) -> dict[str, str]:
+        return dict(zip(self.rule.wildcards, self.keys, strict=True))
+
+    def cost(self, schedule: "Schedule") -> Cost:
+        return self.rule.cost(schedule, **self.wildcards)
+
+    def run(self, plan: Plan) -> None:
+        self.rule.function()(plan, **self.wildcards)
+
+
+# Genotypes
+
+
+def _all_stores(schedule: "Schedule", **keys: str) -> Iterator[Job]:
+    return map(CONVERT, schedule.plan.sources)
+
+
+def _stores(schedule: "Schedule", blocks: Iterable[str]) -> list[Job]:
+    return list(map(CONVERT, sorted({store for block in blocks for store in schedule.block(block).stores})))
+
+
+CONVERT = Rule(  # A genotype file to an HDF5 store, with each variant's moments.
+    "convert",
+    "genotypes",
+    outputs=("work/stores/{store}.h5",),
+    needs=(lambda schedule, store: map(Path, schedule.plan.sources[store].files),),
+    cost=costs.convert,
+)
+CUT_BLOCKS = Rule(  # Apply QC, and cut each chromosome into blocks.
+    "cut_blocks",
+    "genotypes",
+    outputs=("work/blocks/{blocking}.json", "work/blocks/{blocking}.h5"),
+    needs=(_all_stores,),
+    cost=costs.cut_blocks,
+    checkpoint=True,
+)
+ANCESTRY = Rule(  # Principal components, which join the covariates, and clusters, which become sample sets.
+    "ancestry",
+    "streaming",
+    outputs=("work/ancestry/{ancestry}.h5",),
+    needs=(_all_stores, lambda schedule, ancestry: [CUT_BLOCKS(schedule.plan.blocking)]),
+    cost=costs.ancestry,
+    checkpoint=True,
+    on_gpu=True,
+)
+
+# Regressions by block
+
+
+def _data(schedule: "Schedule", model: str, block: str, batch: str | None = None, **keys: str) -> list[Job]:
+    return [*_stores(schedule, [block]), DESIGN_MODEL(model), *([DESIGN_TRAITS(batch)] if batch else [])]
+
+
+def _equations(schedule: "Schedule", model: str, block: str, batch: str) -> list[Job]:
+    return [AB_MATRIX(model, block), AB_VECTORS(model, block, batch, schedule.plan.hardware.key)]
+
+
+def _fused_data(schedule: "Schedule", fused: str) -> list[Job]:
+    work = schedule.fused[fused]
+    batches = sorted({batch for batches in work.batches_by_model.values() for batch in batches})
+    return [*_stores(schedule, work.blocks), *map(DESIGN_MODEL, work.batches_by_model), *map(DESIGN_TRAITS, batches)]
+
+
+DESIGN_MODEL = Rule(  # One model's design: its terms, the order of its samples, its exposure and fixed columns.
+    "design_model",
+    "prepare",
+    outputs=("work/recipes/{model}.h5",),
+    cost=costs.design_model,
+)
+DESIGN_TRAITS = Rule(  # A batch of traits, prepared for one analysis and exposure.
+    "design_traits",
+    "prepare",
+    outputs=("work/targets/{batch}.h5",),
+    cost=costs.design_traits,
+)
+AB_MATRIX = Rule(  # A = X′X / n on the CPU, shared by every trait of a sample set.
+    "ab_matrix",
+    "regressions",
+    outputs=("work/A/{model}.{block}.h5",),
+    needs=(_data,),
+    cost=costs.ab_matrix,
+)
+AB_VECTORS = Rule(  # b = X′y / n on the CPU, and the number of GPUs that the solve needs.
+    "ab_vectors",
+    "regressions",
+    outputs=("work/b/{model}.{block}.{batch}.{hardware}.h5", "work/b/{model}.{block}.{batch}.{hardware}.gpus"),
+    needs=(_data,),
+    cost=costs.ab_vectors,
+)
+SOLVE = Rule(  # Conjugate gradients, on that number of GPUs.
+    "solve",
+    "regressions",
+    outputs=("work/fits/{model}.{block}.{batch}.h5",),
+    needs=(_data, _equations),
+    cost=costs.solve,
+    on_gpu=True,
+)
+AB_SOLVE = Rule(  # With `gram_on: gpu`: the three rules above for many blocks, without writing A.
+    "ab_solve",
+    "regressions",
+    outputs=("work/tours/{fused}.done",),
+    needs=(_fused_data,),
+    cost=costs.ab_solve,
+    on_gpu=True,
+)
+
+# The scan
+
+
+def _chunk_data(schedule: "Schedule", scan_batch: str, chunk: str) -> list[Job]:
+    return [*_stores(schedule, schedule.chunks[chunk]), SCAN_NULL(scan_batch)]
+
+
+def _scanned_chunks(schedule: "Schedule", table: str) -> list[Job]:
+    batch = schedule.plan.scans[schedule.plan.scan_tables[table]].scan_batch
+    return [SCAN_NULL(batch), *(SCAN(batch, chunk) for chunk in schedule.chunks)]
+
+
+SCAN_NULL = Rule(  # Each trait's model without the variant.
+    "scan_null",
+    "prepare",
+    outputs=("work/nulls/{scan_batch}.h5",),
+    cost=costs.scan_null,
+    forked=False,
+)
+SCAN = Rule(  # Test a chunk of variants against a batch of traits and exposures, in one pass.
+    "scan",
+    "streaming",
+    outputs=("work/chunks/{scan_batch}.{chunk}.h5",),
+    needs=(_chunk_data,),
+    cost=costs.scan,
+    on_gpu=True,
+)
+SCAN_TABLE = Rule(  # One trait's and exposure's GWAS-SSF files, lead variants and inflation.
+    "scan_table",
+    "scan_table",
+    outputs=("work/tables/{table}.json",),
+    needs=(_scanned_chunks,),
+    cost=costs.scan_table,
+)
+
+# Results
+
+
+def _prepared(schedule: "Schedule") -> Iterator[Job]:
+    """Named apart from the fits, so that without `ancestry` these jobs need not wait for the conversions."""
+    plan = schedule.plan
+    if plan.ancestry:
+        yield ANCESTRY(plan.ancestry)
+    yield from (*map(DESIGN_MODEL, plan.models), *map(DESIGN_TRAITS, plan.batches), *map(SCAN_NULL, plan.scan_batches))
+
+
+def _finished(schedule: "Schedule") -> Iterator[Job]:
+    plan = schedule.plan
+    if plan.ancestry:
+        yield ANCESTRY(plan.ancestry)
+    yield CUT_BLOCKS(plan.blocking)
+    if plan.config["gram_on"] == "gpu":
+        yield from map(AB_SOLVE, schedule.fused)
+    else:
+        yield from (SOLVE(*keys) for keys in schedule.fits())
+    yield from map(SCAN_TABLE, plan.scan_tables)
+
+
+SUMMARIZE = Rule(  # The result tables, and a file that says that they are whole and come from the present inputs.
+    "summarize",
+    "summarize",
+    outputs=("work/summary/{plan.summary}.done", *RESULTS),
+    needs=(_prepared, _finished),
+    cost=costs.summarize,
+    retried=False,
+)
+REPORT = Rule(  # One page that opens offline, and its figures as files.
+    "report",
+    "report",
+    outputs=("report.html",),
+    needs=(lambda schedule: [SUMMARIZE()],),
+    cost=costs.report,
+)
+
+# In an order that they could run in.
+RULES = {rule.name: rule for rule in list(globals().values()) if isinstance(rule, Rule)}
+
+
+def all_jobs(schedule: "Schedule") -> list[Job]:
+    """Everything that the report needs, in an order that it could run in."""
+    jobs, seen = [REPORT()], {REPORT()}
+    for job in jobs:
+        for needed in (one for needs in job.rule.needs for one in needs(schedule, **job.wildcards)):
+            if isinstance(needed, Job) and needed not in seen:
+                seen.add(needed)
+                jobs.append(needed)
+    order = list(RULES.values())
+    return sorted(jobs, key=lambda job: order.index(job.rule))

@@ -1,0 +1,165 @@
+"""Forming each trait's sample set, and refusing the pairs of trait and exposure that cannot be analysed."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gxeflow.analyses.statistics import Observation, is_binary
+from gxeflow.arrays import Flags, Floats
+from gxeflow.cohort.variables import Context, Covariates, Variable, context_of, independent_columns, restricted
+from gxeflow.errors import InputError
+from gxeflow.pipeline.plan import Pair, Plan
+from gxeflow.pipeline.study_data import Population
+
+FEWEST_SAMPLES = 10
+MOST_CATEGORIES = 20
+FOLLOWS_FROM_COVARIATES = "is redundant: it follows from the covariates, so remove those that copy it"
+
+
+BIOBANK_CODES = {-1, -3, -7, -10, -121, -818}  # do not know, prefer not to answer, and the like
+
+
+@dataclass(frozen=True)
+class TraitSet:
+    """The traits that share a sample set under one exposure. `traits` holds only those that are not refused."""
+
+    sample_set: str
+    members: Flags
+    context: Context | None
+    traits: dict[str, Floats]
+    pairs: list[Pair]
+
+
+def form_trait_sets(population: Population, plan: Plan, exposure: str) -> Iterator[TraitSet]:
+    """One for each sample set that the traits have under this exposure."""
+    sharing: dict[str, tuple[Flags, dict[str, dict[str, int]]]] = {}
+    later_steps = _later_steps(population, plan, exposure)
+    for trait in plan.config["traits"]:
+        members = np.ones(plan.n_samples, dtype=bool)
+        remaining = {"genotyped": population.n_in_any_file, "not in every genotype file": plan.n_samples}
+        for step, passes in {**population.steps, "trait missing": population.has(trait), **later_steps}.items():
+            members &= passes
+            remaining[step] = int(members.sum())
+        sharing.setdefault(population.set_key(members), (members, {}))[1][trait] = remaining
+    for sample_set, (members, counts) in sharing.items():
+        yield _trait_set(population, plan, exposure, sample_set, members, counts)
+
+
+def weighted_trait_set(population: Population, plan: Plan, exposure: str, traits: Sequence[str]) -> TraitSet:
+    """The sample set without regard to any trait, with those of `traits` that can be weighted up to it."""
+    steps = [*population.steps.values(), *_later_steps(population, plan, exposure).values()]
+    members = np.logical_and.reduce(steps)
+    context = context_of(population.columns, members, exposure, plan.covariates)
+    observation, weighted = Observation(context), {}
+    for trait in () if context.exposure_levels else traits:
+        values = restricted(population.columns[trait], members).values
+        if observation.can_weight(~np.isnan(values)):
+            weighted[trait] = values
+    return TraitSet(population.set_key(members), members, context, weighted, [])
+
+
+def _later_steps(population: Population, plan: Plan, exposure: str) -> dict[str, Flags]:
+    adjusted = np.logical_and.reduce([np.ones(plan.n_samples, dtype=bool), *map(population.has, plan.covariates)])
+    return {"exposure missing": population.has(exposure), "covariate missing": adjusted}
+
+
+def _trait_set(
+    population: Population,
+    plan: Plan,
+    exposure: str,
+    sample_set: str,
+    members: Flags,
+    counts: dict[str, dict[str, int]],
+) -> TraitSet:
+    variables, n, analyses = population.columns, int(members.sum()), plan.config["analyses"]
+
+    def fault(name: str, cause: str) -> str:
+        return str(InputError(cause, file=population.files[name], place=f"column {name!r}"))
+
+    if n < FEWEST_SAMPLES:
+        cause = f"only {n} genotyped samples have this trait, the exposure {exposure!r} and every covariate"
+        pairs = [Pair(trait, exposure, counts[trait], [], fault(trait, cause), analyses) for trait in counts]
+        return TraitSet(sample_set, members, None, {}, pairs)
+
+    context = context_of(variables, members, exposure, plan.covariates)
+    used = {name: restricted(variables[name], members) for name in (exposure, *counts)}
+    matrix = np.array([variable.values for variable in used.values()]).T
+    explained = context.covariates.explains(matrix)
+    causes = {name: _objection(used[name], redundant) for name, redundant in zip(used, explained, strict=True)}
+    if context.exposure_levels:
+        causes[exposure] = _objection_to_categories(context)
+    determined = {} if causes[exposure] else dict(zip(used, _with_exposure(context).explains(matrix), strict=True))
+    shared_notes = [*context.covariates.notes, *_coding("exposure", exposure, used[exposure])]
+    if exposure in plan.covariates:
+        shared_notes.append(f"{exposure!r} is the exposure here, so it is not also a covariate")
+
+    pairs = []
+    for trait in counts:
+        refusal, refused = None, analyses
+        if causes[exposure]:
+            refusal = fault(exposure, f"the exposure {causes[exposure]}")
+        elif causes[trait]:
+            refusal = fault(trait, f"the trait {causes[trait]}")
+        elif determined[trait]:
+            refusal = fault(trait, f"the trait follows from the exposure {exposure!r} and any covariates")
+        else:
+            refused = [name for name in analyses if name != "scan" and context.exposure_levels]
+            if refused:
+                cause = f"has {len(context.exposure_levels)} categories, and only `scan` takes more than two"
+                refusal = fault(exposure, f"the exposure {cause}")
+        notes = [*shared_notes, *_coding("trait", trait, used[trait])]
+        pairs.append(Pair(trait, exposure, counts[trait], notes, refusal, refused))
+    traits = {pair.trait: used[pair.trait].values for pair in pairs if pair.refused != analyses}
+    return TraitSet(sample_set, members, context, traits, pairs)
+
+
+def _objection(variable: Variable, redundant: bool) -> str | None:
+    if variable.values.min() == variable.values.max():
+        return f"is constant: it has the same value in all {len(variable.values):,} samples of the sample set"
+    if variable.levels is not None and len(variable.levels) > 2:
+        shown = ", ".join(map(repr, variable.levels[:3]))
+        return f"has {len(variable.levels):,} categories ({shown}…), but must be numeric or have two"
+    if redundant:
+        return FOLLOWS_FROM_COVARIATES
+    return None
+
+
+def _with_exposure(context: Context) -> Covariates:
+    exposure, n_levels = context.exposure[:, None], len(context.exposure_levels)
+    terms = exposure == np.arange(1, n_levels) if n_levels else exposure
+    return Covariates(np.hstack([context.covariates.values, terms]), ())
+
+
+def _objection_to_categories(context: Context) -> str | None:
+    n_levels = len(context.exposure_levels)
+    if n_levels > MOST_CATEGORIES:
+        return f"has {n_levels:,} categories, and may have {MOST_CATEGORIES}"
+    columns = _with_exposure(context).values
+    return FOLLOWS_FROM_COVARIATES if len(independent_columns(columns)) < columns.shape[1] else None
+
+
+def _coding(role: str, name: str, variable: Variable) -> list[str]:
+    if not is_binary(variable.values):
+        return []
+    if variable.levels is None:
+        return [f"{role} {name!r} is binary: {variable.values.max():g} against {variable.values.min():g}"]
+    return [f"{role} {name!r} is binary: {variable.levels[1]!r} is coded 1 and {variable.levels[0]!r} is coded 0"]
+
+
+def doubtful_codings(population: Population, traits: Collection[str]) -> Iterator[str]:
+    for name, column in population.columns.items():
+        # The lowest value rules out most columns, without a sort.
+        if column.levels is not None or np.fmin.reduce(column.values, initial=np.nan) not in {0, *BIOBANK_CODES}:
+            continue
+        values, place = np.unique(column.values[~np.isnan(column.values)]), f"{population.files[name]}: column {name!r}"
+        if name in traits and np.array_equal(values, [0, 1, 2]):
+            yield (
+                f"{place}: has only 0, 1 and 2, and is analysed as a quantitative trait; if this is PLINK's coding "
+                "of controls and cases, in which 0 is missing, write those as NA"
+            )
+        negative = values[values < 0].tolist()
+        is_contrast = np.isin(values, [-1, 0, 1]).all()
+        if 0 < len(negative) < len(values) and set(negative) <= BIOBANK_CODES and not is_contrast:
+            codes = " and ".join(f"{code:g}" for code in negative)
+            yield f"{place}: is negative only at {codes}, which is read as a value; in UK Biobank it would be a code"

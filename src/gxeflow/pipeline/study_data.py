@@ -1,0 +1,183 @@
+"""A study's samples and their columns, and the designs, targets and null models that are made from them."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from gxeflow.analyses import BLOCK_ANALYSES
+from gxeflow.analyses.regression import Design, Targets
+from gxeflow.analyses.scan import NullDesign, NullFit, fit_null, null_design
+from gxeflow.arrays import Flags, Floats, Integers
+from gxeflow.cohort.ids import SampleIds
+from gxeflow.cohort.join import Cohort
+from gxeflow.cohort.variables import Context, Variable, context_of, restricted
+from gxeflow.errors import ConvergenceError
+from gxeflow.files.hdf5 import create_file, open_file
+from gxeflow.genotypes.blocks import SampleRows
+from gxeflow.pipeline.paths import key_of
+from gxeflow.pipeline.plan import Batch, Model, Plan, Scan
+
+KIND = "cohort"
+
+
+@dataclass(frozen=True)
+class Population:
+    """`steps` holds the samples that pass each step which does not depend on a column, in order.
+
+    `files` names the file that each column came from.
+    """
+
+    key: str
+    ids: SampleIds | None
+    n_in_any_file: int
+    steps: Mapping[str, Flags]
+    columns: Mapping[str, Variable]
+    files: Mapping[str, str]
+
+    @classmethod
+    def of(cls, cohort: Cohort, selection: Mapping[str, Flags]) -> "Population":
+        return cls(
+            key_of(cohort.n_samples if cohort.samples is None else cohort.samples.keys()),
+            cohort.samples,
+            cohort.n_in_any_file,
+            {**selection, "not in the tables": cohort.in_tables},
+            {name: Variable(column.values, column.levels) for name, column in cohort.columns.items()},
+            {name: str(column.file) for name, column in cohort.columns.items()},
+        )
+
+    def set_key(self, members: Flags) -> str:
+        return key_of(self.key, np.packbits(members))
+
+    def has(self, name: str) -> Flags:
+        return ~np.isnan(self.columns[name].values)
+
+
+class StudyData(ABC):
+    """What the analyses take from a study's samples, whether those are in a file or in memory."""
+
+    def __init__(self, plan: Plan, designs_kept: int | None = None) -> None:
+        self.plan, self._designs_kept = plan, designs_kept
+        self._null_designs: dict[tuple[str, str], NullDesign] = {}
+
+    @abstractmethod
+    def members(self, sample_set: str) -> Flags: ...
+
+    @abstractmethod
+    def columns(self, names: Sequence[str]) -> Mapping[str, Variable]: ...
+
+    @abstractmethod
+    def _rows_in(self, store: str) -> Integers: ...
+
+    def rows(self, stores: Iterable[str], sample_set: str | None = None) -> SampleRows:
+        """Of the members, or of every genotyped sample."""
+        chosen = self.members(sample_set) if sample_set else slice(None)
+        return {store: self._rows_in(store)[chosen] for store in stores}
+
+    def context(self, sample_set: str, exposure: str) -> Context:
+        columns = self.columns([exposure, *self.plan.covariates])
+        return context_of(columns, self.members(sample_set), exposure, self.plan.covariates)
+
+    def traits(self, sample_set: str, names: Sequence[str]) -> Floats:
+        """[members, traits]"""
+        members, columns = self.members(sample_set), self.columns(names)
+        return np.array([restricted(columns[name], members).values for name in names]).T
+
+    def design(self, model: Model) -> Design:
+        context = self.context(model.sample_set, model.exposure)
+        return BLOCK_ANALYSES[model.analysis].design(model.name, context, self.plan.options(model.analysis))
+
+    def targets(self, batch: Batch) -> Targets:
+        traits, context = self.traits(batch.sample_set, batch.traits), self.context(batch.sample_set, batch.exposure)
+        return BLOCK_ANALYSES[batch.analysis].targets(traits, context, self.plan.options(batch.analysis))
+
+    def null_design(self, scan: Scan) -> NullDesign:
+        """Scans of one sample set and exposure get the very same design, and so can share its products."""
+        if (key := (scan.sample_set, scan.exposure)) not in self._null_designs:
+            if len(self._null_designs) == self._designs_kept:
+                del self._null_designs[next(iter(self._null_designs))]
+            crossed = self.plan.config["scan"]["exposure_by_covariates"]
+            self._null_designs[key] = null_design(self.context(*key), exposure_by_covariates=crossed)
+        return self._null_designs[key]
+
+    def null_fit(self, scan: Scan) -> NullFit:
+        """A model that fails says so, and stops only its own scan."""
+        try:
+            return fit_null(self.null_design(scan), self.traits(scan.sample_set, [scan.trait])[:, 0])
+        except ConvergenceError as error:
+            return NullFit(np.empty(0), np.empty(0), failure=str(error))
+
+
+class HeldData(StudyData):
+    """For genotypes whose rows are the population's."""
+
+    def __init__(self, plan: Plan, population: Population, sample_sets: Mapping[str, Flags]) -> None:
+        super().__init__(plan)
+        self._population, self._sample_sets = population, sample_sets
+
+    def members(self, sample_set: str) -> Flags:
+        return self._sample_sets[sample_set]
+
+    def columns(self, names: Sequence[str]) -> Mapping[str, Variable]:
+        return self._population.columns
+
+    def _rows_in(self, store: str) -> Integers:
+        return np.arange(self.plan.n_samples)
+
+
+def write_study_data(
+    path: Path, population: Population, sample_sets: Mapping[str, Flags], rows: Mapping[str, Integers]
+) -> None:
+    with create_file(path, KIND) as file:
+        about = {name: getattr(population, name) for name in ("key", "n_in_any_file", "files")}
+        file["population"] = json.dumps(about | {"steps": list(population.steps)})
+        file["steps"] = np.array(list(population.steps.values()))
+        ids = vars(population.ids) if population.ids else {}
+        file.create_group("ids").update(
+            {name: np.strings.encode(values, "utf-8") for name, values in ids.items() if values is not None}
+        )
+        file["names"] = json.dumps({name: column.levels for name, column in population.columns.items()})
+        file["columns"] = np.array([column.values for column in population.columns.values()])
+        for key, members in sample_sets.items():
+            file[f"sample_sets/{key}"] = members
+        for store, store_rows in rows.items():
+            file[f"rows/{store}"] = store_rows.astype(np.int32)
+
+
+class StoredData(StudyData):
+    """The plan's copy of the tables. Jobs read this, so editing a table cannot disturb a run."""
+
+    def members(self, sample_set: str) -> Flags:
+        return self._read(f"sample_sets/{sample_set}")
+
+    def columns(self, names: Sequence[str]) -> dict[str, Variable]:
+        levels = json.loads(self._read("names"))
+        with self._open() as file:
+            return {name: Variable(file["columns"][list(levels).index(name)], levels[name]) for name in names}
+
+    def _rows_in(self, store: str) -> Integers:
+        return self._read(f"rows/{store}").astype(np.int64)
+
+    def selected(self) -> Flags:
+        """The samples that the keep and drop lists leave."""
+        return self.members(self.plan.qc_set) if self.plan.qc_set else np.ones(self.plan.n_samples, dtype=bool)
+
+    def population(self) -> Population:
+        about = json.loads(self._read("population"))
+        with self._open() as file:
+            ids = {name: np.strings.decode(values[:], "utf-8") for name, values in file["ids"].items()}
+        steps = dict(zip(about.pop("steps"), self._read("steps"), strict=True))
+        columns = self.columns(list(about["files"]))
+        return Population(ids=SampleIds(**ids) if ids else None, steps=steps, columns=columns, **about)
+
+    def _open(self) -> h5py.File:
+        return open_file(self.plan.paths.cohort(self.plan.key), KIND)
+
+    def _read(self, name: str) -> Any:
+        with self._open() as file:
+            return file[name][()]

@@ -1,0 +1,222 @@
+"""A simulated cohort, as PLINK files, a table and a config. Each haplotype is a mosaic of a few founders."""
+
+import logging
+import multiprocessing
+import os
+from collections.abc import Iterator
+from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+from numpy.typing import NDArray
+
+from gxeflow.analyses.statistics import standardise
+from gxeflow.arrays import Floats, Integers, length, spans
+from gxeflow.errors import InputError
+from gxeflow.files.atomic import atomic_path, write_text
+from gxeflow.progress import Progress
+from gxeflow.simulation.scenarios import SCENARIOS, Scenario, Settings
+
+log = logging.getLogger(__name__)
+
+BED_MAGIC = b"\x6c\x1b\x01"
+BED_MISSING = 1
+SEGMENT = 800  # variants with a random stream of their own, so that the number of cores does not change the result
+SMALLEST_SHARED_WORK = 5e8
+MOST_CAUSAL = 2000
+
+
+FOUNDERS = 256
+SWITCH_RATE = 0.004
+MUTATION_RATE = 0.002
+NEIGHBOUR_CORRELATION = 0.9
+DRIFT = 0.5
+
+
+G_SHARE = 0.2
+GXE_SHARE = 0.1
+E_SHARE = 0.02
+ANCESTRY_BY_EXPOSURE_SHARE = 0.05
+EXPOSED_SHARE = 0.1
+
+
+def write_cohort(folder: Path, settings: Settings) -> Path:
+    """Returns the config's path."""
+    folder, n, scenario = folder.absolute(), settings.samples, SCENARIOS[settings.scenario]
+    settings = replace(settings, variants=max(settings.variants, int(scenario.fewest_variants * n)))
+    sizes = [len(part) for part in np.array_split(np.arange(settings.variants), settings.chromosomes) if len(part)]
+    beds = [folder / f"chr{number}.bed" for number in range(1, len(sizes) + 1)]
+    config_path, table, truth_path = (folder / name for name in ("config.yaml", "traits.tsv", "truth.tsv"))
+    for path in (config_path, table, *beds):
+        if path.exists() and not truth_path.exists():
+            raise InputError("exists and is not from a simulation; choose another folder", file=path)
+    write_text(truth_path, "")
+
+    ids = [f"S{number:07d}" for number in range(1, n + 1)]
+    scores, progress = (
+        np.zeros((2, settings.traits, n)),
+        Progress(log, "Simulating", "variants", settings.variants),
+    )
+    effects = np.random.default_rng([settings.seed, 0, 1])
+    with _workers(settings) as pool:
+        for number, (bed, size) in enumerate(zip(beds, sizes, strict=True), 1):
+            write_text(bed.with_suffix(".fam"), "".join(f"{name}\t{name}\t0\t0\t0\t-9\n" for name in ids))
+            lines = (f"{number}\tsim{number}_{index}\t0\t{2500 * index}\tA\tG\n" for index in range(1, size + 1))
+            write_text(bed.with_suffix(".bim"), "".join(lines))
+            with atomic_path(bed) as target:
+                target.write_bytes(BED_MAGIC)
+                segments = spans(size, SEGMENT)
+                written = pool.map(partial(_write_segment, target, settings, number), segments)
+                for segment, causal in zip(segments, written, strict=True):
+                    _add_effects(scores, causal, effects)
+                    progress.advance(length(segment))
+
+    found = simulate_phenotypes(np.random.default_rng([settings.seed, 0]), scores, scenario)
+    columns = found.traits | found.others
+    pattern = "\t".join(["%s", *["%.9g"] * len(columns)]) + "\n"
+    rows = (pattern % (name, *row.tolist()) for name, row in zip(ids, np.array(list(columns.values())).T, strict=True))
+    write_text(table, "\t".join(["IID", *columns]) + "\n" + "".join(rows).replace("\tnan", "\tNA"))
+    lines = (f"{trait}\texposure\t{name}\t{share}\n" for trait, of in found.truth.items() for name, share in of.items())
+    write_text(truth_path, "trait\texposure\tcomponent\tvalue\n" + "".join(lines))
+    informative = n * (EXPOSED_SHARE if scenario.exposure == "rare" else 0.25) / scenario.populations
+    config = {
+        "genotypes": list(map(str, beds)),
+        "phenotypes": str(table),
+        "traits": list(found.traits),
+        "exposures": ["exposure"],
+        "covariates": ["age", "sex"],
+        "analyses": ["robust", "scan"],
+        "block_size": max(1, min(25_000, int(informative / 2))),
+        "output": str(folder / "results"),
+    }
+    if scenario.populations > 1:
+        config["ancestry"] = {"components": scenario.populations - 1, "clusters": scenario.populations}
+    if scenario.unobserved:
+        config["robust"] = {"missing": "shared"}
+    write_text(config_path, yaml.safe_dump(config, sort_keys=False, allow_unicode=True, width=10_000))
+    return config_path
+
+
+def _workers(settings: Settings) -> Executor:
+    if settings.samples * settings.variants < SMALLEST_SHARED_WORK:
+        return ThreadPoolExecutor(1)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return ProcessPoolExecutor(cores, multiprocessing.get_context("spawn"))
+
+
+def _write_segment(bed: Path, settings: Settings, chromosome: int, segment: slice) -> list[NDArray[np.uint8]]:
+    """Returns the allele counts of the segment's causal variants."""
+    rng, n = np.random.default_rng([settings.seed, chromosome, segment.start]), settings.samples
+    row_bytes, causal, row = -(-n // 4), [], b""
+    codes = np.zeros(4 * row_bytes, np.uint8)
+    with bed.open("r+b") as file:
+        file.seek(len(BED_MAGIC) + segment.start * row_bytes)
+        for counts in mosaic_counts(rng, populations_of(n, SCENARIOS[settings.scenario]), length(segment)):
+            if not row or rng.random() >= settings.redundant:
+                codes[:n] = 3 - counts - (counts >> 1)  # PLINK's codes for 0, 1 and 2 copies are 3, 2 and 0
+                codes[some_of(rng, n, settings.missing)] = BED_MISSING
+                quads = codes.view("<u4")
+                row = (quads | quads >> 6 | quads >> 12 | quads >> 18).astype(np.uint8).tobytes()
+                if rng.random() < MOST_CAUSAL / settings.variants:
+                    causal.append(counts)
+            file.write(row)
+    return causal
+
+
+def _add_effects(scores: Floats, causal: list[NDArray[np.uint8]], rng: np.random.Generator) -> None:
+    rows = scores.reshape(-1, scores.shape[2])
+    for part in spans(len(causal), 128):
+        values = np.array(causal[part], dtype=float)
+        weights = rng.standard_normal((len(rows), len(values))) / np.maximum(values.std(1), 1e-3)
+        for samples in spans(rows.shape[1], 4096):
+            rows[:, samples] += weights @ values[:, samples]
+
+
+def mosaic_counts(
+    rng: np.random.Generator, population: NDArray[np.int64], n_variants: int
+) -> Iterator[NDArray[np.uint8]]:
+    """Yield each variant's allele counts. Populations, numbered from 0, share the founders out among them."""
+    n_samples, n_populations = len(population), int(population.max()) + 1
+    n_haplotypes, own = 2 * n_samples, FOUNDERS // n_populations
+    first, founders_population = np.tile(population * own, 2), np.arange(FOUNDERS) // own % n_populations
+    copied, liability = first + rng.integers(own, size=n_haplotypes), rng.standard_normal(FOUNDERS)
+    for _ in range(n_variants):
+        fresh = np.sqrt(1 - NEIGHBOUR_CORRELATION**2) * rng.standard_normal(FOUNDERS)
+        liability = NEIGHBOUR_CORRELATION * liability + fresh
+        drifted = liability
+        if n_populations > 1:
+            drifted = liability + DRIFT * rng.standard_normal(n_populations)[founders_population]
+        carriers = drifted <= np.sort(drifted)[int(FOUNDERS * rng.uniform(0.05, 0.5))]
+        switching = some_of(rng, n_haplotypes, SWITCH_RATE)
+        copied[switching] = first[switching] + rng.integers(own, size=len(switching))
+        alleles = carriers.view(np.uint8).take(copied)
+        alleles[some_of(rng, n_haplotypes, MUTATION_RATE)] ^= 1
+        yield alleles[:n_samples] + alleles[n_samples:]
+
+
+def some_of(rng: np.random.Generator, total: int, share: float) -> NDArray[np.int64]:
+    return rng.integers(total, size=rng.binomial(total, share))
+
+
+@dataclass(frozen=True)
+class Phenotypes:
+    """`truth` has each trait's shares of the variance that is left beside the covariates and ancestry."""
+
+    traits: dict[str, Floats]
+    others: dict[str, Floats]
+    truth: dict[str, dict[str, float]]
+
+
+def populations_of(n_samples: int, scenario: Scenario) -> Integers:
+    return np.arange(n_samples) % scenario.populations
+
+
+def simulate_phenotypes(rng: np.random.Generator, scores: Floats, scenario: Scenario) -> Phenotypes:
+    """`scores` is [2, traits, samples]: the genetic values that act alone, and those that act with the exposure."""
+    n = scores.shape[2]
+    exposure, population = _exposure(rng, n, scenario), populations_of(n, scenario)
+    e, spread = standardise(exposure), np.ones(n)
+    if scenario.uneven_noise:
+        spread = np.sqrt(1 + (exposure if scenario.exposure == "rare" else e**2))
+    traits, truth = {}, {}
+    for index in range(scores.shape[1]):
+        main, modifier = (_within(score, population) for score in scores[:, index])
+        shares = {"G": G_SHARE, "GxE": GXE_SHARE if scenario.interaction and index % 2 == 0 else 0.0, "E": E_SHARE}
+        parts = [(shares["G"], main), (shares["GxE"], modifier * e), (shares["E"], e)]
+        if scenario.populations > 1:
+            parts.append(
+                (ANCESTRY_BY_EXPOSURE_SHARE, standardise(rng.standard_normal(scenario.populations)[population]) * e)
+            )
+        parts.append((1 - sum(share for share, _ in parts), spread * rng.standard_normal((n,))))
+        trait = np.sum([np.sqrt(share) * standardise(part) for share, part in parts], axis=0) + 0.3 * population
+        traits[f"trait{index + 1}"], truth[f"trait{index + 1}"] = trait, shares
+    others: dict[str, Any] = {
+        "exposure": exposure,
+        "smoker": rng.random((n,)) < 0.3,
+        "age": rng.integers(40, 70, n),
+        "sex": rng.integers(1, 3, n),
+    }
+    if scenario.populations > 1:
+        others["population"] = population + 1
+    if scenario.unobserved:
+        # The exposed and the old are missing more often, so complete cases are not a random sample.
+        leaning = 0.5 * e + 0.5 * standardise(others["age"].astype(float))
+        for trait in traits.values():
+            reluctance = leaning + rng.logistic(size=n)
+            trait[reluctance > np.quantile(reluctance, 1 - scenario.unobserved)] = np.nan
+    return Phenotypes(traits, {name: values.astype(float) for name, values in others.items()}, truth)
+
+
+def _exposure(rng: np.random.Generator, n: int, scenario: Scenario) -> Floats:
+    draws = rng.standard_normal((n,))
+    if scenario.exposure == "rare":
+        return (draws > np.quantile(draws, 1 - EXPOSED_SHARE)).astype(float)
+    return np.exp(0.75 * draws) if scenario.exposure == "skewed" else draws
+
+
+def _within(score: Floats, population: Integers) -> Floats:
+    return score - (np.bincount(population, score) / np.bincount(population))[population]

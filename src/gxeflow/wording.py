@@ -1,0 +1,61 @@
+"""Counts, sizes, numbers and names, as messages, file names and the report spell them."""
+
+import hashlib
+import math
+import re
+
+UNKNOWN = "–"
+
+
+EVERYONE = "all"  # the `group` that is no ancestry cluster
+LONGEST_BYTES = 64
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def show_bytes(size: float) -> str:
+    for unit, scale in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)):
+        if size >= scale:
+            return f"{size / scale:.1f} {unit}"
+    return f"{size / 1e3:.0f} kB"
+
+
+def percent(share: float) -> str:
+    return UNKNOWN if math.isnan(share) else f"{100 * share:z.1f}%".replace("-", "−")
+
+
+def p_value(neg_log_10: float) -> str:
+    """From its logarithm, since the smallest do not fit a float."""
+    if not math.isfinite(neg_log_10):
+        return UNKNOWN if math.isnan(neg_log_10) else "0"
+    if neg_log_10 < 3:
+        return f"{10**-neg_log_10:.2g}"
+    whole = math.ceil(neg_log_10)
+    mantissa, carried = f"{10 ** (whole - neg_log_10):.1e}".split("e")
+    return f"{mantissa}e{int(carried) - whole}"
+
+
+def significant(value: float) -> str:
+    return UNKNOWN if math.isnan(value) else f"{value:.3g}".replace("-", "−", value < 0)
+
+
+def whole(count: float) -> str:
+    return f"{int(count):,}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def file_name_part(name: str) -> str:
+    """What a path would misread is written as in a URL, and a long name is shortened. The metadata has it whole."""
+    safe = re.sub(r"^\.|[\x00-\x1f\x7f%/\\]", lambda found: f"%{ord(found[0]):02X}", name)
+    if len(safe.encode()) <= LONGEST_BYTES:
+        return safe
+    return (
+        f"{safe.encode()[: LONGEST_BYTES - 9].decode(errors='ignore')}~{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+    )

@@ -1,0 +1,192 @@
+"""`robust` against its dense statement, on every route through the arithmetic."""
+
+import cohorts
+import numpy as np
+import pytest
+import torch
+from cohorts import DEVICES, columns_of
+from dense import rn
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.optimize import minimize
+from scipy.special import expit, ndtri_exp
+from shared_material import reference
+
+from gxeflow.analyses import robust
+from gxeflow.analyses.statistics import Observation
+from gxeflow.analyses.terms import build_matrix
+from gxeflow.linalg import nested
+from gxeflow.linalg.gram import build_gram
+from gxeflow.linalg.workspace import HOST, Workspace
+
+
+def estimate(blocks, y, e, covariates=None, workspace=None, **options):
+    """{(trait, scale, component): Estimate}"""
+    context = cohorts.context(e, covariates)
+    targets = robust.targets(y, context, options)
+    totals = cohorts.totals(robust, blocks, targets, context, workspace or Workspace.on_cpu(4096), **options)
+    found = robust.estimates(totals, targets.statistics)
+    return {(index, one.scale, one.component): one for index, of in enumerate(found) for one in of}
+
+
+def assert_matches_reference(found, blocks, y, e, covariates=None, weights=None):
+    for (index, scale, component), one in found.items():
+        trait, observed = y[:, index].copy(), ~np.isnan(y[:, index])
+        if scale == "rank":
+            trait[observed] = rn(trait[observed])
+        w = None if weights is None else weights[index]
+        share, se, null_se = reference("robust").estimate(blocks, trait, e, covariates, w)[component]
+        np.testing.assert_allclose([one.estimate, one.se], [share, se], rtol=0, atol=1e-6)
+        np.testing.assert_allclose(-ndtri_exp(one.log_p), share / null_se, rtol=0, atol=1e-5)
+
+
+def cohort(seed, kind="normal", *, n=500, m=70, **options):
+    rng = np.random.default_rng(seed)
+    matrix, e = cohorts.genotypes(rng, n, m, **options), cohorts.exposure(rng, n, kind)
+    return rng, matrix, e, cohorts.traits(rng, matrix, e)
+
+
+@pytest.mark.parametrize("device", DEVICES, ids=str)
+@given(
+    seed=st.integers(0, 2**32),
+    kind=st.sampled_from(["normal", "skewed", "tied", "age", "binary"]),
+    missing=st.sampled_from([0, 0.02, 0.2]),
+    singular=st.booleans(),
+    dosages=st.sampled_from([False, False, True]),
+    n_covariates=st.sampled_from([0, 3]),
+    homes=st.sampled_from([(0,), (0, 1, None)]),
+)
+def test_estimates_equal_the_reference(device, seed, kind, missing, singular, dosages, n_covariates, homes):
+    rng, matrix, e, y = cohort(seed, kind, n=900, m=60, missing=missing, copies=3 * singular, dosages=dosages)
+    e = np.log1p(e) if kind == "skewed" else e
+    if singular:
+        matrix[:, 10], matrix[:, 11], matrix[0, 11] = 1, 2, 1  # a constant and a singleton
+        matrix[:, 5] = matrix[:, 4]
+    covariates = rng.standard_normal((len(e), n_covariates)) if n_covariates else None
+    blocks = [matrix[:, :20], matrix[:, 20:]]
+    found = estimate(blocks, y, e, covariates, cohorts.small_tiles(device, homes=homes))
+    assert_matches_reference(found, blocks, y, e, covariates)
+
+
+def test_a_very_skewed_exposure_keeps_its_whole_spline():
+    _, matrix, e, y = cohort(1, "skewed", n=3000, m=10)
+    assert robust.nuisance_basis(cohorts.context(e)).shape[1] == 8
+    assert_matches_reference(estimate([matrix], y, e), [matrix], y, e)
+
+
+def test_a_nearly_redundant_variant_counts_toward_g():
+    rng, matrix, e, y = cohort(2, missing=0, dosages=True)
+    matrix[:, 40] = matrix[:, 3] + 1e-4 * rng.standard_normal(len(e))
+    assert_matches_reference(estimate([matrix], y, e), [matrix], y, e)
+
+
+@pytest.mark.parametrize("device", DEVICES, ids=str)
+@pytest.mark.parametrize("kind", ["normal", "binary"])
+def test_weights_equal_the_reference(device, kind):
+    rng, matrix, e, y = cohort(3, kind, n=800, m=40)
+    covariates = rng.standard_normal((len(e), 2))
+    y[rng.random(y.shape) > expit(1 + 0.5 * e + 0.5 * covariates[:, 0])[:, None]] = np.nan
+    x = np.column_stack([np.ones(len(e)), covariates, e] + [e**2] * (kind != "binary"))
+    weights = []
+    for observed in ~np.isnan(y.T):
+        fit = minimize(
+            lambda slopes, seen: (
+                np.logaddexp(0, x @ slopes).sum() - seen @ x @ slopes,
+                x.T @ (expit(x @ slopes) - seen),
+            ),
+            np.zeros(x.shape[1]),
+            (observed,),
+            method="Newton-CG",
+            jac=True,
+            tol=1e-14,
+        )
+        weights.append(observed / expit(x @ fit.x))
+    found = estimate([matrix], y, e, covariates, cohorts.small_tiles(device))
+    assert_matches_reference(found, [matrix], y, e, covariates, weights)
+
+
+def test_a_trait_of_one_sex_cannot_be_weighted():
+    rng = np.random.default_rng(4)
+    sex = rng.integers(2, size=1000)
+    observation = Observation(cohorts.context(rng.standard_normal(1000), sex[:, None].astype(float)))
+    assert observation.can_weight(rng.random(1000) < 0.4 + 0.4 * sex)
+    assert not observation.can_weight((sex == 1) & (rng.random(1000) < 0.9))
+
+
+@pytest.mark.parametrize("device", DEVICES, ids=str)
+@pytest.mark.parametrize("arithmetic", cohorts.ARITHMETICS)
+@pytest.mark.parametrize("kind", ["normal", "binary"])
+def test_rough_leverages_move_the_estimate_by_under_a_hundredth_of_its_error(monkeypatch, device, arithmetic, kind):
+    _, matrix, e, y = cohort(5, kind, n=2000, m=120, copies=2)
+    exact = estimate([matrix], y, e)
+    cohorts.take_low_precision(monkeypatch)
+    for key, rough in estimate([matrix], y, e, workspace=cohorts.small_tiles(device, arithmetic)).items():
+        assert abs(rough.estimate - exact[key].estimate) < 0.01 * exact[key].se
+        assert rough.se == pytest.approx(exact[key].se, rel=1e-3)
+
+
+@pytest.mark.parametrize(("noise", "dtype"), [(1, torch.float16), (2e-3, torch.float64)])
+def test_half_precision_is_left_where_it_blurs_the_leverages(noise, dtype):
+    rng, matrix, e, _ = cohort(6, missing=0, dosages=True)
+    matrix[:, 35:] = matrix[:, :35] + noise * rng.standard_normal((len(e), 35))
+    stated = robust.design("joint", cohorts.context(e), {})
+    design = build_matrix(stated, columns_of(matrix[stated.order], HOST), cohorts.small_tiles(HOST, "float16")).x
+    found, exact = (nested.nest(design, build_gram(design), exact_work=work) for work in (0, np.inf))
+    assert found.dtype == dtype and found.ranks == (8, 70, 70)
+    np.testing.assert_allclose(found.leverages, exact.leverages, rtol=5e-3)
+
+
+def test_samples_with_high_leverage_are_left_out_and_reported():
+    _, matrix, e, y = cohort(7)
+    matrix[:, :3] = np.eye(len(e), 3)
+    found = estimate([matrix], y, e)
+    assert_matches_reference(found, [matrix], y, e)
+    assert "up to 3 samples with a leverage" in found[0, "raw", "GxE"].warnings[0]
+
+
+def test_a_block_that_fits_the_exposed_exactly_is_refused():
+    _, matrix, e, y = cohort(8)
+    context = cohorts.context((np.arange(len(e)) < 40).astype(float))
+    fit = cohorts.totals(robust, [matrix], robust.targets(y, context, {}), context, Workspace.on_cpu(200)).fits[
+        "joint"
+    ][0]
+    assert "fits 40 of 500 samples" in fit.refusal and "block_size: 20" in fit.refusal
+
+
+def test_a_heritable_exposure_gets_a_warning():
+    rng, matrix, e, y = cohort(9, n=3000, m=40, missing=0)
+    assert estimate([matrix], y, e)[0, "raw", "G"].warnings == ()
+    score = matrix @ rng.standard_normal(40)
+    e = np.sqrt(0.2) * score / score.std() + np.sqrt(0.8) * e
+    (warning,) = estimate([matrix], y, e)[0, "raw", "G"].warnings
+    assert "exposure is itself heritable" in warning and 17 <= int(warning.split("about ")[1].split("%")[0]) <= 23
+
+
+@pytest.mark.parametrize("device", DEVICES, ids=str)
+def test_simulated_traits_are_tested_as_real_ones_would_be(device):
+    _, matrix, e, y = cohort(10, n=600, m=30)
+    context, count = cohorts.context(e), 5
+    targets = robust.targets(y[:, :1], context, {})
+    sums = cohorts.totals(robust, [matrix], targets, context, cohorts.small_tiles(device), null_traits=count).sums
+    signs = np.empty((len(e), count))
+    signs[np.argsort(e)] = 2 * np.random.default_rng(1).integers(2, size=(count, len(e)), dtype=np.int8).T - 1
+    share, _, null_se = reference("robust").estimate([matrix], targets.values[:, :1] * signs, e)["GxE"]
+    z = sums["simulated_scores"][0, 0] / np.sqrt(sums["simulated_variances"][0, 0])
+    np.testing.assert_allclose(z, share / null_se, rtol=0, atol=1e-6)
+
+
+def test_the_check_passes_uneven_noise_and_ignores_real_interaction():
+    rng, matrix, e, y = cohort(11, n=2000, m=60)
+    y[:, 1] = rng.standard_normal(len(e)) * np.sqrt(1 + e**2)
+    found = estimate([matrix], y, e, null_traits=2000)
+    assert found[0, "raw", "GxE"].log_p < -20 and np.isnan(found[0, "raw", "G"].null_rejected)
+    assert all(0.025 < one.null_rejected < 0.085 for key, one in found.items() if key[2] == "GxE")
+
+
+def test_results_do_not_depend_on_units_or_companions():
+    _, matrix, e, y = cohort(12)
+    together = estimate([matrix], y, e, null_traits=30)
+    for key, alone in estimate([matrix], 1e25 * y[:, :1], 25 + 1e3 * e, null_traits=30).items():
+        np.testing.assert_allclose(
+            *([one.estimate, one.se, one.null_rejected] for one in (alone, together[key])), atol=1e-8
+        )
