@@ -66,6 +66,19 @@ def test_a_scan_gives_the_workflows_files(study, arguments, device):
         assert_same_table(getattr(found, table), study.table(table))
 
 
+def test_pruning_and_moved_borders_are_those_of_the_workflow(tmp_path):
+    pruning, blocks = {"ld_r2": 0.3, "ld_window": 30, "ld_step": 5}, {"block_size": 40, "block_borders": "low_ld"}
+    study = Study.simulated(tmp_path, variants=200, qc=pruning, ancestry={"components": 1}, **blocks).run_in_process()
+    table, genotypes = gxeflow.read_table(study.config["phenotypes"]), gxeflow.read_genotypes(tmp_path / "chr1.bed")
+    components = gxeflow.ancestry(genotypes, 1, device="cpu", **pruning).components
+    np.testing.assert_allclose(components.PC1, study.table("ancestry").PC1, atol=1e-5)
+    covariates = table[study.config["covariates"]].join(components)
+    found = gxeflow.monsterlm(genotypes, table[["trait1", "trait2"]], table.exposure, covariates, **pruning, **blocks)
+    assert_same_table(found.variance, study.table("variance"))
+    assert found.blocks.n_variants.tolist() == study.table("blocks").n_variants.tolist()
+    assert found.variance.n_variants[0] < 150 and found.notes.note.str.startswith("LD pruning removes").any()
+
+
 @pytest.mark.parametrize("device", ["cpu", "emulated", pytest.param("cuda", marks=needs_cuda)])
 def test_arrays_give_the_references_estimate(arrays, device, monkeypatch):
     for name, value in EMULATED.items() if device == "emulated" else ():

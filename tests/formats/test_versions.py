@@ -3,6 +3,7 @@
 import gzip
 import json
 import tarfile
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
@@ -13,10 +14,12 @@ from studies import Study
 from gxeflow.cli import main
 from gxeflow.errors import InputError
 from gxeflow.files.records import FORMAT_VERSION, read_record
+from gxeflow.pipeline.batches import add_analyses
 from gxeflow.pipeline.paths import TABLES
 from gxeflow.pipeline.plan import Plan
 from gxeflow.pipeline.rules import AB_MATRIX, CONVERT, REPORT, SCAN_TABLE, SOLVE, SUMMARIZE, all_jobs
 from gxeflow.pipeline.schedule import Schedule
+from gxeflow.pipeline.study_data import StoredData
 
 
 @pytest.fixture(params=range(1, FORMAT_VERSION + 1))
@@ -44,6 +47,16 @@ def test_every_job_goes_on_from_the_files_of_each_version(kept):
     for name, table in expected.items():
         pd.testing.assert_frame_equal(found[name][list(table)], table, rtol=2e-6, obj=name)
     assert "trait1 × exposure" in kept.paths.report.read_text()
+
+
+def test_a_study_of_each_version_is_planned_alike_and_so_reused(kept):
+    """A plan made today names the kept files. Only the keys of the genotype files' dates cannot be kept."""
+    data = StoredData(kept)
+    fresh = replace(kept, models={}, batches={}, scans={}, pairs=[])
+    add_analyses(fresh, data.population(), {})
+    assert (fresh.models, fresh.batches, fresh.scans) == (kept.models, kept.batches, kept.scans)
+    jobs = [job for job in all_jobs(Schedule(fresh)) if job.rule is not REPORT]
+    assert len(jobs) > 30 and all(path.exists() for job in jobs for path in fresh.outputs(job))
 
 
 def stamp_of(path):

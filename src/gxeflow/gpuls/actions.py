@@ -14,7 +14,7 @@ from gxeflow.gpuls.arguments import Request
 from gxeflow.gpuls.designs import JointDesign, problem_of
 from gxeflow.gpuls.inputs import Inputs, read_inputs
 from gxeflow.gpuls.outputs import require_variation, summarise
-from gxeflow.gpuls.regression import Regression, describes, predict, regress, tells_rank
+from gxeflow.gpuls.regression import Solved, describes, predict, regress, tells_rank
 from gxeflow.linalg import hardware
 from gxeflow.linalg.allocation import hold_cards
 from gxeflow.linalg.gram import EXACT_WORK, Gram, build_gram
@@ -96,7 +96,7 @@ def _exact_equations(inputs: Inputs, design: JointDesign) -> NormalEquations:
     return NormalEquations(matrix, design.stated.project(torch.from_numpy(inputs.traits)))
 
 
-def _regress(request: Request, inputs: Inputs, design: JointDesign, known: NormalEquations | None) -> Regression:
+def _regress(request: Request, inputs: Inputs, design: JointDesign, known: NormalEquations | None) -> Solved:
     """With the stated design's A, if that is `known` and has the digits, or else with a centred one."""
     options = {"intercept": request.terms.intercept, "with_errors": request.coefficient_tests}
     if known is not None and known.rounding == DOUBLE_ROUNDING and not request.coefficient_tests:

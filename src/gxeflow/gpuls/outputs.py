@@ -20,7 +20,7 @@ from gxeflow.files.atomic import atomic_path, write_text, writing
 from gxeflow.files.hdf5 import create_file
 from gxeflow.gpuls.arguments import R_OUTPUTS, Request
 from gxeflow.gpuls.inputs import Inputs
-from gxeflow.gpuls.regression import Regression
+from gxeflow.gpuls.regression import Solved
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ def require_variation(request: Request, inputs: Inputs) -> None:
         )
 
 
-def summarise(request: Request, inputs: Inputs, regression: Regression, places: Integers) -> Results:
+def summarise(request: Request, inputs: Inputs, regression: Solved, places: Integers) -> Results:
     traits, intercept, back = inputs.traits, request.terms.intercept, np.argsort(places)
     n_samples, rank = len(traits), int(regression.kept.sum())
     n_slopes = rank - intercept

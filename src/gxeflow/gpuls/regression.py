@@ -24,7 +24,7 @@ NEGATIVE_PIVOT = 1e-2  # of its diagonal entry: far more than rounding gives a r
 
 
 @dataclass(frozen=True)
-class Regression:
+class Solved:
     """In the solver's order of columns and samples. `inverse_diagonal` is that of (X′X)⁻¹, if it was asked for."""
 
     coefficients: Floats
@@ -42,14 +42,14 @@ def tells_rank(gram: Gram, inverse: Preconditioner, inflation: float) -> bool:
 
 def regress(
     basis: Basis, gram: Gram, inverse: Preconditioner, traits: Floats, *, intercept: bool, with_errors: bool
-) -> Regression:
+) -> Solved:
     """`gram` is the A of `basis`, and must be exact `with_errors`."""
     design, offsets = basis.design, traits.mean(0) * intercept
     targets = torch.from_numpy(traits - offsets).to(design.workspace.device)
     solution = solve(design, gram, inverse, inverse.kept, design.project(targets), targets, limit=ITERATION_LIMIT)
     coefficients = basis.restate @ solution.coefficients.cpu().numpy()
     coefficients[0] += offsets
-    return Regression(
+    return Solved(
         coefficients,
         solution.kept.cpu().numpy(),
         _fitted(design, solution.coefficients) + offsets,
@@ -70,7 +70,7 @@ def describes(equations: NormalEquations, design: DesignMatrix, traits: Floats) 
     return bool((a_gap.abs() <= allowed).all() & (b_gap.abs() <= allowed * targets.square().mean(0).sqrt()).all())
 
 
-def predict(equations: NormalEquations, design: DesignMatrix, path: Path) -> Regression:
+def predict(equations: NormalEquations, design: DesignMatrix, path: Path) -> Solved:
     """Solve equations that come from other data, and apply the coefficients to this design."""
     matrix, diagonal = equations.matrix, equations.matrix.diagonal()
     factor = Factor(matrix, REDUNDANT * diagonal.abs(), "stored factor")
@@ -88,7 +88,7 @@ def predict(equations: NormalEquations, design: DesignMatrix, path: Path) -> Reg
         limit=ITERATION_LIMIT,
     )
     coefficients = found.x + found.correction
-    return Regression(coefficients.cpu().numpy(), factor.kept.cpu().numpy(), _fitted(design, coefficients))
+    return Solved(coefficients.cpu().numpy(), factor.kept.cpu().numpy(), _fitted(design, coefficients))
 
 
 def _fitted(design: DesignMatrix, coefficients: Tensor) -> Floats:

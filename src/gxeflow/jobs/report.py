@@ -11,7 +11,7 @@ from gxeflow.files.hdf5 import read_arrays
 from gxeflow.files.records import read_record, write_record
 from gxeflow.jobs.runner import read_usage
 from gxeflow.jobs.scan_table import ScanSummary
-from gxeflow.pipeline.output_folder import Headlines, Provenance, announce
+from gxeflow.pipeline.output_folder import Headlines, Provenance, replace_published
 from gxeflow.pipeline.paths import TABLES
 from gxeflow.pipeline.plan import Plan
 from gxeflow.pipeline.rules import REPORT, SCAN_TABLE, all_jobs
@@ -30,7 +30,7 @@ def report(plan: Plan) -> None:
     tables = {name: read_result_table(paths.table(name)) for name in TABLES if name != "lead_variants"}
     results = StudyResults(tables, list(_scans(plan)), _usage(plan), made.config, made.versions)
     exhibits, lines = list(gallery.exhibits(results)), headlines(results)
-    announce(paths, paths.figures, [name for exhibit in exhibits for name in exhibit.files])
+    replace_published(paths, paths.figures, [name for exhibit in exhibits for name in exhibit.files])
     progress = Progress(log, "Drawing", "figures", len(exhibits))
 
     def pictures() -> Iterator[tuple[gallery.Exhibit, str]]:

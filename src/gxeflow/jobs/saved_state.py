@@ -74,7 +74,7 @@ class SavedState(Journal):
 
 @contextmanager
 def saved_state(plan: Plan, *keys: str) -> Iterator[SavedState]:
-    """The keys name every input of the work, so it can never meet the state of other inputs."""
+    """The journal of one job. Its keys name every input of the work, so a state is never resumed with other inputs."""
     path = plan.paths.saved_state(*keys)
     journal = SavedState(path, 60 * plan.config["checkpoint_minutes"])
 

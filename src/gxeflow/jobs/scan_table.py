@@ -24,7 +24,7 @@ from gxeflow.files.records import FORMAT_VERSION, stored_as, write_record
 from gxeflow.genotypes.blocks import Labels
 from gxeflow.jobs.genotypes import read_labels
 from gxeflow.jobs.prepare import read_null_fit
-from gxeflow.pipeline.output_folder import announce
+from gxeflow.pipeline.output_folder import replace_published
 from gxeflow.pipeline.plan import Plan, Scan
 from gxeflow.pipeline.rules import SCAN, SCAN_TABLE
 from gxeflow.pipeline.schedule import Schedule
@@ -165,7 +165,7 @@ def publish(plan: Plan, summaries: Mapping[str, ScanSummary]) -> None:
         for table, summary in summaries.items()
         for number, name in enumerate(summary.files)
     }
-    announce(paths, paths.scans, files)
+    replace_published(paths, paths.scans, files)
     for name, source in files.items():
         with atomic_path(paths.scans / name) as partial:
             shutil.copyfile(source, partial)  # gunzip refuses a link

@@ -19,7 +19,7 @@ from gxeflow.genotypes.blocks import LABELS
 from gxeflow.jobs.genotypes import read_labels
 from gxeflow.jobs.scan_table import ScanSummary, publish
 from gxeflow.pipeline.builder import read_ancestry
-from gxeflow.pipeline.output_folder import Provenance, announce, cause_among, recorded_failures
+from gxeflow.pipeline.output_folder import Provenance, cause_among, recorded_failures, replace_published
 from gxeflow.pipeline.plan import Batch, Plan
 from gxeflow.pipeline.results import (
     COLUMNS,
@@ -64,7 +64,7 @@ def write_results(plan: Plan) -> list[Row]:
     for marker in plan.path(SUMMARIZE()).parent.glob("*.done"):
         marker.unlink(missing_ok=True)
     paths.report.unlink(missing_ok=True)
-    announce(paths, paths.figures, [])
+    replace_published(paths, paths.figures, [])
     tables: Tables = {name: [] for name in COLUMNS}
     summaries: dict[str, ScanSummary] = {}
     add_pairs(plan, tables)

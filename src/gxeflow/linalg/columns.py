@@ -1,4 +1,4 @@
-"""Lazy runs of design columns. Each makes its entries for some samples on demand, one column to a row."""
+"""Columns of a design in compact form. Each kind makes its entries for some samples on demand, one column to a row."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -20,7 +20,10 @@ WORDS_AT_ONCE = {"cpu": 1 << 19, "cuda": 1 << 23}
 
 @dataclass(frozen=True, eq=False)
 class Codes:
-    """`words` is int64 [columns, words]. Each row ends in unused zero bits, so position n has a word too."""
+    """Columns of 0, 1, 2 or missing, at two bits an entry.
+
+    `words` is int64 [columns, words]. Each row ends in unused zero bits, so a kernel may read position n too.
+    """
 
     words: Tensor
     n_samples: int

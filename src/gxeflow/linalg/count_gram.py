@@ -1,6 +1,6 @@
 """The exact Gram of columns that are linear in the same codes, from integer products.
 
-Within a group of samples that share their weight, each such column is α + β z. Here z is the code less the
+Within a stratum of samples that share their weight, each such column is α + β z. Here z is the code less the
 whole number nearest its mean, which keeps rare codes from cancelling, and a missing z is that mean's
 remainder. So Z′Z is an integer Gram plus a sparse correction, and the rest follows from it.
 """
@@ -20,7 +20,7 @@ from gxeflow.linalg.panels import SymmetricMatrix
 from gxeflow.linalg.products import multiply_counts, sum_counts
 from gxeflow.linalg.workspace import Workspace
 
-MOST_GROUPS = 3  # each costs a pass over the triangle
+MOST_STRATA = 3  # each costs a pass over the triangle
 DENSE_GAP_SHARE = 0.04  # with more missing entries than this, dense products are faster than the sparse sums
 MOST_PLAIN_COLUMNS = 1024
 
@@ -32,7 +32,7 @@ class _Term:
     scaled: ScaledColumns
 
     def line(self, sample: int, shift: Tensor) -> tuple[Tensor, Tensor]:
-        """(α, β) in the group that holds `sample`."""
+        """(α, β) in the stratum that holds `sample`."""
         levels, scaled = self.coded.levels, self.scaled
         weight = 1.0 if scaled.weights is None else scaled.weights[sample]
         centre = 0.0 if scaled.centre is None else scaled.centre
@@ -42,15 +42,15 @@ class _Term:
 
 
 def count_gram(design: DesignMatrix) -> SymmetricMatrix | None:
-    """X′X, or None unless the design is a few plain columns followed by terms of that kind."""
+    """X′X, or None unless the design is a few dense columns followed by terms that are linear in the same codes."""
     first = design.terms[0]
     plain = first if isinstance(first, DenseColumns) and len(first) <= MOST_PLAIN_COLUMNS else None
     candidates = [_linear_term(*pair) for pair in zip(design.terms, design.term_spans, strict=True)]
     terms = [term for term in candidates if term]
     if not terms or len(terms) + (plain is not None) < len(candidates):
         return None
-    codes, groups = terms[0].coded.codes, _groups(terms, design.n_samples)
-    if groups is None or any(term.coded.codes is not codes for term in terms):
+    codes, strata = terms[0].coded.codes, _strata(terms, design.n_samples)
+    if strata is None or any(term.coded.codes is not codes for term in terms):
         return None
 
     workspace, done = design.workspace, 0
@@ -59,9 +59,9 @@ def count_gram(design: DesignMatrix) -> SymmetricMatrix | None:
     if (saved := workspace.journal.resume(name)) and (done := int(saved["done"])):
         total.restore(saved)
     workspace.journal.track(name, lambda: {"done": done, **(total.snapshot() if done else {})})
-    for group in groups[done:]:
-        part = codes if len(groups) == 1 else codes.take(torch.arange(group.start, group.stop))
-        _add_group(total, terms, part, codes.mean, group)
+    for stratum in strata[done:]:
+        part = codes if len(strata) == 1 else codes.take(torch.arange(stratum.start, stratum.stop))
+        _add_stratum(total, terms, part, codes.mean, stratum)
         done += 1
     if plain is not None:
         total.add(0, 0, design.project(plain.values.T), design.n_samples)
@@ -75,31 +75,31 @@ def _linear_term(term: Columns, span: slice) -> _Term | None:
     return _Term(span, base, scaled) if isinstance(base, CodedColumns) and base.linear else None
 
 
-def _groups(terms: list[_Term], n_samples: int) -> list[slice] | None:
+def _strata(terms: list[_Term], n_samples: int) -> list[slice] | None:
     borders = {0, n_samples}
     for term in terms:
         if term.scaled.weights is not None:
             changes = term.scaled.weights.diff().nonzero()[:, 0] + 1
-            borders.update(changes[:MOST_GROUPS].tolist())
+            borders.update(changes[:MOST_STRATA].tolist())
     edges = sorted(borders)
-    return list(map(slice, edges, edges[1:])) if len(edges) <= MOST_GROUPS + 1 else None
+    return list(map(slice, edges, edges[1:])) if len(edges) <= MOST_STRATA + 1 else None
 
 
-def _add_group(total: SymmetricMatrix, terms: list[_Term], codes: Codes, mean: Tensor, group: slice) -> None:
+def _add_stratum(total: SymmetricMatrix, terms: list[_Term], codes: Codes, mean: Tensor, stratum: slice) -> None:
     device = total.workspace.device
     shift = mean.round()
     levels = torch.arange(4, dtype=torch.float64, device=codes.device) - shift[:, None]
     levels[:, MISSING] = 0
     remainder = mean - shift
     sums = ((codes.counts * levels).sum(1) + codes.counts[:, MISSING] * remainder).to(device)
-    inner = _imputed_gram(CodedColumns(codes, levels, False), shift, remainder, total.workspace, f"{group}")
-    lines = [[part.to(device) for part in term.line(group.start, shift)] for term in terms]
+    inner = _imputed_gram(CodedColumns(codes, levels, False), shift, remainder, total.workspace, f"{stratum}")
+    lines = [[part.to(device) for part in term.line(stratum.start, shift)] for term in terms]
     for rows, panel in inner:
         panel = panel.to(device)
         for t, (row_term, (row_offset, row_slope)) in enumerate(zip(terms, lines, strict=True)):
             for column_term, (offset, slope) in zip(terms[: t + 1], lines, strict=False):
                 left = torch.stack([row_offset, row_slope * sums], dim=1)
-                right = torch.stack([slope * sums + length(group) * offset, offset])
+                right = torch.stack([slope * sums + length(stratum) * offset, offset])
                 pieces = [(rows, slice(0, rows.stop), panel)]
                 if row_term is not column_term:  # a block between two terms is a full square
                     pieces.append((slice(0, rows.start), rows, panel[:, : rows.start].T))

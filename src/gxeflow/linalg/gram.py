@@ -37,7 +37,7 @@ def build_gram(design: DesignMatrix, *, exact_work: float = EXACT_WORK) -> Gram:
         gram = Gram(SymmetricMatrix(design.n_columns, design.workspace), float(saved["noise"]))
         gram.matrix.restore(saved)
     else:
-        journal.forget(name)  # a cheap A that this one replaces
+        journal.forget(name)  # it may still hold a cheap A, which this one replaces
         gram = _computed(design, exact_work)
     journal.track(name, lambda: {"noise": gram.noise, **gram.matrix.snapshot()})
     return gram

@@ -27,7 +27,7 @@ class Solution:
 
 
 def prepare(design: DesignMatrix, gram: Gram) -> Preconditioner:
-    """Factor `gram`, replacing it with an exact A if it is too blurred for this design."""
+    """Factor `gram`, replacing it with an exact A if its rounding hides this design's rank."""
     inverse = precondition(design, gram)
     if inverse is None:
         gram.make_exact(design)

@@ -19,7 +19,7 @@ from gxeflow.linalg.preconditioner import Preconditioner, precondition_leading
 
 log = logging.getLogger(__name__)
 
-# Leverages sum to the rank. Rough ones may miss it by this many standard deviations of a χ² with that rank.
+# Leverages sum to the rank. In low precision they may miss it by this many standard deviations of its χ².
 TOLERATED_DRIFT = 0.1
 
 
@@ -107,7 +107,7 @@ def _leverages(inner: Regression, whole: Regression, dtype: torch.dtype) -> Tens
 
 
 def _extra_squares(regression: Regression) -> Tensor:
-    """Nearly redundant columns are not in the factor, and what they add cancels too many digits to be rough."""
+    """What the nearly redundant columns add. They are not in the factor, and need float64."""
     extra = regression.inverse.extra
     if extra.shape[1] == 0:
         return extra.new_zeros(regression.design.n_samples)

@@ -1,6 +1,6 @@
 """The rank of a design and an approximate inverse of its A, both from one factorisation.
 
-Rounding in A blurs small pivots, so those are not judged from A. Their columns are passed over, and then
+Rounding in A can swamp a small pivot, so those are not judged from A. Their columns are passed over, and then
 regressed on the kept ones with the exact operator. What is left of each says whether it is redundant.
 """
 
@@ -42,7 +42,7 @@ class Preconditioner:
 
 
 def precondition(design: DesignMatrix, gram: Gram) -> Preconditioner | None:
-    """None if `gram` is cheap and too blurred to tell this design's rank."""
+    """None if `gram` is cheap, and its rounding hides which columns are independent. An exact one is then needed."""
     diagonal, exact = gram.matrix.diagonal(), gram.noise == 0
     trusted = TRUSTED_EXACT_PIVOT if exact else PIVOT_MARGIN * gram.noise
     factor = Factor(gram.matrix, trusted * diagonal, "exact factor" if exact else "cheap factor")
@@ -64,7 +64,7 @@ def precondition(design: DesignMatrix, gram: Gram) -> Preconditioner | None:
 
 
 def precondition_leading(design: DesignMatrix, gram: Gram, whole: Preconditioner) -> Preconditioner:
-    """For the first columns of a larger design, from that one's factor. `design` and `gram` are theirs."""
+    """For the first columns of a larger design, reusing its factor. `design` and `gram` have only those columns."""
     factor = whole.factor.leading(design.n_columns)
     return _examine(design, gram, factor, _doubtful(gram, factor))
 
@@ -85,12 +85,13 @@ def _smallest_eigenvalue(factor: Factor, diagonal: Tensor) -> float:
 
 
 def _most_doubtful(design: DesignMatrix) -> float:
-    """Their leftovers are held up to three times over, in the room of two tiles."""
+    """How many may be examined. Each takes three vectors of coefficients, and all must fit the memory of two tiles."""
     affordable = 2 * design.workspace.placement.tile_bytes / (3 * 8 * design.n_columns)
     return min(MOST_DOUBTFUL_SHARE * design.n_columns, affordable)
 
 
 def _examine(design: DesignMatrix, gram: Gram, factor: Factor, doubtful: Tensor) -> Preconditioner:
+    """Keep those of the doubtful columns of which the other columns leave some variance."""
     kept, diagonal = factor.kept, gram.matrix.diagonal()
     nothing = Preconditioner(factor, diagonal.new_zeros((design.n_columns, 0)), kept)
     if not doubtful.any():
@@ -116,7 +117,7 @@ def _unsettled(design: DesignMatrix, gram: Gram, factor: Factor, columns: Tensor
     leftovers[columns, torch.arange(len(columns), device=columns.device)] = 1
     leftovers -= factor.solve(gram.matrix.multiply(leftovers))
     images, variances, mask = design.normal_product(leftovers), gram.matrix.diagonal()[columns], factor.kept[:, None]
-    # Any combination bounds the leftover from above, so most copies are settled by this one pass.
+    # The best fit leaves no more than this first one, so a column that it already explains needs no iteration.
     unsettled = (leftovers * images).sum(0) > REDUNDANT * variances
     leftovers, images = leftovers[:, unsettled], images[:, unsettled]
     if unsettled.any():

@@ -37,7 +37,7 @@ READERS = 4  # this runs on a shared login node
 
 @dataclass(frozen=True)
 class Structure:
-    """For every genotyped sample. One that the keep and drop lists remove has NaN, and is in no cluster."""
+    """Every genotyped sample's components and cluster. One that the keep and drop lists remove has NaN, and none."""
 
     components: Floats
     clusters: dict[str, Flags]
@@ -49,27 +49,12 @@ class Structure:
         return cls(components, {str(number): numbers == number for number in range(1, ancestry.clusters.max() + 1)})
 
 
-def stand_ins(plan: Plan, selected: Flags) -> Structure:
-    """Noise for the components, and everyone in every cluster, so that no real job can be larger."""
-    options, n_samples = plan.config["ancestry"], int(selected.sum())
-    for name in ("components", "clusters"):
-        if options[name] >= n_samples:
-            raise InputError(f"must be less than the {n_samples:,} samples", place=f"key `ancestry.{name}`")
-    noise = np.random.default_rng(0).standard_normal((len(selected), options["components"]))
-    return Structure(noise, {str(number): selected for number in range(1, options["clusters"] + 1)})
-
-
-def read_ancestry(plan: Plan) -> Ancestry:
-    assert plan.ancestry
-    return read_arrays(plan.path(ANCESTRY(plan.ancestry)), Ancestry)
-
-
 def build_plan(
     key: str, config: Config, hardware: Hardware, genotypes: Mapping[Path, str], tables: Sequence[Path]
 ) -> Plan:
     """`genotypes` gives each file's key. The plan and its data are written under the output folder."""
     paths, options = Paths(Path(config["output"])), TableOptions(**config["tables"])
-    descriptions = describe_all(genotypes, tables[0], options, paths)
+    descriptions = _describe_all(genotypes, tables[0], options, paths)
     cohort = load_cohort(
         descriptions, tables, [*config["traits"], *config["exposures"], *config["covariates"]], options
     )
@@ -90,11 +75,11 @@ def build_plan(
             files, found.n_samples, found.n_variants, found.chromosomes, found.hard_calls
         )
         rows[store] = cohort.rows[path]
-    return _completed(plan, population, stand_ins(plan, selected) if plan.ancestry else None, selected, rows)
+    return _completed(plan, population, _stand_ins(plan, selected) if plan.ancestry else None, selected, rows)
 
 
 def plan_with_ancestry(first: Plan, key: str) -> Plan:
-    """It is made from the first plan's copy of the tables, which may have been edited since."""
+    """The second plan. It takes the first one's copy of the tables, as the user may have edited them since."""
     data, ancestry = StoredData(first), read_ancestry(first)
     selected = data.selected()
     plan = replace(
@@ -124,7 +109,10 @@ def _listed_chromosomes(config: Config) -> list[str]:
     return [] if chromosome is None else chromosome.tolist()
 
 
-def describe_all(keys: Mapping[Path, str], table: Path, options: TableOptions, paths: Paths) -> dict[Path, Description]:
+def _describe_all(
+    keys: Mapping[Path, str], table: Path, options: TableOptions, paths: Paths
+) -> dict[Path, Description]:
+    """Shapes and sample IDs. They are kept, because an R or text file must be read whole to get them."""
     with ThreadPoolExecutor(READERS) as pool:
         found = dict(
             zip(
@@ -155,3 +143,18 @@ def _described(path: Path, kept: Path) -> Description:
             if values is not None:
                 file.create_dataset(name, data=np.strings.encode(values, "utf-8"), compression="gzip")
     return description
+
+
+def _stand_ins(plan: Plan, selected: Flags) -> Structure:
+    """Noise for the components, and everyone in every cluster, so that no real job can be larger."""
+    options, n_samples = plan.config["ancestry"], int(selected.sum())
+    for name in ("components", "clusters"):
+        if options[name] >= n_samples:
+            raise InputError(f"must be less than the {n_samples:,} samples", place=f"key `ancestry.{name}`")
+    noise = np.random.default_rng(0).standard_normal((len(selected), options["components"]))
+    return Structure(noise, {str(number): selected for number in range(1, options["clusters"] + 1)})
+
+
+def read_ancestry(plan: Plan) -> Ancestry:
+    assert plan.ancestry
+    return read_arrays(plan.path(ANCESTRY(plan.ancestry)), Ancestry)

@@ -1,4 +1,4 @@
-"""Finding the plan for a config and the present state of its inputs."""
+"""Finding the plan for a config, the present state of its inputs, and the hardware that it will run on."""
 
 import glob
 import re

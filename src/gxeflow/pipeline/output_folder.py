@@ -53,6 +53,8 @@ class Provenance:
 @stored_as("Published")
 @dataclass(frozen=True)
 class Published:
+    """gxeflow's own files in `scan/` or `figures/`. They have the user's names, so Snakemake does not know them."""
+
     files: list[str]
 
 
@@ -64,8 +66,8 @@ class Headlines:
     lines: list[str]
 
 
-def announce(paths: Paths, folder: Path, names: Iterable[str]) -> None:
-    """Take away the files that an earlier run put in `folder`, and no others; then record those about to come."""
+def replace_published(paths: Paths, folder: Path, names: Iterable[str]) -> None:
+    """Delete the files that an earlier run put in `folder`, and no others; then list those about to be written."""
     for name in _published(paths, folder):
         (folder / name).unlink(missing_ok=True)
     write_record(paths.published(folder), Published(list(names)))

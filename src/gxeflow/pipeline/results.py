@@ -33,7 +33,7 @@ COLUMNS = {
 class FittedBlock:
     """The finished fits of one block and the provenance of each, under their models' names.
 
-    `chromosome` is the block's own, or else what stands for one.
+    `chromosome` is the block's own, or the name of a file that gives none.
     """
 
     block: Block
@@ -90,7 +90,7 @@ def add_fits(
 
 
 def refuse(batch: Batch, reason: str, tables: Tables) -> None:
-    """The user did not choose a cluster's size, so one that is too small is no failure."""
+    """List the batch as missing. For a cluster it is only a note, since the user did not choose its size."""
     if batch.cluster == EVERYONE:
         tables["missing"] += [which | {"reason": reason} for which in traits_of(batch)]
     else:

@@ -148,6 +148,7 @@ def _coding(role: str, name: str, variable: Variable) -> list[str]:
 
 
 def doubtful_codings(population: Population, traits: Collection[str]) -> Iterator[str]:
+    """Warnings of columns that are read as numbers, but look like another program's codes."""
     for name, column in population.columns.items():
         # The lowest value rules out most columns, without a sort.
         if column.levels is not None or np.fmin.reduce(column.values, initial=np.nan) not in {0, *BIOBANK_CODES}:

@@ -125,7 +125,7 @@ def nuisance_basis(context: Context) -> Floats:
     e, covariates = _exposure(context), context.covariates.values - context.covariates.values.mean(0)
     columns = [covariates, e, covariates * e[:, None]]
     if not is_binary(context.exposure):
-        # Beside 1, e and e², either side of a knot spans the same. The smaller is far less like e².
+        # Given 1, e and e², the square above a knot and that below it are equivalent. The smaller is less collinear.
         sides = [(np.maximum(e - knot, 0) ** 2, np.minimum(e - knot, 0) ** 2) for knot in np.quantile(e, KNOTS)]
         columns += [e**2, *(min(pair, key=np.sum) for pair in sides)]
     return np.linalg.qr(with_intercept(np.column_stack(columns))[0])[0] * math.sqrt(len(e))

@@ -33,7 +33,7 @@ def fit_leaving_one_out(equations: Equations, options: Options) -> BlockFit:
     if min(weights.shares) < SMALLEST_SHARE:
         return replace(fit, refusal=_refusal(nested, weights))
 
-    # Each sample's product is stored in float32, as a multiple of r's mean square, which keeps it within range.
+    # Each sample's r u is stored in float32. Dividing it by r's mean square keeps it in range, whatever the units.
     unit = targets.square().mean(0).clamp_min(1e-300)
     sums, products = _Sums(weights, targets.shape[1]), torch.empty((len(unit), 2, x.n_samples))
     for samples, main, both in _fitted(x, inner.coefficients, whole.coefficients, torch.float64):

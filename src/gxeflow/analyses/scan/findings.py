@@ -49,32 +49,6 @@ class ScanPoints:
     quantiles: Mapping[str, Floats]
 
 
-def thin(places: Sequence[tuple[str, Floats]], log_p: Mapping[str, Floats]) -> ScanPoints:
-    """`places` has each block's chromosome and positions, NaN if unknown, in the order of the tests' `log_p`."""
-    by_chromosome: dict[str, list[Floats]] = {}
-    for name, positions in places:
-        by_chromosome.setdefault(name, []).append(positions)
-    offsets = [np.concatenate(parts) for parts in by_chromosome.values()]
-    if any(np.isnan(part).any() or np.ptp(part) == 0 < len(part) - 1 for part in offsets):
-        offsets = [np.arange(float(len(part))) for part in offsets]
-    offsets = [part - part.min() for part in offsets]
-    gap = GAP_SHARE * max(1.0, sum(part.max() for part in offsets))
-    edges = np.cumsum([0, *(part.max() + gap for part in offsets)])
-    x = np.concatenate([part + edge + gap / 2 for part, edge in zip(offsets, edges, strict=False)])
-    heights = {test: values / -math.log(10) for test, values in log_p.items()}
-    x, y = (values[np.isfinite(heights["interaction"])] for values in (x, heights["interaction"]))
-    cells = (CELLS_ACROSS * x / edges[-1]).round() * (CELLS_UP + 1) + (CELLS_UP * y / y.max(initial=8)).round()
-    shown = np.unique(cells, return_index=True)[1]
-    quantiles = {test: _quantiles(values[np.isfinite(values)]) for test, values in heights.items()}
-    return ScanPoints(np.stack([x[shown], y[shown]]), list(by_chromosome), edges, quantiles)
-
-
-def _quantiles(heights: Floats) -> Floats:
-    """Evenly spaced on the plot's axis, which keeps every one of the strongest."""
-    ranks = np.unique(np.geomspace(1, len(heights), QUANTILES).round()) if len(heights) else np.empty(0)
-    return np.stack([-np.log10((ranks - 0.5) / max(1, len(heights))), -np.sort(-heights)[ranks.astype(int) - 1]])
-
-
 class Findings:
     def __init__(self, design: NullDesign, lead_p: float) -> None:
         self._contrasts, self._exposures = design.contrasts, design.typical_exposures()
@@ -170,3 +144,29 @@ def clump(log_p: Floats, chromosome: NDArray[np.str_], position: Floats, distanc
             near[lead] = True
             free &= ~near
             yield lead, int(near.sum())
+
+
+def thin(places: Sequence[tuple[str, Floats]], log_p: Mapping[str, Floats]) -> ScanPoints:
+    """`places` has each block's chromosome and positions, NaN if unknown, in the order of the tests' `log_p`."""
+    by_chromosome: dict[str, list[Floats]] = {}
+    for name, positions in places:
+        by_chromosome.setdefault(name, []).append(positions)
+    offsets = [np.concatenate(parts) for parts in by_chromosome.values()]
+    if any(np.isnan(part).any() or np.ptp(part) == 0 < len(part) - 1 for part in offsets):
+        offsets = [np.arange(float(len(part))) for part in offsets]
+    offsets = [part - part.min() for part in offsets]
+    gap = GAP_SHARE * max(1.0, sum(part.max() for part in offsets))
+    edges = np.cumsum([0, *(part.max() + gap for part in offsets)])
+    x = np.concatenate([part + edge + gap / 2 for part, edge in zip(offsets, edges, strict=False)])
+    heights = {test: values / -math.log(10) for test, values in log_p.items()}
+    x, y = (values[np.isfinite(heights["interaction"])] for values in (x, heights["interaction"]))
+    cells = (CELLS_ACROSS * x / edges[-1]).round() * (CELLS_UP + 1) + (CELLS_UP * y / y.max(initial=8)).round()
+    shown = np.unique(cells, return_index=True)[1]
+    quantiles = {test: _quantiles(values[np.isfinite(values)]) for test, values in heights.items()}
+    return ScanPoints(np.stack([x[shown], y[shown]]), list(by_chromosome), edges, quantiles)
+
+
+def _quantiles(heights: Floats) -> Floats:
+    """Evenly spaced on the plot's axis, which keeps every one of the strongest."""
+    ranks = np.unique(np.geomspace(1, len(heights), QUANTILES).round()) if len(heights) else np.empty(0)
+    return np.stack([-np.log10((ranks - 0.5) / max(1, len(heights))), -np.sort(-heights)[ranks.astype(int) - 1]])

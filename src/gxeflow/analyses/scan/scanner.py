@@ -176,7 +176,7 @@ def _estimate_together(traits: list[_Summed], robust: bool, quantitative: bool) 
 def _loadings(
     weights: TraitWeights, genotypes: Columns, imputed: Imputed, fitted: Tensor, chosen: Tensor, mix: Tensor
 ) -> Tensor:
-    """Combinations of the residualised Z, formed only for the few variants that need them."""
+    """[chosen variants, samples]: the columns of Z = [g, g∘e…], less their fit on X, combined by `mix`."""
     projection = weights.projection
     with_gaps = some_columns(genotypes, chosen.to(genotypes.device))
     values = read(with_gaps, slice(0, genotypes.n_samples), slice(0, len(chosen))).to(fitted.device)

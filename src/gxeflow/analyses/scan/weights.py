@@ -1,4 +1,8 @@
-"""The fixed matrix whose products with g and g² give every trait's A, u and B."""
+"""The fixed matrix [samples, weights] whose products with g and g² give every trait's `VariantEquations`.
+
+All that a test needs of a variant is a sum over samples of g or g² times something that does not depend on it. So
+one matrix product serves every variant, trait and exposure.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -28,7 +32,7 @@ class WeightMatrix:
         shared: dict[int, Projection] = {}
         self.models = []
         for model in models:
-            # Quantitative traits of one sample set and exposure have the same projection.
+            # Quantitative traits with the same null design share a projection; a binary trait's depends on its fit.
             key = id(model.design if model.fit.n_cases is None else model)
             if key not in shared:
                 shared[key] = Projection(model, self, device)
