@@ -2,8 +2,7 @@ import pytest
 import yaml
 
 from gxeflow.bundle import EXAMPLE_CONFIG, ROOT
-from gxeflow.config import read_config, recover_config
-from gxeflow.config.validation import schema
+from gxeflow.config import read_config, recover_config, schema
 from gxeflow.errors import InputError
 
 MINIMAL = "genotypes: a.bed\nphenotypes: t.tsv\ntraits: [bmi]\nexposures: whr\nanalyses: [ols]\n"

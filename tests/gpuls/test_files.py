@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gxeflow.files.matrices import hdf5
+from gxeflow.files import hdf5_matrix
 from gxeflow.files.text import lines
 from gxeflow.gpuls import actions, compact
-from gxeflow.gpuls.matrices import open_matrix, read_whole
+from gxeflow.gpuls.inputs import open_matrix, read_whole
 
 
 @pytest.mark.parametrize(
@@ -34,7 +34,7 @@ def test_bare_text_has_no_header_ids_or_missing_codes(text):
 
 @pytest.mark.parametrize("layout", ["rows", "columns", "vector", "rhdf5", "first of two"])
 def test_hdf5_layouts(cohort, gpuls, monkeypatch, layout):
-    monkeypatch.setattr(hdf5, "RUN_VALUES", 100)
+    monkeypatch.setattr(hdf5_matrix, "RUN_VALUES", 100)
     x = cohort.x[:, :1] if layout == "vector" else cohort.x
     with h5py.File("x.h5", "w") as file:
         stored = {"vector": x[:, 0], "rhdf5": x.T}.get(layout, x).astype(np.int8)

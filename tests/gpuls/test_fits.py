@@ -15,7 +15,7 @@ from scipy import stats
 
 from gxeflow import __version__
 from gxeflow.gpuls import actions, compact
-from gxeflow.gpuls.matrices import open_matrix
+from gxeflow.gpuls.inputs import open_matrix
 from gxeflow.linalg import hardware, memory
 from gxeflow.linalg.columns import CodedColumns, read
 

@@ -9,9 +9,7 @@ import yaml
 from studies import Study, assert_fails_saying
 
 from gxeflow.cli import main
-from gxeflow.config import read_config, validate_config
-from gxeflow.config.template import EXAMPLES
-from gxeflow.config.validation import schema
+from gxeflow.config import EXAMPLES, read_config, schema, validate_config
 from gxeflow.pipeline.output_folder import exclusive
 
 

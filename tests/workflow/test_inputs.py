@@ -1,4 +1,4 @@
-"""Inputs as people have them, through whole studies. Their forms are tested file by file in tests/io."""
+"""Inputs as people have them, through whole studies. Their forms are tested file by file in tests/readers."""
 
 import csv
 import gzip

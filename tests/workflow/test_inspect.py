@@ -7,7 +7,7 @@ from studies import Study
 
 from gxeflow import gpuls, inspection
 from gxeflow.cli import run_command
-from gxeflow.files.text import kernels
+from gxeflow.files.text import cells
 
 SMALL = {"samples": 300, "variants": 12, "n_traits": 1, "analyses": ["monsterlm", "scan"]}
 
@@ -35,7 +35,7 @@ def test_inspect_takes_every_file_of_a_study(tmp_path, capsys):
 
 
 def test_inspect_takes_the_corpus(capsys, monkeypatch):
-    monkeypatch.setattr(kernels, "COMPILE_FROM_BYTES", 0)  # quicker, over so many files
+    monkeypatch.setattr(cells, "COMPILE_FROM_BYTES", 0)  # quicker, over so many files
     folder = shared("data/formats")
     only_in_a_study = ("no_overlap.tsv", "ids_lost_zeros.csv", "constant_exposure.tsv")
     with (folder / "manifest.tsv").open() as file:
@@ -64,9 +64,10 @@ def test_inspect_follows_a_config_and_reads_large_files_only_if_asked(tmp_path, 
 
 def test_inspect_takes_figures(tmp_path, capsys):
     figure = Figure(figsize=(2, 1), dpi=50)
-    for suffix, shape in {"png": "100 × 50 pixels", "pdf": "144 × 72 points", "svg": "144 × 72 points"}.items():
+    for suffix in ("png", "pdf", "svg"):
         figure.savefig(path := tmp_path / f"figure.{suffix}")
-        assert f"figure, in {suffix.upper()} Shape {shape} Drawn by Matplotlib" in inspected(path, capsys)[1]
+        code, text = inspected(path, capsys)
+        assert code == 0 and f"Size {path.stat().st_size:,} bytes" in text and f"figure, in {suffix.upper()}" in text
         path.write_bytes(path.read_bytes()[:-30])
         assert "truncated" in inspected(path, capsys)[1]
     (tmp_path / "lock").touch()

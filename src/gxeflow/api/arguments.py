@@ -9,8 +9,8 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from gxeflow.arrays import Flags, Integers
+from gxeflow.cohort.columns import ordered_levels, suspect_codes
 from gxeflow.cohort.tables import sample_index
-from gxeflow.cohort.tables.column import ordered_levels, suspect_codes
 from gxeflow.cohort.variables import Variable
 from gxeflow.errors import InputError
 from gxeflow.genotypes.formats import GenotypeMatrix

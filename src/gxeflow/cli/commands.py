@@ -13,7 +13,7 @@ LABEL_WIDTH = 24
 
 def init(options: Namespace) -> None:
     from gxeflow.bundle import PROFILES
-    from gxeflow.config.template import commented_config
+    from gxeflow.config import commented_config
     from gxeflow.errors import InputError
     from gxeflow.files.atomic import write_text
 

@@ -6,7 +6,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from gxeflow.bundle import PROFILES, SNAKEFILE
-from gxeflow.config.reading import check_syntax
+from gxeflow.config import check_syntax
 
 
 def run(options: Namespace) -> None:

@@ -101,16 +101,16 @@ def match_samples(
     rows = np.fromiter((row_of.get(key, -1) for key in wanted_keys), np.int64, len(wanted))
     is_matched = np.zeros(len(offered), dtype=bool)
     is_matched[rows[rows >= 0]] = True
-    lost, strangers = wanted.iid[rows < 0].tolist(), offered.iid[~is_matched].tolist()
-    if lost and strangers:
-        _check_respelt_ids(lost, strangers, wanted, wanted_file, offered, file, warnings, is_list)
+    unmatched, unwanted = wanted.iid[rows < 0].tolist(), offered.iid[~is_matched].tolist()
+    if unmatched and unwanted:
+        _check_respelt_ids(unmatched, unwanted, wanted, wanted_file, offered, file, warnings, is_list)
     if not is_matched.any() and not is_list:
         raise InputError(
             f"no sample ID in common with {wanted_file}. This file has {_examples(offered_keys)}; "
             f"that one has {_examples(wanted_keys)}",
             file=file,
         )
-    if other_family := set(lost).intersection(strangers):
+    if other_family := set(unmatched).intersection(unwanted):
         warnings.append(
             f"{file}: {len(other_family):,} IIDs, such as {min(other_family)!r}, have another FID in "
             f"{wanted_file}, and are taken for other samples"
@@ -144,8 +144,8 @@ def _needs_family(wanted: SampleIds, wanted_file: Path | str, offered: SampleIds
 
 
 def _check_respelt_ids(
-    lost: list[str],
-    strangers: list[str],
+    unmatched: list[str],
+    unwanted: list[str],
     wanted: SampleIds,
     wanted_file: Path | str,
     offered: SampleIds,
@@ -154,10 +154,10 @@ def _check_respelt_ids(
     is_list: bool,
 ) -> None:
     """Find unmatched IDs that are equal as numbers, as after a trip through a spreadsheet."""
-    by_number = {_as_number(name): name for name in sorted(lost) if _NUMERIC_ID.fullmatch(name)}
+    by_number = {_as_number(name): name for name in sorted(unmatched) if _NUMERIC_ID.fullmatch(name)}
     pairs = sorted(
         (name, twin)
-        for name in strangers
+        for name in unwanted
         if _NUMERIC_ID.fullmatch(name) and (twin := by_number.get(_as_number(name), name)) != name
     )
     if not pairs:
@@ -172,7 +172,7 @@ def _check_respelt_ids(
     shorter = offered if len(here) < len(there) else wanted
     keeps_zeros = (np.strings.startswith(shorter.iid, "0") & (shorter.iid != "0")).any()
     is_stripped = is_zeros and not keeps_zeros and (is_list or len(pairs) > 1)
-    if len(lost) == len(wanted) or is_stripped or (is_list and not is_zeros):
+    if len(unmatched) == len(wanted) or is_stripped or (is_list and not is_zeros):
         raise InputError(f"{cause}. IDs are text: save that column as text", file=file)
     warnings.append(f"{file}: {cause}; they are taken for other samples")
 

@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from gxeflow.cohort.columns import Column, interpret_column, refuse_numbers_with_units
 from gxeflow.cohort.ids import SampleIds, match_samples
-from gxeflow.cohort.tables.column import Column, judge_column, refuse_numbers_with_units
-from gxeflow.cohort.tables.options import TableOptions
-from gxeflow.cohort.tables.table import Table, load_table, open_source, require_columns
+from gxeflow.cohort.tables import Table, TableOptions, load_table, open_table, require_columns
 from gxeflow.errors import InputError
 
 if TYPE_CHECKING:
@@ -65,7 +64,7 @@ def load_cohort(
                 known, known_from = table.samples, table.path
         in_tables |= table_rows >= 0
         for name in list(table.columns):
-            columns[name] = judge_column(table, name, table_rows, options, warnings)
+            columns[name] = interpret_column(table, name, table_rows, options, warnings)
             if not table.columns.pop(name).is_factor:
                 refuse_numbers_with_units(name, columns[name])
     return Cohort(
@@ -118,15 +117,18 @@ def _join_genotypes(
 
 
 def _load_tables(paths: list[Path], names: list[str], options: TableOptions) -> list[Table]:
-    sources = [open_source(path, options) for path in paths]
-    require_columns(sources, names)
-    require_columns(sources, [options.id_column] if options.id_column else [], "tables.id_column")
-    require_columns(sources, options.categorical, "tables.categorical")
+    table_files = [open_table(path, options) for path in paths]
+    require_columns(table_files, names)
+    require_columns(table_files, [options.id_column] if options.id_column else [], "tables.id_column")
+    require_columns(table_files, options.categorical, "tables.categorical")
     for name in names:
-        holders = [source.path for source in sources if name in source.names]
+        holders = [table_file.path for table_file in table_files if name in table_file.names]
         if len(holders) > 1:
             raise InputError(f"the column {name!r} is also in {holders[0]}; rename one", file=holders[1])
-    return [load_table(source, [name for name in names if name in source.names], options) for source in sources]
+    return [
+        load_table(table_file, [name for name in names if name in table_file.names], options)
+        for table_file in table_files
+    ]
 
 
 def _rows_in_order(table: Table, n_samples: int, genotype_file: Path) -> NDArray[np.int64]:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from gxeflow.errors import InputError
 from gxeflow.files.text.cells import read_texts
-from gxeflow.files.text.layout import named_column, sniff
+from gxeflow.files.text.layout import detect_layout, named_column
 from gxeflow.files.text.words import is_missing, to_number
 
 
@@ -24,7 +24,7 @@ class Kinship:
 
 
 def read_kinship(path: Path, warnings: list[str]) -> Kinship:
-    layout = sniff(path)
+    layout = detect_layout(path)
     wanted = [named_column(layout, names) for names in (("iid1", "id1"), ("iid2", "id2"), ("kinship",))]
     columns = [column for column in wanted if column is not None]
     if len(columns) < len(wanted):

@@ -1,5 +1,8 @@
 """Choosing among the genotyped samples, by the keep list, the drop list and the kinship table."""
 
+import csv
+import re
+from collections import Counter
 from collections.abc import Mapping
 from itertools import repeat
 from pathlib import Path
@@ -9,13 +12,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gxeflow.arrays import Flags
-from gxeflow.cohort.id_list import read_id_list
 from gxeflow.cohort.ids import SampleIds, checked_ids, match_samples, show_id
 from gxeflow.cohort.join import Cohort
 from gxeflow.cohort.kinship import break_pairs, read_kinship
 from gxeflow.errors import InputError
+from gxeflow.files.opening import reading
+from gxeflow.files.text.layout import BLANKS, refuse_markup
+from gxeflow.files.text.lines import decode, numbered_lines
+from gxeflow.files.text.words import clean, family_column, id_columns
 
 _GENOTYPES = "the genotypes"
+
+_EXAMINED_LINES, _TITLE_LINES = 400, 20
+_DEFAULT_NAME = re.compile(r"x|V[12]")  # what R calls columns without names
+_ADVICE = "write one ID a line, or FID and IID, or add a header that names the column IID"
+
+_CellsByLine = dict[int, list[str]]
 
 
 def select_samples(cohort: Cohort, settings: Mapping[str, Any]) -> dict[str, Flags]:
@@ -39,7 +51,7 @@ def listed_samples(path: Path, samples: SampleIds | None, warnings: list[str]) -
     """Which of `samples` a keep or drop list names."""
     samples = _require_ids(samples, path)
     is_listed = np.zeros(len(samples), dtype=bool)
-    iid, fid, lines = read_id_list(path, samples)
+    iid, fid, lines = _read_id_list(path, samples)
     if iid:
         rows = _rows_of(iid, fid, lines, path, samples, warnings)
         is_listed[rows[rows >= 0]] = True
@@ -95,3 +107,127 @@ def _rows_of(
             f"{show_id(named.take(unknown[:1]).keys()[0])} on line {lines[distinct[unknown[0]]]}"
         )
     return rows[uses]
+
+
+# Reading a list of IDs. A header, a title and an ID can all be one word, so the genotyped IDs tell them apart.
+
+
+def _read_id_list(path: Path, genotyped: SampleIds) -> tuple[list[str], list[str] | None, NDArray[np.int64]]:
+    """The IIDs, the FIDs if there are any, and their lines."""
+    known = set(genotyped.iid.tolist())
+    rows = _read_rows(path, known)
+    width = _usual_width(rows)
+    header = _take_header(rows, width, known)
+    width = width if header is None else len(header)
+    rows = {line: cells for line, cells in rows.items() if cells[0] in known or not cells[0].startswith("#")}
+    for line, cells in rows.items():
+        if len(cells) < width or any(cells[width:]):
+            cause = f"has {len(cells)} fields, but the other lines have {width}; {_ADVICE}"
+            raise InputError(cause, file=path, place=f"line {line}")
+    lines = np.fromiter(rows, np.int64)
+    if not rows:
+        return [], None, lines
+    columns = [[cells[column] for cells in rows.values()] for column in range(width)]
+    if header is not None and (found := id_columns(header)):
+        if len(found) > 1:
+            listed = " and ".join(repr(header[column]) for column in found)
+            raise InputError(f"{listed} could each be the sample ID; name one IID", file=path)
+        family = family_column(header)
+        return columns[found[0]], None if family is None else columns[family], lines
+    if header is not None and family_column(header) is not None:
+        raise InputError(f"has a column of family IDs, but none of sample IDs; {_ADVICE}", file=path)
+    used = [cells for column, cells in enumerate(columns) if any(cells) and (header is None or header[column])]
+    if len(used) == 1:
+        return used[0], None, lines
+    _refuse_other_layouts(used, genotyped, known, path)
+    return used[1], used[0], lines
+
+
+def _read_rows(path: Path, known: set[str]) -> _CellsByLine:
+    with reading(path):
+        if path.is_file() and path.stat().st_size == 0:
+            return {}
+    texts = [decode(line) for _, line in numbered_lines(path)]
+    refuse_markup("\n".join(texts[:_TITLE_LINES]), path)
+    lines = {number: text for number, text in enumerate(texts, 1) if text.strip()}
+    separator = _separator(list(lines.values())[:_EXAMINED_LINES], known)
+    rows: _CellsByLine = {}
+    for number, text in lines.items():
+        try:
+            cells = [text] if text in known else list(map(clean, _split(text, separator)))
+        except csv.Error as error:
+            raise InputError("a quotation mark is out of place", file=path, place=f"line {number}") from error
+        if any(cells):
+            rows[number] = cells
+    return rows
+
+
+def _separator(lines: list[str], known: set[str]) -> str:
+    lines = [line for line in lines if not line.startswith("#")] or lines
+    later = [re.sub(r'"[^"]*"', "_", line) for line in lines[len(lines) // 2 :]]  # titles come first
+    for separator in "\t;|,":
+        if 2 * sum(separator in line for line in later) > len(later):
+            # PLINK takes any blanks alike, so its files may mix tabs and spaces.
+            is_mixed = separator == "\t" and _known_cells(lines, None, known) > _known_cells(lines, "\t", known)
+            return BLANKS if is_mixed else separator
+    return "\t" if any(" " in name for name in known) and _known_cells(lines, "\t", known) else BLANKS
+
+
+def _known_cells(lines: list[str], separator: str | None, known: set[str]) -> int:
+    return sum(any(clean(cell).strip('"') in known for cell in line.split(separator)) for line in lines)
+
+
+def _split(line: str, separator: str) -> list[str]:
+    if '"' not in line:
+        return line.split(None if separator == BLANKS else separator)
+    line = line.replace("\t", " ").strip() if separator == BLANKS else line.strip(" ")
+    return next(csv.reader([line], delimiter=separator, skipinitialspace=True, strict=True))
+
+
+def _usual_width(rows: _CellsByLine) -> int:
+    widths = [len(cells) for cells in rows.values() if not cells[0].startswith("#")]
+    return Counter(reversed(widths)).most_common(1)[0][0] if widths else 1
+
+
+def _take_header(rows: _CellsByLine, width: int, known: set[str]) -> list[str] | None:
+    """Remove the header and any titles from `rows`. No line from the first genotyped ID on is either."""
+    leading: list[int] = []
+    for line, cells in rows.items():
+        if len(leading) == _TITLE_LINES or known.intersection(cells):
+            break
+        leading.append(line)
+    # The last one that fits is the header, as a title may also speak of samples or IDs.
+    for count, line in reversed(list(enumerate(leading, 1))):
+        if (header := _as_header(rows, line, width)) is not None:
+            for title in leading[:count]:
+                del rows[title]
+            return header
+    for line in leading:
+        if len(rows[line]) == width:
+            break
+        del rows[line]
+    return None
+
+
+def _as_header(rows: _CellsByLine, line: int, width: int) -> list[str] | None:
+    names = rows[line][1:] if rows[line][0] == "#" else rows[line]
+    if width == 1 and id_columns([" ".join(names)]):
+        return [" ".join(names)]
+    is_default = any(names) and all(_DEFAULT_NAME.fullmatch(name) for name in names if name)
+    if not (is_default or id_columns(names) or "FID" in (name.lstrip("#").upper() for name in names)):
+        return None
+    if len(names) == width - 1 and rows.get(line + 1, [""])[0].isdecimal():  # R names no column of row names
+        return ["", *names]
+    return names if len(names) == width else None
+
+
+def _refuse_other_layouts(columns: list[list[str]], genotyped: SampleIds, known: set[str], path: Path) -> None:
+    """Without a header the columns are FID and IID, as in PLINK, unless the IDs plainly stand elsewhere."""
+    n_found = sum(name in known for name in columns[1])
+    for number, cells in enumerate(columns, 1):
+        if len(known.intersection(cells)) > 2 * n_found + 2 * (number > 2):  # a column of sexes holds 1 and 2
+            raise InputError(f"the sample IDs seem to be in column {number}, not 2; {_ADVICE}", file=path)
+    first, second = columns[0][0], columns[1][0]
+    is_one_line = len(columns[0]) == 1 and first != second and {first, second} <= known
+    if is_one_line and f"{first}\t{second}" not in set(genotyped.keys()):
+        raise InputError(f"seems to have several sample IDs on one line; {_ADVICE}", file=path)

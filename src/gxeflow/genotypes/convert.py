@@ -21,8 +21,7 @@ from gxeflow.files.atomic import writing
 from gxeflow.files.hdf5 import create_file
 from gxeflow.genotypes.encoding import VALUE_OF_CODE, count_calls, pack_codes, packed_width, to_codes, unpack
 from gxeflow.genotypes.formats import open_source
-from gxeflow.genotypes.formats.source import Source
-from gxeflow.genotypes.formats.values import checked_runs
+from gxeflow.genotypes.formats.source import Source, checked_runs
 from gxeflow.genotypes.moments import Moments
 from gxeflow.genotypes.reader import STORE_KIND
 from gxeflow.genotypes.variants import Variants

@@ -17,8 +17,7 @@ from gxeflow.errors import InputError
 from gxeflow.files.hdf5 import open_file
 from gxeflow.files.opening import reading
 from gxeflow.genotypes.encoding import VALUE_OF_CODE, Encoding, count_calls, pack_codes, to_codes, unpack
-from gxeflow.genotypes.formats.source import Description, Source
-from gxeflow.genotypes.formats.values import checked_runs
+from gxeflow.genotypes.formats.source import Description, Source, checked_runs
 from gxeflow.genotypes.moments import Moments
 from gxeflow.genotypes.variants import Variants
 

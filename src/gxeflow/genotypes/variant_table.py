@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from gxeflow.errors import InputError
 from gxeflow.files.opening import format_suffix
 from gxeflow.files.text.cells import read_texts
-from gxeflow.files.text.layout import BLANKS, Layout, named_column, sniff
+from gxeflow.files.text.layout import BLANKS, Layout, detect_layout, named_column
 from gxeflow.files.text.lines import PLAIN, decode, numbered_lines
 from gxeflow.files.text.words import is_missing
-from gxeflow.genotypes.formats.plink_text import read_bim
+from gxeflow.genotypes.formats.companions import read_bim
 from gxeflow.genotypes.variants import UNKNOWN_ALLELE, Variants, generated_ids, normalise_chromosomes, text_array
 
 __all__ = ["annotate", "read_variant_table"]
@@ -42,7 +42,7 @@ _DEFAULT_NAMES = (("V", 1), ("X", 1), ("", 1), ("", 0))  # how R and pandas numb
 
 def read_variant_table(path: Path) -> Variants:
     """A .bim, a .pvar or a table with a header. Without an ID column, the IDs are generated."""
-    layout = _pvar_layout(path) or sniff(path)
+    layout = _pvar_layout(path) or detect_layout(path)
     column_of = {role: column for role, names in _NAMES.items() if (column := named_column(layout, names)) is not None}
     if lacking := [role for role in ("chromosome", "position") if role not in column_of]:
         if not column_of and format_suffix(path) in (".bim", ".pvar"):
@@ -73,7 +73,7 @@ def read_variant_table(path: Path) -> Variants:
 
 
 def _pvar_layout(path: Path) -> Layout | None:
-    """A .pvar may have thousands of ## lines, more than `sniff` looks at."""
+    """A .pvar may have thousands of ## lines, more than `detect_layout` looks at."""
     for number, line in numbered_lines(path):
         if re.match(rb"#CHROM[ \t]+\w", line):
             names = decode(line).split()

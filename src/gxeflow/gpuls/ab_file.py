@@ -10,7 +10,7 @@ from torch import Tensor
 
 from gxeflow.arrays import Floats, Integers, consecutive_runs, length
 from gxeflow.errors import InputError
-from gxeflow.files.matrices.hdf5 import is_numeric, open_hdf5
+from gxeflow.files.hdf5_matrix import is_numeric, open_hdf5
 from gxeflow.linalg.panels import SymmetricMatrix
 from gxeflow.linalg.workspace import Workspace
 

@@ -17,10 +17,9 @@ from numpy.typing import NDArray
 
 from gxeflow.arrays import Floats, Integers, spans
 from gxeflow.errors import GxeflowError
-from gxeflow.files.matrices.matrix import Matrix
+from gxeflow.files.matrix import Matrix
 from gxeflow.genotypes.convert import Spool
 from gxeflow.genotypes.encoding import pack_codes, unpack
-from gxeflow.gpuls.matrices import complete_runs
 from gxeflow.linalg.columns import CodedColumns, Codes, DenseColumns, read, whole_columns
 from gxeflow.linalg.kernels.packing import MISSING
 from gxeflow.linalg.workspace import HOST
@@ -31,7 +30,10 @@ ROUNDING = 1e-14  # of the step between levels
 
 
 def compact_columns(matrix: Matrix, order: Integers, scratch: Path) -> CodedColumns | DenseColumns:
-    """The rows of `matrix` in `order`. Temporary files have no name, and lie in the folder `scratch`."""
+    """The rows of `matrix`, which has no missing value, in `order`.
+
+    Temporary files have no name, and lie in the folder `scratch`.
+    """
     try:
         return _stored(_column_runs(matrix, scratch), matrix.shape, order, scratch)
     except OSError as error:
@@ -42,7 +44,7 @@ def compact_columns(matrix: Matrix, order: Integers, scratch: Path) -> CodedColu
 def _column_runs(matrix: Matrix, scratch: Path) -> Iterator[Floats]:
     n_samples, n_columns = matrix.shape
     with ExitStack() as stack:
-        runs = complete_runs(matrix)
+        runs = matrix.runs()
         if matrix.by_row:
             spool = Spool(stack.enter_context(tempfile.TemporaryFile(dir=scratch)), n_columns)
             for run in runs:

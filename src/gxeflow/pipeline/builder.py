@@ -14,8 +14,7 @@ from gxeflow.arrays import Flags, Floats, Integers
 from gxeflow.cohort.ids import SampleIds
 from gxeflow.cohort.join import load_cohort
 from gxeflow.cohort.selection import select_samples
-from gxeflow.cohort.tables.options import TableOptions
-from gxeflow.cohort.tables.table import load_table, open_source
+from gxeflow.cohort.tables import TableOptions, load_table, open_table
 from gxeflow.cohort.variables import Variable
 from gxeflow.config import Config
 from gxeflow.errors import InputError
@@ -124,7 +123,7 @@ def _describe_all(
     unnamed = [path for path, description in found.items() if description.samples is None]
     if unnamed:
         # A matrix without IDs may be stored either way round, and only the table's length tells which.
-        n_rows = len(load_table(open_source(table, options), [], options).rows)
+        n_rows = len(load_table(open_table(table, options), [], options).rows)
         for path in unnamed:
             if found[path].n_samples != n_rows == found[path].n_variants:
                 found[path] = describe(path, n_samples=n_rows)

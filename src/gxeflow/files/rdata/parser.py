@@ -1,24 +1,43 @@
-"""Parse the structure of an R data file, noting where its long vectors lie."""
+"""Parse the structure of an R data file, noting where its long vectors lie.
 
+Libraries such as `rdata` load a whole object into memory; this parser leaves genotypes in the file to be streamed.
+"""
+
+import logging
 import re
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from io import BufferedIOBase, BufferedReader
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from gxeflow.errors import InputError
 from gxeflow.files.opening import file_stem
-from gxeflow.files.rdata.objects import (
-    ENVIRONMENT,
-    INTEGER,
-    LIST,
-    OTHER,
-    PAIRLIST,
-    REAL,
-    S4,
-    STRING,
-    SYMBOL,
-    UNKNOWN_COMPACT,
-    RObject,
-)
-from gxeflow.files.rdata.stream import CHARACTERS, DTYPES, XdrStream
+from gxeflow.files.text.lines import decode
+from gxeflow.progress import Progress
+
+log = logging.getLogger(__name__)
+
+LOGICAL, INTEGER, REAL, COMPLEX, STRING, LIST, RAW = 10, 13, 14, 15, 16, 19, 24
+SYMBOL, PAIRLIST, OTHER = 1, 2, 0
+ENVIRONMENT, S4, UNKNOWN_COMPACT = 4, 25, 238  # these may hold data that only R can get at
+NUMERIC = (LOGICAL, INTEGER, REAL)
+_KIND_NAMES = {LOGICAL: "logical", INTEGER: "integer", REAL: "numeric", STRING: "character", RAW: "raw"}
+_CONTAINER_NAMES = {LIST: "list", ENVIRONMENT: "environment", UNKNOWN_COMPACT: "vector in a package's own form"}
+
+DTYPES: dict[int, np.dtype[Any]] = {
+    LOGICAL: np.dtype(">i4"),
+    INTEGER: np.dtype(">i4"),
+    REAL: np.dtype(">f8"),
+    COMPLEX: np.dtype(">c16"),
+    RAW: np.dtype("u1"),
+}
+CHARACTERS = 9
+MAX_STRING_BYTES = 1 << 26
+_PIECE_BYTES = 1 << 20
+_LATIN_1_FLAG = 1 << 14
 
 MAX_DEPTH = 150
 MAX_LIST_LENGTH = 20_000_000
@@ -34,6 +53,130 @@ _CELLS, _CELLS_WITH_ATTRIBUTES = (PAIRLIST, 6), (239, 240)
 _SINGLETONS = (241, 242, 250, 251, 252, 253, _NULL)
 _NAMED_ENVIRONMENTS = (247, 248, 249)
 _HAS_ATTRIBUTES, _HAS_TAG = 1 << 9, 1 << 10
+
+
+@dataclass
+class RObject:
+    """`values` is an array, a range, or a list of strings or objects; None if they wait at `offset`."""
+
+    kind: int
+    length: int = 0
+    values: Any = None
+    offset: int = 0
+    attributes: dict[str, "RObject"] = field(default_factory=dict)
+    tags: list[str] = field(default_factory=list)  # of a pairlist
+    numbers_behind: "RObject | None" = None  # R defers `as.character` of numbers
+
+    def strings(self, attribute: str) -> list[str]:
+        """A short text attribute, such as `class`."""
+        found = self.attributes.get(attribute)
+        return list(found.values) if found and found.kind == STRING and found.values else []
+
+    def inherits(self, name: str) -> bool:
+        return name in self.strings("class")
+
+    @property
+    def is_frame(self) -> bool:
+        return self.kind == LIST and self.inherits("data.frame")
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.kind in NUMERIC and not self.inherits("factor")
+
+    @property
+    def is_text(self) -> bool:
+        return self.kind == STRING or (self.kind == INTEGER and self.inherits("factor"))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of an array; empty for anything else, and for dimensions that contradict the length."""
+        dim = self.attributes.get("dim")
+        if dim is None or dim.kind != INTEGER or dim.values is None or dim.length > 16:
+            return ()
+        shape, size = tuple(map(int, dim.values)), 1
+        for extent in shape:
+            size *= extent
+        return shape if size == self.length and min(shape, default=0) >= 0 else ()
+
+    def dimnames(self, axis: int) -> "RObject | None":
+        names = self.attributes.get("dimnames")
+        if names is None or names.kind != LIST or names.length <= axis:
+            return None
+        labels: RObject = names.values[axis]
+        return labels if labels.length else None
+
+    @property
+    def is_matrix(self) -> bool:
+        return self.is_numeric and len(self.shape) == 2
+
+    @property
+    def summary(self) -> str:
+        kind = _KIND_NAMES.get(self.kind)
+        if self.inherits("factor") or kind is None:
+            return " ".join(self.strings("class")[:1]) or _CONTAINER_NAMES.get(self.kind, "not data")
+        return f"{kind} {'matrix' if len(self.shape) == 2 else 'array' if self.shape else 'vector'}"
+
+
+class XdrStream:
+    """Reads in pieces, so that a length which the file merely declares allocates nothing."""
+
+    def __init__(self, stream: BufferedIOBase, path: Path) -> None:
+        self._stream, self.path, self.position = stream, path, 0
+        self._progress = Progress(log, f"scanning {path}", "bytes")
+
+    def damaged(self, detail: str) -> InputError:
+        return InputError(f"the R data is damaged: {detail}", file=self.path, place=f"byte {self.position}")
+
+    def read(self, count: int) -> bytes:
+        if count > _PIECE_BYTES:
+            starts = range(0, count, _PIECE_BYTES)
+            return b"".join(self.read(min(_PIECE_BYTES, count - start)) for start in starts)
+        data = self._stream.read(count)
+        if len(data) < count:
+            raise EOFError
+        self.position += count
+        return data
+
+    def seek(self, position: int) -> None:
+        if isinstance(self._stream, BufferedReader):  # not compressed
+            if position > self.position + _PIECE_BYTES and position > self.path.stat().st_size:
+                raise EOFError
+            self.position = self._stream.seek(position)
+        elif position < self.position:
+            self.position = self._stream.seek(0)
+        while self.position < position:
+            self._progress.advance(len(self.read(min(_PIECE_BYTES, position - self.position))))
+
+    def finish(self) -> None:
+        """Read to the end, where a compressed stream keeps its checksum."""
+        if isinstance(self._stream, BufferedReader) and self.position > self.path.stat().st_size:
+            raise EOFError
+        self._stream.read(1)
+
+    def integer(self) -> int:
+        return int.from_bytes(self.read(4), signed=True)
+
+    def length(self) -> int:
+        length = self.integer()
+        if length == -1:  # a long vector, of 2**31 entries or more
+            length = int.from_bytes(self.read(8), signed=True)
+        if not 0 <= length < 1 << 52:
+            raise self.damaged(f"a vector has length {length}")
+        return length
+
+    def array(self, kind: int, length: int) -> NDArray[Any]:
+        return np.frombuffer(self.read(length * DTYPES[kind].itemsize), DTYPES[kind])
+
+    def characters(self, flags: int) -> str:
+        """The string whose flags have just been read. NA becomes the empty string."""
+        size = self.integer()
+        if flags & 0xFF != CHARACTERS or not -1 <= size <= MAX_STRING_BYTES:
+            raise self.damaged("a string was expected")
+        data = self.read(max(size, 0))
+        return data.decode("latin-1") if flags & _LATIN_1_FLAG else decode(data)
+
+    def string(self) -> str:
+        return self.characters(self.integer())
 
 
 class NeedsR(Exception):

@@ -9,21 +9,20 @@ from itertools import pairwise
 from pathlib import Path
 
 from gxeflow.errors import InputError
-from gxeflow.files.id_columns import id_columns, plain_name
 from gxeflow.files.text.lines import PLAIN, Dialect, decode, line_chunks
-from gxeflow.files.text.words import clean, is_missing, is_number, is_word
+from gxeflow.files.text.words import clean, id_columns, is_missing, is_number, is_word, plain_name
 from gxeflow.files.text.workbook import is_workbook
 
 BLANKS = " "
 MAX_FIELDS = 20_000_000
 _SEPARATORS = ("\t", ";", "|", ",", BLANKS)  # rarest inside cells first
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": BLANKS, "whitespace": BLANKS, "comma": ","}
-_SAMPLE_LINES, _SAMPLE_BYTES, _JUDGED_COLUMNS = 400, 1 << 21, 40
+_FIRST_LINES, _FIRST_BYTES, _EXAMINED_COLUMNS = 400, 1 << 21, 40
 
 
 @dataclass(frozen=True)
 class Layout:
-    """`header` has a name, perhaps empty, for each of the `width` columns. `sample` is the first rows."""
+    """`header` has a name, perhaps empty, for each of the `width` columns. `first_rows` is the first rows."""
 
     path: Path
     dialect: Dialect
@@ -31,14 +30,14 @@ class Layout:
     header: list[str] | None
     first_line: int
     width: int
-    sample: list[list[str]]
+    first_rows: list[list[str]]
 
-    def sampled(self, column: int) -> list[str]:
-        return [clean(row[column]) for row in self.sample if column < len(row)]
+    def first_cells(self, column: int) -> list[str]:
+        return [clean(row[column]) for row in self.first_rows if column < len(row)]
 
 
 @dataclass(frozen=True)
-class _Record:
+class _SplitRow:
     first_line: int
     last_line: int
     cells: list[str]
@@ -49,11 +48,11 @@ class _Record:
         return next((count for count in range(len(self.cells), 0, -1) if self.cells[count - 1].strip()), 0)
 
     @property
-    def judged(self) -> list[str]:
-        return [clean(cell) for cell in self.cells[:_JUDGED_COLUMNS]]
+    def leading(self) -> list[str]:
+        return [clean(cell) for cell in self.cells[:_EXAMINED_COLUMNS]]
 
 
-def sniff(path: Path, *, separator: str | None = None, dialect: Dialect = PLAIN) -> Layout:
+def detect_layout(path: Path, *, separator: str | None = None, dialect: Dialect = PLAIN) -> Layout:
     lines = _first_lines(path, dialect)
     text = "\n".join(lines)
     if not text.strip():
@@ -74,11 +73,11 @@ def sniff(path: Path, *, separator: str | None = None, dialect: Dialect = PLAIN)
         if width < 2:
             continue
         layout = _layout(path, dialect, candidate, records, width)
-        regular = sum(layout.width <= len(row) <= width for row in layout.sample) >= 0.9 * len(layout.sample)
+        regular = sum(layout.width <= len(row) <= width for row in layout.first_rows) >= 0.9 * len(layout.first_rows)
         # With the wrong separator, a quotation mark in a name can swallow every row.
-        is_swallowed = not layout.sample and records[-1].last_line > records[-1].first_line
+        is_swallowed = not layout.first_rows and records[-1].last_line > records[-1].first_line
         # A cell such as A|B on every line makes a regular table too, but one whose header names no IDs.
-        names_ids = candidate != BLANKS and bool(id_columns((layout.header or [])[:_JUDGED_COLUMNS]))
+        names_ids = candidate != BLANKS and bool(id_columns((layout.header or [])[:_EXAMINED_COLUMNS]))
         rank = (layout.header is not None and not is_swallowed, regular, names_ids)
         if best is None or rank > best[0]:
             best = rank, layout
@@ -107,17 +106,17 @@ def one_column(path: Path, dialect: Dialect, lines: list[str] | None = None) -> 
     if not records:
         raise InputError("not a text table: its first lines cannot be split into cells", file=path)
     start = 0
-    while start + 1 < len(records) and is_word(cell := records[start].judged[0]):
+    while start + 1 < len(records) and is_word(cell := records[start].leading[0]):
         stands_apart = records[start + 1].first_line > records[start].last_line + 1
-        if not (cell.startswith("#") or ((stands_apart or " " in cell) and is_word(records[start + 1].judged[0]))):
+        if not (cell.startswith("#") or ((stands_apart or " " in cell) and is_word(records[start + 1].leading[0]))):
             break
         start += 1
     if start > 10:  # a column of phrases, not a title
         start = 0
-    name, *rest = (record.judged[0] for record in records[start:])
+    name, *rest = (record.leading[0] for record in records[start:])
     if is_word(name) and name not in rest:
-        sample = [record.cells for record in records[start + 1 :]]
-        return Layout(path, dialect, "\t", [name], records[start].last_line + 1, 1, sample)
+        first_rows = [record.cells for record in records[start + 1 :]]
+        return Layout(path, dialect, "\t", [name], records[start].last_line + 1, 1, first_rows)
     first_line = records[start - 1].last_line + 1 if start else 1
     return Layout(path, dialect, "\t", None, first_line, 1, [record.cells for record in records[start:]])
 
@@ -126,34 +125,34 @@ def _first_lines(path: Path, dialect: Dialect) -> list[str]:
     lines: list[str] = []
     size = 0
     for chunk in line_chunks(path, dialect):
-        lines += map(decode, chunk.split(b"\n", _SAMPLE_LINES)[:-1])
+        lines += map(decode, chunk.split(b"\n", _FIRST_LINES)[:-1])
         size += len(chunk)
-        if len(lines) >= _SAMPLE_LINES or (size >= _SAMPLE_BYTES and sum(len(line) > 200 for line in lines) > 5):
+        if len(lines) >= _FIRST_LINES or (size >= _FIRST_BYTES and sum(len(line) > 200 for line in lines) > 5):
             break
     for number, line in enumerate(lines, 1):
         if len(line) > MAX_FIELDS and sum(map(line.count, _SEPARATORS)) > MAX_FIELDS:
             raise InputError(f"has more fields than the limit of {MAX_FIELDS:,}", file=path, place=f"line {number}")
-    return lines[:_SAMPLE_LINES]
+    return lines[:_FIRST_LINES]
 
 
-def _split(lines: list[str], separator: str) -> list[_Record]:
+def _split(lines: list[str], separator: str) -> list[_SplitRow]:
     if not any('"' in line for line in lines):
         rows = [line.split(None if separator == BLANKS else separator) for line in lines]
-        return [_Record(number, number, row) for number, row in enumerate(rows, 1)]
+        return [_SplitRow(number, number, row) for number, row in enumerate(rows, 1)]
     if separator == BLANKS:
         lines = [line.replace("\t", " ").strip() for line in lines]
     escaped = (re.sub(rf'\\"(?![{re.escape(separator)}]|$)', '""', line) + "\n" for line in lines)
     reader = csv.reader(escaped, delimiter=separator, skipinitialspace=True)
-    records: list[_Record] = []
+    records: list[_SplitRow] = []
     try:
         for row in reader:
-            records.append(_Record(records[-1].last_line + 1 if records else 1, reader.line_num, row))
+            records.append(_SplitRow(records[-1].last_line + 1 if records else 1, reader.line_num, row))
     except csv.Error:  # a cell of absurd length, so this is not the separator
         return []
     return records
 
 
-def _usual_width(records: list[_Record]) -> int:
+def _usual_width(records: list[_SplitRow]) -> int:
     """The commonest number of cells; the later half decides, as titles come first."""
     rows = [record for record in records if not record.cells[0].startswith("#")] or records
     widths = Counter(len(record.cells) for record in rows[len(rows) // 2 :])
@@ -161,27 +160,27 @@ def _usual_width(records: list[_Record]) -> int:
     return max(widths, key=lambda width: (widths[width], everywhere[width]), default=0)
 
 
-def _layout(path: Path, dialect: Dialect, separator: str, records: list[_Record], width: int) -> Layout:
+def _layout(path: Path, dialect: Dialect, separator: str, records: list[_SplitRow], width: int) -> Layout:
     start = _first_record(records, width)
     first, rest = records[start], records[start + 1 :]
     full_rows = [record for record in rest if len(record.cells) == width]
     filled = max((record.filled for record in full_rows), default=0)
     if not _is_header(first, full_rows):
-        sample = [record.cells for record in records[start:]]
-        return Layout(path, dialect, separator, None, first.first_line, width, sample)
+        first_rows = [record.cells for record in records[start:]]
+        return Layout(path, dialect, separator, None, first.first_line, width, first_rows)
     header = _names(first.cells[: first.filled])
-    if header[0].startswith("#") and (id_columns(header[:_JUDGED_COLUMNS]) or header[0][1:2] in ("", " ")):
+    if header[0].startswith("#") and (id_columns(header[:_EXAMINED_COLUMNS]) or header[0][1:2] in ("", " ")):
         header[0] = header[0].lstrip("# ")  # the header as PLINK 2 and numpy.savetxt mark it
         if separator == BLANKS and not header[0]:
-            first, header = _Record(first.first_line, first.last_line, first.cells[1:]), header[1:]
+            first, header = _SplitRow(first.first_line, first.last_line, first.cells[1:]), header[1:]
     if len(first.cells) == width - 1 and filled > len(header):  # R names no column of row names
         header.insert(0, "")
     elif len(first.cells) == width:
         header += [""] * (filled - len(header))
     if rest and header[:2] == ["ID_1", "ID_2"] and are_column_types(rest[0].cells):
         first, rest = rest[0], rest[1:]
-    sample = [record.cells for record in rest]
-    return Layout(path, dialect, separator, header, first.last_line + 1, len(header), sample)
+    first_rows = [record.cells for record in rest]
+    return Layout(path, dialect, separator, header, first.last_line + 1, len(header), first_rows)
 
 
 def are_column_types(cells: list[str]) -> bool:
@@ -195,14 +194,14 @@ def _names(cells: list[str]) -> list[str]:
     return [cell.strip() if cell.strip().startswith("'") and not are_quoted else clean(cell) for cell in cells]
 
 
-def _first_record(records: list[_Record], width: int) -> int:
+def _first_record(records: list[_SplitRow], width: int) -> int:
     """Pass over titles and comments, but never over a line of numbers."""
-    usual_cells = max(sum(map(bool, record.judged)) for record in records[len(records) // 2 :])
+    usual_cells = max(sum(map(bool, record.leading)) for record in records[len(records) // 2 :])
     filled = max(record.filled for record in records[len(records) // 2 :])
     full: list[int] = []
     naming_ids: list[int] = []
     for index, record in enumerate(records):
-        cells = [cell for cell in record.judged if cell]
+        cells = [cell for cell in record.leading if cell]
         n_words = sum(map(is_word, cells))
         fits = min(width - 1, filled) <= len(record.cells) <= width + 1 or record.filled == filled
         is_comment = record.cells[0].startswith("#")
@@ -215,30 +214,30 @@ def _first_record(records: list[_Record], width: int) -> int:
         if not fits or is_prose or 2 * len(cells) < usual_cells:
             continue
         full.append(index)
-        if n_words == len(cells) >= usual_cells - 1 and id_columns(record.judged):
+        if n_words == len(cells) >= usual_cells - 1 and id_columns(record.leading):
             naming_ids.append(index)
     # In a table of words alone, a later cell such as `patient` is no sign of a header.
     return full[0] if full else 0
 
 
-def _past_titles(records: list[_Record], candidates: list[int], width: int) -> int:
+def _past_titles(records: list[_SplitRow], candidates: list[int], width: int) -> int:
     """The first candidate, unless it is a title that happens to have about as many cells as the next."""
     for index, following in pairwise(candidates):
         earlier, later = records[index], records[following]
         is_marked = earlier.cells[0].startswith("#") or later.first_line > earlier.last_line + 1
-        extra_cells = sum(map(bool, later.judged)) - sum(map(bool, earlier.judged))
+        extra_cells = sum(map(bool, later.leading)) - sum(map(bool, earlier.leading))
         is_fuller = extra_cells > (len(earlier.cells) < width)
-        if not (all(is_word(cell) for cell in later.judged if cell) and (is_marked or is_fuller)):
+        if not (all(is_word(cell) for cell in later.leading if cell) and (is_marked or is_fuller)):
             return index
     return candidates[-1]
 
 
-def _is_header(first: _Record, rows: list[_Record]) -> bool:
-    cells = first.judged
+def _is_header(first: _SplitRow, rows: list[_SplitRow]) -> bool:
+    cells = first.leading
     names_ids = id_columns(cells) and not all(cell in ("0", "1", "2") or is_missing(cell) for cell in cells[1:])
     if names_ids or "iid" in map(plain_name, cells[:2]) or all(is_word(cell) for cell in cells if cell):
         return True
-    below = [row.judged for row in rows[:50]]
+    below = [row.leading for row in rows[:50]]
     shift = max(len(rows[0].cells) - len(first.cells), 0) if rows else 0
     over_numbers = [
         cell

@@ -15,13 +15,13 @@ from pathlib import Path
 from typing import Any
 
 from gxeflow.errors import InputError
-from gxeflow.files.id_columns import id_columns
 from gxeflow.files.opening import ZIP_MAGIC, library, reading, require_file
+from gxeflow.files.text.words import id_columns
 
 MAX_UNPACKED_BYTES = 1 << 32
 MAX_ROWS = 1 << 20  # Excel's own
 MAX_CELLS = 100_000_000
-_JUDGED_ROWS = 30
+_EXAMINED_ROWS = 30
 
 
 def is_workbook(path: Path) -> bool:
@@ -93,7 +93,7 @@ def _chosen_sheet(workbook: Any, name: str | None, path: Path) -> str:
 
 def _top_rows(sheet: Any) -> list[list[str]]:
     rows = ([text for cell in row if (text := _text(cell, "."))] for row in islice(_rows(sheet), MAX_ROWS))
-    return list(islice(filter(None, rows), _JUDGED_ROWS))
+    return list(islice(filter(None, rows), _EXAMINED_ROWS))
 
 
 def _rows(sheet: Any) -> Iterator[Any]:

@@ -5,15 +5,20 @@ suffixes of files `beside` the genotypes, the module also has `companions(path)`
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from importlib import import_module
 from os import PathLike
 from pathlib import Path
 from types import ModuleType
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from gxeflow.errors import InputError
 from gxeflow.files.opening import format_suffix, require_file
-from gxeflow.genotypes.formats.matrix import GenotypeMatrix
-from gxeflow.genotypes.formats.source import Description, Source
+from gxeflow.genotypes.formats.source import Description, Source, float_runs
+from gxeflow.genotypes.variants import Variants
 
 __all__ = [
     "FORMATS",
@@ -25,6 +30,7 @@ __all__ = [
     "open_source",
     "read_genotypes",
 ]
+_NOT_MATRICES = (".ped", ".tped", ".traw", ".gen")
 
 
 @dataclass(frozen=True)
@@ -47,8 +53,22 @@ FORMATS = (
     Format("hdf5", "HDF5", (".h5", ".hdf5", ".hdf", ".he5")),
     Format("rdata", "R data", (".rdata", ".rda", ".rds")),
 )
+
+
 _ANY_OTHER_SUFFIX = Format("text", "text", ())
-_NOT_MATRICES = (".ped", ".tped", ".traw", ".gen")
+
+
+def format_of(path: Path) -> Format:
+    suffix = format_suffix(path)
+    for known in FORMATS:
+        if suffix in known.suffixes:
+            return known
+        if suffix in known.beside:
+            raise InputError(f"holds no genotypes; name the {known.suffixes[0]} file beside it", file=path)
+    if suffix in _NOT_MATRICES:
+        cause = f"{suffix} files are not read; give a .bed file, such as `plink2 --make-bed` writes"
+        raise InputError(cause, file=path)
+    return _ANY_OTHER_SUFFIX
 
 
 def companion_files(path: Path) -> list[Path]:
@@ -72,19 +92,39 @@ def describe(path: Path, *, n_samples: int | None = None) -> Description:
     return open_source(path, n_samples=n_samples).description
 
 
+class GenotypeMatrix:
+    """Samples by variants."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self.shape = (source.description.n_samples, source.description.n_variants)
+        self.samples = source.description.samples
+
+    def __repr__(self) -> str:
+        return f"<GenotypeMatrix of {self.shape[0]} samples by {self.shape[1]} variants: {self._source.path}>"
+
+    @property
+    def sample_ids(self) -> NDArray[np.str_] | None:
+        return None if self.samples is None else self.samples.iid
+
+    @cached_property
+    def variants(self) -> Variants:
+        return self._source.variants()
+
+    @property
+    def variant_ids(self) -> NDArray[Any]:
+        return self.variants.ids
+
+    def to_numpy(self) -> NDArray[np.float64]:
+        """The whole matrix in memory, with NaN for missing."""
+        matrix = np.empty(self.shape, order="C" if self._source.by_sample else "F")
+        rows, start = (matrix if self._source.by_sample else matrix.T), 0
+        for run in float_runs(self._source):
+            rows[start : start + len(run)] = run
+            start += len(run)
+        return matrix
+
+
 def read_genotypes(path: str | PathLike[str], *, n_samples: int | None = None) -> GenotypeMatrix:
     """A lazy samples-by-variants matrix. Its values are read, and checked, by `to_numpy()`."""
     return GenotypeMatrix(open_source(Path(path), n_samples=n_samples))
-
-
-def format_of(path: Path) -> Format:
-    suffix = format_suffix(path)
-    for known in FORMATS:
-        if suffix in known.suffixes:
-            return known
-        if suffix in known.beside:
-            raise InputError(f"holds no genotypes; name the {known.suffixes[0]} file beside it", file=path)
-    if suffix in _NOT_MATRICES:
-        cause = f"{suffix} files are not read; give a .bed file, such as `plink2 --make-bed` writes"
-        raise InputError(cause, file=path)
-    return _ANY_OTHER_SUFFIX

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from gxeflow.errors import InputError
 from gxeflow.files.opening import reading
 from gxeflow.genotypes.encoding import clear_padding, packed_width
-from gxeflow.genotypes.formats.plink_text import count_bim_chromosomes, read_bim, read_fam
-from gxeflow.genotypes.formats.source import Description, Source, file_beside
+from gxeflow.genotypes.formats.companions import count_bim_chromosomes, file_beside, read_bim, read_fam
+from gxeflow.genotypes.formats.source import Description, Source
 
 MAGIC = b"\x6c\x1b\x01"
 RUN_BYTES = 1 << 21

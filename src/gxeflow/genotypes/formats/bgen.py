@@ -13,11 +13,10 @@ from numpy.typing import NDArray
 
 from gxeflow.cohort.ids import SampleIds, checked_ids
 from gxeflow.errors import InputError
-from gxeflow.files.matrices.matrix import check_declared_shape
+from gxeflow.files.matrix import check_declared_shape
 from gxeflow.files.opening import library, reading
-from gxeflow.genotypes.formats.dosages import POLYPLOID, expected_counts, in_runs
-from gxeflow.genotypes.formats.sample_files import read_oxford_samples
-from gxeflow.genotypes.formats.sites import Sites
+from gxeflow.genotypes.formats.companions import read_oxford_samples
+from gxeflow.genotypes.formats.sites import POLYPLOID, Sites, expected_counts, in_runs
 from gxeflow.genotypes.formats.source import Description, Source
 
 _HEADER = struct.Struct("<4I4s")  # offset of the variants, header length, variants, samples, magic

@@ -8,10 +8,10 @@ import h5py
 
 from gxeflow.cohort.ids import checked_ids
 from gxeflow.errors import InputError
-from gxeflow.files.id_columns import plain_name
-from gxeflow.files.matrices.hdf5 import dataset_matrix, is_numeric, list_datasets, open_hdf5
-from gxeflow.files.matrices.matrix import Matrix
+from gxeflow.files.hdf5_matrix import dataset_matrix, is_numeric, list_datasets, open_hdf5
+from gxeflow.files.matrix import Matrix
 from gxeflow.files.text.lines import decode
+from gxeflow.files.text.words import plain_name
 from gxeflow.genotypes.formats.source import Description, Source
 from gxeflow.genotypes.variants import Variants, generated_ids, text_array
 

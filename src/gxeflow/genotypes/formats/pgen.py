@@ -11,13 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gxeflow.errors import InputError
-from gxeflow.files.matrices.matrix import RUN_VALUES, check_declared_shape
+from gxeflow.files.matrix import RUN_VALUES, check_declared_shape
 from gxeflow.files.opening import library, reading
 from gxeflow.files.text.lines import decode
 from gxeflow.genotypes.encoding import pack_codes
-from gxeflow.genotypes.formats.sample_files import read_psam
+from gxeflow.genotypes.formats.companions import file_beside, read_psam
 from gxeflow.genotypes.formats.sites import Sites
-from gxeflow.genotypes.formats.source import Description, Source, file_beside
+from gxeflow.genotypes.formats.source import Description, Source
 
 MAGIC = b"\x6c\x1b"
 _BED, _FIXED_WIDTH_CALLS, _VARIABLE_WIDTH = 0x01, 0x02, 0x10  # the third byte

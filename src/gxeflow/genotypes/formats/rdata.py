@@ -4,12 +4,20 @@ from pathlib import Path
 
 from gxeflow.cohort.ids import SampleIds, checked_ids
 from gxeflow.errors import InputError
-from gxeflow.files.id_columns import are_row_numbers
-from gxeflow.files.matrices.rdata import column_numbers, column_runs, holds_numbers, only_object, saved_matrix
-from gxeflow.files.rdata.file import RFile, is_plain_column, open_r_file
-from gxeflow.files.rdata.objects import REAL, RObject
-from gxeflow.genotypes.formats.columns import find_named_columns, looks_like_ids, named_variants
+from gxeflow.files.rdata import (
+    RFile,
+    column_numbers,
+    column_runs,
+    holds_numbers,
+    is_plain_column,
+    only_object,
+    open_r_file,
+    saved_matrix,
+)
+from gxeflow.files.rdata.parser import REAL, RObject
+from gxeflow.files.text.words import are_row_numbers
 from gxeflow.genotypes.formats.source import Description, Source
+from gxeflow.genotypes.formats.text import find_named_columns, looks_like_ids, named_variants
 from gxeflow.genotypes.variants import Variants, generated_ids
 
 

@@ -1,15 +1,23 @@
-"""What the reader of a genotype format provides."""
+"""What the reader of a genotype format provides, and the checks on values that hold for every format."""
 
+import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from gxeflow.cohort.ids import SampleIds
 from gxeflow.errors import InputError
+from gxeflow.files.matrix import Runs, first_place, placed_runs
+from gxeflow.genotypes.encoding import unpack
 from gxeflow.genotypes.variants import Variants
+
+log = logging.getLogger(__name__)
+
+_PLINK_MISSING = -9
 
 
 @dataclass(frozen=True)
@@ -39,9 +47,67 @@ class Source:
     by_sample: bool = False
 
 
-def file_beside(path: Path, *suffixes: str) -> Path:
-    """The file of the same name with the first of `suffixes` that exists."""
-    for suffix in suffixes:
-        if path.with_suffix(suffix).is_file():
-            return path.with_suffix(suffix)
-    raise InputError(f"needs {path.with_suffix(suffixes[0]).name} beside it, which is missing", file=path)
+def checked_runs(source: Source) -> Iterator[NDArray[Any]]:
+    """The source's runs, without infinities, and without codes for missing that pass for values."""
+    description, check = source.description, _RangeCheck(source)
+    total = description.n_samples if source.by_sample else description.n_variants
+    for start, run in placed_runs(source.runs(), total, source.path):
+        if run.dtype != np.uint8:
+            check.inspect(run, start)
+        yield run
+    check.finish()
+
+
+def float_runs(source: Source) -> Runs:
+    """`checked_runs`, with hard calls unpacked."""
+    return (unpack(run, source.description.n_samples) if run.dtype == np.uint8 else run for run in checked_runs(source))
+
+
+class _RangeCheck:
+    """Follows the values outside [0, 2]. Many kinds mean real values; one whole number is a code."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._real_values = self._has_two = False
+        self._code: float | None = None
+        self._first_place = (0, 0)
+
+    def inspect(self, run: NDArray[Any], start: int) -> None:
+        lowest, highest = np.fmin.reduce(run, axis=None), np.fmax.reduce(run, axis=None)
+        if np.isinf(lowest) or np.isinf(highest):
+            raise self._error("the value is infinite", first_place(np.isinf(run), start))
+        if self._real_values:
+            return
+        self._has_two = self._has_two or bool((run == 2).any())
+        if not (lowest < 0 or highest > 2):
+            return
+        outside = (run < 0) | (run > 2)
+        values = run[outside]
+        code = float(values[0]) if self._code is None else self._code
+        if not code.is_integer() or (values != code).any():
+            if self._code == _PLINK_MISSING:
+                cause = "the value is outside 0 to 2, so -9 may or may not mean missing; write missing as NA"
+                raise self._error(cause, first_place(outside & (run != code), start))
+            self._real_values = True
+            return
+        if self._code is None:
+            self._code, self._first_place = code, first_place(outside, start)
+        if code == _PLINK_MISSING:
+            run[outside] = np.nan
+
+    def finish(self) -> None:
+        if self._real_values or self._code is None:
+            return
+        if self._code == _PLINK_MISSING:
+            log.warning("%s: -9 is read as missing, as every other value is 0 to 2", self._source.path)
+        elif self._code != -1 or self._has_two:  # -1, 0 and 1 is a coding of its own
+            cause = (
+                f"{self._code:.0f} is the only value outside 0 to 2, and looks like a code for missing; "
+                "write missing as NA or NaN"
+            )
+            raise self._error(cause, self._first_place)
+
+    def _error(self, cause: str, place: tuple[int, int]) -> InputError:
+        sample, variant = place if self._source.by_sample else place[::-1]
+        where = f"row {sample + 1}, variant {self._source.variants().ids[variant]}"
+        return InputError(cause, file=self._source.path, place=where)

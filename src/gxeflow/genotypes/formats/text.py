@@ -1,6 +1,8 @@
-"""Text matrices with one line a sample, with or without names, and PLINK's .raw."""
+"""Tell the ID and pedigree columns of a genotype table from its variants."""
 
 import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
 
@@ -9,23 +11,35 @@ from numpy.typing import NDArray
 
 from gxeflow.cohort.ids import SampleIds, checked_ids
 from gxeflow.errors import InputError
-from gxeflow.files.id_columns import are_row_numbers, is_summary
-from gxeflow.files.matrices.matrix import Runs
-from gxeflow.files.matrices.text import row_runs
-from gxeflow.files.text.cells import read_cells
-from gxeflow.files.text.layout import Layout, sniff
-from gxeflow.files.text.words import is_word
-from gxeflow.genotypes.formats.columns import NamedColumns, find_named_columns, looks_like_ids, named_variants
+from gxeflow.files.matrix import Runs
+from gxeflow.files.text.cells import read_cells, row_runs
+from gxeflow.files.text.layout import Layout, detect_layout
+from gxeflow.files.text.words import are_row_numbers, family_column, id_columns, is_summary, is_word, plain_name
 from gxeflow.genotypes.formats.source import Description, Source
-from gxeflow.genotypes.variants import Variants, generated_ids
+from gxeflow.genotypes.variants import Variants, generated_ids, text_array
 from gxeflow.progress import Progress
 
 log = logging.getLogger(__name__)
 
+_PEDIGREE = {"sid", "pat", "mat", "sex", "phenotype"}
+_VARIANT_ROWS = {"chr", "chrom", "chromosome", "pos", "position", "bp", "rsid"}
+_EDGE = 8  # IDs stand among the first or last few columns; in the middle, such a name is a variant's
+
+
+@dataclass(frozen=True)
+class NamedColumns:
+    iid: int | None
+    fid: int | None
+    pedigree: frozenset[int]
+
+    @property
+    def labels(self) -> set[int]:
+        return {column for column in (self.iid, self.fid, *self.pedigree) if column is not None}
+
 
 def open_source(path: Path, n_samples: int | None) -> Source:
-    layout = sniff(path)
-    if not layout.sample:
+    layout = detect_layout(path)
+    if not layout.first_rows:
         raise InputError("has a header but no rows", file=path)
     named = find_named_columns(layout.header or [], path)
     is_variant = np.ones(layout.width, dtype=bool)
@@ -61,7 +75,7 @@ def _empty_edges(layout: Layout) -> set[int]:
     empty = set()
     for columns in (range(layout.width), range(layout.width - 1, -1, -1)):
         for column in columns:
-            if any(layout.sampled(column)):
+            if any(layout.first_cells(column)):
                 break
             empty.add(column)
     return empty
@@ -69,16 +83,16 @@ def _empty_edges(layout: Layout) -> set[int]:
 
 def _unnamed_id_columns(layout: Layout, named: NamedColumns) -> list[int]:
     """Up to two leading columns that only their contents mark as IDs: IID, or FID and IID."""
-    first = next((column for column in range(layout.width) if any(layout.sampled(column))), 0)
+    first = next((column for column in range(layout.width) if any(layout.first_cells(column))), 0)
 
     def holds_ids(column: int) -> bool:
-        cells = layout.sampled(column)
+        cells = layout.first_cells(column)
         is_text = 2 * sum(map(is_word, cells)) > len(cells) and len(set(cells)) > min(16, len(cells) // 2)
         return column not in named.labels and (is_text or looks_like_ids(cells))
 
     is_row_names = layout.header is not None and not layout.header[first]
     if named.iid is None and first + 2 < layout.width and holds_ids(first + 1):
-        if layout.header is None and {*layout.sampled(first + 2), *layout.sampled(first + 3)} == {"0"}:
+        if layout.header is None and {*layout.first_cells(first + 2), *layout.first_cells(first + 3)} == {"0"}:
             raise InputError("starts like a PLINK .raw file, but lacks its header", file=layout.path)
         return [first, first + 1]
     return [first] if is_row_names or holds_ids(first) else []
@@ -112,5 +126,46 @@ def _scan_rows(
 
 
 def _runs(layout: Layout, columns: NDArray[np.int64]) -> Runs:
-    has_commas = any("," in cell for column in columns[:200] for cell in layout.sampled(column))
+    has_commas = any("," in cell for column in columns[:200] for cell in layout.first_cells(column))
     return row_runs(layout, columns, marks=",." if has_commas else ".,")  # a dosage has no thousands
+
+
+# Telling the ID and pedigree columns from the variants. R's matrices follow the same rules.
+
+
+def find_named_columns(names: Sequence[str], path: Path) -> NamedColumns:
+    edges = sorted({*range(len(names))[:_EDGE], *range(len(names))[-_EDGE:]})
+    edge_names = [names[column] for column in edges]
+    for name in names[:_EDGE]:
+        if plain_name(name) in _VARIANT_ROWS:
+            cause = f"the column {name!r} suggests one row a variant, but gxeflow needs one row a sample"
+            raise InputError(cause, file=path)
+    found, family = id_columns(edge_names), family_column(edge_names)
+    if len(found) > 1:
+        listed = " and ".join(repr(edge_names[column]) for column in found)
+        raise InputError(f"{listed} could each be the sample ID; keep one, named IID", file=path)
+    if not found:
+        return NamedColumns(None, None, frozenset())
+    pedigree = frozenset(column for column in edges if plain_name(names[column]) in _PEDIGREE)
+    return NamedColumns(edges[found[0]], None if family is None else edges[family], pedigree)
+
+
+def looks_like_ids(cells: Sequence[str]) -> bool:
+    """Whether a column of numbers holds distinct whole numbers that cannot be allele counts."""
+    is_whole = all(cell.isdecimal() for cell in cells) and len(set(cells)) == len(cells)
+    return is_whole and any(cell not in ("0", "1", "2") for cell in cells)
+
+
+def named_variants(names: Sequence[str], columns: NamedColumns, path: Path) -> Variants:
+    """PLINK's .raw names a column `ID_A`, or `ID_A(/B)`, where A is the counted allele."""
+    if len(columns.pedigree) < 4 or not all("_" in name for name in names):
+        return Variants(text_array(names))
+    if names[-1].endswith("_HET"):
+        raise InputError("has dominance columns (_HET); export it with `A`, not `AD`", file=path)
+    ids, _, alleles = zip(*(name.rpartition("_") for name in names), strict=True)
+    counted, _, other = zip(*(allele.removesuffix(")").partition("(/") for allele in alleles), strict=True)
+    return Variants(
+        text_array(ids),
+        counted_allele=text_array(counted),
+        other_allele=text_array(other) if all(other) else None,
+    )

@@ -1,4 +1,8 @@
-"""VCF and BCF, through cyvcf2. ALT is counted, by its dosage where the file has one."""
+"""VCF and BCF, through cyvcf2. ALT is counted: each sample takes the first that it has of DS, HDS, GP and GT.
+
+A text VCF's samples and sites come from a first pass made here, as htslib ignores surplus fields, reads an empty dosage
+as 0 and a blank line as a record, and names no line in its errors.
+"""
 
 import logging
 import os
@@ -14,16 +18,22 @@ from numpy.typing import NDArray
 from gxeflow.cohort.ids import SampleIds, checked_ids
 from gxeflow.errors import InputError
 from gxeflow.files.opening import ZSTD_MAGIC, library, open_stream, reading
-from gxeflow.genotypes.formats.dosages import in_runs
-from gxeflow.genotypes.formats.sites import Sites
+from gxeflow.files.text.lines import decode, numbered_lines
+from gxeflow.genotypes.formats.sites import POLYPLOID, Sites, expected_counts, in_runs
 from gxeflow.genotypes.formats.source import Description, Source
-from gxeflow.genotypes.formats.vcf_sites import read_text_sites
-from gxeflow.genotypes.formats.vcf_values import DOSAGE_KEYS, record_dosages
 from gxeflow.genotypes.variants import normalise_chromosome
 
 log = logging.getLogger(__name__)
 
 _BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
+
+_FIXED_FIELDS = 9
+_AS_COLONS = bytes.maketrans(b"\t,", b"::")
+
+DOSAGE_KEYS = ("DS", "HDS", "GP")
+_MISSING, _NO_COPY = -1, -2  # in cyvcf2's array of alleles
+_ROUNDING = 0.02
+_HAPLOID_CHROMOSOMES = ("X", "Y", "MT")
 
 
 def open_source(path: Path, n_samples: int | None) -> Source:
@@ -31,7 +41,7 @@ def open_source(path: Path, n_samples: int | None) -> Source:
     _check_compression(path)
     with open_stream(path) as stream:
         is_binary = stream.read(3) == b"BCF"
-    names, sites, keys = _binary_sites(path) if is_binary else read_text_sites(path)
+    names, sites, keys = _binary_sites(path) if is_binary else _text_sites(path)
     samples = checked_ids(names, None, file=path)
     hard_calls = keys.isdisjoint(DOSAGE_KEYS) or None
     description = Description(len(samples), len(sites), samples, sites.chromosomes(), hard_calls)
@@ -48,6 +58,53 @@ def _check_compression(path: Path) -> None:
             file.seek(max(file.seek(0, os.SEEK_END) - len(_BGZF_END), 0))
             if file.read() != _BGZF_END:
                 raise InputError("the file is truncated: it lacks the block with which bgzip ends a file", file=path)
+
+
+def _text_sites(path: Path) -> tuple[list[str], Sites, set[str]]:
+    """The sample names, the sites, and every key that a FORMAT has."""
+    lines = numbered_lines(path)
+    if not next(lines, (1, b""))[1].startswith(b"##fileformat=VCF"):
+        raise InputError("not a VCF file: it does not start with `##fileformat=VCF`", file=path)
+    number, header = next((item for item in lines if not item[1].startswith(b"##")), (0, b""))
+    if not header.startswith(b"#CHROM\tPOS\t"):
+        cause = "the header must end in a line that starts with #CHROM and POS, parted by tabs"
+        raise InputError(cause, file=path, place=f"line {number}" if number else None)
+    names = decode(header).split("\t")
+    if len(names) <= _FIXED_FIELDS:
+        raise InputError("has no samples, only sites", file=path, place=f"line {number}")
+    sites, formats = Sites(), set()
+    for number, line in lines:
+        if not line.strip():
+            if any(later.strip() for _, later in lines):
+                raise InputError("is blank, which VCF does not allow; remove it", file=path, place=f"line {number}")
+            break
+        if (count := line.count(b"\t") + 1) != len(names):
+            ending = "" if count > len(names) or next(lines, None) else "; the file may be truncated"
+            cause = f"has {count} fields, but the header gives {len(names)}{ending}"
+            raise InputError(cause, file=path, place=f"line {number}")
+        *fixed, calls = line.split(b"\t", _FIXED_FIELDS)
+        chromosome, position, name, ref, alt, *_, keys = map(decode, fixed)
+        if "GT" in keys.split(":")[1:]:  # htslib ends the process if a sample's fields stop short of it
+            raise InputError("GT must come first in FORMAT", file=path, place=f"line {number}")
+        if column := _first_empty_dosage(keys.split(":"), calls):
+            cause = f"a dosage of sample {names[column]!r} is empty; VCF writes a missing value as a dot"
+            raise InputError(cause, file=path, place=f"line {number}")
+        if not (position.isascii() and position.isdecimal() and len(position) < 16):
+            raise InputError(f"the position {position[:40]!r} is not a whole number", file=path, place=f"line {number}")
+        sites.add(chromosome, int(position), name, [ref, *alt.split(",")])
+        formats.add(keys)
+    return names[_FIXED_FIELDS:], sites, {key for keys in formats for key in keys.split(":")}
+
+
+def _first_empty_dosage(keys: list[str], calls: bytes) -> int | None:
+    slots = [slot for slot, key in enumerate(keys) if key in DOSAGE_KEYS]
+    if not slots or b"::" not in b":%b:" % calls.translate(_AS_COLONS):
+        return None
+    for column, call in enumerate(calls.split(b"\t"), _FIXED_FIELDS):
+        fields = call.split(b":")
+        if any(b"" in fields[slot].split(b",") for slot in slots if slot < len(fields)):
+            return column
+    return None
 
 
 def _binary_sites(path: Path) -> tuple[list[str], Sites, set[str]]:
@@ -95,10 +152,83 @@ def _site_dosages(path: Path, samples: SampleIds, n_sites: int) -> Iterator[NDAr
         # cyvcf2 crashes on the record that a blank last line makes.
         for number, record in enumerate(islice(_records(reader, path), n_sites), 1):
             try:
-                yield record_dosages(record, samples.iid)
+                yield _record_dosages(record, samples.iid)
                 lacks_ploidy |= "GT" not in record.FORMAT and normalise_chromosome(record.CHROM) == "X"
             except InputError as error:
                 place = f"record {number} ({record.CHROM}:{record.POS})"
                 raise InputError(error.cause, file=path, place=place) from None
     if lacks_ploidy:
         log.warning("%s: without GT, haploid samples on X cannot be told, so DS is used as it stands", path)
+
+
+def _record_dosages(record: Any, samples: NDArray[np.str_]) -> NDArray[np.float32]:
+    """[ALT alleles, samples], with a haploid call doubled. An error names neither the file nor the record."""
+    keys, n_alleles = [key for key in DOSAGE_KEYS if key in record.FORMAT], 1 + max(len(record.ALT), 1)
+    calls: NDArray[np.float32] = np.full((n_alleles - 1, len(samples)), np.nan, dtype=np.float32)
+    is_haploid = np.zeros(len(samples), dtype=bool)
+    if "GT" in record.FORMAT:
+        calls, is_haploid = _calls(record.genotype.array()[:, :-1], len(record.ALT))
+        if keys and normalise_chromosome(record.CHROM) not in _HAPLOID_CHROMOSOMES:
+            is_haploid &= ~np.isnan(calls[0])  # a lone dot is also how programs write any missing call
+    elif not keys:
+        raise InputError(f"has none of GT, {', '.join(DOSAGE_KEYS)}")
+    if not keys or not record.ALT:
+        return calls
+    dosages = np.full_like(calls, np.nan)
+    for key in keys:
+        dosages = np.where(np.isnan(dosages), _field(record, key, n_alleles, is_haploid, samples), dosages)
+        if not np.isnan(dosages).any():
+            return dosages
+    return np.where(np.isnan(dosages), calls, dosages)  # PLINK 2 leaves out the dosages that equal the call
+
+
+def _field(
+    record: Any, key: str, n_alleles: int, is_haploid: NDArray[np.bool_], samples: NDArray[np.str_]
+) -> NDArray[np.float32]:
+    try:
+        values = record.format(key)
+    except Exception:  # cyvcf2 raises the base class for a type that it does not know
+        values = None
+    if values is None or values.dtype.kind != "f":
+        raise InputError(f"the header must declare {key} in a ##FORMAT line, with Type=Float")
+    found = _CONVERTERS[key](values, n_alleles, is_haploid)
+    for column in np.flatnonzero(((found < -_ROUNDING) | (found > 2 + _ROUNDING)).any(axis=0))[:1]:
+        limit = "1, as its call is haploid" if is_haploid[column] else "2"
+        raise InputError(f"the dosage ({key}) of sample {str(samples[column])!r} must be 0 to {limit}")
+    return found
+
+
+def _calls(alleles: NDArray[np.int16], n_alternates: int) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
+    if (alleles[:, 2:] != _NO_COPY).any():
+        raise InputError(POLYPLOID)
+    if alleles.max() > n_alternates:
+        raise InputError(f"a call has allele {alleles.max()}, but ALT lists {n_alternates}")
+    first, second = alleles[:, 0], alleles[:, min(1, alleles.shape[1] - 1)]
+    has_one = (second == _NO_COPY) | (alleles.shape[1] == 1)
+    second = np.where(has_one, first, second)
+    counted = np.arange(1, max(n_alternates, 1) + 1, dtype=np.int16)[:, None]
+    dosages = (first == counted).astype(np.float32) + (second == counted)
+    dosages[:, (first <= _MISSING) | (second <= _MISSING)] = np.nan
+    return dosages, has_one
+
+
+def _from_dosages(values: NDArray[np.float32], n_alleles: int, is_haploid: NDArray[np.bool_]) -> NDArray[np.float32]:
+    if values.shape[1] != n_alleles - 1 and not np.isnan(values).all():
+        raise InputError(f"DS has {values.shape[1]} values a sample, but ALT lists {n_alleles - 1}")
+    return values.T[: n_alleles - 1] * (1 + is_haploid.astype(np.float32))
+
+
+def _from_haplotypes(values: NDArray[np.float32], n_alleles: int, is_haploid: NDArray[np.bool_]) -> NDArray[np.float32]:
+    if (n_alleles > 2 or values.shape[1] > 2) and not np.isnan(values).all():
+        raise InputError("HDS is read only for one ALT allele and two haplotypes; give every sample DS")
+    return (values[:, 0] + np.where(np.isnan(values[:, -1]), values[:, 0], values[:, -1]))[None]
+
+
+def _from_probabilities(values: NDArray[np.float32], n_alleles: int, is_haploid: NDArray[np.bool_]) -> NDArray[Any]:
+    has_one_copy = np.count_nonzero(~np.isnan(values), axis=1) == n_alleles
+    # Before version 4.3 the standard put GP on the Phred scale, though imputation programs never did.
+    total = np.nansum(values, axis=1, keepdims=True)
+    return expected_counts(values / np.where(np.abs(total - 1) <= _ROUNDING, total, np.nan), n_alleles, has_one_copy)
+
+
+_CONVERTERS = {"DS": _from_dosages, "HDS": _from_haplotypes, "GP": _from_probabilities}

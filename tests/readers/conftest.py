@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from gxeflow.errors import InputError
-from gxeflow.files.text import kernels
+from gxeflow.files.text import cells
 from gxeflow.genotypes.convert import convert
 from gxeflow.genotypes.reader import Store
 
@@ -127,7 +127,7 @@ def stored(tmp_path):
 
 @pytest.fixture(params=["interpreted", "compiled"])
 def either_kernel(request, monkeypatch):
-    monkeypatch.setattr(kernels, "COMPILE_FROM_BYTES", 0 if request.param == "compiled" else 1 << 60)
+    monkeypatch.setattr(cells, "COMPILE_FROM_BYTES", 0 if request.param == "compiled" else 1 << 60)
 
 
 @pytest.fixture

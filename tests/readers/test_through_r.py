@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 import gxeflow
 from gxeflow.errors import InputError
-from gxeflow.files.rdata import through_r
+from gxeflow.files import rdata
 
 VALUES = [[0, 2], [1, 0], [np.nan, 1]]
 SCRIPT = """
@@ -65,11 +65,11 @@ def test_faults_met_through_r_name_the_users_file(saved, write):
 
 
 def test_a_workspace_with_a_plain_matrix_needs_no_r(saved, monkeypatch):
-    monkeypatch.setattr(through_r, "find_spec", lambda name: None)
+    monkeypatch.setattr(rdata, "find_spec", lambda name: None)
     assert_array_equal(gxeflow.read_genotypes(saved / "workspace.RData").to_numpy(), VALUES)
 
 
 def test_without_rpy2_the_message_names_the_extra(write, monkeypatch):
-    monkeypatch.setattr(through_r, "find_spec", lambda name: None)
+    monkeypatch.setattr(rdata, "find_spec", lambda name: None)
     with pytest.raises(InputError, match=r"g\.RData: was saved with `ascii.*gxeflow\[rpy2\]"):
         gxeflow.read_genotypes(write("g.RData", "RDA3\nA\n3\n"))

@@ -1,4 +1,4 @@
-"""A matrix in a file, described but not yet read."""
+"""A matrix of numbers in a file, described but not yet read. It is read in runs: a few consecutive rows at a time."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass

@@ -49,7 +49,7 @@ def test_layouts(calls, write, separator, header, label, last_id, first_variant)
 
 @pytest.mark.parametrize("missing", ["", ".", "nan", "-9", "?"])
 def test_missing_codes_even_throughout_the_first_rows(calls, write, monkeypatch, missing):
-    monkeypatch.setattr(layout, "_SAMPLE_LINES", 5)
+    monkeypatch.setattr(layout, "_FIRST_LINES", 5)
     calls[0, :7] = calls[:8, 0] = calls[:8, -1] = np.nan
     path = write("g.csv", render(calls, missing=missing).replace(" ", ","))
     assert_array_equal(read_genotypes(path).to_numpy(), calls)

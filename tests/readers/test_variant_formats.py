@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from gxeflow import read_genotypes
 from gxeflow.errors import InputError
 from gxeflow.genotypes.encoding import Encoding
-from gxeflow.genotypes.formats import companion_files, describe, dosages, pgen
+from gxeflow.genotypes.formats import companion_files, describe, pgen, sites
 
 NAN = np.nan
 HEADER = "##fileformat=VCFv4.3\n##contig=<ID=chrX>\n" + "".join(
@@ -70,7 +70,7 @@ def write_bgen(folder, sites, *, ids=True, **options):
 @pytest.mark.parametrize("seed", range(4))
 def test_every_format_gives_the_same_split_sites_and_doubled_haploids(seed, tmp_path, write, stored, monkeypatch):
     rng = np.random.default_rng(seed)
-    for module in (dosages, pgen):
+    for module in (sites, pgen):
         monkeypatch.setattr(module, "RUN_VALUES", int(rng.integers(1, 200)))
     n_samples = int(rng.integers(5, 70))
     is_male = rng.random(n_samples) < 0.4

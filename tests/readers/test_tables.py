@@ -8,9 +8,9 @@ from numpy.testing import assert_array_equal
 
 from gxeflow.cohort.tables import TableOptions, read_table
 from gxeflow.errors import InputError
-from gxeflow.files.matrices.text import open_bare
 from gxeflow.files.text import lines
 from gxeflow.genotypes.formats import read_genotypes
+from gxeflow.gpuls.inputs import bare_text_matrix
 
 CLEAN = "IID,bmi,site\n007,21.5,Zürich\n7,NA,Bern\n08,-0.25,Bern\n09,1e3,Zürich\n"
 SPELLINGS = {
@@ -192,7 +192,7 @@ def test_any_name_survives_the_header(write, separator):
 @pytest.mark.parametrize("text", [CLEAN, "a b\n0 1\n2 NA\n", "1\n2\n", '"";"x"\n"a";0,5\n'])
 def test_damage_gives_a_result_or_a_message(write, fuzz, text):
     def read_bare(path):
-        return (matrix := open_bare(path)) and list(matrix.runs())
+        return (matrix := bare_text_matrix(path)) and list(matrix.runs())
 
     readers = read_table, read_bare, lambda path: read_genotypes(path).to_numpy()
     fuzz(write("t.txt", text), *readers, trials=150, alphabet=b'\n\r\t ,;"\\#-.e09\xff')

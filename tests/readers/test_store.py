@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gxeflow.errors import InputError
-from gxeflow.files.matrices import hdf5
+from gxeflow.files import hdf5_matrix
 from gxeflow.genotypes import convert as conversion
 from gxeflow.genotypes.convert import convert
 from gxeflow.genotypes.formats import bed, companion_files, describe, read_genotypes
@@ -32,7 +32,7 @@ def write_h5(tmp_path):
 def test_round_trip_is_lossless_in_the_narrowest_type(seed, write_h5, stored, monkeypatch):
     rng = np.random.default_rng(seed)
     monkeypatch.setattr(conversion, "TILE_BYTES", int(rng.integers(1, 400)))
-    monkeypatch.setattr(hdf5, "RUN_VALUES", int(rng.integers(1, 100)))
+    monkeypatch.setattr(hdf5_matrix, "RUN_VALUES", int(rng.integers(1, 100)))
     values = rng.choice([0, 1, 2, np.nan], (rng.integers(20, 40), rng.integers(3, 20)))
     values[0] = 1
     odd_value, value_bytes = [(2, 0), (0.25, 4), (0.1, 8), (-3.3, 8)][seed % 4]
@@ -132,7 +132,7 @@ def test_centred_calls_are_real_values(calls, write_h5, stored):
 
 
 def test_a_late_fault_leaves_nothing_behind(calls, write_h5, tmp_path, monkeypatch):
-    monkeypatch.setattr(hdf5, "RUN_VALUES", 1)
+    monkeypatch.setattr(hdf5_matrix, "RUN_VALUES", 1)
     calls[20, 8] = np.inf
     for matrix in (calls, calls.T):
         with pytest.raises(InputError, match="row 21, variant g_9: the value is infinite"):

@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 
 from gxeflow.errors import InputError
-from gxeflow.files.matrices.matrix import RUN_VALUES, Matrix, Runs, check_declared_shape
+from gxeflow.files.matrix import RUN_VALUES, Matrix, Runs, check_declared_shape
 from gxeflow.files.opening import require_file
 
 log = logging.getLogger(__name__)
@@ -19,20 +19,6 @@ log = logging.getLogger(__name__)
 MAX_CHUNK_BYTES = 1 << 32  # the most that HDF5 1.x writes
 _MAX_CACHE_BYTES = 1 << 28
 _RHDF5_MARK = "rhdf5-NA.OK"
-
-
-def open_bare(path: Path) -> Matrix:
-    """The first numeric matrix, or else vector. Those outside any group come first."""
-    with open_hdf5(path) as file:
-        everything = {name: file.get(name) for name in file} | list_datasets(file)
-        numeric = [name for name, item in everything.items() if is_numeric(item)]
-        found = [name for name in numeric if everything[name].ndim == 2] or numeric
-        if not found:
-            listed = ", ".join(map(str, list(everything)[:10])) or "nothing"
-            raise InputError(f"holds no numeric matrix or vector, only: {listed}", file=path)
-        if len(found) > 1:
-            log.warning("%s: of %d numeric datasets, the first is read: %s", path, len(found), found[0])
-        return dataset_matrix(file, found[0], path)
 
 
 @contextmanager

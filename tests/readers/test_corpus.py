@@ -10,7 +10,7 @@ from shared_material import shared
 from gxeflow.cohort.join import load_cohort
 from gxeflow.cohort.tables import TableOptions, read_table
 from gxeflow.errors import InputError
-from gxeflow.files.text import kernels
+from gxeflow.files.text import cells
 from gxeflow.genotypes.convert import convert
 from gxeflow.genotypes.encoding import Encoding
 from gxeflow.genotypes.formats import describe, read_genotypes
@@ -36,7 +36,7 @@ def cohort_of(table, names):
 
 
 def test_every_genotype_file_gives_the_truth(truth, stored, monkeypatch):
-    monkeypatch.setattr(kernels, "COMPILE_FROM_BYTES", 0)  # quicker, over so many files
+    monkeypatch.setattr(cells, "COMPILE_FROM_BYTES", 0)  # quicker, over so many files
     for path, entry in manifest("genotypes"):
         store, matrix, expected = stored(path), read_genotypes(path), truth["genotypes"]
         values = store.values().T

@@ -15,11 +15,11 @@ from gxeflow import read_genotypes, read_table
 from gxeflow.cohort.ids import SampleIds
 from gxeflow.cohort.kinship import read_kinship
 from gxeflow.cohort.selection import listed_samples
-from gxeflow.files.matrices import rdata
-from gxeflow.files.matrices.text import open_bare
+from gxeflow.files import rdata
 from gxeflow.files.text import lines
-from gxeflow.genotypes.formats.sample_files import read_oxford_samples, read_psam
+from gxeflow.genotypes.formats.companions import read_oxford_samples, read_psam
 from gxeflow.genotypes.variant_table import read_variant_table
+from gxeflow.gpuls.inputs import bare_text_matrix
 
 pytestmark = pytest.mark.parametrize("seed", range(12))
 
@@ -130,7 +130,7 @@ def test_kinship(draw, write):
 def test_bare_text_as_numpy_reads_it(draw, write):
     values = draw.rng.normal(size=(draw.n, draw.one_of(1, draw.m))) * 10.0 ** draw.rng.integers(-30, 30)
     text = "# a note\n" + draw.text(values.tolist(), (" ", "\t", ",", ", ")).replace("\n", "# more\n", 1)
-    assert_array_equal(np.concatenate(list(open_bare(write("x.txt", text)).runs())), values)
+    assert_array_equal(np.concatenate(list(bare_text_matrix(write("x.txt", text)).runs())), values)
 
 
 def test_a_table_as_text_and_as_a_workbook(draw, write, tmp_path):

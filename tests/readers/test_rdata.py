@@ -9,8 +9,7 @@ from numpy.testing import assert_array_equal
 
 from gxeflow.cohort.tables import read_table
 from gxeflow.errors import InputError
-from gxeflow.files.matrices import rdata
-from gxeflow.files.rdata import through_r
+from gxeflow.files import rdata
 from gxeflow.genotypes.formats import describe, read_genotypes
 
 IDS = [f"{row:03}" for row in range(23)]
@@ -107,7 +106,7 @@ def test_a_failed_checksum_is_noticed(r, calls, tmp_path, write):
 
 
 def test_damage_gives_a_result_or_a_message(r, calls, write, fuzz, monkeypatch):
-    monkeypatch.setattr(through_r, "find_spec", lambda name: None)
+    monkeypatch.setattr(rdata, "find_spec", lambda name: None)
     columns = {"IID": r.factor(range(1, 24), IDS), "a": r.vector(calls[:, 0]), "b": r.sequence(23)}
     matrix = r.matrix(calls[:, :2], r.as_character(r.sequence(23)), r.vector(["a", "b"]))
     readers = read_table, lambda path: read_genotypes(path).to_numpy()

@@ -1,16 +1,15 @@
-"""Judge a column: numbers or categories, and which of its cells are missing."""
+"""What a table's column holds: numbers or categories, and which of its cells are missing."""
 
 import re
 import unicodedata
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gxeflow.cohort.tables.options import TableOptions
-from gxeflow.cohort.tables.table import Table
 from gxeflow.errors import InputError
 from gxeflow.files.text.words import (
     MISSING_AMONG_NUMBERS,
@@ -20,6 +19,9 @@ from gxeflow.files.text.words import (
     likely_mark,
     to_number,
 )
+
+if TYPE_CHECKING:
+    from gxeflow.cohort.tables import Table, TableOptions
 
 _PLINK_MISSING = -9
 _SUSPECT_CODES = (-99999, -9999, -999, -99, 999, 9999, 99999)  # not 99, which is often an age or a percentage
@@ -39,8 +41,8 @@ class Column:
     levels: tuple[str, ...] | None = None
 
 
-def judge_column(
-    table: Table, name: str, rows: NDArray[np.int64], options: TableOptions, warnings: list[str]
+def interpret_column(
+    table: "Table", name: str, rows: NDArray[np.int64], options: "TableOptions", warnings: list[str]
 ) -> Column:
     """The column at `rows`, where -1 is an absent sample. Other rows are not looked at."""
     raw, absent = table.columns[name], rows < 0

@@ -1,0 +1,276 @@
+"""The study's settings: read from YAML, checked against the schema, and completed with defaults."""
+
+import copy
+import difflib
+import math
+import os
+import re
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import yaml
+from jsonschema import Draft202012Validator, ValidationError
+
+from gxeflow.bundle import SCHEMA
+from gxeflow.errors import InputError
+
+Config = dict[str, Any]
+KeyPath = tuple[str | int, ...]
+
+TYPE_NAMES = {
+    "array": "a list",
+    "boolean": "true or false",
+    "integer": "a whole number",
+    "null": "null",
+    "number": "a number",
+    "object": "a section of keys",
+    "string": "text",
+}
+BOUNDS = {"minimum": "at least", "maximum": "at most", "exclusiveMinimum": "more than", "exclusiveMaximum": "less than"}
+
+LARGEST_BYTES = 10_000_000
+MOST_VALUES = 1_000_000  # aliases can make a small file expand without bound
+DEEPEST = 10
+
+# What copying from a web page leaves. YAML would blame another line, or take it for part of a name.
+_PASTED = {
+    r"^```": "is a Markdown fence; remove the lines that start with ```",
+    r"""^([^#'"]*[\s:,\[{-])?[\xa0\u202f]""": "has a no-break space; type an ordinary space in its place",
+}
+
+HEADER = "# A gxeflow study. Relative paths start at the working directory. Keys with a default may be deleted."
+EXAMPLES = {
+    "genotypes": "data/chr*.bed",
+    "phenotypes": "data/traits.tsv",
+    "traits": ["trait1", "trait2"],
+    "exposures": ["exposure"],
+    "analyses": ["robust", "scan"],
+}
+
+
+@dataclass(frozen=True)
+class Spelled:
+    """A value that YAML took for a number, a flag or a date, such as a trait named `007` or `NO`."""
+
+    text: str
+    value: Any
+
+
+@cache
+def schema() -> Mapping[str, Any]:
+    return yaml.safe_load(SCHEMA.read_text(encoding="utf-8"))
+
+
+def read_config(path: Path) -> Config:
+    values, lines = _parse(path, _read(path))
+    if not values:
+        raise InputError("holds no settings; `gxeflow init` writes a config to edit", file=path)
+    return validate_config(values, file=path, lines=lines)
+
+
+def check_syntax(path: Path) -> None:
+    """Snakemake's own message for broken YAML names no line."""
+    _parse(path, _read(path))
+
+
+def recover_config(merged: Mapping[str, Any], files: Sequence[Path]) -> Config:
+    """Check the config that Snakemake merged, taking each value's spelling from the file that it came from."""
+    values, lines = dict(merged), dict[KeyPath, int]()
+    for path in files:
+        text = _read(path)
+        strict, lines = _parse(path, text)
+        loose = yaml.safe_load(text) or {}
+        values |= {key: value for key, value in strict.items() if key in merged and merged[key] == loose.get(key)}
+    return validate_config(values, file=files[-1] if files else None, lines=lines)
+
+
+def _read(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(LARGEST_BYTES + 1)
+        if len(data) > LARGEST_BYTES:
+            raise InputError(f"is over {LARGEST_BYTES:,} bytes, too large for a config", file=path)
+        return data.decode("utf-8-sig")
+    except OSError as error:
+        raise InputError(f"the config cannot be read: {error.strerror}", file=path) from error
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError("is not UTF-8 text; save it as UTF-8", file=path, place=f"line {line}") from error
+
+
+def _parse(path: Path, text: str) -> tuple[dict[str, Any], dict[KeyPath, int]]:
+    for number, line in enumerate(text.splitlines(), 1):
+        for pattern, cause in _PASTED.items():
+            if re.match(pattern, line):
+                raise InputError(cause, file=path, place=f"line {number}")
+    try:
+        reader = _StrictLoader(path, text)
+        root = reader.get_single_node()
+        values = {} if root is None else reader.value_of(root, ())
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        hint = "; indent with spaces, not tabs" if "\\t" in str(error.problem) else ""
+        place = f"line {mark.line + 1}" if mark else None
+        raise InputError(f"is not valid YAML: {error.problem}{hint}", file=path, place=place) from error
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        if isinstance(error, InputError):
+            raise
+        raise InputError(f"is not valid YAML: {str(error).splitlines()[0]}", file=path) from error
+    if not isinstance(values, dict):
+        raise InputError("must hold lines of `key: value`", file=path)
+    return values, reader.lines
+
+
+class _StrictLoader(yaml.SafeLoader):
+    def __init__(self, path: Path, text: str) -> None:
+        super().__init__(text)
+        self.path, self._count = path, 0
+        self.lines: dict[KeyPath, int] = {}
+
+    def value_of(self, node: yaml.Node, keys: KeyPath) -> Any:
+        self._count += 1
+        if self._count > MOST_VALUES or len(keys) > DEEPEST:
+            raise self._fault(node, "is nested too deeply, or has too many values")
+        self.lines.setdefault(keys, node.start_mark.line + 1)
+        if isinstance(node, yaml.SequenceNode):
+            return [self.value_of(item, (*keys, index)) for index, item in enumerate(node.value)]
+        if not isinstance(node, yaml.MappingNode):
+            value = self.construct_object(node)
+            return value if value is None or isinstance(value, str) else Spelled(node.value, value)
+        seen = set()
+        for key, _ in node.value:
+            if (name := str(key.value)) in seen:
+                raise self._fault(key, f"the key `{name}` is given twice")
+            seen.add(name)
+        self.flatten_mapping(node)
+        self.lines |= {(*keys, str(key.value)): key.start_mark.line + 1 for key, _ in node.value}
+        return {str(key.value): self.value_of(item, (*keys, str(key.value))) for key, item in node.value}
+
+    def _fault(self, node: yaml.Node, cause: str) -> InputError:
+        return InputError(cause, file=self.path, place=f"line {node.start_mark.line + 1}")
+
+
+# Checking and completing, with messages that name the key
+
+
+def validate_config(
+    values: Mapping[str, Any], *, file: Path | None = None, lines: Mapping[KeyPath, int] | None = None
+) -> Config:
+    """A checked copy of `values`, with every default filled in."""
+    config = _complete(values, schema())
+    faults = list(Draft202012Validator(schema()).iter_errors(config))
+    # A misspelt key also makes a required one absent, and is the more useful of the two to hear of.
+    faults.sort(key=lambda fault: fault.validator != "additionalProperties")
+    if faults:
+        keys, cause = _explain(faults[0])
+    elif set("{}") & set(config["output"]):
+        keys, cause = ("output",), "may not contain braces, which Snakemake takes for wildcards"
+    elif config["ancestry"]["clusters"] and not config["ancestry"]["components"]:
+        keys, cause = ("ancestry", "clusters"), "clusters are found on components, so set `ancestry.components` too"
+    else:
+        return config | {"output": os.path.expanduser(config["output"])}  # noqa: PTH111, which raises for ~name
+    line = f"line {lines[keys]}, " if lines and keys and keys in lines else ""
+    name = ".".join(key for key in keys if isinstance(key, str))
+    raise InputError(cause, file=file or "config", place=f"{line}key `{name}`" if name else None)
+
+
+def _types(rule: Mapping[str, Any]) -> list[str]:
+    types = rule.get("type", [])
+    return [types] if isinstance(types, str) else types
+
+
+def _complete(value: Any, rule: Mapping[str, Any]) -> Any:
+    types = _types(rule)
+    if value is None and "null" not in types:  # a key with nothing after it
+        value = {} if "object" in types else [] if "array" in types else None
+    if isinstance(value, Mapping):
+        known = rule.get("properties", {})
+        defaults = {
+            key: copy.copy(inner.get("default", {}))
+            for key, inner in known.items()
+            if "default" in inner or "properties" in inner
+        }
+        return {str(key): _complete(item, known.get(key, {})) for key, item in (defaults | dict(value)).items()}
+    if isinstance(value, list | tuple):
+        return [_complete(item, rule.get("items", {})) for item in value]
+    if "array" in types and value is not None and not ("null" in types and value == "null"):
+        return [_complete(value, rule["items"])]
+    return _scalar(value, types)
+
+
+def _scalar(value: Any, types: list[str]) -> Any:
+    if isinstance(value, str):  # Snakemake's --config gives these as text
+        if "boolean" in types and value.lower() in ("true", "false"):
+            return value.lower() == "true"
+        if "null" in types and value == "null":
+            return None
+    if isinstance(value, int | float | Path):
+        value = Spelled(str(value), value)
+    if value is None or "string" in types:
+        return value.text if isinstance(value, Spelled) else value
+    if "number" in types or "integer" in types:
+        # Read from the spelling: YAML takes 1e-3 for text, and 0100 for octal.
+        text = value.text if isinstance(value, Spelled) else str(value)
+        with suppress(ValueError):
+            if math.isfinite(number := float(text)):
+                return int(number) if "integer" in types and number.is_integer() else number
+        return text
+    return value.value if isinstance(value, Spelled) else value
+
+
+def _explain(fault: ValidationError) -> tuple[KeyPath, str]:
+    keys = tuple(fault.absolute_path)
+    found: Any = fault.instance
+    rule: Any = fault.schema
+    expected: Any = fault.validator_value
+    match fault.validator:
+        case "additionalProperties":
+            unknown = next(key for key in found if key not in rule["properties"])
+            return (*keys, unknown), f"is not a known key{_suggestion(unknown, list(rule['properties']))}"
+        case "required":
+            return (*keys, next(key for key in expected if key not in found)), "is required"
+        case "type" | "enum" if found is None:
+            return keys, "has no value; give it one, or remove the key"
+        case "enum":
+            return keys, f"cannot be {found!r}{_suggestion(str(found), [str(item) for item in expected])}"
+        case "type":
+            return keys, f"must be {' or '.join(TYPE_NAMES[name] for name in _types(rule))}, not {found!r}"
+        case "minimum" | "maximum" | "exclusiveMinimum" as bound:
+            return keys, f"must be {BOUNDS[bound]} {expected}, not {found}"
+        case "minItems" | "minLength":
+            return keys, "may not be empty"
+        case "uniqueItems" if isinstance(found, list):
+            return keys, f"lists {next(item for item in found if found.count(item) > 1)!r} twice"
+    return keys, f"cannot be {found!r}. {rule.get('description', fault.message)}"
+
+
+def _suggestion(word: str, known: list[str]) -> str:
+    by_case = {name.lower(): name for name in known}
+    nearest = difflib.get_close_matches(word.lower(), by_case, n=1)
+    return f"; did you mean `{by_case[nearest[0]]}`?" if nearest else f"; the choices are {', '.join(known)}"
+
+
+# A config to edit, written from the schema so that it cannot fall behind it
+
+
+def commented_config() -> str:
+    return "\n".join([HEADER, *_commented_lines(schema(), "")]) + "\n"
+
+
+def _commented_lines(section: Mapping[str, Any], indent: str) -> Iterator[str]:
+    for key, rule in section["properties"].items():
+        choices = [str(choice) for choice in rule.get("items", rule).get("enum", []) if choice is not None]
+        text = rule["description"] + f" Choices: {' | '.join(choices)}" * bool(choices)
+        yield from [""] * (not indent)
+        yield from textwrap.wrap(text, 100, initial_indent=f"{indent}# ", subsequent_indent=f"{indent}# ")
+        if "properties" in rule:
+            yield f"{indent}{key}:"
+            yield from _commented_lines(rule, f"{indent}  ")
+        else:
+            value = rule["default"] if "default" in rule else EXAMPLES[key]
+            yield f"{indent}{key}: {yaml.safe_dump([value], default_flow_style=True).strip()[1:-1]}"

@@ -1,0 +1,166 @@
+"""The lists of samples and variants that stand beside a genotype file: .fam, .bim, .psam and .sample."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gxeflow.cohort.ids import SampleIds, checked_ids
+from gxeflow.errors import InputError
+from gxeflow.files.text.layout import are_column_types
+from gxeflow.files.text.lines import decode, line_chunks, numbered_lines
+from gxeflow.files.text.words import plain_name
+from gxeflow.genotypes.variants import (
+    LONGEST_FIXED_WIDTH,
+    Variants,
+    count_by_chromosome,
+    normalise_chromosomes,
+    text_array,
+)
+
+_N_FIELDS = 6
+
+_SplitLines = Iterator[tuple[int, list[str]]]
+
+
+def file_beside(path: Path, *suffixes: str) -> Path:
+    """The file of the same name with the first of `suffixes` that exists."""
+    for suffix in suffixes:
+        if path.with_suffix(suffix).is_file():
+            return path.with_suffix(suffix)
+    raise InputError(f"needs {path.with_suffix(suffixes[0]).name} beside it, which is missing", file=path)
+
+
+# PLINK's .fam and .bim have six fields a line, parted by blanks.
+
+
+def read_fam(path: Path) -> SampleIds:
+    parts = [(fields.column(1), fields.column(0), fields.lines) for fields in _six_fields(path)]
+    iid, fid, lines = map(np.concatenate, zip(*parts, strict=True))
+    return checked_ids(iid, fid, file=path, lines=lines)
+
+
+def read_bim(path: Path) -> Variants:
+    parts = [
+        (
+            fields.column(1),
+            normalise_chromosomes(fields.column(0).tolist()),
+            _positions(fields, path),
+            fields.column(4),
+            fields.column(5),
+        )
+        for fields in _six_fields(path)
+    ]
+    return Variants(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def count_bim_chromosomes(path: Path) -> dict[str, int]:
+    counts: Counter[str] = Counter()
+    for fields in _six_fields(path):
+        counts.update(fields.column(0).tolist())
+    return count_by_chromosome(counts)
+
+
+@dataclass(frozen=True)
+class _Fields:
+    """`starts` and `ends` [lines, 6] point into `data`."""
+
+    data: bytes
+    starts: NDArray[np.int64]
+    ends: NDArray[np.int64]
+    lines: NDArray[np.int64]
+
+    def column(self, column: int) -> NDArray[Any]:
+        starts, lengths = self.starts[:, column], self.ends[:, column] - self.starts[:, column]
+        width = int(lengths.max())
+        if width > LONGEST_FIXED_WIDTH or not self.data.isascii():
+            spans = zip(starts.tolist(), lengths.tolist(), strict=True)
+            return text_array([decode(self.data[start : start + length]) for start, length in spans])
+        # Making a Python string of each field would take longer than copying a small .bed.
+        windows = np.lib.stride_tricks.sliding_window_view(np.frombuffer(self.data + bytes(width), "u1"), width)
+        characters = windows[starts] * (np.arange(width) < lengths[:, None])
+        return characters.astype(np.uint32).view(f"U{width}").ravel()
+
+
+def _six_fields(path: Path) -> Iterator[_Fields]:
+    first_line, is_empty = 1, True
+    for chunk in line_chunks(path):
+        characters = np.frombuffer(chunk, np.uint8)
+        edges = np.flatnonzero(np.diff(characters > ord(" "), prepend=False))
+        counts = np.diff(np.searchsorted(edges, np.flatnonzero(characters == ord("\n")), "right"), prepend=0) // 2
+        for row in np.flatnonzero((counts != _N_FIELDS) & (counts != 0))[:1]:
+            cause = f"has {counts[row]} fields, but a {path.suffix} file has {_N_FIELDS}"
+            raise InputError(cause, file=path, place=f"line {first_line + row}")
+        if len(edges):
+            is_empty, spans = False, edges.reshape(-1, _N_FIELDS, 2)
+            yield _Fields(chunk, spans[..., 0], spans[..., 1], first_line + np.flatnonzero(counts))
+        first_line += len(counts)
+    if is_empty:
+        raise InputError("the file is empty", file=path)
+
+
+def _positions(fields: _Fields, path: Path) -> NDArray[np.int64]:
+    texts = fields.column(3).tolist()
+    positions = np.fromiter(map(_number, texts), np.float64)  # not int(): R writes 100000 as 1e+05
+    for row in np.flatnonzero((positions != np.round(positions)) | (np.abs(positions) > 2**53))[:1]:
+        cause = f"the position {texts[row]!r} is not a whole number"
+        raise InputError(cause, file=path, place=f"line {fields.lines[row]}")
+    return positions.astype(np.int64)
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return np.nan
+
+
+# A .pgen's .psam and a .bgen's .sample have a header.
+
+
+def read_psam(path: Path) -> SampleIds:
+    """The header is the line that starts with #FID or #IID. Without one, the file is a .fam."""
+    rows = _split_lines(path)
+    for _, names in rows:
+        if names[0] == "#IID":
+            return _listed_ids(rows, len(names), 0, None, path)
+        if names[:2] == ["#FID", "IID"]:
+            return _listed_ids(rows, len(names), 1, 0, path)
+        if not names[0].startswith("#"):
+            break
+    return read_fam(path)
+
+
+def read_oxford_samples(path: Path) -> SampleIds:
+    """A line of names and a line of types, then the samples. With ID_1 and ID_2, those are FID and IID."""
+    rows = _split_lines(path)
+    (_, names), (line, types) = next(rows, (1, [])), next(rows, (2, []))
+    if len(types) != len(names) or not are_column_types(types):
+        cause = "a .sample file has a line of column names, then a line of their types, such as `0 0 0 D`"
+        raise InputError(cause, file=path, place=f"line {line}")
+    if len(names) > 1 and plain_name(names[1]) in ("id2", "iid"):
+        return _listed_ids(rows, len(names), 1, 0, path)
+    return _listed_ids(rows, len(names), 0, None, path)
+
+
+def _split_lines(path: Path) -> _SplitLines:
+    for line, text in numbered_lines(path):
+        if cells := text.split():
+            yield line, list(map(decode, cells))
+
+
+def _listed_ids(rows: _SplitLines, width: int, iid: int, fid: int | None, path: Path) -> SampleIds:
+    individuals, families, lines = [], [], []
+    for line, cells in rows:
+        if len(cells) != width:
+            raise InputError(f"has {len(cells)} fields, but the header gives {width}", file=path, place=f"line {line}")
+        individuals.append(cells[iid])
+        families.append(cells[fid or 0])
+        lines.append(line)
+    if not lines:
+        raise InputError("has a header but no samples", file=path)
+    return checked_ids(individuals, None if fid is None else families, file=path, lines=np.array(lines))
