@@ -108,8 +108,29 @@ def run_command(words, folder, **environment):
     return subprocess.CompletedProcess(words, process.returncode, output)
 
 
+def snakemake_log(done):
+    """From where the run said that it is. The study's next run replaces it."""
+    named = re.search(r"Snakemake's own lines go to (.*)", done.stdout)
+    assert named, done.stdout
+    return Path(named[1]).read_text()
+
+
 def finished_jobs(done):
-    return Counter(rule for rule in re.findall(r"Finished jobid: \d+ \(Rule: (\w+)\)", done.stdout) if rule in RULES)
+    rules = re.findall(r"Finished jobid: \d+ \(Rule: (\w+)\)", snakemake_log(done))
+    return Counter(rule for rule in rules if rule in RULES)
+
+
+def stage_rows(done):
+    """The (stage, jobs done, jobs known) that a run printed."""
+    rows = re.findall(r"^ *\d+:\d\d:\d\d  ([\w ]+?)  +(\d+) of (\d+) job", done.stdout, re.MULTILINE)
+    return [(stage, int(finished), int(known)) for stage, finished, known in rows]
+
+
+def assert_quiet(done):
+    """A successful run printed one row for each stage, with the jobs that Snakemake ran, and little else."""
+    jobs = Counter(RULES[rule].stage for rule in finished_jobs(done).elements())
+    assert sorted(stage_rows(done)) == sorted((stage, count, count) for stage, count in jobs.items()), done.stdout
+    assert "jobid" not in done.stdout and len(done.stdout.splitlines()) <= 35, done.stdout
 
 
 def assert_fails_saying(done, *words):

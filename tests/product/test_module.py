@@ -39,6 +39,7 @@ def test_two_studies_run_inside_another_workflow(tmp_path):
     (tmp_path / "Snakefile").write_text(SNAKEFILE)
     done = run_command(["snakemake", "--cores", "2"], tmp_path)
     assert done.returncode == 0, done.stdout
+    assert "rule count:" in done.stdout and "Finished jobid" in done.stdout  # the host's output is its own
     assert_same_numbers(alone, Study(tmp_path, **alone.config | {"output": tmp_path / "first"}))
     assert int((tmp_path / "lines.txt").read_text()) == 3
     assert "Nothing to be done" in run_command(["snakemake", "--cores", "2"], tmp_path).stdout

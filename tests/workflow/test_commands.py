@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import yaml
-from studies import Study, assert_fails_saying
+from studies import Study, assert_fails_saying, snakemake_log, stage_rows
 
 from gxeflow.cli import main
 from gxeflow.config import EXAMPLES, read_config, schema, validate_config
@@ -41,7 +41,11 @@ def test_a_fault_found_by_a_job_is_the_last_thing_said(tmp_path):
     calls = np.random.default_rng(0).integers(0, 3, (400, 5)).astype(str).astype(object)
     calls[250, 3] = "AG"
     np.savetxt(folder / "calls.txt", calls, fmt="%s")
-    assert_fails_saying(study.command("run"), "calls.txt", "line 251", "AG")
+    done = study.command("run")
+    assert_fails_saying(done, "calls.txt", "line 251", "AG")
+    assert done.stdout.count("gxeflow: error") == 1 and ("Converting genotypes", 0, 1) in stage_rows(done)
+    for snakemakes_own in ("CalledProcessError", "Error in rule convert", "did not complete successfully"):
+        assert snakemakes_own in snakemake_log(done) and snakemakes_own not in done.stdout
     assert not list(study.output.glob("*.tsv"))
 
 

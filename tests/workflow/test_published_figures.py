@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from cohorts import needs_cuda
 from shared_material import shared
-from studies import CHECKOUT, Study, assert_same_numbers, run_command
+from studies import CHECKOUT, Study, assert_quiet, assert_same_numbers, run_command
 
 from gxeflow.genotypes.formats import read_genotypes
 
@@ -62,6 +62,7 @@ def test_the_mice_from_a_checkout(tmp_path):
     options = ["--profile", "local", "--configfile", study.path, "--directory", tmp_path]
     done = run_command(["snakemake", *options], CHECKOUT)
     assert done.returncode == 0, done.stdout
+    assert_quiet(done)
     assert_estimates(study, [0.3990346, 0.0389042, -0.0005908])
     blocks = study.table("blocks")
     assert blocks[["block", "chromosome", "model"]].values.tolist() == [
@@ -80,6 +81,7 @@ def test_the_mice_on_a_gpu(tmp_path, tmp_path_factory, gram_on):
     study = mice(tmp_path, device="auto", gram_on=gram_on, **both)
     done = study.command("run")
     assert done.returncode == 0, done.stdout
+    assert_quiet(done)
     assert_estimates(study, [0.3990346, 0.0389042, -0.0005908])
     assert set(study.table("blocks").gpus) == {1}
     assert_same_numbers(study, mice(tmp_path_factory.mktemp("cpu"), **both).run_in_process())

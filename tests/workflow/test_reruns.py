@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from studies import ENDING, Study, assert_fails_saying, assert_same_numbers, finished_jobs
+from studies import ENDING, Study, assert_fails_saying, assert_same_numbers, finished_jobs, stage_rows
 
 from gxeflow.pipeline.rules import SUMMARIZE
 
@@ -59,7 +59,9 @@ def test_an_edited_covariate_reruns_all_but_the_matrix_of_g(study):
 def test_undoing_an_edit_does_not_serve_its_tables(study):
     original = Path(study.config["phenotypes"]).read_bytes()
     study.edit_table(edit("trait2"))
-    assert study.command("run").returncode == 0
+    done = study.command("run", "--verbose")
+    assert done.returncode == 0 and "Finished jobid" in done.stdout and stage_rows(done) == []
+    assert "Finished jobid" in study.plan.paths.snakemake_log.read_text()
     Path(study.config["phenotypes"]).write_bytes(original)
     assert study.pending_jobs() == ENDING
 

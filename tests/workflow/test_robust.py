@@ -10,7 +10,7 @@ from cohorts import DEVICE_NAMES
 from dense import rn
 from shared_material import reference, shared
 from sklearn.metrics import adjusted_rand_score
-from studies import EMULATED, Study, assert_same_numbers, finished_jobs
+from studies import EMULATED, Study, assert_quiet, assert_same_numbers, finished_jobs
 
 from gxeflow.cli.check import forecast
 from gxeflow.errors import GxeflowError
@@ -103,6 +103,7 @@ def test_ancestry_through_snakemake(tmp_path, device):
     done = study.command("run")
     assert done.returncode == 0, done.stdout
     assert finished_jobs(done).total() <= most and study.pending_jobs() == {}
+    assert_quiet(done)
 
     found, table = study.table("ancestry"), pd.read_csv(study.config["phenotypes"], sep="\t")[1:]
     assert list(found)[:4] == ["IID", "PC1", "PC2", "cluster"] and found.IID.tolist() == table.IID.tolist()

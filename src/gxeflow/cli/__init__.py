@@ -67,7 +67,12 @@ def _parser() -> argparse.ArgumentParser:
     init.add_argument("folder", type=Path, nargs="?", default=Path(), metavar="FOLDER", help="default: this one")
 
     run = command("run", "run a study: here on all cores, or with --profile slurm on a cluster", config=True)
-    run.add_argument("snakemake_options", nargs="*", metavar="OPTION", help="passed to Snakemake, such as -n")
+    run.add_argument(
+        "snakemake_options",
+        nargs="*",
+        metavar="OPTION",
+        help="passed to Snakemake, such as -n, or --verbose for its own lines",
+    )
 
     check = command("check", "check a config and its inputs, and say what the run will take", config=True)
     check.add_argument("--profile", default="local", help="`slurm` to size the run for the cluster")

@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import os
 import re
 import resource
 import signal
@@ -19,8 +20,11 @@ from gxeflow.pipeline.rules import RULES
 
 log = logging.getLogger("gxeflow")
 
-
-_LINE = re.compile(r"Finished in ([\d.]+) s, with at most (\d+) MB")
+# Set by a local run that reads its jobs' progress, warnings and failures from their files, and shows them itself.
+QUIET_VARIABLE = "GXEFLOW_QUIET_JOBS"
+USAGE_LINE = re.compile(r"Finished in ([\d.]+) s, with at most (\d+) MB")
+PROGRESS_LINE = re.compile(r"^\S+ \S+ INFO (.*)$", re.MULTILINE)
+WARNING_LINE = re.compile(r"^\S+ \S+ WARNING (.*)$", re.MULTILINE)
 
 
 def run_job(plan: Plan, rule: str, keys: Mapping[str, str], *, threads: int, log_path: Path) -> None:
@@ -46,9 +50,11 @@ def run_job(plan: Plan, rule: str, keys: Mapping[str, str], *, threads: int, log
             message = f"{name}: {message}"
         with suppress(GxeflowError):  # the disk may be full
             write_text(record, message)
+            if QUIET_VARIABLE in os.environ:
+                raise SystemExit(1) from error
         raise GxeflowError(message) from error
     record.unlink(missing_ok=True)
-    log.debug("%s", usage_line(time.perf_counter() - started))
+    log.debug("Finished in %.2f s, with at most %.0f MB", time.perf_counter() - started, _peak_mb())
 
 
 def _end(*_: object) -> None:
@@ -56,23 +62,41 @@ def _end(*_: object) -> None:
 
 
 def _open_log(path: Path, name: str) -> None:
-    """Everything goes to the log, and progress to the terminal too."""
+    """Everything goes to the log, and progress to the terminal too, unless the run shows it there."""
     path.parent.mkdir(parents=True, exist_ok=True)
     to_file, to_terminal = logging.FileHandler(path, encoding="utf-8"), logging.StreamHandler()
-    to_file.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
+    to_file.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
     to_terminal.setFormatter(logging.Formatter("[%(job)s] %(message)s", defaults={"job": name}))
     to_terminal.setLevel(logging.INFO)
     logging.raiseExceptions = False
-    log.handlers, log.propagate = [to_file, to_terminal], False
+    log.handlers, log.propagate = [to_file] if QUIET_VARIABLE in os.environ else [to_file, to_terminal], False
     log.setLevel(logging.DEBUG)
 
 
-def usage_line(seconds: float) -> str:
-    peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
-    return f"Finished in {seconds:.2f} s, with at most {peak_mb:.0f} MB"
+def _peak_mb() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+
+
+# Reading a job's log
 
 
 def read_usage(log: Path) -> tuple[float, float] | None:
     """(seconds, megabytes) of the job's last success, if its log is still there."""
-    found = _LINE.findall(log.read_text(encoding="utf-8", errors="replace")) if log.exists() else []
+    found = USAGE_LINE.findall(_text(log))
     return (float(found[-1][0]), float(found[-1][1])) if found else None
+
+
+def read_progress(log: Path) -> str | None:
+    """The latest that the job has said of its progress."""
+    return next(reversed(PROGRESS_LINE.findall(_text(log))), None)
+
+
+def read_warnings(log: Path) -> list[str]:
+    return WARNING_LINE.findall(_text(log))
+
+
+def _text(log: Path) -> str:
+    try:
+        return log.read_text(encoding="utf-8", errors="replace")
+    except OSError:
+        return ""

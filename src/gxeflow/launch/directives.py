@@ -25,9 +25,14 @@ class Directives:
         self.wildcard_constraints = dict.fromkeys(rule.wildcards, KEY_PATTERN)
         self.input = [self._input(needs) for needs in rule.needs]
         patterns = {name: f"{{{name}}}" for name in rule.wildcards}
+        # Listing the rules must work without the study's inputs, and so without a plan.
         plan = study.plan if study.invocation.needs_plan else SimpleNamespace(summary="summary")
         self.output = [study.paths.output / output.format(plan=plan, **patterns) for output in rule.outputs]
         self.log = study.paths.log(rule.name, *patterns.values())
+
+    def document(self, rules: Any) -> None:
+        """Give the rule its line for `--list-rules`. In a Snakefile, a docstring can only be a literal."""
+        getattr(rules, self.name).rule.docstring = self._rule.purpose
 
     def _job(self, wildcards: Any) -> Job:
         return self._rule(*(wildcards[name] for name in self._rule.wildcards))
@@ -37,7 +42,8 @@ class Directives:
             schedule, found = self._study.schedule, []
             for needed in needs(schedule, **self._job(wildcards).wildcards):
                 if isinstance(needed, Path):
-                    # Snakemake fails a job whose input is dated in the future. Keys track those files anyway.
+                    # Snakemake fails a job whose input is dated in the future, so such a file is left out.
+                    # Its time is part of the job's key, so a change to it still reruns the job.
                     found += [needed] * (needed.stat().st_mtime <= self._study.started)
                 elif needed.rule.checkpoint and not self.checkpoint:
                     getattr(self._checkpoints, needed.rule.name).get(**needed.wildcards)  # raises until it has run
@@ -48,8 +54,8 @@ class Directives:
         return files
 
     def conda(self, wildcards: Any) -> str:
-        # Solves appear only after the checkpoint, so `summarize` stands in for them when no job is to run.
-        stands_in = self._rule is SUMMARIZE and self._study.invocation.environments_only
+        # `--conda-create-envs-only` runs no checkpoint, and so sees no solve. `summarize` names their environment then.
+        stands_in = self._rule is SUMMARIZE and self._study.workflow.execution_settings is None
         on_gpu = (self._rule.on_gpu or stands_in) and self._study.plan.hardware.on_gpu
         return str(ENVIRONMENTS / ("cuda.yaml" if on_gpu else "cpu.yaml"))
 

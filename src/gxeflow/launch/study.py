@@ -1,7 +1,9 @@
 """The one object that the Snakefile holds: a study's plan, its rules, and what happens around a run."""
 
 import os
+import shlex
 import sys
+import sysconfig
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -9,19 +11,20 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from gxeflow.bundle import EXAMPLE_CONFIG
+from snakemake.logging import logger
+
+from gxeflow.bundle import EXAMPLE_CONFIG, PACKAGE
 from gxeflow.config import Config, read_config, recover_config
 from gxeflow.errors import GxeflowError
+from gxeflow.files.atomic import atomic_path
 from gxeflow.files.records import read_record
 from gxeflow.jobs import job_environment, warm_start
 from gxeflow.launch import ending, slurm
-from gxeflow.launch.command_path import expose_command
 from gxeflow.launch.directives import Directives
-from gxeflow.launch.executor import SlurmWatch
-from gxeflow.launch.invocation import Invocation
-from gxeflow.pipeline import output_folder
+from gxeflow.launch.internals import Invocation
+from gxeflow.launch.terminal import Terminal
 from gxeflow.pipeline.loading import current_plan, latest, require_local_cards
-from gxeflow.pipeline.output_folder import all_published, forget_failures
+from gxeflow.pipeline.output_folder import all_published, exclusive, forget_failures
 from gxeflow.pipeline.paths import Paths, key_of
 from gxeflow.pipeline.plan import Plan
 from gxeflow.pipeline.rules import REPORT, RULES, SUMMARIZE
@@ -36,18 +39,20 @@ def _ending_on_error() -> Iterator[None]:
     try:
         yield
     except GxeflowError as error:
-        ending.say_last([f"gxeflow: error: {line}" for line in str(error).splitlines()])
+        ending.print_at_exit(ending.error_lines(str(error).splitlines()))
         raise SystemExit(1) from None
 
 
 class Study:
+    """Made each time that the Snakefile is parsed: once by a run, and again by each of its cluster jobs."""
+
     def __init__(self, workflow: Any, config: Mapping[str, Any]) -> None:
-        self._workflow, self.invocation = workflow, Invocation.of(workflow)
+        self.workflow, self.invocation = workflow, Invocation.of(workflow)
         self._under_conda = "CONDA" in {method.name for method in workflow.deployment_settings.deployment_method}
         self.started, self._schedules = time.time(), dict[str, Schedule]()
-        self._held = ExitStack()
-        # A cluster job parses the Snakefile again, and must find its run's plan even if the inputs have changed.
-        variable = f"{PLAN_VARIABLE}_{key_of(getattr(workflow.modifier, 'namespace', None))}"
+        self._folder_lock, self._failed = ExitStack(), ending.FailedJobs(lambda: self.plan)
+        # A cluster job must find its run's plan even if the inputs have changed since.
+        variable = f"{PLAN_VARIABLE}_{key_of(self.invocation.module)}"
         with _ending_on_error():
             if not workflow.is_main_process and variable in os.environ:
                 self._plan = read_record(Path(os.environ[variable]), Plan)
@@ -55,10 +60,13 @@ class Study:
             else:
                 self.config = _config_of(workflow, config)
             self.paths = Paths(Path(self.config["output"]))
-            if workflow.is_main_process and self.invocation.needs_plan:
+            if self.invocation.runs_jobs:
                 self._prepare_run()
+            if workflow.is_main_process and self.invocation.needs_plan:
                 os.environ[variable] = str(self.paths.plan(self.plan.key))
-            expose_command(self.paths, under_conda=self._under_conda)
+                if not self.invocation.on_cluster and "mem_mb" not in workflow.global_resources:
+                    workflow.register_resource("mem_mb", _machine_memory_mb())
+            _put_gxeflow_on_path(self.paths, under_conda=self._under_conda)
 
     @cached_property
     def _plan(self) -> Plan:
@@ -66,6 +74,7 @@ class Study:
 
     @property
     def plan(self) -> Plan:
+        """With `ancestry`, another plan follows the first once the components are known."""
         if self._plan.awaits_ancestry:
             with _ending_on_error():
                 self._plan = latest(self._plan)
@@ -77,48 +86,41 @@ class Study:
             self._schedules[self.plan.key] = Schedule(self.plan)
         return self._schedules[self.plan.key]
 
-    @cached_property
-    def _slurm_watch(self) -> SlurmWatch:
-        return SlurmWatch(self.plan, self._workflow)
-
     def _prepare_run(self) -> None:
-        if not self.invocation.dry_run:
-            self._held.enter_context(output_folder.exclusive(self.paths))
-            slurm.end_abandoned_jobs(self.paths)
-            if not self.invocation.on_cluster and not self._under_conda:
-                self._warm_server = warm_start.start_server(job_environment(threads=1))
-            for folder, output in {
-                self.paths.scans: self.plan.path(SUMMARIZE()),
-                self.paths.figures: self.paths.report,
-            }.items():
-                if not all_published(self.paths, folder):  # Snakemake does not know those files
-                    output.unlink(missing_ok=True)
-            ending.if_nothing_was_done(self.plan, self._nothing_was_done)
-        if not self.invocation.on_cluster and "mem_mb" not in self._workflow.global_resources:
-            self._workflow.register_resource(
-                "mem_mb", os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 10**6
-            )
+        self._folder_lock.enter_context(exclusive(self.paths))
+        slurm.end_abandoned_jobs(self.paths)
+        if not self.invocation.on_cluster and not self._under_conda:  # it imports torch while the plan is made
+            self._warm_server = warm_start.start_server(job_environment(threads=1))
+        # Snakemake does not know the files in these folders. If one is gone, its rule must lose an output to rerun.
+        writers = {self.paths.scans: self.plan.path(SUMMARIZE()), self.paths.figures: self.paths.report}
+        for folder, output in writers.items():
+            if not all_published(self.paths, folder):
+                output.unlink(missing_ok=True)
+        logger.addHandler(slurm.ExecutorSetup(self.workflow, self.paths))
+        logger.addHandler(self._failed)
+        if not self.invocation.module:
+            Terminal.install(logger, self.workflow, lambda: self.plan)
+        ending.print_at_exit(ending.findings(self.plan), when=self._nothing_was_done)  # no handler is called then
 
     def _nothing_was_done(self) -> bool:
-        dag = self._workflow.dag
+        dag = self.workflow.dag
         return dag is not None and bool(dag.targetjobs) and not any(dag.needrun_jobs(exclude_finished=False))
 
-    # Handlers
+    # The Snakefile's handlers
 
     def on_start(self) -> None:
         with _ending_on_error():
             forget_failures(self.plan)
             if self.plan.hardware.on_gpu and not self.invocation.on_cluster:
                 require_local_cards()
-            self._slurm_watch.attach()
             for note in self.plan.notes:
                 print(f"gxeflow: warning: {note}", file=sys.stderr)
 
     def on_success(self) -> None:
-        ending.after_success(self.plan)
+        ending.print_at_exit(ending.findings(self.plan))
 
     def on_error(self) -> None:
-        ending.after_failure(self.plan, self._slurm_watch.causes())
+        ending.print_at_exit(ending.salvage(self.plan, self._failed))
 
     # What the Snakefile's rules are made from
 
@@ -134,3 +136,20 @@ def _config_of(workflow: Any, config: Mapping[str, Any]) -> Config:
     if not files and "genotypes" not in config:  # with `configfile:`, the example would merge into every config
         return recover_config(read_config(EXAMPLE_CONFIG) | dict(config), [EXAMPLE_CONFIG])
     return recover_config(config, files)
+
+
+def _machine_memory_mb() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 10**6
+
+
+def _put_gxeflow_on_path(paths: Paths, *, under_conda: bool) -> None:
+    """Make the plain command `gxeflow` in a rule run this same copy of the package."""
+    folder = Path(sysconfig.get_path("scripts"))
+    if under_conda:  # its environments hold only the libraries, so a script runs this copy with their Python
+        text = f'#!/bin/sh\nexec "$CONDA_PREFIX/bin/python" -P {shlex.quote(str(PACKAGE / "__main__.py"))} "$@"\n'
+        if not paths.launcher.exists() or paths.launcher.read_text(encoding="utf-8") != text:
+            with atomic_path(paths.launcher) as partial:
+                partial.write_text(text, encoding="utf-8")
+                partial.chmod(0o755)
+        folder = paths.launcher.parent.resolve()
+    os.environ["PATH"] = f"{folder}{os.pathsep}{os.environ.get('PATH', '')}"

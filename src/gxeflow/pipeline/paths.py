@@ -54,6 +54,10 @@ class Paths:
     def log(self, rule: str, *keys: str) -> Path:
         return self.output / "logs" / rule / f"{'.'.join(keys) or rule}.log"
 
+    @property
+    def snakemake_log(self) -> Path:
+        return self.output / "logs" / "snakemake.log"
+
     def plan(self, plan: str) -> Path:
         return self.work / "plan" / f"{plan}.json"
 

@@ -27,6 +27,8 @@ class Rule:
 
     Attributes:
         name: Also that of the function in `gxeflow.jobs.<module>` that does the work, from the plan and wildcards.
+        purpose: Its line in `snakemake --list-rules`.
+        stage: The step of a study that it belongs to, under which the terminal counts its jobs.
         outputs: Patterns under the output folder. The first names the wildcards, each of which is a key.
         needs: The jobs whose outputs it reads, and any of the user's files. Once a function has yielded a
             checkpoint, Snakemake resumes it only when that has run.
@@ -38,6 +40,8 @@ class Rule:
 
     name: str
     module: str
+    purpose: str
+    stage: str
     outputs: tuple[str, ...]
     cost: Callable[..., Cost]
     needs: tuple[Callable[..., Iterable["Job | Path"]], ...] = ()
@@ -84,24 +88,30 @@ def _stores(schedule: "Schedule", blocks: Iterable[str]) -> list[Job]:
     return list(map(CONVERT, sorted({store for block in blocks for store in schedule.block(block).stores})))
 
 
-CONVERT = Rule(  # A genotype file to an HDF5 store, with each variant's moments.
+CONVERT = Rule(
     "convert",
     "genotypes",
+    purpose="A genotype file to an HDF5 store, with each variant's moments.",
+    stage="Converting genotypes",
     outputs=("work/stores/{store}.h5",),
     needs=(lambda schedule, store: map(Path, schedule.plan.sources[store].files),),
     cost=costs.convert,
 )
-CUT_BLOCKS = Rule(  # Apply QC, and cut each chromosome into blocks.
+CUT_BLOCKS = Rule(
     "cut_blocks",
     "genotypes",
+    purpose="Apply QC, and cut each chromosome into blocks.",
+    stage="QC and blocks",
     outputs=("work/blocks/{blocking}.json", "work/blocks/{blocking}.h5"),
     needs=(_all_stores,),
     cost=costs.cut_blocks,
     checkpoint=True,
 )
-ANCESTRY = Rule(  # Principal components, which join the covariates, and clusters, which become sample sets.
+ANCESTRY = Rule(
     "ancestry",
     "streaming",
+    purpose="Principal components, which join the covariates, and clusters, which become sample sets.",
+    stage="Ancestry",
     outputs=("work/ancestry/{ancestry}.h5",),
     needs=(_all_stores, lambda schedule, ancestry: [CUT_BLOCKS(schedule.plan.blocking)]),
     cost=costs.ancestry,
@@ -126,43 +136,55 @@ def _fused_data(schedule: "Schedule", fused: str) -> list[Job]:
     return [*_stores(schedule, work.blocks), *map(DESIGN_MODEL, work.batches_by_model), *map(DESIGN_TRAITS, batches)]
 
 
-DESIGN_MODEL = Rule(  # One model's design: its terms, the order of its samples, its exposure and fixed columns.
+DESIGN_MODEL = Rule(
     "design_model",
     "prepare",
+    purpose="One model's design: its terms, the order of its samples, its exposure and fixed columns.",
+    stage="Preparing traits",
     outputs=("work/recipes/{model}.h5",),
     cost=costs.design_model,
 )
-DESIGN_TRAITS = Rule(  # A batch of traits, prepared for one analysis and exposure.
+DESIGN_TRAITS = Rule(
     "design_traits",
     "prepare",
+    purpose="A batch of traits, prepared for one analysis and exposure.",
+    stage="Preparing traits",
     outputs=("work/targets/{batch}.h5",),
     cost=costs.design_traits,
 )
-AB_MATRIX = Rule(  # A = X′X / n on the CPU, shared by every trait of a sample set.
+AB_MATRIX = Rule(
     "ab_matrix",
     "regressions",
+    purpose="A = X′X / n on the CPU, shared by every trait of a sample set.",
+    stage="A and b",
     outputs=("work/A/{model}.{block}.h5",),
     needs=(_data,),
     cost=costs.ab_matrix,
 )
-AB_VECTORS = Rule(  # b = X′y / n on the CPU, and the number of GPUs that the solve needs.
+AB_VECTORS = Rule(
     "ab_vectors",
     "regressions",
+    purpose="b = X′y / n on the CPU, and the number of GPUs that the solve needs.",
+    stage="A and b",
     outputs=("work/b/{model}.{block}.{batch}.{hardware}.h5", "work/b/{model}.{block}.{batch}.{hardware}.gpus"),
     needs=(_data,),
     cost=costs.ab_vectors,
 )
-SOLVE = Rule(  # Conjugate gradients, on that number of GPUs.
+SOLVE = Rule(
     "solve",
     "regressions",
+    purpose="Conjugate gradients, on the number of GPUs that `ab_vectors` wrote.",
+    stage="Solving",
     outputs=("work/fits/{model}.{block}.{batch}.h5",),
     needs=(_data, _equations),
     cost=costs.solve,
     on_gpu=True,
 )
-AB_SOLVE = Rule(  # With `gram_on: gpu`: the three rules above for many blocks, without writing A.
+AB_SOLVE = Rule(
     "ab_solve",
     "regressions",
+    purpose="With `gram_on: gpu`: build and solve A for many blocks, without writing it.",
+    stage="Solving",
     outputs=("work/tours/{fused}.done",),
     needs=(_fused_data,),
     cost=costs.ab_solve,
@@ -181,24 +203,30 @@ def _scanned_chunks(schedule: "Schedule", table: str) -> list[Job]:
     return [SCAN_NULL(batch), *(SCAN(batch, chunk) for chunk in schedule.chunks)]
 
 
-SCAN_NULL = Rule(  # Each trait's model without the variant.
+SCAN_NULL = Rule(
     "scan_null",
     "prepare",
+    purpose="Each trait's model without the variant.",
+    stage="Preparing traits",
     outputs=("work/nulls/{scan_batch}.h5",),
     cost=costs.scan_null,
     forked=False,
 )
-SCAN = Rule(  # Test a chunk of variants against a batch of traits and exposures, in one pass.
+SCAN = Rule(
     "scan",
     "streaming",
+    purpose="Test a chunk of variants against a batch of traits and exposures, in one pass.",
+    stage="Scanning",
     outputs=("work/chunks/{scan_batch}.{chunk}.h5",),
     needs=(_chunk_data,),
     cost=costs.scan,
     on_gpu=True,
 )
-SCAN_TABLE = Rule(  # One trait's and exposure's GWAS-SSF files, lead variants and inflation.
+SCAN_TABLE = Rule(
     "scan_table",
     "scan_table",
+    purpose="One trait's and exposure's GWAS-SSF files, lead variants and inflation.",
+    stage="Tables",
     outputs=("work/tables/{table}.json",),
     needs=(_scanned_chunks,),
     cost=costs.scan_table,
@@ -227,17 +255,21 @@ def _finished(schedule: "Schedule") -> Iterator[Job]:
     yield from map(SCAN_TABLE, plan.scan_tables)
 
 
-SUMMARIZE = Rule(  # The result tables, and a file that says that they are whole and come from the present inputs.
+SUMMARIZE = Rule(
     "summarize",
     "summarize",
+    purpose="The result tables, and a file that says that they are whole and come from the present inputs.",
+    stage="Tables",
     outputs=("work/summary/{plan.summary}.done", *RESULTS),
     needs=(_prepared, _finished),
     cost=costs.summarize,
     retried=False,
 )
-REPORT = Rule(  # One page that opens offline, and its figures as files.
+REPORT = Rule(
     "report",
     "report",
+    purpose="One page that opens offline, and its figures as files.",
+    stage="Report",
     outputs=("report.html",),
     needs=(lambda schedule: [SUMMARIZE()],),
     cost=costs.report,
