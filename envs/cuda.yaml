@@ -6,6 +6,7 @@ dependencies:
   - pytorch-gpu >=2.11
   - filelock >=4
   - h5py >=3.11
+  - humanize >=4.9
   - jinja2 >=3.1
   - jsonschema >=4.18
   - matplotlib-base >=3.8
@@ -15,4 +16,6 @@ dependencies:
   - pandas >=2.2
   - pydantic >=2.7
   - pyyaml >=6
+  - ruamel.yaml >=0.18
   - scipy >=1.13
+  - tqdm >=4.66

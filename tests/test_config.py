@@ -46,7 +46,8 @@ def test_names_that_look_like_other_things_stay_text(tmp_path):
         (MINIMAL + "slurm: {gpu_model: a100-80}", "use `gpu_constraint`"),
         (MINIMAL + "output: '{x}'", "may not contain braces"),
         (MINIMAL + "qc:\n\tmaf: 0", "line 7: is not valid YAML.*not tabs"),
-        (MINIMAL + "covariates: &a [*a]", "nested too deeply"),
+        (MINIMAL + "covariates: &a [*a]", "line 6, key `covariates`: has no value"),
+        (MINIMAL + "covariates: " + "[" * 20 + "]" * 20, "line 6: is nested too deeply"),
         (MINIMAL.encode("utf-16"), "is not UTF-8"),
         (MINIMAL + "output:", "line 6, key `output`: has no value"),
         (MINIMAL + "device:", "line 6, key `device`: has no value"),
@@ -61,6 +62,13 @@ def test_names_that_look_like_other_things_stay_text(tmp_path):
 def test_faults_name_the_file_the_key_and_the_cause(tmp_path, text, message):
     with pytest.raises(InputError, match=f"c.yaml: .*{message}"):
         read(tmp_path, text)
+
+
+def test_flags_merged_sections_and_tags(tmp_path):
+    text = "ols: {intercept: no, interaction: On}\nqc: {<<: {maf: 0.2}}\noutput: !!str 12\nblock_size: 0100\n"
+    config = read(tmp_path, MINIMAL + text)
+    assert (config["ols"]["intercept"], config["ols"]["interaction"]) == (False, True)
+    assert (config["qc"]["maf"], config["output"], config["block_size"]) == (0.2, "12", 100)
 
 
 def test_no_break_spaces_may_stand_in_names_and_comments(tmp_path):

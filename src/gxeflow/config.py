@@ -8,13 +8,16 @@ import re
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import yaml
 from jsonschema import Draft202012Validator, ValidationError
+from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedMap, CommentedSeq
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.resolver import VersionedResolver
 
 from gxeflow.bundle import SCHEMA
 from gxeflow.errors import InputError
@@ -31,6 +34,7 @@ TYPE_NAMES = {
     "object": "a section of keys",
     "string": "text",
 }
+FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 BOUNDS = {"minimum": "at least", "maximum": "at most", "exclusiveMinimum": "more than", "exclusiveMaximum": "less than"}
 
 LARGEST_BYTES = 10_000_000
@@ -53,12 +57,12 @@ EXAMPLES = {
 }
 
 
-@dataclass(frozen=True)
-class Spelled:
-    """A value that YAML took for a number, a flag or a date, such as a trait named `007` or `NO`."""
+class _KeepsSpelling(VersionedResolver):
+    """Leaves a value as text, for the schema to type: `007` and `NO` may be the names of traits."""
 
-    text: str
-    value: Any
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        tag = super().resolve(kind, value, implicit)
+        return tag if str(tag).endswith((":null", ":merge", ":map", ":seq")) else self.DEFAULT_SCALAR_TAG
 
 
 @cache
@@ -84,7 +88,7 @@ def recover_config(merged: Mapping[str, Any], files: Sequence[Path]) -> Config:
     for path in files:
         text = _read(path)
         strict, lines = _parse(path, text)
-        loose = yaml.safe_load(text) or {}
+        loose = yaml.safe_load(text) or {}  # as Snakemake read it
         values |= {key: value for key, value in strict.items() if key in merged and merged[key] == loose.get(key)}
     return validate_config(values, file=files[-1] if files else None, lines=lines)
 
@@ -108,51 +112,34 @@ def _parse(path: Path, text: str) -> tuple[dict[str, Any], dict[KeyPath, int]]:
         for pattern, cause in _PASTED.items():
             if re.match(pattern, line):
                 raise InputError(cause, file=path, place=f"line {number}")
+    reader = YAML()
+    reader.Resolver = _KeepsSpelling
     try:
-        reader = _StrictLoader(path, text)
-        root = reader.get_single_node()
-        values = {} if root is None else reader.value_of(root, ())
-    except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark or error.context_mark
+        document = reader.load(text)
+    except MarkedYAMLError as error:
+        mark, cause = error.problem_mark or error.context_mark, f"is not valid YAML: {error.problem}"
+        if repeated := re.match(r'found duplicate key "(.*?)"', str(error.problem)):
+            cause = f"the key `{repeated[1]}` is given twice"
         hint = "; indent with spaces, not tabs" if "\\t" in str(error.problem) else ""
-        place = f"line {mark.line + 1}" if mark else None
-        raise InputError(f"is not valid YAML: {error.problem}{hint}", file=path, place=place) from error
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
-        if isinstance(error, InputError):
-            raise
+        raise InputError(cause + hint, file=path, place=f"line {mark.line + 1}" if mark else None) from error
+    except (YAMLError, RecursionError, TypeError, ValueError) as error:
         raise InputError(f"is not valid YAML: {str(error).splitlines()[0]}", file=path) from error
-    if not isinstance(values, dict):
+    if not isinstance(document, dict | None):
         raise InputError("must hold lines of `key: value`", file=path)
-    return values, reader.lines
+    lines: dict[KeyPath, int] = {}
+    for count, (keys, number) in enumerate(_lines_of(document, (), 1)):
+        if count > MOST_VALUES or len(keys) > DEEPEST:
+            raise InputError("is nested too deeply, or has too many values", file=path, place=f"line {number}")
+        lines[keys] = number
+    return dict(document or {}), lines
 
 
-class _StrictLoader(yaml.SafeLoader):
-    def __init__(self, path: Path, text: str) -> None:
-        super().__init__(text)
-        self.path, self._count = path, 0
-        self.lines: dict[KeyPath, int] = {}
-
-    def value_of(self, node: yaml.Node, keys: KeyPath) -> Any:
-        self._count += 1
-        if self._count > MOST_VALUES or len(keys) > DEEPEST:
-            raise self._fault(node, "is nested too deeply, or has too many values")
-        self.lines.setdefault(keys, node.start_mark.line + 1)
-        if isinstance(node, yaml.SequenceNode):
-            return [self.value_of(item, (*keys, index)) for index, item in enumerate(node.value)]
-        if not isinstance(node, yaml.MappingNode):
-            value = self.construct_object(node)
-            return value if value is None or isinstance(value, str) else Spelled(node.value, value)
-        seen = set()
-        for key, _ in node.value:
-            if (name := str(key.value)) in seen:
-                raise self._fault(key, f"the key `{name}` is given twice")
-            seen.add(name)
-        self.flatten_mapping(node)
-        self.lines |= {(*keys, str(key.value)): key.start_mark.line + 1 for key, _ in node.value}
-        return {str(key.value): self.value_of(item, (*keys, str(key.value))) for key, item in node.value}
-
-    def _fault(self, node: yaml.Node, cause: str) -> InputError:
-        return InputError(cause, file=self.path, place=f"line {node.start_mark.line + 1}")
+def _lines_of(value: Any, keys: KeyPath, line: int) -> Iterator[tuple[KeyPath, int]]:
+    yield keys, line
+    if isinstance(value, CommentedMap | CommentedSeq):
+        for key, item in value.items() if isinstance(value, CommentedMap) else enumerate(value):
+            own_line = (value.lc.data or {}).get(key, [line - 1])[0] + 1  # a merged key has none
+            yield from _lines_of(item, (*keys, key), own_line)
 
 
 # Checking and completing, with messages that name the key
@@ -204,23 +191,17 @@ def _complete(value: Any, rule: Mapping[str, Any]) -> Any:
 
 
 def _scalar(value: Any, types: list[str]) -> Any:
-    if isinstance(value, str):  # Snakemake's --config gives these as text
-        if "boolean" in types and value.lower() in ("true", "false"):
-            return value.lower() == "true"
-        if "null" in types and value == "null":
-            return None
-    if isinstance(value, int | float | Path):
-        value = Spelled(str(value), value)
-    if value is None or "string" in types:
-        return value.text if isinstance(value, Spelled) else value
-    if "number" in types or "integer" in types:
-        # Read from the spelling: YAML takes 1e-3 for text, and 0100 for octal.
-        text = value.text if isinstance(value, Spelled) else str(value)
+    """Typed from its spelling, as a file and Snakemake's --config give it. What does not fit is left as text."""
+    text = str(value)
+    if value is None or ("null" in types and text == "null"):
+        return None
+    if "boolean" in types and text.lower() in FLAGS:
+        return FLAGS[text.lower()]
+    if "string" not in types and ("number" in types or "integer" in types):
         with suppress(ValueError):
             if math.isfinite(number := float(text)):
                 return int(number) if "integer" in types and number.is_integer() else number
-        return text
-    return value.value if isinstance(value, Spelled) else value
+    return text
 
 
 def _explain(fault: ValidationError) -> tuple[KeyPath, str]:

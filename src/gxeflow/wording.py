@@ -1,25 +1,16 @@
-"""Counts, sizes, numbers and names, as messages, file names and the report spell them."""
+"""Counts, numbers and names, as messages, file names and the report spell them."""
 
 import hashlib
 import math
 import re
 
 UNKNOWN = "–"
-
-
 EVERYONE = "all"  # the `group` that is no ancestry cluster
 LONGEST_BYTES = 64
 
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def show_bytes(size: float) -> str:
-    for unit, scale in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)):
-        if size >= scale:
-            return f"{size / scale:.1f} {unit}"
-    return f"{size / 1e3:.0f} kB"
 
 
 def percent(share: float) -> str:

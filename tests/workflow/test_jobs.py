@@ -60,5 +60,10 @@ def test_only_long_work_logs_its_progress(tmp_path, monkeypatch, caplog, seconds
     monkeypatch.setattr(logging.getLogger("gxeflow"), "propagate", True)
     with caplog.at_level(logging.INFO, "gxeflow"):
         Study.simulated(tmp_path, analyses=["ols", "scan"]).run_in_process()
-    for line in ("chr1.bed: 60 of 60 variants\n", "X′X: 100%", "factorisation: 100%", "Scanning: 60 of 60 variants"):
+    for line in (
+        "chr1.bed: 60 of 60 variants, 00:00 left\n",
+        "X′X: 100%",
+        "factorisation: 100%",
+        "Scanning: 60 of 60 variants",
+    ):
         assert (line in caplog.text) == (seconds == 0), line

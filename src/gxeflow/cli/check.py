@@ -3,6 +3,8 @@
 from argparse import Namespace
 from dataclasses import dataclass, replace
 
+from humanize import naturalsize
+
 from gxeflow.analyses.cost import Cost
 from gxeflow.config import read_config
 from gxeflow.errors import GxeflowError
@@ -10,7 +12,7 @@ from gxeflow.pipeline.loading import choose_hardware, current_plan
 from gxeflow.pipeline.plan import Plan
 from gxeflow.pipeline.rules import AB_MATRIX, all_jobs
 from gxeflow.pipeline.schedule import Schedule
-from gxeflow.wording import EVERYONE, show_bytes
+from gxeflow.wording import EVERYONE
 
 
 @dataclass(frozen=True)
@@ -66,10 +68,10 @@ def _print_needs(plan: Plan, expected: Forecast) -> None:
             rule,
             f"{len(jobs):,}",
             str(max(job.threads() for job in jobs)),
-            show_bytes(1e6 * max(job.memory_mb() for job in jobs)),
+            naturalsize(1e6 * max(job.memory_mb() for job in jobs)),
             str(max(job.gpus for job in jobs)),
             f"{max(job.minutes() for job in jobs):,}",
-            show_bytes(sum(job.disk_bytes for job in jobs)),
+            naturalsize(sum(job.disk_bytes for job in jobs)),
         )
         for rule, jobs in expected.jobs.items()
     ]
@@ -78,12 +80,12 @@ def _print_needs(plan: Plan, expected: Forecast) -> None:
     print(
         f"Jobs: {len(every):,}, for {len(expected.schedule.blocks):,} block(s){'' if expected.exact else ' before QC'}"
     )
-    print(f"Memory: {show_bytes(1e6 * max(job.memory_mb() for job in every))} in the largest job")
+    print(f"Memory: {naturalsize(1e6 * max(job.memory_mb() for job in every))} in the largest job")
     print(f"GPUs: {_gpu_need(plan, expected)}")
-    print(f"Disk: {show_bytes(sum(job.disk_bytes for job in every))}", end="")
+    print(f"Disk: {naturalsize(sum(job.disk_bytes for job in every))}", end="")
     matrices = sum(job.disk_bytes for job in expected.jobs.get(AB_MATRIX.name, []))
     print(
-        f", of which stored A files are {show_bytes(matrices)}; `gxeflow clean --matrices` drops them"
+        f", of which stored A files are {naturalsize(matrices)}; `gxeflow clean --matrices` drops them"
         if matrices
         else ""
     )
@@ -92,12 +94,12 @@ def _print_needs(plan: Plan, expected: Forecast) -> None:
 def _gpu_need(plan: Plan, expected: Forecast) -> str:
     most = max(job.gpus for jobs in expected.jobs.values() for job in jobs)
     if most:
-        return f"{most} of {show_bytes(plan.hardware.card_bytes)} in the largest job"
+        return f"{most} of {naturalsize(plan.hardware.card_bytes)} in the largest job"
     if plan.config["device"] == "cpu":
         return "0"
     on_cluster = replace(plan, hardware=choose_hardware(plan.config, on_cluster=True))
     most = max(job.gpus for jobs in forecast(on_cluster).jobs.values() for job in jobs)
-    return f"0 here; under Slurm, {most} of {show_bytes(on_cluster.hardware.card_bytes)} in the largest job"
+    return f"0 here; under Slurm, {most} of {naturalsize(on_cluster.hardware.card_bytes)} in the largest job"
 
 
 def _print_table(rows: list[tuple[str, ...]]) -> None:

@@ -30,10 +30,11 @@ def init(options: Namespace) -> None:
 
 
 def clean(options: Namespace) -> None:
+    from humanize import naturalsize
+
     from gxeflow.config import read_config
     from gxeflow.pipeline.loading import current_plan
     from gxeflow.pipeline.output_folder import exclusive, leftovers
-    from gxeflow.wording import show_bytes
 
     plan = current_plan(read_config(options.config), on_cluster=False)
     with exclusive(plan.paths):
@@ -41,7 +42,7 @@ def clean(options: Namespace) -> None:
         size = sum(file.stat().st_size for file in files)
         for file in () if options.dry_run else files:
             file.unlink()
-    print(f"{'Would delete' if options.dry_run else 'Deleted'} {len(files):,} file(s), {show_bytes(size)}")
+    print(f"{'Would delete' if options.dry_run else 'Deleted'} {len(files):,} file(s), {naturalsize(size)}")
 
 
 def inspect(options: Namespace) -> None:

@@ -1,24 +1,28 @@
 """Open a user's file, compressed or not, and turn failures to read it into messages."""
 
-import bz2
-import gzip
-import lzma
 import os
 import stat
 import sys
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from io import BufferedIOBase
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from gxeflow.errors import InputError
 
-ZIP_MAGIC, ZSTD_MAGIC = b"PK\x03\x04", b"\x28\xb5\x2f\xfd"
+ZIP_MAGIC = b"PK\x03\x04"
 _SUFFIXES = {".gz", ".bgz", ".bz2", ".xz", ".zst"}
-_ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
+# What each decompressor raises for damaged data. Which of them xopen loads depends on the platform.
+_DECOMPRESSION_ERRORS = {
+    "zlib": "error",
+    "isal.isal_zlib": "error",
+    "zlib_ng.zlib_ng": "error",
+    "lzma": "LZMAError",
+    "backports.zstd": "ZstdError",
+    "compression.zstd": "ZstdError",
+}
 _UNSUPPORTED = {
     ZIP_MAGIC: "is a zip archive; unpack it",
     b"\xd0\xcf\x11\xe0": "is an old (.xls) or password-protected Excel workbook; save it as plain .xlsx or as text",
@@ -38,17 +42,21 @@ def file_stem(path: Path) -> str:
 
 
 @contextmanager
-def reading(path: Path, *others: type[Exception]) -> Iterator[None]:
+def reading(path: Path) -> Iterator[None]:
     """Report a failure of the system or of a decompressor as a fault of `path`."""
-    faults: tuple[type[Exception], ...] = (OSError, zlib.error, lzma.LZMAError, *others)
     try:
         yield
     except EOFError as error:
         raise InputError("the file is truncated: it ends in the middle of its data", file=path) from error
-    except faults as error:
+    except _read_errors() as error:
         if isinstance(error, OSError) and error.errno:
             raise InputError(f"cannot be read: {os.strerror(error.errno)}", file=path) from error
         raise InputError(f"the file is damaged or incomplete ({error})", file=path) from error
+
+
+def _read_errors() -> tuple[type[Exception], ...]:
+    loaded = (getattr(sys.modules[name], error) for name, error in _DECOMPRESSION_ERRORS.items() if name in sys.modules)
+    return (OSError, *loaded)
 
 
 def require_file(path: Path) -> None:
@@ -63,26 +71,18 @@ def require_file(path: Path) -> None:
 @contextmanager
 def open_stream(path: Path) -> Iterator[BufferedIOBase]:
     """Yield the decompressed bytes. The first bytes tell the compression, since names often lie."""
+    from xopen import xopen
+
     require_file(path)
-    with reading(path), path.open("rb") as file:
-        magic = file.read(10)
-        file.seek(0)
-        if magic[:4] in _UNSUPPORTED:
-            raise InputError(_UNSUPPORTED[magic[:4]], file=path)
-        faults: list[type[Exception]] = []
-        if magic.startswith(b"\x1f\x8b"):
-            stream: BufferedIOBase = gzip.GzipFile(fileobj=file)
-        elif magic.startswith(b"BZh") and magic[4:] == b"1AY&SY":
-            stream = bz2.BZ2File(file)
-        elif magic.startswith(b"\xfd7zXZ"):
-            stream = lzma.LZMAFile(file)  # noqa: SIM115
-        elif magic.startswith(ZSTD_MAGIC):
-            zstd = library(_ZSTD, extra="zstd", path=path)
-            stream, faults = zstd.ZstdFile(file), [zstd.ZstdError]
-        else:
-            stream = file
-        with reading(path, *faults), stream:
-            yield stream
+    # xopen would trust a name's suffix, so it gets a file without a name.
+    with reading(path), path.open("rb", buffering=0) as named, open(named.fileno(), "rb", closefd=False) as file:
+        start = file.peek(10)
+        if start[:4] in _UNSUPPORTED:
+            raise InputError(_UNSUPPORTED[start[:4]], file=path)
+        # xopen takes the letters BZh for bzip2, but an ID may start with them too.
+        is_text = start.startswith(b"BZh") and start[4:10] != b"1AY&SY"
+        with file if is_text else xopen(file, "rb", threads=0) as stream:
+            yield cast(BufferedIOBase, stream)
 
 
 def library(name: str, *, extra: str, path: Path) -> Any:

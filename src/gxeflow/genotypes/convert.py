@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from gxeflow.cohort.ids import SampleIds
 from gxeflow.files.atomic import writing
 from gxeflow.files.hdf5 import create_file
-from gxeflow.genotypes.encoding import VALUE_OF_CODE, count_calls, pack_codes, packed_width, to_codes, unpack
+from gxeflow.genotypes.encoding import VALUE_OF_CODE, Encoding, count_calls, pack_codes, to_codes
 from gxeflow.genotypes.formats import open_source
 from gxeflow.genotypes.formats.source import Source, checked_runs
 from gxeflow.genotypes.moments import Moments
@@ -29,116 +29,110 @@ from gxeflow.progress import Progress
 
 log = logging.getLogger(__name__)
 
-COMPILE_FROM_BYTES = 1 << 30
-
-
+COMPILE_FROM_BYTES = 1 << 30  # below this, NumPy counts the calls before Numba has loaded
 TILE_BYTES = 1 << 25
-
-
 _QUEUED_BYTES = 1 << 24
 _WRITE_BACK_BYTES = 1 << 25
 
 
-class _NeedsWiderType(Exception):
-    def __init__(self, dtype: np.dtype[Any]) -> None:
-        self.dtype = dtype
+class _NeedsWiderEncoding(Exception):
+    def __init__(self, encoding: Encoding) -> None:
+        self.encoding = encoding
 
 
-def convert(source: Path, target: Path, *, n_samples: int | None = None) -> None:
+def convert(path: Path, target: Path, *, n_samples: int | None = None) -> None:
     """Write the store `target`. `n_samples` tells which axis of an HDF5 matrix holds the samples."""
-    with _readers_warnings() as warnings:
-        _convert(open_source(source, n_samples=n_samples), target, warnings)
-
-
-@contextmanager
-def _readers_warnings() -> Iterator[list[str]]:
-    """The store keeps them, since a conversion is not repeated and its log is seldom read."""
-    readers, warnings = logging.getLogger("gxeflow"), list[str]()
-
-    class Keeper(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            warnings.append(record.getMessage())
-
-    readers.addHandler(keeper := Keeper(logging.WARNING))
-    try:
-        yield warnings
-    finally:
-        readers.removeHandler(keeper)
-
-
-def _convert(matrix: Source, target: Path, warnings: list[str]) -> None:
-    if not matrix.by_sample:
-        _write_store(matrix, lambda: checked_runs(matrix), target, warnings)
+    source = open_source(path, n_samples=n_samples)
+    if not source.by_sample:
+        _write_store(replace(source, runs=lambda: checked_runs(source)), target)
         return
     with writing(target):
         target.parent.mkdir(parents=True, exist_ok=True)
         # Beside the target, as /tmp is often small; without a name, so that a kill leaves nothing.
         with tempfile.TemporaryFile(dir=target.parent) as file:
-            spool = Spool(file, matrix.description.n_variants)
-            progress = Progress(log, f"reading {matrix.path}", "samples", matrix.description.n_samples)
-            for run in checked_runs(matrix):
+            spool = Spool(file, source.description.n_variants)
+            progress = Progress(log, f"reading {path}", "samples", source.description.n_samples)
+            for run in checked_runs(source):
                 spool.append(run)
                 progress.advance(len(run))
-            _write_store(matrix, spool.runs, target, warnings)
+            packed = spool.encoding is Encoding.CALLS
+            _write_store(replace(source, runs=spool.runs, by_sample=False, packed=packed), target)
 
 
-def _write_store(matrix: Source, runs: Callable[[], Iterator[NDArray[Any]]], target: Path, warnings: list[str]) -> None:
-    """Try the narrowest type, and start again with a wider one. The first run nearly always settles it."""
-    dtype: np.dtype[Any] = np.dtype(np.uint8)
-    provenance = {"source": str(matrix.path), "source_bytes": matrix.path.stat().st_size}
+def _write_store(source: Source, target: Path) -> None:
+    """`source` gives runs of variants whose values have been checked.
+
+    The narrowest encoding is tried first, and the store is begun again if a value needs a wider one. The first run
+    nearly always settles it.
+    """
+    encoding = Encoding.CALLS
+    provenance = {"source": str(source.path), "source_bytes": source.path.stat().st_size}
     while True:
         try:
             with create_file(target, STORE_KIND, provenance) as file:
-                moments = _write_genotypes(file, matrix, runs(), dtype)
-                file.attrs["n_samples"] = matrix.description.n_samples
-                file.attrs["allele_counts"] = not ((moments.minimum < 0) | (moments.maximum > 2)).any()
-                _write_group(file, "moments", moments)
-                _write_group(file, "variants", matrix.variants())
-                if matrix.description.samples is not None:
-                    _write_group(file, "samples", matrix.description.samples)
-                if (moments.maximum > 2).any() and not (moments.minimum < 0).any():
-                    log.warning(
-                        "%s: %s has values above 2, so the file is not taken for allele counts and gets no QC",
-                        matrix.path,
-                        matrix.variants().ids[(moments.maximum > 2).argmax()],
-                    )
-                file.attrs["warnings"] = json.dumps(list(dict.fromkeys(warnings)))
+                _write_descriptions(file, source, _write_genotypes(file, source, encoding))
             return
-        except _NeedsWiderType as wider:
-            dtype = wider.dtype
+        except _NeedsWiderEncoding as wider:
+            encoding = wider.encoding
 
 
-def _write_genotypes(file: h5py.File, matrix: Source, runs: Iterator[NDArray[Any]], dtype: np.dtype[Any]) -> Moments:
-    n_samples, n_variants = matrix.description.n_samples, matrix.description.n_variants
-    is_packed = dtype == np.uint8
-    layout = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
-    layout.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-    shape = (n_variants, packed_width(n_samples) if is_packed else n_samples)
-    dataset = file.create_dataset("genotypes", shape, dtype, dcpl=layout)
-    progress = Progress(log, f"converting {matrix.path}", "variants", n_variants)
-    use_numba = dataset.size >= COMPILE_FROM_BYTES
+def _write_genotypes(file: h5py.File, source: Source, encoding: Encoding) -> Moments:
+    n_samples, n_variants = source.description.n_samples, source.description.n_variants
+    # Space is allocated at once, so that the rows can be written straight to their place in the file.
+    properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    properties.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+    shape = (n_variants, encoding.row_width(n_samples))
+    dataset = file.create_dataset("genotypes", shape, encoding.dtype, dcpl=properties)
+    progress = Progress(log, f"converting {source.path}", "variants", n_variants)
+    are_calls, use_numba = encoding is Encoding.CALLS, dataset.size >= COMPILE_FROM_BYTES
     counts, moments = [], []
     with write_behind(Path(file.filename), dataset.id.get_offset()) as write:
-        for run in runs:
-            rows = np.ascontiguousarray(_encoded(run, dtype, n_samples))
+        for run in source.runs():
+            rows = np.ascontiguousarray(run if source.packed else _encoded(run, encoding))
             write(rows.data)
-            if is_packed:
+            if are_calls:
                 counts.append(count_calls(rows, n_samples, use_numba=use_numba))
             else:
                 moments.append(Moments.of_values(rows))
             progress.advance(len(rows))
-    return Moments.of_counts(np.concatenate(counts), n_samples) if is_packed else Moments.concatenate(moments)
+    return Moments.of_counts(np.concatenate(counts), n_samples) if are_calls else Moments.concatenate(moments)
 
 
-def _encoded(run: NDArray[Any], dtype: np.dtype[Any], n_samples: int) -> NDArray[Any]:
-    if run.dtype == np.uint8:
-        return run if dtype == np.uint8 else unpack(run, n_samples).astype(dtype)
-    if dtype == np.float64:
-        return run.astype(dtype, copy=False)
-    narrow = narrowest(run)
-    if narrow.dtype.itemsize > dtype.itemsize:
-        raise _NeedsWiderType(narrow.dtype)
-    return pack_codes(narrow) if dtype == np.uint8 else run.astype(dtype, copy=False)
+def _encoded(values: NDArray[np.floating[Any]], encoding: Encoding) -> NDArray[Any]:
+    if encoding is not Encoding.FLOAT64:
+        needed, narrow = narrowest(values)
+        if needed > encoding:
+            raise _NeedsWiderEncoding(needed)
+        if encoding is Encoding.CALLS:
+            return pack_codes(narrow)
+    return values.astype(encoding.dtype, copy=False)
+
+
+def narrowest(values: NDArray[np.floating[Any]]) -> tuple[Encoding, NDArray[Any]]:
+    """The narrowest encoding that loses nothing, and the values in its type. Calls are a code a byte, not packed."""
+    codes = to_codes(values)
+    if codes is not None:
+        return Encoding.CALLS, codes
+    with np.errstate(over="ignore"):
+        single = values.astype(np.float32, copy=False)
+    if ((single == values) | np.isnan(values)).all():
+        return Encoding.FLOAT32, single
+    return Encoding.FLOAT64, values
+
+
+def _write_descriptions(file: h5py.File, source: Source, moments: Moments) -> None:
+    variants, is_above_two = source.variants(), moments.maximum > 2
+    file.attrs["n_samples"] = source.description.n_samples
+    file.attrs["allele_counts"] = not ((moments.minimum < 0) | is_above_two).any()
+    _write_group(file, "moments", moments)
+    _write_group(file, "variants", variants)
+    if source.description.samples is not None:
+        _write_group(file, "samples", source.description.samples)
+    if is_above_two.any() and not (moments.minimum < 0).any():
+        name = variants.ids[is_above_two.argmax()]
+        source.warn(f"{name} has values above 2, so the file is not taken for allele counts and gets no QC")
+    # The store keeps the warnings, since a conversion is not repeated and its log is seldom read.
+    file.attrs["warnings"] = json.dumps(source.warnings)
 
 
 def _write_group(file: h5py.File, name: str, record: Moments | Variants | SampleIds) -> None:
@@ -160,60 +154,53 @@ def _utf8(texts: NDArray[np.str_]) -> NDArray[np.bytes_]:
     return np.strings.encode(texts, "utf-8")
 
 
-def narrowest(values: NDArray[np.floating[Any]]) -> NDArray[Any]:
-    """The same values as uint8 codes of hard calls, else as float32 if all survive it, else unchanged."""
-    codes = to_codes(values)
-    if codes is not None:
-        return codes
-    with np.errstate(over="ignore"):
-        single = values.astype(np.float32, copy=False)
-    return single if ((single == values) | np.isnan(values)).all() else values
-
-
 class Spool:
-    """Takes runs of samples and gives back runs of variants.
+    """Transposes a matrix through a temporary file: it takes runs of samples and gives back runs of variants.
 
-    Each tile of samples is written variant-major, so a run of variants is one read a tile.
+    Samples are gathered into tiles of about `TILE_BYTES`, each written as [variants, its samples] in the narrowest
+    encoding that holds it. A run of variants is then one read from each tile.
     """
 
     def __init__(self, file: IO[bytes], n_variants: int) -> None:
+        self.encoding = Encoding.CALLS  # of `runs`: the widest that any value has needed
         self._file, self._n_variants = file, n_variants
         self._pending: list[NDArray[Any]] = []
-        self._pending_bytes = 0
-        self._tiles: list[tuple[int, int, np.dtype[Any]]] = []  # offset, samples, type
+        self._pending_encoding, self._pending_bytes = Encoding.CALLS, 0
+        self._tiles: list[tuple[int, int, Encoding]] = []  # offset, samples, encoding
 
     def append(self, values: NDArray[np.floating[Any]]) -> None:
         """Add `values` [samples, variants]."""
-        run = narrowest(values)
-        if self._pending and (run.dtype != self._pending[0].dtype or self._pending_bytes >= TILE_BYTES):
+        encoding, run = narrowest(values)
+        if encoding is not self._pending_encoding or self._pending_bytes >= TILE_BYTES:
             self._flush()
         self._pending.append(run)
+        self._pending_encoding, self.encoding = encoding, max(self.encoding, encoding)
         self._pending_bytes += run.nbytes
 
     def runs(self) -> Iterator[NDArray[Any]]:
-        """Runs of variants: packed bytes if every value was a hard call, else floats."""
+        """Runs of variants, in `self.encoding`."""
         self._flush()
         n_samples = sum(samples for _, samples, _ in self._tiles)
-        widest = np.result_type(*{dtype for _, _, dtype in self._tiles})
-        step = max(1, TILE_BYTES // (n_samples * widest.itemsize))
+        dtype, packed = self.encoding.dtype, self.encoding is Encoding.CALLS
+        step = max(1, TILE_BYTES // (n_samples * dtype.itemsize))
         for start in range(0, self._n_variants, step):
-            run = np.empty((min(step, self._n_variants - start), n_samples), dtype=widest)
+            run = np.empty((min(step, self._n_variants - start), n_samples), dtype=dtype)
             first = 0
-            for offset, samples, dtype in self._tiles:
-                row_bytes = samples * dtype.itemsize
+            for offset, samples, encoding in self._tiles:
+                row_bytes = samples * encoding.dtype.itemsize
                 data = os.pread(self._file.fileno(), len(run) * row_bytes, offset + start * row_bytes)
-                part = np.frombuffer(data, dtype).reshape(len(run), samples)
-                is_coded = dtype == np.uint8 and widest != np.uint8
-                run[:, first : first + samples] = VALUE_OF_CODE[part] if is_coded else part
+                part = np.frombuffer(data, encoding.dtype).reshape(len(run), samples)
+                must_decode = encoding is Encoding.CALLS and not packed
+                run[:, first : first + samples] = VALUE_OF_CODE[part] if must_decode else part
                 first += samples
-            yield pack_codes(run) if widest == np.uint8 else run
+            yield pack_codes(run) if packed else run
 
     def _flush(self) -> None:
         if not self._pending:
             return
-        tile = np.empty((self._n_variants, sum(map(len, self._pending))), dtype=self._pending[0].dtype)
+        tile = np.empty((self._n_variants, sum(map(len, self._pending))), dtype=self._pending_encoding.dtype)
         np.concatenate([run.T for run in self._pending], axis=1, out=tile)
-        self._tiles.append((self._file.tell(), tile.shape[1], tile.dtype))
+        self._tiles.append((self._file.tell(), tile.shape[1], self._pending_encoding))
         self._file.write(tile.data)
         self._file.flush()
         self._pending, self._pending_bytes = [], 0

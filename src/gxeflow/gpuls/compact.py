@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,7 +20,7 @@ from gxeflow.arrays import Floats, Integers, spans
 from gxeflow.errors import GxeflowError
 from gxeflow.files.matrix import Matrix
 from gxeflow.genotypes.convert import Spool
-from gxeflow.genotypes.encoding import pack_codes, unpack
+from gxeflow.genotypes.encoding import Encoding, pack_codes, unpack
 from gxeflow.linalg.columns import CodedColumns, Codes, DenseColumns, read, whole_columns
 from gxeflow.linalg.kernels.packing import MISSING
 from gxeflow.linalg.workspace import HOST
@@ -44,15 +45,16 @@ def compact_columns(matrix: Matrix, order: Integers, scratch: Path) -> CodedColu
 def _column_runs(matrix: Matrix, scratch: Path) -> Iterator[Floats]:
     n_samples, n_columns = matrix.shape
     with ExitStack() as stack:
-        runs = matrix.runs()
+        runs: Iterator[NDArray[Any]] = matrix.runs()
+        packed = False
         if matrix.by_row:
             spool = Spool(stack.enter_context(tempfile.TemporaryFile(dir=scratch)), n_columns)
             for run in runs:
                 spool.append(run)
-            runs = spool.runs()
+            runs, packed = spool.runs(), spool.encoding is Encoding.CALLS
         for run in runs:
             for part in spans(len(run), max(1, VALUES_AT_ONCE // n_samples)):
-                values = unpack(run[part], n_samples) if run.dtype == np.uint8 else run[part]  # type: ignore[arg-type]
+                values = unpack(run[part], n_samples) if packed else run[part]
                 yield np.ascontiguousarray(values, np.float64)
 
 

@@ -34,13 +34,10 @@ from gxeflow.inspection.facts import MOST_ENTRIES, Fact, brief, capped, examples
 from gxeflow.wording import counted
 
 EXAMINED_COLUMNS = slice(6, 26)  # past those that could be IDs and a pedigree
-
-MOST_COLUMNS = 200  # columns, as each takes memory
+MOST_COLUMNS = 200  # each takes memory
 _SEARCHED_FOR_TEXT, _MOST_ID_COLUMNS = 40, 2
 _SEPARATORS = {"\t": "tabs", ",": "commas", ";": "semicolons", " ": "blanks"}
-
 _EXAMINED_ROWS = 400
-
 _STAMPS = ("gxeflow_format", "format_version", "provenance")
 _DEEPEST, _MOST_SUBGROUPS = 6, 3
 
@@ -81,7 +78,7 @@ def _value_facts(source: Source) -> Iterator[Fact]:
     n_samples, n_variants = source.description.n_samples, source.description.n_variants
     n_present, lowest, highest, are_calls = 0, np.nan, np.nan, True
     for run in checked_runs(source):
-        if run.dtype == np.uint8:
+        if source.packed:
             n_present += int(count_calls(run, n_samples).sum())
             continue
         n_present += run.size - int(np.isnan(run).sum())

@@ -57,10 +57,8 @@ def write_cohort(folder: Path, settings: Settings) -> Path:
     write_text(truth_path, "")
 
     ids = [f"S{number:07d}" for number in range(1, n + 1)]
-    scores, progress = (
-        np.zeros((2, settings.traits, n)),
-        Progress(log, "Simulating", "variants", settings.variants),
-    )
+    scores = np.zeros((2, settings.traits, n))
+    progress = Progress(log, "Simulating", "variants", settings.variants)
     effects = np.random.default_rng([settings.seed, 0, 1])
     with _workers(settings) as pool:
         for number, (bed, size) in enumerate(zip(beds, sizes, strict=True), 1):

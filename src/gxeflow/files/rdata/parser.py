@@ -6,7 +6,7 @@ Libraries such as `rdata` load a whole object into memory; this parser leaves ge
 import logging
 import re
 from dataclasses import dataclass, field, replace
-from io import BufferedIOBase, BufferedReader
+from io import BufferedIOBase, FileIO
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from gxeflow.progress import Progress
 
 log = logging.getLogger(__name__)
 
+# The kinds of object, by R's own numbers.
 LOGICAL, INTEGER, REAL, COMPLEX, STRING, LIST, RAW = 10, 13, 14, 15, 16, 19, 24
 SYMBOL, PAIRLIST, OTHER = 1, 2, 0
 ENVIRONMENT, S4, UNKNOWN_COMPACT = 4, 25, 238  # these may hold data that only R can get at
@@ -57,7 +58,10 @@ _HAS_ATTRIBUTES, _HAS_TAG = 1 << 9, 1 << 10
 
 @dataclass
 class RObject:
-    """`values` is an array, a range, or a list of strings or objects; None if they wait at `offset`."""
+    """An object as the parser leaves it: its structure is in memory, but a long vector is still in the file.
+
+    `values` is an array, a range, or a list of strings or objects; or None, and they are to be read from `offset`.
+    """
 
     kind: int
     length: int = 0
@@ -65,7 +69,7 @@ class RObject:
     offset: int = 0
     attributes: dict[str, "RObject"] = field(default_factory=dict)
     tags: list[str] = field(default_factory=list)  # of a pairlist
-    numbers_behind: "RObject | None" = None  # R defers `as.character` of numbers
+    numbers_behind: "RObject | None" = None  # R may save `as.character(x)` as the numbers x
 
     def strings(self, attribute: str) -> list[str]:
         """A short text attribute, such as `class`."""
@@ -118,10 +122,14 @@ class RObject:
 
 
 class XdrStream:
-    """Reads in pieces, so that a length which the file merely declares allocates nothing."""
+    """The primitive values of R's binary format, XDR.
+
+    Long values are read in pieces, so that a length which the file merely declares allocates nothing.
+    """
 
     def __init__(self, stream: BufferedIOBase, path: Path) -> None:
         self._stream, self.path, self.position = stream, path, 0
+        self._is_plain = isinstance(getattr(stream, "raw", None), FileIO)  # not compressed, so seeking is quick
         self._progress = Progress(log, f"scanning {path}", "bytes")
 
     def damaged(self, detail: str) -> InputError:
@@ -138,7 +146,7 @@ class XdrStream:
         return data
 
     def seek(self, position: int) -> None:
-        if isinstance(self._stream, BufferedReader):  # not compressed
+        if self._is_plain:
             if position > self.position + _PIECE_BYTES and position > self.path.stat().st_size:
                 raise EOFError
             self.position = self._stream.seek(position)
@@ -149,7 +157,7 @@ class XdrStream:
 
     def finish(self) -> None:
         """Read to the end, where a compressed stream keeps its checksum."""
-        if isinstance(self._stream, BufferedReader) and self.position > self.path.stat().st_size:
+        if self._is_plain and self.position > self.path.stat().st_size:
             raise EOFError
         self._stream.read(1)
 

@@ -1,4 +1,8 @@
-"""Work out a text file's separator and header from its first lines."""
+"""Work out a text file's separator and header from its first lines.
+
+By hand, since the signs are particular to genetics: columns of IDs, PLINK's `#FID`, the line of types in an Oxford
+.sample file, and rows of calls. `csv.Sniffer`, pandas and pyarrow know none of them, and pass over no title.
+"""
 
 import csv
 import re

@@ -1,6 +1,7 @@
 """Whole lines of a text file, whatever its compression, encoding and line ends, or of a workbook's sheet."""
 
 import codecs
+import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,12 +15,9 @@ from gxeflow.files.text.workbook import is_workbook, sheet_as_text
 CHUNK_BYTES = 1 << 21
 MAX_LINE_BYTES = 1 << 28
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+# Windows-1252 differs from Latin-1 only here, and leaves five of these bytes undefined.
+_WINDOWS_LETTERS = {byte: bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(0x80, 0xA0)}
+_NOT_TEXT = "not a text file, or a damaged one: it holds zero bytes"
 
 
 @dataclass(frozen=True)
@@ -39,14 +37,14 @@ PLAIN = Dialect()
 
 
 def decode(data: bytes) -> str:
-    """UTF-8, or else the Western encoding that Windows programs write."""
+    """UTF-8, or else the Western encoding that Windows programs write.
+
+    Not left to charset-normalizer, which took valid UTF-8 tables with a `−` or a `€` for Windows text.
+    """
     try:
         return data.decode()
     except UnicodeDecodeError:
-        try:
-            return data.decode("cp1252")
-        except UnicodeDecodeError:
-            return data.decode("latin-1")
+        return data.decode("latin-1").translate(_WINDOWS_LETTERS)
 
 
 def line_chunks(path: Path, dialect: Dialect = PLAIN) -> Iterator[bytes]:
@@ -63,7 +61,7 @@ def _whole_lines(path: Path, dialect: Dialect) -> Iterator[bytes]:
     pending = bytearray()
     for data in _sheet(path, dialect) if is_workbook(path) else _ascii_compatible(path, dialect.encoding):
         if b"\0" in data:
-            raise InputError("not a text file, or a damaged one: it holds zero bytes", file=path)
+            raise InputError(_NOT_TEXT, file=path)
         # The last carriage returns may be the start of a line end.
         if end := data.rfind(b"\n") + 1 or data.rstrip(b"\r").rfind(b"\r") + 1:
             yield _with_line_feeds(b"".join((pending, memoryview(data)[:end])))
@@ -87,10 +85,12 @@ def _with_line_feeds(data: bytes) -> bytes:
     return data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
 
-def _ascii_compatible(path: Path, encoding: str | None) -> Iterator[bytes]:
+def _ascii_compatible(path: Path, stated: str | None) -> Iterator[bytes]:
+    """A file's first bytes overrule the stated encoding, which holds for all of a study's tables."""
     with open_stream(path) as stream:
-        data = stream.read(max(CHUNK_BYTES, 64))
-        encoding = None if data.startswith(codecs.BOM_UTF8) else _wide_encoding(data) or encoding
+        data = stream.read(max(CHUNK_BYTES, 4))
+        found = json.detect_encoding(data)  # for any text that starts with a byte-order mark or in ASCII
+        encoding = {"utf-8": stated, "utf-8-sig": None}.get(found, found)
         try:
             if encoding is not None:
                 b"\n\n\n\n".decode(encoding, "ignore")  # refuses codecs that are not for text
@@ -104,15 +104,6 @@ def _ascii_compatible(path: Path, encoding: str | None) -> Iterator[bytes]:
         except LookupError as error:
             raise InputError(f"`tables.encoding` is {encoding!r}, which is unknown", file=path) from error
         except UnicodeError as error:
+            if found.endswith(("-le", "-be")):  # only its zero bytes suggested that
+                raise InputError(_NOT_TEXT, file=path) from error
             raise InputError(f"is not valid {encoding} text; see `tables.encoding`", file=path) from error
-
-
-def _wide_encoding(start: bytes) -> str | None:
-    for mark, name in _MARKS:
-        if start.startswith(mark):
-            return name
-    even, odd = start[0:64:2], start[1:64:2]
-    for zeros, others, name in ((odd, even, "utf-16-le"), (even, odd, "utf-16-be")):
-        if 2 * zeros.count(0) > len(zeros) and 0 not in others:
-            return name
-    return None

@@ -1,6 +1,7 @@
 """A sheet of an Excel workbook as tab-separated text, so that one set of rules finds headers and judges cells.
 
-Line n of the text is row n of the sheet.
+Line n of the text is row n of the sheet. `pandas.read_excel` would not do: it drops the zeros that a cell's format
+gives an ID, and reads a formula without a saved result as a missing value.
 """
 
 import re

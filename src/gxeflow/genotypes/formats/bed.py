@@ -39,7 +39,7 @@ def open_source(path: Path, n_samples: int | None) -> Source:
             file=path,
         )
     description = Description(len(samples), n_variants, samples, chromosomes, hard_calls=True)
-    return Source(path, description, lambda: read_bim(bim), lambda: _runs(path, description))
+    return Source(path, description, lambda: read_bim(bim), lambda: _runs(path, description), packed=True)
 
 
 def _runs(path: Path, description: Description) -> Iterator[NDArray[np.uint8]]:

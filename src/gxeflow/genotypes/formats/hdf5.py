@@ -1,6 +1,5 @@
 """A matrix in an HDF5 file, as h5py or R's rhdf5 writes it, with optional datasets of IDs."""
 
-import logging
 import re
 from pathlib import Path
 
@@ -14,8 +13,6 @@ from gxeflow.files.text.lines import decode
 from gxeflow.files.text.words import plain_name
 from gxeflow.genotypes.formats.source import Description, Source
 from gxeflow.genotypes.variants import Variants, generated_ids, text_array
-
-log = logging.getLogger(__name__)
 
 _MATRIX_NAME = re.compile(r"x|g|geno(types?)?|dosages?")
 _SAMPLES_NAME = re.compile(r"(sample|subject|individual)(s|ids?|names?)?|iids?|eids?|ids?|rownames")
@@ -32,7 +29,8 @@ def open_source(path: Path, n_samples: int | None) -> Source:
         iid, fid, variant_ids = (
             _names(datasets, pattern, matrix.shape, path) for pattern in (_SAMPLES_NAME, _FAMILIES_NAME, _VARIANTS_NAME)
         )
-    if _is_transposed(matrix, iid, variant_ids, n_samples):
+    is_transposed, warning = _is_transposed(matrix, iid, variant_ids, n_samples)
+    if is_transposed:
         matrix = matrix.transposed()
     shape = matrix.shape
     for names, count in ((iid, shape[0]), (fid, shape[0]), (variant_ids, shape[1])):
@@ -43,7 +41,10 @@ def open_source(path: Path, n_samples: int | None) -> Source:
         return Variants(generated_ids(path, shape[1]) if variant_ids is None else text_array(variant_ids))
 
     description = Description(*shape, None if iid is None else checked_ids(iid, fid, file=path))
-    return Source(path, description, variants, matrix.runs, matrix.by_row)
+    source = Source(path, description, variants, matrix.runs, by_sample=matrix.by_row)
+    if warning:
+        source.warn(warning)
+    return source
 
 
 def _leaf(name: str) -> str:
@@ -96,17 +97,22 @@ def _names(
     return [str(int(number)) for number in dataset[:].tolist()]
 
 
-def _is_transposed(matrix: Matrix, iid: list[str] | None, variant_ids: list[str] | None, hint: int | None) -> bool:
-    """By the number of IDs, else by `hint`, else by who wrote the file."""
-    (rows, columns), path = matrix.shape, matrix.path
+def _is_transposed(
+    matrix: Matrix, iid: list[str] | None, variant_ids: list[str] | None, n_samples: int | None
+) -> tuple[bool, str | None]:
+    """Whether the samples are the columns, and a warning if that is a guess.
+
+    The number of IDs decides, else the expected `n_samples`, else who wrote the file.
+    """
+    rows, columns = matrix.shape
     if rows != columns and iid is not None:
-        return len(iid) == columns
+        return len(iid) == columns, None
     if rows != columns and variant_ids is not None:
-        return len(variant_ids) == rows
-    if rows != columns and hint in (rows, columns):
-        if hint == columns and not matrix.from_r:
-            log.warning("%s: read as variants by samples, since %d samples were expected", path, columns)
-        return hint == columns
+        return len(variant_ids) == rows, None
+    if rows != columns and n_samples in (rows, columns):
+        if n_samples == columns and not matrix.from_r:
+            return True, f"read as variants by samples, since {columns} samples were expected"
+        return n_samples == columns, None
     if matrix.from_r:
-        log.warning("%s: read as %d variants by %d samples, as rhdf5 transposes what it writes", path, rows, columns)
-    return matrix.from_r
+        return True, f"read as {rows} variants by {columns} samples, as rhdf5 transposes what it writes"
+    return False, None

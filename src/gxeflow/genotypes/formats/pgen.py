@@ -36,7 +36,7 @@ def open_source(path: Path, n_samples: int | None) -> Source:
     with _open(path, pvar, len(samples)) as (reader, _):  # the last variant shows whether the file is whole
         reader.read_dosages(sites.n_sites - 1, np.empty(len(samples), dtype=np.float32))
     description = Description(len(samples), len(sites), samples, sites.chromosomes(), hard_calls)
-    return Source(path, description, sites.variants, lambda: _runs(path, pvar, description))
+    return Source(path, description, sites.variants, lambda: _runs(path, pvar, description), packed=bool(hard_calls))
 
 
 def read_pvar(path: Path) -> Sites:

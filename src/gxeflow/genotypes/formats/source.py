@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -35,9 +35,13 @@ class Description:
 class Source:
     """A genotype file, described but not yet read.
 
-    Each call of `runs` reads the whole matrix in order, as fresh arrays: floats [variants, samples]
-    with NaN for missing, or uint8 rows in PLINK's packed coding. If `by_sample`, the runs are
-    floats [samples, variants] instead.
+    Each call of `runs` reads the whole matrix in order, as fresh arrays of a few consecutive rows each:
+
+    - by default, floats [variants, samples] with NaN for missing;
+    - if `by_sample`, such floats [samples, variants];
+    - if `packed`, hard calls [variants, ceil(samples / 4)] in `Encoding.CALLS`.
+
+    `warnings` holds what has been passed to `warn`, on opening the file or while reading it.
     """
 
     path: Path
@@ -45,6 +49,14 @@ class Source:
     variants: Callable[[], Variants]
     runs: Callable[[], Iterator[NDArray[Any]]]
     by_sample: bool = False
+    packed: bool = False
+    warnings: list[str] = field(default_factory=list)
+
+    def warn(self, cause: str) -> None:
+        warning = f"{self.path}: {cause}"
+        log.warning(warning)
+        if warning not in self.warnings:
+            self.warnings.append(warning)
 
 
 def checked_runs(source: Source) -> Iterator[NDArray[Any]]:
@@ -52,7 +64,7 @@ def checked_runs(source: Source) -> Iterator[NDArray[Any]]:
     description, check = source.description, _RangeCheck(source)
     total = description.n_samples if source.by_sample else description.n_variants
     for start, run in placed_runs(source.runs(), total, source.path):
-        if run.dtype != np.uint8:
+        if not source.packed:
             check.inspect(run, start)
         yield run
     check.finish()
@@ -60,11 +72,16 @@ def checked_runs(source: Source) -> Iterator[NDArray[Any]]:
 
 def float_runs(source: Source) -> Runs:
     """`checked_runs`, with hard calls unpacked."""
-    return (unpack(run, source.description.n_samples) if run.dtype == np.uint8 else run for run in checked_runs(source))
+    runs = checked_runs(source)
+    return (unpack(run, source.description.n_samples) for run in runs) if source.packed else runs
 
 
 class _RangeCheck:
-    """Follows the values outside [0, 2]. Many kinds mean real values; one whole number is a code."""
+    """Follows the values outside [0, 2] through a file.
+
+    Several different ones show that the file holds real values, such as standardised genotypes. A single whole number
+    is taken for a code for missing: -9 is replaced by NaN, and any other is refused.
+    """
 
     def __init__(self, source: Source) -> None:
         self._source = source
@@ -99,7 +116,7 @@ class _RangeCheck:
         if self._real_values or self._code is None:
             return
         if self._code == _PLINK_MISSING:
-            log.warning("%s: -9 is read as missing, as every other value is 0 to 2", self._source.path)
+            self._source.warn("-9 is read as missing, as every other value is 0 to 2")
         elif self._code != -1 or self._has_two:  # -1, 0 and 1 is a coding of its own
             cause = (
                 f"{self._code:.0f} is the only value outside 0 to 2, and looks like a code for missing; "

@@ -28,6 +28,8 @@ _EDGE = 8  # IDs stand among the first or last few columns; in the middle, such 
 
 @dataclass(frozen=True)
 class NamedColumns:
+    """The columns whose names say that they are no variants."""
+
     iid: int | None
     fid: int | None
     pedigree: frozenset[int]
@@ -48,18 +50,16 @@ def open_source(path: Path, n_samples: int | None) -> Source:
         is_variant &= np.array([bool(name) for name in layout.header])
     unnamed = _unnamed_id_columns(layout, named)
     is_variant[unnamed] = False
-    spare = set(np.flatnonzero(~is_variant).tolist()) - named.labels - set(unnamed)
-    spare = _empty_edges(layout) if layout.header is None else spare
-    count, samples, first_values = _scan_rows(layout, named, unnamed, sorted(spare))
-    is_variant[list(spare)] = False
+    maybe_empty = set(np.flatnonzero(~is_variant).tolist()) - named.labels - set(unnamed)
+    maybe_empty = _empty_edges(layout) if layout.header is None else maybe_empty
+    count, samples, first_values = _scan_rows(layout, named, unnamed, sorted(maybe_empty))
+    is_variant[list(maybe_empty)] = False
     for column, line in first_values.items():
         if layout.header is not None:
             place = f"line {line}, column {column + 1}"
             raise InputError("a value stands in a column without a name", file=path, place=place)
         is_variant[column] = True
     columns = np.flatnonzero(is_variant)
-    if layout.header is None and (empty := spare - first_values.keys()):
-        log.warning("%s: column %d is empty on every line, so it is not taken for a variant", path, min(empty) + 1)
 
     def variants() -> Variants:
         if layout.header is None:
@@ -67,7 +67,10 @@ def open_source(path: Path, n_samples: int | None) -> Source:
         return named_variants(list(compress(layout.header, is_variant)), named, path)
 
     description = Description(count, len(columns), samples)
-    return Source(path, description, variants, lambda: _runs(layout, columns), by_sample=True)
+    source = Source(path, description, variants, lambda: _runs(layout, columns), by_sample=True)
+    if layout.header is None and (empty := maybe_empty - first_values.keys()):
+        source.warn(f"column {min(empty) + 1} is empty on every line, so it is not taken for a variant")
+    return source
 
 
 def _empty_edges(layout: Layout) -> set[int]:
@@ -99,20 +102,20 @@ def _unnamed_id_columns(layout: Layout, named: NamedColumns) -> list[int]:
 
 
 def _scan_rows(
-    layout: Layout, named: NamedColumns, unnamed: list[int], spare: list[int]
+    layout: Layout, named: NamedColumns, unnamed: list[int], maybe_empty: list[int]
 ) -> tuple[int, SampleIds | None, dict[int, int]]:
-    """Check and count the rows. Gives also their IDs, and the first line where a spare column has a value."""
+    """The number of rows, their IDs, and the first line with a value in each `maybe_empty` column."""
     first_values: dict[int, int] = {}
     id_columns = unnamed[::-1] if named.iid is None else [c for c in (named.iid, named.fid) if c is not None]
     ids: list[list[str]] = [[] for _ in id_columns]
     lines = [np.empty(0, dtype=np.int64)]
     progress = Progress(log, f"scanning {layout.path}", "samples")
-    for cells in read_cells(layout, id_columns + spare):
+    for cells in read_cells(layout, id_columns + maybe_empty):
         for slot, names in enumerate(ids):
             names += cells.texts((~cells.is_empty, slot))
         has_value = (cells.ends > cells.starts)[:, len(ids) :]
         for slot in np.flatnonzero(has_value.any(axis=0)).tolist():
-            first_values.setdefault(spare[slot], int(cells.lines[has_value[:, slot].argmax()]))
+            first_values.setdefault(maybe_empty[slot], int(cells.lines[has_value[:, slot].argmax()]))
         lines.append(cells.lines[~cells.is_empty])
         progress.advance(len(lines[-1]))
     numbers = np.concatenate(lines)

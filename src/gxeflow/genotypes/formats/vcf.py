@@ -4,9 +4,8 @@ A text VCF's samples and sites come from a first pass made here, as htslib ignor
 as 0 and a blank line as a record, and names no line in its errors.
 """
 
-import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from itertools import islice
 from pathlib import Path
@@ -17,13 +16,11 @@ from numpy.typing import NDArray
 
 from gxeflow.cohort.ids import SampleIds, checked_ids
 from gxeflow.errors import InputError
-from gxeflow.files.opening import ZSTD_MAGIC, library, open_stream, reading
+from gxeflow.files.opening import library, open_stream, reading
 from gxeflow.files.text.lines import decode, numbered_lines
 from gxeflow.genotypes.formats.sites import POLYPLOID, Sites, expected_counts, in_runs
 from gxeflow.genotypes.formats.source import Description, Source
 from gxeflow.genotypes.variants import normalise_chromosome
-
-log = logging.getLogger(__name__)
 
 _BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
 
@@ -45,13 +42,18 @@ def open_source(path: Path, n_samples: int | None) -> Source:
     samples = checked_ids(names, None, file=path)
     hard_calls = keys.isdisjoint(DOSAGE_KEYS) or None
     description = Description(len(samples), len(sites), samples, sites.chromosomes(), hard_calls)
-    return Source(path, description, sites.variants, lambda: in_runs(_site_dosages(path, samples, sites.n_sites)))
+
+    def runs() -> Iterator[NDArray[np.float32]]:
+        return in_runs(_site_dosages(path, samples, sites.n_sites, source.warn))
+
+    source = Source(path, description, sites.variants, runs)
+    return source
 
 
 def _check_compression(path: Path) -> None:
     with reading(path), path.open("rb") as file:
         start = file.read(14)
-        if start.startswith((b"BZh", b"\xfd7zXZ", ZSTD_MAGIC)):
+        if start.startswith((b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")):  # bzip2, xz and zstd
             raise InputError("a VCF may be compressed only with bgzip or gzip; decompress it", file=path)
         # Cut between two of bgzip's blocks, a file is still sound gzip.
         if start[:4] == _BGZF_END[:4] and start[12:] == b"BC":
@@ -146,7 +148,9 @@ def _records(reader: Any, path: Path) -> Iterator[Any]:
         raise InputError(cause, file=path, place=f"record {count + 1}") from error
 
 
-def _site_dosages(path: Path, samples: SampleIds, n_sites: int) -> Iterator[NDArray[np.float32]]:
+def _site_dosages(
+    path: Path, samples: SampleIds, n_sites: int, warn: Callable[[str], None]
+) -> Iterator[NDArray[np.float32]]:
     lacks_ploidy = False
     with _open(path) as reader:
         # cyvcf2 crashes on the record that a blank last line makes.
@@ -158,7 +162,7 @@ def _site_dosages(path: Path, samples: SampleIds, n_sites: int) -> Iterator[NDAr
                 place = f"record {number} ({record.CHROM}:{record.POS})"
                 raise InputError(error.cause, file=path, place=place) from None
     if lacks_ploidy:
-        log.warning("%s: without GT, haploid samples on X cannot be told, so DS is used as it stands", path)
+        warn("without GT, haploid samples on X cannot be told, so DS is used as it stands")
 
 
 def _record_dosages(record: Any, samples: NDArray[np.str_]) -> NDArray[np.float32]:
