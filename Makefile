@@ -6,27 +6,25 @@ CPU_TORCH ?= torch==2.13.0+cpu
 TORCH_INDEX ?=
 # Later versions of rpy2 need a later R than Debian 12's.
 RPY2 ?= rpy2<3.6
+FOR_R := $(if $(shell command -v Rscript),$(VENV)/.rpy2)
 
-.PHONY: demo test test-product test-cluster test-gwas-ssf lint
+.PHONY: demo tools test test-product test-cluster test-gwas-ssf lint
 
 demo: $(VENV)/.installed
 	test -f demo/config.yaml || $(BIN)/gxeflow simulate demo
 	$(BIN)/gxeflow run demo/config.yaml
 
-test: $(VENV)/.installed $(if $(shell command -v Rscript),$(VENV)/.rpy2)
+test: $(VENV)/.installed $(FOR_R)
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
 test-product: $(VENV)/.installed
-	$(BIN)/pytest -m product tests/product --numprocesses=2 --dist=worksteal
+	$(BIN)/pytest -m product tests/product tests/release --numprocesses=2 --dist=worksteal
 
 # Needs root, and Debian's slurm-wlm and munge. Each worker has its own Slurm, and spends much of its time waiting.
 test-cluster: $(VENV)/.installed
 	$(BIN)/pytest -m cluster tests/cluster --numprocesses=4 --dist=worksteal
 
-# The GWAS Catalog's validator needs older libraries than gxeflow does.
-test-gwas-ssf: $(VENV)/.installed
-	$(PYTHON) -m venv $(VENV)/gwas-ssf
-	$(VENV)/gwas-ssf/bin/pip install --quiet gwas-sumstats-tools 'numpy<2' 'click<8.2' six
+test-gwas-ssf: $(VENV)/.installed $(VENV)/.gwas-ssf
 	GWAS_SSF=$(abspath $(VENV))/gwas-ssf/bin/gwas-ssf $(BIN)/pytest -m gwas_ssf
 
 lint: $(VENV)/.linters
@@ -36,6 +34,9 @@ lint: $(VENV)/.linters
 	$(BIN)/snakefmt --check Snakefile workflow
 	$(BIN)/snakemake --lint
 	$(BIN)/lint-imports
+
+# All that the targets above install, so that they can then run side by side.
+tools: $(VENV)/.linters $(FOR_R) $(VENV)/.gwas-ssf
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -53,4 +54,10 @@ $(VENV)/.rpy2: $(VENV)/.installed
 
 $(VENV)/.linters: $(VENV)/.installed
 	$(BIN)/pip install --quiet --editable '.[lint]'
+	touch $@
+
+# The GWAS Catalog's validator needs older libraries than gxeflow does. It runs once, so compiling them would not pay.
+$(VENV)/.gwas-ssf:
+	$(PYTHON) -m venv $(VENV)/gwas-ssf
+	$(VENV)/gwas-ssf/bin/pip install --quiet --no-compile gwas-sumstats-tools 'numpy<2' 'click<8.2' six
 	touch $@

@@ -11,7 +11,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from studies import Study
+from studies import ENDING, Study, run_command
+
+from gxeflow import SNAKEFILE
 
 FAULTS = Path(__file__).parent / "cluster" / "faults"
 SITE = {"cpu_partition": "cpu", "gpu_partition": "gpu"}
@@ -67,7 +69,7 @@ class Cluster:
         self.environment = environment | {
             "GXEFLOW_EMULATE_GPUS": "1",
             "FAULT_ORDERS": str(orders),
-            "PYTHONPATH": str(FAULTS),
+            "PYTHONPATH": os.pathsep.join(filter(None, [str(FAULTS), environment.get("PYTHONPATH")])),
         }
         self._last_seen = 0
         self.new_jobs()
@@ -119,6 +121,12 @@ class Cluster:
         assert done.returncode == 0, done.stdout
         return self.new_jobs()
 
+    def finish_rule(self, study, rule, *, leaving=ENDING):
+        """Like `finish`, but only the jobs up to this rule go to Slurm."""
+        jobs = self.finish(study, *outputs_of(study, rule))
+        finish_off_the_cluster(study, leaving)
+        return jobs
+
 
 @dataclass(frozen=True)
 class Run:
@@ -144,6 +152,21 @@ class Run:
 def small_study(folder, **config):
     """One model in one block, since each cluster job costs several seconds."""
     return Study.simulated(folder, **{"analyses": ["ols"], "slurm": SITE} | config)
+
+
+def outputs_of(study, rule):
+    """As targets, they end a run at this rule. `--until` passes over jobs that appear after a checkpoint."""
+    words = ["snakemake", "--snakefile", SNAKEFILE, "--configfile", study.path, "--dry-run", "--summary"]
+    listing = run_command(words, study.folder).stdout
+    outputs = re.findall(rf"^([^\t\n]+)\t[^\t\n]*\t{rule}\t", listing, re.MULTILINE)
+    assert outputs, listing
+    return outputs
+
+
+def finish_off_the_cluster(study, expected=ENDING):
+    """Slurm would be given just the expected jobs. Each costs it two starts of Snakemake, so they run here instead."""
+    assert study.pending_jobs(*OPTIONS) == expected
+    study.run_rules_in_process(set(expected) - {"report"})
 
 
 def local_twin(study):

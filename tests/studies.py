@@ -72,6 +72,13 @@ class Study:
                 job.run(plan)
         return self
 
+    def run_rules_in_process(self, rules):
+        """Run these rules' jobs alone, on what earlier jobs have left."""
+        plan = self.plan
+        for job in all_jobs(Schedule(plan)):
+            if job.rule.name in rules:
+                job.run(plan)
+
     def as_if_reported(self):
         """Drawing takes longer than the rest of a small study, and Snakemake asks only for the file."""
         self.plan.paths.report.touch()

@@ -1,7 +1,7 @@
 """After each kind of fault, a rerun finishes with the same numbers and repeats no finished job."""
 
 import pytest
-from clusters import SITE, local_twin, log_of, rules_of, small_study
+from clusters import SITE, finish_off_the_cluster, local_twin, log_of, outputs_of, rules_of, small_study
 from studies import ENDING, assert_fails_saying, assert_same_numbers
 
 pytestmark = pytest.mark.cluster
@@ -21,8 +21,8 @@ def assert_rerun_finishes(cluster, study):
     """The fault struck `ab_matrix`, and `ab_vectors` finished beside it. Returns the new `ab_matrix` job."""
     assert not list(study.output.glob("work/A/[!.]*")) and not list(study.output.glob("*.tsv"))
     assert rules_of(job for job in cluster.new_jobs() if job.completed) == {"ab_vectors": 1}
-    again = cluster.finish(study)
-    assert [job.rule for job in again] == ["ab_matrix", "solve", "summarize", "report"]
+    again = cluster.finish_rule(study, "ab_matrix", leaving={"solve": 1} | ENDING)
+    assert [job.rule for job in again] == ["ab_matrix"]
     assert_same_numbers(study, local_twin(study))
     return again[0]
 
@@ -64,15 +64,16 @@ def test_a_preempted_solve_is_queued_again_and_goes_on(cluster, tmp_path):
     study = small_study(tmp_path, device="cuda")
     study.run_in_process(before="solve")
     order = cluster.order("hold", "solve")
-    with cluster.start(study, *NO_RETRIES) as run:
+    with cluster.start(study, *NO_RETRIES, *outputs_of(study, "solve")) as run:
         job = run.held_job(order)
         cluster.ask("scontrol", "requeue", job)
         run.wait_until(lambda: cluster.ask("squeue", "--noheader", "--format=%T", f"--job={job}") == "PENDING\n")
         cluster.ask("scontrol", "update", f"JobId={job}", "StartTime=now+2")  # Slurm would wait two minutes
         done = run.wait()
     assert done.returncode == 0, done.stdout
-    solve, *_ = cluster.new_jobs()
+    (solve,) = cluster.new_jobs()
     assert solve["Restarts"] == "1" and RESUMED in log_of(study, solve)
+    finish_off_the_cluster(study)
     assert_same_numbers(study, local_twin(study))
 
 
@@ -80,17 +81,16 @@ def test_with_accounting_a_cancelled_job_is_tried_again(cluster, accounting, tmp
     study = small_study(tmp_path, slurm=SITE | {"account": "lab"})
     study.run_in_process(before="solve")
     order = cluster.order("hold", "solve")
-    with cluster.start(study) as run:
+    with cluster.start(study, *outputs_of(study, "solve")) as run:
         cluster.ask("scancel", run.held_job(order))
         done = run.wait()
     assert done.returncode == 0, done.stdout
     assert [(job.rule, job["JobState"], job["Account"]) for job in cluster.new_jobs()] == [
         ("solve", "CANCELLED", "lab"),
         ("solve", "COMPLETED", "lab"),
-        ("summarize", "COMPLETED", "lab"),
-        ("report", "COMPLETED", "lab"),
     ]
     assert "--name" in accounting.read_text()
+    finish_off_the_cluster(study)
     assert_same_numbers(study, local_twin(study))
 
 
@@ -109,7 +109,6 @@ def test_a_failing_trait_gets_larger_retries_and_does_not_stop_the_others(cluste
     for sizes in zip(*((job.memory_mb, job.minutes, int(job["CPUs/Task"])) for job in tries), strict=True):
         assert len(sizes) == 3 and sizes[0] < sizes[1] < sizes[2]
 
-    again = cluster.finish(study)
-    assert [job.name for job in again[:-2]] == [tries[0].name] and rules_of(again[-2:]) == ENDING
+    assert [job.name for job in cluster.finish_rule(study, "solve")] == [tries[0].name]
     assert study.table("missing").empty
     assert_same_numbers(study, local_twin(study))

@@ -55,13 +55,13 @@ def test_snakemake_in_a_checkout_asks_for_the_counted_gpus(cluster, tmp_path):
 def test_gres(cluster, tmp_path):
     study = uneven_study(tmp_path, gpu_model="standin", gpu_flag="gres").set(device="cuda")
     study.run_in_process(before="solve")
-    assert_placed(study, cluster.finish(study), "TresPerNode")
+    assert_placed(study, cluster.finish_rule(study, "summarize", leaving={"report": 1}), "TresPerNode")
 
 
 def test_a_count_of_zero_goes_to_the_cpu_partition(cluster, tmp_path):
     study = small_study(tmp_path, slurm=SITE | {"gpu_model": "standin", "gpu_constraint": "fast"})
     study.run_in_process(before="solve")
-    solve, *_ = cluster.finish(study)
+    (solve,) = cluster.finish_rule(study, "solve")
     assert count_file_of(study, solve) == 0
     assert (solve["Partition"], solve.gpu_request, solve["Features"]) == ("cpu", {}, "(null)")
     assert_same_numbers(study, local_twin(study))
@@ -70,10 +70,10 @@ def test_a_count_of_zero_goes_to_the_cpu_partition(cluster, tmp_path):
 def test_gram_on_gpu_stops_at_the_gpus_of_a_node(cluster, tmp_path):
     study = uneven_study(tmp_path, gpus_per_node=3).set(device="cuda", gram_on="gpu", blocks_per_job=2)
     study.run_in_process(before="ab_solve")
-    jobs = {job.name: job for job in cluster.finish(study)}
-    tours = [jobs["ab_solve", tour] for tour in Schedule(study.plan).tours]
-    assert [(job["Partition"], job.gpu_request["TresPerJob"]) for job in tours] == [("gpu", "gpu:2"), ("gpu", "gpu:3")]
-    assert len(jobs) == 4 and not (study.output / "work" / "A").exists()
+    jobs = {job.name: job for job in cluster.finish_rule(study, "ab_solve")}
+    fused = [jobs["ab_solve", key] for key in Schedule(study.plan).fused]
+    assert [(job["Partition"], job.gpu_request["TresPerJob"]) for job in fused] == [("gpu", "gpu:2"), ("gpu", "gpu:3")]
+    assert len(jobs) == 2 and not (study.output / "work" / "A").exists()
     assert_same_numbers(study, local_twin(study))
 
 

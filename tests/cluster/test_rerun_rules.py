@@ -4,11 +4,11 @@ import os
 
 import pytest
 from clusters import local_twin, rules_of, small_study
-from studies import ENDING, assert_same_numbers
+from studies import assert_same_numbers
 
 pytestmark = pytest.mark.cluster
 
-ONE_TRAIT = {"design_traits": 1, "ab_vectors": 1, "solve": 1} | ENDING
+ONE_TRAIT = {"design_traits": 1, "ab_vectors": 1, "solve": 1}
 ONE_MODEL = ONE_TRAIT | {"design_model": 1, "ab_matrix": 1}
 
 
@@ -21,7 +21,7 @@ def edit(column):
 
 
 def assert_reruns(cluster, study, expected):
-    assert rules_of(cluster.finish(study)) == expected
+    assert rules_of(cluster.finish_rule(study, "solve")) == expected
     assert_same_numbers(study, local_twin(study))
 
 
@@ -30,7 +30,8 @@ def test_a_touched_and_reordered_table_reruns_nothing(cluster, tmp_path):
     os.utime(study.config["phenotypes"])
     assert cluster.finish(study) == []
     study.edit_table(lambda frame: frame.iloc[::-1, ::-1])
-    assert_reruns(cluster, study, {})
+    assert cluster.finish(study) == []
+    assert_same_numbers(study, local_twin(study))
 
 
 def test_a_new_trait_converts_nothing_and_builds_no_matrix(cluster, tmp_path):

@@ -1,5 +1,6 @@
 """Faults for cluster jobs. A test puts this folder on PYTHONPATH, and orders them with files in FAULT_ORDERS."""
 
+import gc
 import json
 import os
 import resource
@@ -53,6 +54,10 @@ def obey(folder, words):
         globals()[wanted["fault"]](order)
         return
 
+
+# Every job starts Snakemake twice, and a quarter of each start is spent looking for garbage among its imports.
+if sys.orig_argv[1:3] == ["-m", "snakemake"]:
+    gc.set_threshold(1_000_000)
 
 if "FAULT_ORDERS" in os.environ and sys.orig_argv[2:3] == ["job"]:
     obey(Path(os.environ["FAULT_ORDERS"]), sys.orig_argv[3:])
