@@ -1,135 +1,204 @@
-"""Bias, coverage and false positives of the G×E estimate, on coalescent genotypes. It fails if `robust` misses.
+"""Bias, coverage and false positives of `robust`'s G×E, on unbroken chromosomes. It fails if a row misses.
 
-python benchmarks/calibrate_variance.py [--traits N] [--samples N] [--seed S] [SCENARIO…]
+python benchmarks/calibrate_variance.py [--traits N] [--samples N] [--seed S] [--mice FOLDER] [--no-peers] [ROW…]
 """
 
 import argparse
 import math
 import sys
+import warnings
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any
 
 import msprime
 import numpy as np
-from runs import columns_of, variant_set
+import pandas as pd
+from genie import Genie, ld_scores
 from scipy.stats import binom
 
-from gxeflow.analyses import BLOCK_ANALYSES
-from gxeflow.analyses.ancestry.fit import decompose
-from gxeflow.analyses.driver import Driver, fit_blocks
-from gxeflow.analyses.regression import Estimate, Totals
+import gxeflow
 from gxeflow.arrays import Floats
-from gxeflow.cohort.variables import Context, Variable, encode_covariates
-from gxeflow.linalg.allocation import Allocation
-from gxeflow.linalg.workspace import HOST, Workspace
-from gxeflow.simulation.cohort import GXE_SHARE, populations_of, simulate_phenotypes
-from gxeflow.simulation.scenarios import SCENARIOS, Scenario
+from gxeflow.simulation.cohort import G_SHARE, populations_of, simulate_phenotypes
+from gxeflow.simulation.scenarios import SCENARIOS
 
-TRAITS_PER_EXPOSURE = 50
-SAMPLES_PER_VARIANT = 20  # in a block
-REGIONS_FOR_COMPONENTS = 20
-LEVEL, BIAS, COVERAGE, FALSE_POSITIVES = 0.05, 0.005, 0.93, (0.03, 0.075)
-Row = tuple[str, float]  # estimator and truth
+EXPOSURES = 4  # each row draws so many, each with its own probes
+BASES_PER_VARIANT = 2500
+PEERS_BLOCK_SIZE = 200
+LEVEL, BIAS, COVERAGE, FALSE_POSITIVES, SPREAD = 0.05, 0.005, 0.93, 0.075, 1.2
 
 
-def coalescent_regions(rng: np.random.Generator, n: int, count: int, scenario: Scenario) -> Iterator[Floats]:
-    """Unlinked regions of common variants. Populations split 1,000 generations ago, for an Fst near 0.05."""
-    demography = msprime.Demography.isolated_model([10_000] * (scenario.populations + 1))
-    demography.add_population_split(1000, derived=list(range(scenario.populations)), ancestral=scenario.populations)
-    population, size = populations_of(n, scenario), n // SAMPLES_PER_VARIANT
+@dataclass(frozen=True)
+class Genome:
+    counts: Floats
+
+    @cached_property
+    def standardised(self) -> Floats:
+        return np.nan_to_num((self.counts - np.nanmean(self.counts, 0)) / np.nanstd(self.counts, 0))
+
+    @cached_property
+    def minor(self) -> Floats:
+        return 0.5 - np.abs(np.nanmean(self.counts, 0) - 1) / 2
+
+    @cached_property
+    def scores(self) -> Floats:
+        return ld_scores(self.standardised)
+
+
+# Which variants have effects, which are of one size on the standardised scale.
+EFFECTS: dict[str, Callable[[Genome], Any]] = {
+    "even": lambda genome: slice(None),
+    "rare": lambda genome: genome.minor < 0.05,
+    "common": lambda genome: genome.minor > 0.2,
+    "low LD": lambda genome: genome.scores < np.quantile(genome.scores, 0.25),
+    "high LD": lambda genome: genome.scores > np.quantile(genome.scores, 0.75),
+}
+
+
+@dataclass(frozen=True)
+class Row:
+    """`scenario` is one of `gxeflow simulate`, and `options` are arguments of `gxeflow.robust`."""
+
+    history: str = "growth"
+    variants_per_sample: float = 0.75
+    effects: str = "even"
+    scenario: str = "normal"
+    options: dict[str, Any] = field(default_factory=dict)
+    against_genie: bool = False
+
+
+ROWS = {
+    "growth": Row(against_genie=True),
+    "growth-100": Row(options={"block_size": 100}),
+    "rare-variants": Row(effects="rare"),
+    "common-variants": Row(effects="common"),
+    "low-ld": Row(effects="low LD"),
+    "high-ld": Row(effects="high LD"),
+    "skewed": Row(scenario="skewed"),
+    "rare": Row(scenario="rare"),
+    "noise": Row(scenario="noise"),
+    "rare-noise": Row(scenario="rare-noise"),
+    "missing": Row(scenario="missing", options={"missing": "shared"}),
+    "constant": Row("constant", against_genie=True),
+    "constant-100": Row("constant", options={"block_size": 100}),
+    "wide": Row(variants_per_sample=2, against_genie=True),
+    "ancestry": Row("split", scenario="ancestry"),
+    "mice": Row("mice", against_genie=True),
+}
+
+
+@lru_cache(maxsize=1)
+def chromosome(history: str, n: int, n_variants: int, seed: int) -> Genome:
+    """One coalescent chromosome, thinned to so many of its variants with a minor allele frequency over 1%.
+
+    Populations have a size of 10,000. With `growth` they grew fifty-fold in the last 200 generations. With `split`,
+    three parted 1,000 generations ago, for an Fst near 0.05.
+    """
+    population, demography = np.zeros(n, dtype=int), msprime.Demography.isolated_model([10_000])
+    if history == "growth":
+        demography = msprime.Demography.isolated_model([500_000], growth_rate=[math.log(50) / 200])
+        demography.add_population_parameters_change(200, initial_size=10_000, growth_rate=0)
+    if history == "split":
+        population, demography = populations_of(n, SCENARIOS["ancestry"]), msprime.Demography.isolated_model([1e4] * 4)
+        demography.add_population_split(1000, derived=[0, 1, 2], ancestral=3)
     samples = [msprime.SampleSet(int(k), population=index) for index, k in enumerate(np.bincount(population))]
-    for seed in rng.integers(1, 2**31, count).tolist():
-        region = {"sequence_length": 4000 * size, "recombination_rate": 1e-8, "random_seed": seed}
-        trees = msprime.sim_ancestry(samples, demography=demography, **region)
-        alleles = msprime.sim_mutations(trees, 1.25e-8, model=msprime.BinaryMutationModel(), random_seed=seed)
-        counts = alleles.genotype_matrix().reshape(-1, n, 2).sum(2)
-        common = np.flatnonzero(np.abs(counts.mean(1) - 1) < 0.9)
-        matrix = np.empty((n, size))
-        matrix[np.argsort(population, kind="stable")] = counts[np.sort(rng.choice(common, size, replace=False))].T
-        yield matrix
+    region = {"sequence_length": BASES_PER_VARIANT * n_variants, "recombination_rate": 1e-8, "random_seed": seed}
+    trees = msprime.sim_ancestry(samples, demography=demography, **region)
+    trees = msprime.sim_mutations(trees, 5e-9, model=msprime.BinaryMutationModel(), random_seed=seed)
+    common = [
+        (site.genotypes[::2] + site.genotypes[1::2]).astype(np.int8)
+        for site in trees.variants(copy=False)
+        if abs(site.genotypes.mean() - 0.5) < 0.49
+    ]
+    counts = np.empty((n, n_variants))
+    chosen = np.sort(np.random.default_rng(seed).choice(len(common), n_variants, replace=False))
+    counts[np.argsort(population, kind="stable")] = np.array(common)[chosen].T
+    return Genome(counts)
 
 
-def estimates(name: str, blocks: list[Floats], traits: Floats, context: Context) -> list[Estimate]:
-    """Each trait's G×E, on the analysis's first scale."""
-    analysis, totals = BLOCK_ANALYSES[name], Totals()
-    targets = analysis.targets(traits, context, {})
-    variants, (rows, *_) = zip(*map(variant_set, blocks), strict=True)
-    drivers = {
-        one.name: Driver(analysis, {}, analysis.design(one.name, context, {}), rows, targets.values, Allocation())
-        for one in analysis.outlines(context, {})
-    }
-    for _, model, fit in fit_blocks(variants, lambda _: drivers, Allocation()):
-        totals.add(model, fit)
-    return [next(one for one in of if one.component == "GxE") for of in analysis.estimates(totals, targets.statistics)]
+def mice(folder: Path) -> Genome:
+    """Real genotypes of close relatives, with the variants that pass the default QC."""
+    whole = Genome(np.hstack([gxeflow.read_genotypes(bed).to_numpy() for bed in sorted(folder.glob("*.bed"))]))
+    return Genome(whole.counts[:, (whole.minor >= 0.01) & (np.isnan(whole.counts).mean(0) <= 0.05)])
 
 
-def run(rng: np.random.Generator, scenario: Scenario, n: int, n_traits: int) -> dict[Row, list[Estimate]]:
-    n_blocks = max(3, math.ceil(scenario.fewest_variants * SAMPLES_PER_VARIANT))
-    regions = list(
-        coalescent_regions(rng, n, REGIONS_FOR_COMPONENTS if scenario.populations > 1 else n_blocks, scenario)
-    )
-    blocks, components = regions[:n_blocks], {}
-    if scenario.populations > 1:
-        runs, settings = [columns_of(region, HOST) for region in regions], {"clusters": 0, "seed": 1}
-        found = decompose(lambda: runs, n, Workspace.on_cpu(n), components=scenario.populations - 1, **settings)
-        components = {f"PC{number}": values for number, values in enumerate(found.components.T, 1)}
-    g = np.hstack([(block - block.mean(0)) / block.std(0) for block in blocks])
-    per_exposure, rows = TRAITS_PER_EXPOSURE * (1 + scenario.interaction), defaultdict(list)
-    for _ in range(-(-n_traits // TRAITS_PER_EXPOSURE)):
-        scores = rng.standard_normal((2, per_exposure, g.shape[1])) @ g.T
-        # The same seed gives the same values with and without the gaps.
-        seed, whole = int(rng.integers(2**31)), replace(scenario, unobserved=0)
-        cohort, uncut = (simulate_phenotypes(np.random.default_rng(seed), scores, kind) for kind in (scenario, whole))
-        traits, values = (np.array(list(one.traits.values())).T for one in (cohort, uncut))
-        covariates = {"age": cohort.others["age"], "sex": cohort.others["sex"]} | components
-        # Complete cases need a Gram for each pattern of gaps, so there all traits take the first one's.
-        complete = ~np.isnan(traits[:, 0])
-        routes = {name: (name, values, complete) for name in ("robust", "monsterlm")}
-        if scenario.unobserved:
-            routes["robust, shared"] = "robust", traits, np.ones(n, dtype=bool)
-        for label, (name, y, members) in routes.items():
-            variables = {key: Variable(column[members]) for key, column in covariates.items()}
-            context = Context("e", cohort.others["exposure"][members], encode_covariates(variables, members.sum()))
-            estimated = estimates(name, [block[members] for block in blocks], y[members], context)
-            for truth, one in zip(cohort.truth.values(), estimated, strict=True):
-                rows[label, truth["GxE"]].append(one)
-    return rows
+def run(row: Row, genome: Genome, n_traits: int, rng: np.random.Generator, *, peers: bool) -> pd.DataFrame:
+    """The estimates of G and G×E, with their `estimator` and `truth`. Peers other than GENIE get one exposure."""
+    scenario, causal = SCENARIOS[row.scenario], genome.standardised[:, EFFECTS[row.effects](genome)]
+    genie = Genie(genome.standardised, genome.minor, genome.scores) if peers and row.against_genie else None
+    found, count = [], -(-n_traits // EXPOSURES) * (1 + scenario.interaction)
+    for draw in range(EXPOSURES):
+        cohort = simulate_phenotypes(rng, rng.standard_normal((2, count, causal.shape[1])) @ causal.T, scenario)
+        traits, others = pd.DataFrame(cohort.traits), pd.DataFrame(cohort.others)
+        covariates = others[["age", "sex"]]
+        if scenario.populations > 1:
+            covariates = covariates.assign(population=others.population.astype("category"))
+        data, common = (genome.counts, traits, others.exposure, covariates), {"maf": 0, "device": "cpu"}
+        tables = {"robust": gxeflow.robust(*data, **common, **row.options).variance}
+        if peers and draw == 0:
+            common["block_size"] = row.options.get("block_size", PEERS_BLOCK_SIZE)
+            first = row.options | {"ridge": 0, "calibrate": False, "null_traits": 0} | common
+            tables["uncalibrated"] = gxeflow.robust(*data, **first).variance
+            if not scenario.unobserved:
+                tables["monsterlm"] = gxeflow.monsterlm(*data, **common).variance
+        if genie:
+            shares = genie.gxe(traits.to_numpy(), others.exposure.to_numpy(), covariates.to_numpy())
+            tables["GENIE"] = pd.DataFrame({"trait": list(traits), "component": "GxE", "scale": "", "estimate": shares})
+        for name, table in tables.items():
+            table = table[table.scale == table.scale.iloc[0]]
+            found.append(table.assign(estimator=name, truth=[cohort.truth[trait]["GxE"] for trait in table.trait]))
+    return pd.concat(found)
 
 
-def judge(found: list[Estimate], truth: float, *, small: bool) -> tuple[str, list[str]]:
-    """The table's cells, and the targets that are missed. A small run allows for its own binomial noise."""
-    value, se, log_p = np.array([(one.estimate, one.se, one.log_p) for one in found]).T
-    count, bias, noise = len(found), value.mean() - truth, value.std(ddof=1) / math.sqrt(len(found))
-    covered, rejected = (np.abs(value - truth) <= 1.96 * se).mean(), (log_p < math.log(LEVEL)).mean()
-    least, (low, high) = COVERAGE, FALSE_POSITIVES
+def judge(found: pd.DataFrame, truth: float, *, small: bool) -> tuple[list[str], list[str]]:
+    """The table's cells, and the aims that are missed. A small run allows for its own sampling noise."""
+    of = defaultdict(pd.DataFrame, iter(found.groupby(["estimator", "component"])))
+    own = of["robust", "GxE"]
+    count, bias, spread = len(own), own.estimate.mean() - truth, own.estimate.std()
+    covered, rejected = ((own.estimate - truth).abs() <= 1.96 * own.se).mean(), (own.p_value < LEVEL).mean()
+    least, most, largest = COVERAGE, FALSE_POSITIVES, BIAS
     if small:
-        least, low, high = binom.ppf([0.001, 0.001, 0.999], count, [least, low, high]) / count
+        least, most = binom.ppf([0.001, 0.999], count, [least, most]) / count
+        largest += 3 * spread / math.sqrt(count)
+    ratio = spread / of["GENIE", "GxE"].estimate.std() if len(of["GENIE", "GxE"]) else math.nan
     misses = {
-        "bias": abs(bias) >= BIAS and abs(bias) > 3 * noise,
+        "bias": abs(bias) >= largest,
         "coverage": covered < least,
-        "false positives": truth == 0 and not low <= rejected <= high,
+        "false positives": truth == 0 and rejected > most,
+        "spread": ratio > SPREAD,
     }
-    cells = f"{bias:+.4f} ± {noise:.4f} | {covered:.1%} | {rejected:.1%}"
+    cells = [f"{own.times_counted.mean():.2f}", f"{of['robust', 'G'].estimate.mean() - G_SHARE:+.3f}"]
+    cells += [f"{bias:+.4f} ± {spread / math.sqrt(count):.4f}", f"{covered:.1%}", f"{rejected:.1%}"]
+    cells += ["" if math.isnan(ratio) else f"{ratio:.2f}"]
+    for peer in (of["uncalibrated", "GxE"], of["monsterlm", "GxE"]):
+        cells.append(f"{peer.estimate.mean() - truth:+.3f}" if len(peer) else "")
     return cells, [name for name, missed in misses.items() if missed]
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("scenarios", nargs="*", default=[name for name in SCENARIOS if name != "null"])
-    parser.add_argument("--traits", type=int, default=1000, help="for each row")
+    parser.add_argument("rows", nargs="*", default=list(ROWS))
+    parser.add_argument("--traits", type=int, default=2000, help="for each row and truth")
     parser.add_argument("--samples", type=int, default=4000)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--mice", type=Path, default=Path(__file__).resolve().parents[2] / "shared/data/mice")
+    parser.add_argument("--peers", action=argparse.BooleanOptionalAction, default=True)
     options, failed = parser.parse_args(), False
-    print("| Scenario | True G×E | Estimator | Bias | Coverage | p < 0.05 | Misses |", "| --- " * 7 + "|", sep="\n")
-    for name in options.scenarios:
-        rng = np.random.default_rng([options.seed, list(SCENARIOS).index(name)])
-        rows = run(rng, SCENARIOS[name], options.samples, options.traits)
-        for truth in (0, GXE_SHARE):
-            for estimator in (label for label, value in rows if value == truth):
-                cells, misses = judge(rows[estimator, truth], truth, small=options.traits < 1000)
-                print(f"| {name} | {truth:g} | {estimator} | {cells} | {', '.join(misses)} |", flush=True)
-                failed |= bool(misses) and estimator != "monsterlm"
+    warnings.simplefilter("ignore")
+    columns = ["Row", "True G×E", "κ", "G: bias", "G×E: bias", "Coverage", "p < 0.05", "Spread over GENIE's"]
+    columns += ["Uncalibrated: bias", "`monsterlm`: bias", "Misses"]
+    print("|", " | ".join(columns), "|\n" + "| --- " * len(columns) + "|")
+    for name in options.rows:
+        row, rng = ROWS[name], np.random.default_rng([options.seed, list(ROWS).index(name)])
+        sizes = options.samples, int(row.variants_per_sample * options.samples)
+        genome = mice(options.mice) if row.history == "mice" else chromosome(row.history, *sizes, options.seed)
+        for truth, found in run(row, genome, options.traits, rng, peers=options.peers).groupby("truth"):
+            cells, misses = judge(found, truth, small=options.traits < 1000)
+            print(f"| `{name}` | {truth:g} |", " | ".join([*cells, ", ".join(misses)]), "|", flush=True)
+            failed |= bool(misses)
     return int(failed)
 
 

@@ -15,10 +15,10 @@ from runs import CORES, Lines, plan_of
 from time_blocks import conversion, devices, dry_run, fused_ranks, one_gpu, redundant, scaling, staged_block, whole_run
 from time_report import large_report
 from time_robust import robust_on_gpu, shared_traits
-from time_scans import scan_against_plink, scan_on_gpu
+from time_scans import binary_on_gpu, scan_against_plink, scan_on_gpu
 
 ON_CPU = [whole_run, fused_ranks, scaling, conversion, dry_run, scan_against_plink, shared_traits, large_report]
-ON_GPU = [devices, one_gpu, staged_block, scan_on_gpu, robust_on_gpu, redundant]
+ON_GPU = [devices, one_gpu, staged_block, scan_on_gpu, binary_on_gpu, robust_on_gpu, redundant]
 
 
 def main() -> None:

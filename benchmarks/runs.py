@@ -122,6 +122,7 @@ class Study:
     def prepare(self) -> "Study":
         """Run everything before `ab`."""
         self.run("--until", "cut_blocks", "design_model", "design_traits")
+        self.jobs("probes")
         return self
 
     def jobs(self, rule: str, limit: int | None = None, **wanted: str) -> list[Measured]:

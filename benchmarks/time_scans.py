@@ -79,6 +79,23 @@ def scan_on_gpu(folder: Path, gpuls: Path) -> Lines:
     yield _timed_scan(study, 10 * BLOCK, "with the stores out of the page cache")
 
 
+def binary_on_gpu(folder: Path, gpuls: Path) -> Lines:
+    """Traits with 5% cases, cut from the quantitative ones. Their 2,000 causal variants, in LD, make many refits."""
+    study = _scanning(folder, BIOBANK, BLOCK, device="cuda")
+    table = pd.read_csv(study.folder / "scan.tsv", sep="\t")
+    table[TRAITS[:8]] = (table[TRAITS[:8]] > table[TRAITS[:8]].quantile(0.95)).astype(int)
+    table.to_csv(study.folder / "binary.tsv", sep="\t", index=False)
+    for refit in (False, True):
+        study.set(phenotypes=str(study.folder / "binary.tsv"), scan={"refit": refit})
+        study.run("--until", "cut_blocks", "scan_null")
+        (job,) = study.jobs("scan")
+        with h5py.File(study.plan.path(SCAN(*study.plan.scan_batches, *Schedule(study.plan).chunks))) as file:
+            share = np.mean(
+                [ScanResults.of_table(block[()]).refitted for own in file.values() for block in own.values()]
+            )
+        yield f"25,000 variants, 8 traits, refit {refit}: {job.seconds:.1f} s, with {share:.1%} of the tests refitted"
+
+
 def _timed_scan(study: Study, n_variants: int, case: str) -> str:
     job = study.set(scan={"chunk_size": n_variants}).jobs("scan", limit=1)[0]
     seconds = float(re.findall(r"Scanned \d+ variants in ([\d.]+) s", (study.folder / "job.log").read_text())[-1])
@@ -96,7 +113,8 @@ def _against_dense(study: Study) -> str:
         sys.exit("Copies of one chromosome give different results")
     found, gaps = ScanResults.of_table(first), []
     e, main = table[["exposure"]].to_numpy(), np.c_[np.ones(len(table)), table[plan.config["covariates"]]]
-    basis = np.linalg.qr(np.c_[main, main * e])[0]
+    knots = np.maximum(e - np.quantile(e, [0.1, 0.3, 0.5, 0.7, 0.9]), 0)
+    basis = np.linalg.qr(np.c_[main, main * e, e**2, knots**2])[0]
     store = Store(plan.path(CONVERT(next(iter(plan.sources)))))
     for variant in (0, BLOCK // 3, BLOCK - 1):
         g = store.values(np.arange(variant, variant + 1)).T.astype(float)

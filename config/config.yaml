@@ -10,7 +10,6 @@ analyses: [robust, scan]      # monsterlm reproduces published work, and ols is 
 output: results
 
 qc: {maf: 0.01, missing: 0.05}
-block_size: 500               # 25000 suits a biobank; it must be well under half the samples
 
 device: auto                  # or cpu, or cuda
 gram_on: cpu                  # gpu is much faster where GPUs are easy to get

@@ -11,6 +11,7 @@ from gxeflow.analyses import BLOCK_ANALYSES
 from gxeflow.analyses.driver import Driver
 from gxeflow.analyses.regression import Totals
 from gxeflow.cohort.variables import Context, Variable, encode_covariates
+from gxeflow.config import schema
 from gxeflow.genotypes.blocks import VariantSet
 from gxeflow.genotypes.on_device import Loader
 from gxeflow.genotypes.reader import InMemory
@@ -77,15 +78,21 @@ def columns_of(matrix, device):
     return Loader(variant_set(matrix)).columns({"matrix": np.arange(len(matrix))}, device)
 
 
-def driver(analysis, design, targets, workspace, **options):
+def settings(section, **changes):
+    """That section of a config, with its defaults."""
+    return {key: rule["default"] for key, rule in schema()["properties"][section]["properties"].items()} | changes
+
+
+def driver(analysis, design, targets, workspace, probes=None, **options):
     allocation = SimpleNamespace(device=workspace.device, workspace=lambda problem, journal: workspace)
-    return Driver(analysis, options, design, {"matrix": np.arange(len(targets))}, targets, allocation)
+    return Driver(analysis, options, design, {"matrix": np.arange(len(targets))}, targets, allocation, probes)
 
 
-def totals(analysis, blocks, targets, context, workspace, **options):
+def totals(analysis, blocks, targets, context, workspace, probes=None, **options):
     found, analysis = Totals(), analysis.ANALYSIS
     for outline in analysis.outlines(context, options):
-        fitter = driver(analysis, analysis.design(outline.name, context, options), targets.values, workspace, **options)
+        design = analysis.design(outline.name, context, options)
+        fitter = driver(analysis, design, targets.values, workspace, probes, **options)
         for block in blocks:
             found.add(outline.name, fitter.fit(Loader(variant_set(block)), Journal()))
     return found

@@ -84,7 +84,8 @@ def test_arrays_give_the_references_estimate(arrays, device, monkeypatch):
     for name, value in EMULATED.items() if device == "emulated" else ():
         monkeypatch.setenv(name, value)
     g, y, e = arrays
-    found = gxeflow.robust(g, y, e, chromosomes=[2] * 4 + [1] * 6, device=device.replace("emulated", "auto"), **NO_QC)
+    options = {"ridge": 0, "calibrate": False, "device": device.replace("emulated", "auto")}
+    found = gxeflow.robust(g, y, e, chromosomes=[2] * 4 + [1] * 6, **options, **NO_QC)
     expected = reference("robust").estimate([g[:, 4:].astype(float), g[:, :4].astype(float)], y, e, np.empty((200, 0)))
     raw = found.variance.query("scale == 'raw'")
     np.testing.assert_allclose(raw[["estimate", "se"]], [expected[name][:2] for name in raw.component], atol=1e-6)
@@ -131,7 +132,7 @@ def test_a_refused_trait_is_warned_of_and_the_others_go_on(arrays):
 def test_what_may_be_misread_is_warned_of(arrays):
     g, y, e = arrays
     with pytest.warns(UserWarning) as caught:
-        gxeflow.robust(numbered(np.tile(g, 2)), pd.DataFrame(np.r_[-9, y[1:] + 20]), e, block_size=10, device="cpu")
+        gxeflow.monsterlm(numbered(np.tile(g, 2)), pd.DataFrame(np.r_[-9, y[1:] + 20]), e, block_size=10, device="cpu")
     said = "\n".join(str(warning.message) for warning in caught)
     assert all(words in said for words in ("by position", "'trait1': -9 lies far", "LD crosses 1 of 1 block borders"))
 
@@ -142,6 +143,14 @@ def test_cases_are_the_cases(arrays, kind):
     words, level = pd.Series(np.where(y > 0, "case", "control")).astype(kind), pd.qcut(e, 2, labels=["z", "a"])
     found, expected = (gxeflow.scan(g, *given, device="cpu") for given in ((words, level), (y > 0, level == "a")))
     np.testing.assert_allclose(found.variants[["beta", "beta_g"]], expected.variants[["beta", "beta_g"]])
+
+
+def test_variants_at_position_zero_are_leads_of_their_own(tmp_path):
+    Study.simulated(tmp_path, samples=1000, variants=3)
+    (tmp_path / "chr1.bim").write_text("".join(f"0 v{number} 0 0 A G\n" for number in range(3)))
+    genotypes, table = gxeflow.read_genotypes(tmp_path / "chr1.bed"), gxeflow.read_table(tmp_path / "traits.tsv")
+    leads = gxeflow.scan(genotypes, table.trait1, table.exposure, lead_p=1, device="cpu").lead_variants
+    assert leads.query("test == 'interaction'").n_clumped.tolist() == [1, 1, 1]
 
 
 def numbered(values):
@@ -175,7 +184,8 @@ def named(values, prefix="s"):
         (lambda g, y, e: {"max_missing": 5}, "max_missing: must be at most 1, not 5"),
         (lambda g, y, e: {"missing": "shred"}, "missing: cannot be 'shred'; did you mean `shared`"),
         (lambda g, y, e: {"chromosomes": [1, 2]}, "chromosomes: must name one for each of the 10 variants"),
-        (lambda g, y, e: {"genotypes": np.tile(g, 20)}, "block_size.*too many for 200 samples"),
+        (lambda g, y, e: {"genotypes": np.tile(g, 20), "ridge": 0, "calibrate": False}, "block_size.*too many for 200"),
+        (lambda g, y, e: {"ridge": -1}, "ridge: must be at least 0"),
         (lambda g, y, e: {"exposures": np.ones(200)}, "exposures: column 'exposure': the exposure is constant"),
     ],
 )

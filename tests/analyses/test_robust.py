@@ -13,29 +13,45 @@ from scipy.special import expit, ndtri_exp
 from shared_material import reference
 
 from gxeflow.analyses import robust
+from gxeflow.analyses.robust import fit as block_fit
+from gxeflow.analyses.robust.probes import make_probes
 from gxeflow.analyses.statistics import Observation
 from gxeflow.analyses.terms import build_matrix
 from gxeflow.linalg import nested
 from gxeflow.linalg.gram import build_gram
 from gxeflow.linalg.workspace import HOST, Workspace
 
+LEAST_SQUARES = {"ridge": 0, "calibrate": False, "null_traits": 0}
+
+
+def probes_of(blocks, e, covariates=None):
+    """[probes, samples] in the design's order, and the same as the reference takes them."""
+    design = robust.design("joint", cohorts.context(e, covariates), {})
+    probes = make_probes(design, list(map(cohorts.variant_set, blocks)), {"matrix": np.arange(len(e))})
+    return probes, np.hsplit(probes.T[np.argsort(design.order)], 3)
+
 
 def estimate(blocks, y, e, covariates=None, workspace=None, **options):
     """{(trait, scale, component): Estimate}"""
-    context = cohorts.context(e, covariates)
+    context, options = cohorts.context(e, covariates), LEAST_SQUARES | options
     targets = robust.targets(y, context, options)
-    totals = cohorts.totals(robust, blocks, targets, context, workspace or Workspace.on_cpu(4096), **options)
+    probes = probes_of(blocks, e, covariates)[0] if options["calibrate"] else None
+    totals = cohorts.totals(robust, blocks, targets, context, workspace or Workspace.on_cpu(4096), probes, **options)
     found = robust.estimates(totals, targets.statistics)
     return {(index, one.scale, one.component): one for index, of in enumerate(found) for one in of}
 
 
-def assert_matches_reference(found, blocks, y, e, covariates=None, weights=None):
+def assert_matches_reference(found, blocks, y, e, covariates=None, weights=None, ridge=0, calibrate=False):
+    known = None
+    if calibrate:
+        known = reference("robust").calibrate(blocks, e, covariates, probes_of(blocks, e, covariates)[1], ridge)
     for (index, scale, component), one in found.items():
         trait, observed = y[:, index].copy(), ~np.isnan(y[:, index])
         if scale == "rank":
             trait[observed] = rn(trait[observed])
         w = None if weights is None else weights[index]
-        share, se, null_se = reference("robust").estimate(blocks, trait, e, covariates, w)[component]
+        share, se, null_se = reference("robust").estimate(blocks, trait, e, covariates, w, known, ridge)[component]
+        np.testing.assert_allclose(one.times_counted, known[component][0] if known else np.nan, rtol=1e-7)
         np.testing.assert_allclose([one.estimate, one.se], [share, se], rtol=0, atol=1e-6)
         np.testing.assert_allclose(-ndtri_exp(one.log_p), share / null_se, rtol=0, atol=1e-5)
 
@@ -55,8 +71,9 @@ def cohort(seed, kind="normal", *, n=500, m=70, **options):
     dosages=st.sampled_from([False, False, True]),
     n_covariates=st.sampled_from([0, 3]),
     homes=st.sampled_from([(0,), (0, 1, None)]),
+    ridge=st.sampled_from([0.5, 0, 0.01]),
 )
-def test_estimates_equal_the_reference(device, seed, kind, missing, singular, dosages, n_covariates, homes):
+def test_estimates_equal_the_reference(device, seed, kind, missing, singular, dosages, n_covariates, homes, ridge):
     rng, matrix, e, y = cohort(seed, kind, n=900, m=60, missing=missing, copies=3 * singular, dosages=dosages)
     e = np.log1p(e) if kind == "skewed" else e
     if singular:
@@ -64,8 +81,57 @@ def test_estimates_equal_the_reference(device, seed, kind, missing, singular, do
         matrix[:, 5] = matrix[:, 4]
     covariates = rng.standard_normal((len(e), n_covariates)) if n_covariates else None
     blocks = [matrix[:, :20], matrix[:, 20:]]
-    found = estimate(blocks, y, e, covariates, cohorts.small_tiles(device, homes=homes))
-    assert_matches_reference(found, blocks, y, e, covariates)
+    found = estimate(blocks, y, e, covariates, cohorts.small_tiles(device, homes=homes), ridge=ridge)
+    assert_matches_reference(found, blocks, y, e, covariates, ridge=ridge)
+
+
+@pytest.mark.parametrize("device", DEVICES, ids=str)
+@pytest.mark.parametrize(("kind", "ridge", "n"), [("normal", 0.5, 600), ("binary", 0, 600), ("age", 0.5, 90)])
+def test_the_probes_calibrate_as_the_reference_does(device, kind, ridge, n):
+    """In the last, a block has more columns than there are samples."""
+    rng, matrix, e, y = cohort(13, kind, n=n, m=100)
+    blocks, covariates = [matrix[:, ::2], matrix[:, 1::2]], rng.standard_normal((n, 2))
+    found = estimate(blocks, y, e, covariates, cohorts.small_tiles(device), ridge=ridge, calibrate=True)
+    assert_matches_reference(found, blocks, y, e, covariates, ridge=ridge, calibrate=True)
+
+
+def test_the_probes_are_what_the_reference_would_draw():
+    rng, matrix, e, _ = cohort(14, n=1500, m=120)
+    blocks, dense = [matrix[:, ::2], matrix[:, 1::2]], reference("robust")
+    ours, theirs = (
+        dense.calibrate(blocks, e, None, probes, 0.5)
+        for probes in (probes_of(blocks, e)[1], dense.make_probes(blocks, e, rng, 256))
+    )
+    np.testing.assert_allclose(list(ours.values()), list(theirs.values()), rtol=0.03)
+
+
+def test_blocks_that_repeat_each_other_count_twice_and_change_no_estimate():
+    _, matrix, e, y = cohort(15, n=1500)
+    once, twice = (estimate([matrix] * copies, y, e, ridge=0.5, calibrate=True) for copies in (1, 2))
+    for key, one in once.items():
+        assert twice[key].times_counted == pytest.approx(2 * one.times_counted, rel=0.03)
+        np.testing.assert_allclose([twice[key].estimate, twice[key].se], [one.estimate, one.se], rtol=0.03)
+        assert twice[key].log_p == pytest.approx(one.log_p, rel=0.03)
+
+
+def test_the_probes_ignore_the_counted_allele_and_the_blocks():
+    _, matrix, e, _ = cohort(16)
+    np.testing.assert_allclose(probes_of([matrix], e)[0], probes_of(np.hsplit(2 - matrix, 2), e)[0], atol=1e-10)
+
+
+def test_some_samples_give_the_noise_probes_overlap_for_all(monkeypatch):
+    _, matrix, e, y = cohort(17, "skewed", n=3000, m=90)
+    blocks, e = [matrix[:, start::3] for start in range(3)], np.sqrt(e)
+    every = estimate(blocks, y, e, ridge=0.5, calibrate=True)
+    monkeypatch.setattr(block_fit, "NOISE_SAMPLES", 1000)
+    for key, some in estimate(blocks, y, e, ridge=0.5, calibrate=True).items():
+        assert some.estimate == every[key].estimate and some.log_p == pytest.approx(every[key].log_p, rel=0.02)
+
+
+def test_genotypes_that_never_vary_give_no_estimate_and_say_so():
+    _, matrix, e, y = cohort(18, m=5)
+    for one in estimate([np.ones_like(matrix)], y, e, ridge=0.5, calibrate=True).values():
+        assert np.isnan([one.estimate, one.se, one.log_p]).all() and "no estimate" in one.warnings[0]
 
 
 def test_a_very_skewed_exposure_keeps_its_whole_spline():
@@ -82,7 +148,8 @@ def test_a_nearly_redundant_variant_counts_toward_g():
 
 @pytest.mark.parametrize("device", DEVICES, ids=str)
 @pytest.mark.parametrize("kind", ["normal", "binary"])
-def test_weights_equal_the_reference(device, kind):
+@pytest.mark.parametrize("ridge", [0, 0.5])
+def test_weights_equal_the_reference(device, kind, ridge):
     rng, matrix, e, y = cohort(3, kind, n=800, m=40)
     covariates = rng.standard_normal((len(e), 2))
     y[rng.random(y.shape) > expit(1 + 0.5 * e + 0.5 * covariates[:, 0])[:, None]] = np.nan
@@ -101,8 +168,8 @@ def test_weights_equal_the_reference(device, kind):
             tol=1e-14,
         )
         weights.append(observed / expit(x @ fit.x))
-    found = estimate([matrix], y, e, covariates, cohorts.small_tiles(device))
-    assert_matches_reference(found, [matrix], y, e, covariates, weights)
+    found = estimate([matrix], y, e, covariates, cohorts.small_tiles(device), ridge=ridge)
+    assert_matches_reference(found, [matrix], y, e, covariates, weights, ridge)
 
 
 def test_a_trait_of_one_sex_cannot_be_weighted():
@@ -116,11 +183,14 @@ def test_a_trait_of_one_sex_cannot_be_weighted():
 @pytest.mark.parametrize("device", DEVICES, ids=str)
 @pytest.mark.parametrize("arithmetic", cohorts.ARITHMETICS)
 @pytest.mark.parametrize("kind", ["normal", "binary"])
-def test_rough_leverages_move_the_estimate_by_under_a_hundredth_of_its_error(monkeypatch, device, arithmetic, kind):
+@pytest.mark.parametrize("options", [{}, {"ridge": 0.5, "calibrate": True}], ids=["least squares", "default"])
+def test_low_precision_moves_the_estimate_by_under_a_hundredth_of_its_error(
+    monkeypatch, device, arithmetic, kind, options
+):
     _, matrix, e, y = cohort(5, kind, n=2000, m=120, copies=2)
-    exact = estimate([matrix], y, e)
+    exact = estimate([matrix], y, e, **options)
     cohorts.take_low_precision(monkeypatch)
-    for key, rough in estimate([matrix], y, e, workspace=cohorts.small_tiles(device, arithmetic)).items():
+    for key, rough in estimate([matrix], y, e, workspace=cohorts.small_tiles(device, arithmetic), **options).items():
         assert abs(rough.estimate - exact[key].estimate) < 0.01 * exact[key].se
         assert rough.se == pytest.approx(exact[key].se, rel=1e-3)
 
@@ -147,18 +217,18 @@ def test_samples_with_high_leverage_are_left_out_and_reported():
 def test_a_block_that_fits_the_exposed_exactly_is_refused():
     _, matrix, e, y = cohort(8)
     context = cohorts.context((np.arange(len(e)) < 40).astype(float))
-    fit = cohorts.totals(robust, [matrix], robust.targets(y, context, {}), context, Workspace.on_cpu(200)).fits[
-        "joint"
-    ][0]
+    targets = robust.targets(y, context, {})
+    (fit,) = cohorts.totals(robust, [matrix], targets, context, Workspace.on_cpu(200), **LEAST_SQUARES).fits["joint"]
     assert "fits 40 of 500 samples" in fit.refusal and "block_size: 20" in fit.refusal
 
 
-def test_a_heritable_exposure_gets_a_warning():
+@pytest.mark.parametrize("options", [{}, {"ridge": 0.5, "calibrate": True}])
+def test_a_heritable_exposure_gets_a_warning(options):
     rng, matrix, e, y = cohort(9, n=3000, m=40, missing=0)
-    assert estimate([matrix], y, e)[0, "raw", "G"].warnings == ()
+    assert estimate([matrix], y, e, **options)[0, "raw", "G"].warnings == ()
     score = matrix @ rng.standard_normal(40)
     e = np.sqrt(0.2) * score / score.std() + np.sqrt(0.8) * e
-    (warning,) = estimate([matrix], y, e)[0, "raw", "G"].warnings
+    (warning,) = estimate([matrix], y, e, **options)[0, "raw", "G"].warnings
     assert "exposure is itself heritable" in warning and 17 <= int(warning.split("about ")[1].split("%")[0]) <= 23
 
 
@@ -167,7 +237,8 @@ def test_simulated_traits_are_tested_as_real_ones_would_be(device):
     _, matrix, e, y = cohort(10, n=600, m=30)
     context, count = cohorts.context(e), 5
     targets = robust.targets(y[:, :1], context, {})
-    sums = cohorts.totals(robust, [matrix], targets, context, cohorts.small_tiles(device), null_traits=count).sums
+    options = LEAST_SQUARES | {"null_traits": count}
+    sums = cohorts.totals(robust, [matrix], targets, context, cohorts.small_tiles(device), **options).sums
     signs = np.empty((len(e), count))
     signs[np.argsort(e)] = 2 * np.random.default_rng(1).integers(2, size=(count, len(e)), dtype=np.int8).T - 1
     share, _, null_se = reference("robust").estimate([matrix], targets.values[:, :1] * signs, e)["GxE"]

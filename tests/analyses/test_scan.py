@@ -25,13 +25,13 @@ on_each_device = pytest.mark.parametrize("device", DEVICES, ids=str)
 
 def scan(matrix, traits, e, covariates=None, *, device=DEVICES[0], arithmetic=None, levels=(), crossed=True, **options):
     """One result for each trait, which uses the samples where it is not NaN."""
-    models = []
+    first = {"exposure_by_covariates": crossed, "exposure_curve": False, "refit": False}
+    models, options = [], cohorts.settings("scan", **first | options)
     for y in traits:
         used = ~np.isnan(y)
         adjusted = cohorts.context(e[used], None if covariates is None else covariates[used]).covariates
-        design = null_design(Context("e", e[used], adjusted, levels), exposure_by_covariates=crossed)
-        models.append(TraitModel(used, design, fit_null(design, y[used])))
-    options = {"errors": "robust", "min_cell_count": 10} | options
+        design = null_design(Context("e", e[used], adjusted, levels), options)
+        models.append(TraitModel.of(used, design, fit_null(design, y[used], options["scale"])))
     scanner = Scanner(models, options, {"maf": 0, "missing": 1}, cohorts.small_tiles(device, arithmetic))
     return scanner(columns_of(matrix, device), np.nanmean(matrix, 0))
 
@@ -49,18 +49,30 @@ def cohort(seed, kind="normal", n=700, m=40, **options):
     dosages=st.booleans(),
     crossed=st.booleans(),
     arithmetic=st.sampled_from(["integer", "float32"]),
+    curved=st.booleans(),
 )
-def test_it_equals_the_reference(device, seed, kind, dosages, crossed, arithmetic):
+def test_it_equals_the_reference(device, seed, kind, dosages, crossed, arithmetic, curved):
+    curved &= kind != "skewed"  # the reference's spline is too collinear there
     rng, matrix, e, y, covariates = cohort(seed, kind, dosages=dosages)
     traits = [
         y,
         np.where(rng.random(700) < 0.3, np.nan, y**2),
         (rng.random(700) < expit(covariates[:, 0])).astype(float),
     ]
-    found = scan(matrix, traits, e, covariates, device=device, arithmetic=arithmetic, crossed=crossed, min_cell_count=1)
+    found = scan(
+        matrix,
+        traits,
+        e,
+        covariates,
+        device=device,
+        arithmetic=arithmetic,
+        crossed=crossed,
+        min_cell_count=1,
+        exposure_curve=curved,
+    )
     for trait, results in zip(traits, found, strict=True):
         used = ~np.isnan(trait)
-        rows = list(reference("scan").scan(matrix[used], trait[used], e[used], covariates[used], crossed))
+        rows = list(reference("scan").scan(matrix[used], trait[used], e[used], covariates[used], crossed, curved))
         ours = {"beta": results.beta, "standard_error": results.se, "p_value": np.exp(results.log_p)}
         ours |= {"p_joint": np.exp(results.log_p_joint), "p_marginal": np.exp(results.log_p_marginal)}
         for name in rows[0]:
@@ -190,16 +202,18 @@ def test_the_saddlepoint_matches_an_exact_tail():
 
 
 @on_each_device
-def test_rare_cases_stay_calibrated(device):
+@pytest.mark.parametrize("refit", [False, True])
+def test_rare_cases_stay_calibrated(device, refit):
     rng = np.random.default_rng(11)
     matrix, e = rng.binomial(2, 0.03, (3000, 300)).astype(float), (rng.random(3000) < 0.3).astype(float)
-    found = scan(matrix, (rng.random((20, 3000)) < 0.01).astype(float), e, device=device)
+    found = scan(matrix, (rng.random((20, 3000)) < 0.01).astype(float), e, device=device, refit=refit)
     # The joint test is corrected along one direction only, which errs on the safe side when carriers are so few.
     for name, fewest in {"log_p": 0.02, "log_p_marginal": 0.02, "log_p_joint": 0.01}.items():
         p = np.exp([getattr(results, name) for results in found])
         assert fewest < (p < 0.05).mean() < 0.06 and (p < 1e-3).sum() <= 12
-    results = found[0]
-    np.testing.assert_allclose(2 * stats.norm.sf(abs(results.beta / results.se)), np.exp(results.log_p), rtol=1e-9)
+    results, one_step = found[0], found[0].refitted == 0
+    implied = 2 * stats.norm.sf(abs(results.beta / results.se))
+    np.testing.assert_allclose(implied[one_step], np.exp(results.log_p[one_step]), rtol=1e-9)
 
 
 def test_clumps_and_inflation():
@@ -208,3 +222,38 @@ def test_clumps_and_inflation():
     squares = 1.3 * stats.chi2.ppf(np.arange(1, 100) / 100, 1)
     bands = list(inflation(stats.chi2.logsf(squares, 1), np.full(99, 0.9)))
     assert bands == [("all", 99, pytest.approx(1.3)), ("0.05-0.2", 99, pytest.approx(1.3))]
+
+
+def test_a_curved_effect_of_the_exposure_is_no_interaction():
+    rng = np.random.default_rng(13)
+    matrix = rng.binomial(2, 0.3, (10_000, 1)).astype(float)
+    e = rng.standard_normal(10_000) + 0.3 * matrix[:, 0]
+    y = 0.3 * e**2 + rng.standard_normal(10_000)
+    straight, curved = (scan(matrix, [y], e, exposure_curve=curve)[0].log_p[0, 0] for curve in (False, None))
+    assert straight < np.log(1e-6) and curved > np.log(0.01)
+
+
+def test_a_curve_that_the_cases_cannot_fit_gives_way_to_a_simpler_one():
+    rng, matrix, e, *_ = cohort(14, n=2000, m=5)
+    y = (rng.random(2000) < 0.1 * (e > -0.2)).astype(float)
+    y[np.argsort(e)[850]] = 1
+    fit = fit_null(null_design(cohorts.context(e), cohorts.settings("scan")), y)
+    assert fit.n_dropped > 0 and f"loses {fit.n_dropped} terms" in fit.notes[-1]
+    assert np.isfinite(scan(matrix, [y], e, exposure_curve=True, refit=True)[0].log_p).all()
+
+
+def test_the_rank_scale_is_a_scan_of_the_ranks():
+    _, matrix, e, y, covariates = cohort(15)
+    (ranked,), (expected,) = (
+        scan(matrix, [np.exp(y)], e, covariates, scale="rank"),
+        scan(matrix, [dense.rn(y)], e, covariates),
+    )
+    np.testing.assert_allclose(ranked.as_table(), expected.as_table(), rtol=1e-8, atol=1e-12)
+
+
+def test_an_exposure_group_without_cases_withholds_every_interaction():
+    rng, matrix, *_ = cohort(16, n=2000, m=8)
+    e = (np.arange(2000) < 60).astype(float)
+    (results,) = scan(matrix, [(rng.random(2000) < 0.3) * (1 - e)], e, refit=True, lead_p=0.1)
+    assert set(results.withheld) == {Withheld.ONE_CLASS} and np.isnan(results.beta).all()
+    assert results.refitted.all() and np.isfinite(results.log_p_marginal).all()

@@ -11,7 +11,10 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from studies import Study
 
+from gxeflow.analyses.robust import estimation
 from gxeflow.files.records import FORMAT_VERSION
+
+estimation.MOST_PROBES = estimation.FEWEST_PROBES = 4  # the usual number would make the archive twenty times as large
 
 archive = Path(__file__).resolve().with_name(f"version{FORMAT_VERSION}")
 if archive.with_suffix(".tar.xz").exists():

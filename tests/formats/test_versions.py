@@ -17,9 +17,11 @@ from gxeflow.files.records import FORMAT_VERSION, read_record
 from gxeflow.pipeline.batches import add_analyses
 from gxeflow.pipeline.paths import TABLES
 from gxeflow.pipeline.plan import Plan
-from gxeflow.pipeline.rules import AB_MATRIX, CONVERT, REPORT, SCAN_TABLE, SOLVE, SUMMARIZE, all_jobs
+from gxeflow.pipeline.rules import AB_MATRIX, CONVERT, PROBES, REPORT, SCAN_TABLE, SOLVE, SUMMARIZE, all_jobs
 from gxeflow.pipeline.schedule import Schedule
 from gxeflow.pipeline.study_data import StoredData
+
+WRITES_RESULTS = (SCAN_TABLE, SUMMARIZE, REPORT)  # these run again where the results have gained a column
 
 
 @pytest.fixture(params=range(1, FORMAT_VERSION + 1))
@@ -38,9 +40,10 @@ def results_of(plan):
 
 
 def test_every_job_goes_on_from_the_files_of_each_version(kept):
-    expected, jobs = results_of(kept), [job for job in all_jobs(Schedule(kept)) if job.rule is not CONVERT]
-    # Backwards, each job meets only the kept files. Forwards, what they made of those reaches the tables.
-    for job in (*reversed(jobs), *(job for job in jobs if job.rule in (SCAN_TABLE, SUMMARIZE, REPORT))):
+    expected, jobs = results_of(kept), [job for job in all_jobs(Schedule(kept)) if job.rule not in (CONVERT, PROBES)]
+    # Backwards, each job meets only the kept files. At the end, what they made of those reaches the tables.
+    ending = [job for job in jobs if job.rule in WRITES_RESULTS]
+    for job in (*ending, *(job for job in reversed(jobs) if job not in ending), *ending):
         job.run(kept)
     found = results_of(kept)
     assert len(expected["variance"]) == 7 and len(expected["trait1.exposure.tsv.gz"]) == 9
@@ -55,7 +58,7 @@ def test_a_study_of_each_version_is_planned_alike_and_so_reused(kept):
     fresh = replace(kept, models={}, batches={}, scans={}, pairs=[])
     add_analyses(fresh, data.population(), {})
     assert (fresh.models, fresh.batches, fresh.scans) == (kept.models, kept.batches, kept.scans)
-    jobs = [job for job in all_jobs(Schedule(fresh)) if job.rule is not REPORT]
+    jobs = [job for job in all_jobs(Schedule(fresh)) if job.rule not in WRITES_RESULTS]
     assert len(jobs) > 30 and all(path.exists() for job in jobs for path in fresh.outputs(job))
 
 

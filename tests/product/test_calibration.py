@@ -13,9 +13,20 @@ pytestmark = pytest.mark.product
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
 
 
-@pytest.mark.parametrize("scenario", ["normal", "rare", "noise", "ancestry", "missing"])
-def test_robust_is_unbiased_and_calibrated(scenario):
-    script = [sys.executable, CHECKOUT / "benchmarks" / "calibrate_variance.py", scenario]
-    script += ["--traits=200", "--samples=1500"]
-    done = subprocess.run(script, env=os.environ | ONE_THREAD, capture_output=True, text=True, check=False)
-    assert done.returncode == 0 and f"| {scenario} | 0 | robust |" in done.stdout, done.stdout + done.stderr
+def run(script, *arguments):
+    words = [sys.executable, CHECKOUT / "benchmarks" / script, *arguments]
+    done = subprocess.run(words, env=os.environ | ONE_THREAD, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("rows", [("growth-100", "rare", "noise"), ("missing", "constant", "ancestry")], ids="+".join)
+def test_robust_is_unbiased_and_calibrated(rows):
+    printed = run("calibrate_variance.py", *rows, "--traits=200", "--samples=1000", "--no-peers")
+    assert all(f"| `{row}` | 0 |" in printed for row in rows)
+
+
+def test_the_scan_is_calibrated_where_the_trait_is_not_linear():
+    scenarios = ("curved", "skewed", "uneven_liability")
+    printed = run("calibrate_scan.py", *scenarios, "--tests=20000", "--samples=3000", "--workers=1")
+    assert all(f"| `{name}` |" in printed for name in scenarios)

@@ -70,7 +70,7 @@ def test_the_bgen_example_matches_gem(tmp_path):
         exposures=["cov1"],
         covariates=["cov3"],
         analyses=["scan"],
-        scan={"exposure_by_covariates": False},
+        scan={"exposure_by_covariates": False, "refit": False},
     )
     ours = scan(study.run_in_process(), "pheno2.cov1")
     gem = pd.read_csv(data / "my_example.out", sep="\t", index_col="RSID")

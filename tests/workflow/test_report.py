@@ -56,7 +56,7 @@ def test_neither_a_skewed_trait_nor_an_empty_scan_passes_for_no_finding(tmp_path
 
 @pytest.mark.parametrize("exposure", ["exposure", "smoker"])
 def test_a_lead_variants_effects_are_those_of_a_regression_centred_there(tmp_path, exposure):
-    options = {"lead_p": 0.5, "errors": "model"}
+    options = {"lead_p": 0.5, "errors": "model", "exposure_curve": False}
     study = Study.simulated(tmp_path, n_traits=1, exposures=[exposure], covariates=[], analyses=["scan"], scan=options)
     plan, table = study.run_in_process().plan, pd.read_csv(study.config["phenotypes"], sep="\t")
     lead, matrix = (

@@ -2,7 +2,9 @@
 
 import shutil
 import subprocess
+from collections import Counter
 
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,25 +14,30 @@ from shared_material import reference, shared
 from sklearn.metrics import adjusted_rand_score
 from studies import EMULATED, Study, assert_quiet, assert_same_numbers, finished_jobs
 
+import gxeflow
 from gxeflow.cli.check import forecast
 from gxeflow.errors import GxeflowError
 from gxeflow.genotypes.formats import read_genotypes
 from gxeflow.jobs.genotypes import read_labels
 from gxeflow.pipeline.output_folder import leftovers
+from gxeflow.pipeline.rules import all_jobs
 from gxeflow.pipeline.schedule import Schedule
 
 NO_QC = {"maf": 0, "missing": 1}
+FIRST_RELEASE = {"ridge": 0, "calibrate": False}
 
 
 def simulated(folder, **config):
     return Study.simulated(folder, **{"analyses": ["robust"], "qc": NO_QC} | config)
 
 
-def assert_reference(rows, blocks, y, e, covariates):
+def assert_reference(rows, blocks, y, e, covariates, ridge=0.5):
+    """The probes are random, so their count is taken from the rows. Without them, the errors are checked too."""
     assert len(rows) == 4
     for row in rows.itertuples():
-        expected = reference("robust").estimate(blocks, rn(y) if row.scale == "rank" else y, e, covariates)
-        np.testing.assert_allclose([row.estimate, row.se], expected[row.component][:2], rtol=0, atol=1e-6)
+        expected = reference("robust").estimate(blocks, rn(y) if row.scale == "rank" else y, e, covariates, ridge=ridge)
+        found = [row.estimate * row.times_counted] if ridge else [row.estimate, row.se]
+        np.testing.assert_allclose(found, expected[row.component][: len(found)], rtol=0, atol=1e-6)
         assert (row.n_samples, row.n_variants) == (len(y), sum(block.shape[1] for block in blocks))
 
 
@@ -41,16 +48,18 @@ def notes(study, words):
 
 @pytest.mark.parametrize("device", DEVICE_NAMES)
 @pytest.mark.parametrize(("exposure", "gram_on"), [("male", "cpu"), ("MCH", "gpu")])
-def test_the_mice_equal_the_reference(tmp_path, device, exposure, gram_on):
+@pytest.mark.parametrize("ridge", [0.5, 0])
+def test_the_mice_equal_the_reference(tmp_path, device, exposure, gram_on, ridge):
     data = shared("data/mice")
     columns = {"traits": ["CD8"], "exposures": [exposure], "covariates": ["PC1"], "analyses": ["robust"]}
     files = {"genotypes": data / "chr*.bed", "phenotypes": data / "traits.tsv"}
+    columns["robust"] = {} if ridge else FIRST_RELEASE
     study = Study(tmp_path, qc=NO_QC, device=device, gram_on=gram_on, **columns | files).run_in_process()
     matrices = {number: read_genotypes(data / f"chr{number}.bed") for number in (18, 19)}
     table = pd.read_csv(data / "traits.tsv", sep="\t", dtype={"IID": str}).set_index("IID").loc[matrices[18].sample_ids]
     known = table[["CD8", exposure]].notna().all(axis=1).to_numpy()
     blocks, table = {number: matrix.to_numpy()[known] for number, matrix in matrices.items()}, table[known]
-    rest = table.CD8.to_numpy(), table[exposure].to_numpy(float), table[["PC1"]].to_numpy()
+    rest = table.CD8.to_numpy(), table[exposure].to_numpy(float), table[["PC1"]].to_numpy(), ridge
     assert_reference(study.table("variance"), list(blocks.values()), *rest)
     for number, rows in study.table("variance_by_chromosome").groupby("chromosome"):
         assert_reference(rows, [blocks.pop(number)], *rest)
@@ -83,8 +92,48 @@ def test_traits_with_different_gaps_share_one_matrix(tmp_path):
     assert (abs(weighted.estimate - exact.estimate) < 1.5 * exact.se).all()
 
 
-def test_a_rare_exposure_is_refused_with_a_block_size_that_works(tmp_path):
-    study = simulated(tmp_path, scenario="rare", block_size=60)
+def test_robust_chooses_blocks_of_its_own_beside_those_of_ols(tmp_path):
+    sizes = {"samples": 1500, "variants": 560, "n_traits": 1, "block_size": None}
+    study = simulated(tmp_path, analyses=["robust", "ols"], gram_on="gpu", **sizes).run_in_process()
+    widths = study.table("blocks").groupby("analysis").n_variants.agg(list)
+    assert widths.to_dict() == {"ols": [560], "robust": [70] * 8} and notes(study, "LD crosses|cuts its").empty
+    matrix, table = read_genotypes(tmp_path / "chr1.bed").to_numpy(), pd.read_csv(study.config["phenotypes"], sep="\t")
+    columns = table.trait1.to_numpy(), table.exposure.to_numpy(), table[["age", "sex"]].to_numpy()
+    assert_reference(study.table("variance"), np.hsplit(matrix, 8), *columns)
+    with h5py.File(study.output / "coefficients.h5") as file:
+        assert set(file["variants/block"]) == {1} and "block" not in file["ols/trait1/exposure"]
+        assert np.bincount(file["robust/trait1/exposure/block"]).tolist() == [0, *[70] * 8]
+    assert leftovers(study.plan, matrices=False) == []
+    found = gxeflow.robust(matrix, *columns, maf=0, device="cpu").variance
+    np.testing.assert_allclose(found.estimate, study.table("variance").estimate, rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize("block_size", [None, 25_000])
+def test_no_block_size_is_refused_under_a_ridge(tmp_path, block_size):
+    sizes = {"samples": 200, "variants": 400, "n_traits": 1, "block_size": block_size}
+    study = simulated(tmp_path, scenario="rare", gram_on="gpu", **sizes).run_in_process()
+    assert study.table("variance").estimate.notna().sum() == 4 and not study.table("blocks").left_out.any()
+    assert len(notes(study, "cuts its blocks to at most 25 variants")) == bool(block_size)
+
+
+def test_without_ridge_and_probes_the_defaults_are_those_of_the_first_release(tmp_path):
+    study = simulated(tmp_path, block_size=None, robust=FIRST_RELEASE)
+    implied, stated = study.plan, study.set(block_size=25_000, robust=FIRST_RELEASE | {"null_traits": 20}).plan
+    assert (implied.blocking, implied.models, implied.batches) == (stated.blocking, stated.models, stated.batches)
+
+
+def test_another_chromosome_repeats_the_fits_but_not_the_matrices(tmp_path):
+    study = simulated(tmp_path, chromosomes=2)
+    both = study.config["genotypes"]
+    study.set(genotypes=both[:1]).run_in_process()
+    study.set(genotypes=both).run_in_process(before="design_model")
+    jobs = all_jobs(Schedule(study.plan))
+    unfinished = Counter(job.rule.name for job in jobs if not study.plan.path(job).exists())
+    assert [unfinished[rule] for rule in ("ab_matrix", "probes", "solve")] == [1, 1, 2]
+
+
+def test_without_a_ridge_a_rare_exposure_is_refused_with_a_block_size_that_works(tmp_path):
+    study = simulated(tmp_path, scenario="rare", block_size=60, robust=FIRST_RELEASE)
     with pytest.raises(GxeflowError, match="`block_size: 20`"):
         study.run_in_process()
     assert study.table("variance").empty and len(study.table("missing")) == 2
@@ -124,7 +173,10 @@ def test_ancestry_through_snakemake(tmp_path, device):
 
 @pytest.mark.parametrize(
     ("config", "reason"),
-    [({"block_size": 150}, "too many for"), ({"ancestry": {"smallest_cluster": 400}}, "smallest_cluster")],
+    [
+        ({"block_size": 150, "robust": FIRST_RELEASE}, "too many for"),
+        ({"ancestry": {"smallest_cluster": 400}}, "smallest_cluster"),
+    ],
 )
 def test_a_small_cluster_gets_a_note(tmp_path, config, reason):
     config = config | {"ancestry": {"components": 2, "clusters": 3} | config.get("ancestry", {})}
@@ -150,9 +202,14 @@ def test_pruning_thins_the_regressions_and_not_the_scan(tmp_path):
 def test_borders_move_to_lower_ld_and_what_crosses_them_is_reported(tmp_path):
     rng = np.random.default_rng(0)
     regions = [(rng.standard_normal((500, 1)) + rng.normal(0, 0.5, (500, size)) > 0) for size in (42, 36, 42)]
-    study = simulated(tmp_path, samples=500, n_traits=1, block_size=50)
+    study = simulated(tmp_path, samples=500, n_traits=1, block_size=50, analyses=["robust", "monsterlm"])
     np.savetxt(tmp_path / "matrix.txt", np.hstack(regions), fmt="%d")
     study.set(genotypes=tmp_path / "matrix.txt").run_in_process()
-    assert notes(study, "LD crosses 2 of 2 block borders").level.tolist() == ["warning"]
+    assert notes(study, "LD crosses 2 of 2 block borders")[["level", "analysis"]].values.tolist() == [
+        ["warning", "monsterlm"]
+    ]
     study.set(block_borders="low_ld").run_in_process()
-    assert study.table("blocks").n_variants.tolist() == [42, 36, 42] and notes(study, "LD crosses").empty
+    assert (
+        study.table("blocks").drop_duplicates("block").n_variants.tolist() == [42, 36, 42]
+        and notes(study, "LD crosses").empty
+    )

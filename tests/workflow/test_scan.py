@@ -28,7 +28,7 @@ def read(study, name):
 def mice(folder, traits, errors, **config):
     data = shared("data/mice")
     columns = {"traits": traits, "exposures": ["male"], "covariates": ["PC1"], "analyses": ["scan"]}
-    options = {"errors": errors, "exposure_by_covariates": False, "min_cell_count": 0}
+    options = {"errors": errors, "exposure_by_covariates": False, "min_cell_count": 0, "refit": False}
     files = {"genotypes": data / "chr19.bed", "phenotypes": data / "traits.tsv"}
     return Study(folder, **files, **columns, scan=options, qc={"maf": 0.001}, **config).run_in_process()
 
@@ -83,10 +83,22 @@ def test_a_scan_runs_in_chunks_that_rerun_singly(tmp_path):
     done = study.command("run")
     assert done.returncode == 0 and finished_jobs(done)["scan"] == 2, done.stdout
     table, path = read(study, "trait1.exposure"), study.output / "scan" / "trait1.exposure.tsv.gz"
-    assert tuple(table.columns) == COLUMNS and table.rsid.isna().all() and table.variant_id.iloc[0] == "1_2500_G_A"
+    assert (
+        tuple(table.columns) == (*COLUMNS, "refitted", "n_cases")
+        and table.rsid.isna().all()
+        and table.variant_id.iloc[0] == "1_2500_G_A"
+    )
     meta = yaml.safe_load(path.with_name(f"{path.name}-meta.yaml").read_text())
     assert meta["data_file_md5sum"] == hashlib.md5(path.read_bytes()).hexdigest()
-    assert meta["adjusted_covariates"] == ["exposure", "age", "sex", "age × exposure", "sex × exposure"]
+    assert meta["adjusted_covariates"][:6] == [
+        "exposure",
+        "age",
+        "sex",
+        "age × exposure",
+        "sex × exposure",
+        "exposure²",
+    ]
+    assert len(meta["adjusted_covariates"]) == 11 and not table.refitted.any() and table.n_cases.isna().all()
     leads = study.table("lead_variants").query("test == 'interaction'")
     assert leads.id.tolist() == table.sort_values("p_value").drop_duplicates("chromosome").id.tolist()
     assert leads.n_clumped.sum() == (table.p_value <= 1e-4).sum()
@@ -117,13 +129,41 @@ def test_each_contrast_has_a_file_and_earlier_files_go(tmp_path):
     study = Study.simulated(tmp_path, traits=["trait1"], analyses=["scan"]).run_in_process()
     study.edit_table(lambda frame: frame.assign(**{"diet/type": np.resize(["fish", "meat", "vegan"], 400)}))
     with pytest.raises(GxeflowError, match="only `scan` takes more than two"):
-        study.set(exposures=["diet/type"], analyses=["scan", "monsterlm"]).run_in_process()
+        study.set(exposures=["diet/type"], analyses=["robust"]).run_in_process()
+    study.set(analyses=["scan", "robust", "monsterlm"], robust={"missing": "shared"}).run_in_process()
     assert sorted(path.name for path in study.output.glob("scan/*.gz")) == [
         f"trait1.diet%2Ftype.{last}.tsv.gz" for last in ("meat", "vegan", "withheld")
     ]
     meat, vegan = (read(study, f"trait1.diet%2Ftype.{level}") for level in ("meat", "vegan"))
     assert meat.p_all_contrasts.equals(vegan.p_all_contrasts) and not meat.beta.equals(vegan.beta)
-    assert study.table("missing").analysis.tolist() == ["monsterlm"]
+    (note,) = (note for note in study.table("notes").note if "robust" in note)
+    assert study.table("missing").empty and "3 categories" in note and "skipped by robust and monsterlm" in note
+
+
+def test_binary_and_skewed_traits_get_their_columns_warnings_and_reruns(tmp_path):
+    study = Study.simulated(tmp_path, samples=1500, analyses=["scan", "robust"], scan={"lead_p": 0.01})
+    study.edit_table(
+        lambda frame: frame.assign(
+            trait1=(frame.trait1.astype(float) > 0) * 1, trait2=np.exp(frame.trait2.astype(float))
+        )
+    )
+    warned = study.run_in_process().table("notes").query("level == 'warning'")
+    assert warned[warned.note.str.contains("scale alone")][["trait", "analysis"]].values.tolist() == [
+        ["trait1", "robust"]
+    ]
+    assert warned[warned.note.str.contains("`scan.scale: rank`")].trait.tolist() == ["trait2"]
+    table, cases = read(study, "trait1.exposure"), pd.read_csv(study.config["phenotypes"], sep="\t").trait1.sum()
+    assert (
+        set(table.n_cases) == {cases} and set(table.refitted) == {0, 1} and table.refitted[table.p_value < 0.05].all()
+    )
+
+    def changed(**options):
+        before = study.plan.scans
+        return [scan.trait for key, scan in study.set(scan=options).plan.scans.items() if key not in before]
+
+    assert changed(refit=False) == ["trait1"] and changed(refit=False, scale="rank") == ["trait2"]
+    assert not study.run_in_process().table("notes").note.str.contains("skewness").any()
+    assert not read(study, "trait1.exposure").refitted.any()
 
 
 def test_a_matrix_gets_positions_from_the_variants_key(tmp_path):

@@ -126,10 +126,10 @@ properties:
         minimum: 1
         default: 50
   block_size:
-    description: The most variants in one regression.
-    type: integer
+    description: The most variants in one regression. Null is 25,000 for `ols` and `monsterlm`, and lets `robust` choose.
+    type: [integer, "null"]
     minimum: 1
-    default: 25000
+    default: null
   block_borders:
     description: "`even` cuts blocks of one size. `low_ld` moves each border to the weakest LD nearby."
     type: string
@@ -180,11 +180,21 @@ properties:
         enum: [exact, shared]
         default: exact
       null_traits:
-        description: How many traits without G×E to simulate from each real one, as a check. 0 skips it.
-        type: integer
+        description: How many traits without G×E to simulate from each real one, as a check. Null leaves the check to the probes, or without them is 20.
+        type: [integer, "null"]
         minimum: 0
         maximum: 1000
-        default: 20
+        default: null
+      ridge:
+        description: The penalty on each standardised variant and its interaction, for each sample. 0 is least squares.
+        type: number
+        minimum: 0
+        maximum: 1000
+        default: 0.5
+      calibrate:
+        description: Measure with probes how often the blocks count each component's variance, and divide by that.
+        type: boolean
+        default: true
 
   ols:
     description: The design of the `ols` analysis.
@@ -240,6 +250,19 @@ properties:
         type: integer
         minimum: 1
         default: 250000
+      refit:
+        description: For a binary trait, run logistic regression to convergence for large effects and possible hits. False gives GEM's numbers.
+        type: boolean
+        default: true
+      exposure_curve:
+        description: Adjust for a spline in a continuous exposure. Null follows `exposure_by_covariates`.
+        type: [boolean, "null"]
+        default: null
+      scale:
+        description: "`rank` rank-normalises each quantitative trait."
+        type: string
+        enum: [raw, rank]
+        default: raw
 
   device:
     description: Where to solve. `auto` takes GPUs under Slurm, and otherwise those that are visible.
@@ -262,7 +285,7 @@ properties:
     minimum: 1
     default: 32
   blocks_per_job:
-    description: "With `gram_on: gpu`, the most blocks that one job takes."
+    description: "With `gram_on: gpu`, the most blocks that one job takes. The parts that `robust` cuts a block into count as one."
     type: integer
     minimum: 1
     default: 16

@@ -29,7 +29,8 @@ Key = TypeVar("Key")
 class Equations:
     """One block's regression, ready to solve. `targets` is in the design's order.
 
-    `b` has a column for each target, and then one with the means of X's columns.
+    `b` has a column for each target, and then one with the means of X's columns. `probes` is
+    [probes, samples], on the host, if the analysis has any.
     """
 
     design: Design
@@ -37,12 +38,14 @@ class Equations:
     gram: Gram
     b: Tensor
     targets: Tensor
+    probes: Tensor | None
 
 
 class Driver:
     """Fits one model to any block, for the same targets.
 
-    `rows` and `targets` are in the sample set's order. Only `gram` does without targets.
+    `rows` and `targets` are in the sample set's order. Only `gram` does without targets. `probes` is as the
+    analysis made it.
     """
 
     def __init__(
@@ -53,7 +56,9 @@ class Driver:
         rows: SampleRows,
         targets: Floats | None,
         allocation: Allocation,
+        probes: Floats | None = None,
     ) -> None:
+        self._probes = None if probes is None else torch.from_numpy(probes)
         self._analysis, self._options, self._design, self._allocation = analysis, options, design, allocation
         self._rows = {key: own[design.order] for key, own in rows.items()}
         self._targets = torch.empty((len(design.order), 0))
@@ -76,7 +81,7 @@ class Driver:
         workspace = self._workspace(block, journal)
         matrix, targets = self._matrix(block, workspace), self._targets.to(workspace.device)
         gram, b = stored(workspace) if stored else (self._gram(matrix), self._right_hand_sides(matrix, targets))
-        equations = Equations(self._design, matrix, gram, b, targets)
+        equations = Equations(self._design, matrix, gram, b, targets, self._probes)
         if self._analysis.fit:
             return self._analysis.fit(equations, self._options)
         return _least_squares(equations, self._analysis.r2_is_fitted_variance)

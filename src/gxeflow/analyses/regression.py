@@ -18,7 +18,7 @@ from gxeflow.arrays import Flags, Floats, Integers
 from gxeflow.cohort.variables import Context
 from gxeflow.files.records import Fields, renamed, stored_as
 from gxeflow.files.tsv import p_value_text
-from gxeflow.genotypes.blocks import Block
+from gxeflow.genotypes.blocks import Block, SampleRows, Split, VariantSet
 from gxeflow.genotypes.encoding import Encoding
 from gxeflow.linalg.memory import Problem
 
@@ -32,7 +32,7 @@ E = "E"  # what the terms of an analysis with one exposure call it
 Z_95 = 1.96
 VARIANCE_COLUMNS = (
     *("analysis", "trait", "exposure", "component", "scale", "group", "estimate", "se", "ci_low", "ci_high"),
-    *("p_value", "n_samples", "n_variants", "neg_log_10_p_value", "null_rejected"),
+    *("p_value", "n_samples", "n_variants", "neg_log_10_p_value", "null_rejected", "times_counted"),
 )
 BLOCK_COLUMNS = (
     *("analysis", "trait", "exposure", "block", "model", "n", "columns", "rank", "r2", "adj_r2", "f_statistic"),
@@ -150,7 +150,8 @@ class BlockFit:
     `kept` says which of them count toward `rank`. Neither `columns` nor `rank` counts an intercept, or the
     `absorbed` columns that were removed from the traits beforehand.
 
-    `sums` holds arrays [traits, …] that add up over blocks. A fit with a `refusal` has none.
+    `sums` holds arrays [traits, …] that add up over blocks. A fit with a `refusal` has none. `probe_sums`
+    adds up too, and is of the probes, which are the same for every trait.
     """
 
     n_samples: int
@@ -166,6 +167,7 @@ class BlockFit:
     left_out: int = 0
     sums: Mapping[str, NDArray[Any]] = field(default_factory=dict)
     refusal: str | None = None
+    probe_sums: Mapping[str, NDArray[Any]] = field(default_factory=dict)
 
     def of_traits(self, chosen: slice) -> "BlockFit":
         return replace(
@@ -183,6 +185,7 @@ class Estimate:
     """The share of a trait's variance that one component explains.
 
     `null_rejected` is the share of simulated traits without that component in which the test found it.
+    `times_counted` is how often the blocks count that component's variance, by which their sum was divided.
     """
 
     component: str
@@ -191,6 +194,7 @@ class Estimate:
     se: float = np.nan
     log_p: float = np.nan
     null_rejected: float = np.nan
+    times_counted: float = np.nan
     warnings: tuple[str, ...] = ()
 
 
@@ -200,11 +204,13 @@ class Totals:
 
     fits: dict[str, list[BlockFit]] = field(default_factory=dict)
     sums: dict[str, Floats] = field(default_factory=dict)
+    probe_sums: dict[str, Floats] = field(default_factory=dict)
 
     def add(self, model: str, fit: BlockFit) -> None:
-        self.fits.setdefault(model, []).append(replace(fit, sums={}))
-        for name, values in fit.sums.items():
-            self.sums[name] = np.add(self.sums.get(name, 0), values, dtype=np.float64)
+        self.fits.setdefault(model, []).append(replace(fit, sums={}, probe_sums={}))
+        for totals, own in ((self.sums, fit.sums), (self.probe_sums, fit.probe_sums)):
+            for name, values in own.items():
+                totals[name] = np.add(totals.get(name, 0), values, dtype=np.float64)
 
 
 @dataclass(frozen=True)
@@ -231,6 +237,14 @@ class BlockAnalysis:
         r2_is_fitted_variance: Whether least squares reports the variance of the fitted values, for targets of
             variance 1, in place of the share explained.
         exact_work: Up to this many multiplications, A is taken in float64. None leaves that to the solver.
+        condense: The totals without what they hold for each sample, given `Targets.statistics`. `estimates` takes
+            these too, so a chromosome's can wait in little memory for the probes of the whole genome.
+        split: How the study's blocks are to be cut smaller, if they are, given the `block_size` that the user set.
+        is_penalised: Whether a block may have more columns than there are samples.
+        most_probes: The most probes that it fits for so many samples; 0 if it has none. A probe is a simulated
+            trait, with a known answer, that is fitted beside the real ones.
+        probes: Those traits [probes, samples] in the design's order, from the whole genome.
+        caveats: What to warn of for a trait, before anything is fitted.
         weights_gaps: Whether traits that lack samples are weighted up to one sample set, and so share its A.
     """
 
@@ -243,6 +257,12 @@ class BlockAnalysis:
     targets_per_trait: int = 1
     exact_work: float | None = None
     effort: Callable[[Options], Effort] = lambda options: Effort()
+    condense: Callable[[Totals, Mapping[str, Floats]], Totals] = lambda totals, statistics: totals
+    split: Callable[[Context, Options, int | None], Split | None] = lambda context, options, block_size: None
+    is_penalised: Callable[[Options], bool] = lambda options: False
+    most_probes: Callable[[Options, int], int] = lambda options, n_samples: 0
+    probes: Callable[[Design, Sequence[VariantSet], SampleRows], Floats] | None = None
+    caveats: Callable[[Floats, Options], list[str]] = lambda trait, options: []
     weights_gaps: Callable[[Options], bool] = lambda options: False
 
 
@@ -257,6 +277,7 @@ def variance_row(found: Estimate) -> dict[str, Any]:
         "p_value": p_value_text(found.log_p),
         "neg_log_10_p_value": -found.log_p / math.log(10),
         "null_rejected": found.null_rejected,
+        "times_counted": found.times_counted,
         "warnings": found.warnings,
     }
 

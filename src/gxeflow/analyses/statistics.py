@@ -13,7 +13,7 @@ from gxeflow.arrays import Flags, Floats
 from gxeflow.cohort.variables import Context, with_intercept
 
 UNDERFLOW = 1e-280
-
+KNOTS = (0.1, 0.3, 0.5, 0.7, 0.9)  # of a spline, as quantiles
 
 ITERATION_LIMIT = 50
 CERTAIN = 1e-7  # a fitted probability this near to its outcome means that the sample is separated
@@ -42,6 +42,13 @@ def standardise(values: Floats) -> Floats:
 def is_binary(values: Floats) -> bool:
     low, high = values.min(), values.max()
     return bool(low < high and ((values == low) | (values == high)).all())
+
+
+def curve_terms(e: Floats) -> Floats:
+    """[samples, terms]: e², then one term for each knot. With 1 and e, they span a quadratic spline in e."""
+    # Given 1, e and e², the square above a knot and that below it are equivalent. The smaller is less collinear.
+    sides = [(np.maximum(e - knot, 0) ** 2, np.minimum(e - knot, 0) ** 2) for knot in np.quantile(e, KNOTS)]
+    return np.column_stack([e**2, *(min(pair, key=np.sum) for pair in sides)])
 
 
 class Residualiser:

@@ -52,8 +52,8 @@ def robust(
     covariates: Table | None = None,
     *,
     missing: Literal["exact", "shared"] = "exact",
-    null_traits: int = 20,
-    block_size: int = 25_000,
+    null_traits: int | None = None,
+    block_size: int | None = None,
     chromosomes: ArrayLike | None = None,
     maf: float = 0.01,
     max_missing: float = 0.05,
@@ -62,10 +62,12 @@ def robust(
     ld_window: int = 1000,
     ld_step: int = 50,
     block_borders: Borders = "even",
+    ridge: float = 0.5,
+    calibrate: bool = True,
 ) -> VarianceResult:
     """The shares of each trait's variance that G and G×E explain, by the recommended leave-one-out estimator.
 
-    It assumes unrelated samples, little LD between blocks, and ancestry among the covariates. After Kline, Saggio
+    It assumes unrelated samples, and ancestry among the covariates. After Kline, Saggio
     and Sølvsten, Econometrica 2020.
 
     Args:
@@ -76,8 +78,10 @@ def robust(
         exposures: Likewise. Every trait is run with every exposure.
         covariates: Likewise. Words and pandas categories become indicators.
         missing: `exact` fits each trait on its own samples; `shared` weights them, so that all share one A.
-        null_traits: How many traits without G×E to simulate from each real one, as a check.
-        block_size: The most variants in one regression. It must be well under half the samples.
+        null_traits: How many traits without G×E to simulate from each real one, as a check. By default the
+            probes serve as the check, and without them 20 are simulated.
+        block_size: The most variants in one regression. By default `robust` chooses. Without a ridge, as for
+            `monsterlm` and `ols`, it must be well under half the samples.
         chromosomes: [variants]. No block spans two. By default those of the genotype file, or one for all.
         maf: The lowest minor allele frequency that is kept.
         max_missing: The highest share of missing calls that is kept.
@@ -86,6 +90,9 @@ def robust(
         ld_window: The variants in one window.
         ld_step: The variants by which the window moves.
         block_borders: `even` cuts blocks of one size. `low_ld` moves each border to the weakest LD nearby.
+        ridge: The penalty on each standardised variant and its interaction, for each sample. 0 is least squares.
+        calibrate: Whether to measure, with seeded probes, how often the blocks count each component's variance,
+            and to divide by that. `ridge=0, calibrate=False` gives the numbers of release 0.1.0.
 
     Raises:
         InputError: An argument is faulty, or no trait can be analysed. If only some cannot, there is a warning,
@@ -94,7 +101,8 @@ def robust(
     columns = {"traits": traits, "exposures": exposures, "covariates": covariates}
     qc = {"maf": maf, "missing": max_missing, "ld_r2": ld_r2, "ld_window": ld_window, "ld_step": ld_step}
     settings: dict[str, object] = {"block_size": block_size, "block_borders": block_borders, "qc": qc, "device": device}
-    settings |= {"analyses": ["robust"], "robust": {"missing": missing, "null_traits": null_traits}}
+    options = {"missing": missing, "null_traits": null_traits, "ridge": ridge, "calibrate": calibrate}
+    settings |= {"analyses": ["robust"], "robust": options}
     return _by_blocks(ArrayStudy(genotypes, columns, settings, chromosomes))
 
 
@@ -205,6 +213,9 @@ def scan(
     maf: float = 0.01,
     max_missing: float = 0.05,
     device: Device = "auto",
+    refit: bool = True,
+    exposure_curve: bool | None = None,
+    scale: Literal["raw", "rank"] = "raw",
 ) -> ScanResult:
     """Marginal, interaction and joint tests of each variant, in the model of GEM (Westerman and others, 2021).
 
@@ -217,11 +228,17 @@ def scan(
         min_cell_count: The fewest copies of either allele that each exposure group must have.
         lead_p: The largest p-value of a lead variant.
         clump_kb: A lead variant takes the weaker ones within this distance, where positions are known.
+        refit: For a binary trait, whether to run logistic regression to convergence for large effects and possible
+            hits. False gives GEM's numbers.
+        exposure_curve: Whether to adjust for a spline in a continuous exposure. None follows
+            `exposure_by_covariates`.
+        scale: `rank` rank-normalises each quantitative trait.
 
     The other arguments are those of `robust`.
     """
     columns = {"traits": traits, "exposures": exposures, "covariates": covariates}
-    options = {"errors": errors, "exposure_by_covariates": exposure_by_covariates, "min_cell_count": min_cell_count}
+    options: dict[str, object] = {"errors": errors, "refit": refit, "scale": scale, "min_cell_count": min_cell_count}
+    options |= {"exposure_by_covariates": exposure_by_covariates, "exposure_curve": exposure_curve}
     settings: dict[str, object] = {
         "block_size": SCANNED_AT_ONCE,
         "qc": {"maf": maf, "missing": max_missing},

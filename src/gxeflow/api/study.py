@@ -35,6 +35,7 @@ from gxeflow.pipeline.study_data import HeldData
 # The arguments that have another name than their keys in a config.
 ARGUMENTS = {"qc.missing": "max_missing"}
 STORE = "genotypes"
+TRAIT_VALUES_AT_ONCE = 1 << 22
 
 
 def plan_for(n_samples: int, settings: Mapping[str, Any]) -> Plan:
@@ -71,7 +72,8 @@ class ArrayStudy:
         held, samples = genotypes_of(genotypes, chromosomes)
         doubts: list[str] = []
         population, names = population_of(columns, samples, doubts)
-        self._plan = plan = plan_for(held.n_samples, {**settings, **names})
+        together = max(32, TRAIT_VALUES_AT_ONCE // held.n_samples)  # each batch of traits builds every A anew
+        self._plan = plan = plan_for(held.n_samples, {**settings, **names, "traits_per_job": together})
         plan.notes.extend([*doubts, *doubtful_codings(population, names["traits"])])
         self._data = HeldData(plan, population, add_analyses(plan, population, {}))
         self._blocking = found = blocks_of(held, plan.config)
@@ -79,7 +81,7 @@ class ArrayStudy:
         self._schedule = Schedule(plan, BlockList(outlines, {}, found.notes, found.border_warning, found.warnings))
         self._tables: results.Tables = {name: [] for name in results.COLUMNS}
         results.add_pairs(plan, self._tables)
-        results.add_block_notes(plan, self._schedule.listed, self._tables)
+        results.add_block_notes(self._schedule, self._tables)
 
     def regress(self) -> Iterator[pd.DataFrame]:
         """Fit every batch, and yield the coefficients."""
@@ -90,24 +92,28 @@ class ArrayStudy:
                 yield from self._regress(key, batch)
 
     def _regress(self, key: str, batch: Batch) -> Iterator[pd.DataFrame]:
-        plan, schedule, blocks = self._plan, self._schedule, self._blocking.blocks
-        analysis, options, targets = (
-            BLOCK_ANALYSES[batch.analysis],
-            plan.options(batch.analysis),
-            self._data.targets(batch),
-        )
-        designs = {plan.models[model].name: self._data.design(plan.models[model]) for model in batch.models}
-        rows = self._data.rows([STORE], batch.sample_set)
-        problems = [schedule.problem(model, block, [key]) for model in batch.models for block in schedule.blocks]
+        plan, schedule, wholes = self._plan, self._schedule, self._blocking.blocks
+        analysis, options = BLOCK_ANALYSES[batch.analysis], plan.options(batch.analysis)
+        targets, rows = self._data.targets(batch), self._data.rows([STORE], batch.sample_set)
+        parts, models = schedule.parts(batch.models[0]), [plan.models[model] for model in batch.models]
+        blocks = [wholes[int(part.whole)].part(part.places) for part in parts.values()]
+        designs = {model.name: self._data.design(model) for model in models}
+        probes = {
+            model.name: analysis.probes(designs[model.name], wholes, rows)
+            for model in models
+            if analysis.probes and plan.most_probes(model)
+        }
+        problems = [schedule.problem(model, block, [key]) for model in batch.models for block in parts]
         with plan.allocate(schedule.gpus(problems)) as held:
             drivers = {
-                name: Driver(analysis, options, design, rows, targets.values, held) for name, design in designs.items()
+                name: Driver(analysis, options, design, rows, targets.values, held, probes.get(name))
+                for name, design in designs.items()
             }
             with closing(fit_blocks(blocks, lambda _: drivers, held)) as fits:
                 by_block = ({name: fit for _, name, fit in own} for _, own in groupby(fits, key=lambda item: item[0]))
                 fitted = (
                     results.FittedBlock(block, block.chromosome, found, dict.fromkeys(found, held.provenance))
-                    for block, found in zip(schedule.blocks.values(), by_block, strict=True)
+                    for (block, *_), found in zip(parts.values(), by_block, strict=True)
                 )
                 totals = results.add_fits(batch, fitted, targets.statistics, self._tables)
         for name, own in totals.fits.items() if totals else ():
@@ -122,7 +128,7 @@ class ArrayStudy:
                 reason = f"{scan.trait} × {scan.exposure}: {fit.failure}"
                 self._tables["missing"].append(results.which_scan(scan) | {"reason": reason})
             else:
-                models[key] = TraitModel(data.members(scan.sample_set), data.null_design(scan), fit)
+                models[key] = TraitModel.of(data.members(scan.sample_set), data.null_design(scan), fit)
         n_weights, runs = (
             {key: plan.scans[key].n_weights for key in models},
             dict[str, list[tuple[Labels, ScanResults]]](),
@@ -144,7 +150,8 @@ class ArrayStudy:
             results.add_scan_notes(scan, model.fit.notes, findings.warnings(inflation), self._tables)
             for term, contrast in enumerate(model.design.contrasts):
                 which = {"trait": scan.trait, "exposure": scan.exposure, "contrast": contrast}
-                yield from (pd.DataFrame(which | gwas_ssf.as_numbers(*run, term, scan.n_samples)) for run in runs[key])
+                counts = scan.n_samples, model.fit.n_cases
+                yield from (pd.DataFrame(which | gwas_ssf.as_numbers(*run, term, *counts)) for run in runs[key])
 
     def frames(self, *names: str, has_results: bool) -> list[pd.DataFrame]:
         """The finished tables. Whatever is missing or doubtful is also raised or warned of, lest it go unread."""

@@ -38,6 +38,8 @@ def check(options: Namespace) -> None:
     _print_inputs(plan)
     _print_needs(plan, expected)
     notes = [*plan.notes, *(note for pair in plan.pairs for note in pair.notes)]
+    for pair in plan.pairs:
+        notes += [f"{pair.trait}: {warning}" for warnings in pair.warnings.values() for warning in warnings]
     faults = [pair.refusal for pair in plan.pairs if pair.refusal]
     too_wide = [reason for key, reason in expected.schedule.too_wide.items() if plan.batches[key].cluster == EVERYONE]
     if expected.exact:
@@ -77,9 +79,8 @@ def _print_needs(plan: Plan, expected: Forecast) -> None:
     ]
     _print_table([("rule", "jobs", "threads", "memory", "GPUs", "minutes", "disk"), *rows])
     every = [job for jobs in expected.jobs.values() for job in jobs]
-    print(
-        f"Jobs: {len(every):,}, for {len(expected.schedule.blocks):,} block(s){'' if expected.exact else ' before QC'}"
-    )
+    n_blocks = max([len(expected.schedule.blocks), *(len(expected.schedule.parts(model)) for model in plan.models)])
+    print(f"Jobs: {len(every):,}, for {n_blocks:,} block(s){'' if expected.exact else ' before QC'}")
     print(f"Memory: {naturalsize(1e6 * max(job.memory_mb() for job in every))} in the largest job")
     print(f"GPUs: {_gpu_need(plan, expected)}")
     print(f"Disk: {naturalsize(sum(job.disk_bytes for job in every))}", end="")

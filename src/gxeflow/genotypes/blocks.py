@@ -14,6 +14,8 @@ if TYPE_CHECKING:  # the Snakefile imports this module, and reads no genotypes
     from gxeflow.genotypes.reader import Genotypes
 
 LABELS = ("id", "chromosome", "position", "counted_allele", "other_allele")
+USUAL_BLOCK_SIZE = 25_000
+MOST_PARTS = 16  # each is a few jobs
 ENTRIES_AT_ONCE = 1 << 24
 RUN_BYTES = 1 << 30  # the most that a job which streams genotypes takes at once
 
@@ -30,6 +32,23 @@ class Block:
     stores: list[str]
     encoding: Encoding
     allele_counts: bool = True
+
+
+@dataclass(frozen=True)
+class Split:
+    """A block of more than `widest` variants is cut into even parts.
+
+    They have at most `preferred` variants, or up to `largest` where that would make more than `MOST_PARTS`.
+    """
+
+    widest: int
+    preferred: int
+    largest: int
+
+    def parts(self, n_variants: int) -> list[slice]:
+        size = min(max(self.preferred, -(-n_variants // MOST_PARTS)), self.largest)
+        runs = even_runs(n_variants, size if n_variants > self.widest else n_variants)
+        return [slice(int(run[0]), int(run[-1]) + 1) for run in runs]
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +97,11 @@ class VariantSet:
                 pairs = zip(columns, self.pieces.values(), strict=True)
                 found[name] = np.concatenate([column[chosen] for column, chosen in pairs])
         return found
+
+
+def block_size_of(config: Mapping[str, Any]) -> int:
+    """That of the blocks which the genome is cut into. An analysis may `Split` them further."""
+    return config["block_size"] or USUAL_BLOCK_SIZE
 
 
 def count_blocks(n_variants: int, block_size: int, *, low_ld: bool = False) -> int:

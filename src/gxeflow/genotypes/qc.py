@@ -11,7 +11,7 @@ import numpy as np
 
 from gxeflow.arrays import Flags, Floats, Integers, evenly_spaced
 from gxeflow.genotypes import linkage
-from gxeflow.genotypes.blocks import SampleRows, VariantSet, border_reach, even_runs
+from gxeflow.genotypes.blocks import SampleRows, VariantSet, block_size_of, border_reach, even_runs
 from gxeflow.genotypes.reader import Genotypes
 from gxeflow.genotypes.variants import Variants, chromosome_order
 from gxeflow.wording import counted
@@ -39,7 +39,8 @@ class Screened:
 class Blocking:
     """The blocks in genome order. `scan_blocks` also have the variants that LD pruning removes.
 
-    `border_warning` tells of LD between blocks, which matters only where their fits are added up.
+    `border_warning` tells of LD between blocks, which matters only where their fits are added up with no
+    probes to measure it.
     """
 
     blocks: list[VariantSet]
@@ -78,7 +79,7 @@ def cut_genome(
     with ThreadPoolExecutor(threads) as pool:
         found = list(pool.map(lambda variants: _cut_chromosome(variants, rows, config, measure_borders), chromosomes))
     blocks = [block for own, _ in found for block in own]
-    unpruned = [whole.part(run) for whole in chromosomes for run in even_runs(len(whole), config["block_size"])]
+    unpruned = [whole.part(run) for whole in chromosomes for run in even_runs(len(whole), block_size_of(config))]
     n_variants, notes = sum(map(len, blocks)), []
     if config["qc"]["ld_r2"]:
         notes.append(f"LD pruning removes {sum(map(len, unpruned)) - n_variants:,} variants and leaves {n_variants:,}")
@@ -115,7 +116,7 @@ def _cut_chromosome(
     variants: VariantSet, rows: SampleRows, config: Mapping[str, Any], measure_borders: bool
 ) -> tuple[list[VariantSet], list[Floats]]:
     """Its blocks, and for each border between them the r² of the variants that are in LD across it."""
-    qc, size, low_ld = config["qc"], config["block_size"], config["block_borders"] == "low_ld"
+    qc, size, low_ld = config["qc"], block_size_of(config), config["block_borders"] == "low_ld"
 
     def reader(of: VariantSet) -> linkage.Reader:
         return lambda places: np.concatenate(list(of.part(places).values(rows)), dtype=np.float32)

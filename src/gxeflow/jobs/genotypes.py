@@ -91,10 +91,10 @@ def read_blocks(schedule: Schedule, keys: Iterable[str]) -> list[VariantSet]:
     store = cache(lambda key: _open_store(plan, key))
     with open_file(plan.path(CUT_BLOCKS(plan.blocking), ".h5"), KIND) as file:
         for key in keys:
-            block = schedule.block(key)
-            pieces = {name: file[key]["pieces"][name][:] for name in block.stores}
+            block, whole, places = schedule.all_parts[key]
+            pieces = {name: file[whole]["pieces"][name][:] for name in block.stores}
             files = {name: store(name) for name in pieces}
-            blocks.append(VariantSet(block.chromosome, files, pieces, file[key]["means"][:]))
+            blocks.append(VariantSet(block.chromosome, files, pieces, file[whole]["means"][:]).part(places))
     return blocks
 
 

@@ -28,7 +28,7 @@ from gxeflow.linalg.panels import SymmetricMatrix
 from gxeflow.linalg.workspace import Journal, Workspace
 from gxeflow.pipeline.paths import key_of
 from gxeflow.pipeline.plan import Plan
-from gxeflow.pipeline.rules import AB_MATRIX, AB_SOLVE, AB_VECTORS, DESIGN_MODEL, DESIGN_TRAITS, SOLVE
+from gxeflow.pipeline.rules import AB_MATRIX, AB_SOLVE, AB_VECTORS, DESIGN_MODEL, DESIGN_TRAITS, PROBES, SOLVE
 from gxeflow.pipeline.schedule import Schedule
 from gxeflow.pipeline.study_data import StoredData
 
@@ -42,6 +42,20 @@ CHUNK = 256
 @dataclass(frozen=True)
 class RightHandSides:
     b: Floats
+
+
+@stored_as("Probes")
+@dataclass(frozen=True)
+class Probes:
+    values: Floats
+
+
+def probes(plan: Plan, model: str, blocking: str) -> None:
+    schedule, own = Schedule(plan), plan.models[model]
+    make, design = BLOCK_ANALYSES[own.analysis].probes, read_arrays(plan.path(DESIGN_MODEL(model)), Design)
+    assert make is not None
+    values = make(design, read_blocks(schedule, schedule.blocks), StoredData(plan).rows(plan.sources, own.sample_set))
+    write_arrays(plan.path(PROBES(model, blocking)), Probes(values), asdict(own))
 
 
 def ab_matrix(plan: Plan, model: str, block: str) -> None:
@@ -70,7 +84,7 @@ def solve(plan: Plan, model: str, block: str, batch: str) -> None:
         return read_gram(plan.path(AB_MATRIX(model, block)), workspace), torch.from_numpy(b)
 
     with plan.allocate(gpus) as allocation, saved_state(plan, model, block, batch) as journal:
-        fit = _driver(plan, model, [batch], loader.block.stores, allocation).fit(loader, journal, stored)
+        fit = _driver(plan, model, [batch], loader.block.stores, allocation, probed=True).fit(loader, journal, stored)
         write_arrays(plan.path(SOLVE(model, block, batch)), fit, allocation.provenance)
 
 
@@ -98,7 +112,7 @@ def _fit_and_store(schedule: Schedule, work: Mapping[str, Mapping[str, list[str]
     def drivers(number: int) -> dict[str, Driver]:
         for model, batches in work[keys[number]].items():
             if model not in kept or kept[model][0] != batches:
-                kept[model] = batches, _driver(plan, model, batches, stores, allocation)
+                kept[model] = batches, _driver(plan, model, batches, stores, allocation, probed=True)
         return {model: kept[model][1] for model in work[keys[number]]}
 
     @contextmanager
@@ -120,11 +134,16 @@ def _fit_and_store(schedule: Schedule, work: Mapping[str, Mapping[str, list[str]
                 started = time.perf_counter()
 
 
-def _driver(plan: Plan, key: str, batches: Sequence[str], stores: Iterable[str], allocation: Allocation) -> Driver:
+def _driver(
+    plan: Plan, key: str, batches: Sequence[str], stores: Iterable[str], allocation: Allocation, *, probed: bool = False
+) -> Driver:
     model, design = plan.models[key], read_arrays(plan.path(DESIGN_MODEL(key)), Design)
     parts = [read_arrays(plan.path(DESIGN_TRAITS(batch)), Targets).values for batch in batches]
     rows, targets = StoredData(plan).rows(stores, model.sample_set), np.hstack(parts) if parts else None
-    return Driver(BLOCK_ANALYSES[model.analysis], plan.options(model.analysis), design, rows, targets, allocation)
+    probed = probed and bool(plan.most_probes(model))
+    known = read_arrays(plan.path(PROBES(key, plan.blocking)), Probes).values if probed else None
+    analysis, options = BLOCK_ANALYSES[model.analysis], plan.options(model.analysis)
+    return Driver(analysis, options, design, rows, targets, allocation, known)
 
 
 def write_gram(path: Path, gram: Gram, provenance: Mapping[str, Any]) -> None:

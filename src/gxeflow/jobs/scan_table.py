@@ -32,9 +32,11 @@ from gxeflow.pipeline.study_data import StoredData
 from gxeflow.wording import file_name_part
 
 CHUNK_KIND = "scanned chunk"
-
-
 COMPRESSION = 1  # digits compress little better at higher levels, which take three times as long
+LOGISTIC = {
+    False: "logistic, one Newton step from the null",
+    True: "logistic, one Newton step from the null, or to convergence where refitted is 1",
+}
 INVALID = (
     "the scan's files are not valid GWAS-SSF, as some variants lack a position, alleles or a chromosome from 1 to 25; "
     "`variants` can give them"
@@ -60,15 +62,14 @@ def scan_table(plan: Plan, table: str) -> None:
     scan, fit = plan.scans[key], read_null_fit(plan, key)
     if fit.failure:
         raise ConvergenceError(fit.failure)
-    design = StoredData(plan).null_design(scan)
+    design = StoredData(plan).null_design(scan).straightened(fit.n_dropped)
     several = design.terms.shape[1] > 1
     levels = design.stratum_names
     # A level is written with a mark if it could be taken for the withheld file.
     suffixes = [f".{file_name_part(level)}{'~' * (level.casefold() == 'withheld')}" for level in levels[1:]]
     names = [f"{scan.stem}{suffix}.tsv.gz" for suffix in (*(suffixes if several else [""]), ".withheld")]
-    headers = [(*gwas_ssf.COLUMNS, *[gwas_ssf.ALL_CONTRASTS] * several)] * (len(names) - 1) + [
-        gwas_ssf.WITHHELD_COLUMNS
-    ]
+    tested = (*gwas_ssf.COLUMNS, *[gwas_ssf.ALL_CONTRASTS] * several, *gwas_ssf.LAST_COLUMNS)
+    headers, counts = [tested] * (len(names) - 1) + [gwas_ssf.WITHHELD_COLUMNS], (scan.n_samples, fit.n_cases)
 
     findings, complete, emulated = Findings(design, options["lead_p"]), True, False
     with ExitStack() as stack:
@@ -84,8 +85,8 @@ def scan_table(plan: Plan, table: str) -> None:
         for labels, results, provenance in _blocks(plan, key):
             texts = gwas_ssf.VariantTexts(labels)
             for term, file in enumerate(files[:-1]):
-                file.write("".join(gwas_ssf.tested_lines(texts, results, term, scan.n_samples)).encode())
-            files[-1].write("".join(gwas_ssf.withheld_lines(texts, results, scan.n_samples)).encode())
+                file.write("".join(gwas_ssf.tested_lines(texts, results, term, *counts)).encode())
+            files[-1].write("".join(gwas_ssf.withheld_lines(texts, results, *counts)).encode())
             findings.add(labels, results)
             complete, emulated = complete and texts.complete, emulated or provenance["emulated"]
 
@@ -142,10 +143,12 @@ def _metadata(plan: Plan, scan: Scan, design: NullDesign, fit: NullFit, term: in
             "exposure_levels": design.stratum_names,
             "exposure_centre": design.centres[term],
             "exposure_sd": float(np.std(design.terms[:, term], ddof=1)),
-            "model": "logistic, one Newton step from the null" if binary else "linear",
+            "model": LOGISTIC[options["refit"]] if binary else "linear",
             "errors": "model" if fit.imbalanced else options["errors"],
             "saddlepoint": fit.imbalanced,
             "exposure_by_covariates": options["exposure_by_covariates"],
+            "exposure_curve": design.n_curved > 0,
+            "scale": "raw" if binary else options["scale"],
             "main_effect": "beta_g and se_g, where the exposure is at exposure_centre",
             "covariance": "cov_g_gxe, of beta_g and beta",
         },

@@ -32,7 +32,7 @@ def scan(plan: Plan, scan_batch: str, chunk: str) -> None:
 
     def model_of(key: str) -> TraitModel:
         one = plan.scans[key]
-        return TraitModel(data.members(one.sample_set), data.null_design(one), read_null_fit(plan, key))
+        return TraitModel.of(data.members(one.sample_set), data.null_design(one), read_null_fit(plan, key))
 
     with (
         plan.allocate(int(plan.hardware.on_gpu)) as allocation,

@@ -10,6 +10,7 @@ import numpy as np
 from gxeflow import __version__
 from gxeflow.analyses.ancestry import ancestry_table
 from gxeflow.analyses.regression import BlockFit, Design, Targets
+from gxeflow.arrays import Integers
 from gxeflow.errors import GxeflowError
 from gxeflow.files.atomic import write_text
 from gxeflow.files.hdf5 import create_file, read_arrays, read_provenance
@@ -41,11 +42,7 @@ from gxeflow.pipeline.study_data import StoredData
 from gxeflow.wording import EVERYONE
 
 LIBRARIES = ("snakemake", "torch", "numpy", "scipy", "numba", "h5py", "pandas")
-
-
 EMULATION_NOTE = "GXEFLOW_EMULATE_GPUS was on: CPU shards stood in for the GPUs"
-
-
 KIND = "coefficients"
 
 
@@ -69,7 +66,7 @@ def write_results(plan: Plan) -> list[Row]:
     summaries: dict[str, ScanSummary] = {}
     add_pairs(plan, tables)
     if (schedule := Schedule(plan)).has_blocks and not plan.awaits_ancestry:
-        add_block_notes(plan, schedule.listed, tables)
+        add_block_notes(schedule, tables)
         failures = recorded_failures(plan)
         with create_file(paths.coefficients, KIND, {"config": plan.config}) as file:
             _write_variants(file, schedule)
@@ -123,7 +120,7 @@ def _add_batch(schedule: Schedule, key: str, failures: Mapping[str, str], tables
     if key in schedule.too_wide:
         refuse(batch, schedule.too_wide[key], tables)
         return
-    wanted = [plan.path(SOLVE(model, block, key)) for block in schedule.blocks for model in batch.models]
+    wanted = [plan.path(SOLVE(model, block, key)) for model in batch.models for block in schedule.parts(model)]
     done = sum(path.exists() for path in wanted)
     statistics = read_arrays(plan.path(DESIGN_TRAITS(key)), Targets).statistics if done == len(wanted) else None
     if (totals := add_fits(batch, _stored_fits(schedule, key), statistics, tables)) is None:
@@ -138,7 +135,7 @@ def _add_batch(schedule: Schedule, key: str, failures: Mapping[str, str], tables
 
 def _stored_fits(schedule: Schedule, key: str) -> Iterator[FittedBlock]:
     plan = schedule.plan
-    for block_key, block in schedule.blocks.items():
+    for block_key, (block, *_) in schedule.parts(plan.batches[key].models[0]).items():
         paths = {plan.models[model].name: plan.path(SOLVE(model, block_key, key)) for model in plan.batches[key].models}
         paths = {name: path for name, path in paths.items() if path.exists()}
         yield FittedBlock(
@@ -157,8 +154,13 @@ def _write_variants(file: h5py.File, schedule: Schedule) -> None:
             file.create_dataset(
                 f"variants/{name}", data=values, dtype=h5py.string_dtype() if values.dtype == object else None
             )
-    sizes = [block.n_variants for block in schedule.blocks.values()]
-    file["variants/block"] = np.repeat(np.arange(1, len(sizes) + 1), sizes)
+    coarsest = min(schedule.plan.models, key=lambda model: len(schedule.parts(model)), default=None)
+    file["variants/block"] = _block_numbers(schedule, coarsest)
+
+
+def _block_numbers(schedule: Schedule, model: str | None) -> Integers:
+    blocks = schedule.blocks.values() if model is None else [part.block for part in schedule.parts(model).values()]
+    return np.repeat(np.arange(1, len(blocks) + 1), [block.n_variants for block in blocks])
 
 
 def _write_coefficients(
@@ -167,11 +169,15 @@ def _write_coefficients(
     """`fits` has every block of each of the batch's models, under the model's key."""
     for model, blocks in fits.items():
         fixed_names = list(read_arrays(schedule.plan.path(DESIGN_MODEL(model)), Design).fixed_names)
+        numbers = _block_numbers(schedule, model)
+        has_own_blocks = not np.array_equal(numbers, file["variants/block"])
         for index, trait in enumerate(batch.traits):
             group = file.require_group(f"{batch.analysis}/{_group_name(trait)}/{_group_name(batch.exposure)}")
             group.attrs.update(trait=trait, exposure=batch.exposure)
             if batch.cluster != EVERYONE:
                 group = group.require_group(f"cluster {batch.cluster}")
+            if has_own_blocks and "block" not in group:
+                group.create_dataset("block", data=numbers, compression="gzip")
             for term in blocks[0].coefficients:
                 values = [fit.coefficients[term][:, index] for fit in blocks]
                 if term == "fixed":

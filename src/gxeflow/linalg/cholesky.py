@@ -16,10 +16,10 @@ class Factor:
     """L with L L′ = A on the `kept` columns: those whose pivot, given the kept ones before, exceeds its floor.
 
     The blocks on L's diagonal are held inverted, which turns every later step into a matrix product.
-    The row and the column of one that is passed over are zero.
+    The row and the column of one that is passed over are zero. Any `penalties` are added to A's diagonal.
     """
 
-    def __init__(self, matrix: SymmetricMatrix, floors: Tensor, name: str) -> None:
+    def __init__(self, matrix: SymmetricMatrix, floors: Tensor, name: str, penalties: Tensor | None = None) -> None:
         workspace, done = matrix.workspace, 0
         self.lower = Panels(matrix.size, workspace)
         self.pivots = torch.zeros_like(floors)
@@ -31,7 +31,10 @@ class Factor:
             self.pivots.copy_(torch.from_numpy(saved["pivots"]))
         workspace.journal.track(self.name, lambda: {"done": done, "pivots": self.pivots, **self.lower.snapshot(done)})
         for index in range(done, len(matrix.spans)):
-            self._factor_panel(index, matrix.panels[index].to(matrix.workers[index], copy=True))
+            rows, work = matrix.spans[index], matrix.panels[index].to(matrix.workers[index], copy=True)
+            if penalties is not None:
+                work[:, rows].diagonal().add_(penalties[rows].to(work.device))
+            self._factor_panel(index, work)
             done = index + 1
             workspace.journal.tick("factorisation", done, len(matrix.spans))
 

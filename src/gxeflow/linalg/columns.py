@@ -239,6 +239,16 @@ def moments(source: Columns) -> tuple[Tensor, Tensor]:
     return mean, torch.where(squares > 1e-26 * source.n_samples * mean**2, squares, 0)
 
 
+def count_observed(source: Columns) -> Tensor:
+    """How many of each column's entries were not imputed."""
+    if isinstance(source, ScaledColumns):
+        return count_observed(source.base)
+    if isinstance(source, CodedColumns):
+        return source.n_samples - source.codes.counts[:, MISSING]
+    assert isinstance(source, DenseColumns)
+    return source.n_samples - torch.cat([source.values[run].isnan().sum(1) for run in whole_columns(source)]).double()
+
+
 def rescaled(source: Columns, centre: Tensor, scale: Tensor) -> Columns:
     """(source − centre) / scale. An infinite scale makes a column zero."""
     if isinstance(source, CodedColumns):

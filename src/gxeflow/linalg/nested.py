@@ -1,6 +1,8 @@
 """Two nested regressions from one factor: on a design's first two terms, and on all three.
 
 Each sample's leverage is split by term too. The first term must have orthogonal columns of mean square 1.
+
+They are least squares, or ridge regressions, whose factor is that of A with penalties added to its diagonal.
 """
 
 import logging
@@ -12,15 +14,19 @@ from torch import Tensor
 
 from gxeflow.arrays import length, spans
 from gxeflow.errors import ConvergenceError
+from gxeflow.linalg.cg import conjugate_gradients
+from gxeflow.linalg.cholesky import Factor
 from gxeflow.linalg.design_matrix import PRODUCT_TILE_SAMPLES, DesignMatrix
 from gxeflow.linalg.gram import Gram
-from gxeflow.linalg.least_squares import prepare
-from gxeflow.linalg.preconditioner import Preconditioner, precondition_leading
+from gxeflow.linalg.least_squares import ITERATION_LIMIT, TOLERANCE, Solution, prepare, solve
+from gxeflow.linalg.preconditioner import REDUNDANT, Preconditioner, precondition_leading
 
 log = logging.getLogger(__name__)
 
 # Leverages sum to the rank. In low precision they may miss it by this many standard deviations of its χ².
 TOLERATED_DRIFT = 0.1
+# A penalty this large swamps the rounding of low precision, in A and in the leverages.
+SMALLEST_ROUGH_PENALTY = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,15 +34,36 @@ class Regression:
     design: DesignMatrix
     gram: Gram
     inverse: Preconditioner
+    penalties: Tensor | None = None
 
     @property
     def rank(self) -> int:
         return int(self.inverse.kept.sum())
 
+    def solve(self, b: Tensor, targets: Tensor) -> Solution:
+        """With penalties, the mean square error includes them, and the residual is that of the stored A."""
+        b, kept = b[: self.design.n_columns].to(targets.device), self.inverse.kept
+        if self.penalties is None:
+            return solve(self.design, self.gram, self.inverse, kept, b, targets, limit=ITERATION_LIMIT)
+        # Refining on the exact A would part the fits from the leverages, which are those of the stored one.
+        b, penalties = b * kept[:, None], self.penalties[:, None]
+        found = conjugate_gradients(
+            lambda vectors: (self.gram.matrix.multiply(vectors) + penalties * vectors) * kept[:, None],
+            self.inverse,
+            torch.zeros_like(b),
+            b,
+            b_norms=b.norm(dim=0),
+            tolerance=TOLERANCE,
+            limit=ITERATION_LIMIT,
+        )
+        error = targets.square().mean(0) - (found.x * b).sum(0)
+        relative = (found.residual.norm(dim=0) / b.norm(dim=0)).nan_to_num()
+        return Solution(found.x, kept & (self.gram.matrix.diagonal() > 0), error, found.iterations, relative)
+
 
 @dataclass(frozen=True, eq=False)
 class Nested:
-    """`leverages` is [3, samples], and `ranks` their sums: what each term adds to those before it.
+    """`leverages` is [3, samples], and `ranks` their sums: the degrees of freedom that each term adds.
 
     `dtype` is the precision that was enough for them.
     """
@@ -44,7 +71,7 @@ class Nested:
     inner: Regression
     whole: Regression
     leverages: Tensor
-    ranks: tuple[int, int, int]
+    ranks: tuple[int, float, float]
     dtype: torch.dtype
 
 
@@ -58,6 +85,28 @@ def nest(design: DesignMatrix, gram: Gram, *, exact_work: float) -> Nested:
         nested = _nest(design, gram, dtypes)
     assert nested is not None
     return nested
+
+
+def nest_with_ridge(design: DesignMatrix, gram: Gram, penalties: Tensor, *, exact_work: float) -> Nested:
+    """`penalties` [columns] is zero for the first term. No rank is needed, so columns may outnumber samples."""
+    fixed, first_terms = len(design.terms[0]), design.leading(2)
+    is_damped = float(penalties[fixed:].min()) >= SMALLEST_ROUGH_PENALTY
+    if gram.noise and not is_damped:
+        gram.make_exact(design)
+    factor = Factor(gram.matrix, REDUNDANT * gram.matrix.diagonal(), "ridge factor", penalties)
+
+    def regression(part: DesignMatrix) -> Regression:
+        size = part.n_columns
+        own = factor.leading(size)
+        inverse = Preconditioner(own, penalties.new_zeros((size, 0)), own.kept)
+        return Regression(part, gram.leading(size), inverse, penalties[:size])
+
+    large = design.n_samples * design.n_columns**2 > exact_work
+    dtype = design.workspace.rough_dtype if large and is_damped else torch.float64
+    inner, whole = regression(first_terms), regression(design)
+    leverages = _leverages(inner, whole, dtype)
+    _, second, third = leverages.sum(1).tolist()
+    return Nested(inner, whole, leverages, (fixed, second, third), dtype)
 
 
 def _nest(design: DesignMatrix, gram: Gram, dtypes: list[torch.dtype]) -> Nested | None:

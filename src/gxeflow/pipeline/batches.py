@@ -3,15 +3,18 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from gxeflow.analyses import BLOCK_ANALYSES, VARIANCE_ANALYSES
-from gxeflow.analyses.scan import count_weights
+from gxeflow.analyses.robust.estimation import count_null_traits
+from gxeflow.analyses.scan import count_weights, has_curve, refit_below
+from gxeflow.analyses.statistics import is_binary
 from gxeflow.arrays import Flags, spans
 from gxeflow.errors import InputError
 from gxeflow.pipeline.paths import key_of
-from gxeflow.pipeline.plan import Batch, Model, Pair, Plan, Scan
+from gxeflow.pipeline.plan import FIRST_METHODS, Batch, Model, Pair, Plan, Scan
 from gxeflow.pipeline.sample_sets import TraitSet, form_trait_sets, weighted_trait_set
 from gxeflow.pipeline.study_data import Population
 from gxeflow.wording import EVERYONE, file_name_part
@@ -35,7 +38,7 @@ def add_analyses(plan: Plan, population: Population, clusters: Mapping[str, Flag
                     if pair.refusal and not pairs[trait].refusal:
                         pairs[trait].notes.append(f"cluster {name} is not analysed on its own: {pair.refusal}")
     if not plan.batches and not plan.scans:
-        raise InputError("\n".join(dict.fromkeys(str(pair.refusal) for pair in plan.pairs)))
+        raise InputError("\n".join(dict.fromkeys(pair.refusal or pair.notes[-1] for pair in plan.pairs)))
     _batch_scans(plan)
     plan.pairs.sort(key=lambda pair: (config["traits"].index(pair.trait), config["exposures"].index(pair.exposure)))
     return sample_sets
@@ -57,7 +60,8 @@ def _add_exposure(
         name for name in analyses if name in BLOCK_ANALYSES and BLOCK_ANALYSES[name].weights_gaps(plan.options(name))
     ]
     work = [(one, [name for name in analyses if name not in weighting]) for one in trait_sets]
-    if weighting and (fitted := [name for name in plan.config["traits"] if weighting[0] not in pairs[name].refused]):
+    unused = {trait: (*pair.refused, *pair.skipped) for trait, pair in pairs.items()}
+    if weighting and (fitted := [trait for trait in plan.config["traits"] if weighting[0] not in unused[trait]]):
         shared = weighted_trait_set(population, plan, exposure, fitted)
         work.append((shared, weighting))
         for one in trait_sets:
@@ -92,27 +96,42 @@ def _add_trait_set(plan: Plan, trait_set: TraitSet, cluster: str, analyses: Sequ
         if analysis not in BLOCK_ANALYSES or context.exposure_levels:
             continue
         models, options = [], plan.options(analysis)
+        split = BLOCK_ANALYSES[analysis].split(context, options, plan.config["block_size"])
         for outline in BLOCK_ANALYSES[analysis].outlines(context, options):
             used = (outline.uses_exposure and exposure, outline.uses_covariates and covariates, outline.options)
             models.append(key_of(analysis, outline.name, sample_set, cluster, *used))
-            plan.models[models[-1]] = Model(analysis, outline.name, sample_set, context.exposure_name, outline.size)
+            model = Model(analysis, outline.name, sample_set, context.exposure_name, outline.size, split)
+            plan.models[models[-1]] = model
+        # Probes are made from the whole genome, so with them a block's fit depends on the other blocks too.
+        later = [plan.blocking] * bool(plan.most_probes(model)) + ([vars(split)] if split else [])
         for run in spans(len(names), plan.config["traits_per_job"]):
             traits, values = names[run], [trait_set.traits[name] for name in names[run]]
             observed = [int((~np.isnan(trait)).sum()) for trait in values]
             batch = Batch(
                 analysis, context.exposure_name, traits, sample_set, len(values[0]), models, observed, cluster
             )
-            plan.batches[key_of(models, exposure, covariates, options, traits, values)] = batch
+            plan.batches[key_of(models, exposure, covariates, _keyed(analysis, options), traits, values, *later)] = (
+                batch
+            )
+
+
+def _keyed(analysis: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options as a key takes them, so that the first release's results are found where they still hold."""
+    first = FIRST_METHODS.get(analysis, {})
+    keyed = {name: value for name, value in options.items() if name not in first or value != first[name]}
+    return keyed | {"null_traits": count_null_traits(options)} if analysis == "robust" else keyed
 
 
 def _add_scans(plan: Plan, trait_set: TraitSet, context_key: str) -> None:
-    context, crossed = trait_set.context, plan.config["scan"]["exposure_by_covariates"]
+    context, options = trait_set.context, plan.options("scan")
     assert context is not None
-    n_weights = count_weights(context, exposure_by_covariates=crossed)
+    n_weights, curved = count_weights(context, options), has_curve(context, options)
     for trait, values in trait_set.traits.items():
         stem = f"{file_name_part(trait)}.{file_name_part(context.exposure_name)}"
         scan = Scan(trait, context.exposure_name, trait_set.sample_set, len(values), n_weights, "", stem)
-        plan.scans[key_of(context_key, crossed, trait, values)] = scan
+        # A later setting is part of the key only where it changes this scan's numbers.
+        later = [curved, refit_below(options) if is_binary(values) else options["scale"] == "rank"]
+        plan.scans[key_of(context_key, options["exposure_by_covariates"], trait, values, *later * any(later))] = scan
 
 
 def _batch_scans(plan: Plan) -> None:

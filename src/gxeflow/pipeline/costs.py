@@ -1,6 +1,6 @@
 """What each rule's jobs need. Each function takes the schedule and the job's wildcards."""
 
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from typing import TYPE_CHECKING
 
 from gxeflow.analyses import BLOCK_ANALYSES
@@ -13,13 +13,16 @@ from gxeflow.analyses.cost import (
     GPU_OPERATIONS_PER_SECOND,
     OPERATIONS_PER_SECOND,
     PYTHON_BYTES,
+    TORCH_BYTES,
     Cost,
     host_bytes,
     pass_seconds,
 )
 from gxeflow.analyses.regression import Effort
+from gxeflow.analyses.robust.estimation import NOISE_SAMPLES, PROBED_VARIANTS
 from gxeflow.analyses.scan import cost as scan_cost
 from gxeflow.arrays import round_up
+from gxeflow.genotypes.blocks import RUN_BYTES, block_size_of
 from gxeflow.genotypes.linkage import LD_SAMPLES
 from gxeflow.linalg.memory import CPU_PANEL_ROWS, CPU_TILE_BYTES, Problem, place_on_cards
 from gxeflow.pipeline.plan import Plan
@@ -70,6 +73,15 @@ def _preparing(plan: Plan, n_columns: int) -> Cost:
     return Cost(PYTHON_BYTES + 64 * entries, serial_seconds=entries / 5e5, disk_bytes=8 * entries)
 
 
+def probes(schedule: "Schedule", model: str, blocking: str) -> Cost:
+    plan = schedule.plan
+    n_samples, count = plan.models[model].size.n_samples, plan.most_probes(plan.models[model])
+    read = min(plan.n_variants, PROBED_VARIANTS) * n_samples * plan.widest_encoding.bytes_per_value
+    problem = Problem(n_samples, min(plan.n_variants, PROBED_VARIANTS), count, int(min(read, RUN_BYTES)))
+    memory = TORCH_BYTES + problem.data_bytes + 24 * count * n_samples + min(CPU_TILE_BYTES, 32 * read)
+    return Cost(memory, pass_seconds(problem), read / BYTES_PER_SECOND, disk_bytes=8 * count * n_samples)
+
+
 def ab_matrix(schedule: "Schedule", model: str, block: str) -> Cost:
     problem = schedule.problem(model, block, [])
     seconds = problem.n_samples * problem.n_columns**2 / OPERATIONS_PER_SECOND + pass_seconds(problem)
@@ -109,12 +121,16 @@ def _solving(schedule: "Schedule", problems: list[Problem], models: list[str], *
     written = sum(8 * (one.n_columns + effort.keeps_samples * one.n_samples) * one.n_targets for one in problems)
     one_pass, passes = sum(map(pass_seconds, problems)), PASSES_TO_SOLVE * effort.regressions + effort.simulations
     largest = max(problems, key=lambda problem: host_bytes(problem, 1))
+    n_probes = max(plan.most_probes(plan.models[model]) for model in models)
+    operations += sum(6 * one.n_samples * one.n_columns * n_probes for one in problems)
+    written += sum(3 * n_probes * min(one.n_samples, NOISE_SAMPLES) for one in problems)
+    probe_bytes = 2 * replace(largest, n_targets=n_probes).vector_bytes
     if not gpus:
         simulated = min(2 * CPU_TILE_BYTES, 4 * largest.vector_bytes * effort.simulations)
-        memory = host_bytes(largest, 1.5) + simulated + effort.keeps_samples * largest.vector_bytes
+        memory = host_bytes(largest, 1.5) + simulated + probe_bytes + effort.keeps_samples * largest.vector_bytes
         return Cost(memory, operations / OPERATIONS_PER_SECOND + passes * one_pass, reading, disk_bytes=written)
     placement = place_on_cards(largest, [plan.hardware.card_bytes] * gpus)
-    memory = CUDA_BYTES + host_bytes(largest, 1 if placement.streamed else 0.2)
+    memory = CUDA_BYTES + probe_bytes + host_bytes(largest, 1 if placement.streamed else 0.2)
     # A few threads keep up with a card that holds the genotypes; otherwise the CPU makes every tile.
     seconds = min(one_pass, FEEDING_SECONDS) if placement.data_resident else passes * one_pass
     return Cost(memory, seconds, reading + operations / GPU_OPERATIONS_PER_SECOND, gpus, written)
@@ -142,7 +158,10 @@ def summarize(schedule: "Schedule") -> Cost:
     sizes = [16 * plan.n_variants * len(batch.traits) for batch in batches]
     by_sample = [8 * one.n_samples * one.n_targets for one in batches if _effort(plan, one.analysis).keeps_samples]
     memory = PYTHON_BYTES + 400 * plan.n_variants + 2 * max(sizes, default=0) + 10 * max(by_sample, default=0)
-    read = sum(sizes) + sum(by_sample) * (len(plan.sources) + plan.n_variants / plan.config["block_size"])
+    smallest = min(
+        [block_size_of(plan.config), *(model.split.preferred for model in plan.models.values() if model.split)]
+    )
+    read = sum(sizes) + sum(by_sample) * (len(plan.sources) + plan.n_variants / smallest)
     return Cost(memory, serial_seconds=read / BYTES_PER_SECOND, disk_bytes=sum(sizes))
 
 

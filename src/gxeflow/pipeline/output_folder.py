@@ -129,7 +129,7 @@ def leftovers(plan: Plan, *, matrices: bool) -> list[Path]:
     current |= {key for key in (plan.parent, plan.ancestry) if key}
     current |= {genotype_key(source.path) for source in plan.sources.values()}
     if (schedule := Schedule(plan)).has_blocks:
-        current |= {*schedule.blocks, *schedule.fused, *schedule.chunks}
+        current |= {*schedule.all_parts, *schedule.fused, *schedule.chunks}
     found = [*paths.output.glob(f".*{PARTIAL_SUFFIX}"), *paths.work.glob(f"**/.*{PARTIAL_SUFFIX}")]
     for file in paths.work.glob("*/*"):
         if KEYED_NAME.fullmatch(file.name):

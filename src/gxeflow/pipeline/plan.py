@@ -1,7 +1,7 @@
 """The plan: all that the Snakefile and the jobs need to know of a study, small enough to read at once."""
 
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,12 +9,19 @@ from typing import TYPE_CHECKING, Any
 from gxeflow.analyses import BLOCK_ANALYSES
 from gxeflow.analyses.regression import Size
 from gxeflow.files.records import Fields, renamed, stored_as
+from gxeflow.genotypes.blocks import Split, block_size_of
 from gxeflow.genotypes.encoding import Encoding
 from gxeflow.pipeline.paths import Paths, key_of
 
 if TYPE_CHECKING:
     from gxeflow.linalg.allocation import Allocation
     from gxeflow.pipeline.rules import Job
+
+# The later settings, at the values that give the first release's numbers. At those they are no part of any key.
+FIRST_METHODS: dict[str, dict[str, Any]] = {
+    "robust": {"ridge": 0, "calibrate": False},
+    "scan": {"refit": False, "exposure_curve": False, "scale": "raw"},
+}
 
 
 @dataclass(frozen=True)
@@ -34,13 +41,17 @@ class GenotypeFile:
 
 @dataclass(frozen=True)
 class Model:
-    """One design on one sample set. It has one A in each block, whatever the traits."""
+    """One design on one sample set. It has one A in each block, whatever the traits.
+
+    With a `split`, it fits parts of the study's blocks.
+    """
 
     analysis: str
     name: str
     sample_set: str
     exposure: str
     size: Size
+    split: Split | None = None
 
 
 @dataclass(frozen=True)
@@ -85,7 +96,8 @@ class Scan:
 class Pair:
     """A trait with an exposure: the samples left after each step, and why it is refused, if it is.
 
-    A refusal holds for the analyses in `refused`.
+    A refusal holds for the analyses in `refused`. Those in `skipped` do not apply to it, which is no failure.
+    `warnings` is by analysis.
     """
 
     trait: str
@@ -94,6 +106,8 @@ class Pair:
     notes: list[str]
     refusal: str | None
     refused: list[str]
+    skipped: list[str] = field(default_factory=list)
+    warnings: dict[str, list[str]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -114,6 +128,7 @@ class Hardware:
 
 def _plan_of_version_1(plan: Fields) -> Fields:
     return plan | {
+        "config": plan["config"] | {name: plan["config"][name] | added for name, added in FIRST_METHODS.items()},
         "models": {key: model | {"size": model} for key, model in plan["models"].items()},
         "batches": {key: renamed(batch, group="cluster") for key, batch in plan["batches"].items()},
         "scans": {key: renamed(scan, group="scan_batch") for key, scan in plan["scans"].items()},
@@ -172,7 +187,7 @@ class Plan:
     @cached_property
     def blocking(self) -> str:
         """The key of the way that the genome is cut into blocks."""
-        settings = [self.config[name] for name in ("qc", "block_size", "block_borders")]
+        settings = [self.config["qc"], block_size_of(self.config), self.config["block_borders"]]
         return key_of(list(self.sources), settings, self.variants_key, self.qc_set)
 
     @cached_property
@@ -219,6 +234,9 @@ class Plan:
 
     def options(self, analysis: str) -> dict[str, Any]:
         return self.config.get(analysis, {})
+
+    def most_probes(self, model: Model) -> int:
+        return BLOCK_ANALYSES[model.analysis].most_probes(self.options(model.analysis), model.size.n_samples)
 
     def allocate(self, gpus: int) -> AbstractContextManager["Allocation"]:
         from gxeflow.linalg.allocation import hold_cards  # it imports torch

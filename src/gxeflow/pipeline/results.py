@@ -1,7 +1,7 @@
 """The rows that pairs, fits and scans add to the result tables, whether they come from files or from arrays."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
 from typing import Any
 
@@ -12,14 +12,14 @@ from gxeflow.arrays import Floats
 from gxeflow.files.tsv import Row
 from gxeflow.genotypes.blocks import Block
 from gxeflow.pipeline.plan import Batch, Plan, Scan
-from gxeflow.pipeline.schedule import BlockList
+from gxeflow.pipeline.schedule import Schedule
 from gxeflow.wording import EVERYONE
 
 Tables = dict[str, list[Row]]
 
 COLUMNS = {
     "variance": VARIANCE_COLUMNS,
-    "variance_by_chromosome": (*VARIANCE_COLUMNS, "chromosome"),
+    "variance_by_chromosome": (*VARIANCE_COLUMNS[:-1], "chromosome", *VARIANCE_COLUMNS[-1:]),
     "blocks": BLOCK_COLUMNS,
     "samples": ("trait", "exposure", "step", "removed", "remaining"),
     "notes": ("trait", "exposure", "note", "level", "analysis", "group"),
@@ -50,22 +50,35 @@ def add_pairs(plan: Plan, tables: Tables) -> None:
         for step, (before, after) in zip(pair.remaining, pairwise([counts[0], *counts]), strict=True):
             tables["samples"].append(which | {"step": step, "removed": before - after, "remaining": after})
         tables["notes"] += [which | {"note": note} for note in pair.notes]
+        for name, warnings in pair.warnings.items():
+            about = which | {"level": "warning", "analysis": name, "group": EVERYONE}
+            tables["notes"] += [about | {"note": warning} for warning in warnings]
         refusal = {"group": EVERYONE, "reason": pair.refusal}
         tables["missing"] += [which | refusal | {"analysis": name} for name in pair.refused]
 
 
-def add_block_notes(plan: Plan, listed: BlockList, tables: Tables) -> None:
+def add_block_notes(schedule: Schedule, tables: Tables) -> None:
+    plan, listed = schedule.plan, schedule.listed
     tables["notes"] += [{"note": note} for note in listed.notes]
     tables["notes"] += [{"note": warning, "level": "warning"} for warning in listed.warnings]
-    if listed.border_warning and set(plan.config["analyses"]) & set(VARIANCE_ANALYSES):
-        tables["notes"].append({"note": listed.border_warning, "level": "warning"})
+    for key, model in plan.models.items():
+        about = {"analysis": model.analysis}
+        if listed.border_warning and model.analysis in VARIANCE_ANALYSES and not plan.most_probes(model):
+            tables["notes"].append(about | {"note": f"{model.analysis}: {listed.border_warning}", "level": "warning"})
+        if model.split and plan.config["block_size"] and len(schedule.parts(key)) > len(listed.blocks):
+            size = max(part.block.n_variants for part in schedule.parts(key).values())
+            note = (
+                f"{model.analysis} cuts its blocks to at most {size:,} variants, since a `block_size` of "
+                f"{plan.config['block_size']:,} could fit {model.size.n_samples:,} samples almost exactly"
+            )
+            tables["notes"].append(about | {"exposure": model.exposure, "note": note})
 
 
 def add_fits(
     batch: Batch, blocks: Iterable[FittedBlock], statistics: Mapping[str, Floats] | None, tables: Tables
 ) -> Totals | None:
     """Without `statistics`, the fits are incomplete and only listed. Returns None if one of them is a refusal."""
-    genome, by_chromosome, refusal, n_variants = Totals(), list[Row](), None, 0
+    genome, by_chromosome, refusal, n_variants = Totals(), [], None, 0
     for chromosome, numbered in groupby(enumerate(blocks, 1), key=lambda item: item[1].chromosome):
         totals, before = Totals(), n_variants
         for number, fitted in numbered:
@@ -76,15 +89,17 @@ def add_fits(
                 genome.add(name, fit)
                 refusal = refusal or fit.refusal
         if statistics is not None and not refusal:
-            own = _variance_rows(batch, totals, statistics, n_variants - before)
-            by_chromosome += [row | {"chromosome": chromosome} for row in own if row["component"] != "E"]
+            condensed = BLOCK_ANALYSES[batch.analysis].condense(totals, statistics)
+            by_chromosome.append((chromosome, replace(condensed, probe_sums=genome.probe_sums), n_variants - before))
     if refusal:
         refuse(batch, refusal, tables)
         return None
     if statistics is not None:
         rows = list(_variance_rows(batch, genome, statistics, n_variants))
         tables["variance"] += rows
-        tables["variance_by_chromosome"] += by_chromosome
+        for chromosome, totals, count in by_chromosome:  # calibrated by the whole genome's probes, so that they add up
+            own = (row for row in _variance_rows(batch, totals, statistics, count) if row["component"] != "E")
+            tables["variance_by_chromosome"] += [row | {"chromosome": chromosome} for row in own]
         tables["notes"] += [row | {"note": warning, "level": "warning"} for row in rows for warning in row["warnings"]]
     return genome
 

@@ -127,13 +127,20 @@ def _data(schedule: "Schedule", model: str, block: str, batch: str | None = None
 
 
 def _equations(schedule: "Schedule", model: str, block: str, batch: str) -> list[Job]:
-    return [AB_MATRIX(model, block), AB_VECTORS(model, block, batch, schedule.plan.hardware.key)]
+    vectors = AB_VECTORS(model, block, batch, schedule.plan.hardware.key)
+    return [*_probes(schedule, [model]), AB_MATRIX(model, block), vectors]
+
+
+def _probes(schedule: "Schedule", models: Iterable[str]) -> list[Job]:
+    plan = schedule.plan
+    return [PROBES(model, plan.blocking) for model in models if plan.most_probes(plan.models[model])]
 
 
 def _fused_data(schedule: "Schedule", fused: str) -> list[Job]:
     work = schedule.fused[fused]
     batches = sorted({batch for batches in work.batches_by_model.values() for batch in batches})
-    return [*_stores(schedule, work.blocks), *map(DESIGN_MODEL, work.batches_by_model), *map(DESIGN_TRAITS, batches)]
+    designs = [*map(DESIGN_MODEL, work.batches_by_model), *map(DESIGN_TRAITS, batches)]
+    return [*_stores(schedule, work.blocks), *designs, *_probes(schedule, work.batches_by_model)]
 
 
 DESIGN_MODEL = Rule(
@@ -151,6 +158,15 @@ DESIGN_TRAITS = Rule(
     stage="Preparing traits",
     outputs=("work/targets/{batch}.h5",),
     cost=costs.design_traits,
+)
+PROBES = Rule(
+    "probes",
+    "regressions",
+    purpose="Traits with known answers, from the whole genome, that calibrate one model's estimates.",
+    stage="Probes",
+    outputs=("work/probes/{model}.{blocking}.h5",),
+    needs=(_all_stores, lambda schedule, model, blocking: [CUT_BLOCKS(blocking), DESIGN_MODEL(model)]),
+    cost=costs.probes,
 )
 AB_MATRIX = Rule(
     "ab_matrix",

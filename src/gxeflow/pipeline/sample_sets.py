@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gxeflow.analyses import BLOCK_ANALYSES, scan
 from gxeflow.analyses.statistics import Observation, is_binary
 from gxeflow.arrays import Flags, Floats
 from gxeflow.cohort.variables import Context, Covariates, Variable, context_of, independent_columns, restricted
@@ -96,22 +97,29 @@ def _trait_set(
 
     pairs = []
     for trait in counts:
-        refusal, refused = None, analyses
+        refusal = None
         if causes[exposure]:
             refusal = fault(exposure, f"the exposure {causes[exposure]}")
         elif causes[trait]:
             refusal = fault(trait, f"the trait {causes[trait]}")
         elif determined[trait]:
             refusal = fault(trait, f"the trait follows from the exposure {exposure!r} and any covariates")
-        else:
-            refused = [name for name in analyses if name != "scan" and context.exposure_levels]
-            if refused:
-                cause = f"has {len(context.exposure_levels)} categories, and only `scan` takes more than two"
-                refusal = fault(exposure, f"the exposure {cause}")
         notes = [*shared_notes, *_coding("trait", trait, used[trait])]
-        pairs.append(Pair(trait, exposure, counts[trait], notes, refusal, refused))
-    traits = {pair.trait: used[pair.trait].values for pair in pairs if pair.refused != analyses}
+        if refusal:
+            pairs.append(Pair(trait, exposure, counts[trait], notes, refusal, analyses))
+            continue
+        if skipped := [name for name in analyses if name != "scan" and context.exposure_levels]:
+            cause = f"has {len(context.exposure_levels)} categories, and only `scan` takes more than two"
+            notes.append(fault(exposure, f"the exposure {cause}, so it is skipped by {' and '.join(skipped)}"))
+        caveats = {name: _caveats(name, used[trait].values, plan) for name in analyses if name not in skipped}
+        pairs.append(Pair(trait, exposure, counts[trait], notes, None, [], skipped, caveats))
+    traits = {pair.trait: used[pair.trait].values for pair in pairs if not pair.refusal}
     return TraitSet(sample_set, members, context, traits, pairs)
+
+
+def _caveats(analysis: str, trait: Floats, plan: Plan) -> list[str]:
+    caveats = scan.caveats if analysis == "scan" else BLOCK_ANALYSES[analysis].caveats
+    return caveats(trait, plan.options(analysis))
 
 
 def _objection(variable: Variable, redundant: bool) -> str | None:

@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from gxeflow.arrays import spans
+from gxeflow.analyses import BLOCK_ANALYSES
+from gxeflow.arrays import length, spans
 from gxeflow.files.records import Fields, read_record, renamed, stored_as
-from gxeflow.genotypes.blocks import Block, count_blocks
+from gxeflow.genotypes.blocks import Block, Split, block_size_of, count_blocks
 from gxeflow.linalg.memory import Problem, gpus_needed
 from gxeflow.pipeline.paths import key_of
 from gxeflow.pipeline.plan import Plan
@@ -40,6 +41,14 @@ class BlockList:
     warnings: list[str] = field(default_factory=list)
 
 
+class Part(NamedTuple):
+    """A block that is fitted or scanned: the variants at `places` of the listed block `whole`."""
+
+    block: Block
+    whole: str
+    places: slice
+
+
 @dataclass(frozen=True)
 class FusedWork:
     """That of one `gram_on: gpu` job: in each block, each model of one sample set with all its batches."""
@@ -53,11 +62,12 @@ class Schedule:
 
     def __init__(self, plan: Plan, listed: BlockList | None = None) -> None:
         self.plan, self._listed = plan, listed
+        self._parts: dict[Split | None, dict[str, Part]] = {}
 
     @classmethod
     def at_most(cls, plan: Plan) -> "Schedule":
         """Blocks as many and as large as QC could leave: removing variants can merge blocks into larger ones."""
-        sizes, limit = Counter(plan.listed_chromosomes), plan.config["block_size"]
+        sizes, limit = Counter(plan.listed_chromosomes), block_size_of(plan.config)
         for store, source in plan.sources.items():
             sizes.update(source.chromosomes or ({} if plan.listed_chromosomes else {store: source.n_variants}))
         blocks = {
@@ -79,15 +89,39 @@ class Schedule:
     def blocks(self) -> dict[str, Block]:
         return self.listed.blocks
 
+    def parts(self, model: str) -> dict[str, Part]:
+        """The blocks that a model is fitted in, under their keys."""
+        return self._split(self.plan.models[model].split)
+
+    def _split(self, split: Split | None) -> dict[str, Part]:
+        if split not in self._parts:
+            parts = self._parts[split] = {}
+            for whole, block in self.blocks.items():
+                runs = split.parts(block.n_variants) if split else [slice(0, block.n_variants)]
+                for run in runs:
+                    key = key_of(whole, run.start, run.stop) if len(runs) > 1 else whole
+                    parts[key] = Part(replace(block, n_variants=length(run)), whole, run)
+        return self._parts[split]
+
+    @cached_property
+    def all_parts(self) -> dict[str, Part]:
+        """Under its key, every block that any job reads."""
+        found = {key: Part(block, key, slice(None)) for key, block in (self.listed.scan_blocks | self.blocks).items()}
+        for split in {model.split for model in self.plan.models.values()}:
+            found |= self._split(split)
+        return found
+
     def block(self, key: str) -> Block:
-        return self.blocks.get(key) or self.listed.scan_blocks[key]
+        return self.all_parts[key].block
 
     @cached_property
     def too_wide(self) -> dict[str, str]:
         """The batches that have no more samples than some block has columns, each with the reason."""
-        widest = max(block.n_variants for block in self.blocks.values())
         reasons = {}
         for key, batch in self.plan.batches.items():
+            widest = max(part.block.n_variants for part in self.parts(batch.models[0]).values())
+            if BLOCK_ANALYSES[batch.analysis].is_penalised(self.plan.options(batch.analysis)):
+                widest = 1  # only its fixed columns can be too many
             size = max((self.plan.models[name].size for name in batch.models), key=lambda size: size.n_columns(widest))
             if size.n_columns(widest) + 2 > batch.n_samples:
                 workable = (batch.n_samples - 2 - size.fixed_columns) // size.columns_per_variant
@@ -109,18 +143,25 @@ class Schedule:
     def fits(self) -> Iterator[FitKey]:
         for batch in self.batches:
             for model in self.plan.batches[batch].models:
-                yield from (FitKey(model, block, batch) for block in self.blocks)
+                yield from (FitKey(model, block, batch) for block in self.parts(model))
 
     @cached_property
     def fused(self) -> dict[str, FusedWork]:
-        by_sample_set: dict[tuple[str, str], dict[str, list[str]]] = {}
+        """A job takes `blocks_per_job` of the listed blocks, with all their parts."""
+        alike: dict[tuple[str, str, Split | None], dict[str, list[str]]] = {}
         for key in self.batches:
             batch = self.plan.batches[key]
             for model in batch.models:
-                by_sample_set.setdefault((batch.sample_set, batch.cluster), {}).setdefault(model, []).append(key)
-        blocks = list(self.blocks)
-        runs = [blocks[run] for run in spans(len(blocks), self.plan.config["blocks_per_job"])]
-        return {key_of(run, models): FusedWork(run, models) for models in by_sample_set.values() for run in runs}
+                split = self.plan.models[model].split
+                split = split if len(self._split(split)) > len(self.blocks) else None
+                alike.setdefault((batch.sample_set, batch.cluster, split), {}).setdefault(model, []).append(key)
+        wholes, work = list(self.blocks), {}
+        for (_, _, split), models in alike.items():
+            for run in spans(len(wholes), self.plan.config["blocks_per_job"]):
+                own = set(wholes[run])
+                blocks = [key for key, part in self._split(split).items() if part.whole in own]
+                work[key_of(blocks, models)] = FusedWork(blocks, models)
+        return work
 
     @cached_property
     def chunks(self) -> dict[str, list[str]]:
@@ -138,7 +179,7 @@ class Schedule:
 
     def problem(self, model_key: str, block_key: str, batches: list[str]) -> Problem:
         n_targets = sum(self.plan.batches[batch].n_targets for batch in batches)
-        return self.plan.models[model_key].size.problem(self.blocks[block_key], n_targets)
+        return self.plan.models[model_key].size.problem(self.block(block_key), n_targets)
 
     def fused_problems(self, key: str) -> list[Problem]:
         work = self.fused[key]

@@ -101,14 +101,14 @@ class StudyData(ABC):
         if (key := (scan.sample_set, scan.exposure)) not in self._null_designs:
             if len(self._null_designs) == self._designs_kept:
                 del self._null_designs[next(iter(self._null_designs))]
-            crossed = self.plan.config["scan"]["exposure_by_covariates"]
-            self._null_designs[key] = null_design(self.context(*key), exposure_by_covariates=crossed)
+            self._null_designs[key] = null_design(self.context(*key), self.plan.options("scan"))
         return self._null_designs[key]
 
     def null_fit(self, scan: Scan) -> NullFit:
         """A model that fails says so, and stops only its own scan."""
         try:
-            return fit_null(self.null_design(scan), self.traits(scan.sample_set, [scan.trait])[:, 0])
+            trait = self.traits(scan.sample_set, [scan.trait])[:, 0]
+            return fit_null(self.null_design(scan), trait, self.plan.options("scan")["scale"])
         except ConvergenceError as error:
             return NullFit(np.empty(0), np.empty(0), failure=str(error))
 

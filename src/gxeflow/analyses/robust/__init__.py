@@ -7,15 +7,19 @@ predictions u of its G and its G×E value from the other samples alone, so that 
 
     estimate = Σ over blocks and samples of r u, as a share of the trait's sum of squares after the covariates
 
-This module states the design, prepares the traits and adds up the blocks. `fit.py` does the work in each block.
+Two things make that hold on a real genome. The regressions have a ridge of λ n on each variant's columns, so a block
+spends few degrees of freedom and needs no rank. And u is divided by κ, the number of times that the blocks count a
+component's variance: LD across their borders raises it, and the ridge lowers it. `probes.py` measures κ.
+
+This module states the design, prepares the traits and chooses the blocks. `fit.py` does the work in each block, and
+`estimation.py` adds the blocks up.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
-import scipy
 
 from gxeflow.analyses.regression import (
     BlockAnalysis,
@@ -23,30 +27,39 @@ from gxeflow.analyses.regression import (
     Design,
     E,
     Effort,
-    Estimate,
     Options,
     Outline,
     Size,
     Targets,
     Term,
-    Totals,
 )
-from gxeflow.analyses.statistics import Observation, is_binary, log_normal_tail, rank_normal
+from gxeflow.analyses.robust.estimation import (
+    COMPONENTS,
+    MOST_LEVERAGE,
+    SCALES,
+    condense,
+    count_null_traits,
+    count_probes,
+    estimates,
+)
+from gxeflow.analyses.statistics import KNOTS, Observation, curve_terms, is_binary, rank_normal
 from gxeflow.arrays import Floats, Integers
 from gxeflow.cohort.variables import Context, with_intercept
+from gxeflow.genotypes.blocks import SampleRows, Split, VariantSet
 
 if TYPE_CHECKING:
     from gxeflow.analyses.driver import Equations
 
-SCALES = ("raw", "rank")
-COMPONENTS = ("G", "GxE")
-KNOTS = (0.1, 0.3, 0.5, 0.7, 0.9)
-MOST_LEVERAGE = 0.95
-
-NULL_LEVEL = 0.05
-# A warning needs evidence that chance would give this rarely, so that a study of many traits is not flooded.
-WARNING_P = 0.005
-NOTABLE_HERITABILITY = 0.01
+LARGEST_OWN_BLOCK = 2500  # a block's cost for each variant grows with its size, and its precision hardly does
+SMALL_BLOCK = 500  # not worth the jobs that its parts would take
+PREFERRED_LOAD = 0.3  # with more, the spread grows, and a little of G is taken from G×E
+BINARY_WARNING = (
+    "the trait is binary and is analysed as 0 and 1, so its G×E can be an effect of scale alone: where the exposure "
+    "raises the risk, every allele's effect on the risk grows with it. The scan tests the log odds"
+)
+SHRUNK_WARNING = (
+    "with a ridge and `robust.calibrate: false`, nothing undoes the shrinkage, so the estimates are too low"
+)
 
 
 def outlines(context: Context, options: Options) -> list[Outline]:
@@ -80,31 +93,52 @@ def targets(traits: Floats, context: Context, options: Options) -> Targets:
     return Targets(residuals.reshape(-1, len(traits)).T, statistics)
 
 
-def estimates(totals: Totals, statistics: Mapping[str, Floats]) -> list[list[Estimate]]:
-    results = []
-    for index, by_scale in enumerate(statistics["squares"]):
-        sums = {name: values[index] for name, values in totals.sums.items()}
-        sums["products"] = sums["products"] * statistics["unit"][index, :, None, None]
-        shared_warnings = (*_leverage_warnings(totals), *_exposure_warnings(*sums["exposure"]))
-        results.append(
-            [
-                _estimate(sums, squares, scale, component, shared_warnings)
-                for scale, squares in enumerate(by_scale)
-                for component in range(len(COMPONENTS))
-            ]
-        )
-    return results
+def split(context: Context, options: Options, block_size: int | None) -> Split | None:
+    """Blocks that leave most samples' leverage moderate. A size that the user set stands, unless it might be refused.
+
+    In a block of m variants, a sample's leverage is at most t / (t + λ), where the load t is about m (1 + e²) / n.
+    """
+    ridge = options["ridge"]
+    if not ridge and (block_size or not options["calibrate"]):
+        return None
+    squares = np.sort(_exposure(context) ** 2)
+    typical = squares[np.searchsorted(squares.cumsum(), len(squares) / 2)]  # half of e's variance lies in larger ones
+    variants_per_unit = len(squares) / (1 + typical)
+
+    def size_at(load: float) -> int:
+        size = LARGEST_OWN_BLOCK
+        while size > max(1, load * variants_per_unit):
+            size //= 2  # few sizes, so that sample sets mostly share their blocks
+        return size
+
+    heaviest = max(0.5, 4 * ridge)
+    preferred, largest = size_at(PREFERRED_LOAD), size_at(heaviest)
+    if block_size:
+        widest = max(largest, int(variants_per_unit * max(1, ridge * MOST_LEVERAGE / (1 - MOST_LEVERAGE))))
+    else:
+        widest = max(preferred, min(SMALL_BLOCK, int(variants_per_unit * heaviest)))
+    return Split(widest, preferred, largest)
+
+
+def caveats(trait: Floats, options: Options) -> list[str]:
+    return [BINARY_WARNING] * is_binary(trait) + [SHRUNK_WARNING] * bool(options["ridge"] and not options["calibrate"])
 
 
 def effort(options: Options) -> Effort:
     """The leverages cost as much as another A."""
-    return Effort(extra_grams=1, regressions=2, simulations=options["null_traits"], keeps_samples=True)
+    return Effort(extra_grams=1, regressions=2, simulations=count_null_traits(options), keeps_samples=True)
 
 
 def _fit(equations: "Equations", options: Options) -> BlockFit:
     from gxeflow.analyses.robust.fit import fit_leaving_one_out
 
     return fit_leaving_one_out(equations, options)
+
+
+def _probes(design: Design, blocks: Sequence[VariantSet], rows: SampleRows) -> Floats:
+    from gxeflow.analyses.robust.probes import make_probes
+
+    return make_probes(design, blocks, rows)
 
 
 ANALYSIS = BlockAnalysis(
@@ -116,6 +150,12 @@ ANALYSIS = BlockAnalysis(
     targets_per_trait=len(SCALES),
     exact_work=1e11,  # for the leverages too
     effort=effort,
+    condense=condense,
+    split=split,
+    is_penalised=lambda options: options["ridge"] > 0,
+    most_probes=lambda options, n_samples: options["calibrate"] * 3 * count_probes(n_samples, 1),
+    probes=_probes,
+    caveats=caveats,
     weights_gaps=lambda options: options["missing"] == "shared",
 )
 
@@ -125,9 +165,7 @@ def nuisance_basis(context: Context) -> Floats:
     e, covariates = _exposure(context), context.covariates.values - context.covariates.values.mean(0)
     columns = [covariates, e, covariates * e[:, None]]
     if not is_binary(context.exposure):
-        # Given 1, e and e², the square above a knot and that below it are equivalent. The smaller is less collinear.
-        sides = [(np.maximum(e - knot, 0) ** 2, np.minimum(e - knot, 0) ** 2) for knot in np.quantile(e, KNOTS)]
-        columns += [e**2, *(min(pair, key=np.sum) for pair in sides)]
+        columns.append(curve_terms(e))
     return np.linalg.qr(with_intercept(np.column_stack(columns))[0])[0] * math.sqrt(len(e))
 
 
@@ -144,43 +182,3 @@ def _residual(values: Floats, basis: Floats, weights: Floats) -> Floats:
     if (weights == 1).all():
         return values - basis @ (basis.T @ values) / len(basis)
     return values - basis @ np.linalg.lstsq(basis * np.sqrt(weights), values * np.sqrt(weights), rcond=1e-10)[0]
-
-
-def _estimate(
-    sums: Mapping[str, Floats], squares: Floats, scale: int, component: int, warnings: tuple[str, ...]
-) -> Estimate:
-    total, null_variance = float(squares.sum()), float(sums["null_variance"][scale, component])
-    share = float(sums["score"][scale, component]) / total
-    influence = 2 * sums["products"][scale, component] - share * squares
-    se = math.sqrt(max(len(squares) * influence.var() - null_variance, null_variance)) / total
-    log_p = log_normal_tail(share * total / math.sqrt(null_variance)) if null_variance > 0 else math.nan
-    rejected = math.nan
-    if COMPONENTS[component] == "GxE" and (n_simulated := sums["simulated_scores"].shape[1]):
-        limits = scipy.special.ndtri(1 - NULL_LEVEL) * np.sqrt(sums["simulated_variances"][scale])
-        count = int((sums["simulated_scores"][scale] > limits).sum())
-        rejected = count / n_simulated
-        if count and scipy.special.bdtrc(count - 1, n_simulated, NULL_LEVEL) < WARNING_P:
-            warnings += (
-                f"on the {SCALES[scale]} scale, {count} of {n_simulated} simulated traits without G×E had p < "
-                f"{NULL_LEVEL}, so the test of G×E may be too liberal here; look for outliers",
-            )
-    return Estimate(COMPONENTS[component], SCALES[scale], share, se, log_p, rejected, warnings)
-
-
-def _leverage_warnings(totals: Totals) -> list[str]:
-    counts = [fit.left_out for fit in totals.fits["joint"] if fit.left_out]
-    if not counts:
-        return []
-    return [
-        f"{len(counts)} block(s) each leave out up to {max(counts):,} samples with a leverage of {MOST_LEVERAGE} or "
-        "more, so the estimates rest on the others; smaller blocks or a higher qc.maf would keep them"
-    ]
-
-
-def _exposure_warnings(heritability: float, variance: float) -> list[str]:
-    if heritability < NOTABLE_HERITABILITY or log_normal_tail(heritability / math.sqrt(variance)) > math.log(WARNING_P):
-        return []
-    return [
-        f"the exposure is itself heritable: the variants explain about {heritability:.0%} of it. G is biased if the "
-        "trait and the exposure share genetic causes, and G×E may then reflect interactions among variants"
-    ]

@@ -3,19 +3,23 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from gxeflow.analyses.driver import Equations
 from gxeflow.analyses.regression import BlockFit, E, Options
-from gxeflow.analyses.robust import ANALYSIS, MOST_LEVERAGE, SCALES
-from gxeflow.arrays import length, spans
-from gxeflow.linalg.columns import read
+from gxeflow.analyses.robust import ANALYSIS
+from gxeflow.analyses.robust.estimation import MOST_LEVERAGE, NOISE_SAMPLES, SCALES, count_null_traits
+from gxeflow.arrays import evenly_spaced, length, spans
+from gxeflow.linalg.columns import count_observed, read
 from gxeflow.linalg.design_matrix import DesignMatrix
-from gxeflow.linalg.least_squares import ITERATION_LIMIT, Solution, solve
-from gxeflow.linalg.nested import Nested, Regression, nest
+from gxeflow.linalg.gram import Gram
+from gxeflow.linalg.least_squares import Solution
+from gxeflow.linalg.nested import Nested, nest, nest_with_ridge
 
 SMALLEST_SHARE = 0.5
 SIMULATION_SEED = 1
@@ -25,10 +29,9 @@ MOST_SIMULATED_AT_ONCE = 1024
 def fit_leaving_one_out(equations: Equations, options: Options) -> BlockFit:
     """The targets [samples, traits × scales] are residuals on the fixed columns."""
     x, targets, design = equations.matrix.x, equations.targets, equations.design
-    assert ANALYSIS.exact_work is not None
-    nested = nest(x, equations.gram, exact_work=ANALYSIS.exact_work)
+    nested = _nest(x, equations.gram, options["ridge"])
     weights = _Weights.of(nested, torch.from_numpy(design.exposures[E]).to(x.workspace.device))
-    inner, whole = (_solve(regression, equations.b[:, :-1], targets) for regression in (nested.inner, nested.whole))
+    inner, whole = (regression.solve(equations.b[:, :-1], targets) for regression in (nested.inner, nested.whole))
     fit = replace(_joint_fit(nested, whole, targets), left_out=int((~weights.used).sum()))
     if min(weights.shares) < SMALLEST_SHARE:
         return replace(fit, refusal=_refusal(nested, weights))
@@ -39,14 +42,25 @@ def fit_leaving_one_out(equations: Equations, options: Options) -> BlockFit:
     for samples, main, both in _fitted(x, inner.coefficients, whole.coefficients, torch.float64):
         products[:, :, samples] = (sums.add(samples, targets[samples].T, main, both) / unit[:, None, None]).float()
     simulated_scores, simulated_variances = _simulate(
-        nested, weights, targets / unit.sqrt(), options.get("null_traits", 0)
+        nested, weights, targets / unit.sqrt(), count_null_traits(options)
     )
     by_target = {"score": sums.scores, "null_variance": sums.null_variances(), "products": products}
     by_target |= {"simulated_scores": simulated_scores, "simulated_variances": simulated_variances}
     n_traits = len(fit.r2)
     found = {name: values.unflatten(0, (n_traits, len(SCALES))).cpu().numpy() for name, values in by_target.items()}
     exposure = np.tile(_exposure_heritability(nested, design.exposure_columns[E]), (n_traits, 1))
-    return replace(fit, sums=found | {"exposure": exposure})
+    probe_sums = {} if equations.probes is None else _fit_probes(nested, weights, equations.probes)
+    return replace(fit, sums=found | {"exposure": exposure}, probe_sums=probe_sums)
+
+
+def _nest(x: DesignMatrix, gram: Gram, ridge: float) -> Nested:
+    assert ANALYSIS.exact_work is not None
+    if not ridge:
+        return nest(x, gram, exact_work=ANALYSIS.exact_work)
+    # The ridge is for variants of variance 1 over their calls. X's have that over all samples, with divisor n − 1.
+    of_variants = ridge * (x.n_samples - 1) / count_observed(x.terms[1]).clamp_min(1).to(x.workspace.device)
+    penalties = torch.cat([of_variants.new_zeros(len(x.terms[0])), of_variants, of_variants])
+    return nest_with_ridge(x, gram, penalties, exact_work=ANALYSIS.exact_work)
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,11 +119,6 @@ class _Sums:
         return 2 * (totals.new_tensor(weights.factors) * self._noise) ** 2 / totals
 
 
-def _solve(regression: Regression, b: Tensor, targets: Tensor) -> Solution:
-    design, inverse = regression.design, regression.inverse
-    return solve(design, regression.gram, inverse, inverse.kept, b[: design.n_columns], targets, limit=ITERATION_LIMIT)
-
-
 def _fitted(
     design: DesignMatrix, inner: Tensor, whole: Tensor, dtype: torch.dtype
 ) -> Iterator[tuple[slice, Tensor, Tensor]]:
@@ -130,17 +139,53 @@ def _simulate(nested: Nested, weights: _Weights, targets: Tensor, count: int) ->
     if count == 0:
         return found.view(2, n_targets, 0)
     basis = read(design.terms[0], slice(0, design.n_samples), slice(0, nested.ranks[0])).to(targets.device)
-    affordable = design.workspace.placement.tile_bytes // (16 * max(design.n_samples, 4 * design.n_columns))
-    for run in spans(n_targets * count, max(1, min(MOST_SIMULATED_AT_ONCE, affordable))):
+    for run in _runs(design, n_targets * count):
         chosen = torch.arange(run.start, run.stop, device=targets.device)
         traits = targets.T[chosen // count].mul_(signs[chosen % count])
         traits -= (traits @ basis.T / design.n_samples) @ basis
-        b, sums = design.project(traits.T, nested.dtype), _Sums(weights, length(run))
-        inner, whole = nested.inner.inverse(b[: nested.inner.design.n_columns]), nested.whole.inverse(b)
-        for samples, main, both in _fitted(design, inner, whole, nested.dtype):
+        sums = _Sums(weights, length(run))
+        for samples, main, both in _fitted_roughly(nested, traits):
             sums.add(samples, traits[:, samples], main, both)
         found[0, run], found[1, run] = sums.scores[:, 1], sums.null_variances()[:, 1]
     return found.view(2, n_targets, count)
+
+
+def _fit_probes(nested: Nested, weights: _Weights, probes: Tensor) -> dict[str, NDArray[Any]]:
+    """What `Calibration` needs. Each kind has `count` probes, and the last kind is noise."""
+    design, count = nested.whole.design, len(probes) // 3
+    scores, variances = weights.odds.new_zeros((2, len(probes), 2))
+    stored = torch.tensor(evenly_spaced(design.n_samples, NOISE_SAMPLES), device=scores.device)
+    noise_products, noise_squares = scores.new_zeros((count, 2, len(stored))), scores.new_zeros(2)
+    for run in _runs(design, len(probes)):
+        traits, sums = probes[run].to(scores.device), _Sums(weights, length(run))
+        noise = slice(max(0, run.start - 2 * count), max(0, run.stop - 2 * count))
+        for samples, main, both in _fitted_roughly(nested, traits):
+            products = sums.add(samples, traits[:, samples], main, both)[length(run) - length(noise) :]
+            noise_squares += products.square().sum((0, 2))
+            inside = ((samples.start <= stored) & (stored < samples.stop)).nonzero()[:, 0]
+            noise_products[noise, :, inside] = products[:, :, stored[inside] - samples.start]
+        scores[run], variances[run] = sums.scores, sums.null_variances()
+    found = {
+        "scores": scores.view(3, count, 2),
+        "noise_variances": variances[2 * count :],
+        "noise_products": noise_products.float(),
+        "noise_squares": torch.stack([noise_squares, noise_products.square().sum((0, 2))]),
+    }
+    return {name: values.cpu().numpy() for name, values in found.items()}
+
+
+def _runs(design: DesignMatrix, n_traits: int) -> list[slice]:
+    """Of simulated traits that fit the scratch memory together."""
+    affordable = design.workspace.placement.tile_bytes // (16 * max(design.n_samples, 4 * design.n_columns))
+    return spans(n_traits, max(1, min(MOST_SIMULATED_AT_ONCE, affordable)))
+
+
+def _fitted_roughly(nested: Nested, traits: Tensor) -> Iterator[tuple[slice, Tensor, Tensor]]:
+    """Like `_fitted`, for traits [k, samples] of about unit size, in the precision of the leverages."""
+    design = nested.whole.design
+    b = design.project(traits.T, nested.dtype)
+    inner, whole = nested.inner.inverse(b[: nested.inner.design.n_columns]), nested.whole.inverse(b)
+    return _fitted(design, inner, whole, nested.dtype)
 
 
 def _exposure_heritability(nested: Nested, column: int) -> tuple[float, float]:
@@ -162,7 +207,7 @@ def _joint_fit(nested: Nested, solution: Solution, targets: Tensor) -> BlockFit:
     return BlockFit(
         n_samples=design.n_samples,
         columns=design.n_columns - nested.ranks[0],
-        rank=sum(nested.ranks[1:]),
+        rank=min(round(sum(nested.ranks[1:])), max(0, design.n_samples - nested.ranks[0] - 1)),
         intercept=True,
         r2=(1 - solution.mean_square_error / targets.square().mean(0))[raw].clamp_min(0).cpu().numpy(),
         iterations=solution.iterations[raw].cpu().numpy(),

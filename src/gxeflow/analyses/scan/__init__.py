@@ -3,18 +3,19 @@
     link(mean of y) = X α + g β + (g∘e) γ
 
 y and the variant g are [samples]. e is [samples, terms], centred, with one term for each category but the first.
-X [samples, k] has the intercept, e, the covariates and their products with e. The link is the identity, or the
-logit for a binary trait. The null model, without g, is fitted once. Each variant is then one Newton step from it,
-with sandwich or model errors.
+X [samples, k] has the intercept, e, the covariates, their products with e, and a spline in a continuous e. The link
+is the identity, or the logit for a binary trait. The null model, without g, is fitted once. Each variant is then one
+Newton step from it, with sandwich or model errors. That is exact for the identity. For the logit, variants with a
+large effect or a small p-value are refitted to convergence.
 
 This module has the null model, the results and the cost. `weights.py` turns the null models into one fixed matrix,
-`scanner.py` multiplies the variants with it, `estimates.py` and `saddlepoint.py` test them, `findings.py` picks
-the lead variants, and `gwas_ssf.py` has the columns of the files.
+`scanner.py` multiplies the variants with it, `estimates.py`, `saddlepoint.py` and `refit.py` test them, `findings.py`
+picks the lead variants, and `gwas_ssf.py` has the columns of the files.
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from enum import IntEnum
 from typing import Any
 
@@ -29,7 +30,17 @@ from gxeflow.analyses.cost import (
     TORCH_BYTES,
     Cost,
 )
-from gxeflow.analyses.statistics import CERTAIN, ITERATION_LIMIT, fit_logistic, is_binary
+from gxeflow.analyses.statistics import (
+    CERTAIN,
+    ITERATION_LIMIT,
+    KNOTS,
+    LogisticFit,
+    curve_terms,
+    fit_logistic,
+    is_binary,
+    rank_normal,
+    standardise,
+)
 from gxeflow.arrays import Flags, Floats, Integers
 from gxeflow.cohort.variables import Context, with_intercept
 from gxeflow.errors import ConvergenceError
@@ -40,7 +51,9 @@ SADDLEPOINT_BELOW = 0.1
 SADDLEPOINT_NOTE = (
     "under a tenth of the samples are in the rarer class, so the scan uses model errors with a saddlepoint correction"
 )
-
+REFIT_BELOW = 1e-3
+NOTABLE_SKEWNESS = 0.75
+SEPARATED_BY_CURVE = 0.01  # a curve that does fit may still leave the most extreme exposures no risk
 
 # A scan takes its traits in as few passes as keep their weights within this much memory.
 HOST_BYTES = 8 * GB
@@ -54,6 +67,7 @@ class NullDesign:
     """X with independent, standardised columns; the centred exposure terms; and the exposure's strata.
 
     All are [samples, columns]. A continuous exposure has one stratum, or two if one value holds most samples.
+    The last `n_curved` columns of X are the exposure's curve, which begins with e².
     """
 
     columns: Floats
@@ -62,6 +76,14 @@ class NullDesign:
     strata: Floats
     stratum_names: list[str]
     centres: list[float]
+    n_curved: int = 0
+
+    def straightened(self, n_dropped: int) -> "NullDesign":
+        """Without the last columns of the curve."""
+        if not n_dropped:
+            return self
+        columns, names = self.columns[:, :-n_dropped], self.names[:-n_dropped]
+        return replace(self, columns=columns, names=names, n_curved=self.n_curved - n_dropped)
 
     @property
     def contrasts(self) -> list[str | None]:
@@ -84,13 +106,17 @@ class NullDesign:
 
 @dataclass(frozen=True)
 class NullFit:
-    """`weights` is μ(1 − μ) for a binary trait and empty otherwise. `failure` says why there is no fit."""
+    """`weights` is μ(1 − μ) for a binary trait and empty otherwise. `failure` says why there is no fit.
+
+    `n_dropped` counts the columns of the exposure's curve that there are too few cases to fit.
+    """
 
     residual: Floats
     weights: Floats
     n_cases: int | None = None
     note: str | None = None
     failure: str | None = None
+    n_dropped: int = 0
 
     @property
     def imbalanced(self) -> bool:
@@ -99,17 +125,42 @@ class NullFit:
 
     @property
     def notes(self) -> list[str]:
-        return [note for note in (self.note, self.imbalanced and SADDLEPOINT_NOTE) if note]
+        curve = self.n_dropped and f"the cases are too few for the exposure's curve, which loses {self.n_dropped} terms"
+        return [note for note in (self.note, self.imbalanced and SADDLEPOINT_NOTE, curve) if note]
 
 
-def count_weights(context: Context, *, exposure_by_covariates: bool) -> int:
+def has_curve(context: Context, options: Mapping[str, Any]) -> bool:
+    """If the trait is curved in e and the model is not, any variant that affects e seems to interact."""
+    wanted = options["exposure_by_covariates"] if options["exposure_curve"] is None else options["exposure_curve"]
+    return wanted and not context.exposure_levels and not is_binary(context.exposure)
+
+
+def refit_below(options: Mapping[str, Any]) -> float:
+    """The p-value under which a binary trait's variant is refitted. It leaves a margin around `lead_p`."""
+    return max(REFIT_BELOW, min(1, 10 * options["lead_p"])) if options["refit"] else 0
+
+
+def caveats(trait: Floats, options: Mapping[str, Any]) -> list[str]:
+    if options["scale"] == "rank" or is_binary(trait):
+        return []
+    skewness = float(np.mean(standardise(trait) ** 3))
+    if abs(skewness) < max(NOTABLE_SKEWNESS, 3 * math.sqrt(6 / len(trait))):
+        return []
+    return [
+        f"the trait has a skewness of {skewness:.1f}, and on a skewed scale a variant that only shifts the trait can "
+        "seem to interact; compare the scan with `scan.scale: rank`"
+    ]
+
+
+def count_weights(context: Context, options: Mapping[str, Any]) -> int:
     """The most columns that one trait adds to a scan's matrix of weights."""
     terms = max(1, len(context.exposure_levels) - 1)
-    null_columns = 1 + terms + len(context.covariates.names) * (1 + exposure_by_covariates * terms)
+    null_columns = 1 + terms + len(context.covariates.names) * (1 + options["exposure_by_covariates"] * terms)
+    null_columns += has_curve(context, options) * (1 + len(KNOTS))
     return 2 * (terms + 1) * (null_columns + 1) + (terms + 1) * (terms + 2) + 1
 
 
-def null_design(context: Context, *, exposure_by_covariates: bool) -> NullDesign:
+def null_design(context: Context, options: Mapping[str, Any]) -> NullDesign:
     exposure, name, covariates = context.exposure, context.exposure_name, context.covariates
     if context.exposure_levels or is_binary(exposure):
         values = np.unique(exposure)
@@ -126,19 +177,23 @@ def null_design(context: Context, *, exposure_by_covariates: bool) -> NullDesign
 
     adjusted = covariates.values - covariates.values.mean(0)
     parts, names = [terms, adjusted], [*term_names, *covariates.names]
-    for term, term_name in zip(terms.T, term_names, strict=True) if exposure_by_covariates else ():
+    for term, term_name in zip(terms.T, term_names, strict=True) if options["exposure_by_covariates"] else ():
         parts.append(adjusted * term[:, None])
         names += [f"{covariate} × {term_name}" for covariate in covariates.names]
+    n_straight = len(names)
+    if has_curve(context, options):
+        parts.append(curve_terms(standardise(exposure)))
+        names += [f"{name}²", *(f"{name}² from its {knot:.0%} quantile" for knot in KNOTS)]
     columns, kept = with_intercept(np.hstack(parts))
-    return NullDesign(
-        columns, ["(intercept)", *(names[j] for j in kept)], terms, strata, stratum_names, centres.tolist()
-    )
+    names, n_curved = ["(intercept)", *(names[j] for j in kept)], sum(j >= n_straight for j in kept)
+    return NullDesign(columns, names, terms, strata, stratum_names, centres.tolist(), n_curved)
 
 
-def fit_null(design: NullDesign, trait: Floats) -> NullFit:
+def fit_null(design: NullDesign, trait: Floats, scale: str = "raw") -> NullFit:
     """Least squares, or logistic regression if the trait has two values, the higher being a case."""
     if is_binary(trait):
         return _logistic(design, trait == trait.max())
+    trait = rank_normal(trait) if scale == "rank" else trait
     x, residual = design.columns, trait - trait.mean()
     normal = x.T @ x
     for _ in range(2):  # the second pass removes what rounding left of the first
@@ -147,7 +202,7 @@ def fit_null(design: NullDesign, trait: Floats) -> NullFit:
 
 
 def _logistic(design: NullDesign, cases: Flags) -> NullFit:
-    fit = fit_logistic(design.columns, cases)
+    fit, n_dropped = _with_what_curve_fits(design, cases)
     separated, suspect = fit.misfit < CERTAIN, design.names[1 + int(np.abs(fit.slopes[1:]).argmax())]
     if not fit.converged or separated[cases].all() or separated[~cases].all():
         raise ConvergenceError(
@@ -158,11 +213,28 @@ def _logistic(design: NullDesign, cases: Flags) -> NullFit:
     if separated.any():
         note = f"{suspect!r} separates {int(separated.sum()):,} samples, which therefore add nothing to the scan"
     weights = np.maximum(fit.misfit * (1 - fit.misfit), 1e-12)
-    return NullFit(np.where(cases, fit.misfit, -fit.misfit), weights, int(cases.sum()), note)
+    return NullFit(np.where(cases, fit.misfit, -fit.misfit), weights, int(cases.sum()), note, n_dropped=n_dropped)
+
+
+def _with_what_curve_fits(design: NullDesign, cases: Flags) -> tuple[LogisticFit, int]:
+    """The whole curve, else e² alone, else none. Beyond a knot with no cases, a spline has no finite fit."""
+    fit = fit_logistic(design.columns, cases)
+    if not design.n_curved or (fit.converged and fit.misfit.min() >= CERTAIN):
+        return fit, 0
+    straight = fit_logistic(design.straightened(design.n_curved).columns, cases)
+
+    def holds(curved: LogisticFit) -> bool:
+        more_separated = (curved.misfit < CERTAIN).sum() - (straight.misfit < CERTAIN).sum()
+        return curved.converged and more_separated <= SEPARATED_BY_CURVE * len(cases)
+
+    if holds(fit):
+        return fit, 0
+    squared = fit_logistic(design.straightened(design.n_curved - 1).columns, cases)
+    return (squared, design.n_curved - 1) if holds(squared) else (straight, design.n_curved)
 
 
 class Withheld(IntEnum):
-    """Why a variant has no interaction estimate. Later reasons give way to earlier ones."""
+    """Why a variant has no interaction estimate."""
 
     NO = 0
     CONSTANT = 1
@@ -170,6 +242,9 @@ class Withheld(IntEnum):
     RARE = 3
     SMALL_CELL = 4
     COLLINEAR = 5
+    ONE_CLASS = 6
+    NO_CARRIERS = 7
+    UNCONVERGED = 8
 
 
 @dataclass
@@ -189,6 +264,7 @@ class ScanResults:
     beta_marginal: Floats
     se_marginal: Floats
     log_p_marginal: Floats
+    refitted: Floats  # 1 or 0
 
     def as_table(self) -> Floats:
         """[variants, fields]"""
@@ -197,6 +273,8 @@ class ScanResults:
     @classmethod
     def of_table(cls, table: Floats) -> "ScanResults":
         names = [field.name for field in fields(cls)]
+        if (table.shape[1] - len(names)) % len(BY_TERM):  # format version 1 had no `refitted`
+            table = np.pad(table, ((0, 0), (0, 1)))
         n_terms = 1 + (table.shape[1] - len(names)) // len(BY_TERM)
         parts = np.split(table, np.cumsum([n_terms if name in BY_TERM else 1 for name in names[:-1]]), axis=1)
         values: list[Any] = [part if name in BY_TERM else part[:, 0] for name, part in zip(names, parts, strict=True)]
@@ -207,7 +285,7 @@ def cost(n_samples: int, n_weights: Sequence[int], blocks: Sequence[Block], *, o
     """Of scanning the blocks for traits that have so many weights each."""
     n_variants, entries = sum(block.n_variants for block in blocks), n_samples * sum(n_weights)
     genotype_bytes = n_variants * n_samples * max(block.encoding for block in blocks).bytes_per_value
-    held = min(HOST_BYTES, BYTES_PER_WEIGHT * entries) + 16 * n_samples * max(n_weights)
+    held = min(HOST_BYTES, BYTES_PER_WEIGHT * entries) + 24 * n_samples * max(n_weights)
     memory = TORCH_BYTES + on_gpu * CUDA_BYTES + held + 4 * min(RUN_BYTES, genotype_bytes)
     operations = 2 * n_variants * entries
     seconds = FEEDING_SECONDS if on_gpu else operations / OPERATIONS_PER_SECOND

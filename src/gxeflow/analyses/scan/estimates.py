@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -25,6 +26,15 @@ class VariantEquations:
     u: Tensor
     b: Tensor
     sizes: Tensor
+
+
+class Fitted(NamedTuple):
+    """The effects of [g, g∘e…] with their covariance, and that of g alone with its variance. NaN where unknown."""
+
+    beta: Tensor
+    variance: Tensor
+    beta_marginal: Tensor
+    marginal_variance: Tensor
 
 
 def invert(matrices: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
@@ -79,10 +89,18 @@ def estimate(
         marginal_variance = (squares - u[:, 0] * beta_marginal) / (df - 1) / margin
     else:
         variance, marginal_variance = inverse, 1 / margin
+    fitted = Fitted(beta, variance, beta_marginal, marginal_variance)
+    return tabulate(fitted, withheld, frequency, df=df if not robust and squares is not None else None)
+
+
+def tabulate(fitted: Fitted, withheld: Tensor, frequency: Tensor, *, df: Tensor | None) -> Floats:
+    """Wald tests, as the table of `ScanResults`. With `df`, n less the columns of X, they are t and F tests."""
+    beta, variance, beta_marginal, marginal_variance = fitted
+    width = beta.shape[1]
     se, se_marginal = _diagonal(variance).sqrt(), marginal_variance.sqrt()
 
     def log_p(wald: Tensor, terms: int, fitted_terms: int = width) -> Tensor:
-        if not robust and squares is not None:
+        if df is not None:
             left = (df - fitted_terms).view(-1, *[1] * (wald.dim() - 1)).expand_as(wald)
             return wald.new_tensor(log_f_tails(wald.cpu().numpy() / terms, terms, left.cpu().numpy()))
         if terms == 1:
@@ -98,4 +116,5 @@ def estimate(
     interaction = (beta[:, 1:], se[:, 1:], singly, beta[:, 0], se[:, 0], variance[:, 0, 1:])
     overall = (singly if width == 2 else together(1), together(0))
     marginal = (beta_marginal, se_marginal, log_p((beta_marginal / se_marginal) ** 2, 1, 1))
-    return torch.column_stack([withheld.double(), frequency, *interaction, *overall, *marginal]).cpu().numpy()
+    columns = [withheld.double(), frequency, *interaction, *overall, *marginal, torch.zeros_like(frequency)]
+    return torch.column_stack(columns).cpu().numpy()

@@ -19,8 +19,6 @@ from gxeflow.files.tsv import p_value_text
 CELLS_ACROSS, CELLS_UP = 900, 120
 GAP_SHARE = 0.004  # of the genome, between chromosomes
 QUANTILES = 600
-
-
 NOTABLE_INFLATION = 1.2  # beyond twice λ's own standard error, which is about 2.5 / √tests
 Test = tuple[str, str | None]
 LEAD_COLUMNS = (
@@ -29,8 +27,6 @@ LEAD_COLUMNS = (
     *("cov_g_gxe", "p_value", "neg_log_10_p_value", "n_clumped"),
 )
 INFLATION_COLUMNS = ("trait", "exposure", "test", "contrast", "maf", "n_variants", "lambda")
-
-
 FREQUENCY_BANDS = ((0, 0.01), (0.01, 0.05), (0.05, 0.2), (0.2, 0.5))
 
 
@@ -98,6 +94,7 @@ class Findings:
             log_p = np.array([value for value, _ in hits])
             chromosome = np.array([row.get("chromosome", "") for _, row in hits])
             position = np.array([row.get("base_pair_location", np.nan) for _, row in hits], dtype=float)
+            position[(position == 0) | (chromosome == "0")] = np.nan  # as arrays write a probe that has no place
             for lead, size in clump(log_p, chromosome, position, distance):
                 strength = {"p_value": p_value_text(hits[lead][0]), "neg_log_10_p_value": -hits[lead][0] / math.log(10)}
                 yield {"test": test, "contrast": contrast, "n_clumped": size} | hits[lead][1] | strength

@@ -27,7 +27,8 @@ LABEL_COLUMNS = {
     "other_allele": "other_allele",
 }
 ALL_CONTRASTS = "p_all_contrasts"
-WITHHELD_COLUMNS = ("id", "note", *MARGINAL, *PLACE, "effect_allele_frequency", "n")
+LAST_COLUMNS = ("refitted", "n_cases")
+WITHHELD_COLUMNS = ("id", "note", *MARGINAL, *PLACE, "effect_allele_frequency", "n", *LAST_COLUMNS)
 
 CHROMOSOME_NUMBERS = {"X": "23", "XY": "23", "PAR1": "23", "PAR2": "23", "Y": "24", "MT": "25"}
 VALID_CHROMOSOMES = set(map(str, range(1, 26)))
@@ -37,6 +38,9 @@ REASONS = {
     Withheld.RARE: "minor allele frequency in the sample set below qc.maf",
     Withheld.SMALL_CELL: "minor allele count below scan.min_cell_count in an exposure group",
     Withheld.COLLINEAR: "the interaction cannot be told from the variant and the covariates",
+    Withheld.ONE_CLASS: "an exposure group has no cases, or no controls",
+    Withheld.NO_CARRIERS: "no case, or no control, carries one of the alleles",
+    Withheld.UNCONVERGED: "the logistic regression with the interaction does not converge",
 }
 NUMBER, P_VALUE = "%.7g", "%.6fe%+03.0f"
 _RSID, _VARIANT_ID, _NEEDS_QUOTES = re.compile(r"rs[0-9]+"), re.compile(r"\w+", re.ASCII), re.compile('[\t\r\n"]')
@@ -69,25 +73,29 @@ class VariantTexts:
         self.names = np.array(list(names), dtype=object)
 
 
-def tested_lines(texts: VariantTexts, results: ScanResults, term: int, n_samples: int) -> Iterator[str]:
+def tested_lines(
+    texts: VariantTexts, results: ScanResults, term: int, n_samples: int, n_cases: int | None
+) -> Iterator[str]:
     chosen, several = results.withheld == Withheld.NO, results.beta.shape[1] > 1
     log_p = results.log_p[:, term]
     head = [results.beta[:, term], results.se[:, term], results.frequency, *_p_value(log_p)]
     tail = [-log_p / math.log(10) + 0.0, results.beta_g, results.se_g, results.cov_g_gxe[:, term]]
     tail += [*_p_value(results.log_p_joint), *_marginal(results), *(_p_value(results.log_p_all) if several else ())]
+    tail, cases = [*tail, results.refitted], n_cases or MISSING
     heads = _formatted([NUMBER] * 3 + [P_VALUE], head, chosen)
-    tails = _formatted([NUMBER] * 4 + [P_VALUE, NUMBER, NUMBER, P_VALUE] + [P_VALUE] * several, tail, chosen)
+    tails = _formatted([NUMBER] * 4 + [P_VALUE, NUMBER, NUMBER, P_VALUE] + [P_VALUE] * several + [NUMBER], tail, chosen)
     for place, first, names, last in zip(texts.places[chosen], heads, texts.names[chosen], tails, strict=True):
-        yield f"{place}\t{first}\t{names}\t{n_samples}\t{last}\n"
+        yield f"{place}\t{first}\t{names}\t{n_samples}\t{last}\t{cases}\n"
 
 
-def withheld_lines(texts: VariantTexts, results: ScanResults, n_samples: int) -> Iterator[str]:
+def withheld_lines(texts: VariantTexts, results: ScanResults, n_samples: int, n_cases: int | None) -> Iterator[str]:
     chosen = results.withheld != Withheld.NO
     marginals = _formatted([NUMBER, NUMBER, P_VALUE], _marginal(results), chosen)
     frequencies = _formatted([NUMBER], [results.frequency], chosen)
     fields = (texts.ids[chosen], results.withheld[chosen].tolist(), marginals, texts.places[chosen], frequencies)
-    for name, reason, marginal, place, frequency in zip(*fields, strict=True):
-        yield f"{name}\t{REASONS[reason]}\t{marginal}\t{place}\t{frequency}\t{n_samples}\n"
+    endings = (f"{n_samples}\t{refitted:.0f}\t{n_cases or MISSING}" for refitted in results.refitted[chosen].tolist())
+    for name, reason, marginal, place, frequency, ending in zip(*fields, endings, strict=True):
+        yield f"{name}\t{REASONS[reason]}\t{marginal}\t{place}\t{frequency}\t{ending}\n"
 
 
 def _marginal(results: ScanResults) -> list[Floats]:
@@ -113,7 +121,7 @@ def _text(value: str) -> str:
     return value or MISSING
 
 
-def as_numbers(labels: Labels, results: ScanResults, term: int, n_samples: int) -> dict[str, Any]:
+def as_numbers(labels: Labels, results: ScanResults, term: int, n_samples: int, n_cases: int | None) -> dict[str, Any]:
     """The same columns as arrays, for every variant, tested or withheld."""
     return {column: labels[name] for name, column in LABEL_COLUMNS.items() if name in labels} | {
         "effect_allele_frequency": results.frequency,
@@ -131,4 +139,6 @@ def as_numbers(labels: Labels, results: ScanResults, term: int, n_samples: int) 
         "se_marginal": results.se_marginal,
         "p_marginal": np.exp(results.log_p_marginal),
         "note": [REASONS.get(reason) for reason in results.withheld.tolist()],
+        "refitted": results.refitted.astype(bool),
+        "n_cases": n_cases or math.nan,
     }

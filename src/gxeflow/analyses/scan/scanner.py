@@ -11,8 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gxeflow.analyses.scan import BYTES_PER_WEIGHT, HOST_BYTES, ScanResults, Withheld, saddlepoint
+from gxeflow.analyses.scan import BYTES_PER_WEIGHT, HOST_BYTES, ScanResults, Withheld, refit_below, saddlepoint
 from gxeflow.analyses.scan.estimates import VariantEquations, estimate
+from gxeflow.analyses.scan.refit import Refitter, could_mislead
 from gxeflow.analyses.scan.weights import Imputed, TraitModel, TraitWeights, WeightMatrix
 from gxeflow.arrays import Floats, length, spans
 from gxeflow.genotypes.blocks import SampleRows, VariantSet
@@ -95,7 +96,7 @@ class Scanner:
     def __init__(
         self, models: Sequence[TraitModel], options: Mapping[str, Any], qc: Mapping[str, float], workspace: Workspace
     ) -> None:
-        self._options, self._qc = options, qc
+        self._options, self._qc, self._workspace = options, qc, workspace
         self._weights = WeightMatrix(models, workspace.device)
         self._sums = WeightedSums(self._weights.matrix, self._weights.n_linear, workspace)
 
@@ -115,8 +116,20 @@ class Scanner:
                 if imbalanced:
                     loadings = partial(_loadings, one.weights, genotypes, one.imputed, one.fitted)
                     saddlepoint.correct(results, one.equations, loadings, one.weights.residual)
+                if not quantitative and (below := refit_below(self._options)):
+                    self._refit(results, one, genotypes, below, robust)
                 found[one] = results
         return [found[one] for one in summed]
+
+    def _refit(self, results: ScanResults, one: _Summed, genotypes: Columns, below: float, robust: bool) -> None:
+        model, imputed = one.weights.model, one.imputed
+
+        def counts(chosen: Tensor) -> Tensor:
+            return _values(one.weights, genotypes, imputed, chosen).add_(imputed.sums.shift[chosen, None])
+
+        if (chosen := could_mislead(results, below)).any():
+            refitter = Refitter(model, self._workspace.device, robust=robust)
+            refitter.refit(results, chosen, counts, self._workspace.placement.tile_bytes)
 
     def _summed(self, weights: TraitWeights, sums: Sums, allele_counts: bool) -> _Summed:
         projection = weights.projection
@@ -135,6 +148,8 @@ class Scanner:
         withheld, frequency = torch.zeros_like(sums.shift, dtype=torch.int64), torch.full_like(sums.shift, torch.nan)
         if allele_counts:
             withheld, frequency = self._screen(totals + sums.shift[:, None] * called, called, len(weights.residual))
+        if weights.has_group_of_one_class:
+            withheld.fill_(int(Withheld.ONE_CLASS))
         return _Summed(weights, imputed, fitted, equations, withheld, frequency)
 
     def _screen(self, copies: Tensor, called: Tensor, n: int) -> tuple[Tensor, Tensor]:
@@ -173,13 +188,17 @@ def _estimate_together(traits: list[_Summed], robust: bool, quantitative: bool) 
     return [ScanResults.of_table(part) for part in np.split(table, len(traits))]
 
 
+def _values(weights: TraitWeights, genotypes: Columns, imputed: Imputed, chosen: Tensor) -> Tensor:
+    """[chosen variants, the trait's samples], less their shifts, with missing calls imputed."""
+    with_gaps = some_columns(genotypes, chosen.to(genotypes.device))
+    values = read(with_gaps, slice(0, genotypes.n_samples), slice(0, len(chosen))).to(chosen.device)
+    values = values.index_select(1, weights.projection.rows).sub_(imputed.sums.shift[chosen, None])
+    return torch.where(values.isnan(), imputed.fill[chosen, None], values)
+
+
 def _loadings(
     weights: TraitWeights, genotypes: Columns, imputed: Imputed, fitted: Tensor, chosen: Tensor, mix: Tensor
 ) -> Tensor:
     """[chosen variants, samples]: the columns of Z = [g, g∘e…], less their fit on X, combined by `mix`."""
-    projection = weights.projection
-    with_gaps = some_columns(genotypes, chosen.to(genotypes.device))
-    values = read(with_gaps, slice(0, genotypes.n_samples), slice(0, len(chosen))).to(fitted.device)
-    values = values.index_select(1, projection.rows).sub_(imputed.sums.shift[chosen, None])
-    values = torch.where(values.isnan(), imputed.fill[chosen, None], values)
+    projection, values = weights.projection, _values(weights, genotypes, imputed, chosen)
     return values.mul_(mix @ projection.terms.T).sub_((mix[:, None, :] @ fitted[chosen])[:, 0] @ projection.basis.T)

@@ -23,6 +23,10 @@ class TraitModel:
     design: NullDesign
     fit: NullFit
 
+    @classmethod
+    def of(cls, members: Flags, design: NullDesign, fit: NullFit) -> "TraitModel":
+        return cls(members, design.straightened(fit.n_dropped), fit)
+
 
 class WeightMatrix:
     """Collects columns, each made for the members of one sample set and zero elsewhere."""
@@ -118,3 +122,6 @@ class TraitWeights:
         self.products = Products(projection, residual**2, weights)
         self.squares = float(residual @ residual)
         self.spread = basis.T @ (residual[:, None] ** 2 * basis)
+        cases = (model.fit.residual > 0) @ model.design.strata
+        is_mixed = (cases > 0) & (cases < model.design.strata.sum(0))
+        self.has_group_of_one_class = model.fit.n_cases is not None and not is_mixed.all()

@@ -1,0 +1,177 @@
+"""From the sums over `robust`'s blocks to its estimates, their tests and their warnings.
+
+The arrays' last axes are [scales, components] for a trait, and [components] for the probes.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy
+
+from gxeflow.analyses.regression import Estimate, Options, Totals
+from gxeflow.analyses.statistics import log_normal_tail
+from gxeflow.arrays import Floats
+
+SCALES = ("raw", "rank")
+COMPONENTS = ("G", "GxE")
+MOST_LEVERAGE = 0.95
+
+FEWEST_PROBES, MOST_PROBES = 16, 256  # of each kind
+PROBED_VARIANTS = 32_768  # κ is a mean over the variants, and so many at random give it within a fraction of 1%
+NOISE_SAMPLES = 8192  # the most for which a block stores the noise probes' r u
+NULL_TRAITS_WITHOUT_PROBES = 20
+NULL_LEVEL = 0.05
+TOLERATED_FALSE_POSITIVES = 0.075  # with few independent variants, the score's tail is a little heavier than normal
+# A warning needs evidence that chance would give this rarely, so that a study of many traits is not flooded.
+WARNING_P = 0.005
+NOTABLE_HERITABILITY = 0.01
+NOTABLE_PROBE_ERROR = 0.05
+
+
+def count_probes(n_samples: int, n_variants: int) -> int:
+    """Of each kind. A probe tells less where there are few samples or few variants, but there it also costs little."""
+    wanted = min(256_000 // min(n_samples, n_variants), 8_000_000 // n_samples)
+    return min(max(wanted, FEWEST_PROBES), MOST_PROBES)
+
+
+def count_null_traits(options: Options) -> int:
+    if options["null_traits"] is not None:
+        return options["null_traits"]
+    return 0 if options["calibrate"] else NULL_TRAITS_WITHOUT_PROBES
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """What the probes say of one component. Without probes, the blocks count as independent.
+
+    Attributes:
+        times_counted: κ, the score Σ r u over Σ r² in probes that are all of this component.
+        relative_error: The standard error of κ, as a share of it.
+        shortfall: ω, the variance of the noise probes' score over the sum of the blocks' own variances.
+        noise_z: Each noise probe's test statistic.
+    """
+
+    times_counted: float = 1
+    relative_error: float = 0
+    shortfall: float = 1
+    noise_z: Floats | None = None
+
+    @classmethod
+    def of(cls, sums: Mapping[str, Floats], component: int, n_samples: int) -> "Calibration":
+        if not sums:
+            return cls()
+        own, noise = sums["scores"][[component, 2], :, component]
+        variances = sums["noise_variances"][:, component]
+        if not (own.sum() > 0 and variances.min() > 0):
+            return cls(times_counted=math.nan)
+        counted, error = own.mean() / n_samples, own.std(ddof=1) / own.mean() / math.sqrt(len(own))
+        # Blocks are added up in only some samples. Those give the ratio of (Σ r u)² to Σ (r u)² for all.
+        overlap = np.square(sums["noise_products"][:, component]).sum() / sums["noise_squares"][1, component]
+        shortfall = 2 * overlap * sums["noise_squares"][0, component] / variances.sum()
+        return cls(counted, error, shortfall, noise / np.sqrt(shortfall * variances))
+
+
+def condense(totals: Totals, statistics: Mapping[str, Floats]) -> Totals:
+    """Each sample's r u gives way to `spread`, the variance of the score that those imply."""
+    if "products" not in totals.sums:
+        return totals
+    sums = dict(totals.sums)
+    products, sums["spread"] = sums.pop("products"), np.empty_like(sums["score"])
+    for index, squares in enumerate(statistics["squares"]):
+        shares = sums["score"][index] / squares.sum(1, keepdims=True)
+        own = products[index] * statistics["unit"][index, :, None, None]
+        sums["spread"][index] = squares.shape[1] * (2 * own - shares[..., None] * squares[:, None]).var(2)
+    return replace(totals, sums=sums)
+
+
+def estimates(totals: Totals, statistics: Mapping[str, Floats]) -> list[list[Estimate]]:
+    totals, results = condense(totals, statistics), []
+    n_samples = statistics["squares"].shape[2]
+    calibrations = [Calibration.of(totals.probe_sums, component, n_samples) for component in range(len(COMPONENTS))]
+    of_design = (*_leverage_warnings(totals), *_probe_warnings(calibrations))
+    for index, squares in enumerate(statistics["squares"]):
+        sums = {name: values[index] for name, values in totals.sums.items()}
+        warnings = (*of_design, *_exposure_warnings(sums["exposure"], calibrations[0]))
+        results.append(
+            [
+                _estimate(sums, float(total), scale, component, calibration, warnings)
+                for scale, total in enumerate(squares.sum(1))
+                for component, calibration in enumerate(calibrations)
+            ]
+        )
+    return results
+
+
+def _estimate(
+    sums: Mapping[str, Floats],
+    total: float,
+    scale: int,
+    component: int,
+    calibration: Calibration,
+    warnings: tuple[str, ...],
+) -> Estimate:
+    score, spread, null = (float(sums[name][scale, component]) for name in ("score", "spread", "null_variance"))
+    null, divisor = null * calibration.shortfall, total * calibration.times_counted
+    se = math.sqrt(max(spread - null, null)) / divisor
+    log_p = log_normal_tail(score / math.sqrt(null)) if null > 0 and divisor > 0 else math.nan
+    rejected = math.nan
+    if COMPONENTS[component] == "GxE":
+        rejected, doubts = _null_check(sums, scale, calibration)
+        warnings += doubts
+    counted = math.nan if calibration.noise_z is None else calibration.times_counted
+    return Estimate(COMPONENTS[component], SCALES[scale], score / divisor, se, log_p, rejected, counted, warnings)
+
+
+def _null_check(sums: Mapping[str, Floats], scale: int, calibration: Calibration) -> tuple[float, tuple[str, ...]]:
+    """The share of traits without G×E in which the test finds it: the trait's own null traits, or the noise probes."""
+    if sums["simulated_scores"].shape[1]:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            z = sums["simulated_scores"][scale] / np.sqrt(calibration.shortfall * sums["simulated_variances"][scale])
+        expected, where, advice = NULL_LEVEL, f"on the {SCALES[scale]} scale, ", "; look for outliers"
+    elif calibration.noise_z is not None:
+        z, expected, where, advice = calibration.noise_z, TOLERATED_FALSE_POSITIVES, "", ""
+    else:
+        return math.nan, ()
+    count = int((z > scipy.special.ndtri(1 - NULL_LEVEL)).sum())
+    if not count or scipy.special.bdtrc(count - 1, len(z), expected) >= WARNING_P:
+        return count / len(z), ()
+    return count / len(z), (
+        f"{where}{count} of {len(z)} simulated traits without G×E had p < {NULL_LEVEL}, so the test of G×E may be "
+        f"too liberal here{advice}",
+    )
+
+
+def _probe_warnings(calibrations: list[Calibration]) -> list[str]:
+    if any(math.isnan(one.times_counted) for one in calibrations):
+        return ["the blocks find no variance even in probes that are all genetic, so there is no estimate"]
+    if (error := max(one.relative_error for one in calibrations)) < NOTABLE_PROBE_ERROR:
+        return []
+    return [
+        f"there are so few samples for these variants that `times_counted` is uncertain by {error:.0%}, and with it "
+        "the scale of the estimates; their p-values do not depend on it"
+    ]
+
+
+def _leverage_warnings(totals: Totals) -> list[str]:
+    counts = [fit.left_out for fit in totals.fits["joint"] if fit.left_out]
+    if not counts:
+        return []
+    return [
+        f"{len(counts)} block(s) each leave out up to {max(counts):,} samples with a leverage of {MOST_LEVERAGE} or "
+        "more, so the estimates rest on the others; smaller blocks or a higher qc.maf would keep them"
+    ]
+
+
+def _exposure_warnings(found: Floats, calibration: Calibration) -> list[str]:
+    score, variance = found
+    heritability = score / calibration.times_counted
+    if not heritability >= NOTABLE_HERITABILITY:
+        return []
+    if log_normal_tail(score / math.sqrt(calibration.shortfall * variance)) > math.log(WARNING_P):
+        return []
+    return [
+        f"the exposure is itself heritable: the variants explain about {heritability:.0%} of it. G is biased if the "
+        "trait and the exposure share genetic causes, and G×E may then reflect interactions among variants"
+    ]

@@ -1,0 +1,129 @@
+"""Logistic regression run to convergence, for the variants whose one Newton step from the null could mislead.
+
+That step takes each sample's risk as linear in the variant. Where the variant's own effect is large, what it misses
+lands in g∘e, and so makes interactions from nothing.
+
+A refit gives Wald tests, as R's `glm` does. Where few cases carry the allele those reject too often, so the p-values
+are those of likelihood ratios. With fewer still, the likelihood gets Firth's penalty, which keeps estimates finite.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gxeflow.analyses.scan import ScanResults, Withheld
+from gxeflow.analyses.scan.estimates import Fitted, tabulate
+from gxeflow.analyses.scan.weights import TraitModel
+from gxeflow.analyses.statistics import CERTAIN, log_chi2_tails
+from gxeflow.arrays import Flags, spans
+from gxeflow.linalg.logistic import Logistic
+
+# One step's error grows with the main effect. Beyond this log odds ratio, a weaker p-value is enough for a refit.
+LARGE_EFFECT, LARGE_EFFECT_BELOW = 0.5, 0.01
+# Copies of either allele, among the cases or the controls of any exposure group.
+PENALISED_BELOW = 20
+RATIOS_BELOW = 500  # for a trait with under a tenth of cases
+ENTRIES_AT_ONCE = {"cpu": 1 << 20, "cuda": 1 << 26}
+
+
+def could_mislead(results: ScanResults, below: float) -> Flags:
+    tests = np.column_stack([results.log_p, results.log_p_all, results.log_p_joint, results.log_p_marginal])
+    is_large = (np.abs(results.beta_marginal) > LARGE_EFFECT) & (results.log_p_marginal < math.log(LARGE_EFFECT_BELOW))
+    return (tests <= math.log(below)).any(1) | is_large
+
+
+class _Solved(NamedTuple):
+    """Coefficients and their covariance, and the log p [fits, tests] of likelihood ratios. NaN where there is none."""
+
+    beta: Tensor
+    covariance: Tensor
+    log_p: Tensor
+
+
+class Refitter:
+    """For one binary trait. Samples that the null model separates say nothing of a variant, and are left out."""
+
+    def __init__(self, model: TraitModel, device: torch.device, *, robust: bool) -> None:
+        design, residual = model.design, torch.from_numpy(model.fit.residual).to(device)
+        self._robust, self._ratios_below = robust, RATIOS_BELOW * model.fit.imbalanced
+        self._used = (residual.abs() >= CERTAIN).nonzero()[:, 0]
+        x, terms, self._strata = (
+            torch.from_numpy(part).to(device)[self._used] for part in (design.columns, design.terms, design.strata)
+        )
+        residual = residual[self._used]
+        self._cases, self._offset = (residual > 0).double(), -torch.logit(residual.abs()) * residual.sign()
+        self._terms = torch.column_stack([torch.ones_like(residual), terms]).T.contiguous()
+        self._weights = residual.abs() * (1 - residual.abs())
+        # Orthonormal under the null's weights, and without the columns that only separated samples had.
+        sizes, directions = torch.linalg.eigh(x.T @ (self._weights[:, None] * x))
+        kept = sizes > 1e-12 * sizes[-1]
+        self._basis = (directions[:, kept] / sizes[kept].sqrt()).T @ x.T
+
+    def refit(self, results: ScanResults, chosen: Flags, read: Callable[[Tensor], Tensor], most_bytes: int) -> None:
+        """Replace the chosen variants' results. `read` gives their values, as [variants, samples]."""
+        places, device = np.flatnonzero(chosen), self._offset.device
+        entries = min(ENTRIES_AT_ONCE[device.type], most_bytes // 32)
+        step = max(1, entries // (len(self._offset) * (len(self._basis) + len(self._terms))))
+        for some in (places[run] for run in spans(len(places), step)):
+            variants, withheld, frequency = (
+                torch.from_numpy(part).to(device) for part in (some, results.withheld[some], results.frequency[some])
+            )
+            for name, values in vars(self._test(read(variants)[:, self._used], withheld, frequency)).items():
+                getattr(results, name)[some] = values
+        results.refitted[places] = 1
+
+    def _test(self, g: Tensor, withheld: Tensor, frequency: Tensor) -> ScanResults:
+        copies, copies_in_a_group = self._fewest_copies(g, frequency)
+        # With no carrier among the cases, only the penalty would shape the interaction, and it has several maxima.
+        withheld = withheld.masked_fill((withheld == Withheld.NO) & (copies < 0.5), int(Withheld.NO_CARRIERS))
+        z = (g - g.mean(1, keepdim=True))[:, None] * self._terms
+        # Less their fit on X, which changes none of their coefficients and keeps the equations well conditioned.
+        z -= ((z * self._weights) @ self._basis.T) @ self._basis
+        x, k = torch.cat([self._basis.expand(len(g), -1, -1), z], dim=1), len(self._basis)
+        products = list(range(k + 1, x.shape[1]))
+        alone = self._solve(x[:, : k + 1], x.new_zeros((len(g), k + 1)), copies, [[k]], copies.isfinite())
+        start = torch.nn.functional.pad(alone.beta.nan_to_num(), (0, len(products)))
+        tests = [[k, *products], products, *([column] for column in products if len(products) > 1)]
+        both = self._solve(x, start, copies_in_a_group, tests, withheld == Withheld.NO)
+        withheld = withheld.masked_fill((withheld == Withheld.NO) & both.beta[:, 0].isnan(), int(Withheld.UNCONVERGED))
+
+        fitted = Fitted(both.beta[:, k:], both.covariance[:, k:, k:], alone.beta[:, k], alone.covariance[:, k, k])
+        results = ScanResults.of_table(tabulate(fitted, withheld, frequency, df=None))
+        walds = (results.log_p_marginal, results.log_p_joint, results.log_p_all, results.log_p)
+        ratios = (alone.log_p[:, 0], both.log_p[:, 0], both.log_p[:, 1], both.log_p[:, -len(products) :])
+        for wald, ratio in zip(walds, (part.cpu().numpy() for part in ratios), strict=True):
+            np.copyto(wald, ratio, where=~np.isnan(ratio))
+        return results
+
+    def _fewest_copies(self, g: Tensor, frequency: Tensor) -> tuple[Tensor, Tensor]:
+        """Of either allele, among the cases or the controls: of all, and of any one exposure group."""
+        low, high = g.amin(1, keepdim=True), g.amax(1, keepdim=True)
+        g = torch.where(frequency.isnan()[:, None], 2 * (g - low) / (high - low), g)  # for values that are no counts
+        cells = torch.stack([self._cases, 1 - self._cases])[..., None] * self._strata
+        copies, people = g @ cells, cells.sum(1, keepdim=True)  # [class, variants, groups]
+        alone = torch.minimum(copies.sum(2), (2 * people - copies).sum(2)).amin(0)
+        return alone, torch.minimum(copies, 2 * people - copies).amin((0, 2))
+
+    def _solve(self, x: Tensor, start: Tensor, copies: Tensor, tests: list[list[int]], wanted: Tensor) -> _Solved:
+        """The `wanted` fits. One that has no maximum is taken again with the penalty. A test is of some columns."""
+        shapes = start.shape, (*start.shape, start.shape[1]), (len(start), len(tests))
+        solved = _Solved(*(start.new_full(shape, torch.nan) for shape in shapes))
+        for penalised in (False, True):
+            own = wanted & (solved.beta[:, 0].isnan() if penalised else copies >= PENALISED_BELOW)
+            if not own.any():
+                continue
+            model = Logistic(self._offset, self._cases, penalised)
+            full = model.fit(x if own.all() else x[own], start[own], sandwich=self._robust and not penalised)
+            solved.beta[own], solved.covariance[own] = full.beta, full.covariance
+            if not (by_ratio := own & (penalised | (copies < self._ratios_below))).any():
+                continue
+            designs, highest = x if by_ratio.all() else x[by_ratio], full.likelihood[by_ratio[own]]
+            for number, columns in enumerate(tests):
+                within = start[by_ratio] * (len(self._basis) not in columns)  # without g, the null is nearer
+                statistic = 2 * (highest - model.fit(designs, within, zero=columns).likelihood).clamp_min(0)
+                solved.log_p[by_ratio, number] = x.new_tensor(log_chi2_tails(statistic.cpu().numpy(), len(columns)))
+        return solved
