@@ -27,7 +27,7 @@ from gxeflow.simulation.scenarios import SCENARIOS
 
 EXPOSURES = 4  # each row draws so many, each with its own probes
 BASES_PER_VARIANT = 2500
-PEERS_BLOCK_SIZE = 200
+PEERS_BLOCK_SIZE, PEERS_TRAITS = 200, 200
 LEVEL, BIAS, COVERAGE, FALSE_POSITIVES, SPREAD = 0.05, 0.005, 0.93, 0.075, 1.2
 
 
@@ -68,6 +68,7 @@ class Row:
     scenario: str = "normal"
     options: dict[str, Any] = field(default_factory=dict)
     against_genie: bool = False
+    further_g: float = 0  # the share of the trait that a second, independent G takes
 
 
 ROWS = {
@@ -77,6 +78,8 @@ ROWS = {
     "common-variants": Row(effects="common"),
     "low-ld": Row(effects="low LD"),
     "high-ld": Row(effects="high LD"),
+    "low-ld-0.1": Row(effects="low LD", options={"ridge": 0.1}),
+    "heritable": Row(further_g=0.375),
     "skewed": Row(scenario="skewed"),
     "rare": Row(scenario="rare"),
     "noise": Row(scenario="noise"),
@@ -133,30 +136,36 @@ def run(row: Row, genome: Genome, n_traits: int, rng: np.random.Generator, *, pe
     for draw in range(EXPOSURES):
         cohort = simulate_phenotypes(rng, rng.standard_normal((2, count, causal.shape[1])) @ causal.T, scenario)
         traits, others = pd.DataFrame(cohort.traits), pd.DataFrame(cohort.others)
+        traits = traits * math.sqrt(1 - row.further_g)
+        if row.further_g:
+            further = causal @ rng.standard_normal((causal.shape[1], count))
+            traits += math.sqrt(row.further_g) * further / further.std(0)
         covariates = others[["age", "sex"]]
         if scenario.populations > 1:
             covariates = covariates.assign(population=others.population.astype("category"))
         data, common = (genome.counts, traits, others.exposure, covariates), {"maf": 0, "device": "cpu"}
         tables = {"robust": gxeflow.robust(*data, **common, **row.options).variance}
         if peers and draw == 0:
+            few = (genome.counts, traits.iloc[:, :PEERS_TRAITS], *data[2:])
             common["block_size"] = row.options.get("block_size", PEERS_BLOCK_SIZE)
             first = row.options | {"ridge": 0, "calibrate": False, "null_traits": 0} | common
-            tables["uncalibrated"] = gxeflow.robust(*data, **first).variance
+            tables["uncalibrated"] = gxeflow.robust(*few, **first).variance
             if not scenario.unobserved:
-                tables["monsterlm"] = gxeflow.monsterlm(*data, **common).variance
+                tables["monsterlm"] = gxeflow.monsterlm(*few, **common).variance
         if genie:
             shares = genie.gxe(traits.to_numpy(), others.exposure.to_numpy(), covariates.to_numpy())
             tables["GENIE"] = pd.DataFrame({"trait": list(traits), "component": "GxE", "scale": "", "estimate": shares})
         for name, table in tables.items():
             table = table[table.scale == table.scale.iloc[0]]
-            found.append(table.assign(estimator=name, truth=[cohort.truth[trait]["GxE"] for trait in table.trait]))
+            truth = [cohort.truth[trait]["GxE"] * (1 - row.further_g) for trait in table.trait]
+            found.append(table.assign(estimator=name, truth=truth, true_g=G_SHARE + row.further_g * (1 - G_SHARE)))
     return pd.concat(found)
 
 
 def judge(found: pd.DataFrame, truth: float, *, small: bool) -> tuple[list[str], list[str]]:
     """The table's cells, and the aims that are missed. A small run allows for its own sampling noise."""
     of = defaultdict(pd.DataFrame, iter(found.groupby(["estimator", "component"])))
-    own = of["robust", "GxE"]
+    own, main = of["robust", "GxE"], of["robust", "G"]
     count, bias, spread = len(own), own.estimate.mean() - truth, own.estimate.std()
     covered, rejected = ((own.estimate - truth).abs() <= 1.96 * own.se).mean(), (own.p_value < LEVEL).mean()
     least, most, largest = COVERAGE, FALSE_POSITIVES, BIAS
@@ -170,7 +179,7 @@ def judge(found: pd.DataFrame, truth: float, *, small: bool) -> tuple[list[str],
         "false positives": truth == 0 and rejected > most,
         "spread": ratio > SPREAD,
     }
-    cells = [f"{own.times_counted.mean():.2f}", f"{of['robust', 'G'].estimate.mean() - G_SHARE:+.3f}"]
+    cells = [f"{own.times_counted.mean():.2f}", f"{(main.estimate - main.true_g).mean():+.3f}"]
     cells += [f"{bias:+.4f} ± {spread / math.sqrt(count):.4f}", f"{covered:.1%}", f"{rejected:.1%}"]
     cells += ["" if math.isnan(ratio) else f"{ratio:.2f}"]
     for peer in (of["uncalibrated", "GxE"], of["monsterlm", "GxE"]):
@@ -181,7 +190,7 @@ def judge(found: pd.DataFrame, truth: float, *, small: bool) -> tuple[list[str],
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", default=list(ROWS))
-    parser.add_argument("--traits", type=int, default=2000, help="for each row and truth")
+    parser.add_argument("--traits", type=int, default=1000, help="for each row and truth")
     parser.add_argument("--samples", type=int, default=4000)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--mice", type=Path, default=Path(__file__).resolve().parents[2] / "shared/data/mice")

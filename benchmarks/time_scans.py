@@ -80,10 +80,11 @@ def scan_on_gpu(folder: Path, gpuls: Path) -> Lines:
 
 
 def binary_on_gpu(folder: Path, gpuls: Path) -> Lines:
-    """Traits with 5% cases, cut from the quantitative ones. Their 2,000 causal variants, in LD, make many refits."""
+    """Traits with 5% cases. Noise thins their G to that of a sixtieth of a genome."""
     study = _scanning(folder, BIOBANK, BLOCK, device="cuda")
     table = pd.read_csv(study.folder / "scan.tsv", sep="\t")
-    table[TRAITS[:8]] = (table[TRAITS[:8]] > table[TRAITS[:8]].quantile(0.95)).astype(int)
+    liability = table[TRAITS[:8]] + np.sqrt(59) * np.random.default_rng(0).standard_normal((BIOBANK, 8))
+    table[TRAITS[:8]] = (liability > liability.quantile(0.95)).astype(int)
     table.to_csv(study.folder / "binary.tsv", sep="\t", index=False)
     for refit in (False, True):
         study.set(phenotypes=str(study.folder / "binary.tsv"), scan={"refit": refit})

@@ -130,6 +130,23 @@ def test_a_variant_that_separates_the_cases_gets_a_finite_effect(device):
     assert row.beta_marginal == pytest.approx(beta[2], rel=1e-4) and row.p_value > 0.01
 
 
+def test_a_perfect_interaction_is_a_lead_and_a_perfect_protector_gets_a_warning():
+    rng = np.random.default_rng(7)
+    matrix, e = rng.binomial(2, [0.3, 0.05], (3000, 2)), rng.normal(size=3000)
+    found = gxeflow.scan(matrix[:, :1], matrix[:, 0] * e > 0, e, exposure_curve=False, device="cpu")
+    assert set(found.lead_variants.test) == {"interaction", "joint"}
+    found = gxeflow.scan(matrix, (rng.random(3000) < 0.4) & (matrix[:, 1] == 0), e, device="cpu")
+    assert "no case" in found.variants.note[1] and found.variants.p_marginal[1] < 1e-20
+    assert found.notes.note.str.contains(f"may be hits, such as {found.variants.id[1]}").any()
+
+
+def test_a_mostly_zero_exposure_needs_no_cases_at_zero():
+    rng = np.random.default_rng(8)
+    matrix, e = rng.binomial(2, 0.3, (3000, 2)), rng.exponential(size=3000) * (rng.random(3000) < 0.4)
+    found = gxeflow.scan(matrix, (e > 0) & (rng.random(3000) < 0.3), e, device="cpu")
+    assert found.variants.p_value.notna().all()
+
+
 @on_each_device
 def test_only_large_effects_and_possible_hits_are_refitted(device):
     rng = np.random.default_rng(5)

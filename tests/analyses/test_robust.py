@@ -12,6 +12,7 @@ from scipy.optimize import minimize
 from scipy.special import expit, ndtri_exp
 from shared_material import reference
 
+import gxeflow
 from gxeflow.analyses import robust
 from gxeflow.analyses.robust import fit as block_fit
 from gxeflow.analyses.robust.probes import make_probes
@@ -126,6 +127,31 @@ def test_some_samples_give_the_noise_probes_overlap_for_all(monkeypatch):
     monkeypatch.setattr(block_fit, "NOISE_SAMPLES", 1000)
     for key, some in estimate(blocks, y, e, ridge=0.5, calibrate=True).items():
         assert some.estimate == every[key].estimate and some.log_p == pytest.approx(every[key].log_p, rel=0.02)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_block_that_lets_g_bias_gxe_is_warned_of_and_never_chosen():
+    rng = np.random.default_rng(19)
+    matrix, e = rng.binomial(2, 0.3, (1000, 400)), rng.standard_normal(1000)
+    y = matrix @ rng.standard_normal((400, 20)) / np.sqrt(0.42 * 400) + rng.standard_normal((1000, 20))
+    large, own = (gxeflow.robust(matrix, y, e, block_size=size, device="cpu") for size in (400, None))
+    means = [found.variance.query("component == 'GxE'").estimate.mean() for found in (large, own)]
+    assert means[0] < -0.05 and abs(means[1]) < 0.025 and not own.notes.note.str.contains("G biases").any()
+    nearer = large.notes.note.str.extract(r"raw scale.* nearer (\S+);")[0].dropna().astype(float)
+    assert len(nearer) == 20 and abs(nearer.mean()) < 0.02
+
+
+def test_an_outlying_exposure_is_named_as_the_cause():
+    _, matrix, e, y = cohort(20, missing=0)
+    with pytest.raises(gxeflow.InputError, match=r"1 of 500 samples hold \d+% of the exposure's variance.*outliers"):
+        gxeflow.robust(matrix, y, np.r_[300, e[1:]], device="cpu")
+
+
+def test_a_ridge_that_leaves_no_degree_of_freedom_has_no_f_test():
+    _, matrix, e, y = cohort(21, missing=0)
+    found = gxeflow.robust(matrix, y, e, ridge=1000, null_traits=0, device="cpu")
+    assert found.blocks.f_p_value.isna().all() and found.variance.estimate.notna().all()
+    assert found.variance.null_rejected.isna().all()
 
 
 def test_genotypes_that_never_vary_give_no_estimate_and_say_so():

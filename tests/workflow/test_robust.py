@@ -53,7 +53,7 @@ def test_the_mice_equal_the_reference(tmp_path, device, exposure, gram_on, ridge
     data = shared("data/mice")
     columns = {"traits": ["CD8"], "exposures": [exposure], "covariates": ["PC1"], "analyses": ["robust"]}
     files = {"genotypes": data / "chr*.bed", "phenotypes": data / "traits.tsv"}
-    columns["robust"] = {} if ridge else FIRST_RELEASE
+    columns |= {"block_size": 500} if ridge else {"robust": FIRST_RELEASE}
     study = Study(tmp_path, qc=NO_QC, device=device, gram_on=gram_on, **columns | files).run_in_process()
     matrices = {number: read_genotypes(data / f"chr{number}.bed") for number in (18, 19)}
     table = pd.read_csv(data / "traits.tsv", sep="\t", dtype={"IID": str}).set_index("IID").loc[matrices[18].sample_ids]
@@ -113,7 +113,7 @@ def test_no_block_size_is_refused_under_a_ridge(tmp_path, block_size):
     sizes = {"samples": 200, "variants": 400, "n_traits": 1, "block_size": block_size}
     study = simulated(tmp_path, scenario="rare", gram_on="gpu", **sizes).run_in_process()
     assert study.table("variance").estimate.notna().sum() == 4 and not study.table("blocks").left_out.any()
-    assert len(notes(study, "cuts its blocks to at most 25 variants")) == bool(block_size)
+    assert len(notes(study, "cuts its blocks to at most 9 variants")) == bool(block_size)
 
 
 def test_without_ridge_and_probes_the_defaults_are_those_of_the_first_release(tmp_path):

@@ -239,7 +239,8 @@ class BlockAnalysis:
         exact_work: Up to this many multiplications, A is taken in float64. None leaves that to the solver.
         condense: The totals without what they hold for each sample, given `Targets.statistics`. `estimates` takes
             these too, so a chromosome's can wait in little memory for the probes of the whole genome.
-        split: How the study's blocks are to be cut smaller, if they are, given the `block_size` that the user set.
+        split: How the study's blocks are to be cut smaller, if they are, given the `block_size` that the user set
+            and the number of variants before QC.
         is_penalised: Whether a block may have more columns than there are samples.
         most_probes: The most probes that it fits for so many samples; 0 if it has none. A probe is a simulated
             trait, with a known answer, that is fitted beside the real ones.
@@ -258,7 +259,7 @@ class BlockAnalysis:
     exact_work: float | None = None
     effort: Callable[[Options], Effort] = lambda options: Effort()
     condense: Callable[[Totals, Mapping[str, Floats]], Totals] = lambda totals, statistics: totals
-    split: Callable[[Context, Options, int | None], Split | None] = lambda context, options, block_size: None
+    split: Callable[[Context, Options, int | None, int], Split | None] = lambda *arguments: None
     is_penalised: Callable[[Options], bool] = lambda options: False
     most_probes: Callable[[Options, int], int] = lambda options, n_samples: 0
     probes: Callable[[Design, Sequence[VariantSet], SampleRows], Floats] | None = None

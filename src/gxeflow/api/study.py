@@ -27,7 +27,7 @@ from gxeflow.genotypes.reader import InMemory
 from gxeflow.pipeline import results
 from gxeflow.pipeline.batches import add_analyses
 from gxeflow.pipeline.loading import choose_hardware, require_local_cards
-from gxeflow.pipeline.plan import Batch, Plan
+from gxeflow.pipeline.plan import Batch, GenotypeFile, Plan
 from gxeflow.pipeline.sample_sets import doubtful_codings
 from gxeflow.pipeline.schedule import BlockList, Schedule
 from gxeflow.pipeline.study_data import HeldData
@@ -74,6 +74,7 @@ class ArrayStudy:
         population, names = population_of(columns, samples, doubts)
         together = max(32, TRAIT_VALUES_AT_ONCE // held.n_samples)  # each batch of traits builds every A anew
         self._plan = plan = plan_for(held.n_samples, {**settings, **names, "traits_per_job": together})
+        plan.sources[STORE] = GenotypeFile([STORE], held.n_samples, held.n_variants, None, None)
         plan.notes.extend([*doubts, *doubtful_codings(population, names["traits"])])
         self._data = HeldData(plan, population, add_analyses(plan, population, {}))
         self._blocking = found = blocks_of(held, plan.config)
@@ -182,7 +183,8 @@ def _coefficients(batch: Batch, design: Design, block: int, labels: Labels, fit:
 
 def _frame(rows: Iterable[Row], columns: Sequence[str]) -> pd.DataFrame:
     frame = pd.DataFrame(list(rows), columns=list(columns))
-    return frame.astype({name: float for name in columns if name.endswith("p_value")})
+    p_values = [name for name in columns if name.endswith("p_value")]  # text, since the smallest fit no float
+    return frame.assign(**{name: frame[name].mask(frame[name] == "NA").astype(float) for name in p_values})
 
 
 def _plain(value: Any) -> Any:

@@ -15,7 +15,6 @@ if TYPE_CHECKING:  # the Snakefile imports this module, and reads no genotypes
 
 LABELS = ("id", "chromosome", "position", "counted_allele", "other_allele")
 USUAL_BLOCK_SIZE = 25_000
-MOST_PARTS = 16  # each is a few jobs
 ENTRIES_AT_ONCE = 1 << 24
 RUN_BYTES = 1 << 30  # the most that a job which streams genotypes takes at once
 
@@ -36,18 +35,13 @@ class Block:
 
 @dataclass(frozen=True)
 class Split:
-    """A block of more than `widest` variants is cut into even parts.
+    """A block of more than `whole_up_to` variants is cut into even parts of at most `size`."""
 
-    They have at most `preferred` variants, or up to `largest` where that would make more than `MOST_PARTS`.
-    """
-
-    widest: int
-    preferred: int
-    largest: int
+    whole_up_to: int
+    size: int
 
     def parts(self, n_variants: int) -> list[slice]:
-        size = min(max(self.preferred, -(-n_variants // MOST_PARTS)), self.largest)
-        runs = even_runs(n_variants, size if n_variants > self.widest else n_variants)
+        runs = even_runs(n_variants, self.size if n_variants > self.whole_up_to else n_variants)
         return [slice(int(run[0]), int(run[-1]) + 1) for run in runs]
 
 

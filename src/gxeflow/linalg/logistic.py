@@ -9,8 +9,9 @@ from torch import Tensor
 
 ITERATIONS = 100
 CONVERGED = 1e-10  # the square of the last step, in standard errors
-LARGEST_STEP = 4  # in any sample's log odds
-SETTLED_STEP = 0.01
+# Steps in any sample's log odds. The longest grows with the iterations, as a nearly separated fit must go far.
+FIRST_LONGEST_STEP, STEP_GROWTH = 4, 1.1
+STEP_AT_A_MAXIMUM = 0.01
 
 
 class Maxima(NamedTuple):
@@ -49,24 +50,25 @@ class Logistic:
         free[list(zero)] = 0
         active, beta, step = torch.arange(len(x), device=x.device), start * free, torch.zeros_like(start)
         best = torch.full_like(start[:, 0], -torch.inf)
-        for _ in range(ITERATIONS):
+        for iteration in range(ITERATIONS):
+            longest = FIRST_LONGEST_STEP * STEP_GROWTH**iteration
             point = self._at(x, beta + step)
             gains = point.likelihood >= best - 1e-11 * best.abs()
             curvature = point.curvature * free * free[:, None] + torch.diag(1 - free)
             newton = (_invert(curvature)[0] @ (point.score * free)[..., None])[..., 0]
             reach = (newton[:, None] @ x)[:, 0].abs_().amax(1)
             beta, best = torch.where(gains[:, None], beta + step, beta), point.likelihood.where(gains, best)
-            step = torch.where(gains[:, None], newton * (LARGEST_STEP / reach).clamp_max(1)[:, None], step / 2)
+            step = torch.where(gains[:, None], newton * (longest / reach).clamp_max(1)[:, None], step / 2)
             if not (done := gains & ((point.score * newton).sum(1) < CONVERGED)).any():
                 continue
             # Where a column separates the classes, the gain vanishes while the steps stay long.
-            sound = done & (reach < SETTLED_STEP)
-            covariance = point.inverse[sound]
+            at_maximum = done & (reach < STEP_AT_A_MAXIMUM)
+            covariance = point.inverse[at_maximum]
             if sandwich:
-                scores = x[sound].mul_(point.residual[sound, None])
+                scores = x[at_maximum].mul_(point.residual[at_maximum, None])
                 covariance = covariance @ (scores @ scores.mT) @ covariance
-            for results, values in zip(found, ((beta + step)[sound], covariance, best[sound]), strict=True):
-                results[active[sound]] = values
+            for results, values in zip(found, ((beta + step)[at_maximum], covariance, best[at_maximum]), strict=True):
+                results[active[at_maximum]] = values
             if done.all():
                 break
             x, active, beta, step, best = (part[~done] for part in (x, active, beta, step, best))

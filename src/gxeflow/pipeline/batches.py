@@ -96,23 +96,29 @@ def _add_trait_set(plan: Plan, trait_set: TraitSet, cluster: str, analyses: Sequ
         if analysis not in BLOCK_ANALYSES or context.exposure_levels:
             continue
         models, options = [], plan.options(analysis)
-        split = BLOCK_ANALYSES[analysis].split(context, options, plan.config["block_size"])
+        split = BLOCK_ANALYSES[analysis].split(context, options, plan.config["block_size"], plan.n_variants)
         for outline in BLOCK_ANALYSES[analysis].outlines(context, options):
             used = (outline.uses_exposure and exposure, outline.uses_covariates and covariates, outline.options)
             models.append(key_of(analysis, outline.name, sample_set, cluster, *used))
             model = Model(analysis, outline.name, sample_set, context.exposure_name, outline.size, split)
             plan.models[models[-1]] = model
         # Probes are made from the whole genome, so with them a block's fit depends on the other blocks too.
-        later = [plan.blocking] * bool(plan.most_probes(model)) + ([vars(split)] if split else [])
+        genome = plan.blocking if plan.most_probes(model) else None
+        added = _if_any(genome, split and vars(split))
         for run in spans(len(names), plan.config["traits_per_job"]):
             traits, values = names[run], [trait_set.traits[name] for name in names[run]]
             observed = [int((~np.isnan(trait)).sum()) for trait in values]
             batch = Batch(
                 analysis, context.exposure_name, traits, sample_set, len(values[0]), models, observed, cluster
             )
-            plan.batches[key_of(models, exposure, covariates, _keyed(analysis, options), traits, values, *later)] = (
+            plan.batches[key_of(models, exposure, covariates, _keyed(analysis, options), traits, values, *added)] = (
                 batch
             )
+
+
+def _if_any(*parts: Any) -> tuple[Any, ...]:
+    """Parts of a key that the first release did not have. Where none applies, its files are found again."""
+    return parts if any(parts) else ()
 
 
 def _keyed(analysis: str, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -129,9 +135,9 @@ def _add_scans(plan: Plan, trait_set: TraitSet, context_key: str) -> None:
     for trait, values in trait_set.traits.items():
         stem = f"{file_name_part(trait)}.{file_name_part(context.exposure_name)}"
         scan = Scan(trait, context.exposure_name, trait_set.sample_set, len(values), n_weights, "", stem)
-        # A later setting is part of the key only where it changes this scan's numbers.
-        later = [curved, refit_below(options) if is_binary(values) else options["scale"] == "rank"]
-        plan.scans[key_of(context_key, options["exposure_by_covariates"], trait, values, *later * any(later))] = scan
+        binary = is_binary(values)
+        added = _if_any(curved, binary and refit_below(options), not binary and options["scale"] == "rank")
+        plan.scans[key_of(context_key, options["exposure_by_covariates"], trait, values, *added)] = scan
 
 
 def _batch_scans(plan: Plan) -> None:

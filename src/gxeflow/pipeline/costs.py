@@ -158,9 +158,7 @@ def summarize(schedule: "Schedule") -> Cost:
     sizes = [16 * plan.n_variants * len(batch.traits) for batch in batches]
     by_sample = [8 * one.n_samples * one.n_targets for one in batches if _effort(plan, one.analysis).keeps_samples]
     memory = PYTHON_BYTES + 400 * plan.n_variants + 2 * max(sizes, default=0) + 10 * max(by_sample, default=0)
-    smallest = min(
-        [block_size_of(plan.config), *(model.split.preferred for model in plan.models.values() if model.split)]
-    )
+    smallest = min([block_size_of(plan.config), *(model.split.size for model in plan.models.values() if model.split)])
     read = sum(sizes) + sum(by_sample) * (len(plan.sources) + plan.n_variants / smallest)
     return Cost(memory, serial_seconds=read / BYTES_PER_SECOND, disk_bytes=sum(sizes))
 

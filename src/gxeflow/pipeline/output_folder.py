@@ -15,7 +15,7 @@ from gxeflow.files.atomic import PARTIAL_SUFFIX
 from gxeflow.files.records import read_record, stored_as, write_record
 from gxeflow.pipeline.paths import KEY_PATTERN, Paths, genotype_key
 from gxeflow.pipeline.plan import Plan
-from gxeflow.pipeline.rules import AB_MATRIX
+from gxeflow.pipeline.rules import AB_MATRIX, PROBES
 from gxeflow.pipeline.schedule import Schedule
 from gxeflow.wording import EVERYONE
 
@@ -130,10 +130,12 @@ def leftovers(plan: Plan, *, matrices: bool) -> list[Path]:
     current |= {genotype_key(source.path) for source in plan.sources.values()}
     if (schedule := Schedule(plan)).has_blocks:
         current |= {*schedule.all_parts, *schedule.fused, *schedule.chunks}
+    unwanted = {AB_MATRIX: matrices, PROBES: not any(map(plan.most_probes, plan.models.values()))}
+    emptied = {plan.path(rule("", "")).parent for rule, is_unwanted in unwanted.items() if is_unwanted}
     found = [*paths.output.glob(f".*{PARTIAL_SUFFIX}"), *paths.work.glob(f"**/.*{PARTIAL_SUFFIX}")]
     for file in paths.work.glob("*/*"):
         if KEYED_NAME.fullmatch(file.name):
             keys = file.name.split(".")[:-1][:3]  # a fourth names the hardware, which may differ between runs
-            if not current.issuperset(keys) or (matrices and file.parent == plan.path(AB_MATRIX("", "")).parent):
+            if not current.issuperset(keys) or file.parent in emptied:
                 found.append(file)
     return found

@@ -153,7 +153,8 @@ class Schedule:
             batch = self.plan.batches[key]
             for model in batch.models:
                 split = self.plan.models[model].split
-                split = split if len(self._split(split)) > len(self.blocks) else None
+                if len(self._split(split)) == len(self.blocks):  # it cuts nothing, so it can share the others' jobs
+                    split = None
                 alike.setdefault((batch.sample_set, batch.cluster, split), {}).setdefault(model, []).append(key)
         wholes, work = list(self.blocks), {}
         for (_, _, split), models in alike.items():

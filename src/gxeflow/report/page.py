@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
@@ -61,7 +61,7 @@ def render(results: StudyResults, lines: list[str], pictures: Iterable[tuple[Exh
         warnings=_notes(tables["notes"], "warning"),
         notes=_notes(tables["notes"], "note"),
         missing=tables["missing"].to_dict("records"),
-        convergence=_convergence(tables["blocks"]),
+        convergence=_convergence(tables["blocks"], results.config),
         stages=_stages(results.usage),
     )
 
@@ -110,8 +110,10 @@ def _notes(notes: pd.DataFrame, level: str) -> Rows:
     return found
 
 
-def _convergence(blocks: pd.DataFrame) -> Rows:
-    groups = blocks.assign(singular=blocks["rank"] < blocks["columns"]).groupby(["analysis", "model"], sort=False)
+def _convergence(blocks: pd.DataFrame, config: Mapping[str, Any]) -> Rows:
+    has_ridge = (blocks.analysis == "robust") & bool(config["robust"].get("ridge"))  # its `rank` is what that leaves
+    singular = (blocks["rank"] < blocks["columns"]) & ~has_ridge
+    groups = blocks.assign(singular=singular).groupby(["analysis", "model"], sort=False)
     largest = {name: (name, "max") for name in ("iterations", "residual", "gpus")}
     return groups.agg(count=("block", "size"), singular=("singular", "sum"), **largest).reset_index().to_dict("records")
 

@@ -39,8 +39,8 @@ from gxeflow.analyses.robust.estimation import (
     SCALES,
     condense,
     count_null_traits,
-    count_probes,
     estimates,
+    most_probes,
 )
 from gxeflow.analyses.statistics import KNOTS, Observation, curve_terms, is_binary, rank_normal
 from gxeflow.arrays import Floats, Integers
@@ -51,8 +51,7 @@ if TYPE_CHECKING:
     from gxeflow.analyses.driver import Equations
 
 LARGEST_OWN_BLOCK = 2500  # a block's cost for each variant grows with its size, and its precision hardly does
-SMALL_BLOCK = 500  # not worth the jobs that its parts would take
-PREFERRED_LOAD = 0.3  # with more, the spread grows, and a little of G is taken from G×E
+HEAVIEST_LOAD = 0.5
 BINARY_WARNING = (
     "the trait is binary and is analysed as 0 and 1, so its G×E can be an effect of scale alone: where the exposure "
     "raises the risk, every allele's effect on the risk grows with it. The scan tests the log odds"
@@ -93,31 +92,24 @@ def targets(traits: Floats, context: Context, options: Options) -> Targets:
     return Targets(residuals.reshape(-1, len(traits)).T, statistics)
 
 
-def split(context: Context, options: Options, block_size: int | None) -> Split | None:
-    """Blocks that leave most samples' leverage moderate. A size that the user set stands, unless it might be refused.
+def split(context: Context, options: Options, block_size: int | None, n_variants: int) -> Split | None:
+    """The blocks' size m, for n samples and M variants in all. A size that the user set stands, if it can.
 
-    In a block of m variants, a sample's leverage is at most t / (t + λ), where the load t is about m (1 + e²) / n.
+    A ridge leaves some of G unfitted, which lowers G×E by up to G m / 3n. That is negligible if m is under n / 25,
+    or beside the standard error if m is under 6 √M. And the spread grows with a typical sample's load m (1 + e²) / n.
     """
-    ridge = options["ridge"]
+    ridge, n_samples = options["ridge"], len(context.exposure)
     if not ridge and (block_size or not options["calibrate"]):
         return None
     squares = np.sort(_exposure(context) ** 2)
-    typical = squares[np.searchsorted(squares.cumsum(), len(squares) / 2)]  # half of e's variance lies in larger ones
-    variants_per_unit = len(squares) / (1 + typical)
-
-    def size_at(load: float) -> int:
-        size = LARGEST_OWN_BLOCK
-        while size > max(1, load * variants_per_unit):
-            size //= 2  # few sizes, so that sample sets mostly share their blocks
-        return size
-
-    heaviest = max(0.5, 4 * ridge)
-    preferred, largest = size_at(PREFERRED_LOAD), size_at(heaviest)
-    if block_size:
-        widest = max(largest, int(variants_per_unit * max(1, ridge * MOST_LEVERAGE / (1 - MOST_LEVERAGE))))
-    else:
-        widest = max(preferred, min(SMALL_BLOCK, int(variants_per_unit * heaviest)))
-    return Split(widest, preferred, largest)
+    typical = squares[np.searchsorted(squares.cumsum(), n_samples / 2)]  # half of e's variance lies in larger ones
+    at_unit_load = n_samples / (1 + typical)
+    size = LARGEST_OWN_BLOCK
+    while size > max(1, min(HEAVIEST_LOAD * at_unit_load, max(n_samples / 25, 6 * math.sqrt(n_variants)))):
+        size //= 2  # few sizes, so that sample sets mostly share their blocks
+    # A sample's leverage is at most load / (load + ridge), and from `MOST_LEVERAGE` on it is left out.
+    refused_from = at_unit_load * max(1, ridge * MOST_LEVERAGE / (1 - MOST_LEVERAGE))
+    return Split(max(size, int(refused_from)) if block_size else size, size)
 
 
 def caveats(trait: Floats, options: Options) -> list[str]:
@@ -153,7 +145,7 @@ ANALYSIS = BlockAnalysis(
     condense=condense,
     split=split,
     is_penalised=lambda options: options["ridge"] > 0,
-    most_probes=lambda options, n_samples: options["calibrate"] * 3 * count_probes(n_samples, 1),
+    most_probes=lambda options, n_samples: 3 * most_probes(n_samples) if options["calibrate"] else 0,
     probes=_probes,
     caveats=caveats,
     weights_gaps=lambda options: options["missing"] == "shared",

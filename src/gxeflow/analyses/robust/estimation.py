@@ -19,6 +19,7 @@ COMPONENTS = ("G", "GxE")
 MOST_LEVERAGE = 0.95
 
 FEWEST_PROBES, MOST_PROBES = 16, 256  # of each kind
+MOST_PROBE_VALUES = 8_000_000  # of each kind, to bound their memory
 PROBED_VARIANTS = 32_768  # κ is a mean over the variants, and so many at random give it within a fraction of 1%
 NOISE_SAMPLES = 8192  # the most for which a block stores the noise probes' r u
 NULL_TRAITS_WITHOUT_PROBES = 20
@@ -28,12 +29,16 @@ TOLERATED_FALSE_POSITIVES = 0.075  # with few independent variants, the score's 
 WARNING_P = 0.005
 NOTABLE_HERITABILITY = 0.01
 NOTABLE_PROBE_ERROR = 0.05
+NOTABLE_LEAK = 0.5  # in standard errors
 
 
 def count_probes(n_samples: int, n_variants: int) -> int:
-    """Of each kind. A probe tells less where there are few samples or few variants, but there it also costs little."""
-    wanted = min(256_000 // min(n_samples, n_variants), 8_000_000 // n_samples)
-    return min(max(wanted, FEWEST_PROBES), MOST_PROBES)
+    """Of each kind. 64 give κ within 1% for 4,000 samples or variants, and more of both need fewer."""
+    return max(FEWEST_PROBES, min(64 * 4000 // min(n_samples, n_variants), most_probes(n_samples)))
+
+
+def most_probes(n_samples: int) -> int:
+    return max(FEWEST_PROBES, min(MOST_PROBES, MOST_PROBE_VALUES // n_samples))
 
 
 def count_null_traits(options: Options) -> int:
@@ -50,27 +55,33 @@ class Calibration:
         times_counted: κ, the score Σ r u over Σ r² in probes that are all of this component.
         relative_error: The standard error of κ, as a share of it.
         shortfall: ω, the variance of the noise probes' score over the sum of the blocks' own variances.
+        from_g: Its estimate in probes that are all G. For G×E that is the bias for each unit of G.
         noise_z: Each noise probe's test statistic.
     """
 
     times_counted: float = 1
     relative_error: float = 0
     shortfall: float = 1
+    from_g: float = 0
     noise_z: Floats | None = None
 
     @classmethod
     def of(cls, sums: Mapping[str, Floats], component: int, n_samples: int) -> "Calibration":
+        """`sums` is what `fit.py` gives for the probes, added up over the blocks."""
         if not sums:
             return cls()
-        own, noise = sums["scores"][[component, 2], :, component]
+        of_g, of_gxe, noise = sums["scores"][..., component]
+        own = (of_g, of_gxe)[component]
         variances = sums["noise_variances"][:, component]
         if not (own.sum() > 0 and variances.min() > 0):
             return cls(times_counted=math.nan)
         counted, error = own.mean() / n_samples, own.std(ddof=1) / own.mean() / math.sqrt(len(own))
-        # Blocks are added up in only some samples. Those give the ratio of (Σ r u)² to Σ (r u)² for all.
-        overlap = np.square(sums["noise_products"][:, component]).sum() / sums["noise_squares"][1, component]
-        shortfall = 2 * overlap * sums["noise_squares"][0, component] / variances.sum()
-        return cls(counted, error, shortfall, noise / np.sqrt(shortfall * variances))
+        # ω needs each sample's r u summed over the blocks and then squared, but only some samples' are stored.
+        # They give the ratio of that to the sum of each block's own squares, which is known for all samples.
+        in_all, in_stored = sums["noise_squares"][:, component]
+        overlap = np.square(sums["noise_products"][:, component]).sum() / in_stored
+        shortfall = 2 * overlap * in_all / variances.sum()
+        return cls(counted, error, shortfall, of_g.mean() / own.mean(), noise / np.sqrt(shortfall * variances))
 
 
 def condense(totals: Totals, statistics: Mapping[str, Floats]) -> Totals:
@@ -87,20 +98,21 @@ def condense(totals: Totals, statistics: Mapping[str, Floats]) -> Totals:
 
 
 def estimates(totals: Totals, statistics: Mapping[str, Floats]) -> list[list[Estimate]]:
-    totals, results = condense(totals, statistics), []
+    totals, results = condense(totals, statistics), list[list[Estimate]]()
     n_samples = statistics["squares"].shape[2]
     calibrations = [Calibration.of(totals.probe_sums, component, n_samples) for component in range(len(COMPONENTS))]
     of_design = (*_leverage_warnings(totals), *_probe_warnings(calibrations))
     for index, squares in enumerate(statistics["squares"]):
         sums = {name: values[index] for name, values in totals.sums.items()}
         warnings = (*of_design, *_exposure_warnings(sums["exposure"], calibrations[0]))
-        results.append(
-            [
+        results.append([])
+        for scale, total in enumerate(squares.sum(1)):
+            main, product = (
                 _estimate(sums, float(total), scale, component, calibration, warnings)
-                for scale, total in enumerate(squares.sum(1))
                 for component, calibration in enumerate(calibrations)
-            ]
-        )
+            )
+            leaks = _leak_warnings(main, product, calibrations[1].from_g)
+            results[-1] += [main, replace(product, warnings=(*product.warnings, *leaks))]
     return results
 
 
@@ -130,7 +142,7 @@ def _null_check(sums: Mapping[str, Floats], scale: int, calibration: Calibration
         with np.errstate(divide="ignore", invalid="ignore"):
             z = sums["simulated_scores"][scale] / np.sqrt(calibration.shortfall * sums["simulated_variances"][scale])
         expected, where, advice = NULL_LEVEL, f"on the {SCALES[scale]} scale, ", "; look for outliers"
-    elif calibration.noise_z is not None:
+    elif calibration.noise_z is not None and sums["is_checked"]:
         z, expected, where, advice = calibration.noise_z, TOLERATED_FALSE_POSITIVES, "", ""
     else:
         return math.nan, ()
@@ -143,14 +155,24 @@ def _null_check(sums: Mapping[str, Floats], scale: int, calibration: Calibration
     )
 
 
+def _leak_warnings(main: Estimate, product: Estimate, from_g: float) -> list[str]:
+    bias = from_g * main.estimate
+    if not abs(bias) > NOTABLE_LEAK * product.se:
+        return []
+    return [
+        f"on the {product.scale} scale, the probes show that G biases G×E by {bias:+.3f}, so it is nearer "
+        f"{product.estimate - bias:.3f}; the blocks are large for so few samples, and a smaller `block_size` avoids it"
+    ]
+
+
 def _probe_warnings(calibrations: list[Calibration]) -> list[str]:
     if any(math.isnan(one.times_counted) for one in calibrations):
         return ["the blocks find no variance even in probes that are all genetic, so there is no estimate"]
     if (error := max(one.relative_error for one in calibrations)) < NOTABLE_PROBE_ERROR:
         return []
     return [
-        f"there are so few samples for these variants that `times_counted` is uncertain by {error:.0%}, and with it "
-        "the scale of the estimates; their p-values do not depend on it"
+        "so few samples inform these variants, as with a rare exposure, that `times_counted` is uncertain by "
+        f"{error:.0%}, and with it the scale of the estimates; their p-values do not depend on it"
     ]
 
 
@@ -160,7 +182,7 @@ def _leverage_warnings(totals: Totals) -> list[str]:
         return []
     return [
         f"{len(counts)} block(s) each leave out up to {max(counts):,} samples with a leverage of {MOST_LEVERAGE} or "
-        "more, so the estimates rest on the others; smaller blocks or a higher qc.maf would keep them"
+        "more, so the estimates rest on the others; extreme exposures do that, as do large blocks and rare variants"
     ]
 
 

@@ -49,8 +49,9 @@ def fit_leaving_one_out(equations: Equations, options: Options) -> BlockFit:
     n_traits = len(fit.r2)
     found = {name: values.unflatten(0, (n_traits, len(SCALES))).cpu().numpy() for name, values in by_target.items()}
     exposure = np.tile(_exposure_heritability(nested, design.exposure_columns[E]), (n_traits, 1))
+    is_checked = np.full(n_traits, options["null_traits"] != 0)
     probe_sums = {} if equations.probes is None else _fit_probes(nested, weights, equations.probes)
-    return replace(fit, sums=found | {"exposure": exposure}, probe_sums=probe_sums)
+    return replace(fit, sums=found | {"exposure": exposure, "is_checked": is_checked}, probe_sums=probe_sums)
 
 
 def _nest(x: DesignMatrix, gram: Gram, ridge: float) -> Nested:
@@ -151,7 +152,11 @@ def _simulate(nested: Nested, weights: _Weights, targets: Tensor, count: int) ->
 
 
 def _fit_probes(nested: Nested, weights: _Weights, probes: Tensor) -> dict[str, NDArray[Any]]:
-    """What `Calibration` needs. Each kind has `count` probes, and the last kind is noise."""
+    """What `Calibration` needs. Each axis of length 2 but the first of `noise_squares` is for G and G×E.
+
+    `scores` is [G, G×E or noise; probe; 2]. The noise probes also give their null variances [probe, 2], their r u
+    [probe, 2, stored samples], and the sum of (r u)² [over all samples or the stored ones, 2].
+    """
     design, count = nested.whole.design, len(probes) // 3
     scores, variances = weights.odds.new_zeros((2, len(probes), 2))
     stored = torch.tensor(evenly_spaced(design.n_samples, NOISE_SAMPLES), device=scores.device)
@@ -220,6 +225,11 @@ def _joint_fit(nested: Nested, solution: Solution, targets: Tensor) -> BlockFit:
 
 def _refusal(nested: Nested, weights: _Weights) -> str:
     n_variants, left_out = len(nested.whole.design.terms[1]), int((~weights.used).sum())
+    if float(nested.leverages[0, ~weights.used].mean()) > SMALLEST_SHARE:  # the nuisance columns alone do most of it
+        return (
+            f"{left_out:,} of {len(weights.used):,} samples hold {1 - weights.shares[1]:.0%} of the exposure's "
+            "variance, and its curve alone fits them almost exactly; look for outliers or missing-value codes in it"
+        )
     # The samples that are fitted exactly are about as many as the columns that they have to themselves.
     smaller = max(1, math.floor(min(n_variants, left_out) / 2))
     return (

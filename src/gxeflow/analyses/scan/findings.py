@@ -15,6 +15,7 @@ from gxeflow.analyses.scan.gwas_ssf import LABEL_COLUMNS, REASONS
 from gxeflow.arrays import Floats
 from gxeflow.files.records import stored_as
 from gxeflow.files.tsv import p_value_text
+from gxeflow.wording import counted
 
 CELLS_ACROSS, CELLS_UP = 900, 120
 GAP_SHARE = 0.004  # of the genome, between chromosomes
@@ -53,11 +54,15 @@ class Findings:
         self._log_p: dict[Test, list[Floats]] = defaultdict(list)
         self._hits: dict[Test, list[tuple[float, dict[str, Any]]]] = defaultdict(list)
         self._frequencies: list[Floats] = []
+        self._withheld_hits: list[str] = []
         self.withheld: Counter[str] = Counter()
 
     def add(self, labels: Mapping[str, Any], results: ScanResults) -> None:
         self._frequencies.append(results.frequency.copy())
         self.withheld.update(REASONS[reason] for reason in results.withheld[results.withheld != Withheld.NO].tolist())
+        may_be_hit = (results.log_p_marginal <= self._threshold) | (results.withheld == Withheld.UNCONVERGED)
+        by_refit = np.isin(results.withheld, [Withheld.NO_CARRIERS, Withheld.UNCONVERGED])
+        self._withheld_hits += labels["id"][by_refit & may_be_hit].tolist()
         positions = labels.get("position", np.full(len(results.frequency), np.nan)).astype(float)
         self._places.append((labels["chromosome"][0] if "chromosome" in labels else "", positions))
         self._log_p["marginal", None].append(results.log_p_marginal.copy())
@@ -82,6 +87,11 @@ class Findings:
     def warnings(self, inflation: Iterable[Mapping[str, Any]]) -> Iterator[str]:
         if 2 * self.withheld.total() > sum(map(len, self._frequencies)):
             yield f"the scan withholds most variants, chiefly as: {self.withheld.most_common(1)[0][0]}"
+        if hits := self._withheld_hits:
+            yield (
+                f"{counted(len(hits), 'variant')} that may be hits, such as {hits[0]}, all but separate cases from "
+                "controls and so have no test of the interaction; the withheld file has their marginal tests"
+            )
         overall = [row for row in inflation if (row["test"], row["maf"]) == ("interaction", "all")]
         if any(row["lambda"] > NOTABLE_INFLATION + 5 / math.sqrt(row["n_variants"]) for row in overall):
             yield (

@@ -49,7 +49,7 @@ class Refitter:
 
     def __init__(self, model: TraitModel, device: torch.device, *, robust: bool) -> None:
         design, residual = model.design, torch.from_numpy(model.fit.residual).to(device)
-        self._robust, self._ratios_below = robust, RATIOS_BELOW * model.fit.imbalanced
+        self._robust, self._ratios_below = robust, RATIOS_BELOW if model.fit.imbalanced else 0
         self._used = (residual.abs() >= CERTAIN).nonzero()[:, 0]
         x, terms, self._strata = (
             torch.from_numpy(part).to(device)[self._used] for part in (design.columns, design.terms, design.strata)
@@ -85,7 +85,10 @@ class Refitter:
         z -= ((z * self._weights) @ self._basis.T) @ self._basis
         x, k = torch.cat([self._basis.expand(len(g), -1, -1), z], dim=1), len(self._basis)
         products = list(range(k + 1, x.shape[1]))
-        alone = self._solve(x[:, : k + 1], x.new_zeros((len(g), k + 1)), copies, [[k]], copies.isfinite())
+        every = torch.ones_like(withheld, dtype=torch.bool)
+        alone = self._solve(
+            x[:, : k + 1], x.new_zeros((len(g), k + 1)), copies, [[k]], torch.ones_like(withheld).bool()
+        )
         start = torch.nn.functional.pad(alone.beta.nan_to_num(), (0, len(products)))
         tests = [[k, *products], products, *([column] for column in products if len(products) > 1)]
         both = self._solve(x, start, copies_in_a_group, tests, withheld == Withheld.NO)
@@ -113,6 +116,7 @@ class Refitter:
         shapes = start.shape, (*start.shape, start.shape[1]), (len(start), len(tests))
         solved = _Solved(*(start.new_full(shape, torch.nan) for shape in shapes))
         for penalised in (False, True):
+            # The penalty takes those with too few copies, and any that the plain likelihood left unsolved.
             own = wanted & (solved.beta[:, 0].isnan() if penalised else copies >= PENALISED_BELOW)
             if not own.any():
                 continue
@@ -123,7 +127,8 @@ class Refitter:
                 continue
             designs, highest = x if by_ratio.all() else x[by_ratio], full.likelihood[by_ratio[own]]
             for number, columns in enumerate(tests):
-                within = start[by_ratio] * (len(self._basis) not in columns)  # without g, the null is nearer
+                keeps_g = len(self._basis) not in columns
+                within = start[by_ratio] if keeps_g else torch.zeros_like(start[by_ratio])  # the null model
                 statistic = 2 * (highest - model.fit(designs, within, zero=columns).likelihood).clamp_min(0)
                 solved.log_p[by_ratio, number] = x.new_tensor(log_chi2_tails(statistic.cpu().numpy(), len(columns)))
         return solved

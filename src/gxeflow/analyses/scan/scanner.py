@@ -148,7 +148,7 @@ class Scanner:
         withheld, frequency = torch.zeros_like(sums.shift, dtype=torch.int64), torch.full_like(sums.shift, torch.nan)
         if allele_counts:
             withheld, frequency = self._screen(totals + sums.shift[:, None] * called, called, len(weights.residual))
-        if weights.has_group_of_one_class:
+        if weights.has_group_of_one_class and self._options["refit"]:
             withheld.fill_(int(Withheld.ONE_CLASS))
         return _Summed(weights, imputed, fitted, equations, withheld, frequency)
 

@@ -124,4 +124,5 @@ class TraitWeights:
         self.spread = basis.T @ (residual[:, None] ** 2 * basis)
         cases = (model.fit.residual > 0) @ model.design.strata
         is_mixed = (cases > 0) & (cases < model.design.strata.sum(0))
-        self.has_group_of_one_class = model.fit.n_cases is not None and not is_mixed.all()
+        has_groups = model.fit.n_cases is not None and bool(model.design.stratum_names)
+        self.has_group_of_one_class = has_groups and not is_mixed.all()
