@@ -86,9 +86,7 @@ class Refitter:
         x, k = torch.cat([self._basis.expand(len(g), -1, -1), z], dim=1), len(self._basis)
         products = list(range(k + 1, x.shape[1]))
         every = torch.ones_like(withheld, dtype=torch.bool)
-        alone = self._solve(
-            x[:, : k + 1], x.new_zeros((len(g), k + 1)), copies, [[k]], torch.ones_like(withheld).bool()
-        )
+        alone = self._solve(x[:, : k + 1], x.new_zeros((len(g), k + 1)), copies, [[k]], every)
         start = torch.nn.functional.pad(alone.beta.nan_to_num(), (0, len(products)))
         tests = [[k, *products], products, *([column] for column in products if len(products) > 1)]
         both = self._solve(x, start, copies_in_a_group, tests, withheld == Withheld.NO)
