@@ -18,6 +18,7 @@ dependencies:
   - pyyaml >=6
   - ruamel.yaml >=0.18
   - scipy >=1.13
+  - threadpoolctl >=3.5
   - tqdm >=4.66
   - pip
   # The readers of BGEN, PGEN, VCF and compressed files, for `convert`.

@@ -18,4 +18,5 @@ dependencies:
   - pyyaml >=6
   - ruamel.yaml >=0.18
   - scipy >=1.13
+  - threadpoolctl >=3.5
   - tqdm >=4.66

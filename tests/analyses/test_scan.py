@@ -36,6 +36,10 @@ def scan(matrix, traits, e, covariates=None, *, device=DEVICES[0], arithmetic=No
     return scanner(columns_of(matrix, device), np.nanmean(matrix, 0))
 
 
+def as_table(results):
+    return np.column_stack(list(vars(results).values()))
+
+
 def cohort(seed, kind="normal", n=700, m=40, **options):
     rng = np.random.default_rng(seed)
     matrix, e = cohorts.genotypes(rng, n, m, **options), cohorts.exposure(rng, n, kind)
@@ -107,7 +111,7 @@ def test_a_trait_does_not_depend_on_its_companions():
     for trait, results in zip([y, sparse], together, strict=True):
         used = ~np.isnan(trait)
         (alone,) = scan(matrix[used], [trait[used]], e[used], covariates[used])
-        np.testing.assert_allclose(results.as_table(), alone.as_table(), rtol=1e-7, atol=1e-10)
+        np.testing.assert_allclose(as_table(results), as_table(alone), rtol=1e-7, atol=1e-10)
     assert not np.allclose(together[0].frequency, together[1].frequency)
 
 
@@ -116,7 +120,7 @@ def test_shifting_the_exposure_or_swapping_alleles_changes_no_p_value():
     (plain,), (shifted,), (swapped,) = (
         scan(*data, covariates) for data in [(matrix, [y], e), (matrix, [y], e + 25), (2 - matrix, [y], e)]
     )
-    np.testing.assert_allclose(shifted.as_table(), plain.as_table(), rtol=1e-6, atol=1e-10)
+    np.testing.assert_allclose(as_table(shifted), as_table(plain), rtol=1e-6, atol=1e-10)
     np.testing.assert_allclose([swapped.beta, swapped.log_p], [-plain.beta, plain.log_p], rtol=1e-6, atol=1e-10)
     np.testing.assert_allclose(swapped.log_p_joint, plain.log_p_joint, rtol=1e-6)
 
@@ -248,7 +252,7 @@ def test_the_rank_scale_is_a_scan_of_the_ranks():
         scan(matrix, [np.exp(y)], e, covariates, scale="rank"),
         scan(matrix, [dense.rn(y)], e, covariates),
     )
-    np.testing.assert_allclose(ranked.as_table(), expected.as_table(), rtol=1e-8, atol=1e-12)
+    np.testing.assert_allclose(as_table(ranked), as_table(expected), rtol=1e-8, atol=1e-12)
 
 
 def test_an_exposure_group_without_cases_withholds_every_interaction():

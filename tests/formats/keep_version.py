@@ -4,6 +4,7 @@ import contextlib
 import shutil
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,8 @@ from studies import Study
 
 from gxeflow.analyses.robust import estimation
 from gxeflow.files.records import FORMAT_VERSION
+from gxeflow.pipeline.rules import AB_SOLVE
+from gxeflow.pipeline.schedule import Schedule
 
 estimation.MOST_PROBES = estimation.FEWEST_PROBES = 4  # the usual number would make the archive twenty times as large
 
@@ -25,7 +28,10 @@ with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
     files = {"genotypes": ["chr1.bed", "dosages.txt"], "phenotypes": "traits.tsv", "output": "results"}
     settings = {"analyses": ["robust", "monsterlm", "ols", "scan"], "ancestry": {"components": 1}}
     settings |= {"robust": {"null_traits": 2}, "scan": {"lead_p": 0.05}}
-    Study.simulated(Path(), samples=120, variants=6, n_traits=1, **files | settings).run_in_process(before=None)
+    study = Study.simulated(Path(), samples=120, variants=6, n_traits=1, **files | settings).run_in_process(before=None)
+    fused = replace(study.plan, config=study.plan.config | {"gram_on": "gpu"})  # which stores its sums another way
+    for key in Schedule(fused).fused:
+        AB_SOLVE(key).run(fused)
     shutil.rmtree("results/figures")
     Path("results/report.html").unlink()
     shutil.make_archive(str(archive), "xztar")

@@ -17,11 +17,21 @@ from gxeflow.files.records import FORMAT_VERSION, read_record
 from gxeflow.pipeline.batches import add_analyses
 from gxeflow.pipeline.paths import TABLES
 from gxeflow.pipeline.plan import Plan
-from gxeflow.pipeline.rules import AB_MATRIX, CONVERT, PROBES, REPORT, SCAN_TABLE, SOLVE, SUMMARIZE, all_jobs
+from gxeflow.pipeline.rules import (
+    AB_MATRIX,
+    CONVERT,
+    PROBES,
+    REPORT,
+    SCAN_LABELS,
+    SCAN_TABLE,
+    SOLVE,
+    SUMMARIZE,
+    all_jobs,
+)
 from gxeflow.pipeline.schedule import Schedule
 from gxeflow.pipeline.study_data import StoredData
 
-WRITES_RESULTS = (SCAN_TABLE, SUMMARIZE, REPORT)  # these run again where the results have gained a column
+WRITES_RESULTS = (SCAN_LABELS, SCAN_TABLE, SUMMARIZE, REPORT)  # these run again where the results have gained a column
 
 
 @pytest.fixture(params=range(1, FORMAT_VERSION + 1))
@@ -55,7 +65,7 @@ def test_every_job_goes_on_from_the_files_of_each_version(kept):
 def test_a_study_of_each_version_is_planned_alike_and_so_reused(kept):
     """A plan made today names the kept files. Only the keys of the genotype files' dates cannot be kept."""
     data = StoredData(kept)
-    fresh = replace(kept, models={}, batches={}, scans={}, pairs=[])
+    fresh = replace(kept, models={}, batches={}, scans={}, pairs=[], choices=[])
     add_analyses(fresh, data.population(), {})
     assert (fresh.models, fresh.batches, fresh.scans) == (kept.models, kept.batches, kept.scans)
     jobs = [job for job in all_jobs(Schedule(fresh)) if job.rule not in WRITES_RESULTS]
@@ -71,6 +81,7 @@ def stamp_of(path):
 
 def test_every_stored_file_says_what_it_is_and_what_made_it(tmp_path):
     study = Study.simulated(tmp_path, analyses=["robust", "scan"], ancestry={"components": 1}).run_in_process()
+    study.set(gram_on="gpu").run_in_process()
     files = [*study.output.rglob("*.h5"), *study.output.rglob("*.json")]
     stamps = list(map(stamp_of, files))
     assert all(stamp["format_version"] == FORMAT_VERSION and stamp["gxeflow"] and stamp["created"] for stamp in stamps)

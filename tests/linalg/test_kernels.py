@@ -35,7 +35,7 @@ def test_packing_keeps_values_counts_and_gaps(device, seed, n):
     np.testing.assert_array_equal(whole(CodedColumns.imputed(codes)), dense.imputed(matrix))
     counts = [(matrix == 0).sum(0), (matrix == 1).sum(0), (matrix == 2).sum(0), np.isnan(matrix).sum(0)]
     np.testing.assert_array_equal(codes.counts.cpu().T, counts)
-    offsets, gaps = codes.gaps()
+    offsets, gaps = codes.gaps
     np.testing.assert_array_equal(gaps.cpu(), np.isnan(matrix).T.nonzero()[1])
     sums, shared = kernels_for(device).sum_over_gaps(codes.words[5:], codes.n_samples, offsets, gaps)
     absent = np.isnan(matrix).astype(int)
@@ -45,7 +45,7 @@ def test_packing_keeps_values_counts_and_gaps(device, seed, n):
 
 def test_gaps_are_listed_in_long_columns_however_many_there_are(device):
     absent = np.random.default_rng(0).random((40_000, 5)) < [0.5, 0, 1, 0.002, 0]
-    offsets, gaps = columns_of(np.where(absent, np.nan, 1), device).codes.gaps()
+    offsets, gaps = columns_of(np.where(absent, np.nan, 1), device).codes.gaps
     np.testing.assert_array_equal(offsets.diff().cpu(), absent.sum(0))
     np.testing.assert_array_equal(gaps.cpu(), absent.T.nonzero()[1])
 

@@ -3,7 +3,8 @@
 Additions pass. A failure here means that somebody's program would break, so mend the code and not these lists.
 
 `block_size` and `null_traits` were 25,000 and 20. None stands for those values wherever the estimator is the released
-one, which `tests/workflow/test_robust.py` checks.
+one, which `tests/workflow/test_robust.py` checks. The defaults that size jobs or say `auto` come to the released values
+in a small study, which `tests/workflow/test_choices.py` checks.
 """
 
 import inspect
@@ -48,10 +49,10 @@ DEFAULTS = {
     "block_size": None,
     "block_borders": "even",
     "device": "auto",
-    "gram_on": "cpu",
+    "gram_on": "auto",
     "gpu_memory_gb": None,
-    "traits_per_job": 32,
-    "blocks_per_job": 16,
+    "traits_per_job": None,
+    "blocks_per_job": None,
     "checkpoint_minutes": 15,
     "tables.id_column": None,
     "tables.missing": None,
@@ -74,7 +75,7 @@ DEFAULTS = {
     "ancestry.variants": 100000,
     "ancestry.smallest_cluster": 100,
     "ancestry.seed": 1,
-    "robust.missing": "exact",
+    "robust.missing": "auto",
     "robust.null_traits": None,
     "ols.intercept": True,
     "ols.interaction": True,
@@ -86,7 +87,7 @@ DEFAULTS = {
     "scan.lead_p": 5e-8,
     "scan.clump_kb": 500,
     "scan.genome_assembly": "NR",
-    "scan.chunk_size": 250000,
+    "scan.chunk_size": None,
     "slurm.cpu_partition": None,
     "slurm.gpu_partition": None,
     "slurm.gpu_model": None,

@@ -71,7 +71,7 @@ def test_routes_batches_and_cards_give_the_same_numbers(tmp_path, monkeypatch):
     staged = simulated(tmp_path / "staged", **both).run_in_process()
     for name, value in EMULATED.items():
         monkeypatch.setenv(name, value)
-    fused = simulated(tmp_path / "fused", gram_on="gpu", device="cuda", gpu_memory_gb=1e-4, traits_per_job=2, **both)
+    fused = simulated(tmp_path / "fused", gram_on="gpu", device="cuda", gpu_memory_gb=5e-5, traits_per_job=2, **both)
     assert_same_numbers(staged, fused.run_in_process())
     assert fused.table("blocks").gpus.max() > 1
     pd.testing.assert_series_equal(*(study.table("variance").null_rejected for study in (staged, fused)))

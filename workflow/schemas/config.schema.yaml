@@ -175,10 +175,10 @@ properties:
     additionalProperties: false
     properties:
       missing:
-        description: "`exact` fits each trait on its own samples. `shared` weights them, so that all traits share one A."
+        description: "`exact` fits each trait on its own samples. `shared` weights them, so that all traits share one A. `auto` is `exact` for up to four sample sets."
         type: string
-        enum: [exact, shared]
-        default: exact
+        enum: [auto, exact, shared]
+        default: auto
       null_traits:
         description: How many traits without G×E to simulate from each real one, as a check. Null leaves the check to the probes, or without them is 20.
         type: [integer, "null"]
@@ -246,10 +246,10 @@ properties:
         type: string
         default: NR
       chunk_size:
-        description: The most variants in one job, unless a single block has more.
-        type: integer
+        description: The most variants in one job, unless a single block has more. Null is 250,000, or on a machine with cards one job for each.
+        type: [integer, "null"]
         minimum: 1
-        default: 250000
+        default: null
       refit:
         description: For a binary trait, run logistic regression to convergence for large effects and possible hits. False gives GEM's numbers.
         type: boolean
@@ -270,25 +270,25 @@ properties:
     enum: [auto, cpu, cuda]
     default: auto
   gram_on:
-    description: "`cpu` builds and stores A in CPU jobs. `gpu` builds and solves it in one job, and never writes it."
+    description: "`cpu` builds and stores A in CPU jobs. `gpu` builds and solves it in one job, and never writes it. `auto` takes `cpu` for an analysis whose stored files are modest."
     type: string
-    enum: [cpu, gpu]
-    default: cpu
+    enum: [auto, cpu, gpu]
+    default: auto
   gpu_memory_gb:
     description: The memory of one card. Null asks NVML, or on a cluster takes `slurm.gpu_memory_gb`.
     type: [number, "null"]
     exclusiveMinimum: 0
     default: null
   traits_per_job:
-    description: The most traits that are solved together. 1 gives each its own jobs.
-    type: integer
+    description: The most traits that are solved together. 1 gives each its own jobs. Null is 32, or 256 in a scan on a GPU.
+    type: [integer, "null"]
     minimum: 1
-    default: 32
+    default: null
   blocks_per_job:
-    description: "With `gram_on: gpu`, the most blocks that one job takes. The parts that `robust` cuts a block into count as one."
-    type: integer
+    description: "The most blocks in one fused job. The parts that `robust` cuts a block into count as one. Null is 16, or fewer to keep every card busy or a CPU job short."
+    type: [integer, "null"]
     minimum: 1
-    default: 16
+    default: null
   checkpoint_minutes:
     description: How often a long job saves its state.
     type: number

@@ -26,9 +26,10 @@ class Cost:
     serial_seconds: float = 0
     gpus: int = 0
     disk_bytes: float = 0
+    most_threads: int = MOST_THREADS
 
     def threads(self, attempt: int = 1) -> int:
-        return min(MOST_THREADS, attempt * math.ceil(self.seconds / SECONDS_PER_THREAD)) or 1
+        return min(self.most_threads, attempt * math.ceil(self.seconds / SECONDS_PER_THREAD)) or 1
 
     def memory_mb(self, attempt: int = 1) -> int:
         return math.ceil(1.2 * self.memory_bytes * 1.5 ** (attempt - 1) / 1e6)

@@ -6,13 +6,14 @@ A = X′X / n and b = X′Y / n. The staged jobs compute those one at a time, st
 
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TypeVar
 
 import torch
 from torch import Tensor
 
-from gxeflow.analyses.regression import BlockAnalysis, BlockFit, Design, Options
+from gxeflow.analyses.regression import BlockAnalysis, BlockFit, Design, Options, on_host
 from gxeflow.analyses.terms import BlockMatrix, build_matrix
 from gxeflow.arrays import Floats
 from gxeflow.genotypes.blocks import SampleRows, VariantSet
@@ -27,25 +28,30 @@ Key = TypeVar("Key")
 
 @dataclass(frozen=True)
 class Equations:
-    """One block's regression, ready to solve. `targets` is in the design's order.
+    """One block's regression, ready to solve. `targets` [samples, k] is in the design's order.
 
-    `b` has a column for each target, and then one with the means of X's columns. `probes` is
-    [probes, samples], on the host, if the analysis has any.
+    `probes` is [probes, samples], if the analysis has any.
     """
 
     design: Design
     matrix: BlockMatrix
     gram: Gram
-    b: Tensor
+    stored_b: Tensor | None
     targets: Tensor
     probes: Tensor | None
+
+    @cached_property
+    def b(self) -> Tensor:
+        """It has a column for each target, and then one with the means of X's columns."""
+        return _right_hand_sides(self.design, self.matrix, self.targets) if self.stored_b is None else self.stored_b
 
 
 class Driver:
     """Fits one model to any block, for the same targets.
 
     `rows` and `targets` are in the sample set's order. Only `gram` does without targets. `probes` is as the
-    analysis made it.
+    analysis made it. A driver that has the device to itself is `resident`: its targets stay there, and so do the
+    values for each sample in its fits' `sums`.
     """
 
     def __init__(
@@ -57,12 +63,23 @@ class Driver:
         targets: Floats | None,
         allocation: Allocation,
         probes: Floats | None = None,
+        *,
+        resident: bool = False,
     ) -> None:
-        self._probes = None if probes is None else torch.from_numpy(probes)
+        home, self._resident = allocation.device if resident else HOST, resident
+        self._probes = None if probes is None else torch.from_numpy(probes).to(home)
         self._analysis, self._options, self._design, self._allocation = analysis, options, design, allocation
         self._rows = {key: own[design.order] for key, own in rows.items()}
         self._targets = torch.empty((len(design.order), 0))
-        if targets is not None:
+        if targets is not None and resident:
+            self._targets = (
+                torch.from_numpy(targets)
+                .to(home)
+                .T.contiguous()
+                .index_select(1, torch.from_numpy(design.order).to(home))
+                .T
+            )
+        elif targets is not None:
             # They wait on the host, since a card has room for one model's targets only.
             self._targets = torch.empty(targets.shape, dtype=torch.float64, pin_memory=allocation.device.type == "cuda")
             torch.index_select(torch.from_numpy(targets), 0, torch.from_numpy(design.order), out=self._targets)
@@ -72,7 +89,7 @@ class Driver:
 
     def right_hand_sides(self, block: Loader, journal: Journal) -> Tensor:
         workspace = self._workspace(block, journal)
-        return self._right_hand_sides(self._matrix(block, workspace), self._targets.to(workspace.device))
+        return _right_hand_sides(self._design, self._matrix(block, workspace), self._targets.to(workspace.device))
 
     def fit(
         self, block: Loader, journal: Journal, stored: Callable[[Workspace], tuple[Gram, Tensor]] | None = None
@@ -80,11 +97,12 @@ class Driver:
         """`stored` loads the A and b that `gram` and `right_hand_sides` gave earlier."""
         workspace = self._workspace(block, journal)
         matrix, targets = self._matrix(block, workspace), self._targets.to(workspace.device)
-        gram, b = stored(workspace) if stored else (self._gram(matrix), self._right_hand_sides(matrix, targets))
+        gram, b = stored(workspace) if stored else (self._gram(matrix), None)
         equations = Equations(self._design, matrix, gram, b, targets, self._probes)
-        if self._analysis.fit:
-            return self._analysis.fit(equations, self._options)
-        return _least_squares(equations, self._analysis.r2_is_fitted_variance)
+        if not self._analysis.fit:
+            return _least_squares(equations, self._analysis.r2_is_fitted_variance)
+        fit = self._analysis.fit(equations, self._options)
+        return fit if self._resident else replace(fit, sums=on_host(fit.sums))
 
     def _workspace(self, block: Loader, journal: Journal) -> Workspace:
         return self._allocation.workspace(self._design.size.problem(block.block, self._targets.shape[1]), journal)
@@ -96,9 +114,10 @@ class Driver:
         exact_work = self._analysis.exact_work
         return build_gram(matrix.x, exact_work=EXACT_WORK if exact_work is None else exact_work)
 
-    def _right_hand_sides(self, matrix: BlockMatrix, targets: Tensor) -> Tensor:
-        centred = targets - targets.mean(0) * self._design.intercept
-        return matrix.x.project(torch.cat([centred, torch.ones_like(targets[:, :1])], dim=1))
+
+def _right_hand_sides(design: Design, matrix: BlockMatrix, targets: Tensor) -> Tensor:
+    centred = targets - targets.mean(0) * design.intercept
+    return matrix.x.project(torch.cat([centred, torch.ones_like(targets[:, :1])], dim=1))
 
 
 def fit_blocks(

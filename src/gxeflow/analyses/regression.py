@@ -150,8 +150,9 @@ class BlockFit:
     `kept` says which of them count toward `rank`. Neither `columns` nor `rank` counts an intercept, or the
     `absorbed` columns that were removed from the traits beforehand.
 
-    `sums` holds arrays [traits, …] that add up over blocks. A fit with a `refusal` has none. `probe_sums`
-    adds up too, and is of the probes, which are the same for every trait.
+    `sums` holds arrays [traits, …] that add up over blocks; those with a value for each sample are tensors until
+    they leave the device. A fit with a `refusal` has none. `probe_sums` adds up too, and is of the probes, which
+    are the same for every trait.
     """
 
     n_samples: int
@@ -165,7 +166,7 @@ class BlockFit:
     kept: Mapping[str, Flags]
     absorbed: int = 0
     left_out: int = 0
-    sums: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    sums: Mapping[str, Any] = field(default_factory=dict)
     refusal: str | None = None
     probe_sums: Mapping[str, NDArray[Any]] = field(default_factory=dict)
 
@@ -178,6 +179,10 @@ class BlockFit:
             coefficients={name: values[:, chosen] for name, values in self.coefficients.items()},
             sums={name: values[chosen] for name, values in self.sums.items()},
         )
+
+
+def on_host(sums: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
+    return {name: values if isinstance(values, np.ndarray) else values.cpu().numpy() for name, values in sums.items()}
 
 
 @dataclass(frozen=True)
@@ -208,9 +213,16 @@ class Totals:
 
     def add(self, model: str, fit: BlockFit) -> None:
         self.fits.setdefault(model, []).append(replace(fit, sums={}, probe_sums={}))
-        for totals, own in ((self.sums, fit.sums), (self.probe_sums, fit.probe_sums)):
-            for name, values in own.items():
-                totals[name] = np.add(totals.get(name, 0), values, dtype=np.float64)
+        add_sums(self.sums, fit.sums)
+        add_sums(self.probe_sums, fit.probe_sums)
+
+
+def add_sums(totals: dict[str, Floats], sums: Mapping[str, NDArray[Any]]) -> None:
+    for name, values in sums.items():
+        if name in totals:
+            totals[name] += values
+        else:
+            totals[name] = values.astype(np.float64)
 
 
 @dataclass(frozen=True)
@@ -246,7 +258,8 @@ class BlockAnalysis:
             trait, with a known answer, that is fitted beside the real ones.
         probes: Those traits [probes, samples] in the design's order, from the whole genome.
         caveats: What to warn of for a trait, before anything is fitted.
-        weights_gaps: Whether traits that lack samples are weighted up to one sample set, and so share its A.
+        weights_gaps: Whether traits that lack samples can be weighted up to one sample set, and so share its A.
+            Its option `missing` then says whether they are.
     """
 
     outlines: Callable[[Context, Options], list[Outline]]
@@ -264,7 +277,7 @@ class BlockAnalysis:
     most_probes: Callable[[Options, int], int] = lambda options, n_samples: 0
     probes: Callable[[Design, Sequence[VariantSet], SampleRows], Floats] | None = None
     caveats: Callable[[Floats, Options], list[str]] = lambda trait, options: []
-    weights_gaps: Callable[[Options], bool] = lambda options: False
+    weights_gaps: bool = False
 
 
 def variance_row(found: Estimate) -> dict[str, Any]:

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 import scipy
 
-from gxeflow.arrays import Flags, Floats
-from gxeflow.cohort.variables import Context, with_intercept
+from gxeflow.arrays import Flags, Floats, spans
+from gxeflow.cohort.variables import ROWS_IN_CACHE, Context, with_intercept
 
 UNDERFLOW = 1e-280
 KNOTS = (0.1, 0.3, 0.5, 0.7, 0.9)  # of a spline, as quantiles
@@ -20,6 +20,7 @@ CERTAIN = 1e-7  # a fitted probability this near to its outcome means that the s
 
 # Weights average 1, unless some kind of sample is never observed. The estimate is then too low by as much.
 TOLERATED_SHORTFALL = 0.03
+OBSERVED_TO_JUDGE = 20_000  # so many samples show a shortfall of that size
 
 
 def average_ranks(values: Floats) -> Floats:
@@ -48,7 +49,7 @@ def curve_terms(e: Floats) -> Floats:
     """[samples, terms]: e², then one term for each knot. With 1 and e, they span a quadratic spline in e."""
     # Given 1, e and e², the square above a knot and that below it are equivalent. The smaller is less collinear.
     sides = [(np.maximum(e - knot, 0) ** 2, np.minimum(e - knot, 0) ** 2) for knot in np.quantile(e, KNOTS)]
-    return np.column_stack([e**2, *(min(pair, key=np.sum) for pair in sides)])
+    return np.array([e**2, *(min(pair, key=np.sum) for pair in sides)]).T
 
 
 class Residualiser:
@@ -123,6 +124,15 @@ def f_test(r2: float, n_samples: int, rank: int, *, intercept: bool) -> tuple[fl
     return statistic, log_f_tail(statistic, rank, df_error)
 
 
+def weighted_gram(x: Floats, weights: Floats) -> Floats:
+    """x′ diag(weights) x, for weights that are not negative."""
+    total, roots = np.zeros((x.shape[1], x.shape[1])), np.sqrt(weights)
+    for rows in spans(len(x), ROWS_IN_CACHE):
+        part = x[rows].T * roots[rows]
+        total += part @ part.T
+    return total
+
+
 @dataclass(frozen=True)
 class LogisticFit:
     """`misfit` is each sample's fitted probability of the outcome that it does not have."""
@@ -137,20 +147,22 @@ def fit_logistic(x: Floats, cases: Flags) -> LogisticFit:
     signs, slopes = 2.0 * cases - 1, np.zeros(x.shape[1])
     slopes[0] = np.log(cases.mean() / (1 - cases.mean()))
 
-    def loss(candidate: Floats) -> float:
-        return float(np.logaddexp(0, -signs * (x @ candidate)).sum())
+    def at(candidate: Floats) -> tuple[Floats, float]:
+        """The misfit and the loss."""
+        against = -signs * (x @ candidate)
+        lesser = np.exp(-np.abs(against))
+        return np.where(against > 0, 1, lesser) / (1 + lesser), float((against.clip(0) + np.log1p(lesser)).sum())
 
+    misfit, loss = at(slopes)
     for _ in range(ITERATION_LIMIT):
-        misfit = scipy.special.expit(-signs * (x @ slopes))
         score = x.T @ (signs * misfit)
-        step = np.linalg.lstsq(x.T @ ((misfit * (1 - misfit))[:, None] * x), score, rcond=1e-14)[0]
+        step = np.linalg.lstsq(weighted_gram(x, misfit * (1 - misfit)), score, rcond=1e-14)[0]
         # Separated samples approach their outcome for ever, so with those a smaller gain must do.
         if score @ step < (1e-9 if misfit.min() < CERTAIN else 1e-18):
             return LogisticFit(slopes, misfit, converged=True)
-        before = loss(slopes)
-        while loss(slopes + step) > before * (1 + 1e-12):
+        while (trial := at(slopes + step))[1] > loss * (1 + 1e-12):
             step /= 2
-        slopes += step
+        slopes, (misfit, loss) = slopes + step, trial
     return LogisticFit(slopes, misfit, converged=False)
 
 
@@ -162,13 +174,19 @@ class Observation:
 
     def __init__(self, context: Context) -> None:
         e = context.exposure - context.exposure.mean()
-        self._columns = with_intercept(np.column_stack([context.covariates.values, e, e**2]))[0]
+        self._columns = with_intercept(context.covariates.values, np.array([e, e**2]).T)[0]
 
     def weights(self, observed: Flags) -> Floats:
-        if observed.all():
-            return np.ones(len(observed))
-        misfit = fit_logistic(self._columns, observed).misfit
-        return np.divide(1, 1 - misfit, out=np.zeros(len(observed)), where=observed)
+        return _inverse_chances(self._columns, observed)
 
     def can_weight(self, observed: Flags) -> bool:
-        return bool(abs(self.weights(observed).mean() - 1) <= TOLERATED_SHORTFALL)
+        judged = np.random.default_rng(0).random(len(observed)) * observed.sum() < OBSERVED_TO_JUDGE
+        weights = _inverse_chances(self._columns.T.compress(judged, axis=1).T, observed[judged])
+        return bool(abs(weights.mean() - 1) <= TOLERATED_SHORTFALL)
+
+
+def _inverse_chances(columns: Floats, observed: Flags) -> Floats:
+    if observed.all():
+        return np.ones(len(observed))
+    misfit = fit_logistic(columns, observed).misfit
+    return np.divide(1, 1 - misfit, out=np.zeros(len(observed)), where=observed)

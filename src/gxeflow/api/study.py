@@ -124,19 +124,21 @@ class ArrayStudy:
     def scan(self) -> Iterator[pd.DataFrame]:
         """Test every variant, and yield the rows of each scan and contrast."""
         plan, data, blocks, models = self._plan, self._data, self._blocking.scan_blocks, dict[str, TraitModel]()
+        fits = {key: (design, fit) for key, design, fit in data.null_fits(plan.scans)}
         for key, scan in plan.scans.items():
-            if (fit := data.null_fit(scan)).failure:
+            design, fit = fits[key]
+            if fit.failure:
                 reason = f"{scan.trait} × {scan.exposure}: {fit.failure}"
                 self._tables["missing"].append(results.which_scan(scan) | {"reason": reason})
             else:
-                models[key] = TraitModel.of(data.members(scan.sample_set), data.null_design(scan), fit)
+                models[key] = TraitModel.of(data.members(scan.sample_set), design, fit)
         n_weights, runs = (
             {key: plan.scans[key].n_weights for key in models},
             dict[str, list[tuple[Labels, ScanResults]]](),
         )
         with plan.allocate(int(plan.hardware.on_gpu)) as held:
             for number, run, found in scan_blocks(
-                blocks, data.rows([STORE]), n_weights, models.__getitem__, plan.config, held
+                blocks, data.rows([STORE]), n_weights, lambda keys: map(models.__getitem__, keys), plan.config, held
             ):
                 labels = blocks[number].part(run).labels()
                 for key, tested in found.items():
@@ -175,7 +177,7 @@ def _coefficients(batch: Batch, design: Design, block: int, labels: Labels, fit:
             "block": block,
             "term": term,
             "id": np.tile(ids, len(batch.traits)),
-            "coefficient": values.T.ravel(),
+            "coefficient": values.T.ravel().astype(float),
             "kept": np.tile(fit.kept[term], len(batch.traits)),
         }
         yield pd.DataFrame(columns)

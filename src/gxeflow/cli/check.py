@@ -37,6 +37,7 @@ def check(options: Namespace) -> None:
     expected = forecast(plan)
     _print_inputs(plan)
     _print_needs(plan, expected)
+    _print_choices(plan, expected.schedule)
     notes = [*plan.notes, *(note for pair in plan.pairs for note in pair.notes)]
     for pair in plan.pairs:
         notes += [f"{pair.trait}: {warning}" for warnings in pair.warnings.values() for warning in warnings]
@@ -90,6 +91,19 @@ def _print_needs(plan: Plan, expected: Forecast) -> None:
         if matrices
         else ""
     )
+
+
+def _print_choices(plan: Plan, schedule: Schedule) -> None:
+    for analysis, (stored, jobs) in schedule.staging.items() if plan.config["gram_on"] == "auto" else ():
+        if schedule.is_fused(analysis):
+            staged = f"staged, it would store {naturalsize(stored)} in {jobs:,} jobs"
+            print(f"Chosen: `gram_on: auto` chose `gpu`, the fused route, for {analysis}; {staged}")
+        else:
+            print(f"Chosen: `gram_on: auto` chose `cpu`, the staged route, for {analysis}")
+    for choice in plan.choices:
+        print(f"Chosen: {choice}")
+    if plan.scans and not plan.config["traits_per_job"]:
+        print(f"Chosen: up to {max(map(len, plan.scan_batches.values())):,} scan(s) in a job")
 
 
 def _gpu_need(plan: Plan, expected: Forecast) -> str:

@@ -35,10 +35,11 @@ def clean(options: Namespace) -> None:
     from gxeflow.config import read_config
     from gxeflow.pipeline.loading import current_plan
     from gxeflow.pipeline.output_folder import exclusive, leftovers
+    from gxeflow.pipeline.scan_files import unused_tests
 
     plan = current_plan(read_config(options.config), on_cluster=False)
     with exclusive(plan.paths):
-        files = leftovers(plan, matrices=options.matrices)
+        files = leftovers(plan, matrices=options.matrices) + unused_tests(plan)
         size = sum(file.stat().st_size for file in files)
         for file in () if options.dry_run else files:
             file.unlink()
@@ -89,6 +90,9 @@ def warm(options: Namespace) -> None:
         rule.function()
     for module in (
         "gxeflow.analyses.robust.fit",
+        "gxeflow.report.gallery",
+        "matplotlib.backends.backend_agg",
+        "matplotlib.backends.backend_pdf",
         "gxeflow.linalg.kernels.cpu",
         "scipy.special",
         "pydantic.type_adapter",

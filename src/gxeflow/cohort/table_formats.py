@@ -18,6 +18,7 @@ from gxeflow.files.rdata.parser import INTEGER, REAL, STRING, RObject
 from gxeflow.files.text.cells import read_cells
 from gxeflow.files.text.layout import Layout, detect_layout, one_column
 from gxeflow.files.text.words import is_number, is_word, likely_mark
+from gxeflow.threads import one_ahead
 
 _TEXT_COLUMNS_SEARCHED_FOR_IDS = 200
 
@@ -81,8 +82,8 @@ def _read_text(layout: Layout, options: TableOptions, columns: Sequence[int], as
     texts: dict[int, list[str]] = {column: [] for column in as_text}
     builders = {column: _ColumnBuilder() for column in columns}
     lines, is_empty = [np.empty(0, dtype=np.int64)], [np.empty(0, dtype=bool)]
-    for cells in read_cells(layout, list(slot_of)):
-        values, is_text = cells.numbers(mark)
+    split = one_ahead(read_cells(layout, list(slot_of)))
+    for cells, (values, is_text) in one_ahead((cells, cells.numbers(mark)) for cells in split):
         has_text = np.asarray(is_text.any(axis=0))
         for column, builder in builders.items():
             slot = slot_of[column]

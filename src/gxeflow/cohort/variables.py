@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gxeflow.arrays import Flags, Floats
+from gxeflow.arrays import Flags, Floats, spans
 from gxeflow.errors import InputError
 
 REDUNDANT = 1e-9
 TINY_LEVEL = 5
 MOST_LEVELS = 1000
+ROWS_IN_CACHE = 4096
 
 
 @dataclass(frozen=True)
@@ -31,9 +32,9 @@ class Covariates:
 
     def explains(self, variables: Floats) -> list[bool]:
         """For each column of `variables`, whether the intercept and the covariates leave nothing of it."""
-        own, others = _unit_columns(self.values), _unit_columns(variables)
-        explained = np.linalg.solve(np.linalg.cholesky(own.T @ own), own.T @ others)
-        return ((others**2).sum(0) - (explained**2).sum(0) <= REDUNDANT).tolist()
+        k, correlations = self.values.shape[1], _Centred.of(self.values, variables).correlations
+        explained = np.linalg.solve(np.linalg.cholesky(correlations[:k, :k]), correlations[:k, k:])
+        return (correlations.diagonal()[k:] - (explained**2).sum(0) <= REDUNDANT).tolist()
 
 
 def encode_covariates(variables: Mapping[str, Variable], n_samples: int) -> Covariates:
@@ -49,32 +50,55 @@ def encode_covariates(variables: Mapping[str, Variable], n_samples: int) -> Cova
         for index, (name, _) in enumerate(columns)
         if index not in kept
     ]
-    return Covariates(matrix[:, kept], tuple(columns[index][0] for index in kept), tuple(notes))
+    values = matrix if len(kept) == len(columns) else matrix[:, kept]
+    return Covariates(values, tuple(columns[index][0] for index in kept), tuple(notes))
+
+
+@dataclass(frozen=True)
+class _Centred:
+    """The means of some columns, their norms about those, and their correlations. A constant one has zeros."""
+
+    means: Floats
+    norms: Floats
+    correlations: Floats
+
+    @classmethod
+    def of(cls, *matrices: Floats) -> "_Centred":
+        """Of their columns side by side. A biobank has a sample set for each trait, so no column is copied whole."""
+        # The mean of a constant column may miss it by rounding.
+        means = np.concatenate([np.where((one == one[0]).all(0), one[0], one.mean(0)) for one in matrices])
+        products = np.zeros((len(means), len(means)))
+        for rows in spans(len(matrices[0]), ROWS_IN_CACHE):
+            part = np.concatenate([one[rows].T for one in matrices]) - means[:, None]
+            products += part @ part.T
+        norms = np.sqrt(products.diagonal())
+        divisors = np.where(norms > 0, norms, 1)
+        return cls(means, norms, products / divisors / divisors[:, None])
+
+    def independent(self) -> list[int]:
+        remainder, kept = self.correlations.copy(), []
+        for index in range(len(remainder)):
+            if (pivot := remainder[index, index]) > REDUNDANT:
+                kept.append(index)
+                remainder -= np.outer(remainder[index], remainder[index] / pivot)
+        return kept
 
 
 def independent_columns(matrix: Floats) -> list[int]:
     """The columns of which an intercept and the independent columns before leave some variance."""
-    unit = _unit_columns(matrix)
-    remainder, kept = unit.T @ unit, []
-    for index in range(len(remainder)):
-        if (pivot := remainder[index, index]) > REDUNDANT:
-            kept.append(index)
-            remainder -= np.outer(remainder[index], remainder[index] / pivot)
-    return kept
+    return _Centred.of(matrix).independent()
 
 
-def with_intercept(matrix: Floats) -> tuple[Floats, list[int]]:
-    """A column of ones followed by the independent columns, standardised; and which those are."""
-    kept = independent_columns(matrix)
-    centred = matrix[:, kept] - matrix[:, kept].mean(0)
-    return np.hstack([np.ones((len(matrix), 1)), centred / centred.std(0)]), kept
-
-
-def _unit_columns(matrix: Floats) -> Floats:
-    centred = matrix - matrix[:1]  # exact for a constant column, which its mean may not be
-    centred -= centred.mean(0)
-    norms = np.linalg.norm(centred, axis=0)
-    return centred / np.where(norms > 0, norms, 1)
+def with_intercept(*matrices: Floats) -> tuple[Floats, list[int]]:
+    """A column of ones followed by the independent ones of the matrices' columns, standardised; and which those are."""
+    centred, given = _Centred.of(*matrices), [column for one in matrices for column in one.T]
+    kept, n_samples = centred.independent(), len(matrices[0])
+    columns = np.empty((1 + len(kept), n_samples))
+    columns[0] = 1
+    for column, index in zip(columns[1:], kept, strict=True):
+        np.subtract(given[index], centred.means[index], out=column)
+        column /= centred.norms[index] / np.sqrt(n_samples)
+    return columns.T, kept
 
 
 def _indicators(name: str, variable: Variable, notes: list[str]) -> list[tuple[str, Floats]]:

@@ -10,6 +10,7 @@ from typing import Any
 
 import h5py
 import numpy as np
+from numpy.typing import NDArray
 
 from gxeflow import __version__
 from gxeflow.errors import InputError
@@ -98,3 +99,26 @@ def _fields(group: h5py.Group) -> Fields:
 def read_provenance(path: Path, kind: type) -> dict[str, Any]:
     with open_file(path, kind_of(kind)) as file:
         return json.loads(file.attrs["provenance"])
+
+
+def write_values(group: h5py.Group, name: str, values: NDArray[Any]) -> None:
+    """Numbers, or texts as UTF-8: of one width, which is many times faster to read, unless they are objects."""
+    if values.dtype.kind == "O":
+        group.create_dataset(name, data=values, dtype=h5py.string_dtype())
+    elif values.dtype.kind != "U":
+        group[name] = values
+    elif (characters := np.ascontiguousarray(values).view(np.uint32)).max(initial=0) < 128:
+        group[name] = characters.astype(np.uint8).view(f"S{values.dtype.itemsize // 4}")  # far faster than encoding
+    else:
+        group[name] = np.strings.encode(values, "utf-8")
+
+
+def read_values(dataset: h5py.Dataset) -> NDArray[Any]:
+    if dataset.dtype.kind == "O":
+        return dataset.asstr()[:]
+    values = dataset[:]
+    if values.dtype.kind != "S":
+        return values
+    if (characters := values.view(np.uint8)).max(initial=0) < 128:
+        return characters.astype(np.uint32).view(f"U{values.dtype.itemsize}")
+    return np.strings.decode(values, "utf-8")

@@ -1,4 +1,4 @@
-"""Stream a genotype file into the store, taking each variant's moments on the way."""
+"""Stream a genotype file into the store, taking each variant's moments on the way. A .bed is only indexed."""
 
 import json
 import logging
@@ -16,14 +16,16 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from gxeflow.arrays import Integers
 from gxeflow.cohort.ids import SampleIds
 from gxeflow.files.atomic import writing
-from gxeflow.files.hdf5 import create_file
-from gxeflow.genotypes.encoding import VALUE_OF_CODE, Encoding, count_calls, pack_codes, to_codes
-from gxeflow.genotypes.formats import open_source
+from gxeflow.files.hdf5 import create_file, write_values
+from gxeflow.files.opening import format_suffix, reading
+from gxeflow.genotypes.encoding import VALUE_OF_CODE, Encoding, count_calls, pack_codes, packed_width, to_codes
+from gxeflow.genotypes.formats import bed, open_source
 from gxeflow.genotypes.formats.source import Source, checked_runs
 from gxeflow.genotypes.moments import Moments
-from gxeflow.genotypes.reader import STORE_KIND
+from gxeflow.genotypes.reader import STORE_KIND, moments_of_calls, read_rows, state_of
 from gxeflow.genotypes.variants import Variants
 from gxeflow.progress import Progress
 
@@ -43,6 +45,9 @@ class _NeedsWiderEncoding(Exception):
 def convert(path: Path, target: Path, *, n_samples: int | None = None) -> None:
     """Write the store `target`. `n_samples` tells which axis of an HDF5 matrix holds the samples."""
     source = open_source(path, n_samples=n_samples)
+    if format_suffix(path) == ".bed":
+        _index_bed(source, target)
+        return
     if not source.by_sample:
         _write_store(replace(source, runs=lambda: checked_runs(source)), target)
         return
@@ -57,6 +62,24 @@ def convert(path: Path, target: Path, *, n_samples: int | None = None) -> None:
                 progress.advance(len(run))
             packed = spool.encoding is Encoding.CALLS
             _write_store(replace(source, runs=spool.runs, by_sample=False, packed=packed), target)
+
+
+def _index_bed(source: Source, target: Path) -> None:
+    """Its rows are already those of a store, so they stay where they are."""
+    path, n_samples, n_variants = source.path, source.description.n_samples, source.description.n_variants
+    progress = Progress(log, f"counting the calls of {path}", "variants", n_variants)
+    with reading(path), path.open("rb", buffering=0) as calls:
+
+        def read(variants: Integers) -> NDArray[np.uint8]:
+            rows = np.empty((len(variants), packed_width(n_samples)), np.uint8)
+            read_rows(calls.fileno(), len(bed.MAGIC), variants, rows, path)
+            return rows
+
+        state = state_of(os.fstat(calls.fileno()))
+        moments = moments_of_calls(read, n_variants, np.ones(n_samples, dtype=bool), progress)
+    with create_file(target, STORE_KIND, {"source": str(path), "source_bytes": state[0]}) as file:
+        file.attrs.update(bed=str(path.absolute()), bed_state=state)
+        _write_descriptions(file, source, moments)
 
 
 def _write_store(source: Source, target: Path) -> None:
@@ -138,20 +161,8 @@ def _write_descriptions(file: h5py.File, source: Source, moments: Moments) -> No
 def _write_group(file: h5py.File, name: str, record: Moments | Variants | SampleIds) -> None:
     group = file.create_group(name)
     for field in fields(record):
-        values = getattr(record, field.name)
-        if values is None:
-            continue
-        if values.dtype.kind == "O":
-            group.create_dataset(field.name, data=values, dtype=h5py.string_dtype())
-        else:
-            group[field.name] = _utf8(values) if values.dtype.kind == "U" else values
-
-
-def _utf8(texts: NDArray[np.str_]) -> NDArray[np.bytes_]:
-    characters = np.ascontiguousarray(texts).view(np.uint32)
-    if characters.max(initial=0) < 128:  # narrowing ASCII is many times faster than encoding it
-        return characters.astype(np.uint8).view(f"S{texts.dtype.itemsize // 4}")
-    return np.strings.encode(texts, "utf-8")
+        if (values := getattr(record, field.name)) is not None:
+            write_values(group, field.name, values)
 
 
 class Spool:

@@ -19,6 +19,7 @@ from gxeflow.linalg.kernels.packing import MISSING
 
 PLINK_CODES = (2, MISSING, 1, 0)
 BYTES_AT_ONCE = 1 << 24
+FEWEST_READERS = 6  # they mostly wait for the disk, which one request at a time does not keep busy
 VARIANTS_AT_ONCE = {"cpu": 2048, "cuda": 12800}
 
 
@@ -80,7 +81,7 @@ def run_length(blocks: Iterable[VariantSet], allocation: Allocation) -> tuple[in
     """How many variants a job that streams the blocks takes at once, and their size in bytes."""
     sizes = [(file.n_samples, file.encoding.bytes_per_value) for block in blocks for file in block.files.values()]
     row_bytes = max(n_samples for n_samples, _ in sizes) * max(size for _, size in sizes)
-    room = min([RUN_BYTES, *(size / 20 for size in allocation.card_bytes)])
+    room = min([RUN_BYTES, *(size / 40 for size in allocation.card_bytes)])
     step = max(1, min(VARIANTS_AT_ONCE[allocation.device.type], int(room / row_bytes)))
     return step, int(step * row_bytes)
 
@@ -99,7 +100,7 @@ def read_ahead(parts: Sequence[VariantSet], home: torch.device, *, pinned: bool 
             buffers.append(torch.empty(size, dtype=torch.uint8, device=home, pin_memory=pinned))
         if home.type == "cuda":  # kernels that are queued may still read this memory
             torch.cuda.synchronize(home)
-        loaders[index].preload(buffers[index % 2], torch.get_num_threads())
+        loaders[index].preload(buffers[index % 2], max(torch.get_num_threads(), FEWEST_READERS))
         return loaders[index]
 
     def in_turn(ahead: Future[Loader]) -> Iterator[Loader]:

@@ -3,6 +3,7 @@
 import json
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import fields
 from functools import cached_property
 from pathlib import Path
@@ -11,18 +12,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gxeflow.arrays import Floats, Integers, consecutive_runs, spans
+from gxeflow.arrays import Flags, Floats, Integers, consecutive_runs, spans
 from gxeflow.cohort.ids import SampleIds
 from gxeflow.errors import InputError
-from gxeflow.files.hdf5 import open_file
+from gxeflow.files.hdf5 import open_file, read_values
 from gxeflow.files.opening import reading
-from gxeflow.genotypes.encoding import VALUE_OF_CODE, Encoding, count_calls, pack_codes, to_codes, unpack
+from gxeflow.genotypes.encoding import VALUE_OF_CODE, Encoding, clear_padding, count_calls, pack_codes, to_codes, unpack
+from gxeflow.genotypes.formats import bed
 from gxeflow.genotypes.formats.source import Description, Source, checked_runs
 from gxeflow.genotypes.moments import Moments
 from gxeflow.genotypes.variants import Variants
+from gxeflow.progress import Progress
+from gxeflow.threads import in_threads, job_threads
 
 STORE_KIND = "store"
-RUN_BYTES = 1 << 21
+CHANGED = "changed after the run began; start the run again"
+RUN_BYTES = 1 << 22
 COMPILE_FROM_BYTES = 1 << 29  # below this, NumPy finishes before Numba has loaded
 VALUES_AT_ONCE = 1 << 22
 
@@ -80,28 +85,53 @@ class Genotypes(ABC):
             raise ValueError(f"rows must be distinct, and among the {self.n_samples} samples of {self.name}")
         if is_chosen.all():
             return self.moments
-        everything = np.arange(self.n_variants)
-        runs = (self.read(everything[run]) for run in spans(self.n_variants, max(1, RUN_BYTES // self.row_bytes)))
+        everything, step = np.arange(self.n_variants), max(1, RUN_BYTES // self.row_bytes)
         if self.encoding is not Encoding.CALLS:
+            runs = (self.read(everything[run]) for run in spans(self.n_variants, step))
             return Moments.concatenate([Moments.of_values(rows.compress(is_chosen, axis=1)) for rows in runs])
-        # The other samples get the zero bits of padding, which `count_calls` does not count.
-        mask = pack_codes(is_chosen[None].astype(np.uint8) * np.uint8(3))
-        use_numba = self.row_bytes * self.n_variants >= COMPILE_FROM_BYTES
-        counts = [count_calls(np.bitwise_and(rows, mask, out=rows), len(samples), use_numba=use_numba) for rows in runs]
-        return Moments.of_counts(np.concatenate(counts), len(samples))
+        return moments_of_calls(self.read, self.n_variants, is_chosen)
+
+
+def moments_of_calls(
+    read: Callable[[Integers], NDArray[np.uint8]], n_variants: int, is_chosen: Flags, progress: Progress | None = None
+) -> Moments:
+    """Over the chosen samples, on all of a job's threads. `read` gives some variants' packed calls."""
+    # The other samples get the zero bits of padding, which `count_calls` does not count.
+    mask, n_samples = pack_codes(is_chosen[None].astype(np.uint8) * np.uint8(3)), int(is_chosen.sum())
+    use_numba = mask.size * n_variants >= COMPILE_FROM_BYTES
+
+    def count(run: slice) -> Integers:
+        rows = read(np.arange(run.start, run.stop))
+        return count_calls(np.bitwise_and(rows, mask, out=rows), n_samples, use_numba=use_numba)
+
+    counts = []
+    for found in in_threads(count, spans(n_variants, max(1, RUN_BYTES // mask.size)), job_threads()):
+        counts.append(found)
+        if progress:
+            progress.advance(len(found))
+    return Moments.of_counts(np.concatenate(counts), n_samples)
 
 
 class Store(Genotypes):
-    """The HDF5 file that `convert` writes: one contiguous row a variant. No file stays open between reads."""
+    """The HDF5 file that `convert` writes: one contiguous row a variant. No file stays open between reads.
 
-    def __init__(self, path: Path, name: str | None = None) -> None:
-        self.path, self.name = Path(path), name or str(path)
+    That of a .bed has only its labels and moments, and the rows are read from the .bed itself. `source` is the
+    genotype file, where it lies now.
+    """
+
+    def __init__(self, path: Path, source: Path | None = None) -> None:
+        self.path, self.name = Path(path), str(source or path)
         with open_file(self.path, STORE_KIND) as file:
-            rows = file["genotypes"]
-            self.n_samples, self.n_variants = int(file.attrs["n_samples"]), int(rows.shape[0])
-            self.encoding, self.allele_counts = Encoding.of(rows.dtype), bool(file.attrs["allele_counts"])
+            self.n_samples, self.n_variants = int(file.attrs["n_samples"]), len(file["moments/count"])
+            self.allele_counts = bool(file.attrs["allele_counts"])
             self.warnings = json.loads(file.attrs.get("warnings", "[]"))
-            self._offset = int(rows.id.get_offset())
+            self._bed_state = tuple(file.attrs.get("bed_state", ()))
+            if self._bed_state:
+                self._rows_path, self._offset = source or Path(file.attrs["bed"]), len(bed.MAGIC)
+                self.encoding = Encoding.CALLS
+            else:
+                self._rows_path, self._offset = self.path, int(file["genotypes"].id.get_offset())
+                self.encoding = Encoding.of(file["genotypes"].dtype)
 
     @cached_property
     def samples(self) -> SampleIds | None:
@@ -118,30 +148,32 @@ class Store(Genotypes):
 
     def _group(self, name: str) -> dict[str, Any]:
         with open_file(self.path, STORE_KIND) as file:
-            return {key: _decoded(dataset) for key, dataset in file.get(name, {}).items()}
+            return {key: read_values(dataset) for key, dataset in file.get(name, {}).items()}
 
     def _fill(self, variants: Integers, out: NDArray[Any]) -> None:
         # h5py holds one lock for all its reads, so the rows are read from the file itself.
-        with reading(self.path), self.path.open("rb", buffering=0) as file:
-            for index, start, stop in consecutive_runs(variants):
-                unread = out[index : index + stop - start].reshape(-1).view(np.uint8).data
-                offset = self._offset + start * self.row_bytes
-                while len(unread):
-                    if not (count := os.preadv(file.fileno(), [unread[: 1 << 30]], offset)):
-                        raise InputError("this store is truncated; delete it and rerun", file=self.path)
-                    unread, offset = unread[count:], offset + count
+        with reading(self._rows_path), self._rows_path.open("rb", buffering=0) as file:
+            read_rows(file.fileno(), self._offset, variants, out, self._rows_path)
+            if self._bed_state:
+                if state_of(os.fstat(file.fileno())) != self._bed_state:
+                    raise InputError(CHANGED, file=self._rows_path)
+                clear_padding(out, self.n_samples)
 
 
-def _decoded(dataset: Any) -> NDArray[Any]:
-    if dataset.dtype.kind == "O":
-        return dataset.asstr()[:]
-    values = dataset[:]
-    if values.dtype.kind != "S":
-        return values
-    characters = values.view(np.uint8)
-    if characters.max(initial=0) < 128:  # widening ASCII is many times faster than decoding it
-        return characters.astype(np.uint32).view(f"U{values.dtype.itemsize}")
-    return np.strings.decode(values, "utf-8")
+def state_of(status: os.stat_result) -> tuple[int, int]:
+    return status.st_size, status.st_mtime_ns
+
+
+def read_rows(descriptor: int, offset: int, variants: Integers, out: NDArray[Any], path: Path) -> None:
+    """From a file that has a row like those of `out` for each variant, beginning at `offset`."""
+    for index, start, stop in consecutive_runs(variants):
+        unread = out[index : index + stop - start].reshape(-1).view(np.uint8).data
+        place = offset + start * out[0].nbytes
+        while len(unread):
+            if not (count := os.preadv(descriptor, [unread[: 1 << 30]], place)):
+                cause = "this store is truncated; delete it and rerun" if path.suffix == ".h5" else CHANGED
+                raise InputError(cause, file=path)
+            unread, place = unread[count:], place + count
 
 
 class InMemory(Genotypes):

@@ -270,7 +270,7 @@ def inspect_hdf5(path: Path, values: bool) -> Iterator[Fact]:
         elif not is_genotypes:
             yield "Kind", "HDF5"
         if own == STORE_KIND:  # hard calls are packed, so the dataset's shape would mislead
-            yield shape_fact(int(file.attrs["n_samples"]), len(file["genotypes"]))
+            yield shape_fact(int(file.attrs["n_samples"]), len(file["moments/count"]))
         yield from section("Provenance", provenance)
         yield from section("Attributes", attributes)
         yield "Contents", ""

@@ -14,7 +14,3 @@ TUNING = {
 
 def job_environment(threads: int) -> dict[str, str]:
     return TUNING | os.environ | dict.fromkeys(THREAD_VARIABLES, str(threads))
-
-
-def job_threads() -> int:
-    return int(os.environ.get(THREAD_VARIABLES[0], 1))

@@ -6,26 +6,24 @@ from functools import cache
 from pathlib import Path
 
 import h5py
-import numpy as np
 
 from gxeflow.errors import InputError
-from gxeflow.files.hdf5 import create_file, open_file
+from gxeflow.files.hdf5 import create_file, open_file, read_values, write_values
 from gxeflow.files.records import write_record
 from gxeflow.genotypes.blocks import Labels, VariantSet
 from gxeflow.genotypes.convert import convert as write_store
 from gxeflow.genotypes.qc import cut_genome, screen
-from gxeflow.genotypes.reader import Store
-from gxeflow.jobs import job_threads
+from gxeflow.genotypes.reader import CHANGED, Store
 from gxeflow.pipeline.paths import genotype_key, key_of, table_key
 from gxeflow.pipeline.plan import Plan
 from gxeflow.pipeline.rules import CONVERT, CUT_BLOCKS
 from gxeflow.pipeline.schedule import BlockList, Schedule
 from gxeflow.pipeline.study_data import StoredData
+from gxeflow.threads import job_threads
 
 log = logging.getLogger(__name__)
 
 KIND = "blocks"
-CHANGED = "changed after the run began; start the run again"
 
 
 def convert(plan: Plan, store: str) -> None:
@@ -60,7 +58,7 @@ def cut_blocks(plan: Plan, blocking: str) -> None:
 
 
 def _open_store(plan: Plan, key: str) -> Store:
-    return Store(plan.path(CONVERT(key)), str(plan.sources[key].path))
+    return Store(plan.path(CONVERT(key)), plan.sources[key].path)
 
 
 def _place_variants(plan: Plan, stores: Mapping[str, Store], notes: list[str]) -> None:
@@ -83,7 +81,7 @@ def _write_block(group: h5py.Group, variants: VariantSet) -> None:
     group.create_group("pieces").update(variants.pieces)
     group["means"] = variants.means
     for name, values in variants.labels().items():
-        group[f"labels/{name}"] = values if name == "position" else np.array(values.tolist(), dtype=h5py.string_dtype())
+        write_values(group, f"labels/{name}", values)
 
 
 def read_blocks(schedule: Schedule, keys: Iterable[str]) -> list[VariantSet]:
@@ -101,4 +99,4 @@ def read_blocks(schedule: Schedule, keys: Iterable[str]) -> list[VariantSet]:
 def read_labels(plan: Plan, key: str) -> Labels:
     """A block's labels, with any positions and alleles from the `variants` table."""
     with open_file(plan.path(CUT_BLOCKS(plan.blocking), ".h5"), KIND) as file:
-        return {name: (item if name == "position" else item.asstr())[:] for name, item in file[key]["labels"].items()}
+        return {name: read_values(item) for name, item in file[key]["labels"].items()}

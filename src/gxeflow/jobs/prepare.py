@@ -24,10 +24,9 @@ def design_traits(plan: Plan, batch: str) -> None:
 
 
 def scan_null(plan: Plan, scan_batch: str) -> None:
-    data = StoredData(plan, designs_kept=len(plan.config["exposures"]))
     with create_file(plan.path(SCAN_NULL(scan_batch)), NULLS_KIND) as file:
-        for key in plan.scan_batches[scan_batch]:
-            store_arrays(file.create_group(key), data.null_fit(plan.scans[key]))
+        for key, _, fit in StoredData(plan).null_fits(plan.scan_batches[scan_batch]):
+            store_arrays(file.create_group(key), fit)
 
 
 def read_null_fit(plan: Plan, key: str) -> NullFit:

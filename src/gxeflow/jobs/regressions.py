@@ -15,13 +15,13 @@ from gxeflow.analyses import BLOCK_ANALYSES
 from gxeflow.analyses.driver import Driver, fit_blocks
 from gxeflow.analyses.regression import Design, Targets
 from gxeflow.arrays import Floats
-from gxeflow.errors import PreemptedError
 from gxeflow.files.atomic import write_text
 from gxeflow.files.hdf5 import create_file, open_file, read_arrays, write_arrays
 from gxeflow.files.records import stored_as
 from gxeflow.genotypes.on_device import Loader
 from gxeflow.jobs.genotypes import read_blocks
 from gxeflow.jobs.saved_state import saved_state
+from gxeflow.jobs.summing import sum_and_store
 from gxeflow.linalg.allocation import Allocation
 from gxeflow.linalg.gram import Gram
 from gxeflow.linalg.panels import SymmetricMatrix
@@ -31,6 +31,7 @@ from gxeflow.pipeline.plan import Plan
 from gxeflow.pipeline.rules import AB_MATRIX, AB_SOLVE, AB_VECTORS, DESIGN_MODEL, DESIGN_TRAITS, PROBES, SOLVE
 from gxeflow.pipeline.schedule import Schedule
 from gxeflow.pipeline.study_data import StoredData
+from gxeflow.pipeline.summed_fits import stored_stretches, summed_path
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +63,7 @@ def ab_matrix(plan: Plan, model: str, block: str) -> None:
     """Apart from b, because A never depends on a trait."""
     loader = Loader(*read_blocks(Schedule(plan), [block]))
     with saved_state(plan, model, block) as journal:
-        gram = _driver(plan, model, [], loader.block.stores, Allocation()).gram(loader, journal)
+        gram = _driver(plan, model, None, loader.block.stores, Allocation()).gram(loader, journal)
         write_gram(plan.path(AB_MATRIX(model, block)), gram, asdict(plan.models[model]))
 
 
@@ -71,7 +72,9 @@ def ab_vectors(plan: Plan, model: str, block: str, batch: str, hardware: str) ->
     schedule, job = Schedule(plan), AB_VECTORS(model, block, batch, hardware)
     loader = Loader(*read_blocks(schedule, [block]))
     with saved_state(plan, *job.keys) as journal:
-        b = _driver(plan, model, [batch], loader.block.stores, Allocation()).right_hand_sides(loader, journal)
+        b = _driver(plan, model, _targets(plan, [batch]), loader.block.stores, Allocation()).right_hand_sides(
+            loader, journal
+        )
     write_arrays(plan.path(job), RightHandSides(b.numpy()), vars(plan.batches[batch]))
     write_text(plan.path(job, ".gpus"), f"{schedule.gpus([schedule.problem(model, block, [batch])])}\n")
 
@@ -84,14 +87,37 @@ def solve(plan: Plan, model: str, block: str, batch: str) -> None:
         return read_gram(plan.path(AB_MATRIX(model, block)), workspace), torch.from_numpy(b)
 
     with plan.allocate(gpus) as allocation, saved_state(plan, model, block, batch) as journal:
-        fit = _driver(plan, model, [batch], loader.block.stores, allocation, probed=True).fit(loader, journal, stored)
+        fit = _driver(plan, model, _targets(plan, [batch]), loader.block.stores, allocation, probed=True).fit(
+            loader, journal, stored
+        )
         write_arrays(plan.path(SOLVE(model, block, batch)), fit, allocation.provenance)
 
 
 def ab_solve(plan: Plan, fused: str) -> None:
     """Fits are not outputs of the rule, so they outlive a job that dies, and a rerun passes over them."""
     schedule = Schedule(plan)
-    work = schedule.fused[fused]
+    (_sum_fits if schedule.fused[fused].stretch else _fit_each_block)(schedule, fused)
+    write_text(plan.path(AB_SOLVE(fused)), "")
+
+
+def _sum_fits(schedule: Schedule, fused: str) -> None:
+    plan, work = schedule.plan, schedule.fused[fused]
+    assert work.stretch is not None
+    stores = {store for block in work.blocks for store in schedule.block(block).stores}
+    for model, batches in work.batches_by_model.items():
+        wanted = [batch for batch in batches if not summed_path(schedule, model, batch, work.stretch).exists()]
+        wanted = [batch for batch in wanted if not stored_stretches(schedule, model, batch)]
+        for together in schedule.passes(wanted, plan.hardware.card_bytes):
+            targets = _targets(plan, together)  # before the card is taken, as another job may be using it
+            with plan.allocate(schedule.gpus(schedule.fused_problems(fused))) as allocation:
+                driver = _driver(plan, model, targets, stores, allocation, probed=True, resident=True)
+                sum_and_store(schedule, work, model, together, driver, targets.statistics, allocation)
+                del driver
+                allocation.release_memory()
+
+
+def _fit_each_block(schedule: Schedule, fused: str) -> None:
+    plan, work = schedule.plan, schedule.fused[fused]
     unfinished: dict[str, dict[str, list[str]]] = {}
     for block in work.blocks:
         for model, batches in work.batches_by_model.items():
@@ -100,7 +126,6 @@ def ab_solve(plan: Plan, fused: str) -> None:
     if unfinished:
         with plan.allocate(schedule.gpus(schedule.fused_problems(fused))) as allocation:
             _fit_and_store(schedule, unfinished, allocation)
-    write_text(plan.path(AB_SOLVE(fused)), "")
 
 
 def _fit_and_store(schedule: Schedule, work: Mapping[str, Mapping[str, list[str]]], allocation: Allocation) -> None:
@@ -112,15 +137,14 @@ def _fit_and_store(schedule: Schedule, work: Mapping[str, Mapping[str, list[str]
     def drivers(number: int) -> dict[str, Driver]:
         for model, batches in work[keys[number]].items():
             if model not in kept or kept[model][0] != batches:
-                kept[model] = batches, _driver(plan, model, batches, stores, allocation, probed=True)
+                kept[model] = batches, _driver(plan, model, _targets(plan, batches), stores, allocation, probed=True)
         return {model: kept[model][1] for model in work[keys[number]]}
 
     @contextmanager
     def journal(number: int, model: str) -> Iterator[Journal]:
         with saved_state(plan, model, keys[number], key_of(work[keys[number]][model])) as state:
             yield state
-        if state.told_to_end:
-            raise PreemptedError("the job was told to end; its finished blocks are kept")
+        state.end_if_told()
 
     started = time.perf_counter()
     with closing(fit_blocks(blocks, drivers, allocation, journal)) as fits:
@@ -134,16 +158,28 @@ def _fit_and_store(schedule: Schedule, work: Mapping[str, Mapping[str, list[str]
                 started = time.perf_counter()
 
 
+def _targets(plan: Plan, batches: Sequence[str]) -> Targets:
+    parts = [read_arrays(plan.path(DESIGN_TRAITS(batch)), Targets) for batch in batches]
+    statistics = {name: np.concatenate([one.statistics[name] for one in parts]) for name in parts[0].statistics}
+    return Targets(np.hstack([one.values for one in parts]), statistics)
+
+
 def _driver(
-    plan: Plan, key: str, batches: Sequence[str], stores: Iterable[str], allocation: Allocation, *, probed: bool = False
+    plan: Plan,
+    key: str,
+    targets: Targets | None,
+    stores: Iterable[str],
+    allocation: Allocation,
+    *,
+    probed: bool = False,
+    resident: bool = False,
 ) -> Driver:
     model, design = plan.models[key], read_arrays(plan.path(DESIGN_MODEL(key)), Design)
-    parts = [read_arrays(plan.path(DESIGN_TRAITS(batch)), Targets).values for batch in batches]
-    rows, targets = StoredData(plan).rows(stores, model.sample_set), np.hstack(parts) if parts else None
+    rows, values = StoredData(plan).rows(stores, model.sample_set), targets.values if targets else None
     probed = probed and bool(plan.most_probes(model))
     known = read_arrays(plan.path(PROBES(key, plan.blocking)), Probes).values if probed else None
     analysis, options = BLOCK_ANALYSES[model.analysis], plan.options(model.analysis)
-    return Driver(analysis, options, design, rows, targets, allocation, known)
+    return Driver(analysis, options, design, rows, values, allocation, known, resident=resident)
 
 
 def write_gram(path: Path, gram: Gram, provenance: Mapping[str, Any]) -> None:

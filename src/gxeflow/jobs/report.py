@@ -1,7 +1,10 @@
 """From the result tables to the report and its figures."""
 
 import logging
-from collections.abc import Iterator
+import multiprocessing
+import sys
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 
 import pandas as pd
 
@@ -10,16 +13,17 @@ from gxeflow.files.atomic import write_text
 from gxeflow.files.hdf5 import read_arrays
 from gxeflow.files.records import read_record, write_record
 from gxeflow.jobs.runner import read_usage
-from gxeflow.jobs.scan_table import ScanSummary
 from gxeflow.pipeline.output_folder import Headlines, Provenance, replace_published
 from gxeflow.pipeline.paths import TABLES
 from gxeflow.pipeline.plan import Plan
 from gxeflow.pipeline.rules import REPORT, SCAN_TABLE, all_jobs
+from gxeflow.pipeline.scan_files import ScanSummary
 from gxeflow.pipeline.schedule import Schedule
 from gxeflow.progress import Progress
 from gxeflow.report import gallery
 from gxeflow.report.findings import ReportedScan, StudyResults, headlines, read_result_table
 from gxeflow.report.page import render
+from gxeflow.threads import job_threads
 
 log = logging.getLogger(__name__)
 
@@ -31,15 +35,25 @@ def report(plan: Plan) -> None:
     results = StudyResults(tables, list(_scans(plan)), _usage(plan), made.config, made.versions)
     exhibits, lines = list(gallery.exhibits(results)), headlines(results)
     replace_published(paths, paths.figures, [name for exhibit in exhibits for name in exhibit.files])
-    progress = Progress(log, "Drawing", "figures", len(exhibits))
-
-    def pictures() -> Iterator[tuple[gallery.Exhibit, str]]:
-        for exhibit in exhibits:
-            yield exhibit, gallery.save(exhibit, paths.figures)
-            progress.advance(1)
-
+    by_scans = {f"scan.{plan.scans[key].stem}": paths.drawn(table) for table, key in plan.scan_tables.items()}
+    kept = {name: read_arrays(path, gallery.Drawn) for name, path in by_scans.items() if path.exists()}
+    others = _drawn([exhibit for exhibit in exhibits if exhibit.name not in kept])
+    pictures = [(one, gallery.save(one, kept.get(one.name) or next(others), paths.figures)) for one in exhibits]
     write_record(paths.headlines, Headlines(lines))
-    write_text(paths.report, render(results, lines, pictures()))
+    write_text(paths.report, render(results, lines, pictures))
+
+
+def _drawn(exhibits: list[gallery.Exhibit]) -> Iterator[gallery.Drawn]:
+    """In processes, since Matplotlib holds Python's lock. Only on Linux is it safe to fork them."""
+    progress, workers = Progress(log, "Drawing", "figures", len(exhibits)), min(job_threads(), len(exhibits))
+    if workers > 1 and sys.platform == "linux":
+        with ProcessPoolExecutor(workers, multiprocessing.get_context("fork")) as pool:
+            found: Iterable[gallery.Drawn] = list(pool.map(gallery.draw, exhibits))
+    else:
+        found = map(gallery.draw, exhibits)
+    for drawn in found:
+        progress.advance(1)
+        yield drawn
 
 
 def _scans(plan: Plan) -> Iterator[ReportedScan]:

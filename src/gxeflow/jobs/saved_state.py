@@ -48,6 +48,14 @@ class SavedState(Journal):
         if time.monotonic() - self._last_line >= SECONDS_BETWEEN_LINES:
             self._last_line = time.monotonic()
             log.info("%s: %d%%", task, 100 * done // total)
+        self.save_if_due()
+
+    def end_if_told(self) -> None:
+        """For when the work is done and stored, so that the job begins no other."""
+        if self.told_to_end:
+            raise PreemptedError("the job was told to end; its finished blocks are kept")
+
+    def save_if_due(self) -> None:
         if self.told_to_end:
             self._write()
             raise PreemptedError("the job was told to end; its state is saved, and a rerun will go on from it")

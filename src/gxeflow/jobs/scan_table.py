@@ -1,37 +1,35 @@
-"""One scan's chunks to its GWAS-SSF files, with their metadata and a summary for the tables and the report."""
+"""One scan's tests to its GWAS-SSF files, with their metadata, its figure, and a summary for the result tables."""
 
-import gzip
 import hashlib
-import json
-import shutil
-from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import yaml
+from xopen import xopen
 
 from gxeflow import __version__
-from gxeflow.analyses.scan import NullDesign, NullFit, ScanResults, gwas_ssf
+from gxeflow.analyses.scan import NullDesign, NullFit, gwas_ssf
 from gxeflow.analyses.scan.findings import Findings
 from gxeflow.errors import ConvergenceError
 from gxeflow.files.atomic import atomic_path, write_text
-from gxeflow.files.hdf5 import open_file, write_arrays
-from gxeflow.files.records import FORMAT_VERSION, stored_as, write_record
-from gxeflow.genotypes.blocks import Labels
+from gxeflow.files.formatting import Texts
+from gxeflow.files.hdf5 import create_file, open_file, write_arrays
+from gxeflow.files.records import FORMAT_VERSION, write_record
 from gxeflow.jobs.genotypes import read_labels
 from gxeflow.jobs.prepare import read_null_fit
-from gxeflow.pipeline.output_folder import replace_published
 from gxeflow.pipeline.plan import Plan, Scan
-from gxeflow.pipeline.rules import SCAN, SCAN_TABLE
+from gxeflow.pipeline.rules import SCAN_LABELS, SCAN_TABLE
+from gxeflow.pipeline.scan_files import ScanSummary, numbered_file, read_tests
 from gxeflow.pipeline.schedule import Schedule
 from gxeflow.pipeline.study_data import StoredData
+from gxeflow.report import gallery
+from gxeflow.report.findings import ReportedScan
 from gxeflow.wording import file_name_part
 
-CHUNK_KIND = "scanned chunk"
+LABELS_KIND = "scan labels"
+SPELT = ("ids", "places", "names")
 COMPRESSION = 1  # digits compress little better at higher levels, which take three times as long
 LOGISTIC = {
     False: "logistic, one Newton step from the null",
@@ -43,18 +41,19 @@ INVALID = (
 )
 
 
-@stored_as("Digest")
-@dataclass(frozen=True)
-class ScanSummary:
-    """`files` has the names that the scan's files get in `scan/`, in the order of their numbers."""
+def scan_labels(plan: Plan, blocking: str) -> None:
+    with create_file(plan.path(SCAN_LABELS(blocking)), LABELS_KIND) as file:
+        for block in Schedule(plan).listed.scan_blocks:
+            texts, group = gwas_ssf.VariantTexts.of(read_labels(plan, block)), file.create_group(block)
+            group.attrs["complete"] = texts.complete
+            for name in SPELT:
+                group.create_group(name).update(vars(getattr(texts, name)))
 
-    files: list[str]
-    leads: list[dict[str, Any]]
-    inflation: list[dict[str, Any]]
-    notes: list[str]
-    warnings: list[str]
-    withheld: dict[str, int]
-    emulated: bool
+
+def _read_texts(plan: Plan, block: str) -> gwas_ssf.VariantTexts:
+    with open_file(plan.path(SCAN_LABELS(plan.blocking)), LABELS_KIND) as file:
+        ids, places, names = (Texts(file[block][name]["data"][:], file[block][name]["offsets"][:]) for name in SPELT)
+        return gwas_ssf.VariantTexts(ids, places, names, bool(file[block].attrs["complete"]))
 
 
 def scan_table(plan: Plan, table: str) -> None:
@@ -73,25 +72,20 @@ def scan_table(plan: Plan, table: str) -> None:
 
     findings, complete, emulated = Findings(design, options["lead_p"]), True, False
     with ExitStack() as stack:
-        targets = [
-            stack.enter_context(atomic_path(_numbered_file(plan, table, number))) for number in range(len(names))
-        ]
-        files = [
-            stack.enter_context(gzip.GzipFile("", "wb", COMPRESSION, stack.enter_context(path.open("wb")), 0))
-            for path in targets
-        ]
+        targets = [stack.enter_context(atomic_path(numbered_file(plan, table, number))) for number in range(len(names))]
+        files = [stack.enter_context(xopen(path, "wb", COMPRESSION, threads=0, format="gz")) for path in targets]
         for file, header in zip(files, headers, strict=True):
             file.write(("\t".join(header) + "\n").encode())
-        for labels, results, provenance in _blocks(plan, key):
-            texts = gwas_ssf.VariantTexts(labels)
+        for block, results, provenance in read_tests(Schedule(plan), key):
+            texts = _read_texts(plan, block)
             for term, file in enumerate(files[:-1]):
-                file.write("".join(gwas_ssf.tested_lines(texts, results, term, *counts)).encode())
-            files[-1].write("".join(gwas_ssf.withheld_lines(texts, results, *counts)).encode())
-            findings.add(labels, results)
+                file.write(gwas_ssf.tested_lines(texts, results, term, *counts).data)
+            files[-1].write(gwas_ssf.withheld_lines(texts, results, *counts).data)
+            findings.add(read_labels(plan, block), results)
             complete, emulated = complete and texts.complete, emulated or provenance["emulated"]
 
     for term, name in enumerate(names[:-1]):
-        with _numbered_file(plan, table, term).open("rb") as written:
+        with numbered_file(plan, table, term).open("rb") as written:
             checksum = hashlib.file_digest(written, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
         stamp = {
             "data_file_name": name,
@@ -99,25 +93,16 @@ def scan_table(plan: Plan, table: str) -> None:
             "file_type": "GWAS-SSF v1.0" if complete else "non-GWAS-SSF",
         }
         text = yaml.safe_dump(stamp | _metadata(plan, scan, design, fit, term), sort_keys=False, allow_unicode=True)
-        write_text(_numbered_file(plan, table, len(names) + term), text)
+        write_text(numbered_file(plan, table, len(names) + term), text)
     names += [f"{name}-meta.yaml" for name in names[:-1]]
     inflation = list(findings.inflation())
     warnings = [*findings.warnings(inflation), *[INVALID] * (not complete)]
     leads = list(findings.leads(1000 * options["clump_kb"]))
-    write_arrays(plan.path(SCAN_TABLE(table), ".h5"), findings.points())
+    write_arrays(plan.path(SCAN_TABLE(table), ".h5"), points := findings.points())
+    reported = ReportedScan(scan.trait, scan.exposure, scan.stem, leads, points, findings.withheld)
+    write_arrays(plan.paths.drawn(table), gallery.draw(gallery.scan_exhibit(reported, options["lead_p"])))
     summary = ScanSummary(names, leads, inflation, fit.notes, warnings, dict(findings.withheld), emulated)
     write_record(plan.path(SCAN_TABLE(table)), summary)
-
-
-def _blocks(plan: Plan, key: str) -> Iterator[tuple[Labels, ScanResults, dict[str, Any]]]:
-    for chunk, blocks in Schedule(plan).chunks.items():
-        with open_file(plan.path(SCAN(plan.scans[key].scan_batch, chunk)), CHUNK_KIND) as file:
-            for block in blocks:
-                yield (
-                    read_labels(plan, block),
-                    ScanResults.of_table(file[key][block][:]),
-                    json.loads(file.attrs["provenance"]),
-                )
 
 
 def _metadata(plan: Plan, scan: Scan, design: NullDesign, fit: NullFit, term: int) -> dict[str, Any]:
@@ -153,22 +138,3 @@ def _metadata(plan: Plan, scan: Scan, design: NullDesign, fit: NullFit, term: in
             "covariance": "cov_g_gxe, of beta_g and beta",
         },
     }
-
-
-def _numbered_file(plan: Plan, table: str, number: int) -> Path:
-    """Named by a key until `publish` copies it, since users' names cannot be trusted in a rule."""
-    return plan.path(SCAN_TABLE(table), f".file{number}")
-
-
-def publish(plan: Plan, summaries: Mapping[str, ScanSummary]) -> None:
-    """Copy the scans' files into `scan/`."""
-    paths = plan.paths
-    files = {
-        name: _numbered_file(plan, table, number)
-        for table, summary in summaries.items()
-        for number, name in enumerate(summary.files)
-    }
-    replace_published(paths, paths.scans, files)
-    for name, source in files.items():
-        with atomic_path(paths.scans / name) as partial:
-            shutil.copyfile(source, partial)  # gunzip refuses a link

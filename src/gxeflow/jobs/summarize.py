@@ -13,12 +13,11 @@ from gxeflow.analyses.regression import BlockFit, Design, Targets
 from gxeflow.arrays import Integers
 from gxeflow.errors import GxeflowError
 from gxeflow.files.atomic import write_text
-from gxeflow.files.hdf5 import create_file, read_arrays, read_provenance
+from gxeflow.files.hdf5 import create_file, read_arrays, read_provenance, write_values
 from gxeflow.files.records import read_record, write_record
 from gxeflow.files.tsv import Row, write_tsv
 from gxeflow.genotypes.blocks import LABELS
 from gxeflow.jobs.genotypes import read_labels
-from gxeflow.jobs.scan_table import ScanSummary, publish
 from gxeflow.pipeline.builder import read_ancestry
 from gxeflow.pipeline.output_folder import Provenance, cause_among, recorded_failures, replace_published
 from gxeflow.pipeline.plan import Batch, Plan
@@ -37,8 +36,10 @@ from gxeflow.pipeline.results import (
     which_scan,
 )
 from gxeflow.pipeline.rules import DESIGN_MODEL, DESIGN_TRAITS, SCAN_TABLE, SOLVE, SUMMARIZE
+from gxeflow.pipeline.scan_files import ScanSummary, publish
 from gxeflow.pipeline.schedule import Schedule
 from gxeflow.pipeline.study_data import StoredData
+from gxeflow.pipeline.summed_fits import SummedFits, stored_stretches, summed_path, unpack
 from gxeflow.wording import EVERYONE
 
 LIBRARIES = ("snakemake", "torch", "numpy", "scipy", "numba", "h5py", "pandas")
@@ -120,13 +121,17 @@ def _add_batch(schedule: Schedule, key: str, failures: Mapping[str, str], tables
     if key in schedule.too_wide:
         refuse(batch, schedule.too_wide[key], tables)
         return
-    wanted = [plan.path(SOLVE(model, block, key)) for model in batch.models for block in schedule.parts(model)]
-    done = sum(path.exists() for path in wanted)
+    wanted = [plan.path(SOLVE(*keys)) for keys in schedule.fits([key])]
+    stretches = stored_stretches(schedule, batch.models[0], key)
+    done = len(wanted) if stretches else sum(path.exists() for path in wanted)
     statistics = read_arrays(plan.path(DESIGN_TRAITS(key)), Targets).statistics if done == len(wanted) else None
-    if (totals := add_fits(batch, _stored_fits(schedule, key), statistics, tables)) is None:
+    stored = _summed_fits(schedule, key, stretches) if stretches else _stored_fits(schedule, key)
+    if (totals := add_fits(batch, stored, statistics, tables)) is None:
         return
     if statistics is None:
-        reason = cause_among(failures, {key, *batch.models}) or f"only {done} of its {len(wanted)} regressions finished"
+        fused = {name for name, work in schedule.fused.items() if key in work.batches_by_model.get(batch.models[0], ())}
+        unfinished = f"only {done} of its {len(wanted)} regressions finished" if done else "its jobs did not finish"
+        reason = cause_among(failures, {key, *batch.models, *fused}) or unfinished
         tables["missing"] += [which | {"reason": reason} for which in traits_of(batch)]
     else:
         fits = {model: totals.fits[plan.models[model].name] for model in batch.models}
@@ -140,10 +145,22 @@ def _stored_fits(schedule: Schedule, key: str) -> Iterator[FittedBlock]:
         paths = {name: path for name, path in paths.items() if path.exists()}
         yield FittedBlock(
             block,
-            block.chromosome or str(plan.sources[block.stores[0]].path),  # a file that names none counts as one
+            schedule.chromosome_of(block_key),
             {name: read_arrays(path, BlockFit) for name, path in paths.items()},
             {name: read_provenance(path, BlockFit) for name, path in paths.items()},
         )
+
+
+def _summed_fits(schedule: Schedule, key: str, stretches: Sequence[range]) -> Iterator[FittedBlock]:
+    (model,) = schedule.plan.batches[key].models
+    name, blocks = schedule.plan.models[model].name, list(schedule.parts(model))
+    for stretch in stretches:
+        path = summed_path(schedule, model, key, stretch)
+        summed, provenance = read_arrays(path, SummedFits), {name: read_provenance(path, SummedFits)}
+        for number, fit in zip(stretch, unpack(summed.packed), strict=True):
+            block, chromosome = schedule.block(blocks[number]), schedule.chromosome_of(blocks[number])
+            of_genome = summed.by_sample if number == stretch.start else {}
+            yield FittedBlock(block, chromosome, {name: fit}, provenance, of_genome)
 
 
 def _write_variants(file: h5py.File, schedule: Schedule) -> None:
@@ -151,9 +168,7 @@ def _write_variants(file: h5py.File, schedule: Schedule) -> None:
     for name in LABELS:
         if all(name in found for found in labels):
             values = np.concatenate([found[name] for found in labels])
-            file.create_dataset(
-                f"variants/{name}", data=values, dtype=h5py.string_dtype() if values.dtype == object else None
-            )
+            write_values(file, f"variants/{name}", values if name == "position" else values.astype(object))
     coarsest = min(schedule.plan.models, key=lambda model: len(schedule.parts(model)), default=None)
     file["variants/block"] = _block_numbers(schedule, coarsest)
 
@@ -184,7 +199,7 @@ def _write_coefficients(
                     group[term] = np.stack(values)
                     group.create_dataset("fixed_names", data=fixed_names, dtype=h5py.string_dtype())
                 else:
-                    group[term] = np.concatenate(values)
+                    group[term] = np.concatenate(values, dtype=np.float64)
                     group[f"{term}_kept"] = np.concatenate([fit.kept[term] for fit in blocks])
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
-from gxeflow.analyses.cost import Cost
+from gxeflow.analyses.cost import MOST_THREADS, Cost
 from gxeflow.bundle import ENVIRONMENTS
 from gxeflow.launch import slurm
 from gxeflow.pipeline.paths import KEY_PATTERN
@@ -13,6 +13,8 @@ from gxeflow.pipeline.rules import SUMMARIZE, Job, Rule
 
 if TYPE_CHECKING:
     from gxeflow.launch.study import Study
+
+CARD_JOBS = "card_jobs"  # a local resource: further jobs would hold cores while they wait for a card
 
 
 class Directives:
@@ -22,6 +24,7 @@ class Directives:
         self._rule, self._study, self._checkpoints = rule, study, checkpoints
         self._costs: dict[Job, Cost] = {}
         self.name, self.checkpoint, self.retries = rule.name, rule.checkpoint, None if rule.retried else 0
+        self.priority = rule.priority
         self.wildcard_constraints = dict.fromkeys(rule.wildcards, KEY_PATTERN)
         self.input = [self._input(needs) for needs in rule.needs]
         patterns = {name: f"{{{name}}}" for name in rule.wildcards}
@@ -40,6 +43,8 @@ class Directives:
     def _input(self, needs: Callable[..., Any]) -> Callable[[Any], list[Path]]:
         def files(wildcards: Any) -> list[Path]:
             schedule, found = self._study.schedule, []
+            if self._rule.final and schedule.plan.path(self._job(wildcards)).exists():
+                return []
             for needed in needs(schedule, **self._job(wildcards).wildcards):
                 if isinstance(needed, Path):
                     # Snakemake fails a job whose input is dated in the future, so such a file is left out.
@@ -62,17 +67,20 @@ class Directives:
     def arguments(self, wildcards: Any, input: Any) -> list[str]:
         """Those of `gxeflow job`. Taking `input` tells Snakemake not to rerun a job when they change."""
         plan, keys = self._study.plan, self._job(wildcards).wildcards
-        unforked = ["--unforked"] * (not self._rule.forked)
-        return [self.name, str(plan.paths.plan(plan.key)), *map("=".join, keys.items()), *unforked]
+        return [self.name, str(plan.paths.plan(plan.key)), *map("=".join, keys.items())]
 
     def threads(self, wildcards: Any, attempt: int) -> int:
-        return self._cost(wildcards).threads(attempt)
+        """A machine's cores are shared out, so that each of its cards can be fed."""
+        cost, cards = self._cost(wildcards), self._study.plan.hardware.local_cards
+        most = max(1, self._study.workflow.cores // max(2, cards + 1)) if cards and cost.gpus else MOST_THREADS
+        return min(most, cost.threads(attempt))
 
     @property
     def resources(self) -> dict[str, Any]:
         on_cpu = slurm.placement(self._study.config["slurm"], 0)
         if self._rule.on_gpu:
             placement = {name: self._placement(name) for name in on_cpu}
+            placement |= {} if self._study.invocation.on_cluster else {CARD_JOBS: lambda wildcards: 1}
         else:
             placement = {name: value for name, value in on_cpu.items() if value}
         return {

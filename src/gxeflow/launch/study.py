@@ -20,7 +20,7 @@ from gxeflow.files.atomic import atomic_path
 from gxeflow.files.records import read_record
 from gxeflow.jobs import job_environment, warm_start
 from gxeflow.launch import ending, slurm
-from gxeflow.launch.directives import Directives
+from gxeflow.launch.directives import CARD_JOBS, Directives
 from gxeflow.launch.internals import Invocation
 from gxeflow.launch.terminal import Terminal
 from gxeflow.pipeline.loading import current_plan, latest, require_local_cards
@@ -28,6 +28,7 @@ from gxeflow.pipeline.output_folder import all_published, exclusive, forget_fail
 from gxeflow.pipeline.paths import Paths, key_of
 from gxeflow.pipeline.plan import Plan
 from gxeflow.pipeline.rules import REPORT, RULES, SUMMARIZE
+from gxeflow.pipeline.scan_files import forget_lost_tables
 from gxeflow.pipeline.schedule import Schedule
 
 PLAN_VARIABLE = "GXEFLOW_PLAN"
@@ -66,6 +67,8 @@ class Study:
                 os.environ[variable] = str(self.paths.plan(self.plan.key))
                 if not self.invocation.on_cluster and "mem_mb" not in workflow.global_resources:
                     workflow.register_resource("mem_mb", _machine_memory_mb())
+                if (cards := self.plan.hardware.local_cards) and CARD_JOBS not in workflow.global_resources:
+                    workflow.register_resource(CARD_JOBS, cards + 1)  # one more can prepare meanwhile
             _put_gxeflow_on_path(self.paths, under_conda=self._under_conda)
 
     @cached_property
@@ -92,6 +95,7 @@ class Study:
         if not self.invocation.on_cluster and not self._under_conda:  # it imports torch while the plan is made
             self._warm_server = warm_start.start_server(job_environment(threads=1))
         # Snakemake does not know the files in these folders. If one is gone, its rule must lose an output to rerun.
+        forget_lost_tables(self.plan)
         writers = {self.paths.scans: self.plan.path(SUMMARIZE()), self.paths.figures: self.paths.report}
         for folder, output in writers.items():
             if not all_published(self.paths, folder):

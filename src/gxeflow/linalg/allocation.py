@@ -21,6 +21,7 @@ from gxeflow.linalg.workspace import HOST, Journal, Workspace
 log = logging.getLogger(__name__)
 
 SECONDS_BETWEEN_TRIES = 0.25
+LARGE_PROBLEM_COLUMNS = 6000  # a smaller one takes less time than getting its memory anew
 MEMORY_ADVICE = (
     "a solve needs less with a lower `gpu_memory_gb` or `block_size`, and a scan with fewer covariates or "
     "`scan.exposure_by_covariates: false`; `device: cpu` needs no GPU"
@@ -42,10 +43,16 @@ class Allocation:
     def provenance(self) -> dict[str, Any]:
         return {"gpus": len(self.devices), "emulated": HOST in self.devices, "torch": torch.__version__}
 
+    def release_memory(self) -> None:
+        """A small tensor placed in the last problem's largest block would pin all of it."""
+        if self.device.type == "cuda":
+            torch.cuda.empty_cache()
+
     def workspace(self, problem: Problem, journal: Journal) -> Workspace:
         if not self.devices:
             return Workspace.on_cpu(problem.n_columns, journal)
-        torch.cuda.empty_cache()  # a small tensor placed in the last problem's largest block would pin all of it
+        if problem.n_columns > LARGE_PROBLEM_COLUMNS:
+            self.release_memory()
         placement = place_on_cards(problem, self.card_bytes)
         streamed = placement.homes.count(None)
         log.debug(

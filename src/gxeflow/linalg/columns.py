@@ -76,6 +76,7 @@ class Codes:
         counts = self.counts
         return (counts[:, 1] + 2 * counts[:, 2]) / (self.n_samples - counts[:, MISSING]).clamp_min(1)
 
+    @cached_property
     def gaps(self) -> tuple[Tensor, Tensor]:
         """(offsets, samples): column j is missing at `samples[offsets[j]:offsets[j + 1]]`."""
         offsets = torch.nn.functional.pad(self.counts[:, MISSING].long().cumsum(0), (1, 0))
@@ -206,14 +207,17 @@ def read(source: Columns, samples: slice, columns: slice) -> Tensor:
     return out
 
 
-def some_columns(source: Columns, chosen: Tensor) -> Columns:
-    """The chosen columns of imputed data, with NaN where an entry was missing."""
+def read_filled(source: Columns, chosen: Tensor, shift: Tensor, fill: Tensor) -> Tensor:
+    """[chosen columns, samples] of imputed data, less each one's `shift`, with `fill` where an entry was missing."""
+    chosen, shift, fill = (part.to(source.device) for part in (chosen, shift, fill))
     if isinstance(source, DenseColumns):
-        return DenseColumns(source.values[chosen])
+        values = source.values[chosen] - shift[:, None]
+        return torch.where(values.isnan(), fill[:, None], values)
     assert isinstance(source, CodedColumns)
-    levels = source.levels[chosen]
-    levels[:, MISSING] = torch.nan
-    return CodedColumns(Codes(source.codes.words[chosen], source.n_samples), levels, linear=False)
+    levels = source.levels[chosen] - shift[:, None]
+    levels[:, MISSING] = fill
+    some = CodedColumns(Codes(source.codes.words[chosen], source.n_samples), levels, linear=False)
+    return read(some, slice(0, source.n_samples), slice(0, len(chosen)))
 
 
 def whole_columns(source: Columns) -> list[slice]:

@@ -142,7 +142,7 @@ def _sums_over_gaps(codes: Codes, workspace: Workspace, start: int) -> Iterator[
         return
     runs = [run for run in spans(len(codes), workspace.placement.panel_rows) if run.start >= start]
     if share <= DENSE_GAP_SHARE:
-        offsets, gaps = codes.gaps()
+        offsets, gaps = codes.gaps
         for run in runs:
             sums, shared = kernels_for(codes.device).sum_over_gaps(codes.words[run], codes.n_samples, offsets, gaps)
             yield run, sums.to(workspace.device), shared.to(workspace.device)

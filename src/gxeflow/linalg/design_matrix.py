@@ -78,11 +78,12 @@ class DesignMatrix:
         return total.T / self.n_samples
 
     def predict(self, coefficients: Tensor, dtype: torch.dtype = torch.float64) -> Iterator[tuple[slice, Tensor]]:
-        """Yield (samples, (X[samples] β)′) in float64, for β of shape [columns, k]."""
+        """Yield (samples, (X[samples] β)′), for β of shape [columns, k]. A lower `dtype` gives float32."""
         scale = coefficients.abs().amax(0).clamp_min(1e-300)[:, None]  # float16 has little range
         rows = (coefficients.T / scale).to(dtype).contiguous()
+        scale = scale.to(torch.promote_types(dtype, torch.float32))
         for samples, tile in self.product_tiles("fitted values", dtype):
-            yield samples, _multiply(rows, tile) * scale
+            yield samples, _multiply(rows, tile).mul_(scale)
 
     def normal_product(self, vectors: Tensor) -> Tensor:
         """X′X V / n, for V of shape [columns, k]."""

@@ -1,17 +1,85 @@
 """Many logistic regressions of one outcome at once, with or without the penalty of Firth (Biometrika, 1993)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from gxeflow.arrays import spans
+
+ENTRIES_AT_ONCE = {"cpu": 1 << 20, "cuda": 1 << 25}
+FITS_FOR_PAIRS = 6  # for fewer, reading the products of all pairs of columns takes longer than weighting the columns
 ITERATIONS = 100
 CONVERGED = 1e-10  # the square of the last step, in standard errors
 # Steps in any sample's log odds. The longest grows with the iterations, as a nearly separated fit must go far.
 FIRST_LONGEST_STEP, STEP_GROWTH = 4, 1.1
 STEP_AT_A_MAXIMUM = 0.01
+
+
+@dataclass(frozen=True)
+class Designs:
+    """Each fit's columns: the `shared` ones [k, samples], and then its `own` [fits, terms, samples].
+
+    `pairs` has the products of each two shared columns, which turns all fits' Grams into one matrix product.
+    """
+
+    shared: Tensor
+    own: Tensor
+    pairs: Tensor | None = None
+
+    @staticmethod
+    def pairs_of(shared: Tensor, n_fits: int, most_bytes: int) -> Tensor | None:
+        """None where they would not repay their making, or not fit."""
+        count = len(shared) * (len(shared) + 1) // 2
+        if n_fits < FITS_FOR_PAIRS or 8 * count * shared.shape[1] > most_bytes:
+            return None
+        pairs = shared.new_empty((count, shared.shape[1]))
+        for row, part in enumerate(pairs.split(list(range(1, len(shared) + 1)))):
+            torch.mul(shared[row], shared[: row + 1], out=part)
+        return pairs
+
+    def __len__(self) -> int:
+        return len(self.own)
+
+    def __getitem__(self, chosen: Tensor) -> "Designs":
+        return self if chosen.all() else replace(self, own=self.own[chosen])
+
+    def times(self, beta: Tensor) -> Tensor:
+        """[fits, samples]"""
+        total = beta[:, : len(self.shared)] @ self.shared
+        for column, slope in zip(self.own.unbind(1), beta[:, len(self.shared) :].T, strict=True):
+            total.addcmul_(column, slope[:, None])
+        return total
+
+    def project(self, values: Tensor) -> Tensor:
+        """[fits, columns], from [fits, samples]."""
+        return torch.cat([values @ self.shared.T, (self.own * values[:, None]).sum(2)], dim=1)
+
+    def gram(self, weights: Tensor) -> Tensor:
+        """[fits, columns, columns]. Batched products of few, long rows would leave most of a card idle."""
+        k, weighted = len(self.shared), self.own * weights[:, None]
+        gram = weights.new_empty((len(self), k + weighted.shape[1], k + weighted.shape[1]))
+        if self.pairs is not None and len(self) >= FITS_FOR_PAIRS:
+            left, right = torch.tril_indices(k, k, device=weights.device)
+            gram[:, left, right] = gram[:, right, left] = weights @ self.pairs.T
+        else:
+            for run in self._runs():
+                gram[run, :k, :k] = (self.shared * weights[run, None]) @ self.shared.T
+        gram[:, k:, :k] = weighted @ self.shared.T
+        gram[:, :k, k:] = gram[:, k:, :k].mT
+        for term, column in enumerate(weighted.unbind(1), k):
+            gram[:, term, k:] = (self.own * column[:, None]).sum(2)
+        return gram
+
+    def quadratic_forms(self, matrices: Tensor) -> Tensor:
+        """[fits, samples]: x′ M x for each sample's row x."""
+        wholes = (torch.cat([self.shared.expand(len(self.own[run]), -1, -1), self.own[run]], 1) for run in self._runs())
+        return torch.cat([(matrices[run] @ x).mul_(x).sum(1) for run, x in zip(self._runs(), wholes, strict=True)])
+
+    def _runs(self) -> list[slice]:
+        return spans(len(self), max(1, ENTRIES_AT_ONCE[self.own.device.type] // self.shared.numel()))
 
 
 class Maxima(NamedTuple):
@@ -40,15 +108,15 @@ class Logistic:
     cases: Tensor
     penalised: bool
 
-    def fit(self, x: Tensor, start: Tensor, *, zero: Sequence[int] = (), sandwich: bool = False) -> Maxima:
-        """Newton's method on designs [fits, columns, samples], halving each step that loses likelihood.
+    def fit(self, x: Designs, start: Tensor, *, zero: Sequence[int] = (), sandwich: bool = False) -> Maxima:
+        """Newton's method, halving each step that loses likelihood.
 
         The coefficients of the columns in `zero` are held at 0. Those columns still count in the penalty.
         """
         shapes = start.shape, (*start.shape, start.shape[1]), start.shape[:1]
         found, free = Maxima(*(start.new_full(shape, torch.nan) for shape in shapes)), torch.ones_like(start[0])
         free[list(zero)] = 0
-        active, beta, step = torch.arange(len(x), device=x.device), start * free, torch.zeros_like(start)
+        active, beta, step = torch.arange(len(x), device=start.device), start * free, torch.zeros_like(start)
         best = torch.full_like(start[:, 0], -torch.inf)
         for iteration in range(ITERATIONS):
             longest = FIRST_LONGEST_STEP * STEP_GROWTH**iteration
@@ -56,7 +124,7 @@ class Logistic:
             gains = point.likelihood >= best - 1e-11 * best.abs()
             curvature = point.curvature * free * free[:, None] + torch.diag(1 - free)
             newton = (_invert(curvature)[0] @ (point.score * free)[..., None])[..., 0]
-            reach = (newton[:, None] @ x)[:, 0].abs_().amax(1)
+            reach = x.times(newton).abs_().amax(1)
             beta, best = torch.where(gains[:, None], beta + step, beta), point.likelihood.where(gains, best)
             step = torch.where(gains[:, None], newton * (longest / reach).clamp_max(1)[:, None], step / 2)
             if not (done := gains & ((point.score * newton).sum(1) < CONVERGED)).any():
@@ -64,29 +132,28 @@ class Logistic:
             # Where a column separates the classes, the gain vanishes while the steps stay long.
             at_maximum = done & (reach < STEP_AT_A_MAXIMUM)
             covariance = point.inverse[at_maximum]
-            if sandwich:
-                scores = x[at_maximum].mul_(point.residual[at_maximum, None])
-                covariance = covariance @ (scores @ scores.mT) @ covariance
+            if sandwich and at_maximum.any():
+                covariance = covariance @ x[at_maximum].gram(point.residual[at_maximum].square_()) @ covariance
             for results, values in zip(found, ((beta + step)[at_maximum], covariance, best[at_maximum]), strict=True):
                 results[active[at_maximum]] = values
             if done.all():
                 break
-            x, active, beta, step, best = (part[~done] for part in (x, active, beta, step, best))
+            x, (active, beta, step, best) = x[~done], (part[~done] for part in (active, beta, step, best))
         return found
 
-    def _at(self, x: Tensor, beta: Tensor) -> _Point:
-        odds = (beta[:, None] @ x)[:, 0].add_(self.offset)
+    def _at(self, x: Designs, beta: Tensor) -> _Point:
+        odds = x.times(beta).add_(self.offset)
         risk = odds.sigmoid()
-        weights, residual = risk * (1 - risk), self.cases - risk
+        weights, residual = torch.addcmul(risk, risk, risk, value=-1), self.cases - risk
         likelihood = torch.nn.functional.logsigmoid(odds.mul_(2 * self.cases - 1)).sum(1)
-        curvature = (x * weights[:, None]) @ x.mT
+        curvature = x.gram(weights)
         (inverse, half_log_determinant), adjusted = _invert(curvature), residual
         if self.penalised:
-            leverages = (inverse @ x).mul_(x).sum(1).mul_(weights)
+            leverages = x.quadratic_forms(inverse).mul_(weights)
             likelihood, adjusted = likelihood + half_log_determinant, residual + leverages * (0.5 - risk)
-            curvature = (x * (weights * (1 + leverages))[:, None]) @ x.mT
+            curvature = x.gram(weights * (1 + leverages))
         likelihood = likelihood.where(half_log_determinant.isfinite(), torch.nan)
-        return _Point(likelihood, (adjusted[:, None] @ x.mT)[:, 0], curvature, inverse, residual)
+        return _Point(likelihood, x.project(adjusted), curvature, inverse, residual)
 
 
 def _invert(matrices: Tensor) -> tuple[Tensor, Tensor]:

@@ -142,17 +142,23 @@ def _leverages(inner: Regression, whole: Regression, dtype: torch.dtype) -> Tens
     if saved := journal.resume(name):
         squares, done = torch.from_numpy(saved["squares"]).to(squares.device), int(saved["done"])
     journal.track(name, lambda: {"done": done, "squares": squares})
-    wide = torch.promote_types(dtype, torch.float32)
     for samples, tile in design.tiles(dtype, PRODUCT_TILE_SAMPLES[squares.device.type], start=done):
         factor.whiten(tile)
         for total, span in zip(squares, design.term_spans, strict=True):
             for rows in spans(length(span), design.workspace.placement.panel_rows):
-                total[samples] += tile[span][rows, : length(samples)].to(wide).square_().sum(0)
+                total[samples] += _column_squares(tile[span][rows, : length(samples)])
         done = samples.stop
         journal.tick("leverages", done, design.n_samples)
     inner_extra, whole_extra = _extra_squares(inner), _extra_squares(whole)
     extra = torch.stack([torch.zeros_like(inner_extra), inner_extra, whole_extra - inner_extra])
     return (squares + extra).clamp_min_(0) / design.n_samples
+
+
+def _column_squares(part: Tensor) -> Tensor:
+    wide = torch.promote_types(part.dtype, torch.float32)
+    if part.is_cuda:  # in one pass, which on the CPU is the slower way
+        return torch.linalg.vector_norm(part, dim=0, dtype=wide).square_()
+    return part.to(wide).square_().sum(0)
 
 
 def _extra_squares(regression: Regression) -> Tensor:

@@ -35,6 +35,9 @@ class Journal:
     def tick(self, task: str, done: int, total: int) -> None:
         """Report progress, at a moment when the tracked states may be saved."""
 
+    def save_if_due(self) -> None:
+        """The same, with no progress to report."""
+
 
 @dataclass(frozen=True)
 class Workspace:

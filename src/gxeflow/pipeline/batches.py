@@ -1,7 +1,7 @@
 """Filling a plan with its pairs, models, batches and scans."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,6 +19,15 @@ from gxeflow.pipeline.sample_sets import TraitSet, form_trait_sets, weighted_tra
 from gxeflow.pipeline.study_data import Population
 from gxeflow.wording import EVERYONE, file_name_part
 
+USUAL_TRAITS = 32
+TRAITS_FOR_A_CARD = 256  # of a scan. Fewer would leave it waiting for the genotypes
+FEW_SAMPLE_SETS = 4  # each costs as much as a whole analysis with shared weights
+CHOSEN = {
+    "exact": "`{analysis}.missing: auto` chose `exact`: the traits form only {count} sample sets, so each is fitted on "
+    "its own samples",
+    "shared": "`{analysis}.missing: auto` chose `shared`: the traits form {count:,} sample sets, so each is weighted "
+    "up to the samples that have the exposure and the covariates",
+}
 NOT_WEIGHTED = (
     "{analysis} fits this trait on its own samples, not by weights: the covariates or the exposure show a kind of "
     "sample in which it is hardly ever observed"
@@ -52,27 +61,40 @@ def _add_exposure(
     analyses: Sequence[str],
     sample_sets: dict[str, Flags],
 ) -> dict[str, Pair]:
-    trait_sets = list(form_trait_sets(population, plan, exposure))
-    if cluster != EVERYONE:
-        trait_sets = [_unless_small(one, plan.config["ancestry"]["smallest_cluster"]) for one in trait_sets]
-    pairs = {pair.trait: pair for one in trait_sets for pair in one.pairs}
-    weighting = [
-        name for name in analyses if name in BLOCK_ANALYSES and BLOCK_ANALYSES[name].weights_gaps(plan.options(name))
-    ]
-    work = [(one, [name for name in analyses if name not in weighting]) for one in trait_sets]
-    unused = {trait: (*pair.refused, *pair.skipped) for trait, pair in pairs.items()}
-    if weighting and (fitted := [trait for trait in plan.config["traits"] if weighting[0] not in unused[trait]]):
-        shared = weighted_trait_set(population, plan, exposure, fitted)
-        work.append((shared, weighting))
-        for one in trait_sets:
-            own = {trait: values for trait, values in one.traits.items() if trait not in shared.traits}
-            work.append((replace(one, traits=own), weighting))
-        for trait in set(fitted) - set(shared.traits):
-            pairs[trait].notes.extend(NOT_WEIGHTED.format(analysis=name) for name in weighting)
-    for one, names in work:
+    def add(one: TraitSet, names: Sequence[str], **chosen: str) -> None:
         if one.traits and names:
             sample_sets[one.sample_set] = one.members
-            _add_trait_set(plan, one, cluster, names)
+            _add_trait_set(plan, one.with_context(population, plan, exposure), cluster, names, chosen)
+
+    weighting = [name for name in analyses if name in BLOCK_ANALYSES and BLOCK_ANALYSES[name].weights_gaps]
+    trait_sets = []
+    for one in form_trait_sets(population, plan, exposure):
+        one = one if cluster == EVERYONE else _unless_small(one, plan.config["ancestry"]["smallest_cluster"])
+        add(one, [name for name in analyses if name not in weighting])
+        trait_sets.append(replace(one, context=None))
+    pairs = {pair.trait: pair for one in trait_sets for pair in one.pairs}
+    for name in weighting:
+        fitted = [
+            trait for trait in plan.config["traits"] if name not in (*pairs[trait].refused, *pairs[trait].skipped)
+        ]
+        missing, n_sets = (
+            plan.options(name)["missing"],
+            sum(not set(fitted).isdisjoint(one.traits) for one in trait_sets),
+        )
+        if missing == "auto":
+            missing = "exact" if n_sets <= FEW_SAMPLE_SETS else "shared"
+            if n_sets > 1 and cluster == EVERYONE:
+                note = CHOSEN[missing].format(analysis=name, count=n_sets)
+                plan.choices.append(f"with {exposure!r}, {note}")
+        shared: Collection[str] = ()
+        if missing == "shared" and fitted:
+            add(weighted := weighted_trait_set(population, plan, exposure, fitted), [name], missing=missing)
+            shared = weighted.traits
+            for trait in set(fitted) - set(shared):
+                pairs[trait].notes.append(NOT_WEIGHTED.format(analysis=name))
+        for one in trait_sets:
+            own = {trait: values for trait, values in one.traits.items() if trait in fitted and trait not in shared}
+            add(replace(one, traits=own), [name], missing=missing)
     return pairs
 
 
@@ -84,18 +106,20 @@ def _unless_small(trait_set: TraitSet, smallest: int) -> TraitSet:
     return replace(trait_set, traits={}, pairs=pairs)
 
 
-def _add_trait_set(plan: Plan, trait_set: TraitSet, cluster: str, analyses: Sequence[str]) -> None:
+def _add_trait_set(
+    plan: Plan, trait_set: TraitSet, cluster: str, analyses: Sequence[str], chosen: Mapping[str, str]
+) -> None:
+    """`chosen` has the options that were left to the plan."""
     context, sample_set, names = trait_set.context, trait_set.sample_set, list(trait_set.traits)
     assert context is not None
-    exposure = key_of(context.exposure_name, context.exposure)
-    covariates = key_of(context.covariates.names, context.covariates.values, plan.ancestry)
+    exposure, covariates = trait_set.exposure_key, trait_set.covariates_key
     if "scan" in analyses:
         inputs = key_of(sample_set, exposure, context.exposure_levels, context.binary_labels, covariates)
         _add_scans(plan, trait_set, inputs)
     for analysis in analyses:
         if analysis not in BLOCK_ANALYSES or context.exposure_levels:
             continue
-        models, options = [], plan.options(analysis)
+        models, options = [], plan.options(analysis) | dict(chosen)
         split = BLOCK_ANALYSES[analysis].split(context, options, plan.config["block_size"], plan.n_variants)
         for outline in BLOCK_ANALYSES[analysis].outlines(context, options):
             used = (outline.uses_exposure and exposure, outline.uses_covariates and covariates, outline.options)
@@ -105,7 +129,7 @@ def _add_trait_set(plan: Plan, trait_set: TraitSet, cluster: str, analyses: Sequ
         # Probes are made from the whole genome, so with them a block's fit depends on the other blocks too.
         genome = plan.blocking if plan.most_probes(model) else None
         added = _if_any(genome, split and vars(split))
-        for run in spans(len(names), plan.config["traits_per_job"]):
+        for run in spans(len(names), plan.config["traits_per_job"] or USUAL_TRAITS):
             traits, values = names[run], [trait_set.traits[name] for name in names[run]]
             observed = [int((~np.isnan(trait)).sum()) for trait in values]
             batch = Batch(
@@ -141,8 +165,9 @@ def _add_scans(plan: Plan, trait_set: TraitSet, context_key: str) -> None:
 
 
 def _batch_scans(plan: Plan) -> None:
-    """A batch has `traits_per_job` traits with all their exposures, whatever their sample sets."""
-    traits, size = plan.config["traits"], plan.config["traits_per_job"]
+    """A batch has some traits with all their exposures, whatever their sample sets."""
+    traits = plan.config["traits"]
+    size = plan.config["traits_per_job"] or (TRAITS_FOR_A_CARD if plan.hardware.on_gpu else USUAL_TRAITS)
     ordered = sorted(plan.scans.items(), key=lambda item: traits.index(item[1].trait))
     members: dict[int, list[str]] = {}
     for key, scan in ordered:

@@ -3,7 +3,6 @@
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -18,7 +17,7 @@ from gxeflow.cohort.tables import TableOptions, load_table, open_table
 from gxeflow.cohort.variables import Variable
 from gxeflow.config import Config
 from gxeflow.errors import InputError
-from gxeflow.files.hdf5 import create_file, open_file, read_arrays
+from gxeflow.files.hdf5 import create_file, open_file, read_arrays, read_values, write_values
 from gxeflow.files.records import write_record
 from gxeflow.genotypes.formats import Description, companion_files, describe
 from gxeflow.genotypes.variant_table import read_variant_table
@@ -29,9 +28,9 @@ from gxeflow.pipeline.plan import GenotypeFile, Hardware, Plan
 from gxeflow.pipeline.rules import ANCESTRY
 from gxeflow.pipeline.sample_sets import doubtful_codings
 from gxeflow.pipeline.study_data import Population, StoredData, write_study_data
+from gxeflow.threads import in_threads, planning_threads
 
 KIND = "description"
-READERS = 4  # this runs on a shared login node
 
 
 @dataclass(frozen=True)
@@ -82,7 +81,15 @@ def plan_with_ancestry(first: Plan, key: str) -> Plan:
     data, ancestry = StoredData(first), read_ancestry(first)
     selected = data.selected()
     plan = replace(
-        first, key=key, models={}, batches={}, scans={}, pairs=[], parent=first.key, parent_summary=first.summary
+        first,
+        key=key,
+        models={},
+        batches={},
+        scans={},
+        pairs=[],
+        choices=[],
+        parent=first.key,
+        parent_summary=first.summary,
     )
     found = Structure.of(ancestry, selected)
     return _completed(plan, data.population(), found, selected, data.rows(plan.sources))
@@ -112,14 +119,8 @@ def _describe_all(
     keys: Mapping[Path, str], table: Path, options: TableOptions, paths: Paths
 ) -> dict[Path, Description]:
     """Shapes and sample IDs. They are kept, because an R or text file must be read whole to get them."""
-    with ThreadPoolExecutor(READERS) as pool:
-        found = dict(
-            zip(
-                keys,
-                pool.map(lambda path: _described(path, paths.description(keys[path])), keys),
-                strict=True,
-            )
-        )
+    described = in_threads(lambda path: _described(path, paths.description(keys[path])), keys, planning_threads())
+    found = dict(zip(keys, described, strict=True))
     unnamed = [path for path, description in found.items() if description.samples is None]
     if unnamed:
         # A matrix without IDs may be stored either way round, and only the table's length tells which.
@@ -133,14 +134,14 @@ def _describe_all(
 def _described(path: Path, kept: Path) -> Description:
     if kept.exists():
         with open_file(kept, KIND) as file:
-            ids = {name: np.strings.decode(values[:], "utf-8") for name, values in file.items()}
+            ids = {name: read_values(values) for name, values in file.items()}
             return Description(samples=SampleIds(**ids) if ids else None, **json.loads(file.attrs["shape"]))
     description = describe(path)
     with create_file(kept, KIND, {"source": str(path)}) as file:
         file.attrs["shape"] = json.dumps({key: item for key, item in vars(description).items() if key != "samples"})
         for name, values in vars(description.samples).items() if description.samples else ():
             if values is not None:
-                file.create_dataset(name, data=np.strings.encode(values, "utf-8"), compression="gzip")
+                write_values(file, name, values)
     return description
 
 

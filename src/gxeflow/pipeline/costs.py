@@ -3,7 +3,6 @@
 from dataclasses import astuple, replace
 from typing import TYPE_CHECKING
 
-from gxeflow.analyses import BLOCK_ANALYSES
 from gxeflow.analyses.ancestry import cost as ancestry_cost
 from gxeflow.analyses.cost import (
     BYTES_PER_SECOND,
@@ -24,13 +23,16 @@ from gxeflow.analyses.scan import cost as scan_cost
 from gxeflow.arrays import round_up
 from gxeflow.genotypes.blocks import RUN_BYTES, block_size_of
 from gxeflow.genotypes.linkage import LD_SAMPLES
-from gxeflow.linalg.memory import CPU_PANEL_ROWS, CPU_TILE_BYTES, Problem, place_on_cards
+from gxeflow.linalg.memory import CPU_PANEL_ROWS, CPU_TILE_BYTES, SUMMED_BYTES_PER_VALUE, Problem, place_on_cards
 from gxeflow.pipeline.plan import Plan
 
 if TYPE_CHECKING:
     from gxeflow.pipeline.schedule import Schedule
 
 PASSES_TO_SOLVE = 8
+SUMMING_THREADS = 3  # beside a card: one drives it, one reads and one adds up
+COUNTED_BYTES_PER_SECOND = 1e9
+PREPARING_THREADS = 8  # at most, so that they find room beside the jobs that feed a card
 
 
 def convert(schedule: "Schedule", store: str) -> Cost:
@@ -38,8 +40,9 @@ def convert(schedule: "Schedule", store: str) -> Cost:
     entries, packed = source.n_samples * source.n_variants, source.path.suffix == ".bed"
     names = 400 * (source.n_samples + source.n_variants)
     read = source.path.stat().st_size if packed else 8 * entries
-    stored = entries / 4 if source.hard_calls else 8 * entries
-    return Cost(2 * PYTHON_BYTES + names, serial_seconds=read / BYTES_PER_SECOND, disk_bytes=stored + names / 4)
+    stored = 0 if packed else entries / 4 if source.hard_calls else 8 * entries
+    counting = packed * read / COUNTED_BYTES_PER_SECOND
+    return Cost(2 * PYTHON_BYTES + names, counting, read / BYTES_PER_SECOND, disk_bytes=stored + names / 4)
 
 
 def cut_blocks(schedule: "Schedule", blocking: str) -> Cost:
@@ -64,7 +67,16 @@ def design_model(schedule: "Schedule", model: str) -> Cost:
 
 
 def design_traits(schedule: "Schedule", batch: str) -> Cost:
-    return _preparing(schedule.plan, schedule.plan.batches[batch].n_targets)
+    own = schedule.plan.batches[batch]
+    cost = _preparing(schedule.plan, own.n_targets)
+    return _by_traits(cost, len(own.traits), own.n_samples * len(own.traits) / 5e5, 200 * own.n_samples)
+
+
+def _by_traits(cost: Cost, n_traits: int, seconds: float, bytes_for_each: float) -> Cost:
+    """With the threads that take a trait each."""
+    threads = min(n_traits, PREPARING_THREADS, Cost(0, seconds).threads())
+    memory = cost.memory_bytes + threads * bytes_for_each
+    return replace(cost, memory_bytes=memory, seconds=seconds, most_threads=threads)
 
 
 def _preparing(plan: Plan, n_columns: int) -> Cost:
@@ -79,7 +91,8 @@ def probes(schedule: "Schedule", model: str, blocking: str) -> Cost:
     read = min(plan.n_variants, PROBED_VARIANTS) * n_samples * plan.widest_encoding.bytes_per_value
     problem = Problem(n_samples, min(plan.n_variants, PROBED_VARIANTS), count, int(min(read, RUN_BYTES)))
     memory = TORCH_BYTES + problem.data_bytes + 24 * count * n_samples + min(CPU_TILE_BYTES, 32 * read)
-    return Cost(memory, pass_seconds(problem), read / BYTES_PER_SECOND, disk_bytes=8 * count * n_samples)
+    cost = Cost(memory, pass_seconds(problem), read / BYTES_PER_SECOND, disk_bytes=8 * count * n_samples)
+    return replace(cost, most_threads=PREPARING_THREADS)
 
 
 def ab_matrix(schedule: "Schedule", model: str, block: str) -> Cost:
@@ -102,17 +115,22 @@ def solve(schedule: "Schedule", model: str, block: str, batch: str) -> Cost:
 
 
 def ab_solve(schedule: "Schedule", fused: str) -> Cost:
-    return _solving(schedule, schedule.fused_problems(fused), list(schedule.fused[fused].batches_by_model), grams=2)
-
-
-def _effort(plan: Plan, analysis: str) -> Effort:
-    return BLOCK_ANALYSES[analysis].effort(plan.options(analysis))
+    plan, work, problems = schedule.plan, schedule.fused[fused], schedule.fused_problems(fused)
+    cost = _solving(schedule, problems, list(work.batches_by_model), grams=2)
+    if not work.stretch:
+        return cost
+    batches = [plan.batches[key] for keys in work.batches_by_model.values() for key in keys]
+    n_variants = sum(schedule.block(key).n_variants for key in work.blocks)
+    written = sum(8 * (one.n_samples * one.n_targets + n_variants * len(one.traits)) for one in batches)
+    held = max(one.n_targets * (SUMMED_BYTES_PER_VALUE * one.n_samples + 16 * n_variants) for one in problems)
+    threads = SUMMING_THREADS if cost.gpus and cost.seconds <= FEEDING_SECONDS else cost.most_threads
+    return replace(cost, memory_bytes=cost.memory_bytes + held, disk_bytes=written, most_threads=threads)
 
 
 def _solving(schedule: "Schedule", problems: list[Problem], models: list[str], *, grams: int) -> Cost:
     """`grams` counts the A that are built, allowing for an exact one after the cheap one."""
     plan, gpus = schedule.plan, schedule.gpus(problems)
-    efforts = [astuple(_effort(plan, plan.models[model].analysis)) for model in models]
+    efforts = [astuple(plan.effort(plan.models[model].analysis)) for model in models]
     effort = Effort(*map(max, zip(*efforts, strict=True)))
     operations = sum(
         one.n_columns**2 * ((grams + effort.extra_grams) * one.n_samples + one.n_columns) for one in problems
@@ -139,7 +157,8 @@ def _solving(schedule: "Schedule", problems: list[Problem], models: list[str], *
 def scan_null(schedule: "Schedule", scan_batch: str) -> Cost:
     plan = schedule.plan
     entries = [plan.scans[key].n_samples * plan.scans[key].n_weights for key in plan.scan_batches[scan_batch]]
-    return Cost(PYTHON_BYTES + 16 * max(entries), sum(entries) / 1e7, disk_bytes=16 * plan.n_samples * len(entries))
+    cost = Cost(PYTHON_BYTES + 8 * max(entries), disk_bytes=16 * plan.n_samples * len(entries))
+    return _by_traits(cost, len(entries), sum(entries) / 5e7, 8 * max(entries))
 
 
 def scan(schedule: "Schedule", scan_batch: str, chunk: str) -> Cost:
@@ -148,22 +167,32 @@ def scan(schedule: "Schedule", scan_batch: str, chunk: str) -> Cost:
     return scan_cost(plan.n_samples, n_weights, blocks, on_gpu=plan.hardware.on_gpu)
 
 
-def scan_table(schedule: "Schedule", table: str) -> Cost:
+def scan_labels(schedule: "Schedule", blocking: str) -> Cost:
     n_variants = schedule.plan.n_variants
-    return Cost(PYTHON_BYTES + 100 * n_variants, serial_seconds=n_variants / 2e4, disk_bytes=200 * n_variants)
+    return Cost(PYTHON_BYTES, serial_seconds=n_variants / 1e5, disk_bytes=100 * n_variants)
+
+
+def scan_table(schedule: "Schedule", table: str) -> Cost:
+    plan = schedule.plan
+    scan = plan.scans[plan.scan_tables[table]]
+    memory = PYTHON_BYTES + 200 * plan.n_variants + 8 * scan.n_samples * scan.n_weights
+    return Cost(memory, serial_seconds=plan.n_variants / 1e5, disk_bytes=100 * plan.n_variants)
 
 
 def summarize(schedule: "Schedule") -> Cost:
     plan, batches = schedule.plan, schedule.plan.batches.values()
     sizes = [16 * plan.n_variants * len(batch.traits) for batch in batches]
-    by_sample = [8 * one.n_samples * one.n_targets for one in batches if _effort(plan, one.analysis).keeps_samples]
+    by_sample = [8 * one.n_samples * one.n_targets for one in batches if plan.effort(one.analysis).keeps_samples]
     memory = PYTHON_BYTES + 400 * plan.n_variants + 2 * max(sizes, default=0) + 10 * max(by_sample, default=0)
     smallest = min([block_size_of(plan.config), *(model.split.size for model in plan.models.values() if model.split)])
-    read = sum(sizes) + sum(by_sample) * (len(plan.sources) + plan.n_variants / smallest)
+    is_staged = not all(map(schedule.is_fused, schedule.staging))
+    n_files = len(plan.sources) + is_staged * plan.n_variants / smallest
+    read = sum(sizes) + sum(by_sample) * n_files
     return Cost(memory, serial_seconds=read / BYTES_PER_SECOND, disk_bytes=sum(sizes))
 
 
 def report(schedule: "Schedule") -> Cost:
     plan = schedule.plan
-    figures = len(plan.scans) + len(plan.pairs) / 5
-    return Cost(2 * PYTHON_BYTES + 200 * plan.n_samples, serial_seconds=5 * figures, disk_bytes=1e6 * (1 + figures))
+    figures = len(plan.pairs) / 10 + bool(plan.scans)
+    cost = Cost(2 * PYTHON_BYTES + 200 * plan.n_samples, 2 * figures, disk_bytes=1e6 * (1 + figures + len(plan.scans)))
+    return replace(cost, memory_bytes=cost.memory_bytes + cost.threads() * PYTHON_BYTES / 2)

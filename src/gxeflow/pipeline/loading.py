@@ -27,7 +27,7 @@ def current_plan(config: Config, *, on_cluster: bool) -> Plan:
     lists = [config["variants"], *(config["samples"][name] for name in ("keep", "drop", "kinship"))]
     contents = [table_key(path) for path in (*tables, *(Path(name).expanduser() for name in lists if name))]
     hardware = choose_hardware(config, on_cluster=on_cluster)
-    key = key_of(__version__, config, hardware.key, list(genotypes.values()), contents)
+    key = key_of(__version__, config, vars(hardware), list(genotypes.values()), contents)
     if plan := _stored(paths, key):
         return latest(plan)
     from gxeflow.pipeline.builder import build_plan  # its imports cost more than reading a plan does
@@ -72,13 +72,13 @@ def _natural_order(name: str) -> list[tuple[str, int]]:
 def choose_hardware(config: Config, *, on_cluster: bool) -> Hardware:
     if config["device"] == "cpu" or (config["device"] == "auto" and not on_cluster and not _can_use_cards()):
         return Hardware(0, 0)
+    # The submitting host's card, if it has one, says nothing about the cluster's.
+    sizes = [] if on_cluster else hardware.visible_card_sizes()
+    card_bytes = min(sizes, default=int(config["slurm"]["gpu_memory_gb"] * GB))
     if config["gpu_memory_gb"] is not None:
         card_bytes = int(config["gpu_memory_gb"] * GB)
-    else:
-        # The submitting host's card, if it has one, says nothing about the cluster's.
-        sizes = [] if on_cluster else hardware.visible_card_sizes()
-        card_bytes = min(sizes, default=int(config["slurm"]["gpu_memory_gb"] * GB))
-    return Hardware(max(card_bytes, 1), config["slurm"]["gpus_per_node"])
+    count = len(hardware.named_cards() or []) if hardware.emulating() and not on_cluster else len(sizes)
+    return Hardware(max(card_bytes, 1), config["slurm"]["gpus_per_node"], count)
 
 
 def require_local_cards() -> None:

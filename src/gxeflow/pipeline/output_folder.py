@@ -15,11 +15,11 @@ from gxeflow.files.atomic import PARTIAL_SUFFIX
 from gxeflow.files.records import read_record, stored_as, write_record
 from gxeflow.pipeline.paths import KEY_PATTERN, Paths, genotype_key
 from gxeflow.pipeline.plan import Plan
-from gxeflow.pipeline.rules import AB_MATRIX, PROBES
+from gxeflow.pipeline.rules import AB_MATRIX, PROBES, SCAN
 from gxeflow.pipeline.schedule import Schedule
 from gxeflow.wording import EVERYONE
 
-KEYED_NAME = re.compile(rf"({KEY_PATTERN}\.)+(h5|json|gpus|done|file\d+)")
+KEYED_NAME = re.compile(rf"({KEY_PATTERN}\.)+(\d+-\d+\.)?(h5|json|gpus|done|file\d+)")
 
 
 @contextmanager
@@ -66,9 +66,9 @@ class Headlines:
     lines: list[str]
 
 
-def replace_published(paths: Paths, folder: Path, names: Iterable[str]) -> None:
+def replace_published(paths: Paths, folder: Path, names: Iterable[str], keep: Iterable[str] = ()) -> None:
     """Delete the files that an earlier run put in `folder`, and no others; then list those about to be written."""
-    for name in _published(paths, folder):
+    for name in set(_published(paths, folder)).difference(keep):
         (folder / name).unlink(missing_ok=True)
     write_record(paths.published(folder), Published(list(names)))
 
@@ -114,7 +114,7 @@ def forget_failures(plan: Plan) -> None:
 
 
 def leftovers(plan: Plan, *, matrices: bool) -> list[Path]:
-    """Half-written files, and those of other inputs or settings. With `matrices`, every stored A too."""
+    """Half-written files, and those of other inputs or settings, but for scans' tests. With `matrices`, every A."""
     paths = plan.paths
     current = {
         plan.key,
@@ -129,13 +129,13 @@ def leftovers(plan: Plan, *, matrices: bool) -> list[Path]:
     current |= {key for key in (plan.parent, plan.ancestry) if key}
     current |= {genotype_key(source.path) for source in plan.sources.values()}
     if (schedule := Schedule(plan)).has_blocks:
-        current |= {*schedule.all_parts, *schedule.fused, *schedule.chunks}
+        current |= {*schedule.all_parts, *schedule.fused}
     unwanted = {AB_MATRIX: matrices, PROBES: not any(map(plan.most_probes, plan.models.values()))}
     emptied = {plan.path(rule("", "")).parent for rule, is_unwanted in unwanted.items() if is_unwanted}
     found = [*paths.output.glob(f".*{PARTIAL_SUFFIX}"), *paths.work.glob(f"**/.*{PARTIAL_SUFFIX}")]
     for file in paths.work.glob("*/*"):
-        if KEYED_NAME.fullmatch(file.name):
-            keys = file.name.split(".")[:-1][:3]  # a fourth names the hardware, which may differ between runs
+        if KEYED_NAME.fullmatch(file.name) and file.parent not in (paths.scanned, plan.path(SCAN("", "")).parent):
+            keys = file.name.split(".")[:-1][:3]  # a fourth depends on the hardware, which may differ between runs
             if not current.issuperset(keys) or file.parent in emptied:
                 found.append(file)
     return found

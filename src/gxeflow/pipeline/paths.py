@@ -68,6 +68,14 @@ class Paths:
         return self.work / "descriptions" / f"{store}.h5"
 
     @property
+    def summed_fits(self) -> Path:
+        return self.work / "sums"
+
+    @property
+    def scanned(self) -> Path:
+        return self.work / "scanned"
+
+    @property
     def scans(self) -> Path:
         return self.output / "scan"
 
@@ -90,6 +98,13 @@ class Paths:
     def published(self, folder: Path) -> Path:
         """The list of gxeflow's own files in `scans` or `figures`. It must outlive `work`, as they do."""
         return self.output / f".{folder.name}.json"
+
+    @property
+    def lent(self) -> Path:
+        return self.work / "lent.json"
+
+    def drawn(self, table: str) -> Path:
+        return self.work / "drawn" / f"{table}.h5"
 
     def saved_state(self, *keys: str) -> Path:
         return self.work / "state" / f"{'.'.join(keys)}.h5"

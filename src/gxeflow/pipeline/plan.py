@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gxeflow.analyses import BLOCK_ANALYSES
-from gxeflow.analyses.regression import Size
+from gxeflow.analyses.regression import Effort, Size
 from gxeflow.files.records import Fields, renamed, stored_as
 from gxeflow.genotypes.blocks import Split, block_size_of
 from gxeflow.genotypes.encoding import Encoding
@@ -112,10 +112,11 @@ class Pair:
 
 @dataclass(frozen=True)
 class Hardware:
-    """What solves are sized for. `card_bytes` is 0 if they run on the CPU."""
+    """What solves are sized for. `card_bytes` is 0 if they run on the CPU, and `local_cards` also on a cluster."""
 
     card_bytes: int
     most_gpus: int
+    local_cards: int = 0
 
     @property
     def on_gpu(self) -> bool:
@@ -141,7 +142,7 @@ class Plan:
     """Sources, models, batches and scans stand under their keys.
 
     `variants_key` and `listed_chromosomes` describe the `variants` file. `qc_set` is the sample set that the
-    keep and drop lists leave, if they remove anyone.
+    keep and drop lists leave, if they remove anyone. `choices` says what `auto` settings came to.
 
     A study with `ancestry` has two plans. The first has stand-ins for the components and clusters, and serves
     until they are known. The second names it as its `parent`, and keeps the key of its results.
@@ -162,6 +163,7 @@ class Plan:
     qc_set: str | None
     parent: str | None = None
     parent_summary: str | None = None
+    choices: list[str] = field(default_factory=list)
 
     @cached_property
     def paths(self) -> Paths:
@@ -216,7 +218,7 @@ class Plan:
         pairs = [vars(pair) for pair in self.pairs]
         settings = self.config["analyses"], self.ancestry and self.config["ancestry"]
         return self.parent_summary or key_of(
-            self.blocking, list(self.batches), list(self.scan_tables), settings, pairs, self.notes
+            self.blocking, list(self.batches), list(self.scan_tables), settings, pairs, self.notes, *self.choices
         )
 
     @cached_property
@@ -230,10 +232,14 @@ class Plan:
     @cached_property
     def scan_tables(self) -> dict[str, str]:
         """Each scan, under the key of its files."""
-        return {key_of(key, scan.stem, self.blocking, self.config["scan"]): key for key, scan in self.scans.items()}
+        options = {name: value for name, value in self.config["scan"].items() if name != "chunk_size"}
+        return {key_of(key, scan.stem, self.blocking, options): key for key, scan in self.scans.items()}
 
     def options(self, analysis: str) -> dict[str, Any]:
         return self.config.get(analysis, {})
+
+    def effort(self, analysis: str) -> Effort:
+        return BLOCK_ANALYSES[analysis].effort(self.options(analysis))
 
     def most_probes(self, model: Model) -> int:
         return BLOCK_ANALYSES[model.analysis].most_probes(self.options(model.analysis), model.size.n_samples)

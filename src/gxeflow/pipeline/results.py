@@ -1,12 +1,20 @@
 """The rows that pairs, fits and scans add to the result tables, whether they come from files or from arrays."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import groupby, pairwise
 from typing import Any
 
 from gxeflow.analyses import BLOCK_ANALYSES, VARIANCE_ANALYSES
-from gxeflow.analyses.regression import BLOCK_COLUMNS, VARIANCE_COLUMNS, BlockFit, Totals, block_row, variance_row
+from gxeflow.analyses.regression import (
+    BLOCK_COLUMNS,
+    VARIANCE_COLUMNS,
+    BlockFit,
+    Totals,
+    add_sums,
+    block_row,
+    variance_row,
+)
 from gxeflow.analyses.scan.findings import INFLATION_COLUMNS, LEAD_COLUMNS
 from gxeflow.arrays import Floats
 from gxeflow.files.tsv import Row
@@ -33,17 +41,20 @@ COLUMNS = {
 class FittedBlock:
     """The finished fits of one block and the provenance of each, under their models' names.
 
-    `chromosome` is the block's own, or the name of a file that gives none.
+    `chromosome` is the block's own, or the name of a file that gives none. `of_genome` has sums that count
+    for the whole genome alone, as their chromosomes' have been condensed.
     """
 
     block: Block
     chromosome: str | None
     fits: Mapping[str, BlockFit]
     provenance: Mapping[str, Mapping[str, Any]]
+    of_genome: Mapping[str, Floats] = field(default_factory=dict)
 
 
 def add_pairs(plan: Plan, tables: Tables) -> None:
     tables["notes"] += [{"note": note, "level": "warning"} for note in plan.notes]
+    tables["notes"] += [{"note": note} for note in plan.choices]
     for pair in plan.pairs:
         which = {"trait": pair.trait, "exposure": pair.exposure}
         counts = list(pair.remaining.values())
@@ -84,6 +95,7 @@ def add_fits(
         for number, fitted in numbered:
             tables["blocks"] += _block_rows(batch, number, fitted)
             n_variants += fitted.block.n_variants
+            add_sums(genome.sums, fitted.of_genome)
             for name, fit in fitted.fits.items():
                 totals.add(name, fit)
                 genome.add(name, fit)

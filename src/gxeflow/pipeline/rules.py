@@ -35,7 +35,8 @@ class Rule:
         checkpoint: Whether its result decides which other jobs there are.
         on_gpu: Whether it takes GPUs, in a study that uses any.
         retried: Whether another attempt could succeed.
-        forked: Whether a local job may be forked from the warm process, in which NumPy has one thread.
+        final: Whether a job whose output exists needs nothing. What it read may be made anew for other jobs' sake.
+        priority: Of jobs that are ready, those with the highest start first.
     """
 
     name: str
@@ -48,7 +49,8 @@ class Rule:
     checkpoint: bool = False
     on_gpu: bool = False
     retried: bool = True
-    forked: bool = True
+    final: bool = False
+    priority: int = 0
 
     @cached_property
     def wildcards(self) -> list[str]:
@@ -91,7 +93,7 @@ def _stores(schedule: "Schedule", blocks: Iterable[str]) -> list[Job]:
 CONVERT = Rule(
     "convert",
     "genotypes",
-    purpose="A genotype file to an HDF5 store, with each variant's moments.",
+    purpose="A genotype file to an HDF5 store, with each variant's moments. A .bed's calls stay in it.",
     stage="Converting genotypes",
     outputs=("work/stores/{store}.h5",),
     needs=(lambda schedule, store: map(Path, schedule.plan.sources[store].files),),
@@ -199,12 +201,13 @@ SOLVE = Rule(
 AB_SOLVE = Rule(
     "ab_solve",
     "regressions",
-    purpose="With `gram_on: gpu`: build and solve A for many blocks, without writing it.",
+    purpose="The fused route: build and solve A for many blocks, without writing it.",
     stage="Solving",
     outputs=("work/tours/{fused}.done",),
     needs=(_fused_data,),
     cost=costs.ab_solve,
     on_gpu=True,
+    priority=2,
 )
 
 # The scan
@@ -216,7 +219,7 @@ def _chunk_data(schedule: "Schedule", scan_batch: str, chunk: str) -> list[Job]:
 
 def _scanned_chunks(schedule: "Schedule", table: str) -> list[Job]:
     batch = schedule.plan.scans[schedule.plan.scan_tables[table]].scan_batch
-    return [SCAN_NULL(batch), *(SCAN(batch, chunk) for chunk in schedule.chunks)]
+    return [SCAN_NULL(batch), *(SCAN(batch, chunk) for chunk in schedule.chunks), SCAN_LABELS(schedule.plan.blocking)]
 
 
 SCAN_NULL = Rule(
@@ -226,7 +229,7 @@ SCAN_NULL = Rule(
     stage="Preparing traits",
     outputs=("work/nulls/{scan_batch}.h5",),
     cost=costs.scan_null,
-    forked=False,
+    priority=1,
 )
 SCAN = Rule(
     "scan",
@@ -237,15 +240,26 @@ SCAN = Rule(
     needs=(_chunk_data,),
     cost=costs.scan,
     on_gpu=True,
+    priority=3,  # so that its tables are written while the card fits the regressions
+)
+SCAN_LABELS = Rule(
+    "scan_labels",
+    "scan_table",
+    purpose="The variants' names and places as the scans' files have them, spelt once for all.",
+    stage="Scanning",
+    outputs=("work/labels/{blocking}.h5",),
+    needs=(lambda schedule, blocking: [CUT_BLOCKS(blocking)],),
+    cost=costs.scan_labels,
 )
 SCAN_TABLE = Rule(
     "scan_table",
     "scan_table",
-    purpose="One trait's and exposure's GWAS-SSF files, lead variants and inflation.",
+    purpose="One trait's and exposure's GWAS-SSF files, lead variants, inflation and figure.",
     stage="Tables",
     outputs=("work/tables/{table}.json",),
     needs=(_scanned_chunks,),
     cost=costs.scan_table,
+    final=True,
 )
 
 # Results
@@ -264,10 +278,8 @@ def _finished(schedule: "Schedule") -> Iterator[Job]:
     if plan.ancestry:
         yield ANCESTRY(plan.ancestry)
     yield CUT_BLOCKS(plan.blocking)
-    if plan.config["gram_on"] == "gpu":
-        yield from map(AB_SOLVE, schedule.fused)
-    else:
-        yield from (SOLVE(*keys) for keys in schedule.fits())
+    yield from map(AB_SOLVE, schedule.fused)
+    yield from (SOLVE(*keys) for keys in schedule.fits(schedule.staged_batches))
     yield from map(SCAN_TABLE, plan.scan_tables)
 
 

@@ -1,7 +1,7 @@
 """Forming each trait's sample set, and refusing the pairs of trait and exposure that cannot be analysed."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,8 +10,10 @@ from gxeflow.analyses.statistics import Observation, is_binary
 from gxeflow.arrays import Flags, Floats
 from gxeflow.cohort.variables import Context, Covariates, Variable, context_of, independent_columns, restricted
 from gxeflow.errors import InputError
+from gxeflow.pipeline.paths import key_of
 from gxeflow.pipeline.plan import Pair, Plan
 from gxeflow.pipeline.study_data import Population
+from gxeflow.threads import in_threads, planning_threads
 
 FEWEST_SAMPLES = 10
 MOST_CATEGORIES = 20
@@ -30,10 +32,21 @@ class TraitSet:
     context: Context | None
     traits: dict[str, Floats]
     pairs: list[Pair]
+    exposure_key: str = ""
+    covariates_key: str = ""
+
+    def with_context(self, population: Population, plan: Plan, exposure: str) -> "TraitSet":
+        if self.context:
+            return self
+        context = context_of(population.columns, self.members, exposure, plan.covariates)
+        covariates = key_of(context.covariates.names, context.covariates.values, plan.ancestry)
+        return replace(
+            self, context=context, exposure_key=key_of(exposure, context.exposure), covariates_key=covariates
+        )
 
 
 def form_trait_sets(population: Population, plan: Plan, exposure: str) -> Iterator[TraitSet]:
-    """One for each sample set that the traits have under this exposure."""
+    """One for each sample set that the traits have under this exposure. Each context is large, so keep few."""
     sharing: dict[str, tuple[Flags, dict[str, dict[str, int]]]] = {}
     later_steps = _later_steps(population, plan, exposure)
     for trait in plan.config["traits"]:
@@ -43,21 +56,25 @@ def form_trait_sets(population: Population, plan: Plan, exposure: str) -> Iterat
             members &= passes
             remaining[step] = int(members.sum())
         sharing.setdefault(population.set_key(members), (members, {}))[1][trait] = remaining
-    for sample_set, (members, counts) in sharing.items():
-        yield _trait_set(population, plan, exposure, sample_set, members, counts)
+    return in_threads(
+        lambda key: _trait_set(population, plan, exposure, key, *sharing[key]), sharing, planning_threads()
+    )
 
 
 def weighted_trait_set(population: Population, plan: Plan, exposure: str, traits: Sequence[str]) -> TraitSet:
     """The sample set without regard to any trait, with those of `traits` that can be weighted up to it."""
     steps = [*population.steps.values(), *_later_steps(population, plan, exposure).values()]
     members = np.logical_and.reduce(steps)
-    context = context_of(population.columns, members, exposure, plan.covariates)
-    observation, weighted = Observation(context), {}
-    for trait in () if context.exposure_levels else traits:
+    shared = TraitSet(population.set_key(members), members, None, {}, []).with_context(population, plan, exposure)
+    assert shared.context is not None
+    observation = Observation(shared.context)
+
+    def values_if_weighted(trait: str) -> Floats | None:
         values = restricted(population.columns[trait], members).values
-        if observation.can_weight(~np.isnan(values)):
-            weighted[trait] = values
-    return TraitSet(population.set_key(members), members, context, weighted, [])
+        return values if observation.can_weight(~np.isnan(values)) else None
+
+    found = zip(traits, in_threads(values_if_weighted, traits, planning_threads()), strict=True)
+    return replace(shared, traits={trait: values for trait, values in found if values is not None})
 
 
 def _later_steps(population: Population, plan: Plan, exposure: str) -> dict[str, Flags]:
@@ -83,7 +100,9 @@ def _trait_set(
         pairs = [Pair(trait, exposure, counts[trait], [], fault(trait, cause), analyses) for trait in counts]
         return TraitSet(sample_set, members, None, {}, pairs)
 
-    context = context_of(variables, members, exposure, plan.covariates)
+    trait_set = TraitSet(sample_set, members, None, {}, []).with_context(population, plan, exposure)
+    context = trait_set.context
+    assert context is not None
     used = {name: restricted(variables[name], members) for name in (exposure, *counts)}
     matrix = np.array([variable.values for variable in used.values()]).T
     explained = context.covariates.explains(matrix)
@@ -114,7 +133,7 @@ def _trait_set(
         caveats = {name: _caveats(name, used[trait].values, plan) for name in analyses if name not in skipped}
         pairs.append(Pair(trait, exposure, counts[trait], notes, None, [], skipped, caveats))
     traits = {pair.trait: used[pair.trait].values for pair in pairs if not pair.refusal}
-    return TraitSet(sample_set, members, context, traits, pairs)
+    return replace(trait_set, traits=traits, pairs=pairs)
 
 
 def _caveats(analysis: str, trait: Floats, plan: Plan) -> list[str]:

@@ -1,19 +1,28 @@
 """The regressions and scans that a plan comes to, once its blocks are known."""
 
+import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import groupby
 from typing import NamedTuple
 
 from gxeflow.analyses import BLOCK_ANALYSES
 from gxeflow.arrays import length, spans
 from gxeflow.files.records import Fields, read_record, renamed, stored_as
-from gxeflow.genotypes.blocks import Block, Split, block_size_of, count_blocks
-from gxeflow.linalg.memory import Problem, gpus_needed
+from gxeflow.genotypes.blocks import Block, Split, block_size_of, count_blocks, even_runs
+from gxeflow.linalg.memory import GB, SUMMED_BYTES_PER_VALUE, SUMMED_HOST_BYTES, SUMMED_SHARE, Problem, gpus_needed
 from gxeflow.pipeline.paths import key_of
 from gxeflow.pipeline.plan import Plan
 from gxeflow.pipeline.rules import CUT_BLOCKS
+
+# `gram_on: auto` stages an analysis while it stores no more than this. Where it keeps values for each sample, most
+# of its work comes after A, so a stored A saves little; and blocks of its own choosing can be very many.
+MODEST_BYTES, MODEST_BYTES_WITH_SAMPLES, MODEST_JOBS = 50 * GB, 1 * GB, 300
+USUAL_BLOCKS_PER_JOB = 16
+VARIANTS_FOR_A_CPU_JOB = 100_000
+USUAL_CHUNK_SIZE = 250_000
 
 
 class FitKey(NamedTuple):
@@ -51,10 +60,14 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True)
 class FusedWork:
-    """That of one `gram_on: gpu` job: in each block, each model of one sample set with all its batches."""
+    """That of one `ab_solve` job: in each block, each model of one sample set with all its batches.
+
+    If it has a `stretch`, the places of its blocks among the models' parts, its fits are stored added up.
+    """
 
     blocks: list[str]
     batches_by_model: dict[str, list[str]]
+    stretch: range | None = None
 
 
 class Schedule:
@@ -140,54 +153,133 @@ class Schedule:
     def batches(self) -> list[str]:
         return [key for key in self.plan.batches if key not in self.too_wide]
 
-    def fits(self) -> Iterator[FitKey]:
-        for batch in self.batches:
+    def fits(self, batches: Iterable[str] | None = None) -> Iterator[FitKey]:
+        for batch in self.batches if batches is None else batches:
             for model in self.plan.batches[batch].models:
                 yield from (FitKey(model, block, batch) for block in self.parts(model))
 
     @cached_property
+    def staging(self) -> dict[str, tuple[float, int]]:
+        """For each analysis by blocks, about the bytes and the jobs that the staged route would take, before QC."""
+        plan, found = self.plan, dict[str, tuple[float, int]]()
+        for key, model in plan.models.items():
+            size = min(block_size_of(plan.config), plan.n_variants)
+            size = model.split.size if model.split and size > model.split.whole_up_to else size
+            batches, blocks = [one for one in plan.batches.values() if key in one.models], plan.n_variants / size
+            by_sample = plan.effort(model.analysis).keeps_samples * sum(one.n_targets for one in batches)
+            stored = blocks * (4 * model.size.n_columns(size) ** 2 + 8 * model.size.n_samples * by_sample)
+            before = found.get(model.analysis, (0, 0))
+            found[model.analysis] = before[0] + stored, before[1] + math.ceil(blocks) * (1 + 2 * len(batches))
+        return found
+
+    def is_fused(self, analysis: str) -> bool:
+        config, (stored, jobs) = self.plan.config, self.staging[analysis]
+        if config["gram_on"] != "auto":
+            return config["gram_on"] == "gpu"
+        if self.plan.effort(analysis).keeps_samples:
+            return stored > MODEST_BYTES_WITH_SAMPLES or (jobs > MODEST_JOBS and not config["block_size"])
+        return stored > MODEST_BYTES
+
+    @cached_property
+    def staged_batches(self) -> list[str]:
+        return [key for key in self.batches if not self.is_fused(self.plan.batches[key].analysis)]
+
+    @cached_property
     def fused(self) -> dict[str, FusedWork]:
-        """A job takes `blocks_per_job` of the listed blocks, with all their parts."""
-        alike: dict[tuple[str, str, Split | None], dict[str, list[str]]] = {}
+        """A job takes some of the listed blocks, with all their parts."""
+        alike: dict[tuple[str, str, Split | None, bool], dict[str, list[str]]] = {}
         for key in self.batches:
             batch = self.plan.batches[key]
-            for model in batch.models:
+            for model in batch.models if self.is_fused(batch.analysis) else ():
                 split = self.plan.models[model].split
+                is_summed = split is not None
                 if len(self._split(split)) == len(self.blocks):  # it cuts nothing, so it can share the others' jobs
                     split = None
-                alike.setdefault((batch.sample_set, batch.cluster, split), {}).setdefault(model, []).append(key)
-        wholes, work = list(self.blocks), {}
-        for (_, _, split), models in alike.items():
-            for run in spans(len(wholes), self.plan.config["blocks_per_job"]):
-                own = set(wholes[run])
+                together = alike.setdefault((batch.sample_set, batch.cluster, split, is_summed), {})
+                together.setdefault(model, []).append(key)
+        work = {}
+        for (_, _, split, is_summed), models in alike.items():
+            start = 0
+            for own in map(set, self._blocks_of_jobs(len(alike), by_chromosome=is_summed)):
                 blocks = [key for key, part in self._split(split).items() if part.whole in own]
-                work[key_of(blocks, models)] = FusedWork(blocks, models)
+                stretch = range(start, start := start + len(blocks))
+                work[key_of(blocks, models)] = FusedWork(blocks, models, stretch if is_summed else None)
         return work
+
+    def _blocks_of_jobs(self, n_alike: int, *, by_chromosome: bool) -> list[list[str]]:
+        """With `by_chromosome`, a job has whole chromosomes, or else a piece of only one."""
+        keys, hardware, most = list(self.blocks), self.plan.hardware, self.plan.config["blocks_per_job"]
+        if not most:
+            for_cpu = VARIANTS_FOR_A_CPU_JOB // max(block.n_variants for block in self.blocks.values())
+            for_cards = -(-len(keys) * n_alike // max(1, hardware.local_cards))
+            most = max(1, min(USUAL_BLOCKS_PER_JOB, for_cards if hardware.on_gpu else for_cpu))
+        groups = groupby(keys, key=lambda key: by_chromosome and self.chromosome_of(key))
+        jobs, room = list[list[str]](), 0
+        for own in (list(group) for _, group in groups):
+            if len(own) <= room:
+                jobs[-1] += own
+                room -= len(own)
+            else:
+                jobs += [own[run] for run in spans(len(own), most)]
+                room = max(0, most - len(own))
+        return jobs
+
+    def chromosome_of(self, key: str) -> str:
+        """That of a block. A file that names none counts as one."""
+        block = self.block(key)
+        return block.chromosome or str(self.plan.sources[block.stores[0]].path)
 
     @cached_property
     def chunks(self) -> dict[str, list[str]]:
-        """The blocks of each scan job: as many in a row as make up to `scan.chunk_size` variants."""
-        options, runs, room = self.plan.config["scan"], list[list[str]](), 0
-        for key, block in self.listed.scan_blocks.items():
-            if not runs or block.n_variants > room:
+        """The blocks of each scan job. A card of this machine takes its whole share, and so prepares only once."""
+        blocks, cards = self.listed.scan_blocks, self.plan.hardware.local_cards
+        if (size := self.plan.config["scan"]["chunk_size"]) or not cards:
+            runs = self.scan_runs(blocks, size or USUAL_CHUNK_SIZE)
+        else:
+            runs = [list(blocks)[run[0] : run[-1] + 1] for run in even_runs(len(blocks), -(-len(blocks) // cards))]
+        return {self.scan_key(run): run for run in runs}
+
+    def scan_runs(self, keys: Iterable[str], size: int) -> list[list[str]]:
+        """As many blocks in a row as make up to `size` variants."""
+        runs, room = list[list[str]](), 0
+        for key in keys:
+            n_variants = self.listed.scan_blocks[key].n_variants
+            if n_variants > room:
                 runs.append([])
-                room = options["chunk_size"]
+                room = size
             runs[-1].append(key)
-            room -= block.n_variants
-        qc = self.plan.config["qc"]
-        settings = (options["errors"], options["min_cell_count"], qc["maf"], qc["missing"])
-        return {key_of(run, settings): run for run in runs}
+            room -= n_variants
+        return runs
+
+    def scan_key(self, blocks: list[str]) -> str:
+        """Of the blocks, and of the settings that every scan of them depends on."""
+        options, qc = self.plan.config["scan"], self.plan.config["qc"]
+        return key_of(blocks, (options["errors"], options["min_cell_count"], qc["maf"], qc["missing"]))
 
     def problem(self, model_key: str, block_key: str, batches: list[str]) -> Problem:
         n_targets = sum(self.plan.batches[batch].n_targets for batch in batches)
         return self.plan.models[model_key].size.problem(self.block(block_key), n_targets)
 
+    def passes(self, batches: Iterable[str], card_bytes: int) -> list[list[str]]:
+        """The batches of one model, in as few groups as can have their sums by sample on the device."""
+        room = min(SUMMED_HOST_BYTES, SUMMED_SHARE * card_bytes or math.inf)
+        passes, free = list[list[str]](), 0.0
+        for key in batches:
+            batch = self.plan.batches[key]
+            if (size := SUMMED_BYTES_PER_VALUE * batch.n_samples * batch.n_targets) > free:
+                passes.append([])
+                free = room
+            passes[-1].append(key)
+            free -= size
+        return passes
+
     def fused_problems(self, key: str) -> list[Problem]:
-        work = self.fused[key]
+        work, card_bytes = self.fused[key], self.plan.hardware.card_bytes
         return [
-            self.problem(model, block, batches)
-            for block in work.blocks
+            self.problem(model, block, together)
             for model, batches in work.batches_by_model.items()
+            for together in (self.passes(batches, card_bytes) if work.stretch else [batches])
+            for block in work.blocks
         ]
 
     def gpus(self, problems: list[Problem]) -> int:

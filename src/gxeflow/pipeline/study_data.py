@@ -2,8 +2,10 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +20,11 @@ from gxeflow.cohort.ids import SampleIds
 from gxeflow.cohort.join import Cohort
 from gxeflow.cohort.variables import Context, Variable, context_of, restricted
 from gxeflow.errors import ConvergenceError
-from gxeflow.files.hdf5 import create_file, open_file
+from gxeflow.files.hdf5 import create_file, open_file, read_values, write_values
 from gxeflow.genotypes.blocks import SampleRows
 from gxeflow.pipeline.paths import key_of
 from gxeflow.pipeline.plan import Batch, Model, Plan, Scan
+from gxeflow.threads import in_threads, job_threads
 
 KIND = "cohort"
 
@@ -61,9 +64,8 @@ class Population:
 class StudyData(ABC):
     """What the analyses take from a study's samples, whether those are in a file or in memory."""
 
-    def __init__(self, plan: Plan, designs_kept: int | None = None) -> None:
-        self.plan, self._designs_kept = plan, designs_kept
-        self._null_designs: dict[tuple[str, str], NullDesign] = {}
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
 
     @abstractmethod
     def members(self, sample_set: str) -> Flags: ...
@@ -97,18 +99,35 @@ class StudyData(ABC):
         return BLOCK_ANALYSES[batch.analysis].targets(traits, context, self.plan.options(batch.analysis))
 
     def null_design(self, scan: Scan) -> NullDesign:
-        """Scans of one sample set and exposure get the very same design, and so can share its products."""
-        if (key := (scan.sample_set, scan.exposure)) not in self._null_designs:
-            if len(self._null_designs) == self._designs_kept:
-                del self._null_designs[next(iter(self._null_designs))]
-            self._null_designs[key] = null_design(self.context(*key), self.plan.options("scan"))
-        return self._null_designs[key]
+        return null_design(self.context(scan.sample_set, scan.exposure), self.plan.options("scan"))
 
-    def null_fit(self, scan: Scan) -> NullFit:
+    def sharing_designs(self, scans: Iterable[str]) -> list[list[str]]:
+        """Scans of one sample set and exposure have the same design, and given one object can share its products."""
+        sharing: dict[tuple[str, str], list[str]] = {}
+        for key in scans:
+            sharing.setdefault((self.plan.scans[key].sample_set, self.plan.scans[key].exposure), []).append(key)
+        return list(sharing.values())
+
+    def null_designs(self, scans: Iterable[str]) -> Iterator[tuple[NullDesign, list[str]]]:
+        sharing = self.sharing_designs(scans)
+        return in_threads(lambda own: (self.null_design(self.plan.scans[own[0]]), own), sharing, job_threads())
+
+    def null_fits(self, scans: Iterable[str]) -> Iterator[tuple[str, NullDesign, NullFit]]:
+        """The threads take a design each, or a trait each where there are fewer designs than threads."""
+        sharing, threads = self.sharing_designs(scans), job_threads()
+        outer, inner = (threads, 1) if len(sharing) >= threads else (1, threads)
+
+        def fit_all(own: list[str]) -> list[tuple[str, NullDesign, NullFit]]:
+            design = self.null_design(self.plan.scans[own[0]])
+            return list(in_threads(lambda key: (key, design, self._null_fit(self.plan.scans[key], design)), own, inner))
+
+        return chain.from_iterable(in_threads(fit_all, sharing, outer))
+
+    def _null_fit(self, scan: Scan, design: NullDesign) -> NullFit:
         """A model that fails says so, and stops only its own scan."""
         try:
             trait = self.traits(scan.sample_set, [scan.trait])[:, 0]
-            return fit_null(self.null_design(scan), trait, self.plan.options("scan")["scale"])
+            return fit_null(design, trait, self.plan.options("scan")["scale"])
         except ConvergenceError as error:
             return NullFit(np.empty(0), np.empty(0), failure=str(error))
 
@@ -138,11 +157,14 @@ def write_study_data(
         file["population"] = json.dumps(about | {"steps": list(population.steps)})
         file["steps"] = np.array(list(population.steps.values()))
         ids = vars(population.ids) if population.ids else {}
-        file.create_group("ids").update(
-            {name: np.strings.encode(values, "utf-8") for name, values in ids.items() if values is not None}
-        )
+        group = file.create_group("ids")
+        for name, values in ids.items():
+            if values is not None:
+                write_values(group, name, values)
         file["names"] = json.dumps({name: column.levels for name, column in population.columns.items()})
-        file["columns"] = np.array([column.values for column in population.columns.values()])
+        columns = file.create_dataset("columns", (len(population.columns), file["steps"].shape[1]), "f8")
+        for number, column in enumerate(population.columns.values()):
+            columns[number] = column.values
         for key, members in sample_sets.items():
             file[f"sample_sets/{key}"] = members
         for store, store_rows in rows.items():
@@ -156,6 +178,14 @@ class StoredData(StudyData):
         return self._read(f"sample_sets/{sample_set}")
 
     def columns(self, names: Sequence[str]) -> dict[str, Variable]:
+        return self._columns([name for name in names if name not in self._covariates]) | self._covariates
+
+    @cached_property
+    def _covariates(self) -> dict[str, Variable]:
+        """Every sample set needs them."""
+        return self._columns(self.plan.covariates)
+
+    def _columns(self, names: Sequence[str]) -> dict[str, Variable]:
         levels = json.loads(self._read("names"))
         with self._open() as file:
             return {name: Variable(file["columns"][list(levels).index(name)], levels[name]) for name in names}
@@ -170,9 +200,9 @@ class StoredData(StudyData):
     def population(self) -> Population:
         about = json.loads(self._read("population"))
         with self._open() as file:
-            ids = {name: np.strings.decode(values[:], "utf-8") for name, values in file["ids"].items()}
+            ids = {name: read_values(values) for name, values in file["ids"].items()}
         steps = dict(zip(about.pop("steps"), self._read("steps"), strict=True))
-        columns = self.columns(list(about["files"]))
+        columns = self._columns(list(about["files"]))
         return Population(ids=SampleIds(**ids) if ids else None, steps=steps, columns=columns, **about)
 
     def _open(self) -> h5py.File:

@@ -9,15 +9,18 @@ from functools import partial
 from pathlib import Path
 
 import matplotlib
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
 from PIL import Image
 
 from gxeflow import __version__
 from gxeflow.arrays import spans
 from gxeflow.files.atomic import atomic_path
+from gxeflow.files.records import stored_as
 from gxeflow.report import plots
-from gxeflow.report.findings import StudyResults
+from gxeflow.report.findings import ReportedScan, StudyResults
 from gxeflow.wording import EVERYONE, file_name_part
 
 TRAITS_IN_A_FIGURE = 25
@@ -45,15 +48,19 @@ def exhibits(results: StudyResults) -> Iterator[Exhibit]:
     """The scans come last and strongest first, as the page may not have room for all."""
     yield from _variance(results)
     if len(results.tables["ancestry"]):
-        draw = partial(plots.components, results.tables["ancestry"])
-        yield Exhibit("ancestry", "ancestry", "The samples on the leading components.", draw, dense=True)
+        plot = partial(plots.components, results.tables["ancestry"])
+        yield Exhibit("ancestry", "ancestry", "The samples on the leading components.", plot, dense=True)
     leads = {(lead["trait"], lead["exposure"], lead["id"]): lead for lead in results.leads()}
     if strongest := list(leads.values())[:LEADS_IN_A_FIGURE]:
         caption = "The strongest lead variants."
         yield Exhibit("leads", "lead_variants", caption, partial(plots.lead_effects, strongest))
     for scan in sorted(results.scans, key=lambda scan: -scan.points.manhattan[1].max(initial=0)):
-        draw = partial(plots.manhattan_and_quantiles, scan, results.config["scan"]["lead_p"])
-        yield Exhibit("scans", f"scan.{scan.stem}", f"{scan.trait} × {scan.exposure}", draw, dense=True)
+        yield scan_exhibit(scan, results.config["scan"]["lead_p"])
+
+
+def scan_exhibit(scan: ReportedScan, lead_p: float) -> Exhibit:
+    plot = partial(plots.manhattan_and_quantiles, scan, lead_p)
+    return Exhibit("scans", f"scan.{scan.stem}", f"{scan.trait} × {scan.exposure}", plot, dense=True)
 
 
 def _variance(results: StudyResults) -> Iterator[Exhibit]:
@@ -92,21 +99,36 @@ def _strongest_first(rows: pd.DataFrame, main: pd.DataFrame) -> pd.DataFrame:
     return rows.sort_values("trait", key=lambda traits: -traits.map(strength), kind="stable")
 
 
-def save(exhibit: Exhibit, folder: Path) -> str:
-    """Write the exhibit's files, and return its picture as an address that holds it."""
+@stored_as("Drawn")
+@dataclass(frozen=True)
+class Drawn:
+    """The bytes of an exhibit's two files, and of its picture for the page."""
+
+    pdf: NDArray[np.uint8]
+    image: NDArray[np.uint8]
+    picture: NDArray[np.uint8]
+
+
+def draw(exhibit: Exhibit) -> Drawn:
+    pdf, image, picture = io.BytesIO(), io.BytesIO(), io.BytesIO()
     with matplotlib.rc_context(plots.STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure, picture = exhibit.draw(), io.BytesIO()
-        with atomic_path(folder / exhibit.files[0]) as partial_file:
-            figure.savefig(partial_file, format="pdf", dpi=PRINT_DPI, metadata={"Creator": MAKER})
+        figure = exhibit.draw()
+        figure.savefig(pdf, format="pdf", dpi=PRINT_DPI, metadata={"Creator": MAKER})
         figure.set_layout_engine("none")  # the first saving has settled it
         kind, field = ("png", "Software") if exhibit.dense else ("svg", "Creator")
-        figure.savefig(picture, format=kind, dpi=PAGE_DPI, metadata={field: MAKER})
-    with atomic_path(folder / exhibit.files[1]) as partial_file:
-        partial_file.write_bytes(picture.getvalue())
+        figure.savefig(image, format=kind, dpi=PAGE_DPI, metadata={field: MAKER})
     if exhibit.dense:  # a palette takes a third of the room
-        few_colours = (
-            Image.open(picture).convert("RGB").quantize(64, Image.Quantize.MEDIANCUT, dither=Image.Dither.NONE)
-        )
-        few_colours.save(picture := io.BytesIO(), "png")
-    return f"data:image/{'png' if exhibit.dense else 'svg+xml'};base64,{base64.b64encode(picture.getvalue()).decode()}"
+        few_colours = Image.open(image).convert("RGB").quantize(64, Image.Quantize.MEDIANCUT, dither=Image.Dither.NONE)
+        few_colours.save(picture, "png")
+    return Drawn(
+        *(np.frombuffer(one.getvalue(), np.uint8) for one in (pdf, image, picture if exhibit.dense else image))
+    )
+
+
+def save(exhibit: Exhibit, drawn: Drawn, folder: Path) -> str:
+    """Write the exhibit's files, and return its picture as an address that holds it."""
+    for name, content in zip(exhibit.files, (drawn.pdf, drawn.image), strict=True):
+        with atomic_path(folder / name) as partial_file:
+            partial_file.write_bytes(content.data)
+    return f"data:image/{'png' if exhibit.dense else 'svg+xml'};base64,{base64.b64encode(drawn.picture.data).decode()}"

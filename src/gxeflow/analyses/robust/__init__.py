@@ -42,10 +42,11 @@ from gxeflow.analyses.robust.estimation import (
     estimates,
     most_probes,
 )
-from gxeflow.analyses.statistics import KNOTS, Observation, curve_terms, is_binary, rank_normal
+from gxeflow.analyses.statistics import KNOTS, Observation, curve_terms, is_binary, rank_normal, weighted_gram
 from gxeflow.arrays import Floats, Integers
 from gxeflow.cohort.variables import Context, with_intercept
 from gxeflow.genotypes.blocks import SampleRows, Split, VariantSet
+from gxeflow.threads import in_threads, job_threads
 
 if TYPE_CHECKING:
     from gxeflow.analyses.driver import Equations
@@ -82,13 +83,19 @@ def targets(traits: Floats, context: Context, options: Options) -> Targets:
     """A trait may have NaN, for samples that are then weighted away."""
     basis, observation = nuisance_basis(context), Observation(context)
     residuals, squares = np.zeros((2, traits.shape[1], len(SCALES), len(traits)))
-    for index, trait in enumerate(traits.T):
+    order, n_covariates = _order(context), 1 + len(context.covariates.names)
+
+    def prepare(index: int) -> None:
+        trait = traits[:, index]
         observed = ~np.isnan(trait)
-        weights, values = observation.weights(observed)[:, None], np.zeros((len(trait), len(SCALES)))
-        values[observed] = np.column_stack([trait[observed] - trait[observed].mean(), rank_normal(trait[observed])])
-        residuals[index] = (weights * _residual(values, basis, weights)).T
-        squares[index] = (weights * _residual(values, basis[:, : 1 + len(context.covariates.names)], weights) ** 2).T
-    statistics = {"squares": squares[..., _order(context)], "unit": np.square(residuals).mean(2)}
+        weights, values = observation.weights(observed), np.zeros((len(SCALES), len(trait)))
+        values[:, observed] = trait[observed] - trait[observed].mean(), rank_normal(trait[observed])
+        gram = np.eye(basis.shape[1]) * len(trait) if observed.all() else weighted_gram(basis, weights)
+        residuals[index] = weights * _residual(values, basis, weights, gram)
+        squares[index] = (weights * _residual(values, basis[:, :n_covariates], weights, gram) ** 2)[:, order]
+
+    list(in_threads(prepare, range(traits.shape[1]), job_threads()))
+    statistics = {"squares": squares, "unit": np.einsum("tsn,tsn->ts", residuals, residuals) / len(traits)}
     return Targets(residuals.reshape(-1, len(traits)).T, statistics)
 
 
@@ -148,17 +155,17 @@ ANALYSIS = BlockAnalysis(
     most_probes=lambda options, n_samples: 3 * most_probes(n_samples) if options["calibrate"] else 0,
     probes=_probes,
     caveats=caveats,
-    weights_gaps=lambda options: options["missing"] == "shared",
+    weights_gaps=True,
 )
 
 
 def nuisance_basis(context: Context) -> Floats:
     """Orthogonal columns of mean square 1 for [1, covariates, e, covariates × e, a spline in e], in that order."""
     e, covariates = _exposure(context), context.covariates.values - context.covariates.values.mean(0)
-    columns = [covariates, e, covariates * e[:, None]]
+    columns = [covariates, e[:, None], covariates * e[:, None]]
     if not is_binary(context.exposure):
         columns.append(curve_terms(e))
-    return np.linalg.qr(with_intercept(np.column_stack(columns))[0])[0] * math.sqrt(len(e))
+    return np.linalg.qr(with_intercept(*columns)[0])[0] * math.sqrt(len(e))
 
 
 def _exposure(context: Context) -> Floats:
@@ -170,7 +177,9 @@ def _order(context: Context) -> Integers:
     return np.argsort(context.exposure, kind="stable")
 
 
-def _residual(values: Floats, basis: Floats, weights: Floats) -> Floats:
-    if (weights == 1).all():
-        return values - basis @ (basis.T @ values) / len(basis)
-    return values - basis @ np.linalg.lstsq(basis * np.sqrt(weights), values * np.sqrt(weights), rcond=1e-10)[0]
+def _residual(values: Floats, basis: Floats, weights: Floats, gram: Floats) -> Floats:
+    """Of the rows of `values`, by weighted least squares. `gram` begins with the basis's weighted Gram."""
+    inverse = np.linalg.pinv(gram[: basis.shape[1], : basis.shape[1]], rcond=1e-13, hermitian=True)
+    for _ in range(2):  # the second pass removes what rounding left of the first
+        values = values - ((values * weights) @ basis @ inverse) @ basis.T
+    return values

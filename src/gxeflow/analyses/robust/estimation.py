@@ -92,8 +92,11 @@ def condense(totals: Totals, statistics: Mapping[str, Floats]) -> Totals:
     products, sums["spread"] = sums.pop("products"), np.empty_like(sums["score"])
     for index, squares in enumerate(statistics["squares"]):
         shares = sums["score"][index] / squares.sum(1, keepdims=True)
-        own = products[index] * statistics["unit"][index, :, None, None]
-        sums["spread"][index] = squares.shape[1] * (2 * own - shares[..., None] * squares[:, None]).var(2)
+        for scale, component in np.ndindex(shares.shape):  # one at a time stays in the cache
+            own = products[index, scale, component] * (2 * statistics["unit"][index, scale])
+            own -= shares[scale, component] * squares[scale]
+            own -= own.mean()
+            sums["spread"][index, scale, component] = np.einsum("i,i", own, own)
     return replace(totals, sums=sums)
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from gxeflow.analyses.driver import Equations
-from gxeflow.analyses.regression import BlockFit, E, Options
+from gxeflow.analyses.regression import BlockFit, E, Options, on_host
 from gxeflow.analyses.robust import ANALYSIS
 from gxeflow.analyses.robust.estimation import MOST_LEVERAGE, NOISE_SAMPLES, SCALES, count_null_traits
-from gxeflow.arrays import evenly_spaced, length, spans
+from gxeflow.arrays import Integers, evenly_spaced, length, spans
 from gxeflow.linalg.columns import count_observed, read
 from gxeflow.linalg.design_matrix import DesignMatrix
 from gxeflow.linalg.gram import Gram
@@ -31,27 +32,38 @@ def fit_leaving_one_out(equations: Equations, options: Options) -> BlockFit:
     x, targets, design = equations.matrix.x, equations.targets, equations.design
     nested = _nest(x, equations.gram, options["ridge"])
     weights = _Weights.of(nested, torch.from_numpy(design.exposures[E]).to(x.workspace.device))
-    inner, whole = (regression.solve(equations.b[:, :-1], targets) for regression in (nested.inner, nested.whole))
-    fit = replace(_joint_fit(nested, whole, targets), left_out=int((~weights.used).sum()))
+    # Low precision, and each sample's r u in float32, need targets of unit size, whatever their units.
+    unit = targets.square().mean(0).clamp_min(1e-300)
+    dtype = nested.dtype if options["ridge"] else torch.float64
+    size, scaled = unit.sqrt(), (targets / unit.sqrt()).T.to(_wide(dtype)).contiguous()
+    is_rough = dtype != torch.float64 and equations.stored_b is None
+    b = x.project(scaled.T, dtype) * size if is_rough else equations.b[:, :-1]
+    inner, whole = (regression.solve(b, targets) for regression in (nested.inner, nested.whole))
+    fit = replace(_joint_fit(nested, whole, unit, _wide(dtype)), left_out=int((~weights.used).sum()))
     if min(weights.shares) < SMALLEST_SHARE:
         return replace(fit, refusal=_refusal(nested, weights))
 
-    # Each sample's r u is stored in float32. Dividing it by r's mean square keeps it in range, whatever the units.
-    unit = targets.square().mean(0).clamp_min(1e-300)
-    sums, products = _Sums(weights, targets.shape[1]), torch.empty((len(unit), 2, x.n_samples))
-    for samples, main, both in _fitted(x, inner.coefficients, whole.coefficients, torch.float64):
-        products[:, :, samples] = (sums.add(samples, targets[samples].T, main, both) / unit[:, None, None]).float()
-    simulated_scores, simulated_variances = _simulate(
-        nested, weights, targets / unit.sqrt(), count_null_traits(options)
+    sums, products = (
+        _Sums(weights, len(unit), scaled.dtype),
+        scaled.new_empty((len(unit), 2, x.n_samples), dtype=torch.float32),
     )
-    by_target = {"score": sums.scores, "null_variance": sums.null_variances(), "products": products}
+    for samples, main, both in _fitted(x, inner.coefficients / size, whole.coefficients / size, dtype):
+        products[:, :, samples] = sums.add(samples, scaled[:, samples], main, both)
+    simulated_scores, simulated_variances = _simulate(nested, weights, scaled, count_null_traits(options))
+    by_target = {"score": sums.scores * unit[:, None], "null_variance": sums.null_variances() * unit[:, None] ** 2}
     by_target |= {"simulated_scores": simulated_scores, "simulated_variances": simulated_variances}
     n_traits = len(fit.r2)
-    found = {name: values.unflatten(0, (n_traits, len(SCALES))).cpu().numpy() for name, values in by_target.items()}
+    found: dict[str, Any] = on_host({name: values.unflatten(0, (n_traits, -1)) for name, values in by_target.items()})
+    found |= {"products": products.unflatten(0, (n_traits, len(SCALES)))}
     exposure = np.tile(_exposure_heritability(nested, design.exposure_columns[E]), (n_traits, 1))
     is_checked = np.full(n_traits, options["null_traits"] != 0)
     probe_sums = {} if equations.probes is None else _fit_probes(nested, weights, equations.probes)
     return replace(fit, sums=found | {"exposure": exposure, "is_checked": is_checked}, probe_sums=probe_sums)
+
+
+def _wide(dtype: torch.dtype) -> torch.dtype:
+    """What the sums of products in `dtype` come in."""
+    return torch.promote_types(dtype, torch.float32)
 
 
 def _nest(x: DesignMatrix, gram: Gram, ridge: float) -> Nested:
@@ -99,19 +111,21 @@ class _Weights:
 class _Sums:
     """Σ r u and the sums behind its variance under the null, as [targets, 2] for G and G×E."""
 
-    def __init__(self, weights: _Weights, n_targets: int) -> None:
+    def __init__(self, weights: _Weights, n_targets: int, dtype: torch.dtype) -> None:
         self._weights = weights
         self.scores, self._noise = weights.odds.new_zeros((2, n_targets, 2))
+        factors = weights.odds.new_tensor(weights.factors)[:, None] * weights.used
+        self._by_sample = torch.cat([weights.odds, factors, (weights.influence / weights.free[0])[None]]).to(dtype)
 
     def add(self, samples: slice, residuals: Tensor, main: Tensor, both: Tensor) -> Tensor:
         """From r, its fit on g and its fit on g and g∘e, each [targets, samples]. Returns r u [targets, 2, samples]."""
-        weights = self._weights
-        odds, used, rest = weights.odds[:, samples], weights.used[samples], residuals - main
-        predicted = torch.stack([main - odds[0] * rest, both - main - odds[1] * (residuals - both)], dim=1)
-        products = predicted.mul_(residuals[:, None]).mul_(odds.new_tensor(weights.factors)[:, None] * used)
-        self.scores += products.sum(2)
+        odds, factors, influence = self._by_sample[:, samples].split(2)
+        rest, products = residuals - main, residuals.new_empty((len(residuals), 2, length(samples)))
+        torch.addcmul(main, odds[0], rest, value=-1, out=products[:, 0])
+        torch.addcmul(both - main, odds[1], residuals - both, value=-1, out=products[:, 1])
+        self.scores += products.mul_(residuals[:, None]).mul_(factors).sum(2)
         self._noise[:, 0] += residuals.square() @ odds[0]
-        self._noise[:, 1] += rest.square_() @ (weights.influence[samples] / weights.free[0, samples])
+        self._noise[:, 1] += rest.square_() @ influence[0]
         return products
 
     def null_variances(self) -> Tensor:
@@ -130,21 +144,21 @@ def _fitted(
 
 
 def _simulate(nested: Nested, weights: _Weights, targets: Tensor, count: int) -> Tensor:
-    """Σ r u of G×E and its null variance, [2, targets, count], for each target with its signs drawn at random.
+    """Σ r u of G×E and its null variance, [2, targets, count], for each row of `targets` with random signs.
 
     Each sample keeps the size of its residual, so the noise varies with the exposure as the real trait's does.
     """
-    design, n_targets = nested.whole.design, targets.shape[1]
+    design, n_targets = nested.whole.design, len(targets)
     draws = np.random.default_rng(SIMULATION_SEED).integers(2, size=(count, design.n_samples), dtype=np.int8)
-    signs, found = torch.from_numpy(2 * draws - 1).to(targets.device), targets.new_zeros((2, n_targets * count))
+    signs, found = torch.from_numpy(2 * draws - 1).to(targets.device), weights.odds.new_zeros((2, n_targets * count))
     if count == 0:
         return found.view(2, n_targets, 0)
     basis = read(design.terms[0], slice(0, design.n_samples), slice(0, nested.ranks[0])).to(targets.device)
     for run in _runs(design, n_targets * count):
         chosen = torch.arange(run.start, run.stop, device=targets.device)
-        traits = targets.T[chosen // count].mul_(signs[chosen % count])
+        traits = targets[chosen // count].double().mul_(signs[chosen % count])
         traits -= (traits @ basis.T / design.n_samples) @ basis
-        sums = _Sums(weights, length(run))
+        traits, sums = traits.to(_wide(nested.dtype)), _Sums(weights, length(run), _wide(nested.dtype))
         for samples, main, both in _fitted_roughly(nested, traits):
             sums.add(samples, traits[:, samples], main, both)
         found[0, run], found[1, run] = sums.scores[:, 1], sums.null_variances()[:, 1]
@@ -159,15 +173,16 @@ def _fit_probes(nested: Nested, weights: _Weights, probes: Tensor) -> dict[str, 
     """
     design, count = nested.whole.design, len(probes) // 3
     scores, variances = weights.odds.new_zeros((2, len(probes), 2))
-    stored = torch.tensor(evenly_spaced(design.n_samples, NOISE_SAMPLES), device=scores.device)
+    places = _stored_samples(design.n_samples)
+    stored, dtype = torch.tensor(places, device=scores.device), _wide(nested.dtype)
     noise_products, noise_squares = scores.new_zeros((count, 2, len(stored))), scores.new_zeros(2)
     for run in _runs(design, len(probes)):
-        traits, sums = probes[run].to(scores.device), _Sums(weights, length(run))
+        traits, sums = probes[run].to(scores.device, dtype), _Sums(weights, length(run), dtype)
         noise = slice(max(0, run.start - 2 * count), max(0, run.stop - 2 * count))
         for samples, main, both in _fitted_roughly(nested, traits):
             products = sums.add(samples, traits[:, samples], main, both)[length(run) - length(noise) :]
             noise_squares += products.square().sum((0, 2))
-            inside = ((samples.start <= stored) & (stored < samples.stop)).nonzero()[:, 0]
+            inside = slice(*np.searchsorted(places, [samples.start, samples.stop]).tolist())
             noise_products[noise, :, inside] = products[:, :, stored[inside] - samples.start]
         scores[run], variances[run] = sums.scores, sums.null_variances()
     found = {
@@ -177,6 +192,11 @@ def _fit_probes(nested: Nested, weights: _Weights, probes: Tensor) -> dict[str, 
         "noise_squares": torch.stack([noise_squares, noise_products.square().sum((0, 2))]),
     }
     return {name: values.cpu().numpy() for name, values in found.items()}
+
+
+@cache
+def _stored_samples(n_samples: int) -> Integers:
+    return np.array(evenly_spaced(n_samples, NOISE_SAMPLES))
 
 
 def _runs(design: DesignMatrix, n_traits: int) -> list[slice]:
@@ -205,8 +225,8 @@ def _exposure_heritability(nested: Nested, column: int) -> tuple[float, float]:
     return 1 - unexplained * df / (df - rank), 2 * rank / (df * (df - rank))
 
 
-def _joint_fit(nested: Nested, solution: Solution, targets: Tensor) -> BlockFit:
-    """Of each trait on its raw scale."""
+def _joint_fit(nested: Nested, solution: Solution, mean_squares: Tensor, dtype: torch.dtype) -> BlockFit:
+    """Of each trait on its raw scale. The coefficients are kept in `dtype`."""
     design, raw = nested.whole.design, slice(0, None, len(SCALES))
     terms = dict(zip(("G", "GxE"), design.term_spans[1:], strict=True))
     return BlockFit(
@@ -214,10 +234,10 @@ def _joint_fit(nested: Nested, solution: Solution, targets: Tensor) -> BlockFit:
         columns=design.n_columns - nested.ranks[0],
         rank=min(round(sum(nested.ranks[1:])), max(0, design.n_samples - nested.ranks[0] - 1)),
         intercept=True,
-        r2=(1 - solution.mean_square_error / targets.square().mean(0))[raw].clamp_min(0).cpu().numpy(),
+        r2=(1 - solution.mean_square_error / mean_squares)[raw].clamp_min(0).cpu().numpy(),
         iterations=solution.iterations[raw].cpu().numpy(),
         residual=solution.relative_residual[raw].cpu().numpy(),
-        coefficients={name: solution.coefficients[span, raw].cpu().numpy() for name, span in terms.items()},
+        coefficients={name: solution.coefficients[span, raw].to(dtype).cpu().numpy() for name, span in terms.items()},
         kept={name: solution.kept[span].cpu().numpy() for name, span in terms.items()},
         absorbed=nested.ranks[0] - 1,
     )

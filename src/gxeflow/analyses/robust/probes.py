@@ -28,7 +28,8 @@ def make_probes(design: Design, blocks: Sequence[VariantSet], rows: SampleRows) 
     count = count_probes(n_samples, sum(map(len, blocks)))
     probes = np.zeros((3, count, n_samples))
     genetic = torch.from_numpy(probes[:2]).view(2 * count, n_samples)
-    _add_variants(genetic, blocks, {key: own[design.order] for key, own in rows.items()}, rng)
+    _add_variants(genetic, blocks, rows, rng)
+    probes[:2] = probes[:2].take(design.order, axis=2)
     probes[1] *= design.exposures[E]
     probes[2] = _signs(rng, count, n_samples)[:, design.order]
     for kind in probes:

@@ -20,6 +20,7 @@ from enum import IntEnum
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gxeflow.analyses.cost import (
     BYTES_PER_SECOND,
@@ -44,7 +45,7 @@ from gxeflow.analyses.statistics import (
 from gxeflow.arrays import Flags, Floats, Integers
 from gxeflow.cohort.variables import Context, with_intercept
 from gxeflow.errors import ConvergenceError
-from gxeflow.genotypes.blocks import RUN_BYTES, Block
+from gxeflow.genotypes.blocks import RUN_BYTES, USUAL_BLOCK_SIZE, Block
 from gxeflow.linalg.memory import GB
 
 SADDLEPOINT_BELOW = 0.1
@@ -58,8 +59,12 @@ SEPARATED_BY_CURVE = 0.01  # a curve that does fit may still leave the most extr
 # A scan takes its traits in as few passes as keep their weights within this much memory.
 HOST_BYTES = 8 * GB
 BYTES_PER_WEIGHT = 17  # in float64, as int8 slices, and in the basis that they are made from
+BYTES_PER_COARSE_WEIGHT = 11  # the same on average, where most are in float32
+COARSE_FROM_SAMPLES = 20_000
 
 BY_TERM = ("beta", "se", "log_p", "cov_g_gxe")
+CODES = ("withheld", "refitted")
+STORED_BYTES = 90  # of one test
 
 
 @dataclass(frozen=True)
@@ -143,7 +148,8 @@ def refit_below(options: Mapping[str, Any]) -> float:
 def caveats(trait: Floats, options: Mapping[str, Any]) -> list[str]:
     if options["scale"] == "rank" or is_binary(trait):
         return []
-    skewness = float(np.mean(standardise(trait) ** 3))
+    standard = standardise(trait)
+    skewness = float(np.mean(standard**2 * standard))
     if abs(skewness) < max(NOTABLE_SKEWNESS, 3 * math.sqrt(6 / len(trait))):
         return []
     return [
@@ -158,6 +164,11 @@ def count_weights(context: Context, options: Mapping[str, Any]) -> int:
     null_columns = 1 + terms + len(context.covariates.names) * (1 + options["exposure_by_covariates"] * terms)
     null_columns += has_curve(context, options) * (1 + len(KNOTS))
     return 2 * (terms + 1) * (null_columns + 1) + (terms + 1) * (terms + 2) + 1
+
+
+def weight_bytes(n_samples: int, n_weights: int) -> int:
+    is_mostly_coarse = n_samples >= COARSE_FROM_SAMPLES and n_weights >= 64
+    return n_samples * n_weights * (BYTES_PER_COARSE_WEIGHT if is_mostly_coarse else BYTES_PER_WEIGHT)
 
 
 def null_design(context: Context, options: Mapping[str, Any]) -> NullDesign:
@@ -184,7 +195,7 @@ def null_design(context: Context, options: Mapping[str, Any]) -> NullDesign:
     if has_curve(context, options):
         parts.append(curve_terms(standardise(exposure)))
         names += [f"{name}²", *(f"{name}² from its {knot:.0%} quantile" for knot in KNOTS)]
-    columns, kept = with_intercept(np.hstack(parts))
+    columns, kept = with_intercept(*parts)
     names, n_curved = ["(intercept)", *(names[j] for j in kept)], sum(j >= n_straight for j in kept)
     return NullDesign(columns, names, terms, strata, stratum_names, centres.tolist(), n_curved)
 
@@ -266,15 +277,27 @@ class ScanResults:
     log_p_marginal: Floats
     refitted: Floats  # 1 or 0
 
-    def as_table(self) -> Floats:
-        """[variants, fields]"""
-        return np.column_stack(list(vars(self).values()))
+    @classmethod
+    def joined(cls, runs: Sequence["ScanResults"]) -> "ScanResults":
+        return cls(*map(np.concatenate, zip(*(vars(run).values() for run in runs), strict=True)))
+
+    def as_records(self) -> NDArray[np.void]:
+        """As they are stored: the codes in a byte, and no test of all terms where there is only one."""
+        kept = {name: values for name, values in vars(self).items() if name != "log_p_all" or self.beta.shape[1] > 1}
+        kinds = [(name, "u1" if name in CODES else "f8", values.shape[1:]) for name, values in kept.items()]
+        return np.rec.fromarrays(list(kept.values()), dtype=np.dtype(kinds)).view(np.ndarray)
+
+    @classmethod
+    def of_stored(cls, stored: NDArray[Any]) -> "ScanResults":
+        if stored.dtype.names is None:  # format version 1 has a table, without `refitted`
+            return cls.of_table(np.pad(stored, ((0, 0), (0, 1))))
+        found = {name: stored[name].astype(np.int64 if name == "withheld" else float) for name in stored.dtype.names}
+        return cls(**{"log_p_all": found["log_p"][:, 0]} | found)
 
     @classmethod
     def of_table(cls, table: Floats) -> "ScanResults":
+        """From [variants, fields]."""
         names = [field.name for field in fields(cls)]
-        if (table.shape[1] - len(names)) % len(BY_TERM):  # format version 1 had no `refitted`
-            table = np.pad(table, ((0, 0), (0, 1)))
         n_terms = 1 + (table.shape[1] - len(names)) // len(BY_TERM)
         parts = np.split(table, np.cumsum([n_terms if name in BY_TERM else 1 for name in names[:-1]]), axis=1)
         values: list[Any] = [part if name in BY_TERM else part[:, 0] for name, part in zip(names, parts, strict=True)]
@@ -285,9 +308,12 @@ def cost(n_samples: int, n_weights: Sequence[int], blocks: Sequence[Block], *, o
     """Of scanning the blocks for traits that have so many weights each."""
     n_variants, entries = sum(block.n_variants for block in blocks), n_samples * sum(n_weights)
     genotype_bytes = n_variants * n_samples * max(block.encoding for block in blocks).bytes_per_value
-    held = min(HOST_BYTES, BYTES_PER_WEIGHT * entries) + 24 * n_samples * max(n_weights)
+    held = min(HOST_BYTES, sum(weight_bytes(n_samples, one) for one in n_weights)) + 24 * n_samples * max(n_weights)
+    held += (
+        4 * STORED_BYTES * len(n_weights) * max(min(n_variants, USUAL_BLOCK_SIZE), *(one.n_variants for one in blocks))
+    )
     memory = TORCH_BYTES + on_gpu * CUDA_BYTES + held + 4 * min(RUN_BYTES, genotype_bytes)
     operations = 2 * n_variants * entries
     seconds = FEEDING_SECONDS if on_gpu else operations / OPERATIONS_PER_SECOND
     serial = genotype_bytes / BYTES_PER_SECOND + on_gpu * operations / GPU_OPERATIONS_PER_SECOND
-    return Cost(memory, seconds, serial, int(on_gpu), disk_bytes=128 * n_variants * len(n_weights))
+    return Cost(memory, seconds, serial, int(on_gpu), disk_bytes=(STORED_BYTES + 10) * n_variants * len(n_weights))

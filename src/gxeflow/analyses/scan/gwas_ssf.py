@@ -2,16 +2,16 @@
 
 import math
 import re
-from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gxeflow.analyses.scan import ScanResults, Withheld
-from gxeflow.arrays import Floats
+from gxeflow.files.formatting import MISSING, Field, LogP, Texts, format_lines
 from gxeflow.genotypes.blocks import Labels
 
-MISSING = "#NA"
 PLACE = ("chromosome", "base_pair_location", "effect_allele", "other_allele")
 MARGINAL = ("beta_marginal", "se_marginal", "p_marginal")
 COLUMNS = (
@@ -42,14 +42,20 @@ REASONS = {
     Withheld.NO_CARRIERS: "no case, or no control, carries one of the alleles",
     Withheld.UNCONVERGED: "the logistic regression with the interaction does not converge",
 }
-NUMBER, P_VALUE = "%.7g", "%.6fe%+03.0f"
 _RSID, _VARIANT_ID, _NEEDS_QUOTES = re.compile(r"rs[0-9]+"), re.compile(r"\w+", re.ASCII), re.compile('[\t\r\n"]')
 
 
+@dataclass(frozen=True)
 class VariantTexts:
-    """The fields that describe a run of variants."""
+    """The fields that describe a run of variants, and whether they are all that GWAS-SSF asks for."""
 
-    def __init__(self, labels: Labels) -> None:
+    ids: Texts
+    places: Texts
+    names: Texts
+    complete: bool
+
+    @classmethod
+    def of(cls, labels: Labels) -> "VariantTexts":
         ids = labels["id"].tolist()
         chromosome, position, effect, other = (
             [_text(str(value)) for value in labels[name].tolist()] if name in labels else [MISSING] * len(ids)
@@ -59,60 +65,38 @@ class VariantTexts:
         effect, other = (
             [MISSING if allele in ("0", ".") else allele for allele in column] for column in (effect, other)
         )
-        self.complete = all(MISSING not in column for column in (position, effect, other))
-        self.complete &= set(chromosome) <= VALID_CHROMOSOMES
-        self.ids = np.array([_text(name) for name in ids], dtype=object)
-        self.places = np.array(
-            list(map("\t".join, zip(chromosome, position, effect, other, strict=True))), dtype=object
-        )
+        complete = all(MISSING not in column for column in (position, effect, other))
+        ids, places = list(map(_text, ids)), list(map("\t".join, zip(chromosome, position, effect, other, strict=True)))
         standard = map("_".join, zip(chromosome, position, other, effect, strict=True))
-        names = (
+        names = [
             f"{own if _RSID.fullmatch(own) else MISSING}\t{name if _VARIANT_ID.fullmatch(name) else MISSING}\t{own}"
-            for own, name in zip(self.ids, standard, strict=True)
-        )
-        self.names = np.array(list(names), dtype=object)
+            for own, name in zip(ids, standard, strict=True)
+        ]
+        return cls(Texts.of(ids), Texts.of(places), Texts.of(names), complete and set(chromosome) <= VALID_CHROMOSOMES)
 
 
 def tested_lines(
     texts: VariantTexts, results: ScanResults, term: int, n_samples: int, n_cases: int | None
-) -> Iterator[str]:
-    chosen, several = results.withheld == Withheld.NO, results.beta.shape[1] > 1
-    log_p = results.log_p[:, term]
-    head = [results.beta[:, term], results.se[:, term], results.frequency, *_p_value(log_p)]
-    tail = [-log_p / math.log(10) + 0.0, results.beta_g, results.se_g, results.cov_g_gxe[:, term]]
-    tail += [*_p_value(results.log_p_joint), *_marginal(results), *(_p_value(results.log_p_all) if several else ())]
-    tail, cases = [*tail, results.refitted], n_cases or MISSING
-    heads = _formatted([NUMBER] * 3 + [P_VALUE], head, chosen)
-    tails = _formatted([NUMBER] * 4 + [P_VALUE, NUMBER, NUMBER, P_VALUE] + [P_VALUE] * several + [NUMBER], tail, chosen)
-    for place, first, names, last in zip(texts.places[chosen], heads, texts.names[chosen], tails, strict=True):
-        yield f"{place}\t{first}\t{names}\t{n_samples}\t{last}\t{cases}\n"
+) -> NDArray[np.uint8]:
+    log_p, several = results.log_p[:, term], results.beta.shape[1] > 1
+    fields: list[Field] = [texts.places, results.beta[:, term], results.se[:, term], results.frequency, LogP(log_p)]
+    fields += [texts.names, str(n_samples), -log_p / math.log(10), results.beta_g, results.se_g]
+    fields += [results.cov_g_gxe[:, term], LogP(results.log_p_joint), *_marginal(results)]
+    fields += [*[LogP(results.log_p_all)] * several, results.refitted, str(n_cases or MISSING)]
+    return format_lines(fields, results.withheld == Withheld.NO)
 
 
-def withheld_lines(texts: VariantTexts, results: ScanResults, n_samples: int, n_cases: int | None) -> Iterator[str]:
+def withheld_lines(texts: VariantTexts, results: ScanResults, n_samples: int, n_cases: int | None) -> NDArray[np.uint8]:
     chosen = results.withheld != Withheld.NO
-    marginals = _formatted([NUMBER, NUMBER, P_VALUE], _marginal(results), chosen)
-    frequencies = _formatted([NUMBER], [results.frequency], chosen)
-    fields = (texts.ids[chosen], results.withheld[chosen].tolist(), marginals, texts.places[chosen], frequencies)
-    endings = (f"{n_samples}\t{refitted:.0f}\t{n_cases or MISSING}" for refitted in results.refitted[chosen].tolist())
-    for name, reason, marginal, place, frequency, ending in zip(*fields, endings, strict=True):
-        yield f"{name}\t{REASONS[reason]}\t{marginal}\t{place}\t{frequency}\t{ending}\n"
+    reasons, sizes = [REASONS[reason].encode() for reason in results.withheld[chosen].tolist()], chosen.astype(np.int64)
+    sizes[chosen] = list(map(len, reasons))
+    notes = Texts(np.frombuffer(b"".join(reasons), np.uint8), np.r_[0, sizes.cumsum()])
+    fields: list[Field] = [texts.ids, notes, *_marginal(results), texts.places, results.frequency, str(n_samples)]
+    return format_lines([*fields, results.refitted, str(n_cases or MISSING)], chosen)
 
 
-def _marginal(results: ScanResults) -> list[Floats]:
-    return [results.beta_marginal, results.se_marginal, *_p_value(results.log_p_marginal)]
-
-
-def _p_value(log_p: Floats) -> tuple[Floats, Floats]:
-    """Mantissa and exponent, so that no p-value is written as 0."""
-    decimal = np.clip(log_p / math.log(10), -1e15, 0)
-    exponent = np.floor(decimal)
-    return 10 ** (decimal - exponent), exponent
-
-
-def _formatted(formats: list[str], columns: list[Floats], chosen: Any) -> list[str]:
-    rows = np.column_stack(columns)[chosen]
-    text = ("\t".join(formats) + "\n") * len(rows) % tuple(rows.ravel().tolist())
-    return text.replace("nane+nan", MISSING).replace("nan", MISSING).splitlines()
+def _marginal(results: ScanResults) -> list[Field]:
+    return [results.beta_marginal, results.se_marginal, LogP(results.log_p_marginal)]
 
 
 def _text(value: str) -> str:

@@ -9,6 +9,7 @@ are those of likelihood ratios. With fewer still, the likelihood gets Firth's pe
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -17,17 +18,17 @@ from torch import Tensor
 
 from gxeflow.analyses.scan import ScanResults, Withheld
 from gxeflow.analyses.scan.estimates import Fitted, tabulate
-from gxeflow.analyses.scan.weights import TraitModel
+from gxeflow.analyses.scan.weights import TraitWeights
 from gxeflow.analyses.statistics import CERTAIN, log_chi2_tails
 from gxeflow.arrays import Flags, spans
-from gxeflow.linalg.logistic import Logistic
+from gxeflow.linalg.logistic import Designs, Logistic
 
 # One step's error grows with the main effect. Beyond this log odds ratio, a weaker p-value is enough for a refit.
 LARGE_EFFECT, LARGE_EFFECT_BELOW = 0.5, 0.01
 # Copies of either allele, among the cases or the controls of any exposure group.
 PENALISED_BELOW = 20
 RATIOS_BELOW = 500  # for a trait with under a tenth of cases
-ENTRIES_AT_ONCE = {"cpu": 1 << 20, "cuda": 1 << 26}
+ENTRIES_AT_ONCE = {"cpu": 1 << 24, "cuda": 1 << 29}
 
 
 def could_mislead(results: ScanResults, below: float) -> Flags:
@@ -47,46 +48,47 @@ class _Solved(NamedTuple):
 class Refitter:
     """For one binary trait. Samples that the null model separates say nothing of a variant, and are left out."""
 
-    def __init__(self, model: TraitModel, device: torch.device, *, robust: bool) -> None:
-        design, residual = model.design, torch.from_numpy(model.fit.residual).to(device)
+    def __init__(self, weights: TraitWeights, *, robust: bool) -> None:
+        model, projection, residual = weights.model, weights.projection, weights.residual
         self._robust, self._ratios_below = robust, RATIOS_BELOW if model.fit.imbalanced else 0
-        self._used = (residual.abs() >= CERTAIN).nonzero()[:, 0]
-        x, terms, self._strata = (
-            torch.from_numpy(part).to(device)[self._used] for part in (design.columns, design.terms, design.strata)
-        )
+        is_used = residual.abs() >= CERTAIN
+        self._used = slice(None) if is_used.all() else is_used.nonzero()[:, 0]
+        strata = torch.from_numpy(model.design.strata).to(residual.device)
+        x, terms, self._strata = (part[self._used] for part in (projection.basis, projection.terms, strata))
         residual = residual[self._used]
         self._cases, self._offset = (residual > 0).double(), -torch.logit(residual.abs()) * residual.sign()
-        self._terms = torch.column_stack([torch.ones_like(residual), terms]).T.contiguous()
+        self._terms = terms.T.contiguous()
         self._weights = residual.abs() * (1 - residual.abs())
         # Orthonormal under the null's weights, and without the columns that only separated samples had.
         sizes, directions = torch.linalg.eigh(x.T @ (self._weights[:, None] * x))
-        kept = sizes > 1e-12 * sizes[-1]
+        kept = sizes > 0.5  # the others have only the weight that separated samples are given
         self._basis = (directions[:, kept] / sizes[kept].sqrt()).T @ x.T
 
     def refit(self, results: ScanResults, chosen: Flags, read: Callable[[Tensor], Tensor], most_bytes: int) -> None:
         """Replace the chosen variants' results. `read` gives their values, as [variants, samples]."""
         places, device = np.flatnonzero(chosen), self._offset.device
-        entries = min(ENTRIES_AT_ONCE[device.type], most_bytes // 32)
-        step = max(1, entries // (len(self._offset) * (len(self._basis) + len(self._terms))))
+        entries = min(ENTRIES_AT_ONCE[device.type], most_bytes // 8)
+        step = max(1, entries // (len(self._offset) * (6 + 4 * len(self._terms))))  # a fit's arrays by sample
+        pairs = Designs.pairs_of(self._basis, min(step, len(places)), most_bytes)
         for some in (places[run] for run in spans(len(places), step)):
             variants, withheld, frequency = (
                 torch.from_numpy(part).to(device) for part in (some, results.withheld[some], results.frequency[some])
             )
-            for name, values in vars(self._test(read(variants)[:, self._used], withheld, frequency)).items():
+            for name, values in vars(self._test(read(variants)[:, self._used], withheld, frequency, pairs)).items():
                 getattr(results, name)[some] = values
         results.refitted[places] = 1
 
-    def _test(self, g: Tensor, withheld: Tensor, frequency: Tensor) -> ScanResults:
+    def _test(self, g: Tensor, withheld: Tensor, frequency: Tensor, pairs: Tensor | None) -> ScanResults:
         copies, copies_in_a_group = self._fewest_copies(g, frequency)
         # With no carrier among the cases, only the penalty would shape the interaction, and it has several maxima.
         withheld = withheld.masked_fill((withheld == Withheld.NO) & (copies < 0.5), int(Withheld.NO_CARRIERS))
         z = (g - g.mean(1, keepdim=True))[:, None] * self._terms
         # Less their fit on X, which changes none of their coefficients and keeps the equations well conditioned.
         z -= ((z * self._weights) @ self._basis.T) @ self._basis
-        x, k = torch.cat([self._basis.expand(len(g), -1, -1), z], dim=1), len(self._basis)
-        products = list(range(k + 1, x.shape[1]))
+        x, k = Designs(self._basis, z, pairs), len(self._basis)
+        products = list(range(k + 1, k + len(self._terms)))
         every = torch.ones_like(withheld, dtype=torch.bool)
-        alone = self._solve(x[:, : k + 1], x.new_zeros((len(g), k + 1)), copies, [[k]], every)
+        alone = self._solve(replace(x, own=z[:, :1].contiguous()), z.new_zeros((len(g), k + 1)), copies, [[k]], every)
         start = torch.nn.functional.pad(alone.beta.nan_to_num(), (0, len(products)))
         tests = [[k, *products], products, *([column] for column in products if len(products) > 1)]
         both = self._solve(x, start, copies_in_a_group, tests, withheld == Withheld.NO)
@@ -109,7 +111,7 @@ class Refitter:
         alone = torch.minimum(copies.sum(2), (2 * people - copies).sum(2)).amin(0)
         return alone, torch.minimum(copies, 2 * people - copies).amin((0, 2))
 
-    def _solve(self, x: Tensor, start: Tensor, copies: Tensor, tests: list[list[int]], wanted: Tensor) -> _Solved:
+    def _solve(self, x: Designs, start: Tensor, copies: Tensor, tests: list[list[int]], wanted: Tensor) -> _Solved:
         """The `wanted` fits. One that has no maximum is taken again with the penalty. A test is of some columns."""
         shapes = start.shape, (*start.shape, start.shape[1]), (len(start), len(tests))
         solved = _Solved(*(start.new_full(shape, torch.nan) for shape in shapes))
@@ -119,14 +121,14 @@ class Refitter:
             if not own.any():
                 continue
             model = Logistic(self._offset, self._cases, penalised)
-            full = model.fit(x if own.all() else x[own], start[own], sandwich=self._robust and not penalised)
+            full = model.fit(x[own], start[own], sandwich=self._robust and not penalised)
             solved.beta[own], solved.covariance[own] = full.beta, full.covariance
             if not (by_ratio := own & (penalised | (copies < self._ratios_below))).any():
                 continue
-            designs, highest = x if by_ratio.all() else x[by_ratio], full.likelihood[by_ratio[own]]
+            designs, highest = x[by_ratio], full.likelihood[by_ratio[own]]
             for number, columns in enumerate(tests):
                 keeps_g = len(self._basis) not in columns
                 within = start[by_ratio] if keeps_g else torch.zeros_like(start[by_ratio])  # the null model
                 statistic = 2 * (highest - model.fit(designs, within, zero=columns).likelihood).clamp_min(0)
-                solved.log_p[by_ratio, number] = x.new_tensor(log_chi2_tails(statistic.cpu().numpy(), len(columns)))
+                solved.log_p[by_ratio, number] = start.new_tensor(log_chi2_tails(statistic.cpu().numpy(), len(columns)))
         return solved

@@ -1,27 +1,33 @@
-"""Correcting the tests of a binary trait whose rarer class is small, where the normal tail is far too thin."""
+"""Correcting the tests of a binary trait whose rarer class is small, where the normal tail is far too thin.
+
+A score T = Σ z (y − μ) has the cumulant generating function K(t) = Σ over samples of K₁(z t). Where every z t is
+small, as for all but rare variants in a large study, K is its power series, which takes one pass over the samples.
+"""
 
 import math
 from collections.abc import Callable
 
 import numpy as np
 import torch
-from scipy.special import chdtri, ndtri_exp
+from scipy.special import chdtri, log_ndtr, logsumexp, ndtri_exp
 from torch import Tensor
 
 from gxeflow.analyses.scan import ScanResults, Withheld
 from gxeflow.analyses.scan.estimates import VariantEquations, invert
 from gxeflow.analyses.statistics import log_chi2_tails
 from gxeflow.arrays import Floats, spans
+from gxeflow.linalg.kernels import available, kernels_for
 
 CORRECTED_BELOW = 0.05  # for larger p the normal tail is good, and the saddlepoint formula unstable
-ENTRIES_AT_ONCE = {"cpu": 1 << 18, "cuda": 1 << 24}
+ENTRIES_AT_ONCE = {"cpu": 1 << 20, "cuda": 1 << 25}
+# K₁'s series converges within π at least, so up to this z t, the terms after these are under 1e-9.
+POWERS, SERIES_REACH = np.arange(2, 17), 1.0
+SERIES_STEPS = 12
+ITERATIONS = 60
+TOLERANCE = 1e-6  # in standard deviations of the score
 
 # Takes variants and a combination of Z's columns for each; returns those combinations as [variants, samples].
 Loadings = Callable[[Tensor, Tensor], Tensor]
-
-
-ITERATIONS = 60
-TOLERANCE = 1e-6  # in standard deviations of the score
 
 
 def correct(results: ScanResults, equations: VariantEquations, loadings: Loadings, residual: Tensor) -> None:
@@ -30,6 +36,8 @@ def correct(results: ScanResults, equations: VariantEquations, loadings: Loading
     A test of several terms is corrected along the direction in which their scores were observed to lie.
     """
     chances = torch.where(residual > 0, 1 - residual, -residual).clamp(1e-15, 1 - 1e-15)
+    series = _taylor_coefficients(chances) if available(chances.device) else None
+    step = max(1, ENTRIES_AT_ONCE[chances.device.type] // len(chances))
     a, u, width = equations.a, equations.u, equations.u.shape[1]
     tested = torch.from_numpy(results.withheld == Withheld.NO).to(a.device)
     inverse = invert(a, equations.sizes)[0].where(tested[:, None, None], torch.nan)
@@ -40,7 +48,12 @@ def correct(results: ScanResults, equations: VariantEquations, loadings: Loading
         scores = (directions * u).sum(1)
         normal, log_tail = scores.square().cpu().numpy(), torch.full_like(scores, -torch.inf)
         chosen = (scores.square() > chdtri(terms, CORRECTED_BELOW)).nonzero()[:, 0]
-        for run in spans(len(chosen), max(1, ENTRIES_AT_ONCE[chances.device.type] // len(chances))):
+        if series is not None and len(chosen):
+            parts = [_cumulants(loadings(some, directions[some]), series) for some in chosen.split(step)]
+            by_series = _log_tail_by_series(torch.cat(parts).cpu().numpy(), scores[chosen].cpu().numpy(), terms == 1)
+            log_tail[chosen] = log_tail.new_tensor(by_series)
+            chosen = chosen[log_tail[chosen].isnan()]
+        for run in spans(len(chosen), step):
             some = chosen[run]
             arguments = (loadings(some, directions[some]), chances, scores[some])
             log_tail[some] = log_two_sided(*arguments) - math.log(2) if terms == 1 else log_upper_tail(*arguments)
@@ -62,6 +75,43 @@ def correct(results: ScanResults, equations: VariantEquations, loadings: Loading
     results.log_p_joint = corrected(beta, width)[0]
     beta[:, 0] -= u[:, 0] / a[:, 0, 0]  # what the interactions add to the marginal fit
     results.log_p_all = results.log_p[:, 0] if width == 2 else corrected(beta, width - 1)[0]
+
+
+def _taylor_coefficients(chances: Tensor) -> Tensor:
+    """[POWERS, samples] of K₁: each sample's cumulants over their factorials. They are polynomials in its chance."""
+    variance = cumulant = np.polynomial.Polynomial([0, 1, -1])
+    table = np.zeros((len(POWERS), POWERS[-1] + 1))
+    for row, power in zip(table, POWERS, strict=True):
+        row[: power + 1], cumulant = cumulant.coef.astype(float) / math.factorial(power), variance * cumulant.deriv()
+    powers = chances.expand(table.shape[1], -1).clone()
+    powers[0] = 1
+    return chances.new_tensor(table) @ powers.cumprod_(0)
+
+
+def _cumulants(loadings: Tensor, series: Tensor) -> Tensor:
+    """[tests, POWERS and one more]: the coefficients of K, and then the largest loading."""
+    largest = torch.linalg.vector_norm(loadings, torch.inf, dim=1) if loadings.is_cuda else loadings.abs().amax(1)
+    return torch.column_stack([kernels_for(loadings.device).power_sums(loadings, series), largest])
+
+
+def _log_tail_by_series(cumulants: Floats, scores: Floats, two_sided: bool) -> Floats:
+    """The upper tail, or the mean of both. It is NaN where the series does not reach the saddlepoint."""
+    coefficients, largest, tails = cumulants[:, :-1], cumulants[:, -1], []
+
+    def derivative(order: int, tilt: Floats) -> Floats:
+        factors = [math.perm(power, order) for power in POWERS]
+        return np.polynomial.polynomial.polyval(tilt, (coefficients * factors).T, tensor=False) * tilt ** (2 - order)
+
+    for score in (scores, -scores) if two_sided else (scores,):
+        with np.errstate(all="ignore"):
+            tilt = score.clip(-SERIES_REACH / largest, SERIES_REACH / largest)
+            for _ in range(SERIES_STEPS):
+                tilt = tilt - (derivative(1, tilt) - score) / derivative(2, tilt)
+            w = np.sqrt(2 * (tilt * score - derivative(0, tilt)))
+            z_star = w + np.log(np.abs(tilt) * np.sqrt(derivative(2, tilt)) / w) / w
+            holds = (np.abs(tilt) * largest <= SERIES_REACH) & (np.abs(derivative(1, tilt) - score) < TOLERANCE)
+            tails.append(np.where(holds, log_ndtr(-z_star), np.nan))
+    return logsumexp(tails, axis=0) - math.log(len(tails))
 
 
 def log_two_sided(loadings: Tensor, chances: Tensor, scores: Tensor) -> Tensor:

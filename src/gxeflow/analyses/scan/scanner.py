@@ -2,38 +2,45 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from gxeflow.analyses.scan import BYTES_PER_WEIGHT, HOST_BYTES, ScanResults, Withheld, refit_below, saddlepoint
-from gxeflow.analyses.scan.estimates import VariantEquations, estimate
+from gxeflow.analyses.scan import HOST_BYTES, ScanResults, Withheld, refit_below, saddlepoint, weight_bytes
+from gxeflow.analyses.scan.estimates import VariantEquations, estimate, invert
 from gxeflow.analyses.scan.refit import Refitter, could_mislead
-from gxeflow.analyses.scan.weights import Imputed, TraitModel, TraitWeights, WeightMatrix
+from gxeflow.analyses.scan.weights import Imputed, Kind, TraitModel, TraitWeights, WeightMatrix
 from gxeflow.arrays import Floats, length, spans
 from gxeflow.genotypes.blocks import SampleRows, VariantSet
 from gxeflow.genotypes.on_device import read_ahead, run_length
 from gxeflow.genotypes.qc import ROUNDING
 from gxeflow.linalg.allocation import Allocation
-from gxeflow.linalg.columns import Columns, read, some_columns
-from gxeflow.linalg.memory import DATA_SHARE, Problem
-from gxeflow.linalg.sums import Sums, WeightedSums
+from gxeflow.linalg.columns import Columns, read_filled
+from gxeflow.linalg.memory import Problem
+from gxeflow.linalg.sums import Sums
 from gxeflow.linalg.workspace import Journal, Workspace
 from gxeflow.progress import Progress
 
 log = logging.getLogger(__name__)
+
+WEIGHTS_SHARE = 0.6  # of a card
+# The error in a natural log p that coarse weights may leave, as one standard deviation: below p = 0.01, and above.
+PRECISE_ERROR, OTHER_ERROR = 3e-8, 1e-5
+PRECISE_FROM = (
+    1.5  # half the joint χ² with model errors. Any p of 0.01 has twice that, which leaves room for a sandwich
+)
 
 
 def scan_blocks(
     blocks: Sequence[VariantSet],
     rows: SampleRows,
     n_weights: Mapping[str, int],
-    model_of: Callable[[str], TraitModel],
+    models_of: Callable[[list[str]], Iterable[TraitModel]],
     config: Mapping[str, Any],
     allocation: Allocation,
 ) -> Iterator[tuple[int, slice, dict[str, ScanResults]]]:
@@ -46,12 +53,17 @@ def scan_blocks(
 
     def one_pass(keys: list[str]) -> Iterator[tuple[int, slice, dict[str, ScanResults]]]:
         """A function, so that its weights have left the card before those of the next pass are made."""
-        workspace = allocation.workspace(Problem(n_samples, step, 0, run_bytes), Journal())
+        allocation.release_memory()
+        workspace, started = (
+            allocation.workspace(Problem(n_samples, step, 0, run_bytes), Journal()),
+            time.perf_counter(),
+        )
         with read_ahead([blocks[number].part(run) for number, run in runs], workspace.data_device) as loaded:
-            models = list(map(model_of, keys))
+            models = list(models_of(keys))
             used = np.logical_or.reduce([model.members for model in models])
             models = [replace(model, members=model.members[used]) for model in models]
             scanner = Scanner(models, config["scan"], config["qc"], workspace)
+            log.debug("Prepared %d scan(s) in %.2f s", len(keys), time.perf_counter() - started)
             used_rows, total = {key: own[used] for key, own in rows.items()}, sum(map(len, blocks))
             progress, started = Progress(log, "Scanning", "variants", total), time.perf_counter()
             for (number, run), part in zip(runs, loaded, strict=True):
@@ -65,29 +77,80 @@ def scan_blocks(
         yield from one_pass(keys)
 
 
-def _passes(n_weights: Mapping[str, int], n_samples: int, allocation: Allocation) -> Iterator[list[str]]:
+def _passes(n_weights: Mapping[str, int], n_samples: int, allocation: Allocation) -> list[list[str]]:
     """All scans at once, unless their weights would outgrow the memory."""
-    room = DATA_SHARE * allocation.card_bytes[0] if allocation.devices else HOST_BYTES
-    taken: list[str] = []
-    for key in n_weights:
-        if taken and BYTES_PER_WEIGHT * n_samples * sum(n_weights[name] for name in (*taken, key)) > room:
-            yield taken
-            taken = []
-        taken.append(key)
-    if taken:
-        yield taken
+    room = WEIGHTS_SHARE * allocation.card_bytes[0] if allocation.devices else HOST_BYTES
+    passes, free = list[list[str]](), 0.0
+    for key, count in n_weights.items():
+        if (size := weight_bytes(n_samples, count)) > free:
+            passes.append([])
+            free = room
+        passes[-1].append(key)
+        free -= size
+    return passes
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class _Summed:
-    """All that the estimates of one trait need, for a run of variants."""
+    """All that the estimates of one trait need, for a run of variants.
+
+    `plain` and `sandwich` are what the projection's and the trait's `Products` give.
+    """
 
     weights: TraitWeights
     imputed: Imputed
-    fitted: Tensor
-    equations: VariantEquations
+    plain: tuple[Tensor, Tensor]
+    sandwich: tuple[Tensor, Tensor] | None
     withheld: Tensor
     frequency: Tensor
+
+    @cached_property
+    def equations(self) -> VariantEquations:
+        (fitted, own), weights, b = self.plain, self.weights, None
+        a = own - _inner(fitted, fitted)
+        if self.sandwich and weights.spread is not None:
+            mixed = _inner(fitted, self.sandwich[0])
+            b = weights.noise * (self.sandwich[1] - mixed - mixed.mT + _inner(fitted @ weights.spread, fitted))
+        return VariantEquations(a, self.imputed[weights.scores], a if b is None else b, own.diagonal(dim1=1, dim2=2))
+
+    def values(self, genotypes: Columns, chosen: Tensor) -> Tensor:
+        """[chosen variants, the trait's samples], less their shifts, with missing calls imputed."""
+        rows = self.weights.projection.rows
+        values = read_filled(genotypes, chosen, self.imputed.shift[chosen], self.imputed.fill[chosen]).to(rows.device)
+        return values if len(rows) == genotypes.n_samples else values.index_select(1, rows)
+
+    def loadings(self, genotypes: Columns, chosen: Tensor, mix: Tensor) -> Tensor:
+        """[chosen variants, samples]: the columns of Z = [g, g∘e…], less their fit on X, combined by `mix`."""
+        projection, slopes = self.weights.projection, (mix[:, :, None] * self.plain[0][chosen]).sum(1)
+        return self.values(genotypes, chosen).mul_(mix @ projection.terms.T).sub_(slopes @ projection.basis.T)
+
+    def is_in_doubt(self) -> Tensor:
+        """Whether coarse weights could have moved a variant's p-values by more than is allowed."""
+        weights, equations, (fitted, own) = self.weights, self.equations, self.plain
+        products = weights.projection.products
+        if (errors := products.errors) is None:
+            return torch.zeros_like(self.withheld, dtype=torch.bool)
+        if weights.products and weights.products.errors is not None:
+            errors = errors.hypot(weights.products.errors)
+        # Each sum's error meets that column's part in the variant's fit, and is set against what the fit leaves.
+        spread = (fitted[:, :, products.n_fine :] * errors).norm(dim=2)
+        spread *= 2 * (own[:, :1, 0] / weights.projection.mean_weight).sqrt()
+        inverse, is_sound = invert(equations.a, equations.sizes)
+        of_all, of_g = (spread * inverse.diagonal(dim1=1, dim2=2)).sum(1), spread[:, 0] / equations.a[:, 0, 0]
+        u = equations.u / (2 * weights.noise) ** 0.5
+        joint, marginal = (u[:, :, None] * inverse * u[:, None]).sum((1, 2)), u[:, 0] ** 2 / equations.a[:, 0, 0]
+        error = of_g * marginal + of_all * (1 + (joint - marginal).abs() + (marginal * (joint - marginal)).abs().sqrt())
+        allowed = torch.where(joint > PRECISE_FROM, PRECISE_ERROR, OTHER_ERROR)
+        return ~(is_sound & (error <= allowed)) & (own[:, 0, 0] > 0)
+
+    def make_exact(self, genotypes: Columns, chosen: Tensor, most_bytes: int) -> None:
+        (fitted, own), weights = self.plain, self.weights
+        for run in spans(len(chosen), max(1, most_bytes // (8 * (2 + own.shape[1]) * genotypes.n_samples))):
+            values = self.values(genotypes, chosen[run])
+            fitted[chosen[run]] = weights.projection.products.exactly(values)
+            if self.sandwich and weights.products:
+                self.sandwich[0][chosen[run]] = weights.products.exactly(values)
+        del self.equations
 
 
 class Scanner:
@@ -97,60 +160,58 @@ class Scanner:
         self, models: Sequence[TraitModel], options: Mapping[str, Any], qc: Mapping[str, float], workspace: Workspace
     ) -> None:
         self._options, self._qc, self._workspace = options, qc, workspace
-        self._weights = WeightMatrix(models, workspace.device)
-        self._sums = WeightedSums(self._weights.matrix, self._weights.n_linear, workspace)
+        self._weights = WeightMatrix(models, workspace, robust=options["errors"] == "robust")
 
     def __call__(self, genotypes: Columns, means: Floats, *, allele_counts: bool = True) -> list[ScanResults]:
         """One result for each model. `means` need only be near each variant's mean, to keep sums from cancelling."""
-        sums = self._sums(genotypes, torch.from_numpy(np.nan_to_num(means).round()))
+        summed = self._summed(genotypes, means, allele_counts)
         alike: dict[tuple[int, bool, bool], list[_Summed]] = {}
-        summed = [self._summed(model, sums, allele_counts) for model in self._weights.models]
         for one in summed:
             fit = one.weights.model.fit
             alike.setdefault((one.equations.u.shape[1], fit.imbalanced, fit.n_cases is None), []).append(one)
         found = {}
         for (_, imbalanced, quantitative), traits in alike.items():
-            # A sandwich rests on the few cases who carry the allele, and fails with so few.
-            robust = self._options["errors"] == "robust" and not imbalanced
+            robust = traits[0].sandwich is not None
             for one, results in zip(traits, _estimate_together(traits, robust, quantitative), strict=True):
                 if imbalanced:
-                    loadings = partial(_loadings, one.weights, genotypes, one.imputed, one.fitted)
-                    saddlepoint.correct(results, one.equations, loadings, one.weights.residual)
+                    saddlepoint.correct(results, one.equations, partial(one.loadings, genotypes), one.weights.residual)
                 if not quantitative and (below := refit_below(self._options)):
                     self._refit(results, one, genotypes, below, robust)
                 found[one] = results
         return [found[one] for one in summed]
 
     def _refit(self, results: ScanResults, one: _Summed, genotypes: Columns, below: float, robust: bool) -> None:
-        model, imputed = one.weights.model, one.imputed
-
         def counts(chosen: Tensor) -> Tensor:
-            return _values(one.weights, genotypes, imputed, chosen).add_(imputed.sums.shift[chosen, None])
+            return one.values(genotypes, chosen).add_(one.imputed.shift[chosen, None])
 
         if (chosen := could_mislead(results, below)).any():
-            refitter = Refitter(model, self._workspace.device, robust=robust)
+            refitter = Refitter(one.weights, robust=robust)
             refitter.refit(results, chosen, counts, self._workspace.placement.tile_bytes)
 
-    def _summed(self, weights: TraitWeights, sums: Sums, allele_counts: bool) -> _Summed:
-        projection = weights.projection
-        called = projection.stratum_sizes - sums.linear_gaps[:, projection.strata]
-        totals = sums.linear[:, projection.strata]
-        imputed = Imputed(sums, totals.sum(1) / called.sum(1).clamp_min(1))
-        fitted, own = projection.products.of(imputed)
-        weighted, own_weighted = weights.products.of(imputed)
-        mixed = _inner(fitted, weighted)
-        equations = VariantEquations(
-            own - _inner(fitted, fitted),
-            imputed.linear(weights.scores),
-            own_weighted - mixed - mixed.mT + _inner(fitted @ weights.spread, fitted),
-            own.diagonal(dim1=1, dim2=2),
-        )
-        withheld, frequency = torch.zeros_like(sums.shift, dtype=torch.int64), torch.full_like(sums.shift, torch.nan)
+    def _summed(self, genotypes: Columns, means: Floats, allele_counts: bool) -> list[_Summed]:
+        shift = torch.from_numpy(np.nan_to_num(means).round()).to(self._workspace.device)
+        sums = self._weights.sums(genotypes, shift)
+        summed = [self._of_trait(weights, sums, shift, allele_counts) for weights in self._weights.models]
+        if self._weights.may_be_coarse:
+            for one, doubts in zip(summed, torch.stack([one.is_in_doubt() for one in summed]).cpu(), strict=True):
+                if len(chosen := doubts.nonzero()[:, 0]):
+                    one.make_exact(genotypes, chosen.to(shift.device), self._workspace.placement.tile_bytes // 4)
+        return summed
+
+    def _of_trait(
+        self, weights: TraitWeights, sums: Mapping[Kind, Sums], shift: Tensor, allele_counts: bool
+    ) -> _Summed:
+        projection, strata = weights.projection, weights.projection.strata
+        called = projection.stratum_sizes - sums[strata.kind].gaps[:, strata.span]
+        totals = sums[strata.kind].observed[:, strata.span]
+        imputed = Imputed(sums, shift, totals.sum(1) / called.sum(1).clamp_min(1))
+        withheld, frequency = torch.zeros_like(shift, dtype=torch.int64), torch.full_like(shift, torch.nan)
         if allele_counts:
-            withheld, frequency = self._screen(totals + sums.shift[:, None] * called, called, len(weights.residual))
+            withheld, frequency = self._screen(totals + shift[:, None] * called, called, len(weights.residual))
         if weights.has_group_of_one_class and self._options["refit"]:
             withheld.fill_(int(Withheld.ONE_CLASS))
-        return _Summed(weights, imputed, fitted, equations, withheld, frequency)
+        sandwich = weights.products.of(imputed) if weights.products else None
+        return _Summed(weights, imputed, projection.products.of(imputed), sandwich, withheld, frequency)
 
     def _screen(self, copies: Tensor, called: Tensor, n: int) -> tuple[Tensor, Tensor]:
         """From the allele's copies and the called samples in each stratum of the exposure: reasons, and frequencies."""
@@ -175,7 +236,7 @@ def _inner(left: Tensor, right: Tensor) -> Tensor:
 def _estimate_together(traits: list[_Summed], robust: bool, quantitative: bool) -> list[ScanResults]:
     """One call for all the traits, since on a GPU the time goes into starting each small step."""
     n_variants, device = len(traits[0].withheld), traits[0].withheld.device
-    by_trait = [(one.weights.squares, len(one.weights.residual) - one.fitted.shape[2]) for one in traits]
+    by_trait = [(one.weights.squares, len(one.weights.residual) - one.plain[0].shape[2]) for one in traits]
     squares, df = torch.tensor(by_trait, dtype=torch.float64, device=device).T.repeat_interleave(n_variants, dim=1)
     table = estimate(
         VariantEquations(*map(torch.cat, zip(*(vars(one.equations).values() for one in traits), strict=True))),
@@ -186,19 +247,3 @@ def _estimate_together(traits: list[_Summed], robust: bool, quantitative: bool) 
         df=df,
     )
     return [ScanResults.of_table(part) for part in np.split(table, len(traits))]
-
-
-def _values(weights: TraitWeights, genotypes: Columns, imputed: Imputed, chosen: Tensor) -> Tensor:
-    """[chosen variants, the trait's samples], less their shifts, with missing calls imputed."""
-    with_gaps = some_columns(genotypes, chosen.to(genotypes.device))
-    values = read(with_gaps, slice(0, genotypes.n_samples), slice(0, len(chosen))).to(chosen.device)
-    values = values.index_select(1, weights.projection.rows).sub_(imputed.sums.shift[chosen, None])
-    return torch.where(values.isnan(), imputed.fill[chosen, None], values)
-
-
-def _loadings(
-    weights: TraitWeights, genotypes: Columns, imputed: Imputed, fitted: Tensor, chosen: Tensor, mix: Tensor
-) -> Tensor:
-    """[chosen variants, samples]: the columns of Z = [g, g∘e…], less their fit on X, combined by `mix`."""
-    projection, values = weights.projection, _values(weights, genotypes, imputed, chosen)
-    return values.mul_(mix @ projection.terms.T).sub_((mix[:, None, :] @ fitted[chosen])[:, 0] @ projection.basis.T)

@@ -2,17 +2,25 @@
 
 All that a test needs of a variant is a sum over samples of g or g² times something that does not depend on it. So
 one matrix product serves every variant, trait and exposure.
+
+Most of the weights only adjust a variant for the covariates, which explain little of it, so an error in them hardly
+reaches a test. In a large study those are coarse. `scanner.py` takes their sums again exactly where it could matter.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from gxeflow.analyses.scan import NullDesign, NullFit
+from gxeflow.analyses.scan import COARSE_FROM_SAMPLES, NullDesign, NullFit
 from gxeflow.arrays import Flags
-from gxeflow.linalg.sums import Sums
+from gxeflow.linalg.columns import Columns
+from gxeflow.linalg.sums import Sums, WeightedSums, coarsened
+from gxeflow.linalg.workspace import Workspace
+
+ROUNDING_SPREAD = 6**-0.5  # of a coarse weight, in its steps
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,47 +36,73 @@ class TraitModel:
         return cls(members, design.straightened(fit.n_dropped), fit)
 
 
+class Kind(NamedTuple):
+    """Weights of one kind share a matrix."""
+
+    power: int
+    is_coarse: bool = False
+
+
+LINEAR, QUADRATIC, COARSE = Kind(1), Kind(2), Kind(1, is_coarse=True)
+
+
+@dataclass(eq=False)
+class Place:
+    """Where some weights stand. Coarse ones have `errors`, the spread of each one's rounding."""
+
+    kind: Kind
+    span: slice
+    errors: Tensor | None = None
+
+
 class WeightMatrix:
     """Collects columns, each made for the members of one sample set and zero elsewhere."""
 
-    def __init__(self, models: Sequence[TraitModel], device: torch.device) -> None:
-        self._makers: tuple[list[tuple[slice, Tensor, Callable[[], Tensor]]], ...] = ([], [])
+    def __init__(self, models: Sequence[TraitModel], workspace: Workspace, *, robust: bool) -> None:
+        n_samples, device = len(models[0].members), workspace.device
+        self.may_be_coarse = n_samples >= COARSE_FROM_SAMPLES
+        self._makers: dict[Kind, list[tuple[Place, Tensor, Callable[[], Tensor]]]] = {}
         shared: dict[int, Projection] = {}
-        self.models = []
+        self.models, self._products = [], {}
         for model in models:
             # Quantitative traits with the same null design share a projection; a binary trait's depends on its fit.
             key = id(model.design if model.fit.n_cases is None else model)
             if key not in shared:
                 shared[key] = Projection(model, self, device)
-            self.models.append(TraitWeights(model, shared[key], self))
-        self.n_linear = self._width(0)
-        shape = (len(models[0].members), self.n_linear + self._width(1))
-        self.matrix = torch.zeros(shape, dtype=torch.float64, device=device)
-        for offset, makers in zip((0, self.n_linear), self._makers, strict=True):
-            for span, rows, make in makers:
-                self.matrix[:, offset + span.start : offset + span.stop].index_copy_(0, rows, make())
+            # A sandwich rests on the few cases who carry the allele, and fails with so few.
+            self.models.append(TraitWeights(model, shared[key], self, robust and not model.fit.imbalanced))
+        for kind in list(self._makers):
+            makers, dtype = self._makers.pop(kind), torch.float32 if kind.is_coarse else torch.float64
+            matrix = torch.zeros((n_samples, makers[-1][0].span.stop), dtype=dtype, device=device)
+            for place, rows, make in makers:
+                values = make()
+                if kind.is_coarse:
+                    values, steps = coarsened(values)
+                    place.errors = ROUNDING_SPREAD * steps
+                matrix[:, place.span].index_copy_(0, rows, values)
+            self._products[kind] = WeightedSums(matrix, kind.power, workspace)
 
-    def _width(self, power: int) -> int:
-        return self._makers[power][-1][0].stop if self._makers[power] else 0
+    def add(self, kind: Kind, rows: Tensor, width: int, make: Callable[[], Tensor]) -> Place:
+        makers = self._makers.setdefault(kind, [])
+        start = makers[-1][0].span.stop if makers else 0
+        makers.append((Place(kind, slice(start, start + width)), rows, make))
+        return makers[-1][0]
 
-    def add(self, rows: Tensor, width: int, make: Callable[[], Tensor], *, squared: bool = False) -> slice:
-        span = slice(self._width(squared), self._width(squared) + width)
-        self._makers[squared].append((span, rows, make))
-        return span
+    def sums(self, genotypes: Columns, shift: Tensor) -> dict[Kind, Sums]:
+        return {kind: product(genotypes, shift) for kind, product in self._products.items()}
 
 
 @dataclass(frozen=True)
 class Imputed:
-    """`Sums` for one sample set, in which a missing call takes the value `fill`."""
+    """The sums for one sample set, of g less `shift`, in which a missing call takes the value `fill`."""
 
-    sums: Sums
+    sums: Mapping[Kind, Sums]
+    shift: Tensor
     fill: Tensor
 
-    def linear(self, span: slice) -> Tensor:
-        return self.sums.linear[:, span] + self.fill[:, None] * self.sums.linear_gaps[:, span]
-
-    def quadratic(self, span: slice) -> Tensor:
-        return self.sums.quadratic[:, span] + self.fill[:, None] ** 2 * self.sums.quadratic_gaps[:, span]
+    def __getitem__(self, place: Place) -> Tensor:
+        sums, fill = self.sums[place.kind], self.fill.square() if place.kind is QUADRATIC else self.fill
+        return torch.addcmul(sums.observed[:, place.span], fill[:, None], sums.gaps[:, place.span])
 
 
 class Products:
@@ -76,24 +110,37 @@ class Products:
 
     def __init__(self, projection: "Projection", weight: Tensor, weights: WeightMatrix) -> None:
         rows, terms, basis = projection.rows, projection.terms, projection.basis
-        self._shape = terms.shape[1], basis.shape[1]
-        self._pairs = torch.tril_indices(terms.shape[1], terms.shape[1], device=terms.device)
+        self._weight, self._terms, self._basis, width = weight, terms, basis, terms.shape[1]
+        self._pairs = torch.tril_indices(width, width, device=terms.device)
         left, right = self._pairs
 
-        def cross() -> Tensor:
-            return ((weight[:, None] * terms)[:, :, None] * basis[:, None, :]).flatten(1)
+        def cross(kind: Kind, columns: Tensor) -> Place:
+            def make() -> Tensor:
+                return ((weight[:, None] * terms)[:, :, None] * columns[:, None, :]).flatten(1)
 
-        self._cross = weights.add(rows, terms.shape[1] * basis.shape[1], cross)
-        self._own = weights.add(
-            rows, len(left), lambda: weight[:, None] * terms[:, left] * terms[:, right], squared=True
-        )
+            return weights.add(kind, rows, width * columns.shape[1], make)
+
+        # Q begins with 1 and e, which take the variant's mean and so are never coarse.
+        self.n_fine = min(width, basis.shape[1]) if weights.may_be_coarse else basis.shape[1]
+        self._cross = [cross(LINEAR, basis[:, : self.n_fine])]
+        self._cross += [cross(COARSE, basis[:, self.n_fine :])] if self.n_fine < basis.shape[1] else []
+        self._own = weights.add(QUADRATIC, rows, len(left), lambda: weight[:, None] * terms[:, left] * terms[:, right])
+
+    @property
+    def errors(self) -> Tensor | None:
+        """[terms, coarse columns of Q]: the error of each sum for a variant whose squares add up to 1."""
+        return None if (errors := self._cross[-1].errors) is None else errors.view(self._terms.shape[1], -1)
 
     def of(self, imputed: Imputed) -> tuple[Tensor, Tensor]:
         """[variants, terms, columns of Q] and [variants, terms, terms]"""
-        lower, (left, right) = imputed.quadratic(self._own), self._pairs
-        own = lower.new_empty((len(lower), self._shape[0], self._shape[0]))
+        lower, (left, right), width = imputed[self._own], self._pairs, self._terms.shape[1]
+        own = lower.new_empty((len(lower), width, width))
         own[:, left, right] = own[:, right, left] = lower
-        return imputed.linear(self._cross).view(-1, *self._shape), own
+        return torch.cat([imputed[place].view(len(lower), width, -1) for place in self._cross], dim=2), own
+
+    def exactly(self, values: Tensor) -> Tensor:
+        """The first of those, from the variants' values [variants, samples]."""
+        return (values[:, None] * (self._terms.T * self._weight).contiguous()) @ self._basis
 
 
 class Projection:
@@ -105,23 +152,27 @@ class Projection:
         ones = torch.ones(len(self.rows), dtype=torch.float64, device=device)
         self.terms = torch.column_stack([ones, torch.from_numpy(design.terms).to(device)])
         weight = ones if model.fit.n_cases is None else torch.from_numpy(model.fit.weights).to(device)
-        root = weight.sqrt()[:, None]
+        root, self.mean_weight = weight.sqrt()[:, None], float(weight.mean())
         self.basis = torch.linalg.qr(torch.from_numpy(design.columns).to(device) * root).Q / root
         strata = torch.from_numpy(design.strata).to(device)
         self.stratum_sizes = strata.sum(0)
-        self.strata = weights.add(self.rows, strata.shape[1], lambda: strata)
+        self.strata = weights.add(LINEAR, self.rows, strata.shape[1], lambda: strata)
         self.products = Products(self, weight, weights)
 
 
 class TraitWeights:
-    def __init__(self, model: TraitModel, projection: Projection, weights: WeightMatrix) -> None:
+    """`products` and `spread` are for sandwich errors, and None without them."""
+
+    def __init__(self, model: TraitModel, projection: Projection, weights: WeightMatrix, robust: bool) -> None:
         self.model, self.projection = model, projection
         self.residual = residual = torch.from_numpy(model.fit.residual).to(projection.rows.device)
         terms, basis = projection.terms, projection.basis
-        self.scores = weights.add(projection.rows, terms.shape[1], lambda: residual[:, None] * terms)
-        self.products = Products(projection, residual**2, weights)
+        self.scores = weights.add(LINEAR, projection.rows, terms.shape[1], lambda: residual[:, None] * terms)
         self.squares = float(residual @ residual)
-        self.spread = basis.T @ (residual[:, None] ** 2 * basis)
+        # In units of their mean, so that coarse weights stay within float32's range.
+        self.noise = max(self.squares / len(residual) / projection.mean_weight, 1e-300)
+        self.products = Products(projection, residual**2 / self.noise, weights) if robust else None
+        self.spread = basis.T @ ((residual**2 / self.noise)[:, None] * basis) if robust else None
         cases = (model.fit.residual > 0) @ model.design.strata
         is_mixed = (cases > 0) & (cases < model.design.strata.sum(0))
         has_groups = model.fit.n_cases is not None and bool(model.design.stratum_names)

@@ -13,10 +13,10 @@ from gxeflow.linalg.kernels import cpu_avx2, cpu_loops, cpu_ranks
 SMALLEST_SHARED_WORK = 1 << 16
 
 
-def _by_rows(loop: Callable[..., None], out: Tensor, *arguments: Any) -> Tensor:
+def _by_rows(loop: Callable[..., None], out: Tensor, *arguments: Any, work: int = 0) -> Tensor:
     arrays = [item.numpy() if isinstance(item, Tensor) else item for item in (out, *arguments)]
     threads, rows = torch.get_num_threads(), len(out)
-    if threads == 1 or out.numel() < SMALLEST_SHARED_WORK:
+    if threads == 1 or (work or out.numel()) < SMALLEST_SHARED_WORK:
         loop(0, rows, *arrays)
         return out
     first, *others = spans(rows, -(-rows // threads))
@@ -62,6 +62,12 @@ def sum_over_gaps(words: Tensor, n_samples: int, offsets: Tensor, gaps: Tensor) 
     sums, missing = torch.zeros((2, len(offsets) - 1, len(words)), dtype=torch.int32)
     _by_rows(cpu_loops.sum_over_gaps, sums, missing, by_sample.flatten(0, 1)[:n_samples], offsets, gaps)
     return sums, missing
+
+
+def power_sums(values: Tensor, weights: Tensor) -> Tensor:
+    """[rows, k]: the sum over samples of `values[row]` to the power j + 2, times `weights[j]`."""
+    out = values.new_zeros((len(values), len(weights)))
+    return _by_rows(cpu_loops.power_sums, out, values.contiguous(), weights.contiguous(), work=values.numel())
 
 
 class ProductRanks:

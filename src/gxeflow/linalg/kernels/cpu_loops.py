@@ -15,6 +15,7 @@ allocating = njit(cache=True, nogil=True, error_model="numpy")
 compiled = njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
 
 LARGEST_SLICED = 63 * 128 + 63
+POWERS_IN_CACHE = 1024
 TRANSPOSED_RUN = 8  # more rows a power of two apart would evict each other from the cache
 BYTE_SUM_ROWS = 85  # so many codes of up to 3 fit one byte
 
@@ -31,9 +32,21 @@ def lowest_bit(bits: int) -> int:
 
 @compiled
 def take_samples(first: int, last: int, out: Array, packed: Array, samples: Array, recoding: int) -> None:
+    in_place = 0  # the words whose samples stand where they stood
+    while in_place < len(samples) and samples[in_place] == in_place:
+        in_place += 1
+    in_place //= 32
+    zero, one, two, three = recoding & 3, (recoding >> 2) & 3, (recoding >> 4) & 3, (recoding >> 6) & 3
     for row in range(first, last):
         source = packed[row]
-        for word in range(out.shape[1]):
+        for word in range(in_place):
+            old = np.int64(0)
+            for k in range(8):
+                old |= np.int64(source[np.uint64(8 * word + k)]) << (8 * k)
+            low, high = old & LOW_BITS, (old >> 1) & LOW_BITS
+            neither = LOW_BITS & ~(low | high)
+            out[row, word] = neither * zero | (low & ~high) * one | (high & ~low) * two | (low & high) * three
+        for word in range(in_place, out.shape[1]):
             chosen = samples[32 * word : 32 * word + 32]
             codes = np.int64(0)
             for k in range(len(chosen)):
@@ -115,6 +128,22 @@ def sum_over_gaps(
                 sums[row, k] += some_sums[k]
                 missing[row, k] += some_missing[k]
                 some_sums[k] = some_missing[k] = 0
+
+
+@njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+def power_sums(first: int, last: int, out: Array, values: Array, weights: Array) -> None:
+    powers = np.empty(POWERS_IN_CACHE)
+    for start in range(0, values.shape[1], POWERS_IN_CACHE):
+        for row in range(first, last):
+            base = values[row, start : start + POWERS_IN_CACHE]
+            for k in range(len(base)):
+                powers[k] = base[k]
+            for j in range(len(weights)):
+                own, total = weights[j, start : start + POWERS_IN_CACHE], 0.0
+                for k in range(len(base)):
+                    powers[k] *= base[k]
+                    total += powers[k] * own[k]
+                out[row, j] += total
 
 
 @allocating

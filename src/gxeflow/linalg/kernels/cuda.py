@@ -59,6 +59,16 @@ def sum_over_gaps(words: Tensor, n_samples: int, offsets: Tensor, gaps: Tensor) 
     return sums[:, : len(words)], missing[:, : len(words)]
 
 
+def power_sums(values: Tensor, weights: Tensor) -> Tensor:
+    (n_rows, n_samples), rows, block = values.shape, 4, 1024
+    grid = -(-n_rows // rows), -(-n_samples // block)
+    parts = values.new_empty((grid[1], n_rows, len(weights)))
+    arguments = (parts, values.contiguous(), weights.contiguous(), n_rows, n_samples)
+    with torch.cuda.device(values.device):
+        cuda_programs.power_sums[grid](*arguments, POWERS=len(weights), ROWS=rows, BLOCK=block)
+    return parts.sum(0)
+
+
 class ProductRanks:
     """Each entry is ranked on its own. A search in the factor finds where each run crosses it, and a prefix
     sum counts the run's members up to there.

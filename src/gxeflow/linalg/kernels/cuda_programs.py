@@ -98,6 +98,21 @@ def sum_over_gaps(sums, stride, width, blocks, n_rows, missing, quads, offsets, 
     tl.store(missing + row * stride + column, absent, mask=(k < width)[:, None])
 
 
+@triton.jit(do_not_specialize=["n_rows", "n_samples"])
+def power_sums(
+    parts, values, weights, n_rows, n_samples, POWERS: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr
+):
+    row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
+    k = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
+    inside = (row < n_rows)[:, None] & (k < n_samples)[None, :]
+    base = tl.load(values + row[:, None] * n_samples + k[None, :], mask=inside, other=0.0)
+    power, place = base, parts + (tl.program_id(1) * n_rows + row) * POWERS
+    for j in tl.static_range(POWERS):
+        power = power * base
+        own = tl.load(weights + j * n_samples + k, mask=k < n_samples, other=0.0)
+        tl.store(place + j, tl.sum(power * own[None, :], axis=1), mask=row < n_rows)
+
+
 @triton.jit
 def _count_before(words, before, position, CODE: tl.constexpr):
     codes, counts = tl.load(words + (position >> 5)), tl.load(before + (position >> 5))

@@ -1,0 +1,129 @@
+"""Fitting a stretch of blocks while their sums are added up on the device. See `pipeline/summed_fits.py`."""
+
+import logging
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import closing, nullcontext
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from gxeflow.analyses import BLOCK_ANALYSES
+from gxeflow.analyses.driver import Driver, fit_blocks
+from gxeflow.analyses.regression import BlockFit, Totals, add_sums, on_host
+from gxeflow.arrays import Floats
+from gxeflow.files.hdf5 import write_arrays
+from gxeflow.jobs.genotypes import read_blocks
+from gxeflow.jobs.saved_state import saved_state
+from gxeflow.linalg.allocation import Allocation
+from gxeflow.linalg.workspace import Journal, State
+from gxeflow.pipeline.paths import key_of
+from gxeflow.pipeline.schedule import FusedWork, Schedule
+from gxeflow.pipeline.summed_fits import SummedFits, pack, summed_path, unpack
+from gxeflow.progress import Progress
+from gxeflow.threads import Background
+
+log = logging.getLogger(__name__)
+
+STATE, BY_SAMPLE = "summed fits", "by_sample."
+
+
+class _OnlyTicks(Journal):
+    """A block is too short to be worth saving, but a job that is told to end need not finish it."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+
+    def tick(self, task: str, done: int, total: int) -> None:
+        self._journal.save_if_due()
+
+
+class Summer:
+    """Takes the fits of consecutive blocks. A chromosome is condensed in the background, as the device goes on."""
+
+    def __init__(self, analysis: str, statistics: Mapping[str, Floats], background: Background) -> None:
+        self._condense, self._statistics, self._background = BLOCK_ANALYSES[analysis].condense, statistics, background
+        self.fits: list[BlockFit] = []
+        self._by_sample: dict[str, Any] = {}
+        self._sums: dict[str, Any] = {}
+        self._probe_sums: dict[str, Floats] = {}
+
+    def add(self, fit: BlockFit) -> None:
+        for name, values in fit.sums.items():
+            if not isinstance(values, torch.Tensor):
+                add_sums(self._sums, {name: values})
+            else:
+                self._sums[name] = values.add_(torch.as_tensor(self._sums.get(name, 0), device=values.device))
+        add_sums(self._probe_sums, fit.probe_sums)
+        self.fits.append(replace(fit, sums={}, probe_sums={}))
+
+    def end_chromosome(self) -> None:
+        """Of which every block has been added."""
+        sums, self._sums = on_host(self._sums), {}
+        self._background.start(self._set_aside, len(self.fits) - 1, sums)
+
+    def _set_aside(self, number: int, sums: dict[str, Floats]) -> None:
+        condensed = self._condense(Totals(sums=sums), self._statistics).sums
+        self.fits[number] = replace(self.fits[number], sums=condensed)
+        for name in sums.keys() - condensed.keys():
+            self._by_sample[name] = np.add(sums[name], self._by_sample.get(name, 0), out=sums[name])
+
+    def so_far(self) -> tuple[list[BlockFit], dict[str, Any]]:
+        """The last fit carries the probes' sums, and those of a chromosome that has not ended."""
+        self._background.wait()
+        last = replace(self.fits[-1], sums=on_host(self._sums) or self.fits[-1].sums, probe_sums=self._probe_sums)
+        return [*self.fits[:-1], last], self._by_sample
+
+    def snapshot(self) -> State:
+        if not self.fits:
+            return {}
+        fits, by_sample = self.so_far()
+        return pack(fits) | {BY_SAMPLE + name: own for name, own in by_sample.items()} | {"open": bool(self._sums)}
+
+    def restore(self, state: State) -> None:
+        *self.fits, last = unpack(state)
+        self._sums, self._probe_sums = dict(last.sums) if state["open"] else {}, dict(last.probe_sums)
+        self.fits.append(replace(last, sums={} if state["open"] else last.sums, probe_sums={}))
+        self._by_sample = {name.removeprefix(BY_SAMPLE): state[name] for name in state if name.startswith(BY_SAMPLE)}
+
+
+def sum_and_store(
+    schedule: Schedule,
+    work: FusedWork,
+    model: str,
+    batches: Sequence[str],
+    driver: Driver,
+    statistics: Mapping[str, Floats],
+    allocation: Allocation,
+) -> None:
+    """`driver` and `statistics` are of the batches' traits, one after another."""
+    plan, stretch = schedule.plan, work.stretch
+    assert stretch is not None
+    names = [None, *map(schedule.chromosome_of, schedule.parts(model)), None]
+    before, *own, after = names[stretch.start : stretch.stop + 2]
+    are_whole, following = before != own[0] and after != own[-1], [*own[1:], after]
+    with saved_state(plan, model, plan.blocking, key_of(batches, work.blocks)) as journal, Background() as background:
+        summer = Summer(plan.models[model].analysis, statistics, background)
+        if saved := journal.resume(STATE):
+            summer.restore(saved)
+        journal.track(STATE, summer.snapshot)
+        blocks, started = read_blocks(schedule, work.blocks[len(summer.fits) :]), time.perf_counter()
+        progress = Progress(log, "Fitting", "blocks", len(blocks))
+        fits = fit_blocks(blocks, lambda _: {model: driver}, allocation, lambda *_: nullcontext(_OnlyTicks(journal)))
+        with closing(fits):
+            for number, (*_, fit) in enumerate(fits if blocks else (), len(summer.fits)):
+                summer.add(fit)
+                if are_whole and following[number] != own[number]:
+                    summer.end_chromosome()
+                log.debug("Block %d of %d took %.3f s", number + 1, len(own), time.perf_counter() - started)
+                started = time.perf_counter()
+                progress.advance(1)
+        (summed, by_sample), first = summer.so_far(), 0
+        for batch in batches:
+            chosen = slice(first, first := first + len(plan.batches[batch].traits))
+            packed = pack([fit.of_traits(chosen) for fit in summed])
+            record = SummedFits(packed, {name: values[chosen] for name, values in by_sample.items()})
+            write_arrays(summed_path(schedule, model, batch, stretch), record, allocation.provenance)
+    journal.end_if_told()

@@ -1,0 +1,159 @@
+"""Where a scan's results are kept: its tests by block, and the files that are made of them.
+
+Tests are found by scan and block, whichever job made them. So a new trait, a job that was cut short, or other
+hardware repeats none.
+"""
+
+import json
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gxeflow.analyses.scan import ScanResults
+from gxeflow.errors import GxeflowError
+from gxeflow.files.atomic import atomic_path
+from gxeflow.files.hdf5 import create_file, open_file
+from gxeflow.files.records import read_record, stored_as, write_record
+from gxeflow.pipeline.output_folder import replace_published
+from gxeflow.pipeline.paths import key_of
+from gxeflow.pipeline.plan import Plan
+from gxeflow.pipeline.rules import SCAN, SCAN_TABLE, SUMMARIZE
+from gxeflow.pipeline.schedule import Schedule
+
+CHUNK_KIND = "scanned chunk"
+
+# The tests
+
+
+def write_tests(
+    schedule: Schedule, found: Mapping[str, Mapping[str, list[ScanResults]]], provenance: Mapping[str, Any]
+) -> None:
+    """`found` has, for each of some blocks, the same scans' results in runs of variants."""
+    scans = list(next(iter(found.values())))
+    path = schedule.plan.paths.scanned / f"{key_of(scans)}.{schedule.scan_key(list(found))}.h5"
+    with create_file(path, CHUNK_KIND, provenance) as file:
+        for block, by_scan in found.items():
+            for scan, runs in by_scan.items():
+                file[f"{scan}/{block}"] = ScanResults.joined(runs).as_records()
+
+
+def find_tests(schedule: Schedule, scans: Iterable[str]) -> dict[str, dict[str, Path]]:
+    """For each of the scans, the file of each block that has been tested with the present settings."""
+    plan, order = schedule.plan, {block: number for number, block in enumerate(schedule.listed.scan_blocks)}
+    found: dict[str, dict[str, Path]] = {scan: {} for scan in scans}
+    # Format version 1 kept the tests in the job's own output.
+    for path in (*plan.path(SCAN("", "")).parent.glob("[!.]*.h5"), *plan.paths.scanned.glob("[!.]*.h5")):
+        with open_file(path, CHUNK_KIND) as file:
+            held = [scan for scan in found if scan in file]
+            blocks = sorted(file[held[0]], key=lambda block: order.get(block, -1)) if held else []
+        if blocks and path.name.split(".")[1] == schedule.scan_key(blocks):
+            for scan in held:
+                found[scan] |= {block: path for block in blocks if block in order}
+    return found
+
+
+def read_tests(schedule: Schedule, scan: str) -> Iterator[tuple[str, ScanResults, dict[str, Any]]]:
+    """Each block's key, results and provenance, in genome order."""
+    paths = find_tests(schedule, [scan])[scan]
+    for block in schedule.listed.scan_blocks:
+        if block not in paths:
+            raise GxeflowError(f"{schedule.plan.paths.scanned}: some of the scan's tests are gone; run the study again")
+        with open_file(paths[block], CHUNK_KIND) as file:
+            yield block, ScanResults.of_stored(file[scan][block][:]), json.loads(file.attrs["provenance"])
+
+
+# The files for users
+
+
+@stored_as("Digest")
+@dataclass(frozen=True)
+class ScanSummary:
+    """`files` has the names that the scan's files get in `scan/`, in the order of their numbers."""
+
+    files: list[str]
+    leads: list[dict[str, Any]]
+    inflation: list[dict[str, Any]]
+    notes: list[str]
+    warnings: list[str]
+    withheld: dict[str, int]
+    emulated: bool
+
+
+@stored_as("Lent")
+@dataclass(frozen=True)
+class Lent:
+    """The numbered files that have been moved to `scan/`, each with its name there, its size and its time."""
+
+    files: dict[str, tuple[str, int, int]]
+
+
+def numbered_file(plan: Plan, table: str, number: int) -> Path:
+    """Named by a key until it is published, since users' names cannot be trusted in a rule."""
+    return plan.path(SCAN_TABLE(table), f".file{number}")
+
+
+def publish(plan: Plan, summaries: Mapping[str, ScanSummary]) -> None:
+    """Move the scans' files into `scan/`, and earlier ones back. Copies would double the disk that they take."""
+    paths, folder, lent = plan.paths, numbered_file(plan, "any", 0).parent, _still_lent(plan)
+    wanted = {
+        numbered_file(plan, table, number).name: name
+        for table, summary in summaries.items()
+        for number, name in enumerate(summary.files)
+    }
+    staying = {own: name for own, name in lent.items() if wanted.get(own) == name and not (folder / own).exists()}
+    for own in lent.keys() - staying.keys():
+        if not (folder / own).exists():
+            _move(paths.scans / lent[own], folder / own)
+    replace_published(paths, paths.scans, wanted.values(), keep=staying.values())
+    states = {own: (paths.scans / name if own in staying else folder / own).stat() for own, name in wanted.items()}
+    write_record(paths.lent, Lent({own: (wanted[own], one.st_size, one.st_mtime_ns) for own, one in states.items()}))
+    for own in wanted.keys() - staying.keys():
+        _move(folder / own, paths.scans / wanted[own])
+
+
+def forget_lost_tables(plan: Plan) -> None:
+    """Have a scan's files written again if one has been deleted, unpacked or edited, and its tests if they are gone."""
+    lent, lost = _still_lent(plan), []
+    for table, scan in plan.scan_tables.items():
+        if (summary := plan.path(SCAN_TABLE(table))).exists():
+            files = [
+                numbered_file(plan, table, number) for number in range(len(read_record(summary, ScanSummary).files))
+            ]
+            if all(file.exists() or file.name in lent for file in files):
+                continue
+            summary.unlink()
+            plan.path(SUMMARIZE()).unlink(missing_ok=True)
+        lost.append(scan)
+    if lost and (schedule := Schedule(plan)).has_blocks:
+        for scan, tested in find_tests(schedule, lost).items():
+            for chunk, blocks in schedule.chunks.items():
+                if (done := plan.path(SCAN(plan.scans[scan].scan_batch, chunk))).exists() and tested.keys() < {
+                    *blocks,
+                    *tested,
+                }:
+                    done.unlink()
+
+
+def _still_lent(plan: Plan) -> dict[str, str]:
+    paths, found = plan.paths, {}
+    for own, (name, *state) in read_record(paths.lent, Lent).files.items() if paths.lent.exists() else ():
+        if (path := paths.scans / name).exists() and [path.stat().st_size, path.stat().st_mtime_ns] == state:
+            found[own] = name
+    return found
+
+
+def _move(source: Path, target: Path) -> None:
+    with atomic_path(target) as partial:
+        shutil.move(source, partial)
+
+
+def unused_tests(plan: Plan) -> list[Path]:
+    """The files in which no scan of the plan has tests."""
+    if not (schedule := Schedule(plan)).has_blocks:
+        return []
+    used = {path for tested in find_tests(schedule, plan.scans).values() for path in tested.values()}
+    used |= {plan.path(SCAN(batch, chunk)) for batch in plan.scan_batches for chunk in schedule.chunks}
+    folders = plan.path(SCAN("", "")).parent, plan.paths.scanned
+    return [path for folder in folders for path in folder.glob("[!.]*.h5") if path not in used]

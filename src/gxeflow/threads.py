@@ -1,0 +1,73 @@
+"""Independent pieces of NumPy work on several cores."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, Self, TypeVar
+
+from threadpoolctl import threadpool_limits
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+MOST_PLANNING_THREADS = 8  # a plan is made on a shared login node
+
+
+def job_threads() -> int:
+    """Those that a job was given; outside a job, one unless the user has asked for more."""
+    given = os.environ.get("OMP_NUM_THREADS", "")
+    return int(given) if given.isdecimal() else 1
+
+
+def planning_threads() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(MOST_PLANNING_THREADS, cores or 1)
+
+
+def in_threads(function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
+    """Like `map`. At most `threads` results are made before they are wanted, which bounds their memory."""
+    items = list(items)
+    if min(threads, len(items)) <= 1:
+        yield from map(function, items)
+        return
+    pending: deque[Future[Result]] = deque()
+    with threadpool_limits(1, user_api="blas"), ThreadPoolExecutor(threads) as pool:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+def one_ahead(items: Iterator[Item]) -> Iterator[Item]:
+    """The same items, each made in another thread while the one before it is used. None ends them."""
+    with ThreadPoolExecutor(1) as pool:
+        ahead = pool.submit(next, items, None)
+        while (item := ahead.result()) is not None:
+            ahead = pool.submit(next, items, None)
+            yield item
+
+
+class Background:
+    """One call at a time in another thread. A call's error is raised by the next one, or on leaving."""
+
+    def __init__(self) -> None:
+        self._pool, self._pending = ThreadPoolExecutor(1), list[Future[Any]]()
+
+    def start(self, function: Callable[..., Any], *arguments: Any) -> None:
+        self.wait()
+        self._pending.append(self._pool.submit(function, *arguments))
+
+    def wait(self) -> None:
+        while self._pending:
+            self._pending.pop().result()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        self._pool.shutdown()
+        if not failure:
+            self.wait()
