@@ -4,41 +4,61 @@ python benchmarks/run.py FOLDER [NAME ...]
 """
 
 import argparse
+import os
 import pickle
 import re
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
 import torch
 from baseline import FirstBlock, load_gpuls, whole_steps
-from runs import CORES, Lines, plan_of
-from time_blocks import conversion, devices, dry_run, fused_ranks, one_gpu, redundant, scaling, staged_block, whole_run
+from runs import CORES, Lines, Tools, plan_of
+from time_blocks import devices, dry_run, fused_ranks, one_gpu, redundant, scaling, staged_block, whole_run
 from time_report import large_report
 from time_robust import robust_on_gpu, shared_traits
-from time_scans import binary_on_gpu, scan_against_plink, scan_on_gpu
+from time_scans import scan_against_plink
+from time_study import binary_scan, dense_study, small_card_study, study_plan, whole_study
 
-ON_CPU = [whole_run, fused_ranks, scaling, conversion, dry_run, scan_against_plink, shared_traits, large_report]
-ON_GPU = [devices, one_gpu, staged_block, scan_on_gpu, binary_on_gpu, robust_on_gpu, redundant]
+ON_CPU = [study_plan, whole_run, fused_ranks, scaling, dry_run, scan_against_plink, shared_traits, large_report]
+ON_GPU = [whole_study, small_card_study, binary_scan, dense_study, robust_on_gpu]
+ON_GPU += [devices, one_gpu, staged_block, redundant]
+SHARED = Path(__file__).parents[2] / "shared"
+# Each library reads its own when it is loaded.
+AVX2_ONLY = {
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "+avx2,+fma,+bmi,+bmi2,+popcnt,+lzcnt",
+    "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
+}
 
 
 def main() -> None:
-    known: dict[str, Callable[[Path, Path], Lines]] = {run.__name__: run for run in ON_CPU + ON_GPU}
+    known: dict[str, Callable[[Path, Tools], Lines]] = {run.__name__: run for run in ON_CPU + ON_GPU}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="for the cohorts: 10 GB, or 50 GB with a GPU")
+    parser.add_argument("folder", type=Path, help="for the cohorts: 10 GB, or 120 GB for all that need a GPU")
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(known)}; default: all that can run here")
-    parser.add_argument("--gpuls", type=Path, default=Path(__file__).parents[2] / "shared/baseline/gpuls.py")
+    parser.add_argument("--gpuls", type=Path, default=SHARED / "baseline/gpuls.py")
+    parser.add_argument("--make-biobank", type=Path, default=SHARED / "tools/make_biobank.py")
+    parser.add_argument("--avx2", action="store_true", help="hold gxeflow and the baselines to AVX2")
     parser.add_argument("--whole-steps", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_intermixed_args()
-    folder, gpuls = options.folder.absolute(), options.gpuls.absolute()
+    if options.avx2 and not AVX2_ONLY.items() <= os.environ.items():
+        os.execve(sys.executable, sys.orig_argv, os.environ | AVX2_ONLY)
+    folder, tools = options.folder.absolute(), Tools(options.gpuls.absolute(), options.make_biobank.absolute())
     if options.whole_steps:  # in a process of its own, so that its memory can be measured
-        found = whole_steps(load_gpuls(gpuls), FirstBlock(plan_of(folder / "benchmark.yaml")))
+        found = whole_steps(load_gpuls(tools.gpuls), FirstBlock(plan_of(folder / "benchmark.yaml")))
         (folder / "answers.pickle").write_bytes(pickle.dumps(found))
         return
     card = torch.cuda.get_device_name() if torch.cuda.is_available() else None
     processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[:1]
-    print(f"{CORES} cores {processor}, {card or 'no GPU'}, torch {torch.__version__}")
+    instructions = torch.backends.cpu.get_cpu_capability()
+    print(f"{CORES} cores {processor} with {instructions}, {card or 'no GPU'}, torch {torch.__version__}")
     for name in options.names or [run.__name__ for run in ON_CPU + ON_GPU * bool(card)]:
-        for line in known[name](folder, gpuls):
+        for line in known[name](folder, tools):
             print(f"{name}: {line}", flush=True)
 
 

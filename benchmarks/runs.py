@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -38,6 +38,14 @@ Lines = Iterator[str]
 
 
 @dataclass(frozen=True)
+class Tools:
+    """The scripts from outside this repository."""
+
+    gpuls: Path
+    make_biobank: Path
+
+
+@dataclass(frozen=True)
 class Measured:
     """`gb` is the peak resident memory of the command and all its children together."""
 
@@ -62,10 +70,12 @@ def measure(*command: Any, cwd: Path) -> Measured:
 
 
 def _resident_bytes(process: psutil.Process) -> int:
-    try:
-        return sum(member.memory_info().rss for member in (process, *process.children(recursive=True)))
-    except psutil.NoSuchProcess:
-        return 0
+    total = 0
+    with suppress(psutil.NoSuchProcess):
+        for member in (process, *process.children(recursive=True)):
+            with suppress(psutil.NoSuchProcess):
+                total += member.memory_info().rss
+    return total
 
 
 @contextmanager
@@ -143,7 +153,7 @@ class Study:
 
     def forget_fits(self) -> "Study":
         work = self.plan.paths.work
-        for file in (*work.glob("fits/*"), *work.glob("tours/*"), *work.glob("summary/*")):
+        for file in (*work.glob("fits/*"), *work.glob("sums/*"), *work.glob("tours/*"), *work.glob("summary/*")):
             file.unlink()
         return self
 

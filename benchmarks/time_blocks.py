@@ -18,6 +18,7 @@ from runs import (
     Lines,
     Measured,
     Study,
+    Tools,
     agreement,
     columns_of,
     measure,
@@ -27,7 +28,6 @@ from runs import (
 )
 
 from gxeflow.files.hdf5 import read_arrays
-from gxeflow.genotypes.convert import convert
 from gxeflow.jobs.regressions import RightHandSides, read_gram
 from gxeflow.linalg.columns import CodedColumns, Codes, ScaledColumns, standardised
 from gxeflow.linalg.ranks import RankedProduct, StoredRanks, ranked_by_sorting
@@ -37,7 +37,7 @@ from gxeflow.simulation.cohort import mosaic_counts
 from gxeflow.simulation.scenarios import Settings
 
 
-def whole_run(folder: Path, gpuls: Path) -> Lines:
+def whole_run(folder: Path, tools: Tools) -> Lines:
     study = Study(folder, Settings(60_000, 5_000, 13, 1), device="cpu")
     study.run()  # compiles the kernels, which happens once for each installation
     runs = []
@@ -51,7 +51,7 @@ def whole_run(folder: Path, gpuls: Path) -> Lines:
         Path(__file__).with_name("run.py"),
         study.folder,
         "--gpuls",
-        gpuls,
+        tools.gpuls,
         "--whole-steps",
         cwd=study.folder,
     ).gb
@@ -61,7 +61,7 @@ def whole_run(folder: Path, gpuls: Path) -> Lines:
     yield agreement([(fit, *answers[next(iter(fit.coefficients))]) for fit in study.fits().values()])
 
 
-def devices(folder: Path, gpuls: Path) -> Lines:
+def devices(folder: Path, tools: Tools) -> Lines:
     study = Study(folder, Settings(100_000, 10_000, 13, 1), device="cpu")
     shutil.rmtree(study.plan.paths.output)
     yield f"gxeflow run, 100,000 × 10,000, on the CPU: {study.run().seconds:.1f} s"
@@ -79,7 +79,7 @@ def _biobank(folder: Path) -> Study:
     return Study(folder, Settings(BIOBANK, 4 * BLOCK, 100, 4), traits=TRAITS[:13], device="cuda", gram_on="gpu")
 
 
-def one_gpu(folder: Path, gpuls: Path) -> Lines:
+def one_gpu(folder: Path, tools: Tools) -> Lines:
     study = _biobank(folder)
     yield timed_fused_job("13 traits, compiling the kernels", study)[1]
     few, line = timed_fused_job("13 traits", study)
@@ -92,7 +92,7 @@ def one_gpu(folder: Path, gpuls: Path) -> Lines:
     yield f"{line}; {many / few:.2f} times the time of 13"
 
 
-def redundant(folder: Path, gpuls: Path) -> Lines:
+def redundant(folder: Path, tools: Tools) -> Lines:
     study = Study(folder, Settings(BIOBANK, 4 * BLOCK, 13, 4, redundant=0.01), device="cuda", gram_on="gpu")
     yield timed_fused_job("1% of the variants redundant", study)[1]
     plan, ranks = study.plan, sorted({fit.rank for fit in study.fits().values()})
@@ -107,10 +107,10 @@ def redundant(folder: Path, gpuls: Path) -> Lines:
     shutil.rmtree(study.folder)
 
 
-def staged_block(folder: Path, gpuls: Path) -> Lines:
+def staged_block(folder: Path, tools: Tools) -> Lines:
     study = _biobank(folder).prepare()
     study.jobs("ab_solve")
-    expected, block, module = study.fits(), FirstBlock(study.plan), load_gpuls(gpuls)
+    expected, block, module = study.fits(), FirstBlock(study.plan), load_gpuls(tools.gpuls)
     study.forget_fits().set(gram_on="cpu")
     jobs = {rule: study.jobs(rule, block=block.key) for rule in ("ab_matrix", "ab_vectors", "solve")}
     for rule, measured in jobs.items():
@@ -133,7 +133,7 @@ def staged_block(folder: Path, gpuls: Path) -> Lines:
     yield f"solve is {solving / sum(job.seconds for job in jobs['solve']):.1f} times as fast"
 
 
-def fused_ranks(folder: Path, gpuls: Path) -> Lines:
+def fused_ranks(folder: Path, tools: Tools) -> Lines:
     device, n_variants = (torch.device("cuda", 0), 5_000) if torch.cuda.is_available() else (HOST, 200)
     rng = np.random.default_rng(0)
     calls = np.array(list(mosaic_counts(rng, np.zeros(BIOBANK, int), 100)), dtype=np.float32).T
@@ -152,7 +152,7 @@ def fused_ranks(folder: Path, gpuls: Path) -> Lines:
     yield f"325,992 × {n_variants:,} on {device.type}: from prefix sums {fused:.3f} s, by sorting {sorting:.3f} s"
 
 
-def scaling(folder: Path, gpuls: Path) -> Lines:
+def scaling(folder: Path, tools: Tools) -> Lines:
     found = []
     for samples in (30_000, 300_000):
         study = Study(folder, Settings(samples, 4_000, 13, 1), device="cpu").prepare()
@@ -163,21 +163,7 @@ def scaling(folder: Path, gpuls: Path) -> Lines:
     yield f"Ten times the samples: {time:.1f} times the time, {memory:.1f} times the memory"
 
 
-def conversion(folder: Path, gpuls: Path) -> Lines:
-    bed = Study(folder, Settings(BIOBANK, BLOCK, 1, 1)).folder / "chr1.bed"
-    copy, store = bed.with_name("copy"), bed.with_name("store.h5")
-    times: dict[str, list[float]] = {"copy": [], "convert": []}
-    for _ in range(5):
-        times["copy"].append(measure("sh", "-c", "cp chr1.bed copy && sync copy", cwd=bed.parent).seconds)
-        copy.unlink()
-        times["convert"].append(timed(convert, bed, store)[0])
-        store.unlink()
-    copying, converting = (statistics.median(seconds) for seconds in times.values())
-    yield f"A .bed of 2 GB, written through to disk: cp {copying:.2f} s, convert {converting:.2f} s (medians of 5)"
-    yield f"{copying / converting:.2f} of the speed of copying"
-
-
-def dry_run(folder: Path, gpuls: Path) -> Lines:
+def dry_run(folder: Path, tools: Tools) -> Lines:
     study = Study(folder, Settings(2000, 3000, 100, 20), block_size=50, device="cpu").prepare()
     for name, changes in {
         "staged": {},

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from runs import Lines, Study
+from runs import Lines, Study, Tools
 from scipy.special import log_ndtr
 
 from gxeflow.analyses.scan.findings import thin
@@ -17,7 +17,7 @@ VARIANTS = 1_000_000
 MOST_BYTES = 20e6
 
 
-def large_report(folder: Path, gpuls: Path) -> Lines:
+def large_report(folder: Path, tools: Tools) -> Lines:
     """A small real study of 100 traits, whose plots are then given a million simulated tests each."""
     settings = {"analyses": ["robust", "monsterlm", "scan"], "ancestry": {"components": 4, "clusters": 3}}
     settings |= {"scan": {"lead_p": 1e-3}, "robust": {"null_traits": 0}, "traits_per_job": 100, "gram_on": "gpu"}

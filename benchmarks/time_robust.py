@@ -1,6 +1,5 @@
-"""`robust`: many traits with different gaps, and a biobank block on a GPU."""
+"""`robust`: many traits with different gaps, and what low precision does to its estimates."""
 
-import re
 import shutil
 import sys
 from pathlib import Path
@@ -8,44 +7,35 @@ from unittest import mock
 
 import numpy as np
 import pandas as pd
-from runs import BIOBANK, BLOCK, TRAITS, Lines, Study
+from runs import BIOBANK, BLOCK, TRAITS, Lines, Study, Tools
 
 from gxeflow.analyses import robust
 from gxeflow.jobs.regressions import ab_solve
 from gxeflow.jobs.summarize import summarize
-from gxeflow.pipeline.plan import FIRST_METHODS
 from gxeflow.pipeline.schedule import Schedule
 from gxeflow.simulation.scenarios import Settings
 
 MOST_SHIFT = 0.01  # standard errors
-FIRST_RELEASE = FIRST_METHODS["robust"]
 
 
-def shared_traits(folder: Path, gpuls: Path) -> Lines:
-    study = Study(folder, Settings(40_000, 4_000, 100, 1, scenario="missing"), analyses=["robust"], device="cpu")
-    study.set(gram_on="gpu", traits_per_job=100, block_size=None)
-    shared = {"missing": "shared"}
-    for n_traits, options in [(1, FIRST_RELEASE), (1, {}), (100, shared), (100, shared | {"null_traits": 20})]:
-        study.set(traits=TRAITS[:n_traits], robust=options)
-        shutil.rmtree(study.plan.paths.output)
-        (job,) = study.prepare().jobs("ab_solve")
-        yield f"40,000 × 4,000, {n_traits} trait(s) that each lack 30%, {options}: {job.seconds:.1f} s, {job.gb:.1f} GB"
-    yield f"Low precision against float64: {_shift_by_low_precision(study.set(traits=TRAITS[:4], robust=shared))}"
+def shared_traits(folder: Path, tools: Tools) -> Lines:
+    """Each trait lacks another 30% of the samples."""
+    study = Study(folder, Settings(40_000, 10_000, 40, 1, scenario="missing"), analyses=["robust"], device="cpu")
+    study.set(block_size=None, traits=TRAITS[:1]).run()  # compiles the kernels
+    seconds = []
+    for n_traits in (1, 40):
+        shutil.rmtree(study.set(traits=TRAITS[:n_traits]).plan.paths.output)
+        run = study.run()
+        seconds.append(run.seconds)
+        yield f"gxeflow run, 40,000 × 10,000, {n_traits} trait(s): {run.seconds:.1f} s, {run.gb:.1f} GB"
+    yield f"40 traits take {seconds[1] / seconds[0]:.2f} times as long as one"
+    yield f"Low precision against float64: {_shift_by_low_precision(study.set(gram_on='gpu'))}"
 
 
-def robust_on_gpu(folder: Path, gpuls: Path) -> Lines:
+def robust_on_gpu(folder: Path, tools: Tools) -> Lines:
     settings = {"traits": TRAITS[:13], "analyses": ["robust"], "device": "cuda", "gram_on": "gpu", "block_size": None}
     study = Study(folder, Settings(BIOBANK, BLOCK, 13, 1), **settings)
-    for name, options in [("compiling the kernels", {}), ("no ridge or probes", FIRST_RELEASE), ("by default", {})]:
-        (job,) = study.set(robust=options).prepare().forget_fits().jobs("ab_solve")
-        blocks = re.findall(r"took ([\d.]+) s", job.output)
-        yield f"325,992 × 25,000, 13 traits, {name}: {job.seconds:.1f} s, {job.gb:.1f} GB; blocks {', '.join(blocks)} s"
-    (job,) = study.jobs("probes")
-    yield f"The probes, on the CPU: {job.seconds:.1f} s, {job.gb:.1f} GB"
-    yield f"Low precision against float64: {_shift_by_low_precision(study)}"
-    found = pd.read_csv(study.plan.paths.table("variance"), sep="\t").query("scale == 'raw'")
-    truth = pd.read_csv(study.folder / "truth.tsv", sep="\t").merge(found).groupby(["component", "value"])
-    yield "Mean estimates: " + ", ".join(f"{mean:.4f} for {key}" for key, mean in truth.estimate.mean().items())
+    yield f"325,992 × 25,000, half precision against float64: {_shift_by_low_precision(study)}"
 
 
 def _shift_by_low_precision(study: Study) -> str:

@@ -1,6 +1,7 @@
 """Stores a small finished study in the present format, for later versions to open. Run it once for each version."""
 
 import contextlib
+import os
 import shutil
 import sys
 import tempfile
@@ -28,7 +29,9 @@ with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
     files = {"genotypes": ["chr1.bed", "dosages.txt"], "phenotypes": "traits.tsv", "output": "results"}
     settings = {"analyses": ["robust", "monsterlm", "ols", "scan"], "ancestry": {"components": 1}}
     settings |= {"robust": {"null_traits": 2}, "scan": {"lead_p": 0.05}}
-    study = Study.simulated(Path(), samples=120, variants=6, n_traits=1, **files | settings).run_in_process(before=None)
+    study = Study.simulated(Path(), samples=120, variants=6, n_traits=1, **files | settings)
+    os.utime("chr1.bed", (1e9, 1e9))  # a store checks its .bed's time to the nanosecond, which an archive rounds
+    study.run_in_process(before=None)
     fused = replace(study.plan, config=study.plan.config | {"gram_on": "gpu"})  # which stores its sums another way
     for key in Schedule(fused).fused:
         AB_SOLVE(key).run(fused)

@@ -9,7 +9,7 @@ import pytest
 from studies import EMULATED, Study, assert_same_numbers
 
 from gxeflow.errors import PreemptedError
-from gxeflow.jobs import saved_state
+from gxeflow.jobs import saved_state, summing
 from gxeflow.linalg import allocation
 from gxeflow.pipeline.rules import all_jobs
 from gxeflow.pipeline.schedule import Schedule
@@ -57,8 +57,29 @@ def test_jobs_that_are_ended_again_and_again_still_finish(tmp_path, monkeypatch,
             except PreemptedError:
                 continue
     assert_same_numbers(study, expected)
-    assert ended_in >= {*SAVED_AS_THEY_GO, "X′Xv", "fitted values"}
+    unsaved = {"leverages"} if gram_on == "gpu" else set()  # there, `robust` saves its sums between blocks
+    assert ended_in >= {*SAVED_AS_THEY_GO, "X′Xv", "fitted values"} - unsaved
     assert not list(plan.paths.work.glob("state/*"))
+
+
+@pytest.mark.parametrize("blocks_per_job", [2, 6])
+def test_robust_goes_on_from_its_sums_after_each_block(tmp_path, monkeypatch, blocks_per_job):
+    settings = {"analyses": ["robust"], "chromosomes": 2, "variants": 120, "block_size": 20}
+    expected = Study.simulated(tmp_path / "straight", **settings).run_in_process()
+    study = Study.simulated(tmp_path / "ended", gram_on="gpu", blocks_per_job=blocks_per_job, **settings)
+    add, added = summing.Summer.add, []
+
+    def add_and_end(self, fit):
+        add(self, fit)
+        added.append(fit)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    monkeypatch.setattr(summing.Summer, "add", add_and_end)
+    for _ in range(6):
+        with pytest.raises(PreemptedError):
+            study.run_in_process()
+    assert_same_numbers(study.run_in_process(), expected)
+    assert len(added) == 6 and not list(study.plan.paths.work.glob("state/*"))
 
 
 def interrupt_first_matrix(study, monkeypatch):

@@ -105,7 +105,7 @@ def test_a_scan_runs_in_chunks_that_rerun_singly(tmp_path):
     assert set(study.table("inflation").test) == {"marginal", "interaction", "joint"}
 
     path.unlink()
-    assert finished_jobs(study.command("run")) == ENDING and path.stat().st_nlink == 1
+    assert finished_jobs(study.command("run")) == {"scan_table": 1} | ENDING and path.stat().st_nlink == 1
 
     work = study.output / "work"
     for file in (next(work.glob("chunks/*")), *work.glob("tables/*.json"), *work.glob("summary/*")):

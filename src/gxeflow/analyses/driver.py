@@ -7,14 +7,14 @@ A = X′X / n and b = X′Y / n. The staged jobs compute those one at a time, st
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 from gxeflow.analyses.regression import BlockAnalysis, BlockFit, Design, Options, on_host
-from gxeflow.analyses.terms import BlockMatrix, build_matrix
+from gxeflow.analyses.terms import BlockMatrix, Constants, build_matrix
 from gxeflow.arrays import Floats
 from gxeflow.genotypes.blocks import SampleRows, VariantSet
 from gxeflow.genotypes.on_device import Loader, read_ahead
@@ -70,7 +70,7 @@ class Driver:
         self._probes = None if probes is None else torch.from_numpy(probes).to(home)
         self._analysis, self._options, self._design, self._allocation = analysis, options, design, allocation
         self._rows = {key: own[design.order] for key, own in rows.items()}
-        self._targets = torch.empty((len(design.order), 0))
+        self._constants, self._targets = cache(partial(Constants.of, design)), torch.empty((len(design.order), 0))
         if targets is not None and resident:
             self._targets = (
                 torch.from_numpy(targets)
@@ -108,7 +108,8 @@ class Driver:
         return self._allocation.workspace(self._design.size.problem(block.block, self._targets.shape[1]), journal)
 
     def _matrix(self, block: Loader, workspace: Workspace) -> BlockMatrix:
-        return build_matrix(self._design, block.columns(self._rows, workspace.data_device), workspace)
+        genotypes = block.columns(self._rows, workspace.data_device)
+        return build_matrix(self._design, genotypes, workspace, self._constants(genotypes.device))
 
     def _gram(self, matrix: BlockMatrix) -> Gram:
         exact_work = self._analysis.exact_work

@@ -32,12 +32,28 @@ class BlockMatrix:
     restate: Callable[[Floats], Floats] = np.asarray
 
 
-def build_matrix(design: Design, genotypes: Columns, workspace: Workspace) -> BlockMatrix:
+@dataclass(frozen=True)
+class Constants:
+    """What a design has alike in every block, on one device. `fixed` is [k, samples]."""
+
+    exposures: dict[str, Tensor]
+    fixed: Tensor
+
+    @classmethod
+    def of(cls, design: Design, device: torch.device) -> "Constants":
+        exposures = {name: torch.from_numpy(values).to(device) for name, values in design.exposures.items()}
+        return cls(exposures, torch.from_numpy(design.fixed).to(device).T.contiguous())
+
+
+def build_matrix(
+    design: Design, genotypes: Columns, workspace: Workspace, constants: Constants | None = None
+) -> BlockMatrix:
     """`genotypes` holds the design's samples, in its order, with missing calls imputed.
 
     The fixed columns lead, so that a redundancy always drops a variant's column.
     """
-    exposures = {name: torch.from_numpy(values).to(genotypes.device) for name, values in design.exposures.items()}
+    constants = constants or Constants.of(design, genotypes.device)
+    exposures = constants.exposures
     if design.genotypes != "standardised":
         ranked = design.genotypes == "ranks"
         return _centred(
@@ -45,7 +61,7 @@ def build_matrix(design: Design, genotypes: Columns, workspace: Workspace) -> Bl
         )
     columns: dict[str, Columns] = {}
     if design.fixed.size:
-        columns["fixed"] = DenseColumns(torch.from_numpy(design.fixed.T.copy()).to(genotypes.device))
+        columns["fixed"] = DenseColumns(constants.fixed)
     genotypes = standardised(genotypes)
     columns |= {term.name: _as_stated(term, genotypes, exposures, workspace) for term in design.terms}
     return _joined(columns, workspace)

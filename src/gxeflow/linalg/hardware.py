@@ -55,10 +55,12 @@ def _card_size(name: str) -> int | None:
 
 @cache
 def _features() -> set[str]:
+    """Where torch is held to AVX2, so is everything else."""
     try:
-        return set(Path("/proc/cpuinfo").read_text().split())
+        features = set(Path("/proc/cpuinfo").read_text().split())
     except OSError:
         return set()
+    return features & {"avx2"} if os.environ.get("ATEN_CPU_CAPABILITY") == "avx2" else features
 
 
 def cpu_has_integer_products() -> bool:

@@ -1,0 +1,124 @@
+"""A whole biobank study, from the .bed files to the report, with no key beyond those of the README."""
+
+import os
+import re
+import shutil
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+
+import pandas as pd
+import yaml
+from runs import Lines, Measured, Tools, measure, small_card
+
+PER_FILE = 50_000
+TIMED, GENOME = (100_000, 300_000), 1_500_000  # few disks have room for the genome's 122 GB
+TRUTH = {"G": 0.20, "G×E": 0.05, "no G×E": 0.0}
+MOST_ERROR = 0.005  # of the mean over the traits
+
+
+class Biobank:
+    """A cohort that is made once, and kept. A study takes its first files."""
+
+    def __init__(self, folder: Path, tools: Tools, *, dense: bool = False, variants: int = max(TIMED)) -> None:
+        self.folder = folder / f"biobank-{variants}{'-dense' * dense}"
+        self.config, self.results = self.folder / "study.yaml", self.folder / "results"
+        if not (self.folder / "traits.tsv").exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            sizes = "--variants", variants, "--per-file", min(variants, PER_FILE)
+            measure(sys.executable, tools.make_biobank, self.folder, *sizes, *["--dense"] * dense, cwd=folder)
+
+    def set(self, variants: int, **changes: object) -> "Biobank":
+        config = {
+            "genotypes": [f"chr{number}.bed" for number in range(1, variants // PER_FILE + 1)],
+            "phenotypes": "traits.tsv",
+            "traits": [f"y{number}" for number in range(100)],
+            "exposures": ["e"],
+            "covariates": [f"c{number}" for number in range(12)],
+            "analyses": ["robust", "scan"],
+        }
+        self.config.write_text(yaml.safe_dump(config | changes))
+        shutil.rmtree(self.results, ignore_errors=True)
+        return self
+
+    def command(self, name: str, *options: str) -> Measured:
+        return measure(sys.executable, "-m", "gxeflow", name, self.config, *options, cwd=self.folder)
+
+    def run_cold(self) -> Measured:
+        for path in (*self.folder.glob("chr*"), self.folder / "traits.tsv"):
+            with path.open("rb") as file:
+                os.fsync(file.fileno())
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        return self.command("run")
+
+    def work_gb(self) -> float:
+        return sum(path.stat().st_size for path in (self.results / "work").rglob("*")) / 1e9
+
+    def estimates(self) -> dict[str, float]:
+        """The means over the traits, of which every second has G×E."""
+        found = pd.read_csv(self.results / "variance.tsv", sep="\t").query("scale == 'raw'")
+        kinds = (found.trait.str[1:].astype(int) % 2).map({0: "G×E", 1: "no G×E"}).where(found.component != "G", "G")
+        return {str(kind): mean for kind, mean in found.estimate.groupby(kinds).mean().items()}
+
+
+def whole_study(folder: Path, tools: Tools) -> Lines:
+    return _timed(Biobank(folder, tools))
+
+
+def dense_study(folder: Path, tools: Tools) -> Lines:
+    return _timed(Biobank(folder, tools, dense=True))
+
+
+def small_card_study(folder: Path, tools: Tools) -> Lines:
+    return _timed(Biobank(folder, tools), gpu_memory_gb=16)
+
+
+def _timed(cohort: Biobank, **config: float) -> Lines:
+    cohort.set(PER_FILE, traits=["y0", "d0"]).command("run")  # compiles the kernels, once for each installation
+    found = []
+    for variants in TIMED:
+        with small_card(config["gpu_memory_gb"]) if config else nullcontext():
+            run = cohort.set(variants, **config).run_cold()
+        found.append((run.seconds, run.gb, cohort.work_gb()))
+        yield f"{variants:,} variants: {_described(*found[-1])}"
+    reach = (GENOME - TIMED[0]) / (TIMED[1] - TIMED[0])
+    line = (small + reach * (large - small) for small, large in zip(*found, strict=True))
+    yield f"{GENOME:,} variants, by the straight line through those: {_described(*line)}"
+    estimates = cohort.estimates()
+    yield ", ".join(f"{estimates[kind]:.4f} for a {kind} of {truth}" for kind, truth in TRUTH.items())
+    if any(abs(estimates[kind] - truth) > MOST_ERROR for kind, truth in TRUTH.items()):
+        sys.exit("The estimates miss the truth")
+
+
+def _described(seconds: float, memory_gb: float, work_gb: float) -> str:
+    return f"{seconds:.0f} s, {memory_gb:.1f} GB of memory, {work_gb:.1f} GB in work/"
+
+
+def binary_scan(folder: Path, tools: Tools) -> Lines:
+    """Eight traits, and the same cut at 5% cases."""
+    cohort, seconds = Biobank(folder, tools), []
+    for letter, kind in {"y": "quantitative", "d": "binary"}.items():
+        run = cohort.set(TIMED[0], traits=[f"{letter}{number}" for number in range(8)], analyses=["scan"]).run_cold()
+        logs = "".join(path.read_text() for path in cohort.results.glob("logs/scan/*"))
+        job, testing = (float(re.findall(rf"{words} in ([\d.]+) s", logs)[-1]) for words in ("Finished", "variants"))
+        seconds.append((run.seconds, job, testing))
+        yield f"8 {kind} traits: the run {run.seconds:.1f} s, its scan job {job:.1f} s, the tests alone {testing:.1f} s"
+    shares = (f"{quantitative / binary:.2f}" for quantitative, binary in zip(*seconds, strict=True))
+    yield f"Binary traits have {', '.join(shares)} of the speed"
+
+
+def study_plan(folder: Path, tools: Tools) -> Lines:
+    """For Slurm. Planning reads no calls, so the genome's .bed files can be holes."""
+    cohort = Biobank(folder, tools, variants=500)
+    row_bytes = ((cohort.folder / "chr1.bed").stat().st_size - 3) // 500
+    names = [f"empty{number}" for number in range(1, GENOME // PER_FILE + 1)]
+    for number, stem in enumerate((cohort.folder / name for name in names), 1):
+        with stem.with_suffix(".bed").open("wb") as bed:
+            bed.write(b"\x6c\x1b\x01")
+            bed.truncate(3 + PER_FILE * row_bytes)
+        rows = (f"{number}\trs{number}_{place}\t0\t{2000 * place + 1}\tA\tG\n" for place in range(PER_FILE))
+        stem.with_suffix(".bim").write_text("".join(rows))
+        shutil.copy(cohort.folder / "chr1.fam", stem.with_suffix(".fam"))
+    check = cohort.set(GENOME, genotypes=[f"{name}.bed" for name in names]).command("check", "--profile", "slurm")
+    yield f"gxeflow check: {check.seconds:.1f} s, {check.gb:.1f} GB"
+    yield from re.findall(r"^(?:Jobs|Memory|GPUs|Disk|Chosen): .*", check.output, re.MULTILINE)

@@ -1,0 +1,85 @@
+"""The shortcuts that a scan takes for many samples, each against the exact arithmetic."""
+
+import cohorts
+import numpy as np
+import pytest
+import torch
+from cohorts import DEVICES, columns_of
+from scipy.special import expit
+
+from gxeflow.analyses.scan import COARSE_FROM_SAMPLES, fit_null, null_design, saddlepoint, scanner, weights
+from gxeflow.linalg import logistic
+from gxeflow.linalg.kernels import kernels_for
+from gxeflow.linalg.workspace import Workspace
+
+pytestmark = pytest.mark.parametrize("device", DEVICES, ids=str)
+N = COARSE_FROM_SAMPLES
+
+
+def scan(matrix, y, e, covariates, device, arithmetic=None, **options):
+    options = cohorts.settings("scan", **options)
+    design = null_design(cohorts.context(e, covariates), options)
+    model = weights.TraitModel.of(np.ones(len(y), bool), design, fit_null(design, y))
+    forced = arithmetic if device.type == "cpu" else None
+    workspace = Workspace((device,), Workspace.on_cpu(matrix.shape[1]).placement, forced_arithmetic=forced)
+    testing = scanner.Scanner([model], options, {"maf": 0, "missing": 1}, workspace)
+    return testing(columns_of(matrix, device), np.nanmean(matrix, 0))[0]
+
+
+def log_p(results):
+    return np.column_stack([results.log_p, results.log_p_joint, results.log_p_marginal])
+
+
+@pytest.mark.parametrize("arithmetic", ["integer", "float32", *["avx2"] * ("avx2" in cohorts.ARITHMETICS)])
+@pytest.mark.parametrize("errors", ["robust", "model"])
+def test_coarse_weights_keep_seven_digits_of_small_p_values(device, monkeypatch, arithmetic, errors):
+    """Among the covariates are ancestry, a lead variant, one that nearly copies a variant, and a rare level."""
+    rng = np.random.default_rng(0)
+    matrix, e = cohorts.genotypes(rng, N, 120, missing=0.01), cohorts.exposure(rng, N, "age")
+    ancestry = rng.random(N)
+    matrix[:, :20] = rng.binomial(2, 0.05 + 0.9 * ancestry[:, None], (N, 20))
+    known = np.nan_to_num(matrix[:, 30:32], nan=1)
+    copy, level = known[:, 1] + 0.01 * rng.standard_normal(N), np.arange(N) < 15
+    covariates = np.column_stack([ancestry, known[:, 0], copy, level, rng.standard_normal(N)])
+    y = 0.3 * cohorts.traits(rng, matrix, e, 1)[:, 0] + ancestry + rng.standard_normal(N)
+    refined, make_exact = [], scanner._Summed.make_exact
+    monkeypatch.setattr(scanner._Summed, "make_exact", lambda *call: (refined.append(len(call[2])), make_exact(*call)))
+    coarse = scan(matrix, y, e, covariates, device, arithmetic, errors=errors)
+    assert 0 < sum(refined) < 120
+    monkeypatch.setattr(weights, "COARSE_FROM_SAMPLES", N + 1)
+    exact = scan(matrix, y, e, covariates, device, "float32", errors=errors)
+    assert coarse.withheld.tolist() == exact.withheld.tolist()
+    is_small = log_p(exact) < np.log(0.01)
+    assert is_small.sum() > 50
+    np.testing.assert_allclose(log_p(coarse)[is_small], log_p(exact)[is_small], rtol=0, atol=1e-7)
+    np.testing.assert_allclose(log_p(coarse), log_p(exact), rtol=0, atol=1e-4)
+
+
+def test_the_series_gives_the_tails_of_the_whole_saddlepoint(device, monkeypatch):
+    rng = np.random.default_rng(1)
+    matrix, e = rng.binomial(2, np.geomspace(0.002, 0.5, 100), (N, 100)).astype(float), rng.standard_normal(N)
+    y = (rng.random(N) < expit(-3.2 + 0.3 * e + (matrix - matrix.mean(0)) @ rng.normal(0, 0.1, 100))).astype(float)
+    tails, by_series = [], saddlepoint._log_tail_by_series
+    monkeypatch.setattr(saddlepoint, "_log_tail_by_series", lambda *call: tails.append(by_series(*call)) or tails[-1])
+    quick = scan(matrix, y, e, None, device, refit=False)
+    assert 0.3 < np.isfinite(np.concatenate(tails)).mean() < 1
+    monkeypatch.setattr(saddlepoint, "available", lambda device: False)
+    np.testing.assert_allclose(log_p(quick), log_p(scan(matrix, y, e, None, device, refit=False)), rtol=0, atol=1e-6)
+
+
+def test_refits_are_the_same_with_all_pairs_of_columns_at_hand(device, monkeypatch):
+    rng = np.random.default_rng(2)
+    matrix, e, covariates = cohorts.genotypes(rng, 3000, 20), rng.standard_normal(3000), rng.standard_normal((3000, 2))
+    y = (rng.random(3000) < 0.2).astype(float)
+    paired = scan(matrix, y, e, covariates, device, lead_p=0.1)
+    monkeypatch.setattr(logistic, "FITS_FOR_PAIRS", 100)
+    singly = scan(matrix, y, e, covariates, device, lead_p=0.1)
+    assert paired.refitted.all()
+    np.testing.assert_allclose(log_p(paired), log_p(singly), rtol=1e-8)
+
+
+def test_sums_of_powers(device):
+    rng = np.random.default_rng(3)
+    values, factors = rng.uniform(-1, 1, (7, 2500)), rng.standard_normal((15, 2500))
+    found = kernels_for(device).power_sums(*(torch.from_numpy(part).to(device) for part in (values, factors)))
+    np.testing.assert_allclose(found.cpu(), (values[:, None] ** np.arange(2, 17)[:, None] * factors).sum(2), atol=1e-10)

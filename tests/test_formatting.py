@@ -1,0 +1,33 @@
+"""The compiled writer of lines, against Python's own formatting."""
+
+from decimal import Decimal
+
+import numpy as np
+import pytest
+
+from gxeflow.files import formatting
+from gxeflow.files.formatting import LogP, Texts, format_lines
+
+
+@pytest.fixture(params=[0, np.inf], ids=["compiled", "interpreted"])
+def lines(request, monkeypatch):
+    monkeypatch.setattr(formatting, "COMPILE_FROM_FIELDS", request.param)
+    return lambda fields, chosen: format_lines(fields, np.array(chosen, bool)).tobytes().decode().splitlines()
+
+
+def test_numbers_have_seven_digits(lines):
+    rng = np.random.default_rng(0)
+    edges = [0, 1, 0.5, 1e-4, 9.9999996e-5, 9999999.6, 999999.96, 1e7, 325992, 1e-310, 1.7e308, np.inf, -np.inf]
+    values = np.concatenate([edges, rng.standard_normal(3000) * 10.0 ** rng.integers(-12, 12, 3000)])
+    assert lines([values], [True] * len(values)) == [f"{value:.7g}" for value in values]
+
+
+def test_p_values_may_be_smaller_than_any_float(lines):
+    logs = np.concatenate([[0, -1e-12, np.log(0.01), -5000], -np.random.default_rng(1).exponential(20, 500)])
+    for text, log in zip(lines([LogP(logs)], [True] * len(logs)), logs, strict=True):
+        assert Decimal(text) == Decimal(f"{Decimal(log).exp():.6e}")
+
+
+def test_texts_stand_between_the_numbers_of_the_chosen_rows(lines):
+    fields = [Texts.of(["rs1", "passed over", "α%s"]), np.array([1.5, 2, np.nan]), "all", LogP(np.full(3, np.nan))]
+    assert lines(fields, [True, False, True]) == ["rs1\t1.5\tall\t#NA", "α%s\t#NA\tall\t#NA"]
