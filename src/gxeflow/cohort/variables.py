@@ -30,11 +30,12 @@ class Covariates:
     names: tuple[str, ...]
     notes: tuple[str, ...] = ()
 
-    def explains(self, variables: Floats) -> list[bool]:
-        """For each column of `variables`, whether the intercept and the covariates leave nothing of it."""
-        k, correlations = self.values.shape[1], _Centred.of(self.values, variables).correlations
-        explained = np.linalg.solve(np.linalg.cholesky(correlations[:k, :k]), correlations[:k, k:])
-        return (correlations.diagonal()[k:] - (explained**2).sum(0) <= REDUNDANT).tolist()
+    def explain(self, variables: Floats, further: Floats) -> tuple[list[bool], list[bool]]:
+        """For each column of `variables`, whether the intercept and the covariates leave nothing of it; and whether
+        they do so together with the `further` columns."""
+        centred, k = _Centred.of(self.values, further, variables), self.values.shape[1]
+        alone, together = (centred.swept(count)[1][-variables.shape[1] :] for count in (k, k + further.shape[1]))
+        return (alone <= REDUNDANT).tolist(), (together <= REDUNDANT).tolist()
 
 
 def encode_covariates(variables: Mapping[str, Variable], n_samples: int) -> Covariates:
@@ -76,12 +77,16 @@ class _Centred:
         return cls(means, norms, products / divisors / divisors[:, None])
 
     def independent(self) -> list[int]:
+        return self.swept(len(self.means))[0]
+
+    def swept(self, count: int) -> tuple[list[int], Floats]:
+        """The independent ones of the first `count` columns, and the share of each column that they leave."""
         remainder, kept = self.correlations.copy(), []
-        for index in range(len(remainder)):
+        for index in range(count):
             if (pivot := remainder[index, index]) > REDUNDANT:
                 kept.append(index)
                 remainder -= np.outer(remainder[index], remainder[index] / pivot)
-        return kept
+        return kept, remainder.diagonal()
 
 
 def independent_columns(matrix: Floats) -> list[int]:

@@ -11,7 +11,7 @@ from torch import Tensor
 from gxeflow.arrays import Integers, spans
 from gxeflow.genotypes.blocks import RUN_BYTES, SampleRows, VariantSet
 from gxeflow.genotypes.encoding import Encoding
-from gxeflow.genotypes.reader import Genotypes
+from gxeflow.genotypes.reader import FEWEST_READERS, Genotypes
 from gxeflow.linalg.allocation import Allocation
 from gxeflow.linalg.columns import CodedColumns, Codes, Columns, DenseColumns
 from gxeflow.linalg.hardware import shared_pool
@@ -19,7 +19,6 @@ from gxeflow.linalg.kernels.packing import MISSING
 
 PLINK_CODES = (2, MISSING, 1, 0)
 BYTES_AT_ONCE = 1 << 24
-FEWEST_READERS = 6  # they mostly wait for the disk, which one request at a time does not keep busy
 VARIANTS_AT_ONCE = {"cpu": 2048, "cuda": 12800}
 
 

@@ -30,6 +30,7 @@ CHANGED = "changed after the run began; start the run again"
 RUN_BYTES = 1 << 22
 COMPILE_FROM_BYTES = 1 << 29  # below this, NumPy finishes before Numba has loaded
 VALUES_AT_ONCE = 1 << 22
+FEWEST_READERS = 6  # they mostly wait for the disk, which one request at a time does not keep busy
 
 
 class Genotypes(ABC):
@@ -104,8 +105,8 @@ def moments_of_calls(
         rows = read(np.arange(run.start, run.stop))
         return count_calls(np.bitwise_and(rows, mask, out=rows), n_samples, use_numba=use_numba)
 
-    counts = []
-    for found in in_threads(count, spans(n_variants, max(1, RUN_BYTES // mask.size)), job_threads()):
+    counts, readers = [], max(job_threads(), FEWEST_READERS)
+    for found in in_threads(count, spans(n_variants, max(1, RUN_BYTES // mask.size)), readers):
         counts.append(found)
         if progress:
             progress.advance(len(found))

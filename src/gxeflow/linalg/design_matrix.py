@@ -13,8 +13,8 @@ from gxeflow.linalg.memory import PANEL_MULTIPLE
 from gxeflow.linalg.workspace import Workspace
 
 SAMPLE_MULTIPLE = 64
-# Narrower tiles spend their time finding their place in each column, or leave part of a card idle.
-PRODUCT_TILE_SAMPLES = {"cpu": 3136, "cuda": 16384}
+# Narrower tiles spend their time finding their place in each column, or leave a card waiting for its next step.
+PRODUCT_TILE_SAMPLES = {"cpu": 3136, "cuda": 65536}
 
 
 @dataclass(frozen=True, eq=False)

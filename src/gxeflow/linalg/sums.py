@@ -14,7 +14,8 @@ from gxeflow.linalg.memory import PANEL_MULTIPLE
 from gxeflow.linalg.workspace import Workspace
 
 # The int8 slices that hold a weight: one in float64 to 2⁻³⁸ of its column's largest, and a `coarsened` one exactly.
-SLICES = {torch.float64: 5, torch.float32: 3}
+SLICES = {torch.float64: 5, torch.float32: 4}
+COARSE_BITS = 20  # below a column's root mean square. Sums in float32 are about as precise
 INTEGER_SAMPLES = {"cpu": 8256, "cuda": 131072}
 FLOAT_SAMPLES = {"cpu": 2048, "cuda": 16384}
 SLICED_AT_ONCE = {"cpu": 1 << 19, "cuda": 1 << 25}
@@ -29,11 +30,12 @@ class Sums:
 
 
 def coarsened(weights: Tensor) -> tuple[Tensor, Tensor]:
-    """[samples, k] in float32 and whole steps of three slices, and each column's step.
+    """[samples, k] in float32 and whole steps, and each column's step.
 
     They are rounded up or down at random, so that the errors cancel in any sum, even where many weights are equal.
     """
-    steps = _steps(weights, SLICES[torch.float32])
+    typical = torch.linalg.vector_norm(weights, dim=0) / len(weights) ** 0.5
+    steps = torch.maximum(_powers_of_two(typical, -COARSE_BITS), _steps(weights, SLICES[torch.float32]))
     chances = torch.rand((len(weights), 1), generator=torch.Generator().manual_seed(0)).to(weights.device)
     return (weights / steps).add_(chances).floor_().mul_(steps).float(), steps
 
@@ -81,9 +83,13 @@ class WeightedSums:
 
 def _steps(weights: Tensor, n_slices: int) -> Tensor:
     """A power of two keeps weights of 0 and 1, and so the counts that they give, exact."""
-    exponents = torch.frexp(torch.maximum(weights.amax(0), -weights.amin(0)) * (1 - 2.0**-23)).exponent.tolist()
-    steps = [2.0 ** (exponent + 2 - 8 * n_slices) for exponent in exponents]
-    return torch.tensor(steps, dtype=torch.float64, device=weights.device)
+    return _powers_of_two(torch.maximum(weights.amax(0), -weights.amin(0)) * (1 - 2.0**-23), 2 - 8 * n_slices)
+
+
+def _powers_of_two(sizes: Tensor, shift: int) -> Tensor:
+    """The least above each size, times 2 to the `shift`. A card's own power function is not exact."""
+    exponents = torch.frexp(sizes).exponent.tolist()
+    return torch.tensor([2.0 ** (exponent + shift) for exponent in exponents], dtype=torch.float64, device=sizes.device)
 
 
 def _slices(weights: Tensor) -> tuple[Tensor, Tensor]:

@@ -129,7 +129,8 @@ def key_of(*parts: Any) -> str:
 
 
 def _fingerprint(array: Any) -> list[Any]:
-    return [array.dtype.str, array.shape, hashlib.sha256(array.tobytes()).hexdigest()]
+    in_order = array if array.flags.c_contiguous else array.copy()  # unlike `tobytes`, this lets other threads run
+    return [array.dtype.str, array.shape, hashlib.sha256(in_order).hexdigest()]
 
 
 def genotype_key(path: Path) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 from gxeflow.analyses import BLOCK_ANALYSES, scan
 from gxeflow.analyses.statistics import Observation, is_binary
 from gxeflow.arrays import Flags, Floats
-from gxeflow.cohort.variables import Context, Covariates, Variable, context_of, independent_columns, restricted
+from gxeflow.cohort.variables import Context, Variable, context_of, independent_columns, restricted
 from gxeflow.errors import InputError
 from gxeflow.pipeline.paths import key_of
 from gxeflow.pipeline.plan import Pair, Plan
@@ -105,11 +105,13 @@ def _trait_set(
     assert context is not None
     used = {name: restricted(variables[name], members) for name in (exposure, *counts)}
     matrix = np.array([variable.values for variable in used.values()]).T
-    explained = context.covariates.explains(matrix)
+    # Too many categories are refused below, before anything is made of them.
+    terms = _exposure_terms(context) if len(context.exposure_levels) <= MOST_CATEGORIES else matrix[:, :0]
+    explained, with_exposure = context.covariates.explain(matrix, terms)
     causes = {name: _objection(used[name], redundant) for name, redundant in zip(used, explained, strict=True)}
     if context.exposure_levels:
         causes[exposure] = _objection_to_categories(context)
-    determined = {} if causes[exposure] else dict(zip(used, _with_exposure(context).explains(matrix), strict=True))
+    determined = dict(zip(used, with_exposure, strict=True))
     shared_notes = [*context.covariates.notes, *_coding("exposure", exposure, used[exposure])]
     if exposure in plan.covariates:
         shared_notes.append(f"{exposure!r} is the exposure here, so it is not also a covariate")
@@ -152,17 +154,16 @@ def _objection(variable: Variable, redundant: bool) -> str | None:
     return None
 
 
-def _with_exposure(context: Context) -> Covariates:
+def _exposure_terms(context: Context) -> Floats:
     exposure, n_levels = context.exposure[:, None], len(context.exposure_levels)
-    terms = exposure == np.arange(1, n_levels) if n_levels else exposure
-    return Covariates(np.hstack([context.covariates.values, terms]), ())
+    return (exposure == np.arange(1, n_levels)).astype(float) if n_levels else exposure
 
 
 def _objection_to_categories(context: Context) -> str | None:
     n_levels = len(context.exposure_levels)
     if n_levels > MOST_CATEGORIES:
         return f"has {n_levels:,} categories, and may have {MOST_CATEGORIES}"
-    columns = _with_exposure(context).values
+    columns = np.hstack([context.covariates.values, _exposure_terms(context)])
     return FOLLOWS_FROM_COVARIATES if len(independent_columns(columns)) < columns.shape[1] else None
 
 

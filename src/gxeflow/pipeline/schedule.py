@@ -209,10 +209,11 @@ class Schedule:
     def _blocks_of_jobs(self, n_alike: int, *, by_chromosome: bool) -> list[list[str]]:
         """With `by_chromosome`, a job has whole chromosomes, or else a piece of only one."""
         keys, hardware, most = list(self.blocks), self.plan.hardware, self.plan.config["blocks_per_job"]
-        if not most:
-            for_cpu = VARIANTS_FOR_A_CPU_JOB // max(block.n_variants for block in self.blocks.values())
-            for_cards = -(-len(keys) * n_alike // max(1, hardware.local_cards))
-            most = max(1, min(USUAL_BLOCKS_PER_JOB, for_cards if hardware.on_gpu else for_cpu))
+        if not most and hardware.local_cards:  # each takes its whole share, and so starts only once
+            most = -(-len(keys) * n_alike // hardware.local_cards)
+        elif not most:
+            for_cpu = max(1, VARIANTS_FOR_A_CPU_JOB // max(block.n_variants for block in self.blocks.values()))
+            most = USUAL_BLOCKS_PER_JOB if hardware.on_gpu else min(USUAL_BLOCKS_PER_JOB, for_cpu)
         groups = groupby(keys, key=lambda key: by_chromosome and self.chromosome_of(key))
         jobs, room = list[list[str]](), 0
         for own in (list(group) for _, group in groups):

@@ -13,13 +13,14 @@ import torch
 from gxeflow.analyses.regression import Design, E
 from gxeflow.analyses.robust.estimation import PROBED_VARIANTS, count_probes
 from gxeflow.arrays import Floats, spans
-from gxeflow.genotypes.blocks import ENTRIES_AT_ONCE, SampleRows, VariantSet
+from gxeflow.genotypes.blocks import RUN_BYTES, SampleRows, VariantSet
 from gxeflow.genotypes.on_device import Loader
 from gxeflow.linalg.columns import standardised
 from gxeflow.linalg.design_matrix import DesignMatrix
 from gxeflow.linalg.workspace import HOST, Workspace
 
 SEED = 2
+FLOAT32_FROM_ENTRIES = 1e9  # any probe would do, but float64 keeps a small study's last digits alike on all machines
 
 
 def make_probes(design: Design, blocks: Sequence[VariantSet], rows: SampleRows) -> Floats:
@@ -43,14 +44,16 @@ def _add_variants(sums: torch.Tensor, blocks: Sequence[VariantSet], rows: Sample
     starts = np.cumsum([0, *map(len, blocks)])
     chosen = np.sort(rng.permutation(starts[-1])[:PROBED_VARIANTS])
     signs, edges = _signs(rng, len(chosen), len(sums)), np.searchsorted(chosen, starts)
-    step = min(2048, max(64, 8 * ENTRIES_AT_ONCE // sums.shape[1]))
+    row_bytes = max(file.row_bytes for block in blocks for file in block.files.values())
+    step = min(2048, max(64, RUN_BYTES // 4 // row_bytes))
+    dtype = torch.float32 if len(chosen) * sums.shape[1] > FLOAT32_FROM_ENTRIES else torch.float64
     for block, start, first, end in zip(blocks, starts, edges, edges[1:], strict=False):
         for run in spans(end - first, step):
             variants = block.part(chosen[first:end][run] - start)
             # A sign is that of the minor allele, so it does not matter which allele a file counts.
             effects = signs[first:end][run] * np.where(variants.means > 1, -1.0, 1.0)[:, None]
             x = DesignMatrix([standardised(Loader(variants).columns(rows, HOST))], Workspace.on_cpu(len(variants)))
-            for samples, values in x.predict(torch.from_numpy(effects)):
+            for samples, values in x.predict(torch.from_numpy(effects), dtype):
                 sums[:, samples] += values
 
 

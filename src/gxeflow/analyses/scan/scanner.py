@@ -31,9 +31,7 @@ log = logging.getLogger(__name__)
 WEIGHTS_SHARE = 0.6  # of a card
 # The error in a natural log p that coarse weights may leave, as one standard deviation: below p = 0.01, and above.
 PRECISE_ERROR, OTHER_ERROR = 3e-8, 1e-5
-PRECISE_FROM = (
-    1.5  # half the joint χ² with model errors. Any p of 0.01 has twice that, which leaves room for a sandwich
-)
+PRECISE_FROM = 5  # in the joint χ². With a p of 0.01 in any test it is 6.6, which leaves room for a saddlepoint
 
 
 def scan_blocks(
@@ -124,24 +122,17 @@ class _Summed:
         projection, slopes = self.weights.projection, (mix[:, :, None] * self.plain[0][chosen]).sum(1)
         return self.values(genotypes, chosen).mul_(mix @ projection.terms.T).sub_(slopes @ projection.basis.T)
 
-    def is_in_doubt(self) -> Tensor:
-        """Whether coarse weights could have moved a variant's p-values by more than is allowed."""
-        weights, equations, (fitted, own) = self.weights, self.equations, self.plain
+    def spread(self) -> Tensor:
+        """[variants, terms]: the error that coarse weights leave in the diagonals of A and B."""
+        weights, (fitted, own) = self.weights, self.plain
         products = weights.projection.products
         if (errors := products.errors) is None:
-            return torch.zeros_like(self.withheld, dtype=torch.bool)
+            return torch.zeros_like(self.equations.u)
         if weights.products and weights.products.errors is not None:
             errors = errors.hypot(weights.products.errors)
-        # Each sum's error meets that column's part in the variant's fit, and is set against what the fit leaves.
+        # Each sum's error meets that column's part in the variant's fit.
         spread = (fitted[:, :, products.n_fine :] * errors).norm(dim=2)
-        spread *= 2 * (own[:, :1, 0] / weights.projection.mean_weight).sqrt()
-        inverse, is_sound = invert(equations.a, equations.sizes)
-        of_all, of_g = (spread * inverse.diagonal(dim1=1, dim2=2)).sum(1), spread[:, 0] / equations.a[:, 0, 0]
-        u = equations.u / (2 * weights.noise) ** 0.5
-        joint, marginal = (u[:, :, None] * inverse * u[:, None]).sum((1, 2)), u[:, 0] ** 2 / equations.a[:, 0, 0]
-        error = of_g * marginal + of_all * (1 + (joint - marginal).abs() + (marginal * (joint - marginal)).abs().sqrt())
-        allowed = torch.where(joint > PRECISE_FROM, PRECISE_ERROR, OTHER_ERROR)
-        return ~(is_sound & (error <= allowed)) & (own[:, 0, 0] > 0)
+        return spread.mul_((own[:, :1, 0] * (4 / weights.projection.mean_weight)).sqrt_())
 
     def make_exact(self, genotypes: Columns, chosen: Tensor, most_bytes: int) -> None:
         (fitted, own), weights = self.plain, self.weights
@@ -171,6 +162,9 @@ class Scanner:
             alike.setdefault((one.equations.u.shape[1], fit.imbalanced, fit.n_cases is None), []).append(one)
         found = {}
         for (_, imbalanced, quantitative), traits in alike.items():
+            for one, doubts in zip(traits, _in_doubt(traits), strict=True) if self._weights.may_be_coarse else ():
+                if len(chosen := doubts.nonzero()[:, 0]):
+                    one.make_exact(genotypes, chosen.to(one.withheld.device), self._workspace.placement.tile_bytes // 4)
             robust = traits[0].sandwich is not None
             for one, results in zip(traits, _estimate_together(traits, robust, quantitative), strict=True):
                 if imbalanced:
@@ -191,12 +185,7 @@ class Scanner:
     def _summed(self, genotypes: Columns, means: Floats, allele_counts: bool) -> list[_Summed]:
         shift = torch.from_numpy(np.nan_to_num(means).round()).to(self._workspace.device)
         sums = self._weights.sums(genotypes, shift)
-        summed = [self._of_trait(weights, sums, shift, allele_counts) for weights in self._weights.models]
-        if self._weights.may_be_coarse:
-            for one, doubts in zip(summed, torch.stack([one.is_in_doubt() for one in summed]).cpu(), strict=True):
-                if len(chosen := doubts.nonzero()[:, 0]):
-                    one.make_exact(genotypes, chosen.to(shift.device), self._workspace.placement.tile_bytes // 4)
-        return summed
+        return [self._of_trait(weights, sums, shift, allele_counts) for weights in self._weights.models]
 
     def _of_trait(
         self, weights: TraitWeights, sums: Mapping[Kind, Sums], shift: Tensor, allele_counts: bool
@@ -233,13 +222,36 @@ def _inner(left: Tensor, right: Tensor) -> Tensor:
     return (left[:, :, None] * right[:, None]).sum(3)
 
 
+def _joined(traits: list[_Summed]) -> VariantEquations:
+    """All the traits' variants in a row, since on a GPU the time goes into starting each small step."""
+    return VariantEquations(*map(torch.cat, zip(*(vars(one.equations).values() for one in traits), strict=True)))
+
+
+def _in_doubt(traits: list[_Summed]) -> Tensor:
+    """[traits, variants] on the host: whether coarse weights could have moved a p-value by more than is allowed."""
+    equations, spread = _joined(traits), torch.cat([one.spread() for one in traits])
+    noise = spread.new_tensor([one.weights.noise for one in traits]).repeat_interleave(len(spread) // len(traits))
+    inverse, is_sound = invert(equations.a, equations.sizes)
+    # The errors are set against what the fit leaves of each column.
+    of_all, of_g = (spread * inverse.diagonal(dim1=1, dim2=2)).sum(1), spread[:, 0] / equations.a[:, 0, 0]
+    u = equations.u / (2 * noise[:, None]).sqrt()
+    joint, marginal = (u[:, :, None] * inverse * u[:, None]).sum((1, 2)), u[:, 0] ** 2 / equations.a[:, 0, 0]
+    error = of_g * marginal + of_all * (1 + (joint - marginal).abs() + (marginal * (joint - marginal)).abs().sqrt())
+    chi_square = 2 * joint
+    if traits[0].sandwich:
+        precision, is_positive = invert(equations.b, equations.b.diagonal(dim1=1, dim2=2))
+        chi_square = (equations.u[:, :, None] * precision * equations.u[:, None]).sum((1, 2))
+        is_sound &= is_positive
+    allowed = torch.where(chi_square > PRECISE_FROM, PRECISE_ERROR, OTHER_ERROR)
+    return (~(is_sound & (error <= allowed)) & (spread > 0).any(1)).view(len(traits), -1).cpu()
+
+
 def _estimate_together(traits: list[_Summed], robust: bool, quantitative: bool) -> list[ScanResults]:
-    """One call for all the traits, since on a GPU the time goes into starting each small step."""
     n_variants, device = len(traits[0].withheld), traits[0].withheld.device
     by_trait = [(one.weights.squares, len(one.weights.residual) - one.plain[0].shape[2]) for one in traits]
     squares, df = torch.tensor(by_trait, dtype=torch.float64, device=device).T.repeat_interleave(n_variants, dim=1)
     table = estimate(
-        VariantEquations(*map(torch.cat, zip(*(vars(one.equations).values() for one in traits), strict=True))),
+        _joined(traits),
         torch.cat([one.withheld for one in traits]),
         torch.cat([one.frequency for one in traits]),
         robust=robust,

@@ -1,8 +1,10 @@
 """The lists of samples and variants that stand beside a genotype file: .fam, .bim, .psam and .sample."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ from numpy.typing import NDArray
 
 from gxeflow.cohort.ids import SampleIds, checked_ids
 from gxeflow.errors import InputError
+from gxeflow.files.opening import reading
 from gxeflow.files.text.layout import are_column_types
 from gxeflow.files.text.lines import decode, line_chunks, numbered_lines
 from gxeflow.files.text.words import plain_name
@@ -38,10 +41,23 @@ def file_beside(path: Path, *suffixes: str) -> Path:
 # PLINK's .fam and .bim have six fields a line, parted by blanks.
 
 
+@dataclass(frozen=True)
+class _ByContent:
+    digest: bytes
+    path: Path = field(compare=False)
+
+
 def read_fam(path: Path) -> SampleIds:
-    parts = [(fields.column(1), fields.column(0), fields.lines) for fields in _six_fields(path)]
+    with reading(path), path.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").digest()
+    return _parsed_fam(_ByContent(digest, path))
+
+
+@lru_cache(maxsize=1)  # every chromosome usually has a copy of one list
+def _parsed_fam(fam: _ByContent) -> SampleIds:
+    parts = [(fields.column(1), fields.column(0), fields.lines) for fields in _six_fields(fam.path)]
     iid, fid, lines = map(np.concatenate, zip(*parts, strict=True))
-    return checked_ids(iid, fid, file=path, lines=lines)
+    return checked_ids(iid, fid, file=fam.path, lines=lines)
 
 
 def read_bim(path: Path) -> Variants:
