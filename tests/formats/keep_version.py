@@ -33,8 +33,11 @@ with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
     os.utime("chr1.bed", (1e9, 1e9))  # a store checks its .bed's time to the nanosecond, which an archive rounds
     study.run_in_process(before=None)
     fused = replace(study.plan, config=study.plan.config | {"gram_on": "gpu"})  # which stores its sums another way
+    shutil.move("results/work/fits", "fits")  # or the fused jobs would pass over them
     for key in Schedule(fused).fused:
         AB_SOLVE(key).run(fused)
+    shutil.copytree("fits", "results/work/fits", dirs_exist_ok=True)
+    shutil.rmtree("fits")
     shutil.rmtree("results/figures")
     Path("results/report.html").unlink()
     shutil.make_archive(str(archive), "xztar")

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import shutil
 import tarfile
 from dataclasses import replace
 from pathlib import Path
@@ -43,6 +44,11 @@ def kept(request, tmp_path, monkeypatch):
     return next(plan for path in Path().glob("results/work/plan/*.json") if (plan := read_record(path, Plan)).parent)
 
 
+def forget_sums(plan):
+    """The fused route's, which would stand in for the staged fits that are kept beside them."""
+    shutil.rmtree(plan.paths.summed_fits, ignore_errors=True)
+
+
 def results_of(plan):
     tables = {name: pd.read_csv(plan.paths.table(name), sep="\t") for name in TABLES}
     tables["blocks"] = tables["blocks"].drop(columns=["iterations", "residual"])
@@ -50,20 +56,27 @@ def results_of(plan):
 
 
 def test_every_job_goes_on_from_the_files_of_each_version(kept):
-    expected, jobs = results_of(kept), [job for job in all_jobs(Schedule(kept)) if job.rule not in (CONVERT, PROBES)]
-    # Backwards, each job meets only the kept files. At the end, what they made of those reaches the tables.
-    ending = [job for job in jobs if job.rule in WRITES_RESULTS]
-    for job in (*ending, *(job for job in reversed(jobs) if job not in ending), *ending):
-        job.run(kept)
-    found = results_of(kept)
+    expected, ending = results_of(kept), [job for job in all_jobs(Schedule(kept)) if job.rule in WRITES_RESULTS]
     assert len(expected["variance"]) == 7 and len(expected["trait1.exposure.tsv.gz"]) == 9
-    for name, table in expected.items():
-        pd.testing.assert_frame_equal(found[name][list(table)], table, rtol=2e-6, obj=name)
+
+    def run_and_compare(jobs):
+        for job in jobs:
+            job.run(kept)
+        found = results_of(kept)
+        for name, table in expected.items():
+            pd.testing.assert_frame_equal(found[name][list(table)], table, rtol=2e-6, obj=name)
+
+    run_and_compare(ending)
+    forget_sums(kept)
+    # Backwards, each job meets only the kept files. At the end, what they made of those reaches the tables.
+    earlier = [job for job in all_jobs(Schedule(kept)) if job.rule not in (CONVERT, PROBES, *WRITES_RESULTS)]
+    run_and_compare([*reversed(earlier), *ending])
     assert "trait1 × exposure" in kept.paths.report.read_text()
 
 
 def test_a_study_of_each_version_is_planned_alike_and_so_reused(kept):
     """A plan made today names the kept files. Only the keys of the genotype files' dates cannot be kept."""
+    forget_sums(kept)
     data = StoredData(kept)
     fresh = replace(kept, models={}, batches={}, scans={}, pairs=[], choices=[])
     add_analyses(fresh, data.population(), {})
@@ -81,7 +94,7 @@ def stamp_of(path):
 
 def test_every_stored_file_says_what_it_is_and_what_made_it(tmp_path):
     study = Study.simulated(tmp_path, analyses=["robust", "scan"], ancestry={"components": 1}).run_in_process()
-    study.set(gram_on="gpu").run_in_process()
+    study.set(gram_on="gpu", robust={"ridge": 1}).run_in_process()
     files = [*study.output.rglob("*.h5"), *study.output.rglob("*.json")]
     stamps = list(map(stamp_of, files))
     assert all(stamp["format_version"] == FORMAT_VERSION and stamp["gxeflow"] and stamp["created"] for stamp in stamps)

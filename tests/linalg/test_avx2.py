@@ -8,15 +8,44 @@ from gxeflow.arrays import spans
 from gxeflow.linalg.hardware import cpu_has_avx2
 from gxeflow.linalg.kernels import cpu
 
+pytestmark = pytest.mark.skipif(not cpu_has_avx2(), reason="needs AVX2")
+ROWS = 221
 
-@pytest.mark.skipif(not cpu_has_avx2(), reason="needs AVX2")
-@pytest.mark.parametrize("levels", [range(-3, 4), [3], [-3, 3]])
-def test_grams_of_counts_are_exact(levels, monkeypatch):
-    counts = np.random.default_rng(0).choice(levels, (96, 9984)).astype(np.int8)
-    panels = [(rows, torch.zeros((rows.stop - rows.start, rows.stop), dtype=torch.float64)) for rows in spans(93, 32)]
+
+@pytest.fixture
+def gram(monkeypatch):
+    """The lower triangle and the rounding, from a wide tile and a narrower one, on three threads."""
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     monkeypatch.setattr(cpu, "SMALLEST_SHARED_WORK", 0)
-    cpu.add_counts_by_avx2(panels, torch.from_numpy(counts))
-    exact = counts.astype(float) @ counts.astype(float).T
-    for rows, panel in panels:
-        np.testing.assert_array_equal(np.tril(panel, rows.start), np.tril(exact[rows, : rows.stop], rows.start))
+
+    def gram(values):
+        total, products = torch.zeros((ROWS, ROWS), dtype=torch.float64), cpu.Avx2Products()
+        panels = [(rows, total[rows, : rows.stop].clone()) for rows in spans(ROWS, 64)]
+        rounding = sum(products.add(panels, tile.contiguous()) for tile in torch.from_numpy(values).split(9984, dim=1))
+        for rows, panel in panels:
+            total[rows, : rows.stop] = panel
+        return total.tril().numpy(), rounding[:ROWS].numpy()
+
+    return gram
+
+
+@pytest.mark.parametrize("levels", [range(-3, 4), [3], [-3, 3]])
+def test_grams_of_counts_are_exact(levels, gram):
+    counts = np.random.default_rng(0).choice(levels, (224, 12_032)).astype(np.int8)
+    found, rounding = gram(counts)
+    np.testing.assert_array_equal(found, np.tril(counts[:ROWS].astype(float) @ counts[:ROWS].astype(float).T))
+    assert not rounding.any()
+
+
+def test_grams_of_real_values_never_overflow_and_state_their_rounding(gram):
+    values = np.random.default_rng(1).standard_normal((224, 12_032)).astype(np.float32)
+    values[0], values[1], values[2], values[3] = 0, 1, -1, np.arange(12_032) == 7
+    values[4] *= 1e6
+    found, rounding = gram(values)
+    exact = np.tril(values[:ROWS].astype(float) @ values[:ROWS].astype(float).T)
+    norms = np.sqrt(exact.diagonal())
+    # By Cauchy and Schwarz, with a rounding that is at most √3 times its typical size.
+    bound = np.outer(norms, np.sqrt(3 * rounding))
+    assert (np.abs(found - exact) <= bound + bound.T + 1e-6 * np.outer(norms, norms)).all()
+    assert (rounding[1:] < 1e-7 * norms[1:] ** 2).all()
+    np.testing.assert_allclose(found[5:, 5:], exact[5:, 5:], rtol=0, atol=2e-5 * 12_032)

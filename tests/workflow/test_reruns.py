@@ -4,10 +4,12 @@ import os
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from studies import ENDING, Study, assert_fails_saying, assert_same_numbers, finished_jobs, stage_rows
 
 from gxeflow.pipeline.rules import SUMMARIZE
+from gxeflow.pipeline.schedule import Schedule
 
 SOLVING = {"ab_vectors": 2, "solve": 2, "design_traits": 1} | ENDING
 
@@ -116,3 +118,27 @@ def test_a_failed_job_leaves_partial_tables_and_only_it_reruns(study, tmp_path):
     assert finished_jobs(study.command("run")) == {"solve": 1} | ENDING
     assert_same_numbers(study, whole)
     assert study.table("missing").empty
+
+
+def test_either_route_reuses_the_fits_of_the_other(tmp_path):
+    for first, second, folder in ("cpu", "gpu", "sums"), ("gpu", "cpu", "fits"):
+        study = Study.simulated(tmp_path / first, analyses=["robust"], gram_on=first).run_in_process()
+        expected = study.table("variance")
+        assert study.set(gram_on=second).run_in_process().table("variance").equals(expected)
+        assert not list(study.plan.paths.work.glob(f"{folder}/*"))
+
+
+def test_fused_fits_that_are_gone_are_made_again(tmp_path):
+    study = Study.simulated(tmp_path, analyses=["robust", "monsterlm"], gram_on="gpu").run_in_process()
+    expected, plan = study.table("variance"), study.plan
+    for path in (*plan.paths.work.glob("sums/*"), next(plan.paths.work.glob("fits/*")), plan.path(SUMMARIZE())):
+        path.unlink()
+    assert finished_jobs(study.command("run")) == {"ab_solve": 2} | ENDING
+    np.testing.assert_allclose(study.table("variance").estimate, expected.estimate, rtol=0, atol=1e-9)
+
+
+def test_sums_under_other_qc_have_a_job_even_if_the_blocks_are_the_same(tmp_path):
+    study = Study.simulated(tmp_path, analyses=["robust"], gram_on="gpu", robust={"calibrate": False})
+    before = Schedule(study.run_in_process().plan)
+    job = study.set(qc={"maf": 0.0101}).run_in_process(before="ab_solve")
+    assert Schedule(study.plan).blocks.keys() == before.blocks.keys() and not study.plan.path(job).exists()

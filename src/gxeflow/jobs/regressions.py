@@ -26,12 +26,12 @@ from gxeflow.linalg.allocation import Allocation
 from gxeflow.linalg.gram import Gram
 from gxeflow.linalg.panels import SymmetricMatrix
 from gxeflow.linalg.workspace import Journal, Workspace
+from gxeflow.pipeline.output_folder import unfitted
 from gxeflow.pipeline.paths import key_of
 from gxeflow.pipeline.plan import Plan
 from gxeflow.pipeline.rules import AB_MATRIX, AB_SOLVE, AB_VECTORS, DESIGN_MODEL, DESIGN_TRAITS, PROBES, SOLVE
 from gxeflow.pipeline.schedule import Schedule
 from gxeflow.pipeline.study_data import StoredData
-from gxeflow.pipeline.summed_fits import stored_stretches, summed_path
 
 log = logging.getLogger(__name__)
 
@@ -104,10 +104,8 @@ def _sum_fits(schedule: Schedule, fused: str) -> None:
     plan, work = schedule.plan, schedule.fused[fused]
     assert work.stretch is not None
     stores = {store for block in work.blocks for store in schedule.block(block).stores}
-    for model, batches in work.batches_by_model.items():
-        wanted = [batch for batch in batches if not summed_path(schedule, model, batch, work.stretch).exists()]
-        wanted = [batch for batch in wanted if not stored_stretches(schedule, model, batch)]
-        for together in schedule.passes(wanted, plan.hardware.card_bytes):
+    for model in work.batches_by_model:
+        for together in schedule.passes(unfitted(schedule, work, model), plan.hardware.card_bytes):
             targets = _targets(plan, together)  # before the card is taken, as another job may be using it
             with plan.allocate(schedule.gpus(schedule.fused_problems(fused))) as allocation:
                 driver = _driver(plan, model, targets, stores, allocation, probed=True, resident=True)

@@ -24,7 +24,7 @@ from gxeflow.launch.directives import CARD_JOBS, Directives
 from gxeflow.launch.internals import Invocation
 from gxeflow.launch.terminal import Terminal
 from gxeflow.pipeline.loading import current_plan, latest, require_local_cards
-from gxeflow.pipeline.output_folder import all_published, exclusive, forget_failures
+from gxeflow.pipeline.output_folder import all_published, exclusive, forget_failures, forget_lost_fits
 from gxeflow.pipeline.paths import Paths, key_of
 from gxeflow.pipeline.plan import Plan
 from gxeflow.pipeline.rules import REPORT, RULES, SUMMARIZE
@@ -100,6 +100,7 @@ class Study:
         for folder, output in writers.items():
             if not all_published(self.paths, folder):
                 output.unlink(missing_ok=True)
+        forget_lost_fits(self.plan)
         logger.addHandler(slurm.ExecutorSetup(self.workflow, self.paths))
         logger.addHandler(self._failed)
         if not self.invocation.module:

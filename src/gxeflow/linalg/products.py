@@ -11,7 +11,7 @@ from gxeflow.linalg.design_matrix import DesignMatrix
 from gxeflow.linalg.kernels import kernels_for
 from gxeflow.linalg.memory import PANEL_MULTIPLE
 from gxeflow.linalg.panels import SymmetricMatrix
-from gxeflow.linalg.workspace import Workspace
+from gxeflow.linalg.workspace import HOST, Workspace
 
 # Samples in a tile. Float32 sums lose digits over longer runs; int32 sums are exact.
 # On the CPU, rows a power of two apart would evict each other from the cache.
@@ -61,15 +61,14 @@ def _sum(
         total.restore(saved)
         noise, done = torch.from_numpy(saved["noise"]), int(saved["done"])
     workspace.journal.track(name, lambda: {"done": done, "noise": noise, **total.snapshot()})
-    on_cpu = _CpuProducts(sliced)
-    for samples, tile in design.tiles(dtype, most_samples, start=done, bytes_per_entry=dtype.itemsize + 3 * sliced):
+    by_avx2 = workspace.arithmetic == "avx2" and dtype != torch.float64
+    on_cpu = kernels_for(HOST).Avx2Products() if by_avx2 else _CpuProducts(sliced)
+    bytes_per_entry = dtype.itemsize + (3 if sliced else by_avx2 * min(4, 2 * dtype.itemsize))
+    for samples, tile in design.tiles(dtype, most_samples, start=done, bytes_per_entry=bytes_per_entry):
         if tile.is_cuda:
             _add_on_card(total, tile)
-        elif dtype == torch.int8 and not workspace.has_integer_products:
-            kernels_for(tile.device).add_counts_by_avx2(total, tile)
         else:
-            steps = on_cpu.add(total, tile)[: design.n_columns]
-            noise += sliced * tile.shape[1] * steps**2 / 12
+            noise += on_cpu.add(total, tile)[: design.n_columns]
         done = samples.stop
         workspace.journal.tick("X′X", done, design.n_samples)
     workspace.journal.forget(name)
@@ -103,7 +102,7 @@ class _CpuProducts:
         return self._buffers[dtype][:size].view(shape)
 
     def add(self, total: SymmetricMatrix, tile: Tensor) -> Tensor:
-        """Returns each row's step of rounding."""
+        """Returns each row's sum of squared roundings."""
         kernels = kernels_for(tile.device)
         parts, steps = tile[None], torch.ones(len(tile), dtype=torch.float64)
         if self._sliced:
@@ -116,7 +115,7 @@ class _CpuProducts:
                 # The library repacks its second operand at every call, so that is the small one.
                 (torch._int_mm if integer else torch.mm)(part[: rows.stop], part[rows].T, out=block)
             kernels.add_transposed(panel, blocks, weights, steps[rows], steps)
-        return steps
+        return self._sliced * tile.shape[1] * steps**2 / 12
 
 
 @contextmanager

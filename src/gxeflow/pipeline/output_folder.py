@@ -15,8 +15,9 @@ from gxeflow.files.atomic import PARTIAL_SUFFIX
 from gxeflow.files.records import read_record, stored_as, write_record
 from gxeflow.pipeline.paths import KEY_PATTERN, Paths, genotype_key
 from gxeflow.pipeline.plan import Plan
-from gxeflow.pipeline.rules import AB_MATRIX, PROBES, SCAN
-from gxeflow.pipeline.schedule import Schedule
+from gxeflow.pipeline.rules import AB_MATRIX, AB_SOLVE, PROBES, SCAN, SOLVE, SUMMARIZE
+from gxeflow.pipeline.schedule import FusedWork, Schedule
+from gxeflow.pipeline.summed_fits import stored_stretches, summed_path
 from gxeflow.wording import EVERYONE
 
 KEYED_NAME = re.compile(rf"({KEY_PATTERN}\.)+(\d+-\d+\.)?(h5|json|gpus|done|file\d+)")
@@ -111,6 +112,29 @@ def cause_among(failures: Mapping[str, str], keys: set[str]) -> str | None:
 def forget_failures(plan: Plan) -> None:
     for name in recorded_failures(plan):
         plan.paths.failure(name).unlink(missing_ok=True)
+
+
+def unfitted(schedule: Schedule, work: FusedWork, model: str) -> list[str]:
+    """The batches of a fused job's model whose fits are not stored, whichever route might have made them."""
+
+    def is_stored(batch: str) -> bool:
+        if work.stretch and (
+            summed_path(schedule, model, batch, work.stretch).exists() or stored_stretches(schedule, model, batch)
+        ):
+            return True
+        blocks = schedule.parts(model) if work.stretch else work.blocks  # sums cannot be mixed with single fits
+        return all(schedule.plan.path(SOLVE(model, block, batch)).exists() for block in blocks)
+
+    return [batch for batch in work.batches_by_model[model] if not is_stored(batch)]
+
+
+def forget_lost_fits(plan: Plan) -> None:
+    """A fused job's fits are not its outputs, so Snakemake would not notice that they are gone."""
+    if (schedule := Schedule(plan)).has_blocks and not plan.path(SUMMARIZE()).exists():
+        for key, work in schedule.fused.items():
+            done = plan.path(AB_SOLVE(key))
+            if done.exists() and any(unfitted(schedule, work, model) for model in work.batches_by_model):
+                done.unlink()
 
 
 def leftovers(plan: Plan, *, matrices: bool) -> list[Path]:

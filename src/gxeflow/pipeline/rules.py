@@ -16,6 +16,7 @@ from gxeflow.analyses.cost import Cost
 from gxeflow.pipeline import costs
 from gxeflow.pipeline.paths import RESULTS
 from gxeflow.pipeline.plan import Plan
+from gxeflow.pipeline.summed_fits import stored_stretches
 
 if TYPE_CHECKING:
     from gxeflow.pipeline.schedule import Schedule
@@ -279,7 +280,9 @@ def _finished(schedule: "Schedule") -> Iterator[Job]:
         yield ANCESTRY(plan.ancestry)
     yield CUT_BLOCKS(plan.blocking)
     yield from map(AB_SOLVE, schedule.fused)
-    yield from (SOLVE(*keys) for keys in schedule.fits(schedule.staged_batches))
+    for batch in schedule.staged_batches:
+        if not stored_stretches(schedule, plan.batches[batch].models[0], batch):  # by an earlier, fused run
+            yield from (SOLVE(*keys) for keys in schedule.fits([batch]))
     yield from map(SCAN_TABLE, plan.scan_tables)
 
 

@@ -129,11 +129,19 @@ def forget_lost_tables(plan: Plan) -> None:
     if lost and (schedule := Schedule(plan)).has_blocks:
         for scan, tested in find_tests(schedule, lost).items():
             for chunk, blocks in schedule.chunks.items():
-                if (done := plan.path(SCAN(plan.scans[scan].scan_batch, chunk))).exists() and tested.keys() < {
-                    *blocks,
-                    *tested,
-                }:
-                    done.unlink()
+                done = plan.path(SCAN(plan.scans[scan].scan_batch, chunk))
+                if done.exists() and not tested.keys() >= set(blocks):
+                    _set_aside(done, plan.paths.scanned)
+
+
+def _set_aside(done: Path, folder: Path) -> None:
+    """One of format version 1 holds other scans' tests."""
+    with open_file(done, CHUNK_KIND) as file:
+        has_tests = len(file) > 0
+    if has_tests:
+        _move(done, folder / done.name)
+    else:
+        done.unlink()
 
 
 def _still_lent(plan: Plan) -> dict[str, str]:

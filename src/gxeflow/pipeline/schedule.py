@@ -203,7 +203,8 @@ class Schedule:
             for own in map(set, self._blocks_of_jobs(len(alike), by_chromosome=is_summed)):
                 blocks = [key for key, part in self._split(split).items() if part.whole in own]
                 stretch = range(start, start := start + len(blocks))
-                work[key_of(blocks, models)] = FusedWork(blocks, models, stretch if is_summed else None)
+                key = key_of(blocks, models, *[self.plan.blocking] * is_summed)  # as the sums' files are named
+                work[key] = FusedWork(blocks, models, stretch if is_summed else None)
         return work
 
     def _blocks_of_jobs(self, n_alike: int, *, by_chromosome: bool) -> list[list[str]]:

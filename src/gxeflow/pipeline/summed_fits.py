@@ -9,14 +9,16 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gxeflow.analyses.regression import BlockFit
 from gxeflow.files.records import stored_as
-from gxeflow.pipeline.schedule import Schedule
+
+if TYPE_CHECKING:
+    from gxeflow.pipeline.schedule import Schedule
 
 Arrays = Mapping[str, NDArray[Any]]
 BY_BLOCK = ("n_samples", "columns", "rank", "intercept", "r2", "iterations", "residual", "absorbed", "left_out")
@@ -69,12 +71,12 @@ def unpack(packed: Arrays) -> Iterator[BlockFit]:
         yield replace(fit, sums=sums, probe_sums=probe_sums, refusal=refusal.decode() or None)
 
 
-def summed_path(schedule: Schedule, model: str, batch: str, stretch: range) -> Path:
+def summed_path(schedule: "Schedule", model: str, batch: str, stretch: range) -> Path:
     name = f"{model}.{batch}.{schedule.plan.blocking}.{stretch.start}-{stretch.stop}.h5"
     return schedule.plan.paths.summed_fits / name
 
 
-def stored_stretches(schedule: Schedule, model: str, batch: str) -> list[range] | None:
+def stored_stretches(schedule: "Schedule", model: str, batch: str) -> list[range] | None:
     """Stored stretches that make up the genome, if any do. Other hardware may have cut it in other places."""
     folder, stored = schedule.plan.paths.summed_fits, []
     for path in folder.glob(f"{model}.{batch}.{schedule.plan.blocking}.*-*.h5"):

@@ -96,15 +96,37 @@ def slice_to_integers(values: Tensor, slices: Tensor) -> Tensor:
     return steps
 
 
-def add_counts_by_avx2(panels: Iterable[tuple[slice, Tensor]], tile: Tensor) -> None:
-    """Add the lower triangle of tile tile′ to its panels. `tile` is padded int8, of magnitude at most 3."""
-    n_rows = len(tile) + cpu_avx2.DOWN  # a step may read past the last row
-    buffer, excess = torch.zeros(n_rows * cpu_avx2.ROW_BYTES, dtype=torch.int8), torch.empty(len(tile)).double()
-    for part in tile.split(cpu_avx2.ROW_BYTES, dim=1):
-        rows = buffer[: n_rows * part.shape[1]].view(n_rows, -1)
-        _by_rows(cpu_avx2.offset_counts, rows[: len(tile)], part, excess)
-        for span, panel in panels:
-            _by_rows(cpu_avx2.add_products, panel, span.start, rows, excess)
+class Avx2Products:
+    """Reuses its buffers, since fresh memory can cost more than the products that fill it."""
+
+    def __init__(self) -> None:
+        self._buffers: list[Tensor] = []
+
+    def add(self, panels: Iterable[tuple[slice, Tensor]], tile: Tensor) -> Tensor:
+        """Add the lower triangle of tile tile′ to its panels, and return each row's sum of squared roundings.
+
+        `tile` is float32, or int8 of magnitude at most 3, whose Gram is exact. None may be larger than the first.
+        """
+        of_bytes = tile.dtype == torch.int8
+        chunk = cpu_avx2.WORDS * (4 if of_bytes else 2)
+        n_chunks = -(-tile.shape[1] // chunk)
+        self._buffers = self._buffers or [
+            torch.zeros((n_chunks, -(-len(tile) // rows), cpu_avx2.WORDS, rows), dtype=torch.int32)
+            for rows in (cpu_avx2.NARROW, cpu_avx2.WIDE)
+        ]
+        packed = tuple(buffer[:n_chunks].numpy() for buffer in self._buffers)
+        steps, excess = torch.ones((n_chunks, len(tile) + cpu_avx2.WIDE)), torch.zeros(len(tile), dtype=torch.float64)
+        if of_bytes:
+            _by_rows(cpu_avx2.pack_counts, tile, *packed, excess)
+        else:
+            _by_rows(cpu_avx2.pack_values, tile, *packed, steps)
+        for rows, panel in panels:
+            starts = torch.arange(0, rows.stop, cpu_avx2.COLUMNS_AT_ONCE)
+            # Those on the diagonal have less work, so each thread gets some of them.
+            starts = torch.cat([starts[first :: torch.get_num_threads()] for first in range(torch.get_num_threads())])
+            scaling = steps.numpy(), excess.numpy(), of_bytes
+            _by_rows(cpu_avx2.add_products, starts, panel, rows.start, packed, scaling, work=panel.numel())
+        return steps[:, : len(tile)].double().square().mean(0) * (0 if of_bytes else tile.shape[1] / 12)
 
 
 def add_transposed(out: Tensor, blocks: Tensor, weights: tuple[float, ...], row_scales: Tensor, scales: Tensor) -> None:
