@@ -52,7 +52,7 @@ def cohort(seed, kind="normal", n=700, m=40, **options):
     kind=st.sampled_from(["normal", "skewed", "age", "binary"]),
     dosages=st.booleans(),
     crossed=st.booleans(),
-    arithmetic=st.sampled_from(["integer", "float32"]),
+    arithmetic=st.sampled_from([name for name in cohorts.ARITHMETICS if name != "bfloat16"]),
     curved=st.booleans(),
 )
 def test_it_equals_the_reference(device, seed, kind, dosages, crossed, arithmetic, curved):

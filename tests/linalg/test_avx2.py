@@ -49,3 +49,18 @@ def test_grams_of_real_values_never_overflow_and_state_their_rounding(gram):
     assert (np.abs(found - exact) <= bound + bound.T + 1e-6 * np.outer(norms, norms)).all()
     assert (rounding[1:] < 1e-7 * norms[1:] ** 2).all()
     np.testing.assert_allclose(found[5:, 5:], exact[5:, 5:], rtol=0, atol=2e-5 * 12_032)
+
+
+@pytest.mark.parametrize("n_rows", [1, 31, 32, 221, 224])
+@pytest.mark.parametrize("extreme", [False, True])
+def test_products_of_counts_and_slices_are_exact(monkeypatch, n_rows, extreme):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    monkeypatch.setattr(cpu, "SMALLEST_SHARED_WORK", 0)
+    rng = np.random.default_rng(2)
+    counts = rng.integers(4 if extreme else -3, 5, (-(-n_rows // 32) * 32, 2752))
+    slices = rng.integers(-128, -127 if extreme else 128, (48, 2752))
+    packed = cpu.Avx2Slices(torch.from_numpy(slices).to(torch.int8))
+    total, raised = -packed.excess.repeat(n_rows, 1), torch.from_numpy(counts + packed.offset).to(torch.int8)
+    for first in (0, 2112):
+        packed.add(total, raised[:, first : first + 2112].contiguous(), first)
+    np.testing.assert_array_equal(total, counts[:n_rows] @ slices.T)

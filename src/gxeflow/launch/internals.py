@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+import threading
 import traceback
 from argparse import Namespace
 from dataclasses import dataclass
@@ -47,6 +48,13 @@ def _command_line() -> Namespace:
         if frame.f_globals.get("__name__") == "snakemake.cli" and isinstance(frame.f_locals.get("args"), Namespace):
             return frame.f_locals["args"]
     return Namespace()
+
+
+def cancel_scheduler_timers() -> None:
+    """The scheduler sets one after each round, and Python would wait for the last before it exits."""
+    for thread in threading.enumerate():
+        if isinstance(thread, threading.Timer) and thread.function.__module__.startswith("snakemake.scheduling"):
+            thread.cancel()
 
 
 def recognise_cancelled_jobs() -> None:

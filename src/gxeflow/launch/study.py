@@ -21,7 +21,7 @@ from gxeflow.files.records import read_record
 from gxeflow.jobs import job_environment, warm_start
 from gxeflow.launch import ending, slurm
 from gxeflow.launch.directives import CARD_JOBS, Directives
-from gxeflow.launch.internals import Invocation
+from gxeflow.launch.internals import Invocation, cancel_scheduler_timers
 from gxeflow.launch.terminal import Terminal
 from gxeflow.pipeline.loading import current_plan, latest, require_local_cards
 from gxeflow.pipeline.output_folder import all_published, exclusive, forget_failures, forget_lost_fits
@@ -122,9 +122,11 @@ class Study:
                 print(f"gxeflow: warning: {note}", file=sys.stderr)
 
     def on_success(self) -> None:
+        cancel_scheduler_timers()
         ending.print_at_exit(ending.findings(self.plan))
 
     def on_error(self) -> None:
+        cancel_scheduler_timers()
         ending.print_at_exit(ending.salvage(self.plan, self._failed))
 
     # What the Snakefile's rules are made from

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,9 +10,10 @@ from torch import Tensor
 from gxeflow.arrays import round_up, spans
 from gxeflow.linalg.columns import CodedColumns, Columns, DenseColumns
 from gxeflow.linalg.design_matrix import SAMPLE_MULTIPLE, DesignMatrix
+from gxeflow.linalg.kernels import kernels_for
 from gxeflow.linalg.kernels.packing import MISSING
 from gxeflow.linalg.memory import PANEL_MULTIPLE
-from gxeflow.linalg.workspace import Workspace
+from gxeflow.linalg.workspace import HOST, Workspace
 
 # The int8 slices that hold a weight: one in float64 to 2⁻³⁸ of its column's largest, and a `coarsened` one exactly.
 SLICES = {torch.float64: 5, torch.float32: 4}
@@ -53,6 +55,11 @@ class WeightedSums:
     def _sliced(self) -> tuple[Tensor, Tensor]:
         return _slices(self._weights)
 
+    @cached_property
+    def _packed(self) -> tuple[Any, Tensor]:
+        slices, units = _slices(self._weights)
+        return kernels_for(HOST).Avx2Slices(slices[: round_up(units.numel(), 16)]), units
+
     def __call__(self, source: Columns, shift: Tensor) -> Sums:
         if isinstance(source, CodedColumns):
             return self._of_codes(source, shift.to(source.device))
@@ -64,10 +71,30 @@ class WeightedSums:
         levels[:, MISSING] = 0
         offsets, gaps = (part.to(weights.device).long() for part in source.codes.gaps)
         of_gaps = torch.nn.functional.embedding_bag(gaps, weights, offsets[:-1], mode="sum")
-        design = DesignMatrix([CodedColumns(source.codes, levels**self._power, False)], self._workspace)
+        levels.pow_(self._power)
         if self._workspace.has_integer_products:
-            return Sums(_sliced_product(design, *self._sliced), of_gaps)
-        return Sums(design.project(weights, weights.dtype) * design.n_samples, of_gaps)
+            return Sums(self._by_torch(source, levels), of_gaps)
+        if self._workspace.arithmetic == "avx2":
+            return Sums(self._by_avx2(source, levels), of_gaps)
+        return Sums(self._design(source, levels).project(weights, weights.dtype) * source.n_samples, of_gaps)
+
+    def _design(self, source: CodedColumns, levels: Tensor) -> DesignMatrix:
+        return DesignMatrix([CodedColumns(source.codes, levels, False)], self._workspace)
+
+    def _by_torch(self, source: CodedColumns, levels: Tensor) -> Tensor:
+        slices, units = self._sliced
+        shape = (round_up(len(source), PANEL_MULTIPLE), len(slices))
+        total = torch.zeros(shape, dtype=torch.int32, device=slices.device)  # two million samples × 4 × 128 still fit
+        for samples, tile in self._design(source, levels).tiles(torch.int8, INTEGER_SAMPLES[slices.device.type]):
+            total += torch._int_mm(tile, slices[:, samples.start : samples.start + tile.shape[1]].T)
+        return _joined(total[: len(source)], units)
+
+    def _by_avx2(self, source: CodedColumns, levels: Tensor) -> Tensor:
+        packed, units = self._packed
+        total = -packed.excess.repeat(len(source), 1)
+        for samples, tile in self._design(source, levels + packed.offset).tiles(torch.int8, INTEGER_SAMPLES["cpu"]):
+            packed.add(total, tile, samples.start)
+        return _joined(total, units)
 
     def _of_values(self, source: DenseColumns, shift: Tensor) -> Sums:
         weights = self._weights
@@ -106,12 +133,8 @@ def _slices(weights: Tensor) -> tuple[Tensor, Tensor]:
     return slices, torch.stack([steps * 256**index for index in range(count)])
 
 
-def _sliced_product(design: DesignMatrix, slices: Tensor, units: Tensor) -> Tensor:
-    shape = (round_up(design.n_columns, PANEL_MULTIPLE), len(slices))
-    total = torch.zeros(shape, dtype=torch.int32, device=slices.device)  # two million samples × 4 × 128 still fit
-    for samples, tile in design.tiles(torch.int8, INTEGER_SAMPLES[slices.device.type]):
-        total += torch._int_mm(tile, slices[:, samples.start : samples.start + tile.shape[1]].T)
-    sums = units.new_zeros((design.n_columns, units.shape[1]))
-    for part, unit in zip(total[: design.n_columns].split(units.shape[1], dim=1), units, strict=False):
+def _joined(by_slice: Tensor, units: Tensor) -> Tensor:
+    sums = units.new_zeros((len(by_slice), units.shape[1]))
+    for part, unit in zip(by_slice.split(units.shape[1], dim=1), units, strict=False):
         sums.addcmul_(part, unit)
     return sums

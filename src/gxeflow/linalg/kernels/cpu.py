@@ -129,6 +129,22 @@ class Avx2Products:
         return steps[:, : len(tile)].double().square().mean(0) * (0 if of_bytes else tile.shape[1] / 12)
 
 
+class Avx2Slices:
+    """Multiplies tiles of counts with fixed int8 `slices` [rows, samples], whose sizes are multiples of 16 and 64.
+
+    The counts must have been raised by `offset`, to between 0 and 7. `excess` is what that adds to each row's sum.
+    """
+
+    offset = cpu_avx2.OFFSET
+
+    def __init__(self, slices: Tensor) -> None:
+        self._wide = slices.view(torch.int32).unflatten(0, (-1, cpu_avx2.WIDE)).mT.contiguous()
+        self.excess = self.offset * torch.stack([row.sum() for row in slices]).int()
+
+    def add(self, total: Tensor, tile: Tensor, first_sample: int) -> None:
+        _by_rows(cpu_avx2.multiply_slices, total, tile, self._wide, first_sample // 4, work=tile.numel())
+
+
 def add_transposed(out: Tensor, blocks: Tensor, weights: tuple[float, ...], row_scales: Tensor, scales: Tensor) -> None:
     """Add to `out[i, j]` the weighted sum of `blocks[:, j, i]`, times `row_scales[i]` and `scales[j]`."""
     _by_rows(cpu_loops.add_transposed, out, blocks, weights, row_scales, scales)

@@ -1,7 +1,8 @@
-"""Grams on processors with AVX2 but no VNNI, for which torch has no fast integer product.
+"""Products on processors with AVX2 but no VNNI, for which torch has no fast integer product.
 
 One instruction multiplies 32 pairs of bytes or 16 of int16, where float32 has 8. So counts are taken as bytes, and
-real values are rounded to int16. Either way a tile is packed into words of four bytes, in chunks of samples.
+real values are rounded to int16. A step multiplies one word of four bytes from each of a few rows, the narrow
+side, with one from each of more rows, the wide side. `cpu.py` describes the loops.
 """
 
 from typing import Any
@@ -18,9 +19,11 @@ from gxeflow.linalg.kernels.cpu_loops import Array, allocating
 NARROW, WIDE, WORDS = 6, 16, 256
 COLUMNS_AT_ONCE = 16 * NARROW
 OFFSET = 3  # makes one side's counts unsigned. A lane of int16 then sums WORDS pairs of products of at most 18
+WORDS_WITH_SLICES = 16  # a lane of int16 holds so many pairs of products of 7 and 128
 LARGEST_VALUE, LARGEST_NORM = 32_000, 46_300  # two rows of that norm have a product within int32
 BYTES, SHORTS, INTS = (ir.VectorType(ir.IntType(bits), 256 // bits) for bits in (8, 16, 32))
-FLOATS = ir.VectorType(ir.FloatType(), INTS.count)
+FLOATS, INDEX = ir.VectorType(ir.FloatType(), INTS.count), ir.IntType(64)
+PLACES = [(row, half) for row in range(NARROW) for half in range(WIDE // INTS.count)]
 
 
 def _multiply_pairs(builder: Any, left: Any, right: Any, *, of_bytes: bool) -> Any:
@@ -30,41 +33,54 @@ def _multiply_pairs(builder: Any, left: Any, right: Any, *, of_bytes: bool) -> A
     return builder.call(function, [builder.bitcast(side, operand) for side in (left, right)])
 
 
+def _at(builder: Any, start: Any, number: Any, kind: Any) -> Any:
+    return builder.gep(
+        builder.bitcast(start, kind.as_pointer()), [INDEX(number) if isinstance(number, int) else number]
+    )
+
+
+def _repeated(builder: Any, place: Any, kind: Any) -> Any:
+    first = builder.insert_element(kind(None), builder.load(place, align=1), INDEX(0))
+    return builder.shuffle_vector(first, first, INTS(None))
+
+
+def _sum_products(
+    builder: Any, lefts: list[Any], left_step: int, wide: Any, n_words: int, *, of_bytes: bool
+) -> list[Any]:
+    """In int32, for each of `PLACES`. Each narrow row begins at one of `lefts`, with its words `left_step` apart."""
+    held = [cgutils.alloca_once_value(builder, (SHORTS if of_bytes else INTS)(None)) for _ in PLACES]
+    with cgutils.for_range(builder, INDEX(n_words)) as loop:
+        word, right = (
+            builder.mul(loop.index, INDEX(left_step)),
+            builder.gep(wide, [builder.mul(loop.index, INDEX(WIDE))]),
+        )
+        for (row, half), total in zip(PLACES, held, strict=True):
+            left = _repeated(builder, _at(builder, lefts[row], word, INTS.element), INTS)
+            vector = builder.load(_at(builder, right, half, INTS), align=1)
+            builder.store(
+                builder.add(builder.load(total), _multiply_pairs(builder, left, vector, of_bytes=of_bytes)), total
+            )
+    totals, ones = [builder.load(total) for total in held], SHORTS([1] * SHORTS.count)
+    return [_multiply_pairs(builder, total, ones, of_bytes=False) for total in totals] if of_bytes else totals
+
+
+def _arrays(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
+    return [
+        context.make_array(kind)(context, builder, one) for kind, one in zip(signature.args, arguments, strict=True)
+    ]
+
+
 def _step(*, of_bytes: bool) -> Any:
     """Adds to `sums` [NARROW, WIDE] the products of `narrow` [WORDS, NARROW] with `wide` [WORDS, WIDE], scaled."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        sums, narrow, wide, narrow_scales, wide_scales = (
-            context.make_array(kind)(context, builder, array).data
-            for kind, array in zip(signature.args, arguments, strict=True)
-        )
-        index, halves = ir.IntType(64), range(WIDE // INTS.count)
-
-        def vector_at(start: Any, number: int, kind: Any) -> Any:
-            return builder.gep(builder.bitcast(start, kind.as_pointer()), [index(number)])
-
-        def repeated(start: Any, number: int, kind: Any) -> Any:
-            first = builder.insert_element(kind(None), builder.load(builder.gep(start, [index(number)])), index(0))
-            return builder.shuffle_vector(first, first, INTS(None))
-
-        places = [(row, half) for row in range(NARROW) for half in halves]
-        held = [cgutils.alloca_once_value(builder, (SHORTS if of_bytes else INTS)(None)) for _ in places]
-        with cgutils.for_range(builder, index(WORDS)) as loop:
-            left, right = (
-                builder.gep(side, [builder.mul(loop.index, index(size))])
-                for side, size in ((narrow, NARROW), (wide, WIDE))
-            )
-            rights = [builder.load(vector_at(right, half, INTS), align=1) for half in halves]
-            for (row, half), total in zip(places, held, strict=True):
-                products = _multiply_pairs(builder, repeated(left, row, INTS), rights[half], of_bytes=of_bytes)
-                builder.store(builder.add(builder.load(total), products), total)
-        for number, ((row, half), total) in enumerate(zip(places, held, strict=True)):
-            whole = builder.load(total)
-            if of_bytes:
-                whole = _multiply_pairs(builder, whole, SHORTS([1] * SHORTS.count), of_bytes=False)
-            scales = repeated(narrow_scales, row, FLOATS), builder.load(vector_at(wide_scales, half, FLOATS), align=1)
-            scaled = builder.fmul(builder.fmul(builder.sitofp(whole, FLOATS), scales[0]), scales[1])
-            target = vector_at(sums, number, FLOATS)
+        sums, narrow, wide, of_narrow, of_wide = (one.data for one in _arrays(context, builder, signature, arguments))
+        lefts = [_at(builder, narrow, row, INTS.element) for row in range(NARROW)]
+        for number, whole in enumerate(_sum_products(builder, lefts, NARROW, wide, WORDS, of_bytes=of_bytes)):
+            (row, half), target = PLACES[number], _at(builder, sums, number, FLOATS)
+            row_scale = _repeated(builder, _at(builder, of_narrow, row, FLOATS.element), FLOATS)
+            scaled = builder.fmul(builder.sitofp(whole, FLOATS), row_scale)
+            scaled = builder.fmul(scaled, builder.load(_at(builder, of_wide, half, FLOATS), align=1))
             builder.store(builder.fadd(builder.load(target, align=1), scaled), target, align=1)
         return context.get_dummy_value()
 
@@ -72,6 +88,25 @@ def _step(*, of_bytes: bool) -> Any:
         return types.none(sums, narrow, wide, narrow_scales, wide_scales), generate
 
     return intrinsic(typed)
+
+
+@intrinsic
+def _step_with_slices(_context: Any, sums: Any, counts: Any, wide: Any) -> Any:
+    """The same in int32, for NARROW rows of `counts` as they lie, over all the words of `wide`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        sums, counts, wide = _arrays(context, builder, signature, arguments)
+        stride, n_words = (cgutils.unpack_tuple(builder, one)[0] for one in (counts.strides, wide.shape))
+        rows = [builder.gep(counts.data, [builder.mul(stride, INDEX(row))]) for row in range(NARROW)]
+        with cgutils.for_range_slice(builder, INDEX(0), n_words, INDEX(WORDS_WITH_SLICES)) as (word, _):
+            lefts = [_at(builder, row, word, INTS.element) for row in rows]
+            right = builder.gep(wide.data, [builder.mul(word, INDEX(WIDE))])
+            for number, whole in enumerate(_sum_products(builder, lefts, 1, right, WORDS_WITH_SLICES, of_bytes=True)):
+                target = _at(builder, sums.data, number, INTS)
+                builder.store(builder.add(builder.load(target, align=1), whole), target, align=1)
+        return context.get_dummy_value()
+
+    return types.none(sums, counts, wide), generate
 
 
 _step_of_bytes, _step_of_shorts = _step(of_bytes=True), _step(of_bytes=False)
@@ -143,3 +178,24 @@ def add_products(
             found = sums[row // WIDE].reshape(COLUMNS_AT_ONCE, WIDE)
             for column in range(min(stop, top + row + 1) - start):
                 panel[row, np.uint64(start + column)] += found[column, row % WIDE] - excess[top + row]
+
+
+@allocating
+def multiply_slices(first: int, last: int, total: Array, tile: Array, wide: Array, word: int) -> None:
+    """`wide` is [groups, words, WIDE], and the tile begins at its `word`."""
+    sums = np.empty((len(wide), COLUMNS_AT_ONCE // NARROW, NARROW, WIDE), np.int32)
+    for top in range(first, last, COLUMNS_AT_ONCE):
+        bottom, sums[:] = min(top + COLUMNS_AT_ONCE, last), 0
+        for start in range(0, tile.shape[1] // 4, WORDS):
+            for group in range(len(wide)):
+                right = wide[group, word + start : word + min(start + WORDS, tile.shape[1] // 4)]
+                for row in range(top, bottom, NARROW):
+                    # The last step moves back, so as not to read past the tile.
+                    counts = tile[min(row, len(tile) - NARROW) :, 4 * start :]
+                    _step_with_slices(sums[group, (row - top) // NARROW], counts, right)
+        for row in range(top, bottom):
+            step, place = divmod(row - top, NARROW)
+            place += max(0, row - place - (len(tile) - NARROW))
+            for group in range(len(wide)):
+                for k in range(WIDE):
+                    total[row, group * WIDE + k] += sums[group, step, place, k]
