@@ -33,6 +33,7 @@ def large_report(folder: Path, tools: Tools) -> Lines:
             z[:, peak : peak + 60] += rng.exponential([[1.5], [4], [4]]) * rng.random(60)
         log_p = dict(zip(("interaction", "joint", "marginal"), np.log(2) + log_ndtr(-np.abs(z)), strict=True))
         write_arrays(plan.path(SCAN_TABLE(table), ".h5"), thin(places, log_p))
+        plan.paths.drawn(table).unlink()  # so that the report draws it anew
     (job,) = study.jobs("report")
     size, shown = plan.paths.report.stat().st_size, plan.paths.report.read_text().count('alt="Plot of scans')
     if size >= MOST_BYTES:
