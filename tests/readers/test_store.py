@@ -152,3 +152,15 @@ def test_light_jobs_import_no_heavy_library():
     code = "import sys, gxeflow.genotypes.reader, gxeflow.genotypes.convert, gxeflow.cohort.join; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert not {"torch", "pandas", "scipy", "numba"} & set(modules.split())
+
+
+def test_a_disk_that_fills_among_small_arrays_is_an_error_and_no_crash(tmp_path):
+    code = """
+import resource, pathlib, numpy
+from gxeflow.files.hdf5 import create_file
+resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000))
+with create_file(pathlib.Path("full.h5"), "test") as file:
+    file.update({str(number): numpy.ones(300) for number in range(9)})
+"""
+    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert done.stderr.endswith("full.h5: could not be written: File too large\n") and not list(tmp_path.iterdir())

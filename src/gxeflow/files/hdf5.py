@@ -1,6 +1,7 @@
 """gxeflow's own HDF5 files: each says what it is, which format version it has and what wrote it."""
 
 import json
+import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -22,8 +23,7 @@ from gxeflow.files.records import FORMAT_VERSION, Fields, Record, kind_of, migra
 def create_file(path: Path, kind: str, provenance: Mapping[str, Any] | None = None) -> Iterator[h5py.File]:
     """Yield a new, stamped file, which appears at `path` only once it is complete."""
     with atomic_path(path) as partial:
-        # Cluster file systems often lack locks, and a unique name needs none.
-        file = h5py.File(partial, "w", locking=False)
+        file = _new_file(partial)
         try:
             file.attrs["gxeflow_format"] = kind
             file.attrs["format_version"] = FORMAT_VERSION
@@ -40,6 +40,15 @@ def create_file(path: Path, kind: str, provenance: Mapping[str, Any] | None = No
             # HDF5 buries the cause, such as a full disk, in several lines of its own state.
             number = re.search(r"errno = (\d+)", str(error))
             raise (OSError(int(number[1]), str(error)) if number else OSError(str(error))) from error
+
+
+def _new_file(path: Path) -> h5py.File:
+    access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
+    access.set_libver_bounds(h5py.h5f.LIBVER_EARLIEST, h5py.h5f.LIBVER_LATEST)
+    access.set_file_locking(False, False)  # cluster file systems often lack locks, and a unique name needs none
+    # A buffer would be written when its dataset is closed, and a full disk at that moment crashes HDF5.
+    access.set_sieve_buf_size(0)
+    return h5py.File(h5py.h5f.create(os.fsencode(path), fapl=access))
 
 
 def open_file(path: Path, kind: str) -> h5py.File:

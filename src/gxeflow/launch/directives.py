@@ -17,6 +17,11 @@ if TYPE_CHECKING:
 CARD_JOBS = "card_jobs"  # a local resource: further jobs would hold cores while they wait for a card
 
 
+def _predates(output: Path, inputs: list[Path]) -> bool:
+    """Whether `output` exists, and some of the inputs are newer or yet to be made."""
+    return output.exists() and any(not one.exists() or one.stat().st_mtime > output.stat().st_mtime for one in inputs)
+
+
 class Directives:
     """What each of a Snakemake rule's directives is given."""
 
@@ -43,8 +48,6 @@ class Directives:
     def _input(self, needs: Callable[..., Any]) -> Callable[[Any], list[Path]]:
         def files(wildcards: Any) -> list[Path]:
             schedule, found = self._study.schedule, []
-            if self._rule.final and schedule.plan.path(self._job(wildcards)).exists():
-                return []
             for needed in needs(schedule, **self._job(wildcards).wildcards):
                 if isinstance(needed, Path):
                     # Snakemake fails a job whose input is dated in the future, so such a file is left out.
@@ -54,7 +57,8 @@ class Directives:
                     getattr(self._checkpoints, needed.rule.name).get(**needed.wildcards)  # raises until it has run
                 else:
                     found += schedule.plan.outputs(needed)
-            return found
+            # Only then, since a workflow that imports this one may rerun any job whose list of inputs changes.
+            return [] if self._rule.final and _predates(schedule.plan.path(self._job(wildcards)), found) else found
 
         return files
 
