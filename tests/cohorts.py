@@ -10,6 +10,7 @@ import torch
 from gxeflow.analyses import BLOCK_ANALYSES
 from gxeflow.analyses.driver import Driver
 from gxeflow.analyses.regression import Totals
+from gxeflow.analyses.robust import estimation
 from gxeflow.cohort.variables import Context, Variable, encode_covariates
 from gxeflow.config import schema
 from gxeflow.genotypes.blocks import VariantSet
@@ -107,3 +108,8 @@ def take_low_precision(monkeypatch):
     """Have even a small block take the A and the leverages of a large one."""
     for analysis in BLOCK_ANALYSES.values():
         monkeypatch.setitem(vars(analysis), "exact_work", 0)
+
+
+def take_few_probes(monkeypatch):
+    """For comparisons of two ways to the same numbers, in tiles so small that each probe takes its own pass."""
+    monkeypatch.setattr(estimation, "MOST_PROBES", estimation.FEWEST_PROBES)

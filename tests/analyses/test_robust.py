@@ -213,6 +213,7 @@ def test_a_trait_of_one_sex_cannot_be_weighted():
 def test_low_precision_moves_the_estimate_by_under_a_hundredth_of_its_error(
     monkeypatch, device, arithmetic, kind, options
 ):
+    cohorts.take_few_probes(monkeypatch)
     _, matrix, e, y = cohort(5, kind, n=2000, m=120, copies=2)
     exact = estimate([matrix], y, e, **options)
     cohorts.take_low_precision(monkeypatch)

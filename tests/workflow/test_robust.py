@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
-from cohorts import DEVICE_NAMES
+from cohorts import DEVICE_NAMES, take_few_probes
 from dense import rn
 from shared_material import reference, shared
 from sklearn.metrics import adjusted_rand_score
@@ -67,6 +67,7 @@ def test_the_mice_equal_the_reference(tmp_path, device, exposure, gram_on, ridge
 
 
 def test_routes_batches_and_cards_give_the_same_numbers(tmp_path, monkeypatch):
+    take_few_probes(monkeypatch)
     both = {"n_traits": 3, "chromosomes": 2, "block_size": 20, "analyses": ["robust", "monsterlm"]}
     staged = simulated(tmp_path / "staged", **both).run_in_process()
     for name, value in EMULATED.items():

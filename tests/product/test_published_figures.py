@@ -8,6 +8,8 @@ from studies import CHECKOUT, Study, assert_quiet, assert_same_numbers, run_comm
 
 from gxeflow.genotypes.formats import read_genotypes
 
+pytestmark = pytest.mark.product
+
 NO_QC = {"maf": 0, "missing": 1}
 
 
