@@ -1,6 +1,6 @@
 """Names for NumPy's array types, and ranges cut into pieces."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import pairwise
 
 import numpy as np
@@ -34,3 +34,15 @@ def consecutive_runs(places: Integers) -> Iterator[tuple[int, int, int]]:
     edges = [0, *(np.flatnonzero(np.diff(places) != 1) + 1).tolist(), len(places)]
     for start, stop in pairwise(edges):
         yield start, int(places[start]), int(places[stop - 1]) + 1
+
+
+def filled_in_turn(sizes: Mapping[str, float], room: float) -> list[list[str]]:
+    """The keys in their order, in groups whose sizes add up to at most `room`. One that is larger stands alone."""
+    groups, free = list[list[str]](), 0.0
+    for key, size in sizes.items():
+        if size > free:
+            groups.append([])
+            free = room
+        groups[-1].append(key)
+        free -= size
+    return groups

@@ -9,7 +9,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from gxeflow.analyses import BLOCK_ANALYSES
-from gxeflow.arrays import length, spans
+from gxeflow.arrays import filled_in_turn, length, spans
 from gxeflow.files.records import Fields, read_record, renamed, stored_as
 from gxeflow.genotypes.blocks import Block, Split, block_size_of, count_blocks, even_runs
 from gxeflow.linalg.memory import GB, SUMMED_BYTES_PER_VALUE, SUMMED_HOST_BYTES, SUMMED_SHARE, Problem, gpus_needed
@@ -243,15 +243,7 @@ class Schedule:
 
     def scan_runs(self, keys: Iterable[str], size: int) -> list[list[str]]:
         """As many blocks in a row as make up to `size` variants."""
-        runs, room = list[list[str]](), 0
-        for key in keys:
-            n_variants = self.listed.scan_blocks[key].n_variants
-            if n_variants > room:
-                runs.append([])
-                room = size
-            runs[-1].append(key)
-            room -= n_variants
-        return runs
+        return filled_in_turn({key: self.listed.scan_blocks[key].n_variants for key in keys}, size)
 
     def scan_key(self, blocks: list[str]) -> str:
         """Of the blocks, and of the settings that every scan of them depends on."""
@@ -265,15 +257,9 @@ class Schedule:
     def passes(self, batches: Iterable[str], card_bytes: int) -> list[list[str]]:
         """The batches of one model, in as few groups as can have their sums by sample on the device."""
         room = min(SUMMED_HOST_BYTES, SUMMED_SHARE * card_bytes or math.inf)
-        passes, free = list[list[str]](), 0.0
-        for key in batches:
-            batch = self.plan.batches[key]
-            if (size := SUMMED_BYTES_PER_VALUE * batch.n_samples * batch.n_targets) > free:
-                passes.append([])
-                free = room
-            passes[-1].append(key)
-            free -= size
-        return passes
+        own = {key: self.plan.batches[key] for key in batches}
+        sizes = {key: SUMMED_BYTES_PER_VALUE * batch.n_samples * batch.n_targets for key, batch in own.items()}
+        return filled_in_turn(sizes, room)
 
     def fused_problems(self, key: str) -> list[Problem]:
         work, card_bytes = self.fused[key], self.plan.hardware.card_bytes

@@ -15,7 +15,7 @@ from gxeflow.analyses.scan import HOST_BYTES, ScanResults, Withheld, refit_below
 from gxeflow.analyses.scan.estimates import VariantEquations, estimate, invert
 from gxeflow.analyses.scan.refit import Refitter, could_mislead
 from gxeflow.analyses.scan.weights import Imputed, Kind, TraitModel, TraitWeights, WeightMatrix
-from gxeflow.arrays import Floats, length, spans
+from gxeflow.arrays import Floats, filled_in_turn, length, spans
 from gxeflow.genotypes.blocks import SampleRows, VariantSet
 from gxeflow.genotypes.on_device import read_ahead, run_length
 from gxeflow.genotypes.qc import ROUNDING
@@ -78,14 +78,7 @@ def scan_blocks(
 def _passes(n_weights: Mapping[str, int], n_samples: int, allocation: Allocation) -> list[list[str]]:
     """All scans at once, unless their weights would outgrow the memory."""
     room = WEIGHTS_SHARE * allocation.card_bytes[0] if allocation.devices else HOST_BYTES
-    passes, free = list[list[str]](), 0.0
-    for key, count in n_weights.items():
-        if (size := weight_bytes(n_samples, count)) > free:
-            passes.append([])
-            free = room
-        passes[-1].append(key)
-        free -= size
-    return passes
+    return filled_in_turn({key: weight_bytes(n_samples, count) for key, count in n_weights.items()}, room)
 
 
 @dataclass(eq=False)
