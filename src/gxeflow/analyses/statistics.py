@@ -175,13 +175,14 @@ class Observation:
     def __init__(self, context: Context) -> None:
         e = context.exposure - context.exposure.mean()
         self._columns = with_intercept(context.covariates.values, np.array([e, e**2]).T)[0]
+        self._draws = np.random.default_rng(0).random(len(e))
 
     def weights(self, observed: Flags) -> Floats:
         return _inverse_chances(self._columns, observed)
 
     def can_weight(self, observed: Flags) -> bool:
-        judged = np.random.default_rng(0).random(len(observed)) * observed.sum() < OBSERVED_TO_JUDGE
-        weights = _inverse_chances(self._columns.T.compress(judged, axis=1).T, observed[judged])
+        judged = np.flatnonzero(self._draws * np.count_nonzero(observed) < OBSERVED_TO_JUDGE)
+        weights = _inverse_chances(self._columns.T.take(judged, axis=1).T, observed[judged])
         return bool(abs(weights.mean() - 1) <= TOLERATED_SHORTFALL)
 
 

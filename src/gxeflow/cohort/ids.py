@@ -96,6 +96,8 @@ def match_samples(
     if same_samples(wanted, offered):
         return np.arange(len(wanted))
     with_family = _needs_family(wanted, wanted_file, offered, file)
+    if not with_family and _are_equal(wanted.iid, offered.iid):
+        return np.arange(len(wanted))
     wanted_keys, offered_keys = wanted.keys(with_family=with_family), offered.keys(with_family=with_family)
     row_of = {key: row for row, key in enumerate(offered_keys)}
     rows = np.fromiter((row_of.get(key, -1) for key in wanted_keys), np.int64, len(wanted))
@@ -119,16 +121,21 @@ def match_samples(
 
 
 def same_samples(first: SampleIds, second: SampleIds) -> bool:
-    if not np.array_equal(first.iid, second.iid) or (first.fid is None) != (second.fid is None):
+    if not _are_equal(first.iid, second.iid) or (first.fid is None) != (second.fid is None):
         return False
-    return first.fid is None or second.fid is None or np.array_equal(first.fid, second.fid)
+    return first.fid is None or second.fid is None or _are_equal(first.fid, second.fid)
+
+
+def _are_equal(first: NDArray[np.str_], second: NDArray[np.str_]) -> bool:
+    """Bytes compare many times faster than texts."""
+    return first.tobytes() == second.tobytes() if first.dtype == second.dtype else np.array_equal(first, second)
 
 
 def _needs_family(wanted: SampleIds, wanted_file: Path | str, offered: SampleIds, file: Path) -> bool:
     """FIDs take part if IIDs repeat, or if both files have real ones: not 0, and not copies of the IID."""
     sides = ((wanted, wanted_file, offered, file), (offered, file, wanted, wanted_file))
     for samples, path, other, other_path in sides:
-        if samples.fid is None or len(set(samples.iid.tolist())) == len(samples):
+        if samples.fid is None or not _may_repeat(samples.iid) or len(set(samples.iid.tolist())) == len(samples):
             continue
         if other.fid is None:
             names, counts = np.unique(samples.iid, return_counts=True)

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
-from gxeflow.arrays import Flags, Floats, spans
+from gxeflow.arrays import Flags, Floats, Integers, evenly_spaced, length, spans
 from gxeflow.errors import InputError
 
 REDUNDANT = 1e-9
@@ -66,12 +67,17 @@ class _Centred:
     @classmethod
     def of(cls, *matrices: Floats) -> "_Centred":
         """Of their columns side by side. A biobank has a sample set for each trait, so no column is copied whole."""
-        # The mean of a constant column may miss it by rounding.
-        means = np.concatenate([np.where((one == one[0]).all(0), one[0], one.mean(0)) for one in matrices])
-        products = np.zeros((len(means), len(means)))
-        for rows in spans(len(matrices[0]), ROWS_IN_CACHE):
-            part = np.concatenate([one[rows].T for one in matrices]) - means[:, None]
-            products += part @ part.T
+        # One pass, about a value that is near the mean, and that makes a constant column exactly zero.
+        n_samples, edges = len(matrices[0]), np.cumsum([0, *(one.shape[1] for one in matrices)])
+        typical = np.concatenate([np.median(one[evenly_spaced(n_samples, 31)], axis=0) for one in matrices])
+        buffer, sums = np.ones((len(typical) + 1, ROWS_IN_CACHE)), np.zeros((len(typical), len(typical) + 1))
+        for rows in spans(n_samples, ROWS_IN_CACHE):
+            part = buffer[:, : length(rows)]
+            for one, (first, end) in zip(matrices, pairwise(edges), strict=True):
+                np.subtract(one[rows].T, typical[first:end, None], out=part[first:end])
+            sums += part[:-1] @ part.T
+        excess = sums[:, -1] / n_samples
+        means, products = typical + excess, sums[:, :-1] - n_samples * np.outer(excess, excess)
         norms = np.sqrt(products.diagonal())
         divisors = np.where(norms > 0, norms, 1)
         return cls(means, norms, products / divisors / divisors[:, None])
@@ -137,9 +143,9 @@ class Context:
     binary_labels: tuple[str, ...] = ()
 
 
-def restricted(variable: Variable, members: Flags) -> Variable:
-    """The members' values, with only the levels that they have. A missing value stays NaN."""
-    values = variable.values[members]
+def restricted(variable: Variable, rows: Integers) -> Variable:
+    """The values at `rows`, with only the levels that they have. A missing value stays NaN."""
+    values = variable.values.take(rows)
     if variable.levels is None:
         return Variable(values)
     known = ~np.isnan(values)
@@ -148,8 +154,9 @@ def restricted(variable: Variable, members: Flags) -> Variable:
 
 
 def context_of(columns: Mapping[str, Variable], members: Flags, exposure: str, covariates: Sequence[str]) -> Context:
-    adjusted = {name: restricted(columns[name], members) for name in covariates if name != exposure}
-    variable = restricted(columns[exposure], members)
+    rows = np.flatnonzero(members)
+    adjusted = {name: restricted(columns[name], rows) for name in covariates if name != exposure}
+    variable = restricted(columns[exposure], rows)
     labels, encoded = tuple(variable.levels or ()), encode_covariates(adjusted, len(variable.values))
     if len(labels) > 2:
         return Context(exposure, variable.values, encoded, exposure_levels=labels)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from gxeflow.arrays import spans
 from gxeflow.errors import InputError
 from gxeflow.genotypes.formats import companion_files
 
@@ -129,8 +130,11 @@ def key_of(*parts: Any) -> str:
 
 
 def _fingerprint(array: Any) -> list[Any]:
-    in_order = array if array.flags.c_contiguous else array.copy()  # unlike `tobytes`, this lets other threads run
-    return [array.dtype.str, array.shape, hashlib.sha256(in_order).hexdigest()]
+    digest = hashlib.sha256()
+    # Another order is copied in pieces that stay in the cache. Unlike `tobytes`, a copy lets other threads run.
+    for part in [array] if array.flags.c_contiguous else (array[rows].copy() for rows in spans(len(array), 4096)):
+        digest.update(part)
+    return [array.dtype.str, array.shape, digest.hexdigest()]
 
 
 def genotype_key(path: Path) -> str:

@@ -54,7 +54,7 @@ def form_trait_sets(population: Population, plan: Plan, exposure: str) -> Iterat
         remaining = {"genotyped": population.n_in_any_file, "not in every genotype file": plan.n_samples}
         for step, passes in {**population.steps, "trait missing": population.has(trait), **later_steps}.items():
             members &= passes
-            remaining[step] = int(members.sum())
+            remaining[step] = int(np.count_nonzero(members))
         sharing.setdefault(population.set_key(members), (members, {}))[1][trait] = remaining
     return in_threads(
         lambda key: _trait_set(population, plan, exposure, key, *sharing[key]), sharing, planning_threads()
@@ -67,10 +67,10 @@ def weighted_trait_set(population: Population, plan: Plan, exposure: str, traits
     members = np.logical_and.reduce(steps)
     shared = TraitSet(population.set_key(members), members, None, {}, []).with_context(population, plan, exposure)
     assert shared.context is not None
-    observation = Observation(shared.context)
+    observation, rows = Observation(shared.context), np.flatnonzero(members)
 
     def values_if_weighted(trait: str) -> Floats | None:
-        values = restricted(population.columns[trait], members).values
+        values = restricted(population.columns[trait], rows).values
         return values if observation.can_weight(~np.isnan(values)) else None
 
     found = zip(traits, in_threads(values_if_weighted, traits, planning_threads()), strict=True)
@@ -101,9 +101,9 @@ def _trait_set(
         return TraitSet(sample_set, members, None, {}, pairs)
 
     trait_set = TraitSet(sample_set, members, None, {}, []).with_context(population, plan, exposure)
-    context = trait_set.context
+    context, rows = trait_set.context, np.flatnonzero(members)
     assert context is not None
-    used = {name: restricted(variables[name], members) for name in (exposure, *counts)}
+    used = {name: restricted(variables[name], rows) for name in (exposure, *counts)}
     matrix = np.array([variable.values for variable in used.values()]).T
     # Too many categories are refused below, before anything is made of them.
     terms = _exposure_terms(context) if len(context.exposure_levels) <= MOST_CATEGORIES else matrix[:, :0]

@@ -87,8 +87,8 @@ class StudyData(ABC):
 
     def traits(self, sample_set: str, names: Sequence[str]) -> Floats:
         """[members, traits]"""
-        members, columns = self.members(sample_set), self.columns(names)
-        return np.array([restricted(columns[name], members).values for name in names]).T
+        rows, columns = np.flatnonzero(self.members(sample_set)), self.columns(names)
+        return np.array([restricted(columns[name], rows).values for name in names]).T
 
     def design(self, model: Model) -> Design:
         context = self.context(model.sample_set, model.exposure)

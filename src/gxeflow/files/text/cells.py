@@ -46,6 +46,8 @@ class Cells:
         """The cells that the NumPy index `where` picks."""
         starts, ends = self.starts[where].tolist(), self.ends[where].tolist()  # type: ignore[call-overload]
         cells = [self.data[start:end] for start, end in zip(starts, ends, strict=True)]
+        if b"".join(cells).isalnum():  # as most IDs are
+            return list(map(bytes.decode, cells))
         texts = {cell: _text(cell) for cell in set(cells)}
         return [texts[cell] for cell in cells]
 
