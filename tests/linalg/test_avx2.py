@@ -64,3 +64,16 @@ def test_products_of_counts_and_slices_are_exact(monkeypatch, n_rows, extreme):
     for first in (0, 2112):
         packed.add(total, raised[:, first : first + 2112].contiguous(), first)
     np.testing.assert_array_equal(total, counts[:n_rows] @ slices.T)
+
+
+@pytest.mark.parametrize(("n_rows", "inner", "outer"), [(1, 1, 1), (3, 17, 5), (8, 4100, 6), (13, 35, 4099)])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_products_with_few_rows_equal_numpy(monkeypatch, n_rows, inner, outer, transposed):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    monkeypatch.setattr(cpu, "SMALLEST_SHARED_WORK", 0)
+    rng = np.random.default_rng(3)
+    few = rng.standard_normal((inner, n_rows)).T
+    padded = rng.standard_normal((outer, inner + 3)).T if transposed else rng.standard_normal((inner, outer + 3))
+    matrix = padded[:inner, :outer]
+    found = cpu.multiply_by_few(torch.from_numpy(few), torch.from_numpy(matrix))
+    np.testing.assert_allclose(found, few @ matrix, rtol=0, atol=1e-11)

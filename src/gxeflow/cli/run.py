@@ -7,12 +7,16 @@ from pathlib import Path
 
 from gxeflow.bundle import PROFILES, SNAKEFILE
 from gxeflow.config import check_syntax
+from gxeflow.jobs import job_environment
+from gxeflow.jobs.warm_start import start_early
 
 
 def run(options: Namespace) -> None:
     check_syntax(options.config)
     passed = _with_profile(options.snakemake_options)
     own = ["--configfile", str(options.config.absolute()), "--snakefile", str(SNAKEFILE)]
+    # An option may ask for a dry run or a cluster, which need no server.
+    _server = None if options.snakemake_options else start_early(job_environment(threads=1))
     os.execv(sys.executable, [sys.executable, "-P", "-m", "snakemake", *own, *passed])
 
 

@@ -20,11 +20,23 @@ from pathlib import Path
 from typing import NoReturn
 
 SOCKET_VARIABLE = "GXEFLOW_WARM_START"
+EARLY_VARIABLE = "GXEFLOW_WARM_EARLY"
 PASSED_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+
+def start_early(environment: dict[str, str]) -> subprocess.Popen[bytes] | None:
+    """For a process that is about to become Snakemake, whose own imports then take no extra time."""
+    if (server := start_server(environment)) and server.stdin:
+        os.set_inheritable(server.stdin.fileno(), True)
+        os.environ[EARLY_VARIABLE] = os.environ.pop(SOCKET_VARIABLE)
+    return server
 
 
 def start_server(environment: dict[str, str]) -> subprocess.Popen[bytes] | None:
     """Start a server that ends when this process does. Jobs may connect at once, and wait until it is ready."""
+    if EARLY_VARIABLE in os.environ:
+        os.environ[SOCKET_VARIABLE] = os.environ.pop(EARLY_VARIABLE)
+        return None
     if sys.platform != "linux":  # elsewhere, forking after those imports is not safe
         return None
     address = Path(tempfile.mkdtemp(prefix="gxeflow-")) / "socket"

@@ -9,12 +9,14 @@ from torch import Tensor
 
 from gxeflow.arrays import length, round_up, spans
 from gxeflow.linalg.columns import Columns
+from gxeflow.linalg.kernels import kernels_for
 from gxeflow.linalg.memory import PANEL_MULTIPLE
-from gxeflow.linalg.workspace import Workspace
+from gxeflow.linalg.workspace import HOST, Workspace
 
 SAMPLE_MULTIPLE = 64
 # Narrower tiles spend their time finding their place in each column, or leave a card waiting for its next step.
 PRODUCT_TILE_SAMPLES = {"cpu": 3136, "cuda": 65536}
+FEW_ROWS = 32  # beyond these, the library's product is as fast as the AVX2 loop
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +76,7 @@ class DesignMatrix:
         """X′Y / n, for Y of shape [samples, k]. With a lower `dtype`, Y should be of about unit size."""
         total = torch.zeros((targets.shape[1], self.n_columns), dtype=torch.float64, device=self.workspace.device)
         for samples, tile in self.product_tiles("X′y", dtype):
-            total += _multiply(targets[samples].to(tile.device, dtype).T, tile.T)
+            total += self._multiply(targets[samples].to(tile.device, dtype).T, tile.T)
         return total.T / self.n_samples
 
     def predict(self, coefficients: Tensor, dtype: torch.dtype = torch.float64) -> Iterator[tuple[slice, Tensor]]:
@@ -83,14 +85,14 @@ class DesignMatrix:
         rows = (coefficients.T / scale).to(dtype).contiguous()
         scale = scale.to(torch.promote_types(dtype, torch.float32))
         for samples, tile in self.product_tiles("fitted values", dtype):
-            yield samples, _multiply(rows, tile).mul_(scale)
+            yield samples, self._multiply(rows, tile).mul_(scale)
 
     def normal_product(self, vectors: Tensor) -> Tensor:
         """X′X V / n, for V of shape [columns, k]."""
         rows = vectors.T.contiguous()
         total = torch.zeros_like(rows)
         for _, tile in self.product_tiles("X′Xv"):
-            total += (rows @ tile) @ tile.T
+            total += self._multiply(self._multiply(rows, tile), tile.T)
         return total.T / self.n_samples
 
     def misfit(self, coefficients: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
@@ -98,17 +100,18 @@ class DesignMatrix:
         rows = coefficients.T.contiguous()
         total, squares = torch.zeros_like(rows), rows.new_zeros(len(rows))
         for samples, tile in self.product_tiles("fitted values"):
-            residuals = targets[samples].to(tile.device).T - rows @ tile
-            total += residuals @ tile.T
+            residuals = targets[samples].to(tile.device).T - self._multiply(rows, tile)
+            total += self._multiply(residuals, tile.T)
             squares += residuals.square().sum(1)
         return total.T / self.n_samples, squares / self.n_samples
 
-
-def _multiply(left: Tensor, right: Tensor) -> Tensor:
-    """Sums of float16 could overflow, so they are returned in float32."""
-    if left.dtype != torch.float16:
+    def _multiply(self, left: Tensor, right: Tensor) -> Tensor:
+        """Sums of float16 could overflow, so they are returned in float32."""
+        if left.dtype == torch.float16:
+            return torch.mm(left, right, out_dtype=torch.float32) if left.is_cuda else left.float() @ right.float()
+        if left.dtype == torch.float64 and len(left) <= FEW_ROWS and self.workspace.arithmetic == "avx2":
+            return kernels_for(HOST).multiply_by_few(left, right)
         return left @ right
-    return torch.mm(left, right, out_dtype=torch.float32) if left.is_cuda else left.float() @ right.float()
 
 
 def _fill(term: Columns, out: Tensor, samples: slice) -> None:

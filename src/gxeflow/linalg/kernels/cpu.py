@@ -11,12 +11,13 @@ from gxeflow.linalg.hardware import shared_pool
 from gxeflow.linalg.kernels import cpu_avx2, cpu_loops, cpu_ranks
 
 SMALLEST_SHARED_WORK = 1 << 16
+RUN_ALONG_ROWS, RUN_ACROSS_ROWS = 4096, 16  # the processor can fetch ahead in only so many rows
 
 
 def _by_rows(loop: Callable[..., None], out: Tensor, *arguments: Any, work: int = 0) -> Tensor:
     arrays = [item.numpy() if isinstance(item, Tensor) else item for item in (out, *arguments)]
     threads, rows = torch.get_num_threads(), len(out)
-    if threads == 1 or (work or out.numel()) < SMALLEST_SHARED_WORK:
+    if min(threads, rows) <= 1 or (work or out.numel()) < SMALLEST_SHARED_WORK:
         loop(0, rows, *arrays)
         return out
     first, *others = spans(rows, -(-rows // threads))
@@ -143,6 +144,18 @@ class Avx2Slices:
 
     def add(self, total: Tensor, tile: Tensor, first_sample: int) -> None:
         _by_rows(cpu_avx2.multiply_slices, total, tile, self._wide, first_sample // 4, work=tile.numel())
+
+
+def multiply_by_few(few: Tensor, matrix: Tensor) -> Tensor:
+    """few × matrix in float64, with AVX2. The libraries spend most of such a product on repacking the matrix."""
+    narrow, wide = cpu_avx2.NARROW, cpu_avx2.WIDE_DOUBLES
+    groups = torch.nn.functional.pad(few, (0, 0, 0, -len(few) % wide)).unflatten(0, (-1, wide)).mT.contiguous()
+    n_steps = matrix.shape[1] // narrow
+    sums = few.new_zeros((n_steps, len(groups), narrow, wide))
+    run = RUN_ALONG_ROWS if matrix.stride(0) == 1 else RUN_ACROSS_ROWS
+    _by_rows(cpu_avx2.multiply_doubles, sums, matrix.T, groups, run, work=matrix.numel())
+    found = sums.permute(1, 3, 0, 2).reshape(len(groups) * wide, n_steps * narrow)[: len(few)]
+    return torch.cat([found, few @ matrix[:, n_steps * narrow :]], dim=1)
 
 
 def add_transposed(out: Tensor, blocks: Tensor, weights: tuple[float, ...], row_scales: Tensor, scales: Tensor) -> None:

@@ -13,16 +13,18 @@ from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from gxeflow.linalg.kernels.cpu_loops import Array, allocating
+from gxeflow.linalg.kernels.cpu_loops import Array, allocating, compiled
 
 # The rows on each side of a step, whose sums and operands fill the registers. Their chunks fit the first cache.
 NARROW, WIDE, WORDS = 6, 16, 256
 COLUMNS_AT_ONCE = 16 * NARROW
 OFFSET = 3  # makes one side's counts unsigned. A lane of int16 then sums WORDS pairs of products of at most 18
 WORDS_WITH_SLICES = 16  # a lane of int16 holds so many pairs of products of 7 and 128
+WIDE_DOUBLES = WIDE // 2
 LARGEST_VALUE, LARGEST_NORM = 32_000, 46_300  # two rows of that norm have a product within int32
 BYTES, SHORTS, INTS = (ir.VectorType(ir.IntType(bits), 256 // bits) for bits in (8, 16, 32))
 FLOATS, INDEX = ir.VectorType(ir.FloatType(), INTS.count), ir.IntType(64)
+DOUBLES = ir.VectorType(ir.DoubleType(), 4)
 PLACES = [(row, half) for row in range(NARROW) for half in range(WIDE // INTS.count)]
 
 
@@ -41,7 +43,7 @@ def _at(builder: Any, start: Any, number: Any, kind: Any) -> Any:
 
 def _repeated(builder: Any, place: Any, kind: Any) -> Any:
     first = builder.insert_element(kind(None), builder.load(place, align=1), INDEX(0))
-    return builder.shuffle_vector(first, first, INTS(None))
+    return builder.shuffle_vector(first, first, ir.VectorType(INTS.element, kind.count)(None))
 
 
 def _sum_products(
@@ -107,6 +109,30 @@ def _step_with_slices(_context: Any, sums: Any, counts: Any, wide: Any) -> Any:
         return context.get_dummy_value()
 
     return types.none(sums, counts, wide), generate
+
+
+@intrinsic
+def _step_of_doubles(_context: Any, sums: Any, narrow: Any, wide: Any) -> Any:
+    """Adds to `sums` [NARROW, WIDE_DOUBLES] the product of `narrow`, as it lies, with `wide` [k, WIDE_DOUBLES]."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        sums, narrow, wide = _arrays(context, builder, signature, arguments)
+        down, across = (builder.ashr(one, INDEX(3)) for one in cgutils.unpack_tuple(builder, narrow.strides))
+        targets = [_at(builder, sums.data, number, DOUBLES) for number in range(len(PLACES))]
+        held = [cgutils.alloca_once_value(builder, builder.load(target, align=1)) for target in targets]
+        fma = cgutils.get_or_insert_function(builder.module, ir.FunctionType(DOUBLES, [DOUBLES] * 3), "llvm.fma.v4f64")
+        with cgutils.for_range(builder, cgutils.unpack_tuple(builder, wide.shape)[0]) as loop:
+            lefts = builder.gep(narrow.data, [builder.mul(loop.index, across)])
+            right = builder.gep(wide.data, [builder.mul(loop.index, INDEX(WIDE_DOUBLES))])
+            for (row, half), total in zip(PLACES, held, strict=True):
+                left = _repeated(builder, builder.gep(lefts, [builder.mul(down, INDEX(row))]), DOUBLES)
+                vector = builder.load(_at(builder, right, half, DOUBLES), align=1)
+                builder.store(builder.call(fma, [left, vector, builder.load(total)]), total)
+        for target, total in zip(targets, held, strict=True):
+            builder.store(builder.load(total), target, align=1)
+        return context.get_dummy_value()
+
+    return types.none(sums, narrow, wide), generate
 
 
 _step_of_bytes, _step_of_shorts = _step(of_bytes=True), _step(of_bytes=False)
@@ -199,3 +225,13 @@ def multiply_slices(first: int, last: int, total: Array, tile: Array, wide: Arra
             for group in range(len(wide)):
                 for k in range(WIDE):
                     total[row, group * WIDE + k] += sums[group, step, place, k]
+
+
+@compiled
+def multiply_doubles(first: int, last: int, sums: Array, matrix: Array, wide: Array, run: int) -> None:
+    """`sums` is [steps, groups, NARROW, WIDE_DOUBLES], and `wide` [groups, the matrix's columns, WIDE_DOUBLES]."""
+    for start in range(0, matrix.shape[1], run):
+        for step in range(first, last):
+            narrow = matrix[step * NARROW :, start:]
+            for group in range(len(wide)):
+                _step_of_doubles(sums[step, group], narrow, wide[group, start : start + run])
