@@ -152,10 +152,14 @@ class Study:
         return {keys: read_arrays(path, BlockFit) for keys, path in paths.items() if path.exists()}
 
     def forget_fits(self) -> "Study":
-        work = self.plan.paths.work
-        for file in (*work.glob("fits/*"), *work.glob("sums/*"), *work.glob("tours/*"), *work.glob("summary/*")):
-            file.unlink()
+        forget_fits(self.plan)
         return self
+
+
+def forget_fits(plan: Plan) -> None:
+    for folder in ("fits", "sums", "tours", "summary"):
+        for file in plan.paths.work.glob(f"{folder}/*"):
+            file.unlink()
 
 
 def timed_fused_job(name: str, study: Study) -> tuple[float, str]:

@@ -8,7 +8,7 @@ import numpy as np
 from runs import Lines, Study, Tools
 from scipy.special import log_ndtr
 
-from gxeflow.analyses.scan.findings import thin
+from gxeflow.analyses.scan.spread import Distribution, Skyline
 from gxeflow.files.hdf5 import write_arrays
 from gxeflow.pipeline.rules import SCAN_TABLE
 from gxeflow.simulation.scenarios import Settings
@@ -32,7 +32,12 @@ def large_report(folder: Path, tools: Tools) -> Lines:
         for peak in rng.integers(sizes.sum() - 60, size=40):
             z[:, peak : peak + 60] += rng.exponential([[1.5], [4], [4]]) * rng.random(60)
         log_p = dict(zip(("interaction", "joint", "marginal"), np.log(2) + log_ndtr(-np.abs(z)), strict=True))
-        write_arrays(plan.path(SCAN_TABLE(table), ".h5"), thin(places, log_p))
+        skyline, spreads = Skyline(), {test: Distribution() for test in log_p}
+        for (name, positions), own in zip(places, np.split(log_p["interaction"], sizes.cumsum()), strict=False):
+            skyline.add(name, positions, own)
+        for test, spread in spreads.items():
+            spread.add(log_p[test])
+        write_arrays(plan.path(SCAN_TABLE(table), ".h5"), skyline.points(spreads))
         plan.paths.drawn(table).unlink()  # so that the report draws it anew
     (job,) = study.jobs("report")
     size, shown = plan.paths.report.stat().st_size, plan.paths.report.read_text().count('alt="Plot of scans')

@@ -2,16 +2,19 @@
 
 import shutil
 import sys
+from contextlib import chdir
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import pandas as pd
-from runs import BIOBANK, BLOCK, TRAITS, Lines, Study, Tools
+from runs import TRAITS, Lines, Study, Tools, forget_fits, plan_of
+from time_study import PER_FILE, Biobank
 
 from gxeflow.analyses import robust
 from gxeflow.jobs.regressions import ab_solve
 from gxeflow.jobs.summarize import summarize
+from gxeflow.pipeline.plan import Plan
 from gxeflow.pipeline.schedule import Schedule
 from gxeflow.simulation.scenarios import Settings
 
@@ -29,25 +32,32 @@ def shared_traits(folder: Path, tools: Tools) -> Lines:
         seconds.append(run.seconds)
         yield f"gxeflow run, 40,000 × 10,000, {n_traits} trait(s): {run.seconds:.1f} s, {run.gb:.1f} GB"
     yield f"40 traits take {seconds[1] / seconds[0]:.2f} times as long as one"
-    yield f"Low precision against float64: {_shift_by_low_precision(study.set(gram_on='gpu'))}"
+    yield f"Low precision against float64: {_described(_shift_by_low_precision(study.set(gram_on='gpu').prepare().plan))}"
 
 
 def robust_on_gpu(folder: Path, tools: Tools) -> Lines:
-    settings = {"traits": TRAITS[:13], "analyses": ["robust"], "device": "cuda", "gram_on": "gpu", "block_size": None}
-    study = Study(folder, Settings(BIOBANK, BLOCK, 13, 1), **settings)
-    yield f"325,992 × 25,000, half precision against float64: {_shift_by_low_precision(study)}"
+    """A bias in each block adds up faster than the standard error grows, so this takes two sizes."""
+    cohort = Biobank(folder, tools, variants=2 * PER_FILE)
+    for variants in (PER_FILE, 2 * PER_FILE):
+        cohort.set(variants, traits=[f"y{number}" for number in range(8)], analyses=["robust"]).command("run")
+        with chdir(cohort.folder):
+            shift = _shift_by_low_precision(plan_of(cohort.config))
+        yield f"325,992 × {variants:,}, half precision against float64: {_described(shift)}"
 
 
-def _shift_by_low_precision(study: Study) -> str:
+def _described(shift: float) -> str:
+    if not shift < MOST_SHIFT:
+        sys.exit(f"Low precision moves an estimate by {shift:.1e} standard errors")
+    return f"the estimates move by at most {shift:.1e} standard errors"
+
+
+def _shift_by_low_precision(plan: Plan) -> float:
     tables = []
     for exact_work in (robust.ANALYSIS.exact_work, np.inf):
-        plan = study.prepare().forget_fits().plan
+        forget_fits(plan)
         with mock.patch.dict(vars(robust.ANALYSIS), exact_work=exact_work):
             ab_solve(plan, *Schedule(plan).fused)
         summarize(plan)
         tables.append(pd.read_csv(plan.paths.table("variance"), sep="\t"))
     rough, exact = tables
-    shift = ((rough.estimate - exact.estimate).abs() / exact.se).max()
-    if not shift < MOST_SHIFT:
-        sys.exit(f"Low precision moves an estimate by {shift:.1e} standard errors")
-    return f"the estimates move by at most {shift:.0e} standard errors"
+    return float(((rough.estimate - exact.estimate).abs() / exact.se).max())

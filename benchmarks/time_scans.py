@@ -16,12 +16,16 @@ PLINKS_MODEL = {"errors": "model", "exposure_by_covariates": False}
 MOST_GAP = {0: 1e-4, 0.002: 0.02}  # in t, by the share of missing calls. PLINK drops those, and gxeflow imputes them
 
 
-def scan_against_plink(folder: Path, tools: Tools) -> Lines:
-    """8 traits and 12 covariates. PLINK takes a quicker way where a variant has no missing call."""
+def require_openblas() -> None:
     libraries = subprocess.run(["ldd", str(shutil.which("plink2"))], capture_output=True, text=True, check=False).stdout
     paths = [Path(word).resolve() for word in libraries.split() if word.startswith("/") and "blas" in word]
     if not all("openblas" in str(path) for path in paths):
         sys.exit(f"plink2 takes the slow {paths[0]}; on Debian, install libopenblas0-pthread")
+
+
+def scan_against_plink(folder: Path, tools: Tools) -> Lines:
+    """8 traits and 12 covariates. PLINK takes a quicker way where a variant has no missing call."""
+    require_openblas()
     for missing, most_gap in MOST_GAP.items():
         study, seconds = _scanning(folder, missing), {}
         study.run()  # compiles the kernels

@@ -21,9 +21,10 @@ dependencies:
   - threadpoolctl >=3.5
   - tqdm >=4.66
   - pip
-  # The readers of BGEN, PGEN, VCF and compressed files, for `convert`.
+  # The readers of PGEN, VCF and compressed files.
   - pip:
-      - bgen>=1.10
       - pgenlib>=0.94
       - cyvcf2>=0.31
       - xopen>=2.1
+      - zlib-ng>=0.4
+      - backports.zstd>=1

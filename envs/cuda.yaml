@@ -20,3 +20,11 @@ dependencies:
   - scipy >=1.13
   - threadpoolctl >=3.5
   - tqdm >=4.66
+  - pip
+  # The readers of PGEN, VCF and compressed files.
+  - pip:
+      - pgenlib>=0.94
+      - cyvcf2>=0.31
+      - xopen>=2.1
+      - zlib-ng>=0.4
+      - backports.zstd>=1

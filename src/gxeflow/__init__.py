@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from gxeflow.bundle import SNAKEFILE
     from gxeflow.cohort.tables import TableOptions, read_table
     from gxeflow.errors import GxeflowError, InputError
-    from gxeflow.genotypes.formats import read_genotypes
+    from gxeflow.genotypes.matrix import read_genotypes
 
 __version__ = "0.1.0"
 
@@ -35,7 +35,7 @@ _MODULES = {
     "api": ("AncestryResult", "ScanResult", "VarianceResult", "ancestry", "monsterlm", "ols", "robust", "scan"),
     "bundle": ("SNAKEFILE",),
     "errors": ("GxeflowError", "InputError"),
-    "genotypes.formats": ("read_genotypes",),
+    "genotypes.matrix": ("read_genotypes",),
     "cohort.tables": ("TableOptions", "read_table"),
 }
 

@@ -24,12 +24,12 @@ def encoding(request):
 @pytest.fixture
 def matrix(encoding):
     calls = np.random.default_rng(0).choice([0, 1, 2, np.nan], (23, 9), p=[0.4, 0.3, 0.2, 0.1])
-    return {Encoding.CALLS: calls, Encoding.FLOAT32: np.float32(calls / 2), Encoding.FLOAT64: 0.9 * calls}[encoding]
+    return [calls, 0.9 * calls, np.float32(calls / 7), calls / 7][list(Encoding).index(encoding)]
 
 
 @pytest.fixture(params=["array", "store"])
-def genotypes(request, matrix, tmp_path):
-    if request.param == "array":
+def genotypes(request, matrix, encoding, tmp_path):
+    if request.param == "array" and encoding is not Encoding.DOSAGES:  # an array is not copied to save space
         return InMemory(matrix)
     with h5py.File(tmp_path / "g.h5", "w") as file:
         file["genotypes"] = matrix

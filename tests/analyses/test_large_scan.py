@@ -8,7 +8,9 @@ from cohorts import DEVICES, columns_of
 from scipy.special import expit
 
 from gxeflow.analyses.scan import COARSE_FROM_SAMPLES, fit_null, null_design, saddlepoint, scanner, weights
+from gxeflow.genotypes.encoding import to_dosages
 from gxeflow.linalg import logistic
+from gxeflow.linalg.columns import DosageColumns
 from gxeflow.linalg.kernels import kernels_for
 from gxeflow.linalg.workspace import Workspace
 
@@ -16,14 +18,19 @@ pytestmark = pytest.mark.parametrize("device", DEVICES, ids=str)
 N = COARSE_FROM_SAMPLES
 
 
-def scan(matrix, y, e, covariates, device, arithmetic=None, **options):
+def scan(matrix, y, e, covariates, device, arithmetic=None, unit=None, **options):
     options = cohorts.settings("scan", **options)
     design = null_design(cohorts.context(e, covariates), options)
     model = weights.TraitModel.of(np.ones(len(y), bool), design, fit_null(design, y))
     forced = arithmetic if device.type == "cpu" else None
     workspace = Workspace((device,), Workspace.on_cpu(matrix.shape[1]).placement, forced_arithmetic=forced)
     testing = scanner.Scanner([model], options, {"maf": 0, "missing": 1}, workspace)
-    return testing(columns_of(matrix, device), np.nanmean(matrix, 0))[0]
+    columns = (
+        DosageColumns.of(torch.from_numpy(to_dosages(matrix.T, unit)).to(device))
+        if unit
+        else columns_of(matrix, device)
+    )
+    return testing(columns, np.nanmean(matrix, 0))[0]
 
 
 def log_p(results):
@@ -53,6 +60,28 @@ def test_coarse_weights_keep_seven_digits_of_small_p_values(device, monkeypatch,
     assert is_small.sum() > 50
     np.testing.assert_allclose(log_p(coarse)[is_small], log_p(exact)[is_small], rtol=0, atol=1e-7)
     np.testing.assert_allclose(log_p(coarse), log_p(exact), rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("unit", "arithmetic"), [(255, "integer"), (16_384, "integer"), (30_000, "integer"), (255, None)]
+)
+def test_dosages_in_whole_steps_give_the_numbers_of_float64(device, monkeypatch, unit, arithmetic):
+    rng = np.random.default_rng(3)
+    calls, e = rng.binomial(2, np.linspace(0.01, 0.99, 24), (N, 24)), rng.standard_normal(N)
+    matrix = (
+        np.rint(np.clip(calls + (rng.random(calls.shape) < 0.2) * rng.normal(0, 0.3, calls.shape), 0, 2) * unit) / unit
+    )
+    matrix[:, ::3][rng.random((N, 8)) < 0.02], matrix[:, 1] = np.nan, 2
+    covariates = np.column_stack([rng.standard_normal(N), calls[:, 7] + rng.standard_normal(N)])
+    y = 0.05 * calls[:, 4:12].sum(1) * (1 + e) + rng.standard_normal(N)
+    whole = scan(matrix, y, e, covariates, device, arithmetic, unit)
+    monkeypatch.setattr(weights, "COARSE_FROM_SAMPLES", N + 1)
+    exact = scan(matrix, y, e, covariates, device, "float32")
+    is_small = log_p(exact) < np.log(0.01)
+    assert whole.withheld.tolist() == exact.withheld.tolist() and whole.withheld[1] and is_small.sum() > 10
+    np.testing.assert_allclose(whole.frequency, exact.frequency, rtol=1e-12)
+    np.testing.assert_allclose(log_p(whole)[is_small], log_p(exact)[is_small], rtol=0, atol=1e-7)
+    np.testing.assert_allclose(log_p(whole), log_p(exact), rtol=0, atol=1e-4)
 
 
 def test_the_series_gives_the_tails_of_the_whole_saddlepoint(device, monkeypatch):

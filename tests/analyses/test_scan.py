@@ -13,9 +13,10 @@ from scipy.special import expit
 from shared_material import reference
 
 from gxeflow.analyses.scan import Withheld, fit_null, null_design
-from gxeflow.analyses.scan.findings import clump, inflation
+from gxeflow.analyses.scan.findings import clump
 from gxeflow.analyses.scan.saddlepoint import log_two_sided
 from gxeflow.analyses.scan.scanner import Scanner
+from gxeflow.analyses.scan.spread import Distribution
 from gxeflow.analyses.scan.weights import TraitModel
 from gxeflow.cohort.variables import Context
 from gxeflow.errors import ConvergenceError
@@ -224,8 +225,9 @@ def test_clumps_and_inflation():
     log_p, position = -np.array([30.0, 50, 20, 40, 25]), np.array([100, 500, 1300, 500, np.nan])
     assert list(clump(log_p, np.array(["1", "1", "1", "2", ""]), position, 500)) == [(1, 2), (3, 1), (4, 1), (2, 1)]
     squares = 1.3 * stats.chi2.ppf(np.arange(1, 100) / 100, 1)
-    bands = list(inflation(stats.chi2.logsf(squares, 1), np.full(99, 0.9)))
-    assert bands == [("all", 99, pytest.approx(1.3)), ("0.05-0.2", 99, pytest.approx(1.3))]
+    spread = Distribution()
+    spread.add(np.append(stats.chi2.logsf(squares, 1), np.nan))
+    assert (spread.count, spread.inflation()) == (99, pytest.approx(1.3))
 
 
 def test_a_curved_effect_of_the_exposure_is_no_interaction():

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.testing import assert_allclose
 from shared_material import shared
 
+from gxeflow import read_genotypes
 from gxeflow.cohort.tables import read_table
-from gxeflow.genotypes.formats import read_genotypes
 
 READ = """
 x <- as.matrix(read.table("x.txt")); y <- as.matrix(read.table("y.txt")); e <- scan("e.txt", quiet = TRUE)

@@ -6,7 +6,7 @@ from cohorts import needs_cuda
 from shared_material import shared
 from studies import CHECKOUT, Study, assert_quiet, assert_same_numbers, run_command
 
-from gxeflow.genotypes.formats import read_genotypes
+from gxeflow import read_genotypes
 
 pytestmark = pytest.mark.product
 

@@ -7,13 +7,14 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from shared_material import shared
 
+from gxeflow import read_genotypes
 from gxeflow.cohort.join import load_cohort
 from gxeflow.cohort.tables import TableOptions, read_table
 from gxeflow.errors import InputError
 from gxeflow.files.text import cells
 from gxeflow.genotypes.convert import convert
 from gxeflow.genotypes.encoding import Encoding
-from gxeflow.genotypes.formats import describe, read_genotypes
+from gxeflow.genotypes.formats import describe
 
 COLUMNS = ["trait_a", "trait_b", "exposure", "smoker", "age", "sex", "centre"]
 

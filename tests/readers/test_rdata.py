@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from gxeflow import read_genotypes
 from gxeflow.cohort.tables import read_table
 from gxeflow.errors import InputError
 from gxeflow.files import rdata
-from gxeflow.genotypes.formats import describe, read_genotypes
+from gxeflow.genotypes.formats import describe
 
 IDS = [f"{row:03}" for row in range(23)]
 NAMES = [f"v{column}" for column in range(9)]

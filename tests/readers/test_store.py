@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from gxeflow import read_genotypes
 from gxeflow.errors import InputError
 from gxeflow.files import hdf5_matrix
 from gxeflow.genotypes import convert as conversion
 from gxeflow.genotypes.convert import convert
-from gxeflow.genotypes.formats import bed, companion_files, describe, read_genotypes
+from gxeflow.genotypes.formats import bed, companion_files, describe
 from gxeflow.genotypes.reader import Store
 from gxeflow.genotypes.variants import chromosome_order, normalise_chromosome
 
@@ -35,7 +36,7 @@ def test_round_trip_is_lossless_in_the_narrowest_type(seed, write_h5, stored, mo
     monkeypatch.setattr(hdf5_matrix, "RUN_VALUES", int(rng.integers(1, 100)))
     values = rng.choice([0, 1, 2, np.nan], (rng.integers(20, 40), rng.integers(3, 20)))
     values[0] = 1
-    odd_value, value_bytes = [(2, 0), (0.25, 4), (0.1, 8), (-3.3, 8)][seed % 4]
+    odd_value, value_bytes = [(2, 0), (0.25, 2), (0.1, 2), (-3.3, 8), (2**-20, 4), (1 / 7, 8)][seed % 6]
     values[rng.integers(len(values)), -1] = odd_value
     values[-1, rng.integers(values.shape[1] - 1)] = 0.5 if value_bytes else 0
     chunks = None if seed % 3 == 0 else tuple(int(size) for size in rng.integers(1, 4, 2))

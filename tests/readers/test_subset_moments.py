@@ -14,7 +14,7 @@ def test_moments_are_those_of_the_chosen_samples(kind, rows, calls, r, tmp_path,
     monkeypatch.setattr(reader, "RUN_BYTES", 25)
     if kind == "compiled":
         monkeypatch.setattr(reader, "COMPILE_FROM_BYTES", 0)
-    values = calls * {"float32": 0.5, "float64": 0.9}.get(kind, 1)
+    values = calls * {"float32": 2**-20, "float64": 1 / 7}.get(kind, 1)
     store = stored(r.save(tmp_path / "g.RData", g=r.matrix(values)))
     assert store.encoding == {"float32": 4, "float64": 8}.get(kind, 0)
     rows = np.array(rows, dtype=np.int64)

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from gxeflow import read_genotypes
 from gxeflow.cohort.tables import TableOptions, read_table
 from gxeflow.errors import InputError
 from gxeflow.files.text import lines
-from gxeflow.genotypes.formats import read_genotypes
 from gxeflow.gpuls.inputs import bare_text_matrix
 
 CLEAN = "IID,bmi,site\n007,21.5,Zürich\n7,NA,Bern\n08,-0.25,Bern\n09,1e3,Zürich\n"

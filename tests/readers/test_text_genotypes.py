@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from gxeflow import read_genotypes
 from gxeflow.errors import InputError
 from gxeflow.files.text import layout, lines
-from gxeflow.genotypes.formats import read_genotypes
 
 NAMES = [f"v{column}" for column in range(9)]
 HEADER = " ".join(NAMES)
@@ -61,7 +61,7 @@ def test_dosages_in_small_chunks(calls, write, stored, monkeypatch, either_kerne
     text = render(calls, HEADER).replace(" ", ";").replace(".", ",").replace("\n", ";\r\n")
     store = stored(write("g.csv.gz", gzip.compress(text.encode())))
     assert_array_equal(store.values(np.arange(0, 9)).T, calls)
-    assert (store.encoding, store.allele_counts) == (4, True)
+    assert (store.encoding, store.allele_counts) == (2, True)
 
 
 def test_an_empty_last_column_without_a_header_is_no_variant(write, caplog):

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from gxeflow import read_genotypes
 from gxeflow.errors import InputError
 from gxeflow.genotypes.encoding import Encoding
-from gxeflow.genotypes.formats import companion_files, describe, pgen, sites
+from gxeflow.genotypes.formats import companion_files, describe, in_place, pgen, sites
 
 NAN = np.nan
 HEADER = "##fileformat=VCFv4.3\n##contig=<ID=chrX>\n" + "".join(
@@ -70,7 +70,7 @@ def write_bgen(folder, sites, *, ids=True, **options):
 @pytest.mark.parametrize("seed", range(4))
 def test_every_format_gives_the_same_split_sites_and_doubled_haploids(seed, tmp_path, write, stored, monkeypatch):
     rng = np.random.default_rng(seed)
-    for module in (sites, pgen):
+    for module in (sites, pgen, in_place):
         monkeypatch.setattr(module, "RUN_VALUES", int(rng.integers(1, 200)))
     n_samples = int(rng.integers(5, 70))
     is_male = rng.random(n_samples) < 0.4
@@ -199,7 +199,7 @@ def test_ids_in_a_western_encoding(write):
 def test_dosages_of_pgen_and_bgen(tmp_path, stored):
     store = stored(write_pgen(tmp_path, [("C", [0, 2, 1]), ("C", [0.25, -9, 1.5])], with_dosages=True))
     assert_array_equal(store.values(np.arange(0, 2)), [[0, 2, 1], [0.25, NAN, 1.5]])
-    assert store.allele_counts and store.encoding == 4
+    assert store.allele_counts and store.encoding is Encoding.DOSAGES
     probabilities = [[0.8, 0.2, 0], [NAN] * 3, [0, 0.4, 0.6]]
     for layout, compression in ((1, "zlib"), (2, "zstd")):
         store = stored(write_bgen(tmp_path, [("C", probabilities, {})], layout=layout, compression=compression))
@@ -267,8 +267,8 @@ def test_a_bgen_may_lack_ids_but_not_its_end(tmp_path, write):
 
 
 def test_a_missing_library_names_its_extra(tmp_path, write, monkeypatch):
-    paths = {"pgen": two_samples(tmp_path, "psam"), "bgen": two_samples(tmp_path, "sample"), "vcf": write("g.vcf", "#")}
-    for name in ("pgenlib", "bgen", "cyvcf2"):
+    paths = {"pgen": two_samples(tmp_path, "psam"), "vcf": write("g.vcf", "#")}
+    for name in ("pgenlib", "cyvcf2"):
         monkeypatch.setitem(sys.modules, name, None)
     for extra, path in paths.items():
         with pytest.raises(InputError, match=rf"pip install 'gxeflow\[{extra}\]'"):

@@ -8,12 +8,12 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import chdtri
 from studies import Study
 
-from gxeflow import wording
-from gxeflow.analyses.scan.findings import thin
+from gxeflow import read_genotypes, wording
+from gxeflow.analyses.scan.spread import Distribution, Skyline
 from gxeflow.files.records import read_record
-from gxeflow.genotypes.formats import read_genotypes
 from gxeflow.jobs.scan_table import ScanSummary
 from gxeflow.pipeline.rules import REPORT, SCAN_TABLE
 from gxeflow.report import page
@@ -87,8 +87,12 @@ def test_a_report_of_ols_alone_replaces_the_figures_of_the_last(tmp_path):
 def test_thinning_keeps_the_peak_and_the_quantiles():
     log_p = np.log(np.random.default_rng(0).random(1_000_000))
     log_p[[5, 700_000]] = np.nan, -50 * math.log(10)
-    places = [(name, np.arange(500_000.0)) for name in "12"]
-    points = thin(places, {"interaction": log_p})
+    skyline, spread = Skyline(), Distribution()
+    for number, part in enumerate(np.split(log_p, 10)):
+        skyline.add("12"[number // 5], number % 5 * 100_000 + np.arange(100_000.0), part)
+        spread.add(part)
+    points = skyline.points({"interaction": spread})
+    assert spread.inflation() == pytest.approx(chdtri(1, np.nanmedian(np.exp(log_p))) / chdtri(1, 0.5), rel=2e-4)
     x, y = points.manhattan
     assert len(x) < 20_000 and y.max() == pytest.approx(50)
     assert (x[y.argmax()] - points.edges[1]) / np.diff(points.edges)[1] == pytest.approx(0.4, abs=0.01)

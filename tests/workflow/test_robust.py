@@ -15,9 +15,9 @@ from sklearn.metrics import adjusted_rand_score
 from studies import EMULATED, Study, assert_quiet, assert_same_numbers, finished_jobs
 
 import gxeflow
+from gxeflow import read_genotypes
 from gxeflow.cli.check import forecast
 from gxeflow.errors import GxeflowError
-from gxeflow.genotypes.formats import read_genotypes
 from gxeflow.jobs.genotypes import read_labels
 from gxeflow.pipeline.output_folder import leftovers
 from gxeflow.pipeline.rules import all_jobs

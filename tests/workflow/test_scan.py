@@ -14,9 +14,9 @@ from scipy import stats
 from shared_material import shared
 from studies import EMULATED, ENDING, Study, finished_jobs
 
+from gxeflow import read_genotypes
 from gxeflow.analyses.scan.gwas_ssf import COLUMNS
 from gxeflow.errors import GxeflowError
-from gxeflow.genotypes.formats import read_genotypes
 from gxeflow.jobs.summarize import write_results
 
 
@@ -84,7 +84,7 @@ def test_a_scan_runs_in_chunks_that_rerun_singly(tmp_path):
     assert done.returncode == 0 and finished_jobs(done)["scan"] == 2, done.stdout
     table, path = read(study, "trait1.exposure"), study.output / "scan" / "trait1.exposure.tsv.gz"
     assert (
-        tuple(table.columns) == (*COLUMNS, "refitted", "n_cases")
+        tuple(table.columns) == (*COLUMNS, "refitted", "n_cases", "info")
         and table.rsid.isna().all()
         and table.variant_id.iloc[0] == "1_2500_G_A"
     )

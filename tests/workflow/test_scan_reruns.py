@@ -24,9 +24,9 @@ def tested(monkeypatch):
     counts, scan_blocks = Counter(), streaming.scan_blocks
 
     def counting(*arguments):
-        for number, run, found in scan_blocks(*arguments):
-            counts.update(dict.fromkeys(found, run.stop - run.start))
-            yield number, run, found
+        for found in scan_blocks(*arguments):
+            counts.update(dict.fromkeys(found.results, found.run.stop - found.run.start))
+            yield found
 
     monkeypatch.setattr(streaming, "scan_blocks", counting)
     return counts

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from shared_material import reference
 from studies import EMULATED, Study, assert_same_numbers
 
+from gxeflow import read_genotypes
 from gxeflow.errors import DeviceError, GxeflowError
-from gxeflow.genotypes.formats import read_genotypes
 
 OLS = {"intercept": True, "interaction": True, "environment": True, "normalize": []}
 

@@ -33,6 +33,11 @@ properties:
     description: A .bim, .pvar or table that gives chromosomes, positions and alleles to matrices that lack them.
     type: [string, "null"]
     default: null
+  sample_file:
+    description: The .sample of BGEN files that have none under a usual name. Of several, each file takes the one with its number of samples.
+    type: [array, "null"]
+    items: {type: string, minLength: 1}
+    default: null
   output:
     description: The folder for results, logs and intermediate files.
     type: string
@@ -92,7 +97,7 @@ properties:
         default: 0.0884
 
   qc:
-    description: Which variants are kept. It applies to allele counts and dosages only.
+    description: Which variants are kept. The limits apply to allele counts and dosages only.
     type: object
     additionalProperties: false
     properties:
@@ -108,6 +113,25 @@ properties:
         minimum: 0
         maximum: 1
         default: 0.05
+      info:
+        description: The lowest imputation quality, computed from the dosages.
+        type: number
+        minimum: 0
+        maximum: 1
+        default: 0
+      hwe:
+        description: The lowest Hardy–Weinberg p-value. It is not applied to X, Y or MT.
+        type: number
+        minimum: 0
+        maximum: 1
+        default: 0
+      keep: {description: A file of the only variant IDs to use., type: [string, "null"], default: null}
+      drop: {description: A file of variant IDs to leave out., type: [string, "null"], default: null}
+      regions:
+        description: The only regions to use, each such as `16:53700000-54200000`, `22`, `1-22`, or a BED file.
+        type: array
+        items: {type: string, minLength: 1}
+        default: []
       ld_r2:
         description: Prune variants until no pair in a window has a higher r². Null prunes none. The scan still tests all.
         type: [number, "null"]
@@ -216,6 +240,11 @@ properties:
     type: object
     additionalProperties: false
     properties:
+      genotypes:
+        description: Other files for the scan alone, such as imputed ones beside array data.
+        type: [array, "null"]
+        items: {type: string, minLength: 1}
+        default: null
       errors:
         description: Sandwich standard errors, or those of the model.
         type: string

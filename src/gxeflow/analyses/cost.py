@@ -11,6 +11,7 @@ OPERATIONS_PER_SECOND = 4e10
 GPU_OPERATIONS_PER_SECOND = 2e12
 ENTRIES_PER_SECOND = 1e8  # of a design, made and multiplied
 BYTES_PER_SECOND = 5e7
+DECODED_PER_SECOND = 1e8  # dosages, by one thread
 PYTHON_BYTES = 0.5 * GB
 TORCH_BYTES = 1 * GB
 CUDA_BYTES = 4 * GB
@@ -19,7 +20,10 @@ FEEDING_SECONDS = 8 * SECONDS_PER_THREAD  # so that a GPU job gets the few threa
 
 @dataclass(frozen=True)
 class Cost:
-    """`seconds` is work that threads can share, and `serial_seconds` work that they cannot."""
+    """`seconds` is work that threads can share, and `serial_seconds` work that they cannot.
+
+    A job that `decodes` a file needs all its threads to keep a card busy.
+    """
 
     memory_bytes: float
     seconds: float = 0
@@ -27,6 +31,7 @@ class Cost:
     gpus: int = 0
     disk_bytes: float = 0
     most_threads: int = MOST_THREADS
+    decodes: bool = False
 
     def threads(self, attempt: int = 1) -> int:
         return min(self.most_threads, attempt * math.ceil(self.seconds / SECONDS_PER_THREAD)) or 1

@@ -1,18 +1,17 @@
-"""The analyses as functions on arrays and frames, with no Snakemake and no files. `gxeflow` exports them."""
+"""The analyses as functions on arrays and frames or on genotype files, with no Snakemake. `gxeflow` exports them."""
 
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from gxeflow.analyses.ancestry import NOT_AUTOSOMES
 from gxeflow.analyses.ancestry.fit import find_ancestry
 from gxeflow.api.arguments import Matrix, Table, genotypes_of
-from gxeflow.api.study import STORE, ArrayStudy, blocks_of, plan_for
+from gxeflow.api.study import ArrayStudy, blocks_of, plan_for
 from gxeflow.arrays import Floats
 from gxeflow.errors import InputError
 
@@ -64,6 +63,8 @@ def robust(
     block_borders: Borders = "even",
     ridge: float = 0.5,
     calibrate: bool = True,
+    info: float = 0,
+    hwe: float = 0,
 ) -> VarianceResult:
     """The shares of each trait's variance that G and G×E explain, by the recommended leave-one-out estimator.
 
@@ -93,6 +94,8 @@ def robust(
         ridge: The penalty on each standardised variant and its interaction, for each sample. 0 is least squares.
         calibrate: Whether to measure, with seeded probes, how often the blocks count each component's variance,
             and to divide by that. `ridge=0, calibrate=False` gives the numbers of release 0.1.0.
+        info: The lowest imputation quality that is kept.
+        hwe: The lowest Hardy–Weinberg p-value that is kept.
 
     Raises:
         InputError: An argument is faulty, or no trait can be analysed. If only some cannot, there is a warning,
@@ -100,6 +103,7 @@ def robust(
     """
     columns = {"traits": traits, "exposures": exposures, "covariates": covariates}
     qc = {"maf": maf, "missing": max_missing, "ld_r2": ld_r2, "ld_window": ld_window, "ld_step": ld_step}
+    qc |= {"info": info, "hwe": hwe}
     settings: dict[str, object] = {"block_size": block_size, "block_borders": block_borders, "qc": qc, "device": device}
     options = {"missing": missing, "null_traits": null_traits, "ridge": ridge, "calibrate": calibrate}
     settings |= {"analyses": ["robust"], "robust": options}
@@ -121,6 +125,8 @@ def monsterlm(
     ld_window: int = 1000,
     ld_step: int = 50,
     block_borders: Borders = "even",
+    info: float = 0,
+    hwe: float = 0,
 ) -> VarianceResult:
     """The published estimator of Di Scipio and others, Nature Communications 2023. It underestimates G×E.
 
@@ -128,6 +134,7 @@ def monsterlm(
     """
     columns = {"traits": traits, "exposures": exposures, "covariates": covariates}
     qc = {"maf": maf, "missing": max_missing, "ld_r2": ld_r2, "ld_window": ld_window, "ld_step": ld_step}
+    qc |= {"info": info, "hwe": hwe}
     settings: dict[str, object] = {"block_size": block_size, "block_borders": block_borders, "qc": qc, "device": device}
     return _by_blocks(ArrayStudy(genotypes, columns, settings | {"analyses": ["monsterlm"]}, chromosomes))
 
@@ -151,6 +158,8 @@ def ols(
     ld_window: int = 1000,
     ld_step: int = 50,
     block_borders: Borders = "even",
+    info: float = 0,
+    hwe: float = 0,
 ) -> VarianceResult:
     """In each block, least squares of each trait on [1, G, G∘E, E, covariates].
 
@@ -167,6 +176,7 @@ def ols(
     columns = {"traits": traits, "exposures": exposures, "covariates": covariates}
     terms = {"intercept": intercept, "interaction": interaction, "environment": environment, "normalize": normalize}
     qc = {"maf": maf, "missing": max_missing, "ld_r2": ld_r2, "ld_window": ld_window, "ld_step": ld_step}
+    qc |= {"info": info, "hwe": hwe}
     settings: dict[str, object] = {"block_size": block_size, "block_borders": block_borders, "qc": qc, "device": device}
     settings |= {"analyses": ["ols"], "ols": terms}
     return _by_blocks(ArrayStudy(genotypes, columns, settings, chromosomes))
@@ -216,6 +226,8 @@ def scan(
     refit: bool = True,
     exposure_curve: bool | None = None,
     scale: Literal["raw", "rank"] = "raw",
+    info: float = 0,
+    hwe: float = 0,
 ) -> ScanResult:
     """Marginal, interaction and joint tests of each variant, in the model of GEM (Westerman and others, 2021).
 
@@ -241,7 +253,7 @@ def scan(
     options |= {"exposure_by_covariates": exposure_by_covariates, "exposure_curve": exposure_curve}
     settings: dict[str, object] = {
         "block_size": SCANNED_AT_ONCE,
-        "qc": {"maf": maf, "missing": max_missing},
+        "qc": {"maf": maf, "missing": max_missing, "info": info, "hwe": hwe},
         "device": device,
     }
     settings |= {"scan": options | {"lead_p": lead_p, "clump_kb": clump_kb}}
@@ -279,6 +291,8 @@ def ancestry(
     ld_r2: float | None = None,
     ld_window: int = 1000,
     ld_step: int = 50,
+    info: float = 0,
+    hwe: float = 0,
 ) -> AncestryResult:
     """Principal components of the standardised genotypes, to use as covariates; and k-means clusters on them.
 
@@ -290,19 +304,21 @@ def ancestry(
 
     The other arguments are those of `robust`.
     """
-    held, samples = genotypes_of(genotypes, None)
+    held = genotypes_of(genotypes, None)
+    samples = held.samples
     qc = {"maf": maf, "missing": max_missing, "ld_r2": ld_r2, "ld_window": ld_window, "ld_step": ld_step}
+    qc |= {"info": info, "hwe": hwe}
     given = {"components": components, "clusters": clusters, "seed": seed, "variants": variants}
-    plan = plan_for(held.n_samples, {"ancestry": given, "qc": qc, "device": device})
+    plan = plan_for(samples.count, {"ancestry": given, "qc": qc, "device": device})
     options = plan.config["ancestry"]
-    if not (0 < options["components"] < held.n_samples > options["clusters"]):
-        cause = f"must be at least 1, and like `clusters` under the {held.n_samples:,} samples"
+    if not (0 < options["components"] < samples.count > options["clusters"]):
+        cause = f"must be at least 1, and like `clusters` under the {samples.count:,} samples"
         raise InputError(cause, file="components")
     blocks = blocks_of(held, plan.config).blocks
     if all(block.chromosome in NOT_AUTOSOMES for block in blocks):
         raise InputError("has no variant on the autosomes that passes QC", file="genotypes")
     with plan.allocate(int(plan.hardware.on_gpu)) as allocation:
-        found = find_ancestry(blocks, {STORE: np.arange(held.n_samples)}, options, allocation)
+        found = find_ancestry(blocks, held.rows, options, allocation)
     for note in found.notes:
         warnings.warn(note, stacklevel=2)
     names = [f"PC{number + 1}" for number in range(options["components"])]

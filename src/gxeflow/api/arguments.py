@@ -1,5 +1,6 @@
 """Arrays and frames as a study's inputs. Where lining them up could mean two things, they are refused."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
@@ -10,11 +11,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from gxeflow.arrays import Flags, Integers
 from gxeflow.cohort.columns import ordered_levels, suspect_codes
+from gxeflow.cohort.join import refuse_row_order
 from gxeflow.cohort.tables import sample_index
 from gxeflow.cohort.variables import Variable
 from gxeflow.errors import InputError
-from gxeflow.genotypes.formats import GenotypeMatrix
-from gxeflow.genotypes.reader import InMemory
+from gxeflow.genotypes.matrix import GenotypeMatrix
+from gxeflow.genotypes.reader import Genotypes, InMemory
 from gxeflow.genotypes.variants import Variants, normalise_chromosomes, text_array
 from gxeflow.pipeline.study_data import Population
 
@@ -24,10 +26,11 @@ Table: TypeAlias = ArrayLike | pd.Series | pd.DataFrame
 
 @dataclass(frozen=True)
 class Rows:
-    """An argument's rows. An array has no `index`."""
+    """An argument's rows. An array has no `index`. `unused_samples` is as for a genotype file."""
 
     count: int
     index: pd.Index | None = None
+    unused_samples: str | None = None
 
     @property
     def has_ids(self) -> bool:
@@ -47,6 +50,8 @@ def line_up(samples: Rows, tables: Mapping[str, Rows], warnings: list[str]) -> d
     for name, rows in tables.items():
         if name in matched:
             continue
+        if rows.has_ids:
+            refuse_row_order(samples.unused_samples, "genotypes")
         if moved:
             cause = f"has no sample IDs, while {moved[0]} has them in another order than the genotypes"
             raise InputError(f"{cause}; make it a Series or frame with that index", file=name)
@@ -154,19 +159,50 @@ def _variable(column: pd.Series, rows: Integers, argument: str) -> Variable:
     return Variable(np.where(rows >= 0, values[rows], np.nan), levels)
 
 
-def genotypes_of(genotypes: Matrix, chromosomes: ArrayLike | None) -> tuple[InMemory, Rows]:
-    values, index, variants = _unpack(genotypes)
+@dataclass(frozen=True)
+class Held:
+    """The genotypes of a study: where its samples stand in each file, and which of each file's variants it has."""
+
+    files: dict[str, Genotypes]
+    rows: dict[str, Integers]
+    selected: dict[str, Flags]
+    samples: Rows
+
+
+def genotypes_of(genotypes: Matrix, chromosomes: ArrayLike | None) -> Held:
+    held = _of_files(genotypes) if isinstance(genotypes, GenotypeMatrix) else _of_array(genotypes)
     if chromosomes is not None:
-        if (names := np.asarray(chromosomes)).shape != (len(variants),) or pd.isna(names).any():
-            raise InputError(f"must name one for each of the {len(variants):,} variants", file="chromosomes")
-        variants = replace(variants, chromosome=normalise_chromosomes([str(name).removesuffix(".0") for name in names]))
-    return InMemory(values, variants), Rows(len(values), index)
+        counts = [int(chosen.sum()) for chosen in held.selected.values()]
+        if (names := np.asarray(chromosomes)).shape != (sum(counts),) or pd.isna(names).any():
+            raise InputError(f"must name one for each of the {sum(counts):,} variants", file="chromosomes")
+        names = normalise_chromosomes([str(name).removesuffix(".0") for name in names])
+        for (key, chosen), own in zip(held.selected.items(), np.split(names, np.cumsum(counts)), strict=False):
+            held.files[key] = file = copy.copy(held.files[key])
+            file.variants = replace(file.variants, chromosome=np.zeros(len(chosen), names.dtype))
+            np.asarray(file.variants.chromosome)[chosen] = own
+    return held
 
 
-def _unpack(genotypes: Matrix) -> tuple[NDArray[Any], pd.Index | None, Variants]:
-    if isinstance(genotypes, GenotypeMatrix):
-        ids = None if genotypes.samples is None else sample_index(genotypes.samples)
-        return genotypes.to_numpy(), ids, genotypes.variants
+def _of_files(matrix: GenotypeMatrix) -> Held:
+    if 0 in matrix.shape:
+        raise InputError(f"must be samples by variants, but its shape is {matrix.shape}", file="genotypes")
+    paths = [path for path, places in matrix.places.items() if len(places)]
+    files = {str(path): matrix.files[path].genotypes for path in paths}
+    selected = {str(path): np.isin(np.arange(files[str(path)].n_variants), matrix.places[path]) for path in paths}
+    ids, near = None if matrix.samples is None else sample_index(matrix.samples), matrix.files[paths[0]].description
+    samples = Rows(matrix.shape[0], ids, near.unused_samples)
+    return Held(files, {str(path): matrix.rows[path] for path in paths}, selected, samples)
+
+
+def _of_array(genotypes: ArrayLike | pd.DataFrame) -> Held:
+    values, index, variants = _unpack(genotypes)
+    file, rows = InMemory(values, variants), np.arange(len(values))
+    return Held(
+        {file.name: file}, {file.name: rows}, {file.name: np.ones(len(variants), dtype=bool)}, Rows(len(values), index)
+    )
+
+
+def _unpack(genotypes: ArrayLike | pd.DataFrame) -> tuple[NDArray[Any], pd.Index | None, Variants]:
     frame = genotypes if isinstance(genotypes, pd.DataFrame) else None
     try:
         if frame is not None and not all(isinstance(kind, np.dtype) for kind in frame.dtypes):

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
@@ -13,28 +14,28 @@ from numpy.typing import ArrayLike
 from gxeflow.analyses import BLOCK_ANALYSES, VARIANCE_ANALYSES
 from gxeflow.analyses.driver import Driver, fit_blocks
 from gxeflow.analyses.regression import BlockFit, Design
-from gxeflow.analyses.scan import ScanResults, gwas_ssf
+from gxeflow.analyses.scan import gwas_ssf
 from gxeflow.analyses.scan.findings import Findings
+from gxeflow.analyses.scan.gwas_ssf import Tested
 from gxeflow.analyses.scan.scanner import scan_blocks
 from gxeflow.analyses.scan.weights import TraitModel
-from gxeflow.api.arguments import Matrix, Table, genotypes_of, population_of
+from gxeflow.api.arguments import Held, Matrix, Table, genotypes_of, population_of
 from gxeflow.config import Config, validate_config
 from gxeflow.errors import InputError
 from gxeflow.files.tsv import Row
 from gxeflow.genotypes.blocks import Labels
-from gxeflow.genotypes.qc import Blocking, cut_genome, screen
-from gxeflow.genotypes.reader import InMemory
+from gxeflow.genotypes.qc import Blocking, Screened, cut_genome, screen
 from gxeflow.pipeline import results
 from gxeflow.pipeline.batches import add_analyses
 from gxeflow.pipeline.loading import choose_hardware, require_local_cards
-from gxeflow.pipeline.plan import Batch, GenotypeFile, Plan
+from gxeflow.pipeline.plan import Batch, GenotypeFile, Plan, fits_blocks
 from gxeflow.pipeline.sample_sets import doubtful_codings
 from gxeflow.pipeline.schedule import BlockList, Schedule
 from gxeflow.pipeline.study_data import HeldData
 
 # The arguments that have another name than their keys in a config.
 ARGUMENTS = {"qc.missing": "max_missing"}
-STORE = "genotypes"
+NONE_PASSES = "no variant passes `maf` and `max_missing`, and any `info` and `hwe`"
 TRAIT_VALUES_AT_ONCE = 1 << 22
 
 
@@ -52,11 +53,22 @@ def plan_for(n_samples: int, settings: Mapping[str, Any]) -> Plan:
     return Plan("arrays", config, hardware, n_samples, {}, {}, {}, {}, [], [], None, {}, None)
 
 
-def blocks_of(genotypes: InMemory, config: Config) -> Blocking:
-    screened = screen(genotypes, np.arange(genotypes.n_samples), config["qc"], on_all_samples=True)
-    if not screened.passes.any():
-        raise InputError("no variant passes `maf` and `max_missing`", file="genotypes")
-    return cut_genome({STORE: screened}, config, measure_borders=bool(set(config["analyses"]) & set(VARIANCE_ANALYSES)))
+def blocks_of(held: Held, config: Config) -> Blocking:
+    """A scan of files that have not been read yet applies QC as it goes."""
+    screened = {}
+    for key, file in held.files.items():
+        rows, selected = held.rows[key], held.selected[key]
+        if fits_blocks(config) or file.moments is not None:
+            screened[key] = screen(
+                file, rows, config["qc"], on_all_samples=len(rows) == file.n_samples, selected=selected
+            )
+        else:
+            screened[key] = Screened(file, rows, np.full(len(selected), np.nan), selected, "")
+    if not any(one.passes.any() for one in screened.values()):
+        raise InputError(NONE_PASSES, file="genotypes")
+    found = cut_genome(screened, config, measure_borders=bool(set(config["analyses"]) & set(VARIANCE_ANALYSES)))
+    is_screened = fits_blocks(config) or all(file.moments is not None for file in held.files.values())
+    return replace(found, scan_blocks=[replace(block, is_screened=is_screened) for block in found.scan_blocks])
 
 
 class ArrayStudy:
@@ -69,14 +81,14 @@ class ArrayStudy:
         settings: Mapping[str, Any],
         chromosomes: ArrayLike | None = None,
     ) -> None:
-        held, samples = genotypes_of(genotypes, chromosomes)
-        doubts: list[str] = []
-        population, names = population_of(columns, samples, doubts)
-        together = max(32, TRAIT_VALUES_AT_ONCE // held.n_samples)  # each batch of traits builds every A anew
-        self._plan = plan = plan_for(held.n_samples, {**settings, **names, "traits_per_job": together})
-        plan.sources[STORE] = GenotypeFile([STORE], held.n_samples, held.n_variants, None, None)
+        held, doubts = genotypes_of(genotypes, chromosomes), list[str]()
+        population, names = population_of(columns, held.samples, doubts)
+        together = max(32, TRAIT_VALUES_AT_ONCE // held.samples.count)  # each batch of traits builds every A anew
+        self._plan = plan = plan_for(held.samples.count, {**settings, **names, "traits_per_job": together})
+        for key, file in held.files.items():
+            plan.sources[key] = GenotypeFile([key], file.n_samples, int(held.selected[key].sum()), None, None)
         plan.notes.extend([*doubts, *doubtful_codings(population, names["traits"])])
-        self._data = HeldData(plan, population, add_analyses(plan, population, {}))
+        self._data = HeldData(plan, population, add_analyses(plan, population, {}), held.rows)
         self._blocking = found = blocks_of(held, plan.config)
         outlines = {str(number): variants.block for number, variants in enumerate(found.blocks)}
         self._schedule = Schedule(plan, BlockList(outlines, {}, found.notes, found.border_warning, found.warnings))
@@ -95,7 +107,7 @@ class ArrayStudy:
     def _regress(self, key: str, batch: Batch) -> Iterator[pd.DataFrame]:
         plan, schedule, wholes = self._plan, self._schedule, self._blocking.blocks
         analysis, options = BLOCK_ANALYSES[batch.analysis], plan.options(batch.analysis)
-        targets, rows = self._data.targets(batch), self._data.rows([STORE], batch.sample_set)
+        targets, rows = self._data.targets(batch), self._data.rows(plan.sources, batch.sample_set)
         parts, models = schedule.parts(batch.models[0]), [plan.models[model] for model in batch.models]
         blocks = [wholes[int(part.whole)].part(part.places) for part in parts.values()]
         designs = {model.name: self._data.design(model) for model in models}
@@ -132,17 +144,22 @@ class ArrayStudy:
                 self._tables["missing"].append(results.which_scan(scan) | {"reason": reason})
             else:
                 models[key] = TraitModel.of(data.members(scan.sample_set), design, fit)
-        n_weights, runs = (
-            {key: plan.scans[key].n_weights for key in models},
-            dict[str, list[tuple[Labels, ScanResults]]](),
-        )
+        n_weights, runs = {key: plan.scans[key].n_weights for key in models}, dict[str, list[tuple[Labels, Tested]]]()
+        rows = data.rows(plan.sources)
         with plan.allocate(int(plan.hardware.on_gpu)) as held:
-            for number, run, found in scan_blocks(
-                blocks, data.rows([STORE]), n_weights, lambda keys: map(models.__getitem__, keys), plan.config, held
+            for number, run, quality, found in scan_blocks(
+                blocks, rows, n_weights, lambda keys: map(models.__getitem__, keys), plan.config, held, rows
             ):
-                labels = blocks[number].part(run).labels()
-                for key, tested in found.items():
+                variants = blocks[number].part(run)
+                labels, info = variants.labels(), np.full(len(variants), np.nan)
+                if quality:
+                    labels = {name: column[quality.passes] for name, column in labels.items()}
+                    info = quality.info[quality.passes]
+                for key, own in found.items() if len(info) else ():
+                    tested = Tested(own, info, plan.scans[key].n_samples, models[key].fit.n_cases)
                     runs.setdefault(key, []).append((labels, tested))
+        if models and not runs:
+            raise InputError(NONE_PASSES, file="genotypes")
         for key, model in models.items():
             scan, options = plan.scans[key], plan.config["scan"]
             findings = Findings(model.design, options["lead_p"])
@@ -150,11 +167,10 @@ class ArrayStudy:
                 findings.add(labels, tested)
             inflation = list(findings.inflation())
             results.add_scan(scan, findings.leads(1000 * options["clump_kb"]), inflation, self._tables)
-            results.add_scan_notes(scan, model.fit.notes, findings.warnings(inflation), self._tables)
+            results.add_scan_notes(scan, model.fit.notes, findings.warnings(inflation, plan.config["qc"]), self._tables)
             for term, contrast in enumerate(model.design.contrasts):
                 which = {"trait": scan.trait, "exposure": scan.exposure, "contrast": contrast}
-                counts = scan.n_samples, model.fit.n_cases
-                yield from (pd.DataFrame(which | gwas_ssf.as_numbers(*run, term, *counts)) for run in runs[key])
+                yield from (pd.DataFrame(which | gwas_ssf.as_numbers(*run, term)) for run in runs[key])
 
     def frames(self, *names: str, has_results: bool) -> list[pd.DataFrame]:
         """The finished tables. Whatever is missing or doubtful is also raised or warned of, lest it go unread."""

@@ -55,7 +55,9 @@ def check(options: Namespace) -> None:
 
 def _print_inputs(plan: Plan) -> None:
     n_variants = plan.n_variants
-    print(f"Genotypes: {plan.n_samples:,} samples and {n_variants:,} variants in {len(plan.sources)} file(s)")
+    print(f"Genotypes: {plan.n_samples:,} samples and {n_variants:,} variants in {len(plan.fitted)} file(s)")
+    if plan.scan_stores:
+        print(f"Genotypes of the scan: {plan.n_scanned:,} variants in {len(plan.scanned)} file(s)")
     sample_sets = {batch.sample_set for batch in plan.batches.values()} | {
         scan.sample_set for scan in plan.scans.values()
     }
@@ -80,7 +82,12 @@ def _print_needs(plan: Plan, expected: Forecast) -> None:
     ]
     _print_table([("rule", "jobs", "threads", "memory", "GPUs", "minutes", "disk"), *rows])
     every = [job for jobs in expected.jobs.values() for job in jobs]
-    n_blocks = max([len(expected.schedule.blocks), *(len(expected.schedule.parts(model)) for model in plan.models)])
+    n_blocks = max(
+        [
+            len(expected.schedule.blocks or expected.schedule.listed.scan_blocks),
+            *(len(expected.schedule.parts(model)) for model in plan.models),
+        ]
+    )
     print(f"Jobs: {len(every):,}, for {n_blocks:,} block(s){'' if expected.exact else ' before QC'}")
     print(f"Memory: {naturalsize(1e6 * max(job.memory_mb() for job in every))} in the largest job")
     print(f"GPUs: {_gpu_need(plan, expected)}")

@@ -127,8 +127,10 @@ def same_samples(first: SampleIds, second: SampleIds) -> bool:
 
 
 def _are_equal(first: NDArray[np.str_], second: NDArray[np.str_]) -> bool:
-    """Bytes compare many times faster than texts."""
-    return first.tobytes() == second.tobytes() if first.dtype == second.dtype else np.array_equal(first, second)
+    """Numbers compare many times faster than texts."""
+    if first.dtype != second.dtype:
+        return np.array_equal(first, second)
+    return np.array_equal(np.ascontiguousarray(first).view(np.uint32), np.ascontiguousarray(second).view(np.uint32))
 
 
 def _needs_family(wanted: SampleIds, wanted_file: Path | str, offered: SampleIds, file: Path) -> bool:

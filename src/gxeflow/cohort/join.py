@@ -1,6 +1,6 @@
 """Join genotype files and tables into one list of samples, with the columns that a study uses."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 class Cohort:
     """The samples common to all genotype files, in the first file's order.
 
-    `rows` gives each one's row in each genotype file, and `in_tables` whether any table has it.
+    `rows` gives each one's row in each genotype file, or −1 in one that may lack samples. `in_tables` says
+    whether any table has it.
     """
 
     samples: SampleIds | None
@@ -37,16 +38,29 @@ def load_cohort(
     genotypes: Mapping[Path, "Description"], tables: Sequence[Path], names: Sequence[str], options: TableOptions
 ) -> Cohort:
     """Read the columns `names` from whichever table has each, aligned with the genotyped samples."""
+    return join_cohort(genotypes, load_tables(tables, names, options), names, options)
+
+
+def join_cohort(
+    genotypes: Mapping[Path, "Description"],
+    tables: Sequence[Table],
+    names: Sequence[str],
+    options: TableOptions,
+    may_lack: Collection[Path] = (),
+) -> Cohort:
+    """The files in `may_lack` cost the cohort no samples, unless they are all that it has."""
     warnings: list[str] = []
-    # The first file with IDs sets the order; any file without IDs must follow it.
-    anchor = next((path for path in genotypes if genotypes[path].samples is not None), next(iter(genotypes)))
-    rows, n_in_any_file = _join_genotypes(genotypes, anchor, warnings)
+    is_named = all(one.samples is not None for one in genotypes.values())
+    needed = {path: one for path, one in genotypes.items() if not (is_named and path in may_lack)} or genotypes
+    anchor, rows, n_in_any_file = join_genotypes(needed, warnings)
+    for path in (path for path in genotypes if path not in needed):
+        rows[path] = _rows_in_part(genotypes, anchor, rows[anchor], path, warnings)
     kept, samples, n_rows = rows[anchor], genotypes[anchor].samples, genotypes[anchor].n_samples
 
     columns: dict[str, Column] = {}
     in_tables = np.zeros(len(kept), dtype=bool)
     known, known_from = samples, anchor
-    for table in _load_tables(list(dict.fromkeys(tables)), list(dict.fromkeys(names)), options):
+    for table in tables:
         warnings += table.warnings
         if known is not None and table.samples is not None:
             matched = match_samples(known, known_from, table.samples, table.path, warnings)
@@ -56,6 +70,8 @@ def load_cohort(
         else:
             if samples is not None:
                 _refuse_unnamed_ids(table, samples)
+            elif table.samples is not None:
+                refuse_row_order(genotypes[anchor].unused_samples, anchor)
             table_rows = _rows_in_order(table, n_rows, anchor)[kept]
             if samples is not None or table.samples is not None:
                 lacking = table.path if table.samples is None else anchor
@@ -78,14 +94,38 @@ def load_cohort(
     )
 
 
-def _join_genotypes(
-    genotypes: Mapping[Path, "Description"], anchor: Path, warnings: list[str]
-) -> tuple[dict[Path, NDArray[np.int64]], int]:
+def refuse_row_order(unused_samples: str | None, file: Path | str) -> None:
+    if unused_samples:
+        cause = "has no sample IDs, and is not matched by row order to files that have them"
+        raise InputError(f"{cause}; if {unused_samples} lists its samples, name that as `sample_file`", file=file)
+
+
+def _rows_in_part(
+    genotypes: Mapping[Path, "Description"], anchor: Path, kept: NDArray[np.int64], path: Path, warnings: list[str]
+) -> NDArray[np.int64]:
+    wanted, offered = genotypes[anchor].samples, genotypes[path].samples
+    assert wanted is not None and offered is not None
+    rows = match_samples(wanted, anchor, offered, path, warnings)[kept]
+    if lacking := int((rows < 0).sum()):
+        warnings.append(
+            f"{path}: lacks {lacking:,} of the {len(rows):,} samples, so its variants are tested in the rest"
+        )
+    return rows
+
+
+def join_genotypes(
+    genotypes: Mapping[Path, "Description"], warnings: list[str]
+) -> tuple[Path, dict[Path, NDArray[np.int64]], int]:
+    """The file that sets the order, the common samples' rows in each file, and how many samples are in any."""
+    # Any file without IDs must follow the first that has them.
+    anchor = next((path for path in genotypes if genotypes[path].samples is not None), next(iter(genotypes)))
     first = genotypes[anchor]
     in_order = np.arange(first.n_samples)
     rows: dict[Path, NDArray[np.int64]] = {}
     elsewhere: dict[Path, SampleIds] = {}
     for path, description in genotypes.items():
+        if first.samples is not None and description.samples is None:
+            refuse_row_order(description.unused_samples, path)
         if first.samples is not None and description.samples is not None:
             rows[path] = match_samples(first.samples, anchor, description.samples, path, warnings)
             is_extra = np.ones(description.n_samples, dtype=bool)
@@ -113,11 +153,11 @@ def _join_genotypes(
         if 2 * n_common < n_in_any_file:
             raise InputError(f"{cause}. Over half would be lost", file=smallest)
         warnings.append(f"{smallest}: {cause}. The other {n_in_any_file - n_common:,} are left out")
-    return {path: order[is_common] for path, order in rows.items()}, n_in_any_file
+    return anchor, {path: order[is_common] for path, order in rows.items()}, n_in_any_file
 
 
-def _load_tables(paths: list[Path], names: list[str], options: TableOptions) -> list[Table]:
-    table_files = [open_table(path, options) for path in paths]
+def load_tables(paths: Sequence[Path], names: Sequence[str], options: TableOptions) -> list[Table]:
+    table_files, names = [open_table(path, options) for path in dict.fromkeys(paths)], list(dict.fromkeys(names))
     require_columns(table_files, names)
     require_columns(table_files, [options.id_column] if options.id_column else [], "tables.id_column")
     require_columns(table_files, options.categorical, "tables.categorical")

@@ -33,6 +33,8 @@ _CellsByLine = dict[int, list[str]]
 def select_samples(cohort: Cohort, settings: Mapping[str, Any]) -> dict[str, Flags]:
     """The samples that are left after each step that the config asks for."""
     left, steps = np.ones(cohort.n_samples, dtype=bool), {}
+    if cohort.samples is not None and (is_withdrawn := withdrawn(cohort.samples)).any():
+        steps["withdrawn"] = left = ~is_withdrawn
     for key, step in {"keep": "not on the keep list", "drop": "on the drop list", "kinship": "related"}.items():
         if not settings[key]:
             continue
@@ -45,6 +47,13 @@ def select_samples(cohort: Cohort, settings: Mapping[str, Any]) -> dict[str, Fla
             raise InputError("leaves no genotyped sample", file=path, place=f"key `samples.{key}`")
         steps[step] = left
     return steps
+
+
+def withdrawn(samples: SampleIds) -> Flags:
+    """UK Biobank gives a negative number to each participant who has withdrawn. Never are most IDs such."""
+    found = np.strings.startswith(samples.iid, "-")
+    found[found] = [name[1:].isdecimal() for name in samples.iid[found].tolist()]
+    return found & (2 * found.sum() < len(found))
 
 
 def listed_samples(path: Path, samples: SampleIds | None, warnings: list[str]) -> NDArray[np.bool_]:

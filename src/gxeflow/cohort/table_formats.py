@@ -83,7 +83,9 @@ def _read_text(layout: Layout, options: TableOptions, columns: Sequence[int], as
     builders = {column: _ColumnBuilder() for column in columns}
     lines, is_empty = [np.empty(0, dtype=np.int64)], [np.empty(0, dtype=bool)]
     split = one_ahead(read_cells(layout, list(slot_of)))
-    for cells, (values, is_text) in one_ahead((cells, cells.numbers(mark)) for cells in split):
+    parsed = one_ahead((cells, *cells.numbers(mark)) for cells in split)
+    by_column = ((cells, np.asfortranarray(values), is_text) for cells, values, is_text in parsed)
+    for cells, values, is_text in one_ahead(by_column):
         has_text = np.asarray(is_text.any(axis=0))
         for column, builder in builders.items():
             slot = slot_of[column]
@@ -117,7 +119,7 @@ class _ColumnBuilder:
         self._text_cells.append((len(self._numbers) + rows, np.array(codes, dtype=np.int32)))
 
     def add_numbers(self, numbers: NDArray[np.float64]) -> None:
-        self._numbers.frombytes(numbers.tobytes())
+        self._numbers.frombytes(numbers.view(np.uint8).data)
 
     def build(self) -> RawColumn:
         numbers = np.frombuffer(self._numbers, dtype=np.float64)

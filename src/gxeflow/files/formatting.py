@@ -34,6 +34,10 @@ class Texts:
         encoded = [text.encode() for text in texts]
         return cls(np.frombuffer(b"".join(encoded), np.uint8), np.cumsum([0, *map(len, encoded)]))
 
+    def take(self, chosen: Flags) -> "Texts":
+        sizes = np.diff(self.offsets)
+        return Texts(self.data[np.repeat(chosen, sizes)], np.append(0, sizes[chosen].cumsum()))
+
 
 @dataclass(frozen=True)
 class LogP:

@@ -6,10 +6,12 @@ from typing import Any
 
 
 @cache
-def compiled(kernel: Callable[..., Any]) -> Callable[..., Any]:
+def compiled(kernel: Callable[..., Any], *, any_order: bool = False) -> Callable[..., Any]:
+    """With `any_order`, sums may be taken in another order, which lets the processor take several at once."""
     import numba
 
+    options = {"nogil": True} | ({"fastmath": {"reassoc", "contract"}, "error_model": "numpy"} if any_order else {})
     try:
-        return numba.njit(kernel, cache=True, nogil=True)
+        return numba.njit(kernel, cache=True, **options)
     except RuntimeError:  # no folder for the cache can be written
-        return numba.njit(kernel, nogil=True)
+        return numba.njit(kernel, **options)

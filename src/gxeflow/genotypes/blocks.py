@@ -1,14 +1,15 @@
 """Blocks: the runs of variants that are fitted or scanned at once, whichever files they lie in."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gxeflow.arrays import Floats, Integers, spans
+from gxeflow.arrays import Flags, Floats, Integers, spans
 from gxeflow.genotypes.encoding import Encoding
+from gxeflow.genotypes.variants import Variants
 
 if TYPE_CHECKING:  # the Snakefile imports this module, and reads no genotypes
     from gxeflow.genotypes.reader import Genotypes
@@ -49,13 +50,15 @@ class Split:
 class VariantSet:
     """Variants of one chromosome, in genome order.
 
-    `pieces` has their places in each of `files`, under its key. `means` is over the samples that QC saw.
+    `pieces` has their places in each of `files`, under its key. `means` is over the samples that QC saw, and NaN
+    unless the variants have been screened by it.
     """
 
     chromosome: str | None
     files: Mapping[str, "Genotypes"]
     pieces: Mapping[str, Integers]
     means: Floats
+    is_screened: bool = True
 
     def __len__(self) -> int:
         return len(self.means)
@@ -64,6 +67,8 @@ class VariantSet:
     def block(self) -> Block:
         files = [self.files[key] for key in self.pieces]
         widest, are_counts = max(file.encoding for file in files), all(file.allele_counts for file in files)
+        if widest is Encoding.DOSAGES and any(file.encoding is Encoding.CALLS for file in files):
+            widest = Encoding.FLOAT64
         return Block(self.chromosome, len(self), list(self.pieces), widest, are_counts)
 
     def part(self, chosen: slice | Integers) -> "VariantSet":
@@ -84,13 +89,47 @@ class VariantSet:
                 yield file.values(variants[run], rows[key])
 
     def labels(self) -> Labels:
-        found = {}
-        for name in LABELS:
-            columns = [getattr(self.files[key].variants, "ids" if name == "id" else name) for key in self.pieces]
-            if all(column is not None for column in columns):
-                pairs = zip(columns, self.pieces.values(), strict=True)
-                found[name] = np.concatenate([column[chosen] for column, chosen in pairs])
-        return found
+        return labels_of(Variants.concatenate([self.files[key].variants.take(own) for key, own in self.pieces.items()]))
+
+
+def labels_of(variants: Variants) -> Labels:
+    return {name: column for name, column in zip(LABELS, vars(variants).values(), strict=True) if column is not None}
+
+
+def variants_of(labels: Labels) -> Variants:
+    return Variants(labels["id"], *(labels.get(name) for name in LABELS[1:]))
+
+
+def cut_unscreened(
+    key: str, file: "Genotypes", select: Callable[[Variants, str], Flags], size: int
+) -> Iterator[tuple[VariantSet, Variants]]:
+    """Blocks for a scan that applies QC as it goes, each with its labels. No value is read, and few labels held.
+
+    `select` takes some labels and the file's name. The blocks of each chromosome come in the file's order.
+    """
+    pending: dict[str | None, list[tuple[Integers, Variants]]] = {}
+
+    def blocks(chromosome: str | None, *, is_last: bool) -> Iterator[tuple[VariantSet, Variants]]:
+        parts = pending.pop(chromosome)
+        places, labels = np.concatenate([own for own, _ in parts]), Variants.concatenate([own for _, own in parts])
+        for run in spans(len(places), size):
+            if is_last or run.stop - run.start == size:
+                means = np.broadcast_to(np.nan, len(places[run]))
+                yield VariantSet(chromosome, {key: file}, {key: places[run]}, means, False), labels.take(run)
+            else:
+                pending[chromosome] = [(places[run], labels.take(np.arange(run.start, run.stop)))]
+
+    for start, page in file.pages():
+        chosen = np.flatnonzero(select(page, file.name))
+        names = np.zeros(len(chosen), dtype=str) if page.chromosome is None else page.chromosome[chosen]
+        order = np.argsort(names, kind="stable")
+        distinct, firsts = np.unique(names[order], return_index=True)
+        for name, own in zip(distinct.tolist(), np.split(chosen[order], firsts[1:]), strict=False):
+            chromosome = None if page.chromosome is None else name
+            pending.setdefault(chromosome, []).append((start + own, page.take(own)))
+            yield from blocks(chromosome, is_last=False)
+    for chromosome in list(pending):
+        yield from blocks(chromosome, is_last=True)
 
 
 def block_size_of(config: Mapping[str, Any]) -> int:

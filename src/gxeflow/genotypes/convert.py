@@ -1,4 +1,7 @@
-"""Stream a genotype file into the store, taking each variant's moments on the way. A .bed is only indexed."""
+"""Stream a genotype file into the store, taking each variant's moments on the way.
+
+A .bed's calls are only counted, and a file that is read in place is only indexed.
+"""
 
 import json
 import logging
@@ -16,16 +19,25 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from gxeflow.arrays import Integers
 from gxeflow.cohort.ids import SampleIds
 from gxeflow.files.atomic import writing
 from gxeflow.files.hdf5 import create_file, write_values
-from gxeflow.files.opening import format_suffix, reading
-from gxeflow.genotypes.encoding import VALUE_OF_CODE, Encoding, count_calls, pack_codes, packed_width, to_codes
-from gxeflow.genotypes.formats import bed, open_source
+from gxeflow.genotypes.encoding import (
+    VALUE_OF_CODE,
+    Encoding,
+    count_calls,
+    exact_dosages,
+    from_dosages,
+    pack_codes,
+    to_codes,
+    to_dosages,
+)
+from gxeflow.genotypes.formats import open_source
+from gxeflow.genotypes.formats.in_place import InPlace
 from gxeflow.genotypes.formats.source import Source, checked_runs
 from gxeflow.genotypes.moments import Moments
-from gxeflow.genotypes.reader import STORE_KIND, moments_of_calls, read_rows, state_of
+from gxeflow.genotypes.reader import INDEX_KIND, STORE_KIND, PackedRows, moments_of_calls, state_of
+from gxeflow.genotypes.regions import Regions
 from gxeflow.genotypes.variants import Variants
 from gxeflow.progress import Progress
 
@@ -44,45 +56,54 @@ class _NeedsWiderEncoding(Exception):
 
 def convert(path: Path, target: Path, *, n_samples: int | None = None) -> None:
     """Write the store `target`. `n_samples` tells which axis of an HDF5 matrix holds the samples."""
-    source = open_source(path, n_samples=n_samples)
-    if format_suffix(path) == ".bed":
+    write_store(open_source(path, n_samples=n_samples), target)
+
+
+def write_store(source: Source, target: Path) -> None:
+    if source.rows:
         _index_bed(source, target)
         return
     if not source.by_sample:
-        _write_store(replace(source, runs=lambda: checked_runs(source)), target)
+        _write_rows(replace(source, runs=lambda: checked_runs(source)), target)
         return
     with writing(target):
         target.parent.mkdir(parents=True, exist_ok=True)
         # Beside the target, as /tmp is often small; without a name, so that a kill leaves nothing.
         with tempfile.TemporaryFile(dir=target.parent) as file:
             spool = Spool(file, source.description.n_variants)
-            progress = Progress(log, f"reading {path}", "samples", source.description.n_samples)
+            progress = Progress(log, f"reading {source.path}", "samples", source.description.n_samples)
             for run in checked_runs(source):
                 spool.append(run)
                 progress.advance(len(run))
             packed = spool.encoding is Encoding.CALLS
-            _write_store(replace(source, runs=spool.runs, by_sample=False, packed=packed), target)
+            _write_rows(replace(source, runs=spool.runs, by_sample=False, packed=packed), target)
 
 
 def _index_bed(source: Source, target: Path) -> None:
     """Its rows are already those of a store, so they stay where they are."""
     path, n_samples, n_variants = source.path, source.description.n_samples, source.description.n_variants
     progress = Progress(log, f"counting the calls of {path}", "variants", n_variants)
-    with reading(path), path.open("rb", buffering=0) as calls:
-
-        def read(variants: Integers) -> NDArray[np.uint8]:
-            rows = np.empty((len(variants), packed_width(n_samples)), np.uint8)
-            read_rows(calls.fileno(), len(bed.MAGIC), variants, rows, path)
-            return rows
-
-        state = state_of(os.fstat(calls.fileno()))
-        moments = moments_of_calls(read, n_variants, np.ones(n_samples, dtype=bool), progress)
+    state = state_of(path)
+    moments = moments_of_calls(PackedRows(source).read, n_variants, np.ones(n_samples, dtype=bool), progress)
     with create_file(target, STORE_KIND, {"source": str(path), "source_bytes": state[0]}) as file:
         file.attrs.update(bed=str(path.absolute()), bed_state=state)
         _write_descriptions(file, source, moments)
 
 
-def _write_store(source: Source, target: Path) -> None:
+def write_index(source: InPlace, target: Path, regions: Regions | None) -> None:
+    """The labels and addresses of all its variants, or at least of those in the regions."""
+    progress, sizes = Progress(log, f"indexing {source.path}", "variants", None if regions else source.n_sites), []
+    with create_file(target, INDEX_KIND, {"source": str(source.path)}) as file:
+        file.attrs["state"] = state_of(source.path)
+        for number, page in enumerate(source.pages(regions)):
+            _write_group(file, f"pages/{number}", page.variants)
+            file[f"pages/{number}/addresses"] = page.addresses
+            sizes.append(len(page))
+            progress.advance(len(page))
+        file["sizes"] = np.array(sizes, dtype=np.int64)
+
+
+def _write_rows(source: Source, target: Path) -> None:
     """`source` gives runs of variants whose values have been checked.
 
     The narrowest encoding is tried first, and the store is begun again if a value needs a wider one. The first run
@@ -111,28 +132,30 @@ def _write_genotypes(file: h5py.File, source: Source, encoding: Encoding) -> Mom
     counts, moments = [], []
     with write_behind(Path(file.filename), dataset.id.get_offset()) as write:
         for run in source.runs():
-            rows = np.ascontiguousarray(run if source.packed else _encoded(run, encoding))
+            rows = np.ascontiguousarray(run if source.packed else _encoded(run, encoding, source.may_round))
             write(rows.data)
             if are_calls:
                 counts.append(count_calls(rows, n_samples, use_numba=use_numba))
             else:
-                moments.append(Moments.of_values(rows))
+                moments.append(Moments.of_values(from_dosages(rows) if encoding is Encoding.DOSAGES else rows))
             progress.advance(len(rows))
     return Moments.of_counts(np.concatenate(counts), n_samples) if are_calls else Moments.concatenate(moments)
 
 
-def _encoded(values: NDArray[np.floating[Any]], encoding: Encoding) -> NDArray[Any]:
-    if encoding is not Encoding.FLOAT64:
-        needed, narrow = narrowest(values)
-        if needed > encoding:
-            raise _NeedsWiderEncoding(needed)
+def _encoded(values: NDArray[np.floating[Any]], encoding: Encoding, may_round: bool) -> NDArray[Any]:
+    if encoding is Encoding.CALLS and (codes := to_codes(values)) is not None:
+        return pack_codes(codes)
+    if encoding <= Encoding.DOSAGES and (rows := (to_dosages if may_round else exact_dosages)(values)) is not None:
         if encoding is Encoding.CALLS:
-            return pack_codes(narrow)
+            raise _NeedsWiderEncoding(Encoding.DOSAGES)
+        return rows
+    if encoding is not Encoding.FLOAT64 and (needed := narrowest(values)[0]) > encoding:
+        raise _NeedsWiderEncoding(needed)
     return values.astype(encoding.dtype, copy=False)
 
 
 def narrowest(values: NDArray[np.floating[Any]]) -> tuple[Encoding, NDArray[Any]]:
-    """The narrowest encoding that loses nothing, and the values in its type. Calls are a code a byte, not packed."""
+    """Calls or the narrower floats, if they lose nothing, and the values in that type. Calls are a code a byte."""
     codes = to_codes(values)
     if codes is not None:
         return Encoding.CALLS, codes

@@ -1,6 +1,8 @@
-"""The encodings of genotypes, and the packing of hard calls.
+"""The encodings of genotypes, and the packing of hard calls and dosages.
 
 Packed calls have PLINK's coding: sample i is in bits 2 * (i % 4) of byte i // 4.
+
+A row of dosages is int16. It has (dosage − 1) × unit for each sample, or `NO_DOSAGE`, and then the variant's unit.
 """
 
 from enum import IntEnum
@@ -10,17 +12,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gxeflow.files.jit import compiled
+from gxeflow.linalg.packing import NO_DOSAGE
 
 VALUE_OF_CODE = np.array([2, np.nan, 1, 0], dtype=np.float32)
 _VALUES_OF_BYTE = VALUE_OF_CODE[(np.arange(256)[:, None] >> np.arange(0, 8, 2)) & 3]
 _LOW_BITS = np.uint64(0x5555_5555_5555_5555)
 _CACHE_BYTES = 1 << 18
+USUAL_UNITS = (30_000, 16_384, 255)  # four decimals, PLINK 2's steps, and those of an 8-bit BGEN
 
 
 class Encoding(IntEnum):
     """How a variant's values are held. The numbers are stored, and are the bytes of one real value."""
 
     CALLS = 0  # 0, 1, 2 or missing, packed four to a byte
+    DOSAGES = 2  # whole steps from 0 to 2
     FLOAT32 = 4
     FLOAT64 = 8
 
@@ -30,7 +35,7 @@ class Encoding(IntEnum):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(np.uint8 if self is Encoding.CALLS else f"f{self.value}")
+        return np.dtype({Encoding.CALLS: "u1", Encoding.DOSAGES: "i2"}.get(self, f"f{self.value}"))
 
     @property
     def bytes_per_value(self) -> float:
@@ -38,7 +43,7 @@ class Encoding(IntEnum):
 
     def row_width(self, n_samples: int) -> int:
         """The entries of `dtype` that one variant takes."""
-        return packed_width(n_samples) if self is Encoding.CALLS else n_samples
+        return packed_width(n_samples) if self is Encoding.CALLS else n_samples + (self is Encoding.DOSAGES)
 
 
 def packed_width(n_samples: int) -> int:
@@ -68,6 +73,28 @@ def unpack(packed: NDArray[np.uint8], n_samples: int) -> NDArray[np.float32]:
     """[variants, n_samples] counts, with NaN for missing."""
     values = _VALUES_OF_BYTE.take(packed, axis=0)
     return values.reshape(len(packed), 4 * packed.shape[1])[:, :n_samples]
+
+
+def to_dosages(values: NDArray[np.floating[Any]], unit: int = USUAL_UNITS[0]) -> NDArray[np.int16]:
+    """From values [variants, samples] of 0 to 2, each rounded to the nearest step."""
+    rows, steps = np.full((len(values), values.shape[1] + 1), unit, np.int16), np.rint(values * unit) - unit
+    rows[:, :-1] = np.where(np.isnan(steps), NO_DOSAGE, steps)
+    return rows
+
+
+def exact_dosages(values: NDArray[np.floating[Any]]) -> NDArray[np.int16] | None:
+    """None unless one of the usual units loses nothing."""
+    if ((values < 0) | (values > 2)).any():
+        return None
+    candidates = (to_dosages(values, unit) for unit in USUAL_UNITS)
+    return next((rows for rows in candidates if np.array_equal(from_dosages(rows), values, equal_nan=True)), None)
+
+
+def from_dosages(rows: NDArray[np.int16]) -> NDArray[np.float64]:
+    steps, units = rows[:, :-1], rows[:, -1:].astype(np.float64)
+    values = (steps + units) / units
+    values[steps == NO_DOSAGE] = np.nan
+    return values
 
 
 def clear_padding(packed: NDArray[np.uint8], n_samples: int) -> None:

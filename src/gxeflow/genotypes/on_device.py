@@ -1,68 +1,121 @@
 """Bringing genotypes to the device that multiplies them, while it works on the variants before."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from gxeflow.arrays import Integers, spans
+from gxeflow.arrays import Integers, round_up, spans
 from gxeflow.genotypes.blocks import RUN_BYTES, SampleRows, VariantSet
 from gxeflow.genotypes.encoding import Encoding
+from gxeflow.genotypes.quality import Judge, Quality
 from gxeflow.genotypes.reader import FEWEST_READERS, Genotypes
+from gxeflow.genotypes.variants import PARTLY_HAPLOID
 from gxeflow.linalg.allocation import Allocation
-from gxeflow.linalg.columns import CodedColumns, Codes, Columns, DenseColumns
+from gxeflow.linalg.columns import CodedColumns, Codes, Columns, DenseColumns, DosageColumns
 from gxeflow.linalg.hardware import shared_pool
-from gxeflow.linalg.kernels.packing import MISSING
+from gxeflow.linalg.kernels import kernels_for
+from gxeflow.linalg.packing import MISSING
 
 PLINK_CODES = (2, MISSING, 1, 0)
 BYTES_AT_ONCE = 1 << 24
 VARIANTS_AT_ONCE = {"cpu": 2048, "cuda": 12800}
+RUN_BYTES_ON_A_CARD = 4 * RUN_BYTES
+_TYPES = {
+    Encoding.CALLS: torch.uint8,
+    Encoding.DOSAGES: torch.int16,
+    Encoding.FLOAT32: torch.float32,
+    Encoding.FLOAT64: torch.float64,
+}
 
 
 class Loader:
-    """Reads its variants anew for each use, unless they have been preloaded."""
+    """Reads its variants anew for each use, unless they have been preloaded.
 
-    def __init__(self, variants: VariantSet) -> None:
+    With a `judge`, preloading also finds their `quality`, and leaves in `variants` only those that pass.
+    """
+
+    def __init__(self, variants: VariantSet, *, judge: Judge | None = None) -> None:
         self.variants, self.block = variants, variants.block
+        self.quality: Quality | None = None
         self._loaded: dict[str, Tensor] = {}
+        self._judge = None if variants.is_screened and self.block.encoding is Encoding.CALLS else judge
 
     @property
     def preload_bytes(self) -> int:
-        if self.block.encoding is not Encoding.CALLS:
+        """Other values than hard calls are too large to hold twice, except in a scan's short runs."""
+        if self.block.encoding is not Encoding.CALLS and not self._judge:
             return 0
-        return sum(len(places) * self.variants.files[key].row_bytes for key, places in self.variants.pieces.items())
+        files = self.variants.files
+        return sum(round_up(len(places) * files[key].row_bytes, 8) for key, places in self.variants.pieces.items())
 
     def preload(self, buffer: Tensor, threads: int) -> None:
-        """Read hard calls into `buffer`, which may be pinned or on a card, and must have `preload_bytes`."""
-        for key, places in self.variants.pieces.items() if self.preload_bytes else ():
-            file = self.variants.files[key]
+        """Read the rows into `buffer`, which may be pinned or on a card, and must have `preload_bytes`."""
+        variants, found = self.variants, list[Quality]()
+        for key, places in variants.pieces.items() if self.preload_bytes else ():
+            file, judge = variants.files[key], None
             size = len(places) * file.row_bytes
-            rows, buffer = buffer[:size].view(len(places), -1), buffer[size:]
-            parts = spans(len(places), max(1, BYTES_AT_ONCE // file.row_bytes))
-            for done in [shared_pool(threads).submit(_load, file, places[part], rows[part]) for part in parts]:
-                done.result()
+            rows, buffer = buffer[:size].view(_TYPES[file.encoding]).view(len(places), -1), buffer[round_up(size, 8) :]
+            if self._judge:
+                is_diploid = variants.chromosome not in PARTLY_HAPLOID
+                judge = partial(self._judge, file=file, is_chosen=self._judge.samples(key, file), is_diploid=is_diploid)
+            if parts := [part for part in _load_in_threads(file, places, rows, threads, judge) if part]:
+                own = Quality.concatenate(parts)
+                found.append(own := replace(own, passes=own.passes | variants.is_screened))
+                rows = rows if own.passes.all() else rows[torch.from_numpy(np.flatnonzero(own.passes)).to(rows.device)]
             self._loaded[key] = rows
+        if found:
+            self.quality = quality = Quality.concatenate(found)
+            self.variants = replace(variants, means=quality.means).part(np.flatnonzero(quality.passes))
 
     def unload(self) -> None:
         self._loaded = {}
 
-    def columns(self, rows: SampleRows, device: torch.device) -> Columns:
-        """The variants for the samples at `rows`, in that order, with missing calls imputed."""
-        shape = (len(rows[self.block.stores[0]]), len(self.variants))
-        if self.block.encoding is Encoding.CALLS:
+    def columns(self, rows: SampleRows, device: torch.device, *, imputed: bool = True) -> Columns:
+        """The variants for the samples at `rows`, in that order. Unless `imputed`, a gap may read as anything."""
+        shape, encoding = (len(rows[self.block.stores[0]]), len(self.variants)), self.block.encoding
+        if encoding is Encoding.CALLS:
             return CodedColumns.imputed(Codes.gather(self._packed_runs(rows), shape, device, PLINK_CODES))
-        dtype = torch.float32 if self.block.encoding is Encoding.FLOAT32 else torch.float64
-        values, done = torch.empty(shape[::-1], dtype=dtype, device=device), 0
+        values = self._gathered(rows, device)
+        if encoding is Encoding.DOSAGES:
+            return DosageColumns.imputed(values) if imputed else DosageColumns.of(values)
+        return DenseColumns.imputed(values) if imputed else DenseColumns(values)
+
+    def _gathered(self, rows: SampleRows, device: torch.device) -> Tensor:
+        """[variants, samples] in the block's encoding."""
+        encoding, done = self.block.encoding, 0
+        width = encoding.row_width(len(rows[self.block.stores[0]]))
+        values = None
         for key, places in self.variants.pieces.items():
-            file, samples = self.variants.files[key], torch.from_numpy(rows[key]).to(device)
-            for part in spans(len(places), max(1, BYTES_AT_ONCE // (8 * file.n_samples))):
-                read = torch.from_numpy(file.values(places[part])).to(device)  # a card picks samples faster
-                values[done : done + len(read)] = read.index_select(1, samples)
+            file, held = self.variants.files[key], self._loaded.get(key)
+            wanted = np.append(rows[key], file.n_samples) if encoding is Encoding.DOSAGES else rows[key]
+            if held is not None and len(held) == len(self.variants) and file.encoding is encoding:
+                return _picked(held.to(device), wanted)
+            values = (
+                torch.empty((len(self.variants), width), dtype=_TYPES[encoding], device=device)
+                if values is None
+                else values
+            )
+            step = max(1, RUN_BYTES // 4 // (file.n_samples * encoding.dtype.itemsize))
+            for part in spans(len(places), step):
+                if file.encoding is not encoding:
+                    read = torch.from_numpy(file.values(places[part]))
+                elif held is not None:
+                    read = held[part]
+                else:
+                    read = torch.empty((len(places[part]), encoding.row_width(file.n_samples)), dtype=values.dtype)
+                    _load_in_threads(file, places[part], read, torch.get_num_threads())
+                values[done : done + len(read)] = _picked(read.to(device), wanted)  # a card picks samples faster
                 done += len(read)
-        return DenseColumns.imputed(values)
+        assert values is not None
+        return values
 
     def _packed_runs(self, rows: SampleRows) -> Iterator[tuple[Tensor, Tensor]]:
         for key, places in self.variants.pieces.items():
@@ -80,32 +133,39 @@ def run_length(blocks: Iterable[VariantSet], allocation: Allocation) -> tuple[in
     """How many variants a job that streams the blocks takes at once, and their size in bytes."""
     sizes = [(file.n_samples, file.encoding.bytes_per_value) for block in blocks for file in block.files.values()]
     row_bytes = max(n_samples for n_samples, _ in sizes) * max(size for _, size in sizes)
-    room = min([RUN_BYTES, *(size / 40 for size in allocation.card_bytes)])
+    room = min(
+        [
+            RUN_BYTES_ON_A_CARD if allocation.device.type == "cuda" else RUN_BYTES,
+            *(size / 40 for size in allocation.card_bytes),
+        ]
+    )
     step = max(1, min(VARIANTS_AT_ONCE[allocation.device.type], int(room / row_bytes)))
     return step, int(step * row_bytes)
 
 
 @contextmanager
-def read_ahead(parts: Sequence[VariantSet], home: torch.device, *, pinned: bool = False) -> Iterator[Iterator[Loader]]:
+def read_ahead(
+    parts: Sequence[VariantSet], home: torch.device, *, pinned: bool = False, judge: Judge | None = None
+) -> Iterator[Iterator[Loader]]:
     """Gives each part preloaded on `home`, while a thread reads the next into a second buffer.
 
     The thread starts on entry, so that making the buffers and the first read overlap the caller's preparations.
     """
-    loaders = list(map(Loader, parts))
-    size, buffers = max(loader.preload_bytes for loader in loaders), list[Tensor]()
+    size, buffers = max(Loader(part, judge=judge).preload_bytes for part in parts), list[Tensor]()
 
     def load(index: int) -> Loader:
-        while len(buffers) < min(2, len(loaders)):
+        while len(buffers) < min(2, len(parts)):
             buffers.append(torch.empty(size, dtype=torch.uint8, device=home, pin_memory=pinned))
         if home.type == "cuda":  # kernels that are queued may still read this memory
             torch.cuda.synchronize(home)
-        loaders[index].preload(buffers[index % 2], max(torch.get_num_threads(), FEWEST_READERS))
-        return loaders[index]
+        loader = Loader(parts[index], judge=judge)
+        loader.preload(buffers[index % 2], max(torch.get_num_threads(), FEWEST_READERS))
+        return loader
 
     def in_turn(ahead: Future[Loader]) -> Iterator[Loader]:
-        for index in range(1, len(loaders) + 1):
+        for index in range(1, len(parts) + 1):
             current = ahead.result()
-            if index < len(loaders):
+            if index < len(parts):
                 ahead = pool.submit(load, index)
             yield current
             current.unload()
@@ -114,13 +174,37 @@ def read_ahead(parts: Sequence[VariantSet], home: torch.device, *, pinned: bool 
         yield in_turn(pool.submit(load, 0))
 
 
-def _load(file: Genotypes, places: Integers, out: Tensor) -> None:
+def _picked(rows: Tensor, samples: Integers) -> Tensor:
+    if len(samples) == rows.shape[1] and (samples == np.arange(len(samples))).all():
+        return rows
+    if rows.is_cuda:
+        return rows.index_select(1, torch.from_numpy(samples).to(rows.device))
+    return kernels_for(rows.device).take_columns(rows, torch.from_numpy(samples))
+
+
+RowJudge = Callable[[NDArray[Any]], Quality]
+
+
+def _load_in_threads(
+    file: Genotypes, places: Integers, out: Tensor, threads: int, judge: RowJudge | None = None
+) -> list[Quality | None]:
+    share = -(-len(places) // threads)
+    parts = spans(len(places), share if file.seeks_slowly else max(1, min(share, BYTES_AT_ONCE // file.row_bytes)))
+    pending = [shared_pool(threads).submit(_load, file, places[part], out[part], judge) for part in parts]
+    wait(pending)  # even if one fails, as the others still write to `out`
+    return [done.result() for done in pending]
+
+
+def _load(file: Genotypes, places: Integers, out: Tensor, judge: RowJudge | None) -> Quality | None:
     if not out.is_cuda:
-        file.read(places, out.numpy())
-        return
+        rows = file.read(places, out.numpy())
+        return judge(rows) if judge else None
     torch.cuda.set_device(out.device)  # this thread would otherwise take memory on the first card too
     # Small buffers are far quicker to pin, and on a stream of its own the copy overlaps the card's work.
     with torch.cuda.stream(torch.cuda.Stream(out.device)):
-        staging = torch.empty(out.shape, dtype=torch.uint8, pin_memory=True)
-        file.read(places, staging.numpy())
-        out.copy_(staging)
+        staging = torch.empty(out.shape, dtype=out.dtype, pin_memory=True)
+        rows = file.read(places, staging.numpy())
+        out.copy_(staging, non_blocking=True)
+        quality = judge(rows) if judge else None
+        torch.cuda.current_stream().synchronize()
+    return quality

@@ -1,7 +1,7 @@
 """From genotype files to blocks: quality control, LD pruning, and cutting each chromosome."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import combinations, pairwise
@@ -9,19 +9,22 @@ from typing import Any
 
 import numpy as np
 
-from gxeflow.arrays import Flags, Floats, Integers, evenly_spaced
+from gxeflow.arrays import Flags, Floats, Integers, evenly_spaced, spans
 from gxeflow.genotypes import linkage
 from gxeflow.genotypes.blocks import SampleRows, VariantSet, block_size_of, border_reach, even_runs
-from gxeflow.genotypes.reader import Genotypes
-from gxeflow.genotypes.variants import Variants, chromosome_order
+from gxeflow.genotypes.encoding import Encoding
+from gxeflow.genotypes.quality import Judge, Tally
+from gxeflow.genotypes.reader import RUN_BYTES, Genotypes
+from gxeflow.genotypes.variants import PARTLY_HAPLOID, Variants, chromosome_order
+from gxeflow.threads import in_threads, job_threads
 from gxeflow.wording import counted
 
-# A frequency that equals the limit must pass whichever allele is counted, and 1 − 0.99 is not 0.01.
-ROUNDING = 1e-12
 X_NOTE = (
     "chromosome X is analysed like the others, with males as the files code them; "
     "a call that a file marks as haploid is 0 or 2"
 )
+HWE_NOTE = "`qc.hwe` is not applied to X, Y or MT, where males would pass for homozygotes"
+NOT_COUNTS = "not allele counts, so QC and min_cell_count are not applied"
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,24 +53,36 @@ class Blocking:
     warnings: list[str]
 
 
-def passes_qc(mean: Floats, missing_rate: Floats, *, maf: float, missing: float) -> Flags:
-    """`mean` is each variant's mean allele count, NaN if it has no call."""
-    frequency = np.nan_to_num(np.minimum(mean, 2 - mean) / 2)
-    return (frequency >= maf - ROUNDING) & (missing_rate <= missing + ROUNDING)
-
-
-def screen(file: Genotypes, rows: Integers, qc: Mapping[str, Any], *, on_all_samples: bool) -> Screened:
-    """`on_all_samples` counts even those that are not at `rows`, which spares a pass over the file."""
-    moments = file.moments if on_all_samples else file.moments_of(rows)
-    if file.allele_counts:
-        passes = passes_qc(moments.mean, moments.missing_rate, maf=qc["maf"], missing=qc["missing"])
-        note = f"{int(passes.sum()):,} of {len(passes):,} variants pass QC"
+def screen(
+    file: Genotypes, rows: Integers, qc: Mapping[str, Any], *, on_all_samples: bool, selected: Flags | None = None
+) -> Screened:
+    """`on_all_samples` counts even those that are not at `rows`, which spares a store a pass over its values."""
+    selected = np.ones(file.n_variants, dtype=bool) if selected is None else selected
+    chromosome = file.variants.chromosome if qc["hwe"] else None
+    is_diploid = np.ones_like(selected) if chromosome is None else ~np.isin(chromosome, PARTLY_HAPLOID)
+    if file.moments is not None and (file.encoding is Encoding.CALLS or not qc["hwe"]):
+        tally = Tally.of_moments(file.moments if on_all_samples else file.moments_of(rows), file.encoding)
+        found = tally.judged(file, qc, is_diploid)
+        means, passes = found.means, found.passes & selected
     else:
-        passes, note = (
-            np.ones(file.n_variants, dtype=bool),
-            "not allele counts, so QC and min_cell_count are not applied",
-        )
-    return Screened(file, rows, moments.mean, passes, f"{file.name}: {note}")
+        judge, places = Judge(qc, None if on_all_samples else {"": rows}), np.flatnonzero(selected)
+        is_chosen, means, passes = judge.samples("", file), np.full(file.n_variants, np.nan), np.zeros_like(selected)
+        runs = [
+            places[run] for run in spans(len(places), max(1 + 255 * file.seeks_slowly, RUN_BYTES // file.row_bytes))
+        ]
+        judged = in_threads(lambda own: judge(file.read(own), file, is_chosen, is_diploid[own]), runs, job_threads())
+        for own, found in zip(runs, judged, strict=True):
+            means[own], passes[own] = found.means, found.passes
+    note = qc_note(file.name, int(passes.sum()), int(selected.sum()), allele_counts=file.allele_counts)
+    return Screened(file, rows, means, passes, note)
+
+
+def qc_note(file: str, n_passing: int, n_selected: int, *, allele_counts: bool) -> str:
+    return f"{file}: {f'{n_passing:,} of {n_selected:,} variants pass QC' if allele_counts else NOT_COUNTS}"
+
+
+def chromosome_notes(chromosomes: Collection[str | None], qc: Mapping[str, Any]) -> list[str]:
+    return [X_NOTE] * ("X" in chromosomes) + [HWE_NOTE] * bool(qc["hwe"] and set(chromosomes) & set(PARTLY_HAPLOID))
 
 
 def cut_genome(
@@ -83,8 +98,7 @@ def cut_genome(
     n_variants, notes = sum(map(len, blocks)), []
     if config["qc"]["ld_r2"]:
         notes.append(f"LD pruning removes {sum(map(len, unpruned)) - n_variants:,} variants and leaves {n_variants:,}")
-    if any(block.chromosome == "X" for block in blocks):
-        notes.append(X_NOTE)
+    notes += chromosome_notes({block.chromosome for block in blocks}, config["qc"])
     at_borders = _border_warning([tagged for _, own in found for tagged in own], n_variants, config["block_borders"])
     of_files = [line for one in screened.values() for line in one.file.warnings]
     return Blocking(blocks, unpruned, notes, at_borders, [*of_files, *_repeat_warnings(chromosomes)])
@@ -151,8 +165,12 @@ def _repeat_warnings(chromosomes: list[VariantSet]) -> list[str]:
     counts: Counter[tuple[str, str]] = Counter()
     for whole in chromosomes:
         for pair in combinations(sorted(whole.pieces), 2):
-            shared = _count_shared(*((whole.files[key].variants, whole.pieces[key]) for key in pair))
+            shared = count_shared(*(whole.files[key].variants.take(whole.pieces[key]) for key in pair))
             counts[whole.files[pair[0]].name, whole.files[pair[1]].name] += shared
+    return warn_of_repeats(counts)
+
+
+def warn_of_repeats(counts: Mapping[tuple[str, str], int]) -> list[str]:
     return [
         f"{one} and {other} share {counted(count, 'variant')}, by position and "
         "alleles: each is tested twice, and its variance can be counted twice; name each variant in only one file"
@@ -161,19 +179,18 @@ def _repeat_warnings(chromosomes: list[VariantSet]) -> list[str]:
     ]
 
 
-def _count_shared(*sides: tuple[Variants, Integers]) -> int:
-    positions = [variants.position[chosen] for variants, chosen in sides if variants.position is not None]
+def count_shared(*sides: Variants) -> int:
+    positions = [variants.position for variants in sides if variants.position is not None]
     if len(positions) < 2 or positions[0].max() < positions[1].min() or positions[1].max() < positions[0].min():
         return 0
     common = np.intersect1d(positions[0], positions[1])
     one, other = (
-        _sites(variants, chosen[np.isin(own, common[common > 0])])
-        for (variants, chosen), own in zip(sides, positions, strict=True)
+        _sites(variants.take(np.isin(own, common[common > 0]))) for variants, own in zip(sides, positions, strict=True)
     )
     return len(one & other)
 
 
-def _sites(variants: Variants, chosen: Integers) -> set[frozenset[object]]:
+def _sites(variants: Variants) -> set[frozenset[object]]:
     """Whichever allele is counted."""
     known = (variants.position, variants.counted_allele, variants.other_allele)
-    return set(map(frozenset, zip(*(column[chosen].tolist() for column in known if column is not None), strict=True)))
+    return set(map(frozenset, zip(*(column.tolist() for column in known if column is not None), strict=True)))

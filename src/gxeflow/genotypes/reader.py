@@ -1,32 +1,42 @@
-"""The one interface through which analyses read genotypes, and its two kinds: a store on disk, and an array."""
+"""The one interface through which analyses read genotypes, and its kinds: a store, a file in place, an array."""
 
 import json
-import os
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import fields
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gxeflow.arrays import Flags, Floats, Integers, consecutive_runs, spans
+from gxeflow.arrays import Flags, Floats, Integers, spans
 from gxeflow.cohort.ids import SampleIds
 from gxeflow.errors import InputError
 from gxeflow.files.hdf5 import open_file, read_values
 from gxeflow.files.opening import reading
-from gxeflow.genotypes.encoding import VALUE_OF_CODE, Encoding, clear_padding, count_calls, pack_codes, to_codes, unpack
-from gxeflow.genotypes.formats import bed
-from gxeflow.genotypes.formats.source import Description, Source, checked_runs
+from gxeflow.genotypes.encoding import (
+    VALUE_OF_CODE,
+    Encoding,
+    clear_padding,
+    count_calls,
+    from_dosages,
+    pack_codes,
+    to_codes,
+    unpack,
+)
+from gxeflow.genotypes.formats import bed, open_in_place
+from gxeflow.genotypes.formats.in_place import InPlace, Page
+from gxeflow.genotypes.formats.source import CHANGED, Description, Source, checked_runs
 from gxeflow.genotypes.moments import Moments
 from gxeflow.genotypes.variants import Variants
 from gxeflow.progress import Progress
 from gxeflow.threads import in_threads, job_threads
 
 STORE_KIND = "store"
-CHANGED = "changed after the run began; start the run again"
+INDEX_KIND = "index"
 RUN_BYTES = 1 << 22
 COMPILE_FROM_BYTES = 1 << 29  # below this, NumPy finishes before Numba has loaded
 VALUES_AT_ONCE = 1 << 22
@@ -37,6 +47,7 @@ class Genotypes(ABC):
     """Any variants of one file or array, for any of its samples. Reads may come from many threads at once.
 
     `name` is what messages call it. `allele_counts` is false for standardised or other real values.
+    `moments` is None until the values have been read.
     """
 
     name: str
@@ -46,11 +57,16 @@ class Genotypes(ABC):
     allele_counts: bool
     warnings: list[str]
     variants: Variants
-    moments: Moments
+    moments: Moments | None = None
+    seeks_slowly = False
 
     @abstractmethod
     def _fill(self, variants: Integers, out: NDArray[Any]) -> None:
         """Write the variants' rows, in this encoding."""
+
+    def pages(self) -> Iterator[tuple[int, Variants]]:
+        """The labels, some at a time, each run with the place of its first."""
+        yield 0, self.variants
 
     @property
     def row_bytes(self) -> int:
@@ -72,6 +88,8 @@ class Genotypes(ABC):
     def values(self, variants: Integers | None = None, samples: Integers | None = None) -> NDArray[np.floating[Any]]:
         """[variants, samples] as numbers, with NaN for a missing call. None stands for all."""
         rows = self.read(np.arange(self.n_variants) if variants is None else variants)
+        if self.encoding is Encoding.DOSAGES:
+            return from_dosages(rows if samples is None else rows.take(np.append(samples, self.n_samples), axis=1))
         if self.encoding is not Encoding.CALLS:
             return rows if samples is None else rows.take(samples, axis=1)
         if samples is None:
@@ -84,11 +102,11 @@ class Genotypes(ABC):
         is_chosen[samples[(samples >= 0) & (samples < self.n_samples)]] = True
         if np.count_nonzero(is_chosen) != len(samples):
             raise ValueError(f"rows must be distinct, and among the {self.n_samples} samples of {self.name}")
-        if is_chosen.all():
+        if self.moments is not None and is_chosen.all():
             return self.moments
         everything, step = np.arange(self.n_variants), max(1, RUN_BYTES // self.row_bytes)
         if self.encoding is not Encoding.CALLS:
-            runs = (self.read(everything[run]) for run in spans(self.n_variants, step))
+            runs = (self.values(everything[run]) for run in spans(self.n_variants, step))
             return Moments.concatenate([Moments.of_values(rows.compress(is_chosen, axis=1)) for rows in runs])
         return moments_of_calls(self.read, self.n_variants, is_chosen)
 
@@ -153,28 +171,92 @@ class Store(Genotypes):
 
     def _fill(self, variants: Integers, out: NDArray[Any]) -> None:
         # h5py holds one lock for all its reads, so the rows are read from the file itself.
-        with reading(self._rows_path), self._rows_path.open("rb", buffering=0) as file:
-            read_rows(file.fileno(), self._offset, variants, out, self._rows_path)
-            if self._bed_state:
-                if state_of(os.fstat(file.fileno())) != self._bed_state:
-                    raise InputError(CHANGED, file=self._rows_path)
-                clear_padding(out, self.n_samples)
+        bed.read_rows(self._rows_path, self._offset, variants, out)
+        if self._bed_state:
+            _require_state(self._rows_path, self._bed_state)
+            clear_padding(out, self.n_samples)
 
 
-def state_of(status: os.stat_result) -> tuple[int, int]:
+def state_of(path: Path) -> tuple[int, int]:
+    with reading(path):
+        status = path.stat()
     return status.st_size, status.st_mtime_ns
 
 
-def read_rows(descriptor: int, offset: int, variants: Integers, out: NDArray[Any], path: Path) -> None:
-    """From a file that has a row like those of `out` for each variant, beginning at `offset`."""
-    for index, start, stop in consecutive_runs(variants):
-        unread = out[index : index + stop - start].reshape(-1).view(np.uint8).data
-        place = offset + start * out[0].nbytes
-        while len(unread):
-            if not (count := os.preadv(descriptor, [unread[: 1 << 30]], place)):
-                cause = "this store is truncated; delete it and rerun" if path.suffix == ".h5" else CHANGED
-                raise InputError(cause, file=path)
-            unread, place = unread[count:], place + count
+def _require_state(path: Path, state: tuple[int, ...]) -> None:
+    if state_of(path) != state:
+        raise InputError(CHANGED, file=path)
+
+
+class Listed(Genotypes):
+    """A file that is read in place, by pages of its variants' labels and addresses. Few pages are held at once."""
+
+    def __init__(
+        self, file: InPlace, sizes: Sequence[int], page: Callable[[int], Page], state: tuple[int, ...]
+    ) -> None:
+        self.name, self.n_samples, self.n_variants, self.encoding = (
+            str(file.path),
+            file.n_samples,
+            sum(sizes),
+            file.encoding,
+        )
+        self.allele_counts, self.warnings, self.seeks_slowly = True, [], file.seeks_slowly
+        self._file, self._starts, self._state = file, np.cumsum([0, *sizes]), state
+        self._page, self._lock = page, threading.Lock()
+        file.has_split_sites = self.n_variants > file.n_sites
+
+    @classmethod
+    def of_pages(cls, file: InPlace, pages: Sequence[Page]) -> "Listed":
+        return cls(file, list(map(len, pages)), pages.__getitem__, state_of(file.path))
+
+    @classmethod
+    def of_index(cls, index: Path, source: Path) -> "Listed":
+        """From the file that `write_index` made of `source`."""
+        with open_file(index, INDEX_KIND) as file:
+            sizes, state = file["sizes"][:].tolist(), tuple(file.attrs["state"])
+        _require_state(source, state)
+        if (reader := open_in_place(source)) is None:
+            raise InputError(CHANGED, file=source)
+        return cls(reader, sizes, partial(_stored_page, index, state), state)
+
+    def pages(self) -> Iterator[tuple[int, Variants]]:
+        for number, start in enumerate(self._starts[:-1].tolist()):
+            yield start, self._page(number).variants
+
+    @cached_property
+    def variants(self) -> Variants:  # type: ignore[override]
+        empty = np.empty(0, dtype=str)
+        nothing = Variants(empty, empty, np.empty(0, np.int64), empty, empty)
+        return Variants.concatenate([nothing, *(variants for _, variants in self.pages())])
+
+    def _fill(self, variants: Integers, out: NDArray[Any]) -> None:
+        _require_state(self._file.path, self._state)
+        numbers = np.searchsorted(self._starts, variants, "right") - 1
+        for rows in np.split(np.arange(len(variants)), np.flatnonzero(np.diff(numbers)) + 1):
+            with self._lock:  # or every thread would load the same page
+                page = self._page(int(numbers[rows[0]]))
+            self._file.decode(page.take(variants[rows] - self._starts[numbers[rows[0]]]), out[rows[0] : rows[-1] + 1])
+
+
+@lru_cache(maxsize=3)
+def _stored_page(index: Path, state: tuple[int, ...], number: int) -> Page:
+    with open_file(index, INDEX_KIND) as file:
+        columns = {name: read_values(dataset) for name, dataset in file[f"pages/{number}"].items()}
+    addresses = columns.pop("addresses")
+    return Page(Variants(**columns), addresses)
+
+
+class PackedRows(Genotypes):
+    """A source that can give the calls of any variant."""
+
+    def __init__(self, source: Source) -> None:
+        assert source.rows is not None
+        self.name, self.variants, self._rows = str(source.path), source.variants(), source.rows
+        self.n_samples, self.n_variants = source.description.n_samples, source.description.n_variants
+        self.encoding, self.allele_counts, self.warnings = Encoding.CALLS, True, []
+
+    def _fill(self, variants: Integers, out: NDArray[Any]) -> None:
+        self._rows(variants, out)
 
 
 class InMemory(Genotypes):
@@ -194,8 +276,8 @@ class InMemory(Genotypes):
             else:
                 packed.append(pack_codes(codes))
                 moments.append(Moments.of_counts(count_calls(packed[-1], self.n_samples), self.n_samples))
-        self.moments = Moments.concatenate(moments)
-        self.allele_counts = not ((self.moments.minimum < 0) | (self.moments.maximum > 2)).any()
+        self.moments = found = Moments.concatenate(moments)
+        self.allele_counts = not ((found.minimum < 0) | (found.maximum > 2)).any()
         if len(packed) == len(runs):
             self.encoding, self._matrix = Encoding.CALLS, np.concatenate(packed).T
         else:

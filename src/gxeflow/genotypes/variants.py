@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from gxeflow.files.opening import file_stem
 
 _PLINK_CODES = {"23": "X", "24": "Y", "25": "XY", "26": "MT", "M": "MT", "0X": "X", "0Y": "Y"}  # 0X is BGEN 1.1's
-_AFTER_AUTOSOMES = ("X", "Y", "XY", "PAR1", "PAR2", "MT")
+AFTER_AUTOSOMES = ("X", "Y", "XY", "PAR1", "PAR2", "MT")
+PARTLY_HAPLOID = ("X", "Y", "MT")
 LONGEST_FIXED_WIDTH = 64
 UNKNOWN_ALLELE = "0"  # as in a .bim
 
@@ -30,6 +31,15 @@ class Variants:
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    def take(self, places: slice | NDArray[Any]) -> "Variants":
+        return Variants(**{name: column[places] for name, column in vars(self).items() if column is not None})
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Variants"]) -> "Variants":
+        """With the columns that all the parts have."""
+        columns = {name: [getattr(part, name) for part in parts] for name in vars(parts[0])}
+        return cls(**{name: np.concatenate(own) for name, own in columns.items() if all(x is not None for x in own)})
 
 
 def text_array(texts: Sequence[str]) -> NDArray[Any]:
@@ -50,7 +60,7 @@ def normalise_chromosome(name: str) -> str:
     if bare.isdecimal():
         bare = bare.lstrip("0") or "0"
     known = _PLINK_CODES.get(bare.upper(), bare.upper())
-    return known if known in _AFTER_AUTOSOMES else bare
+    return known if known in AFTER_AUTOSOMES else bare
 
 
 def normalise_chromosomes(names: Sequence[str]) -> NDArray[Any]:
@@ -63,8 +73,8 @@ def chromosome_order(name: str) -> tuple[int, int, str]:
     name = normalise_chromosome(name)
     if name.isdecimal() and name != "0":
         return 0, int(name), ""
-    if name in _AFTER_AUTOSOMES:
-        return 1, _AFTER_AUTOSOMES.index(name), ""
+    if name in AFTER_AUTOSOMES:
+        return 1, AFTER_AUTOSOMES.index(name), ""
     return 2, 0, name
 
 

@@ -22,7 +22,7 @@ from gxeflow.files.matrix import Matrix
 from gxeflow.genotypes.convert import Spool
 from gxeflow.genotypes.encoding import Encoding, pack_codes, unpack
 from gxeflow.linalg.columns import CodedColumns, Codes, DenseColumns, read, whole_columns
-from gxeflow.linalg.kernels.packing import MISSING
+from gxeflow.linalg.packing import MISSING
 from gxeflow.linalg.workspace import HOST
 
 MOST_BYTES_IN_MEMORY = 1 << 29

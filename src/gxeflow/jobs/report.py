@@ -8,7 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import pandas as pd
 
-from gxeflow.analyses.scan.findings import ScanPoints
+from gxeflow.analyses.scan.spread import ScanPoints
 from gxeflow.files.atomic import write_text
 from gxeflow.files.hdf5 import read_arrays
 from gxeflow.files.records import read_record, write_record

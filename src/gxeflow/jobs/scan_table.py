@@ -1,8 +1,10 @@
 """One scan's tests to its GWAS-SSF files, with their metadata, its figure, and a summary for the result tables."""
 
 import hashlib
+from collections.abc import Mapping
 from contextlib import ExitStack
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,11 +14,12 @@ from xopen import xopen
 from gxeflow import __version__
 from gxeflow.analyses.scan import NullDesign, NullFit, gwas_ssf
 from gxeflow.analyses.scan.findings import Findings
-from gxeflow.errors import ConvergenceError
+from gxeflow.errors import ConvergenceError, InputError
 from gxeflow.files.atomic import atomic_path, write_text
 from gxeflow.files.formatting import Texts
 from gxeflow.files.hdf5 import create_file, open_file, write_arrays
 from gxeflow.files.records import FORMAT_VERSION, write_record
+from gxeflow.genotypes.qc import qc_note
 from gxeflow.jobs.genotypes import read_labels
 from gxeflow.jobs.prepare import read_null_fit
 from gxeflow.pipeline.plan import Plan, Scan
@@ -44,14 +47,14 @@ INVALID = (
 def scan_labels(plan: Plan, blocking: str) -> None:
     with create_file(plan.path(SCAN_LABELS(blocking)), LABELS_KIND) as file:
         for block in Schedule(plan).listed.scan_blocks:
-            texts, group = gwas_ssf.VariantTexts.of(read_labels(plan, block)), file.create_group(block)
+            texts, group = gwas_ssf.VariantTexts.of(read_labels(plan, block, blocking)), file.create_group(block)
             group.attrs["complete"] = texts.complete
             for name in SPELT:
                 group.create_group(name).update(vars(getattr(texts, name)))
 
 
 def _read_texts(plan: Plan, block: str) -> gwas_ssf.VariantTexts:
-    with open_file(plan.path(SCAN_LABELS(plan.blocking)), LABELS_KIND) as file:
+    with open_file(plan.path(SCAN_LABELS(plan.scan_blocking)), LABELS_KIND) as file:
         ids, places, names = (Texts(file[block][name]["data"][:], file[block][name]["offsets"][:]) for name in SPELT)
         return gwas_ssf.VariantTexts(ids, places, names, bool(file[block].attrs["complete"]))
 
@@ -67,22 +70,32 @@ def scan_table(plan: Plan, table: str) -> None:
     # A level is written with a mark if it could be taken for the withheld file.
     suffixes = [f".{file_name_part(level)}{'~' * (level.casefold() == 'withheld')}" for level in levels[1:]]
     names = [f"{scan.stem}{suffix}.tsv.gz" for suffix in (*(suffixes if several else [""]), ".withheld")]
-    tested = (*gwas_ssf.COLUMNS, *[gwas_ssf.ALL_CONTRASTS] * several, *gwas_ssf.LAST_COLUMNS)
-    headers, counts = [tested] * (len(names) - 1) + [gwas_ssf.WITHHELD_COLUMNS], (scan.n_samples, fit.n_cases)
+    columns = (*gwas_ssf.COLUMNS, *[gwas_ssf.ALL_CONTRASTS] * several, *gwas_ssf.LAST_COLUMNS)
+    headers = [columns] * (len(names) - 1) + [gwas_ssf.WITHHELD_COLUMNS]
 
     findings, complete, emulated = Findings(design, options["lead_p"]), True, False
+    schedule, n_passing = Schedule(plan), dict[str, int]()
     with ExitStack() as stack:
         targets = [stack.enter_context(atomic_path(numbered_file(plan, table, number))) for number in range(len(names))]
         files = [stack.enter_context(xopen(path, "wb", COMPRESSION, threads=0, format="gz")) for path in targets]
         for file, header in zip(files, headers, strict=True):
             file.write(("\t".join(header) + "\n").encode())
-        for block, results, provenance in read_tests(Schedule(plan), key):
-            texts = _read_texts(plan, block)
+        for block, passes, tested, provenance in read_tests(schedule, key, fit.n_cases):
+            texts, labels = _read_texts(plan, block), read_labels(plan, block, plan.scan_blocking)
+            if not passes.all():
+                texts, labels = texts.take(passes), {name: column[passes] for name, column in labels.items()}
             for term, file in enumerate(files[:-1]):
-                file.write(gwas_ssf.tested_lines(texts, results, term, *counts).data)
-            files[-1].write(gwas_ssf.withheld_lines(texts, results, *counts).data)
-            findings.add(read_labels(plan, block), results)
-            complete, emulated = complete and texts.complete, emulated or provenance["emulated"]
+                file.write(gwas_ssf.tested_lines(texts, tested, term).data)
+            files[-1].write(gwas_ssf.withheld_lines(texts, tested).data)
+            findings.add(labels, tested)
+            n_passing[block] = len(tested.info)
+            complete, emulated = (
+                complete and (texts.complete or not n_passing[block]),
+                emulated or provenance["emulated"],
+            )
+        qc_notes = _qc_notes(schedule, n_passing) if plan.scans_unscreened else []
+        if not findings.n_variants:
+            raise InputError(f"no variant passes: {'; '.join(qc_notes[:3])}", place="key `qc`")
 
     for term, name in enumerate(names[:-1]):
         with numbered_file(plan, table, term).open("rb") as written:
@@ -96,13 +109,23 @@ def scan_table(plan: Plan, table: str) -> None:
         write_text(numbered_file(plan, table, len(names) + term), text)
     names += [f"{name}-meta.yaml" for name in names[:-1]]
     inflation = list(findings.inflation())
-    warnings = [*findings.warnings(inflation), *[INVALID] * (not complete)]
+    warnings = [*findings.warnings(inflation, plan.config["qc"]), *[INVALID] * (not complete)]
     leads = list(findings.leads(1000 * options["clump_kb"]))
     write_arrays(plan.path(SCAN_TABLE(table), ".h5"), points := findings.points())
     reported = ReportedScan(scan.trait, scan.exposure, scan.stem, leads, points, findings.withheld)
     write_arrays(plan.paths.drawn(table), gallery.draw(gallery.scan_exhibit(reported, options["lead_p"])))
-    summary = ScanSummary(names, leads, inflation, fit.notes, warnings, dict(findings.withheld), emulated)
+    summary = ScanSummary(names, leads, inflation, fit.notes, warnings, dict(findings.withheld), emulated, qc_notes)
     write_record(plan.path(SCAN_TABLE(table)), summary)
+
+
+def _qc_notes(schedule: Schedule, n_passing: Mapping[str, int]) -> list[str]:
+    by_file: dict[tuple[Path, bool], list[tuple[int, int]]] = {}
+    for key, block in schedule.listed.scan_blocks.items():
+        file = schedule.plan.sources[block.stores[0]].path
+        by_file.setdefault((file, block.allele_counts), []).append((n_passing[key], block.n_variants))
+    return [
+        qc_note(str(file), *np.sum(counts, 0).tolist(), allele_counts=kind) for (file, kind), counts in by_file.items()
+    ]
 
 
 def _metadata(plan: Plan, scan: Scan, design: NullDesign, fit: NullFit, term: int) -> dict[str, Any]:

@@ -1,9 +1,9 @@
 """The jobs that stream the genotypes through one device: the search for ancestry, and the scan."""
 
 from collections.abc import Sequence
+from itertools import groupby
 
 from gxeflow.analyses.ancestry.fit import find_ancestry
-from gxeflow.analyses.scan import ScanResults
 from gxeflow.analyses.scan.scanner import scan_blocks
 from gxeflow.analyses.scan.weights import TraitModel
 from gxeflow.files.hdf5 import create_file, write_arrays
@@ -13,7 +13,7 @@ from gxeflow.jobs.prepare import read_null_fit
 from gxeflow.linalg.allocation import Allocation
 from gxeflow.pipeline.plan import Plan
 from gxeflow.pipeline.rules import ANCESTRY, SCAN
-from gxeflow.pipeline.scan_files import CHUNK_KIND, find_tests, write_tests
+from gxeflow.pipeline.scan_files import CHUNK_KIND, BlockTests, find_tests, write_tests
 from gxeflow.pipeline.schedule import Schedule
 from gxeflow.pipeline.study_data import StoredData
 from gxeflow.threads import Background
@@ -22,7 +22,7 @@ from gxeflow.threads import Background
 def ancestry(plan: Plan, ancestry: str) -> None:
     """Of the samples that QC sees."""
     schedule, options = Schedule(plan), plan.config["ancestry"]
-    blocks, rows = read_blocks(schedule, schedule.blocks), StoredData(plan).rows(plan.sources, plan.qc_set)
+    blocks, rows = read_blocks(schedule, schedule.blocks), StoredData(plan).rows(plan.fitted, plan.qc_set)
     with plan.allocate(int(plan.hardware.on_gpu)) as allocation:
         found = find_ancestry(blocks, rows, options, allocation)
     write_arrays(plan.path(ANCESTRY(ancestry)), found, allocation.provenance | options)
@@ -38,30 +38,48 @@ def scan(plan: Plan, scan_batch: str, chunk: str) -> None:
     if lacking:
         with plan.allocate(int(plan.hardware.on_gpu)) as allocation:
             for blocks, scans in lacking.items():
-                _scan_and_store(schedule, blocks, scans, allocation)
+                # A file that lacks samples has null models of its own.
+                for _, alike in groupby(blocks, key=lambda block: _partial_store(schedule, block)):
+                    _scan_and_store(schedule, list(alike), scans, allocation)
             allocation.release_memory()
     if not (done := plan.path(SCAN(scan_batch, chunk))).exists():
         with create_file(done, CHUNK_KIND):
             pass
 
 
+def _partial_store(schedule: Schedule, block: str) -> str | None:
+    return next((store for store in schedule.block(block).stores if schedule.plan.sources[store].lacks_samples), None)
+
+
 def _scan_and_store(schedule: Schedule, keys: Sequence[str], scans: Sequence[str], allocation: Allocation) -> None:
-    plan, data, blocks = schedule.plan, StoredData(schedule.plan), read_blocks(schedule, keys)
-    rows = data.rows({store for block in blocks for store in block.pieces})
+    plan, data = schedule.plan, StoredData(schedule.plan)
+    blocks, partial = read_blocks(schedule, keys, plan.scan_blocking), _partial_store(schedule, keys[0])
+    stores = {store for block in blocks for store in block.pieces}
+    rows, qc_rows = data.rows(stores), data.rows(stores, plan.qc_set) if plan.qc_set else None
     last_in_a_file = {run[-1] for run in schedule.scan_runs(keys, USUAL_BLOCK_SIZE)}
+    samples: dict[str, tuple[int, int | None]] = {}
 
     def models_of(chosen: list[str]) -> list[TraitModel]:
         models: dict[str, TraitModel] = {}
         for design, own in data.null_designs(chosen):
             members = data.members(plan.scans[own[0]].sample_set)
-            models |= {key: TraitModel.of(members, design, read_null_fit(plan, key)) for key in own}
+            for key in own:
+                if partial:
+                    models[key] = model = TraitModel.of(*data.model_among(plan.scans[key], design, rows[partial] >= 0))
+                    samples[key] = int(model.members.sum()), model.fit.n_cases
+                else:
+                    models[key] = TraitModel.of(members, design, read_null_fit(plan, key))
         return [models[key] for key in chosen]
 
-    n_weights, held = {key: plan.scans[key].n_weights for key in scans}, dict[str, dict[str, list[ScanResults]]]()
+    n_weights, held = {key: plan.scans[key].n_weights for key in scans}, dict[str, BlockTests]()
     with Background() as writer:
-        for number, run, found in scan_blocks(blocks, rows, n_weights, models_of, plan.config, allocation):
+        for number, run, quality, found in scan_blocks(
+            blocks, rows, n_weights, models_of, plan.config, allocation, qc_rows
+        ):
+            tests = held.setdefault(keys[number], BlockTests(samples=samples))
+            tests.quality += [quality] if quality else []
             for key, results in found.items():
-                held.setdefault(keys[number], {}).setdefault(key, []).append(results)
+                tests.results.setdefault(key, []).append(results)
             if keys[number] in last_in_a_file and run.stop == len(blocks[number]):
                 writer.start(write_tests, schedule, held, allocation.provenance)
                 held = {}

@@ -111,6 +111,7 @@ def _add_scans(plan: Plan, failures: dict[str, str], tables: Tables) -> dict[str
             tables["missing"].append(which_scan(scan) | {"reason": reason})
             continue
         summary = summaries[table] = read_record(plan.path(SCAN_TABLE(table)), ScanSummary)
+        tables["notes"] += [{"note": note} for note in summary.qc_notes]
         add_scan(scan, summary.leads, summary.inflation, tables)
         add_scan_notes(scan, summary.notes, summary.warnings, tables)
     return summaries
@@ -167,7 +168,7 @@ def _write_variants(file: h5py.File, schedule: Schedule) -> None:
     labels = [read_labels(schedule.plan, block) for block in schedule.blocks]
     for name in LABELS:
         if all(name in found for found in labels):
-            values = np.concatenate([found[name] for found in labels])
+            values = np.concatenate([found[name] for found in labels] or [np.empty(0, dtype=np.int64)])
             write_values(file, f"variants/{name}", values if name == "position" else values.astype(object))
     coarsest = min(schedule.plan.models, key=lambda model: len(schedule.parts(model)), default=None)
     file["variants/block"] = _block_numbers(schedule, coarsest)

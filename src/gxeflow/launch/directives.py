@@ -76,7 +76,8 @@ class Directives:
     def threads(self, wildcards: Any, attempt: int) -> int:
         """A machine's cores are shared out, so that each of its cards can be fed."""
         cost, cards = self._cost(wildcards), self._study.plan.hardware.local_cards
-        most = max(1, self._study.workflow.cores // max(2, cards + 1)) if cards and cost.gpus else MOST_THREADS
+        shares = cards if cost.decodes else max(2, cards + 1)
+        most = max(1, self._study.workflow.cores // shares) if cards and cost.gpus else MOST_THREADS
         return min(most, cost.threads(attempt))
 
     @property

@@ -12,7 +12,7 @@ from torch import Tensor
 from gxeflow.arrays import length, spans
 from gxeflow.errors import InputError
 from gxeflow.linalg.kernels import kernels_for
-from gxeflow.linalg.kernels.packing import COUNT_BITS, COUNT_MASK, MAX_SAMPLES, MISSING, SAMPLES_PER_WORD
+from gxeflow.linalg.packing import COUNT_BITS, COUNT_MASK, MAX_SAMPLES, MISSING, NO_DOSAGE, SAMPLES_PER_WORD
 
 SAME_CODES = (0, 1, 2, MISSING)
 WORDS_AT_ONCE = {"cpu": 1 << 19, "cuda": 1 << 23}
@@ -165,6 +165,63 @@ class DenseColumns:
 
 
 @dataclass(frozen=True, eq=False)
+class DosageColumns:
+    """Values from 0 to 2 in whole steps. Column j reads as (value − `shift[j]`) to the `power`, or `gap[j]` if missing.
+
+    `rows` is int16 [columns, samples + 1]: (value − 1) × unit or `NO_DOSAGE` for each sample, and then the unit.
+    """
+
+    rows: Tensor
+    gap: Tensor
+    shift: Tensor
+    power: int = 1
+
+    @classmethod
+    def of(cls, rows: Tensor) -> "DosageColumns":
+        return cls(rows, *torch.zeros((2, len(rows)), dtype=torch.float64, device=rows.device))
+
+    @classmethod
+    def imputed(cls, rows: Tensor) -> "DosageColumns":
+        """The sums are of whole numbers, so a constant column has exactly its value for a mean."""
+        plain, means = cls.of(rows), []
+        for run in whole_columns(plain):
+            steps, units = rows[run, :-1], rows[run, -1].double()
+            n_gaps = (steps == NO_DOSAGE).sum(1)
+            total, count = steps.sum(1) - NO_DOSAGE * n_gaps, plain.n_samples - n_gaps
+            means.append(((total.double() / count + units) / units).nan_to_num())
+        return cls(rows, torch.cat(means), plain.shift)
+
+    @property
+    def device(self) -> torch.device:
+        return self.rows.device
+
+    @property
+    def n_samples(self) -> int:
+        return self.rows.shape[1] - 1
+
+    @property
+    def units(self) -> Tensor:
+        return self.rows[:, -1].double()
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @cached_property
+    def gaps(self) -> tuple[Tensor, Tensor]:
+        """As for `Codes`. Imputed data have few or none."""
+        counts, found = torch.zeros(len(self) + 1, dtype=torch.int64, device=self.device), []
+        for some in (self.rows.amin(1) == NO_DOSAGE).nonzero()[:, 0].split(length(whole_columns(self)[0])):
+            is_missing = self.rows[some] == NO_DOSAGE
+            counts[some + 1] = is_missing.sum(1)
+            found.append(is_missing.nonzero()[:, 1].int())
+        return counts.cumsum(0), torch.cat(found)
+
+    def fill(self, out: Tensor, samples: slice, columns: slice) -> None:
+        chosen = (part[columns] for part in (self.rows, self.shift, self.gap))
+        kernels_for(self.device).expand_dosages(out, *chosen, self.power, samples)
+
+
+@dataclass(frozen=True, eq=False)
 class ScaledColumns:
     """(base × weights − centre) / scale, with one weight a sample, and one centre and scale a column."""
 
@@ -213,6 +270,8 @@ def read_filled(source: Columns, chosen: Tensor, shift: Tensor, fill: Tensor) ->
     if isinstance(source, DenseColumns):
         values = source.values[chosen] - shift[:, None]
         return torch.where(values.isnan(), fill[:, None], values)
+    if isinstance(source, DosageColumns):
+        return read(DosageColumns(source.rows[chosen], fill, shift), slice(0, source.n_samples), slice(0, len(chosen)))
     assert isinstance(source, CodedColumns)
     levels = source.levels[chosen] - shift[:, None]
     levels[:, MISSING] = fill
@@ -234,7 +293,13 @@ def moments(source: Columns) -> tuple[Tensor, Tensor]:
         mean = levels[:, MISSING] if source.linear else (counts * levels).sum(1) / source.n_samples
         squares = (counts * (levels - mean[:, None]) ** 2).sum(1)
     else:
-        known = source.means if isinstance(source, DenseColumns) else None
+        known = (
+            source.gap
+            if isinstance(source, DosageColumns)
+            else source.means
+            if isinstance(source, DenseColumns)
+            else None
+        )
         mean, squares = torch.empty((2, len(source)), dtype=torch.float64, device=source.device)
         for run in whole_columns(source):
             values = read(source, slice(0, source.n_samples), run)
@@ -249,6 +314,8 @@ def count_observed(source: Columns) -> Tensor:
         return count_observed(source.base)
     if isinstance(source, CodedColumns):
         return source.n_samples - source.codes.counts[:, MISSING]
+    if isinstance(source, DosageColumns):
+        return source.n_samples - source.gaps[0].diff().double()
     assert isinstance(source, DenseColumns)
     return source.n_samples - torch.cat([source.values[run].isnan().sum(1) for run in whole_columns(source)]).double()
 

@@ -15,7 +15,7 @@ from gxeflow.arrays import length, spans
 from gxeflow.linalg.columns import CodedColumns, Codes, Columns, DenseColumns, ScaledColumns
 from gxeflow.linalg.design_matrix import DesignMatrix
 from gxeflow.linalg.kernels import kernels_for
-from gxeflow.linalg.kernels.packing import MISSING
+from gxeflow.linalg.packing import MISSING
 from gxeflow.linalg.panels import SymmetricMatrix
 from gxeflow.linalg.products import multiply_counts, sum_counts
 from gxeflow.linalg.workspace import Workspace

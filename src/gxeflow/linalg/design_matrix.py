@@ -16,6 +16,8 @@ from gxeflow.linalg.workspace import HOST, Workspace
 SAMPLE_MULTIPLE = 64
 # Narrower tiles spend their time finding their place in each column, or leave a card waiting for its next step.
 PRODUCT_TILE_SAMPLES = {"cpu": 3136, "cuda": 65536}
+# Tensor cores truncate their running sums. Over longer runs of samples, that shrinks X′y enough to bias a genome.
+HALF_PRECISION_SAMPLES = 4096
 FEW_ROWS = 32  # beyond these, the library's product is as fast as the AVX2 loop
 
 
@@ -76,7 +78,9 @@ class DesignMatrix:
         """X′Y / n, for Y of shape [samples, k]. With a lower `dtype`, Y should be of about unit size."""
         total = torch.zeros((targets.shape[1], self.n_columns), dtype=torch.float64, device=self.workspace.device)
         for samples, tile in self.product_tiles("X′y", dtype):
-            total += self._multiply(targets[samples].to(tile.device, dtype).T, tile.T)
+            own = targets[samples].to(tile.device, dtype).T
+            for run in spans(length(samples), HALF_PRECISION_SAMPLES if dtype == torch.float16 else length(samples)):
+                total += self._multiply(own[:, run], tile[:, run].T)
         return total.T / self.n_samples
 
     def predict(self, coefficients: Tensor, dtype: torch.dtype = torch.float64) -> Iterator[tuple[slice, Tensor]]:

@@ -1,6 +1,6 @@
 """Sums over samples of g × f and g² × f, for many columns g and a fixed matrix of weights f."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -8,17 +8,18 @@ import torch
 from torch import Tensor
 
 from gxeflow.arrays import round_up, spans
-from gxeflow.linalg.columns import CodedColumns, Columns, DenseColumns
+from gxeflow.linalg.columns import CodedColumns, Columns, DenseColumns, DosageColumns
 from gxeflow.linalg.design_matrix import SAMPLE_MULTIPLE, DesignMatrix
 from gxeflow.linalg.kernels import kernels_for
-from gxeflow.linalg.kernels.packing import MISSING
 from gxeflow.linalg.memory import PANEL_MULTIPLE
+from gxeflow.linalg.packing import MISSING
 from gxeflow.linalg.workspace import HOST, Workspace
 
 # The int8 slices that hold a weight: one in float64 to 2⁻³⁸ of its column's largest, and a `coarsened` one exactly.
 SLICES = {torch.float64: 5, torch.float32: 4}
 COARSE_BITS = 20  # below a column's root mean square. Sums in float32 are about as precise
 INTEGER_SAMPLES = {"cpu": 8256, "cuda": 131072}
+DIGIT_SAMPLES = 131008  # the products of so many digits and slices fit int32
 FLOAT_SAMPLES = {"cpu": 2048, "cuda": 16384}
 SLICED_AT_ONCE = {"cpu": 1 << 19, "cuda": 1 << 25}
 
@@ -45,7 +46,8 @@ def coarsened(weights: Tensor) -> tuple[Tensor, Tensor]:
 class WeightedSums:
     """Of g less its whole-number shift, to the `power` 1 or 2, times weights [samples, k] in float64 or `coarsened`.
 
-    Coded columns are multiplied with int8 slices of the weights, so their sums do not depend on any order.
+    Coded columns are multiplied with int8 slices of the weights, so their sums do not depend on any order. On a
+    card, so are the digits of dosages. A processor is faster with those in floating point.
     """
 
     def __init__(self, weights: Tensor, power: int, workspace: Workspace) -> None:
@@ -63,20 +65,41 @@ class WeightedSums:
     def __call__(self, source: Columns, shift: Tensor) -> Sums:
         if isinstance(source, CodedColumns):
             return self._of_codes(source, shift.to(source.device))
+        if isinstance(source, DosageColumns):
+            return self._of_dosages(source, shift.to(source.device))
         assert isinstance(source, DenseColumns)
         return self._of_values(source, shift.to(self._weights.device))
 
     def _of_codes(self, source: CodedColumns, shift: Tensor) -> Sums:
         weights, levels = self._weights, torch.arange(4, dtype=torch.float64, device=source.device) - shift[:, None]
         levels[:, MISSING] = 0
-        offsets, gaps = (part.to(weights.device).long() for part in source.codes.gaps)
-        of_gaps = torch.nn.functional.embedding_bag(gaps, weights, offsets[:-1], mode="sum")
+        of_gaps = self._of_gaps(*source.codes.gaps)
         levels.pow_(self._power)
         if self._workspace.has_integer_products:
             return Sums(self._by_torch(source, levels), of_gaps)
         if self._workspace.arithmetic == "avx2":
             return Sums(self._by_avx2(source, levels), of_gaps)
         return Sums(self._design(source, levels).project(weights, weights.dtype) * source.n_samples, of_gaps)
+
+    def _of_gaps(self, offsets: Tensor, gaps: Tensor) -> Tensor:
+        offsets, gaps = (part.to(self._weights.device).long() for part in (offsets, gaps))
+        return torch.nn.functional.embedding_bag(gaps, self._weights, offsets[:-1], mode="sum")
+
+    def _of_dosages(self, source: DosageColumns, shift: Tensor) -> Sums:
+        shifted = replace(source, gap=torch.zeros_like(shift), shift=shift, power=self._power)
+        if self._workspace.device.type == "cuda" or self._workspace.forced_arithmetic == "integer":
+            return Sums(self._by_digits(shifted), self._of_gaps(*source.gaps))
+        observed = DesignMatrix([shifted], self._workspace).project(self._weights, self._weights.dtype)
+        return Sums(observed * source.n_samples, self._of_gaps(*source.gaps))
+
+    def _by_digits(self, source: DosageColumns) -> Tensor:
+        slices, units = self._sliced
+        total, digits = units.new_zeros((len(source), units.shape[1])), _Digits.of(source)
+        for digit in digits:
+            for samples, tile in DesignMatrix([digit], self._workspace).tiles(torch.int8, DIGIT_SAMPLES):
+                found = torch._int_mm(tile, slices[:, samples.start : samples.start + tile.shape[1]].T)
+                total += _joined(found[: len(source)], units * 256**digit.number)
+        return total.mul_((digits[0].signs / source.units**source.power).to(total.device)[:, None])
 
     def _design(self, source: CodedColumns, levels: Tensor) -> DesignMatrix:
         return DesignMatrix([CodedColumns(source.codes, levels, False)], self._workspace)
@@ -98,14 +121,50 @@ class WeightedSums:
 
     def _of_values(self, source: DenseColumns, shift: Tensor) -> Sums:
         weights = self._weights
+        # A card's sums in float32 run over more samples, and are no faster.
+        dtype = torch.float64 if weights.is_cuda else torch.promote_types(weights.dtype, source.values.dtype)
         observed, of_gaps = shift.new_zeros((2, len(source), weights.shape[1]))
         for samples in spans(source.n_samples, FLOAT_SAMPLES[weights.device.type]):
-            tile, own = source.values[:, samples].to(weights.device) - shift[:, None], weights[samples].double()
-            if (gaps := tile.isnan()).any():
-                of_gaps += gaps.double() @ own
-                tile.masked_fill_(gaps, 0)
-            observed += tile.pow_(self._power) @ own
+            tile = source.values[:, samples].to(weights.device, dtype, copy=True).sub_(shift.to(dtype)[:, None])
+            own = weights[samples].to(dtype)
+            if tile.sum().isnan():
+                of_gaps += tile.isnan().to(dtype) @ own
+                tile.nan_to_num_(0)
+            observed += (tile.square_() if self._power == 2 else tile) @ own
         return Sums(observed, of_gaps)
+
+
+@dataclass(frozen=True, eq=False)
+class _Digits:
+    """One digit in base 256 of the steps in dosages, times each column's sign."""
+
+    source: DosageColumns
+    offsets: Tensor
+    signs: Tensor
+    number: int
+
+    @classmethod
+    def of(cls, source: DosageColumns) -> list["_Digits"]:
+        """Digits reach further below zero than above it, so with the signs two of them hold PLINK 2's steps."""
+        offsets, unit = (source.units * (1 - source.shift)).long(), int(source.units.max())
+        signs = torch.where((source.shift == 0) | (source.power == 2), -1, 1)
+        count = next(count for count in range(1, 6) if (2 * unit) ** source.power <= 128 * (256**count // 255))
+        return [cls(source, offsets, signs, number) for number in range(count)]
+
+    @property
+    def device(self) -> torch.device:
+        return self.source.device
+
+    @property
+    def n_samples(self) -> int:
+        return self.source.n_samples
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def fill(self, out: Tensor, samples: slice, columns: slice) -> None:
+        chosen = (part[columns] for part in (self.source.rows, self.offsets, self.signs))
+        kernels_for(self.device).dosage_digits(out, *chosen, self.source.power, self.number, samples)
 
 
 def _steps(weights: Tensor, n_slices: int) -> Tensor:

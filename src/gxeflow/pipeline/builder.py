@@ -2,7 +2,8 @@
 
 import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import numpy as np
 from gxeflow.analyses.ancestry import Ancestry
 from gxeflow.arrays import Flags, Floats, Integers
 from gxeflow.cohort.ids import SampleIds
-from gxeflow.cohort.join import load_cohort
+from gxeflow.cohort.join import join_cohort, load_tables
 from gxeflow.cohort.selection import select_samples
 from gxeflow.cohort.tables import TableOptions, load_table, open_table
 from gxeflow.cohort.variables import Variable
@@ -19,12 +20,14 @@ from gxeflow.config import Config
 from gxeflow.errors import InputError
 from gxeflow.files.hdf5 import create_file, open_file, read_arrays, read_values, write_values
 from gxeflow.files.records import write_record
-from gxeflow.genotypes.formats import Description, companion_files, describe
+from gxeflow.genotypes.formats import Description, describe, open_in_place, refuse_empty
+from gxeflow.genotypes.regions import Regions
 from gxeflow.genotypes.variant_table import read_variant_table
-from gxeflow.genotypes.variants import count_by_chromosome
+from gxeflow.genotypes.variants import AFTER_AUTOSOMES, count_by_chromosome
 from gxeflow.pipeline.batches import add_analyses
-from gxeflow.pipeline.paths import Paths, key_of, table_key
-from gxeflow.pipeline.plan import GenotypeFile, Hardware, Plan
+from gxeflow.pipeline.inputs import Inputs, selection_key, store_key
+from gxeflow.pipeline.paths import Paths, genotype_key, table_key
+from gxeflow.pipeline.plan import GenotypeFile, Hardware, Plan, fits_blocks
 from gxeflow.pipeline.rules import ANCESTRY
 from gxeflow.pipeline.sample_sets import doubtful_codings
 from gxeflow.pipeline.study_data import Population, StoredData, write_study_data
@@ -47,15 +50,18 @@ class Structure:
         return cls(components, {str(number): numbers == number for number in range(1, ancestry.clusters.max() + 1)})
 
 
-def build_plan(
-    key: str, config: Config, hardware: Hardware, genotypes: Mapping[Path, str], tables: Sequence[Path]
-) -> Plan:
-    """`genotypes` gives each file's key. The plan and its data are written under the output folder."""
+def build_plan(key: str, config: Config, hardware: Hardware, inputs: Inputs) -> Plan:
+    """The plan and its data are written under the output folder."""
     paths, options = Paths(Path(config["output"])), TableOptions(**config["tables"])
-    descriptions = _describe_all(genotypes, tables[0], options, paths)
-    cohort = load_cohort(
-        descriptions, tables, [*config["traits"], *config["exposures"], *config["covariates"]], options
-    )
+    names, qc = [*config["traits"], *config["exposures"], *config["covariates"]], config["qc"]
+    if qc["regions"]:
+        Regions.parse(qc["regions"])  # so that a faulty one is refused before any job starts
+    with ThreadPoolExecutor(1) as pool:
+        tables = pool.submit(load_tables, inputs.tables, names, options)
+        descriptions = _describe_all(inputs, options, paths)
+    only_scanned = set(inputs.scanned or inputs.genotypes) - set(inputs.genotypes * fits_blocks(config))
+    may_lack = {path for path in only_scanned if _has_only_sex_chromosomes(descriptions[path])}
+    cohort = join_cohort(descriptions, tables.result(), names, options, may_lack)
     selection = select_samples(cohort, config["samples"])
     population = Population.of(cohort, selection)
     selected = np.logical_and.reduce([np.ones(cohort.n_samples, dtype=bool), *selection.values()])
@@ -64,15 +70,19 @@ def build_plan(
     listed = count_by_chromosome(Counter(_listed_chromosomes(config))) if config["variants"] else {}
     warnings = [*cohort.warnings, *doubtful_codings(population, config["traits"])]
     found_so_far = (warnings, variants_key, listed, qc_set)
-    plan = Plan(key, config, hardware, cohort.n_samples, {}, {}, {}, {}, [], *found_so_far)
-    rows = {}
+    sources, stores = {}, {}
     for path, found in descriptions.items():
-        store = key_of(genotypes[path], found.n_samples)
-        files = list(map(str, companion_files(path)))
-        plan.sources[store] = GenotypeFile(
-            files, found.n_samples, found.n_variants, found.chromosomes, found.hard_calls
-        )
-        rows[store] = cohort.rows[path]
+        files, by_region = inputs.companions[path], bool(found.in_place and qc["regions"] and _has_index(path))
+        stores[path] = store_key(files, found.n_samples, qc, in_place=found.in_place, by_region=by_region)
+        shape = found.n_samples, found.n_variants, found.chromosomes, found.hard_calls
+        how = found.in_place, by_region, bool((cohort.rows[path] < 0).any())
+        sources[stores[path]] = GenotypeFile(list(map(str, files)), *shape, *how)
+    plan = Plan(key, config, hardware, cohort.n_samples, sources, {}, {}, {}, [], *found_so_far)
+    plan = replace(plan, selection_key=selection_key(qc))
+    if inputs.scanned:
+        fitted, scanned = ([stores[path] for path in own] for own in (inputs.genotypes, inputs.scanned))
+        plan = replace(plan, genotype_stores=fitted, scan_stores=scanned)
+    rows = {store: cohort.rows[path] for path, store in stores.items()}
     return _completed(plan, population, _stand_ins(plan, selected) if plan.ancestry else None, selected, rows)
 
 
@@ -115,16 +125,28 @@ def _listed_chromosomes(config: Config) -> list[str]:
     return [] if chromosome is None else chromosome.tolist()
 
 
-def _describe_all(
-    keys: Mapping[Path, str], table: Path, options: TableOptions, paths: Paths
-) -> dict[Path, Description]:
+def _has_only_sex_chromosomes(description: Description) -> bool:
+    """No file has its autosomes after them."""
+    return set(description.chromosomes or [description.first_chromosome]) <= set(AFTER_AUTOSOMES)
+
+
+def _has_index(path: Path) -> bool:
+    return (reader := open_in_place(path)) is not None and reader.index is not None
+
+
+def _describe_all(inputs: Inputs, options: TableOptions, paths: Paths) -> dict[Path, Description]:
     """Shapes and sample IDs. They are kept, because an R or text file must be read whole to get them."""
-    described = in_threads(lambda path: _described(path, paths.description(keys[path])), keys, planning_threads())
-    found = dict(zip(keys, described, strict=True))
-    unnamed = [path for path, description in found.items() if description.samples is None]
+
+    def described(path: Path) -> Description:
+        if reader := open_in_place(path, inputs.sample_files):
+            return refuse_empty(reader.describe(), path)
+        return _described(path, paths.description(genotype_key(inputs.companions[path])))
+
+    found = dict(zip(inputs.companions, in_threads(described, inputs.companions, planning_threads()), strict=True))
+    unnamed = [path for path, description in found.items() if description.samples is None and not description.in_place]
     if unnamed:
         # A matrix without IDs may be stored either way round, and only the table's length tells which.
-        n_rows = len(load_table(open_table(table, options), [], options).rows)
+        n_rows = len(load_table(open_table(inputs.tables[0], options), [], options).rows)
         for path in unnamed:
             if found[path].n_samples != n_rows == found[path].n_variants:
                 found[path] = describe(path, n_samples=n_rows)

@@ -7,6 +7,7 @@ from gxeflow.analyses.ancestry import cost as ancestry_cost
 from gxeflow.analyses.cost import (
     BYTES_PER_SECOND,
     CUDA_BYTES,
+    DECODED_PER_SECOND,
     ENTRIES_PER_SECOND,
     FEEDING_SECONDS,
     GPU_OPERATIONS_PER_SECOND,
@@ -37,6 +38,8 @@ PREPARING_THREADS = 8  # at most, so that they find room beside the jobs that fe
 
 def convert(schedule: "Schedule", store: str) -> Cost:
     source = schedule.plan.sources[store]
+    if source.in_place:  # a variant's place may take a seek
+        return Cost(2 * PYTHON_BYTES, serial_seconds=source.n_variants / 1e3, disk_bytes=150 * source.n_variants)
     entries, packed = source.n_samples * source.n_variants, source.path.suffix == ".bed"
     names = 400 * (source.n_samples + source.n_variants)
     read = source.path.stat().st_size if packed else 8 * entries
@@ -47,13 +50,17 @@ def convert(schedule: "Schedule", store: str) -> Cost:
 
 def cut_blocks(schedule: "Schedule", blocking: str) -> Cost:
     plan = schedule.plan
+    if blocking != plan.blocking:
+        held = max([0, *(source.n_variants for source in plan.scanned.values() if not source.in_place)])
+        return Cost(2 * PYTHON_BYTES + 800 * held, serial_seconds=plan.n_scanned / 1e5, disk_bytes=150 * plan.n_scanned)
     qc, n_variants, compared = plan.config["qc"], plan.n_variants, min(plan.n_samples, LD_SAMPLES)
     prunes = bool(qc["ld_r2"])
     reading = (bool(plan.qc_set) + prunes) * n_variants * plan.n_samples / 4 / BYTES_PER_SECOND
     pruning = prunes * n_variants * compared * (3 * qc["ld_window"] / OPERATIONS_PER_SECOND + 1 / ENTRIES_PER_SECOND)
     windows = Cost(0, pruning).threads() * 24 * compared * min(n_variants, 2400 + prunes * qc["ld_window"] // 2)
     memory = PYTHON_BYTES + 800 * n_variants + windows
-    return Cost(memory, pruning, n_variants / 1e5 + reading, disk_bytes=400 * n_variants)
+    decoded = sum(source.n_samples * source.n_variants for source in plan.fitted.values() if source.in_place)
+    return Cost(memory, pruning + decoded / DECODED_PER_SECOND, n_variants / 1e5 + reading, disk_bytes=400 * n_variants)
 
 
 def ancestry(schedule: "Schedule", ancestry: str) -> Cost:
@@ -164,26 +171,28 @@ def scan_null(schedule: "Schedule", scan_batch: str) -> Cost:
 def scan(schedule: "Schedule", scan_batch: str, chunk: str) -> Cost:
     plan, blocks = schedule.plan, [schedule.block(key) for key in schedule.chunks[chunk]]
     n_weights = [plan.scans[key].n_weights for key in plan.scan_batches[scan_batch]]
-    return scan_cost(plan.n_samples, n_weights, blocks, on_gpu=plan.hardware.on_gpu)
+    decodes = any(plan.sources[store].in_place for block in blocks for store in block.stores)
+    return scan_cost(plan.n_samples, n_weights, blocks, on_gpu=plan.hardware.on_gpu, decodes=decodes)
 
 
 def scan_labels(schedule: "Schedule", blocking: str) -> Cost:
-    n_variants = schedule.plan.n_variants
+    n_variants = schedule.plan.n_scanned
     return Cost(PYTHON_BYTES, serial_seconds=n_variants / 1e5, disk_bytes=100 * n_variants)
 
 
 def scan_table(schedule: "Schedule", table: str) -> Cost:
     plan = schedule.plan
     scan = plan.scans[plan.scan_tables[table]]
-    memory = PYTHON_BYTES + 200 * plan.n_variants + 8 * scan.n_samples * scan.n_weights
-    return Cost(memory, serial_seconds=plan.n_variants / 1e5, disk_bytes=100 * plan.n_variants)
+    memory = PYTHON_BYTES + 200 * min(plan.n_scanned, 1e6) + 8 * scan.n_samples * scan.n_weights
+    return Cost(memory, serial_seconds=plan.n_scanned / 1e5, disk_bytes=100 * plan.n_scanned)
 
 
 def summarize(schedule: "Schedule") -> Cost:
     plan, batches = schedule.plan, schedule.plan.batches.values()
     sizes = [16 * plan.n_variants * len(batch.traits) for batch in batches]
     by_sample = [8 * one.n_samples * one.n_targets for one in batches if plan.effort(one.analysis).keeps_samples]
-    memory = PYTHON_BYTES + 400 * plan.n_variants + 2 * max(sizes, default=0) + 10 * max(by_sample, default=0)
+    n_labels = plan.n_variants * (plan.blocking in plan.blockings)
+    memory = PYTHON_BYTES + 400 * n_labels + 2 * max(sizes, default=0) + 10 * max(by_sample, default=0)
     smallest = min([block_size_of(plan.config), *(model.split.size for model in plan.models.values() if model.split)])
     is_staged = not all(map(schedule.is_fused, schedule.staging))
     n_files = len(plan.sources) + is_staged * plan.n_variants / smallest

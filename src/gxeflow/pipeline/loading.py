@@ -1,19 +1,17 @@
 """Finding the plan for a config, the present state of its inputs, and the hardware that it will run on."""
 
-import glob
-import re
-from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
 
 from gxeflow import __version__
 from gxeflow.config import Config
-from gxeflow.errors import DeviceError, InputError
+from gxeflow.errors import DeviceError
 from gxeflow.files.records import read_record
 from gxeflow.linalg import hardware
 from gxeflow.linalg.memory import GB
+from gxeflow.pipeline.inputs import Inputs
 from gxeflow.pipeline.output_folder import Provenance
-from gxeflow.pipeline.paths import Paths, genotype_key, key_of, table_key
+from gxeflow.pipeline.paths import Paths, key_of
 from gxeflow.pipeline.plan import Hardware, Plan
 from gxeflow.pipeline.rules import ANCESTRY
 
@@ -22,17 +20,14 @@ def current_plan(config: Config, *, on_cluster: bool) -> Plan:
     paths = Paths(Path(config["output"]))
     if paths.provenance.exists():  # refuses the results of a later version, which a run would replace
         read_record(paths.provenance, Provenance)
-    genotypes = {path: genotype_key(path) for path in find_files(config["genotypes"], "genotypes")}
-    tables = find_files(config["phenotypes"], "phenotypes")
-    lists = [config["variants"], *(config["samples"][name] for name in ("keep", "drop", "kinship"))]
-    contents = [table_key(path) for path in (*tables, *(Path(name).expanduser() for name in lists if name))]
+    inputs = Inputs.of(config)
     hardware = choose_hardware(config, on_cluster=on_cluster)
-    key = key_of(__version__, config, vars(hardware), list(genotypes.values()), contents)
+    key = key_of(__version__, config, vars(hardware), *inputs.keys(config))
     if plan := _stored(paths, key):
         return latest(plan)
     from gxeflow.pipeline.builder import build_plan  # its imports cost more than reading a plan does
 
-    return latest(build_plan(key, config, hardware, genotypes, tables))
+    return latest(build_plan(key, config, hardware, inputs))
 
 
 def latest(plan: Plan) -> Plan:
@@ -49,24 +44,6 @@ def latest(plan: Plan) -> Plan:
 
 def _stored(paths: Paths, key: str) -> Plan | None:
     return read_record(paths.plan(key), Plan) if paths.plan(key).exists() and paths.cohort(key).exists() else None
-
-
-def find_files(patterns: Sequence[str], key: str) -> list[Path]:
-    """Expand globs, numbers in names counting by value. A name that exists is never taken for a glob."""
-    found: dict[Path, Path] = {}
-    for pattern in patterns:
-        literal = Path(pattern).expanduser()
-        matches = [str(literal)] if literal.exists() else glob.glob(str(literal), recursive=True)  # noqa: PTH207
-        if not matches:
-            where = "" if literal.is_absolute() else f"; relative paths start at {Path.cwd()}"
-            raise InputError(f"no such file, though `{key}` names it{where}", file=pattern)
-        for path in map(Path, sorted(matches, key=_natural_order)):
-            found.setdefault(path.resolve(), path)
-    return list(found.values())
-
-
-def _natural_order(name: str) -> list[tuple[str, int]]:
-    return [(text, int(number or -1)) for text, number in re.findall(r"(\D*)(\d*)", name)]
 
 
 def choose_hardware(config: Config, *, on_cluster: bool) -> Hardware:

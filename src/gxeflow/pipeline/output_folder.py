@@ -143,6 +143,7 @@ def leftovers(plan: Plan, *, matrices: bool) -> list[Path]:
     current = {
         plan.key,
         plan.blocking,
+        plan.scan_blocking,
         plan.summary,
         *plan.sources,
         *plan.models,
@@ -151,7 +152,7 @@ def leftovers(plan: Plan, *, matrices: bool) -> list[Path]:
         *plan.scan_tables,
     }
     current |= {key for key in (plan.parent, plan.ancestry) if key}
-    current |= {genotype_key(source.path) for source in plan.sources.values()}
+    current |= {genotype_key(list(map(Path, source.files))) for source in plan.sources.values()}
     if (schedule := Schedule(plan)).has_blocks:
         current |= {*schedule.all_parts, *schedule.fused}
     unwanted = {AB_MATRIX: matrices, PROBES: not any(map(plan.most_probes, plan.models.values()))}

@@ -6,13 +6,13 @@ unchanged one finds its file, and none can be stale.
 
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from gxeflow.arrays import spans
 from gxeflow.errors import InputError
-from gxeflow.genotypes.formats import companion_files
 
 TABLES = (
     "variance",
@@ -137,11 +137,11 @@ def _fingerprint(array: Any) -> list[Any]:
     return [array.dtype.str, array.shape, digest.hexdigest()]
 
 
-def genotype_key(path: Path) -> str:
-    """By size and time, since reading terabytes at every start would cost more than the study."""
-    if set("{}") & set(str(path)):
+def genotype_key(files: Sequence[Path]) -> str:
+    """Of a genotype file and its companions. By size and time, as reading terabytes would cost more than the study."""
+    for path in (path for path in files if set("{}") & set(str(path))):
         raise InputError("its path may not contain braces, which Snakemake takes for wildcards", file=path)
-    states = [(file, file.stat()) for file in companion_files(path)]
+    states = [(file, file.stat()) for file in files]
     return key_of([(str(file), state.st_size, state.st_mtime_ns) for file, state in states])
 
 

@@ -1,5 +1,6 @@
 """The plan: all that the Snakefile and the jobs need to know of a study, small enough to read at once."""
 
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -22,17 +23,29 @@ FIRST_METHODS: dict[str, dict[str, Any]] = {
     "robust": {"ridge": 0, "calibrate": False},
     "scan": {"refit": False, "exposure_curve": False, "scale": "raw"},
 }
+# Later keys that leave no mark on any key of a file while they are unset.
+UNSET: dict[str, dict[str, Any]] = {
+    "qc": {"info": 0, "hwe": 0, "keep": None, "drop": None, "regions": []},
+    "scan": {"genotypes": None},
+}
 
 
 @dataclass(frozen=True)
 class GenotypeFile:
-    """A genotype file. `hard_calls` is None where only reading all of it would tell."""
+    """A genotype file. `hard_calls` is None where only reading all of it would tell.
+
+    One that is read `in_place` has an index for a store, which is `by_region` if it lists only `qc.regions`.
+    One that `lacks_samples` of the study is a sex chromosome's, and is only scanned.
+    """
 
     files: list[str]
     n_samples: int
     n_variants: int
     chromosomes: dict[str, int] | None
     hard_calls: bool | None
+    in_place: bool = False
+    by_region: bool = False
+    lacks_samples: bool = False
 
     @property
     def path(self) -> Path:
@@ -127,9 +140,24 @@ class Hardware:
         return key_of(self.card_bytes, self.most_gpus)
 
 
+def widest_encoding(sources: Iterable[GenotypeFile]) -> Encoding:
+    """That the files could have, as far as is known before they are read."""
+    return max(
+        Encoding.CALLS if one.hard_calls else Encoding.FLOAT32 if one.in_place else Encoding.FLOAT64 for one in sources
+    )
+
+
+def fits_blocks(config: dict[str, Any]) -> bool:
+    """Whether anything but the scan reads `genotypes`."""
+    return config["analyses"] != ["scan"] or config["ancestry"]["components"] > 0
+
+
 def _plan_of_version_1(plan: Fields) -> Fields:
+    config = plan["config"] | {"sample_file": None}
+    for name, added in (*FIRST_METHODS.items(), *UNSET.items()):
+        config[name] = config[name] | added
     return plan | {
-        "config": plan["config"] | {name: plan["config"][name] | added for name, added in FIRST_METHODS.items()},
+        "config": config,
         "models": {key: model | {"size": model} for key, model in plan["models"].items()},
         "batches": {key: renamed(batch, group="cluster") for key, batch in plan["batches"].items()},
         "scans": {key: renamed(scan, group="scan_batch") for key, scan in plan["scans"].items()},
@@ -143,6 +171,8 @@ class Plan:
 
     `variants_key` and `listed_chromosomes` describe the `variants` file. `qc_set` is the sample set that the
     keep and drop lists leave, if they remove anyone. `choices` says what `auto` settings came to.
+    With `scan.genotypes`, `genotype_stores` and `scan_stores` say which sources each key names. `selection_key` is
+    that of the variants' lists and regions, if there are any.
 
     A study with `ancestry` has two plans. The first has stand-ins for the components and clusters, and serves
     until they are known. The second names it as its `parent`, and keeps the key of its results.
@@ -164,6 +194,9 @@ class Plan:
     parent: str | None = None
     parent_summary: str | None = None
     choices: list[str] = field(default_factory=list)
+    genotype_stores: list[str] | None = None
+    scan_stores: list[str] | None = None
+    selection_key: str | None = None
 
     @cached_property
     def paths(self) -> Paths:
@@ -178,19 +211,67 @@ class Plan:
         return first if suffix is None else first.with_suffix(suffix)
 
     @cached_property
+    def fitted(self) -> dict[str, GenotypeFile]:
+        """The files of the analyses by blocks, and of `ancestry`."""
+        return {key: self.sources[key] for key in self.genotype_stores or self.sources}
+
+    @cached_property
+    def scanned(self) -> dict[str, GenotypeFile]:
+        return {key: self.sources[key] for key in self.scan_stores or self.sources}
+
+    @cached_property
     def n_variants(self) -> int:
-        return sum(source.n_variants for source in self.sources.values())
+        return sum(source.n_variants for source in self.fitted.values())
+
+    @cached_property
+    def n_scanned(self) -> int:
+        return sum(source.n_variants for source in self.scanned.values())
 
     @property
     def widest_encoding(self) -> Encoding:
-        """That the stores could have, as far as is known before they are written."""
-        return Encoding.CALLS if all(source.hard_calls for source in self.sources.values()) else Encoding.FLOAT64
+        return widest_encoding(self.fitted.values())
+
+    def released(self, section: str) -> dict[str, Any]:
+        """A section of the config, without the later keys."""
+        return {name: value for name, value in self.config[section].items() if name not in UNSET[section]}
+
+    @cached_property
+    def later_limits(self) -> list[float]:
+        """`qc.info` and `qc.hwe` as parts of a key: none unless one is set."""
+        limits = [self.config["qc"]["info"], self.config["qc"]["hwe"]]
+        return limits * any(limits)
 
     @cached_property
     def blocking(self) -> str:
         """The key of the way that the genome is cut into blocks."""
-        settings = [self.config["qc"], block_size_of(self.config), self.config["block_borders"]]
-        return key_of(list(self.sources), settings, self.variants_key, self.qc_set)
+        settings = [self.released("qc"), block_size_of(self.config), self.config["block_borders"], *self.later_limits]
+        selection = [self.selection_key] * bool(self.selection_key)
+        return key_of(list(self.fitted), settings, self.variants_key, self.qc_set, *selection)
+
+    @cached_property
+    def scans_unscreened(self) -> bool:
+        """Whether the scan has blocks of its own, which are cut with no value read and meet QC as it goes."""
+        is_apart = self.scan_stores or any(one.in_place or one.lacks_samples for one in self.scanned.values())
+        return "scan" in self.config["analyses"] and bool(is_apart)
+
+    @cached_property
+    def scan_blocking(self) -> str:
+        if not self.scans_unscreened:
+            return self.blocking
+        return key_of("scan", list(self.scanned), block_size_of(self.config), self.variants_key, self.selection_key)
+
+    @cached_property
+    def blockings(self) -> dict[str, dict[str, GenotypeFile]]:
+        """Those that the study needs, each with its files."""
+        is_needed = fits_blocks(self.config) or not self.scans_unscreened
+        own = {self.scan_blocking: self.scanned} if self.scans_unscreened else {}
+        return {self.blocking: self.fitted} | own if is_needed else own
+
+    @cached_property
+    def scan_qc(self) -> list[Any]:
+        """The parts of a key for the QC that a scan applies as it goes."""
+        qc = self.config["qc"]
+        return [qc["maf"], qc["missing"], qc["info"], qc["hwe"], self.qc_set] * self.scans_unscreened
 
     @cached_property
     def ancestry(self) -> str | None:
@@ -232,8 +313,10 @@ class Plan:
     @cached_property
     def scan_tables(self) -> dict[str, str]:
         """Each scan, under the key of its files."""
-        options = {name: value for name, value in self.config["scan"].items() if name != "chunk_size"}
-        return {key_of(key, scan.stem, self.blocking, options): key for key, scan in self.scans.items()}
+        options = {name: value for name, value in self.released("scan").items() if name != "chunk_size"}
+        return {
+            key_of(key, scan.stem, self.scan_blocking, options, *self.scan_qc): key for key, scan in self.scans.items()
+        }
 
     def options(self, analysis: str) -> dict[str, Any]:
         return self.config.get(analysis, {})

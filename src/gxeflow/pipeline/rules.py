@@ -84,7 +84,11 @@ class Job(NamedTuple):
 
 
 def _all_stores(schedule: "Schedule", **keys: str) -> Iterator[Job]:
-    return map(CONVERT, schedule.plan.sources)
+    return map(CONVERT, schedule.plan.fitted)
+
+
+def _blockings(schedule: "Schedule", **keys: str) -> Iterator[Job]:
+    return map(CUT_BLOCKS, schedule.plan.blockings)
 
 
 def _stores(schedule: "Schedule", blocks: Iterable[str]) -> list[Job]:
@@ -94,7 +98,7 @@ def _stores(schedule: "Schedule", blocks: Iterable[str]) -> list[Job]:
 CONVERT = Rule(
     "convert",
     "genotypes",
-    purpose="A genotype file to an HDF5 store, with each variant's moments. A .bed's calls stay in it.",
+    purpose="A genotype file to an HDF5 store. A .bed is only counted, and a BGEN, PGEN or indexed VCF indexed.",
     stage="Converting genotypes",
     outputs=("work/stores/{store}.h5",),
     needs=(lambda schedule, store: map(Path, schedule.plan.sources[store].files),),
@@ -106,7 +110,7 @@ CUT_BLOCKS = Rule(
     purpose="Apply QC, and cut each chromosome into blocks.",
     stage="QC and blocks",
     outputs=("work/blocks/{blocking}.json", "work/blocks/{blocking}.h5"),
-    needs=(_all_stores,),
+    needs=(lambda schedule, blocking: map(CONVERT, schedule.plan.blockings[blocking]),),
     cost=costs.cut_blocks,
     checkpoint=True,
 )
@@ -168,7 +172,7 @@ PROBES = Rule(
     purpose="Traits with known answers, from the whole genome, that calibrate one model's estimates.",
     stage="Probes",
     outputs=("work/probes/{model}.{blocking}.h5",),
-    needs=(_all_stores, lambda schedule, model, blocking: [CUT_BLOCKS(blocking), DESIGN_MODEL(model)]),
+    needs=(_all_stores, lambda schedule, model, blocking: [*_blockings(schedule), DESIGN_MODEL(model)]),
     cost=costs.probes,
 )
 AB_MATRIX = Rule(
@@ -220,7 +224,11 @@ def _chunk_data(schedule: "Schedule", scan_batch: str, chunk: str) -> list[Job]:
 
 def _scanned_chunks(schedule: "Schedule", table: str) -> list[Job]:
     batch = schedule.plan.scans[schedule.plan.scan_tables[table]].scan_batch
-    return [SCAN_NULL(batch), *(SCAN(batch, chunk) for chunk in schedule.chunks), SCAN_LABELS(schedule.plan.blocking)]
+    return [
+        SCAN_NULL(batch),
+        *(SCAN(batch, chunk) for chunk in schedule.chunks),
+        SCAN_LABELS(schedule.plan.scan_blocking),
+    ]
 
 
 SCAN_NULL = Rule(
@@ -274,11 +282,16 @@ def _prepared(schedule: "Schedule") -> Iterator[Job]:
     yield from (*map(DESIGN_MODEL, plan.models), *map(DESIGN_TRAITS, plan.batches), *map(SCAN_NULL, plan.scan_batches))
 
 
+def _scan_blocking(schedule: "Schedule") -> list[Job]:
+    """Named apart too, so that the scan's own files need not wait for the others' QC."""
+    return [CUT_BLOCKS(schedule.plan.scan_blocking)] * schedule.plan.scans_unscreened
+
+
 def _finished(schedule: "Schedule") -> Iterator[Job]:
     plan = schedule.plan
     if plan.ancestry:
         yield ANCESTRY(plan.ancestry)
-    yield CUT_BLOCKS(plan.blocking)
+    yield from _blockings(schedule)
     yield from map(AB_SOLVE, schedule.fused)
     for batch in schedule.staged_batches:
         if not stored_stretches(schedule, plan.batches[batch].models[0], batch):  # by an earlier, fused run
@@ -292,7 +305,7 @@ SUMMARIZE = Rule(
     purpose="The result tables, and a file that says that they are whole and come from the present inputs.",
     stage="Tables",
     outputs=("work/summary/{plan.summary}.done", *RESULTS),
-    needs=(_prepared, _finished),
+    needs=(_prepared, _scan_blocking, _finished),
     cost=costs.summarize,
     retried=False,
 )

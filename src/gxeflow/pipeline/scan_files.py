@@ -7,15 +7,20 @@ hardware repeats none.
 import json
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from gxeflow.analyses.scan import ScanResults
+from gxeflow.analyses.scan.gwas_ssf import Tested
+from gxeflow.arrays import Flags
 from gxeflow.errors import GxeflowError
 from gxeflow.files.atomic import atomic_path
 from gxeflow.files.hdf5 import create_file, open_file
 from gxeflow.files.records import read_record, stored_as, write_record
+from gxeflow.genotypes.quality import Quality
 from gxeflow.pipeline.output_folder import replace_published
 from gxeflow.pipeline.paths import key_of
 from gxeflow.pipeline.plan import Plan
@@ -27,16 +32,40 @@ CHUNK_KIND = "scanned chunk"
 # The tests
 
 
-def write_tests(
-    schedule: Schedule, found: Mapping[str, Mapping[str, list[ScanResults]]], provenance: Mapping[str, Any]
-) -> None:
-    """`found` has, for each of some blocks, the same scans' results in runs of variants."""
-    scans = list(next(iter(found.values())))
+@dataclass
+class BlockTests:
+    """A block's results by scan, and its variants' quality, each in runs of variants.
+
+    `samples` has the numbers of samples and cases of each scan, if the block's file lacks some.
+    """
+
+    results: dict[str, list[ScanResults]] = field(default_factory=dict)
+    quality: list[Quality] = field(default_factory=list)
+    samples: Mapping[str, tuple[int, int | None]] = field(default_factory=dict)
+
+
+class StoredTests(NamedTuple):
+    """One scan of one block. The results and `info` are for the variants that `passes` picks."""
+
+    block: str
+    passes: Flags
+    tested: Tested
+    provenance: dict[str, Any]
+
+
+def write_tests(schedule: Schedule, found: Mapping[str, BlockTests], provenance: Mapping[str, Any]) -> None:
+    """`found` has the same scans for each of some blocks."""
+    scans = list(next(iter(found.values())).results)
     path = schedule.plan.paths.scanned / f"{key_of(scans)}.{schedule.scan_key(list(found))}.h5"
     with create_file(path, CHUNK_KIND, provenance) as file:
-        for block, by_scan in found.items():
-            for scan, runs in by_scan.items():
+        for block, tests in found.items():
+            for scan, runs in tests.results.items():
                 file[f"{scan}/{block}"] = ScanResults.joined(runs).as_records()
+                if scan in tests.samples:
+                    file[scan][block].attrs["samples"] = json.dumps(tests.samples[scan])
+            if tests.quality:
+                quality = Quality.concatenate(tests.quality)
+                file.create_group(f"quality/{block}").update(passes=quality.passes, info=quality.info[quality.passes])
 
 
 def find_tests(schedule: Schedule, scans: Iterable[str]) -> dict[str, dict[str, Path]]:
@@ -54,14 +83,20 @@ def find_tests(schedule: Schedule, scans: Iterable[str]) -> dict[str, dict[str, 
     return found
 
 
-def read_tests(schedule: Schedule, scan: str) -> Iterator[tuple[str, ScanResults, dict[str, Any]]]:
-    """Each block's key, results and provenance, in genome order."""
+def read_tests(schedule: Schedule, scan: str, n_cases: int | None) -> Iterator[StoredTests]:
+    """In genome order."""
     paths = find_tests(schedule, [scan])[scan]
     for block in schedule.listed.scan_blocks:
         if block not in paths:
             raise GxeflowError(f"{schedule.plan.paths.scanned}: some of the scan's tests are gone; run the study again")
         with open_file(paths[block], CHUNK_KIND) as file:
-            yield block, ScanResults.of_stored(file[scan][block][:]), json.loads(file.attrs["provenance"])
+            stored, counts = file[scan][block], (schedule.plan.scans[scan].n_samples, n_cases)
+            counts = json.loads(stored.attrs["samples"]) if "samples" in stored.attrs else counts
+            passes, info = np.ones(len(stored), dtype=bool), np.full(len(stored), np.nan)
+            if (quality := file.get(f"quality/{block}")) is not None:
+                passes, info = quality["passes"][:], quality["info"][:]
+            tested = Tested(ScanResults.of_stored(stored[:]), info, *counts)
+            yield StoredTests(block, passes, tested, json.loads(file.attrs["provenance"]))
 
 
 # The files for users
@@ -70,7 +105,10 @@ def read_tests(schedule: Schedule, scan: str) -> Iterator[tuple[str, ScanResults
 @stored_as("Digest")
 @dataclass(frozen=True)
 class ScanSummary:
-    """`files` has the names that the scan's files get in `scan/`, in the order of their numbers."""
+    """`files` has the names that the scan's files get in `scan/`, in the order of their numbers.
+
+    `qc_notes` say what passed the QC that it applied, and are the same for every scan.
+    """
 
     files: list[str]
     leads: list[dict[str, Any]]
@@ -79,6 +117,7 @@ class ScanSummary:
     warnings: list[str]
     withheld: dict[str, int]
     emulated: bool
+    qc_notes: list[str] = field(default_factory=list)
 
 
 @stored_as("Lent")

@@ -9,12 +9,12 @@ from itertools import groupby
 from typing import NamedTuple
 
 from gxeflow.analyses import BLOCK_ANALYSES
-from gxeflow.arrays import filled_in_turn, length, spans
+from gxeflow.arrays import filled_in_turn, length, round_up, spans
 from gxeflow.files.records import Fields, read_record, renamed, stored_as
 from gxeflow.genotypes.blocks import Block, Split, block_size_of, count_blocks, even_runs
 from gxeflow.linalg.memory import GB, SUMMED_BYTES_PER_VALUE, SUMMED_HOST_BYTES, SUMMED_SHARE, Problem, gpus_needed
 from gxeflow.pipeline.paths import key_of
-from gxeflow.pipeline.plan import Plan
+from gxeflow.pipeline.plan import Plan, widest_encoding
 from gxeflow.pipeline.rules import CUT_BLOCKS
 
 # `gram_on: auto` stages an analysis while it stores no more than this. Where it keeps values for each sample, most
@@ -23,6 +23,7 @@ MODEST_BYTES, MODEST_BYTES_WITH_SAMPLES, MODEST_JOBS = 50 * GB, 1 * GB, 300
 USUAL_BLOCKS_PER_JOB = 16
 VARIANTS_FOR_A_CPU_JOB = 100_000
 USUAL_CHUNK_SIZE = 250_000
+MOST_VARIANTS_FOR_A_CARD = 2_500_000  # a job holds the places of all its variants
 
 
 class FitKey(NamedTuple):
@@ -80,23 +81,43 @@ class Schedule:
     @classmethod
     def at_most(cls, plan: Plan) -> "Schedule":
         """Blocks as many and as large as QC could leave: removing variants can merge blocks into larger ones."""
-        sizes, limit = Counter(plan.listed_chromosomes), block_size_of(plan.config)
-        for store, source in plan.sources.items():
-            sizes.update(source.chromosomes or ({} if plan.listed_chromosomes else {store: source.n_variants}))
-        blocks = {
-            key_of(chromosome, start): Block(chromosome, min(size, limit), list(plan.sources), plan.widest_encoding)
-            for chromosome, size in sizes.items()
-            for start in range(count_blocks(size, limit, low_ld=plan.config["block_borders"] == "low_ld"))
-        }
-        return cls(plan, BlockList(blocks, blocks))
+        limit, low_ld = block_size_of(plan.config), plan.config["block_borders"] == "low_ld"
+
+        def blocks_of(blocking: str) -> dict[str, Block]:
+            sources, sizes = plan.blockings.get(blocking, {}), Counter[str]()
+            for store, source in sources.items():
+                is_listed = plan.listed_chromosomes and not source.in_place
+                sizes.update(source.chromosomes or ({} if is_listed else {store: source.n_variants}))
+            if any(not (source.chromosomes or source.in_place) for source in sources.values()):
+                sizes.update(plan.listed_chromosomes)
+            return {
+                key_of(blocking, name, start): Block(
+                    name, min(size, limit), list(sources), widest_encoding(sources.values())
+                )
+                for name, size in sizes.items()
+                for start in range(count_blocks(size, limit, low_ld=low_ld))
+            }
+
+        return cls(plan, BlockList(blocks_of(plan.blocking), blocks_of(plan.scan_blocking)))
 
     @property
     def has_blocks(self) -> bool:
-        return self._listed is not None or self.plan.path(CUT_BLOCKS(self.plan.blocking)).exists()
+        return self._listed is not None or all(self.plan.path(CUT_BLOCKS(key)).exists() for key in self.plan.blockings)
 
     @cached_property
     def listed(self) -> BlockList:
-        return self._listed or read_record(self.plan.path(CUT_BLOCKS(self.plan.blocking)), BlockList)
+        plan = self.plan
+        if self._listed or not plan.scans_unscreened:
+            return self._listed or read_record(plan.path(CUT_BLOCKS(plan.blocking)), BlockList)
+        # `ancestry` does not wait for the scan's blocks.
+        paths = {key: path for key in plan.blockings if (path := plan.path(CUT_BLOCKS(key))).exists()}
+        main, own = (
+            read_record(paths[key], BlockList) if key in paths else BlockList({}, {})
+            for key in (plan.blocking, plan.scan_blocking)
+        )
+        return replace(
+            main, scan_blocks=own.scan_blocks, notes=main.notes + own.notes, warnings=main.warnings + own.warnings
+        )
 
     @property
     def blocks(self) -> dict[str, Block]:
@@ -238,7 +259,9 @@ class Schedule:
         if (size := self.plan.config["scan"]["chunk_size"]) or not cards:
             runs = self.scan_runs(blocks, size or USUAL_CHUNK_SIZE)
         else:
-            runs = [list(blocks)[run[0] : run[-1] + 1] for run in even_runs(len(blocks), -(-len(blocks) // cards))]
+            n_variants = sum(block.n_variants for block in blocks.values())
+            n_jobs = round_up(math.ceil(n_variants / MOST_VARIANTS_FOR_A_CARD), cards)
+            runs = [list(blocks)[run[0] : run[-1] + 1] for run in even_runs(len(blocks), -(-len(blocks) // n_jobs))]
         return {self.scan_key(run): run for run in runs}
 
     def scan_runs(self, keys: Iterable[str], size: int) -> list[list[str]]:
@@ -248,7 +271,9 @@ class Schedule:
     def scan_key(self, blocks: list[str]) -> str:
         """Of the blocks, and of the settings that every scan of them depends on."""
         options, qc = self.plan.config["scan"], self.plan.config["qc"]
-        return key_of(blocks, (options["errors"], options["min_cell_count"], qc["maf"], qc["missing"]))
+        return key_of(
+            blocks, (options["errors"], options["min_cell_count"], qc["maf"], qc["missing"]), *self.plan.scan_qc
+        )
 
     def problem(self, model_key: str, block_key: str, batches: list[str]) -> Problem:
         n_targets = sum(self.plan.batches[batch].n_targets for batch in batches)

@@ -3,7 +3,8 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -15,6 +16,7 @@ import numpy as np
 from gxeflow.analyses import BLOCK_ANALYSES
 from gxeflow.analyses.regression import Design, Targets
 from gxeflow.analyses.scan import NullDesign, NullFit, fit_null, null_design
+from gxeflow.analyses.statistics import is_binary
 from gxeflow.arrays import Flags, Floats, Integers
 from gxeflow.cohort.ids import SampleIds
 from gxeflow.cohort.join import Cohort
@@ -123,6 +125,24 @@ class StudyData(ABC):
 
         return chain.from_iterable(in_threads(fit_all, sharing, outer))
 
+    def model_among(self, scan: Scan, design: NullDesign, present: Flags) -> tuple[Flags, NullDesign, NullFit]:
+        """The members, design and null model for a file that has only some of the samples.
+
+        The exposure keeps its centre and its categories, so that the effects mean the same in every file.
+        """
+        members, trait = self.members(scan.sample_set), self.traits(scan.sample_set, [scan.trait])[:, 0]
+        kept, members, options = present[members], members & present, self.plan.options("scan")
+        terms, own = design.terms[kept], trait[kept]
+        if len(own) > design.columns.shape[1] + 2 and np.ptp(terms, 0).all() and np.ptp(own) > 0:
+            columns = self.columns([scan.exposure, *self.plan.covariates])
+            fresh = null_design(context_of(columns, members, scan.exposure, self.plan.covariates), options)
+            null_model = {name: getattr(fresh, name) for name in ("columns", "names", "n_curved")}
+            design = replace(design, terms=terms, strata=design.strata[kept], **null_model)
+            with suppress(ConvergenceError):
+                if is_binary(own) == is_binary(trait):
+                    return members, design, fit_null(design, own, options["scale"])
+        return members, design, NullFit(np.empty(0), np.empty(0), failure="too few samples")
+
     def _null_fit(self, scan: Scan, design: NullDesign) -> NullFit:
         """A model that fails says so, and stops only its own scan."""
         try:
@@ -133,11 +153,9 @@ class StudyData(ABC):
 
 
 class HeldData(StudyData):
-    """For genotypes whose rows are the population's."""
-
-    def __init__(self, plan: Plan, population: Population, sample_sets: Mapping[str, Flags]) -> None:
+    def __init__(self, plan: Plan, population: Population, sample_sets: Mapping[str, Flags], rows: SampleRows) -> None:
         super().__init__(plan)
-        self._population, self._sample_sets = population, sample_sets
+        self._population, self._sample_sets, self._rows = population, sample_sets, rows
 
     def members(self, sample_set: str) -> Flags:
         return self._sample_sets[sample_set]
@@ -146,7 +164,7 @@ class HeldData(StudyData):
         return self._population.columns
 
     def _rows_in(self, store: str) -> Integers:
-        return np.arange(self.plan.n_samples)
+        return self._rows[store]
 
 
 def write_study_data(

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from gxeflow.analyses import VARIANCE_ANALYSES
-from gxeflow.analyses.scan.findings import ScanPoints
+from gxeflow.analyses.scan.spread import ScanPoints
 from gxeflow.wording import EVERYONE, counted, p_value, percent
 
 # Names stay text even where they look like numbers, or are spelt NA.

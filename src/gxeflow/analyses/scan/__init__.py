@@ -10,7 +10,7 @@ large effect or a small p-value are refitted to convergence.
 
 This module has the null model, the results and the cost. `weights.py` turns the null models into one fixed matrix,
 `scanner.py` multiplies the variants with it, `estimates.py`, `saddlepoint.py` and `refit.py` test them, `findings.py`
-picks the lead variants, and `gwas_ssf.py` has the columns of the files.
+picks the lead variants, `spread.py` sums up the p-values, and `gwas_ssf.py` has the columns of the files.
 """
 
 import math
@@ -25,6 +25,7 @@ from numpy.typing import NDArray
 from gxeflow.analyses.cost import (
     BYTES_PER_SECOND,
     CUDA_BYTES,
+    DECODED_PER_SECOND,
     FEEDING_SECONDS,
     GPU_OPERATIONS_PER_SECOND,
     OPERATIONS_PER_SECOND,
@@ -256,6 +257,7 @@ class Withheld(IntEnum):
     ONE_CLASS = 6
     NO_CARRIERS = 7
     UNCONVERGED = 8
+    NO_MODEL = 9
 
 
 @dataclass
@@ -281,6 +283,13 @@ class ScanResults:
     def joined(cls, runs: Sequence["ScanResults"]) -> "ScanResults":
         return cls(*map(np.concatenate, zip(*(vars(run).values() for run in runs), strict=True)))
 
+    @classmethod
+    def withholding(cls, n_variants: int, n_terms: int) -> "ScanResults":
+        """For variants whose file has too few of the samples for any test."""
+        table = np.full((n_variants, len(fields(cls)) + len(BY_TERM) * (n_terms - 1)), np.nan)
+        table[:, 0], table[:, -1] = Withheld.NO_MODEL, 0
+        return cls.of_table(table)
+
     def as_records(self) -> NDArray[np.void]:
         """As they are stored: the codes in a byte, and no test of all terms where there is only one."""
         kept = {name: values for name, values in vars(self).items() if name != "log_p_all" or self.beta.shape[1] > 1}
@@ -304,7 +313,7 @@ class ScanResults:
         return cls(values[0].astype(np.int64), *values[1:])
 
 
-def cost(n_samples: int, n_weights: Sequence[int], blocks: Sequence[Block], *, on_gpu: bool) -> Cost:
+def cost(n_samples: int, n_weights: Sequence[int], blocks: Sequence[Block], *, on_gpu: bool, decodes: bool) -> Cost:
     """Of scanning the blocks for traits that have so many weights each."""
     n_variants, entries = sum(block.n_variants for block in blocks), n_samples * sum(n_weights)
     genotype_bytes = n_variants * n_samples * max(block.encoding for block in blocks).bytes_per_value
@@ -316,4 +325,8 @@ def cost(n_samples: int, n_weights: Sequence[int], blocks: Sequence[Block], *, o
     operations = 2 * n_variants * entries
     seconds = FEEDING_SECONDS if on_gpu else operations / OPERATIONS_PER_SECOND
     serial = genotype_bytes / BYTES_PER_SECOND + on_gpu * operations / GPU_OPERATIONS_PER_SECOND
-    return Cost(memory, seconds, serial, int(on_gpu), disk_bytes=(STORED_BYTES + 10) * n_variants * len(n_weights))
+    if decodes:  # a compressed file has about a sixth of those bytes
+        seconds += n_variants * n_samples / DECODED_PER_SECOND
+        serial -= 5 / 6 * genotype_bytes / BYTES_PER_SECOND
+    written = (STORED_BYTES + 10) * n_variants * len(n_weights)
+    return Cost(memory, seconds, serial, int(on_gpu), disk_bytes=written, decodes=decodes)

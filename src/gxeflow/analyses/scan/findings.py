@@ -2,24 +2,20 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import chdtri
 
 from gxeflow.analyses.scan import NullDesign, ScanResults, Withheld
-from gxeflow.analyses.scan.gwas_ssf import LABEL_COLUMNS, REASONS
-from gxeflow.arrays import Floats
-from gxeflow.files.records import stored_as
+from gxeflow.analyses.scan.gwas_ssf import LABEL_COLUMNS, REASONS, Tested
+from gxeflow.analyses.scan.spread import Distribution, ScanPoints, Skyline
+from gxeflow.arrays import Flags, Floats
 from gxeflow.files.tsv import p_value_text
+from gxeflow.genotypes.quality import POOR_INFO
 from gxeflow.wording import counted
 
-CELLS_ACROSS, CELLS_UP = 900, 120
-GAP_SHARE = 0.004  # of the genome, between chromosomes
-QUANTILES = 600
 NOTABLE_INFLATION = 1.2  # beyond twice λ's own standard error, which is about 2.5 / √tests
 Test = tuple[str, str | None]
 LEAD_COLUMNS = (
@@ -31,61 +27,62 @@ INFLATION_COLUMNS = ("trait", "exposure", "test", "contrast", "maf", "n_variants
 FREQUENCY_BANDS = ((0, 0.01), (0.01, 0.05), (0.05, 0.2), (0.2, 0.5))
 
 
-@stored_as("ScanPoints")
-@dataclass(frozen=True)
-class ScanPoints:
-    """`manhattan` is [2, points]: a place along the genome, and the interaction's −log10 p.
-
-    Chromosome k lies between `edges[k]` and `edges[k + 1]`. `quantiles` has each test's expected and observed
-    −log10 p.
-    """
-
-    manhattan: Floats
-    chromosomes: list[str]
-    edges: Floats
-    quantiles: Mapping[str, Floats]
-
-
 class Findings:
     def __init__(self, design: NullDesign, lead_p: float) -> None:
         self._contrasts, self._exposures = design.contrasts, design.typical_exposures()
         self._threshold = math.log(lead_p)
-        self._places: list[tuple[str, Floats]] = []
-        self._log_p: dict[Test, list[Floats]] = defaultdict(list)
+        self._skyline, self.n_variants, self._n_poor = Skyline(), 0, 0
+        self._by_band: dict[Test, dict[str, Distribution]] = defaultdict(lambda: defaultdict(Distribution))
         self._hits: dict[Test, list[tuple[float, dict[str, Any]]]] = defaultdict(list)
-        self._frequencies: list[Floats] = []
         self._withheld_hits: list[str] = []
         self.withheld: Counter[str] = Counter()
 
-    def add(self, labels: Mapping[str, Any], results: ScanResults) -> None:
-        self._frequencies.append(results.frequency.copy())
+    def add(self, labels: Mapping[str, Any], tested: Tested) -> None:
+        if not len((results := tested.results).frequency):
+            return
+        self.n_variants += len(results.frequency)
+        self._n_poor += int(((tested.info < POOR_INFO) & (results.withheld == Withheld.NO)).sum())
         self.withheld.update(REASONS[reason] for reason in results.withheld[results.withheld != Withheld.NO].tolist())
         may_be_hit = (results.log_p_marginal <= self._threshold) | (results.withheld == Withheld.UNCONVERGED)
         by_refit = np.isin(results.withheld, [Withheld.NO_CARRIERS, Withheld.UNCONVERGED])
         self._withheld_hits += labels["id"][by_refit & may_be_hit].tolist()
         positions = labels.get("position", np.full(len(results.frequency), np.nan)).astype(float)
-        self._places.append((labels["chromosome"][0] if "chromosome" in labels else "", positions))
-        self._log_p["marginal", None].append(results.log_p_marginal.copy())
+        self._skyline.add(str(labels["chromosome"][0]) if "chromosome" in labels else "", positions, results.log_p_all)
+        minor = np.minimum(results.frequency, 1 - results.frequency)
+        bands = {f"{low:g}-{high:g}": (low < minor) & (minor <= high) for low, high in FREQUENCY_BANDS}
+        self._spread(("marginal", None), results.log_p_marginal, bands)
         single = 0 if len(self._contrasts) == 1 else None
         tests = [(("interaction", name), results.log_p[:, term], term) for term, name in enumerate(self._contrasts)]
         overall = [(("interaction", "all"), results.log_p_all, None)] if single is None else []
         for test, log_p, term in (*tests, *overall, (("joint", None), results.log_p_joint, single)):
-            self._log_p[test].append(log_p.copy())
+            self._spread(test, log_p, bands)
             for index in np.flatnonzero(log_p <= self._threshold).tolist():
                 effects = {"effects": _effects(results, index, self._exposures)}
                 self._hits[test].append((float(log_p[index]), _row(labels, results, index, term) | effects))
 
+    def _spread(self, test: Test, log_p: Floats, bands: Mapping[str, Flags]) -> None:
+        self._by_band[test]["all"].add(log_p)
+        for band, inside in bands.items():
+            self._by_band[test][band].add(log_p[inside])
+
     def points(self) -> ScanPoints:
         tests = [("interaction", None if len(self._contrasts) == 1 else "all"), ("joint", None), ("marginal", None)]
-        return thin(self._places, {test[0]: np.concatenate(self._log_p[test]) for test in tests})
+        return self._skyline.points({test[0]: self._by_band[test]["all"] for test in tests})
 
     def inflation(self) -> Iterator[dict[str, Any]]:
-        for (test, contrast), parts in self._log_p.items():
-            for band, count, factor in inflation(np.concatenate(parts), np.concatenate(self._frequencies)):
-                yield {"test": test, "contrast": contrast, "maf": band, "n_variants": count, "lambda": factor}
+        for (test, contrast), bands in self._by_band.items():
+            for band, found in bands.items():
+                if found.count:
+                    about = {"test": test, "contrast": contrast, "maf": band}
+                    yield about | {"n_variants": found.count, "lambda": found.inflation()}
 
-    def warnings(self, inflation: Iterable[Mapping[str, Any]]) -> Iterator[str]:
-        if 2 * self.withheld.total() > sum(map(len, self._frequencies)):
+    def warnings(self, inflation: Iterable[Mapping[str, Any]], qc: Mapping[str, Any]) -> Iterator[str]:
+        if self._n_poor and not qc["info"]:
+            yield (
+                f"the scan tests {counted(self._n_poor, 'badly imputed variant')}, with an info under {POOR_INFO}; "
+                "`qc.info` would leave them out"
+            )
+        if 2 * self.withheld.total() > self.n_variants:
             yield f"the scan withholds most variants, chiefly as: {self.withheld.most_common(1)[0][0]}"
         if hits := self._withheld_hits:
             yield (
@@ -129,15 +126,6 @@ def _row(labels: Mapping[str, Any], results: ScanResults, index: int, term: int 
     return row | {column: float(values[index]) for column, values in numbers.items()}
 
 
-def inflation(log_p: Floats, frequency: Floats) -> Iterator[tuple[str, int, float]]:
-    """(band of minor allele frequency, tests, λ). λ is that of the median p-value, as a χ² with one degree."""
-    minor = np.minimum(frequency, 1 - frequency)
-    bands = {f"{low:g}-{high:g}": (low < minor) & (minor <= high) for low, high in FREQUENCY_BANDS}
-    for name, inside in {"all": np.ones(len(minor), dtype=bool), **bands}.items():
-        if len(found := log_p[inside & ~np.isnan(log_p)]):
-            yield name, len(found), float(chdtri(1, np.median(np.exp(found))) / chdtri(1, 0.5))
-
-
 def clump(log_p: Floats, chromosome: NDArray[np.str_], position: Floats, distance: float) -> Iterator[tuple[int, int]]:
     """(lead, size of its clump), strongest first. A lead takes every free variant within `distance` of it.
 
@@ -151,29 +139,3 @@ def clump(log_p: Floats, chromosome: NDArray[np.str_], position: Floats, distanc
             near[lead] = True
             free &= ~near
             yield lead, int(near.sum())
-
-
-def thin(places: Sequence[tuple[str, Floats]], log_p: Mapping[str, Floats]) -> ScanPoints:
-    """`places` has each block's chromosome and positions, NaN if unknown, in the order of the tests' `log_p`."""
-    by_chromosome: dict[str, list[Floats]] = {}
-    for name, positions in places:
-        by_chromosome.setdefault(name, []).append(positions)
-    offsets = [np.concatenate(parts) for parts in by_chromosome.values()]
-    if any(np.isnan(part).any() or np.ptp(part) == 0 < len(part) - 1 for part in offsets):
-        offsets = [np.arange(float(len(part))) for part in offsets]
-    offsets = [part - part.min() for part in offsets]
-    gap = GAP_SHARE * max(1.0, sum(part.max() for part in offsets))
-    edges = np.cumsum([0, *(part.max() + gap for part in offsets)])
-    x = np.concatenate([part + edge + gap / 2 for part, edge in zip(offsets, edges, strict=False)])
-    heights = {test: values / -math.log(10) for test, values in log_p.items()}
-    x, y = (values[np.isfinite(heights["interaction"])] for values in (x, heights["interaction"]))
-    cells = (CELLS_ACROSS * x / edges[-1]).round() * (CELLS_UP + 1) + (CELLS_UP * y / y.max(initial=8)).round()
-    shown = np.unique(cells, return_index=True)[1]
-    quantiles = {test: _quantiles(values[np.isfinite(values)]) for test, values in heights.items()}
-    return ScanPoints(np.stack([x[shown], y[shown]]), list(by_chromosome), edges, quantiles)
-
-
-def _quantiles(heights: Floats) -> Floats:
-    """Evenly spaced on the plot's axis, which keeps every one of the strongest."""
-    ranks = np.unique(np.geomspace(1, len(heights), QUANTILES).round()) if len(heights) else np.empty(0)
-    return np.stack([-np.log10((ranks - 0.5) / max(1, len(heights))), -np.sort(-heights)[ranks.astype(int) - 1]])

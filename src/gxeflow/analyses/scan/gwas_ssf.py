@@ -3,12 +3,13 @@
 import math
 import re
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gxeflow.analyses.scan import ScanResults, Withheld
+from gxeflow.arrays import Flags, Floats
 from gxeflow.files.formatting import MISSING, Field, LogP, Texts, format_lines
 from gxeflow.genotypes.blocks import Labels
 
@@ -27,7 +28,7 @@ LABEL_COLUMNS = {
     "other_allele": "other_allele",
 }
 ALL_CONTRASTS = "p_all_contrasts"
-LAST_COLUMNS = ("refitted", "n_cases")
+LAST_COLUMNS = ("refitted", "n_cases", "info")
 WITHHELD_COLUMNS = ("id", "note", *MARGINAL, *PLACE, "effect_allele_frequency", "n", *LAST_COLUMNS)
 
 CHROMOSOME_NUMBERS = {"X": "23", "XY": "23", "PAR1": "23", "PAR2": "23", "Y": "24", "MT": "25"}
@@ -41,8 +42,18 @@ REASONS = {
     Withheld.ONE_CLASS: "an exposure group has no cases, or no controls",
     Withheld.NO_CARRIERS: "no case, or no control, carries one of the alleles",
     Withheld.UNCONVERGED: "the logistic regression with the interaction does not converge",
+    Withheld.NO_MODEL: "the trait's model cannot be fitted on the samples that this variant's file has",
 }
 _RSID, _VARIANT_ID, _NEEDS_QUOTES = re.compile(r"rs[0-9]+"), re.compile(r"\w+", re.ASCII), re.compile('[\t\r\n"]')
+
+
+class Tested(NamedTuple):
+    """One scan of some variants, with their imputation quality, and the samples and cases that it had for them."""
+
+    results: ScanResults
+    info: Floats
+    n_samples: int
+    n_cases: int | None
 
 
 @dataclass(frozen=True)
@@ -53,6 +64,9 @@ class VariantTexts:
     places: Texts
     names: Texts
     complete: bool
+
+    def take(self, chosen: Flags) -> "VariantTexts":
+        return VariantTexts(self.ids.take(chosen), self.places.take(chosen), self.names.take(chosen), self.complete)
 
     @classmethod
     def of(cls, labels: Labels) -> "VariantTexts":
@@ -75,24 +89,24 @@ class VariantTexts:
         return cls(Texts.of(ids), Texts.of(places), Texts.of(names), complete and set(chromosome) <= VALID_CHROMOSOMES)
 
 
-def tested_lines(
-    texts: VariantTexts, results: ScanResults, term: int, n_samples: int, n_cases: int | None
-) -> NDArray[np.uint8]:
+def tested_lines(texts: VariantTexts, tested: Tested, term: int) -> NDArray[np.uint8]:
+    results, info, n_samples, n_cases = tested
     log_p, several = results.log_p[:, term], results.beta.shape[1] > 1
     fields: list[Field] = [texts.places, results.beta[:, term], results.se[:, term], results.frequency, LogP(log_p)]
     fields += [texts.names, str(n_samples), -log_p / math.log(10), results.beta_g, results.se_g]
     fields += [results.cov_g_gxe[:, term], LogP(results.log_p_joint), *_marginal(results)]
-    fields += [*[LogP(results.log_p_all)] * several, results.refitted, str(n_cases or MISSING)]
+    fields += [*[LogP(results.log_p_all)] * several, results.refitted, str(n_cases or MISSING), info]
     return format_lines(fields, results.withheld == Withheld.NO)
 
 
-def withheld_lines(texts: VariantTexts, results: ScanResults, n_samples: int, n_cases: int | None) -> NDArray[np.uint8]:
+def withheld_lines(texts: VariantTexts, tested: Tested) -> NDArray[np.uint8]:
+    results, info, n_samples, n_cases = tested
     chosen = results.withheld != Withheld.NO
     reasons, sizes = [REASONS[reason].encode() for reason in results.withheld[chosen].tolist()], chosen.astype(np.int64)
     sizes[chosen] = list(map(len, reasons))
     notes = Texts(np.frombuffer(b"".join(reasons), np.uint8), np.r_[0, sizes.cumsum()])
     fields: list[Field] = [texts.ids, notes, *_marginal(results), texts.places, results.frequency, str(n_samples)]
-    return format_lines([*fields, results.refitted, str(n_cases or MISSING)], chosen)
+    return format_lines([*fields, results.refitted, str(n_cases or MISSING), info], chosen)
 
 
 def _marginal(results: ScanResults) -> list[Field]:
@@ -105,8 +119,9 @@ def _text(value: str) -> str:
     return value or MISSING
 
 
-def as_numbers(labels: Labels, results: ScanResults, term: int, n_samples: int, n_cases: int | None) -> dict[str, Any]:
+def as_numbers(labels: Labels, tested: Tested, term: int) -> dict[str, Any]:
     """The same columns as arrays, for every variant, tested or withheld."""
+    results, info, n_samples, n_cases = tested
     return {column: labels[name] for name, column in LABEL_COLUMNS.items() if name in labels} | {
         "effect_allele_frequency": results.frequency,
         "n": n_samples,
@@ -125,4 +140,5 @@ def as_numbers(labels: Labels, results: ScanResults, term: int, n_samples: int, 
         "note": [REASONS.get(reason) for reason in results.withheld.tolist()],
         "refitted": results.refitted.astype(bool),
         "n_cases": n_cases or math.nan,
+        "info": info,
     }

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,7 +18,7 @@ from gxeflow.analyses.scan.weights import Imputed, Kind, TraitModel, TraitWeight
 from gxeflow.arrays import Floats, filled_in_turn, length, spans
 from gxeflow.genotypes.blocks import SampleRows, VariantSet
 from gxeflow.genotypes.on_device import read_ahead, run_length
-from gxeflow.genotypes.qc import ROUNDING
+from gxeflow.genotypes.quality import ROUNDING, Judge, Quality
 from gxeflow.linalg.allocation import Allocation
 from gxeflow.linalg.columns import Columns, read_filled
 from gxeflow.linalg.memory import Problem
@@ -34,6 +34,18 @@ PRECISE_ERROR, OTHER_ERROR = 3e-8, 1e-5
 PRECISE_FROM = 5  # in the joint χ². With a p of 0.01 in any test it is 6.6, which leaves room for a saddlepoint
 
 
+class Scanned(NamedTuple):
+    """A run of one block's variants, and each scan's results for those that pass QC, if any do.
+
+    Hard calls that were screened beforehand have no `quality`.
+    """
+
+    block: int
+    run: slice
+    quality: Quality | None
+    results: dict[str, ScanResults]
+
+
 def scan_blocks(
     blocks: Sequence[VariantSet],
     rows: SampleRows,
@@ -41,33 +53,41 @@ def scan_blocks(
     models_of: Callable[[list[str]], Iterable[TraitModel]],
     config: Mapping[str, Any],
     allocation: Allocation,
-) -> Iterator[tuple[int, slice, dict[str, ScanResults]]]:
-    """Yield (a block's number, a run of its variants, each scan's results for them).
+    qc_rows: SampleRows | None = None,
+) -> Iterator[Scanned]:
+    """`n_weights` names the scans, and `rows` has every genotyped sample.
 
-    `n_weights` names the scans, and `rows` has every genotyped sample.
+    QC sees the samples at `qc_rows`, or else all those of a file.
     """
     n_samples, (step, run_bytes) = len(next(iter(rows.values()))), run_length(blocks, allocation)
     runs = [(number, run) for number, block in enumerate(blocks) for run in spans(len(block), step)]
 
-    def one_pass(keys: list[str]) -> Iterator[tuple[int, slice, dict[str, ScanResults]]]:
+    def one_pass(keys: list[str]) -> Iterator[Scanned]:
         """A function, so that its weights have left the card before those of the next pass are made."""
         allocation.release_memory()
         workspace, started = (
             allocation.workspace(Problem(n_samples, step, 0, run_bytes), Journal()),
             time.perf_counter(),
         )
-        with read_ahead([blocks[number].part(run) for number, run in runs], workspace.data_device) as loaded:
-            models = list(models_of(keys))
-            used = np.logical_or.reduce([model.members for model in models])
-            models = [replace(model, members=model.members[used]) for model in models]
-            scanner = Scanner(models, config["scan"], config["qc"], workspace)
+        parts = [blocks[number].part(run) for number, run in runs]
+        with read_ahead(parts, workspace.data_device, judge=Judge(config["qc"], qc_rows)) as loaded:
+            models = dict(zip(keys, models_of(keys), strict=True))
+            sound = {key: model for key, model in models.items() if not model.fit.failure}
+            used = np.logical_or.reduce([model.members for model in (sound or models).values()])
+            own = [replace(model, members=model.members[used]) for model in sound.values()]
+            scanner = Scanner(own, config["scan"], config["qc"], workspace) if sound else None
             log.debug("Prepared %d scan(s) in %.2f s", len(keys), time.perf_counter() - started)
             used_rows, total = {key: own[used] for key, own in rows.items()}, sum(map(len, blocks))
             progress, started = Progress(log, "Scanning", "variants", total), time.perf_counter()
             for (number, run), part in zip(runs, loaded, strict=True):
-                genotypes = part.columns(used_rows, workspace.data_device)
-                found = scanner(genotypes, part.variants.means, allele_counts=part.block.allele_counts)
-                yield number, run, dict(zip(keys, found, strict=True))
+                found, n_passing = {}, len(part.variants)
+                if scanner and n_passing:
+                    genotypes = part.columns(used_rows, workspace.data_device, imputed=False)
+                    tested = scanner(genotypes, part.variants.means, allele_counts=part.block.allele_counts)
+                    found = dict(zip(sound, tested, strict=True))
+                for key in models.keys() - found.keys():
+                    found[key] = ScanResults.withholding(n_passing, models[key].design.terms.shape[1])
+                yield Scanned(number, run, part.quality, {key: found[key] for key in keys})
                 progress.advance(length(run))
         log.debug("Scanned %d variants in %.2f s", total, time.perf_counter() - started)
 

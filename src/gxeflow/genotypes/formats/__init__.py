@@ -1,34 +1,36 @@
 """Genotype files of every format, behind one interface.
 
-A format is a module with `open_source(path, n_samples) -> Source`, and a line in `FORMATS`. If that line lists
-suffixes of files `beside` the genotypes, the module also has `companions(path)`, which finds them.
+A format is a line in `FORMATS`, and a module with either `open_source(path, n_samples) -> Source` or, if it is read
+`in_place`, a subclass `Reader` of `InPlace`. If that line lists suffixes of files `beside` the genotypes, the module
+also has `companions(path, sample_files)`, which finds them.
 """
 
+import glob
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from importlib import import_module
-from os import PathLike
 from pathlib import Path
 from types import ModuleType
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING
 
 from gxeflow.errors import InputError
 from gxeflow.files.opening import format_suffix, require_file
-from gxeflow.genotypes.formats.source import Description, Source, float_runs
-from gxeflow.genotypes.variants import Variants
+from gxeflow.genotypes.formats.source import Description, Source
+
+if TYPE_CHECKING:
+    from gxeflow.genotypes.formats.in_place import InPlace
 
 __all__ = [
     "FORMATS",
     "Description",
-    "GenotypeMatrix",
     "companion_files",
     "describe",
+    "find_files",
     "format_of",
+    "open_in_place",
     "open_source",
-    "read_genotypes",
+    "refuse_empty",
 ]
 _NOT_MATRICES = (".ped", ".tped", ".traw", ".gen")
 
@@ -39,6 +41,7 @@ class Format:
     name: str
     suffixes: tuple[str, ...]
     beside: tuple[str, ...] = ()
+    in_place: bool = False
 
     @property
     def reader(self) -> ModuleType:
@@ -47,9 +50,9 @@ class Format:
 
 FORMATS = (
     Format("bed", "PLINK 1's .bed", (".bed",), (".bim", ".fam")),
-    Format("pgen", "PLINK 2's .pgen", (".pgen",), (".pvar", ".psam")),
-    Format("bgen", "BGEN", (".bgen",), (".sample", ".bgi")),
-    Format("vcf", "VCF", (".vcf", ".bcf")),
+    Format("pgen", "PLINK 2's .pgen", (".pgen",), (".pvar", ".psam"), in_place=True),
+    Format("bgen", "BGEN", (".bgen",), (".sample", ".bgi"), in_place=True),
+    Format("vcf", "VCF", (".vcf", ".bcf"), (".tbi", ".csi")),
     Format("hdf5", "HDF5", (".h5", ".hdf5", ".hdf", ".he5")),
     Format("rdata", "R data", (".rdata", ".rda", ".rds")),
 )
@@ -71,60 +74,55 @@ def format_of(path: Path) -> Format:
     return _ANY_OTHER_SUFFIX
 
 
-def companion_files(path: Path) -> list[Path]:
-    """Every file that the genotypes are read from, `path` first."""
+def find_files(patterns: Sequence[str], key: str) -> list[Path]:
+    """Expand globs, numbers in names counting by value. A name that exists is never taken for a glob."""
+    found: dict[Path, Path] = {}
+    for pattern in patterns:
+        literal = Path(pattern).expanduser()
+        matches = [str(literal)] if literal.exists() else glob.glob(str(literal), recursive=True)  # noqa: PTH207
+        if not matches:
+            where = "" if literal.is_absolute() else f"; relative paths start at {Path.cwd()}"
+            raise InputError(f"no such file, though `{key}` names it{where}", file=pattern)
+        for path in map(Path, sorted(matches, key=_natural_order)):
+            found.setdefault(path.resolve(), path)
+    return list(found.values())
+
+
+def _natural_order(name: str) -> list[tuple[str, int]]:
+    return [(text, int(number or -1)) for text, number in re.findall(r"(\D*)(\d*)", name)]
+
+
+def companion_files(path: Path, sample_files: Sequence[Path] = ()) -> list[Path]:
+    """Every file that the genotypes are read from, `path` first. `sample_files` serve a BGEN that has none."""
     require_file(path)
     known = format_of(path)
-    return [path, *(known.reader.companions(path) if known.beside else ())]
+    return [path, *(known.reader.companions(path, sample_files) if known.beside else ())]
 
 
-def open_source(path: Path, *, n_samples: int | None = None) -> Source:
-    companion_files(path)
-    source: Source = format_of(path).reader.open_source(path, n_samples)
-    shape = source.description.n_samples, source.description.n_variants
-    if 0 in shape:
-        raise InputError(f"the matrix is empty: {shape[0]} samples by {shape[1]} variants", file=path)
+def open_in_place(path: Path, sample_files: Sequence[Path] = ()) -> "InPlace | None":
+    """None if the file can only be read from its start, or is a .bed, whose calls are quick to count beforehand."""
+    files, known = companion_files(path, sample_files), format_of(path)
+    if known.module == "vcf" and files[1:]:
+        return import_module(f"{__name__}.vcf_indexed").Reader(path)
+    return known.reader.Reader(path, sample_files) if known.in_place else None
+
+
+def open_source(path: Path, *, n_samples: int | None = None, sample_files: Sequence[Path] = ()) -> Source:
+    companion_files(path, sample_files)
+    if (known := format_of(path)).in_place:
+        source: Source = known.reader.Reader(path, sample_files).as_source()
+    else:
+        source = known.reader.open_source(path, n_samples)
+    refuse_empty(source.description, path)
     return source
+
+
+def refuse_empty(description: Description, path: Path) -> Description:
+    if 0 in (shape := (description.n_samples, description.n_variants)):
+        raise InputError(f"the matrix is empty: {shape[0]} samples by {shape[1]} variants", file=path)
+    return description
 
 
 def describe(path: Path, *, n_samples: int | None = None) -> Description:
     """Shape and sample IDs. `n_samples` tells which axis of an HDF5 matrix holds the samples."""
     return open_source(path, n_samples=n_samples).description
-
-
-class GenotypeMatrix:
-    """Samples by variants."""
-
-    def __init__(self, source: Source) -> None:
-        self._source = source
-        self.shape = (source.description.n_samples, source.description.n_variants)
-        self.samples = source.description.samples
-
-    def __repr__(self) -> str:
-        return f"<GenotypeMatrix of {self.shape[0]} samples by {self.shape[1]} variants: {self._source.path}>"
-
-    @property
-    def sample_ids(self) -> NDArray[np.str_] | None:
-        return None if self.samples is None else self.samples.iid
-
-    @cached_property
-    def variants(self) -> Variants:
-        return self._source.variants()
-
-    @property
-    def variant_ids(self) -> NDArray[Any]:
-        return self.variants.ids
-
-    def to_numpy(self) -> NDArray[np.float64]:
-        """The whole matrix in memory, with NaN for missing."""
-        matrix = np.empty(self.shape, order="C" if self._source.by_sample else "F")
-        rows, start = (matrix if self._source.by_sample else matrix.T), 0
-        for run in float_runs(self._source):
-            rows[start : start + len(run)] = run
-            start += len(run)
-        return matrix
-
-
-def read_genotypes(path: str | PathLike[str], *, n_samples: int | None = None) -> GenotypeMatrix:
-    """A lazy samples-by-variants matrix. Its values are read, and checked, by `to_numpy()`."""
-    return GenotypeMatrix(open_source(Path(path), n_samples=n_samples))

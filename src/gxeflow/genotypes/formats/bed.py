@@ -1,22 +1,26 @@
 """PLINK 1 binary genotypes. The counted allele is A1, the fifth column of the .bim."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gxeflow.arrays import Integers, consecutive_runs
 from gxeflow.errors import InputError
 from gxeflow.files.opening import reading
 from gxeflow.genotypes.encoding import clear_padding, packed_width
 from gxeflow.genotypes.formats.companions import count_bim_chromosomes, file_beside, read_bim, read_fam
-from gxeflow.genotypes.formats.source import Description, Source
+from gxeflow.genotypes.formats.source import CHANGED, Description, Source
 
 MAGIC = b"\x6c\x1b\x01"
 RUN_BYTES = 1 << 21
 
 
-def companions(path: Path) -> list[Path]:
+def companions(path: Path, sample_files: Sequence[Path] = ()) -> list[Path]:
     return [file_beside(path, ".bim"), file_beside(path, ".fam")]
 
 
@@ -39,7 +43,14 @@ def open_source(path: Path, n_samples: int | None) -> Source:
             file=path,
         )
     description = Description(len(samples), n_variants, samples, chromosomes, hard_calls=True)
-    return Source(path, description, lambda: read_bim(bim), lambda: _runs(path, description), packed=True)
+
+    def rows(variants: Integers, out: NDArray[np.uint8]) -> None:
+        read_rows(path, len(MAGIC), variants, out)
+        clear_padding(out, len(samples))
+
+    return Source(
+        path, description, cache(lambda: read_bim(bim)), lambda: _runs(path, description), packed=True, rows=rows
+    )
 
 
 def _runs(path: Path, description: Description) -> Iterator[NDArray[np.uint8]]:
@@ -53,3 +64,16 @@ def _runs(path: Path, description: Description) -> Iterator[NDArray[np.uint8]]:
                 raise EOFError
             clear_padding(run, description.n_samples)
             yield run
+
+
+def read_rows(path: Path, offset: int, variants: Integers, out: NDArray[Any]) -> None:
+    """From a file that has a row like those of `out` for each variant, beginning at `offset`."""
+    with reading(path), path.open("rb", buffering=0) as file:
+        for index, start, stop in consecutive_runs(variants):
+            unread = out[index : index + stop - start].reshape(-1).view(np.uint8).data
+            place = offset + start * out[0].nbytes
+            while len(unread):
+                if not (count := os.preadv(file.fileno(), [unread[: 1 << 30]], place)):
+                    cause = "this store is truncated; delete it and rerun" if path.suffix == ".h5" else CHANGED
+                    raise InputError(cause, file=path)
+                unread, place = unread[count:], place + count

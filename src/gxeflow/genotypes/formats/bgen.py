@@ -1,110 +1,262 @@
-"""BGEN 1.1 to 1.3, through the bgen library. The format names no reference allele, so the second is counted."""
+"""BGEN 1.1 to 1.3, read in place. The format names no reference allele, so the second is counted."""
 
 import glob
+import io
+import os
 import sqlite3
 import struct
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
-import numpy as np
 from numpy.typing import NDArray
 
-from gxeflow.cohort.ids import SampleIds, checked_ids
+from gxeflow.cohort.ids import SampleIds, checked_ids, same_samples
 from gxeflow.errors import InputError
 from gxeflow.files.matrix import check_declared_shape
-from gxeflow.files.opening import library, reading
+from gxeflow.files.opening import reading
+from gxeflow.files.text.lines import decode
+from gxeflow.genotypes.encoding import Encoding
+from gxeflow.genotypes.formats import bgen_values
+from gxeflow.genotypes.formats.bgen_values import PLAIN, Probabilities, damaged
 from gxeflow.genotypes.formats.companions import read_oxford_samples
-from gxeflow.genotypes.formats.sites import POLYPLOID, Sites, expected_counts, in_runs
-from gxeflow.genotypes.formats.source import Description, Source
+from gxeflow.genotypes.formats.in_place import InPlace, Page
+from gxeflow.genotypes.formats.sites import Site
+from gxeflow.genotypes.formats.source import Description
+from gxeflow.genotypes.regions import Regions
+from gxeflow.genotypes.variants import normalise_chromosome
 
 _HEADER = struct.Struct("<4I4s")  # offset of the variants, header length, variants, samples, magic
 _MAGICS = (b"bgen", bytes(4))
+_LONGEST_ALLELE = 1 << 24
+_INDEXED = "chromosome, position, rsid, allele1, allele2, file_start_position, number_of_alleles, size_in_bytes"
+_STALE = "make it anew, or delete it, as it is not needed"
 
 
-def companions(path: Path) -> list[Path]:
+def companions(path: Path, sample_files: Sequence[Path] = ()) -> list[Path]:
     """The .sample file, if there is one. UK Biobank adds the number of samples to its name."""
     if (plain := path.with_suffix(".sample")).is_file():
         return [plain]
     found = sorted(path.parent.glob(f"{glob.escape(path.stem)}_s[0-9]*.sample"))
-    if len(found) > 1:
-        cause = f"{found[0].name} and {found[1].name} could each list its samples; name one {plain.name}"
+    if len(found) > 1 and not sample_files:
+        cause = f"{found[0].name} and {found[1].name} could each list its samples; name one as `sample_file`"
         raise InputError(cause, file=path)
-    return found
+    return found if len(found) == 1 else list(sample_files)
 
 
-def open_source(path: Path, n_samples: int | None) -> Source:
-    n_sites, n_samples = _declared_shape(path)
-    sites, end = Sites(), 0
-    with _open(path) as reader:
-        samples = _samples(path, n_samples, reader.samples if reader.header.has_sample_ids else None)
-        for site in reader:
-            if len(site.alleles) < 2:
-                raise InputError("has fewer than two alleles", file=path, place=f"variant {sites.n_sites + 1}")
-            sites.add(site.chrom, site.pos, site.varid if site.rsid in ("", ".") else site.rsid, site.alleles)
-            end = site.next_variant_offset
-    if end > path.stat().st_size:
-        raise InputError("the file is truncated: it ends in the middle of its last variant", file=path)
-    if sites.n_sites != n_sites:
-        raise InputError(f"its header declares {n_sites:,} variants, but it holds {sites.n_sites:,}", file=path)
-    description = Description(n_samples, len(sites), samples, sites.chromosomes())
-    return Source(path, description, sites.variants, lambda: in_runs(_site_dosages(path)))
+class Reader(InPlace):
+    """A site's address is the offset of its first byte."""
 
+    def __init__(self, path: Path, sample_files: Sequence[Path] = ()) -> None:
+        self.path, self._sample_files = path, sample_files
+        with self._open() as file:
+            offset, header_bytes, self.n_sites, self.n_samples, magic = _HEADER.unpack(file.read(20).ljust(20, b"?"))
+            if magic not in _MAGICS or not 20 <= header_bytes <= offset:
+                raise InputError("not a BGEN file: it does not start with a BGEN header", file=path)
+            self._size, self._start = os.fstat(file.fileno()).st_size, offset + 4
+            if self._start > self._size:
+                raise EOFError
+            check_declared_shape(path, (self.n_samples, self.n_sites))
+            file.seek(header_bytes)
+            flags = _number(file, 4)
+        self._compression, self._layout = flags & 3, flags >> 2 & 15
+        self._ids_start = header_bytes + 4 if flags >> 31 else None
+        if self._layout not in (1, 2) or self._compression > self._layout:
+            raise InputError("is not of BGEN 1.1, 1.2 or 1.3, or its header is damaged", file=path)
+        self.index = next(filter(Path.is_file, (Path(f"{path}.bgi"), path.with_suffix(".bgi"))), None)
 
-def _declared_shape(path: Path) -> tuple[int, int]:
-    with reading(path), path.open("rb") as file:
-        offset, header_bytes, n_sites, n_samples, magic = _HEADER.unpack(file.read(_HEADER.size).ljust(20, b"?"))
-        if magic not in _MAGICS or not 20 <= header_bytes <= offset:
-            raise InputError("not a BGEN file: it does not start with a BGEN header", file=path)
-        if offset > path.stat().st_size:
-            raise EOFError
-    check_declared_shape(path, (n_samples, n_sites))
-    return n_sites, n_samples
+    @contextmanager
+    def _open(self) -> Iterator[BinaryIO]:
+        with reading(self.path), self.path.open("rb", buffering=4096) as file:
+            yield file
 
+    # Samples
 
-@contextmanager
-def _open(path: Path) -> Iterator[Any]:
-    bgen = library("bgen", extra="bgen", path=path)
-    try:
-        with bgen.BgenReader(path.absolute(), delay_parsing=True) as reader:
-            yield reader
-    except InputError:
-        raise
-    except sqlite3.Error as error:
-        raise InputError(
-            f"the index is damaged ({error}); delete it, as it is not needed", file=f"{path}.bgi"
-        ) from error
-    except (ValueError, IndexError, RuntimeError, OverflowError, OSError, MemoryError) as error:  # from C++
-        raise InputError(f"the file is truncated or damaged ({error})", file=path) from error
+    def describe(self) -> Description:
+        samples, first = self._samples(), next(self._walk(), None)
+        near = None if samples else min(map(str, self.path.parent.glob("*.sample")), default=None)
+        chromosome = normalise_chromosome(first.chromosome) if first else None
+        return Description(self.n_samples, self.n_sites, samples, None, None, True, chromosome, near)
 
-
-def _samples(path: Path, n_samples: int, own: list[str] | None) -> SampleIds | None:
-    """The .sample file outranks the file's own IDs, which are often pasted together or made anonymous."""
-    for listing in companions(path):
-        samples = read_oxford_samples(listing)
-        if len(samples) != n_samples:
-            raise InputError(f"has {n_samples:,} samples, but {listing.name} lists {len(samples):,}", file=path)
-        listed = samples.iid.tolist()
-        if own is not None and own != listed and set(own) == set(listed):
-            raise InputError(f"lists the samples of {path.name} in another order; remove or correct it", file=listing)
+    def _samples(self) -> SampleIds | None:
+        """A .sample file outranks the file's own IDs, which are often pasted together or made anonymous."""
+        own, listings = self._own_ids(), companions(self.path, self._sample_files)
+        listed = {listing: read_oxford_samples(listing) for listing in listings}
+        fitting = [listing for listing, samples in listed.items() if len(samples) == self.n_samples]
+        if not fitting and listings and (own is None or listings != list(self._sample_files)):
+            counts = " and ".join(f"{listing.name} lists {len(samples):,}" for listing, samples in listed.items())
+            advice = "; add its own .sample file to `sample_file`" * (listings == list(self._sample_files))
+            raise InputError(f"has {self.n_samples:,} samples, but {counts}{advice}", file=self.path)
+        if not fitting:
+            return None if own is None else checked_ids(own, None, file=self.path)
+        samples = listed[fitting[0]]
+        for other in (listing for listing in fitting if not same_samples(listed[listing], samples)):
+            cause = f"{fitting[0].name} and {other.name} could each list its samples; leave one out of `sample_file`"
+            raise InputError(cause, file=self.path)
+        if own is not None and own != samples.iid.tolist() and set(own) == set(samples.iid.tolist()):
+            cause = f"lists the samples of {self.path.name} in another order; remove or correct it"
+            raise InputError(cause, file=fitting[0])
         return samples
-    return None if own is None else checked_ids(own, None, file=path)
+
+    def _own_ids(self) -> list[str] | None:
+        if self._ids_start is None:
+            return None
+        with self._open() as file:
+            file.seek(self._ids_start + 4)
+            if _number(file, 4) != self.n_samples:
+                raise InputError("its header is damaged: it gives two numbers of samples", file=self.path)
+            return [_text(file, 2) for _ in range(self.n_samples)]
+
+    # Variants
+
+    def sites(self, regions: Regions | None) -> Iterator[Site]:
+        return self._indexed(self.index, regions) if self.index else self._walk()
+
+    def _walk(self) -> Iterator[Site]:
+        count, site = 0, None
+        with self._open() as file:
+            file.seek(self._start)
+            while file.tell() < self._size:
+                count, place = count + 1, f", after {site.name}" if site else ""
+                try:
+                    site, size = self._read_site(file)
+                    if file.seek(size, os.SEEK_CUR) > self._size:
+                        place = f" ({site.name})"
+                        raise EOFError
+                except EOFError:
+                    cause = "the file is truncated or damaged: it ends within this variant"
+                    raise InputError(cause, file=self.path, place=f"variant {count:,}{place}") from None
+                except InputError as error:
+                    raise InputError(error.cause, file=self.path, place=f"variant {count:,}{place}") from None
+                yield site
+        if count != self.n_sites:
+            cause = f"its header declares {self.n_sites:,} variants, but it holds {count:,}"
+            raise InputError(cause + (f", of which the last is {site.name}" if site else ""), file=self.path)
+
+    def _read_site(self, file: BinaryIO) -> tuple[Site, int]:
+        """Also gives the size of its probabilities, at which it leaves the file."""
+        address = file.tell()
+        if self._layout == 1 and _number(file, 4) != self.n_samples:
+            raise damaged("they are not of the file's samples")
+        name, rsid, chromosome, position = _text(file, 2), _text(file, 2), _text(file, 2), _number(file, 4)
+        alleles = [_text(file, 4) for _ in range(2 if self._layout == 1 else _number(file, 2))]
+        if len(alleles) < 2:
+            raise InputError("has fewer than two alleles")
+        size = 6 * self.n_samples if (self._layout, self._compression) == (1, PLAIN) else _number(file, 4)
+        return Site(chromosome, position, name if rsid in ("", ".") else rsid, alleles, address), size
+
+    def _indexed(self, index: Path, regions: Regions | None) -> Iterator[Site]:
+        count = 0
+        try:
+            with closing(sqlite3.connect(f"{index.absolute().as_uri()}?immutable=1", uri=True)) as database:
+                database.text_factory = decode
+                self._check_index(database, index)
+                with self._open() as file:
+                    for chromosome, position, name, *alleles, start, n_alleles, size in _rows(database, regions):
+                        count += 1
+                        if start + size > self._size:
+                            cause = f"the file is truncated before this variant's end, or {index.name} is not its index"
+                            raise InputError(cause, file=self.path, place=f"variant {name} at {chromosome}:{position}")
+                        if n_alleles == 2 and name not in ("", "."):
+                            yield Site(chromosome, position, name, alleles, start)
+                        else:  # the index lacks further alleles and the other name
+                            file.seek(start)
+                            yield self._read_site(file)[0]
+        except (sqlite3.Error, TypeError) as error:
+            raise InputError(f"the index is damaged ({error}); {_STALE}", file=index) from error
+        if regions is None and count != self.n_sites:
+            raise InputError(f"lists {count:,} of the {self.n_sites:,} variants of its file; {_STALE}", file=index)
+
+    def _check_index(self, database: sqlite3.Connection, index: Path) -> None:
+        """A shorter file may be a truncated one, which its first lost variant will show."""
+        if database.execute("SELECT 1 FROM sqlite_master WHERE name = 'Metadata'").fetchone():
+            with self._open() as file:
+                start = file.read(1000)
+            for size, first_bytes in database.execute("SELECT file_size, first_1000_bytes FROM Metadata"):
+                if size < self._size or not start.startswith(first_bytes[: len(start)]):
+                    raise InputError(f"is not the index of {self.path.name} as it is now; {_STALE}", file=index)
+
+    # Values
+
+    @cached_property
+    def encoding(self) -> Encoding:  # type: ignore[override]
+        """By the first variant. Should a later one have more than 14 bits, it is rounded."""
+        if self._layout == 1 or not self.n_sites:
+            return Encoding.FLOAT32
+        with self._open() as file:
+            file.seek(self._start)
+            try:
+                site, data = self._read_block(file)
+                bits = Probabilities.parse(data, self.n_samples, len(site.alleles)).bits
+            except (InputError, EOFError):  # reading that variant will say what is wrong with it
+                return Encoding.FLOAT32
+        return Encoding.DOSAGES if bits <= bgen_values.MOST_WHOLE_BITS else Encoding.FLOAT32
+
+    def decode(self, page: Page, out: NDArray[Any]) -> None:
+        assert page.variants.position is not None
+        first, last = int(page.addresses[0, 0]), int(page.addresses[-1, 0])
+        with self._open() as file:
+            # Variants that lie close together take one read, since each costs a turn at Python's lock.
+            file.seek(first)
+            span = last - first if 0 <= last - first <= 3 * len(page) * self._size / self.n_sites else 0
+            held = io.BytesIO(file.read(span))
+            for row, (address, allele) in enumerate(page.addresses.tolist()):
+                source, offset = (held, first) if 0 <= address - first < span else (file, 0)
+                source.seek(address - offset)
+                try:
+                    site, data = self._read_block(source)
+                    if site.position != page.variants.position[row] or allele >= len(site.alleles):
+                        raise InputError("another variant stands in its place: the file is damaged, or its index stale")
+                    if self._layout == 1:
+                        bgen_values.decode_layout_1(data, out[row])
+                    else:
+                        Probabilities.parse(data, self.n_samples, len(site.alleles)).write(allele, out[row])
+                except EOFError:
+                    raise self.fault(
+                        page, row, "the file is truncated or damaged: it ends within this variant"
+                    ) from None
+                except InputError as error:
+                    raise self.fault(page, row, error.cause) from None
+
+    def _read_block(self, file: BinaryIO) -> tuple[Site, bytes | memoryview]:
+        site, size = self._read_site(file)
+        whole = 6 * self.n_samples if self._layout == 1 else size
+        if self._layout == 2 and self._compression != PLAIN:
+            whole, size = _number(file, 4), size - 4
+        most = 10 + self.n_samples * (1 + 4 * len(site.alleles) ** 2)
+        if whole > most or not 0 <= size <= 2 * whole + 1024:
+            raise damaged("their length is impossible")
+        return site, bgen_values.inflated(_bytes(file, size), self._compression, whole)
 
 
-def _site_dosages(path: Path) -> Iterator[NDArray[np.float32]]:
-    with _open(path) as reader:
-        for site in reader:
-            ploidy, n_alleles = site.ploidy, len(site.alleles)
-            if ploidy.max() > 2:
-                raise InputError(POLYPLOID, file=path, place=f"variant {site.rsid or site.varid}")
-            if n_alleles == 2:
-                dosages = site.alt_dosage[None]
-                dosages[:, ploidy == 1] *= 2
-            elif site.is_phased:
-                haplotypes = site.probabilities.reshape(len(ploidy), -1, n_alleles)[:, :, 1:]
-                dosages = np.where(ploidy == 1, 2 * haplotypes[:, 0].T, haplotypes.sum(axis=1).T)
-            else:
-                dosages = expected_counts(site.probabilities, n_alleles, ploidy == 1)
-            dosages[:, ploidy == 0] = np.nan
-            yield dosages
+def _rows(database: sqlite3.Connection, regions: Regions | None) -> Iterator[Any]:
+    if regions is None:
+        yield from database.execute(f"SELECT {_INDEXED} FROM Variant ORDER BY file_start_position")
+        return
+    # The table is sorted by chromosome and position, so each of these steps is one search.
+    (chromosome,) = database.execute("SELECT min(chromosome) FROM Variant").fetchone()
+    while chromosome is not None:
+        for first, last in regions.on(chromosome):
+            within = "chromosome = ? AND position BETWEEN ? AND ? ORDER BY file_start_position"
+            yield from database.execute(f"SELECT {_INDEXED} FROM Variant WHERE {within}", (chromosome, first, last))
+        (chromosome,) = database.execute(
+            "SELECT min(chromosome) FROM Variant WHERE chromosome > ?", [chromosome]
+        ).fetchone()
+
+
+def _bytes(file: BinaryIO, size: int) -> bytes:
+    if len(data := file.read(size)) != size:
+        raise EOFError
+    return data
+
+
+def _number(file: BinaryIO, size: int) -> int:
+    return int.from_bytes(_bytes(file, size), "little")
+
+
+def _text(file: BinaryIO, size_of_length: int) -> str:
+    if (size := _number(file, size_of_length)) > _LONGEST_ALLELE:
+        raise damaged("an allele's length is impossible")
+    return decode(_bytes(file, size))

@@ -1,8 +1,9 @@
-"""The lists of samples and variants that stand beside a genotype file: .fam, .bim, .psam and .sample."""
+"""The lists of samples and variants that stand beside a genotype file: .fam, .bim, .psam, .pvar and .sample."""
 
 import hashlib
+import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -17,6 +18,7 @@ from gxeflow.files.opening import reading
 from gxeflow.files.text.layout import are_column_types
 from gxeflow.files.text.lines import decode, line_chunks, numbered_lines
 from gxeflow.files.text.words import plain_name
+from gxeflow.genotypes.formats.sites import Site
 from gxeflow.genotypes.variants import (
     LONGEST_FIXED_WIDTH,
     Variants,
@@ -47,17 +49,23 @@ class _ByContent:
     path: Path = field(compare=False)
 
 
+def _by_content(parse: Callable[[Path], SampleIds]) -> Callable[[Path], SampleIds]:
+    """Every chromosome usually has a copy of one list, which is then parsed once."""
+    parsed = lru_cache(maxsize=1)(lambda listing: parse(listing.path))
+
+    def read(path: Path) -> SampleIds:
+        with reading(path), path.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").digest()
+        return parsed(_ByContent(digest, path))
+
+    return read
+
+
+@_by_content
 def read_fam(path: Path) -> SampleIds:
-    with reading(path), path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").digest()
-    return _parsed_fam(_ByContent(digest, path))
-
-
-@lru_cache(maxsize=1)  # every chromosome usually has a copy of one list
-def _parsed_fam(fam: _ByContent) -> SampleIds:
-    parts = [(fields.column(1), fields.column(0), fields.lines) for fields in _six_fields(fam.path)]
+    parts = [(fields.column(1), fields.column(0), fields.lines) for fields in _six_fields(path)]
     iid, fid, lines = map(np.concatenate, zip(*parts, strict=True))
-    return checked_ids(iid, fid, file=fam.path, lines=lines)
+    return checked_ids(iid, fid, file=path, lines=lines)
 
 
 def read_bim(path: Path) -> Variants:
@@ -135,22 +143,51 @@ def _number(text: str) -> float:
         return np.nan
 
 
-# A .pgen's .psam and a .bgen's .sample have a header.
+# A .pgen's .psam and .pvar and a .bgen's .sample have a header.
+
+_PVAR_NAMES = ("#CHROM", "POS", "ID", "REF", "ALT")
+_BIM_COLUMNS = {5: [0, 2, 1, 4, 3], 6: [0, 3, 1, 5, 4]}  # by its width
+_POSITION = re.compile(r"\d{1,15}|\d(\.\d+)?e\+?0?\d", re.ASCII)
 
 
+def read_pvar(path: Path) -> Iterator[Site]:
+    """Each site, with its number for an address. Without the header line #CHROM, the file is a .bim."""
+    columns, count = None, 0
+    for line, text in numbered_lines(path):
+        if not (cells := decode(text).split()) or (
+            columns is None and cells[0].startswith("#") and cells[0] != "#CHROM"
+        ):
+            continue
+        if columns is None and cells[0] == "#CHROM":
+            if lacking := [name for name in _PVAR_NAMES if name not in cells]:
+                raise InputError(f"cannot be read as a .pvar: line {line} has no column {lacking[0]}", file=path)
+            columns = list(map(cells.index, _PVAR_NAMES))
+            continue
+        columns = columns or _BIM_COLUMNS.get(len(cells), _BIM_COLUMNS[6])
+        if len(cells) <= max(columns):
+            raise InputError(f"cannot be read as a .pvar: line {line} has only {len(cells)} fields", file=path)
+        chromosome, position, name, ref, alt = map(cells.__getitem__, columns)
+        if not _POSITION.fullmatch(position):
+            raise InputError(f"cannot be read as a .pvar: line {line} has the position {position[:40]!r}", file=path)
+        yield Site(chromosome, int(float(position)), name, [ref, *alt.split(",")], count)
+        count += 1
+
+
+@_by_content
 def read_psam(path: Path) -> SampleIds:
     """The header is the line that starts with #FID or #IID. Without one, the file is a .fam."""
     rows = _split_lines(path)
     for _, names in rows:
         if names[0] == "#IID":
             return _listed_ids(rows, len(names), 0, None, path)
-        if names[:2] == ["#FID", "IID"]:
+        if names[:2] in (["#FID", "IID"], ["#FID", "#IID"]):
             return _listed_ids(rows, len(names), 1, 0, path)
         if not names[0].startswith("#"):
             break
     return read_fam(path)
 
 
+@_by_content
 def read_oxford_samples(path: Path) -> SampleIds:
     """A line of names and a line of types, then the samples. With ID_1 and ID_2, those are FID and IID."""
     rows = _split_lines(path)

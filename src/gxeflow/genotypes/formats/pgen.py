@@ -1,111 +1,136 @@
-"""PLINK 2 binary genotypes, through pgenlib. ALT is counted, by its dosage where the file has one."""
+"""PLINK 2 binary genotypes, read in place through pgenlib. ALT is counted, by its dosage where the file has one."""
 
 import os
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from itertools import islice
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gxeflow.arrays import spans
 from gxeflow.errors import InputError
+from gxeflow.files.jit import compiled
 from gxeflow.files.matrix import RUN_VALUES, check_declared_shape
 from gxeflow.files.opening import library, reading
 from gxeflow.files.text.lines import decode
-from gxeflow.genotypes.encoding import pack_codes
-from gxeflow.genotypes.formats.companions import file_beside, read_psam
-from gxeflow.genotypes.formats.sites import Sites
-from gxeflow.genotypes.formats.source import Description, Source
+from gxeflow.genotypes.encoding import Encoding, pack_codes, packed_width
+from gxeflow.genotypes.formats.companions import file_beside, read_psam, read_pvar
+from gxeflow.genotypes.formats.in_place import InPlace, Page
+from gxeflow.genotypes.formats.sites import Site, Sites
+from gxeflow.genotypes.formats.source import Description
+from gxeflow.genotypes.regions import Regions
+from gxeflow.genotypes.variants import normalise_chromosome
+from gxeflow.linalg.packing import NO_DOSAGE
 
 MAGIC = b"\x6c\x1b"
+UNIT = 16_384
 _BED, _FIXED_WIDTH_CALLS, _VARIABLE_WIDTH = 0x01, 0x02, 0x10  # the third byte
-_MISSING = -9
 _CODE_OF_CALL = np.array([3, 2, 0, 1], dtype=np.uint8)  # by the last two bits of 0, 1, 2 and -9
 
 
-def companions(path: Path) -> list[Path]:
-    return [file_beside(path, ".pvar", ".pvar.zst", ".bim"), file_beside(path, ".psam", ".fam")]
+def companions(path: Path, sample_files: Sequence[Path] = ()) -> list[Path]:
+    return [file_beside(path, ".pvar", ".pvar.zst", ".pvar.gz", ".bim"), file_beside(path, ".psam", ".fam")]
 
 
-def open_source(path: Path, n_samples: int | None) -> Source:
-    pvar, psam = companions(path)
-    samples, sites = read_psam(psam), read_pvar(pvar)
-    hard_calls = _check_header(path, {pvar: sites.n_sites, psam: len(samples)})
-    with _open(path, pvar, len(samples)) as (reader, _):  # the last variant shows whether the file is whole
-        reader.read_dosages(sites.n_sites - 1, np.empty(len(samples), dtype=np.float32))
-    description = Description(len(samples), len(sites), samples, sites.chromosomes(), hard_calls)
-    return Source(path, description, sites.variants, lambda: _runs(path, pvar, description), packed=bool(hard_calls))
+class Reader(InPlace):
+    """A site's address is its number."""
 
+    def __init__(self, path: Path, sample_files: Sequence[Path] = ()) -> None:
+        self.path, (self._pvar, self._psam) = path, companions(path)
+        self._pgenlib = library("pgenlib", extra="pgen", path=path)
+        with reading(path), path.open("rb") as file:
+            header = file.read(12)
+            if not header.startswith(MAGIC):
+                raise InputError("not a PLINK .pgen file: it does not start with PLINK's magic bytes", file=path)
+            if header[2:3] != bytes([_BED]) and len(header) < 12:
+                raise EOFError
+        if header[2] == _BED:
+            self.n_samples = len(read_psam(self._psam))
+            self.n_sites = (path.stat().st_size - 3) // packed_width(self.n_samples)
+        else:
+            self.n_sites, self.n_samples = (int.from_bytes(header[at : at + 4], "little") for at in (3, 7))
+        check_declared_shape(path, (self.n_samples, self.n_sites))
+        # Record types of four bits have no room to mark a dosage.
+        are_calls = header[2] in (_BED, _FIXED_WIDTH_CALLS) or (header[2] == _VARIABLE_WIDTH and header[11] & 0x0F < 4)
+        self.encoding = Encoding.CALLS if are_calls else Encoding.DOSAGES
 
-def read_pvar(path: Path) -> Sites:
-    sites = Sites()
-    with closing(_open_pvar(path)) as pvar:
-        for site in range(pvar.get_variant_ct()):
-            alleles = [decode(pvar.get_allele_code(site, allele)) for allele in range(pvar.get_allele_ct(site))]
-            chromosome, name = decode(pvar.get_variant_chrom(site)), decode(pvar.get_variant_id(site))
-            sites.add(chromosome, pvar.get_variant_pos(site), name, alleles)
-    if not len(sites):
-        raise InputError("lists no variants", file=path)
-    return sites
+    def describe(self) -> Description:
+        samples, first = read_psam(self._psam), next(self.sites(None))
+        if len(samples) != self.n_samples:
+            raise InputError(
+                f"has {self.n_samples:,} samples, but {self._psam.name} lists {len(samples):,}", file=self.path
+            )
+        are_calls = self.encoding is Encoding.CALLS or None
+        return Description(
+            self.n_samples, self.n_sites, samples, None, are_calls, True, normalise_chromosome(first.chromosome)
+        )
 
+    def sites(self, regions: Regions | None) -> Iterator[Site]:
+        count = 0
+        for site in read_pvar(self._pvar):
+            count, self.has_split_sites = count + 1, self.has_split_sites or len(site.alleles) > 2
+            yield site
+        if not count:
+            raise InputError("lists no variants", file=self._pvar)
+        if count != self.n_sites:
+            raise InputError(f"has {self.n_sites:,} variants, but {self._pvar.name} lists {count:,}", file=self.path)
+        last = Sites([site])  # it shows whether the file is whole
+        row = np.empty((len(last), self.n_samples), np.int8 if self.encoding is Encoding.CALLS else np.float32)
+        self._read(Page(last.variants(), last.addresses()), row)
 
-def _check_header(path: Path, listed: dict[Path, int]) -> bool | None:
-    """Compare the declared numbers of sites and samples with `listed`. True if there can be no dosages."""
-    with reading(path), path.open("rb") as file:
-        header = file.read(12)
-        if not header.startswith(MAGIC):
-            raise InputError("not a PLINK .pgen file: it does not start with PLINK's magic bytes", file=path)
-        if header[2:3] == bytes([_BED]):
-            return True
-        if len(header) < 12:
-            raise EOFError
-    declared = int.from_bytes(header[3:7], "little"), int.from_bytes(header[7:11], "little")
-    check_declared_shape(path, declared[::-1])
-    for count, what, (companion, expected) in zip(declared, ("variants", "samples"), listed.items(), strict=True):
-        if count != expected:
-            raise InputError(f"has {count:,} {what}, but {companion.name} lists {expected:,}", file=path)
-    # Record types of four bits have no room to mark a dosage.
-    return header[2] == _FIXED_WIDTH_CALLS or (header[2] == _VARIABLE_WIDTH and header[11] & 0x0F < 4) or None
+    @cached_property
+    def _allele_offsets(self) -> NDArray[np.uintp]:
+        return np.cumsum([0, *(max(2, len(site.alleles)) for site in read_pvar(self._pvar))], dtype=np.uintp)
 
-
-def _open_pvar(path: Path) -> Any:
-    try:
-        return library("pgenlib", extra="pgen", path=path).PvarReader(os.fsencode(path))
-    except RuntimeError as error:
-        raise InputError(f"cannot be read as a .pvar: {_words(error)}", file=path) from error
-
-
-@contextmanager
-def _open(path: Path, pvar_path: Path, n_samples: int) -> Iterator[tuple[Any, Any]]:
-    pgenlib = library("pgenlib", extra="pgen", path=path)
-    with closing(_open_pvar(pvar_path)) as pvar:
+    def _open(self) -> Any:
+        offsets = self._allele_offsets if self.has_split_sites else None
         try:
-            with closing(pgenlib.PgenReader(os.fsencode(path), raw_sample_ct=n_samples, pvar=pvar)) as reader:
-                yield reader, pvar
+            return self._pgenlib.PgenReader(os.fsencode(self.path), self.n_samples, allele_idx_offsets=offsets)
         except (RuntimeError, MemoryError) as error:
-            raise InputError(f"the file is truncated or damaged (pgenlib: {_words(error)})", file=path) from error
+            raise InputError(_damage(error), file=self.path) from error
+
+    def decode(self, page: Page, out: NDArray[Any]) -> None:
+        are_calls, runs = self.encoding is Encoding.CALLS, spans(len(page), max(1, RUN_VALUES // self.n_samples))
+        buffer = np.empty((runs[0].stop, self.n_samples), np.int8 if are_calls else np.float32)
+        for run in runs:
+            values = self._read(page.take(run), buffer[: run.stop - run.start])
+            if are_calls:
+                out[run] = pack_codes(_CODE_OF_CALL[values & 3])
+            else:
+                compiled(_to_steps)(values, out[run])
+
+    def _read(self, page: Page, out: NDArray[Any]) -> NDArray[Any]:
+        reader, suffix = self.own_reader(self._open), "" if self.encoding is Encoding.CALLS else "_dosages"
+        if (page.addresses[:, 1] == 1).all():
+            try:
+                getattr(reader, f"read{suffix}_list")(
+                    page.addresses[:, 0].astype(np.uint32), out
+                )  # frees Python's lock
+                return out
+            except RuntimeError:
+                reader = self._open()  # one at a time, to find which is damaged
+        for row, (site, allele) in enumerate(page.addresses.tolist()):
+            try:
+                getattr(reader, f"read{suffix}")(site, out[row], allele)
+            except RuntimeError as error:
+                raise self.fault(page, row, _damage(error)) from error
+        return out
 
 
-def _words(error: Exception) -> str:
+def _to_steps(values: NDArray[np.float32], out: NDArray[np.int16]) -> None:
+    """pgenlib gives -9 for a missing value."""
+    for row in range(len(values)):
+        source, target = values[row], out[row]
+        for sample in range(len(source)):
+            steps = min(np.int32(source[sample] * np.float32(UNIT)), np.int32(2 * UNIT))
+            target[sample] = steps - UNIT if steps >= 0 else NO_DOSAGE
+        target[-1] = UNIT
+
+
+def _damage(error: Exception) -> str:
     """pgenlib's own messages are bytes."""
     message = error.args[0] if error.args else type(error).__name__
-    return " ".join((decode(message) if isinstance(message, bytes) else str(message)).split())
-
-
-def _runs(path: Path, pvar_path: Path, description: Description) -> Iterator[NDArray[Any]]:
-    with _open(path, pvar_path, description.n_samples) as (reader, pvar):
-        read, dtype = (reader.read, np.int8) if description.hard_calls else (reader.read_dosages, np.float32)
-        variants = (
-            (site, allele) for site in range(pvar.get_variant_ct()) for allele in range(1, pvar.get_allele_ct(site))
-        )
-        while chosen := list(islice(variants, max(1, RUN_VALUES // description.n_samples))):
-            run: NDArray[Any] = np.empty((len(chosen), description.n_samples), dtype=dtype)
-            for row, (site, allele) in zip(run, chosen, strict=True):
-                read(site, row, allele)
-            if description.hard_calls:
-                yield pack_codes(_CODE_OF_CALL[run & 3])
-            else:
-                run[run == _MISSING] = np.nan
-                yield run
+    words = " ".join((decode(message) if isinstance(message, bytes) else str(message)).split())
+    return f"the file is truncated or damaged (pgenlib: {words})"

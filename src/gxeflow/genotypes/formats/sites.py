@@ -4,7 +4,7 @@ import sys
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,24 +17,38 @@ _UNNAMED = ("", ".")
 POLYPLOID = "a sample has more than two copies, and only haploid and diploid calls are read"
 
 
+class Site(NamedTuple):
+    """`address` is whatever number its format's reader needs to find it again."""
+
+    chromosome: str
+    position: int
+    name: str
+    alleles: Sequence[str]
+    address: int = 0
+
+
 class Sites:
     """Collects sites as variants: one for each allele but the first, which is the other allele of them all."""
 
-    def __init__(self) -> None:
+    def __init__(self, sites: Iterable[Site] = ()) -> None:
         self.n_sites = 0
         self._ids: list[str] = []
         self._chromosomes: list[str] = []
         self._positions = array("q")
         self._counted: list[str] = []
         self._other: list[str] = []
+        self._addresses = array("q")
+        for site in sites:
+            self._add(*site)
 
     def __len__(self) -> int:
         return len(self._ids)
 
-    def add(self, chromosome: str, position: int, name: str, alleles: Sequence[str]) -> None:
-        first, *rest = (UNKNOWN_ALLELE if allele in _UNNAMED else allele for allele in alleles)
+    def _add(self, chromosome: str, position: int, name: str, alleles: Sequence[str], address: int) -> None:
+        first, *rest = [UNKNOWN_ALLELE if allele in _UNNAMED else allele for allele in alleles]
         self.n_sites += 1
-        for allele in rest or [UNKNOWN_ALLELE]:
+        for number, allele in enumerate(rest or [UNKNOWN_ALLELE], 1):
+            self._addresses.extend((address, number))
             if name in _UNNAMED:
                 self._ids.append(f"{chromosome}:{position}:{first}:{allele}")
             else:
@@ -43,6 +57,10 @@ class Sites:
             self._positions.append(position)
             self._counted.append(allele)
             self._other.append(first)
+
+    def addresses(self) -> NDArray[np.int64]:
+        """[variants, 2]: the site's address, and the number of the counted allele."""
+        return np.array(self._addresses, dtype=np.int64).reshape(-1, 2)
 
     def chromosomes(self) -> dict[str, int]:
         return count_by_chromosome(Counter(self._chromosomes))

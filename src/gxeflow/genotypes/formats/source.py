@@ -17,18 +17,26 @@ from gxeflow.genotypes.variants import Variants
 
 log = logging.getLogger(__name__)
 
+CHANGED = "changed after the run began; start the run again"
 _PLINK_MISSING = -9
 
 
 @dataclass(frozen=True)
 class Description:
-    """What a file says of itself. `hard_calls` is None where only reading every value would tell."""
+    """What a file says of itself. `hard_calls` is None where only reading every value would tell.
+
+    For a file that is read `in_place`, a plan takes only the header. `n_variants` then counts sites, and of the
+    chromosomes only the first is known. `unused_samples` is a .sample file near a BGEN that has no IDs.
+    """
 
     n_samples: int
     n_variants: int
     samples: SampleIds | None = None
     chromosomes: dict[str, int] | None = None
     hard_calls: bool | None = None
+    in_place: bool = False
+    first_chromosome: str | None = None
+    unused_samples: str | None = None
 
 
 @dataclass(frozen=True)
@@ -41,6 +49,8 @@ class Source:
     - if `by_sample`, such floats [samples, variants];
     - if `packed`, hard calls [variants, ceil(samples / 4)] in `Encoding.CALLS`.
 
+    `rows`, if there is one, writes the packed calls of any variants to the array that it is given.
+    If `may_round`, its dosages are estimates printed to a few decimals, and a store may keep them in two bytes.
     `warnings` holds what has been passed to `warn`, on opening the file or while reading it.
     """
 
@@ -51,6 +61,8 @@ class Source:
     by_sample: bool = False
     packed: bool = False
     warnings: list[str] = field(default_factory=list)
+    may_round: bool = False
+    rows: Callable[[NDArray[np.int64], NDArray[np.uint8]], None] | None = None
 
     def warn(self, cause: str) -> None:
         warning = f"{self.path}: {cause}"

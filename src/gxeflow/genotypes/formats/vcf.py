@@ -2,11 +2,13 @@
 
 A text VCF's samples and sites come from a first pass made here, as htslib ignores surplus fields, reads an empty dosage
 as 0 and a blank line as a record, and names no line in its errors.
+
+A file with a .tbi or .csi index is read in place, by `vcf_indexed.py`.
 """
 
 import os
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -18,9 +20,9 @@ from gxeflow.cohort.ids import SampleIds, checked_ids
 from gxeflow.errors import InputError
 from gxeflow.files.opening import library, open_stream, reading
 from gxeflow.files.text.lines import decode, numbered_lines
-from gxeflow.genotypes.formats.sites import POLYPLOID, Sites, expected_counts, in_runs
+from gxeflow.genotypes.formats.sites import POLYPLOID, Site, Sites, expected_counts, in_runs
 from gxeflow.genotypes.formats.source import Description, Source
-from gxeflow.genotypes.variants import normalise_chromosome
+from gxeflow.genotypes.variants import PARTLY_HAPLOID, normalise_chromosome
 
 _BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
 
@@ -30,15 +32,18 @@ _AS_COLONS = bytes.maketrans(b"\t,", b"::")
 DOSAGE_KEYS = ("DS", "HDS", "GP")
 _MISSING, _NO_COPY = -1, -2  # in cyvcf2's array of alleles
 _ROUNDING = 0.02
-_HAPLOID_CHROMOSOMES = ("X", "Y", "MT")
+
+
+def companions(path: Path, sample_files: Sequence[Path] = ()) -> list[Path]:
+    """An index changes how the file is read, and so counts as part of it."""
+    return [index for suffix in (".csi", ".tbi") if (index := Path(f"{path}{suffix}")).is_file()][:1]
 
 
 def open_source(path: Path, n_samples: int | None) -> Source:
     library("cyvcf2", extra="vcf", path=path)  # before the long first pass
-    _check_compression(path)
-    with open_stream(path) as stream:
-        is_binary = stream.read(3) == b"BCF"
-    names, sites, keys = _binary_sites(path) if is_binary else _text_sites(path)
+    keys: set[str] = set()
+    names, listed = names_and_sites(path, keys)
+    sites = Sites(listed)
     samples = checked_ids(names, None, file=path)
     hard_calls = keys.isdisjoint(DOSAGE_KEYS) or None
     description = Description(len(samples), len(sites), samples, sites.chromosomes(), hard_calls)
@@ -46,8 +51,16 @@ def open_source(path: Path, n_samples: int | None) -> Source:
     def runs() -> Iterator[NDArray[np.float32]]:
         return in_runs(_site_dosages(path, samples, sites.n_sites, source.warn))
 
-    source = Source(path, description, sites.variants, runs)
+    source = Source(path, description, sites.variants, runs, may_round=True)
     return source
+
+
+def names_and_sites(path: Path, keys: set[str]) -> tuple[list[str], Iterator[Site]]:
+    """As the sites are taken, `keys` gains every key that a FORMAT has."""
+    _check_compression(path)
+    with open_stream(path) as stream:
+        is_binary = stream.read(3) == b"BCF"
+    return (_binary_names(path), _binary_sites(path, keys)) if is_binary else _text_header(path, keys)
 
 
 def _check_compression(path: Path) -> None:
@@ -62,8 +75,7 @@ def _check_compression(path: Path) -> None:
                 raise InputError("the file is truncated: it lacks the block with which bgzip ends a file", file=path)
 
 
-def _text_sites(path: Path) -> tuple[list[str], Sites, set[str]]:
-    """The sample names, the sites, and every key that a FORMAT has."""
+def _text_header(path: Path, keys: set[str]) -> tuple[list[str], Iterator[Site]]:
     lines = numbered_lines(path)
     if not next(lines, (1, b""))[1].startswith(b"##fileformat=VCF"):
         raise InputError("not a VCF file: it does not start with `##fileformat=VCF`", file=path)
@@ -74,7 +86,10 @@ def _text_sites(path: Path) -> tuple[list[str], Sites, set[str]]:
     names = decode(header).split("\t")
     if len(names) <= _FIXED_FIELDS:
         raise InputError("has no samples, only sites", file=path, place=f"line {number}")
-    sites, formats = Sites(), set()
+    return names[_FIXED_FIELDS:], _text_sites(path, lines, names, keys)
+
+
+def _text_sites(path: Path, lines: Iterator[tuple[int, bytes]], names: list[str], seen: set[str]) -> Iterator[Site]:
     for number, line in lines:
         if not line.strip():
             if any(later.strip() for _, later in lines):
@@ -93,9 +108,8 @@ def _text_sites(path: Path) -> tuple[list[str], Sites, set[str]]:
             raise InputError(cause, file=path, place=f"line {number}")
         if not (position.isascii() and position.isdecimal() and len(position) < 16):
             raise InputError(f"the position {position[:40]!r} is not a whole number", file=path, place=f"line {number}")
-        sites.add(chromosome, int(position), name, [ref, *alt.split(",")])
-        formats.add(keys)
-    return names[_FIXED_FIELDS:], sites, {key for keys in formats for key in keys.split(":")}
+        seen.update(keys.split(":"))
+        yield Site(chromosome, int(position), name, [ref, *alt.split(",")])
 
 
 def _first_empty_dosage(keys: list[str], calls: bytes) -> int | None:
@@ -109,34 +123,38 @@ def _first_empty_dosage(keys: list[str], calls: bytes) -> int | None:
     return None
 
 
-def _binary_sites(path: Path) -> tuple[list[str], Sites, set[str]]:
-    sites, keys = Sites(), set()
-    with _open(path) as reader:
+def _binary_names(path: Path) -> list[str]:
+    with closing(open_vcf(path)) as reader:
         try:
             names = list(reader.samples)
         except UnicodeDecodeError as error:
             raise InputError("a sample ID is not UTF-8 text", file=path, place="the header") from error
         if not names:
             raise InputError("has no samples, only sites", file=path)
-        for record in _records(reader, path):
-            sites.add(record.CHROM, record.POS, record.ID or "", [record.REF, *record.ALT])
+        return names
+
+
+def _binary_sites(path: Path, keys: set[str]) -> Iterator[Site]:
+    with closing(open_vcf(path)) as reader:
+        for record in records(reader, path):
             keys.update(record.FORMAT)
-        return names, sites, keys
+            yield site_of(record)
 
 
-@contextmanager
-def _open(path: Path) -> Iterator[Any]:
+def site_of(record: Any) -> Site:
+    return Site(record.CHROM, record.POS, record.ID or "", [record.REF, *record.ALT])
+
+
+def open_vcf(path: Path) -> Any:
     cyvcf2 = library("cyvcf2", extra="vcf", path=path)
     cyvcf2.cyvcf2.set_htslib_log_level(0)  # it warns of every contig and filter that the header omits
     try:
-        reader = cyvcf2.VCF(str(path.absolute()))  # htslib takes a name with a scheme for an address
+        return cyvcf2.VCF(str(path.absolute()))  # htslib takes a name with a scheme for an address
     except Exception as error:  # cyvcf2 raises the base class
         raise InputError(f"its header cannot be read as VCF ({error})", file=path) from error
-    with closing(reader):
-        yield reader
 
 
-def _records(reader: Any, path: Path) -> Iterator[Any]:
+def records(reader: Any, path: Path, counted_from: str = "") -> Iterator[Any]:
     count = 0
     try:
         for record in reader:
@@ -145,18 +163,18 @@ def _records(reader: Any, path: Path) -> Iterator[Any]:
             yield record
     except Exception as error:  # cyvcf2 raises the base class
         cause = "is not valid VCF: a call or a value is malformed, or the file is damaged"
-        raise InputError(cause, file=path, place=f"record {count + 1}") from error
+        raise InputError(cause, file=path, place=f"record {count + 1}{counted_from}") from error
 
 
 def _site_dosages(
     path: Path, samples: SampleIds, n_sites: int, warn: Callable[[str], None]
 ) -> Iterator[NDArray[np.float32]]:
     lacks_ploidy = False
-    with _open(path) as reader:
+    with closing(open_vcf(path)) as reader:
         # cyvcf2 crashes on the record that a blank last line makes.
-        for number, record in enumerate(islice(_records(reader, path), n_sites), 1):
+        for number, record in enumerate(islice(records(reader, path), n_sites), 1):
             try:
-                yield _record_dosages(record, samples.iid)
+                yield record_dosages(record, samples.iid)
                 lacks_ploidy |= "GT" not in record.FORMAT and normalise_chromosome(record.CHROM) == "X"
             except InputError as error:
                 place = f"record {number} ({record.CHROM}:{record.POS})"
@@ -165,14 +183,14 @@ def _site_dosages(
         warn("without GT, haploid samples on X cannot be told, so DS is used as it stands")
 
 
-def _record_dosages(record: Any, samples: NDArray[np.str_]) -> NDArray[np.float32]:
+def record_dosages(record: Any, samples: NDArray[np.str_]) -> NDArray[np.float32]:
     """[ALT alleles, samples], with a haploid call doubled. An error names neither the file nor the record."""
     keys, n_alleles = [key for key in DOSAGE_KEYS if key in record.FORMAT], 1 + max(len(record.ALT), 1)
     calls: NDArray[np.float32] = np.full((n_alleles - 1, len(samples)), np.nan, dtype=np.float32)
     is_haploid = np.zeros(len(samples), dtype=bool)
     if "GT" in record.FORMAT:
         calls, is_haploid = _calls(record.genotype.array()[:, :-1], len(record.ALT))
-        if keys and normalise_chromosome(record.CHROM) not in _HAPLOID_CHROMOSOMES:
+        if keys and normalise_chromosome(record.CHROM) not in PARTLY_HAPLOID:
             is_haploid &= ~np.isnan(calls[0])  # a lone dot is also how programs write any missing call
     elif not keys:
         raise InputError(f"has none of GT, {', '.join(DOSAGE_KEYS)}")

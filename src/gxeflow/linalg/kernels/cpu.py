@@ -9,6 +9,7 @@ from torch import Tensor
 from gxeflow.arrays import spans
 from gxeflow.linalg.hardware import shared_pool
 from gxeflow.linalg.kernels import cpu_avx2, cpu_loops, cpu_ranks
+from gxeflow.linalg.packing import DIGIT_BIAS, NO_DOSAGE
 
 SMALLEST_SHARED_WORK = 1 << 16
 RUN_ALONG_ROWS, RUN_ACROSS_ROWS = 4096, 16  # the processor can fetch ahead in only so many rows
@@ -41,6 +42,26 @@ def count_codes(words: Tensor) -> Tensor:
 def expand(out: Tensor, words: Tensor, levels: Tensor, samples: slice) -> None:
     """Write each sample's level to the first columns of `out`. `samples` starts on a word."""
     _by_rows(cpu_loops.expand, out, words, levels.to(out.dtype), samples.start, samples.stop)
+
+
+def expand_dosages(out: Tensor, rows: Tensor, shift: Tensor, gap: Tensor, power: int, samples: slice) -> None:
+    """Write the entries of `DosageColumns` to the first columns of `out`."""
+    by_row = (torch.stack([rows[:, -1] * (1 - shift), rows[:, -1].double(), gap], dim=1)).to(out.dtype)
+    _by_rows(cpu_loops.expand_dosages, out, rows, by_row, power == 2, samples.start, samples.stop)
+
+
+def dosage_digits(
+    out: Tensor, rows: Tensor, offsets: Tensor, signs: Tensor, power: int, digit: int, samples: slice
+) -> None:
+    """Write one digit, in base 256, of sign × (a row's entry + its offset) to the `power`. A gap is 0."""
+    steps = rows[:, samples]
+    whole = (steps + offsets[:, None]).pow_(power).mul_(signs[:, None]).masked_fill_(steps == NO_DOSAGE, 0)
+    out[:, : steps.shape[1]] = ((whole + DIGIT_BIAS >> 8 * digit) & 255) - 128
+
+
+def take_columns(rows: Tensor, columns: Tensor) -> Tensor:
+    """`rows[:, columns]`, which torch takes several times as long over."""
+    return _by_rows(cpu_loops.take_columns, rows.new_empty((len(rows), len(columns))), rows, columns)
 
 
 def look_up(out: Tensor, index: Tensor, table: Tensor, samples: slice) -> None:

@@ -7,7 +7,7 @@ from numba import njit
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from gxeflow.linalg.kernels.packing import COUNT_BITS, LOW_BITS, MISSING
+from gxeflow.linalg.packing import COUNT_BITS, LOW_BITS, MISSING, NO_DOSAGE
 
 Array = NDArray[Any]
 allocating = njit(cache=True, nogil=True, error_model="numpy")
@@ -78,6 +78,31 @@ def expand(first: int, last: int, out: Array, words: Array, levels: Array, start
                 run[k] = (three if odd else two) if (codes >> (2 * k)) & 2 else (one if odd else zero)
         for k in range((stop - start) & 31):
             target[32 * whole + k] = levels[row, (source[whole] >> (2 * k)) & 3]
+
+
+@compiled
+def expand_dosages(
+    first: int, last: int, out: Array, rows: Array, by_row: Array, squared: bool, start: int, stop: int
+) -> None:
+    for row in range(first, last):
+        source, target, offset, unit, gap = (
+            rows[row, start:stop],
+            out[row],
+            by_row[row, 0],
+            by_row[row, 1],
+            by_row[row, 2],
+        )
+        for k in range(len(source)):
+            value = (np.float32(source[k]) + offset) / unit
+            target[k] = gap if source[k] == NO_DOSAGE else value * value if squared else value
+
+
+@compiled
+def take_columns(first: int, last: int, out: Array, rows: Array, columns: Array) -> None:
+    for row in range(first, last):
+        source, target = rows[row], out[row]
+        for k in range(len(columns)):
+            target[k] = source[np.uint64(columns[k])]
 
 
 @compiled

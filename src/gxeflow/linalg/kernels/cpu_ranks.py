@@ -10,7 +10,7 @@ Indices are unsigned, which spares Numba's test for a negative one.
 import numpy as np
 
 from gxeflow.linalg.kernels.cpu_loops import Array, allocating, compiled, lowest_bit, popcount
-from gxeflow.linalg.kernels.packing import LOW_BITS
+from gxeflow.linalg.packing import LOW_BITS
 
 WORDS_PER_MARK = 16
 SAMPLES_AT_ONCE = 4096  # so that four places in a buffer fit one 64-bit word

@@ -36,6 +36,19 @@ def expand(out: Tensor, words: Tensor, levels: Tensor, samples: slice) -> None:
     _launch(cuda_programs.expand, out, length(samples), 2048, *arguments)
 
 
+def expand_dosages(out: Tensor, rows: Tensor, shift: Tensor, gap: Tensor, power: int, samples: slice) -> None:
+    by_row = torch.stack([rows[:, -1] * (1 - shift), rows[:, -1].double(), gap], dim=1)
+    arguments = (rows, rows.stride(0), by_row.to(torch.promote_types(out.dtype, torch.float32)), samples.start, power)
+    _launch(cuda_programs.expand_dosages, out, length(samples), 2048, *arguments)
+
+
+def dosage_digits(
+    out: Tensor, rows: Tensor, offsets: Tensor, signs: Tensor, power: int, digit: int, samples: slice
+) -> None:
+    arguments = (rows, rows.stride(0), offsets, signs, samples.start, 8 * digit, power)
+    _launch(cuda_programs.dosage_digits, out, length(samples), 2048, *arguments)
+
+
 def look_up(out: Tensor, index: Tensor, table: Tensor, samples: slice) -> None:
     _launch(cuda_programs.look_up, out, length(samples), 1024, index, index.stride(0), table, samples.start)
 

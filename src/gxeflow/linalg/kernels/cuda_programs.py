@@ -4,11 +4,13 @@ import triton
 import triton.language as tl
 from triton.language.extra import libdevice
 
-from gxeflow.linalg.kernels import packing
+from gxeflow.linalg import packing
 
 LOW_BITS = tl.constexpr(packing.LOW_BITS)
 COUNT_BITS = tl.constexpr(packing.COUNT_BITS)
 COUNT_MASK = tl.constexpr(packing.COUNT_MASK)
+NO_DOSAGE = tl.constexpr(packing.NO_DOSAGE)
+DIGIT_BIAS = tl.constexpr(packing.DIGIT_BIAS)
 GAPS_AT_ONCE = tl.constexpr(16)
 
 
@@ -50,6 +52,34 @@ def expand(out, stride, width, blocks, halves, halves_stride, levels, first_half
     lower = tl.where(odd, tl.load(level + 1), tl.load(level))
     upper = tl.where(odd, tl.load(level + 3), tl.load(level + 2))
     tl.store(out + row * stride + k, tl.where((codes & 2) == 2, upper, lower), mask=k < width)
+
+
+@triton.jit(do_not_specialize=["width", "blocks", "row_stride", "start"])
+def expand_dosages(
+    out, stride, width, blocks, rows, row_stride, by_row, start, POWER: tl.constexpr, BLOCK: tl.constexpr
+):
+    row, k = _place(blocks, BLOCK)
+    steps = tl.load(rows + row * row_stride + start + k, mask=k < width, other=0).to(tl.int32)
+    offset, unit, gap = tl.load(by_row + 3 * row), tl.load(by_row + 3 * row + 1), tl.load(by_row + 3 * row + 2)
+    value = (steps.to(offset.dtype) + offset) / unit
+    if POWER == 2:
+        value = value * value
+    value = tl.where(steps == NO_DOSAGE, gap, value)
+    tl.store(out + row * stride + k, value.to(out.dtype.element_ty), mask=k < width)
+
+
+@triton.jit(do_not_specialize=["width", "blocks", "row_stride", "start", "bits"])
+def dosage_digits(
+    out, stride, width, blocks, rows, row_stride, offsets, signs, start, bits, POWER: tl.constexpr, BLOCK: tl.constexpr
+):
+    row, k = _place(blocks, BLOCK)
+    steps = tl.load(rows + row * row_stride + start + k, mask=k < width, other=0).to(tl.int64)
+    whole = steps + tl.load(offsets + row)
+    if POWER == 2:
+        whole = whole * whole
+    whole = tl.where(steps == NO_DOSAGE, 0, whole * tl.load(signs + row))
+    digit = (((whole + DIGIT_BIAS) >> bits.to(tl.int64)) & 255) - 128
+    tl.store(out + row * stride + k, digit.to(tl.int8), mask=k < width)
 
 
 @triton.jit(do_not_specialize=["blocks", "index_stride", "start"])

@@ -1,0 +1,100 @@
+"""A VCF or BCF that has a .tbi or .csi index, read in place by regions."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from itertools import groupby, pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gxeflow.cohort.ids import checked_ids
+from gxeflow.errors import InputError
+from gxeflow.genotypes.encoding import Encoding, pack_codes, to_codes
+from gxeflow.genotypes.formats.in_place import InPlace, Page
+from gxeflow.genotypes.formats.sites import Site
+from gxeflow.genotypes.formats.source import Description
+from gxeflow.genotypes.formats.vcf import (
+    DOSAGE_KEYS,
+    companions,
+    names_and_sites,
+    open_vcf,
+    record_dosages,
+    records,
+    site_of,
+)
+from gxeflow.genotypes.regions import Regions
+from gxeflow.genotypes.variants import normalise_chromosome
+
+INDEX_WINDOW = 1 << 14  # bases. A search starts at a multiple of this, so a smaller gap is not worth one
+
+
+class Reader(InPlace):
+    """A site's address is its number among the records at its position."""
+
+    seeks_slowly = True
+
+    def __init__(self, path: Path, sample_files: Sequence[Path] = ()) -> None:
+        self.path, (self.index,) = path, companions(path)
+        with closing(open_vcf(path)) as reader:
+            self._names = np.array(names_and_sites(path, set())[0])
+            self.n_samples = len(self._names)
+            has_dosages = any(f"##FORMAT=<ID={key}," in reader.raw_header for key in DOSAGE_KEYS)
+            self.encoding = Encoding.FLOAT32 if has_dosages else Encoding.CALLS
+            try:
+                self.n_sites, self._contigs = reader.num_records, list(reader.seqnames)
+            except Exception as error:  # cyvcf2 raises the base class
+                raise InputError(f"the index is damaged ({error}); make it anew", file=self.index) from error
+
+    def describe(self) -> Description:
+        samples, first = checked_ids(self._names, None, file=self.path), next(self.sites(None), None)
+        chromosome = normalise_chromosome(first.chromosome) if first else None
+        return Description(
+            self.n_samples, self.n_sites, samples, None, self.encoding is Encoding.CALLS or None, True, chromosome
+        )
+
+    def sites(self, regions: Regions | None) -> Iterator[Site]:
+        listed = names_and_sites(self.path, set())[1] if regions is None else self._in_regions(regions)
+        for _, alike in groupby(listed, key=lambda site: site[:2]):
+            yield from (site._replace(address=number) for number, site in enumerate(alike))
+
+    def _in_regions(self, regions: Regions) -> Iterator[Site]:
+        with closing(open_vcf(self.path)) as reader:
+            for chromosome in regions.intervals:
+                for first, last in regions.on(chromosome):
+                    yield from map(site_of, self._between(reader, chromosome, first, last))
+
+    def _between(self, reader: Any, chromosome: str, first: int, last: int) -> Iterator[Any]:
+        """A search also finds the long records that begin before it. A header need not list every contig."""
+        spellings = [name for name in self._contigs if normalise_chromosome(name) == chromosome]
+        for name in spellings or (chromosome, f"chr{chromosome}"):
+            found = records(reader(f"{name}:{max(first, 1)}-{max(last, 1)}"), self.path, f" from {name}:{first}")
+            yield from (record for record in found if first <= record.POS <= last)
+
+    def decode(self, page: Page, out: NDArray[Any]) -> None:
+        chromosomes, positions = np.asarray(page.variants.chromosome), np.asarray(page.variants.position)
+        steps = np.diff(positions)
+        is_apart = (chromosomes[1:] != chromosomes[:-1]) | (steps > INDEX_WINDOW) | (steps < 0)
+        reader = self.own_reader(lambda: open_vcf(self.path))
+        for start, stop in pairwise([0, *(np.flatnonzero(is_apart) + 1).tolist(), len(page)]):
+            found = self._between(reader, str(chromosomes[start]), int(positions[start]), int(positions[stop - 1]))
+            self._decode_run(page.take(slice(start, stop)), found, out[start:stop])
+
+    def _decode_run(self, page: Page, found: Iterable[Any], out: NDArray[Any]) -> None:
+        unread: dict[tuple[int, int], list[int]] = {}
+        for row, site in enumerate(
+            zip(np.asarray(page.variants.position).tolist(), page.addresses[:, 0].tolist(), strict=True)
+        ):
+            unread.setdefault(site, []).append(row)
+        for position, alike in groupby(found, key=lambda record: record.POS):
+            for number, record in enumerate(alike):
+                if rows := unread.pop((position, number), None):
+                    try:
+                        values = record_dosages(record, self._names)[page.addresses[rows, 1] - 1].clip(0, 2)
+                    except InputError as error:
+                        raise self.fault(page, rows[0], error.cause) from None
+                    codes = to_codes(values) if self.encoding is Encoding.CALLS else None
+                    out[rows] = values if codes is None else pack_codes(codes)
+        for rows in unread.values():
+            raise self.fault(page, rows[0], "is not where the index says: the file is damaged, or the index is stale")

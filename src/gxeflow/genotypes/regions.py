@@ -1,0 +1,112 @@
+"""Regions of the genome, as a config names them or a BED file lists them."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from gxeflow.arrays import Flags, Integers
+from gxeflow.errors import InputError
+from gxeflow.files.text.lines import decode, numbered_lines
+from gxeflow.genotypes.variants import Variants, normalise_chromosome
+
+LAST_POSITION = 2**31 - 2
+MOST_TITLE_LINES = 20
+ADVICE = "write a region as 16:53700000-54200000, a chromosome as 22, a run of them as 1-22, or name a BED file"
+
+_NUMBER = r"\d{1,3}(?:,\d{3})+|\d{1,15}"
+_REGION = re.compile(rf"([\w.]+)(?:\s*:\s*({_NUMBER})(?:\s*[-–]\s*({_NUMBER}))?)?", re.ASCII)
+_RUN = re.compile(r"(?i)(?:chr)?([1-9]\d?)\s*[-–]\s*(?:chr)?([1-9]\d?)", re.ASCII)
+_FILE_NAME = re.compile(r"(?i).*(/.*|\.(bed|txt|tsv|csv|gz))")
+_BED_NUMBER = re.compile(r"\d{1,15}(\.0+)?|\d(\.\d+)?e\+?0?\d", re.ASCII)  # R writes 100000 as 1e+05
+
+Interval = tuple[str, int, int]
+
+
+@dataclass(frozen=True)
+class Regions:
+    """For each chromosome, [intervals, 2]: the first and last position of each, ascending and apart."""
+
+    intervals: dict[str, Integers]
+
+    @classmethod
+    def parse(cls, entries: Sequence[str], place: str = "key `qc.regions`") -> "Regions":
+        found: dict[str, list[list[int]]] = {}
+        for chromosome, first, last in sorted(one for entry in entries for one in _intervals(entry, place)):
+            own = found.setdefault(chromosome, [])
+            if own and first <= own[-1][1] + 1:
+                own[-1][1] = max(own[-1][1], last)
+            else:
+                own.append([first, last])
+        return cls({chromosome: np.array(own) for chromosome, own in found.items()})
+
+    def on(self, chromosome: str) -> list[list[int]]:
+        """The intervals of a chromosome, however a file spells it."""
+        found = self.intervals.get(normalise_chromosome(chromosome))
+        return [] if found is None else found.tolist()
+
+    def contain(self, variants: Variants, file: str) -> Flags:
+        if variants.chromosome is None or variants.position is None:
+            raise InputError("has no chromosomes and positions to select regions by; see `variants`", file=file)
+        inside = np.zeros(len(variants), dtype=bool)
+        for chromosome in self.intervals.keys() & set(variants.chromosome.tolist()):
+            own, (firsts, lasts) = variants.chromosome == chromosome, self.intervals[chromosome].T
+            positions = variants.position[own]
+            inside[own] = np.searchsorted(firsts, positions, "right") > np.searchsorted(lasts, positions)
+        return inside
+
+
+def region_files(entries: Iterable[str]) -> list[Path]:
+    return [path for entry in entries if (path := _as_file(entry))]
+
+
+def _as_file(entry: str) -> Path | None:
+    """A file that happens to be named like a chromosome is not taken for a list of regions."""
+    is_named = _FILE_NAME.fullmatch(entry) or (
+        Path(entry).is_file() and not re.fullmatch(r"(?i)(chr)?(\d+|X|Y)", entry)
+    )
+    return Path(entry).expanduser() if is_named else None
+
+
+def _intervals(entry: str, place: str) -> Iterable[Interval]:
+    if path := _as_file(entry):
+        return _read_bed(path)
+    if (run := _RUN.fullmatch(entry.strip())) and int(run[1]) < int(run[2]):
+        return [(str(number), 0, LAST_POSITION) for number in range(int(run[1]), int(run[2]) + 1)]
+    if not (parts := _REGION.fullmatch(entry.strip())):
+        quoting = ". In a YAML list, quote one that has commas" * bool(re.fullmatch(r"[\d-]+", entry))
+        raise InputError(f"{entry!r} is not a region; {ADVICE}{quoting}", place=place)
+    bounds = (parts[2], parts[3] or parts[2]) if parts[2] else ("0", str(LAST_POSITION))
+    first, last = (int(bound.replace(",", "")) for bound in bounds)
+    if last < first:
+        raise InputError(f"{entry!r} ends before it starts", place=place)
+    return [(normalise_chromosome(parts[1]), first, min(last, LAST_POSITION))]
+
+
+def _read_bed(path: Path) -> Iterator[Interval]:
+    """Its starts count from 0, and its ends from 1."""
+    n_titles, has_regions = 0, False
+    for number, line in numbered_lines(path):
+        text = decode(line).strip()
+        separator = r"\s*[,;]\s*" if re.match(r"[^\s,;]*[,;]", text) else r"\s+"
+        cells = [cell.strip("\"'") for cell in re.split(separator, text, maxsplit=3)]
+        if not any(cell.strip(",;") for cell in cells) or cells[0].startswith("#") or cells[0] in ("track", "browser"):
+            continue
+        if len(cells) >= 3 and all(map(_BED_NUMBER.fullmatch, cells[1:3])):
+            start, end = (int(float(cell)) for cell in cells[1:3])
+            if end <= start:
+                cause = "the end must be above the start, as a BED file gives position 100 alone as 99 and 100"
+                raise InputError(cause, file=path, place=f"line {number}")
+            has_regions = True
+            yield normalise_chromosome(cells[0]), start + 1, min(end, LAST_POSITION)
+        elif (
+            has_regions
+            or re.match(r"(?i)(chr)?(\d+|X|Y|MT?)\b", cells[0])
+            or (n_titles := n_titles + 1) > MOST_TITLE_LINES
+        ):
+            cause = "a line of a BED file begins with a chromosome, a start and an end, in plain digits"
+            raise InputError(cause, file=path, place=f"line {number}")
+    if not has_regions:
+        raise InputError("lists no regions; each line needs a chromosome, a start and an end", file=path)

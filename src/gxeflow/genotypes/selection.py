@@ -1,0 +1,80 @@
+"""Choosing variants by their names and places, before any genotype is read."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gxeflow.arrays import Flags, Integers
+from gxeflow.files.text.lines import decode, line_chunks
+from gxeflow.genotypes.regions import Regions, region_files
+from gxeflow.genotypes.variants import Variants, chromosome_order
+
+
+class IdList:
+    """Held as hashes, since a set of ten million names takes a gigabyte."""
+
+    def __init__(self, parts: Iterable[Iterable[str]]) -> None:
+        self._hashes = np.sort(np.concatenate([_hashes([""]), *map(_hashes, parts)]))
+
+    @classmethod
+    def read(cls, path: Path) -> "IdList":
+        """Every word of the file, as in PLINK, so that a header or further columns do no harm."""
+        return cls(map(_words, map(decode, line_chunks(path))) if not path.exists() or path.stat().st_size else ())
+
+    def names(self, variants: Variants) -> Flags:
+        """The name of a site with several alternate alleles stands for all its variants."""
+        ids = list(map(str, variants.ids.tolist()))
+        if variants.counted_allele is None:
+            return self._has(ids)
+        pairs = zip(ids, variants.counted_allele.tolist(), strict=True)
+        return self._has(ids) | self._has(name.removesuffix(f":{allele}") for name, allele in pairs)
+
+    def _has(self, names: Iterable[str]) -> Flags:
+        wanted = _hashes(names)
+        return self._hashes.take(np.searchsorted(self._hashes, wanted), mode="clip") == wanted
+
+
+def _hashes(names: Iterable[str]) -> Integers:
+    return np.fromiter(map(hash, names), np.int64)
+
+
+def _words(text: str) -> list[str]:
+    """A comma or semicolon may part two cells, or belong to an ID."""
+    text = text.replace('"', " ")
+    return text.split() + (re.sub("[,;|]", " ", text).split() if re.search("[,;|]", text) else [])
+
+
+def selection_files(qc: Mapping[str, Any]) -> list[Path]:
+    return [*(Path(qc[key]).expanduser() for key in ("keep", "drop") if qc[key]), *region_files(qc["regions"])]
+
+
+class Selection:
+    """By `qc.regions`, `keep` and `drop`. It remembers what it has met, to warn of what named nothing."""
+
+    def __init__(self, qc: Mapping[str, Any]) -> None:
+        self._qc, self._regions = qc, Regions.parse(qc["regions"]) if qc["regions"] else None
+        self._lists = {key: IdList.read(Path(qc[key]).expanduser()) for key in ("keep", "drop") if qc[key]}
+        self._n_named, self._chromosomes = Counter[str](), set[str]()
+
+    def __call__(self, variants: Variants, file: str) -> Flags:
+        chosen = self._regions.contain(variants, file) if self._regions else np.ones(len(variants), dtype=bool)
+        if self._regions and variants.chromosome is not None:
+            self._chromosomes.update(variants.chromosome[chosen].tolist())
+        for key, listed in self._lists.items():
+            is_named = listed.names(variants)
+            self._n_named[key] += int(is_named.sum())
+            chosen &= is_named == (key == "keep")
+        return chosen
+
+    def warnings(self) -> Iterator[str]:
+        for key in self._lists:
+            if not self._n_named[key]:
+                yield f"{self._qc[key]}: names none of the variants, so `qc.{key}` finds nothing to {key}"
+        if self._regions and (
+            empty := sorted(self._regions.intervals.keys() - self._chromosomes, key=chromosome_order)
+        ):
+            yield f"`qc.regions` holds no variant on chromosome {', '.join(empty[:10])}{', …' * (len(empty) > 10)}"

@@ -1,0 +1,54 @@
+"""The files that a config names, and the keys of their present state."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gxeflow.config import Config
+from gxeflow.genotypes.formats import companion_files, find_files
+from gxeflow.genotypes.regions import region_files
+from gxeflow.genotypes.selection import selection_files
+from gxeflow.pipeline.paths import genotype_key, key_of, table_key
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """`companions` has every genotype file, with all that it is read from. `scanned` is empty unless they differ."""
+
+    genotypes: list[Path]
+    scanned: list[Path]
+    sample_files: list[Path]
+    companions: dict[Path, list[Path]]
+    tables: list[Path]
+
+    @classmethod
+    def of(cls, config: Config) -> "Inputs":
+        genotypes = find_files(config["genotypes"], "genotypes")
+        patterns = config["scan"]["genotypes"] if "scan" in config["analyses"] else None
+        same = {path.resolve(): path for path in genotypes}
+        scanned = [same.get(path.resolve(), path) for path in find_files(patterns or [], "scan.genotypes")]
+        sample_files = find_files(config["sample_file"] or [], "sample_file")
+        companions = {path: companion_files(path, sample_files) for path in (*genotypes, *scanned)}
+        tables = find_files(config["phenotypes"], "phenotypes")
+        return cls(genotypes, scanned * (scanned != genotypes), sample_files, companions, tables)
+
+    def keys(self, config: Config) -> tuple[list[str], list[str]]:
+        """Of the genotypes, and of all that is read whole."""
+        lists = [config["variants"], *(config["samples"][name] for name in ("keep", "drop", "kinship"))]
+        whole = [*self.tables, *(Path(name).expanduser() for name in lists if name), *selection_files(config["qc"])]
+        return list(map(genotype_key, self.companions.values())), list(map(table_key, whole))
+
+
+def regions_key(qc: Mapping[str, Any]) -> str:
+    return key_of(qc["regions"], list(map(table_key, region_files(qc["regions"]))))
+
+
+def selection_key(qc: Mapping[str, Any]) -> str | None:
+    settings = [qc["keep"], qc["drop"], qc["regions"]]
+    return key_of(settings, list(map(table_key, selection_files(qc)))) if any(settings) else None
+
+
+def store_key(files: list[Path], n_samples: int, qc: Mapping[str, Any], *, in_place: bool, by_region: bool) -> str:
+    """An index has another key than the copy that the first release made of the same file."""
+    return key_of(genotype_key(files), n_samples, *["index"] * in_place, *([regions_key(qc)] if by_region else []))
