@@ -30,12 +30,12 @@ def imputed(rng, n_samples, n_variants):
     return steps / 255
 
 
-def write_bgen(path, probabilities, chromosome="01", *, ids=(), names=None, bits=8, index=False, first=0):
-    """Variant j is `rs{first + j}`, at position 1000 (j + 1). The library always writes an index."""
+def write_bgen(path, probabilities, chromosome="01", *, ids=(), names=None, bits=8, index=False, first=0, start=0):
+    """Variant j is `rs{first + j}`, at position start + 1000 (j + 1). The library always writes an index."""
     with bgen.BgenWriter(path, probabilities.shape[1], samples=list(ids), compression="zlib") as writer:
         for j, own in enumerate(probabilities):
             name = names[j] if names else f"rs{first + j}"
-            writer.add_variant(f"v{first + j}", name, chromosome, 1000 * (j + 1), ["A", "G"], own, bit_depth=bits)
+            writer.add_variant(f"v{first + j}", name, chromosome, start + 1000 * (j + 1), ["A", "G"], own, bit_depth=bits)
     if not index:
         path.with_name(f"{path.name}.bgi").unlink()
     return path

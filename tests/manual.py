@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import rdata
 import yaml
+from imputed_files import imputed, write_bgen, write_sample
 
 import gxeflow
 
@@ -38,11 +39,18 @@ def run(folder, command):
 
 def follow_page(name, examples, readme, folder):
     """Every page takes the config among the README's examples for granted, as `study.yaml`."""
-    _lay_out_files(folder)
+    (_lay_out_biobank if name == "biobank" else _lay_out_files)(folder)
     (folder / "study.yaml").write_text(next(text for language, text in readme if language == "yaml"))
     for language, text in examples:
         _follow(language, text, folder)
     if name in ("README", "tutorial", "python"):
+        assert "Findings" in (folder / "results" / "report.html").read_text()
+    if name == "biobank":
+        assert len(pd.read_csv(folder / "fto" / "scan" / "bmi.activity.tsv.gz", sep="\t")) == 10
+        run(folder, "gxeflow run biobank.yaml")
+        found = pd.read_csv(folder / "results" / "scan" / "bmi.activity.tsv.gz", sep="\t", dtype={"chromosome": str})
+        assert found.groupby("chromosome").n.max().to_dict() == {"1": 590, "16": 590, "23": 570}
+        assert found["info"].min() >= 0.8
         assert "Findings" in (folder / "results" / "report.html").read_text()
     if name == "tutorial":
         found = pd.read_csv(folder / "results" / "variance.tsv", sep="\t")
@@ -100,6 +108,11 @@ def _lay_out_files(folder):
     for name in ("cohort.kin0", "data/king.kin0"):
         (folder / name).write_text(f"ID1\tID2\tKinship\n{table.IID[10]}\t{table.IID[11]}\t0.25\n")
 
+    (folder / "genes.bed").write_text("chr1\t0\t100000000\n")
+    ids = pd.read_csv(folder / "data" / "chr1.bim", sep="\t", header=None)[1]
+    ids.to_csv(folder / "hapmap3.txt", header=False, index=False)
+    ids[:3].to_csv(folder / "failed.txt", header=False, index=False)
+
     (folder / "blocks").mkdir()
     rdata.write_rda(folder / "blocks" / "1.RData", {"block": rng.integers(3, size=(600, 20)).astype(float)})
     for name, columns in {
@@ -114,3 +127,27 @@ def _lay_out_files(folder):
         rdata.write_rda(folder / f"{name}.RData", {name: values})
         with h5py.File(folder / f"{name}.h5", "w") as file:
             file[name] = values
+
+
+def _lay_out_biobank(folder):
+    """Of 600 people, 4 have negative IDs, 5 have withdrawn since, and 1 is a relative. X lacks the last 20."""
+    run(folder, "gxeflow simulate array --samples=600 --variants=200 --traits=2 --chromosomes=2")
+    rng, ids = np.random.default_rng(0), [-1, -2, -3, -4, *range(1_000_004, 1_000_600)]
+    for number in (1, 2):
+        stem = folder / "array" / f"ukb22418_c{number}_b0_v2"
+        for suffix in (".bed", ".bim"):
+            (folder / "array" / f"chr{number}{suffix}").rename(stem.with_suffix(suffix))
+        stem.with_suffix(".fam").write_text("".join(f"{one} {one} 0 0 1 Batch_b001\n" for one in ids))
+    table = pd.read_csv(folder / "array" / "traits.tsv", sep="\t").assign(eid=ids)
+    table = table.rename(columns={"trait1": "bmi", "trait2": "ldl", "exposure": "activity"})
+    table[4:][["eid", "bmi", "ldl", "activity", "age", "sex"]].to_csv(folder / "traits.tsv", sep="\t", index=False)
+    (folder / "withdrawn.csv").write_text("".join(f"{one}\n" for one in ids[4:9]))
+    (folder / "ukb_rel.dat").write_text(f"ID1 ID2 HetHet IBS0 Kinship\n{ids[10]} {ids[11]} 0.08 0.004 0.25\n")
+
+    for name in ("imputed", "samples"):
+        (folder / name).mkdir()
+    for number, (chromosome, n_samples) in enumerate({"01": 600, "16": 600, "X": 580}.items()):
+        path = folder / "imputed" / f"ukb22828_c{chromosome.lstrip('0')}_b0_v3.bgen"
+        write_bgen(path, imputed(rng, n_samples, 30), chromosome, index=True, first=30 * number, start=53_679_500)
+    write_sample(folder / "samples" / "ukb22828_c1_b0_v3_s487159.sample", ids)
+    write_sample(folder / "samples" / "ukb22828_cX_b0_v3_s486507.sample", ids[:580])
