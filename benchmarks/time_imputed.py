@@ -113,7 +113,7 @@ def _inflation_rate(path: Path) -> float:
             for size in np.diff(starts[first : first + 51]):
                 data = file.read(size)
                 at = data.index(b"A\x01\x00\x00\x00G") + 10  # the end of the alleles, and the compressed length
-                zlib_ng.decompress(memoryview(data)[at + 4 :], bufsize=struct.unpack_from("<I", data, at)[0])
+                zlib_ng.decompress(memoryview(data)[at + 4 :], bufsize=struct.unpack_from("<I", data, at)[0] + 1)
 
     bytes(30_000_000)  # after freeing this, malloc reuses smaller buffers instead of mapping each anew
     started = time.perf_counter()

@@ -32,7 +32,8 @@ def shared_traits(folder: Path, tools: Tools) -> Lines:
         seconds.append(run.seconds)
         yield f"gxeflow run, 40,000 × 10,000, {n_traits} trait(s): {run.seconds:.1f} s, {run.gb:.1f} GB"
     yield f"40 traits take {seconds[1] / seconds[0]:.2f} times as long as one"
-    yield f"Low precision against float64: {_described(_shift_by_low_precision(study.set(gram_on='gpu').prepare().plan))}"
+    shift = _shift_by_low_precision(study.set(gram_on="gpu").prepare().plan)
+    yield f"Low precision against float64: {_described(shift)}"
 
 
 def robust_on_gpu(folder: Path, tools: Tools) -> Lines:

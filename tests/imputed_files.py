@@ -35,7 +35,9 @@ def write_bgen(path, probabilities, chromosome="01", *, ids=(), names=None, bits
     with bgen.BgenWriter(path, probabilities.shape[1], samples=list(ids), compression="zlib") as writer:
         for j, own in enumerate(probabilities):
             name = names[j] if names else f"rs{first + j}"
-            writer.add_variant(f"v{first + j}", name, chromosome, start + 1000 * (j + 1), ["A", "G"], own, bit_depth=bits)
+            writer.add_variant(
+                f"v{first + j}", name, chromosome, start + 1000 * (j + 1), ["A", "G"], own, bit_depth=bits
+            )
     if not index:
         path.with_name(f"{path.name}.bgi").unlink()
     return path

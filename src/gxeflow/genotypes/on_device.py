@@ -188,8 +188,9 @@ RowJudge = Callable[[NDArray[Any]], Quality]
 def _load_in_threads(
     file: Genotypes, places: Integers, out: Tensor, threads: int, judge: RowJudge | None = None
 ) -> list[Quality | None]:
-    share = -(-len(places) // threads)
-    parts = spans(len(places), share if file.seeks_slowly else max(1, min(share, BYTES_AT_ONCE // file.row_bytes)))
+    # The same number of pieces for each thread, so that they all end together.
+    rounds = 1 if file.seeks_slowly else -(-len(places) * file.row_bytes // (threads * BYTES_AT_ONCE))
+    parts = spans(len(places), -(-len(places) // (threads * rounds)))
     pending = [shared_pool(threads).submit(_load, file, places[part], out[part], judge) for part in parts]
     wait(pending)  # even if one fails, as the others still write to `out`
     return [done.result() for done in pending]

@@ -1,7 +1,6 @@
 """BGEN 1.1 to 1.3, read in place. The format names no reference allele, so the second is counted."""
 
 import glob
-import io
 import os
 import sqlite3
 import struct
@@ -20,7 +19,7 @@ from gxeflow.files.opening import reading
 from gxeflow.files.text.lines import decode
 from gxeflow.genotypes.encoding import Encoding
 from gxeflow.genotypes.formats import bgen_values
-from gxeflow.genotypes.formats.bgen_values import PLAIN, Probabilities, damaged
+from gxeflow.genotypes.formats.bgen_values import PLAIN, damaged
 from gxeflow.genotypes.formats.companions import read_oxford_samples
 from gxeflow.genotypes.formats.in_place import InPlace, Page
 from gxeflow.genotypes.formats.sites import Site
@@ -188,47 +187,66 @@ class Reader(InPlace):
         with self._open() as file:
             file.seek(self._start)
             try:
-                site, data = self._read_block(file)
-                bits = Probabilities.parse(data, self.n_samples, len(site.alleles)).bits
+                site, block = self._read_block(file)
+                bits = bgen_values.bits_of(self._inflated(block, len(site.alleles)), self.n_samples)
             except (InputError, EOFError):  # reading that variant will say what is wrong with it
                 return Encoding.FLOAT32
         return Encoding.DOSAGES if bits <= bgen_values.MOST_WHOLE_BITS else Encoding.FLOAT32
 
     def decode(self, page: Page, out: NDArray[Any]) -> None:
-        assert page.variants.position is not None
-        first, last = int(page.addresses[0, 0]), int(page.addresses[-1, 0])
         with self._open() as file:
-            # Variants that lie close together take one read, since each costs a turn at Python's lock.
-            file.seek(first)
-            span = last - first if 0 <= last - first <= 3 * len(page) * self._size / self.n_sites else 0
-            held = io.BytesIO(file.read(span))
-            for row, (address, allele) in enumerate(page.addresses.tolist()):
-                source, offset = (held, first) if 0 <= address - first < span else (file, 0)
-                source.seek(address - offset)
+            held, places = self._read_together(file, page)
+            for row, (start, end) in enumerate(places):
                 try:
-                    site, data = self._read_block(source)
-                    if site.position != page.variants.position[row] or allele >= len(site.alleles):
-                        raise InputError("another variant stands in its place: the file is damaged, or its index stale")
-                    if self._layout == 1:
-                        bgen_values.decode_layout_1(data, out[row])
+                    if end:
+                        bgen_values.decode_layout_2(self._inflated(held[start:end], 2), 2, 1, out[row])
                     else:
-                        Probabilities.parse(data, self.n_samples, len(site.alleles)).write(allele, out[row])
+                        self._decode_alone(file, page, row, out[row])
                 except EOFError:
-                    raise self.fault(
-                        page, row, "the file is truncated or damaged: it ends within this variant"
-                    ) from None
+                    cause = "the file is truncated or damaged: it ends within this variant"
+                    raise self.fault(page, row, cause) from None
                 except InputError as error:
                     raise self.fault(page, row, error.cause) from None
 
-    def _read_block(self, file: BinaryIO) -> tuple[Site, bytes | memoryview]:
+    def _read_together(self, file: BinaryIO, page: Page) -> tuple[memoryview, list[list[int]]]:
+        """The bytes of variants that lie close together, and where each one's block is in them, or else zeros."""
+        assert page.variants.position is not None
+        starts, usual_size = page.addresses[:, 0] - page.addresses[0, 0], self._size // self.n_sites
+        file.seek(page.addresses[0, 0])
+        is_close = self._layout == 2 and 0 < starts[-1] <= 3 * len(page) * usual_size
+        held = file.read(starts[-1] + 2 * usual_size if is_close else 0)
+        starts[page.addresses[:, 1] > 1] = -1
+        return memoryview(held), bgen_values.locate_blocks(held, starts, page.variants.position).tolist()
+
+    def _decode_alone(self, file: BinaryIO, page: Page, row: int, out: NDArray[Any]) -> None:
+        assert page.variants.position is not None
+        address, allele = page.addresses[row].tolist()
+        file.seek(address)
+        site, block = self._read_block(file)
+        if site.position != page.variants.position[row] or allele >= len(site.alleles):
+            raise InputError("another variant stands in its place: the file is damaged, or its index stale")
+        data = self._inflated(block, len(site.alleles))
+        if self._layout == 1:
+            bgen_values.decode_layout_1(data, out)
+        else:
+            bgen_values.decode_layout_2(data, len(site.alleles), allele, out)
+
+    def _read_block(self, file: BinaryIO) -> tuple[Site, memoryview]:
         site, size = self._read_site(file)
-        whole = 6 * self.n_samples if self._layout == 1 else size
-        if self._layout == 2 and self._compression != PLAIN:
-            whole, size = _number(file, 4), size - 4
-        most = 10 + self.n_samples * (1 + 4 * len(site.alleles) ** 2)
-        if whole > most or not 0 <= size <= 2 * whole + 1024:
+        if size > 2 * self._most_bytes(len(site.alleles)) + 1024:
             raise damaged("their length is impossible")
-        return site, bgen_values.inflated(_bytes(file, size), self._compression, whole)
+        return site, memoryview(_bytes(file, size))
+
+    def _inflated(self, block: memoryview, n_alleles: int) -> bytes | memoryview:
+        size = 6 * self.n_samples if self._layout == 1 else len(block)
+        if self._layout == 2 and self._compression != PLAIN:
+            size, block = int.from_bytes(block[:4], "little"), block[4:]
+        if size > self._most_bytes(n_alleles):
+            raise damaged("their length is impossible")
+        return bgen_values.inflated(block, self._compression, size)
+
+    def _most_bytes(self, n_alleles: int) -> int:
+        return 10 + self.n_samples * (1 + 4 * n_alleles**2)
 
 
 def _rows(database: sqlite3.Connection, regions: Regions | None) -> Iterator[Any]:

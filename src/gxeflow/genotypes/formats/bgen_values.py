@@ -1,17 +1,17 @@
 """From one variant's block of probabilities in a BGEN file to its dosages.
 
-The bgen library holds Python's lock while it decodes, so it cannot use a second core.
+The bgen library holds Python's lock while it decodes, so it cannot use a second core. Here a usual variant takes two
+calls that release it, with next to no Python between them: even 50 µs of that would leave most of 16 cores idle.
 """
 
-import struct
 import sys
-from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from zlib_ng import zlib_ng
 
+from gxeflow.arrays import Integers
 from gxeflow.errors import InputError
 from gxeflow.files.jit import compiled
 from gxeflow.genotypes.encoding import to_dosages
@@ -25,8 +25,14 @@ else:
 
 PLAIN, ZLIB, ZSTD = range(3)
 MOST_WHOLE_BITS = 14  # deeper probabilities have more steps than two bytes
-_HEAD = struct.Struct("<IHBB")  # samples, alleles, the lowest and the highest ploidy
+_HEAD = 8  # bytes: the numbers of samples and alleles, and the lowest and the highest ploidy
 _MISSING_FLAG, _PLOIDY_BITS = 0x80, 0x3F
+_DONE, _TOO_DEEP, _POLYPLOID, _FOREIGN, _BAD_FLAGS, _BAD_LENGTH = range(6)
+_FAULTS = {
+    _FOREIGN: "they are not of the file's samples and this variant's alleles",
+    _BAD_FLAGS: "their number of bits or their phase flag is impossible",
+    _BAD_LENGTH: "their length or their ploidy is not what they declare",
+}
 
 
 def damaged(cause: object) -> InputError:
@@ -36,7 +42,7 @@ def damaged(cause: object) -> InputError:
 def inflated(data: bytes | memoryview, compression: int, size: int) -> bytes | memoryview:
     try:
         if compression == ZLIB:
-            data = zlib_ng.decompress(data, bufsize=size)
+            data = zlib_ng.decompress(data, bufsize=size + 1)  # a full buffer would be doubled
         elif compression == ZSTD:
             data = zstd.ZstdDecompressor().decompress(data, size + 1)
     except (zlib_ng.error, zstd.ZstdError) as error:  # type: ignore[misc]
@@ -51,101 +57,106 @@ def decode_layout_1(data: bytes | memoryview, out: NDArray[np.float32]) -> None:
     out[:] = np.where(chances.any(1), np.minimum(chances[:, 1] + 2 * chances[:, 2], 2), np.nan)
 
 
-class Probabilities(NamedTuple):
-    """A block of layout 2. Each sample has as many of `values` as its ploidy asks for, in steps of 2⁻ᵇⁱᵗˢ."""
+def locate_blocks(data: bytes, starts: Integers, positions: Integers) -> Integers:
+    """[variants, 2]: where in `data` the blocks of layout 2 start and end, for variants that begin at `starts`.
 
-    n_alleles: int
-    is_phased: bool
-    bits: int
-    ploidy: NDArray[np.uint8]
-    values: NDArray[Any]
-    is_diploid: bool
+    Both are 0 unless the variant lies wholly in `data`, is at its position, and has two alleles.
+    """
+    return compiled(_locate_blocks)(np.frombuffer(data, np.uint8), starts, positions)
 
-    @classmethod
-    def parse(cls, data: bytes | memoryview, n_samples: int, n_alleles: int) -> "Probabilities":
-        start = _HEAD.size + n_samples + 2
-        if len(data) < start or (head := _HEAD.unpack_from(data))[:2] != (n_samples, n_alleles):
-            raise damaged("they are not of the file's samples and this variant's alleles")
-        is_phased, bits = data[start - 2], data[start - 1]
-        if is_phased > 1 or not 1 <= bits <= 32:
-            raise damaged(f"they claim {bits} bits and the phase flag {is_phased}")
-        if head[3] > 2:
-            raise InputError(POLYPLOID)
-        if bits in (8, 16, 32):
-            values = np.frombuffer(data, f"<u{bits // 8}", (len(data) - start) // (bits // 8), start)
-        else:
-            single = np.unpackbits(np.frombuffer(data, np.uint8, offset=start), bitorder="little")
-            values = single[: len(single) // bits * bits].reshape(-1, bits) @ (1 << np.arange(bits, dtype=np.uint32))
-        return cls(
-            n_alleles, bool(is_phased), bits, np.frombuffer(data, "u1", n_samples, _HEAD.size), values, head[2] == 2
-        )
 
-    def write(self, allele: int, out: NDArray[Any]) -> None:
-        """The allele's dosages, as a row of float32 or of `Encoding.DOSAGES`. A haploid sample's is doubled."""
-        top, is_whole = 2**self.bits - 1, out.dtype == np.int16
-        if is_whole and self.bits > MOST_WHOLE_BITS:
-            self.write(allele, values := np.empty(len(self.ploidy), np.float32))
-            out[:] = to_dosages(values[None])[0]
-            return
-        constants = _constants(self.n_alleles, self.is_phased, top, allele, is_whole)
-        arguments = (self.values, self.ploidy, self.is_diploid, *constants, out)
-        if not compiled(_weigh, any_order=True)(*arguments):
-            raise damaged("their length or their ploidy is not what they declare")
+def _locate_blocks(data: NDArray[np.uint8], starts: Integers, positions: Integers) -> Integers:
+    def number(at: int, size: int) -> int:
+        value = 0
+        for place in range(min(size, len(data) - at)):
+            value += data[at + place] * (1 << 8 * place)
+        return value
+
+    found = np.zeros((len(starts), 2), np.int64)
+    for row in np.flatnonzero(starts >= 0):
+        at = starts[row]
+        for _ in range(3):  # its two names and its chromosome
+            at += 2 + number(at, 2)
+        is_expected = number(at, 4) == positions[row] and number(at + 4, 2) == 2
+        at += 6
+        for _ in range(2):
+            at += 4 + number(at, 4)
+        end = at + 4 + number(at, 4)
+        if is_expected and end <= len(data):
+            found[row, 0], found[row, 1] = at + 4, end
+    return found
+
+
+def bits_of(data: bytes | memoryview, n_samples: int) -> int:
+    """Of each probability in a block of layout 2, or 0 if it ends before it says so."""
+    return int.from_bytes(data[_HEAD + n_samples + 1 :][:1])
+
+
+def decode_layout_2(data: bytes | memoryview, n_alleles: int, allele: int, out: NDArray[Any]) -> None:
+    """The allele's dosages, as a row of float32 or of `Encoding.DOSAGES`. A haploid sample's is doubled."""
+    outcome = compiled(_weigh, any_order=True)(np.frombuffer(data, np.uint8), n_alleles, allele, out)
+    if outcome == _TOO_DEEP:
+        decode_layout_2(data, n_alleles, allele, values := np.empty(len(out) - 1, np.float32))
+        out[:] = to_dosages(values[None])[0]
+    elif outcome != _DONE:
+        raise InputError(POLYPLOID) if outcome == _POLYPLOID else damaged(_FAULTS[outcome])
+
+
+def _weigh(data: NDArray[np.uint8], n_alleles: int, allele: int, out: NDArray[Any]) -> int:
+    """A sample has a set of probabilities for its genotypes, or one for each haplotype. Each set lacks its last."""
+    is_whole = out.itemsize == 2
+    n = len(out) - is_whole
+    if len(data) < _HEAD + n + 2 or data[:4].view(np.uint32)[0] != n or data[4:6].view(np.uint16)[0] != n_alleles:
+        return _FOREIGN
+    ploidy, values = data[_HEAD : _HEAD + n], data[_HEAD + n + 2 :]
+    is_phased, bits = data[_HEAD + n], data[_HEAD + n + 1]
+    if is_phased > 1 or not 1 <= bits <= 32:
+        return _BAD_FLAGS
+    if data[_HEAD - 1] > 2:
+        return _POLYPLOID
+    top = (1 << bits) - 1
+    if is_whole:
+        if bits > MOST_WHOLE_BITS:
+            return _TOO_DEEP
+        out[n] = top
+
+    # Nearly every variant takes one of these two loops, in which the processor takes many samples at once.
+    if n_alleles == 2 and data[_HEAD - 2] == 2 and bits == (8 if is_whole else 16) and len(values) >= n * bits // 4:
         if is_whole:
-            out[-1] = top
-
-
-@lru_cache
-def _constants(n_alleles: int, is_phased: bool, top: int, allele: int, is_whole: bool) -> tuple[Any, ...]:
-    """The arguments of `_weigh` that most variants share."""
-
-    def linear_form(ploidy: int) -> NDArray[np.float32]:
-        """The dosage for each stored probability and then for 1, as the last probability of a set is left out."""
-        if is_phased or ploidy == 1:
-            copies, sets = [2 // ploidy * (one == allele) for one in range(n_alleles)], ploidy
+            pairs, twice = values[: 2 * n].view(np.uint16), np.int16(is_phased - 1)
+            for sample in range(n):
+                first, second = np.int16(pairs[sample] & 255), np.int16(pairs[sample] >> 8)
+                steps = max(np.int16(255 - first - (first & twice) - second), np.int16(-255))
+                out[sample] = np.int16(NO_DOSAGE) if ploidy[sample] & _MISSING_FLAG else steps
         else:
-            pairs = ((one, other) for one in range(n_alleles) for other in range(one + 1))
-            copies, sets = [pair.count(allele) for pair in pairs], 1
-        return np.array([count - copies[-1] for count in copies[:-1]] * sets + [sets * copies[-1]], np.float32)
+            deep, most, times = values[: 4 * n].view(np.uint16), np.float32(2 * top), np.float32(2 - is_phased)
+            for sample in range(n):
+                left = most - times * np.float32(deep[2 * sample]) - np.float32(deep[2 * sample + 1])
+                dosage = max(left, np.float32(0)) / np.float32(top)
+                out[sample] = np.float32(np.nan) if ploidy[sample] & _MISSING_FLAG else dosage
+        return _DONE
 
-    scaling = (1, -top, NO_DOSAGE) if is_whole else (top, 0, np.nan)
-    return linear_form(1), linear_form(2), top, *map(np.float32, scaling)
-
-
-def _weigh(
-    values: NDArray[Any],
-    ploidy: NDArray[np.uint8],
-    is_diploid: bool,
-    haploid: NDArray[np.float32],
-    diploid: NDArray[np.float32],
-    top: int,
-    divisor: np.float32,
-    offset: np.float32,
-    missing: np.float32,
-    out: NDArray[Any],
-) -> bool:
-    """Returns whether the values were enough."""
-    zero, most = np.float32(0), np.float32(2 * top)
-    if is_diploid and len(diploid) == 3:  # nearly every variant, in a loop that takes many samples at once
-        if len(values) < 2 * len(ploidy):
-            return False
-        first, second, base = diploid[0], diploid[1], diploid[2] * np.float32(top)
-        for sample in range(len(ploidy)):
-            steps = base + first * np.float32(values[2 * sample]) + second * np.float32(values[2 * sample + 1])
-            dosage = min(max(steps, zero), most) / divisor + offset
-            out[sample] = missing if ploidy[sample] & _MISSING_FLAG else dosage
-        return True
-    at = 0
-    for sample in range(len(ploidy)):
-        copies = ploidy[sample] & _PLOIDY_BITS
-        form = haploid if copies == 1 else diploid
-        count = len(form) - 1 if copies else 0
-        if copies > 2 or at + count > len(values):
-            return False
-        total = float(form[-1]) * top
-        for k in range(count):
-            total += float(form[k]) * values[at + k]
-        at += count
-        is_known = copies and not ploidy[sample] & _MISSING_FLAG
-        out[sample] = min(max(np.float32(total), zero), most) / divisor + offset if is_known else missing
-    return True
+    # The allele's copies in each haplotype, and then in each genotype.
+    copies = [int(one == allele) for one in range(n_alleles)]
+    copies += [copies[one] + copies[other] for one in range(n_alleles) for other in range(one + 1)]
+    at, held, n_held = 0, 0, 0
+    for sample in range(n):
+        n_sets, start, last, total = ploidy[sample] & _PLOIDY_BITS, 0, n_alleles - 1, 0
+        times_counted = 3 - n_sets
+        if n_sets == 2 and not is_phased:
+            n_sets, start, last = 1, n_alleles, len(copies) - 1
+        if n_sets > 2 or n_sets * (last - start) * bits > 8 * (len(values) - at) + n_held:
+            return _BAD_LENGTH
+        for _ in range(n_sets):
+            total += copies[last] * top
+            for place in range(start, last):
+                while n_held < bits:
+                    held, at, n_held = held + values[at] * (1 << n_held), at + 1, n_held + 8
+                total += (copies[place] - copies[last]) * (held & top)
+                held, n_held = held >> bits, n_held - bits
+        total = min(max(total * times_counted, 0), 2 * top)
+        if n_sets and not ploidy[sample] & _MISSING_FLAG:
+            out[sample] = total - top if is_whole else total / top
+        else:
+            out[sample] = NO_DOSAGE if is_whole else np.nan
+    return _DONE
