@@ -9,8 +9,11 @@ from cohorts import DEVICES, columns_of
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gxeflow.files.jit import compiled
+from gxeflow.genotypes.quality import sum_steps
 from gxeflow.linalg.columns import CodedColumns, Codes, ScaledColumns, read, standardised
 from gxeflow.linalg.kernels import available, kernels_for
+from gxeflow.linalg.packing import NO_DOSAGE
 from gxeflow.linalg.ranks import RankedProduct, rank_normalised, ranked_by_sorting
 
 pytestmark = pytest.mark.parametrize("device", DEVICES, ids=str)
@@ -89,3 +92,19 @@ def test_rank_normalising_genotypes(device, dosages):
     matrix = cohorts.genotypes(np.random.default_rng(1), 200, 12, dosages=dosages)
     ranked = rank_normalised(columns_of(matrix, device), device)
     np.testing.assert_allclose(whole(ranked), dense.rn(dense.imputed(matrix)), rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize("n", [5, 1024, 2500])
+def test_steps_of_dosages_are_summed_over_the_chosen_samples(device, n):
+    rng, units = np.random.default_rng(n), np.array([[1], [255], [1000], [16384], [30000], [32767]])
+    steps, is_chosen = rng.integers(-units, units + 1, (len(units), n)), rng.random(n) < 0.8
+    is_gap = rng.random(steps.shape) < 0.1
+    rows = np.hstack([np.where(is_gap, NO_DOSAGE, steps), units]).astype(np.int16)
+    known = ~is_gap & is_chosen
+    calls = [10 * np.abs(steps - centre * units) <= units for centre in (-1, 0, 1)]
+    expected = np.column_stack([units, *((known * each).sum(1) for each in (1, steps, steps**2, *calls))])
+    if device.type == "cuda":
+        found = kernels_for(device).sum_steps(*(torch.from_numpy(one).to(device) for one in (rows, is_chosen))).cpu()
+    else:
+        found = compiled(sum_steps)(rows, -is_chosen.astype(np.int16), True)
+    np.testing.assert_array_equal(found, expected)

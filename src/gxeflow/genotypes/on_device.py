@@ -15,7 +15,7 @@ from torch import Tensor
 from gxeflow.arrays import Integers, round_up, spans
 from gxeflow.genotypes.blocks import RUN_BYTES, SampleRows, VariantSet
 from gxeflow.genotypes.encoding import Encoding
-from gxeflow.genotypes.quality import Judge, Quality
+from gxeflow.genotypes.quality import Judge, Quality, Tally
 from gxeflow.genotypes.reader import FEWEST_READERS, Genotypes
 from gxeflow.genotypes.variants import PARTLY_HAPLOID
 from gxeflow.linalg.allocation import Allocation
@@ -26,8 +26,10 @@ from gxeflow.linalg.packing import MISSING
 
 PLINK_CODES = (2, MISSING, 1, 0)
 BYTES_AT_ONCE = 1 << 24
+DOSAGE_BYTES_FOR_A_CARD = 1 << 26  # each piece takes a millisecond of Python, which holds up all the decoding threads
 VARIANTS_AT_ONCE = {"cpu": 2048, "cuda": 12800}
-RUN_BYTES_ON_A_CARD = 4 * RUN_BYTES
+RUN_BYTES_ON_A_CARD = 8 * RUN_BYTES
+RUNS_IN_FREE_MEMORY = 16  # up to four are held at once, beside their tiles and sums
 _TYPES = {
     Encoding.CALLS: torch.uint8,
     Encoding.DOSAGES: torch.int16,
@@ -60,20 +62,29 @@ class Loader:
         """Read the rows into `buffer`, which may be pinned or on a card, and must have `preload_bytes`."""
         variants, found = self.variants, list[Quality]()
         for key, places in variants.pieces.items() if self.preload_bytes else ():
-            file, judge = variants.files[key], None
+            file = variants.files[key]
             size = len(places) * file.row_bytes
             rows, buffer = buffer[:size].view(_TYPES[file.encoding]).view(len(places), -1), buffer[round_up(size, 8) :]
             if self._judge:
-                is_diploid = variants.chromosome not in PARTLY_HAPLOID
-                judge = partial(self._judge, file=file, is_chosen=self._judge.samples(key, file), is_diploid=is_diploid)
-            if parts := [part for part in _load_in_threads(file, places, rows, threads, judge) if part]:
-                own = Quality.concatenate(parts)
+                own = self._load_and_judge(self._judge, key, rows, threads)
                 found.append(own := replace(own, passes=own.passes | variants.is_screened))
                 rows = rows if own.passes.all() else rows[torch.from_numpy(np.flatnonzero(own.passes)).to(rows.device)]
+            else:
+                _load_in_threads(file, places, rows, threads)
             self._loaded[key] = rows
         if found:
             self.quality = quality = Quality.concatenate(found)
             self.variants = replace(variants, means=quality.means).part(np.flatnonzero(quality.passes))
+
+    def _load_and_judge(self, judge: Judge, key: str, rows: Tensor, threads: int) -> Quality:
+        file, places = self.variants.files[key], self.variants.pieces[key]
+        is_chosen, is_diploid = judge.samples(key, file), self.variants.chromosome not in PARTLY_HAPLOID
+        if not (rows.is_cuda and file.encoding is Encoding.DOSAGES):
+            by_piece = partial(judge, file=file, is_chosen=is_chosen, is_diploid=is_diploid)
+            return Quality.concatenate(_load_in_threads(file, places, rows, threads, by_piece))
+        _load_in_threads(file, places, rows, threads)  # every core is needed for decoding, so the card counts
+        sums = kernels_for(rows.device).sum_steps(rows, torch.from_numpy(is_chosen).to(rows.device))
+        return Tally.of_steps(sums.cpu().numpy(), int(is_chosen.sum())).judged(file, judge.qc, is_diploid)
 
     def unload(self) -> None:
         self._loaded = {}
@@ -129,16 +140,15 @@ class Loader:
                 yield torch.from_numpy(file.read(places[part], buffer[: len(places[part])])), samples
 
 
-def run_length(blocks: Iterable[VariantSet], allocation: Allocation) -> tuple[int, int]:
-    """How many variants a job that streams the blocks takes at once, and their size in bytes."""
+def run_length(blocks: Iterable[VariantSet], allocation: Allocation, free_share: float = 0.4) -> tuple[int, int]:
+    """How many variants a job that streams the blocks takes at once, and their size in bytes.
+
+    `free_share` is that of a card which the job's own data leave.
+    """
     sizes = [(file.n_samples, file.encoding.bytes_per_value) for block in blocks for file in block.files.values()]
     row_bytes = max(n_samples for n_samples, _ in sizes) * max(size for _, size in sizes)
-    room = min(
-        [
-            RUN_BYTES_ON_A_CARD if allocation.device.type == "cuda" else RUN_BYTES,
-            *(size / 40 for size in allocation.card_bytes),
-        ]
-    )
+    most = RUN_BYTES_ON_A_CARD if allocation.device.type == "cuda" else RUN_BYTES
+    room = min([most, *(free_share * size / RUNS_IN_FREE_MEMORY for size in allocation.card_bytes)])
     step = max(1, min(VARIANTS_AT_ONCE[allocation.device.type], int(room / row_bytes)))
     return step, int(step * row_bytes)
 
@@ -153,11 +163,15 @@ def read_ahead(
     """
     size, buffers = max(Loader(part, judge=judge).preload_bytes for part in parts), list[Tensor]()
 
+    def wait_for_card() -> None:
+        """Kernels that are queued may still use the memory that is about to be written."""
+        if home.type == "cuda":
+            torch.cuda.synchronize(home)
+
     def load(index: int) -> Loader:
         while len(buffers) < min(2, len(parts)):
             buffers.append(torch.empty(size, dtype=torch.uint8, device=home, pin_memory=pinned))
-        if home.type == "cuda":  # kernels that are queued may still read this memory
-            torch.cuda.synchronize(home)
+            wait_for_card()
         loader = Loader(parts[index], judge=judge)
         loader.preload(buffers[index % 2], max(torch.get_num_threads(), FEWEST_READERS))
         return loader
@@ -166,6 +180,7 @@ def read_ahead(
         for index in range(1, len(parts) + 1):
             current = ahead.result()
             if index < len(parts):
+                wait_for_card()
                 ahead = pool.submit(load, index)
             yield current
             current.unload()
@@ -187,13 +202,15 @@ RowJudge = Callable[[NDArray[Any]], Quality]
 
 def _load_in_threads(
     file: Genotypes, places: Integers, out: Tensor, threads: int, judge: RowJudge | None = None
-) -> list[Quality | None]:
+) -> list[Quality]:
+    """Gives each piece's quality, if there is a `judge`."""
+    most = DOSAGE_BYTES_FOR_A_CARD if out.is_cuda and file.encoding is not Encoding.CALLS else BYTES_AT_ONCE
     # The same number of pieces for each thread, so that they all end together.
-    rounds = 1 if file.seeks_slowly else -(-len(places) * file.row_bytes // (threads * BYTES_AT_ONCE))
+    rounds = 1 if file.seeks_slowly else -(-len(places) // (threads * max(1, most // file.row_bytes)))
     parts = spans(len(places), -(-len(places) // (threads * rounds)))
     pending = [shared_pool(threads).submit(_load, file, places[part], out[part], judge) for part in parts]
     wait(pending)  # even if one fails, as the others still write to `out`
-    return [done.result() for done in pending]
+    return [quality for done in pending if (quality := done.result())]
 
 
 def _load(file: Genotypes, places: Integers, out: Tensor, judge: RowJudge | None) -> Quality | None:
@@ -202,10 +219,8 @@ def _load(file: Genotypes, places: Integers, out: Tensor, judge: RowJudge | None
         return judge(rows) if judge else None
     torch.cuda.set_device(out.device)  # this thread would otherwise take memory on the first card too
     # Small buffers are far quicker to pin, and on a stream of its own the copy overlaps the card's work.
+    staging = torch.empty(out.shape, dtype=out.dtype, pin_memory=True)
+    rows = file.read(places, staging.numpy())
     with torch.cuda.stream(torch.cuda.Stream(out.device)):
-        staging = torch.empty(out.shape, dtype=out.dtype, pin_memory=True)
-        rows = file.read(places, staging.numpy())
-        out.copy_(staging, non_blocking=True)
-        quality = judge(rows) if judge else None
-        torch.cuda.current_stream().synchronize()
-    return quality
+        out.copy_(staging)
+    return judge(rows) if judge else None

@@ -9,14 +9,13 @@ from numpy.typing import NDArray
 
 from gxeflow.arrays import Flags, Floats, Integers
 from gxeflow.files.jit import compiled
-from gxeflow.genotypes.encoding import Encoding, count_calls, from_dosages, pack_codes
+from gxeflow.genotypes.encoding import Encoding, count_calls, pack_codes
 from gxeflow.genotypes.moments import Moments
 from gxeflow.genotypes.reader import Genotypes
-from gxeflow.linalg.packing import NO_DOSAGE
+from gxeflow.linalg.packing import CALLED_WITHIN, NO_DOSAGE
 
 # A frequency that equals the limit must pass whichever allele is counted, and 1 − 0.99 is not 0.01.
 ROUNDING = 1e-12
-CALLED_WITHIN = 0.1  # of a whole number, as PLINK 2 makes hard calls of dosages
 POOR_INFO = 0.3
 
 
@@ -67,20 +66,22 @@ class Tally:
         if not file.allele_counts:  # their mean may dwarf their spread
             return cls.of_moments(Moments.of_values(rows.compress(is_chosen, axis=1)), file.encoding)
         if file.encoding is Encoding.DOSAGES:
-            count, total, squares = compiled(_sum_steps)(rows, -is_chosen.astype(np.int16))
-        else:
-            count, total, squares = compiled(_sum_values, any_order=True)(rows, is_chosen)
-        unit, origin = (rows[:, -1].astype(float), 1) if file.encoding is Encoding.DOSAGES else (1.0, 0)
-        with np.errstate(invalid="ignore"):
-            mean, spread = (
-                (total + origin * unit * count) / count / unit,
-                (squares - total**2 / count) / count / unit**2,
-            )
+            return cls.of_steps(compiled(sum_steps)(rows, -is_chosen.astype(np.int16), with_calls), n_samples)
+        count, total, squares = compiled(_sum_values, any_order=True)(rows, is_chosen)
         calls = None
         if with_calls:
-            values = (from_dosages(rows) if origin else rows).compress(is_chosen, axis=1)
+            values = rows.compress(is_chosen, axis=1)
             calls = np.column_stack([(np.abs(values - call) <= CALLED_WITHIN).sum(1) for call in range(3)])
-        return cls(n_samples, count, mean, spread.clip(0), calls)
+        with np.errstate(invalid="ignore"):
+            return cls(n_samples, count, total / count, ((squares - total**2 / count) / count).clip(0), calls)
+
+    @classmethod
+    def of_steps(cls, sums: Integers, n_samples: int) -> "Tally":
+        """From what `sum_steps` gives."""
+        unit, count, total, squares = sums[:, :4].T.astype(float)
+        with np.errstate(invalid="ignore"):
+            mean, spread = (total + unit * count) / count / unit, (squares - total**2 / count) / count / unit**2
+        return cls(n_samples, count, mean, spread.clip(0), sums[:, 4:])
 
     def judged(self, file: Genotypes, qc: Mapping[str, Any], is_diploid: Flags | bool) -> Quality:
         info, passes = np.full(len(self.mean), np.nan), np.ones(len(self.mean), dtype=bool)
@@ -98,16 +99,25 @@ class Tally:
         return Quality(self.mean, info, passes)
 
 
-def _sum_steps(rows: NDArray[np.int16], mask: NDArray[np.int16]) -> Floats:
-    """[3, variants]: the count, the sum and the sum of squares. With no branch, the processor takes many at once."""
-    sums = np.empty((3, len(rows)))
+def sum_steps(rows: NDArray[np.int16], mask: NDArray[np.int16], with_calls: bool) -> Integers:
+    """[variants, 7]: the unit; the count, sum and sum of squares of the steps where `mask` is −1; and the calls.
+
+    With no branch, the processor takes many samples at once.
+    """
+    sums = np.zeros((len(rows), 7), np.int64)
     for number in range(len(rows)):
         row, count, total, squares = rows[number], 0, 0, 0
         for sample in range(len(mask)):
             known = mask[sample] & -np.int16(row[sample] != NO_DOSAGE)
             value = row[sample] & known
             count, total, squares = count - known, total + value, squares + value * value
-        sums[0, number], sums[1, number], sums[2, number] = count, total, squares
+        sums[number, 0], sums[number, 1], sums[number, 2], sums[number, 3] = row[-1], count, total, squares
+        for call in range(3 * with_calls):
+            centre, reach = (call - 1) * row[-1], int(CALLED_WITHIN * row[-1])
+            lowest, highest, count = max(centre - reach, NO_DOSAGE + 1), centre + reach, 0
+            for sample in range(len(mask)):
+                count += (mask[sample] != 0) & (row[sample] >= lowest) & (row[sample] <= highest)
+            sums[number, 4 + call] = count
     return sums
 
 

@@ -10,3 +10,4 @@ DIGIT_BIAS = 0x80_8080_8080  # with this added, each byte less 128 is a digit fr
 COUNT_BITS = 21
 COUNT_MASK = (1 << COUNT_BITS) - 1
 MAX_SAMPLES = COUNT_MASK
+CALLED_WITHIN = 0.1  # of a whole number, as PLINK 2 makes hard calls of dosages

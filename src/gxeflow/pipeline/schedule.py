@@ -256,7 +256,7 @@ class Schedule:
     def chunks(self) -> dict[str, list[str]]:
         """The blocks of each scan job. A card of this machine takes its whole share, and so prepares only once."""
         blocks, cards = self.listed.scan_blocks, self.plan.hardware.local_cards
-        if (size := self.plan.config["scan"]["chunk_size"]) or not cards:
+        if (size := self.plan.config["scan"]["chunk_size"]) or not (cards and blocks):
             runs = self.scan_runs(blocks, size or USUAL_CHUNK_SIZE)
         else:
             n_variants = sum(block.n_variants for block in blocks.values())

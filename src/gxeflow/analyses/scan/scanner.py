@@ -16,7 +16,7 @@ from gxeflow.analyses.scan.estimates import VariantEquations, estimate, invert
 from gxeflow.analyses.scan.refit import Refitter, could_mislead
 from gxeflow.analyses.scan.weights import Imputed, Kind, TraitModel, TraitWeights, WeightMatrix
 from gxeflow.arrays import Floats, filled_in_turn, length, spans
-from gxeflow.genotypes.blocks import SampleRows, VariantSet
+from gxeflow.genotypes.blocks import SampleRows, Split, VariantSet
 from gxeflow.genotypes.on_device import read_ahead, run_length
 from gxeflow.genotypes.quality import ROUNDING, Judge, Quality
 from gxeflow.linalg.allocation import Allocation
@@ -59,8 +59,12 @@ def scan_blocks(
 
     QC sees the samples at `qc_rows`, or else all those of a file.
     """
-    n_samples, (step, run_bytes) = len(next(iter(rows.values()))), run_length(blocks, allocation)
-    runs = [(number, run) for number, block in enumerate(blocks) for run in spans(len(block), step)]
+    n_samples = len(next(iter(rows.values())))
+    sizes = {key: weight_bytes(n_samples, count) for key, count in n_weights.items()}
+    taken = min(WEIGHTS_SHARE, sum(sizes.values()) / min(allocation.card_bytes, default=HOST_BYTES))
+    step, run_bytes = run_length(blocks, allocation, 1 - taken)
+    # Even runs, since each is read while the one before it is tested.
+    runs = [(number, run) for number, block in enumerate(blocks) for run in Split(step, step).parts(len(block))]
 
     def one_pass(keys: list[str]) -> Iterator[Scanned]:
         """A function, so that its weights have left the card before those of the next pass are made."""
@@ -91,14 +95,9 @@ def scan_blocks(
                 progress.advance(length(run))
         log.debug("Scanned %d variants in %.2f s", total, time.perf_counter() - started)
 
-    for keys in _passes(n_weights, n_samples, allocation):
+    # All scans at once, unless their weights would outgrow the memory.
+    for keys in filled_in_turn(sizes, WEIGHTS_SHARE * allocation.card_bytes[0] if allocation.devices else HOST_BYTES):
         yield from one_pass(keys)
-
-
-def _passes(n_weights: Mapping[str, int], n_samples: int, allocation: Allocation) -> list[list[str]]:
-    """All scans at once, unless their weights would outgrow the memory."""
-    room = WEIGHTS_SHARE * allocation.card_bytes[0] if allocation.devices else HOST_BYTES
-    return filled_in_turn({key: weight_bytes(n_samples, count) for key, count in n_weights.items()}, room)
 
 
 @dataclass(eq=False)

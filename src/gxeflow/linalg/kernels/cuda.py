@@ -7,6 +7,7 @@ from torch import Tensor
 
 from gxeflow.arrays import length, round_up, spans
 from gxeflow.linalg.kernels import cuda_programs
+from gxeflow.linalg.packing import CALLED_WITHIN
 
 CELLS_PER_VALUE = 4  # normal scores then lie at most one to a cell
 
@@ -47,6 +48,15 @@ def dosage_digits(
 ) -> None:
     arguments = (rows, rows.stride(0), offsets, signs, samples.start, 8 * digit, power)
     _launch(cuda_programs.dosage_digits, out, length(samples), 2048, *arguments)
+
+
+def sum_steps(rows: Tensor, is_chosen: Tensor) -> Tensor:
+    """As `genotypes.quality.sum_steps`, with the calls."""
+    out, reaches = rows.new_empty((len(rows), 7), dtype=torch.int64), (CALLED_WITHIN * rows[:, -1].double()).int()
+    arguments = (out, rows, rows.stride(0), is_chosen.view(torch.uint8), len(is_chosen), reaches)
+    with torch.cuda.device(rows.device):
+        cuda_programs.sum_steps[(len(rows),)](*arguments, BLOCK=1024, num_warps=8)
+    return out
 
 
 def look_up(out: Tensor, index: Tensor, table: Tensor, samples: slice) -> None:

@@ -82,6 +82,33 @@ def dosage_digits(
     tl.store(out + row * stride + k, digit.to(tl.int8), mask=k < width)
 
 
+@triton.jit(do_not_specialize=["stride", "n_samples"])
+def sum_steps(out, rows, stride, is_chosen, n_samples, reaches, BLOCK: tl.constexpr):
+    row = tl.program_id(0).to(tl.int64)
+    unit, reach = tl.load(rows + row * stride + n_samples).to(tl.int32), tl.load(reaches + row)
+    # A lane's sum of steps fits 32 bits for far more samples than a study may have.
+    count, total, squares = tl.zeros([BLOCK], tl.int32), tl.zeros([BLOCK], tl.int32), tl.zeros([BLOCK], tl.int64)
+    zeros, ones, twos = tl.zeros([BLOCK], tl.int32), tl.zeros([BLOCK], tl.int32), tl.zeros([BLOCK], tl.int32)
+    for start in range(0, n_samples, BLOCK):
+        sample = start + tl.arange(0, BLOCK)
+        steps = tl.load(rows + row * stride + sample, mask=sample < n_samples, other=0).to(tl.int32)
+        known = (tl.load(is_chosen + sample, mask=sample < n_samples, other=0) != 0) & (steps != NO_DOSAGE)
+        steps = tl.where(known, steps, 0)
+        count += known.to(tl.int32)
+        total += steps
+        squares += (steps * steps).to(tl.int64)
+        zeros += (known & (steps <= reach - unit)).to(tl.int32)
+        ones += (known & (tl.abs(steps) <= reach)).to(tl.int32)
+        twos += (known & (steps >= unit - reach)).to(tl.int32)
+    tl.store(out + 7 * row, unit.to(tl.int64))
+    tl.store(out + 7 * row + 1, tl.sum(count.to(tl.int64)))
+    tl.store(out + 7 * row + 2, tl.sum(total.to(tl.int64)))
+    tl.store(out + 7 * row + 3, tl.sum(squares))
+    tl.store(out + 7 * row + 4, tl.sum(zeros.to(tl.int64)))
+    tl.store(out + 7 * row + 5, tl.sum(ones.to(tl.int64)))
+    tl.store(out + 7 * row + 6, tl.sum(twos.to(tl.int64)))
+
+
 @triton.jit(do_not_specialize=["blocks", "index_stride", "start"])
 def look_up(out, stride, width, blocks, index, index_stride, table, start, BLOCK: tl.constexpr):
     row, k = _place(blocks, BLOCK)
