@@ -55,6 +55,13 @@ class Imputed:
             float(one) for log in self.results.glob(f"logs/{rule}/*") for one in re.findall(pattern, log.read_text())
         ]
 
+    def steady_rate(self) -> float:
+        """Of the scan job, after its first two runs: those are read while it prepares and loads its kernels."""
+        sizes, times = self.logged("scan", r"a run of (\d+)"), self.logged("scan", r"a run of \d+ after ([\d.]+) s")
+        n_passes = round(sum(sizes) / self.n_variants)  # the weights of many traits may not fit the card at once
+        by_pass = zip(np.split(np.array(sizes), n_passes), np.split(np.array(times), n_passes), strict=True)
+        return 1 / sum((ends[-1] - ends[1]) / own[2:].sum() for own, ends in by_pass)
+
     def work_bytes(self) -> float:
         """For each dosage."""
         return sum(path.stat().st_size for path in self.results.glob("work/**/*")) / self.n_samples / self.n_variants
@@ -93,7 +100,7 @@ def imputed_on_gpu(folder: Path, tools: Tools) -> Lines:
     yield f"{CORES} threads that only read and inflate: {ceiling:,.0f} variants a second"
     for n_traits in (8, 100):
         run = cohort.run(n_traits)
-        rate = cohort.n_variants / sum(cohort.logged("scan", r"variants in ([\d.]+) s"))
+        rate = cohort.steady_rate()
         tables = sum(cohort.logged("scan_table", r"Finished in ([\d.]+) s")) / min(CORES, n_traits)
         minutes = GENOME / rate / 60
         yield f"{n_traits} traits: {rate:,.0f} a second, {rate / ceiling:.0%} of that, {minutes:.0f} min for {GENOME:,}"

@@ -1,6 +1,8 @@
 """Small statistical tools: transformations, tail probabilities, the F test and logistic regression.
 
 Tail probabilities are natural logarithms, which stay finite and ordered where p underflows.
+
+Sums over samples use `np.dot`: where the result is small, `@` holds Python's lock, and threads then take turns.
 """
 
 import math
@@ -62,7 +64,7 @@ class Residualiser:
 
     def __call__(self, values: Floats) -> Floats:
         residual = values - values.mean()
-        slopes = np.linalg.solve(self._triangle, self._basis.T @ residual)
+        slopes = np.linalg.solve(self._triangle, np.dot(residual, self._basis))
         # A matrix product may round equal rows differently, and ranks would then order samples that are tied.
         for slope, column in zip(slopes, self._columns, strict=True):
             residual -= slope * column
@@ -129,7 +131,7 @@ def weighted_gram(x: Floats, weights: Floats) -> Floats:
     total, roots = np.zeros((x.shape[1], x.shape[1])), np.sqrt(weights)
     for rows in spans(len(x), ROWS_IN_CACHE):
         part = x[rows].T * roots[rows]
-        total += part @ part.T
+        total += np.dot(part, part.T)
     return total
 
 
@@ -155,7 +157,7 @@ def fit_logistic(x: Floats, cases: Flags) -> LogisticFit:
 
     misfit, loss = at(slopes)
     for _ in range(ITERATION_LIMIT):
-        score = x.T @ (signs * misfit)
+        score = np.dot(signs * misfit, x)
         step = np.linalg.lstsq(weighted_gram(x, misfit * (1 - misfit)), score, rcond=1e-14)[0]
         # Separated samples approach their outcome for ever, so with those a smaller gain must do.
         if score @ step < (1e-9 if misfit.min() < CERTAIN else 1e-18):

@@ -121,6 +121,8 @@ def match_samples(
 
 
 def same_samples(first: SampleIds, second: SampleIds) -> bool:
+    if first is second:
+        return True
     if not _are_equal(first.iid, second.iid) or (first.fid is None) != (second.fid is None):
         return False
     return first.fid is None or second.fid is None or _are_equal(first.fid, second.fid)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,7 @@ from gxeflow.cohort.columns import Column, interpret_column, refuse_numbers_with
 from gxeflow.cohort.ids import SampleIds, match_samples
 from gxeflow.cohort.tables import Table, TableOptions, load_table, open_table, require_columns
 from gxeflow.errors import InputError
+from gxeflow.threads import in_threads, planning_threads
 
 if TYPE_CHECKING:
     from gxeflow.genotypes.formats import Description
@@ -79,10 +81,11 @@ def join_cohort(
             if table.samples is not None:
                 known, known_from = table.samples, table.path
         in_tables |= table_rows >= 0
-        for name in list(table.columns):
-            columns[name] = interpret_column(table, name, table_rows, options, warnings)
-            if not table.columns.pop(name).is_factor:
-                refuse_numbers_with_units(name, columns[name])
+        own = list(table.columns)
+        interpreted = in_threads(partial(_take_column, table, table_rows, options), own, planning_threads())
+        for name, (column, notes) in zip(own, interpreted, strict=True):
+            columns[name] = column
+            warnings += notes
     return Cohort(
         None if samples is None else samples.take(kept),
         len(kept),
@@ -92,6 +95,15 @@ def join_cohort(
         {name: columns[name] for name in names},
         warnings,
     )
+
+
+def _take_column(table: Table, rows: NDArray[np.int64], options: TableOptions, name: str) -> tuple[Column, list[str]]:
+    """With its warnings. It leaves the table, so that it is not held twice."""
+    warnings: list[str] = []
+    column = interpret_column(table, name, rows, options, warnings)
+    if not table.columns.pop(name).is_factor:
+        refuse_numbers_with_units(name, column)
+    return column, warnings
 
 
 def refuse_row_order(unused_samples: str | None, file: Path | str) -> None:

@@ -75,7 +75,7 @@ class _Centred:
             part = buffer[:, : length(rows)]
             for one, (first, end) in zip(matrices, pairwise(edges), strict=True):
                 np.subtract(one[rows].T, typical[first:end, None], out=part[first:end])
-            sums += part[:-1] @ part.T
+            sums += np.dot(part[:-1], part.T)  # `@` would hold Python's lock
         excess = sums[:, -1] / n_samples
         means, products = typical + excess, sums[:, :-1] - n_samples * np.outer(excess, excess)
         norms = np.sqrt(products.diagonal())

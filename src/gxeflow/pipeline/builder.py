@@ -20,7 +20,7 @@ from gxeflow.config import Config
 from gxeflow.errors import InputError
 from gxeflow.files.hdf5 import create_file, open_file, read_arrays, read_values, write_values
 from gxeflow.files.records import write_record
-from gxeflow.genotypes.formats import Description, describe, open_in_place, refuse_empty
+from gxeflow.genotypes.formats import Description, describe, format_of, open_in_place, refuse_empty
 from gxeflow.genotypes.regions import Regions
 from gxeflow.genotypes.variant_table import read_variant_table
 from gxeflow.genotypes.variants import AFTER_AUTOSOMES, count_by_chromosome
@@ -140,6 +140,8 @@ def _describe_all(inputs: Inputs, options: TableOptions, paths: Paths) -> dict[P
     def described(path: Path) -> Description:
         if reader := open_in_place(path, inputs.sample_files):
             return refuse_empty(reader.describe(), path)
+        if format_of(path).module == "bed":  # its lists are read sooner than a copy of them is stored
+            return describe(path)
         return _described(path, paths.description(genotype_key(inputs.companions[path])))
 
     found = dict(zip(inputs.companions, in_threads(described, inputs.companions, planning_threads()), strict=True))

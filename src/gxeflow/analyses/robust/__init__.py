@@ -81,7 +81,7 @@ def design(model: str, context: Context, options: Options) -> Design:
 
 def targets(traits: Floats, context: Context, options: Options) -> Targets:
     """A trait may have NaN, for samples that are then weighted away."""
-    basis, observation = nuisance_basis(context), Observation(context)
+    basis, observation = np.asfortranarray(nuisance_basis(context)), Observation(context)
     residuals, squares = np.zeros((2, traits.shape[1], len(SCALES), len(traits)))
     order, n_covariates = _order(context), 1 + len(context.covariates.names)
 
@@ -181,5 +181,5 @@ def _residual(values: Floats, basis: Floats, weights: Floats, gram: Floats) -> F
     """Of the rows of `values`, by weighted least squares. `gram` begins with the basis's weighted Gram."""
     inverse = np.linalg.pinv(gram[: basis.shape[1], : basis.shape[1]], rcond=1e-13, hermitian=True)
     for _ in range(2):  # the second pass removes what rounding left of the first
-        values = values - ((values * weights) @ basis @ inverse) @ basis.T
+        values = values - (np.dot(values * weights, basis) @ inverse) @ basis.T
     return values

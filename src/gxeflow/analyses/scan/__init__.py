@@ -207,9 +207,9 @@ def fit_null(design: NullDesign, trait: Floats, scale: str = "raw") -> NullFit:
         return _logistic(design, trait == trait.max())
     trait = rank_normal(trait) if scale == "rank" else trait
     x, residual = design.columns, trait - trait.mean()
-    normal = x.T @ x
+    normal = np.dot(x.T, x)  # `@` would hold Python's lock
     for _ in range(2):  # the second pass removes what rounding left of the first
-        residual = residual - x @ np.linalg.solve(normal, x.T @ residual)
+        residual = residual - x @ np.linalg.solve(normal, np.dot(residual, x))
     return NullFit(residual, np.empty(0))
 
 

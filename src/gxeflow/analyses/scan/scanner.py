@@ -93,6 +93,7 @@ def scan_blocks(
                     found[key] = ScanResults.withholding(n_passing, models[key].design.terms.shape[1])
                 yield Scanned(number, run, part.quality, {key: found[key] for key in keys})
                 progress.advance(length(run))
+                log.debug("Tested a run of %d after %.3f s", length(run), time.perf_counter() - started)
         log.debug("Scanned %d variants in %.2f s", total, time.perf_counter() - started)
 
     # All scans at once, unless their weights would outgrow the memory.

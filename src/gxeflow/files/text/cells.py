@@ -142,7 +142,9 @@ def _data_chunks(layout: Layout) -> Iterator[bytes]:
             yield chunk
 
 
-def _whole_rows(layout: Layout, data: bytes, rows: NDArray[np.int64], lines: NDArray[np.int64]) -> NDArray[np.int64]:
+def _whole_rows(
+    layout: Layout, data: bytes, rows: NDArray[np.int64], lines: NDArray[np.int64]
+) -> NDArray[np.int64] | slice:
     fields, filled = rows[:, ROW_FIELDS], rows[:, ROW_FILLED]
     is_whole = (fields >= layout.width) & (filled <= layout.width)
     is_comment = np.frombuffer(data, np.uint8)[rows[:, ROW_START]] == ord("#")
@@ -154,7 +156,7 @@ def _whole_rows(layout: Layout, data: bytes, rows: NDArray[np.int64], lines: NDA
             file=layout.path,
             place=f"line {lines[row]}",
         )
-    return np.flatnonzero(is_whole)
+    return slice(len(rows)) if is_whole.all() else np.flatnonzero(is_whole)
 
 
 def _refuse_swallowed_rows(layout: Layout, data: bytes, offsets: list[int], lines: NDArray[np.int64]) -> None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -51,12 +52,13 @@ class _ByContent:
 
 def _by_content(parse: Callable[[Path], SampleIds]) -> Callable[[Path], SampleIds]:
     """Every chromosome usually has a copy of one list, which is then parsed once."""
-    parsed = lru_cache(maxsize=1)(lambda listing: parse(listing.path))
+    parsed, lock = lru_cache(maxsize=1)(lambda listing: parse(listing.path)), threading.Lock()
 
     def read(path: Path) -> SampleIds:
         with reading(path), path.open("rb") as file:
             digest = hashlib.file_digest(file, "sha256").digest()
-        return parsed(_ByContent(digest, path))
+        with lock:
+            return parsed(_ByContent(digest, path))
 
     return read
 
@@ -85,7 +87,8 @@ def read_bim(path: Path) -> Variants:
 def count_bim_chromosomes(path: Path) -> dict[str, int]:
     counts: Counter[str] = Counter()
     for fields in _six_fields(path):
-        counts.update(fields.column(0).tolist())
+        names = fields.column(0)
+        counts.update({str(names[0]): len(names)} if (names == names[0]).all() else names.tolist())
     return count_by_chromosome(counts)
 
 
