@@ -6,7 +6,7 @@ import torch
 
 from gxeflow.arrays import spans
 from gxeflow.linalg.hardware import cpu_has_avx2
-from gxeflow.linalg.kernels import cpu
+from gxeflow.linalg.kernels import cpu, cpu_tables
 
 pytestmark = pytest.mark.skipif(not cpu_has_avx2(), reason="needs AVX2")
 ROWS = 221
@@ -18,9 +18,9 @@ def gram(monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     monkeypatch.setattr(cpu, "SMALLEST_SHARED_WORK", 0)
 
-    def gram(values):
-        total, products = torch.zeros((ROWS, ROWS), dtype=torch.float64), cpu.Avx2Products()
-        panels = [(rows, total[rows, : rows.stop].clone()) for rows in spans(ROWS, 64)]
+    def gram(values, products, panel_rows=64):
+        total = torch.zeros((ROWS, ROWS), dtype=torch.float64)
+        panels = [(rows, total[rows, : rows.stop].clone()) for rows in spans(ROWS, panel_rows)]
         rounding = sum(products.add(panels, tile.contiguous()) for tile in torch.from_numpy(values).split(9984, dim=1))
         for rows, panel in panels:
             total[rows, : rows.stop] = panel
@@ -29,19 +29,30 @@ def gram(monkeypatch):
     return gram
 
 
-@pytest.mark.parametrize("levels", [range(-3, 4), [3], [-3, 3]])
-def test_grams_of_counts_are_exact(levels, gram):
-    counts = np.random.default_rng(0).choice(levels, (224, 12_032)).astype(np.int8)
-    found, rounding = gram(counts)
+@pytest.mark.parametrize("panel_rows", [64, 160])
+@pytest.mark.parametrize("codes", [[0, 1, 2], [0], [2], [0, 2]])
+def test_grams_of_counts_are_exact(codes, panel_rows, gram):
+    rng = np.random.default_rng(0)
+    counts = (rng.choice(codes, (224, 12_032)) - rng.integers(3, size=(224, 1))).astype(np.int8)
+    found, rounding = gram(counts, cpu.TableProducts(), panel_rows)
     np.testing.assert_array_equal(found, np.tril(counts[:ROWS].astype(float) @ counts[:ROWS].astype(float).T))
     assert not rounding.any()
+
+
+def test_a_gram_of_counts_with_more_columns_than_are_taken_at_once():
+    size = cpu_tables.COLUMNS_AT_ONCE + 75
+    counts = torch.from_numpy(np.random.default_rng(0).integers(-1, 2, (size, 128), np.int8))
+    rows = slice(size - 200, size)
+    panel = torch.zeros((200, size), dtype=torch.float64)
+    cpu.TableProducts().add([(rows, panel)], counts)
+    assert torch.equal(panel, (counts[rows].double() @ counts.double().T).tril(rows.start))
 
 
 def test_grams_of_real_values_never_overflow_and_state_their_rounding(gram):
     values = np.random.default_rng(1).standard_normal((224, 12_032)).astype(np.float32)
     values[0], values[1], values[2], values[3] = 0, 1, -1, np.arange(12_032) == 7
     values[4] *= 1e6
-    found, rounding = gram(values)
+    found, rounding = gram(values, cpu.Avx2Products())
     exact = np.tril(values[:ROWS].astype(float) @ values[:ROWS].astype(float).T)
     norms = np.sqrt(exact.diagonal())
     # By Cauchy and Schwarz, with a rounding that is at most √3 times its typical size.

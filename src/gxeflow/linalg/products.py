@@ -27,7 +27,7 @@ def multiply_counts(left: Tensor, right: Tensor, workspace: Workspace) -> Tensor
 
 
 def sum_counts(design: DesignMatrix, name: str) -> SymmetricMatrix:
-    """The exact Gram of a design whose entries are small integers."""
+    """The exact Gram of a design whose columns each lie within three neighbouring integers that include 0."""
     workspace = design.workspace
     if workspace.has_integer_products or workspace.arithmetic == "avx2":
         return _sum(design, name, torch.int8, COUNT_SAMPLES[workspace.device.type])[0]
@@ -62,8 +62,9 @@ def _sum(
         noise, done = torch.from_numpy(saved["noise"]), int(saved["done"])
     workspace.journal.track(name, lambda: {"done": done, "noise": noise, **total.snapshot()})
     by_avx2 = workspace.arithmetic == "avx2" and dtype != torch.float64
-    on_cpu = kernels_for(HOST).Avx2Products() if by_avx2 else _CpuProducts(sliced)
-    bytes_per_entry = dtype.itemsize + (3 if sliced else by_avx2 * min(4, 2 * dtype.itemsize))
+    own_loops = kernels_for(HOST).TableProducts if dtype == torch.int8 else kernels_for(HOST).Avx2Products
+    on_cpu = own_loops() if by_avx2 else _CpuProducts(sliced)
+    bytes_per_entry = dtype.itemsize + (3 if sliced else by_avx2 * dtype.itemsize)
     for samples, tile in design.tiles(dtype, most_samples, start=done, bytes_per_entry=bytes_per_entry):
         if tile.is_cuda:
             _add_on_card(total, tile)

@@ -1,6 +1,8 @@
 """The kernels for the CPU. Each splits the rows of its output among the threads that torch was given."""
 
-from collections.abc import Callable, Iterable
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,24 +10,38 @@ from torch import Tensor
 
 from gxeflow.arrays import spans
 from gxeflow.linalg.hardware import shared_pool
-from gxeflow.linalg.kernels import cpu_avx2, cpu_loops, cpu_ranks
+from gxeflow.linalg.kernels import cpu_avx2, cpu_loops, cpu_ranks, cpu_tables
 from gxeflow.linalg.packing import DIGIT_BIAS, NO_DOSAGE
 
-SMALLEST_SHARED_WORK = 1 << 16
+SMALLEST_SHARED_WORK, SMALLEST_TASK, TASKS_FOR_A_THREAD = 1 << 16, 1 << 20, 8
 RUN_ALONG_ROWS, RUN_ACROSS_ROWS = 4096, 16  # the processor can fetch ahead in only so many rows
+
+
+def _share(tasks: Sequence[Callable[[], None]]) -> None:
+    """Each thread takes the next task as it comes free, since cores that other users share differ in speed."""
+    threads, waiting = torch.get_num_threads(), iter(tasks)
+
+    def work() -> None:
+        for task in waiting:
+            task()
+
+    helpers = [shared_pool(threads - 1).submit(work) for _ in range(min(threads, len(tasks)) - 1)]
+    try:
+        work()
+    finally:
+        deque(waiting, maxlen=0)  # after an interruption, the others must not go on
+    for helper in helpers:
+        helper.result()
 
 
 def _by_rows(loop: Callable[..., None], out: Tensor, *arguments: Any, work: int = 0) -> Tensor:
     arrays = [item.numpy() if isinstance(item, Tensor) else item for item in (out, *arguments)]
-    threads, rows = torch.get_num_threads(), len(out)
-    if min(threads, rows) <= 1 or (work or out.numel()) < SMALLEST_SHARED_WORK:
+    threads, rows, work = torch.get_num_threads(), len(out), work or out.numel()
+    if min(threads, rows) <= 1 or work < SMALLEST_SHARED_WORK:
         loop(0, rows, *arrays)
         return out
-    first, *others = spans(rows, -(-rows // threads))
-    pending = [shared_pool(threads - 1).submit(loop, part.start, part.stop, *arrays) for part in others]
-    loop(first.start, first.stop, *arrays)
-    for future in pending:
-        future.result()
+    n_tasks = max(threads, min(TASKS_FOR_A_THREAD * threads, work // SMALLEST_TASK))
+    _share([partial(loop, part.start, part.stop, *arrays) for part in spans(rows, -(-rows // n_tasks))])
     return out
 
 
@@ -127,28 +143,45 @@ class Avx2Products:
     def add(self, panels: Iterable[tuple[slice, Tensor]], tile: Tensor) -> Tensor:
         """Add the lower triangle of tile tile′ to its panels, and return each row's sum of squared roundings.
 
-        `tile` is float32, or int8 of magnitude at most 3, whose Gram is exact. None may be larger than the first.
+        `tile` is float32, and none may be larger than the first.
         """
-        of_bytes = tile.dtype == torch.int8
-        chunk = cpu_avx2.WORDS * (4 if of_bytes else 2)
-        n_chunks = -(-tile.shape[1] // chunk)
+        n_chunks = -(-tile.shape[1] // (2 * cpu_avx2.WORDS))
         self._buffers = self._buffers or [
             torch.zeros((n_chunks, -(-len(tile) // rows), cpu_avx2.WORDS, rows), dtype=torch.int32)
             for rows in (cpu_avx2.NARROW, cpu_avx2.WIDE)
         ]
         packed = tuple(buffer[:n_chunks].numpy() for buffer in self._buffers)
-        steps, excess = torch.ones((n_chunks, len(tile) + cpu_avx2.WIDE)), torch.zeros(len(tile), dtype=torch.float64)
-        if of_bytes:
-            _by_rows(cpu_avx2.pack_counts, tile, *packed, excess)
-        else:
-            _by_rows(cpu_avx2.pack_values, tile, *packed, steps)
-        for rows, panel in panels:
-            starts = torch.arange(0, rows.stop, cpu_avx2.COLUMNS_AT_ONCE)
-            # Those on the diagonal have less work, so each thread gets some of them.
-            starts = torch.cat([starts[first :: torch.get_num_threads()] for first in range(torch.get_num_threads())])
-            scaling = steps.numpy(), excess.numpy(), of_bytes
-            _by_rows(cpu_avx2.add_products, starts, panel, rows.start, packed, scaling, work=panel.numel())
-        return steps[:, : len(tile)].double().square().mean(0) * (0 if of_bytes else tile.shape[1] / 12)
+        steps = torch.ones((n_chunks, len(tile) + cpu_avx2.WIDE))
+        _by_rows(cpu_avx2.pack_values, tile, *packed, steps)
+        _share(
+            [
+                partial(cpu_avx2.add_products, panel.numpy(), rows.start, start, packed, steps.numpy())
+                for rows, panel in panels
+                for start in range(0, rows.stop, cpu_avx2.COLUMNS_AT_ONCE)
+            ]
+        )
+        return steps[:, : len(tile)].double().square().mean(0) * (tile.shape[1] / 12)
+
+
+class TableProducts:
+    """The same, exactly, for int8 tiles in which each row lies within three neighbouring values that include 0."""
+
+    def add(self, panels: Iterable[tuple[slice, Tensor]], tile: Tensor) -> Tensor:
+        assert tile.shape[1] <= cpu_tables.MOST_SAMPLES
+        patterns = torch.empty((tile.shape[1] // cpu_tables.CHUNK, len(tile), cpu_tables.TABLES), dtype=torch.uint8)
+        packed = tuple(part.numpy() for part in (patterns, *torch.empty((2, len(tile)), dtype=torch.int64)))
+        _by_rows(cpu_tables.find_patterns, tile, *packed)
+        _share(
+            [
+                partial(cpu_tables.add_products, part.numpy(), top, start, packed)
+                for rows, panel in panels
+                for top, part in zip(
+                    range(rows.start, rows.stop, cpu_tables.LANES), panel.split(cpu_tables.LANES), strict=True
+                )
+                for start in range(0, top + len(part), cpu_tables.COLUMNS_AT_ONCE)
+            ]
+        )
+        return torch.zeros(len(tile), dtype=torch.float64)
 
 
 class Avx2Slices:

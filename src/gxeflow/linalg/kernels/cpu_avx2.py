@@ -1,10 +1,11 @@
 """Products on processors with AVX2 but no VNNI, for which torch has no fast integer product.
 
-One instruction multiplies 32 pairs of bytes or 16 of int16, where float32 has 8. So counts are taken as bytes, and
-real values are rounded to int16. A step multiplies one word of four bytes from each of a few rows, the narrow
-side, with one from each of more rows, the wide side. `cpu.py` describes the loops.
+One instruction multiplies 32 pairs of bytes or 16 of int16, where float32 has 8. So counts meet the slices of
+weights as bytes, and the real values of a Gram are rounded to int16. A step multiplies one word of four bytes from
+each of a few rows, the narrow side, with one from each of more rows, the wide side. `cpu.py` describes the loops.
 """
 
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -13,17 +14,18 @@ from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from gxeflow.linalg.kernels.cpu_loops import Array, allocating, compiled
+from gxeflow.linalg.kernels.cpu_loops import INDEX, Array, allocating, arrays_of, at, compiled, repeated
 
 # The rows on each side of a step, whose sums and operands fill the registers. Their chunks fit the first cache.
 NARROW, WIDE, WORDS = 6, 16, 256
 COLUMNS_AT_ONCE = 16 * NARROW
-OFFSET = 3  # makes one side's counts unsigned. A lane of int16 then sums WORDS pairs of products of at most 18
+UNROLLED = 2  # any further, and the compiler runs out of registers
+OFFSET = 3  # makes the counts unsigned
 WORDS_WITH_SLICES = 16  # a lane of int16 holds so many pairs of products of 7 and 128
 WIDE_DOUBLES = WIDE // 2
 LARGEST_VALUE, LARGEST_NORM = 32_000, 46_300  # two rows of that norm have a product within int32
 BYTES, SHORTS, INTS = (ir.VectorType(ir.IntType(bits), 256 // bits) for bits in (8, 16, 32))
-FLOATS, INDEX = ir.VectorType(ir.FloatType(), INTS.count), ir.IntType(64)
+FLOATS = ir.VectorType(ir.FloatType(), INTS.count)
 DOUBLES = ir.VectorType(ir.DoubleType(), 4)
 PLACES = [(row, half) for row in range(NARROW) for half in range(WIDE // INTS.count)]
 
@@ -35,15 +37,8 @@ def _multiply_pairs(builder: Any, left: Any, right: Any, *, of_bytes: bool) -> A
     return builder.call(function, [builder.bitcast(side, operand) for side in (left, right)])
 
 
-def _at(builder: Any, start: Any, number: Any, kind: Any) -> Any:
-    return builder.gep(
-        builder.bitcast(start, kind.as_pointer()), [INDEX(number) if isinstance(number, int) else number]
-    )
-
-
 def _repeated(builder: Any, place: Any, kind: Any) -> Any:
-    first = builder.insert_element(kind(None), builder.load(place, align=1), INDEX(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(INTS.element, kind.count)(None))
+    return repeated(builder, builder.load(place, align=1), kind)
 
 
 def _sum_products(
@@ -51,14 +46,12 @@ def _sum_products(
 ) -> list[Any]:
     """In int32, for each of `PLACES`. Each narrow row begins at one of `lefts`, with its words `left_step` apart."""
     held = [cgutils.alloca_once_value(builder, (SHORTS if of_bytes else INTS)(None)) for _ in PLACES]
-    with cgutils.for_range(builder, INDEX(n_words)) as loop:
-        word, right = (
-            builder.mul(loop.index, INDEX(left_step)),
-            builder.gep(wide, [builder.mul(loop.index, INDEX(WIDE))]),
-        )
-        for (row, half), total in zip(PLACES, held, strict=True):
-            left = _repeated(builder, _at(builder, lefts[row], word, INTS.element), INTS)
-            vector = builder.load(_at(builder, right, half, INTS), align=1)
+    with cgutils.for_range_slice(builder, INDEX(0), INDEX(n_words), INDEX(UNROLLED)) as (word, _):
+        starts = [at(builder, left, builder.mul(word, INDEX(left_step)), INTS.element) for left in lefts]
+        right = builder.gep(wide, [builder.mul(word, INDEX(WIDE))])
+        for ahead, ((row, half), total) in product(range(UNROLLED), zip(PLACES, held, strict=True)):
+            left = _repeated(builder, at(builder, starts[row], ahead * left_step, INTS.element), INTS)
+            vector = builder.load(at(builder, right, ahead * WIDE // INTS.count + half, INTS), align=1)
             builder.store(
                 builder.add(builder.load(total), _multiply_pairs(builder, left, vector, of_bytes=of_bytes)), total
             )
@@ -66,30 +59,22 @@ def _sum_products(
     return [_multiply_pairs(builder, total, ones, of_bytes=False) for total in totals] if of_bytes else totals
 
 
-def _arrays(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
-    return [
-        context.make_array(kind)(context, builder, one) for kind, one in zip(signature.args, arguments, strict=True)
-    ]
-
-
-def _step(*, of_bytes: bool) -> Any:
+@intrinsic
+def _step(_context: Any, sums: Any, narrow: Any, wide: Any, narrow_scales: Any, wide_scales: Any) -> Any:
     """Adds to `sums` [NARROW, WIDE] the products of `narrow` [WORDS, NARROW] with `wide` [WORDS, WIDE], scaled."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        sums, narrow, wide, of_narrow, of_wide = (one.data for one in _arrays(context, builder, signature, arguments))
-        lefts = [_at(builder, narrow, row, INTS.element) for row in range(NARROW)]
-        for number, whole in enumerate(_sum_products(builder, lefts, NARROW, wide, WORDS, of_bytes=of_bytes)):
-            (row, half), target = PLACES[number], _at(builder, sums, number, FLOATS)
-            row_scale = _repeated(builder, _at(builder, of_narrow, row, FLOATS.element), FLOATS)
+        sums, narrow, wide, of_narrow, of_wide = (one.data for one in arrays_of(context, builder, signature, arguments))
+        lefts = [at(builder, narrow, row, INTS.element) for row in range(NARROW)]
+        for number, whole in enumerate(_sum_products(builder, lefts, NARROW, wide, WORDS, of_bytes=False)):
+            (row, half), target = PLACES[number], at(builder, sums, number, FLOATS)
+            row_scale = _repeated(builder, at(builder, of_narrow, row, FLOATS.element), FLOATS)
             scaled = builder.fmul(builder.sitofp(whole, FLOATS), row_scale)
-            scaled = builder.fmul(scaled, builder.load(_at(builder, of_wide, half, FLOATS), align=1))
+            scaled = builder.fmul(scaled, builder.load(at(builder, of_wide, half, FLOATS), align=1))
             builder.store(builder.fadd(builder.load(target, align=1), scaled), target, align=1)
         return context.get_dummy_value()
 
-    def typed(_context: Any, sums: Any, narrow: Any, wide: Any, narrow_scales: Any, wide_scales: Any) -> Any:
-        return types.none(sums, narrow, wide, narrow_scales, wide_scales), generate
-
-    return intrinsic(typed)
+    return types.none(sums, narrow, wide, narrow_scales, wide_scales), generate
 
 
 @intrinsic
@@ -97,14 +82,14 @@ def _step_with_slices(_context: Any, sums: Any, counts: Any, wide: Any) -> Any:
     """The same in int32, for NARROW rows of `counts` as they lie, over all the words of `wide`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        sums, counts, wide = _arrays(context, builder, signature, arguments)
+        sums, counts, wide = arrays_of(context, builder, signature, arguments)
         stride, n_words = (cgutils.unpack_tuple(builder, one)[0] for one in (counts.strides, wide.shape))
         rows = [builder.gep(counts.data, [builder.mul(stride, INDEX(row))]) for row in range(NARROW)]
         with cgutils.for_range_slice(builder, INDEX(0), n_words, INDEX(WORDS_WITH_SLICES)) as (word, _):
-            lefts = [_at(builder, row, word, INTS.element) for row in rows]
+            lefts = [at(builder, row, word, INTS.element) for row in rows]
             right = builder.gep(wide.data, [builder.mul(word, INDEX(WIDE))])
             for number, whole in enumerate(_sum_products(builder, lefts, 1, right, WORDS_WITH_SLICES, of_bytes=True)):
-                target = _at(builder, sums.data, number, INTS)
+                target = at(builder, sums.data, number, INTS)
                 builder.store(builder.add(builder.load(target, align=1), whole), target, align=1)
         return context.get_dummy_value()
 
@@ -116,9 +101,9 @@ def _step_of_doubles(_context: Any, sums: Any, narrow: Any, wide: Any) -> Any:
     """Adds to `sums` [NARROW, WIDE_DOUBLES] the product of `narrow`, as it lies, with `wide` [k, WIDE_DOUBLES]."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        sums, narrow, wide = _arrays(context, builder, signature, arguments)
+        sums, narrow, wide = arrays_of(context, builder, signature, arguments)
         down, across = (builder.ashr(one, INDEX(3)) for one in cgutils.unpack_tuple(builder, narrow.strides))
-        targets = [_at(builder, sums.data, number, DOUBLES) for number in range(len(PLACES))]
+        targets = [at(builder, sums.data, number, DOUBLES) for number in range(len(PLACES))]
         held = [cgutils.alloca_once_value(builder, builder.load(target, align=1)) for target in targets]
         fma = cgutils.get_or_insert_function(builder.module, ir.FunctionType(DOUBLES, [DOUBLES] * 3), "llvm.fma.v4f64")
         with cgutils.for_range(builder, cgutils.unpack_tuple(builder, wide.shape)[0]) as loop:
@@ -126,7 +111,7 @@ def _step_of_doubles(_context: Any, sums: Any, narrow: Any, wide: Any) -> Any:
             right = builder.gep(wide.data, [builder.mul(loop.index, INDEX(WIDE_DOUBLES))])
             for (row, half), total in zip(PLACES, held, strict=True):
                 left = _repeated(builder, builder.gep(lefts, [builder.mul(down, INDEX(row))]), DOUBLES)
-                vector = builder.load(_at(builder, right, half, DOUBLES), align=1)
+                vector = builder.load(at(builder, right, half, DOUBLES), align=1)
                 builder.store(builder.call(fma, [left, vector, builder.load(total)]), total)
         for target, total in zip(targets, held, strict=True):
             builder.store(builder.load(total), target, align=1)
@@ -135,33 +120,9 @@ def _step_of_doubles(_context: Any, sums: Any, narrow: Any, wide: Any) -> Any:
     return types.none(sums, narrow, wide), generate
 
 
-_step_of_bytes, _step_of_shorts = _step(of_bytes=True), _step(of_bytes=False)
-
-
-@allocating
-def pack_counts(first: int, last: int, tile: Array, narrow: Array, wide: Array, excess: Array) -> None:
-    """`narrow` and `wide` are [chunks, groups of rows, WORDS, rows]. `excess` is what the offset adds to a product."""
-    values = np.empty(4 * WORDS, np.int8)
-    words = values.view(np.int32)
-    for chunk in range(len(narrow)):
-        for row in range(first, last):
-            source, total = tile[row, chunk * len(values) : (chunk + 1) * len(values)], np.int32(0)
-            values[len(source) :] = 0
-            for k in range(len(source)):
-                values[k] = source[k]
-                total += source[k]
-            excess[row] += OFFSET * total
-            for k in range(WORDS):
-                wide[chunk, row // WIDE, k, row % WIDE] = words[k]
-            for k in range(len(values)):
-                values[k] += OFFSET
-            for k in range(WORDS):
-                narrow[chunk, row // NARROW, k, row % NARROW] = words[k]
-
-
 @njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc"})
 def pack_values(first: int, last: int, tile: Array, narrow: Array, wide: Array, steps: Array) -> None:
-    """The same for float32. `steps` [chunks, rows] receives the steps of rounding."""
+    """`narrow` and `wide` are [chunks, groups of rows, WORDS, rows]. `steps` [chunks, rows] gets the rounding's."""
     values, largest = np.empty(2 * WORDS, np.int16), np.empty(1, np.int32)
     words, size = values.view(np.int32), largest.view(np.float32)
     for chunk in range(len(narrow)):
@@ -182,28 +143,21 @@ def pack_values(first: int, last: int, tile: Array, narrow: Array, wide: Array, 
 
 
 @allocating
-def add_products(
-    first: int, last: int, starts: Array, panel: Array, top: int, packed: tuple[Array, Array], scaling: Any
-) -> None:
-    """To the runs of the panel's columns that begin at `starts`. Its rows, which are the wide side, begin at `top`."""
-    (narrow, wide), (steps, excess, of_bytes) = packed, scaling
-    sums = np.empty((-(-len(panel) // WIDE), COLUMNS_AT_ONCE // NARROW, NARROW, WIDE), np.float32)
-    for start in starts[first:last]:
-        stop, sums[:] = min(start + COLUMNS_AT_ONCE, panel.shape[1]), 0
-        for chunk in range(len(narrow)):
-            for group in range(len(sums)):
-                row = top + WIDE * group
-                right, right_steps = wide[chunk, row // WIDE], steps[chunk, row:]
-                for column in range(start, min(stop, row + WIDE), NARROW):
-                    own, left = sums[group, (column - start) // NARROW], narrow[chunk, column // NARROW]
-                    if of_bytes:
-                        _step_of_bytes(own, left, right, steps[chunk, column:], right_steps)
-                    else:
-                        _step_of_shorts(own, left, right, steps[chunk, column:], right_steps)
-        for row in range(len(panel)):
-            found = sums[row // WIDE].reshape(COLUMNS_AT_ONCE, WIDE)
-            for column in range(min(stop, top + row + 1) - start):
-                panel[row, np.uint64(start + column)] += found[column, row % WIDE] - excess[top + row]
+def add_products(panel: Array, top: int, start: int, packed: tuple[Array, Array], steps: Array) -> None:
+    """To the run of the panel's columns that begins at `start`. Its rows, which are the wide side, begin at `top`."""
+    (narrow, wide), stop = packed, min(start + COLUMNS_AT_ONCE, panel.shape[1])
+    sums = np.zeros((-(-len(panel) // WIDE), COLUMNS_AT_ONCE // NARROW, NARROW, WIDE), np.float32)
+    for chunk in range(len(narrow)):
+        for group in range(len(sums)):
+            row = top + WIDE * group
+            right, right_steps = wide[chunk, row // WIDE], steps[chunk, row:]
+            for column in range(start, min(stop, row + WIDE), NARROW):
+                own, left = sums[group, (column - start) // NARROW], narrow[chunk, column // NARROW]
+                _step(own, left, right, steps[chunk, column:], right_steps)
+    for row in range(len(panel)):
+        found = sums[row // WIDE].reshape(COLUMNS_AT_ONCE, WIDE)
+        for column in range(min(stop, top + row + 1) - start):
+            panel[row, np.uint64(start + column)] += found[column, row % WIDE]
 
 
 @allocating

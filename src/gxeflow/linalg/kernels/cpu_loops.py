@@ -3,7 +3,8 @@
 from typing import Any
 
 import numpy as np
-from numba import njit
+from llvmlite import ir
+from numba import njit, types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
@@ -18,6 +19,26 @@ LARGEST_SLICED = 63 * 128 + 63
 POWERS_IN_CACHE = 1024
 TRANSPOSED_RUN = 8  # more rows a power of two apart would evict each other from the cache
 BYTE_SUM_ROWS = 85  # so many codes of up to 3 fit one byte
+INDEX = ir.IntType(64)
+
+
+def arrays_of(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
+    """An intrinsic's arguments, with each array as a structure that has its `data` and `shape`."""
+    return [
+        context.make_array(kind)(context, builder, one) if isinstance(kind, types.Array) else one
+        for kind, one in zip(signature.args, arguments, strict=True)
+    ]
+
+
+def at(builder: Any, start: Any, number: Any, kind: Any) -> Any:
+    """The address of item `number`, in an array of `kind` that begins at `start`."""
+    index = INDEX(number) if isinstance(number, int) else number
+    return builder.gep(builder.bitcast(start, kind.as_pointer()), [index])
+
+
+def repeated(builder: Any, value: Any, kind: Any) -> Any:
+    first = builder.insert_element(kind(None), value, INDEX(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), kind.count)(None))
 
 
 @intrinsic

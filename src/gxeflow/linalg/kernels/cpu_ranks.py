@@ -7,22 +7,62 @@ end if its level is negative. `marks` holds prefix sums of both, so that any til
 Indices are unsigned, which spares Numba's test for a negative one.
 """
 
-import numpy as np
+from typing import Any
 
-from gxeflow.linalg.kernels.cpu_loops import Array, allocating, compiled, lowest_bit, popcount
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from gxeflow.linalg.kernels.cpu_loops import Array, allocating, arrays_of, at, compiled, lowest_bit, popcount, repeated
 from gxeflow.linalg.packing import LOW_BITS
 
 WORDS_PER_MARK = 16
-SAMPLES_AT_ONCE = 4096  # so that four places in a buffer fit one 64-bit word
+SAMPLES_AT_ONCE = 4096
 EVERY_SAMPLE = np.array([0, LOW_BITS, ~LOW_BITS, -1])  # each code, repeated across a word
 LARGEST = np.iinfo(np.int64).max
 ONE = np.uint64(1)
+SPARE = 72  # a list of places may begin a word early, and end a word and a vector late
+# For eight flags, folded into a byte as `_list_places` does it: the places of those that are set.
+SET_PLACES = np.array(
+    [sorted(range(8), key=lambda place: not flags >> (2 * place % 8 + place // 4) & 1) for flags in range(256)],
+    np.uint8,
+)
+
+
+@intrinsic
+def _write_eight(_context: Any, out: Any, first: Any, places: Any, base: Any) -> Any:
+    """`out[first : first + 8] = base + places`, in uint32, as one vector."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        out, first, places, base = arrays_of(context, builder, signature, arguments)
+        narrow, wide = (ir.VectorType(ir.IntType(bits), 8) for bits in (8, 32))
+        found = builder.zext(builder.load(at(builder, places.data, 0, narrow), align=1), wide)
+        found = builder.add(found, repeated(builder, builder.trunc(base, wide.element), wide))
+        builder.store(found, at(builder, at(builder, out.data, first, wide.element), 0, wide), align=1)
+        return context.get_dummy_value()
+
+    return types.none(out, first, places, base), generate
 
 
 @compiled
 def _matches(word: int, code: int) -> int:
     differs = word ^ EVERY_SAMPLE[code]
     return ~(differs | differs >> 1) & LOW_BITS
+
+
+@compiled
+def _list_places(out: Array, words: Array, code: int, word: int, count: int) -> None:
+    """Write where at least `count` of a code's members stand, from `word` on. No branch depends on the codes."""
+    done = np.int64(0)
+    while done < count:
+        matches = _matches(words[np.uint64(word)], code)
+        folded = matches | matches >> 7
+        for part in range(4):
+            flags = np.uint64(folded >> 16 * part & 0xFF)
+            _write_eight(out, done, SET_PLACES[flags], 32 * word + 8 * part)
+            done += np.int64(popcount(flags))
+        word += 1
 
 
 @compiled
@@ -44,35 +84,40 @@ def _count_before(words: Array, marks: Array, code: int, position: int) -> int:
     return total
 
 
-@allocating
-def _split_into_runs(runs: Array, words: Array, levels: Array, factor: Array, starts: Array, sizes: Array) -> None:
-    """Write each code's products, ascending, as integers that order as they do. LARGEST ends each run."""
-    for code in range(4):
-        level, run, keys = levels[code], runs[starts[code] :].view(np.float64), runs[starts[code] :]
-        place, step = (sizes[code] - 1, -1) if level < 0 else (0, 1)
-        for word in range(len(words)):
-            matches = _matches(words[word], code)
-            if word == len(words) - 1:
-                matches &= (1 << 2 * (len(factor) & 31)) - 1
-            for _ in range(popcount(matches)):
-                run[np.uint64(place)] = level * factor[np.uint64(32 * word + (lowest_bit(matches) >> 1))]
-                matches &= matches - 1
-                place += step
-        for k in range(sizes[code]):
-            keys[k] = keys[k] if keys[k] >= 0 else -(keys[k] & LARGEST)
-        keys[sizes[code]] = LARGEST
+@compiled
+def _write_run(keys: Array, level: float, factor: Array, samples: Array) -> None:
+    """Write the samples' products, ascending, as integers that order as they do. LARGEST ends the run."""
+    size = len(samples)
+    place, step = (size - 1, -1) if level < 0 else (0, 1)
+    for k in range(size):
+        keys[np.uint64(place + step * k)] = np.float64(level * factor[samples[k]]).view(np.int64)
+    for k in range(size):
+        keys[k] = keys[k] if keys[k] >= 0 else -(keys[k] & LARGEST)
+    keys[size] = LARGEST
 
 
 @compiled
-def _merge(keys: Array, codes: Array, old_keys: Array, old_codes: Array, run: Array, code: int, size: int) -> None:
-    i = j = np.uint64(0)
-    for k in range(size):
+def _merge(
+    keys: Array, codes: Array, old_keys: Array, old_codes: Array, run: Array, code: int, sizes: tuple[int, int]
+) -> None:
+    """From both ends at once, as each step waits for the last on its side. Each array begins at its place 1."""
+    size, i, j, last_i, last_j = sum(sizes), ONE, ONE, np.uint64(sizes[0]), np.uint64(sizes[1])
+    for k in range(1, (size + 3) // 2):
         left, right = old_keys[i], run[j]
         from_run = np.uint64(right < left)
-        keys[k] = min(left, right)
-        codes[k] = old_codes[i] ^ ((old_codes[i] ^ code) & -np.int64(from_run))
+        keys[np.uint64(k)], codes[np.uint64(k)] = (
+            min(left, right),
+            old_codes[i] ^ ((old_codes[i] ^ code) & -np.int64(from_run)),
+        )
         i, j = i + ONE - from_run, j + from_run
-    keys[size] = LARGEST
+        left, right, place = old_keys[last_i], run[last_j], np.uint64(size + 1 - k)
+        from_run = np.uint64(right >= left)
+        keys[place], codes[place] = (
+            max(left, right),
+            old_codes[last_i] ^ ((old_codes[last_i] ^ code) & -np.int64(from_run)),
+        )
+        last_i, last_j = last_i - ONE + from_run, last_j - from_run
+    keys[size + 1] = LARGEST
 
 
 @compiled
@@ -93,22 +138,22 @@ def merge_columns(
     first: int, last: int, merged: Array, ties: Array, marks: Array, words: Array, levels: Array, factor: Array
 ) -> None:
     n, room = len(factor), 32 * words.shape[1] + 4
-    runs, sizes, starts = np.empty(room, np.int64), np.empty(4, np.int64), np.zeros(4, np.int64)
+    run, samples, sizes = np.full(room, -LARGEST), np.empty(n + SPARE, np.uint32), np.empty(4, np.int64)
     # One key stands before each buffer, for the first to be compared with.
     keys, codes = np.full((2, room), -LARGEST), np.zeros((2, room), np.uint8)
     for row in range(first, last):
         _mark(marks[row, 0], words[row])
         for code in range(4):
             sizes[code] = _count_before(words[row], marks[row, 0], code, n)
-            starts[code] = starts[code - 1] + sizes[code - 1] + 1 if code else 0
-        _split_into_runs(runs, words[row], levels[row], factor, starts, sizes)
         keys[0, 1], size, old = LARGEST, 0, 0
         for _ in range(4):
             code = int(sizes.argmin())  # the longest run goes last, and so is copied least
+            _list_places(samples, words[row], code, 0, sizes[code])
+            _write_run(run[1:], levels[row, code], factor, samples[: sizes[code]])
+            _merge(keys[1 - old], codes[1 - old], keys[old], codes[old], run, code, (size, sizes[code]))
             size, sizes[code] = size + sizes[code], LARGEST
-            _merge(keys[1 - old, 1:], codes[1 - old], keys[old, 1:], codes[old], runs[starts[code] :], code, size)
             old = 1 - old
-        _pack(merged[row], ties[row], keys[old], codes[old], n)
+        _pack(merged[row], ties[row], keys[old], codes[old, 1:], n)
         _mark(marks[row, 1], merged[row])
 
 
@@ -130,8 +175,8 @@ def _tied_span(ties: Array, position: int) -> tuple[int, int]:
 
 
 @compiled
-def _scores(out: Array, merged: Array, ties: Array, marks: Array, code: int, skipped: int, table: Array) -> None:
-    """Write the scores of a code's members in rank order, after the first `skipped`."""
+def _doubled_ranks(room: Array, merged: Array, ties: Array, marks: Array, code: int, skipped: int, count: int) -> int:
+    """Of `count` of a code's members in rank order, after the first `skipped`. Returns where in `room` they begin."""
     low, high = 0, len(marks)
     while high - low > 1:
         middle = (low + high) >> 1
@@ -140,54 +185,43 @@ def _scores(out: Array, merged: Array, ties: Array, marks: Array, code: int, ski
     while skipped >= popcount(_matches(merged[word], code)):
         skipped -= popcount(_matches(merged[word], code))
         word += 1
-    matches = _matches(merged[word], code)
-    for _ in range(skipped):
-        matches &= matches - 1
-    done = start = stop = 0
-    while True:
-        count = min(popcount(matches), len(out) - done)
-        tied = ties[word] != 0 or (word + 1 < len(ties) and ties[word + 1] & 1 != 0)
-        if tied:
-            for k in range(done, done + count):
-                position = 32 * word + (lowest_bit(matches) >> 1)
-                if position >= stop:
-                    start, stop = _tied_span(ties, position)
-                out[np.uint64(k)] = table[np.uint64(start + stop + 1)]
-                matches &= matches - 1
-        else:
-            for k in range(done, done + count):
-                out[np.uint64(k)] = table[np.uint64(64 * word + 2 + lowest_bit(matches))]
-                matches &= matches - 1
-        done, word = done + count, word + 1
-        if done == len(out):
-            return
-        matches = _matches(merged[word], code)
+    _list_places(room, merged, code, word, skipped + count)
+    ranks, flags = room[skipped : skipped + count], 0
+    around = ties[word : (ranks[count - 1] >> 5) + 2]
+    for k in range(len(around)):
+        flags |= around[k]
+    if flags == 0:
+        for k in range(count):
+            ranks[k] = 2 * ranks[k] + 2
+        return skipped
+    start = stop = 0
+    for k in range(count):
+        if ranks[k] >= stop:
+            start, stop = _tied_span(ties, np.int64(ranks[k]))
+        ranks[k] = start + stop + 1
+    return skipped
 
 
 @compiled
 def _read_column(
-    target: Array, column: tuple[Array, Array, Array, Array, Array], n: int, table: Array, start: int, buffer: Array
+    target: Array, column: tuple[Array, Array, Array, Array, Array], n: int, table: Array, start: int, room: Array
 ) -> None:
-    words, merged, ties, marks, levels = column
-    used = places = steps = 0
+    (words, merged, ties, marks, levels), samples = column, room[0]
     for code in range(4):
         before = _count_before(words, marks[0], code, start)
         size = _count_before(words, marks[0], code, start + len(target)) - before
-        if size and levels[code] < 0:
+        if size == 0:
+            continue
+        if levels[code] < 0:
             before = _count_before(words, marks[0], code, n) - before - size
-            places, steps = places | (used + size) << 16 * code, steps | 1 << code
+        _list_places(samples, words[start >> 5 :], code, 0, size)
+        ranks = room[1, _doubled_ranks(room[1], merged, ties, marks[1], code, before, size) :]
+        if levels[code] < 0:
+            for k in range(size):
+                target[samples[k]] = table[ranks[np.uint64(size - 1 - k)]]
         else:
-            places |= (used + 1) << 16 * code
-        if size:
-            _scores(buffer[used + 1 : used + 1 + size], merged, ties, marks[1], code, before, table)
-        used += size
-    for first in range(0, len(target), 32):
-        codes, some = words[(start + first) >> 5], target[first : first + 32]
-        for k in range(len(some)):
-            shift = 16 * (codes & 3)
-            some[k] = buffer[np.uint64(places >> shift & 0xFFFF)]
-            places += (1 - 2 * (steps >> (codes & 3) & 1)) << shift
-            codes >>= 2
+            for k in range(size):
+                target[samples[k]] = table[ranks[k]]
 
 
 @allocating
@@ -205,9 +239,9 @@ def read_scores(
     start: int,
     stop: int,
 ) -> None:
-    buffer = np.empty(SAMPLES_AT_ONCE + 1, out.dtype)
+    room = np.empty((2, SAMPLES_AT_ONCE + SPARE), np.uint32)
     for row in range(first, last):
         column = words[row], merged[row], ties[row], marks[row], levels[row]
         for part in range(start, stop, SAMPLES_AT_ONCE):
             target = out[row, part - start : min(part + SAMPLES_AT_ONCE, stop) - start]
-            _read_column(target, column, n, table, part, buffer)
+            _read_column(target, column, n, table, part, room)
