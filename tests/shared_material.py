@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -19,5 +20,7 @@ def shared(relative):
 def reference(name):
     spec = importlib.util.spec_from_file_location(f"reference_{name}", shared(f"reference/{name}.py"))
     module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    with pytest.MonkeyPatch.context() as patch:  # some import the others
+        patch.setattr(sys, "path", [str(shared("reference")), *sys.path])
+        spec.loader.exec_module(module)
     return module

@@ -159,6 +159,8 @@ def validate_config(
         keys, cause = ("output",), "may not contain braces, which Snakemake takes for wildcards"
     elif config["ancestry"]["clusters"] and not config["ancestry"]["components"]:
         keys, cause = ("ancestry", "clusters"), "clusters are found on components, so set `ancestry.components` too"
+    elif config["samples"]["relatives"] == "keep" and not any(config["samples"]["kinship"] or []):
+        keys, cause = ("samples", "relatives"), "relatives are known from a table, so set `samples.kinship` too"
     else:
         return config | {"output": os.path.expanduser(config["output"])}  # noqa: PTH111, which raises for ~name
     line = f"line {lines[keys]}, " if lines and keys and keys in lines else ""

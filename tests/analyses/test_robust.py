@@ -20,6 +20,7 @@ from gxeflow.analyses.statistics import Observation
 from gxeflow.analyses.terms import build_matrix
 from gxeflow.linalg import nested
 from gxeflow.linalg.gram import build_gram
+from gxeflow.linalg.groups import Groups
 from gxeflow.linalg.workspace import HOST, Workspace
 
 LEAST_SQUARES = {"ridge": 0, "calibrate": False, "null_traits": 0}
@@ -228,7 +229,8 @@ def test_half_precision_is_left_where_it_blurs_the_leverages(noise, dtype):
     matrix[:, 35:] = matrix[:, :35] + noise * rng.standard_normal((len(e), 35))
     stated = robust.design("joint", cohorts.context(e), {})
     design = build_matrix(stated, columns_of(matrix[stated.order], HOST), cohorts.small_tiles(HOST, "float16")).x
-    found, exact = (nested.nest(design, build_gram(design), exact_work=work) for work in (0, np.inf))
+    alone = Groups(len(e), stated.family_counts)
+    found, exact = (nested.nest(design, build_gram(design), alone, exact_work=work) for work in (0, np.inf))
     assert found.dtype == dtype and found.ranks == (8, 70, 70)
     np.testing.assert_allclose(found.leverages, exact.leverages, rtol=5e-3)
 

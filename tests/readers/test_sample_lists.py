@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 
 from gxeflow.cohort.ids import SampleIds
 from gxeflow.cohort.kinship import break_pairs
-from gxeflow.cohort.selection import listed_samples, relatives_to_drop
+from gxeflow.cohort.selection import listed_relatives, listed_samples, with_relatives
 from gxeflow.errors import InputError
 
 
@@ -26,7 +26,9 @@ def listed(path, samples=SAMPLES):
 
 def dropped(path, candidates=EVERYONE, cutoff=0.0884):
     warnings = []
-    return np.flatnonzero(relatives_to_drop(path, SAMPLES, candidates, cutoff, warnings)).tolist(), warnings
+    pairs, settings = listed_relatives([path], SAMPLES, warnings), {"relatives": "drop", "kinship_cutoff": cutoff}
+    left = with_relatives({}, candidates, pairs, settings).steps["related"]
+    return np.flatnonzero(candidates & ~left).tolist(), warnings
 
 
 @pytest.mark.parametrize(
@@ -109,7 +111,7 @@ def test_genotypes_need_ids(write):
     with pytest.raises(InputError, match="have no sample IDs"):
         listed(write("keep.txt", "a\n"), None)
     with pytest.raises(InputError, match="have no sample IDs"):
-        relatives_to_drop(write("k.kin0", "ID1 ID2 Kinship\n"), None, EVERYONE, 0.1, [])
+        listed_relatives([write("k.kin0", "ID1 ID2 Kinship\n")], None, [])
 
 
 @pytest.mark.parametrize(
@@ -177,3 +179,11 @@ def test_few_are_dropped_whatever_the_order(seed):
     assert is_dropped.sum() <= choices[choices[:, pairs].any(axis=2).all(axis=1)].sum(axis=1).min() + 1
     shuffled = rng.permuted(rng.permutation(np.vstack([pairs, pairs[:3]])), axis=1)
     assert_array_equal(break_pairs(*shuffled.T, 12), is_dropped)
+
+
+def test_kings_two_tables_make_one_list_of_pairs(write):
+    within = write("k.kin", "FID ID1 ID2 Kinship\nf b a 0.25\nh d d 0.5\n")
+    between, warnings = write("k.kin0", "ID1 ID2 Kinship\na b 0.2\nd a 0.1\nd b -0.1\n"), []
+    pairs = listed_relatives([within, between, write("none.kin0", "ID1 ID2 Kinship\n")], SAMPLES, warnings).above(0.05)
+    found = zip(SAMPLES.iid[pairs.first], SAMPLES.iid[pairs.second], pairs.kinship, strict=True)
+    assert list(found) == [("a", "b", 0.25), ("a", "d", 0.1)] and not warnings

@@ -88,9 +88,17 @@ properties:
     properties:
       keep: {description: A file of the only IDs to use., type: [string, "null"], default: null}
       drop: {description: A file of IDs to leave out., type: [string, "null"], default: null}
-      kinship: {description: "A KING kinship table, by which relatives are dropped.", type: [string, "null"], default: null}
+      kinship:
+        description: KING kinship tables, as paths or globs.
+        type: [array, "null"]
+        items: {type: string}
+        default: null
+      relatives:
+        description: With `keep`, `robust` and `scan` keep relatives and allow for them. `ols` and `monsterlm` always drop them.
+        enum: [drop, keep]
+        default: drop
       kinship_cutoff:
-        description: No pair that is left has a higher kinship. The default parts second from third degree.
+        description: Where relatives are dropped, no pair that is left has a higher kinship. The default parts second from third degree.
         type: number
         minimum: 0
         maximum: 0.5

@@ -78,7 +78,8 @@ class Design:
     fixed column, if any, is each exposure's own.
 
     The rows must ascend in the exposure of a ranked product. Beside standardised genotypes, fixed columns must be
-    orthogonal and of mean square 1.
+    orthogonal and of mean square 1. Families that are left out whole end the order, the smallest first, and
+    `family_counts` says how many there are of each size.
     """
 
     terms: Sequence[Term]
@@ -89,6 +90,7 @@ class Design:
     fixed_names: Sequence[str] = ()
     intercept: bool = False
     exposure_columns: Mapping[str, int] = field(default_factory=dict)
+    family_counts: Integers = field(default_factory=lambda: np.empty(0, np.int64))
 
     def __post_init__(self) -> None:
         self.terms = [Term(**term) if isinstance(term, dict) else term for term in self.terms]  # as JSON has them
@@ -260,6 +262,7 @@ class BlockAnalysis:
         caveats: What to warn of for a trait, before anything is fitted.
         weights_gaps: Whether traits that lack samples can be weighted up to one sample set, and so share its A.
             Its option `missing` then says whether they are.
+        keeps_relatives: Whether it allows for those of its `Context`. Otherwise they are dropped for it.
     """
 
     outlines: Callable[[Context, Options], list[Outline]]
@@ -278,6 +281,7 @@ class BlockAnalysis:
     probes: Callable[[Design, Sequence[VariantSet], SampleRows], Floats] | None = None
     caveats: Callable[[Floats, Options], list[str]] = lambda trait, options: []
     weights_gaps: bool = False
+    keeps_relatives: bool = False
 
 
 def variance_row(found: Estimate) -> dict[str, Any]:

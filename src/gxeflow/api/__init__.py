@@ -65,10 +65,11 @@ def robust(
     calibrate: bool = True,
     info: float = 0,
     hwe: float = 0,
+    kinship: Table | None = None,
 ) -> VarianceResult:
     """The shares of each trait's variance that G and G×E explain, by the recommended leave-one-out estimator.
 
-    It assumes unrelated samples, and ancestry among the covariates. After Kline, Saggio
+    It assumes that ancestry is among the covariates, and that any relatives are in `kinship`. After Kline, Saggio
     and Sølvsten, Econometrica 2020.
 
     Args:
@@ -96,6 +97,8 @@ def robust(
             and to divide by that. `ridge=0, calibrate=False` gives the numbers of release 0.1.0.
         info: The lowest imputation quality that is kept.
         hwe: The lowest Hardy–Weinberg p-value that is kept.
+        kinship: Related pairs, which are kept and allowed for: a frame of KING's table, or [pairs, 3] with two
+            samples and their kinship. Samples are IDs if the genotypes have them, and else row numbers from 0.
 
     Raises:
         InputError: An argument is faulty, or no trait can be analysed. If only some cannot, there is a warning,
@@ -107,7 +110,7 @@ def robust(
     settings: dict[str, object] = {"block_size": block_size, "block_borders": block_borders, "qc": qc, "device": device}
     options = {"missing": missing, "null_traits": null_traits, "ridge": ridge, "calibrate": calibrate}
     settings |= {"analyses": ["robust"], "robust": options}
-    return _by_blocks(ArrayStudy(genotypes, columns, settings, chromosomes))
+    return _by_blocks(ArrayStudy(genotypes, columns, settings, chromosomes, kinship))
 
 
 def monsterlm(
@@ -228,6 +231,7 @@ def scan(
     scale: Literal["raw", "rank"] = "raw",
     info: float = 0,
     hwe: float = 0,
+    kinship: Table | None = None,
 ) -> ScanResult:
     """Marginal, interaction and joint tests of each variant, in the model of GEM (Westerman and others, 2021).
 
@@ -257,7 +261,7 @@ def scan(
         "device": device,
     }
     settings |= {"scan": options | {"lead_p": lead_p, "clump_kb": clump_kb}}
-    return _scanned(ArrayStudy(genotypes, columns, settings))
+    return _scanned(ArrayStudy(genotypes, columns, settings, kinship=kinship))
 
 
 def _scanned(study: ArrayStudy) -> ScanResult:

@@ -12,9 +12,12 @@ from numpy.typing import ArrayLike, NDArray
 from gxeflow.arrays import Flags, Integers
 from gxeflow.cohort.columns import ordered_levels, suspect_codes
 from gxeflow.cohort.join import refuse_row_order
+from gxeflow.cohort.kinship import KINSHIP_COLUMNS
+from gxeflow.cohort.relatives import THIRD_DEGREE, Relatives
 from gxeflow.cohort.tables import sample_index
 from gxeflow.cohort.variables import Variable
 from gxeflow.errors import InputError
+from gxeflow.files.text.words import plain_name
 from gxeflow.genotypes.matrix import GenotypeMatrix
 from gxeflow.genotypes.reader import Genotypes, InMemory
 from gxeflow.genotypes.variants import Variants, normalise_chromosomes, text_array
@@ -120,6 +123,32 @@ def population_of(
     listed = {"not in the tables": np.logical_and.reduce([places >= 0 for places in rows.values()])}
     names = {argument: list(map(str, frame.columns)) for argument, frame in frames.items()}
     return Population("arrays", None, samples.count, listed, columns, sources), names
+
+
+def relatives_of(kinship: Table, samples: Rows) -> Relatives:
+    """From rows of two samples and their kinship. The samples are IDs where the genotypes have those."""
+    frame = _frame(kinship, "kinship")
+    names = [plain_name(str(name)) for name in frame.columns]
+    places = [next((names.index(name) for name in own if name in names), -1) for own in KINSHIP_COLUMNS]
+    if min(places) >= 0:
+        frame = frame.take(places, axis=1)
+    if frame.shape[1] != len(KINSHIP_COLUMNS):
+        raise InputError("needs the columns ID1, ID2 and Kinship, or else only three columns", file="kinship")
+    values = pd.to_numeric(frame.iloc[:, 2], errors="coerce").to_numpy(np.float64, na_value=np.nan)
+    if (faulty := ~(values <= 1)).any():
+        raise InputError(
+            f"has {frame.iloc[:, 2].tolist()[faulty.argmax()]!r}, which is not a number of at most 1", file="kinship"
+        )
+    known, given = pd.Index(np.arange(samples.count)), pd.Index(frame.iloc[:, :2].to_numpy().T.ravel())
+    if samples.index is not None and samples.has_ids:
+        known, given = _as_text(samples.index.get_level_values(-1), "genotypes"), given.astype(str)
+    rows = np.asarray(known.get_indexer(given))
+    if (rows < 0).any() and ((rows < 0).all() or not samples.has_ids):
+        meant = "one of the genotypes' sample IDs" if samples.has_ids else "a row number of the genotypes, from 0"
+        raise InputError(f"has {given.tolist()[rows.argmin()]!r}, which is not {meant}", file="kinship")
+    first, second = rows.reshape(2, -1)
+    is_used = (first >= 0) & (second >= 0) & (values > THIRD_DEGREE)
+    return Relatives.of(first[is_used], second[is_used], values[is_used])
 
 
 def _frame(table: Table, argument: str) -> pd.DataFrame:

@@ -19,7 +19,7 @@ from gxeflow.analyses.scan.findings import Findings
 from gxeflow.analyses.scan.gwas_ssf import Tested
 from gxeflow.analyses.scan.scanner import scan_blocks
 from gxeflow.analyses.scan.weights import TraitModel
-from gxeflow.api.arguments import Held, Matrix, Table, genotypes_of, population_of
+from gxeflow.api.arguments import Held, Matrix, Table, genotypes_of, population_of, relatives_of
 from gxeflow.config import Config, validate_config
 from gxeflow.errors import InputError
 from gxeflow.files.tsv import Row
@@ -80,9 +80,12 @@ class ArrayStudy:
         columns: Mapping[str, Table | None],
         settings: Mapping[str, Any],
         chromosomes: ArrayLike | None = None,
+        kinship: Table | None = None,
     ) -> None:
         held, doubts = genotypes_of(genotypes, chromosomes), list[str]()
         population, names = population_of(columns, held.samples, doubts)
+        if kinship is not None:
+            population = replace(population, relatives=relatives_of(kinship, held.samples))
         together = max(32, TRAIT_VALUES_AT_ONCE // held.samples.count)  # each batch of traits builds every A anew
         self._plan = plan = plan_for(held.samples.count, {**settings, **names, "traits_per_job": together})
         for key, file in held.files.items():

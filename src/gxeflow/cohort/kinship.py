@@ -12,6 +12,8 @@ from gxeflow.files.text.cells import read_texts
 from gxeflow.files.text.layout import detect_layout, named_column
 from gxeflow.files.text.words import is_missing, to_number
 
+KINSHIP_COLUMNS = ("iid1", "id1"), ("iid2", "id2"), ("kinship",)
+
 
 @dataclass(frozen=True)
 class Kinship:
@@ -21,11 +23,12 @@ class Kinship:
     fid: list[str] | None
     kinship: NDArray[np.float64]
     lines: NDArray[np.int64]
+    is_within_families: bool = False
 
 
 def read_kinship(path: Path, warnings: list[str]) -> Kinship:
     layout = detect_layout(path)
-    wanted = [named_column(layout, names) for names in (("iid1", "id1"), ("iid2", "id2"), ("kinship",))]
+    wanted = [named_column(layout, names) for names in KINSHIP_COLUMNS]
     columns = [column for column in wanted if column is not None]
     if len(columns) < len(wanted):
         raise InputError(
@@ -37,8 +40,6 @@ def read_kinship(path: Path, warnings: list[str]) -> Kinship:
     if len(families) < 2:
         families = [] if (shared := named_column(layout, ["fid"])) is None else [shared]
     (first, second, texts, *fids), lines = read_texts(layout, columns + families)
-    if len(fids) == 1 and len(set(fids[0])) > 1:
-        warnings.append(f"{path}: has only pairs within families; KING writes the others to its .kin0")
     kinship = _coefficients(texts, lines, path)
     if (is_unknown := np.isnan(kinship)).any():
         if is_unknown.all():
@@ -47,7 +48,8 @@ def read_kinship(path: Path, warnings: list[str]) -> Kinship:
             f"{path}: {is_unknown.sum():,} pairs have no kinship, such as that on line "
             f"{lines[is_unknown.argmax()]}, and are taken for unrelated"
         )
-    return Kinship(first + second, fids[0] + fids[-1] if fids else None, kinship, lines)
+    is_within_families = len(fids) == 1 and len(set(fids[0])) > 1
+    return Kinship(first + second, fids[0] + fids[-1] if fids else None, kinship, lines, is_within_families)
 
 
 def _coefficients(texts: list[str], lines: NDArray[np.int64], path: Path) -> NDArray[np.float64]:

@@ -1,9 +1,10 @@
-"""Choosing among the genotyped samples, by the keep list, the drop list and the kinship table."""
+"""Choosing among the genotyped samples, by the keep list, the drop list and the kinship tables."""
 
 import csv
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from itertools import repeat
 from pathlib import Path
 from typing import Any
@@ -15,12 +16,14 @@ from gxeflow.arrays import Flags
 from gxeflow.cohort.ids import SampleIds, checked_ids, match_samples, show_id
 from gxeflow.cohort.join import Cohort
 from gxeflow.cohort.kinship import break_pairs, read_kinship
+from gxeflow.cohort.relatives import NO_RELATIVES, THIRD_DEGREE, Relatives
 from gxeflow.errors import InputError
 from gxeflow.files.opening import reading
 from gxeflow.files.text.layout import BLANKS, refuse_markup
 from gxeflow.files.text.lines import decode, numbered_lines
 from gxeflow.files.text.words import clean, family_column, id_columns
 
+RELATED = "related"
 _GENOTYPES = "the genotypes"
 
 _EXAMINED_LINES, _TITLE_LINES = 400, 20
@@ -30,23 +33,41 @@ _ADVICE = "write one ID a line, or FID and IID, or add a header that names the c
 _CellsByLine = dict[int, list[str]]
 
 
-def select_samples(cohort: Cohort, settings: Mapping[str, Any]) -> dict[str, Flags]:
-    """The samples that are left after each step that the config asks for."""
+@dataclass(frozen=True)
+class Selection:
+    """`steps` has the samples that are left after each step that the config asks for.
+
+    Where `relatives` are kept, `unrelated` has the samples that dropping them would leave.
+    """
+
+    steps: dict[str, Flags]
+    relatives: Relatives = NO_RELATIVES
+    unrelated: Flags | None = None
+
+
+def select_samples(cohort: Cohort, settings: Mapping[str, Any], kinship_tables: Sequence[Path]) -> Selection:
     left, steps = np.ones(cohort.n_samples, dtype=bool), {}
     if cohort.samples is not None and (is_withdrawn := withdrawn(cohort.samples)).any():
         steps["withdrawn"] = left = ~is_withdrawn
-    for key, step in {"keep": "not on the keep list", "drop": "on the drop list", "kinship": "related"}.items():
-        if not settings[key]:
-            continue
-        path = Path(settings[key]).expanduser()
-        if key == "kinship":
-            left = left & ~relatives_to_drop(path, cohort.samples, left, settings["kinship_cutoff"], cohort.warnings)
-        else:
-            left = left & (listed_samples(path, cohort.samples, cohort.warnings) == (key == "keep"))
-        if not left.any():
-            raise InputError("leaves no genotyped sample", file=path, place=f"key `samples.{key}`")
-        steps[step] = left
-    return steps
+    for key, step in {"keep": "not on the keep list", "drop": "on the drop list"}.items():
+        if settings[key]:
+            path = Path(settings[key]).expanduser()
+            steps[step] = left = left & (listed_samples(path, cohort.samples, cohort.warnings) == (key == "keep"))
+            if not left.any():
+                raise InputError("leaves no genotyped sample", file=path, place=f"key `samples.{key}`")
+    if not kinship_tables:
+        return Selection(steps)
+    return with_relatives(steps, left, listed_relatives(kinship_tables, cohort.samples, cohort.warnings), settings)
+
+
+def with_relatives(steps: dict[str, Flags], left: Flags, pairs: Relatives, settings: Mapping[str, Any]) -> Selection:
+    """Drop relatives among the samples that the `steps` have `left`, or keep them."""
+    pairs, cutoff = pairs.both_in(left), settings["kinship_cutoff"]
+    close = pairs.above(cutoff)
+    unrelated = left & ~break_pairs(close.first, close.second, len(left))
+    if settings["relatives"] == "drop":
+        return Selection(steps | {RELATED: unrelated})
+    return Selection(steps, pairs.above(min(cutoff, THIRD_DEGREE)), unrelated if close else None)
 
 
 def withdrawn(samples: SampleIds) -> Flags:
@@ -69,26 +90,29 @@ def listed_samples(path: Path, samples: SampleIds | None, warnings: list[str]) -
     return is_listed
 
 
-def relatives_to_drop(
-    path: Path, samples: SampleIds | None, candidates: NDArray[np.bool_], cutoff: float, warnings: list[str]
-) -> NDArray[np.bool_]:
-    """Which of `samples` to drop, so that no pair among `candidates` has a kinship above `cutoff`."""
-    samples = _require_ids(samples, path)
-    table = read_kinship(path, warnings)
-    if not table.iid:
-        warnings.append(f"{path}: lists no pairs, so no relatives are dropped")
-        return np.zeros(len(samples), dtype=bool)
-    rows = _rows_of(table.iid, table.fid, np.tile(table.lines, 2), path, samples, warnings)
-    if (rows < 0).all():
-        raise InputError(
-            f"no sample ID in common with {_GENOTYPES}. This file has {table.iid[0]!r}; "
-            f"they have {str(samples.iid[0])!r}",
-            file=path,
-        )
-    first, second = rows.reshape(2, -1)
-    is_candidate = np.append(candidates, False)  # the last entry serves the row -1
-    is_close = (table.kinship > cutoff) & is_candidate[first] & is_candidate[second] & (first != second)
-    return break_pairs(first[is_close], second[is_close], len(samples))
+def listed_relatives(paths: Sequence[Path], samples: SampleIds | None, warnings: list[str]) -> Relatives:
+    """The pairs of genotyped samples in kinship tables."""
+    samples, tables = _require_ids(samples, paths[0]), {path: read_kinship(path, warnings) for path in paths}
+    pairs, kinships = [np.empty((2, 0), np.int64)], [np.empty(0)]
+    if all(table.is_within_families for table in tables.values()):
+        warnings.append(f"{paths[0]}: has only pairs within families; KING writes the others to its .kin0, so add that")
+    if not any(table.iid for table in tables.values()):
+        warnings.append(f"{paths[0]}: lists no pairs, so all samples are taken for unrelated")
+    for path, table in tables.items():
+        if not table.iid:
+            continue
+        rows = _rows_of(table.iid, table.fid, np.tile(table.lines, 2), path, samples, warnings).reshape(2, -1)
+        if (rows < 0).all():
+            raise InputError(
+                f"no sample ID in common with {_GENOTYPES}. This file has {table.iid[0]!r}; "
+                f"they have {str(samples.iid[0])!r}",
+                file=path,
+            )
+        is_used = (rows >= 0).all(0) & (table.kinship > 0)
+        pairs.append(rows[:, is_used])
+        kinships.append(table.kinship[is_used])
+    first, second = np.hstack(pairs)
+    return Relatives.of(first, second, np.concatenate(kinships))
 
 
 def _require_ids(samples: SampleIds | None, path: Path) -> SampleIds:

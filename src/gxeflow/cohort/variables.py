@@ -7,6 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from gxeflow.arrays import Flags, Floats, Integers, evenly_spaced, length, spans
+from gxeflow.cohort.relatives import NO_RELATIVES, Relatives
 from gxeflow.errors import InputError
 
 REDUNDANT = 1e-9
@@ -130,7 +131,7 @@ def _indicators(name: str, variable: Variable, notes: list[str]) -> list[tuple[s
 
 @dataclass(frozen=True)
 class Context:
-    """The exposure and the covariates of one sample set.
+    """The exposure and the covariates of one sample set, and any relatives that are kept in it.
 
     An exposure with more than two categories has `exposure_levels`, and its values are indices into them.
     One written as two words has `binary_labels`, for 0 and 1.
@@ -141,6 +142,7 @@ class Context:
     covariates: Covariates
     exposure_levels: tuple[str, ...] = ()
     binary_labels: tuple[str, ...] = ()
+    relatives: Relatives = NO_RELATIVES
 
 
 def restricted(variable: Variable, rows: Integers) -> Variable:
@@ -153,11 +155,12 @@ def restricted(variable: Variable, rows: Integers) -> Variable:
     return Variable(values, [variable.levels[level] for level in present])
 
 
-def context_of(columns: Mapping[str, Variable], members: Flags, exposure: str, covariates: Sequence[str]) -> Context:
+def context_of(
+    columns: Mapping[str, Variable], members: Flags, exposure: str, covariates: Sequence[str], relatives: Relatives
+) -> Context:
     rows = np.flatnonzero(members)
     adjusted = {name: restricted(columns[name], rows) for name in covariates if name != exposure}
     variable = restricted(columns[exposure], rows)
     labels, encoded = tuple(variable.levels or ()), encode_covariates(adjusted, len(variable.values))
-    if len(labels) > 2:
-        return Context(exposure, variable.values, encoded, exposure_levels=labels)
-    return Context(exposure, variable.values, encoded, binary_labels=labels)
+    levels, binary = (labels, ()) if len(labels) > 2 else ((), labels)
+    return Context(exposure, variable.values, encoded, levels, binary, relatives.among(members))

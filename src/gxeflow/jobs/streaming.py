@@ -22,9 +22,11 @@ from gxeflow.threads import Background
 def ancestry(plan: Plan, ancestry: str) -> None:
     """Of the samples that QC sees."""
     schedule, options = Schedule(plan), plan.config["ancestry"]
-    blocks, rows = read_blocks(schedule, schedule.blocks), StoredData(plan).rows(plan.fitted, plan.qc_set)
+    data, blocks = StoredData(plan), read_blocks(schedule, schedule.blocks)
+    rows = data.rows(plan.fitted, plan.qc_set)
+    unrelated = data.members(plan.unrelated_set)[data.selected()] if plan.unrelated_set else None
     with plan.allocate(int(plan.hardware.on_gpu)) as allocation:
-        found = find_ancestry(blocks, rows, options, allocation)
+        found = find_ancestry(blocks, rows, options, allocation, unrelated)
     write_arrays(plan.path(ANCESTRY(ancestry)), found, allocation.provenance | options)
 
 

@@ -1,12 +1,14 @@
 """Two nested regressions from one factor: on a design's first two terms, and on all three.
 
-Each sample's leverage is split by term too. The first term must have orthogonal columns of mean square 1.
+Each sample's leverage is split by term too, as is each group's block of the hat matrix. The first term must have
+orthogonal columns of mean square 1.
 
 They are least squares, or ridge regressions, whose factor is that of A with penalties added to its diagonal.
 """
 
 import logging
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
@@ -18,6 +20,7 @@ from gxeflow.linalg.cg import conjugate_gradients
 from gxeflow.linalg.cholesky import Factor
 from gxeflow.linalg.design_matrix import PRODUCT_TILE_SAMPLES, DesignMatrix
 from gxeflow.linalg.gram import Gram
+from gxeflow.linalg.groups import Groups
 from gxeflow.linalg.least_squares import ITERATION_LIMIT, TOLERANCE, Solution, prepare, solve
 from gxeflow.linalg.preconditioner import REDUNDANT, Preconditioner, precondition_leading
 
@@ -27,6 +30,7 @@ log = logging.getLogger(__name__)
 TOLERATED_DRIFT = 0.1
 # A penalty this large swamps the rounding of low precision, in A and in the leverages.
 SMALLEST_ROUGH_PENALTY = 0.05
+LARGEST_BY_SHIFTS = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +69,7 @@ class Regression:
 class Nested:
     """`leverages` is [3, samples], and `ranks` their sums: the degrees of freedom that each term adds.
 
-    `dtype` is the precision that was enough for them.
+    `dtype` is the precision that was enough for them. `hats` has the groups' blocks [3, groups, size, size], by size.
     """
 
     inner: Regression
@@ -73,21 +77,25 @@ class Nested:
     leverages: Tensor
     ranks: tuple[int, float, float]
     dtype: torch.dtype
+    groups: Groups
+    hats: dict[int, Tensor]
 
 
-def nest(design: DesignMatrix, gram: Gram, *, exact_work: float) -> Nested:
+def nest(design: DesignMatrix, gram: Gram, groups: Groups, *, exact_work: float) -> Nested:
     """Above `exact_work` multiplications, tries leverages in low precision, then in float64, then with an exact A."""
     large = design.n_samples * design.n_columns**2 > exact_work
     dtypes = [design.workspace.rough_dtype] * large + [torch.float64]
-    if (nested := _nest(design, gram, dtypes)) is None:
+    if (nested := _nest(design, gram, groups, dtypes)) is None:
         design.workspace.journal.forget_all()  # a saved factor would keep its memory
         gram.make_exact(design)
-        nested = _nest(design, gram, dtypes)
+        nested = _nest(design, gram, groups, dtypes)
     assert nested is not None
     return nested
 
 
-def nest_with_ridge(design: DesignMatrix, gram: Gram, penalties: Tensor, *, exact_work: float) -> Nested:
+def nest_with_ridge(
+    design: DesignMatrix, gram: Gram, groups: Groups, penalties: Tensor, *, exact_work: float
+) -> Nested:
     """`penalties` [columns] is zero for the first term. No rank is needed, so columns may outnumber samples."""
     fixed, first_terms = len(design.terms[0]), design.leading(2)
     is_damped = float(penalties[fixed:].min()) >= SMALLEST_ROUGH_PENALTY
@@ -104,12 +112,12 @@ def nest_with_ridge(design: DesignMatrix, gram: Gram, penalties: Tensor, *, exac
     large = design.n_samples * design.n_columns**2 > exact_work
     dtype = design.workspace.rough_dtype if large and is_damped else torch.float64
     inner, whole = regression(first_terms), regression(design)
-    leverages = _leverages(inner, whole, dtype)
+    leverages, hats = _leverages(inner, whole, groups, dtype)
     _, second, third = leverages.sum(1).tolist()
-    return Nested(inner, whole, leverages, (fixed, second, third), dtype)
+    return Nested(inner, whole, leverages, (fixed, second, third), dtype, groups, hats)
 
 
-def _nest(design: DesignMatrix, gram: Gram, dtypes: list[torch.dtype]) -> Nested | None:
+def _nest(design: DesignMatrix, gram: Gram, groups: Groups, dtypes: list[torch.dtype]) -> Nested | None:
     """None if the rounding in a low-precision A hides the ranks, or keeps the leverages from summing to them."""
     whole, first_terms = Regression(design, gram, prepare(design, gram)), design.leading(2)
     corner = gram.leading(first_terms.n_columns)
@@ -122,36 +130,53 @@ def _nest(design: DesignMatrix, gram: Gram, dtypes: list[torch.dtype]) -> Nested
     fixed = len(design.terms[0])
     ranks = fixed, inner.rank - fixed, whole.rank - inner.rank
     for dtype in dtypes[:1] if gram.noise else dtypes:
-        leverages = _leverages(inner, whole, dtype)
+        leverages, hats = _leverages(inner, whole, groups, dtype)
         if dtype == torch.float64 and not gram.noise:
-            return Nested(inner, whole, leverages, ranks, dtype)
+            return Nested(inner, whole, leverages, ranks, dtype, groups, hats)
         sums = leverages.sum(1).tolist()
         if all(abs(got - rank) <= TOLERATED_DRIFT * math.sqrt(2 * rank) for got, rank in zip(sums, ranks, strict=True)):
             # Rounding errs the same way for every sample, so the known sums remove nearly all of it.
-            factors = [rank / got if rank else 0 for got, rank in zip(sums, ranks, strict=True)]
-            return Nested(inner, whole, leverages * leverages.new_tensor(factors)[:, None], ranks, dtype)
+            factors = leverages.new_tensor([rank / got if rank else 0 for got, rank in zip(sums, ranks, strict=True)])
+            hats = {size: blocks * factors.view(3, 1, 1, 1) for size, blocks in hats.items()}
+            return Nested(inner, whole, leverages * factors[:, None], ranks, dtype, groups, hats)
         log.info("Leverages in %s sum to %s where the ranks are %s, so they are taken again", dtype, sums, ranks)
     return None
 
 
-def _leverages(inner: Regression, whole: Regression, dtype: torch.dtype) -> Tensor:
-    """Each term's sums of squares in the rows of the orthonormal basis X L⁻′, tile by tile."""
+def _leverages(
+    inner: Regression, whole: Regression, groups: Groups, dtype: torch.dtype
+) -> tuple[Tensor, dict[int, Tensor]]:
+    """Each term's sums of squares and products in the rows of the orthonormal basis X L⁻′, tile by tile."""
     design, factor, journal = whole.design, whole.inverse.factor, whole.design.workspace.journal
     squares, done = torch.zeros((3, design.n_samples), dtype=torch.float64, device=design.workspace.device), 0
+    hats = {size: squares.new_zeros((3, length(numbers), size, size)) for size, _, numbers in groups.runs}
     name = f"leverages in {dtype} from the {factor.name}"
     if saved := journal.resume(name):
         squares, done = torch.from_numpy(saved["squares"]).to(squares.device), int(saved["done"])
     journal.track(name, lambda: {"done": done, "squares": squares})
-    for samples, tile in design.tiles(dtype, PRODUCT_TILE_SAMPLES[squares.device.type], start=done):
-        factor.whiten(tile)
-        for total, span in zip(squares, design.term_spans, strict=True):
+
+    def whitened(start: int) -> Iterator[tuple[slice, Tensor]]:
+        nonlocal done
+        for samples, tile in design.tiles(dtype, PRODUCT_TILE_SAMPLES[squares.device.type], start=start):
+            factor.whiten(tile)
+            yield samples, tile
+            done = samples.stop if samples.stop <= groups.n_alone else done  # the groups' blocks are not saved
+            journal.tick("leverages", samples.stop, design.n_samples)
+
+    squares[:, done:] = 0
+    for samples, tile in groups.unparted(whitened(done)):
+        n_alone = max(0, min(samples.stop, groups.n_alone) - samples.start)
+        for term, span in enumerate(design.term_spans):
             for rows in spans(length(span), design.workspace.placement.panel_rows):
-                total[samples] += _column_squares(tile[span][rows, : length(samples)])
-        done = samples.stop
-        journal.tick("leverages", done, design.n_samples)
-    inner_extra, whole_extra = _extra_squares(inner), _extra_squares(whole)
-    extra = torch.stack([torch.zeros_like(inner_extra), inner_extra, whole_extra - inner_extra])
-    return (squares + extra).clamp_min_(0) / design.n_samples
+                squares[term, samples][:n_alone] += _column_squares(tile[span][rows, :n_alone])
+                for run in groups.within(samples):
+                    hats[run.size][term, run.numbers] += _group_products(run.of(tile[span][rows], samples.start))
+    for term, regression in enumerate((inner, whole), 1):
+        _add_extra(squares[term:], {size: blocks[term:] for size, blocks in hats.items()}, regression, groups)
+    for run in groups.runs:
+        run.of(squares).copy_(hats[run.size].diagonal(dim1=2, dim2=3))
+        hats[run.size] /= design.n_samples
+    return squares.clamp_min_(0) / design.n_samples, hats
 
 
 def _column_squares(part: Tensor) -> Tensor:
@@ -161,9 +186,28 @@ def _column_squares(part: Tensor) -> Tensor:
     return part.to(wide).square_().sum(0)
 
 
-def _extra_squares(regression: Regression) -> Tensor:
-    """What the nearly redundant columns add. They are not in the factor, and need float64."""
-    extra = regression.inverse.extra
-    if extra.shape[1] == 0:
-        return extra.new_zeros(regression.design.n_samples)
-    return torch.cat([values.square_().sum(0) for _, values in regression.design.predict(extra)])
+def _group_products(part: Tensor) -> Tensor:
+    """[groups, size, size], from [rows, groups, size]. A batched product is slow for the smallest matrices."""
+    part, size = part.to(torch.promote_types(part.dtype, torch.float32)), part.shape[2]
+    if size > LARGEST_BY_SHIFTS:
+        return torch.einsum("rgi,rgj->gij", part, part)
+    flat, products = part.flatten(1), part.new_empty((part.shape[1], size, size))
+    for shift in range(size):
+        sums = torch.nn.functional.pad((flat[:, shift:] * flat[:, : flat.shape[1] - shift]).sum(0), (0, shift))
+        for side in (shift, -shift):
+            products.diagonal(side, 1, 2).copy_(sums.view(-1, size)[:, : size - shift])
+    return products
+
+
+def _add_extra(squares: Tensor, hats: dict[int, Tensor], regression: Regression, groups: Groups) -> None:
+    """What the nearly redundant columns add to the first term here, and so take from any after it.
+
+    They are not in the factor, and need float64.
+    """
+    if (extra := regression.inverse.extra).shape[1] == 0:
+        return
+    signs = extra.new_tensor([1, -1][: len(squares)])
+    for samples, values in groups.unparted(regression.design.predict(extra)):
+        squares[:, samples] += signs[:, None] * values.square().sum(0)
+        for run in groups.within(samples):
+            hats[run.size][:, run.numbers] += signs.view(-1, 1, 1, 1) * _group_products(run.of(values, samples.start))

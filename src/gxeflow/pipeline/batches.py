@@ -28,6 +28,7 @@ CHOSEN = {
     "shared": "`{analysis}.missing: auto` chose `shared`: the traits form {count:,} sample sets, so each is weighted "
     "up to the samples that have the exposure and the covariates",
 }
+DROPPED = "{analyses} cannot allow for relatives, so there they are dropped, which leaves {count:,} samples"
 NOT_WEIGHTED = (
     "{analysis} fits this trait on its own samples, not by weights: the covariates or the exposure show a kind of "
     "sample in which it is hardly ever observed"
@@ -38,12 +39,12 @@ def add_analyses(plan: Plan, population: Population, clusters: Mapping[str, Flag
     """Returns the sample sets that they use."""
     config, sample_sets = plan.config, dict[str, Flags]()
     for exposure in config["exposures"]:
-        pairs = _add_exposure(plan, population, exposure, EVERYONE, config["analyses"], sample_sets)
+        pairs = _add_by_relatives(plan, population, exposure, EVERYONE, config["analyses"], sample_sets)
         plan.pairs.extend(pairs.values())
         if analyses := [name for name in config["analyses"] if name in VARIANCE_ANALYSES]:
             for name, members in clusters.items():
                 within = replace(population, steps={**population.steps, "in another cluster": members})
-                for trait, pair in _add_exposure(plan, within, exposure, name, analyses, sample_sets).items():
+                for trait, pair in _add_by_relatives(plan, within, exposure, name, analyses, sample_sets).items():
                     if pair.refusal and not pairs[trait].refusal:
                         pairs[trait].notes.append(f"cluster {name} is not analysed on its own: {pair.refusal}")
     if not plan.batches and not plan.scans:
@@ -51,6 +52,29 @@ def add_analyses(plan: Plan, population: Population, clusters: Mapping[str, Flag
     _batch_scans(plan)
     plan.pairs.sort(key=lambda pair: (config["traits"].index(pair.trait), config["exposures"].index(pair.exposure)))
     return sample_sets
+
+
+def _add_by_relatives(
+    plan: Plan,
+    population: Population,
+    exposure: str,
+    cluster: str,
+    analyses: Sequence[str],
+    sample_sets: dict[str, Flags],
+) -> dict[str, Pair]:
+    """Where relatives are kept, the analyses that cannot allow for them get sample sets of their own."""
+    dropping = [name for name in analyses if name in BLOCK_ANALYSES and not BLOCK_ANALYSES[name].keeps_relatives]
+    if not (dropping and population.relatives):
+        return _add_exposure(plan, population, exposure, cluster, analyses, sample_sets)
+    keeping = [name for name in analyses if name not in dropping]
+    without = _add_exposure(plan, population.without_relatives(), exposure, cluster, dropping, sample_sets)
+    pairs = _add_exposure(plan, population, exposure, cluster, keeping, sample_sets) if keeping else without
+    for trait, own in without.items():
+        pair, n_samples = pairs[trait], min(own.remaining.values())
+        refused = [name for name in analyses if name in (own if name in dropping else pair).refused]
+        notes = [*pair.notes, DROPPED.format(analyses=" and ".join(dropping), count=n_samples)]
+        pairs[trait] = replace(pair, notes=notes, refusal=pair.refusal or own.refusal, refused=refused)
+    return pairs
 
 
 def _add_exposure(

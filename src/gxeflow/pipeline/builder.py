@@ -62,9 +62,9 @@ def build_plan(key: str, config: Config, hardware: Hardware, inputs: Inputs) -> 
     only_scanned = set(inputs.scanned or inputs.genotypes) - set(inputs.genotypes * fits_blocks(config))
     may_lack = {path for path in only_scanned if _has_only_sex_chromosomes(descriptions[path])}
     cohort = join_cohort(descriptions, tables.result(), names, options, may_lack)
-    selection = select_samples(cohort, config["samples"])
+    selection = select_samples(cohort, config["samples"], inputs.kinship)
     population = Population.of(cohort, selection)
-    selected = np.logical_and.reduce([np.ones(cohort.n_samples, dtype=bool), *selection.values()])
+    selected = np.logical_and.reduce([np.ones(cohort.n_samples, dtype=bool), *selection.steps.values()])
     qc_set = None if selected.all() else population.set_key(selected)
     variants_key = table_key(Path(config["variants"]).expanduser()) if config["variants"] else None
     listed = count_by_chromosome(Counter(_listed_chromosomes(config))) if config["variants"] else {}
@@ -78,7 +78,8 @@ def build_plan(key: str, config: Config, hardware: Hardware, inputs: Inputs) -> 
         how = found.in_place, by_region, bool((cohort.rows[path] < 0).any())
         sources[stores[path]] = GenotypeFile(list(map(str, files)), *shape, *how)
     plan = Plan(key, config, hardware, cohort.n_samples, sources, {}, {}, {}, [], *found_so_far)
-    plan = replace(plan, selection_key=selection_key(qc))
+    unrelated_set = None if selection.unrelated is None else population.set_key(selection.unrelated)
+    plan = replace(plan, selection_key=selection_key(qc), unrelated_set=unrelated_set)
     if inputs.scanned:
         fitted, scanned = ([stores[path] for path in own] for own in (inputs.genotypes, inputs.scanned))
         plan = replace(plan, genotype_stores=fitted, scan_stores=scanned)
@@ -115,6 +116,8 @@ def _completed(
     sample_sets = add_analyses(plan, population, structure.clusters if structure else {})
     if plan.qc_set:
         sample_sets[plan.qc_set] = selected
+    if plan.unrelated_set and population.unrelated is not None:
+        sample_sets[plan.unrelated_set] = population.unrelated
     write_study_data(plan.paths.cohort(plan.key), population, sample_sets, rows)
     write_record(plan.paths.plan(plan.key), plan)
     return plan

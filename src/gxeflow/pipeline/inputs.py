@@ -21,6 +21,7 @@ class Inputs:
     sample_files: list[Path]
     companions: dict[Path, list[Path]]
     tables: list[Path]
+    kinship: list[Path]
 
     @classmethod
     def of(cls, config: Config) -> "Inputs":
@@ -31,11 +32,12 @@ class Inputs:
         sample_files = find_files(config["sample_file"] or [], "sample_file")
         companions = {path: companion_files(path, sample_files) for path in (*genotypes, *scanned)}
         tables = find_files(config["phenotypes"], "phenotypes")
-        return cls(genotypes, scanned * (scanned != genotypes), sample_files, companions, tables)
+        kinship = find_files(list(filter(None, config["samples"]["kinship"] or [])), "samples.kinship")
+        return cls(genotypes, scanned * (scanned != genotypes), sample_files, companions, tables, kinship)
 
     def keys(self, config: Config) -> tuple[list[str], list[str]]:
         """Of the genotypes, and of all that is read whole."""
-        lists = [config["variants"], *(config["samples"][name] for name in ("keep", "drop", "kinship"))]
+        lists = [config["variants"], config["samples"]["keep"], config["samples"]["drop"], *self.kinship]
         whole = [*self.tables, *(Path(name).expanduser() for name in lists if name), *selection_files(config["qc"])]
         return list(map(genotype_key, self.companions.values())), list(map(table_key, whole))
 

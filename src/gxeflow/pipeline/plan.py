@@ -154,6 +154,8 @@ def fits_blocks(config: dict[str, Any]) -> bool:
 
 def _plan_of_version_1(plan: Fields) -> Fields:
     config = plan["config"] | {"sample_file": None}
+    table = config["samples"]["kinship"]
+    config["samples"] = config["samples"] | {"kinship": [table] if table else None, "relatives": "drop"}
     for name, added in (*FIRST_METHODS.items(), *UNSET.items()):
         config[name] = config[name] | added
     return plan | {
@@ -172,7 +174,8 @@ class Plan:
     `variants_key` and `listed_chromosomes` describe the `variants` file. `qc_set` is the sample set that the
     keep and drop lists leave, if they remove anyone. `choices` says what `auto` settings came to.
     With `scan.genotypes`, `genotype_stores` and `scan_stores` say which sources each key names. `selection_key` is
-    that of the variants' lists and regions, if there are any.
+    that of the variants' lists and regions, if there are any. Where relatives are kept, `unrelated_set` is the sample
+    set that dropping them would leave.
 
     A study with `ancestry` has two plans. The first has stand-ins for the components and clusters, and serves
     until they are known. The second names it as its `parent`, and keeps the key of its results.
@@ -197,6 +200,7 @@ class Plan:
     genotype_stores: list[str] | None = None
     scan_stores: list[str] | None = None
     selection_key: str | None = None
+    unrelated_set: str | None = None
 
     @cached_property
     def paths(self) -> Paths:
@@ -278,7 +282,7 @@ class Plan:
         """The key of the components and clusters, if there are any."""
         options = self.config["ancestry"]
         used = [options[name] for name in ("components", "clusters", "variants", "seed")]
-        return key_of(self.blocking, used) if options["components"] else None
+        return key_of(self.blocking, used, *filter(None, [self.unrelated_set])) if options["components"] else None
 
     @property
     def awaits_ancestry(self) -> bool:

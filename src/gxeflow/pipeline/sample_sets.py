@@ -14,6 +14,7 @@ from gxeflow.pipeline.paths import key_of
 from gxeflow.pipeline.plan import Pair, Plan
 from gxeflow.pipeline.study_data import Population
 from gxeflow.threads import in_threads, planning_threads
+from gxeflow.wording import counted
 
 FEWEST_SAMPLES = 10
 MOST_CATEGORIES = 20
@@ -33,13 +34,14 @@ class TraitSet:
     traits: dict[str, Floats]
     pairs: list[Pair]
     exposure_key: str = ""
-    covariates_key: str = ""
+    covariates_key: str = ""  # also of any relatives
 
     def with_context(self, population: Population, plan: Plan, exposure: str) -> "TraitSet":
         if self.context:
             return self
-        context = context_of(population.columns, self.members, exposure, plan.covariates)
-        covariates = key_of(context.covariates.names, context.covariates.values, plan.ancestry)
+        context = context_of(population.columns, self.members, exposure, plan.covariates, population.relatives)
+        pairs = vars(context.relatives).values() if context.relatives else ()
+        covariates = key_of(context.covariates.names, context.covariates.values, plan.ancestry, *pairs)
         return replace(
             self, context=context, exposure_key=key_of(exposure, context.exposure), covariates_key=covariates
         )
@@ -113,6 +115,11 @@ def _trait_set(
         causes[exposure] = _objection_to_categories(context)
     determined = dict(zip(used, with_exposure, strict=True))
     shared_notes = [*context.covariates.notes, *_coding("exposure", exposure, used[exposure])]
+    if relatives := context.relatives:
+        n_related = len(np.union1d(relatives.first, relatives.second))
+        shared_notes.append(
+            f"{n_related:,} of the {n:,} samples have a relative among them, in {counted(len(relatives), 'pair')}"
+        )
     if exposure in plan.covariates:
         shared_notes.append(f"{exposure!r} is the exposure here, so it is not also a covariate")
 

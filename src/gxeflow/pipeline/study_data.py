@@ -20,9 +20,11 @@ from gxeflow.analyses.statistics import is_binary
 from gxeflow.arrays import Flags, Floats, Integers
 from gxeflow.cohort.ids import SampleIds
 from gxeflow.cohort.join import Cohort
+from gxeflow.cohort.relatives import NO_RELATIVES, Relatives
+from gxeflow.cohort.selection import RELATED, Selection
 from gxeflow.cohort.variables import Context, Variable, context_of, restricted
 from gxeflow.errors import ConvergenceError
-from gxeflow.files.hdf5 import create_file, open_file, read_values, write_values
+from gxeflow.files.hdf5 import create_file, load_arrays, open_file, read_values, store_arrays, write_values
 from gxeflow.genotypes.blocks import SampleRows
 from gxeflow.pipeline.paths import key_of
 from gxeflow.pipeline.plan import Batch, Model, Plan, Scan
@@ -35,7 +37,7 @@ KIND = "cohort"
 class Population:
     """`steps` holds the samples that pass each step which does not depend on a column, in order.
 
-    `files` names the file that each column came from.
+    `files` names the file that each column came from. `relatives` and `unrelated` are as in a `Selection`.
     """
 
     key: str
@@ -44,17 +46,25 @@ class Population:
     steps: Mapping[str, Flags]
     columns: Mapping[str, Variable]
     files: Mapping[str, str]
+    relatives: Relatives = NO_RELATIVES
+    unrelated: Flags | None = None
 
     @classmethod
-    def of(cls, cohort: Cohort, selection: Mapping[str, Flags]) -> "Population":
+    def of(cls, cohort: Cohort, selection: Selection) -> "Population":
         return cls(
             key_of(cohort.n_samples if cohort.samples is None else cohort.samples.keys()),
             cohort.samples,
             cohort.n_in_any_file,
-            {**selection, "not in the tables": cohort.in_tables},
+            {**selection.steps, "not in the tables": cohort.in_tables},
             {name: Variable(column.values, column.levels) for name, column in cohort.columns.items()},
             {name: str(column.file) for name, column in cohort.columns.items()},
+            selection.relatives,
+            selection.unrelated,
         )
+
+    def without_relatives(self) -> "Population":
+        steps = self.steps if self.unrelated is None else {**self.steps, RELATED: self.unrelated}
+        return replace(self, steps=steps, relatives=NO_RELATIVES, unrelated=None)
 
     def set_key(self, members: Flags) -> str:
         return key_of(self.key, np.packbits(members))
@@ -76,6 +86,9 @@ class StudyData(ABC):
     def columns(self, names: Sequence[str]) -> Mapping[str, Variable]: ...
 
     @abstractmethod
+    def relatives(self) -> Relatives: ...
+
+    @abstractmethod
     def _rows_in(self, store: str) -> Integers: ...
 
     def rows(self, stores: Iterable[str], sample_set: str | None = None) -> SampleRows:
@@ -85,7 +98,7 @@ class StudyData(ABC):
 
     def context(self, sample_set: str, exposure: str) -> Context:
         columns = self.columns([exposure, *self.plan.covariates])
-        return context_of(columns, self.members(sample_set), exposure, self.plan.covariates)
+        return context_of(columns, self.members(sample_set), exposure, self.plan.covariates, self.relatives())
 
     def traits(self, sample_set: str, names: Sequence[str]) -> Floats:
         """[members, traits]"""
@@ -135,8 +148,9 @@ class StudyData(ABC):
         terms, own = design.terms[kept], trait[kept]
         if len(own) > design.columns.shape[1] + 2 and np.ptp(terms, 0).all() and np.ptp(own) > 0:
             columns = self.columns([scan.exposure, *self.plan.covariates])
-            fresh = null_design(context_of(columns, members, scan.exposure, self.plan.covariates), options)
-            null_model = {name: getattr(fresh, name) for name in ("columns", "names", "n_curved")}
+            context = context_of(columns, members, scan.exposure, self.plan.covariates, self.relatives())
+            fresh = null_design(context, options)
+            null_model = {name: getattr(fresh, name) for name in ("columns", "names", "n_curved", "relatives")}
             design = replace(design, terms=terms, strata=design.strata[kept], **null_model)
             with suppress(ConvergenceError):
                 if is_binary(own) == is_binary(trait):
@@ -163,6 +177,9 @@ class HeldData(StudyData):
     def columns(self, names: Sequence[str]) -> Mapping[str, Variable]:
         return self._population.columns
 
+    def relatives(self) -> Relatives:
+        return self._population.relatives
+
     def _rows_in(self, store: str) -> Integers:
         return self._rows[store]
 
@@ -183,6 +200,8 @@ def write_study_data(
         columns = file.create_dataset("columns", (len(population.columns), file["steps"].shape[1]), "f8")
         for number, column in enumerate(population.columns.values()):
             columns[number] = column.values
+        if population.relatives:
+            store_arrays(file.create_group("relatives"), population.relatives)
         for key, members in sample_sets.items():
             file[f"sample_sets/{key}"] = members
         for store, store_rows in rows.items():
@@ -208,6 +227,10 @@ class StoredData(StudyData):
         with self._open() as file:
             return {name: Variable(file["columns"][list(levels).index(name)], levels[name]) for name in names}
 
+    def relatives(self) -> Relatives:
+        with self._open() as file:
+            return load_arrays(file["relatives"], Relatives) if "relatives" in file else NO_RELATIVES
+
     def _rows_in(self, store: str) -> Integers:
         return self._read(f"rows/{store}").astype(np.int64)
 
@@ -221,6 +244,8 @@ class StoredData(StudyData):
             ids = {name: read_values(values) for name, values in file["ids"].items()}
         steps = dict(zip(about.pop("steps"), self._read("steps"), strict=True))
         columns = self._columns(list(about["files"]))
+        unrelated = self.members(self.plan.unrelated_set) if self.plan.unrelated_set else None
+        about |= {"relatives": self.relatives(), "unrelated": unrelated}
         return Population(ids=SampleIds(**ids) if ids else None, steps=steps, columns=columns, **about)
 
     def _open(self) -> h5py.File:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from gxeflow.analyses.ancestry import BASIS_BLOCKS, NOT_AUTOSOMES, PASS_LIMIT, SPARE_VECTORS, Ancestry
-from gxeflow.arrays import evenly_spaced, spans
+from gxeflow.arrays import Flags, evenly_spaced, spans
 from gxeflow.errors import InputError
 from gxeflow.genotypes.blocks import SampleRows, VariantSet
 from gxeflow.genotypes.on_device import read_ahead, run_length
@@ -29,7 +29,11 @@ NO_VARIANCE = 1e-9
 
 
 def find_ancestry(
-    blocks: Sequence[VariantSet], rows: SampleRows, options: Mapping[str, Any], allocation: Allocation
+    blocks: Sequence[VariantSet],
+    rows: SampleRows,
+    options: Mapping[str, Any],
+    allocation: Allocation,
+    unrelated: Flags | None = None,
 ) -> Ancestry:
     """From evenly spaced variants on the autosomes. `options` is the config's `ancestry` section."""
     autosomal = [block for block in blocks if block.chromosome not in NOT_AUTOSOMES]
@@ -49,7 +53,7 @@ def find_ancestry(
             yield from (part.columns(rows, workspace.data_device) for part in loaded)
 
     settings = {name: options[name] for name in ("components", "clusters", "seed")}
-    return decompose(runs, n_samples, workspace, **settings)
+    return decompose(runs, n_samples, workspace, **settings, unrelated=unrelated)
 
 
 def decompose(
@@ -60,8 +64,12 @@ def decompose(
     components: int,
     clusters: int,
     seed: int,
+    unrelated: Flags | None = None,
 ) -> Ancestry:
-    """`runs` gives all the variants anew at each call, with missing calls imputed."""
+    """`runs` gives all the variants anew at each call, with missing calls imputed.
+
+    Families would be components themselves. So any `unrelated` samples give them, and the others are projected.
+    """
     varying: list[int] = []
 
     def covariance(vectors: Tensor) -> Tensor:
@@ -75,13 +83,27 @@ def decompose(
                 total[samples] += values.T
         return total
 
-    draws = np.random.default_rng(seed).standard_normal((n_samples, min(n_samples, components + SPARE_VECTORS)))
-    start = torch.from_numpy(draws).to(workspace.device)
-    found = leading_eigenpairs(covariance, start, components, most_blocks=BASIS_BLOCKS, limit=PASS_LIMIT)
+    def among_unrelated(vectors: Tensor) -> Tensor:
+        if unrelated is None:
+            return vectors
+        chosen = torch.from_numpy(unrelated).to(vectors.device)
+        return (vectors - vectors[chosen].mean(0)) * chosen[:, None]
+
+    n_used = n_samples if unrelated is None else int(unrelated.sum())
+    draws = np.random.default_rng(seed).standard_normal((n_samples, min(n_used, components + SPARE_VECTORS)))
+    start = among_unrelated(torch.from_numpy(draws).to(workspace.device))
+    found = leading_eigenpairs(
+        lambda vectors: among_unrelated(covariance(among_unrelated(vectors))),
+        start,
+        components,
+        most_blocks=BASIS_BLOCKS,
+        limit=PASS_LIMIT,
+    )
     if (rank := int((found.values > NO_VARIANCE * found.values[0]).sum())) < components:
         raise InputError(f"is {components}, but the genotypes have only {rank}", place="key `ancestry.components`")
     # Each has the spread that the samples have along it, so that k-means gives the weak ones little weight.
-    scores = found.vectors * (found.values * n_samples / sum(varying)).sqrt()
+    vectors = found.vectors if unrelated is None else covariance(found.vectors) / found.values
+    scores = vectors * (found.values * n_samples / sum(varying)).sqrt()
     scores *= scores.gather(0, scores.abs().argmax(0, keepdim=True)).sign()
     labels = kmeans(scores, clusters, seed=seed).cpu().numpy() + 1 if clusters else np.zeros(n_samples, dtype=np.int64)
     notes = []
@@ -90,5 +112,5 @@ def decompose(
             f"from PC{unsettled[0] + 1} on, components explain so nearly the same variance that {found.passes} passes "
             "did not tell them apart; they are likely to be noise"
         )
-    explained = found.values * n_samples / (n_samples - 1) / sum(varying)
+    explained = found.values * n_samples / (n_used - 1) / sum(varying)
     return Ancestry(scores.cpu().numpy(), explained.cpu().numpy(), labels, sum(varying), notes)

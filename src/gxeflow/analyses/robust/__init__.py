@@ -10,6 +10,7 @@ predictions u of its G and its G×E value from the other samples alone, so that 
 Two things make that hold on a real genome. The regressions have a ridge of λ n on each variant's columns, so a block
 spends few degrees of freedom and needs no rank. And u is divided by κ, the number of times that the blocks count a
 component's variance: LD across their borders raises it, and the ridge lowers it. `probes.py` measures κ.
+Relatives share their noise, so each family is left out whole.
 
 This module states the design, prepares the traits and chooses the blocks. `fit.py` does the work in each block, and
 `estimation.py` adds the blocks up.
@@ -53,6 +54,8 @@ if TYPE_CHECKING:
 
 LARGEST_OWN_BLOCK = 2500  # a block's cost for each variant grows with its size, and its precision hardly does
 HEAVIEST_LOAD = 0.5
+# Leaving out more loses too much of a block's fit, or takes longer than the fit itself.
+LARGEST_FAMILY_SHARE, LARGEST_FAMILY = 0.02, 2000
 BINARY_WARNING = (
     "the trait is binary and is analysed as 0 and 1, so its G×E can be an effect of scale alone: where the exposure "
     "raises the risk, every allele's effect on the risk grows with it. The scan tests the log odds"
@@ -69,13 +72,14 @@ def outlines(context: Context, options: Options) -> list[Outline]:
 
 
 def design(model: str, context: Context, options: Options) -> Design:
-    order = _order(context)
+    order, family_counts, _ = _arranged(context)
     return Design(
         terms=[Term("G"), Term("GxE", E)],
         order=order,
         exposures={E: _exposure(context)[order]},
         fixed=nuisance_basis(context)[order],
         exposure_columns={E: 1 + len(context.covariates.names)},
+        family_counts=family_counts,
     )
 
 
@@ -83,7 +87,7 @@ def targets(traits: Floats, context: Context, options: Options) -> Targets:
     """A trait may have NaN, for samples that are then weighted away."""
     basis, observation = np.asfortranarray(nuisance_basis(context)), Observation(context)
     residuals, squares = np.zeros((2, traits.shape[1], len(SCALES), len(traits)))
-    order, n_covariates = _order(context), 1 + len(context.covariates.names)
+    (order, family_counts, too_large), n_covariates = _arranged(context), 1 + len(context.covariates.names)
 
     def prepare(index: int) -> None:
         trait = traits[:, index]
@@ -96,6 +100,11 @@ def targets(traits: Floats, context: Context, options: Options) -> Targets:
 
     list(in_threads(prepare, range(traits.shape[1]), job_threads()))
     statistics = {"squares": squares, "unit": np.einsum("tsn,tsn->ts", residuals, residuals) / len(traits)}
+    if context.relatives:
+        statistics |= {
+            "family_counts": np.tile(family_counts, (len(squares), 1)),
+            "too_large": np.full(len(squares), too_large),
+        }
     return Targets(residuals.reshape(-1, len(traits)).T, statistics)
 
 
@@ -156,6 +165,7 @@ ANALYSIS = BlockAnalysis(
     probes=_probes,
     caveats=caveats,
     weights_gaps=True,
+    keeps_relatives=True,
 )
 
 
@@ -172,9 +182,21 @@ def _exposure(context: Context) -> Floats:
     return (context.exposure - context.exposure.mean()) / context.exposure.std()
 
 
-def _order(context: Context) -> Integers:
-    """Sorted, a binary exposure makes two runs of samples, in each of which A is an exact integer Gram."""
-    return np.argsort(context.exposure, kind="stable")
+def _arranged(context: Context) -> tuple[Integers, Integers, int]:
+    """The samples' order, the families of each size that end it, and the samples in families too large for that.
+
+    Sorted, a binary exposure makes two runs of samples, in each of which A is an exact integer Gram.
+    """
+    n_samples = len(context.exposure)
+    if not context.relatives:
+        return np.argsort(context.exposure, kind="stable"), np.empty(0, np.int64), 0
+    families = context.relatives.families(n_samples)
+    sizes = np.bincount(families)[families]
+    is_too_large = sizes > max(1, min(LARGEST_FAMILY, LARGEST_FAMILY_SHARE * n_samples))
+    sizes[is_too_large] = 1
+    counts = np.bincount(sizes[sizes > 1])
+    order = np.lexsort((context.exposure, families * (sizes > 1), sizes))
+    return order, counts // np.arange(len(counts)).clip(1), int(is_too_large.sum())
 
 
 def _residual(values: Floats, basis: Floats, weights: Floats, gram: Floats) -> Floats:

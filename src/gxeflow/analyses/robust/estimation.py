@@ -13,6 +13,7 @@ import scipy
 from gxeflow.analyses.regression import Estimate, Options, Totals
 from gxeflow.analyses.statistics import log_normal_tail
 from gxeflow.arrays import Floats
+from gxeflow.linalg.groups import Groups
 
 SCALES = ("raw", "rank")
 COMPONENTS = ("G", "GxE")
@@ -90,12 +91,14 @@ def condense(totals: Totals, statistics: Mapping[str, Floats]) -> Totals:
         return totals
     sums = dict(totals.sums)
     products, sums["spread"] = sums.pop("products"), np.empty_like(sums["score"])
+    families = Groups(products.shape[-1], statistics.get("family_counts", np.empty((1, 0)))[0].astype(np.int64))
     for index, squares in enumerate(statistics["squares"]):
         shares = sums["score"][index] / squares.sum(1, keepdims=True)
         for scale, component in np.ndindex(shares.shape):  # one at a time stays in the cache
             own = products[index, scale, component] * (2 * statistics["unit"][index, scale])
             own -= shares[scale, component] * squares[scale]
             own -= own.mean()
+            own = families.sums(own)
             sums["spread"][index, scale, component] = np.einsum("i,i", own, own)
     return replace(totals, sums=sums)
 
@@ -104,7 +107,7 @@ def estimates(totals: Totals, statistics: Mapping[str, Floats]) -> list[list[Est
     totals, results = condense(totals, statistics), list[list[Estimate]]()
     n_samples = statistics["squares"].shape[2]
     calibrations = [Calibration.of(totals.probe_sums, component, n_samples) for component in range(len(COMPONENTS))]
-    of_design = (*_leverage_warnings(totals), *_probe_warnings(calibrations))
+    of_design = (*_leverage_warnings(totals), *_probe_warnings(calibrations), *_family_warnings(statistics))
     for index, squares in enumerate(statistics["squares"]):
         sums = {name: values[index] for name, values in totals.sums.items()}
         warnings = (*of_design, *_exposure_warnings(sums["exposure"], calibrations[0]))
@@ -176,6 +179,15 @@ def _probe_warnings(calibrations: list[Calibration]) -> list[str]:
     return [
         "so few samples inform these variants, as with a rare exposure, that `times_counted` is uncertain by "
         f"{error:.0%}, and with it the scale of the estimates; their p-values do not depend on it"
+    ]
+
+
+def _family_warnings(statistics: Mapping[str, Floats]) -> list[str]:
+    if "too_large" not in statistics or not (count := int(statistics["too_large"][0])):
+        return []
+    return [
+        f"{count:,} samples are in families too large to leave out. For them the estimates assume that relatives "
+        "share nothing but genes: a shared home or cage, and its interaction with the exposure, count as G and G×E"
     ]
 
 

@@ -19,8 +19,9 @@ from gxeflow.arrays import Integers, evenly_spaced, length, spans
 from gxeflow.linalg.columns import count_observed, read
 from gxeflow.linalg.design_matrix import DesignMatrix
 from gxeflow.linalg.gram import Gram
+from gxeflow.linalg.groups import Groups
 from gxeflow.linalg.least_squares import Solution
-from gxeflow.linalg.nested import Nested, nest, nest_with_ridge
+from gxeflow.linalg.nested import LARGEST_BY_SHIFTS, Nested, nest, nest_with_ridge
 
 SMALLEST_SHARE = 0.5
 SIMULATION_SEED = 1
@@ -30,7 +31,7 @@ MOST_SIMULATED_AT_ONCE = 1024
 def fit_leaving_one_out(equations: Equations, options: Options) -> BlockFit:
     """The targets [samples, traits × scales] are residuals on the fixed columns."""
     x, targets, design = equations.matrix.x, equations.targets, equations.design
-    nested = _nest(x, equations.gram, options["ridge"])
+    nested = _nest(x, equations.gram, Groups(x.n_samples, design.family_counts), options["ridge"])
     weights = _Weights.of(nested, torch.from_numpy(design.exposures[E]).to(x.workspace.device))
     # Low precision, and each sample's r u in float32, need targets of unit size, whatever their units.
     unit = targets.square().mean(0).clamp_min(1e-300)
@@ -47,7 +48,7 @@ def fit_leaving_one_out(equations: Equations, options: Options) -> BlockFit:
         _Sums(weights, len(unit), scaled.dtype),
         scaled.new_empty((len(unit), 2, x.n_samples), dtype=torch.float32),
     )
-    for samples, main, both in _fitted(x, inner.coefficients / size, whole.coefficients / size, dtype):
+    for samples, main, both in _fitted(nested, inner.coefficients / size, whole.coefficients / size, dtype):
         products[:, :, samples] = sums.add(samples, scaled[:, samples], main, both)
     simulated_scores, simulated_variances = _simulate(nested, weights, scaled, count_null_traits(options))
     by_target = {"score": sums.scores * unit[:, None], "null_variance": sums.null_variances() * unit[:, None] ** 2}
@@ -66,14 +67,14 @@ def _wide(dtype: torch.dtype) -> torch.dtype:
     return torch.promote_types(dtype, torch.float32)
 
 
-def _nest(x: DesignMatrix, gram: Gram, ridge: float) -> Nested:
+def _nest(x: DesignMatrix, gram: Gram, families: Groups, ridge: float) -> Nested:
     assert ANALYSIS.exact_work is not None
     if not ridge:
-        return nest(x, gram, exact_work=ANALYSIS.exact_work)
+        return nest(x, gram, families, exact_work=ANALYSIS.exact_work)
     # The ridge is for variants of variance 1 over their calls. X's have that over all samples, with divisor n − 1.
     of_variants = ridge * (x.n_samples - 1) / count_observed(x.terms[1]).clamp_min(1).to(x.workspace.device)
     penalties = torch.cat([of_variants.new_zeros(len(x.terms[0])), of_variants, of_variants])
-    return nest_with_ridge(x, gram, penalties, exact_work=ANALYSIS.exact_work)
+    return nest_with_ridge(x, gram, families, penalties, exact_work=ANALYSIS.exact_work)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +88,8 @@ class _Weights:
         free: [2, samples], one less the leverage of the regression that ends with that term.
         factors: What makes up for the samples that are not used, and for the degrees of freedom that g takes.
         influence: [samples], how much each one's noise adds to the variance of the G×E score.
+        family_odds: [2, families, size, size], by size. They take the place of those families' `odds`, which are 0.
+        traces: The sums of G's odds, and of the influence.
     """
 
     used: Tensor
@@ -95,17 +98,37 @@ class _Weights:
     free: Tensor
     factors: tuple[float, float]
     influence: Tensor
+    families: Groups
+    family_odds: dict[int, Tensor]
+    traces: Tensor
 
     @classmethod
     def of(cls, nested: Nested, exposure: Tensor) -> "_Weights":
-        free = 1 - nested.leverages.cumsum(0)[1:]
+        free, families = 1 - nested.leverages.cumsum(0)[1:], nested.groups
         used, own = free[1] > 1 - MOST_LEVERAGE, nested.leverages[1:]
+        used[families.n_alone :] = False
         free = free.where(used, torch.inf)
-        shares = float(used.double().mean()), float((used * exposure**2).mean())
         df, odds = len(used) - nested.ranks[0], own / free
+        influence, family_odds = used * own[1] * (1 + odds[1]), {}
+        traces = torch.stack([odds[0].sum(), influence.sum()])
+        for run in families.runs:
+            is_used, family_odds[run.size], own_traces = _leave_families_out(nested.hats[run.size])
+            run.of(used).copy_(is_used[:, None])
+            traces += own_traces
+        shares = float(used.double().mean()), float((used * exposure**2).mean())
         main, product = (1 / max(share, SMALLEST_SHARE) for share in shares)
         factors = main, product * df / max(1, df - nested.ranks[1])
-        return cls(used, shares, odds, free, factors, used * own[1] * (1 + odds[1]))
+        return cls(used, shares, odds, free, factors, influence, families, family_odds, traces)
+
+
+def _leave_families_out(hats: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """From `hats` [3, families, size, size]: which families are used, their odds as matrices, and their traces."""
+    one, together = torch.eye(hats.shape[2], dtype=hats.dtype, device=hats.device), hats.cumsum(0)[1:]
+    # The factor exists just where every eigenvalue is under the limit, and is far quicker to find than those.
+    is_used = torch.linalg.cholesky_ex(MOST_LEVERAGE * one - together[1]).info == 0
+    own, together = (part * is_used[:, None, None] for part in (hats[1:], together))
+    odds = torch.linalg.solve_ex(one - together, own).result.mT
+    return is_used, odds, torch.stack([(odds[0] * one).sum(), (own[1] * (one + odds[1])).sum()])
 
 
 class _Sums:
@@ -116,6 +139,7 @@ class _Sums:
         self.scores, self._noise = weights.odds.new_zeros((2, n_targets, 2))
         factors = weights.odds.new_tensor(weights.factors)[:, None] * weights.used
         self._by_sample = torch.cat([weights.odds, factors, (weights.influence / weights.free[0])[None]]).to(dtype)
+        self._family_odds = {size: odds.to(dtype) for size, odds in weights.family_odds.items()}
 
     def add(self, samples: slice, residuals: Tensor, main: Tensor, both: Tensor) -> Tensor:
         """From r, its fit on g and its fit on g and g∘e, each [targets, samples]. Returns r u [targets, 2, samples]."""
@@ -123,33 +147,52 @@ class _Sums:
         rest, products = residuals - main, residuals.new_empty((len(residuals), 2, length(samples)))
         torch.addcmul(main, odds[0], rest, value=-1, out=products[:, 0])
         torch.addcmul(both - main, odds[1], residuals - both, value=-1, out=products[:, 1])
+        for run in self._weights.families.within(samples):
+            of_g, of_product = self._family_odds[run.size][:, run.numbers]
+            own, left, fitted = (run.of(part, samples.start) for part in (residuals, rest, both))
+            run.of(products[:, 0], samples.start).sub_(_times(of_g, left))
+            run.of(products[:, 1], samples.start).sub_(_times(of_product, own - fitted))
+            self._noise[:, 0] += (own * _times(of_g, own)).sum((1, 2))
+            self._noise[:, 1] += (left * _times(of_product, left)).sum((1, 2))
         self.scores += products.mul_(residuals[:, None]).mul_(factors).sum(2)
         self._noise[:, 0] += residuals.square() @ odds[0]
         self._noise[:, 1] += rest.square_() @ influence[0]
         return products
 
     def null_variances(self) -> Tensor:
-        weights = self._weights
-        totals = torch.stack([weights.odds[0].sum(), weights.influence.sum()]).clamp_min(1e-300)
-        return 2 * (totals.new_tensor(weights.factors) * self._noise) ** 2 / totals
+        totals = self._weights.traces.clamp_min(1e-300)
+        return 2 * (totals.new_tensor(self._weights.factors) * self._noise) ** 2 / totals
 
 
-def _fitted(
-    design: DesignMatrix, inner: Tensor, whole: Tensor, dtype: torch.dtype
-) -> Iterator[tuple[slice, Tensor, Tensor]]:
+def _times(matrices: Tensor, values: Tensor) -> Tensor:
+    """Each family's matrix times its part of `values` [targets, families, size]."""
+    if matrices.shape[2] > LARGEST_BY_SHIFTS:
+        return torch.einsum("fij,tfj->tfi", matrices, values)
+    total = matrices[:, :, 0] * values[:, :, :1]
+    for member in range(1, matrices.shape[2]):
+        total.addcmul_(matrices[:, :, member], values[:, :, member, None])
+    return total
+
+
+def _fitted(nested: Nested, inner: Tensor, whole: Tensor, dtype: torch.dtype) -> Iterator[tuple[slice, Tensor, Tensor]]:
     """The fitted values of both regressions, in one pass."""
     padded = torch.nn.functional.pad(inner, (0, 0, 0, len(whole) - len(inner)))
-    for samples, values in design.predict(torch.cat([padded, whole], dim=1), dtype):
+    for samples, values in nested.groups.unparted(
+        nested.whole.design.predict(torch.cat([padded, whole], dim=1), dtype)
+    ):
         yield samples, values[: inner.shape[1]], values[inner.shape[1] :]
 
 
 def _simulate(nested: Nested, weights: _Weights, targets: Tensor, count: int) -> Tensor:
     """Σ r u of G×E and its null variance, [2, targets, count], for each row of `targets` with random signs.
 
-    Each sample keeps the size of its residual, so the noise varies with the exposure as the real trait's does.
+    Each sample keeps the size of its residual, so the noise varies with the exposure as the real trait's does. A
+    family has one sign, and so keeps what its members share.
     """
     design, n_targets = nested.whole.design, len(targets)
     draws = np.random.default_rng(SIMULATION_SEED).integers(2, size=(count, design.n_samples), dtype=np.int8)
+    if (families := nested.groups).runs:
+        draws = draws[:, np.repeat(families.borders[:-1], np.diff(families.borders))]
     signs, found = torch.from_numpy(2 * draws - 1).to(targets.device), weights.odds.new_zeros((2, n_targets * count))
     if count == 0:
         return found.view(2, n_targets, 0)
@@ -210,7 +253,7 @@ def _fitted_roughly(nested: Nested, traits: Tensor) -> Iterator[tuple[slice, Ten
     design = nested.whole.design
     b = design.project(traits.T, nested.dtype)
     inner, whole = nested.inner.inverse(b[: nested.inner.design.n_columns]), nested.whole.inverse(b)
-    return _fitted(design, inner, whole, nested.dtype)
+    return _fitted(nested, inner, whole, nested.dtype)
 
 
 def _exposure_heritability(nested: Nested, column: int) -> tuple[float, float]:

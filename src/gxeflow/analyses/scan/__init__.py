@@ -6,7 +6,8 @@ y and the variant g are [samples]. e is [samples, terms], centred, with one term
 X [samples, k] has the intercept, e, the covariates, their products with e, and a spline in a continuous e. The link
 is the identity, or the logit for a binary trait. The null model, without g, is fitted once. Each variant is then one
 Newton step from it, with sandwich or model errors. That is exact for the identity. For the logit, variants with a
-large effect or a small p-value are refitted to convergence.
+large effect or a small p-value are refitted to convergence. Relatives share both variants and residuals, which adds
+one term to the covariance of each variant's scores.
 
 This module has the null model, the results and the cost. `weights.py` turns the null models into one fixed matrix,
 `scanner.py` multiplies the variants with it, `estimates.py`, `saddlepoint.py` and `refit.py` test them, `findings.py`
@@ -44,6 +45,7 @@ from gxeflow.analyses.statistics import (
     standardise,
 )
 from gxeflow.arrays import Flags, Floats, Integers
+from gxeflow.cohort.relatives import NO_RELATIVES, Relatives
 from gxeflow.cohort.variables import Context, with_intercept
 from gxeflow.errors import ConvergenceError
 from gxeflow.genotypes.blocks import RUN_BYTES, USUAL_BLOCK_SIZE, Block
@@ -83,6 +85,7 @@ class NullDesign:
     stratum_names: list[str]
     centres: list[float]
     n_curved: int = 0
+    relatives: Relatives = NO_RELATIVES
 
     def straightened(self, n_dropped: int) -> "NullDesign":
         """Without the last columns of the curve."""
@@ -114,7 +117,8 @@ class NullDesign:
 class NullFit:
     """`weights` is μ(1 − μ) for a binary trait and empty otherwise. `failure` says why there is no fit.
 
-    `n_dropped` counts the columns of the exposure's curve that there are too few cases to fit.
+    `n_dropped` counts the columns of the exposure's curve that there are too few cases to fit. `kinship_term`, times a
+    variant's weighted sum of squares, is what relatives add to the covariance of its scores for [g, g∘e…].
     """
 
     residual: Floats
@@ -123,6 +127,7 @@ class NullFit:
     note: str | None = None
     failure: str | None = None
     n_dropped: int = 0
+    kinship_term: Floats | None = None
 
     @property
     def imbalanced(self) -> bool:
@@ -198,14 +203,27 @@ def null_design(context: Context, options: Mapping[str, Any]) -> NullDesign:
         names += [f"{name}²", *(f"{name}² from its {knot:.0%} quantile" for knot in KNOTS)]
     columns, kept = with_intercept(*parts)
     names, n_curved = ["(intercept)", *(names[j] for j in kept)], sum(j >= n_straight for j in kept)
-    return NullDesign(columns, names, terms, strata, stratum_names, centres.tolist(), n_curved)
+    return NullDesign(columns, names, terms, strata, stratum_names, centres.tolist(), n_curved, context.relatives)
 
 
 def fit_null(design: NullDesign, trait: Floats, scale: str = "raw") -> NullFit:
     """Least squares, or logistic regression if the trait has two values, the higher being a case."""
     if is_binary(trait):
-        return _logistic(design, trait == trait.max())
-    trait = rank_normal(trait) if scale == "rank" else trait
+        fit = _logistic(design, trait == trait.max())
+    else:
+        fit = _least_squares(design, rank_normal(trait) if scale == "rank" else trait)
+    return replace(fit, kinship_term=_kinship_term(design, fit)) if design.relatives else fit
+
+
+def _kinship_term(design: NullDesign, fit: NullFit) -> Floats:
+    """Two relatives' genotypes correlate by twice their kinship. Chance can make the sum negative, which is cut off."""
+    pairs, by_sample = design.relatives, fit.residual[:, None] * np.insert(design.terms, 0, 1, axis=1)
+    one_way = np.dot(by_sample[pairs.first].T * (2 * pairs.kinship), by_sample[pairs.second])
+    sizes, directions = np.linalg.eigh(one_way + one_way.T)
+    return (directions * sizes.clip(0)) @ directions.T / (fit.weights.sum() or len(fit.residual))
+
+
+def _least_squares(design: NullDesign, trait: Floats) -> NullFit:
     x, residual = design.columns, trait - trait.mean()
     normal = np.dot(x.T, x)  # `@` would hold Python's lock
     for _ in range(2):  # the second pass removes what rounding left of the first

@@ -19,13 +19,22 @@ DEGENERATE = 1e-7
 class VariantEquations:
     """For Z = [g, g∘e…] less its fit on X: A = Z′WZ, u = Z′r and B = Z′ diag(r²) Z, one for each variant.
 
-    `sizes` is the diagonal that A would have without that fit.
+    `sizes` is the diagonal that A would have without that fit. `shared` is what any relatives add to the
+    covariance of u.
     """
 
     a: Tensor
     u: Tensor
     b: Tensor
     sizes: Tensor
+    shared: Tensor | None = None
+
+    def added_variances(self, chosen: Tensor | slice = slice(None)) -> tuple[Tensor, Tensor] | None:
+        """What relatives add to the covariance of the effects of [g, g∘e…], and to that of g alone."""
+        if self.shared is None:
+            return None
+        inverse, shared = invert(self.a[chosen], self.sizes[chosen])[0], self.shared[chosen]
+        return _product(_product(inverse, shared), inverse), shared[:, :1, :1] / self.a[chosen, :1, :1] ** 2
 
 
 class Fitted(NamedTuple):
@@ -89,6 +98,8 @@ def estimate(
         marginal_variance = (squares - u[:, 0] * beta_marginal) / (df - 1) / margin
     else:
         variance, marginal_variance = inverse, 1 / margin
+    if added := equations.added_variances():
+        variance, marginal_variance = variance + added[0], marginal_variance + added[1][:, 0, 0]
     fitted = Fitted(beta, variance, beta_marginal, marginal_variance)
     return tabulate(fitted, withheld, frequency, df=df if not robust and squares is not None else None)
 

@@ -5,10 +5,11 @@ lands in g∘e, and so makes interactions from nothing.
 
 A refit gives Wald tests, as R's `glm` does. Where few cases carry the allele those reject too often, so the p-values
 are those of likelihood ratios. With fewer still, the likelihood gets Firth's penalty, which keeps estimates finite.
+Relatives add to the covariance what they add at the null model, and lower a ratio as they lower Wald's statistic.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ import torch
 from torch import Tensor
 
 from gxeflow.analyses.scan import ScanResults, Withheld
-from gxeflow.analyses.scan.estimates import Fitted, tabulate
+from gxeflow.analyses.scan.estimates import Fitted, VariantEquations, invert, tabulate
 from gxeflow.analyses.scan.weights import TraitWeights
 from gxeflow.analyses.statistics import CERTAIN, log_chi2_tails
 from gxeflow.arrays import Flags, spans
@@ -48,9 +49,10 @@ class _Solved(NamedTuple):
 class Refitter:
     """For one binary trait. Samples that the null model separates say nothing of a variant, and are left out."""
 
-    def __init__(self, weights: TraitWeights, *, robust: bool) -> None:
+    def __init__(self, weights: TraitWeights, equations: VariantEquations, *, robust: bool) -> None:
         model, projection, residual = weights.model, weights.projection, weights.residual
         self._robust, self._ratios_below = robust, RATIOS_BELOW if model.fit.imbalanced else 0
+        self._equations = equations
         is_used = residual.abs() >= CERTAIN
         self._used = slice(None) if is_used.all() else is_used.nonzero()[:, 0]
         strata = torch.from_numpy(model.design.strata).to(residual.device)
@@ -74,11 +76,15 @@ class Refitter:
             variants, withheld, frequency = (
                 torch.from_numpy(part).to(device) for part in (some, results.withheld[some], results.frequency[some])
             )
-            for name, values in vars(self._test(read(variants)[:, self._used], withheld, frequency, pairs)).items():
+            added = self._equations.added_variances(variants)
+            found = self._test(read(variants)[:, self._used], withheld, frequency, pairs, added or (None, None))
+            for name, values in vars(found).items():
                 getattr(results, name)[some] = values
         results.refitted[places] = 1
 
-    def _test(self, g: Tensor, withheld: Tensor, frequency: Tensor, pairs: Tensor | None) -> ScanResults:
+    def _test(
+        self, g: Tensor, withheld: Tensor, frequency: Tensor, pairs: Tensor | None, added: Sequence[Tensor | None]
+    ) -> ScanResults:
         copies, copies_in_a_group = self._fewest_copies(g, frequency)
         # With no carrier among the cases, only the penalty would shape the interaction, and it has several maxima.
         withheld = withheld.masked_fill((withheld == Withheld.NO) & (copies < 0.5), int(Withheld.NO_CARRIERS))
@@ -88,10 +94,12 @@ class Refitter:
         x, k = Designs(self._basis, z, pairs), len(self._basis)
         products = list(range(k + 1, k + len(self._terms)))
         every = torch.ones_like(withheld, dtype=torch.bool)
-        alone = self._solve(replace(x, own=z[:, :1].contiguous()), z.new_zeros((len(g), k + 1)), copies, [[k]], every)
+        alone = self._solve(
+            replace(x, own=z[:, :1].contiguous()), z.new_zeros((len(g), k + 1)), copies, [[k]], every, added[1]
+        )
         start = torch.nn.functional.pad(alone.beta.nan_to_num(), (0, len(products)))
         tests = [[k, *products], products, *([column] for column in products if len(products) > 1)]
-        both = self._solve(x, start, copies_in_a_group, tests, withheld == Withheld.NO)
+        both = self._solve(x, start, copies_in_a_group, tests, withheld == Withheld.NO, added[0])
         withheld = withheld.masked_fill((withheld == Withheld.NO) & both.beta[:, 0].isnan(), int(Withheld.UNCONVERGED))
 
         fitted = Fitted(both.beta[:, k:], both.covariance[:, k:, k:], alone.beta[:, k], alone.covariance[:, k, k])
@@ -111,7 +119,9 @@ class Refitter:
         alone = torch.minimum(copies.sum(2), (2 * people - copies).sum(2)).amin(0)
         return alone, torch.minimum(copies, 2 * people - copies).amin((0, 2))
 
-    def _solve(self, x: Designs, start: Tensor, copies: Tensor, tests: list[list[int]], wanted: Tensor) -> _Solved:
+    def _solve(
+        self, x: Designs, start: Tensor, copies: Tensor, tests: list[list[int]], wanted: Tensor, added: Tensor | None
+    ) -> _Solved:
         """The `wanted` fits. One that has no maximum is taken again with the penalty. A test is of some columns."""
         shapes = start.shape, (*start.shape, start.shape[1]), (len(start), len(tests))
         solved = _Solved(*(start.new_full(shape, torch.nan) for shape in shapes))
@@ -123,6 +133,10 @@ class Refitter:
             model = Logistic(self._offset, self._cases, penalised)
             full = model.fit(x[own], start[own], sandwich=self._robust and not penalised)
             solved.beta[own], solved.covariance[own] = full.beta, full.covariance
+            plain = solved.covariance
+            if added is not None:
+                plain = plain.clone()
+                solved.covariance[own, -added.shape[1] :, -added.shape[1] :] += added[own]
             if not (by_ratio := own & (penalised | (copies < self._ratios_below))).any():
                 continue
             designs, highest = x[by_ratio], full.likelihood[by_ratio[own]]
@@ -130,5 +144,16 @@ class Refitter:
                 keeps_g = len(self._basis) not in columns
                 within = start[by_ratio] if keeps_g else torch.zeros_like(start[by_ratio])  # the null model
                 statistic = 2 * (highest - model.fit(designs, within, zero=columns).likelihood).clamp_min(0)
+                if added is not None:
+                    related, apart = (
+                        _wald(solved.beta[by_ratio], one[by_ratio], columns) for one in (solved.covariance, plain)
+                    )
+                    statistic *= (related / apart).where(apart > 0, 1)
                 solved.log_p[by_ratio, number] = start.new_tensor(log_chi2_tails(statistic.cpu().numpy(), len(columns)))
         return solved
+
+
+def _wald(beta: Tensor, covariance: Tensor, columns: list[int]) -> Tensor:
+    part = beta[:, columns]
+    precision = invert(covariance[:, columns][:, :, columns], torch.zeros_like(part))[0]
+    return (part[:, :, None] * precision * part[:, None]).sum((1, 2))

@@ -33,12 +33,13 @@ Loadings = Callable[[Tensor, Tensor], Tensor]
 def correct(results: ScanResults, equations: VariantEquations, loadings: Loadings, residual: Tensor) -> None:
     """Replace the model-based tests in `results`. Standard errors are rescaled to agree with the new p-values.
 
-    A test of several terms is corrected along the direction in which their scores were observed to lie.
+    A test of several terms is corrected along the direction in which their scores were observed to lie. Relatives
+    widen a score's distribution, and are taken to leave its shape.
     """
     chances = torch.where(residual > 0, 1 - residual, -residual).clamp(1e-15, 1 - 1e-15)
     series = _taylor_coefficients(chances) if available(chances.device) else None
     step = max(1, ENTRIES_AT_ONCE[chances.device.type] // len(chances))
-    a, u, width = equations.a, equations.u, equations.u.shape[1]
+    a, u, shared, width = equations.a, equations.u, equations.shared, equations.u.shape[1]
     tested = torch.from_numpy(results.withheld == Withheld.NO).to(a.device)
     inverse = invert(a, equations.sizes)[0].where(tested[:, None, None], torch.nan)
 
@@ -46,6 +47,8 @@ def correct(results: ScanResults, equations: VariantEquations, loadings: Loading
         """The log p of the score along each direction, and the factor by which its spread has been widened."""
         directions = directions / (directions[:, :, None] * a * directions[:, None]).sum((1, 2)).sqrt()[:, None]
         scores = (directions * u).sum(1)
+        if shared is not None:
+            scores /= (1 + (directions[:, :, None] * shared * directions[:, None]).sum((1, 2))).sqrt()
         normal, log_tail = scores.square().cpu().numpy(), torch.full_like(scores, -torch.inf)
         chosen = (scores.square() > chdtri(terms, CORRECTED_BELOW)).nonzero()[:, 0]
         if series is not None and len(chosen):
@@ -71,9 +74,15 @@ def correct(results: ScanResults, equations: VariantEquations, loadings: Loading
         results.log_p[:, term], widening = corrected(inverse[:, 1 + term], 1)
         results.se[:, term] *= widening
         results.cov_g_gxe[:, term] *= widening
-    beta = (inverse * u[:, None]).sum(2)
+    spread = a if shared is None else a + shared
+    precision = (
+        inverse if shared is None else invert(spread, equations.sizes)[0].where(tested[:, None, None], torch.nan)
+    )
+    beta = (precision * u[:, None]).sum(2)
     results.log_p_joint = corrected(beta, width)[0]
-    beta[:, 0] -= u[:, 0] / a[:, 0, 0]  # what the interactions add to the marginal fit
+    # What the interactions add to the marginal fit: the part of that direction on which g's own effect has no bearing.
+    of_g = (precision * a[:, None, 0]).sum(2) if shared is not None else torch.eye(width).to(u)[:1]
+    beta -= of_g * ((of_g * u).sum(1) / (of_g * a[:, 0]).sum(1))[:, None]
     results.log_p_all = results.log_p[:, 0] if width == 2 else corrected(beta, width - 1)[0]
 
 

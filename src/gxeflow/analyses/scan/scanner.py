@@ -122,7 +122,9 @@ class _Summed:
         if self.sandwich and weights.spread is not None:
             mixed = _inner(fitted, self.sandwich[0])
             b = weights.noise * (self.sandwich[1] - mixed - mixed.mT + _inner(fitted @ weights.spread, fitted))
-        return VariantEquations(a, self.imputed[weights.scores], a if b is None else b, own.diagonal(dim1=1, dim2=2))
+        shared = None if weights.kinship_term is None else a[:, :1, :1] * weights.kinship_term
+        scores, sizes = self.imputed[weights.scores], own.diagonal(dim1=1, dim2=2)
+        return VariantEquations(a, scores, a if b is None else b, sizes, shared)
 
     def values(self, genotypes: Columns, chosen: Tensor) -> Tensor:
         """[chosen variants, the trait's samples], less their shifts, with missing calls imputed."""
@@ -169,12 +171,13 @@ class Scanner:
     def __call__(self, genotypes: Columns, means: Floats, *, allele_counts: bool = True) -> list[ScanResults]:
         """One result for each model. `means` need only be near each variant's mean, to keep sums from cancelling."""
         summed = self._summed(genotypes, means, allele_counts)
-        alike: dict[tuple[int, bool, bool], list[_Summed]] = {}
+        alike: dict[tuple[int, bool, bool, bool], list[_Summed]] = {}
         for one in summed:
             fit = one.weights.model.fit
-            alike.setdefault((one.equations.u.shape[1], fit.imbalanced, fit.n_cases is None), []).append(one)
+            kind = one.equations.u.shape[1], fit.kinship_term is None, fit.imbalanced, fit.n_cases is None
+            alike.setdefault(kind, []).append(one)
         found = {}
-        for (_, imbalanced, quantitative), traits in alike.items():
+        for (_, _, imbalanced, quantitative), traits in alike.items():
             for one, doubts in zip(traits, _in_doubt(traits), strict=True) if self._weights.may_be_coarse else ():
                 if len(chosen := doubts.nonzero()[:, 0]):
                     one.make_exact(genotypes, chosen.to(one.withheld.device), self._workspace.placement.tile_bytes // 4)
@@ -192,7 +195,7 @@ class Scanner:
             return one.values(genotypes, chosen).add_(one.imputed.shift[chosen, None])
 
         if (chosen := could_mislead(results, below)).any():
-            refitter = Refitter(one.weights, robust=robust)
+            refitter = Refitter(one.weights, one.equations, robust=robust)
             refitter.refit(results, chosen, counts, self._workspace.placement.tile_bytes)
 
     def _summed(self, genotypes: Columns, means: Floats, allele_counts: bool) -> list[_Summed]:
@@ -237,7 +240,8 @@ def _inner(left: Tensor, right: Tensor) -> Tensor:
 
 def _joined(traits: list[_Summed]) -> VariantEquations:
     """All the traits' variants in a row, since on a GPU the time goes into starting each small step."""
-    return VariantEquations(*map(torch.cat, zip(*(vars(one.equations).values() for one in traits), strict=True)))
+    fields = zip(*(vars(one.equations).values() for one in traits), strict=True)
+    return VariantEquations(*(torch.cat(parts) for parts in fields if parts[0] is not None))
 
 
 def _in_doubt(traits: list[_Summed]) -> Tensor:

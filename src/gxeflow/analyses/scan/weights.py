@@ -169,6 +169,7 @@ class TraitWeights:
         terms, basis = projection.terms, projection.basis
         self.scores = weights.add(LINEAR, projection.rows, terms.shape[1], lambda: residual[:, None] * terms)
         self.squares = float(residual @ residual)
+        self.kinship_term = None if model.fit.kinship_term is None else residual.new_tensor(model.fit.kinship_term)
         # In units of their mean, so that coarse weights stay within float32's range.
         self.noise = max(self.squares / len(residual) / projection.mean_weight, 1e-300)
         self.products = Products(projection, residual**2 / self.noise, weights) if robust else None
