@@ -89,9 +89,10 @@ def test_a_pgen_with_a_gzipped_pvar_and_two_marks_in_its_header(pgen, chances):
     assert_allclose(read_genotypes(pgen)[:, 5:].to_numpy().T, chances[5:] @ [0, 1, 2], rtol=0, atol=2**-14)  # its step
 
 
-def test_a_truncated_pgen_names_its_variant(pgen):
-    pgen.write_bytes(pgen.read_bytes()[:-5])
-    with pytest.raises(InputError, match=r"g.pgen: variant rs11 at 1:12000: the file is truncated or damaged"):
+@pytest.mark.parametrize(("share", "variant"), [(0.99, "rs11 at 1:12000"), (0.56, "rs6 at 1:7000")])
+def test_a_truncated_pgen_names_its_first_lost_variant(pgen, share, variant):
+    pgen.write_bytes(pgen.read_bytes()[: int(share * pgen.stat().st_size)])
+    with pytest.raises(InputError, match=rf"g.pgen: variant {variant}: the file is truncated or damaged"):
         read_genotypes(pgen).to_numpy()
 
 
@@ -141,6 +142,11 @@ def test_spellings_of_regions(entries, expected):
         "My genes\nchrom,start,end\n\n1,99,1e+05\n,,\n",
         '\ufeff"chr";"start";"end"\r\n"01";99;100000\r\n',
         "browser position chr1:5-9\ntrack name=x\n# note\n1  99 100000",
+        '"","chr","start","end"\n"7",1,99,100000\n',
+        '"chr" "start" "end"\n"7" 1 99 100000\n',
+        "Genes\ngene\tend\tStart\tChromosome\nFTO, maybe\t100000\t99\t1\n",
+        "# chrom start end\n1 99 100000 5\n",
+        "chr1 99.0 100000.0 FTO 0 +\n",
     ],
 )
 def test_bed_files_as_they_are_saved(write, text):
@@ -157,6 +163,11 @@ def test_bed_files_as_they_are_saved(write, text):
         ("r.bed", "1 5 9\n1 7\n", "r.bed: line 2: a line of a BED file"),
         ("r.bed", "1\t1,000\t2,000\n", "r.bed: line 1: a line of a BED file"),
         ("r.bed", "1 1,000 2,000\n", "r.bed: line 1: a line of a BED file"),
+        ("r.bed", "1 1.000 5.000\n", "r.bed: line 1: a line of a BED file"),
+        ("r.bed", "1\t10 000\t50 000\n", "r.bed: line 1: a line of a BED file"),
+        ("r.bed", "16 5.37E+07 5.42E+07\n", "r.bed: line 1: .* a spreadsheet may have rounded"),
+        ("r.bed", "FTO 16 53700000 54200000\n", "r.bed: the chromosomes seem to be in column 2"),
+        ("r.bed", "1,16,53700000,54200000\n2,2,100,200\n", "r.bed: the chromosomes seem to be in column 2"),
         ("r.bed", "1 5 5\n", "r.bed: line 1: the end must be above"),
         ("r.bed", "chrom start end\n", "lists no regions"),
     ],

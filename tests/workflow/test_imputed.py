@@ -129,12 +129,14 @@ def test_uk_biobanks_files_as_they_come(tmp_path, chances):
     )
 
 
-def test_withdrawn_samples_are_left_out_of_qc(study, chances):
+def test_withdrawn_samples_are_left_out_of_qc(study, chances, table):
     chances[0, :30] = [0, 0, 1]
     write_bgen(study.folder / "g.bgen", chances)
     write_sample(study.folder / "g.sample", [*(str(-number) for number in range(1, 31)), *IDS[30:]])
     assert "39 of 40 variants pass" in notes(study.run_in_process())
     assert study.table("samples").set_index("step").removed["withdrawn"] == 30
+    found = gxeflow.scan(gxeflow.read_genotypes(study.folder / "g.bgen"), table.y.to_numpy(), table.e.to_numpy())
+    assert set(found.variants.n) == {N - 30}
 
 
 def test_a_chromosome_with_too_few_of_a_traits_samples_is_withheld(study, chances):
@@ -191,6 +193,9 @@ def test_damage_names_its_variant_and_loses_no_finished_block(study, monkeypatch
     (study.folder / "damaged.txt").write_text("rs35")
     assert len(results(study.set(qc={"drop": str(study.folder / "damaged.txt")}).run_in_process())) == 38
     assert len(list(study.plan.paths.scanned.iterdir())) == 3
+    (study.folder / "damaged.txt").write_text("'rs35'\n\ufeffrs1\u200b\n")  # only the first block has changed
+    assert len(results(study.run_in_process())) == 37
+    assert len(list(study.plan.paths.scanned.iterdir())) == 4
 
 
 def test_python_streams_files_and_selects_from_them(study, chances, table, monkeypatch):
@@ -200,11 +205,16 @@ def test_python_streams_files_and_selects_from_them(study, chances, table, monke
     write_bgen(folder / "chr10.bgen", chances[25:, ::-1], "10", ids=IDS[::-1], first=25)
     with pytest.raises(InputError, match="name that as `sample_file`"):
         gxeflow.scan(gxeflow.read_genotypes(folder / "chr2.bgen"), indexed.y, indexed.e)
-    shutil.move(folder / "g.sample", folder / "chr2.sample")
+    shutil.move(folder / "g.sample", folder / "elsewhere")
+    with pytest.warns(UserWarning, match=r"chr2.bgen: has no sample IDs, so \w+ is matched to it by position"):
+        gxeflow.scan(gxeflow.read_genotypes(folder / "chr2.bgen")[:, :3], indexed.y, indexed.e)
+    shutil.move(folder / "elsewhere", folder / "chr2.sample")
     matrix = gxeflow.read_genotypes(folder / "chr*.bgen")
     assert matrix.shape == (N, M) and matrix.sample_ids.tolist() == IDS
     assert_allclose(matrix[::-2, 20:30].to_numpy(), dosages[20:30, ::-2].T, rtol=1e-15)
     assert matrix.select(ids=["rs30", "rs2"]).variant_ids.tolist() == ["rs2", "rs30"]
+    with pytest.warns(UserWarning, match="ids: no variant has 1 of them, such as 'ids.txt'"):
+        matrix.select(ids=["rs2", "ids.txt"])
     in_region = gxeflow.read_genotypes(
         [folder / "chr2.bgen", folder / "chr10.bgen"], regions=["2:2000-3000", "10:1000"]
     )

@@ -14,6 +14,7 @@ from gxeflow.cohort.columns import ordered_levels, suspect_codes
 from gxeflow.cohort.join import refuse_row_order
 from gxeflow.cohort.kinship import KINSHIP_COLUMNS
 from gxeflow.cohort.relatives import THIRD_DEGREE, Relatives
+from gxeflow.cohort.selection import withdrawn
 from gxeflow.cohort.tables import sample_index
 from gxeflow.cohort.variables import Variable
 from gxeflow.errors import InputError
@@ -29,11 +30,16 @@ Table: TypeAlias = ArrayLike | pd.Series | pd.DataFrame
 
 @dataclass(frozen=True)
 class Rows:
-    """An argument's rows. An array has no `index`. `unused_samples` is as for a genotype file."""
+    """An argument's rows. An array has no `index`. `unused_samples` is as for a genotype file.
+
+    Genotypes from files have `file`, and flags for the samples that are `withdrawn`.
+    """
 
     count: int
     index: pd.Index | None = None
     unused_samples: str | None = None
+    file: str | None = None
+    withdrawn: Flags | None = None
 
     @property
     def has_ids(self) -> bool:
@@ -55,6 +61,8 @@ def line_up(samples: Rows, tables: Mapping[str, Rows], warnings: list[str]) -> d
             continue
         if rows.has_ids:
             refuse_row_order(samples.unused_samples, "genotypes")
+            if samples.file:
+                warnings.append(f"{samples.file}: has no sample IDs, so {name} is matched to it by position")
         if moved:
             cause = f"has no sample IDs, while {moved[0]} has them in another order than the genotypes"
             raise InputError(f"{cause}; make it a Series or frame with that index", file=name)
@@ -120,7 +128,8 @@ def population_of(
                 f"{argument}: column {name!r}: {code} lies far from the other values; if it means missing, make it NaN"
                 for code in suspect_codes(variable.values)
             ]
-    listed = {"not in the tables": np.logical_and.reduce([places >= 0 for places in rows.values()])}
+    listed = {"withdrawn": ~samples.withdrawn} if samples.withdrawn is not None and samples.withdrawn.any() else {}
+    listed["not in the tables"] = np.logical_and.reduce([places >= 0 for places in rows.values()])
     names = {argument: list(map(str, frame.columns)) for argument, frame in frames.items()}
     return Population("arrays", None, samples.count, listed, columns, sources), names
 
@@ -219,7 +228,8 @@ def _of_files(matrix: GenotypeMatrix) -> Held:
     files = {str(path): matrix.files[path].genotypes for path in paths}
     selected = {str(path): np.isin(np.arange(files[str(path)].n_variants), matrix.places[path]) for path in paths}
     ids, near = None if matrix.samples is None else sample_index(matrix.samples), matrix.files[paths[0]].description
-    samples = Rows(matrix.shape[0], ids, near.unused_samples)
+    gone = None if matrix.samples is None else withdrawn(matrix.samples)
+    samples = Rows(matrix.shape[0], ids, near.unused_samples, str(paths[0]), gone)
     return Held(files, {str(path): matrix.rows[path] for path in paths}, selected, samples)
 
 

@@ -140,7 +140,13 @@ class GenotypeMatrix:
         if regions is not None:
             chosen &= _regions(regions).contain(self.variants, "genotypes")
         if ids is not None:
-            chosen &= IdList([[ids] if isinstance(ids, str) else map(str, ids)]).names(self.variants)
+            wanted = dict.fromkeys([ids] if isinstance(ids, str) else map(str, ids))
+            named = IdList([wanted]).names(self.variants)
+            found = set(map(str, self.variants.ids[named].tolist()))
+            found |= {name.rpartition(":")[0] for name in found}  # a site with several alleles
+            if unknown := [name for name in wanted if name not in found]:
+                warnings.warn(f"ids: no variant has {len(unknown):,} of them, such as {unknown[0]!r}", stacklevel=2)
+            chosen &= named
         return self[:, chosen]
 
     def to_numpy(self) -> NDArray[np.float64]:

@@ -1,5 +1,6 @@
 """Regions of the genome, as a config names them or a BED file lists them."""
 
+import csv
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import numpy as np
 from gxeflow.arrays import Flags, Integers
 from gxeflow.errors import InputError
 from gxeflow.files.text.lines import decode, numbered_lines
+from gxeflow.files.text.words import plain_name
 from gxeflow.genotypes.variants import Variants, normalise_chromosome
 
 LAST_POSITION = 2**31 - 2
@@ -20,7 +22,13 @@ _NUMBER = r"\d{1,3}(?:,\d{3})+|\d{1,15}"
 _REGION = re.compile(rf"([\w.]+)(?:\s*:\s*({_NUMBER})(?:\s*[-–]\s*({_NUMBER}))?)?", re.ASCII)
 _RUN = re.compile(r"(?i)(?:chr)?([1-9]\d?)\s*[-–]\s*(?:chr)?([1-9]\d?)", re.ASCII)
 _FILE_NAME = re.compile(r"(?i).*(/.*|\.(bed|txt|tsv|csv|gz))")
-_BED_NUMBER = re.compile(r"\d{1,15}(\.0+)?|\d(\.\d+)?e\+?0?\d", re.ASCII)  # R writes 100000 as 1e+05
+_BED_NUMBER = re.compile(r"\d{1,15}(\.00?)?|\d(\.\d+)?e\+?0?\d", re.ASCII)  # R writes 100000 as 1e+05
+_CHROMOSOME = re.compile(r"(?i)(chr)?(0?[1-9]|[1-9]\d|X|Y|MT?)")
+_BED_COLUMNS = (
+    ("chr", "chrom", "chromosome", "chromosomename", "seqnames"),
+    ("start", "chromstart", "startposition"),
+    ("end", "stop", "chromend", "endposition"),
+)
 
 Interval = tuple[str, int, int]
 
@@ -86,27 +94,67 @@ def _intervals(entry: str, place: str) -> Iterable[Interval]:
 
 
 def _read_bed(path: Path) -> Iterator[Interval]:
-    """Its starts count from 0, and its ends from 1."""
-    n_titles, has_regions = 0, False
-    for number, line in numbered_lines(path):
-        text = decode(line).strip()
-        separator = r"\s*[,;]\s*" if re.match(r"[^\s,;]*[,;]", text) else r"\s+"
-        cells = [cell.strip("\"'") for cell in re.split(separator, text, maxsplit=3)]
-        if not any(cell.strip(",;") for cell in cells) or cells[0].startswith("#") or cells[0] in ("track", "browser"):
+    """Its starts count from 0, and its ends from 1. A header may say that they stand in other columns."""
+    rows = {number: _cells(decode(line)) for number, line in numbered_lines(path)}
+    rows = {number: cells for number, cells in rows.items() if any(cells) and cells[0] not in ("track", "browser")}
+    columns, n_titles, has_regions = _take_columns(rows, path), 0, False
+    for number, cells in rows.items():
+        name, *bounds = (cells[column] if column < len(cells) else "" for column in columns)
+        if cells[0].startswith("#"):
             continue
-        if len(cells) >= 3 and all(map(_BED_NUMBER.fullmatch, cells[1:3])):
-            start, end = (int(float(cell)) for cell in cells[1:3])
+        if name and all(map(_BED_NUMBER.fullmatch, bounds)):
+            start, end = (int(float(cell)) for cell in bounds)
             if end <= start:
                 cause = "the end must be above the start, as a BED file gives position 100 alone as 99 and 100"
                 raise InputError(cause, file=path, place=f"line {number}")
             has_regions = True
-            yield normalise_chromosome(cells[0]), start + 1, min(end, LAST_POSITION)
+            yield normalise_chromosome(name), start + 1, min(end, LAST_POSITION)
         elif (
-            has_regions
-            or re.match(r"(?i)(chr)?(\d+|X|Y|MT?)\b", cells[0])
-            or (n_titles := n_titles + 1) > MOST_TITLE_LINES
+            has_regions or re.match(rf"{_CHROMOSOME.pattern}\b", name) or (n_titles := n_titles + 1) > MOST_TITLE_LINES
         ):
             cause = "a line of a BED file begins with a chromosome, a start and an end, in plain digits"
-            raise InputError(cause, file=path, place=f"line {number}")
+            rounded = any(re.fullmatch(r"[\d.,]+E\+\d+", cell) for cell in bounds)
+            raise InputError(
+                cause + "; a spreadsheet may have rounded these" * rounded, file=path, place=f"line {number}"
+            )
     if not has_regions:
         raise InputError("lists no regions; each line needs a chromosome, a start and an end", file=path)
+
+
+def _cells(line: str) -> list[str]:
+    if (line := line.strip()).count("\t") > 1:
+        cells = re.split(r"\t+", line)
+    elif marked := re.match(r"[^\s,;]* *([,;])", line):
+        cells = next(csv.reader([line[: csv.field_size_limit()]], delimiter=marked[1], skipinitialspace=True))
+    else:
+        cells = line.split()
+    return [cell.strip().strip("\"'") for cell in cells]
+
+
+def _take_columns(rows: dict[int, list[str]], path: Path) -> list[int]:
+    """The columns of the chromosome, the start and the end. Any header and its titles are taken out of `rows`."""
+    leading = list(rows)[: MOST_TITLE_LINES + 1]
+    for count, number in enumerate(leading, 1):
+        names = list(map(plain_name, rows[number][rows[number][0] == "#" :]))
+        columns = [next((at for at, name in enumerate(names) if name in own), -1) for own in _BED_COLUMNS]
+        if min(columns) >= 0:
+            for title in leading[:count]:
+                del rows[title]
+            # R names no column of row names.
+            return [column + _have_an_extra_column(rows, columns, len(names) + 1) for column in columns]
+        if all(map(_BED_NUMBER.fullmatch, rows[number][1:3])) and len(rows[number]) > 2:
+            break
+    if _have_an_extra_column(rows, [0, 1, 2], 4):
+        cause = "the chromosomes seem to be in column 2; remove the first, or add a header with chrom, start and end"
+        raise InputError(cause, file=path)
+    return [0, 1, 2]
+
+
+def _have_an_extra_column(rows: dict[int, list[str]], columns: Sequence[int], width: int) -> bool:
+    """Whether every line that has numbers, and is that wide, has a region one column further on."""
+    later = [[cells[column + 1] for column in columns] for cells in rows.values() if len(cells) >= width]
+    later = [cells for cells in later if _BED_NUMBER.fullmatch(cells[1])]
+    return bool(later) and all(
+        _CHROMOSOME.fullmatch(name) and _BED_NUMBER.fullmatch(end) and float(end) > float(start)
+        for name, start, end in later
+    )

@@ -43,9 +43,9 @@ def _hashes(names: Iterable[str]) -> Integers:
 
 
 def _words(text: str) -> list[str]:
-    """A comma or semicolon may part two cells, or belong to an ID."""
-    text = text.replace('"', " ")
-    return text.split() + (re.sub("[,;|]", " ", text).split() if re.search("[,;|]", text) else [])
+    """A comma, semicolon or apostrophe may part two cells, or belong to an ID."""
+    text = text.replace('"', " ").replace("\ufeff", " ").replace("\u200b", " ")
+    return text.split() + (re.sub("[,;|']", " ", text).split() if re.search("[,;|']", text) else [])
 
 
 def selection_files(qc: Mapping[str, Any]) -> list[Path]:
@@ -61,14 +61,23 @@ class Selection:
         self._n_named, self._chromosomes = Counter[str](), set[str]()
 
     def __call__(self, variants: Variants, file: str) -> Flags:
+        return self.wanted(variants, file) & self.spared(variants)
+
+    def wanted(self, variants: Variants, file: str) -> Flags:
+        """By the regions and the keep list."""
         chosen = self._regions.contain(variants, file) if self._regions else np.ones(len(variants), dtype=bool)
         if self._regions and variants.chromosome is not None:
             self._chromosomes.update(variants.chromosome[chosen].tolist())
-        for key, listed in self._lists.items():
-            is_named = listed.names(variants)
-            self._n_named[key] += int(is_named.sum())
-            chosen &= is_named == (key == "keep")
-        return chosen
+        return chosen & self._named("keep", variants) if "keep" in self._lists else chosen
+
+    def spared(self, variants: Variants) -> Flags:
+        """By the drop list."""
+        return ~self._named("drop", variants) if "drop" in self._lists else np.ones(len(variants), dtype=bool)
+
+    def _named(self, key: str, variants: Variants) -> Flags:
+        is_named = self._lists[key].names(variants)
+        self._n_named[key] += int(is_named.sum())
+        return is_named
 
     def warnings(self) -> Iterator[str]:
         for key in self._lists:

@@ -90,7 +90,11 @@ class _Piece(NamedTuple):
 def _cut_unscreened(plan: Plan, stores: Mapping[str, Genotypes], selection: Selection, file: h5py.File) -> BlockList:
     pieces: dict[tuple[str | None, str], _Piece] = {}
     for store, genotypes in stores.items():
-        for variants, labels in cut_unscreened(store, genotypes, selection, block_size_of(plan.config)):
+        for uncut, all_labels in cut_unscreened(store, genotypes, selection.wanted, block_size_of(plan.config)):
+            # Dropped only now, so that leaving out a damaged variant moves no other block's borders.
+            if not len(spared := np.flatnonzero(selection.spared(all_labels))):
+                continue
+            variants, labels = uncut.part(spared), all_labels.take(spared)
             key = key_of("unscreened", list(variants.pieces.items()))
             _write_block(file.create_group(key), variants, labels_of(labels))
             piece = pieces.setdefault((variants.chromosome, store), _Piece({}, []))

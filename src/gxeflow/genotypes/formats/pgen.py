@@ -1,6 +1,7 @@
 """PLINK 2 binary genotypes, read in place through pgenlib. ALT is counted, by its dosage where the file has one."""
 
 import os
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -76,9 +77,18 @@ class Reader(InPlace):
             raise InputError("lists no variants", file=self._pvar)
         if count != self.n_sites:
             raise InputError(f"has {self.n_sites:,} variants, but {self._pvar.name} lists {count:,}", file=self.path)
-        last = Sites([site])  # it shows whether the file is whole
-        row = np.empty((len(last), self.n_samples), np.int8 if self.encoding is Encoding.CALLS else np.float32)
-        self._read(Page(last.variants(), last.addresses()), row)
+        if fault := self._fault_at(site):  # the last shows whether the file is whole
+            sites = list(read_pvar(self._pvar))
+            raise self._fault_at(sites[bisect_left(sites, True, key=lambda one: bool(self._fault_at(one)))]) or fault
+
+    def _fault_at(self, site: Site) -> InputError | None:
+        own = Sites([site])
+        row = np.empty((len(own), self.n_samples), np.int8 if self.encoding is Encoding.CALLS else np.float32)
+        try:
+            self._read(Page(own.variants(), own.addresses()), row, self._open())
+        except InputError as error:
+            return error
+        return None
 
     @cached_property
     def _allele_offsets(self) -> NDArray[np.uintp]:
@@ -95,19 +105,18 @@ class Reader(InPlace):
         are_calls, runs = self.encoding is Encoding.CALLS, spans(len(page), max(1, RUN_VALUES // self.n_samples))
         buffer = np.empty((runs[0].stop, self.n_samples), np.int8 if are_calls else np.float32)
         for run in runs:
-            values = self._read(page.take(run), buffer[: run.stop - run.start])
+            values = self._read(page.take(run), buffer[: run.stop - run.start], self.own_reader(self._open))
             if are_calls:
                 out[run] = pack_codes(_CODE_OF_CALL[values & 3])
             else:
                 compiled(_to_steps)(values, out[run])
 
-    def _read(self, page: Page, out: NDArray[Any]) -> NDArray[Any]:
-        reader, suffix = self.own_reader(self._open), "" if self.encoding is Encoding.CALLS else "_dosages"
+    def _read(self, page: Page, out: NDArray[Any], reader: Any) -> NDArray[Any]:
+        suffix = "" if self.encoding is Encoding.CALLS else "_dosages"
         if (page.addresses[:, 1] == 1).all():
             try:
-                getattr(reader, f"read{suffix}_list")(
-                    page.addresses[:, 0].astype(np.uint32), out
-                )  # frees Python's lock
+                # This call frees Python's lock.
+                getattr(reader, f"read{suffix}_list")(page.addresses[:, 0].astype(np.uint32), out)
                 return out
             except RuntimeError:
                 reader = self._open()  # one at a time, to find which is damaged
