@@ -60,10 +60,11 @@ class Study:
 
     def run_in_process(self, *, before="report"):
         """Run every job up to the first of the rule `before`, and return that one if it has keys."""
-        plan, early = self.plan, ("convert", "cut_blocks", "ancestry")
-        for job in all_jobs(Schedule.at_most(plan)):
-            if job.rule.name in early:
-                job.run(plan)
+        early = ("convert", "kinship", "cut_blocks", "ancestry")
+        for rules in (early[:2], early[2:]):
+            for job in all_jobs(Schedule.at_most(plan := self.plan)):
+                if job.rule.name in rules:
+                    job.run(plan)
         plan = self.plan
         for job in all_jobs(Schedule(plan)):
             if job.rule.name == before:

@@ -160,7 +160,7 @@ def validate_config(
     elif config["ancestry"]["clusters"] and not config["ancestry"]["components"]:
         keys, cause = ("ancestry", "clusters"), "clusters are found on components, so set `ancestry.components` too"
     elif config["samples"]["relatives"] == "keep" and not any(config["samples"]["kinship"] or []):
-        keys, cause = ("samples", "relatives"), "relatives are known from a table, so set `samples.kinship` too"
+        keys, cause = ("samples", "relatives"), "relatives must be known, so set `samples.kinship` to `auto` or a table"
     else:
         return config | {"output": os.path.expanduser(config["output"])}  # noqa: PTH111, which raises for ~name
     line = f"line {lines[keys]}, " if lines and keys and keys in lines else ""

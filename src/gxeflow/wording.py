@@ -5,6 +5,10 @@ import math
 import re
 
 UNKNOWN = "–"
+# Warnings that begin so are among the headlines.
+MANY_RELATIVES = "many of the samples are relatives"
+UNEXPLAINED_INFLATION = "the marginal tests are inflated far beyond what the trait's G explains"
+
 EVERYONE = "all"  # the `group` that is no ancestry cluster
 LONGEST_BYTES = 64
 

@@ -124,9 +124,8 @@ def test_uk_biobanks_files_as_they_come(tmp_path, chances):
     assert leftovers(study.plan, matrices=False) == []
 
     study.set(scan={"genotypes": str(tmp_path / "imp_chr[12].bgen")})
-    assert (
-        finished_jobs(study.command("run")) == {"cut_blocks": 1, "scan": 1, "scan_labels": 1, "scan_table": 1} | ENDING
-    )
+    repeated = dict.fromkeys(("cut_blocks", "scan", "scan_labels", "scan_table", "survey"), 1)
+    assert finished_jobs(study.command("run")) == repeated | ENDING
 
 
 def test_withdrawn_samples_are_left_out_of_qc(study, chances, table):

@@ -1,12 +1,18 @@
-"""Studies that keep their relatives."""
+"""Studies that keep their relatives, find them, or are told of them."""
+
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
-from studies import Study, assert_same_numbers
+from imputed_files import plink2
+from shared_material import shared
+from studies import Study, assert_quiet, assert_same_numbers, finished_jobs
 
 import gxeflow
 from gxeflow.errors import InputError
+from gxeflow.files.records import read_record
+from gxeflow.pipeline.output_folder import Headlines, leftovers
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 IDS = np.array([f"S{number:07d}" for number in range(1, 401)])
@@ -73,3 +79,66 @@ def test_the_components_leave_no_relative_without_them(tmp_path):
 def test_keeping_them_needs_a_table(tmp_path):
     with pytest.raises(InputError, match=r"key `samples.relatives`: .* set `samples.kinship`"):
         _ = Study.simulated(tmp_path, samples=50).set(samples={"relatives": "keep"}).plan
+
+
+def the_mice(folder, **config):
+    files = {"genotypes": shared("data/mice") / "chr*.bed", "phenotypes": shared("data/mice/traits.tsv")}
+    return Study(folder, **files, traits=["CD8"], exposures=["male"], **{"analyses": ["scan"]} | config)
+
+
+def test_auto_lists_the_pairs_of_plink_and_drops_as_its_table_does(tmp_path):
+    mice = shared("data/mice/chr19")
+    plink2(tmp_path, f"--bfile {mice} --make-king-table --king-table-filter 0.0442 --out king")
+    study = the_mice(tmp_path, samples={"kinship": "auto"}).set(genotypes=mice.with_suffix(".bed")).run_in_process()
+    ours, theirs = study.table("kinship"), pd.read_csv(tmp_path / "king.kin0", sep="\t").dropna()
+    both = ours.merge(theirs, left_on=["IID1", "IID2"], right_on=["IID2", "IID1"])
+    assert len(ours) == len(theirs) == len(both) > 10_000
+    for column in ("NSNP", "HETHET", "IBS0", "KINSHIP"):
+        np.testing.assert_allclose(both[f"{column}_x"], both[f"{column}_y"], rtol=6e-6)
+    samples, tests = study.table("samples"), (study.output / "scan/CD8.male.tsv.gz").read_bytes()
+    study.set(samples={"kinship": str(study.output / "kinship.tsv")}).run_in_process()
+    pd.testing.assert_frame_equal(study.table("samples"), samples)
+    assert "related" in set(samples.step) and (study.output / "scan/CD8.male.tsv.gz").read_bytes() == tests
+
+
+def test_auto_through_snakemake_passes_over_chromosome_x_and_is_not_repeated(tmp_path):
+    study = Study.simulated(tmp_path, samples=200, variants=6000, chromosomes=2, n_traits=1, covariates=[])
+    for chromosome, copied in ((1, 5), (2, 20)):  # a byte holds four samples
+        calls = np.memmap(tmp_path / f"chr{chromosome}.bed", mode="r+", offset=3).reshape(-1, 50)
+        calls[:, :copied] = calls[:, -copied:]
+    (tmp_path / "chr2.bim").write_text(re.sub(r"(?m)^2\b", "X", (tmp_path / "chr2.bim").read_text()))
+    (tmp_path / "gone.txt").write_text(IDS[0])
+    samples = {"kinship": "auto", "kinship_cutoff": 0.3, "drop": str(tmp_path / "gone.txt")}
+    study.set(analyses=["scan"], samples=samples, ancestry={"components": 1}, block_size=None)
+    assert_quiet(study.command("run"))
+    twins = study.table("kinship").query("KINSHIP > 0.2")
+    assert twins[["IID1", "IID2"]].to_numpy().T.tolist() == [IDS[1:20].tolist(), IDS[181:200].tolist()]
+    assert study.table("samples").set_index("step").removed["related"] == 19 and len(study.table("ancestry")) == 180
+    assert not leftovers(study.plan, matrices=False)
+    pairs = next(study.output.glob("work/kinship/*")).stat().st_mtime_ns
+    assert "kinship" not in finished_jobs(study.set(samples=samples | {"relatives": "keep"}).command("run"))
+    assert study.table("samples").remaining.min() == 199
+    assert next(study.output.glob("work/kinship/*")).stat().st_mtime_ns == pairs
+
+
+def test_the_mice_are_told_of_their_relatives_first(tmp_path):
+    study = the_mice(tmp_path).run_in_process(before=None)
+    first = read_record(study.plan.paths.headlines, Headlines).lines[0]
+    assert first.startswith("Many of the samples are relatives") and "`samples.relatives: keep`" in first
+
+
+def test_a_scan_that_is_inflated_beyond_its_g_is_in_the_headlines(tmp_path):
+    rng, population = np.random.default_rng(0), np.arange(800) % 2
+    counts = rng.binomial(2, 0.4 + 0.06 * rng.standard_normal((2, 1500))[population])
+    counts[:, 1::2] = counts[:, ::2]
+    np.savetxt(tmp_path / "g.txt", counts, "%d")
+    noise, e = rng.standard_normal((2, 800))
+    polygenic = (counts - counts.mean(0)) @ rng.standard_normal(1500) / 30 + noise
+    table = pd.DataFrame({"polygenic": polygenic, "stratified": 4 * population + noise, "e": e})
+    table.to_csv(tmp_path / "t.tsv", sep="\t", index=False)
+    columns = {"traits": ["polygenic", "stratified"], "exposures": ["e"], "analyses": ["robust", "scan"]}
+    study = Study(tmp_path, genotypes=tmp_path / "g.txt", phenotypes=tmp_path / "t.tsv", **columns)
+    study.set(robust={"calibrate": False, "null_traits": 0}).run_in_process(before=None)
+    assert (study.table("inflation").query("test == 'marginal' and maf == 'all'")["lambda"] > 1.3).all()
+    first = read_record(study.plan.paths.headlines, Headlines).lines[0]
+    assert first.startswith("For stratified × e, the marginal tests are inflated far beyond")

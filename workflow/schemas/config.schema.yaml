@@ -89,7 +89,7 @@ properties:
       keep: {description: A file of the only IDs to use., type: [string, "null"], default: null}
       drop: {description: A file of IDs to leave out., type: [string, "null"], default: null}
       kinship:
-        description: KING kinship tables, as paths or globs.
+        description: KING kinship tables, as paths or globs; or `auto`, to compute one from `genotypes`.
         type: [array, "null"]
         items: {type: string}
         default: null

@@ -22,7 +22,7 @@ from gxeflow.files.text.words import plain_name
 from gxeflow.genotypes.matrix import GenotypeMatrix
 from gxeflow.genotypes.reader import Genotypes, InMemory
 from gxeflow.genotypes.variants import Variants, normalise_chromosomes, text_array
-from gxeflow.pipeline.study_data import Population
+from gxeflow.pipeline.study_data import NOT_IN_TABLES, Population
 
 Matrix: TypeAlias = ArrayLike | pd.DataFrame | GenotypeMatrix
 Table: TypeAlias = ArrayLike | pd.Series | pd.DataFrame
@@ -129,7 +129,7 @@ def population_of(
                 for code in suspect_codes(variable.values)
             ]
     listed = {"withdrawn": ~samples.withdrawn} if samples.withdrawn is not None and samples.withdrawn.any() else {}
-    listed["not in the tables"] = np.logical_and.reduce([places >= 0 for places in rows.values()])
+    listed[NOT_IN_TABLES] = np.logical_and.reduce([places >= 0 for places in rows.values()])
     names = {argument: list(map(str, frame.columns)) for argument, frame in frames.items()}
     return Population("arrays", None, samples.count, listed, columns, sources), names
 

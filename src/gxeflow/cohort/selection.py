@@ -67,7 +67,12 @@ def with_relatives(steps: dict[str, Flags], left: Flags, pairs: Relatives, setti
     unrelated = left & ~break_pairs(close.first, close.second, len(left))
     if settings["relatives"] == "drop":
         return Selection(steps | {RELATED: unrelated})
-    return Selection(steps, pairs.above(min(cutoff, THIRD_DEGREE)), unrelated if close else None)
+    return Selection(steps, pairs.above(lowest_kinship(settings)), unrelated if close else None)
+
+
+def lowest_kinship(settings: Mapping[str, Any]) -> float:
+    """Pairs above it count as related."""
+    return min(settings["kinship_cutoff"], THIRD_DEGREE)
 
 
 def withdrawn(samples: SampleIds) -> Flags:

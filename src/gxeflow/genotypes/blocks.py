@@ -1,6 +1,6 @@
 """Blocks: the runs of variants that are fitted or scanned at once, whichever files they lie in."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -90,6 +90,16 @@ class VariantSet:
 
     def labels(self) -> Labels:
         return labels_of(Variants.concatenate([self.files[key].variants.take(own) for key, own in self.pieces.items()]))
+
+
+def take_across(blocks: Iterable[VariantSet], places: Integers) -> list[VariantSet]:
+    """The variants at some ascending places in all the blocks, as a part of each block that has any."""
+    parts, start = [], 0
+    for block in blocks:
+        first, end = np.searchsorted(places, [start, start + len(block)])
+        parts += [block.part(places[first:end] - start)] if first < end else []
+        start += len(block)
+    return parts
 
 
 def labels_of(variants: Variants) -> Labels:

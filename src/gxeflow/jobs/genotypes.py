@@ -51,10 +51,10 @@ def convert(plan: Plan, store: str) -> None:
 
 
 def cut_blocks(plan: Plan, blocking: str) -> None:
-    stores, qc = {key: _open_store(plan, key) for key in plan.blockings[blocking]}, plan.config["qc"]
+    (stores, notes), qc = open_stores(plan, plan.blockings[blocking]), plan.config["qc"]
     if selection_key(qc) != plan.selection_key:
         raise InputError(CHANGED, file=" or ".join(map(str, selection_files(qc))))
-    notes, selection = _place_variants(plan, stores) if plan.variants_key else [], Selection(qc)
+    selection = Selection(qc)
     with create_file(plan.path(CUT_BLOCKS(blocking), ".h5"), KIND, {"qc": qc}) as file:
         listed = (_cut_screened if blocking == plan.blocking else _cut_unscreened)(plan, stores, selection, file)
     listed = replace(listed, notes=[*listed.notes, *notes], warnings=[*listed.warnings, *selection.warnings()])
@@ -120,6 +120,12 @@ def _count_repeats(one: _Piece, other: _Piece, file: h5py.File) -> int:
         (a, b) for (a, (a_first, a_last)), (b, (b_first, b_last)) in pairs if a_first <= b_last and b_first <= a_last
     )
     return sum(count_shared(*(variants_of(_labels(file[key])) for key in pair)) for pair in overlapping)
+
+
+def open_stores(plan: Plan, keys: Iterable[str]) -> tuple[dict[str, Genotypes], list[str]]:
+    """With any positions from the `variants` table, and notes on those."""
+    stores = {key: _open_store(plan, key) for key in keys}
+    return stores, _place_variants(plan, stores) if plan.variants_key else []
 
 
 def _open_store(plan: Plan, key: str) -> Genotypes:

@@ -9,6 +9,7 @@ import numpy as np
 
 from gxeflow import __version__
 from gxeflow.analyses.ancestry import ancestry_table
+from gxeflow.analyses.kinship import Survey, kinship_table
 from gxeflow.analyses.regression import BlockFit, Design, Targets
 from gxeflow.arrays import Integers
 from gxeflow.errors import GxeflowError
@@ -18,7 +19,7 @@ from gxeflow.files.records import read_record, write_record
 from gxeflow.files.tsv import Row, write_tsv
 from gxeflow.genotypes.blocks import LABELS
 from gxeflow.jobs.genotypes import read_labels
-from gxeflow.pipeline.builder import read_ancestry
+from gxeflow.pipeline.builder import read_ancestry, read_pairs
 from gxeflow.pipeline.output_folder import Provenance, cause_among, recorded_failures, replace_published
 from gxeflow.pipeline.plan import Batch, Plan
 from gxeflow.pipeline.results import (
@@ -30,17 +31,18 @@ from gxeflow.pipeline.results import (
     add_pairs,
     add_scan,
     add_scan_notes,
+    add_survey,
     finish,
     refuse,
     traits_of,
     which_scan,
 )
-from gxeflow.pipeline.rules import DESIGN_MODEL, DESIGN_TRAITS, SCAN_TABLE, SOLVE, SUMMARIZE
+from gxeflow.pipeline.rules import DESIGN_MODEL, DESIGN_TRAITS, SCAN_TABLE, SOLVE, SUMMARIZE, SURVEY
 from gxeflow.pipeline.scan_files import ScanSummary, publish
 from gxeflow.pipeline.schedule import Schedule
 from gxeflow.pipeline.study_data import StoredData
 from gxeflow.pipeline.summed_fits import SummedFits, stored_stretches, summed_path, unpack
-from gxeflow.wording import EVERYONE
+from gxeflow.wording import EVERYONE, counted
 
 LIBRARIES = ("snakemake", "torch", "numpy", "scipy", "numba", "h5py", "pandas")
 EMULATION_NOTE = "GXEFLOW_EMULATE_GPUS was on: CPU shards stood in for the GPUs"
@@ -66,7 +68,7 @@ def write_results(plan: Plan) -> list[Row]:
     tables: Tables = {name: [] for name in COLUMNS}
     summaries: dict[str, ScanSummary] = {}
     add_pairs(plan, tables)
-    if (schedule := Schedule(plan)).has_blocks and not plan.awaits_ancestry:
+    if (schedule := Schedule(plan)).has_blocks and not plan.is_provisional:
         add_block_notes(schedule, tables)
         failures = recorded_failures(plan)
         with create_file(paths.coefficients, KIND, {"config": plan.config}) as file:
@@ -79,6 +81,9 @@ def write_results(plan: Plan) -> list[Row]:
         tables["notes"].append({"note": EMULATION_NOTE})
     if tables["blocks"] or summaries:
         _write_ancestry(plan, tables)
+        _write_kinship(plan, tables)
+        if plan.survey and plan.path(SURVEY(plan.survey)).exists():
+            add_survey(read_record(plan.path(SURVEY(plan.survey)), Survey), tables)
         finish(plan, tables)
         for name, rows in tables.items():
             write_tsv(paths.table(name), COLUMNS[name], rows)
@@ -100,6 +105,16 @@ def _write_ancestry(plan: Plan, tables: Tables) -> None:
     shares = ", ".join(f"{share:.2%}" for share in found.explained)
     notes = [f"the ancestry components explain {shares} of the variance of {found.n_variants:,} variants", *found.notes]
     tables["notes"] += [{"note": note} for note in notes]
+
+
+def _write_kinship(plan: Plan, tables: Tables) -> None:
+    """One of an earlier run stays, as the config may now name it."""
+    if plan.kinship and plan.kinship_set:
+        found, data = read_pairs(plan), StoredData(plan)
+        rows = data.members(plan.kinship_set).nonzero()[0]
+        write_tsv(plan.paths.table("kinship"), *kinship_table(found, data.population().ids, rows))
+        note = f"kinship.tsv lists {counted(len(found.kinship), 'related pair')}, from {found.n_variants:,} variants"
+        tables["notes"] += [{"note": note}, *({"note": warning, "level": "warning"} for warning in found.notes)]
 
 
 def _add_scans(plan: Plan, failures: dict[str, str], tables: Tables) -> dict[str, ScanSummary]:

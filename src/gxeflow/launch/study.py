@@ -77,8 +77,8 @@ class Study:
 
     @property
     def plan(self) -> Plan:
-        """With `ancestry`, another plan follows the first once the components are known."""
-        if self._plan.awaits_ancestry:
+        """Another plan follows the first once any kinship or ancestry components are known."""
+        if self._plan.is_provisional:
             with _ending_on_error():
                 self._plan = latest(self._plan)
         return self._plan

@@ -10,10 +10,12 @@ from pathlib import Path
 import numpy as np
 
 from gxeflow.analyses.ancestry import Ancestry
+from gxeflow.analyses.kinship import FoundPairs
 from gxeflow.arrays import Flags, Floats, Integers
 from gxeflow.cohort.ids import SampleIds
 from gxeflow.cohort.join import join_cohort, load_tables
-from gxeflow.cohort.selection import select_samples
+from gxeflow.cohort.relatives import Relatives
+from gxeflow.cohort.selection import RELATED, lowest_kinship, select_samples
 from gxeflow.cohort.tables import TableOptions, load_table, open_table
 from gxeflow.cohort.variables import Variable
 from gxeflow.config import Config
@@ -26,9 +28,9 @@ from gxeflow.genotypes.variant_table import read_variant_table
 from gxeflow.genotypes.variants import AFTER_AUTOSOMES, count_by_chromosome
 from gxeflow.pipeline.batches import add_analyses
 from gxeflow.pipeline.inputs import Inputs, selection_key, store_key
-from gxeflow.pipeline.paths import Paths, genotype_key, table_key
-from gxeflow.pipeline.plan import GenotypeFile, Hardware, Plan, fits_blocks
-from gxeflow.pipeline.rules import ANCESTRY
+from gxeflow.pipeline.paths import Paths, genotype_key, key_of, table_key
+from gxeflow.pipeline.plan import GenotypeFile, Hardware, Plan, computes_kinship, fits_blocks
+from gxeflow.pipeline.rules import ANCESTRY, KINSHIP
 from gxeflow.pipeline.sample_sets import doubtful_codings
 from gxeflow.pipeline.study_data import Population, StoredData, write_study_data
 from gxeflow.threads import in_threads, planning_threads
@@ -62,62 +64,61 @@ def build_plan(key: str, config: Config, hardware: Hardware, inputs: Inputs) -> 
     only_scanned = set(inputs.scanned or inputs.genotypes) - set(inputs.genotypes * fits_blocks(config))
     may_lack = {path for path in only_scanned if _has_only_sex_chromosomes(descriptions[path])}
     cohort = join_cohort(descriptions, tables.result(), names, options, may_lack)
-    selection = select_samples(cohort, config["samples"], inputs.kinship)
-    population = Population.of(cohort, selection)
-    selected = np.logical_and.reduce([np.ones(cohort.n_samples, dtype=bool), *selection.steps.values()])
-    qc_set = None if selected.all() else population.set_key(selected)
+    population = Population.of(cohort, select_samples(cohort, config["samples"], inputs.kinship))
     variants_key = table_key(Path(config["variants"]).expanduser()) if config["variants"] else None
     listed = count_by_chromosome(Counter(_listed_chromosomes(config))) if config["variants"] else {}
     warnings = [*cohort.warnings, *doubtful_codings(population, config["traits"])]
-    found_so_far = (warnings, variants_key, listed, qc_set)
-    sources, stores = {}, {}
+    found_so_far = (warnings, variants_key, listed, None)
+    sources, stores, needed_whole = {}, {}, inputs.genotypes * computes_kinship(config)
     for path, found in descriptions.items():
-        files, by_region = inputs.companions[path], bool(found.in_place and qc["regions"] and _has_index(path))
+        files = inputs.companions[path]
+        by_region = bool(found.in_place and qc["regions"] and path not in needed_whole and _has_index(path))
         stores[path] = store_key(files, found.n_samples, qc, in_place=found.in_place, by_region=by_region)
         shape = found.n_samples, found.n_variants, found.chromosomes, found.hard_calls
         how = found.in_place, by_region, bool((cohort.rows[path] < 0).any())
         sources[stores[path]] = GenotypeFile(list(map(str, files)), *shape, *how)
     plan = Plan(key, config, hardware, cohort.n_samples, sources, {}, {}, {}, [], *found_so_far)
-    unrelated_set = None if selection.unrelated is None else population.set_key(selection.unrelated)
-    plan = replace(plan, selection_key=selection_key(qc), unrelated_set=unrelated_set)
+    plan = replace(plan, selection_key=selection_key(qc))
     if inputs.scanned:
         fitted, scanned = ([stores[path] for path in own] for own in (inputs.genotypes, inputs.scanned))
         plan = replace(plan, genotype_stores=fitted, scan_stores=scanned)
-    rows = {store: cohort.rows[path] for path, store in stores.items()}
-    return _completed(plan, population, _stand_ins(plan, selected) if plan.ancestry else None, selected, rows)
+    if computes_kinship(config):
+        compared = population.set_key(population.selected())
+        of_pairs = key_of(list(plan.fitted), variants_key, compared, lowest_kinship(config["samples"]))
+        plan = replace(plan, kinship=of_pairs, kinship_set=compared)
+    return _completed(plan, population, None, {store: cohort.rows[path] for path, store in stores.items()})
 
 
-def plan_with_ancestry(first: Plan, key: str) -> Plan:
-    """The second plan. It takes the first one's copy of the tables, as the user may have edited them since."""
-    data, ancestry = StoredData(first), read_ancestry(first)
-    selected = data.selected()
-    plan = replace(
-        first,
-        key=key,
-        models={},
-        batches={},
-        scans={},
-        pairs=[],
-        choices=[],
-        parent=first.key,
-        parent_summary=first.summary,
-    )
-    found = Structure.of(ancestry, selected)
-    return _completed(plan, data.population(), found, selected, data.rows(plan.sources))
+def successor(first: Plan, key: str) -> Plan:
+    """The plan that follows once the kinship is known, or else the ancestry.
+
+    It takes the first one's copy of the tables, as the user may have edited them since.
+    """
+    data, structure = StoredData(first), None
+    plan = replace(first, key=key, models={}, batches={}, scans={}, pairs=[], choices=[], parent_summary=first.summary)
+    population = data.population()
+    if first.awaits_kinship:
+        found, places = read_pairs(first), np.flatnonzero(population.selected())
+        pairs = Relatives.of(places[found.first], places[found.second], found.kinship)
+        plan, population = replace(plan, kinship_parent=first.key), population.with_pairs(pairs, plan.config["samples"])
+    else:
+        plan, structure = replace(plan, parent=first.key), Structure.of(read_ancestry(first), data.selected())
+    return _completed(plan, population, structure, data.rows(plan.sources))
 
 
-def _completed(
-    plan: Plan, population: Population, structure: Structure | None, selected: Flags, rows: Mapping[str, Integers]
-) -> Plan:
-    if structure:
+def _completed(plan: Plan, population: Population, structure: Structure | None, rows: Mapping[str, Integers]) -> Plan:
+    selected, unrelated = population.selected(), population.unrelated
+    qc_set = None if selected.all() else population.set_key(selected)
+    plan = replace(plan, qc_set=qc_set, unrelated_set=None if unrelated is None else population.set_key(unrelated))
+    if structure := structure or (_stand_ins(plan, selected) if plan.ancestry else None):
         components = dict(zip(plan.components, map(Variable, structure.components.T), strict=True))
         files = {**population.files, **dict.fromkeys(components, "ancestry")}
         population = replace(population, columns={**population.columns, **components}, files=files)
     sample_sets = add_analyses(plan, population, structure.clusters if structure else {})
-    if plan.qc_set:
-        sample_sets[plan.qc_set] = selected
-    if plan.unrelated_set and population.unrelated is not None:
-        sample_sets[plan.unrelated_set] = population.unrelated
+    analysed, compared = np.logical_or.reduce(list(sample_sets.values())), population.selected(but_for=RELATED)
+    plan = replace(plan, survey_set=population.set_key(analysed))
+    others = {qc_set: selected, plan.unrelated_set: unrelated, plan.survey_set: analysed, plan.kinship_set: compared}
+    sample_sets |= {key: members for key, members in others.items() if key and members is not None}
     write_study_data(plan.paths.cohort(plan.key), population, sample_sets, rows)
     write_record(plan.paths.plan(plan.key), plan)
     return plan
@@ -185,3 +186,8 @@ def _stand_ins(plan: Plan, selected: Flags) -> Structure:
 def read_ancestry(plan: Plan) -> Ancestry:
     assert plan.ancestry
     return read_arrays(plan.path(ANCESTRY(plan.ancestry)), Ancestry)
+
+
+def read_pairs(plan: Plan) -> FoundPairs:
+    assert plan.kinship
+    return read_arrays(plan.path(KINSHIP(plan.kinship)), FoundPairs)

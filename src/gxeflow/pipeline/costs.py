@@ -18,6 +18,8 @@ from gxeflow.analyses.cost import (
     host_bytes,
     pass_seconds,
 )
+from gxeflow.analyses.kinship import SURVEYED_VARIANTS
+from gxeflow.analyses.kinship import cost as kinship_cost
 from gxeflow.analyses.regression import Effort
 from gxeflow.analyses.robust.estimation import NOISE_SAMPLES, PROBED_VARIANTS
 from gxeflow.analyses.scan import cost as scan_cost
@@ -67,6 +69,20 @@ def ancestry(schedule: "Schedule", ancestry: str) -> Cost:
     plan = schedule.plan
     sizes = plan.n_samples, plan.n_variants, plan.widest_encoding
     return ancestry_cost(*sizes, plan.config["ancestry"], on_gpu=plan.hardware.on_gpu)
+
+
+def kinship(schedule: "Schedule", kinship: str) -> Cost:
+    plan = schedule.plan
+    return kinship_cost(plan.n_samples, plan.n_variants, on_gpu=plan.hardware.on_gpu)
+
+
+def survey(schedule: "Schedule", survey: str) -> Cost:
+    plan = schedule.plan
+    sources = [source for blocking in plan.surveyed.values() for source in plan.blockings[blocking].values()]
+    read = plan.n_samples * min(SURVEYED_VARIANTS, sum(source.n_variants for source in sources))
+    decoding = any(source.in_place for source in sources) * read / DECODED_PER_SECOND
+    memory = TORCH_BYTES + min(PYTHON_BYTES, read) + 800 * plan.n_variants * (plan.blocking in plan.surveyed.values())
+    return Cost(memory, plan.n_samples / 1e5 + decoding, read / 4 / BYTES_PER_SECOND, most_threads=8)
 
 
 def design_model(schedule: "Schedule", model: str) -> Cost:

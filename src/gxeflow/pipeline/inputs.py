@@ -10,6 +10,7 @@ from gxeflow.genotypes.formats import companion_files, find_files
 from gxeflow.genotypes.regions import region_files
 from gxeflow.genotypes.selection import selection_files
 from gxeflow.pipeline.paths import genotype_key, key_of, table_key
+from gxeflow.pipeline.plan import computes_kinship
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,8 @@ class Inputs:
         sample_files = find_files(config["sample_file"] or [], "sample_file")
         companions = {path: companion_files(path, sample_files) for path in (*genotypes, *scanned)}
         tables = find_files(config["phenotypes"], "phenotypes")
-        kinship = find_files(list(filter(None, config["samples"]["kinship"] or [])), "samples.kinship")
+        named = [] if computes_kinship(config) else list(filter(None, config["samples"]["kinship"] or []))
+        kinship = find_files(named, "samples.kinship")
         return cls(genotypes, scanned * (scanned != genotypes), sample_files, companions, tables, kinship)
 
     def keys(self, config: Config) -> tuple[list[str], list[str]]:

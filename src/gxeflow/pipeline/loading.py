@@ -13,7 +13,7 @@ from gxeflow.pipeline.inputs import Inputs
 from gxeflow.pipeline.output_folder import Provenance
 from gxeflow.pipeline.paths import Paths, key_of
 from gxeflow.pipeline.plan import Hardware, Plan
-from gxeflow.pipeline.rules import ANCESTRY
+from gxeflow.pipeline.rules import ANCESTRY, KINSHIP
 
 
 def current_plan(config: Config, *, on_cluster: bool) -> Plan:
@@ -31,15 +31,18 @@ def current_plan(config: Config, *, on_cluster: bool) -> Plan:
 
 
 def latest(plan: Plan) -> Plan:
-    """The plan itself, or its successor once the ancestry that it awaits is known."""
-    if not (plan.awaits_ancestry and plan.path(ANCESTRY(str(plan.ancestry))).exists()):
-        return plan
-    key = key_of(plan.key, "with ancestry")
-    if successor := _stored(plan.paths, key):
-        return successor
-    from gxeflow.pipeline.builder import plan_with_ancestry
+    """The plan itself, or a successor once the kinship or the ancestry that it awaits is known."""
+    while plan.is_provisional:
+        awaited = KINSHIP(str(plan.kinship)) if plan.awaits_kinship else ANCESTRY(str(plan.ancestry))
+        if not plan.path(awaited).exists():
+            break
+        key = key_of(plan.key, f"with {awaited.rule.name}")
+        if not (stored := _stored(plan.paths, key)):
+            from gxeflow.pipeline.builder import successor
 
-    return plan_with_ancestry(plan, key)
+            stored = successor(plan, key)
+        plan = stored
+    return plan
 
 
 def _stored(paths: Paths, key: str) -> Plan | None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gxeflow.analyses import BLOCK_ANALYSES
+from gxeflow.analyses.kinship import AUTO
 from gxeflow.analyses.regression import Effort, Size
 from gxeflow.files.records import Fields, renamed, stored_as
 from gxeflow.genotypes.blocks import Split, block_size_of
@@ -152,6 +153,10 @@ def fits_blocks(config: dict[str, Any]) -> bool:
     return config["analyses"] != ["scan"] or config["ancestry"]["components"] > 0
 
 
+def computes_kinship(config: dict[str, Any]) -> bool:
+    return [name.lower() for name in config["samples"]["kinship"] or []] == [AUTO]
+
+
 def _plan_of_version_1(plan: Fields) -> Fields:
     config = plan["config"] | {"sample_file": None}
     table = config["samples"]["kinship"]
@@ -178,7 +183,9 @@ class Plan:
     set that dropping them would leave.
 
     A study with `ancestry` has two plans. The first has stand-ins for the components and clusters, and serves
-    until they are known. The second names it as its `parent`, and keeps the key of its results.
+    until they are known. The second names it as its `parent`, and keeps the key of its results. Likewise with
+    `samples.kinship: auto`, where a plan without relatives is the `kinship_parent`. `kinship` is then the key of the
+    pairs, and `kinship_set` has the samples that are compared. `survey_set` has all that any analysis uses.
     """
 
     key: str
@@ -201,6 +208,10 @@ class Plan:
     scan_stores: list[str] | None = None
     selection_key: str | None = None
     unrelated_set: str | None = None
+    kinship: str | None = None
+    kinship_set: str | None = None
+    kinship_parent: str | None = None
+    survey_set: str | None = None
 
     @cached_property
     def paths(self) -> Paths:
@@ -289,6 +300,28 @@ class Plan:
         return self.ancestry is not None and self.parent is None
 
     @property
+    def awaits_kinship(self) -> bool:
+        return self.kinship is not None and self.kinship_parent is None
+
+    @property
+    def is_provisional(self) -> bool:
+        return self.awaits_kinship or self.awaits_ancestry
+
+    @cached_property
+    def surveyed(self) -> dict[str, str]:
+        """What is looked for in the genotypes, each with the blocks that it is looked for in."""
+        wanted = {}
+        if self.survey_set and not any(self.config["samples"]["kinship"] or []):
+            wanted["relatives"] = next(iter(self.blockings))
+        if self.survey_set and {"robust", "scan"} <= set(self.config["analyses"]):
+            wanted["ld_score"] = self.scan_blocking
+        return wanted
+
+    @cached_property
+    def survey(self) -> str | None:
+        return key_of(self.surveyed, self.survey_set, self.config["qc"]["maf"]) if self.surveyed else None
+
+    @property
     def components(self) -> list[str]:
         """Their names as covariates, which leave PC1 to the user's own table."""
         return [f"PC{number} (ancestry)" for number in range(1, self.config["ancestry"]["components"] + 1)]
@@ -301,7 +334,8 @@ class Plan:
     def summary(self) -> str:
         """The key of the results."""
         pairs = [vars(pair) for pair in self.pairs]
-        settings = self.config["analyses"], self.ancestry and self.config["ancestry"]
+        of_relatives = self.kinship and [self.kinship, self.config["samples"]]
+        settings = self.config["analyses"], self.ancestry and self.config["ancestry"], of_relatives, self.survey
         return self.parent_summary or key_of(
             self.blocking, list(self.batches), list(self.scan_tables), settings, pairs, self.notes, *self.choices
         )

@@ -6,6 +6,7 @@ from itertools import groupby, pairwise
 from typing import Any
 
 from gxeflow.analyses import BLOCK_ANALYSES, VARIANCE_ANALYSES
+from gxeflow.analyses.kinship import Survey
 from gxeflow.analyses.regression import (
     BLOCK_COLUMNS,
     VARIANCE_COLUMNS,
@@ -15,7 +16,7 @@ from gxeflow.analyses.regression import (
     block_row,
     variance_row,
 )
-from gxeflow.analyses.scan.findings import INFLATION_COLUMNS, LEAD_COLUMNS
+from gxeflow.analyses.scan.findings import INFLATION_COLUMNS, LEAD_COLUMNS, unexplained_inflation
 from gxeflow.arrays import Floats
 from gxeflow.files.tsv import Row
 from gxeflow.genotypes.blocks import Block
@@ -133,6 +134,20 @@ def add_scan(scan: Scan, leads: Iterable[Row], inflation: Iterable[Row], tables:
 def add_scan_notes(scan: Scan, notes: Iterable[str], warnings: Iterable[str], tables: Tables) -> None:
     tables["notes"] += [which_scan(scan) | {"note": note} for note in notes]
     tables["notes"] += [which_scan(scan) | {"note": note, "level": "warning"} for note in warnings]
+
+
+def add_survey(survey: Survey, tables: Tables) -> None:
+    """After the estimates and the scans, whose λ it holds against their G."""
+    if survey.relatives:
+        tables["notes"].append({"note": survey.relatives, "level": "warning"})
+    robust = (row for row in reversed(tables["variance"]) if (row["analysis"], row["group"]) == ("robust", EVERYONE))
+    estimates = {(row["trait"], row["exposure"]): row for row in robust if row["component"] == "G"}  # the first scale
+    for row in tables["inflation"]:
+        estimate = estimates.get((row["trait"], row["exposure"]))
+        if survey.ld_score and estimate and (row["test"], row["maf"]) == ("marginal", "all"):
+            warnings = unexplained_inflation(row, estimate, survey.ld_score)
+            about = {name: row[name] for name in ("analysis", "trait", "exposure", "group")} | {"level": "warning"}
+            tables["notes"] += [about | {"note": warning} for warning in warnings]
 
 
 def finish(plan: Plan, tables: Tables) -> None:

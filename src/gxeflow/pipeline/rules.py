@@ -104,6 +104,17 @@ CONVERT = Rule(
     needs=(lambda schedule, store: map(Path, schedule.plan.sources[store].files),),
     cost=costs.convert,
 )
+KINSHIP = Rule(
+    "kinship",
+    "relatives",
+    purpose="The related pairs of samples, for `samples.kinship: auto`.",
+    stage="Kinship",
+    outputs=("work/kinship/{kinship}.h5",),
+    needs=(_all_stores,),
+    cost=costs.kinship,
+    checkpoint=True,
+    on_gpu=True,
+)
 CUT_BLOCKS = Rule(
     "cut_blocks",
     "genotypes",
@@ -274,11 +285,34 @@ SCAN_TABLE = Rule(
 # Results
 
 
-def _prepared(schedule: "Schedule") -> Iterator[Job]:
-    """Named apart from the fits, so that without `ancestry` these jobs need not wait for the conversions."""
-    plan = schedule.plan
+def _surveyed_blocks(schedule: "Schedule", survey: str) -> Iterator[Job]:
+    for blocking in dict.fromkeys(schedule.plan.surveyed.values()):
+        yield from (*map(CONVERT, schedule.plan.blockings[blocking]), CUT_BLOCKS(blocking))
+
+
+SURVEY = Rule(
+    "survey",
+    "relatives",
+    purpose="Look at some genotypes for relatives that no table lists, and for the LD that a scan's λ depends on.",
+    stage="Survey",
+    outputs=("work/surveys/{survey}.json",),
+    needs=(_surveyed_blocks,),
+    cost=costs.survey,
+)
+
+
+def _settling_samples(plan: Plan) -> Iterator[Job]:
+    """The checkpoints after which there is another plan."""
+    if plan.kinship:
+        yield KINSHIP(plan.kinship)
     if plan.ancestry:
         yield ANCESTRY(plan.ancestry)
+
+
+def _prepared(schedule: "Schedule") -> Iterator[Job]:
+    """Named apart from the fits, so that these jobs need not wait for the conversions unless the samples do."""
+    plan = schedule.plan
+    yield from _settling_samples(plan)
     yield from (*map(DESIGN_MODEL, plan.models), *map(DESIGN_TRAITS, plan.batches), *map(SCAN_NULL, plan.scan_batches))
 
 
@@ -289,9 +323,10 @@ def _scan_blocking(schedule: "Schedule") -> list[Job]:
 
 def _finished(schedule: "Schedule") -> Iterator[Job]:
     plan = schedule.plan
-    if plan.ancestry:
-        yield ANCESTRY(plan.ancestry)
+    yield from _settling_samples(plan)
     yield from _blockings(schedule)
+    if plan.survey:
+        yield SURVEY(plan.survey)
     yield from map(AB_SOLVE, schedule.fused)
     for batch in schedule.staged_batches:
         if not stored_stretches(schedule, plan.batches[batch].models[0], batch):  # by an earlier, fused run

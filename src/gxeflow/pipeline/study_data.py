@@ -21,7 +21,7 @@ from gxeflow.arrays import Flags, Floats, Integers
 from gxeflow.cohort.ids import SampleIds
 from gxeflow.cohort.join import Cohort
 from gxeflow.cohort.relatives import NO_RELATIVES, Relatives
-from gxeflow.cohort.selection import RELATED, Selection
+from gxeflow.cohort.selection import RELATED, Selection, with_relatives
 from gxeflow.cohort.variables import Context, Variable, context_of, restricted
 from gxeflow.errors import ConvergenceError
 from gxeflow.files.hdf5 import create_file, load_arrays, open_file, read_values, store_arrays, write_values
@@ -31,6 +31,7 @@ from gxeflow.pipeline.plan import Batch, Model, Plan, Scan
 from gxeflow.threads import in_threads, job_threads
 
 KIND = "cohort"
+NOT_IN_TABLES = "not in the tables"
 
 
 @dataclass(frozen=True)
@@ -55,12 +56,24 @@ class Population:
             key_of(cohort.n_samples if cohort.samples is None else cohort.samples.keys()),
             cohort.samples,
             cohort.n_in_any_file,
-            {**selection.steps, "not in the tables": cohort.in_tables},
+            {**selection.steps, NOT_IN_TABLES: cohort.in_tables},
             {name: Variable(column.values, column.levels) for name, column in cohort.columns.items()},
             {name: str(column.file) for name, column in cohort.columns.items()},
             selection.relatives,
             selection.unrelated,
         )
+
+    def with_pairs(self, pairs: Relatives, settings: Mapping[str, Any]) -> "Population":
+        """As it would have been with a kinship table."""
+        lists = {name: passes for name, passes in self.steps.items() if name != NOT_IN_TABLES}
+        found = with_relatives(lists, self.selected(), pairs, settings)
+        steps = found.steps | {NOT_IN_TABLES: self.steps[NOT_IN_TABLES]}
+        return replace(self, steps=steps, relatives=found.relatives, unrelated=found.unrelated)
+
+    def selected(self, *, but_for: str | None = None) -> Flags:
+        """The samples that QC sees, whether or not the tables have them; or that it would see but for one step."""
+        lists = [passes for name, passes in self.steps.items() if name not in (NOT_IN_TABLES, but_for)]
+        return np.logical_and.reduce([np.ones_like(self.steps[NOT_IN_TABLES]), *lists])
 
     def without_relatives(self) -> "Population":
         steps = self.steps if self.unrelated is None else {**self.steps, RELATED: self.unrelated}

@@ -10,7 +10,7 @@ import pandas as pd
 
 from gxeflow.analyses import VARIANCE_ANALYSES
 from gxeflow.analyses.scan.spread import ScanPoints
-from gxeflow.wording import EVERYONE, counted, p_value, percent
+from gxeflow.wording import EVERYONE, MANY_RELATIVES, UNEXPLAINED_INFLATION, counted, p_value, percent
 
 # Names stay text even where they look like numbers, or are spelt NA.
 TEXT_COLUMNS = {"analysis", "trait", "exposure", "component", "scale", "group", "chromosome", "model", "step", "note"}
@@ -74,8 +74,17 @@ def headlines(results: StudyResults) -> list[str]:
     if missing := len(results.tables["missing"]):
         lines.insert(0, f"The study is incomplete: missing.tsv lists {counted(missing, 'result')} that it lacks.")
     notes = results.tables["notes"]
+    lines[:0] = _confounding(notes)
     if warnings := notes[notes.level == "warning"].note.nunique():
         lines.append(f"{counted(warnings, 'warning')} in notes.tsv and the report may bear on these findings.")
+    return lines
+
+
+def _confounding(notes: pd.DataFrame) -> list[str]:
+    lines = [f"{note[0].upper()}{note[1:]}." for note in notes.note if note.startswith(MANY_RELATIVES)]
+    if len(inflated := notes[notes.note.str.startswith(UNEXPLAINED_INFLATION)]):
+        first, more = inflated.iloc[0], f" and {len(inflated) - 1} more" * (len(inflated) > 1)
+        lines.append(f"For {first.trait} × {first.exposure}{more}, {first.note}.")
     return lines
 
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from gxeflow.analyses.ancestry import BASIS_BLOCKS, NOT_AUTOSOMES, PASS_LIMIT, SPARE_VECTORS, Ancestry
 from gxeflow.arrays import Flags, evenly_spaced, spans
 from gxeflow.errors import InputError
-from gxeflow.genotypes.blocks import SampleRows, VariantSet
+from gxeflow.genotypes.blocks import SampleRows, VariantSet, take_across
 from gxeflow.genotypes.on_device import read_ahead, run_length
 from gxeflow.linalg.allocation import Allocation
 from gxeflow.linalg.columns import Columns, moments, standardised
@@ -41,10 +41,8 @@ def find_ancestry(
         raise InputError("needs variants on the autosomes, and QC leaves none", place="key `ancestry`")
     n_samples, (step, run_bytes) = len(next(iter(rows.values()))), run_length(autosomal, allocation)
     workspace = allocation.workspace(Problem(n_samples, step, 0, run_bytes), Journal())
-    places, parts = np.array(evenly_spaced(sum(map(len, autosomal)), options["variants"])), list[VariantSet]()
-    for block in autosomal:
-        own, places = places[places < len(block)], places[places >= len(block)] - len(block)
-        parts += [block.part(own[run]) for run in spans(len(own), step)]
+    chosen = take_across(autosomal, np.array(evenly_spaced(sum(map(len, autosomal)), options["variants"])))
+    parts = [block.part(run) for block in chosen for run in spans(len(block), step)]
     passes = count(1)
 
     def runs() -> Iterator[Columns]:

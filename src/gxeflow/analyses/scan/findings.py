@@ -14,7 +14,7 @@ from gxeflow.analyses.scan.spread import Distribution, ScanPoints, Skyline
 from gxeflow.arrays import Flags, Floats
 from gxeflow.files.tsv import p_value_text
 from gxeflow.genotypes.quality import POOR_INFO
-from gxeflow.wording import counted
+from gxeflow.wording import UNEXPLAINED_INFLATION, counted
 
 NOTABLE_INFLATION = 1.2  # beyond twice λ's own standard error, which is about 2.5 / √tests
 Test = tuple[str, str | None]
@@ -105,6 +105,20 @@ class Findings:
             for lead, size in clump(log_p, chromosome, position, distance):
                 strength = {"p_value": p_value_text(hits[lead][0]), "neg_log_10_p_value": -hits[lead][0] / math.log(10)}
                 yield {"test": test, "contrast": contrast, "n_clumped": size} | hits[lead][1] | strength
+
+
+def unexplained_inflation(marginal: Mapping[str, Any], g: Mapping[str, Any], ld_score: float) -> Iterator[str]:
+    """From a row of `inflation.tsv` and one of `variance.tsv`.
+
+    Effects all over the genome raise the mean χ² by samples × G / independent variants, and the median by less.
+    """
+    independent = marginal["n_variants"] / ld_score
+    explained, at_most = (np.clip(g[name], 0, 1) * g["n_samples"] / independent for name in ("estimate", "ci_high"))
+    if marginal["lambda"] > NOTABLE_INFLATION + 2 * at_most + 7 / math.sqrt(independent):
+        yield (
+            f"{UNEXPLAINED_INFLATION}: their λ is {marginal['lambda']:.2f}, and G accounts for {1 + explained:.2f}. "
+            "Unmeasured ancestry or relatives do that; see `ancestry.components` and `samples.kinship`"
+        )
 
 
 def _effects(results: ScanResults, index: int, exposures: Mapping[str, Floats]) -> list[tuple[str, float, float]]:

@@ -1,0 +1,115 @@
+"""A bounded look at the genotypes, for what no estimate would show: relatives that no table lists, and the LD."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gxeflow.analyses.kinship.planes import Screen, count_pairs, king_robust, most_telling, read_planes
+from gxeflow.arrays import Floats, evenly_spaced
+from gxeflow.genotypes.blocks import SampleRows, VariantSet, take_across
+from gxeflow.wording import MANY_RELATIVES
+
+FEWEST_VARIANTS = 200
+SUSPECTING_VARIANTS, CONFIRMING_VARIANTS = 2048, 4096
+SUSPECTED = (0.125, 0.177, 0.25)  # the higher levels serve where variants are few
+# A sample's kinships with all the others add up to this on average if one in 25 has a sibling.
+NOTABLE_KINSHIP = 0.01
+PAIRS_FOR_EACH_SAMPLE = 200  # are compared, so that at that level eight pairs of siblings are met
+CORRELATED_SAMPLES, CORRELATED_VARIANTS, MOST_DIRECTIONS, FEWEST_DIRECTIONS = 2000, 400, 100, 40
+NOTABLE_CORRELATION = 1.75  # times what chance gives
+LD_WINDOWS, LD_WINDOW, LD_SAMPLES, LD_CENTRES = 8, 2048, 1000, 128
+
+Ends = Sequence[Sequence[VariantSet]]
+
+
+def warn_of_relatives(blocks: Sequence[VariantSet], rows: SampleRows, threads: int, *, is_long: bool) -> str | None:
+    """Relatives are alike at both ends of the genome. Chance and LD make samples alike at only one.
+
+    Unless the genome `is_long`, LD may reach from end to end, and only close pairs count.
+    """
+    parts = [block for block in blocks if block.block.allele_counts]
+    if (n_variants := sum(map(len, parts))) < FEWEST_VARIANTS:
+        return None
+    n_samples, places = len(next(iter(rows.values()))), np.arange(2 * n_variants // 5)
+    n_examined = min(n_samples, math.isqrt(2 * PAIRS_FOR_EACH_SAMPLE * n_samples))
+    examined = _some(rows, n_examined)
+    ends = [
+        most_telling(take_across(parts, own), examined, count, threads)[0]
+        for own, count in ((places, SUSPECTING_VARIANTS), (places + n_variants - len(places), CONFIRMING_VARIANTS))
+    ]
+    directions = [_directions(end, _some(rows, CORRELATED_SAMPLES)) for end in ends]
+    if min(own.shape[1] for own in directions) < min(FEWEST_DIRECTIONS, n_samples / 2):
+        return None  # a few haplotypes are all that there is
+    enough = max(1, NOTABLE_KINSHIP * n_examined**2 / (2 * n_samples))
+    has_families = is_long and _correlation(*directions) >= NOTABLE_CORRELATION
+    if not has_families and _confirmed_kinship(ends, examined, threads) < enough:
+        return None
+    return (
+        f"{MANY_RELATIVES}, and what families share can pass for G and G×E. Set `samples.kinship` to `auto` or a "
+        "table, which drops them, and `samples.relatives: keep` to allow for them instead"
+    )
+
+
+def _some(rows: SampleRows, most: int) -> SampleRows:
+    """Not evenly spaced, as a family's members often stand together."""
+    n_samples = len(next(iter(rows.values())))
+    chosen = np.sort(np.random.default_rng(0).permutation(n_samples)[:most])
+    return {key: own[chosen] for key, own in rows.items()}
+
+
+def _confirmed_kinship(ends: Ends, rows: SampleRows, threads: int) -> float:
+    """The kinships at one end, summed over the pairs that seem related at the other. Any ancestry only lowers it."""
+    suspecting, confirming = (read_planes(end, rows, threads) for end in ends)
+    screen, totals = Screen.of(suspecting, sum(map(len, ends[0])), SUSPECTED[0], allow_for_gaps=False), np.zeros(3)
+    for _, pairs in screen.by_bit_counts(threads):
+        suspected, confirmed = (
+            king_robust(count_pairs(np.zeros((len(pairs[0]), 5), np.int32), planes, pairs, 1))
+            for planes in (suspecting, confirming)
+        )
+        totals += [confirmed[(suspected > level) & np.isfinite(confirmed)].sum() for level in SUSPECTED]
+    return float(totals.max())
+
+
+def _directions(end: Sequence[VariantSet], rows: SampleRows) -> Floats:
+    """[samples, directions]: the leading principal components of some of the variants, as unit vectors."""
+    parts = take_across(end, np.array(evenly_spaced(sum(map(len, end)), CORRELATED_VARIANTS)))
+    values, _ = _centred(parts, rows)
+    sizes, vectors = np.linalg.eigh((values @ values.T).astype(float))
+    leading = np.flatnonzero(sizes > 1e-4 * sizes[-1])[::-1][:MOST_DIRECTIONS]
+    return values.T @ vectors[:, leading] / np.sqrt(sizes[leading])
+
+
+def _correlation(one: Floats, other: Floats) -> float:
+    """The median squared canonical correlation of the two ends, over that with the samples' signs drawn at random.
+
+    It shows large families where variants are too few to show pairs. Ancestry raises only the first few correlations.
+    """
+    if (width := min(one.shape[1], other.shape[1], len(one) // 8)) < FEWEST_DIRECTIONS:
+        return 1
+    signs = np.vstack([np.ones(len(one)), np.random.default_rng(0).choice([-1, 1], (4, len(one)))])
+    real, *random = (np.median(np.linalg.svdvals(one[:, :width].T * own @ other[:, :width])) ** 2 for own in signs)
+    return float(real / np.mean(random))
+
+
+def _centred(parts: Sequence[VariantSet], rows: SampleRows) -> tuple[NDArray[np.float32], Floats]:
+    """[variants, samples], with 0 for a missing call; and the variants' means."""
+    values = np.concatenate([run for part in parts for run in part.values(rows)], dtype=np.float32)
+    is_called = ~np.isnan(values)
+    means = np.nansum(values, 1) / np.maximum(1, is_called.sum(1))
+    return np.where(is_called, values - means[:, None].astype(np.float32), 0), means
+
+
+def mean_ld_score(blocks: Sequence[VariantSet], rows: SampleRows, lowest_maf: float) -> float:
+    """A variant's sum of r² with its neighbours and itself, in a few windows."""
+    rows, scores = _some(rows, LD_SAMPLES), [np.ones(1)]
+    for block in (blocks[number] for number in evenly_spaced(len(blocks), LD_WINDOWS)):
+        start = max(0, len(block) - LD_WINDOW) // 2
+        values, means = _centred([block.part(slice(start, start + LD_WINDOW))], rows)
+        is_common = (np.minimum(means, 2 - means) >= 2 * lowest_maf) | (not block.block.allele_counts)
+        values = values[is_common & values.any(1)]
+        values /= np.linalg.norm(values, axis=1, keepdims=True)
+        squares = (values[evenly_spaced(len(values), LD_CENTRES)] @ values.T) ** 2
+        scores.append((squares - (1 - squares) / (values.shape[1] - 2)).sum(1))
+    return max(1.0, float(np.concatenate(scores).mean()))
