@@ -10,6 +10,7 @@ import runpy
 import sys
 import warnings
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ WITH_GXE = NO_GXE | {"GxE": 0.1, "home_e": 0.1}
 MOST_INFLATION, MOST_EXCESS, MOST_EXCESS_IF_RARE = 0.03, 1.3, 1.5
 MOST_BIAS, MOST_FALSE_POSITIVES = 0.005, 0.075
 SCANNED_TRAITS = 40
+EFFECT = 0.05
 
 
 def judged(value: float, form: str, is_met: bool) -> str:
@@ -85,39 +87,55 @@ def robust_rows(cohort: Any, given: argparse.Namespace) -> Iterator[list[str]]:
     options = {"chromosomes": np.arange(genome.shape[1]) // 200, "device": "cpu", "missing": "shared"}
     for name, shares, gaps in (("None", NO_GXE, 0), ("0.10", WITH_GXE, 0), ("None, 30% missing", NO_GXE, 0.3)):
         runs: dict[bool, list[pd.DataFrame]] = {False: [], True: []}
-        for _ in range(given.traits // 200):
+        for run in range(given.traits // 200):
             e = cohort.exposure()
             y, truth = cohort.traits(genome, e, 200, **shares)
             y[cohort.rng.random(y.shape) < gaps] = np.nan
-            for is_kept, own in runs.items():
+            for is_kept, own in list(runs.items())[run > 0 :]:  # one run shows what ignoring them does
                 found = gxeflow.robust(genome, y, e, cohort.covariates, kinship=table if is_kept else None, **options)
                 raw = found.variance.query("scale == 'raw'")
                 own.append(raw.assign(error=raw.estimate - np.column_stack([truth["G"], truth["GxE"]]).ravel()))
         cells = []
         for is_kept, own in runs.items():
-            main, product = (rows for _, rows in pd.concat(own).groupby("component"))
-            for bias in (product.error.mean(), main.error.mean())[: 1 + is_kept]:
+            main, gxe = (rows for _, rows in pd.concat(own).groupby("component"))
+            for bias in (gxe.error.mean(), main.error.mean())[: 1 + is_kept]:
                 cells.append(judged(bias, "+.4f", not is_kept or abs(bias) < MOST_BIAS))
-            rate = (product.p_value < 0.05).mean()
+            rate = (gxe.p_value < 0.05).mean()
             cells.append(judged(rate, ".1%", not is_kept or "GxE" in shares or rate <= MOST_FALSE_POSITIVES))
-        yield [name, *cells, f"{(product.error.abs() < 1.96 * product.se).mean():.1%}"]
+        yield [name, *cells, f"{(gxe.error.abs() < 1.96 * gxe.se).mean():.1%}"]
 
 
 def power_rows(cohort: Any, given: argparse.Namespace) -> Iterator[list[str]]:
-    """Of the scan at p < 1e-3, for one variant in each trait, and of `robust` at 0.05."""
+    """Of the scan at p < 1e-3, for one variant in each trait, and of `robust` at 0.05.
+
+    Also the planted interactions' mean estimate as a share of the truth, and the others' rate of p < 1e-3.
+    """
     genome, e, table, kept = cohort.genome(10), cohort.exposure(), np.column_stack(cohort.table), cohort.unrelated()
     planted = cohort.genome(1, m=200, ld=0)
-    effects = 0.05 * (planted - planted.mean(0)) / planted.std(0)
-    y = cohort.traits(genome, e, 200, **NO_GXE)[0] + effects * (1 + e[:, None])
+    effects = EFFECT * (planted - planted.mean(0)) / planted.std(0) * (1 + e[:, None])
+    few = genome[:, 100::400]
+    backgrounds = {
+        "Spread out": cohort.traits(genome, e, 200, **WITH_GXE)[0],
+        "In five variants": cohort.traits(few, e, 200, **WITH_GXE)[0],
+    }
     diffuse = cohort.traits(genome, e, 200, **NO_GXE | {"GxE": 0.03})[0]
+    both, chromosomes = np.hstack([genome, planted]), np.arange(2200) // 200
     for name, rows, kinship in (("Dropped", kept, None), ("Kept", slice(None), table)):
         others = {"exposures": e[rows], "covariates": cohort.covariates[rows], "kinship": kinship, "device": "cpu"}
-        tests = gxeflow.scan(planted[rows], y[rows], **others).variants
-        own = tests[tests.trait.str.removeprefix("trait").astype(int) - 1 == tests.id.astype(int)]
-        found = gxeflow.robust(genome[rows], diffuse[rows], chromosomes=np.arange(2000) // 200, **others).variance
-        by_robust = found.query("scale == 'raw' and component == 'GxE'").p_value < 0.05
-        shares = ((own.p_value < 1e-3).mean(), (own.p_marginal < 1e-3).mean(), by_robust.mean())
-        yield [name, f"{len(e[rows]):,}", *(f"{share:.0%}" for share in shares)]
+        found = gxeflow.robust(genome[rows], diffuse[rows], chromosomes=chromosomes[:2000], **others).variance
+        power = (found.query("scale == 'raw' and component == 'GxE'").p_value < 0.05).mean()
+        yield [name, f"{len(e[rows]):,}", f"robust: {power:.0%}"]
+        for (background, y), predictions in product(backgrounds.items(), {False, kinship is not None}):
+            options = others | {"predictions": predictions, "chromosomes": chromosomes}
+            tests = gxeflow.scan(both[rows], (y + effects)[rows], **options).variants
+            place = tests.id.astype(int) - 2000
+            is_planted = tests.trait.str.removeprefix("trait").astype(int) - 1 == place
+            own, null = tests[is_planted], tests[(place >= 0) & ~is_planted]
+            shares = (f"{(p < 1e-3).mean():.0%}" for p in (own.p_value, own.p_marginal))
+            estimate = (own.beta * planted.std(0)[place[is_planted]]).mean() / EFFECT
+            gains = f"χ² {(own.beta**2 / own.standard_error**2).mean():.1f}", f"{estimate:.2f}"
+            excess = f"{(null.p_value < 1e-3).mean() / 1e-3:.2f}"
+            yield [name + ", with predictions" * predictions, background, *shares, *gains, excess]
 
 
 def main() -> int:

@@ -161,6 +161,8 @@ def validate_config(
         keys, cause = ("ancestry", "clusters"), "clusters are found on components, so set `ancestry.components` too"
     elif config["samples"]["relatives"] == "keep" and not any(config["samples"]["kinship"] or []):
         keys, cause = ("samples", "relatives"), "relatives must be known, so set `samples.kinship` to `auto` or a table"
+    elif config["scan"]["predictions"] and "scan" in config["analyses"] and "robust" not in config["analyses"]:
+        keys, cause = ("scan", "predictions"), "they are those of `robust`, so add that to `analyses`"
     else:
         return config | {"output": os.path.expanduser(config["output"])}  # noqa: PTH111, which raises for ~name
     line = f"line {lines[keys]}, " if lines and keys and keys in lines else ""

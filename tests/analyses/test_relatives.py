@@ -227,3 +227,24 @@ def test_components_come_from_the_unrelated_and_the_rest_are_projected(device):
     x = (matrix - matrix[unrelated].mean(0)) / matrix.std(0)
     expected = x @ np.linalg.svd(x[unrelated], full_matrices=False)[2][:2].T
     np.testing.assert_allclose(np.abs(np.corrcoef(found.T, expected.T).diagonal(2)), 1, atol=1e-6)
+
+
+@pytest.mark.parametrize("device", DEVICE_NAMES)
+def test_a_scan_with_predictions_is_one_with_the_dense_predictions_as_a_covariate(device):
+    rng, matrix, e, y, table = related(11, m=90, missing=0)
+    y, covariates, chromosomes = y[:, 0], rng.standard_normal((1000, 1)), 1 + np.arange(90) // 30
+    dense, standard = reference("relatives"), (e - e.mean()) / e.std()
+    family = Relatives.of(*table).families(1000)
+    r, parts = dense.remove(dense.orth(dense.nuisance(standard, covariates)), y), []
+    for own in np.split(matrix, 3, axis=1):
+        u = np.array(list(dense.estimate([own], y, e, covariates, table, ridge=0.5)[1].values()))
+        of_family = np.array([np.bincount(family, r * one)[family] for one in u])
+        parts.append(np.vstack([u, u * ((u @ r)[:, None] - 2 * of_family) / (u**2).sum(1, keepdims=True)]))
+    mix = np.linalg.lstsq(sum(parts).T, r)[0]
+    options = {"kinship": np.column_stack(table), "maf": 0, "device": device}
+    found = gxeflow.scan(matrix, y, e, covariates, predictions=True, chromosomes=chromosomes, **options).variants
+    for number, own in enumerate(np.split(matrix, 3, axis=1)):
+        adjusted = np.column_stack([covariates, covariates[:, 0] * e, mix @ (sum(parts) - parts[number])])
+        expected = gxeflow.scan(own, y, e, adjusted, exposure_by_covariates=False, exposure_curve=True, **options)
+        for column in ("beta", "standard_error", "beta_marginal"):
+            np.testing.assert_allclose(found[column][chromosomes == 1 + number], expected.variants[column], atol=1e-6)

@@ -300,6 +300,10 @@ properties:
         type: string
         enum: [raw, rank]
         default: raw
+      predictions:
+        description: Adjust each chromosome's scan for what `robust` predicts of the trait from the others. That gains power, and takes longer.
+        type: boolean
+        default: false
 
   device:
     description: Where to solve. `auto` takes GPUs under Slurm, and otherwise those that are visible.

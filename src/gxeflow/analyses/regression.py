@@ -29,6 +29,7 @@ Options = Mapping[str, Any]  # an analysis's section of the config
 Scale = Literal["raw", "standardised", "ranks"]
 
 E = "E"  # what the terms of an analysis with one exposure call it
+PREDICTIONS = "predictions"  # among a fit's sums, those that only a scan uses
 Z_95 = 1.96
 VARIANCE_COLUMNS = (
     *("analysis", "trait", "exposure", "component", "scale", "group", "estimate", "se", "ci_low", "ci_high"),
@@ -215,7 +216,7 @@ class Totals:
 
     def add(self, model: str, fit: BlockFit) -> None:
         self.fits.setdefault(model, []).append(replace(fit, sums={}, probe_sums={}))
-        add_sums(self.sums, fit.sums)
+        add_sums(self.sums, {name: values for name, values in fit.sums.items() if name != PREDICTIONS})
         add_sums(self.probe_sums, fit.probe_sums)
 
 
@@ -234,7 +235,7 @@ class Effort:
     extra_grams: int = 0  # further products as large as X′X
     regressions: int = 1
     simulations: int = 0  # for each target, at two passes over X
-    keeps_samples: bool = False  # whether a fit stores values for each sample
+    keeps_samples: int = 0  # the pairs of values that a fit stores for each target and sample
 
 
 @dataclass(frozen=True)

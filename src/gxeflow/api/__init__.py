@@ -232,6 +232,8 @@ def scan(
     info: float = 0,
     hwe: float = 0,
     kinship: Table | None = None,
+    predictions: bool = False,
+    chromosomes: ArrayLike | None = None,
 ) -> ScanResult:
     """Marginal, interaction and joint tests of each variant, in the model of GEM (Westerman and others, 2021).
 
@@ -249,6 +251,7 @@ def scan(
         exposure_curve: Whether to adjust for a spline in a continuous exposure. None follows
             `exposure_by_covariates`.
         scale: `rank` rank-normalises each quantitative trait.
+        predictions: Whether to adjust each chromosome for what `robust`, by default, predicts from the others.
 
     The other arguments are those of `robust`.
     """
@@ -260,12 +263,18 @@ def scan(
         "qc": {"maf": maf, "missing": max_missing, "info": info, "hwe": hwe},
         "device": device,
     }
-    settings |= {"scan": options | {"lead_p": lead_p, "clump_kb": clump_kb}}
-    return _scanned(ArrayStudy(genotypes, columns, settings, kinship=kinship))
+    settings |= {"scan": options | {"lead_p": lead_p, "clump_kb": clump_kb, "predictions": predictions}}
+    if predictions:  # which need neither probes nor null traits
+        settings |= {
+            "analyses": ["robust", "scan"],
+            "robust": {"calibrate": False, "null_traits": 0},
+            "block_size": None,
+        }
+    return _scanned(ArrayStudy(genotypes, columns, settings, chromosomes, kinship))
 
 
 def _scanned(study: ArrayStudy) -> ScanResult:
-    parts = list(study.scan())
+    parts = [*study.regress(), *study.scan()]
     frames = study.frames("lead_variants", "inflation", "samples", "notes", "missing", has_results=bool(parts))
     return ScanResult(pd.concat(parts, ignore_index=True), *frames)
 

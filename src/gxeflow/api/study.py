@@ -4,16 +4,18 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from gxeflow.analyses import BLOCK_ANALYSES, VARIANCE_ANALYSES
 from gxeflow.analyses.driver import Driver, fit_blocks
 from gxeflow.analyses.regression import BlockFit, Design
+from gxeflow.analyses.robust.predictions import name_among
 from gxeflow.analyses.scan import gwas_ssf
 from gxeflow.analyses.scan.findings import Findings
 from gxeflow.analyses.scan.gwas_ssf import Tested
@@ -95,13 +97,18 @@ class ArrayStudy:
         self._blocking = found = blocks_of(held, plan.config)
         outlines = {str(number): variants.block for number, variants in enumerate(found.blocks)}
         self._schedule = Schedule(plan, BlockList(outlines, {}, found.notes, found.border_warning, found.warnings))
+        self._predictions: dict[str, dict[str, NDArray[np.float32]]] = {}
         self._tables: results.Tables = {name: [] for name in results.COLUMNS}
+        for pair in plan.pairs if plan.scans else ():
+            pair.warnings.pop("robust", None)  # they are about estimates
         results.add_pairs(plan, self._tables)
         results.add_block_notes(self._schedule, self._tables)
 
     def regress(self) -> Iterator[pd.DataFrame]:
-        """Fit every batch, and yield the coefficients."""
+        """Fit every batch, and yield the coefficients; or, before a scan, keep its predictions."""
         for key, batch in self._plan.batches.items():
+            if key in self._schedule.too_wide and self._plan.scans:
+                raise InputError(self._schedule.too_wide[key], file="predictions")
             if key in self._schedule.too_wide:
                 results.refuse(batch, self._schedule.too_wide[key], self._tables)
             else:
@@ -131,6 +138,10 @@ class ArrayStudy:
                     results.FittedBlock(block, block.chromosome, found, dict.fromkeys(found, held.provenance))
                     for (block, *_), found in zip(parts.values(), by_block, strict=True)
                 )
+                if "predicted_scale" in options:
+                    own_fits = ((one.chromosome, fit) for one in fitted for fit in one.fits.values())
+                    self._predictions[key] = dict(self._data.predictions(batch, own_fits, targets))
+                    return
                 totals = results.add_fits(batch, fitted, targets.statistics, self._tables)
         for name, own in totals.fits.items() if totals else ():
             for number, (fit, variants) in enumerate(zip(own, blocks, strict=True), 1):
@@ -150,17 +161,19 @@ class ArrayStudy:
         n_weights, runs = {key: plan.scans[key].n_weights for key in models}, dict[str, list[tuple[Labels, Tested]]]()
         rows = data.rows(plan.sources)
         with plan.allocate(int(plan.hardware.on_gpu)) as held:
-            for number, run, quality, found in scan_blocks(
-                blocks, rows, n_weights, lambda keys: map(models.__getitem__, keys), plan.config, held, rows
-            ):
-                variants = blocks[number].part(run)
-                labels, info = variants.labels(), np.full(len(variants), np.nan)
-                if quality:
-                    labels = {name: column[quality.passes] for name, column in labels.items()}
-                    info = quality.info[quality.passes]
-                for key, own in found.items() if len(info) else ():
-                    tested = Tested(own, info, plan.scans[key].n_samples, models[key].fit.n_cases)
-                    runs.setdefault(key, []).append((labels, tested))
+            for chromosome, alike in groupby(blocks, key=lambda block: block.chromosome if self._predictions else None):
+                own_blocks, models_of = list(alike), partial(self._models, models, chromosome)
+                for number, run, quality, found in scan_blocks(
+                    own_blocks, rows, n_weights, models_of, plan.config, held, rows
+                ):
+                    variants = own_blocks[number].part(run)
+                    labels, info = variants.labels(), np.full(len(variants), np.nan)
+                    if quality:
+                        labels = {name: column[quality.passes] for name, column in labels.items()}
+                        info = quality.info[quality.passes]
+                    for key, own in found.items() if len(info) else ():
+                        tested = Tested(own, info, plan.scans[key].n_samples, models[key].fit.n_cases)
+                        runs.setdefault(key, []).append((labels, tested))
         if models and not runs:
             raise InputError(NONE_PASSES, file="genotypes")
         for key, model in models.items():
@@ -174,6 +187,15 @@ class ArrayStudy:
             for term, contrast in enumerate(model.design.contrasts):
                 which = {"trait": scan.trait, "exposure": scan.exposure, "contrast": contrast}
                 yield from (pd.DataFrame(which | gwas_ssf.as_numbers(*run, term)) for run in runs[key])
+
+    def _models(self, plain: Mapping[str, TraitModel], chromosome: str | None, keys: list[str]) -> Iterator[TraitModel]:
+        for key, scan in ((key, self._plan.scans[key]) for key in keys):
+            if scan.predicted_by is None:
+                yield plain[key]
+                continue
+            predictions, batch = self._predictions[scan.predicted_by], self._plan.batches[scan.predicted_by]
+            prediction = predictions[name_among(chromosome, predictions)][batch.traits.index(scan.trait)]
+            yield TraitModel.of(*self._data.model_among(scan, plain[key].design, None, prediction))
 
     def frames(self, *names: str, has_results: bool) -> list[pd.DataFrame]:
         """The finished tables. Whatever is missing or doubtful is also raised or warned of, lest it go unread."""

@@ -12,7 +12,7 @@ import yaml
 from xopen import xopen
 
 from gxeflow import __version__
-from gxeflow.analyses.scan import NullDesign, NullFit, gwas_ssf
+from gxeflow.analyses.scan import PREDICTION, NullDesign, NullFit, gwas_ssf
 from gxeflow.analyses.scan.findings import Findings
 from gxeflow.errors import ConvergenceError, InputError
 from gxeflow.files.atomic import atomic_path, write_text
@@ -140,7 +140,7 @@ def _metadata(plan: Plan, scan: Scan, design: NullDesign, fit: NullFit, term: in
         "coordinate_system": "1-based",
         "samples": [samples],
         "analysis_software": f"gxeflow {__version__}",
-        "adjusted_covariates": design.names[1:],
+        "adjusted_covariates": design.names[1:] + [PREDICTION] * bool(scan.predicted_by),
         "minor_allele_freq_lower_limit": plan.config["qc"]["maf"],
         "is_harmonised": False,
         "author_notes": f"beta, standard_error and p_value are those of the interaction with {design.names[1 + term]}.",

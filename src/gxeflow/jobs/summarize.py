@@ -141,8 +141,7 @@ def _add_batch(schedule: Schedule, key: str, failures: Mapping[str, str], tables
     stretches = stored_stretches(schedule, batch.models[0], key)
     done = len(wanted) if stretches else sum(path.exists() for path in wanted)
     statistics = read_arrays(plan.path(DESIGN_TRAITS(key)), Targets).statistics if done == len(wanted) else None
-    stored = _summed_fits(schedule, key, stretches) if stretches else _stored_fits(schedule, key)
-    if (totals := add_fits(batch, stored, statistics, tables)) is None:
+    if (totals := add_fits(batch, fitted_blocks(schedule, key), statistics, tables)) is None:
         return
     if statistics is None:
         fused = {name for name, work in schedule.fused.items() if key in work.batches_by_model.get(batch.models[0], ())}
@@ -152,6 +151,11 @@ def _add_batch(schedule: Schedule, key: str, failures: Mapping[str, str], tables
     else:
         fits = {model: totals.fits[plan.models[model].name] for model in batch.models}
         _write_coefficients(file, schedule, batch, fits)
+
+
+def fitted_blocks(schedule: Schedule, batch: str) -> Iterator[FittedBlock]:
+    stretches = stored_stretches(schedule, schedule.plan.batches[batch].models[0], batch)
+    return _summed_fits(schedule, batch, stretches) if stretches else _stored_fits(schedule, batch)
 
 
 def _stored_fits(schedule: Schedule, key: str) -> Iterator[FittedBlock]:

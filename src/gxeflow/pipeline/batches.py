@@ -29,6 +29,7 @@ CHOSEN = {
     "up to the samples that have the exposure and the covariates",
 }
 DROPPED = "{analyses} cannot allow for relatives, so there they are dropped, which leaves {count:,} samples"
+NOT_PREDICTED = "`robust` does not fit this pair, so its scan is not adjusted for any predictions"
 NOT_WEIGHTED = (
     "{analysis} fits this trait on its own samples, not by weights: the covariates or the exposure show a kind of "
     "sample in which it is hardly ever observed"
@@ -49,6 +50,8 @@ def add_analyses(plan: Plan, population: Population, clusters: Mapping[str, Flag
                         pairs[trait].notes.append(f"cluster {name} is not analysed on its own: {pair.refusal}")
     if not plan.batches and not plan.scans:
         raise InputError("\n".join(dict.fromkeys(pair.refusal or pair.notes[-1] for pair in plan.pairs)))
+    if config["scan"]["predictions"]:
+        _add_predictions(plan)
     _batch_scans(plan)
     plan.pairs.sort(key=lambda pair: (config["traits"].index(pair.trait), config["exposures"].index(pair.exposure)))
     return sample_sets
@@ -186,6 +189,25 @@ def _add_scans(plan: Plan, trait_set: TraitSet, context_key: str) -> None:
         binary = is_binary(values)
         added = _if_any(curved, binary and refit_below(options), not binary and options["scale"] == "rank")
         plan.scans[key_of(context_key, options["exposure_by_covariates"], trait, values, *added)] = scan
+
+
+def _add_predictions(plan: Plan) -> None:
+    """A scan's key takes in how its own trait is fitted, but not which other traits share the batch."""
+    fitted = {
+        (trait, batch.exposure): key
+        for key, batch in plan.batches.items()
+        if (batch.analysis, batch.cluster) == ("robust", EVERYONE)
+        for trait in batch.traits
+    }
+    pairs, options = {(pair.trait, pair.exposure): pair for pair in plan.pairs}, plan.options("robust")
+    for key, scan in list(plan.scans.items()):
+        if (batch := fitted.get((scan.trait, scan.exposure))) is None:
+            pairs[scan.trait, scan.exposure].warnings.setdefault("scan", []).append(NOT_PREDICTED)
+            continue
+        (model,) = plan.batches[batch].models
+        split = plan.models[model].split
+        how = model, plan.blocking, split and vars(split), options["ridge"], options["predicted_scale"]
+        plan.scans[key_of(key, *how)] = replace(plan.scans.pop(key), predicted_by=batch)
 
 
 def _batch_scans(plan: Plan) -> None:

@@ -22,6 +22,7 @@ from gxeflow.analyses.kinship import SURVEYED_VARIANTS
 from gxeflow.analyses.kinship import cost as kinship_cost
 from gxeflow.analyses.regression import Effort
 from gxeflow.analyses.robust.estimation import NOISE_SAMPLES, PROBED_VARIANTS
+from gxeflow.analyses.robust.predictions import STORED_BYTES as PREDICTED_BYTES
 from gxeflow.analyses.scan import cost as scan_cost
 from gxeflow.arrays import round_up
 from gxeflow.genotypes.blocks import RUN_BYTES, block_size_of
@@ -147,6 +148,11 @@ def ab_solve(schedule: "Schedule", fused: str) -> Cost:
     written = sum(8 * (one.n_samples * one.n_targets + n_variants * len(one.traits)) for one in batches)
     held = max(one.n_targets * (SUMMED_BYTES_PER_VALUE * one.n_samples + 16 * n_variants) for one in problems)
     threads = SUMMING_THREADS if cost.gpus and cost.seconds <= FEEDING_SECONDS else cost.most_threads
+    predicted = sum(_predicted_bytes(schedule, key) for keys in work.batches_by_model.values() for key in keys)
+    held, written = (
+        held + predicted,
+        written + predicted * len(work.blocks) // len(schedule.parts(batches[0].models[0])),
+    )
     return replace(cost, memory_bytes=cost.memory_bytes + held, disk_bytes=written, most_threads=threads)
 
 
@@ -177,6 +183,18 @@ def _solving(schedule: "Schedule", problems: list[Problem], models: list[str], *
     return Cost(memory, seconds, reading + operations / GPU_OPERATIONS_PER_SECOND, gpus, written)
 
 
+def _predicted_bytes(schedule: "Schedule", batch: str) -> int:
+    """Of the sums for a scan's predictions, if it has any."""
+    own, chromosomes = schedule.plan.batches[batch], {block.chromosome for block in schedule.blocks.values()}
+    predicts = "predicted_scale" in schedule.plan.options(own.analysis)
+    return predicts * PREDICTED_BYTES * own.n_samples * len(own.traits) * (len(chromosomes) + 8)
+
+
+def predict(schedule: "Schedule", batch: str) -> Cost:
+    held = _predicted_bytes(schedule, batch)
+    return Cost(2 * PYTHON_BYTES + 3 * held, serial_seconds=3 * held / BYTES_PER_SECOND, disk_bytes=held / 4)
+
+
 def scan_null(schedule: "Schedule", scan_batch: str) -> Cost:
     plan = schedule.plan
     entries = [plan.scans[key].n_samples * plan.scans[key].n_weights for key in plan.scan_batches[scan_batch]]
@@ -188,7 +206,9 @@ def scan(schedule: "Schedule", scan_batch: str, chunk: str) -> Cost:
     plan, blocks = schedule.plan, [schedule.block(key) for key in schedule.chunks[chunk]]
     n_weights = [plan.scans[key].n_weights for key in plan.scan_batches[scan_batch]]
     decodes = any(plan.sources[store].in_place for block in blocks for store in block.stores)
-    return scan_cost(plan.n_samples, n_weights, blocks, on_gpu=plan.hardware.on_gpu, decodes=decodes)
+    cost = scan_cost(plan.n_samples, n_weights, blocks, on_gpu=plan.hardware.on_gpu, decodes=decodes)
+    null_models = plan.config["scan"]["predictions"] * len({block.chromosome for block in blocks})
+    return replace(cost, serial_seconds=cost.serial_seconds + null_models * plan.n_samples * sum(n_weights) / 5e7)
 
 
 def scan_labels(schedule: "Schedule", blocking: str) -> Cost:
@@ -209,6 +229,7 @@ def summarize(schedule: "Schedule") -> Cost:
     by_sample = [8 * one.n_samples * one.n_targets for one in batches if plan.effort(one.analysis).keeps_samples]
     n_labels = plan.n_variants * (plan.blocking in plan.blockings)
     memory = PYTHON_BYTES + 400 * n_labels + 2 * max(sizes, default=0) + 10 * max(by_sample, default=0)
+    memory += max((_predicted_bytes(schedule, key) for key in plan.batches), default=0) if schedule.has_blocks else 0
     smallest = min([block_size_of(plan.config), *(model.split.size for model in plan.models.values() if model.split)])
     is_staged = not all(map(schedule.is_fused, schedule.staging))
     n_files = len(plan.sources) + is_staged * plan.n_variants / smallest

@@ -27,7 +27,7 @@ FIRST_METHODS: dict[str, dict[str, Any]] = {
 # Later keys that leave no mark on any key of a file while they are unset.
 UNSET: dict[str, dict[str, Any]] = {
     "qc": {"info": 0, "hwe": 0, "keep": None, "drop": None, "regions": []},
-    "scan": {"genotypes": None},
+    "scan": {"genotypes": None, "predictions": False},
 }
 
 
@@ -95,6 +95,7 @@ class Scan:
     """The per-variant tests of one trait and exposure.
 
     Those with the same `scan_batch` share a pass over the genotypes. `stem` begins the names of its files.
+    `predicted_by` is the batch of `robust` whose predictions it adjusts for.
     """
 
     trait: str
@@ -104,6 +105,7 @@ class Scan:
     n_weights: int
     scan_batch: str
     stem: str
+    predicted_by: str | None = None
 
 
 @dataclass(frozen=True)
@@ -357,7 +359,9 @@ class Plan:
         }
 
     def options(self, analysis: str) -> dict[str, Any]:
-        return self.config.get(analysis, {})
+        scan = self.config["scan"]
+        predicts = analysis == "robust" and scan["predictions"] and "scan" in self.config["analyses"]
+        return self.config.get(analysis, {}) | ({"predicted_scale": scan["scale"]} if predicts else {})
 
     def effort(self, analysis: str) -> Effort:
         return BLOCK_ANALYSES[analysis].effort(self.options(analysis))

@@ -73,6 +73,9 @@ def add_block_notes(schedule: Schedule, tables: Tables) -> None:
     plan, listed = schedule.plan, schedule.listed
     tables["notes"] += [{"note": note} for note in listed.notes]
     tables["notes"] += [{"note": warning, "level": "warning"} for warning in listed.warnings]
+    chromosomes = {block.chromosome for block in (listed.blocks | listed.scan_blocks).values()}
+    if len(chromosomes) == 1 and any(scan.predicted_by for scan in plan.scans.values()):
+        tables["notes"].append({"note": "with one chromosome, `scan.predictions` has no effect", "level": "warning"})
     for key, model in plan.models.items():
         about = {"analysis": model.analysis}
         if listed.border_warning and model.analysis in VARIANCE_ANALYSES and not plan.most_probes(model):

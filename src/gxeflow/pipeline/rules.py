@@ -226,11 +226,24 @@ AB_SOLVE = Rule(
     priority=2,
 )
 
+
+def _fitting(schedule: "Schedule", batches: Iterable[str]) -> Iterator[Job]:
+    wanted = set(batches)
+    for key, work in schedule.fused.items():
+        if not wanted.isdisjoint(batch for own in work.batches_by_model.values() for batch in own):
+            yield AB_SOLVE(key)
+    for batch in filter(wanted.__contains__, schedule.staged_batches):
+        if not stored_stretches(schedule, schedule.plan.batches[batch].models[0], batch):  # by an earlier, fused run
+            yield from (SOLVE(*keys) for keys in schedule.fits([batch]))
+
+
 # The scan
 
 
 def _chunk_data(schedule: "Schedule", scan_batch: str, chunk: str) -> list[Job]:
-    return [*_stores(schedule, schedule.chunks[chunk]), SCAN_NULL(scan_batch)]
+    predicting = {schedule.plan.scans[key].predicted_by for key in schedule.plan.scan_batches[scan_batch]}
+    predictions = map(PREDICT, sorted(filter(None, predicting)))
+    return [*_stores(schedule, schedule.chunks[chunk]), SCAN_NULL(scan_batch), *predictions]
 
 
 def _scanned_chunks(schedule: "Schedule", table: str) -> list[Job]:
@@ -242,6 +255,16 @@ def _scanned_chunks(schedule: "Schedule", table: str) -> list[Job]:
     ]
 
 
+PREDICT = Rule(
+    "predict",
+    "predictions",
+    purpose="For each chromosome, what `robust`'s fits of the others predict of a batch of traits.",
+    stage="Scanning",
+    outputs=("work/predictions/{batch}.h5",),
+    needs=(lambda schedule, batch: [DESIGN_TRAITS(batch), *_fitting(schedule, [batch])],),
+    cost=costs.predict,
+    priority=1,
+)
 SCAN_NULL = Rule(
     "scan_null",
     "prepare",
@@ -327,10 +350,7 @@ def _finished(schedule: "Schedule") -> Iterator[Job]:
     yield from _blockings(schedule)
     if plan.survey:
         yield SURVEY(plan.survey)
-    yield from map(AB_SOLVE, schedule.fused)
-    for batch in schedule.staged_batches:
-        if not stored_stretches(schedule, plan.batches[batch].models[0], batch):  # by an earlier, fused run
-            yield from (SOLVE(*keys) for keys in schedule.fits([batch]))
+    yield from _fitting(schedule, plan.batches)
     yield from map(SCAN_TABLE, plan.scan_tables)
 
 

@@ -284,7 +284,8 @@ class Schedule:
         room = min(SUMMED_HOST_BYTES, SUMMED_SHARE * card_bytes or math.inf)
         own = {key: self.plan.batches[key] for key in batches}
         sizes = {key: SUMMED_BYTES_PER_VALUE * batch.n_samples * batch.n_targets for key, batch in own.items()}
-        return filled_in_turn(sizes, room)
+        kept = max(self.plan.effort(batch.analysis).keeps_samples for batch in own.values())
+        return filled_in_turn(sizes, room / max(1, kept))
 
     def fused_problems(self, key: str) -> list[Problem]:
         work, card_bytes = self.fused[key], self.plan.hardware.card_bytes

@@ -12,9 +12,12 @@ from typing import Any
 
 import h5py
 import numpy as np
+from numpy.typing import NDArray
 
 from gxeflow.analyses import BLOCK_ANALYSES
-from gxeflow.analyses.regression import Design, Targets
+from gxeflow.analyses.regression import BlockFit, Design, Targets
+from gxeflow.analyses.robust.estimation import SCALES
+from gxeflow.analyses.robust.predictions import predict
 from gxeflow.analyses.scan import NullDesign, NullFit, fit_null, null_design
 from gxeflow.analyses.statistics import is_binary
 from gxeflow.arrays import Flags, Floats, Integers
@@ -151,20 +154,35 @@ class StudyData(ABC):
 
         return chain.from_iterable(in_threads(fit_all, sharing, outer))
 
-    def model_among(self, scan: Scan, design: NullDesign, present: Flags) -> tuple[Flags, NullDesign, NullFit]:
-        """The members, design and null model for a file that has only some of the samples.
+    def predictions(
+        self, batch: Batch, fits: Iterable[tuple[str | None, BlockFit]], targets: Targets
+    ) -> Iterator[tuple[str, NDArray[np.float32]]]:
+        """For each chromosome, [traits, genotyped samples] from `robust`'s fits of the others."""
+        residuals = targets.values.T[SCALES.index(self.plan.options("robust")["predicted_scale"]) :: len(SCALES)]
+        members = self.members(batch.sample_set)
+        for name, values in predict(fits, residuals, self.design(self.plan.models[batch.models[0]]).order):
+            for_all = np.zeros((len(values), len(members)), np.float32)
+            for_all[:, members] = values
+            yield name, for_all
+
+    def model_among(
+        self, scan: Scan, design: NullDesign, present: Flags | None, prediction: NDArray[np.floating[Any]] | None
+    ) -> tuple[Flags, NullDesign, NullFit]:
+        """The members, design and null model for a file that has only the samples `present`, or with a `prediction`.
 
         The exposure keeps its centre and its categories, so that the effects mean the same in every file.
         """
         members, trait = self.members(scan.sample_set), self.traits(scan.sample_set, [scan.trait])[:, 0]
-        kept, members, options = present[members], members & present, self.plan.options("scan")
-        terms, own = design.terms[kept], trait[kept]
+        kept, options = slice(None) if present is None else present[members], self.plan.options("scan")
+        members, terms, own = members if present is None else members & present, design.terms[kept], trait[kept]
         if len(own) > design.columns.shape[1] + 2 and np.ptp(terms, 0).all() and np.ptp(own) > 0:
-            columns = self.columns([scan.exposure, *self.plan.covariates])
-            context = context_of(columns, members, scan.exposure, self.plan.covariates, self.relatives())
-            fresh = null_design(context, options)
-            null_model = {name: getattr(fresh, name) for name in ("columns", "names", "n_curved", "relatives")}
-            design = replace(design, terms=terms, strata=design.strata[kept], **null_model)
+            if present is not None:
+                columns = self.columns([scan.exposure, *self.plan.covariates])
+                context = context_of(columns, members, scan.exposure, self.plan.covariates, self.relatives())
+                fresh = null_design(context, options)
+                null_model = {name: getattr(fresh, name) for name in ("columns", "names", "n_curved", "relatives")}
+                design = replace(design, terms=terms, strata=design.strata[kept], **null_model)
+            design = design if prediction is None else design.predicting(prediction[members])
             with suppress(ConvergenceError):
                 if is_binary(own) == is_binary(trait):
                     return members, design, fit_null(design, own, options["scale"])

@@ -13,7 +13,7 @@ component's variance: LD across their borders raises it, and the ridge lowers it
 Relatives share their noise, so each family is left out whole.
 
 This module states the design, prepares the traits and chooses the blocks. `fit.py` does the work in each block, and
-`estimation.py` adds the blocks up.
+`estimation.py` adds the blocks up. `predictions.py` makes a covariate for the scan of them.
 """
 
 import math
@@ -134,7 +134,8 @@ def caveats(trait: Floats, options: Options) -> list[str]:
 
 def effort(options: Options) -> Effort:
     """The leverages cost as much as another A."""
-    return Effort(extra_grams=1, regressions=2, simulations=count_null_traits(options), keeps_samples=True)
+    kept = 2 if options.get("predicted_scale") else 1
+    return Effort(extra_grams=1, regressions=2, simulations=count_null_traits(options), keeps_samples=kept)
 
 
 def _fit(equations: "Equations", options: Options) -> BlockFit:

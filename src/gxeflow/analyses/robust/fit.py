@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from gxeflow.analyses.driver import Equations
-from gxeflow.analyses.regression import BlockFit, E, Options, on_host
+from gxeflow.analyses.regression import PREDICTIONS, BlockFit, E, Options, on_host
 from gxeflow.analyses.robust import ANALYSIS
 from gxeflow.analyses.robust.estimation import MOST_LEVERAGE, NOISE_SAMPLES, SCALES, count_null_traits
 from gxeflow.arrays import Integers, evenly_spaced, length, spans
@@ -56,10 +56,26 @@ def fit_leaving_one_out(equations: Equations, options: Options) -> BlockFit:
     n_traits = len(fit.r2)
     found: dict[str, Any] = on_host({name: values.unflatten(0, (n_traits, -1)) for name, values in by_target.items()})
     found |= {"products": products.unflatten(0, (n_traits, len(SCALES)))}
+    if scale := options.get("predicted_scale"):
+        own = slice(SCALES.index(scale), None, len(SCALES))
+        found[PREDICTIONS] = _predictions(products[own], scaled[own], nested.groups)
     exposure = np.tile(_exposure_heritability(nested, design.exposure_columns[E]), (n_traits, 1))
     is_checked = np.full(n_traits, options["null_traits"] != 0)
     probe_sums = {} if equations.probes is None else _fit_probes(nested, weights, equations.probes)
     return replace(fit, sums=found | {"exposure": exposure, "is_checked": is_checked}, probe_sums=probe_sums)
+
+
+def _predictions(products: Tensor, residuals: Tensor, families: Groups) -> Tensor:
+    """[traits, 4, samples], from r u [traits, 2, samples]: u, and u times the slope of r on it.
+
+    A sample's r enters Σ r u through its own term and as much again through the others' u. Its slope has neither.
+    """
+    values = torch.where(residuals[:, None] == 0, 0, products / residuals[:, None].float())
+    own = products.clone()
+    for run in families.runs:
+        run.of(own).copy_(run.of(products).sum(-1, keepdim=True))
+    slopes = (products.sum(2, keepdim=True) - 2 * own) / values.square().sum(2, keepdim=True).clamp_min(1e-30)
+    return torch.cat([values, slopes * values], dim=1)
 
 
 def _wide(dtype: torch.dtype) -> torch.dtype:

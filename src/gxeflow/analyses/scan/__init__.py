@@ -55,6 +55,7 @@ SADDLEPOINT_BELOW = 0.1
 SADDLEPOINT_NOTE = (
     "under a tenth of the samples are in the rarer class, so the scan uses model errors with a saddlepoint correction"
 )
+PREDICTION = "robust's prediction from the other chromosomes"
 REFIT_BELOW = 1e-3
 NOTABLE_SKEWNESS = 0.75
 SEPARATED_BY_CURVE = 0.01  # a curve that does fit may still leave the most extreme exposures no risk
@@ -93,6 +94,14 @@ class NullDesign:
             return self
         columns, names = self.columns[:, :-n_dropped], self.names[:-n_dropped]
         return replace(self, columns=columns, names=names, n_curved=self.n_curved - n_dropped)
+
+    def predicting(self, prediction: NDArray[np.floating[Any]]) -> "NullDesign":
+        """With a prediction of the trait among the covariates, unless it is constant."""
+        if not np.ptp(prediction):
+            return self
+        place = len(self.names) - self.n_curved
+        columns = np.insert(self.columns, place, standardise(prediction.astype(float)), axis=1)
+        return replace(self, columns=columns, names=[*self.names[:place], PREDICTION, *self.names[place:]])
 
     @property
     def contrasts(self) -> list[str | None]:
@@ -168,7 +177,7 @@ def count_weights(context: Context, options: Mapping[str, Any]) -> int:
     """The most columns that one trait adds to a scan's matrix of weights."""
     terms = max(1, len(context.exposure_levels) - 1)
     null_columns = 1 + terms + len(context.covariates.names) * (1 + options["exposure_by_covariates"] * terms)
-    null_columns += has_curve(context, options) * (1 + len(KNOTS))
+    null_columns += has_curve(context, options) * (1 + len(KNOTS)) + options["predictions"]
     return 2 * (terms + 1) * (null_columns + 1) + (terms + 1) * (terms + 2) + 1
 
 

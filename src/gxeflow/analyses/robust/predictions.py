@@ -1,0 +1,52 @@
+"""What `robust`'s fits predict of a trait from all chromosomes but one, for a scan to adjust for.
+
+Each block gives every sample's G and G×E value from the other samples, u. A chromosome has four sums of those: for
+each component the plain one, and one that weights a block by how well it predicts. The trait's regression on the
+genome's four sums mixes them, and so shrinks the blocks' weights towards each other as far as they are noise.
+"""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gxeflow.analyses.regression import PREDICTIONS, BlockFit
+from gxeflow.arrays import Floats, Integers
+from gxeflow.errors import InputError
+
+PLACE = "key `scan.predictions`"
+OF_ALL = "all"  # stands for a chromosome that `robust` does not have
+STORED_BYTES = 16  # for each chromosome, trait and sample
+
+
+def name_among(chromosome: str | None, known: Iterable[str]) -> str:
+    """That of the predictions for a chromosome's scan."""
+    if chromosome is None:
+        raise InputError("needs each variant's chromosome, and some genotypes have none; see `variants`", place=PLACE)
+    return chromosome if chromosome in known else OF_ALL
+
+
+def predict(
+    fits: Iterable[tuple[str | None, BlockFit]], residuals: Floats, order: Integers
+) -> Iterator[tuple[str, NDArray[np.float32]]]:
+    """For each chromosome, [traits, samples] from the others. `residuals` is [traits, samples].
+
+    The fits come with their chromosomes, and have the samples in `order`.
+    """
+    sums: dict[str, Floats] = {}
+    total = np.zeros((len(residuals), 4, len(order)), np.float32)
+    for chromosome, fit in fits:
+        name_among(chromosome, ())
+        if fit.refusal:
+            raise InputError(f"`robust` has no predictions: {fit.refusal}", place=PLACE)
+        if (own := fit.sums.get(PREDICTIONS)) is not None:
+            total += own
+            sums[str(chromosome)] = own + sums[chromosome] if chromosome in sums else own
+    mixes = np.array(
+        [np.linalg.lstsq(own.T.astype(float), r[order])[0] for own, r in zip(total, residuals, strict=True)]
+    )
+    mixes = (mixes / np.abs(mixes).max(1, keepdims=True).clip(1e-300)).astype(np.float32)  # a covariate needs no units
+    places = np.argsort(order)
+    for name in (*sums, OF_ALL):
+        others = total - sums.get(name, 0) if sums.keys() - {name} else np.zeros_like(total)
+        yield name, np.einsum("tk,tkn->tn", mixes, others)[:, places]
