@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gxeflow.api import AncestryResult, ScanResult, VarianceResult, ancestry, monsterlm, ols, robust, scan
+    from gxeflow.api.parts import PartsResult, joint, partition
     from gxeflow.bundle import SNAKEFILE
     from gxeflow.cohort.tables import TableOptions, read_table
     from gxeflow.errors import GxeflowError, InputError
@@ -17,13 +18,16 @@ __all__ = [
     "AncestryResult",
     "GxeflowError",
     "InputError",
+    "PartsResult",
     "ScanResult",
     "TableOptions",
     "VarianceResult",
     "__version__",
     "ancestry",
+    "joint",
     "monsterlm",
     "ols",
+    "partition",
     "read_genotypes",
     "read_table",
     "robust",
@@ -33,6 +37,7 @@ __all__ = [
 # Each name is imported on first use, as every job and every parse of the Snakefile imports this package.
 _MODULES = {
     "api": ("AncestryResult", "ScanResult", "VarianceResult", "ancestry", "monsterlm", "ols", "robust", "scan"),
+    "api.parts": ("PartsResult", "joint", "partition"),
     "bundle": ("SNAKEFILE",),
     "errors": ("GxeflowError", "InputError"),
     "genotypes.matrix": ("read_genotypes",),

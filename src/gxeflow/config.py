@@ -40,6 +40,7 @@ BOUNDS = {"minimum": "at least", "maximum": "at most", "exclusiveMinimum": "more
 LARGEST_BYTES = 10_000_000
 MOST_VALUES = 1_000_000  # aliases can make a small file expand without bound
 DEEPEST = 10
+MOST_ADJUSTED, MOST_JOINT, MOST_ANNOTATIONS = 12, 40, 100
 
 # What copying from a web page leaves. YAML would blame another line, or take it for part of a name.
 _PASTED = {
@@ -155,14 +156,8 @@ def validate_config(
     faults.sort(key=lambda fault: fault.validator != "additionalProperties")
     if faults:
         keys, cause = _explain(faults[0])
-    elif set("{}") & set(config["output"]):
-        keys, cause = ("output",), "may not contain braces, which Snakemake takes for wildcards"
-    elif config["ancestry"]["clusters"] and not config["ancestry"]["components"]:
-        keys, cause = ("ancestry", "clusters"), "clusters are found on components, so set `ancestry.components` too"
-    elif config["samples"]["relatives"] == "keep" and not any(config["samples"]["kinship"] or []):
-        keys, cause = ("samples", "relatives"), "relatives must be known, so set `samples.kinship` to `auto` or a table"
-    elif config["scan"]["predictions"] and "scan" in config["analyses"] and "robust" not in config["analyses"]:
-        keys, cause = ("scan", "predictions"), "they are those of `robust`, so add that to `analyses`"
+    elif conflict := next(_conflicts(config), None):
+        keys, cause = conflict
     else:
         return config | {"output": os.path.expanduser(config["output"])}  # noqa: PTH111, which raises for ~name
     line = f"line {lines[keys]}, " if lines and keys and keys in lines else ""
@@ -173,6 +168,28 @@ def validate_config(
 def _types(rule: Mapping[str, Any]) -> list[str]:
     types = rule.get("type", [])
     return [types] if isinstance(types, str) else types
+
+
+def _conflicts(config: Config) -> Iterator[tuple[KeyPath, str]]:
+    """What the schema cannot say."""
+    analyses, scan, n_exposures = config["analyses"], config["scan"], len(config["exposures"])
+    if set("{}") & set(config["output"]):
+        yield ("output",), "may not contain braces, which Snakemake takes for wildcards"
+    if config["ancestry"]["clusters"] and not config["ancestry"]["components"]:
+        yield ("ancestry", "clusters"), "clusters are found on components, so set `ancestry.components` too"
+    if config["samples"]["relatives"] == "keep" and not any(config["samples"]["kinship"] or []):
+        yield ("samples", "relatives"), "relatives must be known, so set `samples.kinship` to `auto` or a table"
+    if "scan" in analyses and scan["predictions"] and "robust" not in analyses:
+        yield ("scan", "predictions"), "they are those of `robust`, so add that to `analyses`"
+    if "scan" in analyses and scan["adjust_exposures"] and n_exposures > MOST_ADJUSTED:
+        yield ("scan", "adjust_exposures"), f"takes at most {MOST_ADJUSTED} exposures, not {n_exposures}"
+    if "joint" in analyses and not 2 <= n_exposures <= MOST_JOINT:
+        yield ("exposures",), f"`joint` takes from 2 to {MOST_JOINT} exposures, not {n_exposures}"
+    if len(config["annotations"]) > MOST_ANNOTATIONS:
+        yield ("annotations",), f"may have {MOST_ANNOTATIONS}, not {len(config['annotations']):,}"
+    for name in config["annotations"]:
+        if re.fullmatch(r"all|maf [\d.]+-[\d.]+", name):
+            yield ("annotations", name), "is the name of one that is always there; choose another"
 
 
 def _complete(value: Any, rule: Mapping[str, Any]) -> Any:
@@ -186,7 +203,8 @@ def _complete(value: Any, rule: Mapping[str, Any]) -> Any:
             for key, inner in known.items()
             if "default" in inner or "properties" in inner
         }
-        return {str(key): _complete(item, known.get(key, {})) for key, item in (defaults | dict(value)).items()}
+        other = rule.get("additionalProperties") or {}
+        return {str(key): _complete(item, known.get(key, other)) for key, item in (defaults | dict(value)).items()}
     if isinstance(value, list | tuple):
         return [_complete(item, rule.get("items", {})) for item in value]
     if "array" in types and value is not None and not ("null" in types and value == "null"):

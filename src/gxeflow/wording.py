@@ -7,6 +7,7 @@ import re
 UNKNOWN = "–"
 # Warnings that begin so are among the headlines.
 MANY_RELATIVES = "many of the samples are relatives"
+MOSTLY_ONE_FAMILY = "most of the samples are in families"
 UNEXPLAINED_INFLATION = "the marginal tests are inflated far beyond what the trait's G explains"
 
 EVERYONE = "all"  # the `group` that is no ancestry cluster

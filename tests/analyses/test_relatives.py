@@ -235,11 +235,13 @@ def test_a_scan_with_predictions_is_one_with_the_dense_predictions_as_a_covariat
     y, covariates, chromosomes = y[:, 0], rng.standard_normal((1000, 1)), 1 + np.arange(90) // 30
     dense, standard = reference("relatives"), (e - e.mean()) / e.std()
     family = Relatives.of(*table).families(1000)
-    r, parts = dense.remove(dense.orth(dense.nuisance(standard, covariates)), y), []
+    fixed = dense.orth(dense.nuisance(standard, covariates))
+    r, parts = dense.remove(fixed, y), []
     for own in np.split(matrix, 3, axis=1):
         u = np.array(list(dense.estimate([own], y, e, covariates, table, ridge=0.5)[1].values()))
         of_family = np.array([np.bincount(family, r * one)[family] for one in u])
-        parts.append(np.vstack([u, u * ((u @ r)[:, None] - 2 * of_family) / (u**2).sum(1, keepdims=True)]))
+        df = [[(one**2).sum()] for one in dense.bases(fixed, dense.standardised(own), standard, 0.5)]
+        parts.append(np.vstack([u, u * ((u @ r)[:, None] - 2 * of_family) / df]))
     mix = np.linalg.lstsq(sum(parts).T, r)[0]
     options = {"kinship": np.column_stack(table), "maf": 0, "device": device}
     found = gxeflow.scan(matrix, y, e, covariates, predictions=True, chromosomes=chromosomes, **options).variants

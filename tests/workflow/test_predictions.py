@@ -56,7 +56,7 @@ def test_a_new_trait_repeats_no_scan_and_another_ridge_repeats_all(tmp_path):
 
 def test_one_chromosome_changes_nothing_and_says_so(tmp_path):
     study = predicting(tmp_path, 1).run_in_process()
-    assert study.table("notes").note.str.contains("with one chromosome").any()
+    assert study.table("notes").note.str.contains("no effect on chromosome 1:").any()
     adjusted = scanned(study, "trait1")
     pd.testing.assert_frame_equal(adjusted, scanned(study.set(scan={}).run_in_process(), "trait1"))
 
@@ -67,3 +67,17 @@ def test_predictions_need_robust_and_chromosomes(tmp_path):
     rng = np.random.default_rng(0)
     with pytest.raises(InputError, match="needs each variant's chromosome"):
         gxeflow.scan(rng.binomial(2, 0.4, (200, 20)), *rng.standard_normal((2, 200)), predictions=True)
+
+
+def test_blocks_of_one_variant_and_unplaced_variants_keep_their_effects():
+    rng = np.random.default_rng(1)
+    g, e = rng.binomial(2, 0.4, (1500, 12)), rng.standard_normal(1500)
+    g[:, -1] = g[:, 0]
+    y = 0.3 * g[:, :1] + rng.standard_normal((1500, 20))
+    found = gxeflow.scan(g, y, e, predictions=True, chromosomes=[*range(1, 12), 0])
+    adjusted, plain = (
+        one.variants.pivot(index="trait", columns="id", values="beta_marginal")
+        for one in (found, gxeflow.scan(g, y, e))
+    )
+    assert (adjusted[0] / plain[0]).between(0.95, 1.05).all() and np.allclose(adjusted[11], plain[11])
+    assert found.notes.note.str.contains("no effect on chromosome 0:").any()

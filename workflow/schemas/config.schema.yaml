@@ -23,7 +23,7 @@ properties:
   analyses:
     <<: *some_names
     description: What to estimate.
-    items: {type: string, enum: [ols, monsterlm, robust, scan]}
+    items: {type: string, enum: [ols, monsterlm, robust, scan, partition, joint]}
   covariates:
     <<: *some_names
     description: Columns to adjust for. Text columns become indicators.
@@ -38,6 +38,11 @@ properties:
     type: [array, "null"]
     items: {type: string, minLength: 1}
     default: null
+  annotations:
+    description: For `partition`, up to 100 names, each with a BED file of regions or a list of variant IDs.
+    type: object
+    additionalProperties: {type: string, minLength: 1}
+    default: {}
   output:
     description: The folder for results, logs and intermediate files.
     type: string
@@ -300,6 +305,10 @@ properties:
         type: string
         enum: [raw, rank]
         default: raw
+      adjust_exposures:
+        description: Test each exposure's interaction given those of the others, for up to 12, in the samples that have them all.
+        type: boolean
+        default: false
       predictions:
         description: Adjust each chromosome's scan for what `robust` predicts of the trait from the others. That gains power, and takes longer.
         type: boolean

@@ -39,6 +39,8 @@ class Equations:
     stored_b: Tensor | None
     targets: Tensor
     probes: Tensor | None
+    variants: VariantSet
+    constants: Constants
 
     @cached_property
     def b(self) -> Tensor:
@@ -51,7 +53,7 @@ class Driver:
 
     `rows` and `targets` are in the sample set's order. Only `gram` does without targets. `probes` is as the
     analysis made it. A driver that has the device to itself is `resident`: its targets stay there, and so do the
-    values for each sample in its fits' `sums`.
+    values for each sample in its fits' `sums`. `n_targets` counts those of any drivers that share its A, too.
     """
 
     def __init__(
@@ -65,10 +67,12 @@ class Driver:
         probes: Floats | None = None,
         *,
         resident: bool = False,
+        n_targets: int = 0,
     ) -> None:
+        self.design, self._n_targets = design, n_targets
         home, self._resident = allocation.device if resident else HOST, resident
         self._probes = None if probes is None else torch.from_numpy(probes).to(home)
-        self._analysis, self._options, self._design, self._allocation = analysis, options, design, allocation
+        self._analysis, self._options, self._allocation = analysis, options, allocation
         self._rows = {key: own[design.order] for key, own in rows.items()}
         self._constants, self._targets = cache(partial(Constants.of, design)), torch.empty((len(design.order), 0))
         if targets is not None and resident:
@@ -89,27 +93,39 @@ class Driver:
 
     def right_hand_sides(self, block: Loader, journal: Journal) -> Tensor:
         workspace = self._workspace(block, journal)
-        return _right_hand_sides(self._design, self._matrix(block, workspace), self._targets.to(workspace.device))
+        return _right_hand_sides(self.design, self._matrix(block, workspace), self._targets.to(workspace.device))
 
     def fit(
         self, block: Loader, journal: Journal, stored: Callable[[Workspace], tuple[Gram, Tensor]] | None = None
     ) -> BlockFit:
         """`stored` loads the A and b that `gram` and `right_hand_sides` gave earlier."""
+        return self.solve(self.equations(block, journal, stored))
+
+    def equations(
+        self, block: Loader, journal: Journal, stored: Callable[[Workspace], tuple[Gram, Tensor]] | None = None
+    ) -> Equations:
         workspace = self._workspace(block, journal)
-        matrix, targets = self._matrix(block, workspace), self._targets.to(workspace.device)
+        matrix = self._matrix(block, workspace)
         gram, b = stored(workspace) if stored else (self._gram(matrix), None)
-        equations = Equations(self._design, matrix, gram, b, targets, self._probes)
+        constants = self._constants(workspace.data_device)
+        return Equations(self.design, matrix, gram, b, self._targets, self._probes, block.variants, constants)
+
+    def solve(self, equations: Equations) -> BlockFit:
+        """They may be those of another driver with the same design."""
+        targets = self._targets.to(equations.matrix.x.workspace.device)
+        equations = replace(equations, targets=targets, probes=self._probes)
         if not self._analysis.fit:
             return _least_squares(equations, self._analysis.r2_is_fitted_variance)
         fit = self._analysis.fit(equations, self._options)
         return fit if self._resident else replace(fit, sums=on_host(fit.sums))
 
     def _workspace(self, block: Loader, journal: Journal) -> Workspace:
-        return self._allocation.workspace(self._design.size.problem(block.block, self._targets.shape[1]), journal)
+        problem = self.design.size.problem(block.block, max(self._n_targets, self._targets.shape[1]))
+        return self._allocation.workspace(problem, journal)
 
     def _matrix(self, block: Loader, workspace: Workspace) -> BlockMatrix:
         genotypes = block.columns(self._rows, workspace.data_device)
-        return build_matrix(self._design, genotypes, workspace, self._constants(genotypes.device))
+        return build_matrix(self.design, genotypes, workspace, self._constants(workspace.data_device))
 
     def _gram(self, matrix: BlockMatrix) -> Gram:
         exact_work = self._analysis.exact_work
@@ -130,12 +146,17 @@ def fit_blocks(
     """Fit each block with the `drivers` for its number, while the next block is read.
 
     A fit is yielded before its journal closes, so that its saved state lasts until the caller has stored it.
+    Drivers in a row that hold one `Design` object share its A, and must share their journal.
     """
     with read_ahead(blocks, HOST, pinned=allocation.device.type == "cuda") as loaded:
         for number, block in enumerate(loaded):
+            equations = None
             for key, driver in drivers(number).items():
                 with journal(number, key) as kept:
-                    yield number, key, driver.fit(block, kept)
+                    if equations is None or equations.design is not driver.design:
+                        equations = None  # there is room for only one A
+                        equations = driver.equations(block, kept)
+                    yield number, key, driver.solve(equations)
 
 
 def _least_squares(equations: Equations, r2_is_fitted_variance: bool) -> BlockFit:

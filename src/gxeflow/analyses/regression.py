@@ -156,6 +156,9 @@ class BlockFit:
     `sums` holds arrays [traits, …] that add up over blocks; those with a value for each sample are tensors until
     they leave the device. A fit with a `refusal` has none. `probe_sums` adds up too, and is of the probes, which
     are the same for every trait.
+
+    An analysis of moments solves nothing in a block, and keeps each one's apart for a jackknife. Those in
+    `trait_moments` are [traits, …], and those in `moments` depend on no trait.
     """
 
     n_samples: int
@@ -172,6 +175,16 @@ class BlockFit:
     sums: Mapping[str, Any] = field(default_factory=dict)
     refusal: str | None = None
     probe_sums: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    moments: Mapping[str, Floats] = field(default_factory=dict)
+    trait_moments: Mapping[str, Floats] = field(default_factory=dict)
+
+    @classmethod
+    def of_moments(
+        cls, n_samples: int, moments: Mapping[str, Any], by_trait: Mapping[str, Any], of_probes: Mapping[str, Any]
+    ) -> "BlockFit":
+        nothing = np.zeros(len(next(iter(by_trait.values()))))
+        fit = cls(n_samples, 0, 0, False, nothing, nothing.astype(np.int64), nothing, {}, {})
+        return replace(fit, moments=on_host(moments), trait_moments=on_host(by_trait), probe_sums=on_host(of_probes))
 
     def of_traits(self, chosen: slice) -> "BlockFit":
         return replace(
@@ -181,6 +194,7 @@ class BlockFit:
             residual=self.residual[chosen],
             coefficients={name: values[:, chosen] for name, values in self.coefficients.items()},
             sums={name: values[chosen] for name, values in self.sums.items()},
+            trait_moments={name: values[chosen] for name, values in self.trait_moments.items()},
         )
 
 
@@ -229,6 +243,19 @@ def add_sums(totals: dict[str, Floats], sums: Mapping[str, NDArray[Any]]) -> Non
 
 
 @dataclass(frozen=True)
+class OwnTable:
+    """The results of an analysis of moments.
+
+    `rows` takes every block's moments, stacked as [blocks, …], with the probes' sums; `Targets.statistics`; and the
+    options. It gives each trait's rows. A row's `warnings` go to the notes.
+    """
+
+    name: str
+    columns: tuple[str, ...]
+    rows: Callable[[Mapping[str, Floats], Mapping[str, Floats], Options], list[list[dict[str, Any]]]]
+
+
+@dataclass(frozen=True)
 class Effort:
     """What fitting a block takes, for sizing its job. The defaults are those of least squares."""
 
@@ -261,9 +288,14 @@ class BlockAnalysis:
             trait, with a known answer, that is fitted beside the real ones.
         probes: Those traits [probes, samples] in the design's order, from the whole genome.
         caveats: What to warn of for a trait, before anything is fitted.
+        objection: Why it cannot be run with this sample set, exposure and covariates, if it cannot.
         weights_gaps: Whether traits that lack samples can be weighted up to one sample set, and so share its A.
             Its option `missing` then says whether they are.
         keeps_relatives: Whether it allows for those of its `Context`. Otherwise they are dropped for it.
+        table: What it gives in place of regressions and `estimates`, if it is an analysis of moments.
+        models_of: The analysis whose models it takes, with their A, probes and options, if not its own.
+        joins_exposures: Whether it takes all the exposures at once: the first, with the rest as its `others`.
+        is_annotated: Whether its blocks need their variants' `marks`.
     """
 
     outlines: Callable[[Context, Options], list[Outline]]
@@ -281,8 +313,13 @@ class BlockAnalysis:
     most_probes: Callable[[Options, int], int] = lambda options, n_samples: 0
     probes: Callable[[Design, Sequence[VariantSet], SampleRows], Floats] | None = None
     caveats: Callable[[Floats, Options], list[str]] = lambda trait, options: []
+    objection: Callable[[Context], str | None] = lambda context: None
     weights_gaps: bool = False
     keeps_relatives: bool = False
+    table: OwnTable | None = None
+    models_of: str | None = None
+    joins_exposures: bool = False
+    is_annotated: bool = False
 
 
 def variance_row(found: Estimate) -> dict[str, Any]:
@@ -293,12 +330,15 @@ def variance_row(found: Estimate) -> dict[str, Any]:
         "se": found.se,
         "ci_low": found.estimate - Z_95 * found.se,
         "ci_high": found.estimate + Z_95 * found.se,
-        "p_value": p_value_text(found.log_p),
-        "neg_log_10_p_value": -found.log_p / math.log(10),
+        **p_value_cells(found.log_p),
         "null_rejected": found.null_rejected,
         "times_counted": found.times_counted,
         "warnings": found.warnings,
     }
+
+
+def p_value_cells(log_p: float) -> dict[str, Any]:
+    return {"p_value": p_value_text(log_p), "neg_log_10_p_value": -log_p / math.log(10)}
 
 
 def block_row(fit: BlockFit, trait: int) -> dict[str, Any]:

@@ -135,6 +135,27 @@ def weighted_gram(x: Floats, weights: Floats) -> Floats:
     return total
 
 
+def weighted_residuals(values: Floats, basis: Floats, weights: Floats, n_leading: int) -> tuple[Floats, Floats]:
+    """Of the rows of `values`, by weighted least squares: on all of `basis`, and on its first columns.
+
+    The basis has orthogonal columns of mean square 1.
+    """
+    gram = np.eye(basis.shape[1]) * len(basis) if (weights == 1).all() else weighted_gram(basis, weights)
+
+    def on_first(count: int) -> Floats:
+        left, inverse = values, np.linalg.pinv(gram[:count, :count], rcond=1e-13, hermitian=True)
+        for _ in range(2):  # the second pass removes what rounding left of the first
+            left = left - (np.dot(left * weights, basis[:, :count]) @ inverse) @ basis[:, :count].T
+        return left
+
+    return on_first(basis.shape[1]), on_first(n_leading)
+
+
+def jackknife_variance(left_out: Floats) -> Floats:
+    """From the estimates without each block in turn, along the first axis."""
+    return (len(left_out) - 1) * left_out.var(0)
+
+
 @dataclass(frozen=True)
 class LogisticFit:
     """`misfit` is each sample's fitted probability of the outcome that it does not have."""
@@ -175,8 +196,8 @@ class Observation:
     """
 
     def __init__(self, context: Context) -> None:
-        e = context.exposure - context.exposure.mean()
-        self._columns = with_intercept(context.covariates.values, np.array([e, e**2]).T)[0]
+        e = np.array([values - values.mean() for values in context.exposures.values()]).T
+        self._columns = with_intercept(context.covariates.values, e, e**2)[0]
         self._draws = np.random.default_rng(0).random(len(e))
 
     def weights(self, observed: Flags) -> Floats:

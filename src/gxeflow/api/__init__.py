@@ -234,6 +234,7 @@ def scan(
     kinship: Table | None = None,
     predictions: bool = False,
     chromosomes: ArrayLike | None = None,
+    adjust_exposures: bool = False,
 ) -> ScanResult:
     """Marginal, interaction and joint tests of each variant, in the model of GEM (Westerman and others, 2021).
 
@@ -252,12 +253,15 @@ def scan(
             `exposure_by_covariates`.
         scale: `rank` rank-normalises each quantitative trait.
         predictions: Whether to adjust each chromosome for what `robust`, by default, predicts from the others.
+        adjust_exposures: Whether to test each exposure's interaction given those of the others. `p_all_exposures`
+            is then the test of them all.
 
     The other arguments are those of `robust`.
     """
     columns = {"traits": traits, "exposures": exposures, "covariates": covariates}
     options: dict[str, object] = {"errors": errors, "refit": refit, "scale": scale, "min_cell_count": min_cell_count}
     options |= {"exposure_by_covariates": exposure_by_covariates, "exposure_curve": exposure_curve}
+    options |= {"adjust_exposures": adjust_exposures}
     settings: dict[str, object] = {
         "block_size": SCANNED_AT_ONCE,
         "qc": {"maf": maf, "missing": max_missing, "info": info, "hwe": hwe},

@@ -1,8 +1,10 @@
 """Arrays and frames as a study's inputs. Where lining them up could mean two things, they are refused."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,13 +21,17 @@ from gxeflow.cohort.tables import sample_index
 from gxeflow.cohort.variables import Variable
 from gxeflow.errors import InputError
 from gxeflow.files.text.words import plain_name
+from gxeflow.genotypes.annotations import named_in
+from gxeflow.genotypes.blocks import VariantSet, variants_of
 from gxeflow.genotypes.matrix import GenotypeMatrix
 from gxeflow.genotypes.reader import Genotypes, InMemory
+from gxeflow.genotypes.selection import IdList
 from gxeflow.genotypes.variants import Variants, normalise_chromosomes, text_array
 from gxeflow.pipeline.study_data import NOT_IN_TABLES, Population
 
 Matrix: TypeAlias = ArrayLike | pd.DataFrame | GenotypeMatrix
 Table: TypeAlias = ArrayLike | pd.Series | pd.DataFrame
+Annotation: TypeAlias = str | PathLike[str] | ArrayLike | Collection[str]
 
 
 @dataclass(frozen=True)
@@ -219,6 +225,30 @@ def genotypes_of(genotypes: Matrix, chromosomes: ArrayLike | None) -> Held:
             file.variants = replace(file.variants, chromosome=np.zeros(len(chosen), names.dtype))
             np.asarray(file.variants.chromosome)[chosen] = own
     return held
+
+
+def marked(annotations: Iterable[Annotation], held: Held, blocks: Sequence[VariantSet]) -> list[Flags]:
+    """For each block, [variants, annotations]."""
+    parts, columns = [variants_of(block.labels()) for block in blocks], []
+    starts = np.cumsum([0, *(chosen.sum() for chosen in held.selected.values())])
+    numbers = {
+        key: start + chosen.cumsum() - 1 for (key, chosen), start in zip(held.selected.items(), starts, strict=False)
+    }
+    places = np.concatenate([numbers[key][own] for block in blocks for key, own in block.pieces.items()])
+    for given in annotations:
+        if isinstance(given, str | PathLike):
+            columns.append(named_in(Path(given).expanduser(), parts))
+        elif (
+            values := np.asarray(list(given) if isinstance(given, set | frozenset) else given)
+        ).dtype.kind in "UO" or not values.size:
+            listed = IdList([map(str, values.ravel())])
+            columns.append(np.concatenate([listed.names(part) for part in parts]))
+        elif values.shape == (starts[-1],) and np.isin(values, [0, 1]).all():
+            columns.append(values[places] == 1)
+        else:
+            cause = f"each must be a file, IDs as text, or true or false for each of the {starts[-1]:,} variants"
+            raise InputError(cause, file="annotations")
+    return np.split(np.array(columns, dtype=bool).reshape(-1, len(places)).T, np.cumsum(list(map(len, blocks)))[:-1])
 
 
 def _of_files(matrix: GenotypeMatrix) -> Held:

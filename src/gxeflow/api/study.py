@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any
 
 import numpy as np
@@ -21,16 +21,17 @@ from gxeflow.analyses.scan.findings import Findings
 from gxeflow.analyses.scan.gwas_ssf import Tested
 from gxeflow.analyses.scan.scanner import scan_blocks
 from gxeflow.analyses.scan.weights import TraitModel
-from gxeflow.api.arguments import Held, Matrix, Table, genotypes_of, population_of, relatives_of
+from gxeflow.api.arguments import Annotation, Held, Matrix, Table, genotypes_of, marked, population_of, relatives_of
 from gxeflow.config import Config, validate_config
 from gxeflow.errors import InputError
 from gxeflow.files.tsv import Row
+from gxeflow.genotypes.annotations import marks_of
 from gxeflow.genotypes.blocks import Labels
 from gxeflow.genotypes.qc import Blocking, Screened, cut_genome, screen
 from gxeflow.pipeline import results
 from gxeflow.pipeline.batches import add_analyses
 from gxeflow.pipeline.loading import choose_hardware, require_local_cards
-from gxeflow.pipeline.plan import Batch, GenotypeFile, Plan, fits_blocks
+from gxeflow.pipeline.plan import Batch, GenotypeFile, Plan, Scan, fits_blocks
 from gxeflow.pipeline.sample_sets import doubtful_codings
 from gxeflow.pipeline.schedule import BlockList, Schedule
 from gxeflow.pipeline.study_data import HeldData
@@ -83,18 +84,23 @@ class ArrayStudy:
         settings: Mapping[str, Any],
         chromosomes: ArrayLike | None = None,
         kinship: Table | None = None,
+        annotations: Iterable[Annotation] = (),
     ) -> None:
         held, doubts = genotypes_of(genotypes, chromosomes), list[str]()
         population, names = population_of(columns, held.samples, doubts)
-        if kinship is not None:
-            population = replace(population, relatives=relatives_of(kinship, held.samples))
         together = max(32, TRAIT_VALUES_AT_ONCE // held.samples.count)  # each batch of traits builds every A anew
         self._plan = plan = plan_for(held.samples.count, {**settings, **names, "traits_per_job": together})
+        if kinship is not None:
+            keeping = plan.config["samples"] | {"relatives": "keep"}
+            population = population.with_pairs(relatives_of(kinship, held.samples), keeping)
         for key, file in held.files.items():
             plan.sources[key] = GenotypeFile([key], file.n_samples, int(held.selected[key].sum()), None, None)
         plan.notes.extend([*doubts, *doubtful_codings(population, names["traits"])])
         self._data = HeldData(plan, population, add_analyses(plan, population, {}), held.rows)
         self._blocking = found = blocks_of(held, plan.config)
+        if "partition" in plan.config["analyses"]:
+            named = zip(found.blocks, marked(annotations, held, found.blocks), strict=True)
+            self._blocking = replace(found, blocks=[replace(one, marks=marks_of(one, own)) for one, own in named])
         outlines = {str(number): variants.block for number, variants in enumerate(found.blocks)}
         self._schedule = Schedule(plan, BlockList(outlines, {}, found.notes, found.border_warning, found.warnings))
         self._predictions: dict[str, dict[str, NDArray[np.float32]]] = {}
@@ -138,6 +144,9 @@ class ArrayStudy:
                     results.FittedBlock(block, block.chromosome, found, dict.fromkeys(found, held.provenance))
                     for (block, *_), found in zip(parts.values(), by_block, strict=True)
                 )
+                if analysis.table:
+                    results.add_moments(plan, batch, fitted, targets.statistics, self._tables)
+                    return
                 if "predicted_scale" in options:
                     own_fits = ((one.chromosome, fit) for one in fitted for fit in one.fits.values())
                     self._predictions[key] = dict(self._data.predictions(batch, own_fits, targets))
@@ -150,13 +159,13 @@ class ArrayStudy:
     def scan(self) -> Iterator[pd.DataFrame]:
         """Test every variant, and yield the rows of each scan and contrast."""
         plan, data, blocks, models = self._plan, self._data, self._blocking.scan_blocks, dict[str, TraitModel]()
-        fits = {key: (design, fit) for key, design, fit in data.null_fits(plan.scans)}
+        fits = {key: (design, fit) for key, design, fit in data.null_fits(chain(*plan.scan_batches.values()))}
         for key, scan in plan.scans.items():
-            design, fit = fits[key]
+            design, fit = fits[scan.tested_by or key]
             if fit.failure:
                 reason = f"{scan.trait} × {scan.exposure}: {fit.failure}"
                 self._tables["missing"].append(results.which_scan(scan) | {"reason": reason})
-            else:
+            elif not scan.tested_by:
                 models[key] = TraitModel.of(data.members(scan.sample_set), design, fit)
         n_weights, runs = {key: plan.scans[key].n_weights for key in models}, dict[str, list[tuple[Labels, Tested]]]()
         rows = data.rows(plan.sources)
@@ -176,17 +185,22 @@ class ArrayStudy:
                         runs.setdefault(key, []).append((labels, tested))
         if models and not runs:
             raise InputError(NONE_PASSES, file="genotypes")
-        for key, model in models.items():
-            scan, options = plan.scans[key], plan.config["scan"]
-            findings = Findings(model.design, options["lead_p"])
-            for labels, tested in runs[key]:
-                findings.add(labels, tested)
-            inflation = list(findings.inflation())
-            results.add_scan(scan, findings.leads(1000 * options["clump_kb"]), inflation, self._tables)
-            results.add_scan_notes(scan, model.fit.notes, findings.warnings(inflation, plan.config["qc"]), self._tables)
-            for term, contrast in enumerate(model.design.contrasts):
-                which = {"trait": scan.trait, "exposure": scan.exposure, "contrast": contrast}
-                yield from (pd.DataFrame(which | gwas_ssf.as_numbers(*run, term)) for run in runs[key])
+        for key, scan in plan.scans.items():
+            if model := models.get(key := scan.tested_by or key):
+                apart = [(labels, tested.of_exposure(model.design, scan.exposure)) for labels, tested in runs[key]]
+                yield from self._tabulated(scan, model, apart)
+
+    def _tabulated(self, scan: Scan, model: TraitModel, runs: list[tuple[Labels, Tested]]) -> Iterator[pd.DataFrame]:
+        config, design = self._plan.config, model.design.apart.get(scan.exposure, model.design)
+        findings = Findings(design, config["scan"]["lead_p"])
+        for labels, tested in runs:
+            findings.add(labels, tested)
+        inflation = list(findings.inflation())
+        results.add_scan(scan, findings.leads(1000 * config["scan"]["clump_kb"]), inflation, self._tables)
+        results.add_scan_notes(scan, model.fit.notes, findings.warnings(inflation, config["qc"]), self._tables)
+        for term, contrast in enumerate(design.contrasts):
+            which = {"trait": scan.trait, "exposure": scan.exposure, "contrast": contrast}
+            yield from (pd.DataFrame(which | gwas_ssf.as_numbers(*run, term)) for run in runs)
 
     def _models(self, plain: Mapping[str, TraitModel], chromosome: str | None, keys: list[str]) -> Iterator[TraitModel]:
         for key, scan in ((key, self._plan.scans[key]) for key in keys):
@@ -201,7 +215,7 @@ class ArrayStudy:
         """The finished tables. Whatever is missing or doubtful is also raised or warned of, lest it go unread."""
         results.finish(self._plan, self._tables)
         reasons = list(dict.fromkeys(row["reason"] for row in self._tables["missing"]))
-        if not has_results:
+        if not (has_results or any(map(self._tables.get, self._plan.own_tables))):
             raise InputError("\n".join(reasons))
         doubts = dict.fromkeys(row["note"] for row in self._tables["notes"] if row["level"] == "warning")
         for message in (*reasons, *doubts):

@@ -1,7 +1,7 @@
 """Exposures and covariates, as independent numeric columns for one set of samples."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 
 import numpy as np
@@ -134,7 +134,7 @@ class Context:
     """The exposure and the covariates of one sample set, and any relatives that are kept in it.
 
     An exposure with more than two categories has `exposure_levels`, and its values are indices into them.
-    One written as two words has `binary_labels`, for 0 and 1.
+    One written as two words has `binary_labels`, for 0 and 1. `others` has any exposures that are taken with it.
     """
 
     exposure_name: str
@@ -143,6 +143,11 @@ class Context:
     exposure_levels: tuple[str, ...] = ()
     binary_labels: tuple[str, ...] = ()
     relatives: Relatives = NO_RELATIVES
+    others: Mapping[str, Variable] = field(default_factory=dict)
+
+    @property
+    def exposures(self) -> dict[str, Floats]:
+        return {self.exposure_name: self.exposure} | {name: other.values for name, other in self.others.items()}
 
 
 def restricted(variable: Variable, rows: Integers) -> Variable:
@@ -156,11 +161,18 @@ def restricted(variable: Variable, rows: Integers) -> Variable:
 
 
 def context_of(
-    columns: Mapping[str, Variable], members: Flags, exposure: str, covariates: Sequence[str], relatives: Relatives
+    columns: Mapping[str, Variable],
+    members: Flags,
+    exposure: str,
+    covariates: Sequence[str],
+    relatives: Relatives,
+    together: Sequence[str] = (),
 ) -> Context:
+    """`together` names the exposures that are taken at once, if any are."""
     rows = np.flatnonzero(members)
-    adjusted = {name: restricted(columns[name], rows) for name in covariates if name != exposure}
+    adjusted = {name: restricted(columns[name], rows) for name in covariates if name not in (exposure, *together)}
     variable = restricted(columns[exposure], rows)
     labels, encoded = tuple(variable.levels or ()), encode_covariates(adjusted, len(variable.values))
     levels, binary = (labels, ()) if len(labels) > 2 else ((), labels)
-    return Context(exposure, variable.values, encoded, levels, binary, relatives.among(members))
+    others = {name: restricted(columns[name], rows) for name in together if name != exposure}
+    return Context(exposure, variable.values, encoded, levels, binary, relatives.among(members), others)

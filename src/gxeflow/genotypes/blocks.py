@@ -51,7 +51,7 @@ class VariantSet:
     """Variants of one chromosome, in genome order.
 
     `pieces` has their places in each of `files`, under its key. `means` is over the samples that QC saw, and NaN
-    unless the variants have been screened by it.
+    unless the variants have been screened by it. `marks` [variants, annotations] says which annotations each is in.
     """
 
     chromosome: str | None
@@ -59,6 +59,7 @@ class VariantSet:
     pieces: Mapping[str, Integers]
     means: Floats
     is_screened: bool = True
+    marks: Flags | None = None
 
     def __len__(self) -> int:
         return len(self.means)
@@ -79,7 +80,8 @@ class VariantSet:
             if first < end:
                 taken[key] = variants[places[first:end] - start]
             start += len(variants)
-        return replace(self, pieces=taken, means=self.means[places])
+        marks = None if self.marks is None else self.marks[places]
+        return replace(self, pieces=taken, means=self.means[places], marks=marks)
 
     def values(self, rows: SampleRows) -> Iterator[NDArray[np.floating[Any]]]:
         """[variants, samples] with NaN for a missing call, a few variants at a time."""

@@ -33,6 +33,10 @@ _BED_COLUMNS = (
 Interval = tuple[str, int, int]
 
 
+class NotRegionsError(InputError):
+    """The file has no line that is a region, and so may be another kind of list."""
+
+
 @dataclass(frozen=True)
 class Regions:
     """For each chromosome, [intervals, 2]: the first and last position of each, ascending and apart."""
@@ -41,8 +45,16 @@ class Regions:
 
     @classmethod
     def parse(cls, entries: Sequence[str], place: str = "key `qc.regions`") -> "Regions":
+        return cls._merged(one for entry in entries for one in _intervals(entry, place))
+
+    @classmethod
+    def read(cls, path: Path) -> "Regions":
+        return cls._merged(_read_bed(path))
+
+    @classmethod
+    def _merged(cls, intervals: Iterable[Interval]) -> "Regions":
         found: dict[str, list[list[int]]] = {}
-        for chromosome, first, last in sorted(one for entry in entries for one in _intervals(entry, place)):
+        for chromosome, first, last in sorted(intervals):
             own = found.setdefault(chromosome, [])
             if own and first <= own[-1][1] + 1:
                 own[-1][1] = max(own[-1][1], last)
@@ -114,11 +126,11 @@ def _read_bed(path: Path) -> Iterator[Interval]:
         ):
             cause = "a line of a BED file begins with a chromosome, a start and an end, in plain digits"
             rounded = any(re.fullmatch(r"[\d.,]+E\+\d+", cell) for cell in bounds)
-            raise InputError(
+            raise (InputError if has_regions else NotRegionsError)(
                 cause + "; a spreadsheet may have rounded these" * rounded, file=path, place=f"line {number}"
             )
     if not has_regions:
-        raise InputError("lists no regions; each line needs a chromosome, a start and an end", file=path)
+        raise NotRegionsError("lists no regions; each line needs a chromosome, a start and an end", file=path)
 
 
 def _cells(line: str) -> list[str]:

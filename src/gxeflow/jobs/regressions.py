@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,10 +18,12 @@ from gxeflow.arrays import Floats
 from gxeflow.files.atomic import write_text
 from gxeflow.files.hdf5 import create_file, open_file, read_arrays, write_arrays
 from gxeflow.files.records import stored_as
+from gxeflow.genotypes.blocks import SampleRows
 from gxeflow.genotypes.on_device import Loader
+from gxeflow.jobs.annotations import read_fitted_blocks
 from gxeflow.jobs.genotypes import read_blocks
 from gxeflow.jobs.saved_state import saved_state
-from gxeflow.jobs.summing import sum_and_store
+from gxeflow.jobs.summing import Together, sum_and_store
 from gxeflow.linalg.allocation import Allocation
 from gxeflow.linalg.gram import Gram
 from gxeflow.linalg.panels import SymmetricMatrix
@@ -63,7 +65,7 @@ def ab_matrix(plan: Plan, model: str, block: str) -> None:
     """Apart from b, because A never depends on a trait."""
     loader = Loader(*read_blocks(Schedule(plan), [block]))
     with saved_state(plan, model, block) as journal:
-        gram = _driver(plan, model, None, loader.block.stores, Allocation()).gram(loader, journal)
+        gram = _driver(plan, model, [], loader.block.stores, Allocation()).gram(loader, journal)
         write_gram(plan.path(AB_MATRIX(model, block)), gram, asdict(plan.models[model]))
 
 
@@ -72,24 +74,21 @@ def ab_vectors(plan: Plan, model: str, block: str, batch: str, hardware: str) ->
     schedule, job = Schedule(plan), AB_VECTORS(model, block, batch, hardware)
     loader = Loader(*read_blocks(schedule, [block]))
     with saved_state(plan, *job.keys) as journal:
-        b = _driver(plan, model, _targets(plan, [batch]), loader.block.stores, Allocation()).right_hand_sides(
-            loader, journal
-        )
+        b = _driver(plan, model, [batch], loader.block.stores, Allocation()).right_hand_sides(loader, journal)
     write_arrays(plan.path(job), RightHandSides(b.numpy()), vars(plan.batches[batch]))
     write_text(plan.path(job, ".gpus"), f"{schedule.gpus([schedule.problem(model, block, [batch])])}\n")
 
 
 def solve(plan: Plan, model: str, block: str, batch: str) -> None:
-    loader, vectors = Loader(*read_blocks(Schedule(plan), [block])), AB_VECTORS(model, block, batch, plan.hardware.key)
+    loader = Loader(*read_fitted_blocks(Schedule(plan), [block], [batch]))
+    vectors = AB_VECTORS(model, block, batch, plan.hardware.key)
     gpus, b = int(plan.path(vectors, ".gpus").read_text()), read_arrays(plan.path(vectors), RightHandSides).b
 
     def stored(workspace: Workspace) -> tuple[Gram, torch.Tensor]:
         return read_gram(plan.path(AB_MATRIX(model, block)), workspace), torch.from_numpy(b)
 
     with plan.allocate(gpus) as allocation, saved_state(plan, model, block, batch) as journal:
-        fit = _driver(plan, model, _targets(plan, [batch]), loader.block.stores, allocation, probed=True).fit(
-            loader, journal, stored
-        )
+        fit = _driver(plan, model, [batch], loader.block.stores, allocation, probed=True).fit(loader, journal, stored)
         write_arrays(plan.path(SOLVE(model, block, batch)), fit, allocation.provenance)
 
 
@@ -106,52 +105,73 @@ def _sum_fits(schedule: Schedule, fused: str) -> None:
     stores = {store for block in work.blocks for store in schedule.block(block).stores}
     for model in work.batches_by_model:
         for together in schedule.passes(unfitted(schedule, work, model), plan.hardware.card_bytes):
-            targets = _targets(plan, together)  # before the card is taken, as another job may be using it
+            # All is read before the card is taken, as another job may be using it.
+            batches = _by_analysis(plan, together)
+            targets, shared = (
+                {name: _targets(plan, own) for name, own in batches.items()},
+                _Model.read(plan, model, stores),
+            )
+            sizes = {"resident": True, "n_targets": sum(own.values.shape[1] for own in targets.values())}
             with plan.allocate(schedule.gpus(schedule.fused_problems(fused))) as allocation:
-                driver = _driver(plan, model, targets, stores, allocation, probed=True, resident=True)
-                sum_and_store(schedule, work, model, together, driver, targets.statistics, allocation)
-                del driver
+                analyses = {
+                    name: Together(batches[name], shared.driver(name, own, allocation, **sizes), own.statistics)
+                    for name, own in targets.items()
+                }
+                sum_and_store(schedule, work, model, analyses, allocation)
+                del analyses
                 allocation.release_memory()
+
+
+def _by_analysis(plan: Plan, batches: Iterable[str]) -> dict[str, list[str]]:
+    """The analyses of moments come first, since a solve may change A."""
+    found: dict[str, list[str]] = {}
+    for key in sorted(batches, key=lambda key: BLOCK_ANALYSES[plan.batches[key].analysis].table is None):
+        found.setdefault(plan.batches[key].analysis, []).append(key)
+    return found
 
 
 def _fit_each_block(schedule: Schedule, fused: str) -> None:
     plan, work = schedule.plan, schedule.fused[fused]
-    unfinished: dict[str, dict[str, list[str]]] = {}
+    unfinished: dict[str, dict[tuple[str, str], list[str]]] = {}
     for block in work.blocks:
         for model, batches in work.batches_by_model.items():
-            if wanted := [batch for batch in batches if not plan.path(SOLVE(model, block, batch)).exists()]:
-                unfinished.setdefault(block, {})[model] = wanted
+            wanted = [batch for batch in batches if not plan.path(SOLVE(model, block, batch)).exists()]
+            for analysis, own in _by_analysis(plan, wanted).items():
+                unfinished.setdefault(block, {})[model, analysis] = own
     if unfinished:
         with plan.allocate(schedule.gpus(schedule.fused_problems(fused))) as allocation:
             _fit_and_store(schedule, unfinished, allocation)
 
 
-def _fit_and_store(schedule: Schedule, work: Mapping[str, Mapping[str, list[str]]], allocation: Allocation) -> None:
-    """`work` has, for each block, the batches of each model."""
-    plan, keys, blocks = schedule.plan, list(work), read_blocks(schedule, work)
+def _fit_and_store(
+    schedule: Schedule, work: Mapping[str, Mapping[tuple[str, str], list[str]]], allocation: Allocation
+) -> None:
+    """`work` has, for each block, the batches of each model and analysis."""
+    plan, keys = schedule.plan, list(work)
+    blocks = read_fitted_blocks(schedule, keys, {key for own in work.values() for keys in own.values() for key in keys})
     stores = {store for block in blocks for store in block.pieces}
-    kept: dict[str, tuple[list[str], Driver]] = {}
+    kept: dict[tuple[str, str], tuple[list[str], Driver]] = {}
 
-    def drivers(number: int) -> dict[str, Driver]:
-        for model, batches in work[keys[number]].items():
-            if model not in kept or kept[model][0] != batches:
-                kept[model] = batches, _driver(plan, model, _targets(plan, batches), stores, allocation, probed=True)
-        return {model: kept[model][1] for model in work[keys[number]]}
+    def drivers(number: int) -> dict[tuple[str, str], Driver]:
+        for which, batches in work[keys[number]].items():
+            if which not in kept or kept[which][0] != batches:
+                kept[which] = batches, _driver(plan, which[0], batches, stores, allocation, probed=True)
+        return {which: kept[which][1] for which in work[keys[number]]}
 
     @contextmanager
-    def journal(number: int, model: str) -> Iterator[Journal]:
-        with saved_state(plan, model, keys[number], key_of(work[keys[number]][model])) as state:
+    def journal(number: int, which: tuple[str, str]) -> Iterator[Journal]:
+        with saved_state(plan, which[0], keys[number], key_of(work[keys[number]][which])) as state:
             yield state
         state.end_if_told()
 
     started = time.perf_counter()
     with closing(fit_blocks(blocks, drivers, allocation, journal)) as fits:
-        for number, model, fit in fits:
+        for number, which, fit in fits:
             block, first = keys[number], 0
-            for batch in work[block][model]:
+            for batch in work[block][which]:
                 chosen = slice(first, first := first + len(plan.batches[batch].traits))
-                write_arrays(plan.path(SOLVE(model, block, batch)), fit.of_traits(chosen), allocation.provenance)
-            if model == list(work[block])[-1]:
+                write_arrays(plan.path(SOLVE(which[0], block, batch)), fit.of_traits(chosen), allocation.provenance)
+            if which == list(work[block])[-1]:
                 log.info("Block %d of %d took %.2f s", number + 1, len(keys), time.perf_counter() - started)
                 started = time.perf_counter()
 
@@ -162,22 +182,40 @@ def _targets(plan: Plan, batches: Sequence[str]) -> Targets:
     return Targets(np.hstack([one.values for one in parts]), statistics)
 
 
+class _Model(NamedTuple):
+    """What a model's drivers share."""
+
+    plan: Plan
+    design: Design
+    rows: SampleRows
+    probes: Floats | None
+
+    @classmethod
+    def read(cls, plan: Plan, key: str, stores: Iterable[str], *, probed: bool = True) -> "_Model":
+        model, design = plan.models[key], read_arrays(plan.path(DESIGN_MODEL(key)), Design)
+        probed = probed and bool(plan.most_probes(model))
+        known = read_arrays(plan.path(PROBES(key, plan.blocking)), Probes).values if probed else None
+        return cls(plan, design, StoredData(plan).rows(stores, model.sample_set), known)
+
+    def driver(self, analysis: str, targets: Targets | None, allocation: Allocation, **sizes: Any) -> Driver:
+        values, options = targets.values if targets else None, self.plan.options(analysis)
+        return Driver(
+            BLOCK_ANALYSES[analysis], options, self.design, self.rows, values, allocation, self.probes, **sizes
+        )
+
+
 def _driver(
     plan: Plan,
-    key: str,
-    targets: Targets | None,
+    model: str,
+    batches: Sequence[str],
     stores: Iterable[str],
     allocation: Allocation,
     *,
     probed: bool = False,
-    resident: bool = False,
 ) -> Driver:
-    model, design = plan.models[key], read_arrays(plan.path(DESIGN_MODEL(key)), Design)
-    rows, values = StoredData(plan).rows(stores, model.sample_set), targets.values if targets else None
-    probed = probed and bool(plan.most_probes(model))
-    known = read_arrays(plan.path(PROBES(key, plan.blocking)), Probes).values if probed else None
-    analysis, options = BLOCK_ANALYSES[model.analysis], plan.options(model.analysis)
-    return Driver(analysis, options, design, rows, values, allocation, known, resident=resident)
+    analysis = plan.batches[batches[0]].analysis if batches else plan.models[model].analysis
+    targets = _targets(plan, batches) if batches else None
+    return _Model.read(plan, model, stores, probed=probed).driver(analysis, targets, allocation)
 
 
 def write_gram(path: Path, gram: Gram, provenance: Mapping[str, Any]) -> None:

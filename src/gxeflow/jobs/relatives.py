@@ -35,9 +35,10 @@ def kinship(plan: Plan, kinship: str) -> None:
 
 
 def _on_autosomes(key: str, file: Genotypes) -> VariantSet:
+    """Or in the pseudoautosomal regions, as in PLINK 2."""
     by_page = [
         start
-        + np.flatnonzero(~np.isin([""] * len(page) if page.chromosome is None else page.chromosome, NOT_AUTOSOMES))
+        + np.flatnonzero(~np.isin([""] * len(page) if page.chromosome is None else page.chromosome, ("X", "Y", "MT")))
         for start, page in file.pages()
     ]
     places = np.concatenate(by_page)

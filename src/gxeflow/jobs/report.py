@@ -32,6 +32,10 @@ def report(plan: Plan) -> None:
     paths, made = plan.paths, read_record(plan.paths.provenance, Provenance)
     # The lead variants come from the scans' summaries, which have their effects too.
     tables = {name: read_result_table(paths.table(name)) for name in TABLES if name != "lead_variants"}
+    for name in ("partition", "exposures"):
+        tables[name] = (
+            read_result_table(paths.table(name)) if name in plan.own_tables else pd.DataFrame(columns=["trait"])
+        )
     results = StudyResults(tables, list(_scans(plan)), _usage(plan), made.config, made.versions)
     exhibits, lines = list(gallery.exhibits(results)), headlines(results)
     replace_published(paths, paths.figures, [name for exhibit in exhibits for name in exhibit.files])

@@ -61,16 +61,19 @@ def _read_texts(plan: Plan, block: str) -> gwas_ssf.VariantTexts:
 
 def scan_table(plan: Plan, table: str) -> None:
     key, options = plan.scan_tables[table], plan.config["scan"]
-    scan, fit = plan.scans[key], read_null_fit(plan, key)
+    scan, key = plan.scans[key], plan.scans[key].tested_by or key
+    fit = read_null_fit(plan, key)
     if fit.failure:
         raise ConvergenceError(fit.failure)
-    design = StoredData(plan).null_design(scan).straightened(fit.n_dropped)
+    whole = StoredData(plan).null_design(plan.scans[key]).straightened(fit.n_dropped)
+    design = whole.apart.get(scan.exposure, whole)
     several = design.terms.shape[1] > 1
     levels = design.stratum_names
     # A level is written with a mark if it could be taken for the withheld file.
     suffixes = [f".{file_name_part(level)}{'~' * (level.casefold() == 'withheld')}" for level in levels[1:]]
     names = [f"{scan.stem}{suffix}.tsv.gz" for suffix in (*(suffixes if several else [""]), ".withheld")]
     columns = (*gwas_ssf.COLUMNS, *[gwas_ssf.ALL_CONTRASTS] * several, *gwas_ssf.LAST_COLUMNS)
+    columns += (gwas_ssf.ALL_EXPOSURES,) * bool(whole.apart)
     headers = [columns] * (len(names) - 1) + [gwas_ssf.WITHHELD_COLUMNS]
 
     findings, complete, emulated = Findings(design, options["lead_p"]), True, False
@@ -80,7 +83,8 @@ def scan_table(plan: Plan, table: str) -> None:
         files = [stack.enter_context(xopen(path, "wb", COMPRESSION, threads=0, format="gz")) for path in targets]
         for file, header in zip(files, headers, strict=True):
             file.write(("\t".join(header) + "\n").encode())
-        for block, passes, tested, provenance in read_tests(schedule, key, fit.n_cases):
+        for block, passes, stored, provenance in read_tests(schedule, key, fit.n_cases):
+            tested = stored.of_exposure(whole, scan.exposure)
             texts, labels = _read_texts(plan, block), read_labels(plan, block, plan.scan_blocking)
             if not passes.all():
                 texts, labels = texts.take(passes), {name: column[passes] for name, column in labels.items()}
@@ -105,7 +109,7 @@ def scan_table(plan: Plan, table: str) -> None:
             "data_file_md5sum": checksum,
             "file_type": "GWAS-SSF v1.0" if complete else "non-GWAS-SSF",
         }
-        text = yaml.safe_dump(stamp | _metadata(plan, scan, design, fit, term), sort_keys=False, allow_unicode=True)
+        text = yaml.safe_dump(stamp | _metadata(plan, scan, whole, fit, term), sort_keys=False, allow_unicode=True)
         write_text(numbered_file(plan, table, len(names) + term), text)
     names += [f"{name}-meta.yaml" for name in names[:-1]]
     inflation = list(findings.inflation())
@@ -130,6 +134,10 @@ def _qc_notes(schedule: Schedule, n_passing: Mapping[str, int]) -> list[str]:
 
 def _metadata(plan: Plan, scan: Scan, design: NullDesign, fit: NullFit, term: int) -> dict[str, Any]:
     options, binary = plan.config["scan"], fit.n_cases is not None
+    term, own = (
+        term + list(design.apart or [scan.exposure]).index(scan.exposure),
+        design.apart.get(scan.exposure, design),
+    )
     samples: dict[str, Any] = {"sample_size": scan.n_samples, "case_control_study": binary}
     if fit.n_cases is not None:
         samples |= {"case_count": fit.n_cases, "control_count": scan.n_samples - fit.n_cases}
@@ -148,7 +156,7 @@ def _metadata(plan: Plan, scan: Scan, design: NullDesign, fit: NullFit, term: in
             "format_version": FORMAT_VERSION,
             "exposure": scan.exposure,
             "term": design.names[1 + term],
-            "exposure_levels": design.stratum_names,
+            "exposure_levels": own.stratum_names,
             "exposure_centre": design.centres[term],
             "exposure_sd": float(np.std(design.terms[:, term], ddof=1)),
             "model": LOGISTIC[options["refit"]] if binary else "linear",
@@ -159,5 +167,10 @@ def _metadata(plan: Plan, scan: Scan, design: NullDesign, fit: NullFit, term: in
             "scale": "raw" if binary else options["scale"],
             "main_effect": "beta_g and se_g, where the exposure is at exposure_centre",
             "covariance": "cov_g_gxe, of beta_g and beta",
+            **(
+                {"adjusted_interactions": [name for name in design.apart if name != scan.exposure]}
+                if design.apart
+                else {}
+            ),
         },
     }

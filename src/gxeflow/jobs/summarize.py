@@ -8,6 +8,7 @@ import h5py
 import numpy as np
 
 from gxeflow import __version__
+from gxeflow.analyses import BLOCK_ANALYSES
 from gxeflow.analyses.ancestry import ancestry_table
 from gxeflow.analyses.kinship import Survey, kinship_table
 from gxeflow.analyses.regression import BlockFit, Design, Targets
@@ -21,6 +22,7 @@ from gxeflow.genotypes.blocks import LABELS
 from gxeflow.jobs.genotypes import read_labels
 from gxeflow.pipeline.builder import read_ancestry, read_pairs
 from gxeflow.pipeline.output_folder import Provenance, cause_among, recorded_failures, replace_published
+from gxeflow.pipeline.paths import TABLES
 from gxeflow.pipeline.plan import Batch, Plan
 from gxeflow.pipeline.results import (
     COLUMNS,
@@ -28,6 +30,7 @@ from gxeflow.pipeline.results import (
     Tables,
     add_block_notes,
     add_fits,
+    add_moments,
     add_pairs,
     add_scan,
     add_scan_notes,
@@ -79,20 +82,30 @@ def write_results(plan: Plan) -> list[Row]:
     publish(plan, summaries)
     if any(row["gpus_emulated"] for row in tables["blocks"]) or any(summary.emulated for summary in summaries.values()):
         tables["notes"].append({"note": EMULATION_NOTE})
-    if tables["blocks"] or summaries:
+    _remove_own_tables(plan)
+    if tables["blocks"] or summaries or any(map(tables.get, plan.own_tables)):
         _write_ancestry(plan, tables)
         _write_kinship(plan, tables)
         if plan.survey and plan.path(SURVEY(plan.survey)).exists():
             add_survey(read_record(plan.path(SURVEY(plan.survey)), Survey), tables)
         finish(plan, tables)
         for name, rows in tables.items():
-            write_tsv(paths.table(name), COLUMNS[name], rows)
+            if name in (*TABLES, *plan.own_tables):
+                write_tsv(paths.table(name), COLUMNS[name], rows)
         inputs = [file for source in plan.sources.values() for file in source.files]
         write_record(paths.provenance, Provenance(plan.config, inputs, library_versions()))
     else:
         for path in paths.results:
             path.unlink(missing_ok=True)
     return tables["missing"]
+
+
+def _remove_own_tables(plan: Plan) -> None:
+    """Those of the last run's analyses. A file of such a name in a study that never had them is the user's."""
+    if plan.paths.provenance.exists():
+        earlier = read_record(plan.paths.provenance, Provenance).config["analyses"]
+        for table in filter(None, (BLOCK_ANALYSES[name].table for name in earlier if name in BLOCK_ANALYSES)):
+            plan.paths.table(table.name).unlink(missing_ok=True)
 
 
 def _write_ancestry(plan: Plan, tables: Tables) -> None:
@@ -141,14 +154,18 @@ def _add_batch(schedule: Schedule, key: str, failures: Mapping[str, str], tables
     stretches = stored_stretches(schedule, batch.models[0], key)
     done = len(wanted) if stretches else sum(path.exists() for path in wanted)
     statistics = read_arrays(plan.path(DESIGN_TRAITS(key)), Targets).statistics if done == len(wanted) else None
-    if (totals := add_fits(batch, fitted_blocks(schedule, key), statistics, tables)) is None:
-        return
+    totals = None
+    if BLOCK_ANALYSES[batch.analysis].table is None:
+        if (totals := add_fits(batch, fitted_blocks(schedule, key), statistics, tables)) is None:
+            return
+    elif statistics is not None:
+        add_moments(plan, batch, fitted_blocks(schedule, key), statistics, tables)
     if statistics is None:
         fused = {name for name, work in schedule.fused.items() if key in work.batches_by_model.get(batch.models[0], ())}
         unfinished = f"only {done} of its {len(wanted)} regressions finished" if done else "its jobs did not finish"
         reason = cause_among(failures, {key, *batch.models, *fused}) or unfinished
         tables["missing"] += [which | {"reason": reason} for which in traits_of(batch)]
-    else:
+    elif totals:
         fits = {model: totals.fits[plan.models[model].name] for model in batch.models}
         _write_coefficients(file, schedule, batch, fits)
 

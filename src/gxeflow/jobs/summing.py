@@ -5,7 +5,8 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import replace
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,7 +16,7 @@ from gxeflow.analyses.driver import Driver, fit_blocks
 from gxeflow.analyses.regression import BlockFit, Totals, add_sums, on_host
 from gxeflow.arrays import Floats
 from gxeflow.files.hdf5 import write_arrays
-from gxeflow.jobs.genotypes import read_blocks
+from gxeflow.jobs.annotations import read_fitted_blocks
 from gxeflow.jobs.saved_state import saved_state
 from gxeflow.linalg.allocation import Allocation
 from gxeflow.linalg.workspace import Journal, State
@@ -89,41 +90,48 @@ class Summer:
         self._by_sample = {name.removeprefix(BY_SAMPLE): state[name] for name in state if name.startswith(BY_SAMPLE)}
 
 
+class Together(NamedTuple):
+    """Batches of one analysis. `driver` and `statistics` are of their traits, one after another."""
+
+    batches: Sequence[str]
+    driver: Driver
+    statistics: Mapping[str, Floats]
+
+
 def sum_and_store(
-    schedule: Schedule,
-    work: FusedWork,
-    model: str,
-    batches: Sequence[str],
-    driver: Driver,
-    statistics: Mapping[str, Floats],
-    allocation: Allocation,
+    schedule: Schedule, work: FusedWork, model: str, analyses: Mapping[str, Together], allocation: Allocation
 ) -> None:
-    """`driver` and `statistics` are of the batches' traits, one after another."""
-    plan, stretch = schedule.plan, work.stretch
+    """The analyses share the model's A, and the reading of its blocks."""
+    plan, stretch, every_batch = schedule.plan, work.stretch, [key for one in analyses.values() for key in one.batches]
     assert stretch is not None
     names = [None, *map(schedule.chromosome_of, schedule.parts(model)), None]
     before, *own, after = names[stretch.start : stretch.stop + 2]
     are_whole, following = before != own[0] and after != own[-1], [*own[1:], after]
-    with saved_state(plan, model, plan.blocking, key_of(batches, work.blocks)) as journal, Background() as background:
-        summer = Summer(plan.models[model].analysis, statistics, background)
-        if saved := journal.resume(STATE):
-            summer.restore(saved)
-        journal.track(STATE, summer.snapshot)
-        blocks, started = read_blocks(schedule, work.blocks[len(summer.fits) :]), time.perf_counter()
+    with saved_state(plan, model, plan.blocking, key_of(every_batch, work.blocks)) as journal, Background() as later:
+        summers = {name: Summer(name, one.statistics, later) for name, one in analyses.items()}
+        for name, summer in summers.items():
+            if saved := journal.resume(f"{STATE} of {name}"):
+                summer.restore(saved)
+            journal.track(f"{STATE} of {name}", summer.snapshot)
+        done, drivers = len(summer.fits), {name: one.driver for name, one in analyses.items()}
+        blocks, started = read_fitted_blocks(schedule, work.blocks[done:], every_batch), time.perf_counter()
         progress = Progress(log, "Fitting", "blocks", len(blocks))
-        fits = fit_blocks(blocks, lambda _: {model: driver}, allocation, lambda *_: nullcontext(_OnlyTicks(journal)))
+        fits = fit_blocks(blocks, lambda _: drivers, allocation, lambda *_: nullcontext(_OnlyTicks(journal)))
         with closing(fits):
-            for number, (*_, fit) in enumerate(fits if blocks else (), len(summer.fits)):
-                summer.add(fit)
-                if are_whole and following[number] != own[number]:
-                    summer.end_chromosome()
+            for number in range(done, len(own)):
+                # All are made before any is added, so that a saved state has as many blocks of each.
+                for _, name, fit in list(islice(fits, len(drivers))):
+                    summers[name].add(fit)
+                    if are_whole and following[number] != own[number]:
+                        summers[name].end_chromosome()
                 log.debug("Block %d of %d took %.3f s", number + 1, len(own), time.perf_counter() - started)
                 started = time.perf_counter()
                 progress.advance(1)
-        (summed, by_sample), first = summer.so_far(), 0
-        for batch in batches:
-            chosen = slice(first, first := first + len(plan.batches[batch].traits))
-            packed = pack([fit.of_traits(chosen) for fit in summed])
-            record = SummedFits(packed, {name: values[chosen] for name, values in by_sample.items()})
-            write_arrays(summed_path(schedule, model, batch, stretch), record, allocation.provenance)
+        for name, one in analyses.items():
+            (summed, by_sample), first = summers[name].so_far(), 0
+            for batch in one.batches:
+                chosen = slice(first, first := first + len(plan.batches[batch].traits))
+                packed = pack([fit.of_traits(chosen) for fit in summed])
+                record = SummedFits(packed, {name: values[chosen] for name, values in by_sample.items()})
+                write_arrays(summed_path(schedule, model, batch, stretch), record, allocation.provenance)
     journal.end_if_told()

@@ -100,6 +100,8 @@ class Study:
         for folder, output in writers.items():
             if not all_published(self.paths, folder):
                 output.unlink(missing_ok=True)
+        if not all(self.paths.table(name).exists() for name in self.plan.own_tables):
+            self.plan.path(SUMMARIZE()).unlink(missing_ok=True)
         forget_lost_fits(self.plan)
         logger.addHandler(slurm.ExecutorSetup(self.workflow, self.paths))
         logger.addHandler(self._failed)

@@ -9,7 +9,7 @@ import numpy as np
 
 from gxeflow.analyses import BLOCK_ANALYSES, VARIANCE_ANALYSES
 from gxeflow.analyses.robust.estimation import count_null_traits
-from gxeflow.analyses.scan import count_weights, has_curve, refit_below
+from gxeflow.analyses.scan import count_weights, curved_exposures, refit_below
 from gxeflow.analyses.statistics import is_binary
 from gxeflow.arrays import Flags, spans
 from gxeflow.errors import InputError
@@ -29,6 +29,7 @@ CHOSEN = {
     "up to the samples that have the exposure and the covariates",
 }
 DROPPED = "{analyses} cannot allow for relatives, so there they are dropped, which leaves {count:,} samples"
+TOGETHER = "{analyses}: {lacking:,} samples with this trait lack one of the exposures or more, and {count:,} are used"
 NOT_PREDICTED = "`robust` does not fit this pair, so its scan is not adjusted for any predictions"
 NOT_WEIGHTED = (
     "{analysis} fits this trait on its own samples, not by weights: the covariates or the exposure show a kind of "
@@ -40,24 +41,26 @@ def add_analyses(plan: Plan, population: Population, clusters: Mapping[str, Flag
     """Returns the sample sets that they use."""
     config, sample_sets = plan.config, dict[str, Flags]()
     for exposure in config["exposures"]:
-        pairs = _add_by_relatives(plan, population, exposure, EVERYONE, config["analyses"], sample_sets)
+        pairs = _add_by_samples(plan, population, exposure, EVERYONE, config["analyses"], sample_sets)
         plan.pairs.extend(pairs.values())
         if analyses := [name for name in config["analyses"] if name in VARIANCE_ANALYSES]:
             for name, members in clusters.items():
                 within = replace(population, steps={**population.steps, "in another cluster": members})
-                for trait, pair in _add_by_relatives(plan, within, exposure, name, analyses, sample_sets).items():
+                for trait, pair in _add_by_samples(plan, within, exposure, name, analyses, sample_sets).items():
                     if pair.refusal and not pairs[trait].refusal:
                         pairs[trait].notes.append(f"cluster {name} is not analysed on its own: {pair.refusal}")
     if not plan.batches and not plan.scans:
         raise InputError("\n".join(dict.fromkeys(pair.refusal or pair.notes[-1] for pair in plan.pairs)))
     if config["scan"]["predictions"]:
         _add_predictions(plan)
+    if plan.taken_together("scan"):
+        _share_tests(plan)
     _batch_scans(plan)
     plan.pairs.sort(key=lambda pair: (config["traits"].index(pair.trait), config["exposures"].index(pair.exposure)))
     return sample_sets
 
 
-def _add_by_relatives(
+def _add_by_samples(
     plan: Plan,
     population: Population,
     exposure: str,
@@ -65,19 +68,38 @@ def _add_by_relatives(
     analyses: Sequence[str],
     sample_sets: dict[str, Flags],
 ) -> dict[str, Pair]:
-    """Where relatives are kept, the analyses that cannot allow for them get sample sets of their own."""
-    dropping = [name for name in analyses if name in BLOCK_ANALYSES and not BLOCK_ANALYSES[name].keeps_relatives]
-    if not (dropping and population.relatives):
-        return _add_exposure(plan, population, exposure, cluster, analyses, sample_sets)
-    keeping = [name for name in analyses if name not in dropping]
-    without = _add_exposure(plan, population.without_relatives(), exposure, cluster, dropping, sample_sets)
-    pairs = _add_exposure(plan, population, exposure, cluster, keeping, sample_sets) if keeping else without
-    for trait, own in without.items():
-        pair, n_samples = pairs[trait], min(own.remaining.values())
-        refused = [name for name in analyses if name in (own if name in dropping else pair).refused]
-        notes = [*pair.notes, DROPPED.format(analyses=" and ".join(dropping), count=n_samples)]
-        pairs[trait] = replace(pair, notes=notes, refusal=pair.refusal or own.refusal, refused=refused)
+    """The analyses that cannot allow for relatives, or that need every exposure, get sample sets of their own.
+
+    A pair counts the samples of those that ask for least, and has a note of the others'.
+    """
+    kinds: dict[tuple[bool, bool], list[str]] = {}
+    for name in analyses:
+        drops = bool(population.relatives) and name != "scan" and not BLOCK_ANALYSES[name].keeps_relatives
+        joins = bool(plan.taken_together(name))
+        if name == "scan" or not joins or exposure == plan.config["exposures"][0]:
+            kinds.setdefault((joins, drops), []).append(name)
+    pairs: dict[str, Pair] = {}
+    for (joins, drops), names in sorted(kinds.items()):
+        own = population.without_relatives() if drops else population
+        own = own.with_exposures(plan.config["exposures"]) if joins else own
+        for trait, pair in _add_exposure(plan, own, exposure, cluster, names, sample_sets).items():
+            words = {"analyses": " and ".join(names), "count": min(pair.remaining.values())}
+            notes = [DROPPED.format(**words)] * drops
+            if joins:
+                left = np.logical_and.reduce([*list(own.steps.values())[:-1], own.has(trait)])
+                notes.append(TOGETHER.format(**words, lacking=int((left & ~list(own.steps.values())[-1]).sum())))
+            pairs[trait] = _merged(pairs[trait], pair, notes) if trait in pairs else _merged(pair, None, notes)
     return pairs
+
+
+def _merged(pair: Pair, other: Pair | None, notes: list[str]) -> Pair:
+    if other:
+        refusal = "; ".join(dict.fromkeys(filter(None, (pair.refusal, other.refusal)))) or None
+        pair = replace(
+            pair, refusal=refusal, refused=pair.refused + other.refused, skipped=pair.skipped + other.skipped
+        )
+        pair, notes = replace(pair, warnings=pair.warnings | other.warnings), [*other.notes, *notes]
+    return replace(pair, notes=list(dict.fromkeys([*pair.notes, *notes])))
 
 
 def _add_exposure(
@@ -95,7 +117,7 @@ def _add_exposure(
 
     weighting = [name for name in analyses if name in BLOCK_ANALYSES and BLOCK_ANALYSES[name].weights_gaps]
     trait_sets = []
-    for one in form_trait_sets(population, plan, exposure):
+    for one in form_trait_sets(population, plan, exposure, analyses):
         one = one if cluster == EVERYONE else _unless_small(one, plan.config["ancestry"]["smallest_cluster"])
         add(one, [name for name in analyses if name not in weighting])
         trait_sets.append(replace(one, context=None))
@@ -147,15 +169,17 @@ def _add_trait_set(
         if analysis not in BLOCK_ANALYSES or context.exposure_levels:
             continue
         models, options = [], plan.options(analysis) | dict(chosen)
-        split = BLOCK_ANALYSES[analysis].split(context, options, plan.config["block_size"], plan.n_variants)
-        for outline in BLOCK_ANALYSES[analysis].outlines(context, options):
+        owner = BLOCK_ANALYSES[analysis].models_of or analysis
+        split = BLOCK_ANALYSES[owner].split(context, plan.options(owner), plan.config["block_size"], plan.n_variants)
+        for outline in BLOCK_ANALYSES[owner].outlines(context, plan.options(owner)):
             used = (outline.uses_exposure and exposure, outline.uses_covariates and covariates, outline.options)
-            models.append(key_of(analysis, outline.name, sample_set, cluster, *used))
-            model = Model(analysis, outline.name, sample_set, context.exposure_name, outline.size, split)
+            models.append(key_of(owner, outline.name, sample_set, cluster, *used))
+            model = Model(owner, outline.name, sample_set, context.exposure_name, outline.size, split)
             plan.models[models[-1]] = model
         # Probes are made from the whole genome, so with them a block's fit depends on the other blocks too.
         genome = plan.blocking if plan.most_probes(model) else None
         added = _if_any(genome, split and vars(split))
+        added += (plan.annotations, plan.blocking) * BLOCK_ANALYSES[analysis].is_annotated
         for run in spans(len(names), plan.config["traits_per_job"] or USUAL_TRAITS):
             traits, values = names[run], [trait_set.traits[name] for name in names[run]]
             observed = [int((~np.isnan(trait)).sum()) for trait in values]
@@ -174,6 +198,8 @@ def _if_any(*parts: Any) -> tuple[Any, ...]:
 
 def _keyed(analysis: str, options: Mapping[str, Any]) -> dict[str, Any]:
     """The options as a key takes them, so that the first release's results are found where they still hold."""
+    if BLOCK_ANALYSES[analysis].table:
+        return {"analysis": analysis, "calibrate": options["calibrate"]}
     first = FIRST_METHODS.get(analysis, {})
     keyed = {name: value for name, value in options.items() if name not in first or value != first[name]}
     return keyed | {"null_traits": count_null_traits(options)} if analysis == "robust" else keyed
@@ -182,7 +208,7 @@ def _keyed(analysis: str, options: Mapping[str, Any]) -> dict[str, Any]:
 def _add_scans(plan: Plan, trait_set: TraitSet, context_key: str) -> None:
     context, options = trait_set.context, plan.options("scan")
     assert context is not None
-    n_weights, curved = count_weights(context, options), has_curve(context, options)
+    n_weights, curved = count_weights(context, options), bool(curved_exposures(context, options))
     for trait, values in trait_set.traits.items():
         stem = f"{file_name_part(trait)}.{file_name_part(context.exposure_name)}"
         scan = Scan(trait, context.exposure_name, trait_set.sample_set, len(values), n_weights, "", stem)
@@ -208,6 +234,16 @@ def _add_predictions(plan: Plan) -> None:
         split = plan.models[model].split
         how = model, plan.blocking, split and vars(split), options["ridge"], options["predicted_scale"]
         plan.scans[key_of(key, *how)] = replace(plan.scans.pop(key), predicted_by=batch)
+
+
+def _share_tests(plan: Plan) -> None:
+    first: dict[str, str] = {}
+    for key, scan in list(plan.scans.items()):
+        if (tested_by := first.setdefault(scan.trait, key)) != key:
+            predicted_by = plan.scans[tested_by].predicted_by
+            plan.scans[key_of(key, tested_by)] = replace(
+                plan.scans.pop(key), tested_by=tested_by, predicted_by=predicted_by
+            )
 
 
 def _batch_scans(plan: Plan) -> None:

@@ -27,7 +27,7 @@ from gxeflow.genotypes.regions import Regions
 from gxeflow.genotypes.variant_table import read_variant_table
 from gxeflow.genotypes.variants import AFTER_AUTOSOMES, count_by_chromosome
 from gxeflow.pipeline.batches import add_analyses
-from gxeflow.pipeline.inputs import Inputs, selection_key, store_key
+from gxeflow.pipeline.inputs import Inputs, annotations_key, selection_key, store_key
 from gxeflow.pipeline.paths import Paths, genotype_key, key_of, table_key
 from gxeflow.pipeline.plan import GenotypeFile, Hardware, Plan, computes_kinship, fits_blocks
 from gxeflow.pipeline.rules import ANCESTRY, KINSHIP
@@ -78,7 +78,7 @@ def build_plan(key: str, config: Config, hardware: Hardware, inputs: Inputs) -> 
         how = found.in_place, by_region, bool((cohort.rows[path] < 0).any())
         sources[stores[path]] = GenotypeFile(list(map(str, files)), *shape, *how)
     plan = Plan(key, config, hardware, cohort.n_samples, sources, {}, {}, {}, [], *found_so_far)
-    plan = replace(plan, selection_key=selection_key(qc))
+    plan = replace(plan, selection_key=selection_key(qc), annotations=annotations_key(config))
     if inputs.scanned:
         fitted, scanned = ([stores[path] for path in own] for own in (inputs.genotypes, inputs.scanned))
         plan = replace(plan, genotype_stores=fitted, scan_stores=scanned)
@@ -86,7 +86,15 @@ def build_plan(key: str, config: Config, hardware: Hardware, inputs: Inputs) -> 
         compared = population.set_key(population.selected())
         of_pairs = key_of(list(plan.fitted), variants_key, compared, lowest_kinship(config["samples"]))
         plan = replace(plan, kinship=of_pairs, kinship_set=compared)
+    _refuse_overwriting(plan, [*inputs.lists(config), *inputs.companions])
     return _completed(plan, population, None, {store: cohort.rows[path] for path, store in stores.items()})
+
+
+def _refuse_overwriting(plan: Plan, inputs: list[Path]) -> None:
+    results = [path for path in (*plan.paths.results, *map(plan.paths.table, plan.own_tables)) if path.exists()]
+    for path in inputs:
+        if any(map(path.samefile, results)):
+            raise InputError("is an input, and a result would replace it; choose another `output`", file=path)
 
 
 def successor(first: Plan, key: str) -> Plan:

@@ -18,6 +18,7 @@ from gxeflow.analyses.cost import (
     host_bytes,
     pass_seconds,
 )
+from gxeflow.analyses.joint import count_nuisance
 from gxeflow.analyses.kinship import SURVEYED_VARIANTS
 from gxeflow.analyses.kinship import cost as kinship_cost
 from gxeflow.analyses.regression import Effort
@@ -105,8 +106,16 @@ def _by_traits(cost: Cost, n_traits: int, seconds: float, bytes_for_each: float)
 
 def _preparing(plan: Plan, n_columns: int) -> Cost:
     widest = max((model.size.fixed_columns for model in plan.models.values()), default=0)
+    if "joint" in plan.config["analyses"]:
+        widest = max(widest, count_nuisance(len(plan.config["exposures"]), widest) // 2)  # it makes fewer copies
     entries = plan.n_samples * (n_columns + max(widest, len(plan.covariates)))
     return Cost(PYTHON_BYTES + 64 * entries, serial_seconds=entries / 5e5, disk_bytes=8 * entries)
+
+
+def annotate(schedule: "Schedule", annotations: str, blocking: str) -> Cost:
+    n_variants, count = schedule.plan.n_variants, len(schedule.plan.config["annotations"])
+    memory = 3 * PYTHON_BYTES + (400 + 2 * count) * n_variants
+    return Cost(memory, serial_seconds=(1 + count) * n_variants / 2e5, disk_bytes=count * n_variants)
 
 
 def probes(schedule: "Schedule", model: str, blocking: str) -> Cost:

@@ -37,11 +37,23 @@ class Inputs:
         kinship = find_files(named, "samples.kinship")
         return cls(genotypes, scanned * (scanned != genotypes), sample_files, companions, tables, kinship)
 
+    def lists(self, config: Config) -> list[Path]:
+        """All that is read whole."""
+        named = [config["variants"], config["samples"]["keep"], config["samples"]["drop"], *self.kinship]
+        lists = [Path(name).expanduser() for name in named if name]
+        return [*self.tables, *lists, *selection_files(config["qc"]), *annotation_files(config)]
+
     def keys(self, config: Config) -> tuple[list[str], list[str]]:
-        """Of the genotypes, and of all that is read whole."""
-        lists = [config["variants"], config["samples"]["keep"], config["samples"]["drop"], *self.kinship]
-        whole = [*self.tables, *(Path(name).expanduser() for name in lists if name), *selection_files(config["qc"])]
-        return list(map(genotype_key, self.companions.values())), list(map(table_key, whole))
+        return list(map(genotype_key, self.companions.values())), list(map(table_key, self.lists(config)))
+
+
+def annotation_files(config: Config) -> list[Path]:
+    return [Path(name).expanduser() for name in config["annotations"].values() if "partition" in config["analyses"]]
+
+
+def annotations_key(config: Config) -> str:
+    """Their names are only labels, and no part of it."""
+    return key_of([(path.suffixes, table_key(path)) for path in annotation_files(config)])
 
 
 def regions_key(qc: Mapping[str, Any]) -> str:

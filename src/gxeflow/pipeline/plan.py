@@ -27,7 +27,7 @@ FIRST_METHODS: dict[str, dict[str, Any]] = {
 # Later keys that leave no mark on any key of a file while they are unset.
 UNSET: dict[str, dict[str, Any]] = {
     "qc": {"info": 0, "hwe": 0, "keep": None, "drop": None, "regions": []},
-    "scan": {"genotypes": None, "predictions": False},
+    "scan": {"genotypes": None, "predictions": False, "adjust_exposures": False},
 }
 
 
@@ -95,7 +95,8 @@ class Scan:
     """The per-variant tests of one trait and exposure.
 
     Those with the same `scan_batch` share a pass over the genotypes. `stem` begins the names of its files.
-    `predicted_by` is the batch of `robust` whose predictions it adjusts for.
+    `predicted_by` is the batch of `robust` whose predictions it adjusts for. Where the exposures are adjusted for
+    each other, one scan of a trait makes all their tests, and the others name it as `tested_by`.
     """
 
     trait: str
@@ -106,6 +107,7 @@ class Scan:
     scan_batch: str
     stem: str
     predicted_by: str | None = None
+    tested_by: str | None = None
 
 
 @dataclass(frozen=True)
@@ -160,7 +162,7 @@ def computes_kinship(config: dict[str, Any]) -> bool:
 
 
 def _plan_of_version_1(plan: Fields) -> Fields:
-    config = plan["config"] | {"sample_file": None}
+    config = plan["config"] | {"sample_file": None, "annotations": {}}
     table = config["samples"]["kinship"]
     config["samples"] = config["samples"] | {"kinship": [table] if table else None, "relatives": "drop"}
     for name, added in (*FIRST_METHODS.items(), *UNSET.items()):
@@ -188,6 +190,7 @@ class Plan:
     until they are known. The second names it as its `parent`, and keeps the key of its results. Likewise with
     `samples.kinship: auto`, where a plan without relatives is the `kinship_parent`. `kinship` is then the key of the
     pairs, and `kinship_set` has the samples that are compared. `survey_set` has all that any analysis uses.
+    `annotations` is the key of those files.
     """
 
     key: str
@@ -214,6 +217,7 @@ class Plan:
     kinship_set: str | None = None
     kinship_parent: str | None = None
     survey_set: str | None = None
+    annotations: str | None = None
 
     @cached_property
     def paths(self) -> Paths:
@@ -338,8 +342,16 @@ class Plan:
         pairs = [vars(pair) for pair in self.pairs]
         of_relatives = self.kinship and [self.kinship, self.config["samples"]]
         settings = self.config["analyses"], self.ancestry and self.config["ancestry"], of_relatives, self.survey
+        names = list(self.config["annotations"]) * ("partition" in self.config["analyses"])
         return self.parent_summary or key_of(
-            self.blocking, list(self.batches), list(self.scan_tables), settings, pairs, self.notes, *self.choices
+            self.blocking,
+            list(self.batches),
+            list(self.scan_tables),
+            settings,
+            pairs,
+            self.notes,
+            *self.choices,
+            *names,
         )
 
     @cached_property
@@ -347,7 +359,8 @@ class Plan:
         """The scans that are made in one pass over the genotypes."""
         batches: dict[str, list[str]] = {}
         for key, scan in self.scans.items():
-            batches.setdefault(scan.scan_batch, []).append(key)
+            if scan.tested_by is None:
+                batches.setdefault(scan.scan_batch, []).append(key)
         return batches
 
     @cached_property
@@ -359,9 +372,26 @@ class Plan:
         }
 
     def options(self, analysis: str) -> dict[str, Any]:
-        scan = self.config["scan"]
-        predicts = analysis == "robust" and scan["predictions"] and "scan" in self.config["analyses"]
-        return self.config.get(analysis, {}) | ({"predicted_scale": scan["scale"]} if predicts else {})
+        """Its section of the config. The analyses of moments have none, and follow `robust`'s."""
+        config, scan = self.config, self.config["scan"]
+        if analysis in BLOCK_ANALYSES and BLOCK_ANALYSES[analysis].table:
+            followed = {name: config["robust"][name] for name in ("missing", "calibrate")}
+            return followed | {"annotations": list(config["annotations"]), "exposures": config["exposures"]}
+        predicts = analysis == "robust" and scan["predictions"] and "scan" in config["analyses"]
+        return config.get(analysis, {}) | ({"predicted_scale": scan["scale"]} if predicts else {})
+
+    def taken_together(self, analysis: str) -> list[str]:
+        """The exposures that an analysis takes at once, if it takes several."""
+        joins = (
+            self.config["scan"]["adjust_exposures"] if analysis == "scan" else BLOCK_ANALYSES[analysis].joins_exposures
+        )
+        return self.config["exposures"] * (joins and len(self.config["exposures"]) > 1)
+
+    @property
+    def own_tables(self) -> list[str]:
+        """The result tables that a study has only if it asks for them."""
+        tables = (BLOCK_ANALYSES[name].table for name in self.config["analyses"] if name in BLOCK_ANALYSES)
+        return [table.name for table in tables if table] + ["kinship"] * bool(self.kinship)
 
     def effort(self, analysis: str) -> Effort:
         return BLOCK_ANALYSES[analysis].effort(self.options(analysis))

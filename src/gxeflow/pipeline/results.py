@@ -7,6 +7,7 @@ from typing import Any
 
 from gxeflow.analyses import BLOCK_ANALYSES, VARIANCE_ANALYSES
 from gxeflow.analyses.kinship import Survey
+from gxeflow.analyses.partition import disagreement
 from gxeflow.analyses.regression import (
     BLOCK_COLUMNS,
     VARIANCE_COLUMNS,
@@ -16,12 +17,15 @@ from gxeflow.analyses.regression import (
     block_row,
     variance_row,
 )
+from gxeflow.analyses.robust.predictions import unpredicted
 from gxeflow.analyses.scan.findings import INFLATION_COLUMNS, LEAD_COLUMNS, unexplained_inflation
 from gxeflow.arrays import Floats
 from gxeflow.files.tsv import Row
+from gxeflow.genotypes.annotations import EVERY_VARIANT
 from gxeflow.genotypes.blocks import Block
 from gxeflow.pipeline.plan import Batch, Plan, Scan
 from gxeflow.pipeline.schedule import Schedule
+from gxeflow.pipeline.summed_fits import stacked
 from gxeflow.wording import EVERYONE
 
 Tables = dict[str, list[Row]]
@@ -36,6 +40,7 @@ COLUMNS = {
     "lead_variants": LEAD_COLUMNS,
     "inflation": INFLATION_COLUMNS,
 }
+COLUMNS |= {one.table.name: one.table.columns for one in BLOCK_ANALYSES.values() if one.table}
 
 
 @dataclass(frozen=True)
@@ -73,9 +78,11 @@ def add_block_notes(schedule: Schedule, tables: Tables) -> None:
     plan, listed = schedule.plan, schedule.listed
     tables["notes"] += [{"note": note} for note in listed.notes]
     tables["notes"] += [{"note": warning, "level": "warning"} for warning in listed.warnings]
-    chromosomes = {block.chromosome for block in (listed.blocks | listed.scan_blocks).values()}
-    if len(chromosomes) == 1 and any(scan.predicted_by for scan in plan.scans.values()):
-        tables["notes"].append({"note": "with one chromosome, `scan.predictions` has no effect", "level": "warning"})
+    if any(scan.predicted_by for scan in plan.scans.values()):
+        fitted, scanned = (
+            {one.chromosome or "" for one in own.values()} for own in (listed.blocks, listed.scan_blocks)
+        )
+        tables["notes"] += [{"note": note, "level": "warning"} for note in unpredicted(fitted, scanned or fitted)]
     for key, model in plan.models.items():
         about = {"analysis": model.analysis}
         if listed.border_warning and model.analysis in VARIANCE_ANALYSES and not plan.most_probes(model):
@@ -120,6 +127,22 @@ def add_fits(
     return genome
 
 
+def add_moments(
+    plan: Plan, batch: Batch, blocks: Iterable[FittedBlock], statistics: Mapping[str, Floats], tables: Tables
+) -> None:
+    table, totals = BLOCK_ANALYSES[batch.analysis].table, Totals()
+    assert table is not None
+    for fit in (fit for block in blocks for fit in block.fits.values()):
+        totals.add(batch.analysis, fit)
+    fits = totals.fits[batch.analysis]
+    moments = stacked(fits, "moments") | stacked(fits, "trait_moments") | totals.probe_sums
+    found = table.rows(moments, statistics, plan.options(batch.analysis))
+    for which, n_samples, rows in zip(traits_of(batch), batch.n_observed, found, strict=True):
+        tables[table.name] += [which | {"n_samples": n_samples} | row for row in rows]
+        about = {"analysis": batch.analysis, "level": "warning"}
+        tables["notes"] += [about | {"note": note} for row in rows for note in row.get("warnings", ())]
+
+
 def refuse(batch: Batch, reason: str, tables: Tables) -> None:
     """List the batch as missing. For a cluster it is only a note, since the user did not choose its size."""
     if batch.cluster == EVERYONE:
@@ -143,20 +166,37 @@ def add_survey(survey: Survey, tables: Tables) -> None:
     """After the estimates and the scans, whose λ it holds against their G."""
     if survey.relatives:
         tables["notes"].append({"note": survey.relatives, "level": "warning"})
-    robust = (row for row in reversed(tables["variance"]) if (row["analysis"], row["group"]) == ("robust", EVERYONE))
-    estimates = {(row["trait"], row["exposure"]): row for row in robust if row["component"] == "G"}  # the first scale
+    estimates = _robust_estimates(tables)
     for row in tables["inflation"]:
-        estimate = estimates.get((row["trait"], row["exposure"]))
+        estimate = estimates.get((row["trait"], row["exposure"], "G"))
         if survey.ld_score and estimate and (row["test"], row["maf"]) == ("marginal", "all"):
-            warnings = unexplained_inflation(row, estimate, survey.ld_score)
-            about = {name: row[name] for name in ("analysis", "trait", "exposure", "group")} | {"level": "warning"}
-            tables["notes"] += [about | {"note": warning} for warning in warnings]
+            tables["notes"] += [_warning(row, note) for note in unexplained_inflation(row, estimate, survey.ld_score)]
+
+
+def _robust_estimates(tables: Tables) -> dict[tuple[str, str, str], Row]:
+    wanted = ("robust", EVERYONE, "raw")
+    rows = (row for row in tables["variance"] if (row["analysis"], row["group"], row["scale"]) == wanted)
+    return {(row["trait"], row["exposure"], row["component"]): row for row in rows}
+
+
+def _warning(about: Row, note: str) -> Row:
+    return {name: about[name] for name in ("analysis", "trait", "exposure", "group")} | {
+        "note": note,
+        "level": "warning",
+    }
 
 
 def finish(plan: Plan, tables: Tables) -> None:
     """Put the rows in the config's order, and say each note once."""
-    for name in ("variance", "variance_by_chromosome", "blocks", "missing"):
+    for name in ("variance", "variance_by_chromosome", "blocks", "missing", "partition"):
         tables[name].sort(key=lambda row: _config_order(plan, row))
+    tables["exposures"].sort(key=lambda row: plan.config["traits"].index(row["trait"]))
+    estimates = _robust_estimates(tables)
+    for row in tables["partition"]:
+        if row["annotation"] == EVERY_VARIANT and (
+            same := estimates.get((row["trait"], row["exposure"], row["component"]))
+        ):
+            tables["notes"] += [_warning(row, note) for note in disagreement(row, same)]
     notes = ({"level": "note"} | dict(row) for row in tables["notes"])
     tables["notes"] = list({tuple(map(row.get, COLUMNS["notes"])): row for row in notes}.values())
 

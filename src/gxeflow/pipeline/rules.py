@@ -12,6 +12,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from gxeflow.analyses import BLOCK_ANALYSES
 from gxeflow.analyses.cost import Cost
 from gxeflow.pipeline import costs
 from gxeflow.pipeline.paths import RESULTS
@@ -146,7 +147,13 @@ def _data(schedule: "Schedule", model: str, block: str, batch: str | None = None
 
 def _equations(schedule: "Schedule", model: str, block: str, batch: str) -> list[Job]:
     vectors = AB_VECTORS(model, block, batch, schedule.plan.hardware.key)
-    return [*_probes(schedule, [model]), AB_MATRIX(model, block), vectors]
+    return [*_probes(schedule, [model]), *_marks(schedule, [batch]), AB_MATRIX(model, block), vectors]
+
+
+def _marks(schedule: "Schedule", batches: Iterable[str]) -> list[Job]:
+    plan = schedule.plan
+    is_needed = any(BLOCK_ANALYSES[plan.batches[key].analysis].is_annotated for key in batches)
+    return [ANNOTATE(str(plan.annotations), plan.blocking)] * is_needed
 
 
 def _probes(schedule: "Schedule", models: Iterable[str]) -> list[Job]:
@@ -157,7 +164,7 @@ def _probes(schedule: "Schedule", models: Iterable[str]) -> list[Job]:
 def _fused_data(schedule: "Schedule", fused: str) -> list[Job]:
     work = schedule.fused[fused]
     batches = sorted({batch for batches in work.batches_by_model.values() for batch in batches})
-    designs = [*map(DESIGN_MODEL, work.batches_by_model), *map(DESIGN_TRAITS, batches)]
+    designs = [*map(DESIGN_MODEL, work.batches_by_model), *map(DESIGN_TRAITS, batches), *_marks(schedule, batches)]
     return [*_stores(schedule, work.blocks), *designs, *_probes(schedule, work.batches_by_model)]
 
 
@@ -176,6 +183,15 @@ DESIGN_TRAITS = Rule(
     stage="Preparing traits",
     outputs=("work/targets/{batch}.h5",),
     cost=costs.design_traits,
+)
+ANNOTATE = Rule(
+    "annotate",
+    "annotations",
+    purpose="Mark the variants that each annotation holds.",
+    stage="Annotations",
+    outputs=("work/marks/{annotations}.{blocking}.h5",),
+    needs=(lambda schedule, annotations, blocking: [CUT_BLOCKS(blocking)],),
+    cost=costs.annotate,
 )
 PROBES = Rule(
     "probes",

@@ -39,15 +39,15 @@ class TraitSet:
     def with_context(self, population: Population, plan: Plan, exposure: str) -> "TraitSet":
         if self.context:
             return self
-        context = context_of(population.columns, self.members, exposure, plan.covariates, population.relatives)
+        columns, together = population.columns, population.together
+        context = context_of(columns, self.members, exposure, plan.covariates, population.relatives, together)
         pairs = vars(context.relatives).values() if context.relatives else ()
         covariates = key_of(context.covariates.names, context.covariates.values, plan.ancestry, *pairs)
-        return replace(
-            self, context=context, exposure_key=key_of(exposure, context.exposure), covariates_key=covariates
-        )
+        exposures = key_of(*(part for item in context.exposures.items() for part in item))
+        return replace(self, context=context, exposure_key=exposures, covariates_key=covariates)
 
 
-def form_trait_sets(population: Population, plan: Plan, exposure: str) -> Iterator[TraitSet]:
+def form_trait_sets(population: Population, plan: Plan, exposure: str, analyses: Sequence[str]) -> Iterator[TraitSet]:
     """One for each sample set that the traits have under this exposure. Each context is large, so keep few."""
     sharing: dict[str, tuple[Flags, dict[str, dict[str, int]]]] = {}
     later_steps = _later_steps(population, plan, exposure)
@@ -59,7 +59,9 @@ def form_trait_sets(population: Population, plan: Plan, exposure: str) -> Iterat
             remaining[step] = int(np.count_nonzero(members))
         sharing.setdefault(population.set_key(members), (members, {}))[1][trait] = remaining
     return in_threads(
-        lambda key: _trait_set(population, plan, exposure, key, *sharing[key]), sharing, planning_threads()
+        lambda key: _trait_set(population, plan, exposure, list(analyses), key, *sharing[key]),
+        sharing,
+        planning_threads(),
     )
 
 
@@ -88,11 +90,12 @@ def _trait_set(
     population: Population,
     plan: Plan,
     exposure: str,
+    analyses: list[str],
     sample_set: str,
     members: Flags,
     counts: dict[str, dict[str, int]],
 ) -> TraitSet:
-    variables, n, analyses = population.columns, int(members.sum()), plan.config["analyses"]
+    variables, n = population.columns, int(members.sum())
 
     def fault(name: str, cause: str) -> str:
         return str(InputError(cause, file=population.files[name], place=f"column {name!r}"))
@@ -123,9 +126,13 @@ def _trait_set(
     if exposure in plan.covariates:
         shared_notes.append(f"{exposure!r} is the exposure here, so it is not also a covariate")
 
+    of_context = next((fault(name, cause) for name, cause in _objections_to_several(context)), None)
+    of_context = of_context or next(
+        filter(None, (BLOCK_ANALYSES[name].objection(context) for name in analyses if name != "scan")), None
+    )
     pairs = []
     for trait in counts:
-        refusal = None
+        refusal = of_context
         if causes[exposure]:
             refusal = fault(exposure, f"the exposure {causes[exposure]}")
         elif causes[trait]:
@@ -172,6 +179,26 @@ def _objection_to_categories(context: Context) -> str | None:
         return f"has {n_levels:,} categories, and may have {MOST_CATEGORIES}"
     columns = np.hstack([context.covariates.values, _exposure_terms(context)])
     return FOLLOWS_FROM_COVARIATES if len(independent_columns(columns)) < columns.shape[1] else None
+
+
+def _objections_to_several(context: Context) -> Iterator[tuple[str, str]]:
+    """Each exposure that cannot be taken with the others, and why."""
+    if not context.others:
+        return
+    levels = {context.exposure_name: context.exposure_levels} | {
+        name: one.levels for name, one in context.others.items()
+    }
+    for name, own in levels.items():
+        if len(own or ()) > 2:
+            yield name, f"the exposure has {len(own or ())} categories, and may have two if it is taken with others"
+    columns, first = (
+        np.column_stack([context.covariates.values, *context.exposures.values()]),
+        len(context.covariates.names),
+    )
+    kept = independent_columns(columns)
+    for index, name in enumerate(context.exposures, first):
+        if index not in kept:
+            yield name, "the exposure is constant, or follows from the other exposures and any covariates; remove it"
 
 
 def _coding(role: str, name: str, variable: Variable) -> list[str]:

@@ -164,7 +164,7 @@ def forget_lost_tables(plan: Plan) -> None:
                 continue
             summary.unlink()
             plan.path(SUMMARIZE()).unlink(missing_ok=True)
-        lost.append(scan)
+        lost.append(plan.scans[scan].tested_by or scan)
     if lost and (schedule := Schedule(plan)).has_blocks:
         for scan, tested in find_tests(schedule, lost).items():
             for chunk, blocks in schedule.chunks.items():

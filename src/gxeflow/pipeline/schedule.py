@@ -194,10 +194,11 @@ class Schedule:
         return found
 
     def is_fused(self, analysis: str) -> bool:
+        analysis = BLOCK_ANALYSES[analysis].models_of or analysis
         config, (stored, jobs) = self.plan.config, self.staging[analysis]
         if config["gram_on"] != "auto":
             return config["gram_on"] == "gpu"
-        if self.plan.effort(analysis).keeps_samples:
+        if self.plan.effort(analysis).keeps_samples or BLOCK_ANALYSES[analysis].table:
             return stored > MODEST_BYTES_WITH_SAMPLES or (jobs > MODEST_JOBS and not config["block_size"])
         return stored > MODEST_BYTES
 
@@ -284,8 +285,9 @@ class Schedule:
         room = min(SUMMED_HOST_BYTES, SUMMED_SHARE * card_bytes or math.inf)
         own = {key: self.plan.batches[key] for key in batches}
         sizes = {key: SUMMED_BYTES_PER_VALUE * batch.n_samples * batch.n_targets for key, batch in own.items()}
-        kept = max(self.plan.effort(batch.analysis).keeps_samples for batch in own.values())
-        return filled_in_turn(sizes, room / max(1, kept))
+        return filled_in_turn(
+            sizes, room / max([1, *(self.plan.effort(one.analysis).keeps_samples for one in own.values())])
+        )
 
     def fused_problems(self, key: str) -> list[Problem]:
         work, card_bytes = self.fused[key], self.plan.hardware.card_bytes

@@ -42,6 +42,7 @@ class Population:
     """`steps` holds the samples that pass each step which does not depend on a column, in order.
 
     `files` names the file that each column came from. `relatives` and `unrelated` are as in a `Selection`.
+    `together` names any exposures that are taken at once.
     """
 
     key: str
@@ -52,6 +53,7 @@ class Population:
     files: Mapping[str, str]
     relatives: Relatives = NO_RELATIVES
     unrelated: Flags | None = None
+    together: Sequence[str] = ()
 
     @classmethod
     def of(cls, cohort: Cohort, selection: Selection) -> "Population":
@@ -81,6 +83,11 @@ class Population:
     def without_relatives(self) -> "Population":
         steps = self.steps if self.unrelated is None else {**self.steps, RELATED: self.unrelated}
         return replace(self, steps=steps, relatives=NO_RELATIVES, unrelated=None)
+
+    def with_exposures(self, names: Sequence[str]) -> "Population":
+        """Only the samples that have them all."""
+        steps = {**self.steps, "an exposure missing": np.logical_and.reduce(list(map(self.has, names)))}
+        return replace(self, steps=steps, together=names)
 
     def set_key(self, members: Flags) -> str:
         return key_of(self.key, np.packbits(members))
@@ -112,9 +119,11 @@ class StudyData(ABC):
         chosen = self.members(sample_set) if sample_set else slice(None)
         return {store: self._rows_in(store)[chosen] for store in stores}
 
-    def context(self, sample_set: str, exposure: str) -> Context:
-        columns = self.columns([exposure, *self.plan.covariates])
-        return context_of(columns, self.members(sample_set), exposure, self.plan.covariates, self.relatives())
+    def context(self, sample_set: str, exposure: str, analysis: str, present: Flags | None = None) -> Context:
+        members, together = self.members(sample_set), self.plan.taken_together(analysis)
+        columns = self.columns([exposure, *together, *self.plan.covariates])
+        members = members if present is None else members & present
+        return context_of(columns, members, exposure, self.plan.covariates, self.relatives(), together)
 
     def traits(self, sample_set: str, names: Sequence[str]) -> Floats:
         """[members, traits]"""
@@ -122,15 +131,16 @@ class StudyData(ABC):
         return np.array([restricted(columns[name], rows).values for name in names]).T
 
     def design(self, model: Model) -> Design:
-        context = self.context(model.sample_set, model.exposure)
+        context = self.context(model.sample_set, model.exposure, model.analysis)
         return BLOCK_ANALYSES[model.analysis].design(model.name, context, self.plan.options(model.analysis))
 
     def targets(self, batch: Batch) -> Targets:
-        traits, context = self.traits(batch.sample_set, batch.traits), self.context(batch.sample_set, batch.exposure)
+        traits = self.traits(batch.sample_set, batch.traits)
+        context = self.context(batch.sample_set, batch.exposure, batch.analysis)
         return BLOCK_ANALYSES[batch.analysis].targets(traits, context, self.plan.options(batch.analysis))
 
     def null_design(self, scan: Scan) -> NullDesign:
-        return null_design(self.context(scan.sample_set, scan.exposure), self.plan.options("scan"))
+        return null_design(self.context(scan.sample_set, scan.exposure, "scan"), self.plan.options("scan"))
 
     def sharing_designs(self, scans: Iterable[str]) -> list[list[str]]:
         """Scans of one sample set and exposure have the same design, and given one object can share its products."""
@@ -177,10 +187,10 @@ class StudyData(ABC):
         members, terms, own = members if present is None else members & present, design.terms[kept], trait[kept]
         if len(own) > design.columns.shape[1] + 2 and np.ptp(terms, 0).all() and np.ptp(own) > 0:
             if present is not None:
-                columns = self.columns([scan.exposure, *self.plan.covariates])
-                context = context_of(columns, members, scan.exposure, self.plan.covariates, self.relatives())
-                fresh = null_design(context, options)
-                null_model = {name: getattr(fresh, name) for name in ("columns", "names", "n_curved", "relatives")}
+                fresh = null_design(self.context(scan.sample_set, scan.exposure, "scan", present), options)
+                null_model = {
+                    name: getattr(fresh, name) for name in ("columns", "names", "n_curved", "n_squares", "relatives")
+                }
                 design = replace(design, terms=terms, strata=design.strata[kept], **null_model)
             design = design if prediction is None else design.predicting(prediction[members])
             with suppress(ConvergenceError):

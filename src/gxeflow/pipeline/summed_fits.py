@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 Arrays = Mapping[str, NDArray[Any]]
 BY_BLOCK = ("n_samples", "columns", "rank", "intercept", "r2", "iterations", "residual", "absorbed", "left_out")
 ADDED_UP = ("sums", "probe_sums")
+KEPT_APART = ("moments", "trait_moments")
 
 
 @stored_as("SummedFits")
@@ -37,6 +38,10 @@ class SummedFits:
     by_sample: Arrays
 
 
+def stacked(fits: Sequence[BlockFit], field: str) -> dict[str, NDArray[Any]]:
+    return {name: np.array([getattr(fit, field)[name] for fit in fits]) for name in getattr(fits[0], field)}
+
+
 def pack(fits: Sequence[BlockFit]) -> dict[str, NDArray[Any]]:
     """In few arrays, since HDF5 takes as long over a small one as over a megabyte."""
     packed = {name: np.array([getattr(fit, name) for fit in fits]) for name in BY_BLOCK}
@@ -47,6 +52,8 @@ def pack(fits: Sequence[BlockFit]) -> dict[str, NDArray[Any]]:
         packed[f"coefficients.{term}"] = np.ascontiguousarray(
             np.concatenate([fit.coefficients[term] for fit in fits]).T
         )
+    for field in KEPT_APART:
+        packed |= {f"{field}.{name}": own for name, own in stacked(fits, field).items()}
     for number, fit in enumerate(fits):
         packed |= {f"{field}.{number}.{name}": own for field in ADDED_UP for name, own in getattr(fit, field).items()}
     return packed
@@ -57,11 +64,13 @@ def unpack(packed: Arrays) -> Iterator[BlockFit]:
         return {name.removeprefix(prefix): values for name, values in packed.items() if name.startswith(prefix)}
 
     edges = {term: np.cumsum([0, *sizes]) for term, sizes in under("sizes.").items()}
+    apart = {field: under(f"{field}.") for field in KEPT_APART}
     for number, refusal in enumerate(packed["refusal"].tolist()):
         runs = {term: slice(*own[number : number + 2]) for term, own in edges.items()}
-        fields = {
+        fields: dict[str, Any] = {
             name: packed[name][number] if packed[name].ndim > 1 else packed[name].item(number) for name in BY_BLOCK
         }
+        fields |= {field: {name: own[number] for name, own in values.items()} for field, values in apart.items()}
         fit = BlockFit(
             coefficients={term: packed[f"coefficients.{term}"][:, run].T for term, run in runs.items()},
             kept={term: packed[f"kept.{term}"][run] for term, run in runs.items()},

@@ -10,7 +10,15 @@ import pandas as pd
 
 from gxeflow.analyses import VARIANCE_ANALYSES
 from gxeflow.analyses.scan.spread import ScanPoints
-from gxeflow.wording import EVERYONE, MANY_RELATIVES, UNEXPLAINED_INFLATION, counted, p_value, percent
+from gxeflow.wording import (
+    EVERYONE,
+    MANY_RELATIVES,
+    MOSTLY_ONE_FAMILY,
+    UNEXPLAINED_INFLATION,
+    counted,
+    p_value,
+    percent,
+)
 
 # Names stay text even where they look like numbers, or are spelt NA.
 TEXT_COLUMNS = {"analysis", "trait", "exposure", "component", "scale", "group", "chromosome", "model", "step", "note"}
@@ -19,7 +27,7 @@ TEXT_COLUMNS = {"analysis", "trait", "exposure", "component", "scale", "group", 
 LEVEL = 0.05
 MOST_SENTENCES = 6
 
-TEXT_COLUMNS |= {"level", "reason", "test", "contrast", "maf", "IID", "FID", "gpus_emulated"}
+TEXT_COLUMNS |= {"level", "reason", "test", "contrast", "maf", "IID", "FID", "gpus_emulated", "annotation", "part"}
 
 
 @dataclass(frozen=True)
@@ -68,7 +76,12 @@ def read_result_table(path: Path) -> pd.DataFrame:
 
 
 def headlines(results: StudyResults) -> list[str]:
-    lines = [*_variance(results), *_scan(results)]
+    lines = [
+        *_variance(results),
+        *_partition(results.tables["partition"]),
+        *_joint(results.tables["exposures"]),
+        *_scan(results),
+    ]
     if not lines and len(blocks := results.tables["blocks"]):
         lines.append(f"{counted(len(blocks), 'regression')} by block are in the report and in blocks.tsv.")
     if missing := len(results.tables["missing"]):
@@ -81,7 +94,11 @@ def headlines(results: StudyResults) -> list[str]:
 
 
 def _confounding(notes: pd.DataFrame) -> list[str]:
-    lines = [f"{note[0].upper()}{note[1:]}." for note in notes.note if note.startswith(MANY_RELATIVES)]
+    lines = [
+        f"{note[0].upper()}{note[1:]}."
+        for note in notes.note.unique()
+        if note.startswith((MANY_RELATIVES, MOSTLY_ONE_FAMILY))
+    ]
     if len(inflated := notes[notes.note.str.startswith(UNEXPLAINED_INFLATION)]):
         first, more = inflated.iloc[0], f" and {len(inflated) - 1} more" * (len(inflated) > 1)
         lines.append(f"For {first.trait} × {first.exposure}{more}, {first.note}.")
@@ -127,6 +144,45 @@ def _pair(rows: pd.DataFrame, threshold: float) -> str:
     if strengths.max() > threshold and strengths.min() < -math.log10(LEVEL):
         sentence += f" There is no sign of it on the {strengths.idxmin()} scale, so it may be an effect of scale."
     return sentence
+
+
+def _passing(rows: pd.DataFrame) -> tuple[pd.DataFrame, str]:
+    """The rows whose tests pass a level shared among them all, strongest first; and that criterion."""
+    count = int(rows.neg_log_10_p_value.notna().sum())
+    passing = rows[rows.neg_log_10_p_value > -math.log10(LEVEL / max(1, count))]
+    return passing.sort_values("neg_log_10_p_value", ascending=False), f"p < {LEVEL}" + f" / {count}" * (count > 1)
+
+
+def _partition(table: pd.DataFrame) -> list[str]:
+    if table.empty:
+        return []
+    rows = table[table.component == "GxE"]
+    passing, criterion = _passing(rows)
+    if rows.p_value.isna().all():
+        return ["No annotation could be tested; partition.tsv says why."]
+    if passing.empty:
+        return [f"No annotation holds more or less of the G×E than its size would give ({criterion})."]
+    best = passing.iloc[0]
+    times = f", {best.enrichment:.1f} times its share" * (not math.isnan(best.enrichment))
+    return [
+        f"G×E is unevenly spread in {counted(len(passing), 'test')} of an annotation ({criterion}). The clearest is "
+        f"{best.annotation}, for {best.trait} × {best.exposure}: it holds {percent(best.estimate)} of the variance"
+        f"{times} (p = {p_value(best.neg_log_10_p_value)})."
+    ]
+
+
+def _joint(table: pd.DataFrame) -> list[str]:
+    if table.empty:
+        return []
+    totals, unique = table[table.part == "total"], _passing(table[table.part == "unique"])[0]
+    passing, criterion = _passing(totals)
+    found = f"{len(passing) or 'none'} of {counted(len(totals), 'trait')}"
+    lines = [f"Together, the exposures have G×E in {found} ({criterion})."]
+    for row in (own for _, own in passing.head(MOST_SENTENCES).iterrows()):
+        names = unique[unique.trait == row.trait].exposure.tolist()
+        carriers = f"{' and '.join(names)} {'keeps' if len(names) == 1 else 'keep'}" if names else "none clearly keeps"
+        lines.append(f"{row.trait}: they explain {percent(row.estimate)}; given the others, {carriers} a part.")
+    return lines
 
 
 def _scan(results: StudyResults) -> list[str]:

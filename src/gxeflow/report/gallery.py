@@ -25,6 +25,7 @@ from gxeflow.wording import EVERYONE, file_name_part
 
 TRAITS_IN_A_FIGURE = 25
 LEADS_IN_A_FIGURE = 12
+FIGURES_OF_PARTS = 8
 PAGE_DPI, PRINT_DPI = 130, 300
 MAKER = f"gxeflow {__version__}"
 
@@ -47,6 +48,8 @@ class Exhibit:
 def exhibits(results: StudyResults) -> Iterator[Exhibit]:
     """The scans come last and strongest first, as the page may not have room for all."""
     yield from _variance(results)
+    yield from _strongest("partition", results.tables["partition"], ["trait", "exposure"], plots.annotations)
+    yield from _strongest("exposures", results.tables["exposures"], ["trait"], plots.exposures)
     if len(results.tables["ancestry"]):
         plot = partial(plots.components, results.tables["ancestry"])
         yield Exhibit("ancestry", "ancestry", "The samples on the leading components.", plot, dense=True)
@@ -92,6 +95,23 @@ def _variance(results: StudyResults) -> Iterator[Exhibit]:
                     + f"; traits {run.start + 1} to {run.stop} by strength of G×E" * (len(pages) > 1)
                 )
                 yield Exhibit(section, name, caption, partial(plot, own[own.trait.isin(traits[run])]))
+
+
+def _strongest(section: str, table: pd.DataFrame, keys: list[str], plot: Callable[..., Figure]) -> Iterator[Exhibit]:
+    """A figure for each of the few traits or pairs whose tests of G×E are strongest."""
+
+    def strength(rows: pd.DataFrame) -> float:
+        return (rows[rows.component == "GxE"] if "component" in rows else rows).neg_log_10_p_value.fillna(0).max()
+
+    groups = [rows for _, rows in table.groupby(keys, sort=False)] if len(table) else []
+    for number, rows in enumerate(sorted(groups, key=strength, reverse=True)[:FIGURES_OF_PARTS], 1):
+        names = rows[keys].iloc[0].tolist()
+        yield Exhibit(
+            section,
+            ".".join([section, str(number), *map(file_name_part, names)]),
+            " × ".join(names),
+            partial(plot, rows),
+        )
 
 
 def _strongest_first(rows: pd.DataFrame, main: pd.DataFrame) -> pd.DataFrame:

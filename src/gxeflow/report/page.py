@@ -55,6 +55,8 @@ def render(results: StudyResults, lines: list[str], pictures: Iterable[tuple[Exh
         withheld=sum((Counter(scan.withheld) for scan in results.scans), Counter()).most_common(),
         regressions=tables["blocks"].query("analysis == 'ols'").to_dict("records"),
         leads=results.leads(),
+        partition=tables["partition"].to_dict("records"),
+        exposures=tables["exposures"].to_dict("records"),
         clusters=tables["ancestry"].cluster.value_counts().sort_index().to_dict(),
         steps=list(dict.fromkeys(samples[samples.removed > 0].step)),
         dropped=_dropped(samples),

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
@@ -41,14 +42,51 @@ def forest(rows: pd.DataFrame, series: Sequence[str]) -> Figure:
             axes.errorbar(own.estimate, places, xerr=Z_95 * own.se, label=", ".join(map(str, labels)), **look)
         for line in range(0, len(traits), 2):
             axes.axhspan(line - 0.5, line + 0.5, color="#f2f2f2", lw=0, zorder=0)
-        axes.axvline(0, color="#555555", lw=0.8)
-        axes.set(title=title, xlabel="Variance explained", ylim=(len(traits) - 0.5, -0.5))
-        axes.set_yticks(range(len(traits)), map(_label, traits))
-        axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-        axes.xaxis.set_major_formatter(_percent)
+        _as_lines(axes, title, traits)
         axes.tick_params(top=len(traits) > 10, labeltop=len(traits) > 10)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=min(6, len(groups)))
     return figure
+
+
+def annotations(rows: pd.DataFrame) -> Figure:
+    """Of one pair: each annotation's part, beside what its size alone would give it."""
+    figure, names = Figure((WIDTH, 1.3 + 0.11 * len(rows)), layout="constrained"), list(dict.fromkeys(rows.annotation))
+    for axes, (component, title) in zip(figure.subplots(1, 2, sharey=True), COMPONENT_TITLES.items(), strict=True):
+        own = rows[rows.component == component]
+        by_size, lines = own.estimate.iloc[0] * own.n_variants / own.n_variants.iloc[0], np.arange(len(own))
+        axes.barh(lines, by_size, 0.7, color="#dddddd", label="If spread evenly over the variants")
+        axes.errorbar(
+            own.estimate, lines, xerr=Z_95 * own.se, fmt="o", color=COLOURS[0], ms=4, lw=1.2, label="Estimate"
+        )
+        _as_lines(axes, title, names)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=2)
+    return figure
+
+
+def exposures(rows: pd.DataFrame) -> Figure:
+    """Of one trait: each exposure's G×E alone and given the others, and its weight in the score."""
+    total, own = rows[rows.part == "total"].iloc[0], rows[rows.part != "total"]
+    figure, names = Figure((WIDTH, 1.5 + 0.13 * len(rows)), layout="constrained"), list(dict.fromkeys(own.exposure))
+    (parts, weights), lines = figure.subplots(1, 2, sharey=True, width_ratios=[2, 1]), np.arange(len(names))
+    parts.axvspan(*(total.estimate + Z_95 * total.se * np.array([-1, 1])), color="#eeeeee", lw=0, label="All together")
+    for number, (part, label) in enumerate({"alone": "Alone", "unique": "Given the others"}.items()):
+        one, look = own[own.part == part], {"fmt": MARKERS[number], "color": COLOURS[number], "ms": 4, "lw": 1.2}
+        parts.errorbar(one.estimate, lines + 0.3 * number - 0.15, xerr=Z_95 * one.se, label=label, **look)
+    _as_lines(parts, "G×E", names)
+    weights.barh(lines, one.weight, 0.6, color=COLOURS[7])
+    weights.axvline(0, color="#555555", lw=0.8)
+    weights.set(title="The score that interacts most", xlabel="Weight, for each standard deviation")
+    figure.legend(*parts.get_legend_handles_labels(), loc="outside upper center", ncols=3)
+    return figure
+
+
+def _as_lines(axes: Axes, title: str, names: Sequence[str]) -> None:
+    """A line for each name, along which shares of variance lie."""
+    axes.axvline(0, color="#555555", lw=0.8)
+    axes.set(title=title, xlabel="Variance explained", ylim=(len(names) - 0.5, -0.5))
+    axes.set_yticks(range(len(names)), map(_label, names))
+    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_formatter(_percent)
 
 
 def by_chromosome(rows: pd.DataFrame) -> Figure:
@@ -139,7 +177,7 @@ def components(table: pd.DataFrame) -> Figure:
     return figure
 
 
-def _percent(share: float, _place: int) -> str:
+def _percent(share: float, _place: float) -> str:
     return f"{round(100 * share, 8):zg}%".replace("-", "−")
 
 

@@ -15,7 +15,7 @@ import yaml
 from numpy.typing import NDArray
 
 from gxeflow.analyses.statistics import standardise
-from gxeflow.arrays import Floats, Integers, length, spans
+from gxeflow.arrays import Flags, Floats, Integers, length, spans
 from gxeflow.errors import InputError
 from gxeflow.files.atomic import atomic_path, write_text
 from gxeflow.progress import Progress
@@ -28,6 +28,8 @@ BED_MISSING = 1
 SEGMENT = 800  # variants with a random stream of their own, so that the number of cores does not change the result
 SMALLEST_SHARED_WORK = 5e8
 MOST_CAUSAL = 2000
+ANNOTATIONS = {"enriched": "enriched.bed", "ordinary": "ordinary.txt"}
+SPACING, STRETCH = 2500, 20  # base pairs between variants, and the variants in a region of an annotation
 
 
 FOUNDERS = 256
@@ -51,7 +53,12 @@ def write_cohort(folder: Path, settings: Settings) -> Path:
     sizes = [len(part) for part in np.array_split(np.arange(settings.variants), settings.chromosomes) if len(part)]
     beds = [folder / f"chr{number}.bed" for number in range(1, len(sizes) + 1)]
     config_path, table, truth_path = (folder / name for name in ("config.yaml", "traits.tsv", "truth.tsv"))
-    for path in (config_path, table, *beds):
+    for path in (
+        config_path,
+        table,
+        *beds,
+        *[folder / name for name in ANNOTATIONS.values()] * (scenario.enrichment != 1),
+    ):
         if path.exists() and not truth_path.exists():
             raise InputError("exists and is not from a simulation; choose another folder", file=path)
     write_text(truth_path, "")
@@ -63,14 +70,16 @@ def write_cohort(folder: Path, settings: Settings) -> Path:
     with _workers(settings) as pool:
         for number, (bed, size) in enumerate(zip(beds, sizes, strict=True), 1):
             write_text(bed.with_suffix(".fam"), "".join(f"{name}\t{name}\t0\t0\t0\t-9\n" for name in ids))
-            lines = (f"{number}\tsim{number}_{index}\t0\t{2500 * index}\tA\tG\n" for index in range(1, size + 1))
+            lines = (f"{number}\tsim{number}_{index}\t0\t{SPACING * index}\tA\tG\n" for index in range(1, size + 1))
             write_text(bed.with_suffix(".bim"), "".join(lines))
             with atomic_path(bed) as target:
                 target.write_bytes(BED_MAGIC)
                 segments = spans(size, SEGMENT)
                 written = pool.map(partial(_write_segment, target, settings, number), segments)
                 for segment, causal in zip(segments, written, strict=True):
-                    _add_effects(scores, causal, effects)
+                    places = segment.start + np.fromiter(causal, np.int64)
+                    sizes_of_gxe = np.where(is_enriched(places), np.sqrt(scenario.enrichment), 1)
+                    _add_effects(scores, list(causal.values()), sizes_of_gxe, effects)
                     progress.advance(length(segment))
 
     found = simulate_phenotypes(np.random.default_rng([settings.seed, 0]), scores, scenario)
@@ -93,6 +102,13 @@ def write_cohort(folder: Path, settings: Settings) -> Path:
     }
     if scenario.populations > 1:
         config["ancestry"] = {"components": scenario.populations - 1, "clusters": scenario.populations}
+    if scenario.enrichment != 1:
+        config |= {"analyses": ["robust", "partition", "scan"], "annotations": _write_annotations(folder, sizes)}
+    if scenario.proxy:
+        config |= {"exposures": ["exposure", "proxy"], "analyses": ["robust", "joint", "scan"]}
+        config["scan"] = {"adjust_exposures": True}
+    if scenario.enrichment != 1 or scenario.proxy:
+        del config["block_size"]  # their jackknives need the many small blocks that they choose
     if scenario.unobserved:
         config["robust"] = {"missing": "shared"}
     write_text(config_path, yaml.safe_dump(config, sort_keys=False, allow_unicode=True, width=10_000))
@@ -106,30 +122,34 @@ def _workers(settings: Settings) -> Executor:
     return ProcessPoolExecutor(cores, multiprocessing.get_context("spawn"))
 
 
-def _write_segment(bed: Path, settings: Settings, chromosome: int, segment: slice) -> list[NDArray[np.uint8]]:
-    """Returns the allele counts of the segment's causal variants."""
+def _write_segment(bed: Path, settings: Settings, chromosome: int, segment: slice) -> dict[int, NDArray[np.uint8]]:
+    """Returns the allele counts of the segment's causal variants, by their places in it."""
     rng, n = np.random.default_rng([settings.seed, chromosome, segment.start]), settings.samples
-    row_bytes, causal, row = -(-n // 4), [], b""
+    row_bytes, causal, row = -(-n // 4), {}, b""
     codes = np.zeros(4 * row_bytes, np.uint8)
     with bed.open("r+b") as file:
         file.seek(len(BED_MAGIC) + segment.start * row_bytes)
-        for counts in mosaic_counts(rng, populations_of(n, SCENARIOS[settings.scenario]), length(segment)):
+        populations = populations_of(n, SCENARIOS[settings.scenario])
+        for place, counts in enumerate(mosaic_counts(rng, populations, length(segment))):
             if not row or rng.random() >= settings.redundant:
                 codes[:n] = 3 - counts - (counts >> 1)  # PLINK's codes for 0, 1 and 2 copies are 3, 2 and 0
                 codes[some_of(rng, n, settings.missing)] = BED_MISSING
                 quads = codes.view("<u4")
                 row = (quads | quads >> 6 | quads >> 12 | quads >> 18).astype(np.uint8).tobytes()
                 if rng.random() < MOST_CAUSAL / settings.variants:
-                    causal.append(counts)
+                    causal[place] = counts
             file.write(row)
     return causal
 
 
-def _add_effects(scores: Floats, causal: list[NDArray[np.uint8]], rng: np.random.Generator) -> None:
+def _add_effects(
+    scores: Floats, causal: list[NDArray[np.uint8]], sizes_of_gxe: Floats, rng: np.random.Generator
+) -> None:
     rows = scores.reshape(-1, scores.shape[2])
     for part in spans(len(causal), 128):
         values = np.array(causal[part], dtype=float)
         weights = rng.standard_normal((len(rows), len(values))) / np.maximum(values.std(1), 1e-3)
+        weights[scores.shape[1] :] *= sizes_of_gxe[part]
         for samples in spans(rows.shape[1], 4096):
             rows[:, samples] += weights @ values[:, samples]
 
@@ -154,6 +174,24 @@ def mosaic_counts(
         alleles = carriers.view(np.uint8).take(copied)
         alleles[some_of(rng, n_haplotypes, MUTATION_RATE)] ^= 1
         yield alleles[:n_samples] + alleles[n_samples:]
+
+
+def is_enriched(places: Integers) -> Flags:
+    """A fifth of a chromosome's variants, in stretches."""
+    return places // STRETCH % 5 == 0
+
+
+def _write_annotations(folder: Path, sizes: list[int]) -> dict[str, str]:
+    """A BED file of where G×E is planted, and a list of every fourth variant, which is nothing special."""
+    regions, names = [], []
+    for number, size in enumerate(sizes, 1):
+        starts = np.flatnonzero(is_enriched(np.arange(size)))[::STRETCH].tolist()
+        regions += [f"chr{number}\t{SPACING * start}\t{SPACING * (start + STRETCH)}\n" for start in starts]
+        names += [f"sim{number}_{index}\n" for index in range(1, size + 1, 4)]
+    paths = {name: folder / file for name, file in ANNOTATIONS.items()}
+    for path, lines in zip(paths.values(), (regions, names), strict=True):
+        write_text(path, "".join(lines))
+    return {name: str(path) for name, path in paths.items()}
 
 
 def some_of(rng: np.random.Generator, total: int, share: float) -> NDArray[np.int64]:
@@ -198,6 +236,8 @@ def simulate_phenotypes(rng: np.random.Generator, scores: Floats, scenario: Scen
         "age": rng.integers(40, 70, n),
         "sex": rng.integers(1, 3, n),
     }
+    if scenario.proxy:
+        others["proxy"] = scenario.proxy * e + np.sqrt(1 - scenario.proxy**2) * rng.standard_normal(n)
     if scenario.populations > 1:
         others["population"] = population + 1
     if scenario.unobserved:

@@ -11,6 +11,8 @@ class Scenario:
     """With `interaction`, every second trait has G×E, beginning with the first.
 
     `unobserved` is the share of each trait that is missing, and `fewest_variants` a multiple of the samples.
+    `enrichment` is how much more of G×E's variance a variant has in the annotation `enriched` than one outside it.
+    `proxy` is the correlation of a second exposure, which does nothing, with the first.
     """
 
     interaction: bool = True
@@ -19,6 +21,8 @@ class Scenario:
     populations: int = 1
     unobserved: float = 0
     fewest_variants: float = 0
+    enrichment: float = 1
+    proxy: float = 0
 
 
 SCENARIOS = {
@@ -31,6 +35,8 @@ SCENARIOS = {
     "ancestry": Scenario(interaction=False, populations=3),
     "wide": Scenario(fewest_variants=1.5),
     "missing": Scenario(unobserved=0.3),
+    "annotation": Scenario(enrichment=16),
+    "proxy": Scenario(proxy=0.6),
 }
 
 

@@ -43,7 +43,7 @@ from gxeflow.analyses.robust.estimation import (
     estimates,
     most_probes,
 )
-from gxeflow.analyses.statistics import KNOTS, Observation, curve_terms, is_binary, rank_normal, weighted_gram
+from gxeflow.analyses.statistics import KNOTS, Observation, curve_terms, is_binary, rank_normal, weighted_residuals
 from gxeflow.arrays import Floats, Integers
 from gxeflow.cohort.variables import Context, with_intercept
 from gxeflow.genotypes.blocks import SampleRows, Split, VariantSet
@@ -94,9 +94,8 @@ def targets(traits: Floats, context: Context, options: Options) -> Targets:
         observed = ~np.isnan(trait)
         weights, values = observation.weights(observed), np.zeros((len(SCALES), len(trait)))
         values[:, observed] = trait[observed] - trait[observed].mean(), rank_normal(trait[observed])
-        gram = np.eye(basis.shape[1]) * len(trait) if observed.all() else weighted_gram(basis, weights)
-        residuals[index] = weights * _residual(values, basis, weights, gram)
-        squares[index] = (weights * _residual(values, basis[:, :n_covariates], weights, gram) ** 2)[:, order]
+        cleared, adjusted = weighted_residuals(values, basis, weights, n_covariates)
+        residuals[index], squares[index] = weights * cleared, (weights * adjusted**2)[:, order]
 
     list(in_threads(prepare, range(traits.shape[1]), job_threads()))
     statistics = {"squares": squares, "unit": np.einsum("tsn,tsn->ts", residuals, residuals) / len(traits)}
@@ -106,6 +105,20 @@ def targets(traits: Floats, context: Context, options: Options) -> Targets:
             "too_large": np.full(len(squares), too_large),
         }
     return Targets(residuals.reshape(-1, len(traits)).T, statistics)
+
+
+def shares(traits: Floats, context: Context, basis: Floats) -> Floats:
+    """For the analyses of moments: r [samples, traits] on the raw scale, in units of the deviation that the covariates
+    leave. They are the first columns of `basis`."""
+    basis, observation, n_covariates = np.asfortranarray(basis), Observation(context), 1 + len(context.covariates.names)
+
+    def prepared(trait: Floats) -> Floats:
+        weights = observation.weights(observed := ~np.isnan(trait))
+        values = np.where(observed, trait - trait[observed].mean(), 0)
+        cleared, adjusted = weighted_residuals(values[None], basis, weights, n_covariates)
+        return (weights * cleared)[0] / math.sqrt((weights * adjusted**2).mean())
+
+    return np.array(list(in_threads(prepared, traits.T, job_threads()))).T
 
 
 def split(context: Context, options: Options, block_size: int | None, n_variants: int) -> Split | None:
@@ -198,11 +211,3 @@ def _arranged(context: Context) -> tuple[Integers, Integers, int]:
     counts = np.bincount(sizes[sizes > 1])
     order = np.lexsort((context.exposure, families * (sizes > 1), sizes))
     return order, counts // np.arange(len(counts)).clip(1), int(is_too_large.sum())
-
-
-def _residual(values: Floats, basis: Floats, weights: Floats, gram: Floats) -> Floats:
-    """Of the rows of `values`, by weighted least squares. `gram` begins with the basis's weighted Gram."""
-    inverse = np.linalg.pinv(gram[: basis.shape[1], : basis.shape[1]], rcond=1e-13, hermitian=True)
-    for _ in range(2):  # the second pass removes what rounding left of the first
-        values = values - (np.dot(values * weights, basis) @ inverse) @ basis.T
-    return values

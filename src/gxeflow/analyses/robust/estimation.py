@@ -14,6 +14,7 @@ from gxeflow.analyses.regression import Estimate, Options, Totals
 from gxeflow.analyses.statistics import log_normal_tail
 from gxeflow.arrays import Floats
 from gxeflow.linalg.groups import Groups
+from gxeflow.wording import MOSTLY_ONE_FAMILY
 
 SCALES = ("raw", "rank")
 COMPONENTS = ("G", "GxE")
@@ -110,7 +111,7 @@ def estimates(totals: Totals, statistics: Mapping[str, Floats]) -> list[list[Est
     of_design = (*_leverage_warnings(totals), *_probe_warnings(calibrations), *_family_warnings(statistics))
     for index, squares in enumerate(statistics["squares"]):
         sums = {name: values[index] for name, values in totals.sums.items()}
-        warnings = (*of_design, *_exposure_warnings(sums["exposure"], calibrations[0]))
+        warnings = (*of_design, *_exposure_warnings(sums["exposure"], calibrations[0], "too_large" in statistics))
         results.append([])
         for scale, total in enumerate(squares.sum(1)):
             main, product = (
@@ -185,8 +186,9 @@ def _probe_warnings(calibrations: list[Calibration]) -> list[str]:
 def _family_warnings(statistics: Mapping[str, Floats]) -> list[str]:
     if "too_large" not in statistics or not (count := int(statistics["too_large"][0])):
         return []
+    who = MOSTLY_ONE_FAMILY if 2 * count > statistics["squares"].shape[2] else f"{count:,} samples are in families"
     return [
-        f"{count:,} samples are in families too large to leave out. For them the estimates assume that relatives "
+        f"{who} too large to leave out. For them the estimates assume that relatives "
         "share nothing but genes: a shared home or cage, and its interaction with the exposure, count as G and G×E"
     ]
 
@@ -201,14 +203,17 @@ def _leverage_warnings(totals: Totals) -> list[str]:
     ]
 
 
-def _exposure_warnings(found: Floats, calibration: Calibration) -> list[str]:
+def _exposure_warnings(found: Floats, calibration: Calibration, has_relatives: bool) -> list[str]:
     score, variance = found
     heritability = score / calibration.times_counted
     if not heritability >= NOTABLE_HERITABILITY:
         return []
     if log_normal_tail(score / math.sqrt(calibration.shortfall * variance)) > math.log(WARNING_P):
         return []
+    finding = f"is itself heritable: the variants explain about {heritability:.0%} of it"
+    if has_relatives:  # this estimate leaves no family out
+        finding = "runs in families, which may or may not be because it is heritable"
     return [
-        f"the exposure is itself heritable: the variants explain about {heritability:.0%} of it. G is biased if the "
-        "trait and the exposure share genetic causes, and G×E may then reflect interactions among variants"
+        f"the exposure {finding}. G is biased if the trait and the exposure share genetic causes, and G×E may then "
+        "reflect interactions among variants"
     ]

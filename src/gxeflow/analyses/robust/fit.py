@@ -58,24 +58,25 @@ def fit_leaving_one_out(equations: Equations, options: Options) -> BlockFit:
     found |= {"products": products.unflatten(0, (n_traits, len(SCALES)))}
     if scale := options.get("predicted_scale"):
         own = slice(SCALES.index(scale), None, len(SCALES))
-        found[PREDICTIONS] = _predictions(products[own], scaled[own], nested.groups)
+        found[PREDICTIONS] = _predictions(products[own], scaled[own], nested)
     exposure = np.tile(_exposure_heritability(nested, design.exposure_columns[E]), (n_traits, 1))
     is_checked = np.full(n_traits, options["null_traits"] != 0)
     probe_sums = {} if equations.probes is None else _fit_probes(nested, weights, equations.probes)
     return replace(fit, sums=found | {"exposure": exposure, "is_checked": is_checked}, probe_sums=probe_sums)
 
 
-def _predictions(products: Tensor, residuals: Tensor, families: Groups) -> Tensor:
-    """[traits, 4, samples], from r u [traits, 2, samples]: u, and u times the slope of r on it.
+def _predictions(products: Tensor, residuals: Tensor, nested: Nested) -> Tensor:
+    """[traits, 4, samples], from r u [traits, 2, samples]: u, and u times the block's Σ r u for each degree of freedom.
 
-    A sample's r enters Σ r u through its own term and as much again through the others' u. Its slope has neither.
+    A sample's r enters Σ r u through its own term and as much again through the others' u. Its weight has neither,
+    and no divisor that depends on r, or a small block would give its noise away.
     """
     values = torch.where(residuals[:, None] == 0, 0, products / residuals[:, None].float())
     own = products.clone()
-    for run in families.runs:
+    for run in nested.groups.runs:
         run.of(own).copy_(run.of(products).sum(-1, keepdim=True))
-    slopes = (products.sum(2, keepdim=True) - 2 * own) / values.square().sum(2, keepdim=True).clamp_min(1e-30)
-    return torch.cat([values, slopes * values], dim=1)
+    weights = (products.sum(2, keepdim=True) - 2 * own) / products.new_tensor(nested.ranks[1:]).clamp_min(1)[:, None]
+    return torch.cat([values, weights * values], dim=1)
 
 
 def _wide(dtype: torch.dtype) -> torch.dtype:

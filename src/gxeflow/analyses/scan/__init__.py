@@ -16,8 +16,9 @@ picks the lead variants, `spread.py` sums up the p-values, and `gwas_ssf.py` has
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from enum import IntEnum
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -77,6 +78,9 @@ class NullDesign:
 
     All are [samples, columns]. A continuous exposure has one stratum, or two if one value holds most samples.
     The last `n_curved` columns of X are the exposure's curve, which begins with e².
+
+    With several exposures, `apart` has each one's own design, of which only the terms and strata count. The strata of
+    them all then stand side by side, and their curves begin with their `n_squares` squares.
     """
 
     columns: Floats
@@ -87,6 +91,13 @@ class NullDesign:
     centres: list[float]
     n_curved: int = 0
     relatives: Relatives = NO_RELATIVES
+    apart: Mapping[str, "NullDesign"] = field(default_factory=dict)
+    n_squares: int = 1
+
+    @property
+    def n_stratifications(self) -> int:
+        """How many of the strata each sample is in."""
+        return max(1, len(self.apart))
 
     def straightened(self, n_dropped: int) -> "NullDesign":
         """Without the last columns of the curve."""
@@ -149,10 +160,11 @@ class NullFit:
         return [note for note in (self.note, self.imbalanced and SADDLEPOINT_NOTE, curve) if note]
 
 
-def has_curve(context: Context, options: Mapping[str, Any]) -> bool:
+def curved_exposures(context: Context, options: Mapping[str, Any]) -> dict[str, Floats]:
     """If the trait is curved in e and the model is not, any variant that affects e seems to interact."""
     wanted = options["exposure_by_covariates"] if options["exposure_curve"] is None else options["exposure_curve"]
-    return wanted and not context.exposure_levels and not is_binary(context.exposure)
+    exposures = context.exposures.items() if wanted and not context.exposure_levels else ()
+    return {name: values for name, values in exposures if not is_binary(values)}
 
 
 def refit_below(options: Mapping[str, Any]) -> float:
@@ -175,10 +187,11 @@ def caveats(trait: Floats, options: Mapping[str, Any]) -> list[str]:
 
 def count_weights(context: Context, options: Mapping[str, Any]) -> int:
     """The most columns that one trait adds to a scan's matrix of weights."""
-    terms = max(1, len(context.exposure_levels) - 1)
+    terms = max(1, len(context.exposure_levels) - 1) + len(context.others)
     null_columns = 1 + terms + len(context.covariates.names) * (1 + options["exposure_by_covariates"] * terms)
-    null_columns += has_curve(context, options) * (1 + len(KNOTS)) + options["predictions"]
-    return 2 * (terms + 1) * (null_columns + 1) + (terms + 1) * (terms + 2) + 1
+    null_columns += len(curved_exposures(context, options)) * (1 + len(KNOTS)) + options["predictions"]
+    null_columns += options["exposure_by_covariates"] * math.comb(len(context.exposures), 2)
+    return 2 * (terms + 1) * (null_columns + 1) + (terms + 1) * (terms + 2) + 1 + 2 * len(context.others)
 
 
 def weight_bytes(n_samples: int, n_weights: int) -> int:
@@ -187,32 +200,52 @@ def weight_bytes(n_samples: int, n_weights: int) -> int:
 
 
 def null_design(context: Context, options: Mapping[str, Any]) -> NullDesign:
-    exposure, name, covariates = context.exposure, context.exposure_name, context.covariates
-    if context.exposure_levels or is_binary(exposure):
+    own = _terms_of(context.exposure_name, context.exposure, context.exposure_levels, context.binary_labels)
+    if context.others:
+        apart = {context.exposure_name: own}
+        apart |= {name: _terms_of(name, other.values, (), other.levels or ()) for name, other in context.others.items()}
+        terms, strata = (np.hstack([getattr(one, name) for one in apart.values()]) for name in ("terms", "strata"))
+        labels, centres = (
+            [label for one in apart.values() for label in one.stratum_names],
+            [one.centres[0] for one in apart.values()],
+        )
+        own = NullDesign(own.columns, list(apart), terms, strata, labels, centres, apart=apart)
+
+    covariates, named = context.covariates, list(zip(own.terms.T, own.names, strict=True))
+    adjusted = covariates.values - covariates.values.mean(0)
+    parts, names = [own.terms, adjusted], [*own.names, *covariates.names]
+    for term, term_name in named if options["exposure_by_covariates"] else ():
+        parts.append(adjusted * term[:, None])
+        names += [f"{covariate} × {term_name}" for covariate in covariates.names]
+    for (one, name), (other, other_name) in combinations(
+        named * bool(own.apart and options["exposure_by_covariates"]), 2
+    ):
+        parts.append((one * other)[:, None])
+        names.append(f"{name} × {other_name}")
+    n_straight = len(names)
+    curves = {name: curve_terms(standardise(values)) for name, values in curved_exposures(context, options).items()}
+    parts += [*(curve[:, :1] for curve in curves.values()), *(curve[:, 1:] for curve in curves.values())]
+    names += [f"{name}²" for name in curves]
+    names += [f"{name}² from its {knot:.0%} quantile" for name in curves for knot in KNOTS]
+    columns, kept = with_intercept(*parts)
+    n_curved, n_squares = (sum(n_straight <= j < end for j in kept) for end in (len(names), n_straight + len(curves)))
+    own = replace(own, columns=columns, names=["(intercept)", *(names[j] for j in kept)], relatives=context.relatives)
+    return replace(own, n_curved=n_curved, n_squares=max(1, n_squares))
+
+
+def _terms_of(name: str, exposure: Floats, levels: Sequence[str], labels: Sequence[str]) -> NullDesign:
+    """With no X. Its `names` are those of the terms."""
+    if levels or is_binary(exposure):
         values = np.unique(exposure)
         strata = (exposure[:, None] == values).astype(float)
-        stratum_names = list(context.exposure_levels or context.binary_labels or (f"{value:g}" for value in values))
+        stratum_names = list(levels or labels or (f"{value:g}" for value in values))
     elif 2 * (usual := exposure == np.median(exposure)).sum() > len(exposure):
         strata, stratum_names = np.column_stack([usual, ~usual]).astype(float), []
     else:
         strata, stratum_names = np.ones((len(exposure), 1)), []
-    terms = strata[:, 1:] if context.exposure_levels else exposure[:, None]
-    term_names = [f"{name}={level}" for level in stratum_names[1:]] if context.exposure_levels else [name]
-    centres = terms.mean(0)
-    terms = terms - centres
-
-    adjusted = covariates.values - covariates.values.mean(0)
-    parts, names = [terms, adjusted], [*term_names, *covariates.names]
-    for term, term_name in zip(terms.T, term_names, strict=True) if options["exposure_by_covariates"] else ():
-        parts.append(adjusted * term[:, None])
-        names += [f"{covariate} × {term_name}" for covariate in covariates.names]
-    n_straight = len(names)
-    if has_curve(context, options):
-        parts.append(curve_terms(standardise(exposure)))
-        names += [f"{name}²", *(f"{name}² from its {knot:.0%} quantile" for knot in KNOTS)]
-    columns, kept = with_intercept(*parts)
-    names, n_curved = ["(intercept)", *(names[j] for j in kept)], sum(j >= n_straight for j in kept)
-    return NullDesign(columns, names, terms, strata, stratum_names, centres.tolist(), n_curved, context.relatives)
+    terms = strata[:, 1:] if levels else exposure[:, None]
+    names = [f"{name}={level}" for level in stratum_names[1:]] if levels else [name]
+    return NullDesign(terms[:, :0], names, terms - terms.mean(0), strata, stratum_names, terms.mean(0).tolist())
 
 
 def fit_null(design: NullDesign, trait: Floats, scale: str = "raw") -> NullFit:
@@ -268,8 +301,8 @@ def _with_what_curve_fits(design: NullDesign, cases: Flags) -> tuple[LogisticFit
 
     if holds(fit):
         return fit, 0
-    squared = fit_logistic(design.straightened(design.n_curved - 1).columns, cases)
-    return (squared, design.n_curved - 1) if holds(squared) else (straight, design.n_curved)
+    squared = fit_logistic(design.straightened(design.n_curved - design.n_squares).columns, cases)
+    return (squared, design.n_curved - design.n_squares) if holds(squared) else (straight, design.n_curved)
 
 
 class Withheld(IntEnum):
@@ -317,6 +350,10 @@ class ScanResults:
         table[:, 0], table[:, -1] = Withheld.NO_MODEL, 0
         return cls.of_table(table)
 
+    def of_term(self, term: int) -> "ScanResults":
+        own = {name: getattr(self, name)[:, term : term + 1] for name in BY_TERM}
+        return replace(self, **own, log_p_all=self.log_p[:, term])
+
     def as_records(self) -> NDArray[np.void]:
         """As they are stored: the codes in a byte, and no test of all terms where there is only one."""
         kept = {name: values for name, values in vars(self).items() if name != "log_p_all" or self.beta.shape[1] > 1}
@@ -333,7 +370,7 @@ class ScanResults:
     @classmethod
     def of_table(cls, table: Floats) -> "ScanResults":
         """From [variants, fields]."""
-        names = [field.name for field in fields(cls)]
+        names = [one.name for one in fields(cls)]
         n_terms = 1 + (table.shape[1] - len(names)) // len(BY_TERM)
         parts = np.split(table, np.cumsum([n_terms if name in BY_TERM else 1 for name in names[:-1]]), axis=1)
         values: list[Any] = [part if name in BY_TERM else part[:, 0] for name, part in zip(names, parts, strict=True)]

@@ -53,7 +53,11 @@ class Findings:
         self._spread(("marginal", None), results.log_p_marginal, bands)
         single = 0 if len(self._contrasts) == 1 else None
         tests = [(("interaction", name), results.log_p[:, term], term) for term, name in enumerate(self._contrasts)]
-        overall = [(("interaction", "all"), results.log_p_all, None)] if single is None else []
+        overall: list[tuple[Test, Floats, None]] = [(("interaction", "all"), results.log_p_all, None)] * (
+            single is None
+        )
+        if tested.log_p_exposures is not None:
+            overall.append((("all exposures", None), tested.log_p_exposures, None))
         for test, log_p, term in (*tests, *overall, (("joint", None), results.log_p_joint, single)):
             self._spread(test, log_p, bands)
             for index in np.flatnonzero(log_p <= self._threshold).tolist():

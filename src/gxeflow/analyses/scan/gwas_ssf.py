@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gxeflow.analyses.scan import ScanResults, Withheld
+from gxeflow.analyses.scan import NullDesign, ScanResults, Withheld
 from gxeflow.arrays import Flags, Floats
 from gxeflow.files.formatting import MISSING, Field, LogP, Texts, format_lines
 from gxeflow.genotypes.blocks import Labels
@@ -27,7 +27,7 @@ LABEL_COLUMNS = {
     "counted_allele": "effect_allele",
     "other_allele": "other_allele",
 }
-ALL_CONTRASTS = "p_all_contrasts"
+ALL_CONTRASTS, ALL_EXPOSURES = "p_all_contrasts", "p_all_exposures"
 LAST_COLUMNS = ("refitted", "n_cases", "info")
 WITHHELD_COLUMNS = ("id", "note", *MARGINAL, *PLACE, "effect_allele_frequency", "n", *LAST_COLUMNS)
 
@@ -48,12 +48,22 @@ _RSID, _VARIANT_ID, _NEEDS_QUOTES = re.compile(r"rs[0-9]+"), re.compile(r"\w+", 
 
 
 class Tested(NamedTuple):
-    """One scan of some variants, with their imputation quality, and the samples and cases that it had for them."""
+    """One scan of some variants, with their imputation quality, and the samples and cases that it had for them.
+
+    If the exposures are adjusted for each other, `log_p_exposures` is the test of all their interactions.
+    """
 
     results: ScanResults
     info: Floats
     n_samples: int
     n_cases: int | None
+    log_p_exposures: Floats | None = None
+
+    def of_exposure(self, design: NullDesign, name: str) -> "Tested":
+        if not design.apart:
+            return self
+        own = self.results.of_term(list(design.apart).index(name))
+        return self._replace(results=own, log_p_exposures=self.results.log_p_all)
 
 
 @dataclass(frozen=True)
@@ -90,17 +100,18 @@ class VariantTexts:
 
 
 def tested_lines(texts: VariantTexts, tested: Tested, term: int) -> NDArray[np.uint8]:
-    results, info, n_samples, n_cases = tested
+    results, info, n_samples, n_cases, log_p_exposures = tested
     log_p, several = results.log_p[:, term], results.beta.shape[1] > 1
     fields: list[Field] = [texts.places, results.beta[:, term], results.se[:, term], results.frequency, LogP(log_p)]
     fields += [texts.names, str(n_samples), -log_p / math.log(10), results.beta_g, results.se_g]
     fields += [results.cov_g_gxe[:, term], LogP(results.log_p_joint), *_marginal(results)]
     fields += [*[LogP(results.log_p_all)] * several, results.refitted, str(n_cases or MISSING), info]
+    fields += [] if log_p_exposures is None else [LogP(log_p_exposures)]
     return format_lines(fields, results.withheld == Withheld.NO)
 
 
 def withheld_lines(texts: VariantTexts, tested: Tested) -> NDArray[np.uint8]:
-    results, info, n_samples, n_cases = tested
+    results, info, n_samples, n_cases, _ = tested
     chosen = results.withheld != Withheld.NO
     reasons, sizes = [REASONS[reason].encode() for reason in results.withheld[chosen].tolist()], chosen.astype(np.int64)
     sizes[chosen] = list(map(len, reasons))
@@ -121,7 +132,7 @@ def _text(value: str) -> str:
 
 def as_numbers(labels: Labels, tested: Tested, term: int) -> dict[str, Any]:
     """The same columns as arrays, for every variant, tested or withheld."""
-    results, info, n_samples, n_cases = tested
+    results, info, n_samples, n_cases, _ = tested
     return {column: labels[name] for name, column in LABEL_COLUMNS.items() if name in labels} | {
         "effect_allele_frequency": results.frequency,
         "n": n_samples,
@@ -141,4 +152,5 @@ def as_numbers(labels: Labels, tested: Tested, term: int) -> dict[str, Any]:
         "refitted": results.refitted.astype(bool),
         "n_cases": n_cases or math.nan,
         "info": info,
+        **({} if tested.log_p_exposures is None else {ALL_EXPOSURES: np.exp(tested.log_p_exposures)}),
     }

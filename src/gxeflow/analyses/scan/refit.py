@@ -52,7 +52,7 @@ class Refitter:
     def __init__(self, weights: TraitWeights, equations: VariantEquations, *, robust: bool) -> None:
         model, projection, residual = weights.model, weights.projection, weights.residual
         self._robust, self._ratios_below = robust, RATIOS_BELOW if model.fit.imbalanced else 0
-        self._equations = equations
+        self._equations, self._n_stratifications = equations, model.design.n_stratifications
         is_used = residual.abs() >= CERTAIN
         self._used = slice(None) if is_used.all() else is_used.nonzero()[:, 0]
         strata = torch.from_numpy(model.design.strata).to(residual.device)
@@ -116,7 +116,7 @@ class Refitter:
         g = torch.where(frequency.isnan()[:, None], 2 * (g - low) / (high - low), g)  # for values that are no counts
         cells = torch.stack([self._cases, 1 - self._cases])[..., None] * self._strata
         copies, people = g @ cells, cells.sum(1, keepdim=True)  # [class, variants, groups]
-        alone = torch.minimum(copies.sum(2), (2 * people - copies).sum(2)).amin(0)
+        alone = torch.minimum(copies.sum(2), (2 * people - copies).sum(2)).amin(0) / self._n_stratifications
         return alone, torch.minimum(copies, 2 * people - copies).amin((0, 2))
 
     def _solve(

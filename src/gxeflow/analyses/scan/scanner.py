@@ -212,7 +212,8 @@ class Scanner:
         imputed = Imputed(sums, shift, totals.sum(1) / called.sum(1).clamp_min(1))
         withheld, frequency = torch.zeros_like(shift, dtype=torch.int64), torch.full_like(shift, torch.nan)
         if allele_counts:
-            withheld, frequency = self._screen(totals + shift[:, None] * called, called, len(weights.residual))
+            n_counted = len(weights.residual) * weights.model.design.n_stratifications
+            withheld, frequency = self._screen(totals + shift[:, None] * called, called, n_counted)
         if weights.has_group_of_one_class and self._options["refit"]:
             withheld.fill_(int(Withheld.ONE_CLASS))
         sandwich = weights.products.of(imputed) if weights.products else None

@@ -1,0 +1,67 @@
+"""What `partition` and `joint` share in a block: squared correlations, and a pass over the genotypes.
+
+Both take the squares of marginal scores, less the terms that pair a sample with itself, and weight a variant by one
+over its LD score in the block. X's first term has the fixed columns, and its second the variants.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from gxeflow.analyses.driver import Equations
+from gxeflow.linalg.columns import count_observed
+
+EXACT_ENTRIES = 2e7  # of X. Beyond them float32 serves, whose rounding is a millionth of a standard error or so
+
+
+class Moments:
+    """`scale` [columns] is the square of the factor that gives a variant variance 1 over its calls.
+
+    It is 0 for the fixed columns, which have been taken out of all the others.
+    """
+
+    def __init__(self, equations: Equations, n_covariates: int) -> None:
+        self.x, self._gram, self._n_covariates = equations.matrix.x, equations.gram.matrix, n_covariates
+        self.fixed, self.variants = self.x.term_spans[:2]
+        self.device, n_samples = self.x.workspace.device, self.x.n_samples
+        own = count_observed(self.x.terms[1]).to(self.device, torch.float64) / (n_samples - 1)
+        self.scale = torch.cat([own.new_zeros(self.fixed.stop), *[own] * (len(self.x.terms) - 1)])
+        unit = torch.eye(self.x.n_columns, self.fixed.stop, dtype=torch.float64, device=self.device)
+        self.on_fixed = self._gram.multiply(unit)
+        self.dtype = torch.float64 if n_samples * self.x.n_columns <= EXACT_ENTRIES else torch.float32
+
+    def squared(self, vectors: Tensor) -> Tensor:
+        """(A∘A) V, where A = X′X / n for the scaled columns, given the fixed ones."""
+        vectors, total = vectors * self.scale[:, None], torch.zeros_like(vectors)
+        for index, (rows, worker) in enumerate(zip(self._gram.spans, self._gram.workers, strict=True)):
+            fitted, local = self.on_fixed.to(worker), vectors.to(worker)
+            squares = torch.addmm(self._gram.fetch(index), fitted[rows], fitted[: rows.stop].T, alpha=-1).square_()
+            total[rows] += (squares @ local[: rows.stop]).to(self.device)
+            total[: rows.start] += (squares[:, : rows.start].T @ local[rows]).to(self.device)
+        return total * self.scale[:, None]
+
+    @cached_property
+    def weights(self) -> Tensor:
+        """[variants]"""
+        of_variants = torch.zeros_like(self.scale)[:, None]
+        of_variants[self.variants] = 1
+        return 1 / self.squared(of_variants)[self.variants, 0].clamp_min(1)
+
+    @cached_property
+    def variances(self) -> Tensor:
+        """[variants]: what the covariates leave of each one's variance."""
+        left = self._gram.diagonal() - self.on_fixed[:, : self._n_covariates].square().sum(1)
+        return (left * self.scale)[self.variants]
+
+    def tiles(self) -> Iterator[tuple[slice, Tensor, Tensor, Tensor]]:
+        """(samples, X′, the variants less their fit on the covariates, one less each sample's leverage in that fit).
+
+        None is scaled, and the caller may overwrite them.
+        """
+        slopes = self.on_fixed[self.variants, : self._n_covariates].to(self.dtype)
+        for samples, tile in self.x.product_tiles("moments", self.dtype):
+            covariates = tile[: self._n_covariates]
+            free = 1 - covariates.square().sum(0) / self.x.n_samples
+            yield samples, tile, torch.addmm(tile[self.variants], slopes, covariates, alpha=-1), free.clamp_min(1e-6)
