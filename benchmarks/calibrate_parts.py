@@ -2,7 +2,7 @@
 
 python benchmarks/calibrate_parts.py [--traits N] [partition] [blocks] [joint]
 
-It fails if a row misses its aim. `blocks` has none: it shows in how few blocks an annotation can be tested.
+It fails if a row misses its aim. `blocks` has none: it shows the false positives of G and G×E in few blocks.
 """
 
 import argparse
@@ -57,7 +57,7 @@ def _runs(n_traits: int, run: Callable[..., pd.DataFrame], *arguments: Any) -> p
 def _cells(rows: pd.DataFrame, is_null: bool) -> list[str]:
     error, rate = rows.estimate - rows.truth, (rows.p_value < 0.05).mean()
     return [
-        judged(error.mean(), "+.4f", abs(error.mean()) < MOST_BIAS),
+        judged(error.mean(), "+.4f", abs(error.mean()) < MOST_BIAS) + f" ± {error.sem():.4f}",
         f"{(error.abs() < 1.96 * rows.se).mean():.0%}",
         judged(rate, ".1%", not is_null or rate <= MOST_FALSE_POSITIVES),
     ]
@@ -69,7 +69,8 @@ def _parted(cohort: Cohort, named: dict[str, Flags], sizes: Floats, kind: str = 
         cohort.counts, cohort.traits(e, sizes, **how), e, cohort.age, named, **cohort.options
     ).parts
     truth = {name: sizes[marks].sum() for name, marks in (named | {"all": cohort.places >= 0}).items()}
-    return found.query("component == 'GxE'").assign(truth=lambda rows: rows.annotation.map(truth))
+    of_g = G * found.n_variants / VARIANTS
+    return found.assign(truth=found.annotation.map(truth).where(found.component == "GxE", of_g))
 
 
 def _annotated(cohort: Cohort, scenario: str) -> pd.DataFrame:
@@ -92,7 +93,7 @@ def partition_rows(n_traits: int) -> Iterator[list[str]]:
         "No G×E, skewed, unequal noise",
     )
     for scenario in scenarios:
-        found = dict(list(_runs(n_traits, _annotated, scenario).groupby("annotation")))
+        found = dict(list(_runs(n_traits, _annotated, scenario).query("component == 'GxE'").groupby("annotation")))
         total, enriched = _cells(found["all"], False)[0], _cells(found["enriched"], "No G×E" in scenario)
         yield [scenario, total, *enriched, *_cells(found["null"], True)]
 
@@ -107,14 +108,9 @@ def _confined(cohort: Cohort, n_blocks: int) -> pd.DataFrame:
 
 def blocks_rows(n_traits: int) -> Iterator[list[str]]:
     fewest, partition.FEWEST_BLOCKS = partition.FEWEST_BLOCKS, 0
-    for n_blocks in (2, 3, 5, 8, 16):
-        yield [
-            str(n_blocks),
-            *(
-                cell.strip("*")
-                for cell in _cells(_runs(n_traits, _confined, n_blocks).query("annotation == 'null'"), True)
-            ),
-        ]
+    for n_blocks in (2, 3, 5, 8, 12, 20):
+        found = _runs(n_traits, _confined, n_blocks).query("annotation == 'null'")
+        yield [str(n_blocks), *(f"{(rows.p_value < 0.05).mean():.1%}" for _, rows in found.groupby("component"))]
     partition.FEWEST_BLOCKS = fewest
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from cohorts import DEVICE_NAMES
 from numpy.testing import assert_allclose
-from scipy.stats import t
+from scipy.stats import chi2, t
 from shared_material import reference
 
 import gxeflow
@@ -160,7 +160,8 @@ def test_adjusted_exposures_equal_rs_with_sandwich_errors(tmp_path, device):
         found[column].to_numpy().reshape(2, 3, 2).transpose(0, 2, 1)
         for column in ("beta", "standard_error", "p_all_exposures")
     ]
-    assert_allclose(np.dstack(ours)[..., :7], expected, rtol=1e-6)
+    assert_allclose(np.dstack(ours[:2]), expected[..., :6], rtol=1e-6)
+    assert_allclose(*(chi2.isf(p, 3) ** 0.5 for p in (ours[2][..., 0], expected[..., 6])), rtol=1e-6)
     alone = gxeflow.scan(*arguments, **options).variants
     assert alone.p_value[2] < 1e-3 < found.p_value[2]  # the proxy's
     assert_allclose(found.effect_allele_frequency, alone.effect_allele_frequency)

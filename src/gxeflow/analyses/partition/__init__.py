@@ -35,7 +35,7 @@ COLUMNS = (
 FEWEST_BLOCKS = 8  # with fewer, the jackknife's test rejects too often
 CLEARLY_POSITIVE = 3  # standard errors. Nearer to 0, a ratio to the total could be anything
 DISAGREEING = 3  # standard errors
-REDUNDANT = 1e-9
+REDUNDANT, NEARLY_FOLLOWING = 1e-9, 0.05  # shares of an annotation that those before it leave unexplained
 EMPTY, FOLLOWS = "has no variant that passes QC", "follows from the frequency bins and the annotations before it"
 IN_ONE_BLOCK = "lies in too few blocks: only one tells it from the other annotations"
 IN_FEW_BLOCKS = f"lies in too few blocks for a test: in effect {{:.1f}}, where {FEWEST_BLOCKS} are needed"
@@ -59,18 +59,18 @@ def _choose(counts: Floats) -> tuple[list[int], dict[int, str]]:
     total, sizes = counts.sum(0), counts.diagonal(axis1=1, axis2=2)
     left, modelled, reasons = np.concatenate([total[None], total - counts][: 1 + (len(counts) > 1)]), [], {}
     for index, size in enumerate(total.diagonal()):
-        is_new = left[:, index, index] > REDUNDANT * size
+        is_new, unexplained = left[:, index, index] > REDUNDANT * size, left[0, index, index]
         if is_new.all() and size:
             modelled.append(index)
             left = left - left[:, :, index, None] * (left[:, index] / left[:, index, index, None])[:, None]
         if not size:
             reasons[index] = EMPTY
-        elif not is_new[0] and index >= len(BUILT_IN):
+        elif not is_new.all() and unexplained > NEARLY_FOLLOWING * size:
+            reasons[index] = IN_ONE_BLOCK
+        elif not is_new.all() and index >= len(BUILT_IN):
             reasons[index] = FOLLOWS
         elif (n_blocks := size**2 / np.square(sizes[:, index]).sum()) < FEWEST_BLOCKS - REDUNDANT:
             reasons[index] = IN_FEW_BLOCKS.format(math.floor(10 * n_blocks) / 10)
-        if is_new[0] and not is_new.all():
-            reasons[index] = IN_ONE_BLOCK
     return modelled, reasons
 
 
