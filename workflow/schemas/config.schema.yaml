@@ -99,7 +99,7 @@ properties:
         items: {type: string}
         default: null
       relatives:
-        description: With `keep`, `robust` and `scan` keep relatives and allow for them. `ols` and `monsterlm` always drop them.
+        description: With `keep`, `robust` and `scan` keep relatives and allow for them. The other analyses always drop them.
         enum: [drop, keep]
         default: drop
       kinship_cutoff:
@@ -163,7 +163,7 @@ properties:
         minimum: 1
         default: 50
   block_size:
-    description: The most variants in one regression. Null is 25,000 for `ols` and `monsterlm`, and lets `robust` choose.
+    description: The most variants in one regression. Null is 25,000 for `ols` and `monsterlm`, and lets `robust`, `partition` and `joint` choose.
     type: [integer, "null"]
     minimum: 1
     default: null

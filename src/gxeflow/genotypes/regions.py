@@ -11,7 +11,7 @@ import numpy as np
 from gxeflow.arrays import Flags, Integers
 from gxeflow.errors import InputError
 from gxeflow.files.text.lines import decode, numbered_lines
-from gxeflow.files.text.words import plain_name
+from gxeflow.files.text.words import is_missing, plain_name
 from gxeflow.genotypes.variants import Variants, normalise_chromosome
 
 LAST_POSITION = 2**31 - 2
@@ -109,26 +109,28 @@ def _read_bed(path: Path) -> Iterator[Interval]:
     """Its starts count from 0, and its ends from 1. A header may say that they stand in other columns."""
     rows = {number: _cells(decode(line)) for number, line in numbered_lines(path)}
     rows = {number: cells for number, cells in rows.items() if any(cells) and cells[0] not in ("track", "browser")}
-    columns, n_titles, has_regions = _take_columns(rows, path), 0, False
+    n_rows, columns = len(rows), _take_columns(rows, path)
+    has_header, n_titles, has_regions = len(rows) < n_rows, 0, False
     for number, cells in rows.items():
         name, *bounds = (cells[column] if column < len(cells) else "" for column in columns)
-        if cells[0].startswith("#"):
+        if cells[0].startswith("#") and not re.fullmatch(r"#[A-Z/0]+[!?]?", cells[0]):  # a spreadsheet's error
             continue
-        if name and all(map(_BED_NUMBER.fullmatch, bounds)):
+        if all(map(_BED_NUMBER.fullmatch, bounds)):
+            if is_missing(name) or not re.fullmatch(r"[\w.|*:-]+", name):
+                raise InputError(f"{name[:40]!r} is not a chromosome", file=path, place=f"line {number}")
             start, end = (int(float(cell)) for cell in bounds)
             if end <= start:
                 cause = "the end must be above the start, as a BED file gives position 100 alone as 99 and 100"
                 raise InputError(cause, file=path, place=f"line {number}")
             has_regions = True
-            yield normalise_chromosome(name), start + 1, min(end, LAST_POSITION)
-        elif (
-            has_regions or re.match(rf"{_CHROMOSOME.pattern}\b", name) or (n_titles := n_titles + 1) > MOST_TITLE_LINES
-        ):
+            yield normalise_chromosome(name.removesuffix(".0")), start + 1, min(end, LAST_POSITION)
+            continue
+        is_meant = has_regions or has_header or re.match(rf"{_CHROMOSOME.pattern}\b", name)
+        if is_meant or (n_titles := n_titles + 1) > MOST_TITLE_LINES:
             cause = "a line of a BED file begins with a chromosome, a start and an end, in plain digits"
-            rounded = any(re.fullmatch(r"[\d.,]+E\+\d+", cell) for cell in bounds)
-            raise (InputError if has_regions else NotRegionsError)(
-                cause + "; a spreadsheet may have rounded these" * rounded, file=path, place=f"line {number}"
-            )
+            if any(re.fullmatch(r"[\d.,]+E\+\d+", cell) for cell in bounds):
+                cause += "; a spreadsheet may have rounded these"
+            raise (InputError if is_meant else NotRegionsError)(cause, file=path, place=f"line {number}")
     if not has_regions:
         raise NotRegionsError("lists no regions; each line needs a chromosome, a start and an end", file=path)
 
