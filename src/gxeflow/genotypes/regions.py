@@ -116,7 +116,7 @@ def _read_bed(path: Path) -> Iterator[Interval]:
         if cells[0].startswith("#") and not re.fullmatch(r"#[A-Z/0]+[!?]?", cells[0]):  # a spreadsheet's error
             continue
         if all(map(_BED_NUMBER.fullmatch, bounds)):
-            if is_missing(name) or not re.fullmatch(r"[\w.|*:-]+", name):
+            if is_missing(name) or not re.fullmatch(r"[\w.|*:-]+", name, re.ASCII):
                 raise InputError(f"{name[:40]!r} is not a chromosome", file=path, place=f"line {number}")
             start, end = (int(float(cell)) for cell in bounds)
             if end <= start:
