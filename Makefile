@@ -18,7 +18,7 @@ test: $(VENV)/.installed $(FOR_R)
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
 test-product: $(VENV)/.installed
-	$(BIN)/pytest -m product tests/product tests/release --numprocesses=2 --dist=worksteal
+	$(BIN)/pytest -m product tests/product tests/release tests/workflow --numprocesses=2 --dist=worksteal
 
 # Needs root, and Debian's slurm-wlm and munge. Each worker has its own Slurm, and spends much of its time waiting.
 test-cluster: $(VENV)/.installed

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 import yaml
 
 from gxeflow.config import read_config
@@ -60,6 +61,12 @@ class Study:
 
     def run_in_process(self, *, before="report"):
         """Run every job up to the first of the rule `before`, and return that one if it has keys."""
+        with pytest.MonkeyPatch.context() as patch:
+            if before:  # drawing is most of a small scan's time, and a later report draws what is not there
+                patch.setattr("gxeflow.jobs.scan_table._keep_figure", lambda *_: None)
+            return self._run_jobs(before)
+
+    def _run_jobs(self, before):
         early = ("convert", "kinship", "cut_blocks", "ancestry")
         for rules in (early[:2], early[2:]):
             for job in all_jobs(Schedule.at_most(plan := self.plan)):

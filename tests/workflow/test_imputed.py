@@ -93,6 +93,7 @@ def test_a_bgen_gives_the_numbers_of_its_dosages_and_warns_of_poor_ones(study, c
     assert_allclose(study.table("variance").estimate, expected.estimate, rtol=0, atol=1e-9)
 
 
+@pytest.mark.product
 def test_uk_biobanks_files_as_they_come(tmp_path, chances):
     """No IDs in the files, one .sample for the autosomes, an X with fewer people, withdrawals, and array data."""
     rng, ids = np.random.default_rng(2), ["-1", *IDS[1:-1], "-2"]

@@ -52,6 +52,7 @@ def test_partition_shares_robusts_a_and_gives_pythons_numbers(tmp_path, route, m
     assert not leftovers(study.plan, matrices=False)
 
 
+@pytest.mark.product
 def test_an_edited_annotation_repeats_only_partition(tmp_path):
     study = simulated(
         tmp_path, "annotation", analyses=["robust", "partition", "scan"], gram_on="gpu", traits=["trait1"]

@@ -88,19 +88,24 @@ def the_mice(folder, **config):
 
 def test_auto_lists_the_pairs_of_plink_and_drops_as_its_table_does(tmp_path):
     mice = shared("data/mice/chr19")
-    plink2(tmp_path, f"--bfile {mice} --make-king-table --king-table-filter 0.0442 --out king")
-    study = the_mice(tmp_path, samples={"kinship": "auto"}).set(genotypes=mice.with_suffix(".bed")).run_in_process()
+    (tmp_path / "some.txt").write_text("".join(mice.with_suffix(".fam").read_text().splitlines(True)[::4]))
+    plink2(tmp_path, f"--bfile {mice} --keep some.txt --make-king-table --king-table-filter 0.0442 --out king")
+    some = {"keep": str(tmp_path / "some.txt"), "kinship_cutoff": 0.25}
+    study = (
+        the_mice(tmp_path, samples=some | {"kinship": "auto"}).set(genotypes=mice.with_suffix(".bed")).run_in_process()
+    )
     ours, theirs = study.table("kinship"), pd.read_csv(tmp_path / "king.kin0", sep="\t").dropna()
     both = ours.merge(theirs, left_on=["IID1", "IID2"], right_on=["IID2", "IID1"])
     assert len(ours) == len(theirs) == len(both) > 10_000
     for column in ("NSNP", "HETHET", "IBS0", "KINSHIP"):
         np.testing.assert_allclose(both[f"{column}_x"], both[f"{column}_y"], rtol=6e-6)
     samples, tests = study.table("samples"), (study.output / "scan/CD8.male.tsv.gz").read_bytes()
-    study.set(samples={"kinship": str(study.output / "kinship.tsv")}).run_in_process()
+    study.set(samples=some | {"kinship": str(study.output / "kinship.tsv")}).run_in_process()
     pd.testing.assert_frame_equal(study.table("samples"), samples)
     assert "related" in set(samples.step) and (study.output / "scan/CD8.male.tsv.gz").read_bytes() == tests
 
 
+@pytest.mark.product
 def test_auto_through_snakemake_passes_over_chromosome_x_and_is_not_repeated(tmp_path):
     study = Study.simulated(tmp_path, samples=200, variants=6000, chromosomes=2, n_traits=1, covariates=[])
     for chromosome, copied in ((1, 5), (2, 20)):  # a byte holds four samples

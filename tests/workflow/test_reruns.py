@@ -58,6 +58,7 @@ def test_an_edited_covariate_reruns_all_but_the_matrix_of_g(study):
     assert study.pending_jobs() == expected
 
 
+@pytest.mark.product
 def test_undoing_an_edit_does_not_serve_its_tables(study):
     original = Path(study.config["phenotypes"]).read_bytes()
     study.edit_table(edit("trait2"))

@@ -142,6 +142,7 @@ def test_without_a_ridge_a_rare_exposure_is_refused_with_a_block_size_that_works
 
 
 @pytest.mark.parametrize("device", DEVICE_NAMES)
+@pytest.mark.product
 def test_ancestry_through_snakemake(tmp_path, device):
     ancestry = {"components": 2, "clusters": 3}
     sizes = {"samples": 900, "variants": 300, "n_traits": 1, "scenario": "ancestry", "block_size": 75}

@@ -76,6 +76,7 @@ def test_the_mice_match_plink(tmp_path):
         assert_printed(stats.f.sf(stats.f.isf(ours.p_joint, 2, ours.n - 5), 2, ours.n), joint.P)
 
 
+@pytest.mark.product
 def test_a_scan_runs_in_chunks_that_rerun_singly(tmp_path):
     options = {"chunk_size": 30, "lead_p": 1e-4, "genome_assembly": "GRCh38"}
     study = Study.simulated(tmp_path, samples=3000, chromosomes=2, traits=["trait1"], analyses=["scan"], scan=options)

@@ -116,10 +116,14 @@ def scan_table(plan: Plan, table: str) -> None:
     warnings = [*findings.warnings(inflation, plan.config["qc"]), *[INVALID] * (not complete)]
     leads = list(findings.leads(1000 * options["clump_kb"]))
     write_arrays(plan.path(SCAN_TABLE(table), ".h5"), points := findings.points())
-    reported = ReportedScan(scan.trait, scan.exposure, scan.stem, leads, points, findings.withheld)
-    write_arrays(plan.paths.drawn(table), gallery.draw(gallery.scan_exhibit(reported, options["lead_p"])))
+    _keep_figure(plan, table, ReportedScan(scan.trait, scan.exposure, scan.stem, leads, points, findings.withheld))
     summary = ScanSummary(names, leads, inflation, fit.notes, warnings, dict(findings.withheld), emulated, qc_notes)
     write_record(plan.path(SCAN_TABLE(table)), summary)
+
+
+def _keep_figure(plan: Plan, table: str, scan: ReportedScan) -> None:
+    """Drawn here, while the card works, so that the report need not."""
+    write_arrays(plan.paths.drawn(table), gallery.draw(gallery.scan_exhibit(scan, plan.config["scan"]["lead_p"])))
 
 
 def _qc_notes(schedule: Schedule, n_passing: Mapping[str, int]) -> list[str]:
