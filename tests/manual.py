@@ -49,7 +49,7 @@ def follow_page(name, examples, readme, folder):
         assert len(pd.read_csv(folder / "fto" / "scan" / "bmi.activity.tsv.gz", sep="\t")) == 10
         run(folder, "gxeflow run biobank.yaml")
         found = pd.read_csv(folder / "results" / "scan" / "bmi.activity.tsv.gz", sep="\t", dtype={"chromosome": str})
-        assert found.groupby("chromosome").n.max().to_dict() == {"1": 590, "16": 590, "23": 570}
+        assert found.groupby("chromosome").n.max().to_dict() == {"1": 591, "16": 591, "23": 571}
         assert found["info"].min() >= 0.8
         assert "Findings" in (folder / "results" / "report.html").read_text()
     if name == "tutorial":
@@ -130,7 +130,7 @@ def _lay_out_files(folder):
 
 
 def _lay_out_biobank(folder):
-    """Of 600 people, 4 have negative IDs, 5 have withdrawn since, and 1 is a relative. X lacks the last 20."""
+    """Of 600 people, 4 have negative IDs, 5 have withdrawn since, and 2 are relatives. X lacks the last 20."""
     run(folder, "gxeflow simulate array --samples=600 --variants=200 --traits=2 --chromosomes=2")
     rng, ids = np.random.default_rng(0), [-1, -2, -3, -4, *range(1_000_004, 1_000_600)]
     for number in (1, 2):

@@ -15,6 +15,7 @@ from studies import Study
 
 from gxeflow.analyses.robust import estimation
 from gxeflow.files.records import FORMAT_VERSION
+from gxeflow.pipeline import plan as pipeline_plan
 from gxeflow.pipeline.rules import AB_SOLVE
 from gxeflow.pipeline.schedule import Schedule
 
@@ -29,6 +30,7 @@ with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
     files = {"genotypes": ["chr1.bed", "dosages.txt"], "phenotypes": "traits.tsv", "output": "results"}
     settings = {"analyses": ["robust", "monsterlm", "ols", "scan"], "ancestry": {"components": 1}}
     settings |= {"robust": {"null_traits": 2}, "scan": {"lead_p": 0.05}}
+    pipeline_plan.FEWEST_SURVEYED = 0  # so that even these few variants give a survey
     study = Study.simulated(Path(), samples=120, variants=6, n_traits=1, **files | settings)
     os.utime("chr1.bed", (1e9, 1e9))  # a store checks its .bed's time to the nanosecond, which an archive rounds
     study.run_in_process(before=None)

@@ -17,7 +17,7 @@ def test_check_reports_counts_and_needs(tmp_path, capsys):
     study = Study.simulated(tmp_path, chromosomes=2, device="auto", gpu_memory_gb=0.00002)
     assert main(["check", str(study.path), "--profile", "slurm"]) == 0
     said = capsys.readouterr().out
-    for words in ("400 samples and 60 variants in 2 file(s)", "Jobs: 21", "Memory: ", "GPUs: 4 of 20.0 kB", "stored A"):
+    for words in ("400 samples and 60 variants in 2 file(s)", "Jobs: 20", "Memory: ", "GPUs: 4 of 20.0 kB", "stored A"):
         assert words in said
     assert not (study.output / "work" / "stores").exists()
 

@@ -125,7 +125,7 @@ def test_uk_biobanks_files_as_they_come(tmp_path, chances):
     assert leftovers(study.plan, matrices=False) == []
 
     study.set(scan={"genotypes": str(tmp_path / "imp_chr[12].bgen")})
-    repeated = dict.fromkeys(("cut_blocks", "scan", "scan_labels", "scan_table", "survey"), 1)
+    repeated = dict.fromkeys(("cut_blocks", "scan", "scan_labels", "scan_table"), 1)
     assert finished_jobs(study.command("run")) == repeated | ENDING
 
 

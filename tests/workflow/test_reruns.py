@@ -88,9 +88,9 @@ def test_a_dry_run_works_between_the_stages(tmp_path):
     study = Study.simulated(tmp_path, device="cuda", gpu_memory_gb=1)
     assert study.pending_jobs()["convert"] == 1
     study.run_in_process(before="ab_matrix")
-    assert study.pending_jobs() == {"ab_matrix": 2, "ab_vectors": 2, "solve": 2, "survey": 1} | ENDING
+    assert study.pending_jobs() == {"ab_matrix": 2, "ab_vectors": 2, "solve": 2} | ENDING
     study.run_in_process(before="solve")
-    assert study.pending_jobs() == {"solve": 2, "survey": 1} | ENDING
+    assert study.pending_jobs() == {"solve": 2} | ENDING
 
 
 def test_a_refused_trait_does_not_stop_the_others(tmp_path):

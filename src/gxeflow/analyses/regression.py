@@ -1,11 +1,10 @@
-"""What an analysis by block regressions consists of, and the rows that its fits give the result tables.
+"""What an analysis by block regressions consists of.
 
 Such an analysis names one or more *models*. Each has a `Design`, which says how to make X [samples, columns] from
 a block of variants. `driver.py` fits every model to every block, for many traits at once, and the analysis adds
 the fits up to its estimates. The pipeline knows an analysis only as a `BlockAnalysis`.
 """
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal
@@ -13,11 +12,9 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from gxeflow.analyses.statistics import adjusted_r2, f_test
 from gxeflow.arrays import Flags, Floats, Integers
 from gxeflow.cohort.variables import Context
 from gxeflow.files.records import Fields, renamed, stored_as
-from gxeflow.files.tsv import p_value_text
 from gxeflow.genotypes.blocks import Block, SampleRows, Split, VariantSet
 from gxeflow.genotypes.encoding import Encoding
 from gxeflow.linalg.memory import Problem
@@ -30,16 +27,6 @@ Scale = Literal["raw", "standardised", "ranks"]
 
 E = "E"  # what the terms of an analysis with one exposure call it
 PREDICTIONS = "predictions"  # among a fit's sums, those that only a scan uses
-Z_95 = 1.96
-VARIANCE_COLUMNS = (
-    *("analysis", "trait", "exposure", "component", "scale", "group", "estimate", "se", "ci_low", "ci_high"),
-    *("p_value", "n_samples", "n_variants", "neg_log_10_p_value", "null_rejected", "times_counted"),
-)
-BLOCK_COLUMNS = (
-    *("analysis", "trait", "exposure", "block", "model", "n", "columns", "rank", "r2", "adj_r2", "f_statistic"),
-    *("f_p_value", "iterations", "residual", "gpus", "gpus_emulated", "chromosome", "n_variants"),
-    *("f_neg_log_10_p_value", "group", "left_out"),
-)
 
 
 @dataclass(frozen=True)
@@ -320,40 +307,3 @@ class BlockAnalysis:
     models_of: str | None = None
     joins_exposures: bool = False
     is_annotated: bool = False
-
-
-def variance_row(found: Estimate) -> dict[str, Any]:
-    return {
-        "component": found.component,
-        "scale": found.scale,
-        "estimate": found.estimate,
-        "se": found.se,
-        "ci_low": found.estimate - Z_95 * found.se,
-        "ci_high": found.estimate + Z_95 * found.se,
-        **p_value_cells(found.log_p),
-        "null_rejected": found.null_rejected,
-        "times_counted": found.times_counted,
-        "warnings": found.warnings,
-    }
-
-
-def p_value_cells(log_p: float) -> dict[str, Any]:
-    return {"p_value": p_value_text(log_p), "neg_log_10_p_value": -log_p / math.log(10)}
-
-
-def block_row(fit: BlockFit, trait: int) -> dict[str, Any]:
-    r2, n_free = float(fit.r2[trait]), fit.n_samples - fit.absorbed
-    statistic, log_p = f_test(r2, n_free, fit.rank, intercept=fit.intercept)
-    return {
-        "n": fit.n_samples,
-        "columns": fit.columns,
-        "rank": fit.rank,
-        "r2": r2,
-        "adj_r2": adjusted_r2(r2, n_free, fit.rank),
-        "f_statistic": statistic,
-        "f_p_value": p_value_text(log_p),
-        "f_neg_log_10_p_value": -log_p / math.log(10),
-        "iterations": int(fit.iterations[trait]),
-        "residual": float(fit.residual[trait]),
-        "left_out": fit.left_out,
-    }

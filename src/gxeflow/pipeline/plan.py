@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gxeflow.analyses import BLOCK_ANALYSES
-from gxeflow.analyses.kinship import AUTO
+from gxeflow.analyses.kinship import AUTO, FEWEST_SURVEYED
 from gxeflow.analyses.regression import Effort, Size
 from gxeflow.files.records import Fields, renamed, stored_as
 from gxeflow.genotypes.blocks import Split, block_size_of
@@ -316,10 +316,12 @@ class Plan:
     @cached_property
     def surveyed(self) -> dict[str, str]:
         """What is looked for in the genotypes, each with the blocks that it is looked for in."""
-        wanted = {}
-        if self.survey_set and not any(self.config["samples"]["kinship"] or []):
+        wanted: dict[str, str] = {}
+        if not self.survey_set or max(self.n_variants, self.n_scanned) < FEWEST_SURVEYED:
+            return wanted
+        if not any(self.config["samples"]["kinship"] or []):
             wanted["relatives"] = next(iter(self.blockings))
-        if self.survey_set and {"robust", "scan"} <= set(self.config["analyses"]):
+        if {"robust", "scan"} <= set(self.config["analyses"]):
             wanted["ld_score"] = self.scan_blocking
         return wanted
 

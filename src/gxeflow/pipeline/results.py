@@ -8,16 +8,9 @@ from typing import Any
 from gxeflow.analyses import BLOCK_ANALYSES, VARIANCE_ANALYSES
 from gxeflow.analyses.kinship import Survey
 from gxeflow.analyses.partition import disagreement
-from gxeflow.analyses.regression import (
-    BLOCK_COLUMNS,
-    VARIANCE_COLUMNS,
-    BlockFit,
-    Totals,
-    add_sums,
-    block_row,
-    variance_row,
-)
+from gxeflow.analyses.regression import BlockFit, Totals, add_sums
 from gxeflow.analyses.robust.predictions import unpredicted
+from gxeflow.analyses.rows import BLOCK_COLUMNS, VARIANCE_COLUMNS, block_row, variance_row
 from gxeflow.analyses.scan.findings import INFLATION_COLUMNS, LEAD_COLUMNS, unexplained_inflation
 from gxeflow.arrays import Floats
 from gxeflow.files.tsv import Row

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gxeflow.analyses.scan import ScanResults
 from gxeflow.analyses.scan.gwas_ssf import Tested
+from gxeflow.analyses.scan.results import ScanResults
 from gxeflow.arrays import Flags
 from gxeflow.errors import GxeflowError
 from gxeflow.files.atomic import atomic_path

@@ -11,7 +11,7 @@ import pandas as pd
 import yaml
 
 from gxeflow import wording
-from gxeflow.analyses.regression import Z_95
+from gxeflow.analyses.rows import Z_95
 from gxeflow.report.findings import StudyResults
 from gxeflow.report.gallery import Exhibit
 from gxeflow.wording import EVERYONE, counted

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from gxeflow.analyses.regression import Z_95
+from gxeflow.analyses.rows import Z_95
 from gxeflow.report.findings import ReportedScan
 
 WIDTH = 9.0  # inches

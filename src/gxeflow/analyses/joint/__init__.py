@@ -21,18 +21,8 @@ import numpy as np
 import scipy
 
 from gxeflow.analyses import partition, robust
-from gxeflow.analyses.regression import (
-    BlockFit,
-    Design,
-    E,
-    Options,
-    Outline,
-    OwnTable,
-    Size,
-    Targets,
-    Term,
-    p_value_cells,
-)
+from gxeflow.analyses.regression import BlockFit, Design, E, Options, Outline, OwnTable, Size, Targets, Term
+from gxeflow.analyses.rows import p_value_cells
 from gxeflow.analyses.statistics import (
     KNOTS,
     curve_terms,

@@ -30,6 +30,7 @@ MOST_VARIANTS = 2_000_000
 SCREENED_VARIANTS = {"cpu": 16_384, "cuda": 32_768}  # with fewer, more pairs must be counted in full
 MOST_CANDIDATES = 20_000_000
 VARIANTS_AT_ONCE = 8192
+FEWEST_SURVEYED = 200
 SURVEYED_VARIANTS = 40_000  # about the most that a survey reads
 
 

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from gxeflow.analyses.kinship import FEWEST_SURVEYED
 from gxeflow.analyses.kinship.planes import Screen, count_pairs, king_robust, most_telling, read_planes
 from gxeflow.arrays import Floats, evenly_spaced
 from gxeflow.genotypes.blocks import SampleRows, VariantSet, take_across
 from gxeflow.wording import MANY_RELATIVES
 
-FEWEST_VARIANTS = 200
 SUSPECTING_VARIANTS, CONFIRMING_VARIANTS = 2048, 4096
 SUSPECTED = (0.125, 0.177, 0.25)  # the higher levels serve where variants are few
 # A sample's kinships with all the others add up to this on average if one in 25 has a sibling.
@@ -30,7 +30,7 @@ def warn_of_relatives(blocks: Sequence[VariantSet], rows: SampleRows, threads: i
     Unless the genome `is_long`, LD may reach from end to end, and only close pairs count.
     """
     parts = [block for block in blocks if block.block.allele_counts]
-    if (n_variants := sum(map(len, parts))) < FEWEST_VARIANTS:
+    if (n_variants := sum(map(len, parts))) < FEWEST_SURVEYED:
         return None
     n_samples, places = len(next(iter(rows.values()))), np.arange(2 * n_variants // 5)
     n_examined = min(n_samples, math.isqrt(2 * PAIRS_FOR_EACH_SAMPLE * n_samples))

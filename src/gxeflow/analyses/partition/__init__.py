@@ -18,8 +18,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gxeflow.analyses import robust
-from gxeflow.analyses.regression import BlockFit, Effort, Options, OwnTable, Targets, p_value_cells
+from gxeflow.analyses.regression import BlockFit, Effort, Options, OwnTable, Targets
 from gxeflow.analyses.robust.estimation import COMPONENTS
+from gxeflow.analyses.rows import p_value_cells
 from gxeflow.analyses.statistics import jackknife_variance, log_f_tail
 from gxeflow.arrays import Floats
 from gxeflow.cohort.variables import Context

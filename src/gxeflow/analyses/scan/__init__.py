@@ -9,15 +9,14 @@ Newton step from it, with sandwich or model errors. That is exact for the identi
 large effect or a small p-value are refitted to convergence. Relatives share both variants and residuals, which adds
 one term to the covariance of each variant's scores.
 
-This module has the null model, the results and the cost. `weights.py` turns the null models into one fixed matrix,
-`scanner.py` multiplies the variants with it, `estimates.py`, `saddlepoint.py` and `refit.py` test them, `findings.py`
-picks the lead variants, `spread.py` sums up the p-values, and `gwas_ssf.py` has the columns of the files.
+This module has the null model and the cost. `weights.py` turns the null models into one fixed matrix, and `scanner.py`
+multiplies the variants with it. `estimates.py`, `saddlepoint.py` and `refit.py` test them, and `results.py` holds that.
+`findings.py` picks the leads, `spread.py` sums up the p-values, and `gwas_ssf.py` has the columns of the files.
 """
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
-from enum import IntEnum
+from dataclasses import dataclass, field, replace
 from itertools import combinations
 from typing import Any
 
@@ -45,7 +44,7 @@ from gxeflow.analyses.statistics import (
     rank_normal,
     standardise,
 )
-from gxeflow.arrays import Flags, Floats, Integers
+from gxeflow.arrays import Flags, Floats
 from gxeflow.cohort.relatives import NO_RELATIVES, Relatives
 from gxeflow.cohort.variables import Context, with_intercept
 from gxeflow.errors import ConvergenceError
@@ -67,8 +66,6 @@ BYTES_PER_WEIGHT = 17  # in float64, as int8 slices, and in the basis that they 
 BYTES_PER_COARSE_WEIGHT = 11  # the same on average, where most are in float32
 COARSE_FROM_SAMPLES = 20_000
 
-BY_TERM = ("beta", "se", "log_p", "cov_g_gxe")
-CODES = ("withheld", "refitted")
 STORED_BYTES = 90  # of one test
 
 
@@ -303,78 +300,6 @@ def _with_what_curve_fits(design: NullDesign, cases: Flags) -> tuple[LogisticFit
         return fit, 0
     squared = fit_logistic(design.straightened(design.n_curved - design.n_squares).columns, cases)
     return (squared, design.n_curved - design.n_squares) if holds(squared) else (straight, design.n_curved)
-
-
-class Withheld(IntEnum):
-    """Why a variant has no interaction estimate."""
-
-    NO = 0
-    CONSTANT = 1
-    MISSING = 2
-    RARE = 3
-    SMALL_CELL = 4
-    COLLINEAR = 5
-    ONE_CLASS = 6
-    NO_CARRIERS = 7
-    UNCONVERGED = 8
-    NO_MODEL = 9
-
-
-@dataclass
-class ScanResults:
-    """Arrays by variant. Those in `BY_TERM` have a column for each term of the exposure."""
-
-    withheld: Integers
-    frequency: Floats
-    beta: Floats
-    se: Floats
-    log_p: Floats
-    beta_g: Floats
-    se_g: Floats
-    cov_g_gxe: Floats
-    log_p_all: Floats
-    log_p_joint: Floats
-    beta_marginal: Floats
-    se_marginal: Floats
-    log_p_marginal: Floats
-    refitted: Floats  # 1 or 0
-
-    @classmethod
-    def joined(cls, runs: Sequence["ScanResults"]) -> "ScanResults":
-        return cls(*map(np.concatenate, zip(*(vars(run).values() for run in runs), strict=True)))
-
-    @classmethod
-    def withholding(cls, n_variants: int, n_terms: int) -> "ScanResults":
-        """For variants whose file has too few of the samples for any test."""
-        table = np.full((n_variants, len(fields(cls)) + len(BY_TERM) * (n_terms - 1)), np.nan)
-        table[:, 0], table[:, -1] = Withheld.NO_MODEL, 0
-        return cls.of_table(table)
-
-    def of_term(self, term: int) -> "ScanResults":
-        own = {name: getattr(self, name)[:, term : term + 1] for name in BY_TERM}
-        return replace(self, **own, log_p_all=self.log_p[:, term])
-
-    def as_records(self) -> NDArray[np.void]:
-        """As they are stored: the codes in a byte, and no test of all terms where there is only one."""
-        kept = {name: values for name, values in vars(self).items() if name != "log_p_all" or self.beta.shape[1] > 1}
-        kinds = [(name, "u1" if name in CODES else "f8", values.shape[1:]) for name, values in kept.items()]
-        return np.rec.fromarrays(list(kept.values()), dtype=np.dtype(kinds)).view(np.ndarray)
-
-    @classmethod
-    def of_stored(cls, stored: NDArray[Any]) -> "ScanResults":
-        if stored.dtype.names is None:  # format version 1 has a table, without `refitted`
-            return cls.of_table(np.pad(stored, ((0, 0), (0, 1))))
-        found = {name: stored[name].astype(np.int64 if name == "withheld" else float) for name in stored.dtype.names}
-        return cls(**{"log_p_all": found["log_p"][:, 0]} | found)
-
-    @classmethod
-    def of_table(cls, table: Floats) -> "ScanResults":
-        """From [variants, fields]."""
-        names = [one.name for one in fields(cls)]
-        n_terms = 1 + (table.shape[1] - len(names)) // len(BY_TERM)
-        parts = np.split(table, np.cumsum([n_terms if name in BY_TERM else 1 for name in names[:-1]]), axis=1)
-        values: list[Any] = [part if name in BY_TERM else part[:, 0] for name, part in zip(names, parts, strict=True)]
-        return cls(values[0].astype(np.int64), *values[1:])
 
 
 def cost(n_samples: int, n_weights: Sequence[int], blocks: Sequence[Block], *, on_gpu: bool, decodes: bool) -> Cost:

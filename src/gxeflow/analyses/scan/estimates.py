@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gxeflow.analyses.scan import Withheld
+from gxeflow.analyses.scan.results import Withheld
 from gxeflow.analyses.statistics import log_chi2_tails, log_f_tails
 from gxeflow.arrays import Floats
 

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gxeflow.analyses.scan import NullDesign, ScanResults, Withheld
+from gxeflow.analyses.scan import NullDesign
 from gxeflow.analyses.scan.gwas_ssf import LABEL_COLUMNS, REASONS, Tested
+from gxeflow.analyses.scan.results import ScanResults, Withheld
 from gxeflow.analyses.scan.spread import Distribution, ScanPoints, Skyline
 from gxeflow.arrays import Flags, Floats
 from gxeflow.files.tsv import p_value_text

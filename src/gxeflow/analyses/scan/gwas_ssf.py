@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gxeflow.analyses.scan import NullDesign, ScanResults, Withheld
+from gxeflow.analyses.scan import NullDesign
+from gxeflow.analyses.scan.results import ScanResults, Withheld
 from gxeflow.arrays import Flags, Floats
 from gxeflow.files.formatting import MISSING, Field, LogP, Texts, format_lines
 from gxeflow.genotypes.blocks import Labels

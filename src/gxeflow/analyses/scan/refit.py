@@ -17,8 +17,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gxeflow.analyses.scan import ScanResults, Withheld
 from gxeflow.analyses.scan.estimates import Fitted, VariantEquations, invert, tabulate
+from gxeflow.analyses.scan.results import ScanResults, Withheld
 from gxeflow.analyses.scan.weights import TraitWeights
 from gxeflow.analyses.statistics import CERTAIN, log_chi2_tails
 from gxeflow.arrays import Flags, spans

@@ -11,9 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gxeflow.analyses.scan import HOST_BYTES, ScanResults, Withheld, refit_below, saddlepoint, weight_bytes
+from gxeflow.analyses.scan import HOST_BYTES, refit_below, saddlepoint, weight_bytes
 from gxeflow.analyses.scan.estimates import VariantEquations, estimate, invert
 from gxeflow.analyses.scan.refit import Refitter, could_mislead
+from gxeflow.analyses.scan.results import ScanResults, Withheld
 from gxeflow.analyses.scan.weights import Imputed, Kind, TraitModel, TraitWeights, WeightMatrix
 from gxeflow.arrays import Floats, filled_in_turn, length, spans
 from gxeflow.genotypes.blocks import SampleRows, Split, VariantSet
