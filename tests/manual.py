@@ -46,7 +46,8 @@ def follow_page(name, examples, readme, folder):
     if name in ("README", "tutorial", "python"):
         assert "Findings" in (folder / "results" / "report.html").read_text()
     if name == "biobank":
-        assert len(pd.read_csv(folder / "fto" / "scan" / "bmi.activity.tsv.gz", sep="\t")) == 10
+        in_region = pd.read_csv(folder / "fto" / "scan" / "bmi.activity.tsv.gz", sep="\t").id.tolist()
+        assert in_region == [f"rs{number}" for number in range(50, 60) if number % 5 != 4]  # `qc.info` still holds
         run(folder, "gxeflow run biobank.yaml")
         found = pd.read_csv(folder / "results" / "scan" / "bmi.activity.tsv.gz", sep="\t", dtype={"chromosome": str})
         assert found.groupby("chromosome").n.max().to_dict() == {"1": 591, "16": 591, "23": 571}

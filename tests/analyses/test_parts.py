@@ -79,6 +79,15 @@ def test_an_annotation_that_cannot_be_tested_gets_its_reason():
     assert whole.p_value.isna().all() and (whole.se > 0).all()
 
 
+def test_flags_in_a_series_go_by_their_index():
+    rng, matrix, e, y, _ = cohort(1)
+    frame = pd.DataFrame(matrix).add_prefix("rs")
+    flags = pd.Series(rng.random(M) < 0.3, frame.columns)
+    given = flags.to_numpy(), flags.sort_index(), flags.to_numpy().astype(object), set(flags.index[flags])
+    found = [gxeflow.partition(frame, y[:, 0], e, None, {"a": one}, **PLAIN).parts.estimate.iloc[-1] for one in given]
+    assert_allclose(found, found[0], rtol=1e-12, equal_nan=False)
+
+
 @pytest.mark.parametrize("device", DEVICE_NAMES)
 def test_joint_equals_the_dense_one(device, tolerance):
     rng, matrix, e, y, covariates = cohort(2)
@@ -118,6 +127,13 @@ def test_joint_counts_the_samples_that_lack_an_exposure_and_names_one_that_follo
         gxeflow.joint(matrix, y, exposures.assign(sum=exposures.e + exposures.gaps), **PLAIN)
     with pytest.raises(InputError, match="column 'kind': the exposure has 3 categories"):
         gxeflow.joint(matrix, y, exposures.assign(kind=["a", "b", "c"] * 200), **PLAIN)
+    covariates, common = rng.standard_normal((N, 12)), rng.random(N) < 0.4
+    with pytest.raises(InputError, match="the exposure 'rare' rests on so few samples"):
+        gxeflow.joint(matrix, y, pd.DataFrame({"e": e, "rare": np.arange(N) < 10}), covariates, **PLAIN)
+    with pytest.raises(InputError, match="what tells 'ill' and 'treated' apart rests on"):
+        gxeflow.joint(matrix, y, pd.DataFrame({"ill": common, "treated": common ^ (np.arange(N) < 10)}), covariates)
+    with pytest.raises(InputError, match="the trait follows from the exposures"):
+        gxeflow.joint(matrix, e + exposures.gaps.to_numpy(), exposures, **PLAIN)
     with pytest.raises(InputError, match="from 2 to 40 exposures, not 1"):
         gxeflow.joint(matrix, y, e)
     with pytest.raises(InputError, match="use fewer of either"):

@@ -235,7 +235,7 @@ def marked(annotations: Iterable[Annotation], held: Held, blocks: Sequence[Varia
         key: start + chosen.cumsum() - 1 for (key, chosen), start in zip(held.selected.items(), starts, strict=False)
     }
     places = np.concatenate([numbers[key][own] for block in blocks for key, own in block.pieces.items()])
-    for given in annotations:
+    for given in map(_by_name_if_indexed, annotations):
         if isinstance(given, str | PathLike):
             columns.append(named_in(Path(given).expanduser(), parts))
         elif (
@@ -249,6 +249,16 @@ def marked(annotations: Iterable[Annotation], held: Held, blocks: Sequence[Varia
             cause = f"each must be a file, IDs as text, or true or false for each of the {starts[-1]:,} variants"
             raise InputError(cause, file="annotations")
     return np.split(np.array(columns, dtype=bool).reshape(-1, len(places)).T, np.cumsum(list(map(len, blocks)))[:-1])
+
+
+def _by_name_if_indexed(given: Annotation) -> Annotation:
+    """Flags in a Series whose index has text are for the variants of those IDs."""
+    if not isinstance(given, pd.Series | np.ndarray) or given.ndim != 1:
+        return given
+    if (series := pd.Series(given).infer_objects()).dtype.kind not in "biuf":
+        return given
+    is_named = series.index.dtype.kind not in "iu" and series.isin([0, 1]).all()
+    return list(map(str, series.index[series == 1])) if is_named else series.to_numpy()
 
 
 def _of_files(matrix: GenotypeMatrix) -> Held:

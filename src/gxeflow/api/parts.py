@@ -47,7 +47,7 @@ def partition(
 
     Args:
         annotations: For each name, a BED file or a list of IDs as a path; or variant IDs as text; or true or false
-            for each variant. They may overlap.
+            for each variant, in order or in a Series indexed by ID. They may overlap.
         kinship: Related pairs, from which samples are dropped.
 
     The other arguments are those of `robust`.

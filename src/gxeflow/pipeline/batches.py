@@ -88,6 +88,8 @@ def _add_by_samples(
             if joins:
                 left = np.logical_and.reduce([*list(own.steps.values())[:-1], own.has(trait)])
                 notes.append(TOGETHER.format(**words, lacking=int((left & ~list(own.steps.values())[-1]).sum())))
+            if trait in pairs:
+                notes += [f"{words['analyses']}: {note}" for note in pair.notes if note not in pairs[trait].notes]
             pairs[trait] = _merged(pairs[trait], pair, notes) if trait in pairs else _merged(pair, None, notes)
     return pairs
 
@@ -98,7 +100,7 @@ def _merged(pair: Pair, other: Pair | None, notes: list[str]) -> Pair:
         pair = replace(
             pair, refusal=refusal, refused=pair.refused + other.refused, skipped=pair.skipped + other.skipped
         )
-        pair, notes = replace(pair, warnings=pair.warnings | other.warnings), [*other.notes, *notes]
+        pair = replace(pair, warnings=pair.warnings | other.warnings)
     return replace(pair, notes=list(dict.fromkeys([*pair.notes, *notes])))
 
 

@@ -112,6 +112,7 @@ def _trait_set(
     matrix = np.array([variable.values for variable in used.values()]).T
     # Too many categories are refused below, before anything is made of them.
     terms = _exposure_terms(context) if len(context.exposure_levels) <= MOST_CATEGORIES else matrix[:, :0]
+    terms = np.column_stack([terms, *(other.values for other in context.others.values())])
     explained, with_exposure = context.covariates.explain(matrix, terms)
     causes = {name: _objection(used[name], redundant) for name, redundant in zip(used, explained, strict=True)}
     if context.exposure_levels:
@@ -138,7 +139,8 @@ def _trait_set(
         elif causes[trait]:
             refusal = fault(trait, f"the trait {causes[trait]}")
         elif determined[trait]:
-            refusal = fault(trait, f"the trait follows from the exposure {exposure!r} and any covariates")
+            source = "the exposures" if context.others else f"the exposure {exposure!r}"
+            refusal = fault(trait, f"the trait follows from {source} and any covariates")
         notes = [*shared_notes, *_coding("trait", trait, used[trait])]
         if refusal:
             pairs.append(Pair(trait, exposure, counts[trait], notes, refusal, analyses))

@@ -33,6 +33,7 @@ from gxeflow.analyses.statistics import (
 )
 from gxeflow.arrays import Floats
 from gxeflow.cohort.variables import Context, with_intercept
+from gxeflow.errors import InputError
 from gxeflow.genotypes.blocks import Split
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
 COLUMNS = ("trait", "exposure", "part", "estimate", "se", "p_value", "weight", "neg_log_10_p_value", "n_samples")
 MOST_MULTIPLIED_COVARIATES = 30  # beyond these, as with a covariate's many levels, they are not multiplied together
 MOST_NUISANCE_COLUMNS = 5000
+SMALLEST_FREE_SHARE = 1 / 3
 
 
 def count_nuisance(n_exposures: int, n_covariates: int) -> int:
@@ -76,10 +78,25 @@ def design(model: str, context: Context, options: Options) -> Design:
     fixed, free = basis[:, : 1 + len(context.covariates.names)], 1 - np.square(basis).sum(1) / n_samples
     e, weighted = _standardised(context), fixed.T * free
     z = (e - fixed @ np.linalg.lstsq(weighted @ fixed, weighted @ e)[0]) @ _roots(e)[1]  # or G would leak into G×E
+    _require_free_samples(z, free, _roots(e)[1], list(context.exposures))
     z = z @ np.linalg.inv(z.T @ (free[:, None] * z) / n_samples)  # restores what the projections take from the signal
     names = [E, *(f"{E}{number}" for number in range(2, z.shape[1] + 1))]
     exposures = dict(zip(names, np.ascontiguousarray(z.T), strict=True))
     return Design([Term("G")], np.arange(n_samples), exposures=exposures, fixed=np.ascontiguousarray(fixed))
+
+
+def _require_free_samples(z: Floats, free: Floats, whiten: Floats, names: Sequence[str]) -> None:
+    """Where the nuisance columns all but fit the samples that carry an exposure, its estimate is divided by nothing."""
+    shares, directions = scipy.linalg.eigh(z.T @ (free[:, None] * z), z.T @ z)
+    if shares[0] < SMALLEST_FREE_SHARE:
+        loadings = np.abs(whiten @ directions[:, 0])
+        named = [repr(name) for name, loading in zip(names, loadings, strict=True) if loading > loadings.max() / 2]
+        what = f"the exposure {named[0]}" if len(named) == 1 else f"what tells {' and '.join(named)} apart"
+        raise InputError(
+            f"{what} rests on so few samples that the covariates' products with the exposures fit most of it; for "
+            "`joint`, leave an exposure out, transform it, or use fewer covariates",
+            place="key `exposures`",
+        )
 
 
 def targets(traits: Floats, context: Context, options: Options) -> Targets:
@@ -138,6 +155,7 @@ def rows(
         others = np.where(len(m) > 1, expected.sum() - expected, np.nan)[:, None, None]
         v, without = m.sum(0) * unit / expected.sum(), (m.sum(0) - m) * unit / others * spread
         found.append(_parts(v, without, noise, roots, options["exposures"]))
+        found[-1][0]["warnings"] = [f"joint: {partition.UNCALIBRATED}"] * math.isnan(unit)
     return found
 
 

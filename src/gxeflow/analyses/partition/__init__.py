@@ -38,6 +38,7 @@ CLEARLY_POSITIVE = 3  # standard errors. Nearer to 0, a ratio to the total could
 DISAGREEING = 3  # standard errors
 REDUNDANT, NEARLY_FOLLOWING = 1e-9, 0.05  # shares of an annotation that those before it leave unexplained
 EMPTY, FOLLOWS = "has no variant that passes QC", "follows from the frequency bins and the annotations before it"
+UNCALIBRATED = "no variance is found even in probes that are all genetic, as with few exposed, so there is no estimate"
 IN_ONE_BLOCK = "lies in too few blocks: only one tells it from the other annotations"
 IN_FEW_BLOCKS = f"lies in too few blocks for a test: in effect {{:.1f}}, where {FEWEST_BLOCKS} are needed"
 
@@ -113,6 +114,8 @@ def rows(
             [one[component, index, trait] for one in own] for own in figures.values()
         )
         cells = {"component": COMPONENTS[component], "annotation": names[index], "n_variants": int(sizes[index])}
+        if math.isnan(part):
+            return cells | {"note": UNCALIBRATED, "warnings": [f"partition of {cells['component']}: {UNCALIBRATED}"]}
         if reasons.get(index) not in (EMPTY, IN_ONE_BLOCK):
             cells |= {"estimate": part, "se": se}
             total, total_se = (one[component, 0, trait] for one in figures["part"])
