@@ -40,7 +40,7 @@ def found_in(matrix, allocation, lowest=0.0442):
 def test_every_pair_above_the_cutoff_is_listed_with_its_kinship(device, screened, monkeypatch):
     """Without a device, bits are counted."""
     monkeypatch.setattr(find, "cpu_has_integer_products", lambda: False)
-    monkeypatch.setattr(find, "SCREENED_VARIANTS", dict.fromkeys(("cpu", "cuda"), screened))
+    monkeypatch.setattr(find, "count_screened", lambda n_samples: screened)
     monkeypatch.setattr(find, "TILE_SAMPLES", dict.fromkeys(("cpu", "cuda"), 96))
     monkeypatch.setattr(planes, "SAMPLES_IN_TILE", 64)
     rng = np.random.default_rng(0)

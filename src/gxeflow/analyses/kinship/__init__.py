@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 
 AUTO = "auto"
 MOST_VARIANTS = 2_000_000
-SCREENED_VARIANTS = {"cpu": 16_384, "cuda": 32_768}  # with fewer, more pairs must be counted in full
 MOST_CANDIDATES = 20_000_000
 VARIANTS_AT_ONCE = 8192
 FEWEST_SURVEYED = 200
@@ -58,9 +57,14 @@ class Survey:
     ld_score: float | None
 
 
+def count_screened(n_samples: int) -> int:
+    """The variants that rule pairs out. Fewer leave more pairs to be counted, which only a small cohort can afford."""
+    return 16_384 if n_samples <= 30_000 else 32_768
+
+
 def cost(n_samples: int, n_variants: int, *, on_gpu: bool) -> Cost:
     n_variants = min(n_variants, MOST_VARIANTS)
-    screened, entries = min(n_variants, SCREENED_VARIANTS["cuda" if on_gpu else "cpu"]), n_samples * n_variants
+    screened, entries = min(n_variants, count_screened(n_samples)), n_samples * n_variants
     products = n_samples**2 * screened
     planes = n_samples * max(screened, min(n_variants, VARIANTS_AT_ONCE)) * 3 / 8
     memory = TORCH_BYTES + on_gpu * CUDA_BYTES + 2 * planes + min(GB, entries) + 80 * min(MOST_CANDIDATES, n_samples**2)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gxeflow.analyses.kinship import MOST_CANDIDATES, MOST_VARIANTS, SCREENED_VARIANTS, VARIANTS_AT_ONCE, FoundPairs
+from gxeflow.analyses.kinship import MOST_CANDIDATES, MOST_VARIANTS, VARIANTS_AT_ONCE, FoundPairs, count_screened
 from gxeflow.analyses.kinship.planes import Pairs, Screen, count_pairs, king_robust, most_telling, read_planes
 from gxeflow.arrays import evenly_spaced, length, round_up, spans
 from gxeflow.cohort.relatives import THIRD_DEGREE
@@ -58,8 +58,8 @@ def find_pairs(parts: Sequence[VariantSet], rows: SampleRows, lowest: float, all
 
 def _candidates(parts: Sequence[VariantSet], rows: SampleRows, lowest: float, allocation: Allocation) -> Pairs:
     """In ascending order, with the earlier sample of each first."""
-    device, threads = allocation.device, torch.get_num_threads()
-    wanted = SCREENED_VARIANTS[device.type] * (THIRD_DEGREE / max(lowest, THIRD_DEGREE / 4)) ** 2
+    n_samples, threads = len(next(iter(rows.values()))), torch.get_num_threads()
+    wanted = count_screened(n_samples) * (THIRD_DEGREE / max(lowest, THIRD_DEGREE / 4)) ** 2
     chosen, spread = most_telling(parts, rows, int(wanted), threads)
     planes, n_chosen = read_planes(chosen, rows, threads), sum(map(len, chosen))
     screen = Screen.of(planes, n_chosen, lowest - MARGIN * spread, allow_for_gaps=True)
