@@ -13,7 +13,7 @@ from torch import Tensor
 from gxeflow.analyses.driver import Equations
 from gxeflow.linalg.columns import count_observed
 
-EXACT_ENTRIES = 2e7  # of X. Beyond them float32 serves, whose rounding is a millionth of a standard error or so
+EXACT_ENTRIES = 2e7  # of X. Beyond them float32 serves, whose rounding is far below a standard error
 
 
 class Moments:

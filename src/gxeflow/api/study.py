@@ -149,7 +149,9 @@ class ArrayStudy:
                     return
                 if "predicted_scale" in options:
                     own_fits = ((one.chromosome, fit) for one in fitted for fit in one.fits.values())
-                    self._predictions[key] = dict(self._data.predictions(batch, own_fits, targets))
+                    self._predictions[key] = dict(
+                        self._data.predictions(batch, own_fits, targets, designs[models[0].name])
+                    )
                     return
                 totals = results.add_fits(batch, fitted, targets.statistics, self._tables)
         for name, own in totals.fits.items() if totals else ():

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gxeflow.analyses.regression import Targets
+from gxeflow.analyses.regression import Design, Targets
 from gxeflow.analyses.robust.predictions import PLACE, name_among
 from gxeflow.errors import InputError
 from gxeflow.files.hdf5 import create_file, open_file, read_arrays
 from gxeflow.jobs.summarize import fitted_blocks
 from gxeflow.pipeline.plan import Plan, Scan
-from gxeflow.pipeline.rules import DESIGN_TRAITS, PREDICT
+from gxeflow.pipeline.rules import DESIGN_MODEL, DESIGN_TRAITS, PREDICT
 from gxeflow.pipeline.schedule import Schedule
 from gxeflow.pipeline.study_data import StoredData
 
@@ -23,8 +23,9 @@ def predict(plan: Plan, batch: str) -> None:
         raise InputError(f"`robust` has no predictions: {reason}", place=PLACE)
     fits = ((one.block.chromosome, fit) for one in fitted_blocks(schedule, batch) for fit in one.fits.values())
     targets = read_arrays(plan.path(DESIGN_TRAITS(batch)), Targets)
+    design = read_arrays(plan.path(DESIGN_MODEL(*plan.batches[batch].models)), Design)
     with create_file(plan.path(PREDICT(batch)), KIND) as file:
-        for name, values in StoredData(plan).predictions(plan.batches[batch], fits, targets):
+        for name, values in StoredData(plan).predictions(plan.batches[batch], fits, targets, design):
             file[name.encode().hex()] = values
 
 

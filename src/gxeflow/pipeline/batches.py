@@ -86,22 +86,21 @@ def _add_by_samples(
             words = {"analyses": " and ".join(names), "count": min(pair.remaining.values())}
             notes = [DROPPED.format(**words)] * drops
             if joins:
-                left = np.logical_and.reduce([*list(own.steps.values())[:-1], own.has(trait)])
-                notes.append(TOGETHER.format(**words, lacking=int((left & ~list(own.steps.values())[-1]).sum())))
+                *earlier, has_all = own.steps.values()
+                lacking = np.logical_and.reduce([*earlier, own.has(trait), ~has_all])
+                notes.append(TOGETHER.format(**words, lacking=int(lacking.sum())))
             if trait in pairs:
                 notes += [f"{words['analyses']}: {note}" for note in pair.notes if note not in pairs[trait].notes]
-            pairs[trait] = _merged(pairs[trait], pair, notes) if trait in pairs else _merged(pair, None, notes)
+                pair = _merged(pairs[trait], pair)
+            pairs[trait] = replace(pair, notes=list(dict.fromkeys([*pair.notes, *notes])))
     return pairs
 
 
-def _merged(pair: Pair, other: Pair | None, notes: list[str]) -> Pair:
-    if other:
-        refusal = "; ".join(dict.fromkeys(filter(None, (pair.refusal, other.refusal)))) or None
-        pair = replace(
-            pair, refusal=refusal, refused=pair.refused + other.refused, skipped=pair.skipped + other.skipped
-        )
-        pair = replace(pair, warnings=pair.warnings | other.warnings)
-    return replace(pair, notes=list(dict.fromkeys([*pair.notes, *notes])))
+def _merged(pair: Pair, other: Pair) -> Pair:
+    """With the first one's samples and notes."""
+    refusal = "; ".join(dict.fromkeys(filter(None, (pair.refusal, other.refusal)))) or None
+    refused, skipped = pair.refused + other.refused, pair.skipped + other.skipped
+    return replace(pair, refusal=refusal, refused=refused, skipped=skipped, warnings=pair.warnings | other.warnings)
 
 
 def _add_exposure(

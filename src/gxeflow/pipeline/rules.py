@@ -271,13 +271,17 @@ def _scanned_chunks(schedule: "Schedule", table: str) -> list[Job]:
     ]
 
 
+def _designs(schedule: "Schedule", batch: str) -> Iterator[Job]:
+    return map(DESIGN_MODEL, schedule.plan.batches[batch].models)
+
+
 PREDICT = Rule(
     "predict",
     "predictions",
     purpose="For each chromosome, what `robust`'s fits of the others predict of a batch of traits.",
     stage="Scanning",
     outputs=("work/predictions/{batch}.h5",),
-    needs=(lambda schedule, batch: [DESIGN_TRAITS(batch), *_fitting(schedule, [batch])],),
+    needs=(lambda schedule, batch: [DESIGN_TRAITS(batch), *_fitting(schedule, [batch])], _designs),
     cost=costs.predict,
     priority=1,
 )

@@ -165,12 +165,12 @@ class StudyData(ABC):
         return chain.from_iterable(in_threads(fit_all, sharing, outer))
 
     def predictions(
-        self, batch: Batch, fits: Iterable[tuple[str | None, BlockFit]], targets: Targets
+        self, batch: Batch, fits: Iterable[tuple[str | None, BlockFit]], targets: Targets, design: Design
     ) -> Iterator[tuple[str, NDArray[np.float32]]]:
         """For each chromosome, [traits, genotyped samples] from `robust`'s fits of the others."""
         residuals = targets.values.T[SCALES.index(self.plan.options("robust")["predicted_scale"]) :: len(SCALES)]
         members = self.members(batch.sample_set)
-        for name, values in predict(fits, residuals, self.design(self.plan.models[batch.models[0]]).order):
+        for name, values in predict(fits, residuals, design.order):
             for_all = np.zeros((len(values), len(members)), np.float32)
             for_all[:, members] = values
             yield name, for_all

@@ -77,8 +77,9 @@ def design(model: str, context: Context, options: Options) -> Design:
     basis, n_samples = _nuisance_basis(context), len(context.exposure)
     fixed, free = basis[:, : 1 + len(context.covariates.names)], 1 - np.square(basis).sum(1) / n_samples
     e, weighted = _standardised(context), fixed.T * free
-    z = (e - fixed @ np.linalg.lstsq(weighted @ fixed, weighted @ e)[0]) @ _roots(e)[1]  # or G would leak into G×E
-    _require_free_samples(z, free, _roots(e)[1], list(context.exposures))
+    whiten = _roots(e)[1]
+    z = (e - fixed @ np.linalg.lstsq(weighted @ fixed, weighted @ e)[0]) @ whiten  # or G would leak into G×E
+    _require_free_samples(z, free, whiten, list(context.exposures))
     z = z @ np.linalg.inv(z.T @ (free[:, None] * z) / n_samples)  # restores what the projections take from the signal
     names = [E, *(f"{E}{number}" for number in range(2, z.shape[1] + 1))]
     exposures = dict(zip(names, np.ascontiguousarray(z.T), strict=True))
@@ -106,9 +107,9 @@ def targets(traits: Floats, context: Context, options: Options) -> Targets:
 
 def split(context: Context, options: Options, block_size: int | None, n_variants: int) -> Split | None:
     """As for `robust` with an ordinary exposure. No size is too large here, but a jackknife needs many blocks."""
-    even = replace(context, exposure=np.resize(np.arange(2.0), len(context.exposure)))
-    own = robust.split(even, {"ridge": 1, "calibrate": True}, None, n_variants)
-    return Split(block_size, block_size) if block_size else own
+    n_samples = len(context.exposure)
+    size = block_size or robust.own_block_size(n_samples, n_variants, n_samples / 2)
+    return Split(size, size)
 
 
 def _standardised(context: Context) -> Floats:

@@ -133,12 +133,17 @@ def split(context: Context, options: Options, block_size: int | None, n_variants
     squares = np.sort(_exposure(context) ** 2)
     typical = squares[np.searchsorted(squares.cumsum(), n_samples / 2)]  # half of e's variance lies in larger ones
     at_unit_load = n_samples / (1 + typical)
-    size = LARGEST_OWN_BLOCK
-    while size > max(1, min(HEAVIEST_LOAD * at_unit_load, max(n_samples / 25, 6 * math.sqrt(n_variants)))):
-        size //= 2  # few sizes, so that sample sets mostly share their blocks
+    size = own_block_size(n_samples, n_variants, at_unit_load)
     # A sample's leverage is at most load / (load + ridge), and from `MOST_LEVERAGE` on it is left out.
     refused_from = at_unit_load * max(1, ridge * MOST_LEVERAGE / (1 - MOST_LEVERAGE))
     return Split(max(size, int(refused_from)) if block_size else size, size)
+
+
+def own_block_size(n_samples: int, n_variants: int, at_unit_load: float) -> int:
+    size = LARGEST_OWN_BLOCK
+    while size > max(1, min(HEAVIEST_LOAD * at_unit_load, max(n_samples / 25, 6 * math.sqrt(n_variants)))):
+        size //= 2  # few sizes, so that sample sets mostly share their blocks
+    return size
 
 
 def caveats(trait: Floats, options: Options) -> list[str]:

@@ -104,6 +104,12 @@ def estimate(
     return tabulate(fitted, withheld, frequency, df=df if not robust and squares is not None else None)
 
 
+def wald_statistic(beta: Tensor, covariance: Tensor, columns: slice | list[int]) -> Tensor:
+    part = beta[:, columns]
+    precision = invert(covariance[:, columns][:, :, columns], torch.zeros_like(part))[0]
+    return (part[:, :, None] * precision * part[:, None]).sum((1, 2))
+
+
 def tabulate(fitted: Fitted, withheld: Tensor, frequency: Tensor, *, df: Tensor | None) -> Floats:
     """Wald tests, as the table of `ScanResults`. With `df`, n less the columns of X, they are t and F tests."""
     beta, variance, beta_marginal, marginal_variance = fitted
@@ -119,9 +125,7 @@ def tabulate(fitted: Fitted, withheld: Tensor, frequency: Tensor, *, df: Tensor 
         return -wald / 2 if terms == 2 else wald.new_tensor(log_chi2_tails(wald.cpu().numpy(), terms))
 
     def together(first: int) -> Tensor:
-        part = beta[:, first:]
-        precision = invert(variance[:, first:, first:], torch.zeros_like(part))[0]
-        return log_p((part[:, :, None] * precision * part[:, None]).sum((1, 2)), width - first)
+        return log_p(wald_statistic(beta, variance, slice(first, None)), width - first)
 
     singly = log_p((beta[:, 1:] / se[:, 1:]) ** 2, 1)
     interaction = (beta[:, 1:], se[:, 1:], singly, beta[:, 0], se[:, 0], variance[:, 0, 1:])

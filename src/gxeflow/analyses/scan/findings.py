@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gxeflow.analyses.rows import p_value_cells
 from gxeflow.analyses.scan import NullDesign
 from gxeflow.analyses.scan.gwas_ssf import LABEL_COLUMNS, REASONS, Tested
 from gxeflow.analyses.scan.results import ScanResults, Withheld
 from gxeflow.analyses.scan.spread import Distribution, ScanPoints, Skyline
 from gxeflow.arrays import Flags, Floats
-from gxeflow.files.tsv import p_value_text
 from gxeflow.genotypes.quality import POOR_INFO
 from gxeflow.wording import UNEXPLAINED_INFLATION, counted
 
@@ -108,7 +108,7 @@ class Findings:
             position = np.array([row.get("base_pair_location", np.nan) for _, row in hits], dtype=float)
             position[(position == 0) | (chromosome == "0")] = np.nan  # as arrays write a probe that has no place
             for lead, size in clump(log_p, chromosome, position, distance):
-                strength = {"p_value": p_value_text(hits[lead][0]), "neg_log_10_p_value": -hits[lead][0] / math.log(10)}
+                strength = p_value_cells(hits[lead][0])
                 yield {"test": test, "contrast": contrast, "n_clumped": size} | hits[lead][1] | strength
 
 

@@ -17,7 +17,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gxeflow.analyses.scan.estimates import Fitted, VariantEquations, invert, tabulate
+from gxeflow.analyses.scan.estimates import Fitted, VariantEquations, tabulate, wald_statistic
 from gxeflow.analyses.scan.results import ScanResults, Withheld
 from gxeflow.analyses.scan.weights import TraitWeights
 from gxeflow.analyses.statistics import CERTAIN, log_chi2_tails
@@ -146,14 +146,9 @@ class Refitter:
                 statistic = 2 * (highest - model.fit(designs, within, zero=columns).likelihood).clamp_min(0)
                 if added is not None:
                     related, apart = (
-                        _wald(solved.beta[by_ratio], one[by_ratio], columns) for one in (solved.covariance, plain)
+                        wald_statistic(solved.beta[by_ratio], one[by_ratio], columns)
+                        for one in (solved.covariance, plain)
                     )
                     statistic *= (related / apart).where(apart > 0, 1)
                 solved.log_p[by_ratio, number] = start.new_tensor(log_chi2_tails(statistic.cpu().numpy(), len(columns)))
         return solved
-
-
-def _wald(beta: Tensor, covariance: Tensor, columns: list[int]) -> Tensor:
-    part = beta[:, columns]
-    precision = invert(covariance[:, columns][:, :, columns], torch.zeros_like(part))[0]
-    return (part[:, :, None] * precision * part[:, None]).sum((1, 2))
