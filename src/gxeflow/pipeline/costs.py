@@ -194,9 +194,11 @@ def _solving(schedule: "Schedule", problems: list[Problem], models: list[str], *
 
 def _predicted_bytes(schedule: "Schedule", batch: str) -> int:
     """Of the sums for a scan's predictions, if it has any."""
-    own, chromosomes = schedule.plan.batches[batch], {block.chromosome for block in schedule.blocks.values()}
-    predicts = "predicted_scale" in schedule.plan.options(own.analysis)
-    return predicts * PREDICTED_BYTES * own.n_samples * len(own.traits) * (len(chromosomes) + 8)
+    own = schedule.plan.batches[batch]
+    if "predicted_scale" not in schedule.plan.options(own.analysis):
+        return 0
+    chromosomes = {block.chromosome for block in schedule.blocks.values()}
+    return PREDICTED_BYTES * own.n_samples * len(own.traits) * (len(chromosomes) + 8)
 
 
 def predict(schedule: "Schedule", batch: str) -> Cost:
