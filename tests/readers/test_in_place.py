@@ -170,6 +170,8 @@ def test_bed_files_as_they_are_saved(write, text):
         ("r.bed", "1,16,53700000,54200000\n2,2,100,200\n", "r.bed: the chromosomes seem to be in column 2"),
         ("r.bed", "1,5,9\n,20,30\n", "r.bed: line 2: '' is not a chromosome"),
         ("r.bed", "#N/A,5,9\n1,20,30\n", "r.bed: line 1: '#N/A' is not a chromosome"),
+        ("r.bed", "0 5\n1 5 9\n", "r.bed: line 1: a line of a BED file"),
+        ("r.bed", "100 5\n1 5 9\n", "r.bed: line 1: a line of a BED file"),
         ("r.bed", "1 5 5\n", "r.bed: line 1: the end must be above"),
         ("r.bed", "chrom start end\n", "lists no regions"),
     ],

@@ -125,7 +125,7 @@ def _read_bed(path: Path) -> Iterator[Interval]:
             has_regions = True
             yield normalise_chromosome(name.removesuffix(".0")), start + 1, min(end, LAST_POSITION)
             continue
-        is_meant = has_regions or has_header or re.match(rf"{_CHROMOSOME.pattern}\b", name)
+        is_meant = has_regions or has_header or re.match(r"(?i)(chr)?(\d+|X|Y|MT?)\b", name)
         if is_meant or (n_titles := n_titles + 1) > MOST_TITLE_LINES:
             cause = "a line of a BED file begins with a chromosome, a start and an end, in plain digits"
             if any(re.fullmatch(r"[\d.,]+E\+\d+", cell) for cell in bounds):
