@@ -50,7 +50,7 @@ def test_coarse_weights_keep_seven_digits_of_small_p_values(device, monkeypatch,
     covariates = np.column_stack([ancestry, known[:, 0], copy, level, rng.standard_normal(N)])
     y = 0.3 * cohorts.traits(rng, matrix, e, 1)[:, 0] + ancestry + rng.standard_normal(N)
     refined, make_exact = [], scanner._Summed.make_exact
-    monkeypatch.setattr(scanner._Summed, "make_exact", lambda *call: (refined.append(len(call[2])), make_exact(*call)))
+    monkeypatch.setattr(scanner._Summed, "make_exact", lambda *call: (refined.append(len(call[3])), make_exact(*call)))
     coarse = scan(matrix, y, e, covariates, device, arithmetic, errors=errors)
     assert 0 < sum(refined) < 120
     monkeypatch.setattr(weights, "COARSE_FROM_SAMPLES", N + 1)

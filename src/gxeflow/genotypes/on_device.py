@@ -157,11 +157,12 @@ def run_length(blocks: Iterable[VariantSet], allocation: Allocation, free_share:
 def read_ahead(
     parts: Sequence[VariantSet], home: torch.device, *, pinned: bool = False, judge: Judge | None = None
 ) -> Iterator[Iterator[Loader]]:
-    """Gives each part preloaded on `home`, while a thread reads the next into a second buffer.
+    """Gives each part preloaded on `home`, while the next is read into a second buffer.
 
-    The thread starts on entry, so that making the buffers and the first read overlap the caller's preparations.
+    The first read starts on entry, to overlap the caller's preparations. Each later one starts as soon as its buffer
+    is free, even if the one before it has not ended, so that no reading thread waits for the slowest.
     """
-    size, buffers = max(Loader(part, judge=judge).preload_bytes for part in parts), list[Tensor]()
+    size, buffers = max(Loader(part, judge=judge).preload_bytes for part in parts), dict[int, Tensor]()
 
     def wait_for_card() -> None:
         """Kernels that are queued may still use the memory that is about to be written."""
@@ -169,23 +170,24 @@ def read_ahead(
             torch.cuda.synchronize(home)
 
     def load(index: int) -> Loader:
-        while len(buffers) < min(2, len(parts)):
-            buffers.append(torch.empty(size, dtype=torch.uint8, device=home, pin_memory=pinned))
+        if index < 2:
+            buffers[index] = torch.empty(size, dtype=torch.uint8, device=home, pin_memory=pinned)
             wait_for_card()
         loader = Loader(parts[index], judge=judge)
         loader.preload(buffers[index % 2], max(torch.get_num_threads(), FEWEST_READERS))
         return loader
 
     def in_turn(ahead: Future[Loader]) -> Iterator[Loader]:
+        wait([ahead])
         for index in range(1, len(parts) + 1):
-            current = ahead.result()
+            current = ahead
             if index < len(parts):
                 wait_for_card()
                 ahead = pool.submit(load, index)
-            yield current
-            current.unload()
+            yield current.result()
+            current.result().unload()
 
-    with ThreadPoolExecutor(1) as pool:
+    with ThreadPoolExecutor(2) as pool:
         yield in_turn(pool.submit(load, 0))
 
 

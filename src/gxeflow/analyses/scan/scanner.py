@@ -15,8 +15,8 @@ from gxeflow.analyses.scan import HOST_BYTES, refit_below, saddlepoint, weight_b
 from gxeflow.analyses.scan.estimates import VariantEquations, estimate, invert
 from gxeflow.analyses.scan.refit import Refitter, could_mislead
 from gxeflow.analyses.scan.results import ScanResults, Withheld
-from gxeflow.analyses.scan.weights import Imputed, Kind, TraitModel, TraitWeights, WeightMatrix
-from gxeflow.arrays import Floats, filled_in_turn, length, spans
+from gxeflow.analyses.scan.weights import Imputed, Kind, Products, TraitModel, TraitWeights, WeightMatrix, stacked
+from gxeflow.arrays import Flags, Floats, filled_in_turn, length, spans
 from gxeflow.genotypes.blocks import SampleRows, Split, VariantSet
 from gxeflow.genotypes.on_device import read_ahead, run_length
 from gxeflow.genotypes.quality import ROUNDING, Judge, Quality
@@ -30,6 +30,7 @@ from gxeflow.progress import Progress
 log = logging.getLogger(__name__)
 
 WEIGHTS_SHARE = 0.6  # of a card
+ENTRIES_AT_ONCE = {"cpu": 1 << 21, "cuda": 1 << 27}
 # The error in a natural log p that coarse weights may leave, as one standard deviation: below p = 0.01, and above.
 PRECISE_ERROR, OTHER_ERROR = 3e-8, 1e-5
 PRECISE_FROM = 5  # in the joint χ². With a p of 0.01 in any test it is 6.6, which leaves room for a saddlepoint
@@ -104,60 +105,76 @@ def scan_blocks(
 
 @dataclass(eq=False)
 class _Summed:
-    """All that the estimates of one trait need, for a run of variants.
+    """All that the estimates of some traits of one form need, for a run of variants.
 
-    `plain` and `sandwich` are what the projection's and the trait's `Products` give.
+    They take each step together, since on a card the time goes into starting it. Tensors are [traits, variants, …].
+    `plain` and `sandwich` are what the projections' and the traits' `Products` give.
     """
 
-    weights: TraitWeights
+    traits: Sequence[TraitWeights]
     imputed: Imputed
     plain: tuple[Tensor, Tensor]
     sandwich: tuple[Tensor, Tensor] | None
-    withheld: Tensor
-    frequency: Tensor
+
+    def each(self, value: Callable[[TraitWeights], Any]) -> Tensor:
+        """[traits, 1, …]"""
+        values = [value(one) for one in self.traits]
+        return (torch.stack(values) if isinstance(values[0], Tensor) else self.plain[0].new_tensor(values))[:, None]
+
+    def in_a_row(self, value: Callable[[TraitWeights], float]) -> Tensor:
+        return self.each(value).expand_as(self.imputed.fill).flatten()
 
     @cached_property
     def equations(self) -> VariantEquations:
-        (fitted, own), weights, b = self.plain, self.weights, None
-        a = own - _inner(fitted, fitted)
-        if self.sandwich and weights.spread is not None:
+        """Of each trait's variants in turn."""
+        fitted, own = self.plain
+        a = b = own - _inner(fitted, fitted)
+        if self.sandwich:
             mixed = _inner(fitted, self.sandwich[0])
-            b = weights.noise * (self.sandwich[1] - mixed - mixed.mT + _inner(fitted @ weights.spread, fitted))
-        shared = None if weights.kinship_term is None else a[:, :1, :1] * weights.kinship_term
-        scores, sizes = self.imputed[weights.scores], own.diagonal(dim1=1, dim2=2)
-        return VariantEquations(a, scores, a if b is None else b, sizes, shared)
+            spread = (fitted.flatten(1, 2) @ self.each(lambda one: one.spread)[:, 0]).view_as(fitted)
+            noise = self.each(lambda one: one.noise)[..., None, None]
+            b = noise * (self.sandwich[1] - mixed - mixed.mT + _inner(spread, fitted))
+        parts = [a, self.imputed.at([one.scores for one in self.traits]), b, own.diagonal(dim1=2, dim2=3)]
+        if self.traits[0].kinship_term is not None:
+            parts.append(a[..., :1, :1] * self.each(lambda one: one.kinship_term))
+        return VariantEquations(*(part.flatten(0, 1) for part in parts))
 
-    def values(self, genotypes: Columns, chosen: Tensor) -> Tensor:
+    def equations_of(self, trait: int) -> VariantEquations:
+        parts = (part for part in vars(self.equations).values() if part is not None)
+        return VariantEquations(*(part.unflatten(0, self.imputed.fill.shape)[trait] for part in parts))
+
+    def values(self, trait: int, genotypes: Columns, chosen: Tensor) -> Tensor:
         """[chosen variants, the trait's samples], less their shifts, with missing calls imputed."""
-        rows = self.weights.projection.rows
-        values = read_filled(genotypes, chosen, self.imputed.shift[chosen], self.imputed.fill[chosen]).to(rows.device)
+        rows, imputed = self.traits[trait].projection.rows, self.imputed
+        values = read_filled(genotypes, chosen, imputed.shift[chosen], imputed.fill[trait, chosen]).to(rows.device)
         return values if len(rows) == genotypes.n_samples else values.index_select(1, rows)
 
-    def loadings(self, genotypes: Columns, chosen: Tensor, mix: Tensor) -> Tensor:
+    def counts(self, trait: int, genotypes: Columns, chosen: Tensor) -> Tensor:
+        return self.values(trait, genotypes, chosen).add_(self.imputed.shift[chosen, None])
+
+    def loadings(self, trait: int, genotypes: Columns, chosen: Tensor, mix: Tensor) -> Tensor:
         """[chosen variants, samples]: the columns of Z = [g, g∘e…], less their fit on X, combined by `mix`."""
-        projection, slopes = self.weights.projection, (mix[:, :, None] * self.plain[0][chosen]).sum(1)
-        return self.values(genotypes, chosen).mul_(mix @ projection.terms.T).sub_(slopes @ projection.basis.T)
+        projection, slopes = self.traits[trait].projection, (mix[:, :, None] * self.plain[0][trait, chosen]).sum(1)
+        return self.values(trait, genotypes, chosen).mul_(mix @ projection.terms.T).sub_(slopes @ projection.basis.T)
 
     def spread(self) -> Tensor:
-        """[variants, terms]: the error that coarse weights leave in the diagonals of A and B."""
-        weights, (fitted, own) = self.weights, self.plain
-        products = weights.projection.products
-        if (errors := products.errors) is None:
-            return torch.zeros_like(self.equations.u)
-        if weights.products and weights.products.errors is not None:
-            errors = errors.hypot(weights.products.errors)
+        """[traits × variants, terms]: the error that coarse weights leave in the diagonals of A and B."""
+        (fitted, own), errors = self.plain, self.each(lambda one: one.projection.products.errors)
+        if self.sandwich:
+            errors = errors.hypot(self.each(lambda one: one.products and one.products.errors))
         # Each sum's error meets that column's part in the variant's fit.
-        spread = (fitted[:, :, products.n_fine :] * errors).norm(dim=2)
-        return spread.mul_((own[:, :1, 0] * (4 / weights.projection.mean_weight)).sqrt_())
+        spread = (fitted[..., -errors.shape[3] :] * errors).norm(dim=3)
+        sizes = own[..., 0, 0] * (4 / self.each(lambda one: one.projection.mean_weight))
+        return spread.mul_(sizes.sqrt_()[..., None]).flatten(0, 1)
 
-    def make_exact(self, genotypes: Columns, chosen: Tensor, most_bytes: int) -> None:
-        (fitted, own), weights = self.plain, self.weights
-        for run in spans(len(chosen), max(1, most_bytes // (8 * (2 + own.shape[1]) * genotypes.n_samples))):
-            values = self.values(genotypes, chosen[run])
-            fitted[chosen[run]] = weights.projection.products.exactly(values)
+    def make_exact(self, trait: int, genotypes: Columns, chosen: Tensor, most_bytes: int) -> None:
+        (fitted, own), weights = self.plain, self.traits[trait]
+        for run in spans(len(chosen), max(1, most_bytes // (8 * (2 + own.shape[2]) * genotypes.n_samples))):
+            values = self.values(trait, genotypes, chosen[run])
+            fitted[trait, chosen[run]] = weights.projection.products.exactly(values)
             if self.sandwich and weights.products:
-                self.sandwich[0][chosen[run]] = weights.products.exactly(values)
-        del self.equations
+                self.sandwich[0][trait, chosen[run]] = weights.products.exactly(values)
+        vars(self).pop("equations", None)
 
 
 class Scanner:
@@ -168,62 +185,54 @@ class Scanner:
     ) -> None:
         self._options, self._qc, self._workspace = options, qc, workspace
         self._weights = WeightMatrix(models, workspace, robust=options["errors"] == "robust")
+        self._by_form: dict[tuple[int, ...], list[TraitWeights]] = {}
+        for one in self._weights.models:
+            self._by_form.setdefault(one.form, []).append(one)
 
     def __call__(self, genotypes: Columns, means: Floats, *, allele_counts: bool = True) -> list[ScanResults]:
         """One result for each model. `means` need only be near each variant's mean, to keep sums from cancelling."""
-        summed = self._summed(genotypes, means, allele_counts)
-        alike: dict[tuple[int, bool, bool, bool], list[_Summed]] = {}
-        for one in summed:
-            fit = one.weights.model.fit
-            kind = one.equations.u.shape[1], fit.kinship_term is None, fit.imbalanced, fit.n_cases is None
-            alike.setdefault(kind, []).append(one)
-        found = {}
-        for (_, _, imbalanced, quantitative), traits in alike.items():
-            for one, doubts in zip(traits, _in_doubt(traits), strict=True) if self._weights.may_be_coarse else ():
-                if len(chosen := doubts.nonzero()[:, 0]):
-                    one.make_exact(genotypes, chosen.to(one.withheld.device), self._workspace.placement.tile_bytes // 4)
-            robust = traits[0].sandwich is not None
-            for one, results in zip(traits, _estimate_together(traits, robust, quantitative), strict=True):
-                if imbalanced:
-                    saddlepoint.correct(results, one.equations, partial(one.loadings, genotypes), one.weights.residual)
-                if not quantitative and (below := refit_below(self._options)):
-                    self._refit(results, one, genotypes, below, robust)
-                found[one] = results
-        return [found[one] for one in summed]
-
-    def _refit(self, results: ScanResults, one: _Summed, genotypes: Columns, below: float, robust: bool) -> None:
-        def counts(chosen: Tensor) -> Tensor:
-            return one.values(genotypes, chosen).add_(one.imputed.shift[chosen, None])
-
-        if (chosen := could_mislead(results, below)).any():
-            refitter = Refitter(one.weights, one.equations, robust=robust)
-            refitter.refit(results, chosen, counts, self._workspace.placement.tile_bytes)
-
-    def _summed(self, genotypes: Columns, means: Floats, allele_counts: bool) -> list[_Summed]:
         shift = torch.from_numpy(np.nan_to_num(means).round()).to(self._workspace.device)
-        sums = self._weights.sums(genotypes, shift)
-        return [self._of_trait(weights, sums, shift, allele_counts) for weights in self._weights.models]
+        sums, found = self._weights.sums(genotypes, shift), dict[TraitWeights, ScanResults]()
+        for (width, n_columns, *_), alike in self._by_form.items():
+            entries = min(ENTRIES_AT_ONCE[shift.device.type], self._workspace.placement.tile_bytes // 32)
+            for run in spans(len(alike), max(1, entries // (len(shift) * width**2 * n_columns))):
+                traits = alike[run]
+                found |= zip(traits, self._test(traits, genotypes, sums, shift, allele_counts), strict=True)
+        return [found[one] for one in self._weights.models]
 
-    def _of_trait(
-        self, weights: TraitWeights, sums: Mapping[Kind, Sums], shift: Tensor, allele_counts: bool
-    ) -> _Summed:
-        projection, strata = weights.projection, weights.projection.strata
-        called = projection.stratum_sizes - sums[strata.kind].gaps[:, strata.span]
-        totals = sums[strata.kind].observed[:, strata.span]
-        imputed = Imputed(sums, shift, totals.sum(1) / called.sum(1).clamp_min(1))
-        withheld, frequency = torch.zeros_like(shift, dtype=torch.int64), torch.full_like(shift, torch.nan)
-        if allele_counts:
-            n_counted = len(weights.residual) * weights.model.design.n_stratifications
-            withheld, frequency = self._screen(totals + shift[:, None] * called, called, n_counted)
-        if weights.has_group_of_one_class and self._options["refit"]:
-            withheld.fill_(int(Withheld.ONE_CLASS))
-        sandwich = weights.products.of(imputed) if weights.products else None
-        return _Summed(weights, imputed, projection.products.of(imputed), sandwich, withheld, frequency)
+    def _test(
+        self, traits: list[TraitWeights], genotypes: Columns, sums: Mapping[Kind, Sums], shift: Tensor, are_counts: bool
+    ) -> list[ScanResults]:
+        strata = stacked(sums, [one.projection.strata for one in traits])
+        called = torch.stack([one.projection.stratum_sizes for one in traits])[:, None] - strata.gaps
+        imputed = Imputed(sums, shift, strata.observed.sum(2) / called.sum(2).clamp_min(1))
+        robust, fit = traits[0].products is not None, traits[0].model.fit
+        sandwich = Products.of([one.products for one in traits if one.products], imputed) if robust else None
+        summed = _Summed(traits, imputed, Products.of([one.projection.products for one in traits], imputed), sandwich)
+        copies, tile_bytes = strata.observed + shift[:, None] * called, self._workspace.placement.tile_bytes
+        withheld, frequency = self._screen(summed, copies.flatten(0, 1), called.flatten(0, 1), are_counts)
+        if traits[0].projection.products.errors is not None:
+            for trait, doubts in enumerate(_in_doubt(summed)):
+                if len(chosen := np.flatnonzero(doubts)):
+                    summed.make_exact(trait, genotypes, torch.from_numpy(chosen).to(shift.device), tile_bytes // 4)
 
-    def _screen(self, copies: Tensor, called: Tensor, n: int) -> tuple[Tensor, Tensor]:
+        squares = summed.in_a_row(lambda one: one.squares) if fit.n_cases is None else None
+        df = summed.in_a_row(lambda one: len(one.residual) - one.projection.basis.shape[1])
+        table = estimate(summed.equations, withheld, frequency, robust=robust, squares=squares, df=df)
+        found = [ScanResults.of_table(part) for part in np.split(table, len(traits))]
+        for trait, results in enumerate(found) if fit.n_cases is not None else ():
+            weights, equations = traits[trait], summed.equations_of(trait)
+            if fit.imbalanced:
+                saddlepoint.correct(results, equations, partial(summed.loadings, trait, genotypes), weights.residual)
+            if (below := refit_below(self._options)) and (unsure := could_mislead(results, below)).any():
+                counts = partial(summed.counts, trait, genotypes)
+                Refitter(weights, equations, robust=robust).refit(results, unsure, counts, tile_bytes)
+        return found
+
+    def _screen(self, summed: _Summed, copies: Tensor, called: Tensor, are_counts: bool) -> tuple[Tensor, Tensor]:
         """From the allele's copies and the called samples in each stratum of the exposure: reasons, and frequencies."""
-        n_called = called.sum(1)
-        frequency = (copies.sum(1) / n_called / 2).where(n_called > 0, torch.nan)
+        n_called, n = called.sum(1), summed.in_a_row(lambda one: len(one.residual) * one.model.design.n_stratifications)
+        frequency = (copies.sum(1) / n_called / 2).where((n_called > 0) & are_counts, torch.nan)
         minor = torch.minimum(copies, 2 * called - copies).amin(1)
         withheld = torch.zeros_like(n_called, dtype=torch.int64)
         for reason, fails in {
@@ -231,25 +240,20 @@ class Scanner:
             Withheld.RARE: torch.minimum(frequency, 1 - frequency).nan_to_num() < self._qc["maf"] - ROUNDING,
             Withheld.MISSING: 1 - n_called / n > self._qc["missing"] + ROUNDING,
         }.items():
-            withheld.masked_fill_(fails, int(reason))
+            withheld.masked_fill_(fails & are_counts, int(reason))
+        if self._options["refit"]:
+            withheld.masked_fill_(summed.in_a_row(lambda one: one.has_group_of_one_class) > 0, int(Withheld.ONE_CLASS))
         return withheld, frequency
 
 
 def _inner(left: Tensor, right: Tensor) -> Tensor:
     """left right′ for each variant. A batched matrix product is slow for matrices of two rows."""
-    return (left[:, :, None] * right[:, None]).sum(3)
+    return (left[..., None, :] * right[..., None, :, :]).sum(-1)
 
 
-def _joined(traits: list[_Summed]) -> VariantEquations:
-    """All the traits' variants in a row, since on a GPU the time goes into starting each small step."""
-    fields = zip(*(vars(one.equations).values() for one in traits), strict=True)
-    return VariantEquations(*(torch.cat(parts) for parts in fields if parts[0] is not None))
-
-
-def _in_doubt(traits: list[_Summed]) -> Tensor:
-    """[traits, variants] on the host: whether coarse weights could have moved a p-value by more than is allowed."""
-    equations, spread = _joined(traits), torch.cat([one.spread() for one in traits])
-    noise = spread.new_tensor([one.weights.noise for one in traits]).repeat_interleave(len(spread) // len(traits))
+def _in_doubt(summed: _Summed) -> Flags:
+    """[traits, variants]: whether coarse weights could have moved a p-value by more than is allowed."""
+    equations, spread, noise = summed.equations, summed.spread(), summed.in_a_row(lambda one: one.noise)
     inverse, is_sound = invert(equations.a, equations.sizes)
     # The errors are set against what the fit leaves of each column.
     of_all, of_g = (spread * inverse.diagonal(dim1=1, dim2=2)).sum(1), spread[:, 0] / equations.a[:, 0, 0]
@@ -257,24 +261,9 @@ def _in_doubt(traits: list[_Summed]) -> Tensor:
     joint, marginal = (u[:, :, None] * inverse * u[:, None]).sum((1, 2)), u[:, 0] ** 2 / equations.a[:, 0, 0]
     error = of_g * marginal + of_all * (1 + (joint - marginal).abs() + (marginal * (joint - marginal)).abs().sqrt())
     chi_square = 2 * joint
-    if traits[0].sandwich:
+    if summed.sandwich:
         precision, is_positive = invert(equations.b, equations.b.diagonal(dim1=1, dim2=2))
         chi_square = (equations.u[:, :, None] * precision * equations.u[:, None]).sum((1, 2))
         is_sound &= is_positive
     allowed = torch.where(chi_square > PRECISE_FROM, PRECISE_ERROR, OTHER_ERROR)
-    return (~(is_sound & (error <= allowed)) & (spread > 0).any(1)).view(len(traits), -1).cpu()
-
-
-def _estimate_together(traits: list[_Summed], robust: bool, quantitative: bool) -> list[ScanResults]:
-    n_variants, device = len(traits[0].withheld), traits[0].withheld.device
-    by_trait = [(one.weights.squares, len(one.weights.residual) - one.plain[0].shape[2]) for one in traits]
-    squares, df = torch.tensor(by_trait, dtype=torch.float64, device=device).T.repeat_interleave(n_variants, dim=1)
-    table = estimate(
-        _joined(traits),
-        torch.cat([one.withheld for one in traits]),
-        torch.cat([one.frequency for one in traits]),
-        robust=robust,
-        squares=squares if quantitative else None,
-        df=df,
-    )
-    return [ScanResults.of_table(part) for part in np.split(table, len(traits))]
+    return (~(is_sound & (error <= allowed)) & (spread > 0).any(1)).view(len(summed.traits), -1).cpu().numpy()

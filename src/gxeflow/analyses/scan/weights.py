@@ -94,15 +94,22 @@ class WeightMatrix:
 
 @dataclass(frozen=True)
 class Imputed:
-    """The sums for one sample set, of g less `shift`, in which a missing call takes the value `fill`."""
+    """The sums of g less `shift` for some sample sets, in which a missing call takes `fill` [sets, variants]."""
 
     sums: Mapping[Kind, Sums]
     shift: Tensor
     fill: Tensor
 
-    def __getitem__(self, place: Place) -> Tensor:
-        sums, fill = self.sums[place.kind], self.fill.square() if place.kind is QUADRATIC else self.fill
-        return torch.addcmul(sums.observed[:, place.span], fill[:, None], sums.gaps[:, place.span])
+    def at(self, places: Sequence[Place]) -> Tensor:
+        """[sets, variants, weights], for a place of each set."""
+        found, fill = stacked(self.sums, places), self.fill.square() if places[0].kind is QUADRATIC else self.fill
+        return found.observed.addcmul_(fill[..., None], found.gaps)
+
+
+def stacked(sums: Mapping[Kind, Sums], places: Sequence[Place]) -> Sums:
+    """[places, variants, weights], for places of one kind and width."""
+    own = sums[places[0].kind]
+    return Sums(*(torch.stack([part[:, place.span] for place in places]) for part in (own.observed, own.gaps)))
 
 
 class Products:
@@ -121,9 +128,9 @@ class Products:
             return weights.add(kind, rows, width * columns.shape[1], make)
 
         # Q begins with 1 and e, which take the variant's mean and so are never coarse.
-        self.n_fine = min(width, basis.shape[1]) if weights.may_be_coarse else basis.shape[1]
-        self._cross = [cross(LINEAR, basis[:, : self.n_fine])]
-        self._cross += [cross(COARSE, basis[:, self.n_fine :])] if self.n_fine < basis.shape[1] else []
+        n_fine = min(width, basis.shape[1]) if weights.may_be_coarse else basis.shape[1]
+        self._cross = [cross(LINEAR, basis[:, :n_fine])]
+        self._cross += [cross(COARSE, basis[:, n_fine:])] if n_fine < basis.shape[1] else []
         self._own = weights.add(QUADRATIC, rows, len(left), lambda: weight[:, None] * terms[:, left] * terms[:, right])
 
     @property
@@ -131,12 +138,15 @@ class Products:
         """[terms, coarse columns of Q]: the error of each sum for a variant whose squares add up to 1."""
         return None if (errors := self._cross[-1].errors) is None else errors.view(self._terms.shape[1], -1)
 
-    def of(self, imputed: Imputed) -> tuple[Tensor, Tensor]:
-        """[variants, terms, columns of Q] and [variants, terms, terms]"""
-        lower, (left, right), width = imputed[self._own], self._pairs, self._terms.shape[1]
-        own = lower.new_empty((len(lower), width, width))
-        own[:, left, right] = own[:, right, left] = lower
-        return torch.cat([imputed[place].view(len(lower), width, -1) for place in self._cross], dim=2), own
+    @staticmethod
+    def of(alike: Sequence["Products"], imputed: Imputed) -> tuple[Tensor, Tensor]:
+        """[sets, variants, terms, columns of Q] and [sets, variants, terms, terms]"""
+        lower, (left, right) = imputed.at([one._own for one in alike]), alike[0]._pairs
+        width = alike[0]._terms.shape[1]
+        own = lower.new_empty((*lower.shape[:2], width, width))
+        own[..., left, right] = own[..., right, left] = lower
+        crosses = zip(*(one._cross for one in alike), strict=True)
+        return torch.cat([imputed.at(places).unflatten(2, (width, -1)) for places in crosses], dim=3), own
 
     def exactly(self, values: Tensor) -> Tensor:
         """The first of those, from the variants' values [variants, samples]."""
@@ -178,3 +188,10 @@ class TraitWeights:
         is_mixed = (cases > 0) & (cases < model.design.strata.sum(0))
         has_groups = model.fit.n_cases is not None and bool(model.design.stratum_names)
         self.has_group_of_one_class = has_groups and not is_mixed.all()
+
+    @property
+    def form(self) -> tuple[int, ...]:
+        """Traits of one form have sums of one shape, and are tested in one way."""
+        fit, projection = self.model.fit, self.projection
+        shapes = projection.terms.shape[1], projection.basis.shape[1], len(projection.stratum_sizes)
+        return *shapes, fit.kinship_term is None, fit.imbalanced, fit.n_cases is None
