@@ -35,7 +35,7 @@ def found_in(matrix, allocation, lowest=0.0442):
     return find.find_pairs([variant_set(matrix)], {"matrix": np.arange(len(matrix))}, lowest, allocation)
 
 
-@pytest.mark.parametrize("device", [None, *DEVICES])
+@pytest.mark.parametrize("device", [None, *DEVICES], ids=str)
 @pytest.mark.parametrize("screened", [6000, 100_000])
 def test_every_pair_above_the_cutoff_is_listed_with_its_kinship(device, screened, monkeypatch):
     """Without a device, bits are counted."""

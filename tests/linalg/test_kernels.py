@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from gxeflow.files.jit import compiled
 from gxeflow.genotypes.quality import sum_steps
 from gxeflow.linalg.columns import CodedColumns, Codes, ScaledColumns, read, standardised
-from gxeflow.linalg.kernels import available, kernels_for
+from gxeflow.linalg.kernels import available, kernels_for, multiply_bytes
 from gxeflow.linalg.packing import NO_DOSAGE
 from gxeflow.linalg.ranks import RankedProduct, rank_normalised, ranked_by_sorting
 
@@ -108,3 +108,11 @@ def test_steps_of_dosages_are_summed_over_the_chosen_samples(device, n):
     else:
         found = compiled(sum_steps)(rows, -is_chosen.astype(np.int16), True)
     np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("shape", [(32, 32, 64), (2208, 544, 192)])
+def test_products_of_bytes_are_exact(device, shape):
+    (height, width, depth), rng = shape, np.random.default_rng(0)
+    left, right = (rng.integers(-128, 128, (rows, depth + 128), np.int8) for rows in (height, width))
+    found = multiply_bytes(*(torch.from_numpy(one).to(device)[:, 64:-64] for one in (left, right)))
+    np.testing.assert_array_equal(found.cpu(), left[:, 64:-64].astype(float) @ right[:, 64:-64].T)

@@ -10,7 +10,7 @@ from torch import Tensor
 from gxeflow.arrays import round_up, spans
 from gxeflow.linalg.columns import CodedColumns, Columns, DenseColumns, DosageColumns
 from gxeflow.linalg.design_matrix import SAMPLE_MULTIPLE, DesignMatrix
-from gxeflow.linalg.kernels import kernels_for
+from gxeflow.linalg.kernels import kernels_for, multiply_bytes
 from gxeflow.linalg.memory import PANEL_MULTIPLE
 from gxeflow.linalg.packing import MISSING
 from gxeflow.linalg.workspace import HOST, Workspace
@@ -97,7 +97,7 @@ class WeightedSums:
         total, digits = units.new_zeros((len(source), units.shape[1])), _Digits.of(source)
         for digit in digits:
             for samples, tile in DesignMatrix([digit], self._workspace).tiles(torch.int8, DIGIT_SAMPLES):
-                found = torch._int_mm(tile, slices[:, samples.start : samples.start + tile.shape[1]].T)
+                found = multiply_bytes(tile, slices[:, samples.start : samples.start + tile.shape[1]])
                 total += _joined(found[: len(source)], units * 256**digit.number)
         return total.mul_((digits[0].signs / source.units**source.power).to(total.device)[:, None])
 
@@ -109,7 +109,7 @@ class WeightedSums:
         shape = (round_up(len(source), PANEL_MULTIPLE), len(slices))
         total = torch.zeros(shape, dtype=torch.int32, device=slices.device)  # two million samples × 4 × 128 still fit
         for samples, tile in self._design(source, levels).tiles(torch.int8, INTEGER_SAMPLES[slices.device.type]):
-            total += torch._int_mm(tile, slices[:, samples.start : samples.start + tile.shape[1]].T)
+            total += multiply_bytes(tile, slices[:, samples.start : samples.start + tile.shape[1]])
         return _joined(total[: len(source)], units)
 
     def _by_avx2(self, source: CodedColumns, levels: Tensor) -> Tensor:

@@ -16,6 +16,7 @@ from gxeflow.errors import InputError
 from gxeflow.genotypes.blocks import SampleRows, VariantSet, take_across
 from gxeflow.linalg.allocation import Allocation
 from gxeflow.linalg.hardware import cpu_has_integer_products
+from gxeflow.linalg.kernels import multiply_bytes
 from gxeflow.linalg.kernels.cpu_pairs import HOMOZYGOUS, TWO
 from gxeflow.progress import Progress
 
@@ -99,7 +100,7 @@ def _by_products(screen: Screen, allocation: Allocation) -> Iterator[tuple[int, 
     for number, rows in enumerate(tiles):
         left = centred(rows)
         for columns in tiles[number:]:
-            products = torch._int_mm(left, (left if columns == rows else centred(columns)).T)
+            products = multiply_bytes(left, left if columns == rows else centred(columns))
             excess = (products[: length(rows), : length(columns)] * scale[columns]).mul_(scale[rows, None])
             earlier, later = (excess.sub_(as_later[columns]) > as_earlier[rows, None]).nonzero().cpu().numpy().T
             yield length(rows) * (columns == tiles[-1]), screen.pairs_at(earlier + rows.start, later + columns.start)

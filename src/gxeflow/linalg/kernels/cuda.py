@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 from gxeflow.arrays import length, round_up, spans
 from gxeflow.linalg.kernels import cuda_programs
@@ -56,6 +57,16 @@ def sum_steps(rows: Tensor, is_chosen: Tensor) -> Tensor:
     arguments = (out, rows, rows.stride(0), is_chosen.view(torch.uint8), len(is_chosen), reaches)
     with torch.cuda.device(rows.device):
         cuda_programs.sum_steps[(len(rows),)](*arguments, BLOCK=1024, num_warps=8)
+    return out
+
+
+def multiply_bytes(left: Tensor, right: Tensor) -> Tensor:
+    out, (rows, columns, depth) = left.new_empty((len(left), len(right)), dtype=torch.int32), (128, 256, 128)
+    grid = (-(-len(left) // rows) * -(-len(right) // columns),)
+    with torch.cuda.device(out.device):
+        tiles = TensorDescriptor.from_tensor(left, [rows, depth]), TensorDescriptor.from_tensor(right, [columns, depth])
+        sizes = *out.shape, left.shape[1], rows, columns, depth
+        cuda_programs.multiply_bytes[grid](out, *tiles, *sizes, num_warps=8, num_stages=4)
     return out
 
 

@@ -12,6 +12,7 @@ COUNT_MASK = tl.constexpr(packing.COUNT_MASK)
 NO_DOSAGE = tl.constexpr(packing.NO_DOSAGE)
 DIGIT_BIAS = tl.constexpr(packing.DIGIT_BIAS)
 GAPS_AT_ONCE = tl.constexpr(16)
+TILES_IN_A_BAND = tl.constexpr(16)
 
 
 @triton.jit
@@ -107,6 +108,22 @@ def sum_steps(out, rows, stride, is_chosen, n_samples, reaches, BLOCK: tl.conste
     tl.store(out + 7 * row + 4, tl.sum(zeros.to(tl.int64)))
     tl.store(out + 7 * row + 5, tl.sum(ones.to(tl.int64)))
     tl.store(out + 7 * row + 6, tl.sum(twos.to(tl.int64)))
+
+
+@triton.jit(do_not_specialize=["height", "width", "depth"])
+def multiply_bytes(
+    out, left, right, height, width, depth, ROWS: tl.constexpr, COLUMNS: tl.constexpr, DEPTH: tl.constexpr
+):
+    # Neighbouring programs run down a band of tiles, so that they share their operands in the cache.
+    in_a_band = TILES_IN_A_BAND * tl.cdiv(width, COLUMNS)
+    first, place = tl.program_id(0) // in_a_band * TILES_IN_A_BAND, tl.program_id(0) % in_a_band
+    band = tl.minimum(tl.cdiv(height, ROWS) - first, TILES_IN_A_BAND)
+    top, start = (first + place % band) * ROWS, (place // band) * COLUMNS
+    total = tl.zeros((ROWS, COLUMNS), tl.int32)
+    for k in range(0, depth, DEPTH):  # what lies beyond an operand reads as zero
+        total = tl.dot(left.load([top, k]), right.load([start, k]).T, total, out_dtype=tl.int32)
+    row, column = top + tl.arange(0, ROWS)[:, None], start + tl.arange(0, COLUMNS)[None, :]
+    tl.store(out + row.to(tl.int64) * width + column, total, mask=(row < height) & (column < width))
 
 
 @triton.jit(do_not_specialize=["blocks", "index_stride", "start"])
