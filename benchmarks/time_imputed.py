@@ -5,9 +5,11 @@ import shutil
 import struct
 import sys
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import deflate
 import numpy as np
 import pandas as pd
 import yaml
@@ -20,6 +22,10 @@ from gxeflow.genotypes.formats.bgen import Reader
 
 GENOME = 10_000_000
 MOST_DIFFERENCE = 1e-3  # in a t statistic. PLINK 2 rounds each dosage to 1 / 16,384
+INFLATERS = {
+    "zlib-ng": lambda data, size: zlib_ng.decompress(data, bufsize=size + 1),
+    "libdeflate": deflate.zlib_decompress,
+}
 
 
 class Imputed:
@@ -96,21 +102,22 @@ def imputed_on_gpu(folder: Path, tools: Tools) -> Lines:
     """The file is in the page cache, for the scans as for the bare inflation."""
     cohort = Imputed(folder, BIOBANK, 100_000, 100)
     cohort.compile()
-    ceiling = _inflation_rate(cohort.folder / "chr1.bgen")
-    yield f"{CORES} threads that only read and inflate: {ceiling:,.0f} variants a second"
+    ceilings = {name: _inflation_rate(cohort.folder / "chr1.bgen", inflate) for name, inflate in INFLATERS.items()}
+    for name, ceiling in ceilings.items():
+        yield f"{CORES} threads that only read and inflate, with {name}: {ceiling:,.0f} variants a second"
     for n_traits in (8, 100):
         run = cohort.run(n_traits)
         rate = cohort.steady_rate()
         tables = sum(cohort.logged("scan_table", r"Finished in ([\d.]+) s")) / min(CORES, n_traits)
-        minutes = GENOME / rate / 60
-        yield f"{n_traits} traits: {rate:,.0f} a second, {rate / ceiling:.0%} of that, {minutes:.0f} min for {GENOME:,}"
+        minutes, shares = GENOME / rate / 60, " and ".join(f"{rate / ceiling:.0%}" for ceiling in ceilings.values())
+        yield f"{n_traits} traits: {rate:,.0f} a second, {shares} of those, {minutes:.0f} min for {GENOME:,}"
         yield (
             f"The run of {cohort.n_variants:,}: {run.seconds:.0f} s, of which {tables:.0f} s for the tables; "
             f"{run.gb:.1f} GB, {cohort.work_bytes():.3f} bytes a dosage in work/"
         )
 
 
-def _inflation_rate(path: Path) -> float:
+def _inflation_rate(path: Path, inflater: Callable[[memoryview, int], object]) -> float:
     reader = Reader(path)
     starts = [site.address for site in reader.sites(None)] + [path.stat().st_size]
 
@@ -120,7 +127,7 @@ def _inflation_rate(path: Path) -> float:
             for size in np.diff(starts[first : first + 51]):
                 data = file.read(size)
                 at = data.index(b"A\x01\x00\x00\x00G") + 10  # the end of the alleles, and the compressed length
-                zlib_ng.decompress(memoryview(data)[at + 4 :], bufsize=struct.unpack_from("<I", data, at)[0] + 1)
+                inflater(memoryview(data)[at + 4 :], struct.unpack_from("<I", data, at)[0])
 
     bytes(30_000_000)  # after freeing this, malloc reuses smaller buffers instead of mapping each anew
     started = time.perf_counter()

@@ -1,13 +1,12 @@
 """What `partition` adds to `robust`, and `joint` beside it."""
 
-import re
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from runs import TRAITS, Lines, Study, Tools
-from time_study import TIMED, Biobank
+from time_study import TIMED, Biobank, compared, loop_seconds
 
 from gxeflow.simulation.scenarios import Settings
 
@@ -26,17 +25,6 @@ def _further_inputs(folder: Path, table: str) -> tuple[dict[str, str], list[str]
     return annotations, names
 
 
-def _compared(seconds: dict[str, tuple[float, float]]) -> Lines:
-    for name, (run, solving) in seconds.items():
-        shares = f"{run / seconds['robust'][0]:.2f} and {solving / seconds['robust'][1]:.2f}"
-        yield f"{name}: the run {run:.0f} s, its blocks {solving:.0f} s; {shares} of robust's"
-
-
-def _solving(results: Path) -> float:
-    logs = "".join(path.read_text() for path in results.glob("logs/ab_solve/*"))
-    return sum(map(float, re.findall(r"Block \d+ of \d+ took ([\d.]+) s", logs)))
-
-
 def _changes(folder: Path, exposure: str) -> dict[str, dict[str, object]]:
     annotations, more = _further_inputs(folder, "traits.tsv")
     return {
@@ -47,15 +35,15 @@ def _changes(folder: Path, exposure: str) -> dict[str, dict[str, object]]:
 
 
 def parts_on_gpu(folder: Path, tools: Tools) -> Lines:
-    cohort, seconds = Biobank(folder, tools), {}
+    cohort, seconds = Biobank(folder, tools, variants=min(TIMED)).compile(), {}
     for name, changes in _changes(cohort.folder, "e").items():
-        seconds[name] = cohort.set(max(TIMED), **changes).run_cold().seconds, _solving(cohort.results)
-    return _compared(seconds)
+        seconds[name] = cohort.set(min(TIMED), **changes).timed()
+    return compared(seconds)
 
 
 def parts_on_cpu(folder: Path, tools: Tools) -> Lines:
     study, seconds = Study(folder, Settings(40_000, 10_000, 40), block_size=None, gram_on="gpu", device="cpu"), {}
     for name, changes in _changes(study.folder, "exposure").items():
         shutil.rmtree(study.folder / "results", ignore_errors=True)
-        seconds[name] = study.set(traits=TRAITS[:40], **changes).run().seconds, _solving(study.folder / "results")
-    return _compared(seconds)
+        seconds[name] = study.set(traits=TRAITS[:40], **changes).run().seconds, loop_seconds(study.folder / "results")
+    return compared(seconds)

@@ -3,15 +3,18 @@
 import re
 import shutil
 import sys
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from runs import BIOBANK, CORES, Lines, Study, Tools, measure
-from time_study import TIMED, Biobank
+from time_study import TIMED, Biobank, compared
 
+from gxeflow.analyses.kinship import FoundPairs
 from gxeflow.arrays import spans
 from gxeflow.cohort.relatives import THIRD_DEGREE
+from gxeflow.files.hdf5 import read_arrays
 from gxeflow.simulation.scenarios import Settings
 
 SAMPLES, VARIANTS = 20_000, 100_000
@@ -53,13 +56,22 @@ def kinship_against_plink(folder: Path, tools: Tools) -> Lines:
     yield f"both list the same {len(both):,} pairs, with the same kinships"
 
 
-def related_study(folder: Path, tools: Tools) -> Lines:
-    """The whole study with a third of its samples related: finding them, and then keeping or ignoring them."""
+def biobank_kinship(folder: Path, tools: Tools) -> Lines:
     cohort = Biobank(folder / "related", tools)
     _make_relatives(cohort.folder, BIOBANK)
-    cohort.set(max(TIMED), traits=["y0"], samples={"kinship": "auto", "relatives": "keep"}).run_cold()
-    table = shutil.copy(cohort.results / "kinship.tsv", cohort.folder)
-    yield f"kinship: {_job_seconds(cohort.results):.0f} s, for {len(Path(table).read_text().splitlines()) - 1:,} pairs"
-    ignoring = cohort.set(max(TIMED)).run_cold().seconds
-    keeping = cohort.set(max(TIMED), samples={"kinship": "kinship.tsv", "relatives": "keep"}).run_cold().seconds
-    yield f"the study takes {ignoring:.0f} s, and {keeping:.0f} s keeping relatives: {keeping / ignoring - 1:+.0%}"
+    run = cohort.set(max(TIMED), traits=["y0"], samples={"kinship": "auto"}).run_cold("--until", "kinship")
+    found = read_arrays(next(cohort.results.glob("work/kinship/*.h5")), FoundPairs)
+    yield f"{len(found.first):,} pairs, from {found.n_variants:,} variants"
+    yield f"the job {_job_seconds(cohort.results):.0f} s, the run {run.seconds:.0f} s, {run.gb:.1f} GB"
+
+
+def related_study(folder: Path, tools: Tools) -> Lines:
+    """The whole study, with and without a table that puts a third of the samples in families of 2 to about 12."""
+    cohort, rng = Biobank(folder, tools, variants=min(TIMED)).compile(), np.random.default_rng(0)
+    ids = rng.permutation(pd.read_csv(cohort.folder / "chr1.fam", sep=" ", header=None)[1])[: BIOBANK // 3]
+    ends = np.cumsum(1 + rng.geometric(0.65, len(ids)))
+    pairs = [pair for family in np.split(ids, ends[ends < len(ids)]) for pair in combinations(family, 2)]
+    table = pd.DataFrame(pairs, columns=["IID1", "IID2"]).assign(KINSHIP=0.125)
+    table.to_csv(cohort.folder / "kinship.tsv", sep="\t", index=False)
+    changes = {"unrelated": {}, "keeping relatives": {"samples": {"kinship": "kinship.tsv", "relatives": "keep"}}}
+    return compared({name: cohort.set(min(TIMED), **own).timed() for name, own in changes.items()})

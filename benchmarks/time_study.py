@@ -6,6 +6,7 @@ import shutil
 import sys
 from contextlib import nullcontext
 from pathlib import Path
+from statistics import fmean
 
 import pandas as pd
 import yaml
@@ -44,12 +45,21 @@ class Biobank:
     def command(self, name: str, *options: str) -> Measured:
         return measure(sys.executable, "-m", "gxeflow", name, self.config, *options, cwd=self.folder)
 
-    def run_cold(self) -> Measured:
+    def compile(self) -> "Biobank":
+        """The kernels, which happens once for each installation."""
+        self.set(PER_FILE, traits=["y0", "d0"]).command("run")
+        return self
+
+    def run_cold(self, *options: str) -> Measured:
         for path in (*self.folder.glob("chr*"), self.folder / "traits.tsv"):
             with path.open("rb") as file:
                 os.fsync(file.fileno())
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        return self.command("run")
+        return self.command("run", *options)
+
+    def timed(self) -> tuple[float, float]:
+        """Of a run, and of its loops over the variants, which alone grow with those."""
+        return self.run_cold().seconds, loop_seconds(self.results)
 
     def work_gb(self) -> float:
         return sum(path.stat().st_size for path in (self.results / "work").rglob("*")) / 1e9
@@ -59,6 +69,24 @@ class Biobank:
         found = pd.read_csv(self.results / "variance.tsv", sep="\t").query("scale == 'raw'")
         kinds = (found.trait.str[1:].astype(int) % 2).map({0: "G×E", 1: "no G×E"}).where(found.component != "G", "G")
         return {str(kind): mean for kind, mean in found.estimate.groupby(kinds).mean().items()}
+
+
+def loop_seconds(results: Path) -> float:
+    """A job's first block also loads its kernels, and so is taken to be like the others."""
+    total = 0.0
+    for log in (path.read_text() for rule in ("ab_solve", "scan") for path in results.glob(f"logs/{rule}/*")):
+        if blocks := [float(seconds) for seconds in re.findall(r"Block \d+ of \d+ took ([\d.]+) s", log)]:
+            total += len(blocks) * fmean(blocks[1:] or blocks)
+        total += sum(map(float, re.findall(r"Scanned \d+ variants in ([\d.]+) s", log)))
+    return total
+
+
+def compared(seconds: dict[str, tuple[float, float]]) -> Lines:
+    """Each run and its loops beside the first."""
+    first = next(iter(seconds.values()))
+    for name, (run, loops) in seconds.items():
+        shares = f"{run / first[0]:.2f} and {loops / first[1]:.2f}"
+        yield f"{name}: the run {run:.0f} s, its loops {loops:.1f} s; {shares} times the first"
 
 
 def whole_study(folder: Path, tools: Tools) -> Lines:
@@ -74,7 +102,7 @@ def small_card_study(folder: Path, tools: Tools) -> Lines:
 
 
 def _timed(cohort: Biobank, **config: float) -> Lines:
-    cohort.set(PER_FILE, traits=["y0", "d0"]).command("run")  # compiles the kernels, once for each installation
+    cohort.compile()
     found = []
     for variants in TIMED:
         with small_card(config["gpu_memory_gb"]) if config else nullcontext():

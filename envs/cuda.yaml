@@ -25,6 +25,7 @@ dependencies:
   - pip:
       - pgenlib>=0.94
       - cyvcf2>=0.31
+      - deflate>=0.9,<0.10
       - xopen>=2.1
       - zlib-ng>=0.4
       - backports.zstd>=1

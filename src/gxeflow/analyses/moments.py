@@ -23,7 +23,7 @@ class Moments:
     """
 
     def __init__(self, equations: Equations, n_covariates: int) -> None:
-        self.x, self._gram, self._n_covariates = equations.matrix.x, equations.gram.matrix, n_covariates
+        self.x, self._gram, self.n_covariates = equations.matrix.x, equations.gram.matrix, n_covariates
         self.fixed, self.variants = self.x.term_spans[:2]
         self.device, n_samples = self.x.workspace.device, self.x.n_samples
         own = count_observed(self.x.terms[1]).to(self.device, torch.float64) / (n_samples - 1)
@@ -52,16 +52,21 @@ class Moments:
     @cached_property
     def variances(self) -> Tensor:
         """[variants]: what the covariates leave of each one's variance."""
-        left = self._gram.diagonal() - self.on_fixed[:, : self._n_covariates].square().sum(1)
+        left = self._gram.diagonal() - self.on_fixed[:, : self.n_covariates].square().sum(1)
         return (left * self.scale)[self.variants]
 
-    def tiles(self) -> Iterator[tuple[slice, Tensor, Tensor, Tensor]]:
-        """(samples, X′, the variants less their fit on the covariates, one less each sample's leverage in that fit).
+    def tiles(self) -> Iterator[tuple[slice, Tensor, Tensor]]:
+        """(samples, X′, one less each sample's leverage in a fit on the covariates). The caller may overwrite them.
 
-        None is scaled, and the caller may overwrite them.
+        X is not scaled, and its variants are less their fit on the covariates.
         """
-        slopes = self.on_fixed[self.variants, : self._n_covariates].to(self.dtype)
         for samples, tile in self.x.product_tiles("moments", self.dtype):
-            covariates = tile[: self._n_covariates]
-            free = 1 - covariates.square().sum(0) / self.x.n_samples
-            yield samples, tile, torch.addmm(tile[self.variants], slopes, covariates, alpha=-1), free.clamp_min(1e-6)
+            covariates = slice(self.n_covariates)
+            self.take_out(tile, self.variants, covariates)
+            yield samples, tile, (1 - tile[covariates].square().sum(0) / self.x.n_samples).clamp_min(1e-6)
+
+    def take_out(self, tile: Tensor, term: slice, fixed: slice) -> Tensor:
+        """A term's rows of a tile, changed in place to what some fixed columns leave of them."""
+        slopes, rows = self.on_fixed[term, fixed].to(self.dtype), tile[term]
+        # On CUDA, addmm_ fails for a single row.
+        return rows.addmm_(slopes, tile[fixed], alpha=-1) if len(rows) > 1 else rows.sub_(slopes @ tile[fixed])

@@ -6,11 +6,18 @@ from typing import Any
 
 
 @cache
-def compiled(kernel: Callable[..., Any], *, any_order: bool = False) -> Callable[..., Any]:
-    """With `any_order`, sums may be taken in another order, which lets the processor take several at once."""
-    import numba
+def compiled(
+    kernel: Callable[..., Any], *, any_order: bool = False, calling: Callable[..., Any] | None = None
+) -> Callable[..., Any]:
+    """With `any_order`, sums may be taken in another order, which lets the processor take several at once.
+
+    `calling` is a function that the kernel calls, and that is compiled with it.
+    """
+    import numba.extending
 
     options = {"nogil": True} | ({"fastmath": {"reassoc", "contract"}, "error_model": "numpy"} if any_order else {})
+    if calling:
+        numba.extending.register_jitable(**options)(calling)
     try:
         return numba.njit(kernel, cache=True, **options)
     except RuntimeError:  # no folder for the cache can be written

@@ -22,9 +22,9 @@ def take_moments(equations: Equations) -> BlockFit:
     scores, probe_scores = scale.new_zeros((n_traits, width, len(scale))), scale.new_zeros((len(probes), len(scale)))
     noise, with_itself = scale.new_zeros((2, n_traits, width * width))
     alone, probe_noise = scale.new_zeros(2), scale.new_zeros(())
-    for samples, _, adjusted, free in block.tiles():
+    for samples, tile, free in block.tiles():
         traits, own_probes = (part[:, samples].to(block.device, dtype) for part in (equations.targets.T, probes))
-        own = z[:, samples]
+        own, adjusted = z[:, samples], tile[block.variants]
         for run in spans(n_traits, max(1, COLUMNS_AT_ONCE // width)):
             scores[run] += ((traits[run, None] * own).flatten(0, 1) @ adjusted.T).view(-1, width, len(scale))
         probe_scores += own_probes @ adjusted.T

@@ -19,24 +19,25 @@ def take_moments(equations: Equations) -> BlockFit:
     )
     width, scale = own.shape[1], block.scale[:, None]
     of_variants = (torch.cat([own, own * block.weights[:, None]], 1) * scale[block.variants]).T.to(dtype)
-    slopes, exposure = block.on_fixed.to(dtype), equations.constants.exposures[E].to(block.device, dtype)
+    exposure = equations.constants.exposures[E].to(block.device, dtype)
     probes = equations.targets.T[:0] if equations.probes is None else equations.probes[: len(equations.probes) * 2 // 3]
 
     scores, noise = (marks.new_zeros((n_traits + len(probes), size)) for size in (x.n_columns, 2 * width))
     alone, alone_weighted = marks.new_zeros((2, 2 * width, 2 * width))
     totals, product_variances = marks.new_zeros(2 * width), marks.new_zeros(len(own))
-    for samples, tile, adjusted, free in block.tiles():
+    # What is still to be taken out of the variants, and out of their products.
+    still_in = slice(block.n_covariates, block.fixed.stop), block.fixed
+    for samples, tile, free in block.tiles():
         traits = torch.cat([part[:, samples].to(block.device, dtype) for part in (equations.targets.T, probes)])
         scores += traits @ tile.T
-        squares = exposure[samples].square()
-        product_variances += adjusted.square_() @ squares
+        squares, adjusted = exposure[samples].square(), tile[block.variants].square()
+        product_variances += adjusted @ squares
         with_itself = of_variants[width:] @ adjusted / free
         with_itself = torch.cat([with_itself, with_itself * squares])
         noise += traits.square_() @ with_itself.T
-        fixed = tile[block.fixed]
         by_term = [
-            of_variants @ torch.addmm(tile[span], slopes[span], fixed, alpha=-1, out=adjusted).square_()
-            for span in x.term_spans[1:]
+            of_variants @ block.take_out(tile, term, fixed).square_()
+            for term, fixed in zip(x.term_spans[1:], still_in, strict=True)
         ]
         plain, heavy = (torch.cat([one[half] for one in by_term]) for half in (slice(width), slice(width, None)))
         alone += with_itself @ plain.T

@@ -132,4 +132,6 @@ def tabulate(fitted: Fitted, withheld: Tensor, frequency: Tensor, *, df: Tensor 
     overall = (singly if width == 2 else together(1), together(0))
     marginal = (beta_marginal, se_marginal, log_p((beta_marginal / se_marginal) ** 2, 1, 1))
     columns = [withheld.double(), frequency, *interaction, *overall, *marginal, torch.zeros_like(frequency)]
-    return torch.column_stack(columns).cpu().numpy()
+    table = torch.column_stack(columns)
+    # A card copies far faster into pinned memory.
+    return (torch.empty_like(table, device="cpu", pin_memory=True).copy_(table) if table.is_cuda else table).numpy()

@@ -10,8 +10,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import numpy as np
 from numpy.typing import NDArray
 
+from gxeflow.arrays import Integers
 from gxeflow.cohort.ids import SampleIds, checked_ids, same_samples
 from gxeflow.errors import InputError
 from gxeflow.files.matrix import check_declared_shape
@@ -19,7 +21,7 @@ from gxeflow.files.opening import reading
 from gxeflow.files.text.lines import decode
 from gxeflow.genotypes.encoding import Encoding
 from gxeflow.genotypes.formats import bgen_values
-from gxeflow.genotypes.formats.bgen_values import PLAIN, damaged
+from gxeflow.genotypes.formats.bgen_values import PLAIN, ZLIB, damaged
 from gxeflow.genotypes.formats.companions import read_oxford_samples
 from gxeflow.genotypes.formats.in_place import InPlace, Page
 from gxeflow.genotypes.formats.sites import Site
@@ -196,10 +198,14 @@ class Reader(InPlace):
     def decode(self, page: Page, out: NDArray[Any]) -> None:
         with self._open() as file:
             held, places = self._read_together(file, page)
-            for row, (start, end) in enumerate(places):
+            is_done = np.zeros(len(page), bool)
+            if self._compression == ZLIB and places.any():
+                is_done = bgen_values.decode_zlib_blocks(held, places, out)
+            for row in np.flatnonzero(~is_done).tolist():
                 try:
-                    if end:
-                        bgen_values.decode_layout_2(self._inflated(held[start:end], 2), 2, 1, out[row])
+                    if end := places[row, 1]:
+                        block = memoryview(held)[places[row, 0] : end]
+                        bgen_values.decode_layout_2(self._inflated(block, 2), 2, 1, out[row])
                     else:
                         self._decode_alone(file, page, row, out[row])
                 except EOFError:
@@ -208,7 +214,7 @@ class Reader(InPlace):
                 except InputError as error:
                     raise self.fault(page, row, error.cause) from None
 
-    def _read_together(self, file: BinaryIO, page: Page) -> tuple[memoryview, list[list[int]]]:
+    def _read_together(self, file: BinaryIO, page: Page) -> tuple[bytes, Integers]:
         """The bytes of variants that lie close together, and where each one's block is in them, or else zeros."""
         assert page.variants.position is not None
         starts, usual_size = page.addresses[:, 0] - page.addresses[0, 0], self._size // self.n_sites
@@ -216,7 +222,7 @@ class Reader(InPlace):
         is_close = self._layout == 2 and 0 < starts[-1] <= 3 * len(page) * usual_size
         held = file.read(starts[-1] + 2 * usual_size if is_close else 0)
         starts[page.addresses[:, 1] > 1] = -1
-        return memoryview(held), bgen_values.locate_blocks(held, starts, page.variants.position).tolist()
+        return held, bgen_values.locate_blocks(held, starts, page.variants.position)
 
     def _decode_alone(self, file: BinaryIO, page: Page, row: int, out: NDArray[Any]) -> None:
         assert page.variants.position is not None

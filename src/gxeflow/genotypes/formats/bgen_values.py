@@ -1,17 +1,19 @@
 """From one variant's block of probabilities in a BGEN file to its dosages.
 
-The bgen library holds Python's lock while it decodes, so it cannot use a second core. Here a usual variant takes two
-calls that release it, with next to no Python between them: even 50 µs of that would leave most of 16 cores idle.
+The bgen library holds Python's lock while it decodes, so it cannot use a second core. Here one call that releases it
+takes many usual variants. Taking the lock even twice for each would halve the speed of 16 cores and a card.
 """
 
+import ctypes
 import sys
+from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from zlib_ng import zlib_ng
 
-from gxeflow.arrays import Integers
+from gxeflow.arrays import Flags, Integers
 from gxeflow.errors import InputError
 from gxeflow.files.jit import compiled
 from gxeflow.genotypes.encoding import to_dosages
@@ -85,6 +87,43 @@ def _locate_blocks(data: NDArray[np.uint8], starts: Integers, positions: Integer
         if is_expected and end <= len(data):
             found[row, 0], found[row, 1] = at + 4, end
     return found
+
+
+@cache
+def _libdeflate() -> ctypes.CDLL:
+    """The C library inside the `deflate` package. It inflates half as fast again as zlib-ng."""
+    from deflate import _deflate
+
+    library, word = ctypes.CDLL(_deflate.__file__), ctypes.c_size_t
+    library.libdeflate_alloc_decompressor.restype = word
+    library.libdeflate_free_decompressor.argtypes = [word]
+    library.libdeflate_zlib_decompress.argtypes = [word] * 6
+    return library
+
+
+def decode_zlib_blocks(data: bytes, blocks: Integers, out: NDArray[Any]) -> Flags:
+    """Those that `locate_blocks` found. Says which it could decode; `decode_layout_2` knows why not the others."""
+    library, inflated = _libdeflate(), np.empty(_HEAD + 2 + 9 * out.shape[1], np.uint8)
+    if not (state := library.libdeflate_alloc_decompressor()):
+        raise MemoryError
+    try:
+        decode = compiled(_decode_zlib_blocks, any_order=True, calling=_weigh)
+        return decode(library.libdeflate_zlib_decompress, state, np.frombuffer(data, np.uint8), blocks, inflated, out)
+    finally:
+        library.libdeflate_free_decompressor(state)
+
+
+def _decode_zlib_blocks(
+    inflate: Any, state: int, data: NDArray[np.uint8], blocks: Integers, inflated: NDArray[np.uint8], out: NDArray[Any]
+) -> Flags:
+    is_done = np.zeros(len(blocks), np.bool_)
+    for row in np.flatnonzero(blocks[:, 1] > blocks[:, 0] + 4):
+        start, end = blocks[row]
+        size, packed = data[start : start + 4].view(np.uint32)[0], data[start + 4 : end]
+        # With no place for the length, it fails unless that is `size`.
+        if size <= len(inflated) and not inflate(state, packed.ctypes.data, len(packed), inflated.ctypes.data, size, 0):
+            is_done[row] = _weigh(inflated[:size], 2, 1, out[row]) == _DONE
+    return is_done
 
 
 def bits_of(data: bytes | memoryview, n_samples: int) -> int:

@@ -80,7 +80,7 @@ def dosage_digits(
         whole = whole * whole
     whole = tl.where(steps == NO_DOSAGE, 0, whole * tl.load(signs + row))
     digit = (((whole + DIGIT_BIAS) >> bits.to(tl.int64)) & 255) - 128
-    tl.store(out + row * stride + k, digit.to(tl.int8), mask=k < width)
+    tl.store(out + row * stride + k, digit.to(tl.int8), mask=k < stride)  # whole rows allow wide stores
 
 
 @triton.jit(do_not_specialize=["stride", "n_samples"])
