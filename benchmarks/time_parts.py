@@ -35,9 +35,10 @@ def _changes(folder: Path, exposure: str) -> dict[str, dict[str, object]]:
 
 
 def parts_on_gpu(folder: Path, tools: Tools) -> Lines:
+    """By the fused route, which a whole genome takes by default."""
     cohort, seconds = Biobank(folder, tools, variants=min(TIMED)).compile(), {}
     for name, changes in _changes(cohort.folder, "e").items():
-        seconds[name] = cohort.set(min(TIMED), **changes).timed()
+        seconds[name] = cohort.set(min(TIMED), gram_on="gpu", **changes).timed()
     return compared(seconds)
 
 
