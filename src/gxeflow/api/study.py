@@ -189,11 +189,12 @@ class ArrayStudy:
             raise InputError(NONE_PASSES, file="genotypes")
         for key, scan in plan.scans.items():
             if model := models.get(key := scan.tested_by or key):
-                apart = [(labels, tested.of_exposure(model.design, scan.exposure)) for labels, tested in runs[key]]
-                yield from self._tabulated(scan, model, apart)
+                yield from self._tabulated(scan, model, runs[key])
 
     def _tabulated(self, scan: Scan, model: TraitModel, runs: list[tuple[Labels, Tested]]) -> Iterator[pd.DataFrame]:
-        config, design = self._plan.config, model.design.apart.get(scan.exposure, model.design)
+        config = self._plan.config
+        columns = gwas_ssf.ScanColumns.of(model.design, model.fit, scan.exposure, config["scan"]["errors"])
+        design, runs = columns.design, [(labels, columns.own(tested)) for labels, tested in runs]
         findings = Findings(design, config["scan"]["lead_p"])
         for labels, tested in runs:
             findings.add(labels, tested)
@@ -202,7 +203,7 @@ class ArrayStudy:
         results.add_scan_notes(scan, model.fit.notes, findings.warnings(inflation, config["qc"]), self._tables)
         for term, contrast in enumerate(design.contrasts):
             which = {"trait": scan.trait, "exposure": scan.exposure, "contrast": contrast}
-            yield from (pd.DataFrame(which | gwas_ssf.as_numbers(*run, term)) for run in runs)
+            yield from (pd.DataFrame(which | gwas_ssf.as_numbers(*run, columns, term)) for run in runs)
 
     def _models(self, plain: Mapping[str, TraitModel], chromosome: str | None, keys: list[str]) -> Iterator[TraitModel]:
         for key, scan in ((key, self._plan.scans[key]) for key in keys):

@@ -66,15 +66,14 @@ def scan_table(plan: Plan, table: str) -> None:
     if fit.failure:
         raise ConvergenceError(fit.failure)
     whole = StoredData(plan).null_design(plan.scans[key]).straightened(fit.n_dropped)
-    design = whole.apart.get(scan.exposure, whole)
+    columns = gwas_ssf.ScanColumns.of(whole, fit, scan.exposure, options["errors"])
+    design = columns.design
     several = design.terms.shape[1] > 1
     levels = design.stratum_names
     # A level is written with a mark if it could be taken for the withheld file.
     suffixes = [f".{file_name_part(level)}{'~' * (level.casefold() == 'withheld')}" for level in levels[1:]]
     names = [f"{scan.stem}{suffix}.tsv.gz" for suffix in (*(suffixes if several else [""]), ".withheld")]
-    columns = (*gwas_ssf.COLUMNS, *[gwas_ssf.ALL_CONTRASTS] * several, *gwas_ssf.LAST_COLUMNS)
-    columns += (gwas_ssf.ALL_EXPOSURES,) * bool(whole.apart)
-    headers = [columns] * (len(names) - 1) + [gwas_ssf.WITHHELD_COLUMNS]
+    headers = [columns.names] * (len(names) - 1) + [list(gwas_ssf.WITHHELD_COLUMNS)]
 
     findings, complete, emulated = Findings(design, options["lead_p"]), True, False
     schedule, n_passing = Schedule(plan), dict[str, int]()
@@ -82,14 +81,14 @@ def scan_table(plan: Plan, table: str) -> None:
         targets = [stack.enter_context(atomic_path(numbered_file(plan, table, number))) for number in range(len(names))]
         files = [stack.enter_context(xopen(path, "wb", COMPRESSION, threads=0, format="gz")) for path in targets]
         for file, header in zip(files, headers, strict=True):
-            file.write(("\t".join(header) + "\n").encode())
+            file.write(gwas_ssf.header_line(header))
         for block, passes, stored, provenance in read_tests(schedule, key, fit.n_cases):
-            tested = stored.of_exposure(whole, scan.exposure)
+            tested = columns.own(stored)
             texts, labels = _read_texts(plan, block), read_labels(plan, block, plan.scan_blocking)
             if not passes.all():
                 texts, labels = texts.take(passes), {name: column[passes] for name, column in labels.items()}
             for term, file in enumerate(files[:-1]):
-                file.write(gwas_ssf.tested_lines(texts, tested, term).data)
+                file.write(gwas_ssf.tested_lines(texts, tested, term, columns.further(tested.results, term)).data)
             files[-1].write(gwas_ssf.withheld_lines(texts, tested).data)
             findings.add(labels, tested)
             n_passing[block] = len(tested.info)

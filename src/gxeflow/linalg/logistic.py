@@ -83,10 +83,14 @@ class Designs:
 
 
 class Maxima(NamedTuple):
-    """For each fit. All are NaN where the likelihood has no maximum, or it was not reached."""
+    """For each fit. All are NaN where the likelihood has no maximum, or it was not reached.
+
+    `covariance` is a sandwich if that was asked for, and `inverse` is always that of the information.
+    """
 
     beta: Tensor
     covariance: Tensor
+    inverse: Tensor
     likelihood: Tensor
 
 
@@ -113,7 +117,7 @@ class Logistic:
 
         The coefficients of the columns in `zero` are held at 0. Those columns still count in the penalty.
         """
-        shapes = start.shape, (*start.shape, start.shape[1]), start.shape[:1]
+        shapes = start.shape, *[(*start.shape, start.shape[1])] * 2, start.shape[:1]
         found, free = Maxima(*(start.new_full(shape, torch.nan) for shape in shapes)), torch.ones_like(start[0])
         free[list(zero)] = 0
         active, beta, step = torch.arange(len(x), device=start.device), start * free, torch.zeros_like(start)
@@ -131,10 +135,11 @@ class Logistic:
                 continue
             # Where a column separates the classes, the gain vanishes while the steps stay long.
             at_maximum = done & (reach < STEP_AT_A_MAXIMUM)
-            covariance = point.inverse[at_maximum]
+            covariance = inverse = point.inverse[at_maximum]
             if sandwich and at_maximum.any():
                 covariance = covariance @ x[at_maximum].gram(point.residual[at_maximum].square_()) @ covariance
-            for results, values in zip(found, ((beta + step)[at_maximum], covariance, best[at_maximum]), strict=True):
+            reached = (beta + step)[at_maximum], covariance, inverse, best[at_maximum]
+            for results, values in zip(found, reached, strict=True):
                 results[active[at_maximum]] = values
             if done.all():
                 break

@@ -18,7 +18,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -69,6 +69,22 @@ COARSE_FROM_SAMPLES = 20_000
 STORED_BYTES = 90  # of one test
 
 
+class Stratum(NamedTuple):
+    """The samples at one level, which is a `column` of a design's strata, and of one class. None stands for any.
+
+    `exposure` says whose level it is, in a design that has several.
+    """
+
+    exposure: str | None
+    level: str | None
+    column: int | None
+    is_case: bool | None = None
+
+    @property
+    def name(self) -> str:
+        return "_".join(filter(None, [{True: "cases", False: "controls", None: ""}[self.is_case], self.level]))
+
+
 @dataclass(frozen=True)
 class NullDesign:
     """X with independent, standardised columns; the centred exposure terms; and the exposure's strata.
@@ -117,6 +133,15 @@ class NullDesign:
         if self.terms.shape[1] == 1:
             return [None]
         return [f"{level} vs {self.stratum_names[0]}" for level in self.stratum_names[1:]]
+
+    def counted_strata(self, *, is_binary: bool) -> list[Stratum]:
+        """Those whose samples and allele frequency a scan's files give: each category, and its cases and controls."""
+        levels, start = list[Stratum](), 0
+        for exposure, design in self.apart.items() or [(None, self)]:
+            levels += [Stratum(exposure, name, start + number) for number, name in enumerate(design.stratum_names)]
+            start += design.strata.shape[1]
+        classes = [Stratum(None, None, None)] * (not levels or bool(self.apart)) + levels
+        return levels + [one._replace(is_case=is_case) for is_case in (False, True) * is_binary for one in classes]
 
     def typical_exposures(self) -> dict[str, Floats]:
         """The terms at each level, or at a low, a middle and a high value, under their names."""

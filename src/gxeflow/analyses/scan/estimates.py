@@ -45,6 +45,12 @@ class Fitted(NamedTuple):
     beta_marginal: Tensor
     marginal_variance: Tensor
 
+    @property
+    def errors(self) -> list[Tensor]:
+        """Of g alone, of g and of its products, and the covariances of those two."""
+        se = _diagonal(self.variance).sqrt()
+        return [self.marginal_variance.sqrt(), se[:, 0], se[:, 1:], self.variance[:, 0, 1:]]
+
 
 def invert(matrices: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
     """The inverses of many small positive matrices, and whether each has no pivot that is negligible beside `sizes`.
@@ -90,18 +96,18 @@ def estimate(
     inverse = inverse.where((withheld == Withheld.NO)[:, None, None], torch.nan)
     margin = a[:, 0, 0].where(varies, torch.nan)
     beta, beta_marginal = (inverse * u[:, None]).sum(2), u[:, 0] / margin
+    # Beside a sandwich, the model's errors take the noise from the null model, as GEM's do.
+    dispersion = torch.ones_like(margin) if squares is None else squares / df
+    variances = [(inverse * dispersion[:, None, None], dispersion / margin)]
     if robust:
-        variance, marginal_variance = _product(_product(inverse, b), inverse), b[:, 0, 0] / margin**2
+        variances.insert(0, (_product(_product(inverse, b), inverse), b[:, 0, 0] / margin**2))
     elif squares is not None:
         noise = (squares - (u * beta).sum(1)).maximum(1e-16 * squares) / (df - width)
-        variance = inverse * noise[:, None, None]
-        marginal_variance = (squares - u[:, 0] * beta_marginal) / (df - 1) / margin
-    else:
-        variance, marginal_variance = inverse, 1 / margin
+        variances = [(inverse * noise[:, None, None], (squares - u[:, 0] * beta_marginal) / (df - 1) / margin)]
     if added := equations.added_variances():
-        variance, marginal_variance = variance + added[0], marginal_variance + added[1][:, 0, 0]
-    fitted = Fitted(beta, variance, beta_marginal, marginal_variance)
-    return tabulate(fitted, withheld, frequency, df=df if not robust and squares is not None else None)
+        variances = [(whole + added[0], alone + added[1][:, 0, 0]) for whole, alone in variances]
+    fits = (Fitted(beta, whole, beta_marginal, alone) for whole, alone in variances)
+    return tabulate(next(fits), next(fits, None), withheld, frequency, df=None if robust or squares is None else df)
 
 
 def wald_statistic(beta: Tensor, covariance: Tensor, columns: slice | list[int]) -> Tensor:
@@ -110,11 +116,12 @@ def wald_statistic(beta: Tensor, covariance: Tensor, columns: slice | list[int])
     return (part[:, :, None] * precision * part[:, None]).sum((1, 2))
 
 
-def tabulate(fitted: Fitted, withheld: Tensor, frequency: Tensor, *, df: Tensor | None) -> Floats:
+def tabulate(
+    fitted: Fitted, by_model: Fitted | None, withheld: Tensor, frequency: Tensor, *, df: Tensor | None
+) -> Floats:
     """Wald tests, as the table of `ScanResults`. With `df`, n less the columns of X, they are t and F tests."""
-    beta, variance, beta_marginal, marginal_variance = fitted
-    width = beta.shape[1]
-    se, se_marginal = _diagonal(variance).sqrt(), marginal_variance.sqrt()
+    beta, variance, beta_marginal, _ = fitted
+    width, (se_marginal, se_g, se, covariances) = beta.shape[1], fitted.errors
 
     def log_p(wald: Tensor, terms: int, fitted_terms: int = width) -> Tensor:
         if df is not None:
@@ -127,11 +134,12 @@ def tabulate(fitted: Fitted, withheld: Tensor, frequency: Tensor, *, df: Tensor 
     def together(first: int) -> Tensor:
         return log_p(wald_statistic(beta, variance, slice(first, None)), width - first)
 
-    singly = log_p((beta[:, 1:] / se[:, 1:]) ** 2, 1)
-    interaction = (beta[:, 1:], se[:, 1:], singly, beta[:, 0], se[:, 0], variance[:, 0, 1:])
+    singly = log_p((beta[:, 1:] / se) ** 2, 1)
+    interaction = (beta[:, 1:], se, singly, beta[:, 0], se_g, covariances)
     overall = (singly if width == 2 else together(1), together(0))
     marginal = (beta_marginal, se_marginal, log_p((beta_marginal / se_marginal) ** 2, 1, 1))
     columns = [withheld.double(), frequency, *interaction, *overall, *marginal, torch.zeros_like(frequency)]
+    columns += by_model.errors if by_model else [torch.full_like(one, torch.nan) for one in fitted.errors]
     table = torch.column_stack(columns)
     # A card copies far faster into pinned memory.
     return (torch.empty_like(table, device="cpu", pin_memory=True).copy_(table) if table.is_cuda else table).numpy()

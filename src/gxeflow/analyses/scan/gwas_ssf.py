@@ -2,13 +2,15 @@
 
 import math
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, compress
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gxeflow.analyses.scan import NullDesign
+from gxeflow.analyses.scan import NullDesign, NullFit, Stratum
 from gxeflow.analyses.scan.results import ScanResults, Withheld
 from gxeflow.arrays import Flags, Floats
 from gxeflow.files.formatting import MISSING, Field, LogP, Texts, format_lines
@@ -30,6 +32,7 @@ LABEL_COLUMNS = {
 }
 ALL_CONTRASTS, ALL_EXPOSURES = "p_all_contrasts", "p_all_exposures"
 LAST_COLUMNS = ("refitted", "n_cases", "info")
+MODEL_COLUMNS = ("model_se_marginal", "model_se_g", "model_standard_error", "model_cov_g_gxe")
 WITHHELD_COLUMNS = ("id", "note", *MARGINAL, *PLACE, "effect_allele_frequency", "n", *LAST_COLUMNS)
 
 CHROMOSOME_NUMBERS = {"X": "23", "XY": "23", "PAR1": "23", "PAR2": "23", "Y": "24", "MT": "25"}
@@ -56,15 +59,55 @@ class Tested(NamedTuple):
 
     results: ScanResults
     info: Floats
-    n_samples: int
-    n_cases: int | None
+    n_samples: int | Floats
+    n_cases: int | Floats | None
     log_p_exposures: Floats | None = None
 
-    def of_exposure(self, design: NullDesign, name: str) -> "Tested":
-        if not design.apart:
-            return self
-        own = self.results.of_term(list(design.apart).index(name))
-        return self._replace(results=own, log_p_exposures=self.results.log_p_all)
+
+@dataclass(frozen=True)
+class ScanColumns:
+    """What one exposure's files have, beyond the columns of every scan.
+
+    `strata` has the places of its own among the design's counted strata, of which there are `n_strata`.
+    """
+
+    design: NullDesign
+    term: int | None
+    has_sandwich: bool
+    strata: dict[int, Stratum]
+    n_strata: int
+
+    @classmethod
+    def of(cls, whole: NullDesign, fit: NullFit, exposure: str, errors: str) -> "ScanColumns":
+        design, counted = whole.apart.get(exposure, whole), whole.counted_strata(is_binary=fit.n_cases is not None)
+        is_own = (one.exposure in (None, exposure) and bool(one.level) == bool(design.stratum_names) for one in counted)
+        strata = dict(compress(enumerate(counted), is_own))
+        term = list(whole.apart).index(exposure) if whole.apart else None
+        return cls(design, term, errors == "robust" and not fit.imbalanced, strata, len(counted))
+
+    def own(self, tested: Tested) -> Tested:
+        """This exposure's part. Tests that were stored by an earlier version, or never made, have no strata."""
+        results = tested.results
+        if self.term is not None:
+            results, tested = results.of_term(self.term), tested._replace(log_p_exposures=results.log_p_all)
+        unknown = np.full((len(results.withheld), self.n_strata), np.nan)
+        n_in, frequency_in = (
+            (one if one.size else unknown)[:, list(self.strata)] for one in (results.n_in, results.frequency_in)
+        )
+        return tested._replace(results=replace(results, n_in=n_in, frequency_in=frequency_in))
+
+    @property
+    def names(self) -> list[str]:
+        several = self.design.terms.shape[1] > 1
+        return [*COLUMNS, *[ALL_CONTRASTS] * several, *LAST_COLUMNS, *[ALL_EXPOSURES] * (self.term is not None)] + [
+            *MODEL_COLUMNS * self.has_sandwich,
+            *(f"{measure}_in_{one.name}" for one in self.strata.values() for measure in ("n", "frequency")),
+        ]
+
+    def further(self, results: ScanResults, term: int) -> list[Floats]:
+        """The values of the last columns: the model's errors, and the strata."""
+        errors = [results.model_se_marginal, results.model_se_g, results.model_se[:, term], results.model_cov[:, term]]
+        return errors * self.has_sandwich + list(chain(*zip(results.n_in.T, results.frequency_in.T, strict=True)))
 
 
 @dataclass(frozen=True)
@@ -100,15 +143,19 @@ class VariantTexts:
         return cls(Texts.of(ids), Texts.of(places), Texts.of(names), complete and set(chromosome) <= VALID_CHROMOSOMES)
 
 
-def tested_lines(texts: VariantTexts, tested: Tested, term: int) -> NDArray[np.uint8]:
+def header_line(columns: Sequence[str]) -> bytes:
+    return ("\t".join(map(_text, columns)) + "\n").encode()
+
+
+def tested_lines(texts: VariantTexts, tested: Tested, term: int, further: Sequence[Field] = ()) -> NDArray[np.uint8]:
     results, info, n_samples, n_cases, log_p_exposures = tested
     log_p, several = results.log_p[:, term], results.beta.shape[1] > 1
     fields: list[Field] = [texts.places, results.beta[:, term], results.se[:, term], results.frequency, LogP(log_p)]
-    fields += [texts.names, str(n_samples), -log_p / math.log(10), results.beta_g, results.se_g]
+    fields += [texts.names, _count(n_samples), -log_p / math.log(10), results.beta_g, results.se_g]
     fields += [results.cov_g_gxe[:, term], LogP(results.log_p_joint), *_marginal(results)]
-    fields += [*[LogP(results.log_p_all)] * several, results.refitted, str(n_cases or MISSING), info]
+    fields += [*[LogP(results.log_p_all)] * several, results.refitted, _count(n_cases), info]
     fields += [] if log_p_exposures is None else [LogP(log_p_exposures)]
-    return format_lines(fields, results.withheld == Withheld.NO)
+    return format_lines([*fields, *further], results.withheld == Withheld.NO)
 
 
 def withheld_lines(texts: VariantTexts, tested: Tested) -> NDArray[np.uint8]:
@@ -117,8 +164,12 @@ def withheld_lines(texts: VariantTexts, tested: Tested) -> NDArray[np.uint8]:
     reasons, sizes = [REASONS[reason].encode() for reason in results.withheld[chosen].tolist()], chosen.astype(np.int64)
     sizes[chosen] = list(map(len, reasons))
     notes = Texts(np.frombuffer(b"".join(reasons), np.uint8), np.r_[0, sizes.cumsum()])
-    fields: list[Field] = [texts.ids, notes, *_marginal(results), texts.places, results.frequency, str(n_samples)]
-    return format_lines([*fields, results.refitted, str(n_cases or MISSING), info], chosen)
+    fields: list[Field] = [texts.ids, notes, *_marginal(results), texts.places, results.frequency, _count(n_samples)]
+    return format_lines([*fields, results.refitted, _count(n_cases), info], chosen)
+
+
+def _count(count: int | Floats | None) -> Field:
+    return count if isinstance(count, np.ndarray) else str(count or MISSING)
 
 
 def _marginal(results: ScanResults) -> list[Field]:
@@ -131,9 +182,10 @@ def _text(value: str) -> str:
     return value or MISSING
 
 
-def as_numbers(labels: Labels, tested: Tested, term: int) -> dict[str, Any]:
+def as_numbers(labels: Labels, tested: Tested, columns: ScanColumns, term: int) -> dict[str, Any]:
     """The same columns as arrays, for every variant, tested or withheld."""
     results, info, n_samples, n_cases, _ = tested
+    further = columns.further(results, term)
     return {column: labels[name] for name, column in LABEL_COLUMNS.items() if name in labels} | {
         "effect_allele_frequency": results.frequency,
         "n": n_samples,
@@ -151,7 +203,8 @@ def as_numbers(labels: Labels, tested: Tested, term: int) -> dict[str, Any]:
         "p_marginal": np.exp(results.log_p_marginal),
         "note": [REASONS.get(reason) for reason in results.withheld.tolist()],
         "refitted": results.refitted.astype(bool),
-        "n_cases": n_cases or math.nan,
+        "n_cases": math.nan if n_cases is None else n_cases,
         "info": info,
         **({} if tested.log_p_exposures is None else {ALL_EXPOSURES: np.exp(tested.log_p_exposures)}),
+        **dict(zip(columns.names[len(columns.names) - len(further) :], further, strict=True)),
     }

@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 
 from gxeflow.analyses.scan.estimates import Fitted, VariantEquations, tabulate, wald_statistic
-from gxeflow.analyses.scan.results import ScanResults, Withheld
+from gxeflow.analyses.scan.results import TABULATED, ScanResults, Withheld
 from gxeflow.analyses.scan.weights import TraitWeights
 from gxeflow.analyses.statistics import CERTAIN, log_chi2_tails
 from gxeflow.arrays import Flags, spans
@@ -39,10 +39,11 @@ def could_mislead(results: ScanResults, below: float) -> Flags:
 
 
 class _Solved(NamedTuple):
-    """Coefficients and their covariance, and the log p [fits, tests] of likelihood ratios. NaN where there is none."""
+    """Coefficients, their covariance and the model's own, and the log p [fits, tests] of likelihood ratios; or NaN."""
 
     beta: Tensor
     covariance: Tensor
+    by_model: Tensor
     log_p: Tensor
 
 
@@ -78,8 +79,8 @@ class Refitter:
             )
             added = self._equations.added_variances(variants)
             found = self._test(read(variants)[:, self._used], withheld, frequency, pairs, added or (None, None))
-            for name, values in vars(found).items():
-                getattr(results, name)[some] = values
+            for name in TABULATED:
+                getattr(results, name)[some] = getattr(found, name)
         results.refitted[places] = 1
 
     def _test(
@@ -103,7 +104,10 @@ class Refitter:
         withheld = withheld.masked_fill((withheld == Withheld.NO) & both.beta[:, 0].isnan(), int(Withheld.UNCONVERGED))
 
         fitted = Fitted(both.beta[:, k:], both.covariance[:, k:, k:], alone.beta[:, k], alone.covariance[:, k, k])
-        results = ScanResults.of_table(tabulate(fitted, withheld, frequency, df=None))
+        by_model = fitted._replace(variance=both.by_model[:, k:, k:], marginal_variance=alone.by_model[:, k, k])
+        results = ScanResults.of_table(
+            tabulate(fitted, by_model if self._robust else None, withheld, frequency, df=None)
+        )
         walds = (results.log_p_marginal, results.log_p_joint, results.log_p_all, results.log_p)
         ratios = (alone.log_p[:, 0], both.log_p[:, 0], both.log_p[:, 1], both.log_p[:, -len(products) :])
         for wald, ratio in zip(walds, (part.cpu().numpy() for part in ratios), strict=True):
@@ -123,7 +127,7 @@ class Refitter:
         self, x: Designs, start: Tensor, copies: Tensor, tests: list[list[int]], wanted: Tensor, added: Tensor | None
     ) -> _Solved:
         """The `wanted` fits. One that has no maximum is taken again with the penalty. A test is of some columns."""
-        shapes = start.shape, (*start.shape, start.shape[1]), (len(start), len(tests))
+        shapes = start.shape, *[(*start.shape, start.shape[1])] * 2, (len(start), len(tests))
         solved = _Solved(*(start.new_full(shape, torch.nan) for shape in shapes))
         for penalised in (False, True):
             # The penalty takes those with too few copies, and any that the plain likelihood left unsolved.
@@ -132,11 +136,12 @@ class Refitter:
                 continue
             model = Logistic(self._offset, self._cases, penalised)
             full = model.fit(x[own], start[own], sandwich=self._robust and not penalised)
-            solved.beta[own], solved.covariance[own] = full.beta, full.covariance
+            solved.beta[own], solved.covariance[own], solved.by_model[own] = full.beta, full.covariance, full.inverse
             plain = solved.covariance
             if added is not None:
                 plain = plain.clone()
-                solved.covariance[own, -added.shape[1] :, -added.shape[1] :] += added[own]
+                for covariance in (solved.covariance, solved.by_model):
+                    covariance[own, -added.shape[1] :, -added.shape[1] :] += added[own]
             if not (by_ratio := own & (penalised | (copies < self._ratios_below))).any():
                 continue
             designs, highest = x[by_ratio], full.likelihood[by_ratio[own]]

@@ -92,7 +92,7 @@ def scan_blocks(
                     tested = scanner(genotypes, part.variants.means, allele_counts=part.block.allele_counts)
                     found = dict(zip(sound, tested, strict=True))
                 for key in models.keys() - found.keys():
-                    found[key] = ScanResults.withholding(n_passing, models[key].design.terms.shape[1])
+                    found[key] = ScanResults.unknown(n_passing, models[key].design.terms.shape[1], Withheld.NO_MODEL)
                 yield Scanned(number, run, part.quality, {key: found[key] for key in keys})
                 progress.advance(length(run))
                 log.debug("Tested a run of %d after %.3f s", length(run), time.perf_counter() - started)
@@ -185,7 +185,7 @@ class Scanner:
     ) -> None:
         self._options, self._qc, self._workspace = options, qc, workspace
         self._weights = WeightMatrix(models, workspace, robust=options["errors"] == "robust")
-        self._by_form: dict[tuple[int, ...], list[TraitWeights]] = {}
+        self._by_form: dict[tuple[Any, ...], list[TraitWeights]] = {}
         for one in self._weights.models:
             self._by_form.setdefault(one.form, []).append(one)
 
@@ -220,6 +220,11 @@ class Scanner:
         df = summed.in_a_row(lambda one: len(one.residual) - one.projection.basis.shape[1])
         table = estimate(summed.equations, withheld, frequency, robust=robust, squares=squares, df=df)
         found = [ScanResults.of_table(part) for part in np.split(table, len(traits))]
+        if traits[0].counted:
+            by_stratum = _count_by_stratum(summed, copies, called).cpu().numpy()
+            for results, (sizes, totals) in zip(found, by_stratum.swapaxes(0, 1), strict=True):
+                shares = np.divide(totals, 2 * sizes, out=np.full_like(totals, np.nan), where=(sizes > 0) & are_counts)
+                results.n_in, results.frequency_in = sizes, shares.round(12).clip(0, 1)
         for trait, results in enumerate(found) if fit.n_cases is not None else ():
             weights, equations = traits[trait], summed.equations_of(trait)
             if fit.imbalanced:
@@ -244,6 +249,23 @@ class Scanner:
         if self._options["refit"]:
             withheld.masked_fill_(summed.in_a_row(lambda one: one.has_group_of_one_class) > 0, int(Withheld.ONE_CLASS))
         return withheld, frequency
+
+
+def _count_by_stratum(summed: _Summed, copies: Tensor, called: Tensor) -> Tensor:
+    """[called samples or copies, traits, variants, counted strata], from those of everyone by the design's strata."""
+    first, imputed = summed.traits[0], summed.imputed
+    by_class: dict[bool | None, Tensor] = {None: torch.stack([called, copies])}
+    if first.cases:
+        cases = stacked(imputed.sums, [one.cases for one in summed.traits if one.cases])
+        called = summed.each(lambda one: one.case_sizes) - cases.gaps
+        by_class[True] = torch.stack([called, cases.observed + imputed.shift[:, None] * called])
+        by_class[False] = by_class[None] - by_class[True]
+    times_counted = first.model.design.n_stratifications
+    columns = [
+        by_class[one.is_case].sum(3) / times_counted if one.column is None else by_class[one.is_case][..., one.column]
+        for one in first.counted
+    ]
+    return torch.stack(columns, dim=3)
 
 
 def _inner(left: Tensor, right: Tensor) -> Tensor:

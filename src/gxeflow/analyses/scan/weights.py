@@ -9,7 +9,7 @@ reaches a test. In a large study those are coarse. `scanner.py` takes their sums
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -184,14 +184,21 @@ class TraitWeights:
         self.noise = max(self.squares / len(residual) / projection.mean_weight, 1e-300)
         self.products = Products(projection, residual**2 / self.noise, weights) if robust else None
         self.spread = basis.T @ ((residual**2 / self.noise)[:, None] * basis) if robust else None
+        self.counted = model.design.counted_strata(is_binary=model.fit.n_cases is not None)
+        self.cases: Place | None = None
+        if model.fit.n_cases is not None:
+            # The strata of each exposure hold every sample, so with the cases' sums by stratum all others are known.
+            of_cases = torch.from_numpy(model.design.strata).to(residual.device) * (residual > 0)[:, None]
+            self.case_sizes = of_cases.sum(0)
+            self.cases = weights.add(LINEAR, projection.rows, of_cases.shape[1], lambda: of_cases)
         cases = (model.fit.residual > 0) @ model.design.strata
         is_mixed = (cases > 0) & (cases < model.design.strata.sum(0))
         has_groups = model.fit.n_cases is not None and bool(model.design.stratum_names)
         self.has_group_of_one_class = has_groups and not is_mixed.all()
 
     @property
-    def form(self) -> tuple[int, ...]:
+    def form(self) -> tuple[Any, ...]:
         """Traits of one form have sums of one shape, and are tested in one way."""
         fit, projection = self.model.fit, self.projection
         shapes = projection.terms.shape[1], projection.basis.shape[1], len(projection.stratum_sizes)
-        return *shapes, fit.kinship_term is None, fit.imbalanced, fit.n_cases is None
+        return *shapes, tuple(self.counted), fit.kinship_term is None, fit.imbalanced, fit.n_cases is None
