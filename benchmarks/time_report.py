@@ -1,46 +1,68 @@
-"""The report of a large study."""
+"""The report of a large study, and how soon a browser opens it."""
 
 import shutil
 import sys
+import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from playwright.sync_api import sync_playwright
 from runs import Lines, Study, Tools
 from scipy.special import log_ndtr
 
-from gxeflow.analyses.scan.spread import Distribution, Skyline
-from gxeflow.files.hdf5 import write_arrays
+from gxeflow.analyses.scan.spread import Distribution, ScanPoints, Skyline
+from gxeflow.files.hdf5 import read_arrays, write_arrays
 from gxeflow.pipeline.rules import SCAN_TABLE
 from gxeflow.simulation.scenarios import Settings
 
 VARIANTS = 1_000_000
-MOST_BYTES = 20e6
+MOST_BYTES = 25e6
 
 
 def large_report(folder: Path, tools: Tools) -> Lines:
-    """A small real study of 100 traits, whose plots are then given a million simulated tests each."""
+    """A small real study of 100 traits with many leads, whose plots are then given a million simulated tests each."""
     settings = {"analyses": ["robust", "monsterlm", "scan"], "ancestry": {"components": 4, "clusters": 3}}
-    settings |= {"scan": {"lead_p": 1e-3}, "robust": {"null_traits": 0}, "traits_per_job": 100, "gram_on": "gpu"}
-    study = Study(folder, Settings(3000, 1100, 100, 22, scenario="ancestry"), device="cpu", **settings)
-    shutil.rmtree(study.plan.paths.output)
-    study.run("--until", "summarize")
+    settings |= {"scan": {"lead_p": 0.005}, "robust": {"null_traits": 0}, "traits_per_job": 100, "gram_on": "gpu"}
+    study = Study(folder, Settings(3000, 4400, 100, 22, scenario="ancestry"), device="cpu", **settings)
+    study.set(block_size=200).run("--until", "summarize")
     plan, rng = study.plan, np.random.default_rng(0)
     sizes = (VARIANTS * np.linspace(5, 1, 22) / 66).round().astype(int)
     places = [(str(number), 3000.0 * np.arange(size)) for number, size in enumerate(sizes, 1)]
+    ids = np.char.add("rs", rng.integers(10**8, size=sizes[0]).astype(str))
     for table in plan.scan_tables:
         z = rng.standard_normal((3, sizes.sum()))
         for peak in rng.integers(sizes.sum() - 60, size=40):
             z[:, peak : peak + 60] += rng.exponential([[1.5], [4], [4]]) * rng.random(60)
         log_p = dict(zip(("interaction", "joint", "marginal"), np.log(2) + log_ndtr(-np.abs(z)), strict=True))
-        skyline, spreads = Skyline(), {test: Distribution() for test in log_p}
-        for (name, positions), own in zip(places, np.split(log_p["interaction"], sizes.cumsum()), strict=False):
-            skyline.add(name, positions, own)
+        skylines, spreads = (Skyline(), Skyline()), {test: Distribution() for test in log_p}
+        for skyline, values in zip(skylines, log_p.values(), strict=False):
+            for (name, positions), own in zip(places, np.split(values, sizes.cumsum()), strict=False):
+                skyline.add(name, positions, own, ids[: len(own)])
         for test, spread in spreads.items():
             spread.add(log_p[test])
-        write_arrays(plan.path(SCAN_TABLE(table), ".h5"), skyline.points(spreads))
-        plan.paths.drawn(table).unlink()  # so that the report draws it anew
+        path = plan.path(SCAN_TABLE(table), ".h5")
+        write_arrays(
+            path, replace(ScanPoints.of(*skylines, spreads, {}), regions=read_arrays(path, ScanPoints).regions)
+        )
+        plan.paths.drawn(table).unlink(missing_ok=True)  # so that the report draws it anew
     (job,) = study.jobs("report")
-    size, shown = plan.paths.report.stat().st_size, plan.paths.report.read_text().count('alt="Plot of scans')
+    size, markup = plan.paths.report.stat().st_size, plan.paths.report.read_text()
     if size >= MOST_BYTES:
         sys.exit(f"The report has {size:,} bytes")
-    yield f"100 traits, 1,000,000 variants: {size / 1e6:.1f} MB with {shown} scans, in {job.seconds:.0f} s"
+    shown = "{} scans and {:,} regions".format(*map(markup.count, ('"allLeads":', '"genes":[')))
+    yield f"100 traits, 1,000,000 variants: {size / 1e6:.1f} MB with {shown}, in {job.seconds:.0f} s"
+    yield from _opened(plan.paths.report)
+
+
+def _opened(report: Path) -> Lines:
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        for _ in range(3):
+            page, started = browser.new_page(offline=True), time.perf_counter()
+            page.goto(report.as_uri())
+            loaded = time.perf_counter() - started
+            page.wait_for_selector("body[aria-busy=false]")
+            drawn = time.perf_counter() - started
+            yield f"Chromium opens it in {loaded:.1f} s, and has drawn the first pair after {drawn:.1f} s"
+            page.close()

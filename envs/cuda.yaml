@@ -14,6 +14,7 @@ dependencies:
   - numpy >=2.0
   - nvidia-ml-py >=12
   - pandas >=2.2
+  - plotly >=6
   - pydantic >=2.7
   - pyyaml >=6
   - ruamel.yaml >=0.18

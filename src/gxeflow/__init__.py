@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from gxeflow.cohort.tables import TableOptions, read_table
     from gxeflow.errors import GxeflowError, InputError
     from gxeflow.genotypes.matrix import read_genotypes
+    from gxeflow.pooling.gem import export
+    from gxeflow.pooling.results import MetaResult, meta
 
 __version__ = "0.1.0"
 
@@ -18,13 +20,16 @@ __all__ = [
     "AncestryResult",
     "GxeflowError",
     "InputError",
+    "MetaResult",
     "PartsResult",
     "ScanResult",
     "TableOptions",
     "VarianceResult",
     "__version__",
     "ancestry",
+    "export",
     "joint",
+    "meta",
     "monsterlm",
     "ols",
     "partition",
@@ -41,6 +46,8 @@ _MODULES = {
     "bundle": ("SNAKEFILE",),
     "errors": ("GxeflowError", "InputError"),
     "genotypes.matrix": ("read_genotypes",),
+    "pooling.gem": ("export",),
+    "pooling.results": ("MetaResult", "meta"),
     "cohort.tables": ("TableOptions", "read_table"),
 }
 

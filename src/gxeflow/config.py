@@ -40,7 +40,7 @@ BOUNDS = {"minimum": "at least", "maximum": "at most", "exclusiveMinimum": "more
 LARGEST_BYTES = 10_000_000
 MOST_VALUES = 1_000_000  # aliases can make a small file expand without bound
 DEEPEST = 10
-MOST_ADJUSTED, MOST_JOINT, MOST_ANNOTATIONS = 12, 40, 100
+MOST_ADJUSTED, MOST_JOINT, MOST_ANNOTATIONS, MOST_CONDITIONS = 12, 40, 100, 100
 
 # What copying from a web page leaves. YAML would blame another line, or take it for part of a name.
 _PASTED = {
@@ -183,6 +183,10 @@ def _conflicts(config: Config) -> Iterator[tuple[KeyPath, str]]:
         yield ("scan", "predictions"), "they are those of `robust`, so add that to `analyses`"
     if "scan" in analyses and scan["adjust_exposures"] and n_exposures > MOST_ADJUSTED:
         yield ("scan", "adjust_exposures"), f"takes at most {MOST_ADJUSTED} exposures, not {n_exposures}"
+    if len(scan["condition"]) > MOST_CONDITIONS:
+        yield ("scan", "condition"), f"may have {MOST_CONDITIONS}, not {len(scan['condition']):,}"
+    for name in config["tables"]["reference"].keys() - {*config["traits"], *config["exposures"], *config["covariates"]}:
+        yield ("tables", "reference", name), "is not among the traits, exposures and covariates"
     if "joint" in analyses and not 2 <= n_exposures <= MOST_JOINT:
         yield ("exposures",), f"`joint` takes from 2 to {MOST_JOINT} exposures, not {n_exposures}"
     if len(config["annotations"]) > MOST_ANNOTATIONS:

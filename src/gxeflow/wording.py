@@ -38,7 +38,7 @@ def significant(value: float) -> str:
 
 
 def whole(count: float) -> str:
-    return f"{int(count):,}"
+    return UNKNOWN if math.isnan(count) else f"{int(count):,}"
 
 
 def duration(seconds: float) -> str:

@@ -7,6 +7,7 @@ import cohorts
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from cohorts import DEVICE_NAMES
 from numpy.testing import assert_allclose
 from scipy.stats import chi2, t
@@ -17,6 +18,7 @@ from gxeflow.analyses import moments
 from gxeflow.errors import InputError
 from gxeflow.genotypes.annotations import FREQUENCY_EDGES
 from gxeflow.linalg import memory
+from gxeflow.linalg.workspace import Workspace
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 N, M, BLOCKS = 600, 240, 12
@@ -61,6 +63,24 @@ def test_partition_equals_the_dense_one(kind, device, tolerance):
     assert (shown == (dense["part"][0] > 3 * dense["part"][1])[:, :1]).all() and shown.any()
     for column, figure in zip(("enrichment", "enrichment_se"), dense["enrichment"], strict=True):
         assert_allclose(ours(column)[shown], figure[shown], atol=10 * tolerance)
+
+
+@pytest.mark.parametrize("device", DEVICE_NAMES)
+@pytest.mark.parametrize("kind", ["normal", "binary", "overflowing"])
+def test_half_precision_hardly_moves_partition(kind, device, monkeypatch):
+    rng = np.random.default_rng(0)
+    matrix, e = rng.binomial(2, rng.uniform(0.02, 0.5, 1200), (2000, 1200)), cohorts.exposure(rng, 2000, "normal")
+    e = (e > 1).astype(float) if kind == "binary" else e
+    if kind == "overflowing":
+        matrix[:, ::100] = rng.binomial(2, 0.012, (2000, 12))
+        matrix[0, ::100], e[0] = 2, 30
+    y, options = cohorts.traits(rng, matrix, e), PLAIN | {"block_size": 100, "device": device}
+    exact = gxeflow.partition(matrix, y, e, **options).parts
+    monkeypatch.setattr(moments, "ROUGH_ENTRIES", 0)
+    monkeypatch.setattr(Workspace, "rough_dtype", torch.float16)
+    rough = gxeflow.partition(matrix, y, e, **options).parts
+    moved = ((rough.estimate - exact.estimate) / exact.se).abs()
+    assert moved.notna().equals(exact.se.notna()) and 0 < moved.max() < 0.005
 
 
 def test_an_annotation_that_cannot_be_tested_gets_its_reason():

@@ -13,7 +13,7 @@ from scipy.special import expit
 from shared_material import reference
 
 from gxeflow.analyses.scan import fit_null, null_design
-from gxeflow.analyses.scan.findings import clump
+from gxeflow.analyses.scan.follow_up import clump
 from gxeflow.analyses.scan.results import Withheld
 from gxeflow.analyses.scan.saddlepoint import log_two_sided
 from gxeflow.analyses.scan.scanner import Scanner

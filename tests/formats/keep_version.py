@@ -29,7 +29,8 @@ with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
     np.savetxt("dosages.txt", dosages, fmt="%.2f")
     files = {"genotypes": ["chr1.bed", "dosages.txt"], "phenotypes": "traits.tsv", "output": "results"}
     settings = {"analyses": ["robust", "monsterlm", "ols", "scan"], "ancestry": {"components": 1}}
-    settings |= {"robust": {"null_traits": 2}, "scan": {"lead_p": 0.05}}
+    settings |= {"robust": {"null_traits": 2}, "scan": {"lead_p": 0.05}, "genes": "genes.bed"}
+    Path("genes.bed").write_text("1\t0\t9000\tGENE\n")
     pipeline_plan.FEWEST_SURVEYED = 0  # so that even these few variants give a survey
     study = Study.simulated(Path(), samples=120, variants=6, n_traits=1, **files | settings)
     os.utime("chr1.bed", (1e9, 1e9))  # a store checks its .bed's time to the nanosecond, which an archive rounds

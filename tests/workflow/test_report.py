@@ -1,26 +1,26 @@
 """What the report says. How it looks in a browser is tested under `product`."""
 
 import html
+import json
 import math
 import re
 import shutil
 
 import numpy as np
-import pandas as pd
 import pytest
 from scipy.special import chdtri
 from studies import Study
 
-from gxeflow import read_genotypes, wording
-from gxeflow.analyses.scan.spread import Distribution, Skyline
-from gxeflow.files.records import read_record
-from gxeflow.jobs.scan_table import ScanSummary
-from gxeflow.pipeline.rules import REPORT, SCAN_TABLE
-from gxeflow.report import page
+from gxeflow import wording
+from gxeflow.analyses.scan.spread import Distribution, ScanPoints, Skyline
+from gxeflow.pipeline.rules import REPORT
+from gxeflow.report import explorer, page
 
 
 def text_of(study):
-    markup = re.sub(r"<style>.*?</style>|<[^>]*>", " ", study.plan.paths.report.read_text(), flags=re.DOTALL)
+    markup = re.sub(
+        r"<style>.*?</style>|<script.*?</script>|<[^>]*>", " ", study.plan.paths.report.read_text(), flags=re.DOTALL
+    )
     return " ".join(html.unescape(markup).split())
 
 
@@ -28,6 +28,7 @@ def test_it_leads_with_the_findings_and_keeps_to_its_size(tmp_path, monkeypatch)
     study = Study.simulated(tmp_path, samples=4000, variants=40, analyses=["robust", "scan"], scan={"lead_p": 1e-5})
     study.edit_table(lambda frame: frame.assign(trait2=frame.trait2.where(frame.index >= 123)))
     monkeypatch.setattr(page, "PICTURE_BYTES", 30_000)
+    monkeypatch.setattr(explorer, "SCAN_BYTES", 1)
     said = text_of(study.run_in_process(before=None))
     row = study.table("variance").query("trait == 'trait1' and component == 'GxE' and scale == 'raw'").iloc[0]
     lead = study.table("lead_variants").query("test == 'interaction'").sort_values("p_value").iloc[0]
@@ -37,7 +38,10 @@ def test_it_leads_with_the_findings_and_keeps_to_its_size(tmp_path, monkeypatch)
         f"explains {row.estimate:.1%} of the variance (95% interval {row.ci_low:.1%} to {row.ci_high:.1%}" in findings
     )
     assert "Trait missing Analysed trait1 exposure 0 4,000 trait2 exposure 123 3,877" in said
-    assert "are only in figures/" in findings and study.plan.paths.report.stat().st_size < 60_000
+    markup = study.plan.paths.report.read_text()
+    pairs = list(map(json.loads, re.findall(r'id="data-\d">(.*?)</script>', markup)))
+    assert [(pair["trait"], "scan" in pair) for pair in pairs] == [("trait1", True), ("trait2", False)]
+    assert "are only in figures/" in findings and sum(map(len, re.findall('src="(.*?)"', markup))) < 40_000
     assert {"scan.trait2.exposure.pdf", "variance.1.exposure.svg"} <= {
         path.name for path in study.plan.paths.figures.iterdir()
     }
@@ -54,27 +58,6 @@ def test_neither_a_skewed_trait_nor_an_empty_scan_passes_for_no_finding(tmp_path
     assert "the scan withholds most variants" in said and "100 for “minor allele count below" in said
 
 
-@pytest.mark.parametrize("exposure", ["exposure", "smoker"])
-def test_a_lead_variants_effects_are_those_of_a_regression_centred_there(tmp_path, exposure):
-    options = {"lead_p": 0.5, "errors": "model", "exposure_curve": False}
-    study = Study.simulated(tmp_path, n_traits=1, exposures=[exposure], covariates=[], analyses=["scan"], scan=options)
-    plan, table = study.run_in_process().plan, pd.read_csv(study.config["phenotypes"], sep="\t")
-    lead, matrix = (
-        read_record(plan.path(SCAN_TABLE(*plan.scan_tables)), ScanSummary).leads[0],
-        read_genotypes(tmp_path / "chr1.bed"),
-    )
-    g = matrix.to_numpy()[:, matrix.variant_ids.tolist().index(lead["id"])]
-    g = np.nan_to_num(g, nan=np.nanmean(g))
-    assert len(lead["effects"]) == (2 if exposure == "smoker" else 3)
-    for level, effect, se in lead["effects"]:
-        e = table[exposure] - float(level)
-        x = np.column_stack([g, g * e, e, np.ones(len(g))])
-        beta, squares = np.linalg.lstsq(x, table.trait1)[:2]
-        assert (effect, se) == pytest.approx(
-            (beta[0], math.sqrt(np.linalg.inv(x.T @ x)[0, 0] * squares[0] / (len(g) - 4)))
-        )
-
-
 def test_a_report_of_ols_alone_replaces_the_figures_of_the_last(tmp_path):
     study = Study.simulated(tmp_path, n_traits=1).run_in_process(before=None)
     (study.plan.paths.figures / "mine.pdf").touch()
@@ -89,9 +72,12 @@ def test_thinning_keeps_the_peak_and_the_quantiles():
     log_p[[5, 700_000]] = np.nan, -50 * math.log(10)
     skyline, spread = Skyline(), Distribution()
     for number, part in enumerate(np.split(log_p, 10)):
-        skyline.add("12"[number // 5], number % 5 * 100_000 + np.arange(100_000.0), part)
+        skyline.add(
+            "12"[number // 5], number % 5 * 100_000 + np.arange(100_000.0), part, number * 100_000 + np.arange(100_000)
+        )
         spread.add(part)
-    points = skyline.points({"interaction": spread})
+    points = ScanPoints.of(skyline, skyline, {"interaction": spread}, {})
+    assert points.named["joint"]["id"][:2] == list(map(str, np.argsort(log_p)[:2]))
     assert spread.inflation() == pytest.approx(chdtri(1, np.nanmedian(np.exp(log_p))) / chdtri(1, 0.5), rel=2e-4)
     x, y = points.manhattan
     assert len(x) < 20_000 and y.max() == pytest.approx(50)

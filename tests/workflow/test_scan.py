@@ -15,7 +15,7 @@ from shared_material import shared
 from studies import EMULATED, ENDING, Study, finished_jobs
 
 from gxeflow import read_genotypes
-from gxeflow.analyses.scan.gwas_ssf import COLUMNS
+from gxeflow.analyses.scan.gwas_ssf import COLUMNS, MODEL_COLUMNS
 from gxeflow.errors import GxeflowError
 from gxeflow.jobs.summarize import write_results
 
@@ -78,14 +78,14 @@ def test_the_mice_match_plink(tmp_path):
 
 @pytest.mark.product
 def test_a_scan_runs_in_chunks_that_rerun_singly(tmp_path):
-    options = {"chunk_size": 30, "lead_p": 1e-4, "genome_assembly": "GRCh38"}
+    options = {"chunk_size": 30, "lead_p": 1e-4, "clump_r2": 0, "genome_assembly": "GRCh38"}
     study = Study.simulated(tmp_path, samples=3000, chromosomes=2, traits=["trait1"], analyses=["scan"], scan=options)
     os.utime(study.config["genotypes"][0], (time.time() + 7200,) * 2)  # a file server's clock may be ahead
     done = study.command("run")
     assert done.returncode == 0 and finished_jobs(done)["scan"] == 2, done.stdout
     table, path = read(study, "trait1.exposure"), study.output / "scan" / "trait1.exposure.tsv.gz"
     assert (
-        tuple(table.columns) == (*COLUMNS, "refitted", "n_cases", "info")
+        tuple(table.columns) == (*COLUMNS, "refitted", "n_cases", "info", *MODEL_COLUMNS)
         and table.rsid.isna().all()
         and table.variant_id.iloc[0] == "1_2500_G_A"
     )

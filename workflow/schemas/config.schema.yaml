@@ -43,6 +43,11 @@ properties:
     type: object
     additionalProperties: {type: string, minLength: 1}
     default: {}
+  genes:
+    description: A GTF, GFF or BED file, to name the genes near a scan's leads.
+    type: [string, "null"]
+    minLength: 1
+    default: null
   output:
     description: The folder for results, logs and intermediate files.
     type: string
@@ -81,6 +86,11 @@ properties:
         type: array
         items: {type: string}
         default: []
+      reference:
+        description: "Columns of categories, each with the level that the others are compared with, such as `{diet: meat}`."
+        type: object
+        additionalProperties: {type: string, minLength: 1}
+        default: {}
       sheet:
         description: The sheet to read, in the workbooks that have one of this name.
         type: [string, "null"]
@@ -279,10 +289,22 @@ properties:
         maximum: 1
         default: 5.0e-8
       clump_kb:
-        description: A lead variant takes the weaker ones within this distance.
+        description: A lead variant takes the weaker ones within this distance, if they are in LD with it.
         type: number
         minimum: 0
         default: 500
+      clump_r2:
+        description: The least r² with a lead that counts as LD. 0 clumps by distance alone.
+        type: number
+        minimum: 0
+        maximum: 1
+        default: 0.1
+      condition:
+        description: IDs of up to 100 variants to adjust for, each with its interaction.
+        type: array
+        items: {type: string, minLength: 1}
+        uniqueItems: true
+        default: []
       genome_assembly:
         description: The assembly to name in the metadata, such as GRCh38.
         type: string

@@ -9,20 +9,23 @@ from functools import cached_property
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from gxeflow.analyses.driver import Equations
 from gxeflow.linalg.columns import count_observed
 
 EXACT_ENTRIES = 2e7  # of X. Beyond them float32 serves, whose rounding is far below a standard error
+ROUGH_ENTRIES = 2e8
 
 
 class Moments:
     """`scale` [columns] is the square of the factor that gives a variant variance 1 over its calls.
 
-    It is 0 for the fixed columns, which have been taken out of all the others.
+    It is 0 for the fixed columns, which have been taken out of all the others. If `rough`, a large block's tiles
+    may be in half precision, and sums of them then come in `wide`.
     """
 
-    def __init__(self, equations: Equations, n_covariates: int) -> None:
+    def __init__(self, equations: Equations, n_covariates: int, *, rough: bool = False) -> None:
         self.x, self._gram, self.n_covariates = equations.matrix.x, equations.gram.matrix, n_covariates
         self.fixed, self.variants = self.x.term_spans[:2]
         self.device, n_samples = self.x.workspace.device, self.x.n_samples
@@ -31,6 +34,9 @@ class Moments:
         unit = torch.eye(self.x.n_columns, self.fixed.stop, dtype=torch.float64, device=self.device)
         self.on_fixed = self._gram.multiply(unit)
         self.dtype = torch.float64 if n_samples * self.x.n_columns <= EXACT_ENTRIES else torch.float32
+        if rough and n_samples * self.x.n_columns > ROUGH_ENTRIES:
+            self.dtype = self.x.workspace.rough_dtype
+        self.wide = torch.promote_types(self.dtype, torch.float32)
 
     def squared(self, vectors: Tensor) -> Tensor:
         """(A∘A) V, where A = X′X / n for the scaled columns, given the fixed ones."""
@@ -63,10 +69,12 @@ class Moments:
         for samples, tile in self.x.product_tiles("moments", self.dtype):
             covariates = slice(self.n_covariates)
             self.take_out(tile, self.variants, covariates)
-            yield samples, tile, (1 - tile[covariates].square().sum(0) / self.x.n_samples).clamp_min(1e-6)
+            yield samples, tile, (1 - tile[covariates].to(self.wide).square().sum(0) / self.x.n_samples).clamp_min(1e-6)
 
     def take_out(self, tile: Tensor, term: slice, fixed: slice) -> Tensor:
         """A term's rows of a tile, changed in place to what some fixed columns leave of them."""
-        slopes, rows = self.on_fixed[term, fixed].to(self.dtype), tile[term]
+        slopes, rows, columns = self.on_fixed[term, fixed].to(self.dtype), tile[term], tile[fixed]
+        if self.dtype == torch.float16:  # a card's fast products need rows of a multiple of 16 bytes
+            slopes, columns = pad(slopes, (0, -len(columns) % 8)), pad(columns, (0, 0, 0, -len(columns) % 8))
         # On CUDA, addmm_ fails for a single row.
-        return rows.addmm_(slopes, tile[fixed], alpha=-1) if len(rows) > 1 else rows.sub_(slopes @ tile[fixed])
+        return rows.addmm_(slopes, columns, alpha=-1) if len(rows) > 1 else rows.sub_(slopes @ columns)

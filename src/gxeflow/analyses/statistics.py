@@ -165,10 +165,10 @@ class LogisticFit:
     converged: bool
 
 
-def fit_logistic(x: Floats, cases: Flags) -> LogisticFit:
-    """`x` is [samples, k]: an intercept, then standardised columns."""
-    signs, slopes = 2.0 * cases - 1, np.zeros(x.shape[1])
-    slopes[0] = np.log(cases.mean() / (1 - cases.mean()))
+def fit_logistic(x: Floats, cases: Flags, start: Floats | None = None) -> LogisticFit:
+    """`x` is [samples, k]: an intercept, then columns of about unit size. `start` has slopes for the first of them."""
+    start = np.log([cases.mean() / (1 - cases.mean())]) if start is None else start
+    signs, slopes = 2.0 * cases - 1, np.pad(start, (0, x.shape[1] - len(start)))
 
     def at(candidate: Floats) -> tuple[Floats, float]:
         """The misfit and the loss."""

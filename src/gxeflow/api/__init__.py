@@ -2,7 +2,9 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
+from os import PathLike
+from pathlib import Path
 from typing import Literal
 
 import pandas as pd
@@ -14,6 +16,7 @@ from gxeflow.api.arguments import Matrix, Table, genotypes_of
 from gxeflow.api.study import ArrayStudy, blocks_of, plan_for
 from gxeflow.arrays import Floats
 from gxeflow.errors import InputError
+from gxeflow.genotypes.genes import NO_GENES, Genes
 
 Device = Literal["auto", "cpu", "cuda"]
 Borders = Literal["even", "low_ld"]
@@ -206,6 +209,7 @@ class ScanResult:
     samples: pd.DataFrame
     notes: pd.DataFrame
     missing: pd.DataFrame
+    lead_effects: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     def __repr__(self) -> str:
         shown = self.variants[["trait", "exposure", "id", "beta", "standard_error", "p_value", "p_joint"]]
@@ -235,6 +239,9 @@ def scan(
     predictions: bool = False,
     chromosomes: ArrayLike | None = None,
     adjust_exposures: bool = False,
+    clump_r2: float = 0.1,
+    condition: Sequence[str] = (),
+    genes: str | PathLike[str] | None = None,
 ) -> ScanResult:
     """Marginal, interaction and joint tests of each variant, in the model of GEM (Westerman and others, 2021).
 
@@ -255,13 +262,16 @@ def scan(
         predictions: Whether to adjust each chromosome for what `robust`, by default, predicts from the others.
         adjust_exposures: Whether to test each exposure's interaction given those of the others. `p_all_exposures`
             is then the test of them all.
+        clump_r2: The least r² at which a lead takes a variant. 0 clumps by distance alone.
+        condition: IDs of variants to adjust for, each with its interaction. An array's are its column numbers.
+        genes: A GTF, GFF or BED file, to give each lead its nearest gene.
 
     The other arguments are those of `robust`.
     """
     columns = {"traits": traits, "exposures": exposures, "covariates": covariates}
     options: dict[str, object] = {"errors": errors, "refit": refit, "scale": scale, "min_cell_count": min_cell_count}
     options |= {"exposure_by_covariates": exposure_by_covariates, "exposure_curve": exposure_curve}
-    options |= {"adjust_exposures": adjust_exposures}
+    options |= {"adjust_exposures": adjust_exposures, "clump_r2": clump_r2, "condition": condition}
     settings: dict[str, object] = {
         "block_size": SCANNED_AT_ONCE,
         "qc": {"maf": maf, "missing": max_missing, "info": info, "hwe": hwe},
@@ -274,13 +284,13 @@ def scan(
             "robust": {"calibrate": False, "null_traits": 0},
             "block_size": None,
         }
-    return _scanned(ArrayStudy(genotypes, columns, settings, chromosomes, kinship))
+    known = NO_GENES if genes is None else Genes.read(Path(genes).expanduser())
+    return _scanned(ArrayStudy(genotypes, columns, settings, chromosomes, kinship), known)
 
 
-def _scanned(study: ArrayStudy) -> ScanResult:
-    parts = [*study.regress(), *study.scan()]
-    frames = study.frames("lead_variants", "inflation", "samples", "notes", "missing", has_results=bool(parts))
-    return ScanResult(pd.concat(parts, ignore_index=True), *frames)
+def _scanned(study: ArrayStudy, genes: Genes) -> ScanResult:
+    parts, names = [*study.regress(), *study.scan(genes)], [one.name for one in fields(ScanResult)[1:]]
+    return ScanResult(pd.concat(parts, ignore_index=True), *study.frames(*names, has_results=bool(parts)))
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from itertools import chain, groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,16 +18,20 @@ from gxeflow.analyses.regression import BlockFit, Design
 from gxeflow.analyses.robust.predictions import name_among
 from gxeflow.analyses.scan import gwas_ssf
 from gxeflow.analyses.scan.findings import Findings
+from gxeflow.analyses.scan.follow_up import Linkage
 from gxeflow.analyses.scan.gwas_ssf import Tested
 from gxeflow.analyses.scan.scanner import scan_blocks
+from gxeflow.analyses.scan.stratified import Stratified
 from gxeflow.analyses.scan.weights import TraitModel
 from gxeflow.api.arguments import Annotation, Held, Matrix, Table, genotypes_of, marked, population_of, relatives_of
+from gxeflow.arrays import Floats
 from gxeflow.config import Config, validate_config
 from gxeflow.errors import InputError
-from gxeflow.files.tsv import Row
 from gxeflow.genotypes.annotations import marks_of
-from gxeflow.genotypes.blocks import Labels
+from gxeflow.genotypes.blocks import Labels, VariantSet
+from gxeflow.genotypes.genes import Genes
 from gxeflow.genotypes.qc import Blocking, Screened, cut_genome, screen
+from gxeflow.genotypes.selection import Conditions
 from gxeflow.pipeline import results
 from gxeflow.pipeline.batches import add_analyses
 from gxeflow.pipeline.loading import choose_hardware, require_local_cards
@@ -97,6 +101,8 @@ class ArrayStudy:
             plan.sources[key] = GenotypeFile([key], file.n_samples, int(held.selected[key].sum()), None, None)
         plan.notes.extend([*doubts, *doubtful_codings(population, names["traits"])])
         self._data = HeldData(plan, population, add_analyses(plan, population, {}), held.rows)
+        if ids := plan.config["scan"]["condition"]:
+            self._data.held_conditions = _conditions(ids, held)
         self._blocking = found = blocks_of(held, plan.config)
         if "partition" in plan.config["analyses"]:
             named = zip(found.blocks, marked(annotations, held, found.blocks), strict=True)
@@ -158,7 +164,7 @@ class ArrayStudy:
             for number, (fit, variants) in enumerate(zip(own, blocks, strict=True), 1):
                 yield from _coefficients(batch, designs[name], number, variants.labels(), fit)
 
-    def scan(self) -> Iterator[pd.DataFrame]:
+    def scan(self, genes: Genes) -> Iterator[pd.DataFrame]:
         """Test every variant, and yield the rows of each scan and contrast."""
         plan, data, blocks, models = self._plan, self._data, self._blocking.scan_blocks, dict[str, TraitModel]()
         fits = {key: (design, fit) for key, design, fit in data.null_fits(chain(*plan.scan_batches.values()))}
@@ -169,7 +175,7 @@ class ArrayStudy:
                 self._tables["missing"].append(results.which_scan(scan) | {"reason": reason})
             elif not scan.tested_by:
                 models[key] = TraitModel.of(data.members(scan.sample_set), design, fit)
-        n_weights, runs = {key: plan.scans[key].n_weights for key in models}, dict[str, list[tuple[Labels, Tested]]]()
+        n_weights, runs = {key: plan.scans[key].n_weights for key in models}, dict[str, list[_Run]]()
         rows = data.rows(plan.sources)
         with plan.allocate(int(plan.hardware.on_gpu)) as held:
             for chromosome, alike in groupby(blocks, key=lambda block: block.chromosome if self._predictions else None):
@@ -178,32 +184,38 @@ class ArrayStudy:
                     own_blocks, rows, n_weights, models_of, plan.config, held, rows
                 ):
                     variants = own_blocks[number].part(run)
-                    labels, info = variants.labels(), np.full(len(variants), np.nan)
+                    info = np.full(len(variants), np.nan)
                     if quality:
-                        labels = {name: column[quality.passes] for name, column in labels.items()}
-                        info = quality.info[quality.passes]
+                        variants, info = variants.part(np.flatnonzero(quality.passes)), quality.info[quality.passes]
+                    labels = variants.labels() if len(info) else {}
                     for key, own in found.items() if len(info) else ():
                         tested = Tested(own, info, plan.scans[key].n_samples, models[key].fit.n_cases)
-                        runs.setdefault(key, []).append((labels, tested))
+                        runs.setdefault(key, []).append(_Run(variants, labels, tested))
         if models and not runs:
             raise InputError(NONE_PASSES, file="genotypes")
         for key, scan in plan.scans.items():
             if model := models.get(key := scan.tested_by or key):
-                yield from self._tabulated(scan, model, runs[key])
+                yield from self._tabulated(scan, model, runs[key], genes)
+        scanned = filter(None, (block.chromosome for block in blocks))
+        self._tables["notes"] += [{"note": warning, "level": "warning"} for warning in genes.warnings(scanned)]
 
-    def _tabulated(self, scan: Scan, model: TraitModel, runs: list[tuple[Labels, Tested]]) -> Iterator[pd.DataFrame]:
-        config = self._plan.config
-        columns = gwas_ssf.ScanColumns.of(model.design, model.fit, scan.exposure, config["scan"]["errors"])
-        design, runs = columns.design, [(labels, columns.own(tested)) for labels, tested in runs]
-        findings = Findings(design, config["scan"]["lead_p"])
-        for labels, tested in runs:
-            findings.add(labels, tested)
-        inflation = list(findings.inflation())
-        results.add_scan(scan, findings.leads(1000 * config["scan"]["clump_kb"]), inflation, self._tables)
+    def _tabulated(self, scan: Scan, model: TraitModel, runs: list["_Run"], genes: Genes) -> Iterator[pd.DataFrame]:
+        config, options = self._plan.config, self._plan.config["scan"]
+        columns = gwas_ssf.ScanColumns.of(model.design, model.fit, scan.exposure, options["errors"])
+        runs = [run._replace(tested=columns.own(run.tested)) for run in runs]
+        findings = Findings(columns.design.contrasts, options["lead_p"])
+        for run in runs:
+            findings.add(run.labels, run.tested)
+        stratified = Stratified(model.design, columns.design, model.fit, sandwich=columns.has_sandwich)
+        rows, inflation = self._data.rows(self._plan.sources, scan.sample_set), list(findings.inflation())
+        linkage = Linkage(lambda number: runs[number].variants, rows, stratified)
+        results.add_scan(scan, findings.leads(options, linkage), inflation, genes, self._tables)
         results.add_scan_notes(scan, model.fit.notes, findings.warnings(inflation, config["qc"]), self._tables)
-        for term, contrast in enumerate(design.contrasts):
+        for term, contrast in enumerate(columns.design.contrasts):
             which = {"trait": scan.trait, "exposure": scan.exposure, "contrast": contrast}
-            yield from (pd.DataFrame(which | gwas_ssf.as_numbers(*run, columns, term)) for run in runs)
+            yield from (
+                pd.DataFrame(which | gwas_ssf.as_numbers(run.labels, run.tested, columns, term)) for run in runs
+            )
 
     def _models(self, plain: Mapping[str, TraitModel], chromosome: str | None, keys: list[str]) -> Iterator[TraitModel]:
         for key, scan in ((key, self._plan.scans[key]) for key in keys):
@@ -223,7 +235,21 @@ class ArrayStudy:
         doubts = dict.fromkeys(row["note"] for row in self._tables["notes"] if row["level"] == "warning")
         for message in (*reasons, *doubts):
             warnings.warn(message, stacklevel=4)
-        return [_frame(self._tables[name], results.COLUMNS[name]) for name in names]
+        return [results.as_frame(self._tables[name], results.COLUMNS[name]) for name in names]
+
+
+class _Run(NamedTuple):
+    variants: VariantSet
+    labels: Labels
+    tested: Tested
+
+
+def _conditions(ids: Sequence[str], held: Held) -> dict[str, Floats]:
+    try:
+        found = Conditions.read(ids, held.files, held.rows)
+    except InputError as error:
+        raise error if error.file else InputError(error.cause, file="condition") from None
+    return dict(zip(found.names, found.values, strict=True))
 
 
 def _coefficients(batch: Batch, design: Design, block: int, labels: Labels, fit: BlockFit) -> Iterator[pd.DataFrame]:
@@ -239,12 +265,6 @@ def _coefficients(batch: Batch, design: Design, block: int, labels: Labels, fit:
             "kept": np.tile(fit.kept[term], len(batch.traits)),
         }
         yield pd.DataFrame(columns)
-
-
-def _frame(rows: Iterable[Row], columns: Sequence[str]) -> pd.DataFrame:
-    frame = pd.DataFrame(list(rows), columns=list(columns))
-    p_values = [name for name in columns if name.endswith("p_value")]  # text, since the smallest fit no float
-    return frame.assign(**{name: frame[name].mask(frame[name] == "NA").astype(float) for name in p_values})
 
 
 def _plain(value: Any) -> Any:

@@ -77,6 +77,24 @@ def _parser() -> argparse.ArgumentParser:
     check = command("check", "check a config and its inputs, and say what the run will take", config=True)
     check.add_argument("--profile", default="local", help="`slurm` to size the run for the cluster")
 
+    meta = command("meta", "pool the scans of several cohorts")
+    meta.add_argument("results", type=Path, nargs="+", metavar="RESULTS", help="a study's output folder, or GEM's file")
+    meta.add_argument("--output", type=Path, required=True, metavar="FOLDER")
+    meta.add_argument(
+        "--lead-p", type=float, default=5e-8, metavar="P", help="the largest of a lead (default: %(default)s)"
+    )
+    meta.add_argument("--clump-kb", type=float, default=500, metavar="KB", help="a lead's reach (default: %(default)s)")
+    meta.add_argument("--genes", type=Path, metavar="FILE", help="a GTF, GFF or BED file, to name the leads' genes")
+    meta.add_argument("--same-strand", action="store_true", help="all are on one strand, so keep every A/T and C/G")
+    meta.add_argument(
+        "--same-units", action="store_true", help="pool exposures whose means or deviations are far apart"
+    )
+
+    export = command("export", "write a study's scans for another program to pool")
+    export.add_argument("results", type=Path, metavar="RESULTS", help="the study's output folder")
+    export.add_argument("--format", choices=["gem"], default="gem", help="GEM's, which METAGEM reads")
+    export.add_argument("--output", type=Path, required=True, metavar="FOLDER")
+
     clean = command("clean", "delete the intermediate files that the study no longer needs", config=True)
     clean.add_argument("--matrices", action="store_true", help="delete its stored A files too")
     clean.add_argument("-n", "--dry-run", action="store_true", help="only say how much would be freed")

@@ -29,6 +29,24 @@ def init(options: Namespace) -> None:
     print(*(f"  {command}" for command in commands), sep="\n")
 
 
+def meta(options: Namespace) -> None:
+    from gxeflow.pooling.results import meta
+
+    names = ("lead_p", "clump_kb", "genes", "same_strand", "same_units")
+    found = meta(options.results, options.output, **{name: getattr(options, name) for name in names})
+    for row in found.notes[found.notes.level == "warning"].fillna("").drop_duplicates("note").itertuples():
+        print(f"gxeflow: warning: {f'{row.trait} × {row.exposure}: ' * bool(row.trait)}{row.note}", file=sys.stderr)
+    print(*found.findings, "", f"gxeflow: open {(found.output / 'report.html').resolve()}", sep="\n")
+
+
+def export(options: Namespace) -> None:
+    from gxeflow.pooling.gem import export
+    from gxeflow.wording import counted
+
+    written = export(options.results, options.output, format=options.format)
+    print(f"Wrote {counted(len(written), 'file')} to {options.output}")
+
+
 def clean(options: Namespace) -> None:
     from humanize import naturalsize
 

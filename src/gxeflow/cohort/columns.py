@@ -83,6 +83,9 @@ def interpret_column(
             raise fault(np.isinf(values), "the value is infinite (Inf); correct it, or write it as NA")
         notes = _settle_codes(values, fault) if options.missing is None else _unlisted_codes(values)
         warnings += [f"{table.path}: column {name!r}: {note}" for note in notes]
+        if name in options.reference:
+            cause = "holds numbers, and so has no reference level; list it in `tables.categorical` too"
+            raise InputError(cause, file=table.path, place=f"column {name!r}")
         return Column(table.path, values)
 
     if not raw.is_factor:
@@ -90,7 +93,14 @@ def interpret_column(
     if options.missing is None:
         words = {code: word for code, word in words.items() if word != str(_PLINK_MISSING)}
     levels = ordered_levels(words.values())
-    is_logical = not raw.is_factor and all(level.lower() in _TRUTH for level in levels)
+    if (first := options.reference.get(name)) is not None:
+        if (first := unicodedata.normalize("NFC", str(first))) not in levels:
+            cause = (
+                f"has no level {first!r}, which `tables.reference` names; it has {', '.join(map(repr, levels[:20]))}"
+            )
+            raise InputError(cause, file=table.path, place=f"column {name!r}")
+        levels = (first, *(level for level in levels if level != first))
+    is_logical = not (raw.is_factor or first) and all(level.lower() in _TRUTH for level in levels)
     value_of = {level: _TRUTH[level.lower()] if is_logical else index for index, level in enumerate(levels)}
     if not is_logical:
         warnings += [f"{table.path}: column {name!r}: {note}" for note in _similar_levels(levels)]

@@ -6,8 +6,8 @@
 import difflib
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -37,6 +37,7 @@ class TableOptions:
     """Settles what a table leaves ambiguous. None means: work it out from the file.
 
     `missing` adds to the usual codes; when given, even empty, -9 is missing only if it is listed.
+    `reference` has columns of categories, each with the level that comes first.
     """
 
     id_column: str | None = None
@@ -46,6 +47,7 @@ class TableOptions:
     encoding: str | None = None
     categorical: tuple[str, ...] = ()
     sheet: str | None = None
+    reference: Mapping[str, str] = field(default_factory=dict, hash=False)
 
     @property
     def dialect(self) -> Dialect:

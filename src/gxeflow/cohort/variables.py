@@ -134,7 +134,8 @@ class Context:
     """The exposure and the covariates of one sample set, and any relatives that are kept in it.
 
     An exposure with more than two categories has `exposure_levels`, and its values are indices into them.
-    One written as two words has `binary_labels`, for 0 and 1. `others` has any exposures that are taken with it.
+    One written as two words has `binary_labels`, for 0 and 1. `others` has any exposures that are taken with it,
+    and `conditions` any variants that a scan adjusts for.
     """
 
     exposure_name: str
@@ -144,6 +145,7 @@ class Context:
     binary_labels: tuple[str, ...] = ()
     relatives: Relatives = NO_RELATIVES
     others: Mapping[str, Variable] = field(default_factory=dict)
+    conditions: Mapping[str, Floats] = field(default_factory=dict)
 
     @property
     def exposures(self) -> dict[str, Floats]:

@@ -49,7 +49,7 @@ class Regions:
 
     @classmethod
     def read(cls, path: Path) -> "Regions":
-        return cls._merged(_read_bed(path))
+        return cls._merged(interval for interval, *_ in read_bed(path))
 
     @classmethod
     def _merged(cls, intervals: Iterable[Interval]) -> "Regions":
@@ -92,7 +92,7 @@ def _as_file(entry: str) -> Path | None:
 
 def _intervals(entry: str, place: str) -> Iterable[Interval]:
     if path := _as_file(entry):
-        return _read_bed(path)
+        return (interval for interval, *_ in read_bed(path))
     if (run := _RUN.fullmatch(entry.strip())) and int(run[1]) < int(run[2]):
         return [(str(number), 0, LAST_POSITION) for number in range(int(run[1]), int(run[2]) + 1)]
     if not (parts := _REGION.fullmatch(entry.strip())):
@@ -105,8 +105,11 @@ def _intervals(entry: str, place: str) -> Iterable[Interval]:
     return [(normalise_chromosome(parts[1]), first, min(last, LAST_POSITION))]
 
 
-def _read_bed(path: Path) -> Iterator[Interval]:
-    """Its starts count from 0, and its ends from 1. A header may say that they stand in other columns."""
+def read_bed(path: Path) -> Iterator[tuple[Interval, int, list[str]]]:
+    """Each region, with its line's number and other cells: those after its end, or failing any, those before.
+
+    Its starts count from 0, and its ends from 1. A header may say that they stand in other columns.
+    """
     rows = {number: _cells(decode(line)) for number, line in numbered_lines(path)}
     rows = {number: cells for number, cells in rows.items() if any(cells) and cells[0] not in ("track", "browser")}
     n_rows, columns = len(rows), _take_columns(rows, path)
@@ -123,7 +126,8 @@ def _read_bed(path: Path) -> Iterator[Interval]:
                 cause = "the end must be above the start, as a BED file gives position 100 alone as 99 and 100"
                 raise InputError(cause, file=path, place=f"line {number}")
             has_regions = True
-            yield normalise_chromosome(name.removesuffix(".0")), start + 1, min(end, LAST_POSITION)
+            interval = normalise_chromosome(name.removesuffix(".0")), start + 1, min(end, LAST_POSITION)
+            yield interval, number, cells[max(columns) + 1 :] or cells[: min(columns)]
             continue
         is_meant = has_regions or has_header or re.match(r"(?i)(chr)?(\d+|X|Y|MT?)\b", name)
         if is_meant or (n_titles := n_titles + 1) > MOST_TITLE_LINES:

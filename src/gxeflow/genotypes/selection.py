@@ -2,16 +2,24 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gxeflow.arrays import Flags, Integers
+from gxeflow.arrays import Flags, Floats, Integers
+from gxeflow.errors import InputError
+from gxeflow.files.records import stored_as
 from gxeflow.files.text.lines import decode, line_chunks
 from gxeflow.genotypes.regions import Regions, region_files
 from gxeflow.genotypes.variants import Variants, chromosome_order
+
+if TYPE_CHECKING:
+    from gxeflow.genotypes.reader import Genotypes
+
+MOST_FOR_AN_ID = 10
 
 
 class IdList:
@@ -87,3 +95,32 @@ class Selection:
             empty := sorted(self._regions.intervals.keys() - self._chromosomes, key=chromosome_order)
         ):
             yield f"`qc.regions` holds no variant on chromosome {', '.join(empty[:10])}{', …' * (len(empty) > 10)}"
+
+
+@stored_as("Conditions")
+@dataclass(frozen=True)
+class Conditions:
+    """Named variants, with their values [variants, samples]. An ID that several variants have gives them all."""
+
+    names: list[str]
+    values: Floats
+
+    @classmethod
+    def read(cls, ids: Sequence[str], files: Mapping[str, "Genotypes"], rows: Mapping[str, Integers]) -> "Conditions":
+        wanted, found, parts = IdList([ids]), list[Variants](), []
+        for key, file in files.items():
+            for start, page in file.pages():
+                if len(places := np.flatnonzero(wanted.names(page))):
+                    found.append(page.take(places))
+                    parts.append(np.where(rows[key] < 0, np.nan, file.values(start + places, rows[key])))
+                if sum(map(len, found)) > MOST_FOR_AN_ID * len(ids):
+                    cause = f"its IDs name over {MOST_FOR_AN_ID} variants each, as in {file.name}"
+                    raise InputError(cause, place="key `scan.condition`")
+        for name in (name for name in ids if not any(IdList([[name]]).names(one).any() for one in found)):
+            cause = f"no variant has the ID {name!r} in the files that are scanned, or in any `qc.regions` of them"
+            raise InputError(cause, place="key `scan.condition`")
+        names, seen = [str(name) for one in found for name in one.ids.tolist()], Counter[str]()
+        for number, name in enumerate(names):
+            seen[name] += 1
+            names[number] += f" ({seen[name]})" * (seen[name] > 1)
+        return cls(names, np.vstack(parts, dtype=float))

@@ -3,7 +3,7 @@
 import logging
 import multiprocessing
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
 
 import pandas as pd
@@ -12,10 +12,12 @@ from gxeflow.analyses.scan.spread import ScanPoints
 from gxeflow.files.atomic import write_text
 from gxeflow.files.hdf5 import read_arrays
 from gxeflow.files.records import read_record, write_record
+from gxeflow.jobs.follow_up import read_genes
 from gxeflow.jobs.runner import read_usage
 from gxeflow.pipeline.output_folder import Headlines, Provenance, replace_published
-from gxeflow.pipeline.paths import TABLES
+from gxeflow.pipeline.paths import TABLES, Paths
 from gxeflow.pipeline.plan import Plan
+from gxeflow.pipeline.results import COLUMNS
 from gxeflow.pipeline.rules import REPORT, SCAN_TABLE, all_jobs
 from gxeflow.pipeline.scan_files import ScanSummary
 from gxeflow.pipeline.schedule import Schedule
@@ -27,24 +29,36 @@ from gxeflow.threads import job_threads
 
 log = logging.getLogger(__name__)
 
+# The leads come from the scans' summaries, which have their regions too.
+REPORTED = [name for name in TABLES if not name.startswith("lead_")]
+
 
 def report(plan: Plan) -> None:
     paths, made = plan.paths, read_record(plan.paths.provenance, Provenance)
-    # The lead variants come from the scans' summaries, which have their effects too.
-    tables = {name: read_result_table(paths.table(name)) for name in TABLES if name != "lead_variants"}
-    for name in ("partition", "exposures"):
-        tables[name] = (
-            read_result_table(paths.table(name)) if name in plan.own_tables else pd.DataFrame(columns=["trait"])
-        )
-    results = StudyResults(tables, list(_scans(plan)), _usage(plan), made.config, made.versions)
-    exhibits, lines = list(gallery.exhibits(results)), headlines(results)
-    replace_published(paths, paths.figures, [name for exhibit in exhibits for name in exhibit.files])
+    tables = read_tables(paths, [*REPORTED, *(name for name in plan.own_tables if name != "kinship")])
+    results = StudyResults(tables, list(_scans(plan)), _usage(plan), made.config, made.versions, read_genes(plan))
     by_scans = {f"scan.{plan.scans[key].stem}": paths.drawn(table) for table, key in plan.scan_tables.items()}
     kept = {name: read_arrays(path, gallery.Drawn) for name, path in by_scans.items() if path.exists()}
+    write_record(paths.headlines, Headlines(headlines(results)))
+    write_report(results, paths, kept)
+
+
+def read_tables(paths: Paths, names: Iterable[str]) -> dict[str, pd.DataFrame]:
+    """Any other that the report shows is empty."""
+    empty = {
+        name: pd.DataFrame(columns=list(COLUMNS.get(name, ["cluster"])))
+        for name in (*REPORTED, "partition", "exposures")
+    }
+    return empty | {name: read_result_table(paths.table(name)) for name in names}
+
+
+def write_report(results: StudyResults, paths: Paths, kept: Mapping[str, gallery.Drawn]) -> None:
+    """With its figures, of which those in `kept` have been drawn already."""
+    exhibits = list(gallery.exhibits(results))
+    replace_published(paths, paths.figures, [name for exhibit in exhibits for name in exhibit.files])
     others = _drawn([exhibit for exhibit in exhibits if exhibit.name not in kept])
     pictures = [(one, gallery.save(one, kept.get(one.name) or next(others), paths.figures)) for one in exhibits]
-    write_record(paths.headlines, Headlines(lines))
-    write_text(paths.report, render(results, lines, pictures))
+    write_text(paths.report, render(results, headlines(results), pictures))
 
 
 def _drawn(exhibits: list[gallery.Exhibit]) -> Iterator[gallery.Drawn]:

@@ -46,7 +46,7 @@ def run_job(plan: Plan, rule: str, keys: Mapping[str, str], *, threads: int, log
         message = str(error)
         if not isinstance(error, GxeflowError):
             message = f"{type(error).__name__}: {message.splitlines()[0] if message else ''} (more in {log_path})"
-        if rule not in ("convert", "cut_blocks", "summarize", "report"):  # those name their own files
+        if rule not in ("convert", "cut_blocks", "genes", "summarize", "report"):  # those name their own files
             message = f"{name}: {message}"
         with suppress(GxeflowError):  # the disk may be full
             write_text(record, message)

@@ -1,7 +1,7 @@
 """One scan's tests to its GWAS-SSF files, with their metadata, its figure, and a summary for the result tables."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,18 +13,22 @@ from xopen import xopen
 
 from gxeflow import __version__
 from gxeflow.analyses.scan import PREDICTION, NullDesign, NullFit, gwas_ssf
-from gxeflow.analyses.scan.findings import Findings
+from gxeflow.analyses.scan.findings import Findings, plotted
+from gxeflow.analyses.scan.follow_up import Linkage, TestReader
+from gxeflow.analyses.scan.stratified import Stratified
+from gxeflow.arrays import Floats
 from gxeflow.errors import ConvergenceError, InputError
 from gxeflow.files.atomic import atomic_path, write_text
 from gxeflow.files.formatting import Texts
 from gxeflow.files.hdf5 import create_file, open_file, write_arrays
 from gxeflow.files.records import FORMAT_VERSION, write_record
+from gxeflow.genotypes.blocks import Labels, VariantSet
 from gxeflow.genotypes.qc import qc_note
-from gxeflow.jobs.genotypes import read_labels
+from gxeflow.jobs.genotypes import read_blocks, read_labels
 from gxeflow.jobs.prepare import read_null_fit
 from gxeflow.pipeline.plan import Plan, Scan
 from gxeflow.pipeline.rules import SCAN_LABELS, SCAN_TABLE
-from gxeflow.pipeline.scan_files import ScanSummary, numbered_file, read_tests
+from gxeflow.pipeline.scan_files import ScanSummary, StoredTests, numbered_file, reader_of_tests
 from gxeflow.pipeline.schedule import Schedule
 from gxeflow.pipeline.study_data import StoredData
 from gxeflow.report import gallery
@@ -70,19 +74,20 @@ def scan_table(plan: Plan, table: str) -> None:
     design = columns.design
     several = design.terms.shape[1] > 1
     levels = design.stratum_names
-    # A level is written with a mark if it could be taken for the withheld file.
-    suffixes = [f".{file_name_part(level)}{'~' * (level.casefold() == 'withheld')}" for level in levels[1:]]
+    suffixes = list(map(file_suffix, levels[1:]))
     names = [f"{scan.stem}{suffix}.tsv.gz" for suffix in (*(suffixes if several else [""]), ".withheld")]
     headers = [columns.names] * (len(names) - 1) + [list(gwas_ssf.WITHHELD_COLUMNS)]
 
-    findings, complete, emulated = Findings(design, options["lead_p"]), True, False
+    findings, complete, emulated = Findings(design.contrasts, options["lead_p"]), True, False
     schedule, n_passing = Schedule(plan), dict[str, int]()
+    read = reader_of_tests(schedule, key, fit.n_cases)
     with ExitStack() as stack:
         targets = [stack.enter_context(atomic_path(numbered_file(plan, table, number))) for number in range(len(names))]
         files = [stack.enter_context(xopen(path, "wb", COMPRESSION, threads=0, format="gz")) for path in targets]
         for file, header in zip(files, headers, strict=True):
             file.write(gwas_ssf.header_line(header))
-        for block, passes, stored, provenance in read_tests(schedule, key, fit.n_cases):
+        for block in schedule.listed.scan_blocks:
+            passes, stored, provenance = read(block)
             tested = columns.own(stored)
             texts, labels = _read_texts(plan, block), read_labels(plan, block, plan.scan_blocking)
             if not passes.all():
@@ -101,23 +106,43 @@ def scan_table(plan: Plan, table: str) -> None:
             raise InputError(f"no variant passes: {'; '.join(qc_notes[:3])}", place="key `qc`")
 
     for term, name in enumerate(names[:-1]):
-        with numbered_file(plan, table, term).open("rb") as written:
-            checksum = hashlib.file_digest(written, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
-        stamp = {
-            "data_file_name": name,
-            "data_file_md5sum": checksum,
-            "file_type": "GWAS-SSF v1.0" if complete else "non-GWAS-SSF",
-        }
-        text = yaml.safe_dump(stamp | _metadata(plan, scan, whole, fit, term), sort_keys=False, allow_unicode=True)
-        write_text(numbered_file(plan, table, len(names) + term), text)
+        data, described = (numbered_file(plan, table, number) for number in (term, len(names) + term))
+        write_metadata(data, name, _metadata(plan, scan, whole, fit, term), described, complete=complete)
     names += [f"{name}-meta.yaml" for name in names[:-1]]
     inflation = list(findings.inflation())
     warnings = [*findings.warnings(inflation, plan.config["qc"]), *[INVALID] * (not complete)]
-    leads = list(findings.leads(1000 * options["clump_kb"]))
+    stratified = Stratified(whole, design, fit, sandwich=columns.has_sandwich)
+    leads = findings.leads(options, *_surroundings(schedule, scan, columns, read, stratified))
     write_arrays(plan.path(SCAN_TABLE(table), ".h5"), points := findings.points())
     _keep_figure(plan, table, ReportedScan(scan.trait, scan.exposure, scan.stem, leads, points, findings.withheld))
     summary = ScanSummary(names, leads, inflation, fit.notes, warnings, dict(findings.withheld), emulated, qc_notes)
     write_record(plan.path(SCAN_TABLE(table)), summary)
+
+
+def file_suffix(level: str | None) -> str:
+    """Of one contrast's file. A level gets a mark if it could be taken for the withheld file."""
+    return f".{file_name_part(level)}{'~' * (level.casefold() == 'withheld')}" if level else ""
+
+
+def _surroundings(
+    schedule: Schedule,
+    scan: Scan,
+    columns: gwas_ssf.ScanColumns,
+    read: Callable[[str], StoredTests],
+    stratified: Stratified,
+) -> tuple[Linkage, TestReader]:
+    plan, blocks = schedule.plan, list(schedule.listed.scan_blocks)
+
+    def tests(run: int) -> tuple[Labels, dict[str, Floats]]:
+        (passes, tested, _), labels = read(blocks[run]), read_labels(plan, blocks[run], plan.scan_blocking)
+        return {name: column[passes] for name, column in labels.items()}, plotted(columns.own(tested).results)
+
+    def variants(run: int) -> VariantSet:
+        (whole,) = read_blocks(schedule, [blocks[run]], plan.scan_blocking)
+        return whole.part(np.flatnonzero(read(blocks[run]).passes))
+
+    rows = StoredData(plan).rows(plan.scanned, scan.sample_set)
+    return Linkage(variants, rows, stratified), tests
 
 
 def _keep_figure(plan: Plan, table: str, scan: ReportedScan) -> None:
@@ -135,6 +160,30 @@ def _qc_notes(schedule: Schedule, n_passing: Mapping[str, int]) -> list[str]:
     ]
 
 
+def write_metadata(data: Path, name: str, own: Mapping[str, Any], path: Path, *, complete: bool) -> None:
+    """Of the file `data`, which is published under `name`: what every scan has, and its `own`."""
+    with data.open("rb") as written:
+        checksum = hashlib.file_digest(written, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
+    term = own["interaction"]["term"]
+    about = {
+        "data_file_name": name,
+        "data_file_md5sum": checksum,
+        "file_type": "GWAS-SSF v1.0" if complete else "non-GWAS-SSF",
+        "date_metadata_last_modified": datetime.now(UTC).date(),
+        "coordinate_system": "1-based",
+        "analysis_software": f"gxeflow {__version__}",
+        "is_harmonised": False,
+        "author_notes": f"beta, standard_error and p_value are those of the interaction with {term}.",
+    }
+    interaction = {
+        "format_version": FORMAT_VERSION,
+        "main_effect": "beta_g and se_g, where the exposure is at exposure_centre",
+        "covariance": "cov_g_gxe, of beta_g and beta",
+    }
+    about |= {**own, "interaction": interaction | own["interaction"]}
+    write_text(path, yaml.safe_dump(about, sort_keys=False, allow_unicode=True))
+
+
 def _metadata(plan: Plan, scan: Scan, design: NullDesign, fit: NullFit, term: int) -> dict[str, Any]:
     options, binary = plan.config["scan"], fit.n_cases is not None
     term, own = (
@@ -145,18 +194,12 @@ def _metadata(plan: Plan, scan: Scan, design: NullDesign, fit: NullFit, term: in
     if fit.n_cases is not None:
         samples |= {"case_count": fit.n_cases, "control_count": scan.n_samples - fit.n_cases}
     return {
-        "date_metadata_last_modified": datetime.now(UTC).date(),
         "trait_description": [scan.trait],
         "genome_assembly": options["genome_assembly"],
-        "coordinate_system": "1-based",
         "samples": [samples],
-        "analysis_software": f"gxeflow {__version__}",
         "adjusted_covariates": design.names[1:] + [PREDICTION] * bool(scan.predicted_by),
         "minor_allele_freq_lower_limit": plan.config["qc"]["maf"],
-        "is_harmonised": False,
-        "author_notes": f"beta, standard_error and p_value are those of the interaction with {design.names[1 + term]}.",
         "interaction": {
-            "format_version": FORMAT_VERSION,
             "exposure": scan.exposure,
             "term": design.names[1 + term],
             "exposure_levels": own.stratum_names,
@@ -168,8 +211,8 @@ def _metadata(plan: Plan, scan: Scan, design: NullDesign, fit: NullFit, term: in
             "exposure_by_covariates": options["exposure_by_covariates"],
             "exposure_curve": design.n_curved > 0,
             "scale": "raw" if binary else options["scale"],
-            "main_effect": "beta_g and se_g, where the exposure is at exposure_centre",
-            "covariance": "cov_g_gxe, of beta_g and beta",
+            "dispersion": 1.0 if binary else float(fit.residual @ fit.residual / np.subtract(*design.columns.shape)),
+            "conditioned_on": options["condition"],
             **(
                 {"adjusted_interactions": [name for name in design.apart if name != scan.exposure]}
                 if design.apart

@@ -19,6 +19,7 @@ from gxeflow.files.hdf5 import create_file, read_arrays, read_provenance, write_
 from gxeflow.files.records import read_record, write_record
 from gxeflow.files.tsv import Row, write_tsv
 from gxeflow.genotypes.blocks import LABELS
+from gxeflow.jobs.follow_up import read_genes
 from gxeflow.jobs.genotypes import read_labels
 from gxeflow.pipeline.builder import read_ancestry, read_pairs
 from gxeflow.pipeline.output_folder import Provenance, cause_among, recorded_failures, replace_published
@@ -78,7 +79,7 @@ def write_results(plan: Plan) -> list[Row]:
             _write_variants(file, schedule)
             for key in plan.batches:
                 _add_batch(schedule, key, failures, tables, file)
-        summaries = _add_scans(plan, failures, tables)
+        summaries = _add_scans(schedule, failures, tables)
     publish(plan, summaries)
     if any(row["gpus_emulated"] for row in tables["blocks"]) or any(summary.emulated for summary in summaries.values()):
         tables["notes"].append({"note": EMULATION_NOTE})
@@ -130,8 +131,10 @@ def _write_kinship(plan: Plan, tables: Tables) -> None:
         tables["notes"] += [{"note": note}, *({"note": warning, "level": "warning"} for warning in found.notes)]
 
 
-def _add_scans(plan: Plan, failures: dict[str, str], tables: Tables) -> dict[str, ScanSummary]:
-    summaries = {}
+def _add_scans(schedule: Schedule, failures: dict[str, str], tables: Tables) -> dict[str, ScanSummary]:
+    plan, genes, summaries = schedule.plan, read_genes(schedule.plan), {}
+    scanned = filter(None, (block.chromosome for block in schedule.listed.scan_blocks.values()))
+    tables["notes"] += [{"note": warning, "level": "warning"} for warning in genes.warnings(scanned)]
     for table, key in plan.scan_tables.items():
         scan = plan.scans[key]
         if not plan.path(SCAN_TABLE(table)).exists():
@@ -140,7 +143,7 @@ def _add_scans(plan: Plan, failures: dict[str, str], tables: Tables) -> dict[str
             continue
         summary = summaries[table] = read_record(plan.path(SCAN_TABLE(table)), ScanSummary)
         tables["notes"] += [{"note": note} for note in summary.qc_notes]
-        add_scan(scan, summary.leads, summary.inflation, tables)
+        add_scan(scan, summary.leads, summary.inflation, genes, tables)
         add_scan_notes(scan, summary.notes, summary.warnings, tables)
     return summaries
 

@@ -78,10 +78,13 @@ class DesignMatrix:
         """X′Y / n, for Y of shape [samples, k]. With a lower `dtype`, Y should be of about unit size."""
         total = torch.zeros((targets.shape[1], self.n_columns), dtype=torch.float64, device=self.workspace.device)
         for samples, tile in self.product_tiles("X′y", dtype):
-            own = targets[samples].to(tile.device, dtype).T
-            for run in spans(length(samples), HALF_PRECISION_SAMPLES if dtype == torch.float16 else length(samples)):
-                total += self._multiply(own[:, run], tile[:, run].T)
+            self.add_products(total, targets[samples].to(tile.device, dtype).T, tile)
         return total.T / self.n_samples
+
+    def add_products(self, total: Tensor, rows: Tensor, tile: Tensor) -> None:
+        """Adds rows tile′, a sum over the samples, to `total`."""
+        for run in spans(tile.shape[1], HALF_PRECISION_SAMPLES if tile.dtype == torch.float16 else tile.shape[1]):
+            total += self.multiply(rows[:, run], tile[:, run].T)
 
     def predict(self, coefficients: Tensor, dtype: torch.dtype = torch.float64) -> Iterator[tuple[slice, Tensor]]:
         """Yield (samples, (X[samples] β)′), for β of shape [columns, k]. A lower `dtype` gives float32."""
@@ -89,14 +92,14 @@ class DesignMatrix:
         rows = (coefficients.T / scale).to(dtype).contiguous()
         scale = scale.to(torch.promote_types(dtype, torch.float32))
         for samples, tile in self.product_tiles("fitted values", dtype):
-            yield samples, self._multiply(rows, tile).mul_(scale)
+            yield samples, self.multiply(rows, tile).mul_(scale)
 
     def normal_product(self, vectors: Tensor) -> Tensor:
         """X′X V / n, for V of shape [columns, k]."""
         rows = vectors.T.contiguous()
         total = torch.zeros_like(rows)
         for _, tile in self.product_tiles("X′Xv"):
-            total += self._multiply(self._multiply(rows, tile), tile.T)
+            total += self.multiply(self.multiply(rows, tile), tile.T)
         return total.T / self.n_samples
 
     def misfit(self, coefficients: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
@@ -104,12 +107,12 @@ class DesignMatrix:
         rows = coefficients.T.contiguous()
         total, squares = torch.zeros_like(rows), rows.new_zeros(len(rows))
         for samples, tile in self.product_tiles("fitted values"):
-            residuals = targets[samples].to(tile.device).T - self._multiply(rows, tile)
-            total += self._multiply(residuals, tile.T)
+            residuals = targets[samples].to(tile.device).T - self.multiply(rows, tile)
+            total += self.multiply(residuals, tile.T)
             squares += residuals.square().sum(1)
         return total.T / self.n_samples, squares / self.n_samples
 
-    def _multiply(self, left: Tensor, right: Tensor) -> Tensor:
+    def multiply(self, left: Tensor, right: Tensor) -> Tensor:
         """Sums of float16 could overflow, so they are returned in float32."""
         if left.dtype == torch.float16:
             return torch.mm(left, right, out_dtype=torch.float32) if left.is_cuda else left.float() @ right.float()

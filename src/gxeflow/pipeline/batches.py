@@ -215,6 +215,7 @@ def _add_scans(plan: Plan, trait_set: TraitSet, context_key: str) -> None:
         scan = Scan(trait, context.exposure_name, trait_set.sample_set, len(values), n_weights, "", stem)
         binary = is_binary(values)
         added = _if_any(curved, binary and refit_below(options), not binary and options["scale"] == "rank")
+        added += _if_any(plan.conditions)
         plan.scans[key_of(context_key, options["exposure_by_covariates"], trait, values, *added)] = scan
 
 

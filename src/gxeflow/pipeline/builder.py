@@ -27,7 +27,7 @@ from gxeflow.genotypes.regions import Regions
 from gxeflow.genotypes.variant_table import read_variant_table
 from gxeflow.genotypes.variants import AFTER_AUTOSOMES, count_by_chromosome
 from gxeflow.pipeline.batches import add_analyses
-from gxeflow.pipeline.inputs import Inputs, annotations_key, selection_key, store_key
+from gxeflow.pipeline.inputs import Inputs, annotations_key, genes_file, selection_key, store_key
 from gxeflow.pipeline.paths import Paths, genotype_key, key_of, table_key
 from gxeflow.pipeline.plan import GenotypeFile, Hardware, Plan, computes_kinship, fits_blocks
 from gxeflow.pipeline.rules import ANCESTRY, KINSHIP
@@ -79,6 +79,8 @@ def build_plan(key: str, config: Config, hardware: Hardware, inputs: Inputs) -> 
         sources[stores[path]] = GenotypeFile(list(map(str, files)), *shape, *how)
     plan = Plan(key, config, hardware, cohort.n_samples, sources, {}, {}, {}, [], *found_so_far)
     plan = replace(plan, selection_key=selection_key(qc), annotations=annotations_key(config))
+    if genes := genes_file(config):
+        plan = replace(plan, genes=table_key(genes))
     if inputs.scanned:
         fitted, scanned = ([stores[path] for path in own] for own in (inputs.genotypes, inputs.scanned))
         plan = replace(plan, genotype_stores=fitted, scan_stores=scanned)

@@ -25,6 +25,7 @@ from gxeflow.analyses.regression import Effort
 from gxeflow.analyses.robust.estimation import NOISE_SAMPLES, PROBED_VARIANTS
 from gxeflow.analyses.robust.predictions import STORED_BYTES as PREDICTED_BYTES
 from gxeflow.analyses.scan import cost as scan_cost
+from gxeflow.analyses.scan.follow_up import CLUMPING_SAMPLES, VARIANTS_HELD
 from gxeflow.arrays import round_up
 from gxeflow.genotypes.blocks import RUN_BYTES, block_size_of
 from gxeflow.genotypes.linkage import LD_SAMPLES
@@ -227,11 +228,22 @@ def scan_labels(schedule: "Schedule", blocking: str) -> Cost:
     return Cost(PYTHON_BYTES, serial_seconds=n_variants / 1e5, disk_bytes=100 * n_variants)
 
 
+def condition(schedule: "Schedule", conditions: str) -> Cost:
+    plan = schedule.plan
+    held = 16 * plan.n_samples * len(plan.config["scan"]["condition"])
+    return Cost(2 * PYTHON_BYTES + held, serial_seconds=plan.n_scanned / 2e5, disk_bytes=held)
+
+
+def genes(schedule: "Schedule", genes: str) -> Cost:
+    return Cost(2 * PYTHON_BYTES, serial_seconds=60, disk_bytes=1e7)
+
+
 def scan_table(schedule: "Schedule", table: str) -> Cost:
     plan = schedule.plan
     scan = plan.scans[plan.scan_tables[table]]
     memory = PYTHON_BYTES + 200 * min(plan.n_scanned, 1e6) + 8 * scan.n_samples * scan.n_weights
-    return Cost(memory, serial_seconds=plan.n_scanned / 1e5, disk_bytes=100 * plan.n_scanned)
+    memory += 4 * min(scan.n_samples, CLUMPING_SAMPLES) * min(plan.n_scanned, VARIANTS_HELD)
+    return Cost(memory, serial_seconds=plan.n_scanned / 1e5 + scan.n_samples / 1e3, disk_bytes=100 * plan.n_scanned)
 
 
 def summarize(schedule: "Schedule") -> Cost:

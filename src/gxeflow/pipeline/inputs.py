@@ -39,12 +39,22 @@ class Inputs:
 
     def lists(self, config: Config) -> list[Path]:
         """All that is read whole."""
-        named = [config["variants"], config["samples"]["keep"], config["samples"]["drop"], *self.kinship]
+        named = [
+            config["variants"],
+            genes_file(config),
+            config["samples"]["keep"],
+            config["samples"]["drop"],
+            *self.kinship,
+        ]
         lists = [Path(name).expanduser() for name in named if name]
         return [*self.tables, *lists, *selection_files(config["qc"]), *annotation_files(config)]
 
     def keys(self, config: Config) -> tuple[list[str], list[str]]:
         return list(map(genotype_key, self.companions.values())), list(map(table_key, self.lists(config)))
+
+
+def genes_file(config: Config) -> Path | None:
+    return Path(config["genes"]).expanduser() if config["genes"] and "scan" in config["analyses"] else None
 
 
 def annotation_files(config: Config) -> list[Path]:

@@ -151,11 +151,8 @@ def leftovers(plan: Plan, *, matrices: bool) -> list[Path]:
         *plan.scan_batches,
         *plan.scan_tables,
     }
-    current |= {
-        key
-        for key in (plan.parent, plan.ancestry, plan.kinship_parent, plan.kinship, plan.survey, plan.annotations)
-        if key
-    }
+    current |= set(filter(None, (plan.parent, plan.ancestry, plan.kinship_parent, plan.kinship, plan.survey)))
+    current |= set(filter(None, (plan.annotations, plan.genes, plan.conditions)))
     current |= {genotype_key(list(map(Path, source.files))) for source in plan.sources.values()}
     if (schedule := Schedule(plan)).has_blocks:
         current |= {*schedule.all_parts, *schedule.fused}

@@ -24,6 +24,7 @@ TABLES = (
     "lead_variants",
     "inflation",
     "ancestry",
+    "lead_effects",
 )
 RESULTS = (*(f"{name}.tsv" for name in TABLES), "coefficients.h5", "provenance.json")
 

@@ -22,12 +22,12 @@ if TYPE_CHECKING:
 # The later settings, at the values that give the first release's numbers. At those they are no part of any key.
 FIRST_METHODS: dict[str, dict[str, Any]] = {
     "robust": {"ridge": 0, "calibrate": False},
-    "scan": {"refit": False, "exposure_curve": False, "scale": "raw"},
+    "scan": {"refit": False, "exposure_curve": False, "scale": "raw", "clump_r2": 0},
 }
 # Later keys that leave no mark on any key of a file while they are unset.
 UNSET: dict[str, dict[str, Any]] = {
     "qc": {"info": 0, "hwe": 0, "keep": None, "drop": None, "regions": []},
-    "scan": {"genotypes": None, "predictions": False, "adjust_exposures": False},
+    "scan": {"genotypes": None, "predictions": False, "adjust_exposures": False, "condition": []},
 }
 
 
@@ -115,7 +115,7 @@ class Pair:
     """A trait with an exposure: the samples left after each step, and why it is refused, if it is.
 
     A refusal holds for the analyses in `refused`. Those in `skipped` do not apply to it, which is no failure.
-    `warnings` is by analysis.
+    `warnings` is by analysis. A binary trait has `n_cases`, among the samples that are left.
     """
 
     trait: str
@@ -126,6 +126,7 @@ class Pair:
     refused: list[str]
     skipped: list[str] = field(default_factory=list)
     warnings: dict[str, list[str]] = field(default_factory=dict)
+    n_cases: int | None = None
 
 
 @dataclass(frozen=True)
@@ -162,7 +163,8 @@ def computes_kinship(config: dict[str, Any]) -> bool:
 
 
 def _plan_of_version_1(plan: Fields) -> Fields:
-    config = plan["config"] | {"sample_file": None, "annotations": {}}
+    config = plan["config"] | {"sample_file": None, "annotations": {}, "genes": None}
+    config["tables"] = config["tables"] | {"reference": {}}
     table = config["samples"]["kinship"]
     config["samples"] = config["samples"] | {"kinship": [table] if table else None, "relatives": "drop"}
     for name, added in (*FIRST_METHODS.items(), *UNSET.items()):
@@ -190,7 +192,7 @@ class Plan:
     until they are known. The second names it as its `parent`, and keeps the key of its results. Likewise with
     `samples.kinship: auto`, where a plan without relatives is the `kinship_parent`. `kinship` is then the key of the
     pairs, and `kinship_set` has the samples that are compared. `survey_set` has all that any analysis uses.
-    `annotations` is the key of those files.
+    `annotations` and `genes` are the keys of those files.
     """
 
     key: str
@@ -218,6 +220,7 @@ class Plan:
     kinship_parent: str | None = None
     survey_set: str | None = None
     annotations: str | None = None
+    genes: str | None = None
 
     @cached_property
     def paths(self) -> Paths:
@@ -354,7 +357,14 @@ class Plan:
             self.notes,
             *self.choices,
             *names,
+            *filter(None, [self.genes]),
         )
+
+    @cached_property
+    def conditions(self) -> str | None:
+        """The key of the variants that the scans adjust for, if there are any."""
+        ids = self.config["scan"]["condition"] * ("scan" in self.config["analyses"])
+        return key_of(ids, list(self.scanned), self.variants_key) if ids else None
 
     @cached_property
     def scan_batches(self) -> dict[str, list[str]]:

@@ -1,9 +1,10 @@
 """The rows that pairs, fits and scans add to the result tables, whether they come from files or from arrays."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby, pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gxeflow.analyses import BLOCK_ANALYSES, VARIANCE_ANALYSES
 from gxeflow.analyses.kinship import Survey
@@ -12,14 +13,19 @@ from gxeflow.analyses.regression import BlockFit, Totals, add_sums
 from gxeflow.analyses.robust.predictions import unpredicted
 from gxeflow.analyses.rows import BLOCK_COLUMNS, VARIANCE_COLUMNS, block_row, variance_row
 from gxeflow.analyses.scan.findings import INFLATION_COLUMNS, LEAD_COLUMNS, unexplained_inflation
+from gxeflow.analyses.scan.stratified import EFFECT_COLUMNS
 from gxeflow.arrays import Floats
 from gxeflow.files.tsv import Row
 from gxeflow.genotypes.annotations import EVERY_VARIANT
 from gxeflow.genotypes.blocks import Block
+from gxeflow.genotypes.genes import Genes
 from gxeflow.pipeline.plan import Batch, Plan, Scan
 from gxeflow.pipeline.schedule import Schedule
 from gxeflow.pipeline.summed_fits import stacked
 from gxeflow.wording import EVERYONE
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Tables = dict[str, list[Row]]
 
@@ -27,11 +33,12 @@ COLUMNS = {
     "variance": VARIANCE_COLUMNS,
     "variance_by_chromosome": (*VARIANCE_COLUMNS[:-1], "chromosome", *VARIANCE_COLUMNS[-1:]),
     "blocks": BLOCK_COLUMNS,
-    "samples": ("trait", "exposure", "step", "removed", "remaining"),
+    "samples": ("trait", "exposure", "step", "removed", "remaining", "cases", "controls"),
     "notes": ("trait", "exposure", "note", "level", "analysis", "group"),
     "missing": ("analysis", "trait", "exposure", "reason", "group"),
     "lead_variants": LEAD_COLUMNS,
     "inflation": INFLATION_COLUMNS,
+    "lead_effects": EFFECT_COLUMNS,
 }
 COLUMNS |= {one.table.name: one.table.columns for one in BLOCK_ANALYSES.values() if one.table}
 
@@ -59,6 +66,10 @@ def add_pairs(plan: Plan, tables: Tables) -> None:
         counts = list(pair.remaining.values())
         for step, (before, after) in zip(pair.remaining, pairwise([counts[0], *counts]), strict=True):
             tables["samples"].append(which | {"step": step, "removed": before - after, "remaining": after})
+        if pair.n_cases is not None:
+            tables["samples"].append(
+                {**tables["samples"].pop(), "cases": pair.n_cases, "controls": counts[-1] - pair.n_cases}
+            )
         tables["notes"] += [which | {"note": note} for note in pair.notes]
         for name, warnings in pair.warnings.items():
             about = which | {"level": "warning", "analysis": name, "group": EVERYONE}
@@ -145,8 +156,11 @@ def refuse(batch: Batch, reason: str, tables: Tables) -> None:
         tables["notes"] += [which | {"note": note} for which in traits_of(batch)]
 
 
-def add_scan(scan: Scan, leads: Iterable[Row], inflation: Iterable[Row], tables: Tables) -> None:
-    tables["lead_variants"] += [which_scan(scan) | dict(row) for row in leads]
+def add_scan(scan: Scan, leads: Iterable[Row], inflation: Iterable[Row], genes: Genes, tables: Tables) -> None:
+    rows = [which_scan(scan) | dict(row) | genes.nearest(row) for row in leads]
+    tables["lead_variants"] += rows
+    distinct = {(row.get("chromosome"), row["x"]): row for row in rows}  # a variant may lead in several tests
+    tables["lead_effects"] += [row | effect for row in distinct.values() for effect in row["effects"]]
     tables["inflation"] += [which_scan(scan) | dict(row) for row in inflation]
 
 
@@ -225,3 +239,11 @@ def _variance_rows(
     estimates = add_up(totals, statistics)
     for which, n_samples, found in zip(traits_of(batch), batch.n_observed, estimates, strict=True):
         yield from (which | {"n_samples": n_samples, "n_variants": n_variants} | variance_row(one) for one in found)
+
+
+def as_frame(rows: Iterable[Row], columns: Sequence[str]) -> "pd.DataFrame":
+    import pandas as pd  # the light jobs do without it
+
+    frame = pd.DataFrame(list(rows), columns=list(columns))
+    p_values = [name for name in columns if re.search("p_value$|^p_", name)]  # text, since the smallest fit no float
+    return frame.assign(**{name: frame[name].mask(frame[name] == "NA").astype(float) for name in p_values})

@@ -256,15 +256,21 @@ def _fitting(schedule: "Schedule", batches: Iterable[str]) -> Iterator[Job]:
 # The scan
 
 
+def _conditions(schedule: "Schedule", **keys: str) -> list[Job]:
+    return [CONDITION(str(schedule.plan.conditions))] * bool(schedule.plan.conditions)
+
+
 def _chunk_data(schedule: "Schedule", scan_batch: str, chunk: str) -> list[Job]:
     predicting = {schedule.plan.scans[key].predicted_by for key in schedule.plan.scan_batches[scan_batch]}
     predictions = map(PREDICT, sorted(filter(None, predicting)))
-    return [*_stores(schedule, schedule.chunks[chunk]), SCAN_NULL(scan_batch), *predictions]
+    return [*_stores(schedule, schedule.chunks[chunk]), *_conditions(schedule), SCAN_NULL(scan_batch), *predictions]
 
 
 def _scanned_chunks(schedule: "Schedule", table: str) -> list[Job]:
     batch = schedule.plan.scans[schedule.plan.scan_tables[table]].scan_batch
     return [
+        *map(CONVERT, schedule.plan.scanned),
+        *_conditions(schedule),
         SCAN_NULL(batch),
         *(SCAN(batch, chunk) for chunk in schedule.chunks),
         SCAN_LABELS(schedule.plan.scan_blocking),
@@ -285,12 +291,22 @@ PREDICT = Rule(
     cost=costs.predict,
     priority=1,
 )
+CONDITION = Rule(
+    "condition",
+    "follow_up",
+    purpose="Read the variants of `scan.condition`, which join the scans' null models.",
+    stage="Conditioning",
+    outputs=("work/conditions/{conditions}.h5",),
+    needs=(lambda schedule, conditions: map(CONVERT, schedule.plan.scanned),),
+    cost=costs.condition,
+)
 SCAN_NULL = Rule(
     "scan_null",
     "prepare",
     purpose="Each trait's model without the variant.",
     stage="Preparing traits",
     outputs=("work/nulls/{scan_batch}.h5",),
+    needs=(_conditions,),
     cost=costs.scan_null,
     priority=1,
 )
@@ -317,12 +333,20 @@ SCAN_LABELS = Rule(
 SCAN_TABLE = Rule(
     "scan_table",
     "scan_table",
-    purpose="One trait's and exposure's GWAS-SSF files, lead variants, inflation and figure.",
+    purpose="One trait's and exposure's GWAS-SSF files, lead variants with their follow-up, inflation and figure.",
     stage="Tables",
     outputs=("work/tables/{table}.json",),
     needs=(_scanned_chunks,),
     cost=costs.scan_table,
     final=True,
+)
+GENES = Rule(
+    "genes",
+    "follow_up",
+    purpose="Read the file of genes, for the leads and their regional plots.",
+    stage="Genes",
+    outputs=("work/genes/{genes}.json",),
+    cost=costs.genes,
 )
 
 # Results
@@ -355,6 +379,7 @@ def _settling_samples(plan: Plan) -> Iterator[Job]:
 def _prepared(schedule: "Schedule") -> Iterator[Job]:
     """Named apart from the fits, so that these jobs need not wait for the conversions unless the samples do."""
     plan = schedule.plan
+    yield from map(GENES, filter(None, [plan.genes]))
     yield from _settling_samples(plan)
     yield from (*map(DESIGN_MODEL, plan.models), *map(DESIGN_TRAITS, plan.batches), *map(SCAN_NULL, plan.scan_batches))
 

@@ -149,7 +149,9 @@ def _trait_set(
             cause = f"has {len(context.exposure_levels)} categories, and only `scan` takes more than two"
             notes.append(fault(exposure, f"the exposure {cause}, so it is skipped by {' and '.join(skipped)}"))
         caveats = {name: _caveats(name, used[trait].values, plan) for name in analyses if name not in skipped}
-        pairs.append(Pair(trait, exposure, counts[trait], notes, None, [], skipped, caveats))
+        values = used[trait].values
+        n_cases = int(np.count_nonzero(values == values.max())) if is_binary(values) else None
+        pairs.append(Pair(trait, exposure, counts[trait], notes, None, [], skipped, caveats, n_cases))
     traits = {pair.trait: used[pair.trait].values for pair in pairs if not pair.refusal}
     return replace(trait_set, traits=traits, pairs=pairs)
 

@@ -6,7 +6,7 @@ hardware repeats none.
 
 import json
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -47,7 +47,6 @@ class BlockTests:
 class StoredTests(NamedTuple):
     """One scan of one block. The results and `info` are for the variants that `passes` picks."""
 
-    block: str
     passes: Flags
     tested: Tested
     provenance: dict[str, Any]
@@ -83,10 +82,11 @@ def find_tests(schedule: Schedule, scans: Iterable[str]) -> dict[str, dict[str, 
     return found
 
 
-def read_tests(schedule: Schedule, scan: str, n_cases: int | None) -> Iterator[StoredTests]:
-    """In genome order."""
+def reader_of_tests(schedule: Schedule, scan: str, n_cases: int | None) -> Callable[[str], StoredTests]:
+    """It takes a block's key."""
     paths = find_tests(schedule, [scan])[scan]
-    for block in schedule.listed.scan_blocks:
+
+    def read(block: str) -> StoredTests:
         if block not in paths:
             raise GxeflowError(f"{schedule.plan.paths.scanned}: some of the scan's tests are gone; run the study again")
         with open_file(paths[block], CHUNK_KIND) as file:
@@ -96,7 +96,9 @@ def read_tests(schedule: Schedule, scan: str, n_cases: int | None) -> Iterator[S
             if (quality := file.get(f"quality/{block}")) is not None:
                 passes, info = quality["passes"][:], quality["info"][:]
             tested = Tested(ScanResults.of_stored(stored[:]), info, *counts)
-            yield StoredTests(block, passes, tested, json.loads(file.attrs["provenance"]))
+            return StoredTests(passes, tested, json.loads(file.attrs["provenance"]))
+
+    return read
 
 
 # The files for users

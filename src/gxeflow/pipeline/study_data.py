@@ -27,10 +27,12 @@ from gxeflow.cohort.relatives import NO_RELATIVES, Relatives
 from gxeflow.cohort.selection import RELATED, Selection, with_relatives
 from gxeflow.cohort.variables import Context, Variable, context_of, restricted
 from gxeflow.errors import ConvergenceError
-from gxeflow.files.hdf5 import create_file, load_arrays, open_file, read_values, store_arrays, write_values
+from gxeflow.files.hdf5 import create_file, load_arrays, open_file, read_arrays, read_values, store_arrays, write_values
 from gxeflow.genotypes.blocks import SampleRows
+from gxeflow.genotypes.selection import Conditions
 from gxeflow.pipeline.paths import key_of
 from gxeflow.pipeline.plan import Batch, Model, Plan, Scan
+from gxeflow.pipeline.rules import CONDITION
 from gxeflow.threads import in_threads, job_threads
 
 KIND = "cohort"
@@ -112,6 +114,10 @@ class StudyData(ABC):
     def relatives(self) -> Relatives: ...
 
     @abstractmethod
+    def conditions(self) -> Mapping[str, Floats]:
+        """The variants of `scan.condition`, for every genotyped sample."""
+
+    @abstractmethod
     def _rows_in(self, store: str) -> Integers: ...
 
     def rows(self, stores: Iterable[str], sample_set: str | None = None) -> SampleRows:
@@ -123,7 +129,9 @@ class StudyData(ABC):
         members, together = self.members(sample_set), self.plan.taken_together(analysis)
         columns = self.columns([exposure, *together, *self.plan.covariates])
         members = members if present is None else members & present
-        return context_of(columns, members, exposure, self.plan.covariates, self.relatives(), together)
+        context = context_of(columns, members, exposure, self.plan.covariates, self.relatives(), together)
+        variants = self.conditions() if analysis == "scan" else {}
+        return replace(context, conditions={name: values[members] for name, values in variants.items()})
 
     def traits(self, sample_set: str, names: Sequence[str]) -> Floats:
         """[members, traits]"""
@@ -211,6 +219,10 @@ class HeldData(StudyData):
     def __init__(self, plan: Plan, population: Population, sample_sets: Mapping[str, Flags], rows: SampleRows) -> None:
         super().__init__(plan)
         self._population, self._sample_sets, self._rows = population, sample_sets, rows
+        self.held_conditions: Mapping[str, Floats] = {}
+
+    def conditions(self) -> Mapping[str, Floats]:
+        return self.held_conditions
 
     def members(self, sample_set: str) -> Flags:
         return self._sample_sets[sample_set]
@@ -271,6 +283,12 @@ class StoredData(StudyData):
     def relatives(self) -> Relatives:
         with self._open() as file:
             return load_arrays(file["relatives"], Relatives) if "relatives" in file else NO_RELATIVES
+
+    def conditions(self) -> Mapping[str, Floats]:
+        if not self.plan.conditions:
+            return {}
+        found = read_arrays(self.plan.path(CONDITION(self.plan.conditions)), Conditions)
+        return dict(zip(found.names, found.values, strict=True))
 
     def _rows_in(self, store: str) -> Integers:
         return self._read(f"rows/{store}").astype(np.int64)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import pandas as pd
 
 from gxeflow.analyses import VARIANCE_ANALYSES
 from gxeflow.analyses.scan.spread import ScanPoints
+from gxeflow.genotypes.genes import NO_GENES, Genes
 from gxeflow.wording import (
     EVERYONE,
     MANY_RELATIVES,
@@ -22,12 +24,12 @@ from gxeflow.wording import (
 
 # Names stay text even where they look like numbers, or are spelt NA.
 TEXT_COLUMNS = {"analysis", "trait", "exposure", "component", "scale", "group", "chromosome", "model", "step", "note"}
-
+TEXT_COLUMNS |= {"level", "reason", "test", "contrast", "maf", "IID", "FID", "gpus_emulated", "annotation", "part"}
+TEXT_COLUMNS |= {"cohort", "file", "id", "effect_allele", "other_allele", "replicates", "errors"}
+TEXT_COLUMNS |= {"same_direction", "gene"}
 
 LEVEL = 0.05
 MOST_SENTENCES = 6
-
-TEXT_COLUMNS |= {"level", "reason", "test", "contrast", "maf", "IID", "FID", "gpus_emulated", "annotation", "part"}
 
 
 @dataclass(frozen=True)
@@ -41,16 +43,32 @@ class ReportedScan:
     points: ScanPoints
     withheld: dict[str, int]
 
+    @property
+    def pair(self) -> tuple[str, str]:
+        return self.trait, self.exposure
+
 
 @dataclass(frozen=True)
 class StudyResults:
-    """`usage` has a row for each job: its `rule`, `seconds` and `megabytes`."""
+    """`usage` has a row for each job: its `rule`, `seconds` and `megabytes`.
+
+    Pooled results have the tables `cohorts` and `replication`.
+    """
 
     tables: Mapping[str, pd.DataFrame]
     scans: list[ReportedScan]
     usage: pd.DataFrame
     config: Mapping[str, Any]
     versions: Mapping[str, str]
+    genes: Genes = NO_GENES
+
+    @property
+    def is_pooled(self) -> bool:
+        return "cohorts" in self.tables
+
+    def sample_sizes(self) -> dict[tuple[str, str], dict[Any, Any]]:
+        """Each pair's `remaining` samples, with its `cases` and `controls`."""
+        return {(row["trait"], row["exposure"]): row for row in self.tables["samples"].to_dict("records")}
 
     @property
     def main_analysis(self) -> str | None:
@@ -62,10 +80,19 @@ class StudyResults:
         rows = rows[(rows.analysis == self.main_analysis) & (rows.group == EVERYONE)]
         return rows[rows.scale.isin(rows.scale.head(1))]
 
+    @cached_property
     def leads(self) -> list[dict[str, Any]]:
         """Interactions first, then joint tests, each strongest first."""
         rows = [lead | {"trait": scan.trait, "exposure": scan.exposure} for scan in self.scans for lead in scan.leads]
+        rows = [row | self.genes.nearest(row) for row in rows]
         return sorted(rows, key=lambda lead: (lead["test"] != "interaction", -lead["neg_log_10_p_value"]))
+
+
+def panel_title(lead: Mapping[str, Any]) -> list[str]:
+    """The test by which it leads. A joint test may do so by the main effect alone, so the interaction's follows."""
+    test = ", ".join(filter(None, [lead["test"], lead["contrast"]]))
+    lines = [f"{test[0].upper()}{test[1:]}: p = {p_value(lead['neg_log_10_p_value'])}"]
+    return lines + [f"Interaction: p = {p_value(lead['interaction_height'])}"] * (lead["test"] != "interaction")
 
 
 def read_result_table(path: Path) -> pd.DataFrame:
@@ -81,6 +108,7 @@ def headlines(results: StudyResults) -> list[str]:
         *_partition(results.tables["partition"]),
         *_joint(results.tables["exposures"]),
         *_scan(results),
+        *_replication(results),
     ]
     if not lines and len(blocks := results.tables["blocks"]):
         lines.append(f"{counted(len(blocks), 'regression')} by block are in the report and in blocks.tsv.")
@@ -191,12 +219,26 @@ def _scan(results: StudyResults) -> list[str]:
     if not scans:
         return lines
     limit = f"p ≤ {results.config['scan']['lead_p']:g}"
-    if not (leads := [lead for lead in results.leads() if lead["test"] == "interaction"]):
+    if not (leads := [lead for lead in results.leads if lead["test"] == "interaction"]):
         return [f"No single variant has an interaction with {limit} in {counted(len(scans), 'scan')}.", *lines]
     best, n_scans = leads[0], len({(lead["trait"], lead["exposure"]) for lead in leads})
+    near, finder = f", near {best['gene']}" if "gene" in best else "", "meta-analysis" if results.is_pooled else "scan"
     return [
-        f"The scan finds {counted(len({lead['id'] for lead in leads}), 'lead variant')} with an interaction ({limit}), "
-        f"in {n_scans} of {counted(len(scans), 'scan')}. The strongest is {best['id']}, for {best['trait']} × "
-        f"{best['exposure']} (p = {p_value(best['neg_log_10_p_value'])}).",
+        f"The {finder} finds {counted(len({lead['id'] for lead in leads}), 'lead variant')} with an interaction "
+        f"({limit}), in {n_scans} of {counted(len(scans), 'scan')}. The strongest is {best['id']}{near}, for "
+        f"{best['trait']} × {best['exposure']} (p = {p_value(best['neg_log_10_p_value'])}).",
         *lines,
     ]
+
+
+def _replication(results: StudyResults) -> list[str]:
+    if not results.is_pooled:
+        return []
+    table = results.tables["replication"].query("test == 'interaction'")
+    if table.empty:
+        return ["No cohort has an interaction lead of its own."]
+    tested = table[table.replicates != "NA"]
+    line = (
+        f"Of the cohorts' own {counted(len(table), 'interaction lead')}, {len(tested):,} could be tested in the others"
+    )
+    return [f"{line}, and {(tested.replicates == 'True').sum() or 'none'} replicated."]

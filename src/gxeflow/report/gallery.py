@@ -32,7 +32,7 @@ MAKER = f"gxeflow {__version__}"
 
 @dataclass(frozen=True)
 class Exhibit:
-    """A figure that is `dense` with points is shown as a bitmap, and any other as SVG."""
+    """A figure that is `dense` with points is shown as a bitmap, and any other as SVG. The page draws scans itself."""
 
     section: str
     name: str
@@ -46,19 +46,23 @@ class Exhibit:
 
 
 def exhibits(results: StudyResults) -> Iterator[Exhibit]:
-    """The scans come last and strongest first, as the page may not have room for all."""
     yield from _variance(results)
     yield from _strongest("partition", results.tables["partition"], ["trait", "exposure"], plots.annotations)
     yield from _strongest("exposures", results.tables["exposures"], ["trait"], plots.exposures)
     if len(results.tables["ancestry"]):
         plot = partial(plots.components, results.tables["ancestry"])
         yield Exhibit("ancestry", "ancestry", "The samples on the leading components.", plot, dense=True)
-    leads = {(lead["trait"], lead["exposure"], lead["id"]): lead for lead in results.leads()}
-    if strongest := list(leads.values())[:LEADS_IN_A_FIGURE]:
-        caption = "The strongest lead variants."
-        yield Exhibit("leads", "lead_variants", caption, partial(plots.lead_effects, strongest))
-    for scan in sorted(results.scans, key=lambda scan: -scan.points.manhattan[1].max(initial=0)):
-        yield scan_exhibit(scan, results.config["scan"]["lead_p"])
+    leads = {(lead["trait"], lead["exposure"], lead["id"]): lead for lead in reversed(results.leads)}
+    if strongest := [lead for lead in results.leads if leads[lead["trait"], lead["exposure"], lead["id"]] is lead]:
+        interacting = [lead for lead in strongest if lead["test"] == "interaction"]
+        caption = f"The strongest leads of the {'interaction' if interacting else 'joint'} test, with 95% intervals."
+        yield Exhibit(
+            "leads",
+            "lead_variants",
+            caption,
+            partial(plots.lead_effects, (interacting or strongest)[:LEADS_IN_A_FIGURE], is_pooled=results.is_pooled),
+        )
+    yield from (scan_exhibit(scan, results.config["scan"]["lead_p"]) for scan in results.scans)
 
 
 def scan_exhibit(scan: ReportedScan, lead_p: float) -> Exhibit:
@@ -138,7 +142,7 @@ def draw(exhibit: Exhibit) -> Drawn:
         figure.set_layout_engine("none")  # the first saving has settled it
         kind, field = ("png", "Software") if exhibit.dense else ("svg", "Creator")
         figure.savefig(image, format=kind, dpi=PAGE_DPI, metadata={field: MAKER})
-    if exhibit.dense:  # a palette takes a third of the room
+    if exhibit.dense and exhibit.section != "scans":  # a palette takes a third of the room
         few_colours = Image.open(image).convert("RGB").quantize(64, Image.Quantize.MEDIANCUT, dither=Image.Dither.NONE)
         few_colours.save(picture, "png")
     return Drawn(

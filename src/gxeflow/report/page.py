@@ -1,22 +1,28 @@
 """The report as one HTML page that needs no other file. The template escapes every value."""
 
 import math
+from base64 import b64encode
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
+from hashlib import sha256
+from importlib.resources import files
 from typing import Any
 
 import jinja2
 import pandas as pd
 import yaml
+from markupsafe import Markup
+from plotly.offline import get_plotlyjs
 
 from gxeflow import wording
 from gxeflow.analyses.rows import Z_95
+from gxeflow.report.explorer import pairs_of
 from gxeflow.report.findings import StudyResults
 from gxeflow.report.gallery import Exhibit
 from gxeflow.wording import EVERYONE, counted
 
-PICTURE_BYTES = 15_000_000
+PICTURE_BYTES = 4_000_000
 MOST_ROWS = 600
 PAIR = ["trait", "exposure"]
 Rows = list[dict[Any, Any]]
@@ -24,7 +30,7 @@ Rows = list[dict[Any, Any]]
 
 def render(results: StudyResults, lines: list[str], pictures: Iterable[tuple[Exhibit, str]]) -> str:
     shown, left_out, room = list[tuple[Exhibit, str]](), 0, PICTURE_BYTES
-    for exhibit, picture in pictures:
+    for exhibit, picture in (one for one in pictures if one[0].section != "scans"):
         if (room := room - len(picture)) >= 0:
             shown.append((exhibit, picture))
         left_out += room < 0
@@ -38,7 +44,10 @@ def render(results: StudyResults, lines: list[str], pictures: Iterable[tuple[Exh
     for name in ("percent", "p_value", "significant", "whole", "duration"):
         environment.filters[name] = getattr(wording, name)
     environment.filters["counted"] = counted
-    tables, samples = results.tables, results.tables["samples"]
+    tables, samples, pairs = results.tables, results.tables["samples"], pairs_of(results)
+    own_script = files("gxeflow.report").joinpath("templates/explore.js").read_text(encoding="utf-8")
+    scripts = {"explore": Markup(own_script), "plotly": Markup(get_plotlyjs() if results.scans else "")}
+    first = max(pairs.values(), key=lambda pair: pair.strength).number if pairs else None
     return environment.get_template("report.html.j2").render(
         results=results,
         config=results.config,
@@ -54,7 +63,21 @@ def render(results: StudyResults, lines: list[str], pictures: Iterable[tuple[Exh
         inflation=_inflation(results),
         withheld=sum((Counter(scan.withheld) for scan in results.scans), Counter()).most_common(),
         regressions=tables["blocks"].query("analysis == 'ols'").to_dict("records"),
-        leads=results.leads(),
+        leads=results.leads,
+        pairs=pairs,
+        sizes=results.sample_sizes(),
+        study={
+            "first": first,
+            "threshold": -math.log10(results.config["scan"]["lead_p"]),
+            "isPooled": results.is_pooled,
+        },
+        scripts=scripts,
+        # Only these may run, whatever a name holds.
+        allowed=" ".join(
+            f"'sha256-{b64encode(sha256(script.encode()).digest()).decode()}'" for script in scripts.values()
+        ),
+        cohorts=tables["cohorts"].to_dict("records") if results.is_pooled else [],
+        replication=tables["replication"].to_dict("records") if results.is_pooled else [],
         partition=tables["partition"].to_dict("records"),
         exposures=tables["exposures"].to_dict("records"),
         clusters=tables["ancestry"].cluster.value_counts().sort_index().to_dict(),

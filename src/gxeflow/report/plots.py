@@ -10,7 +10,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from gxeflow.analyses.rows import Z_95
-from gxeflow.report.findings import ReportedScan
+from gxeflow.analyses.scan.spread import ScanPoints
+from gxeflow.arrays import Floats
+from gxeflow.report.findings import ReportedScan, panel_title
 
 WIDTH = 9.0  # inches
 # Okabe and Ito's, which colour-blind readers can tell apart.
@@ -18,6 +20,7 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 MARKERS = "osD^v"
 COMPONENT_TITLES = {"G": "G", "GxE": "G×E"}
 LONGEST_LABEL = 32
+DOTS: dict[str, Any] = {"marker": "o", "ls": "", "ms": 2.6, "mew": 0}
 MOST_SAMPLES = 20_000
 STYLE = {
     "axes.spines.right": False,
@@ -119,41 +122,62 @@ def by_chromosome(rows: pd.DataFrame) -> Figure:
 
 def manhattan_and_quantiles(scan: ReportedScan, lead_p: float) -> Figure:
     """Its layout is fixed, since working one out would double the time that hundreds of these take."""
-    figure, points = Figure((WIDTH, 2.9)), scan.points
-    margins = {"left": 0.07, "right": 0.99, "top": 0.95, "bottom": 0.16, "wspace": 0.17, "width_ratios": [3, 1.1]}
-    genome, quantiles = figure.subplots(1, 2, gridspec_kw=margins)
-    x, y = points.manhattan
-    odd = np.searchsorted(points.edges, x) % 2 == 1
-    dots = {"marker": "o", "ls": "", "ms": 2.6, "mew": 0}
+    figure, points = Figure((WIDTH, 5.2)), scan.points
+    margins = {"left": 0.07, "right": 0.99, "top": 0.97, "bottom": 0.09, "wspace": 0.17, "hspace": 0.28}
+    rows = figure.subplots(2, 2, gridspec_kw=margins | {"width_ratios": [3, 1.1]})
+    shown = {"interaction": {"interaction": COLOURS[0]}, "joint": {"joint": COLOURS[2], "marginal": COLOURS[7]}}
+    for (genome, quantiles), own, (test, colours) in zip(
+        rows, (points.manhattan, points.joint), shown.items(), strict=True
+    ):
+        _manhattan(genome, own, points, -np.log10(lead_p))
+        genome.set_ylabel(f"{test.capitalize()}, −log10 p")
+        _label_peaks(genome, points, [lead for lead in scan.leads if lead["test"] == test])
+        for name, colour in colours.items():
+            quantiles.plot(*points.quantiles[name], color=colour, label=name, **DOTS)
+        quantiles.axline((0, 0), slope=1, color="#555555", lw=0.8)
+        quantiles.set(xlim=0, ylim=0, xlabel="Expected −log10 p", ylabel="Observed")
+        quantiles.legend(loc="upper left", handletextpad=0, borderaxespad=0, markerscale=2, fontsize=8)
+    return figure
+
+
+def _manhattan(axes: Axes, own: Floats, points: ScanPoints, threshold: float) -> None:
+    odd = np.searchsorted(points.edges, own[0]) % 2 == 1
     for chosen, colour in ((odd, COLOURS[0]), (~odd, COLOURS[5])):
-        genome.plot(x[chosen], y[chosen], color=colour, rasterized=True, clip_on=False, **dots)
-    genome.axhline(-np.log10(lead_p), color=COLOURS[1], lw=0.8, ls="--")
+        axes.plot(*own[:, chosen], color=colour, rasterized=True, clip_on=False, **DOTS)
+    axes.axhline(threshold, color=COLOURS[1], lw=0.8, ls="--")
     middles, labelled = (points.edges[1:] + points.edges[:-1]) / 2, list[int]()
     for index, middle in enumerate(middles):
         if not labelled or middle - middles[labelled[-1]] > 0.028 * points.edges[-1]:
             labelled.append(index)
-    genome.set_xticks(middles[labelled], [_label(points.chromosomes[index]) for index in labelled], size=8)
-    genome.set(xlim=points.edges[[0, -1]], ylim=0, ylabel="Interaction, −log10 p")
-    genome.set_xlabel("Chromosome" if any(points.chromosomes) else "Variants, in order")
-    for (test, values), colour in zip(points.quantiles.items(), (COLOURS[0], COLOURS[2], COLOURS[7]), strict=True):
-        quantiles.plot(*values, color=colour, label=test, zorder=3 if test == "interaction" else 2, **dots)
-    quantiles.axline((0, 0), slope=1, color="#555555", lw=0.8)
-    quantiles.set(xlim=0, ylim=0, xlabel="Expected −log10 p", ylabel="Observed")
-    quantiles.legend(loc="upper left", handletextpad=0, borderaxespad=0, markerscale=2, fontsize=8)
-    return figure
+    axes.set_xticks(middles[labelled], [_label(points.chromosomes[index]) for index in labelled], size=8)
+    axes.set(xlim=points.edges[[0, -1]], ylim=(0, 1.12 * own[1].max(initial=max(1, threshold))))
+    axes.set_xlabel("Chromosome" if any(points.chromosomes) else "Variants, in order")
 
 
-def lead_effects(leads: Sequence[dict[str, Any]]) -> Figure:
+def _label_peaks(axes: Axes, points: ScanPoints, leads: Sequence[dict[str, Any]]) -> None:
+    taken, length = list[float](), points.edges[-1]
+    for lead in (lead for lead in leads if lead["contrast"] in (None, "all")):
+        if all(abs((x := points.place_of(lead)) - other) > length / 8 for other in [-length, *taken]):
+            taken.append(x)
+            side = "left" if x < length / 16 else "right" if x > 15 * length / 16 else "center"
+            where: dict[str, Any] = {"xytext": (0, 3), "textcoords": "offset points", "ha": side, "size": 7}
+            axes.annotate(_label(str(lead["id"]), 16), (x, lead["neg_log_10_p_value"]), **where)
+
+
+def lead_effects(leads: Sequence[dict[str, Any]], *, is_pooled: bool) -> Figure:
+    """No line joins the strata, since it would give noise a shape."""
     n_rows = -(-len(leads) // 4)
-    figure = Figure((WIDTH, 2.1 * n_rows), layout="constrained")
+    figure = Figure((WIDTH, 2.5 * n_rows), layout="constrained")
     for number, lead in enumerate(leads, 1):
-        axes, (labels, effects, errors) = figure.add_subplot(n_rows, 4, number), zip(*lead["effects"], strict=True)
-        axes.errorbar(range(len(labels)), effects, Z_95 * np.array(errors), fmt="o-", color=COLOURS[0], ms=4, lw=1.2)
+        axes, rows = figure.add_subplot(n_rows, 4, number), pd.DataFrame(lead["effects"])
+        axes.errorbar(rows.index, rows.beta, Z_95 * rows.standard_error, fmt="o", color=COLOURS[0], ms=4, lw=1.2)
         axes.axhline(0, color="#555555", lw=0.8)
-        axes.set_xticks(range(len(labels)), [_label(label, 12) for label in labels], rotation=90 * (len(labels) > 3))
-        axes.set_title(f"{_label(lead['id'], 24)}\n{_label(lead['trait'], 24)}", size=9)
-        axes.set(xlabel=_label(lead["exposure"], 24), xlim=(-0.4, len(labels) - 0.6))
-    figure.supylabel("Effect of each allele", size=9)
+        slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if rows.stratum.str.len().sum() > 16 else {}
+        axes.set_xticks(rows.index, [_label(label, 16) for label in rows.stratum], size=8, **slant)
+        name = _label(str(lead["id"]) + (f", {lead['gene']}" if "gene" in lead else ""), 28)
+        axes.set_title("\n".join([name, _label(lead["trait"], 28), *map(_label, panel_title(lead))]), size=8)
+        axes.set(xlabel="Cohort" if is_pooled else _label(lead["exposure"], 24), xlim=(-0.5, len(rows) - 0.5))
+    figure.supylabel("Interaction" if is_pooled else "Effect of each allele", size=9)
     return figure
 
 

@@ -11,7 +11,8 @@ one term to the covariance of each variant's scores.
 
 This module has the null model and the cost. `weights.py` turns the null models into one fixed matrix, and `scanner.py`
 multiplies the variants with it. `estimates.py`, `saddlepoint.py` and `refit.py` test them, and `results.py` holds that.
-`findings.py` picks the leads, `spread.py` sums up the p-values, and `gwas_ssf.py` has the columns of the files.
+`findings.py` gathers the hits, `spread.py` sums up the p-values, and `gwas_ssf.py` has the columns of the files.
+`follow_up.py` clumps the hits into leads, and `stratified.py` fits those by stratum.
 """
 
 import math
@@ -143,17 +144,6 @@ class NullDesign:
         classes = [Stratum(None, None, None)] * (not levels or bool(self.apart)) + levels
         return levels + [one._replace(is_case=is_case) for is_case in (False, True) * is_binary for one in classes]
 
-    def typical_exposures(self) -> dict[str, Floats]:
-        """The terms at each level, or at a low, a middle and a high value, under their names."""
-        if self.stratum_names:
-            return dict(zip(self.stratum_names, self.terms[self.strata.argmax(0)], strict=True))
-        points = np.quantile(self.terms, [0.1, 0.5, 0.9], axis=0)
-        if points[0] == points[2]:
-            points = np.quantile(self.terms, [0, 0.5, 1], axis=0)
-        digits = 2 - math.floor(math.log10(np.ptp(points)))
-        values = (points[:, 0] + self.centres[0]).round(digits)
-        return {f"{value:z.10g}": np.array([value - self.centres[0]]) for value in values}
-
 
 @dataclass(frozen=True)
 class NullFit:
@@ -212,6 +202,7 @@ def count_weights(context: Context, options: Mapping[str, Any]) -> int:
     terms = max(1, len(context.exposure_levels) - 1) + len(context.others)
     null_columns = 1 + terms + len(context.covariates.names) * (1 + options["exposure_by_covariates"] * terms)
     null_columns += len(curved_exposures(context, options)) * (1 + len(KNOTS)) + options["predictions"]
+    null_columns += len(options["condition"]) * (1 + terms)
     null_columns += options["exposure_by_covariates"] * math.comb(len(context.exposures), 2)
     return 2 * (terms + 1) * (null_columns + 1) + (terms + 1) * (terms + 2) + 1 + 2 * len(context.others)
 
@@ -244,6 +235,11 @@ def null_design(context: Context, options: Mapping[str, Any]) -> NullDesign:
     ):
         parts.append((one * other)[:, None])
         names.append(f"{name} × {other_name}")
+    for variant, values in context.conditions.items():
+        known = ~np.isnan(values)
+        centred = np.where(known, values - values[known].sum() / max(1, known.sum()), 0)
+        parts += [centred[:, None], centred[:, None] * own.terms]
+        names += [variant, *(f"{variant} × {name}" for name in own.names)]
     n_straight = len(names)
     curves = {name: curve_terms(standardise(values)) for name, values in curved_exposures(context, options).items()}
     parts += [*(curve[:, :1] for curve in curves.values()), *(curve[:, 1:] for curve in curves.values())]
@@ -276,12 +272,16 @@ def fit_null(design: NullDesign, trait: Floats, scale: str = "raw") -> NullFit:
         fit = _logistic(design, trait == trait.max())
     else:
         fit = _least_squares(design, rank_normal(trait) if scale == "rank" else trait)
-    return replace(fit, kinship_term=_kinship_term(design, fit)) if design.relatives else fit
+    return (
+        replace(fit, kinship_term=kinship_term(design.relatives, fit, np.insert(design.terms, 0, 1, axis=1)))
+        if design.relatives
+        else fit
+    )
 
 
-def _kinship_term(design: NullDesign, fit: NullFit) -> Floats:
+def kinship_term(pairs: Relatives, fit: NullFit, terms: Floats) -> Floats:
     """Two relatives' genotypes correlate by twice their kinship. Chance can make the sum negative, which is cut off."""
-    pairs, by_sample = design.relatives, fit.residual[:, None] * np.insert(design.terms, 0, 1, axis=1)
+    by_sample = fit.residual[:, None] * terms
     one_way = np.dot(by_sample[pairs.first].T * (2 * pairs.kinship), by_sample[pairs.second])
     sizes, directions = np.linalg.eigh(one_way + one_way.T)
     return (directions * sizes.clip(0)) @ directions.T / (fit.weights.sum() or len(fit.residual))

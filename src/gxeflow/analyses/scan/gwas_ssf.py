@@ -98,11 +98,9 @@ class ScanColumns:
 
     @property
     def names(self) -> list[str]:
-        several = self.design.terms.shape[1] > 1
-        return [*COLUMNS, *[ALL_CONTRASTS] * several, *LAST_COLUMNS, *[ALL_EXPOSURES] * (self.term is not None)] + [
-            *MODEL_COLUMNS * self.has_sandwich,
-            *(f"{measure}_in_{one.name}" for one in self.strata.values() for measure in ("n", "frequency")),
-        ]
+        names = [*COLUMNS, *[ALL_CONTRASTS] * (self.design.terms.shape[1] > 1), *LAST_COLUMNS]
+        names += [*[ALL_EXPOSURES] * (self.term is not None), *MODEL_COLUMNS * self.has_sandwich]
+        return names + [f"{measure}_in_{one.name}" for one in self.strata.values() for measure in ("n", "frequency")]
 
     def further(self, results: ScanResults, term: int) -> list[Floats]:
         """The values of the last columns: the model's errors, and the strata."""
@@ -126,7 +124,7 @@ class VariantTexts:
     def of(cls, labels: Labels) -> "VariantTexts":
         ids = labels["id"].tolist()
         chromosome, position, effect, other = (
-            [_text(str(value)) for value in labels[name].tolist()] if name in labels else [MISSING] * len(ids)
+            [as_field(str(value)) for value in labels[name].tolist()] if name in labels else [MISSING] * len(ids)
             for name in ("chromosome", "position", "counted_allele", "other_allele")
         )
         chromosome = [CHROMOSOME_NUMBERS.get(name, name) for name in chromosome]
@@ -134,7 +132,10 @@ class VariantTexts:
             [MISSING if allele in ("0", ".") else allele for allele in column] for column in (effect, other)
         )
         complete = all(MISSING not in column for column in (position, effect, other))
-        ids, places = list(map(_text, ids)), list(map("\t".join, zip(chromosome, position, effect, other, strict=True)))
+        ids, places = (
+            list(map(as_field, ids)),
+            list(map("\t".join, zip(chromosome, position, effect, other, strict=True))),
+        )
         standard = map("_".join, zip(chromosome, position, other, effect, strict=True))
         names = [
             f"{own if _RSID.fullmatch(own) else MISSING}\t{name if _VARIANT_ID.fullmatch(name) else MISSING}\t{own}"
@@ -144,7 +145,7 @@ class VariantTexts:
 
 
 def header_line(columns: Sequence[str]) -> bytes:
-    return ("\t".join(map(_text, columns)) + "\n").encode()
+    return ("\t".join(map(as_field, columns)) + "\n").encode()
 
 
 def tested_lines(texts: VariantTexts, tested: Tested, term: int, further: Sequence[Field] = ()) -> NDArray[np.uint8]:
@@ -176,7 +177,7 @@ def _marginal(results: ScanResults) -> list[Field]:
     return [results.beta_marginal, results.se_marginal, LogP(results.log_p_marginal)]
 
 
-def _text(value: str) -> str:
+def as_field(value: str) -> str:
     if _NEEDS_QUOTES.search(value):
         return '"' + value.replace('"', '""') + '"'
     return value or MISSING

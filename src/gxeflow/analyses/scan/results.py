@@ -104,7 +104,7 @@ class ScanResults:
             found = {name: stored[name].astype(float) for name in stored.dtype.names}
             unit = _unit(found["se_marginal"])
             found |= {
-                name: (found[name].T * unit**power).T for name, power in NARROW.items() if power and name in found
+                name: (found[name].T * unit ** NARROW[name]).T for name in found if stored.dtype[name].base == "f4"
             }
         found = {"log_p_all": found["log_p"][:, 0]} | found | {"withheld": found["withheld"].astype(np.int64)}
         return replace(cls.unknown(*found["beta"].shape), **found)

@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import chdtri
 
 from gxeflow.arrays import Floats
@@ -15,21 +17,51 @@ BINS_PER_FOLD = 1 << 13
 CELLS_ACROSS, CELLS_UP = 900, 120
 GAP_SHARE = 0.004  # of the genome, between chromosomes
 QUANTILES = 600
+MOST_NAMED, NAMED_ABOVE = 400, 1.3  # points of a Manhattan plot, and their least −log10 p
 
 
 @stored_as("ScanPoints")
 @dataclass(frozen=True)
 class ScanPoints:
-    """`manhattan` is [2, points]: a place along the genome, and the interaction's −log10 p.
+    """`manhattan` is [2, points]: a place along the genome, and the interaction's −log10 p. `joint` is alike.
 
-    Chromosome k lies between `edges[k]` and `edges[k + 1]`. `quantiles` has each test's expected and observed
-    −log10 p.
+    Chromosome k lies between `edges[k]` and `edges[k + 1]`. A variant lies at its `origins[k]` plus its position, or
+    unless the plot `is_placed`, plus the count of those before it. `named` has the IDs, chromosomes' numbers, places
+    and heights of each plot's highest points. `quantiles` has each test's expected and observed −log10 p, and
+    `regions` the points around the leads.
     """
 
     manhattan: Floats
     chromosomes: list[str]
     edges: Floats
     quantiles: Mapping[str, Floats]
+    joint: Floats = field(default_factory=lambda: np.empty((2, 0)))
+    origins: list[float] = field(default_factory=list)
+    is_placed: bool = False
+    named: Mapping[str, Mapping[str, list[Any]]] = field(default_factory=dict)
+    regions: Mapping[str, Mapping[str, list[Any]]] = field(default_factory=dict)
+
+    def place_of(self, lead: Mapping[str, Any]) -> float:
+        origin = self.origins[self.chromosomes.index(lead.get("chromosome", ""))]
+        return origin + lead["base_pair_location" if self.is_placed else "x"]
+
+    @classmethod
+    def of(
+        cls,
+        interaction: "Skyline",
+        joint: "Skyline",
+        tests: Mapping[str, "Distribution"],
+        regions: Mapping[str, Mapping[str, list[Any]]],
+    ) -> "ScanPoints":
+        (edges, origins, is_placed), quantiles = (
+            interaction.layout(),
+            {name: one.quantiles() for name, one in tests.items()},
+        )
+        (points, named), (of_joint, joint_named) = interaction.points(), joint.points()
+        both = {"interaction": named, "joint": joint_named}
+        return cls(
+            points, interaction.chromosomes, edges, quantiles, of_joint, origins.tolist(), is_placed, both, regions
+        )
 
 
 class Distribution:
@@ -77,49 +109,67 @@ class _Extent:
 
 
 class Skyline:
-    """The points of a Manhattan plot: one for each cell of a grid that has any."""
+    """The points of a Manhattan plot: the highest in each cell of a grid."""
 
     def __init__(self) -> None:
         self._extents: dict[str, _Extent] = {}
         self._numbers: dict[str, int] = {}
         self._points, self._n_new = [np.empty((4, 0))], 0  # chromosome, position, number within it, height
+        self._names: list[NDArray[Any]] = [np.empty(0, object)]
 
-    def add(self, chromosome: str, positions: Floats, log_p: Floats) -> None:
-        """A position is NaN if it is unknown."""
-        extent, number = (
-            self._extents.setdefault(chromosome, _Extent()),
-            self._numbers.setdefault(chromosome, len(self._numbers)),
-        )
-        counted = extent.count + np.arange(len(positions))
+    @property
+    def chromosomes(self) -> list[str]:
+        return list(self._extents)
+
+    def add(self, chromosome: str, positions: Floats, log_p: Floats, ids: NDArray[Any]) -> int:
+        """A position is NaN if it is unknown. Returns how many of the chromosome's variants came before these."""
+        extent = self._extents.setdefault(chromosome, _Extent())
+        number, before = self._numbers.setdefault(chromosome, len(self._numbers)), extent.count
         extent.first, extent.last = (
             float(positions.min(initial=extent.first)),
             float(positions.max(initial=extent.last)),
         )
         extent.count += len(positions)
-        points = np.stack([np.full(len(positions), number), positions, counted, log_p / -math.log(10)])
+        heights, names = log_p / -math.log(10), np.empty(len(ids), object)
+        names[heights > NAMED_ABOVE] = ids[heights > NAMED_ABOVE]
+        points = np.stack([np.full(len(positions), number), positions, np.arange(before, extent.count), heights])
         self._points.append(points[:, np.isfinite(log_p)])
-        if (n_new := self._n_new + len(positions)) > MOST_HELD:
+        self._names.append(names[np.isfinite(log_p)])
+        self._n_new += len(positions)
+        if self._n_new > MOST_HELD:
             # The cells only grow as the genome goes by, so a finer grid now loses no cell of the last one.
-            self._points, n_new = [self._thinned(2)[0]], 0
-        self._n_new = n_new
+            points, _, names = self._thinned(2)
+            self._points, self._names, self._n_new = [points], [names], 0
+        return before
 
-    def _thinned(self, fineness: int) -> tuple[Floats, Floats, Floats]:
-        """The points that are shown, their places along the genome, and the chromosomes' edges."""
+    def layout(self) -> tuple[Floats, Floats, bool]:
+        """The `edges`, `origins` and `is_placed` of `ScanPoints`."""
         counts, firsts, lasts = np.array([list(vars(one).values()) for one in self._extents.values()]).T
-        points, widths = np.hstack(self._points), lasts - firsts
-        is_placed = not (np.isnan(widths) | ((widths == 0) & (counts > 1))).any()
-        numbers, widths = points[0].astype(int), widths if is_placed else counts - 1
-        gap = GAP_SHARE * max(1.0, widths.sum())
+        is_placed = not (np.isnan(lasts - firsts) | ((lasts == firsts) & (counts > 1))).any()
+        widths = lasts - firsts if is_placed else counts - 1
+        gap = 2 * math.ceil(GAP_SHARE * max(1.0, widths.sum()) / 2)
         edges = np.append(0, np.cumsum(widths + gap))
-        x, y = (points[1] - firsts[numbers] if is_placed else points[2]) + edges[numbers] + gap / 2, points[3]
+        return edges, edges[:-1] + gap / 2 - (firsts if is_placed else 0), is_placed
+
+    def _thinned(self, fineness: int) -> tuple[Floats, Floats, NDArray[Any]]:
+        """The points that are shown, their places along the genome, and their names."""
+        points, (edges, origins, is_placed) = np.hstack(self._points), self.layout()
+        x, y = points[1 if is_placed else 2] + origins[points[0].astype(int)], points[3]
         across, up = fineness * CELLS_ACROSS, fineness * CELLS_UP
         cells = ((across * x / edges[-1]).round() * (up + 1) + (up * y / y.max(initial=8)).round()).astype(np.int64)
-        chosen = np.full((across + 1) * (up + 1), -1)
-        chosen[cells[::-1]] = np.arange(len(cells))[::-1]
-        shown = chosen[chosen >= 0]
-        return points[:, shown], x[shown], edges
+        highest = np.full((across + 1) * (up + 1), -np.inf)
+        np.maximum.at(highest, cells, y)
+        shown = np.flatnonzero(y == highest[cells])
+        shown = shown[np.unique(cells[shown], return_index=True)[1]]
+        return points[:, shown], x[shown], np.concatenate(self._names)[shown]
 
-    def points(self, tests: Mapping[str, Distribution]) -> ScanPoints:
-        points, x, edges = self._thinned(1)
-        quantiles = {name: test.quantiles() for name, test in tests.items()}
-        return ScanPoints(np.stack([x, points[3]]), list(self._extents), edges, quantiles)
+    def points(self) -> tuple[Floats, dict[str, list[Any]]]:
+        """[2, points], and the highest with their names."""
+        points, x, names = self._thinned(1)
+        top = np.argsort(-points[3], kind="stable")[: min(MOST_NAMED, np.count_nonzero(points[3] > NAMED_ABOVE))]
+        named: dict[str, list[Any]] = {
+            "id": list(map(str, names[top])),
+            "chromosome": points[0, top].astype(int).tolist(),
+        }
+        named |= {"x": x[top].astype(int).tolist(), "height": points[3, top].round(2).tolist()}
+        return np.stack([x, points[3]]), named

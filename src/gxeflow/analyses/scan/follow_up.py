@@ -1,0 +1,115 @@
+"""From a scan's hits to its leads: clumping by LD, and what lies around each lead."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gxeflow.analyses.scan.stratified import Stratified
+from gxeflow.arrays import Floats, Integers, evenly_spaced, spans
+from gxeflow.genotypes.blocks import Labels, SampleRows, VariantSet
+
+CLUMPING_SAMPLES = 10_000  # which give an r² of 0.1 to within 0.006
+VARIANTS_HELD, FITTED_AT_ONCE = 3000, 4
+REGION_POINTS = 400
+
+# Gives a run's labels, and its log p under the name of each test that is plotted.
+TestReader = Callable[[int], tuple[Labels, Mapping[str, Floats]]]
+
+
+class Place(NamedTuple):
+    """A variant, by the number of the run in which it was scanned and its row there."""
+
+    run: int
+    row: int
+
+
+class Linkage:
+    """The scanned genotypes. `variants` gives those of a run, and `rows` has the scan's samples."""
+
+    def __init__(self, variants: Callable[[int], VariantSet], rows: SampleRows, stratified: Stratified) -> None:
+        self._variants, self._rows, self._stratified = lru_cache(64)(variants), rows, stratified
+        some = evenly_spaced(len(next(iter(rows.values()))), CLUMPING_SAMPLES)
+        self._some, self._held = {key: own[some] for key, own in rows.items()}, dict[Place, NDArray[np.float32]]()
+
+    def _values(self, places: Sequence[Place], rows: SampleRows) -> Iterator[NDArray[np.floating[Any]]]:
+        """[variants, samples] in pieces, for ascending places."""
+        for run, own in groupby(places, key=lambda place: place.run):
+            variants = self._variants(run).part(np.array([place.row for place in own]))
+            is_absent = rows[next(iter(variants.pieces))] < 0
+            yield from (np.where(is_absent, np.nan, values) for values in variants.values(rows))
+
+    def r2(self, lead: Place, others: Sequence[Place]) -> Floats:
+        """Of the allele counts. A missing call counts as the variant's mean."""
+        own = self._directions([lead])[0]
+        parts = (self._directions(others[run]) @ own for run in spans(len(others), VARIANTS_HELD // 3))
+        return np.concatenate([[], *parts]) ** 2
+
+    def _directions(self, places: Sequence[Place]) -> NDArray[np.float32]:
+        if len(self._held.keys() | places) > VARIANTS_HELD:
+            self._held.clear()
+        new, found = sorted(set(places) - self._held.keys()), list[NDArray[np.float32]]()
+        for values in self._values(new, self._some):
+            means = np.nansum(values, 1, keepdims=True) / (~np.isnan(values)).sum(1, keepdims=True).clip(1)
+            centred = np.nan_to_num(values - means.astype(values.dtype), copy=False)
+            centred /= np.linalg.norm(centred, axis=1, keepdims=True).clip(1e-30)
+            found += list(centred.astype(np.float32, copy=False))
+        self._held |= zip(new, found, strict=True)
+        return np.array([self._held[place] for place in places])
+
+    def effects(self, places: Sequence[Place]) -> dict[Place, list[dict[str, Any]]]:
+        """Each variant's rows of `lead_effects.tsv`."""
+        ordered, found = sorted(set(places)), list[list[dict[str, Any]]]()
+        for some in (ordered[run] for run in spans(len(ordered), FITTED_AT_ONCE)):
+            values = np.vstack(list(self._values(some, self._rows)), dtype=float)
+            found += self._stratified.rows(values, allele_counts=self._variants(some[0].run).block.allele_counts)
+        return dict(zip(ordered, found, strict=True))
+
+
+def clump(
+    log_p: Floats,
+    chromosome: NDArray[np.str_],
+    position: Floats,
+    distance: float,
+    are_linked: Callable[[int, Integers], NDArray[np.bool_]] | None = None,
+) -> Iterator[tuple[int, int]]:
+    """(lead, size of its clump), strongest first. A lead takes the free variants within `distance` that are linked.
+
+    A variant with no position stands alone.
+    """
+    free = np.ones(len(log_p), dtype=bool)
+    for lead in np.argsort(log_p, kind="stable").tolist():
+        if free[lead]:
+            free[lead] = False
+            near = np.flatnonzero(free & (np.abs(position - position[lead]) <= distance))
+            near = near[chromosome[near] == chromosome[lead]]
+            near = near[are_linked(lead, near)] if are_linked and len(near) else near
+            free[near] = False
+            yield lead, 1 + len(near)
+
+
+def region_around(
+    lead: Place, position: int, runs: Mapping[int, tuple[Labels, Floats]], reach: float, linkage: Linkage | None
+) -> dict[str, list[Any]]:
+    """The points of a regional plot: the lead, the strongest variants near it, and an even sample of the rest.
+
+    `runs` has the labels and the log p of those that may hold any.
+    """
+    found = list[tuple[float, Place, str, int]]()
+    for run, (labels, log_p) in runs.items():
+        rows = np.flatnonzero((np.abs(labels["position"] - position) <= reach) & ~np.isnan(log_p))
+        columns = (column.tolist() for column in (log_p[rows], rows, labels["id"][rows], labels["position"][rows]))
+        found += [(own, Place(run, row), str(name), at) for own, row, name, at in zip(*columns, strict=True)]
+    found.sort(key=lambda point: (point[1] != lead, point[0]))
+    strong, weak = found[: REGION_POINTS // 2], sorted(found[REGION_POINTS // 2 :], key=lambda point: point[1])
+    log_ps, places, names, positions = zip(*strong, *weak[:: 1 + len(weak) // (REGION_POINTS // 2)], strict=True)
+    points = {"id": list(names), "position": list(positions), "height": as_heights(np.array(log_ps))}
+    return points | ({"r2": linkage.r2(lead, places).round(2).tolist()} if linkage else {})
+
+
+def as_heights(log_p: Floats) -> list[float]:
+    """−log10 p, as a page needs it."""
+    return (log_p.clip(-1e9, 0) / -np.log(10)).round(2).tolist()

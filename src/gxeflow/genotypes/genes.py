@@ -1,0 +1,151 @@
+"""Genes from a GTF, GFF or BED file, and which lie near a variant."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+import numpy as np
+
+from gxeflow.arrays import Integers
+from gxeflow.errors import InputError
+from gxeflow.files.opening import format_suffix
+from gxeflow.files.records import stored_as
+from gxeflow.files.text.lines import decode, line_chunks, numbered_lines
+from gxeflow.genotypes.regions import read_bed
+from gxeflow.genotypes.variants import chromosome_order, normalise_chromosome
+
+MOST_GENES = 1_000_000
+_FEATURE = re.compile(rb"([^#\t][^\t]*)\t[^\t]*\t([^\t]*)\t(\d{1,15})\t(\d{1,15})\t[^\t]*\t([^\t]*)\t[^\t]*\t(.*)")
+_GENE_TYPE = re.compile(rb"\w*gene")
+_ATTRIBUTE = re.compile(r'(\w+)(?: +"([^"]*)"|[= ]([^;]*))')
+_NAMES = ("gene_name", "gene", "Name", "gene_id", "ID")
+_HUMAN_ACCESSION = re.compile(r"NC_0000(0[1-9]|1\d|2[0-4])\.\d+")  # as in RefSeq's files
+
+
+class Gene(NamedTuple):
+    """From its first position to its last. One is taken to code unless its file says otherwise."""
+
+    name: str
+    first: int
+    last: int
+    strand: str = ""
+    is_coding: bool = True
+
+
+@stored_as("Genes")
+@dataclass(frozen=True)
+class Genes:
+    file: str
+    by_chromosome: dict[str, list[Gene]]
+
+    @classmethod
+    def read(cls, path: Path) -> "Genes":
+        """Entries of one name that overlap, as a gene's transcripts do, become one."""
+        lines = (line for _, line in islice(numbered_lines(path), 1000))
+        if format_suffix(path) in (".gtf", ".gff", ".gff3") or any(map(_FEATURE.match, lines)):
+            entries = _limited(_features(path, genes_only=True), path) or _joined(_features(path, genes_only=False))
+        else:
+            entries = _limited(_named_regions(path), path)
+        if not entries:
+            raise InputError("names no genes", file=path)
+        found: dict[str, list[Gene]] = {}
+        for chromosome, gene in sorted(entries):
+            own = found.setdefault(chromosome, [])
+            if own and own[-1].name == gene.name and gene.first <= own[-1].last:
+                own[-1] = own[-1]._replace(last=max(own[-1].last, gene.last))
+            else:
+                own.append(gene)
+        return cls(str(path), found)
+
+    @cached_property
+    def _bounds(self) -> dict[str, Integers]:
+        return {name: np.array([gene[1:3] for gene in own]).T for name, own in self.by_chromosome.items()}
+
+    def within(self, chromosome: str, first: float, last: float) -> list[Gene]:
+        firsts, lasts = self._bounds.get(chromosome, np.empty((2, 0)))
+        return [self.by_chromosome[chromosome][at] for at in np.flatnonzero((firsts <= last) & (lasts >= first))]
+
+    def nearest(self, lead: Mapping[str, Any]) -> dict[str, Any]:
+        """The `gene` and `gene_distance` of a lead's row. Of equals, one that codes comes first, then the shortest."""
+        chromosome, position = lead.get("chromosome"), lead.get("base_pair_location")
+        if chromosome not in self._bounds or not position:
+            return {}
+        firsts, lasts = self._bounds[chromosome]
+        distance = int(np.maximum(firsts - position, position - lasts).min().clip(0))
+        equals = self.within(chromosome, position - distance, position + distance)
+        best = min(equals, key=lambda gene: (not gene.is_coding, gene.last - gene.first))
+        return {"gene": best.name, "gene_distance": distance}
+
+    def warnings(self, chromosomes: Iterable[str]) -> list[str]:
+        """Given the chromosomes that are scanned."""
+        if not self.file or not (ours := set(chromosomes)).isdisjoint(self.by_chromosome):
+            return []
+        theirs, own = (", ".join(sorted(names, key=chromosome_order)[:5]) for names in (self.by_chromosome, ours))
+        return [f"{self.file}: has the chromosomes {theirs}, and the scan {own or 'none'}, so no lead has a gene"]
+
+
+NO_GENES = Genes("", {})
+
+
+def _limited(entries: Iterator[tuple[str, Gene]], path: Path) -> list[tuple[str, Gene]]:
+    if len(found := list(islice(entries, MOST_GENES + 1))) > MOST_GENES:
+        raise InputError(f"has over {MOST_GENES:,} genes", file=path)
+    return found
+
+
+def _joined(parts: Iterable[tuple[str, Gene]]) -> list[tuple[str, Gene]]:
+    """The genes of a file that has only their transcripts or exons."""
+    found: dict[tuple[str, str], Gene] = {}
+    for chromosome, part in parts:
+        gene = found.get((chromosome, part.name), part)
+        found[chromosome, part.name] = gene._replace(first=min(gene.first, part.first), last=max(gene.last, part.last))
+    return [(chromosome, gene) for (chromosome, _), gene in found.items()]
+
+
+def _features(path: Path, *, genes_only: bool) -> Iterator[tuple[str, Gene]]:
+    number = 0
+    for chunk in line_chunks(path):
+        for line in chunk.split(b"\n")[:-1]:
+            number += 1
+            if line.startswith((b"##FASTA", b">")):
+                return
+            if (
+                (genes_only and b"gene\t" not in line)
+                or line.startswith((b"#", b"track", b"browser"))
+                or not line.strip()
+            ):
+                continue
+            if not (fields := _FEATURE.match(line)):
+                cause = (
+                    "a line of a GTF or GFF file has nine fields between tabs, with its start and end in plain digits"
+                )
+                raise InputError(cause, file=path, place=f"line {number}")
+            if not genes_only or _GENE_TYPE.fullmatch(fields[2]):
+                yield from _gene(*map(decode, fields.groups()))
+
+
+def _gene(
+    chromosome: str, kind: str, first: str, last: str, strand: str, attributes: str
+) -> Iterator[tuple[str, Gene]]:
+    attributes = attributes[1:-1].replace('""', '"') if attributes.startswith('"') else attributes  # a spreadsheet's
+    known = {key: quoted or unquote(plain.strip()) for key, quoted, plain in _ATTRIBUTE.findall(attributes)}
+    if name := next(filter(None, map(known.get, _NAMES)), None):
+        biotype = next(filter(None, map(known.get, ("gene_type", "gene_biotype", "biotype"))), "protein_coding")
+        accession = _HUMAN_ACCESSION.fullmatch(chromosome)
+        is_coding = biotype == "protein_coding" and kind not in ("pseudogene", "ncRNA_gene")
+        gene = Gene(name, int(first), int(last), strand * (strand in ("+", "-")), is_coding)
+        yield normalise_chromosome(accession[1] if accession else chromosome), gene
+
+
+def _named_regions(path: Path) -> Iterator[tuple[str, Gene]]:
+    for (chromosome, first, last), number, rest in read_bed(path):
+        if not rest or not rest[0]:
+            raise InputError(
+                "a gene's name must follow its chromosome, start and end", file=path, place=f"line {number}"
+            )
+        yield chromosome, Gene(rest[0], first, last, next((cell for cell in rest[1:3] if cell in ("+", "-")), ""))

@@ -1,0 +1,215 @@
+"""One trait and exposure, from the cohorts' files to its own and to what the tables and the report say of it."""
+
+import logging
+import math
+import pickle
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import combinations
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from xopen import xopen
+
+from gxeflow.analyses.scan import gwas_ssf
+from gxeflow.analyses.scan.findings import Findings, plotted
+from gxeflow.analyses.scan.follow_up import Place
+from gxeflow.analyses.scan.gwas_ssf import Tested
+from gxeflow.arrays import Integers
+from gxeflow.errors import InputError
+from gxeflow.files.atomic import writing
+from gxeflow.files.formatting import Field, LogP, Texts, format_lines
+from gxeflow.genotypes.blocks import Labels
+from gxeflow.pooling.alleles import MOST_DIFFERENCE, REASONS, Aligned, SetAside, align
+from gxeflow.pooling.matching import Pool
+from gxeflow.pooling.reading import numbers
+from gxeflow.pooling.replication import Found, Replication
+from gxeflow.pooling.spill import Spilled, assembly_objections, gathered, position_of, spill, stretches
+from gxeflow.pooling.weighting import Effects, heterogeneity, weighted_mean
+from gxeflow.threads import in_threads, planning_threads
+
+log = logging.getLogger(__name__)
+
+POOLED_COLUMNS = ("n_cohorts", "direction", "p_heterogeneity", "p_heterogeneity_joint", "p_heterogeneity_marginal")
+SET_ASIDE_COLUMNS = ("id", "note", *gwas_ssf.PLACE, "cohort")
+MOST_THREADS = 4  # each holds a stretch
+DISAGREEING = 0.1  # a share of a cohort's variants
+
+
+class _Stretch(NamedTuple):
+    """`hits` has the cohorts' own effects for the pooled variants that may become leads.
+
+    `own_hits` are those of `Replication.find`.
+    """
+
+    labels: Labels
+    tested: Tested
+    complete: bool
+    lines: tuple[bytes, bytes]
+    counts: NDArray[Any]
+    reasons: Counter[str]
+    hits: dict[int, list[dict[str, Any]]]
+    own_hits: list[Found]
+
+
+@dataclass
+class PooledScan:
+    """`counts` [cohorts, 6] is of the rows set aside, and of those used: all, swapped, flipped, shared, disagreeing."""
+
+    pool: Pool
+    options: Mapping[str, Any]
+    scratch: Path
+
+    def __post_init__(self) -> None:
+        contrast = self.pool.first.contrast
+        self.contrast = contrast and f"{contrast} vs {(self.pool.first.levels or [''])[0]}"
+        self.findings, self.replication = Findings([None], self.options["lead_p"]), Replication(self.pool, self.options)
+        self.complete, self.counts = True, np.zeros((len(self.pool.scans), 6))
+        self._hits: dict[Place, list[dict[str, Any]]] = {}
+
+    def write(self, tested_path: Path, set_aside_path: Path) -> list[dict[str, Any]]:
+        """Returns its leads."""
+        scans, threads, run = self.pool.scans, min(MOST_THREADS, planning_threads()), 0
+        log.info("%s: reading %d cohorts", self.pool.name, len(scans))
+        cohorts = list(
+            in_threads(lambda at: spill(scans[at], self.scratch / f"{at}.arrow"), range(len(scans)), threads)
+        )
+        for one, other in combinations(cohorts, 2):
+            for cause in assembly_objections(one, other):
+                raise InputError(
+                    f"{one.scan.cohort} and {other.scan.cohort} cannot be pooled: {cause}", place=self.pool.name
+                )
+        log.info("%s: pooling %s rows", self.pool.name, f"{sum(cohort.n_rows for cohort in cohorts):,}")
+        headers = (*gwas_ssf.COLUMNS, *gwas_ssf.LAST_COLUMNS, *POOLED_COLUMNS), SET_ASIDE_COLUMNS
+        with writing(tested_path), ExitStack() as stack:
+            files = [
+                stack.enter_context(xopen(path, "wb", 1, threads=0, format="gz"))
+                for path in (tested_path, set_aside_path)
+            ]
+            for file, header in zip(files, headers, strict=True):
+                file.write(gwas_ssf.header_line(header))
+            for stretch in filter(
+                None, in_threads(lambda own: self._pooled(cohorts, *own), stretches(cohorts), threads)
+            ):
+                for file, lines in zip(files, stretch.lines, strict=True):
+                    file.write(lines)
+                self._add(run, stretch)
+                run += 1
+        self._require_shared()
+        leads = self.findings.leads(self.options, None, lambda run: pickle.loads(self._kept(run).read_bytes()))
+        return [lead | {"contrast": self.contrast, "effects": self._hits[Place(*lead["place"])]} for lead in leads]
+
+    def _kept(self, run: int) -> Path:
+        return self.scratch / f"{run}.pickle"
+
+    def _add(self, run: int, stretch: _Stretch) -> None:
+        self.findings.add(stretch.labels, stretch.tested)
+        self.findings.withheld += stretch.reasons
+        self.complete, self.counts = self.complete and stretch.complete, self.counts + stretch.counts
+        self._hits |= {Place(run, row): effects for row, effects in stretch.hits.items()}
+        self.replication.add(stretch.own_hits)
+        labels = {name: stretch.labels[name] for name in ("id", "position")}
+        self._kept(run).write_bytes(pickle.dumps((labels, plotted(stretch.tested.results))))
+
+    def _require_shared(self) -> None:
+        if not self.counts[:, 4].any():
+            raise InputError(
+                "the cohorts share no variant, by position and alleles; their assemblies may differ",
+                place=self.pool.name,
+            )
+
+    def warnings(self) -> Iterator[str]:
+        for scan, (set_aside, used, _, _, shared, disagreeing) in zip(self.pool.scans, self.counts, strict=True):
+            if 10 * shared < min(self.counts[:, 1]) or not shared:
+                yield f"{scan.cohort} shares only {shared:,.0f} of its {used:,.0f} variants; has it another assembly?"
+            if 4 * set_aside > used:
+                yield f"{set_aside:,.0f} of the variants of {scan.cohort} are set aside; the withheld file says why"
+            if disagreeing > DISAGREEING * shared:
+                yield (
+                    f"{disagreeing / shared:.0%} of the frequencies of {scan.cohort} are over {MOST_DIFFERENCE} from "
+                    "the first cohort's. Another ancestry does that, and so do mislabelled alleles"
+                )
+
+    def _pooled(self, cohorts: list[Spilled], chromosome: str, first: int, last: int) -> _Stretch | None:
+        if (found := gathered(cohorts, first, last)) is None:
+            return None
+        (table, cohort), pool, has_main = found, self.pool, self.pool.has_main_effect
+        shifts = pool.exposure[0] - np.array([scan.centre for scan in pool.scans])
+        effects = Effects.of(table, shifts[cohort] if has_main else None)
+        frequency = effects.effect_allele_frequency
+        aligned = align(table, cohort, frequency, effects.are_usable, same_strand=self.options["same_strand"])
+        rows, starts, used = aligned.rows, aligned.starts, effects.take(aligned.rows, aligned.is_reversed)
+        pooled, sizes = used.pooled(starts), np.diff(starts, append=len(rows))
+        results, labels = pooled.tested(has_main_effect=has_main), _labels(table, rows[starts], chromosome)
+        stated = np.array([scan.n_cases or np.nan for scan in pool.scans])[cohort[rows]]
+        n_cases = np.where(np.isnan(own := numbers(table, "n_cases")[rows]), stated, own)
+        info = weighted_mean(numbers(table, "info")[rows], used.n, starts)[0]
+        tested, texts = (
+            Tested(results, info, pooled.n, np.add.reduceat(n_cases, starts)),
+            gwas_ssf.VariantTexts.of(labels),
+        )
+
+        signs = np.full((len(starts), len(cohorts)), ord("?"), np.uint8)
+        signs[np.repeat(np.arange(len(starts)), sizes), cohort[rows]] = np.where(used.beta < 0, ord("-"), ord("+"))
+        further: list[Field] = [sizes.astype(float), Texts(signs.ravel(), len(cohorts) * np.arange(len(starts) + 1))]
+        further += map(LogP, heterogeneity(used, pooled, starts, has_main_effect=has_main))
+        lines = (
+            gwas_ssf.tested_lines(texts, tested, 0, further).tobytes(),
+            self._set_aside(table, cohort, aligned, chromosome),
+        )
+
+        is_hit = np.fmin(results.log_p_all, results.log_p_joint) <= math.log(self.options["lead_p"])
+        columns = cohort[rows], used.beta, used.standard_error, used.n, n_cases, used.effect_allele_frequency
+        hits = {
+            at: [
+                self._effect(*(column[row] for column in columns)) for row in range(starts[at], starts[at] + sizes[at])
+            ]
+            for at in np.flatnonzero(is_hit).tolist()
+        }
+        flags = (
+            np.ones(len(rows)),
+            aligned.is_reversed,
+            aligned.is_flipped,
+            np.repeat(sizes > 1, sizes),
+            aligned.disagrees,
+        )
+        counts = [np.bincount(cohort, aligned.set_aside > 0, len(cohorts))]
+        counts += [np.bincount(cohort[rows], own, len(cohorts)) for own in flags]
+        reasons = Counter({text: int((aligned.set_aside == reason).sum()) for reason, text in REASONS.items()})
+        own_hits = list(self.replication.find(chromosome, table, cohort, effects, aligned, used))
+        return _Stretch(labels, tested, texts.complete, lines, np.array(counts).T, reasons, hits, own_hits)
+
+    def _effect(
+        self, cohort: int, beta: float, se: float, n: float, n_cases: float, frequency: float
+    ) -> dict[str, Any]:
+        about = {
+            "stratum": self.pool.scans[cohort].cohort,
+            "n": int(n),
+            "n_cases": None if np.isnan(n_cases) else int(n_cases),
+        }
+        return about | {"beta": float(beta), "standard_error": float(se), "effect_allele_frequency": float(frequency)}
+
+    def _set_aside(self, table: pa.Table, cohort: Integers, aligned: Aligned, chromosome: str) -> bytes:
+        if not len(rows := np.flatnonzero(aligned.set_aside != SetAside.NO)):
+            return b""
+        texts, names = (
+            gwas_ssf.VariantTexts.of(_labels(table, rows, chromosome)),
+            [gwas_ssf.as_field(scan.cohort) for scan in self.pool.scans],
+        )
+        notes = Texts.of([REASONS[reason] for reason in aligned.set_aside[rows].tolist()])
+        fields = texts.ids, notes, texts.places, Texts.of([names[number] for number in cohort[rows].tolist()])
+        return format_lines(fields, np.ones(len(rows), bool)).tobytes()
+
+
+def _labels(table: pa.Table, rows: Integers, chromosome: str) -> Labels:
+    names = {"id": "id", "counted_allele": "effect_allele", "other_allele": "other_allele"}
+    labels = {name: table[own].take(rows).fill_null("").to_numpy() for name, own in names.items()}
+    return labels | {
+        "chromosome": np.full(len(rows), chromosome),
+        "position": position_of(table["key"].to_numpy()[rows]),
+    }

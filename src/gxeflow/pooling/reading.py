@@ -1,0 +1,88 @@
+"""The rows of a cohort's scan, as Arrow's columns under gxeflow's names."""
+
+import re
+from collections.abc import Generator, Iterable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from pyarrow import csv
+
+from gxeflow.analyses.scan.gwas_ssf import CHROMOSOME_NUMBERS
+from gxeflow.arrays import Floats, Integers
+from gxeflow.errors import InputError
+from gxeflow.files.formatting import MISSING
+from gxeflow.files.opening import open_stream
+from gxeflow.genotypes.variants import normalise_chromosome
+from gxeflow.pooling.scans import TEXTS, CohortScan
+
+BYTES_AT_ONCE = 1 << 24
+ABSENT = ["", ".", MISSING, "NA", "nan", "NaN", "-nan"]
+
+
+def batches(
+    scan: CohortScan, names: Iterable[str], *, block_bytes: int = BYTES_AT_ONCE
+) -> Generator[pa.RecordBatch, None, None]:
+    """Of those columns that it has. Each is text, or float64, with nulls."""
+    wanted = {name: scan.columns[name] for name in names if name in scan.columns}
+    texts = {*TEXTS, "rsid", "variant_id", "p_value", "p_joint", "p_marginal"}  # the smallest p-values fit no float
+    types = {own: pa.string() if name in texts else pa.float64() for name, own in wanted.items()}
+    options = (
+        csv.ReadOptions(
+            use_threads=False, block_size=block_bytes, skip_rows=scan.header.n_lines, column_names=scan.header.names
+        ),
+        csv.ParseOptions(delimiter=scan.header.separator),
+        csv.ConvertOptions(
+            column_types=types, include_columns=list(types), null_values=ABSENT, strings_can_be_null=True
+        ),
+    )
+    with open_stream(scan.path) as stream:
+        try:
+            for batch in csv.open_csv(stream, *options):
+                yield pa.record_batch({name: batch[own] for name, own in wanted.items()})
+        except pa.ArrowInvalid as error:
+            if "Empty CSV file" not in str(error):
+                raise _fault(scan, str(error)) from error
+
+
+def _fault(scan: CohortScan, message: str) -> InputError:
+    column, row = (re.search(rf"{word} #(\d+)", message) for word in ("column", "Row"))
+    place = [f"line {row[1]}"] if row else []
+    place += [f"column {scan.header.names[int(column[1])]!r}"] if column else []
+    if value := re.search(r"invalid value ('.*')", message):
+        cause = f"{value[1][:40]} is not a number" + "; write decimals with a point" * ("," in value[1])
+    elif counts := re.search(r"Expected (\d+) columns, got (\d+)", message):
+        cause = f"has {counts[2]} fields, and the header has {counts[1]}; the file may be cut short"
+    else:
+        cause = f"cannot be read ({message.splitlines()[0][:100]})"
+    return InputError(cause, file=scan.path, place=", ".join(place) or None)
+
+
+def numbers(rows: pa.RecordBatch | pa.Table, name: str) -> Floats:
+    """NaN where there is none, or no such column."""
+    if name not in rows.schema.names:
+        return np.full(len(rows), np.nan)
+    return rows[name].to_numpy(zero_copy_only=False).astype(float)
+
+
+def coded(texts: pa.Array) -> tuple[Integers, NDArray[np.object_]]:
+    """Each one's place among the distinct texts, and those. A null is the empty text."""
+    encoded = pc.dictionary_encode(texts.fill_null(""))
+    return encoded.indices.to_numpy().astype(np.int64), encoded.dictionary.to_numpy(zero_copy_only=False)
+
+
+def chromosomes(scan: CohortScan, rows: pa.RecordBatch) -> tuple[Integers, list[str]]:
+    """Like `coded`, with the names of GWAS-SSF. GEM keeps those of its input, where MT may be 26."""
+    codes, names = coded(rows["chromosome"])
+    plain = (name.removesuffix(".0") for name in names)  # as pandas saves a column of numbers with gaps
+    normal = (normalise_chromosome(name) if scan.is_gem else name for name in plain)
+    return codes, [CHROMOSOME_NUMBERS.get(name, name) for name in normal]
+
+
+def moved(
+    beta_g: Floats, se_g: Floats, beta: Floats, se: Floats, cov: Floats, by: float | Floats
+) -> tuple[Floats, Floats, Floats]:
+    """The main effect, its error and its covariance with the interaction, where the exposure is higher `by` so much."""
+    with np.errstate(invalid="ignore"):
+        return beta_g + by * beta, np.sqrt(se_g**2 + 2 * by * cov + (by * se) ** 2), cov + by * se**2

@@ -1,0 +1,203 @@
+"""`gxeflow meta`: a folder like a study's, from several cohorts' scans."""
+
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gxeflow.analyses.scan.findings import INFLATION_COLUMNS, LEAD_COLUMNS
+from gxeflow.config import validate_config
+from gxeflow.errors import InputError
+from gxeflow.files.atomic import writing
+from gxeflow.files.tsv import write_tsv
+from gxeflow.genotypes.genes import NO_GENES, Genes
+from gxeflow.jobs.report import read_tables, write_report
+from gxeflow.jobs.scan_table import file_suffix, write_metadata
+from gxeflow.jobs.summarize import library_versions
+from gxeflow.pipeline import results
+from gxeflow.pipeline.paths import Paths, key_of
+from gxeflow.pooling import replication
+from gxeflow.pooling.folder import OutputFolder
+from gxeflow.pooling.matching import Pool, doubts, find_pools
+from gxeflow.pooling.pooled_scan import PooledScan
+from gxeflow.report.findings import ReportedScan, StudyResults, headlines
+from gxeflow.wording import EVERYONE, file_name_part
+
+COLUMNS = {
+    "lead_variants": LEAD_COLUMNS,
+    "inflation": INFLATION_COLUMNS,
+    "replication": replication.COLUMNS,
+    "cohorts": (
+        *("trait", "exposure", "contrast", "cohort", "file", "errors", "n", "n_cases", "exposure_mean", "exposure_sd"),
+        *("n_variants", "n_swapped", "n_flipped", "n_set_aside"),
+    ),
+    "notes": results.COLUMNS["notes"],
+}
+BY_CONTRAST = "each contrast is pooled on its own, with no main effect, and no joint test or test of them all"
+
+
+@dataclass(frozen=True)
+class MetaResult:
+    """The folder, the findings in words, and frames of its tables. Each variant's tests are in its `scan/`."""
+
+    output: Path
+    findings: list[str]
+    lead_variants: pd.DataFrame
+    replication: pd.DataFrame
+    cohorts: pd.DataFrame
+    inflation: pd.DataFrame
+    notes: pd.DataFrame
+
+
+def meta(
+    cohorts: Sequence[str | PathLike[str]],
+    output: str | PathLike[str],
+    *,
+    lead_p: float = 5e-8,
+    clump_kb: float = 500,
+    genes: str | PathLike[str] | None = None,
+    same_strand: bool = False,
+    same_units: bool = False,
+) -> MetaResult:
+    """Pool the scans that the cohorts share, by trait and exposure, with fixed effects.
+
+    Args:
+        cohorts: Each is a study's output folder, one of its scans' files, or a file that GEM wrote.
+        output: The folder to write. It may hold an earlier pooling, which is replaced.
+        lead_p: The largest p-value of a lead variant.
+        clump_kb: A lead takes the weaker variants within this distance. There are no genotypes to give their LD.
+        genes: A GTF, GFF or BED file, to name the genes near the leads.
+        same_strand: Whether all are known to be on one strand, so that no A/T or C/G variant is in doubt.
+        same_units: Whether to pool an exposure whose mean or deviation suggests other units.
+
+    Raises:
+        InputError: A file is faulty, or the cohorts cannot be pooled. The output folder is then as it was.
+    """
+    if isinstance(cohorts, str | PathLike):
+        raise InputError("must be a list of two or more", file="cohorts")
+    paths, unshared = [Path(path).expanduser() for path in cohorts], list[str]()
+    folder = OutputFolder(Path(output).expanduser(), "pooled", paths)
+    if Paths(folder.path).provenance.exists() or folder.path.resolve() in map(Path.resolve, paths):
+        raise InputError(
+            "holds a cohort's results, which the pooled ones would replace; choose another", file=folder.path
+        )
+    names = dict.fromkeys(("genotypes", "phenotypes", "traits", "exposures"), "pooled") | {"analyses": "scan"}
+    config = validate_config(
+        names | {"scan": {"lead_p": lead_p, "clump_kb": clump_kb, "clump_r2": 0}, "genes": genes}, file=Path("meta")
+    )
+    known, pools = (
+        Genes.read(Path(genes).expanduser()) if genes else NO_GENES,
+        find_pools(paths, unshared, same_units=same_units),
+    )
+    options = config["scan"] | {"same_strand": same_strand}
+    tables: results.Tables = {name: [] for name in COLUMNS}
+    tables["notes"] += [{"note": note, "level": "note"} for note in unshared]
+    with folder.staged() as staging:
+        scans = [
+            _pool(pool, stem, options, known, Paths(staging), tables)
+            for pool, stem in zip(pools, _stems(pools), strict=True)
+        ]
+        chromosomes = {name for scan in scans for name in scan.points.chromosomes}
+        tables["notes"] += [{"note": warning, "level": "warning"} for warning in known.warnings(chromosomes)]
+        for name, rows in tables.items():
+            write_tsv(Paths(staging).table(name), COLUMNS[name], rows)
+        frames = read_tables(Paths(staging), COLUMNS)
+        config |= {
+            name: list(dict.fromkeys(scan.pair[at] for scan in scans))
+            for at, name in enumerate(("traits", "exposures"))
+        }
+        usage = pd.DataFrame(columns=["rule", "seconds", "megabytes"])
+        study = StudyResults(frames | _by_contrast(frames), scans, usage, config, library_versions(), known)
+        write_report(study, Paths(staging), {})
+    kept = ("lead_variants", "replication", "cohorts", "inflation", "notes")
+    return MetaResult(folder.path, headlines(study), *(results.as_frame(tables[name], COLUMNS[name]) for name in kept))
+
+
+def _stems(pools: Sequence[Pool]) -> Iterable[str]:
+    """As a study names its scans' files."""
+    stems = [
+        f"{file_name_part(pool.trait)}.{file_name_part(pool.first.exposure)}{file_suffix(pool.first.contrast)}"
+        for pool in pools
+    ]
+    folded = [stem.casefold() for stem in stems]
+    for pool, stem in zip(pools, stems, strict=True):
+        yield stem if folded.count(stem.casefold()) == 1 else f"{stem}-{key_of(pool.name, pool.first.contrast)[:6]}"
+
+
+def _shown(exposure: str, contrast: str | None) -> str:
+    """The report has each contrast as an exposure of its own."""
+    return exposure if contrast in (None, "NA") else f"{exposure}: {contrast}"
+
+
+def _by_contrast(frames: Mapping[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+    inflation, cohorts = frames["inflation"], frames["cohorts"]
+    inflation = inflation.assign(exposure=list(map(_shown, inflation.exposure, inflation.contrast)), contrast="NA")
+    cohorts = cohorts.assign(exposure=list(map(_shown, cohorts.exposure, cohorts.contrast)))
+    totals = cohorts.groupby(["trait", "exposure"], sort=False)[["n", "n_cases"]].sum(min_count=1)
+    samples = totals.reset_index().rename(columns={"n": "remaining", "n_cases": "cases"})
+    samples = samples.assign(step="pooled", removed=0, controls=samples.remaining - samples.cases)
+    return {"inflation": inflation, "cohorts": cohorts, "samples": samples}
+
+
+def _pool(
+    pool: Pool, stem: str, options: Mapping[str, Any], genes: Genes, paths: Paths, tables: results.Tables
+) -> ReportedScan:
+    tested, set_aside = (paths.scans / f"{stem}{suffix}.tsv.gz" for suffix in ("", ".withheld"))
+    with writing(paths.scans):
+        paths.scans.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=paths.output) as scratch:
+        pooled = PooledScan(pool, options, Path(scratch))
+        leads = pooled.write(tested, set_aside)
+    write_metadata(tested, tested.name, _metadata(pool), Path(f"{tested}-meta.yaml"), complete=pooled.complete)
+    which = {"analysis": "scan", "trait": pool.trait, "exposure": pool.first.exposure, "contrast": pooled.contrast}
+    inflation = list(pooled.findings.inflation())
+    tables["lead_variants"] += [lead | which | genes.nearest(lead) for lead in leads]
+    tables["inflation"] += [row | which for row in inflation]
+    tables["replication"] += [which | row for row in pooled.replication.rows()]
+    for scan, counts in zip(pool.scans, pooled.counts.astype(int).tolist(), strict=True):
+        about = {
+            "cohort": scan.cohort,
+            "file": scan.path,
+            "errors": scan.errors,
+            "n": scan.n_samples,
+            "n_cases": scan.n_cases,
+        }
+        counted = dict(zip(("n_set_aside", "n_variants", "n_swapped", "n_flipped"), counts, strict=False))
+        tables["cohorts"].append(which | about | {"exposure_mean": scan.mean, "exposure_sd": scan.sd} | counted)
+    warnings = [*doubts(pool), *pooled.warnings(), *pooled.findings.inflation_warnings(inflation)]
+    notes = [*((note, "warning") for note in warnings), *[(BY_CONTRAST, "note")] * bool(pooled.contrast)]
+    tables["notes"] += [which | {"note": note, "level": level, "group": EVERYONE} for note, level in notes]
+    exposure, leads = _shown(pool.first.exposure, pooled.contrast), [lead | {"contrast": None} for lead in leads]
+    return ReportedScan(pool.trait, exposure, stem, leads, pooled.findings.points(), pooled.findings.withheld)
+
+
+def _metadata(pool: Pool) -> dict[str, Any]:
+    """What a study's has, so that a pooled scan can be pooled again or exported."""
+    first, scans = pool.first, pool.scans
+    n_samples, n_cases = sum(scan.n_samples or 0 for scan in scans), sum(scan.n_cases or np.nan for scan in scans)
+    samples: dict[str, Any] = {"sample_size": n_samples, "case_control_study": any(scan.is_binary for scan in scans)}
+    if not np.isnan(n_cases):
+        samples |= {"case_count": int(n_cases), "control_count": n_samples - int(n_cases)}
+    term = f"{first.exposure}={first.contrast}" if first.contrast else first.exposure
+    return {
+        "trait_description": [pool.trait],
+        "genome_assembly": next((scan.assembly for scan in scans if scan.assembly), "NR"),
+        "samples": [samples],
+        "interaction": {
+            "exposure": first.exposure,
+            "term": term,
+            "exposure_levels": list(first.levels or []),
+            "exposure_centre": pool.exposure[0],
+            "exposure_sd": pool.exposure[1],
+            "model": "fixed-effect meta-analysis",
+            "errors": "robust" if all(scan.errors == "robust" for scan in scans) else "model",
+            "scale": first.details.get("scale", "raw"),
+            "cohorts": [scan.cohort for scan in scans],
+            **({} if pool.has_main_effect else {"main_effect": None, "covariance": None}),
+        },
+    }

@@ -1,0 +1,136 @@
+"""Bringing the cohorts' rows together, a stretch of the genome at a time, in memory that does not grow with it.
+
+Each cohort is read once into a temporary Arrow file, in batches that are each sorted by place. A stretch is then a
+slice of every batch, whatever order the cohort's own file was in.
+"""
+
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gxeflow.arrays import Integers
+from gxeflow.errors import InputError
+from gxeflow.files.atomic import writing
+from gxeflow.genotypes.regions import LAST_POSITION
+from gxeflow.pooling.reading import batches, chromosomes, numbers
+from gxeflow.pooling.scans import NUMBERS, TEXTS, CohortScan
+
+ROWS_AT_ONCE = 1_000_000  # of all the cohorts together
+MARK_EVERY = 500  # rows
+POSITION_BITS, FIRST_CONTIG = 32, 1000
+FIRST_NAMED, MOST_NAMED = 2000, 100_000  # of the rs numbers by which assemblies are compared
+STORED = (*NUMBERS[1:], "info", "n_cases")
+
+
+@dataclass
+class Spilled:
+    """A row's `key` is its chromosome's code and then its position. One that has no place has a position of 0.
+
+    `marks` are the keys of evenly spaced rows, and `named` has the positions of some rs numbers.
+    """
+
+    scan: CohortScan
+    path: Path
+    n_rows: int = 0
+    ranges: list[tuple[int, int]] = field(default_factory=list)
+    marks: list[Integers] = field(default_factory=list)
+    chromosomes: dict[int, str] = field(default_factory=dict)
+    named: dict[str, int] = field(default_factory=dict)
+
+    def rows(self, first: int, last: int) -> list[pa.RecordBatch]:
+        with pa.memory_map(str(self.path)) as mapped:
+            file, found = pa.ipc.open_file(mapped), []
+            for number, (lowest, highest) in enumerate(self.ranges):
+                if lowest <= last and first <= highest:
+                    start, end = np.searchsorted((batch := file.get_batch(number))["key"].to_numpy(), [first, last + 1])
+                    found.append(batch.slice(start, end - start))
+            return found
+
+
+def spill(scan: CohortScan, path: Path) -> Spilled:
+    found, n_usable = Spilled(scan, path), 0
+    fields = {"key": pa.int64()} | dict.fromkeys(("id", *TEXTS[2:]), pa.string()) | dict.fromkeys(STORED, pa.float64())
+    with writing(path), pa.ipc.new_file(str(path), schema := pa.schema(fields)) as file:
+        for rows in filter(len, batches(scan, [*TEXTS, *NUMBERS, *STORED, *["rsid"] * scan.is_gem])):
+            keys, ids = _keys(found, rows), rows["id"]
+            if "rsid" in rows.schema.names:
+                ids = pc.if_else(pc.starts_with(rows["rsid"], "rs").fill_null(False), rows["rsid"], ids)
+            alleles = [pc.ascii_upper(rows[name]) for name in TEXTS[2:]]
+            batch = pa.record_batch(
+                [keys, ids.fill_null(""), *alleles, *(numbers(rows, name) for name in STORED)], schema
+            )
+            if (np.diff(keys) < 0).any():
+                batch, keys = batch.take(np.argsort(keys, kind="stable")), np.sort(keys)
+            file.write_batch(batch)
+            _note_names(found, batch)
+            found.n_rows += len(keys)
+            found.ranges.append((int(keys[0]), int(keys[-1])))
+            found.marks.append(keys[::MARK_EVERY].copy())
+            n_usable += min(int(np.count_nonzero(position_of(keys))), *(len(one) - one.null_count for one in alleles))
+    if found.n_rows and not n_usable:
+        raise InputError(
+            "its variants lack positions or alleles, by which cohorts are matched; see the key `variants`",
+            file=scan.path,
+        )
+    return found
+
+
+def position_of(keys: Integers) -> Integers:
+    return keys & (1 << POSITION_BITS) - 1
+
+
+def _keys(found: Spilled, rows: pa.RecordBatch) -> Integers:
+    codes, names = chromosomes(found.scan, rows)
+    numbered = (name.isdecimal() and int(name) < FIRST_CONTIG for name in names)
+    own = [
+        int(name or 0) if is_numbered or not name else FIRST_CONTIG + zlib.crc32(name.encode()) // 4
+        for name, is_numbered in zip(names, numbered, strict=True)
+    ]
+    found.chromosomes |= zip(own, (name or "0" for name in names), strict=True)
+    chromosome, position = np.array(own, np.int64)[codes], numbers(rows, "base_pair_location")
+    is_placed = (chromosome > 0) & (position > 0) & (position <= LAST_POSITION) & (position == np.floor(position))
+    return chromosome << POSITION_BITS | np.where(is_placed, position, 0).astype(np.int64)
+
+
+def _note_names(found: Spilled, batch: pa.RecordBatch) -> None:
+    """The first of them serve small files, and those that end in 00 any others."""
+    batch = batch.select(["id", "key"])
+    some = batch.filter(pc.ends_with(batch["id"], "00")).slice(0, max(0, MOST_NAMED - len(found.named)))
+    for part in [some, batch.slice(0, FIRST_NAMED * (not found.n_rows))]:
+        pairs = zip(part["id"].to_pylist(), position_of(part["key"].to_numpy()).tolist(), strict=True)
+        found.named |= {name: position for name, position in pairs if position and name.startswith("rs")}
+
+
+def assembly_objections(one: Spilled, other: Spilled) -> Iterator[str]:
+    """Whatever their metadata say."""
+    shared = sorted(one.named.keys() & other.named.keys())
+    if 2 * len(apart := [name for name in shared if one.named[name] != other.named[name]]) > max(4, len(shared)):
+        yield (
+            f"their assemblies seem to differ: {len(apart):,} of {len(shared):,} rs numbers are at other positions, "
+            f"such as {apart[0]} at {one.named[apart[0]]:,} and {other.named[apart[0]]:,}; lift one over"
+        )
+
+
+def stretches(cohorts: Sequence[Spilled]) -> Iterator[tuple[str, int, int]]:
+    """Each lies on one chromosome, and has that, its first key and its last."""
+    names = {code: name for cohort in cohorts for code, name in cohort.chromosomes.items()}
+    marks = np.sort(np.concatenate([np.empty(0, np.int64), *(marks for cohort in cohorts for marks in cohort.marks)]))
+    for code in sorted(names, key=lambda code: (code == 0, min(code, FIRST_CONTIG), names[code])):
+        first, end = code << POSITION_BITS, code + 1 << POSITION_BITS
+        inside = marks[slice(*np.searchsorted(marks, [first, end]))]
+        starts = np.union1d([first], inside[:: max(1, ROWS_AT_ONCE // MARK_EVERY)][1:]).tolist()
+        yield from ((names[code], start, stop - 1) for start, stop in zip(starts, [*starts[1:], end], strict=True))
+
+
+def gathered(cohorts: Sequence[Spilled], first: int, last: int) -> tuple[pa.Table, Integers] | None:
+    """The rows of a stretch if it has any, one cohort's after another's, and the number of each row's cohort."""
+    parts = [cohort.rows(first, last) for cohort in cohorts]
+    if not sum(sizes := [sum(map(len, own)) for own in parts]):
+        return None
+    table = pa.Table.from_batches([batch for own in parts for batch in own]).combine_chunks()
+    return table, np.repeat(np.arange(len(cohorts)), sizes)

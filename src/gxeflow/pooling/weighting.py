@@ -1,0 +1,114 @@
+"""Fixed-effect pooling by the inverse of each cohort's covariance (Manning and others, Genetic Epidemiology 2011).
+
+A cohort's b = (main effect, interaction) has the covariance V and the precision W = V⁻¹. The pooled effects are
+(Σ W)⁻¹ Σ W b, with the covariance (Σ W)⁻¹. Heterogeneity is Cochran's Q.
+"""
+
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from gxeflow.analyses.scan.results import ScanResults
+from gxeflow.analyses.statistics import log_chi2_tails
+from gxeflow.arrays import Flags, Floats, Integers
+from gxeflow.pooling.reading import moved, numbers
+
+
+@dataclass(frozen=True)
+class Effects:
+    """By row. Where main effects are not pooled, each is 0 with an error of 1, and bears on nothing."""
+
+    beta_g: Floats
+    se_g: Floats
+    cov_g_gxe: Floats
+    beta: Floats
+    standard_error: Floats
+    beta_marginal: Floats
+    se_marginal: Floats
+    effect_allele_frequency: Floats
+    n: Floats
+
+    @classmethod
+    def of(cls, table: pa.Table, shifts: Floats | None) -> "Effects":
+        """`shifts` takes each row's exposure to the common centre."""
+        found = cls(*(numbers(table, one.name) for one in fields(cls)))
+        beta_g, se_g, cov = np.zeros(len(table)), np.ones(len(table)), np.zeros(len(table))
+        if shifts is not None:
+            beta_g, se_g, cov = moved(
+                found.beta_g, found.se_g, found.beta, found.standard_error, found.cov_g_gxe, shifts
+            )
+        return replace(found, beta_g=beta_g, se_g=se_g, cov_g_gxe=cov)
+
+    @property
+    def _columns(self) -> list[Floats]:
+        return [getattr(self, one.name) for one in fields(self)]
+
+    @property
+    def are_usable(self) -> Flags:
+        conditions = [*map(np.isfinite, self._columns), self.se_marginal > 0, self.standard_error > 0, self.n > 0]
+        return np.logical_and.reduce([*conditions, np.abs(self.cov_g_gxe) < self.se_g * self.standard_error])
+
+    def take(self, rows: Integers, is_reversed: Flags | bool = False) -> "Effects":
+        own, signs = Effects(*(column[rows] for column in self._columns)), 1 - 2.0 * is_reversed
+        effects = {name: signs * getattr(own, name) for name in ("beta_g", "beta", "beta_marginal")}
+        return replace(own, **effects, effect_allele_frequency=is_reversed + signs * own.effect_allele_frequency)
+
+    @cached_property
+    def weighted(self) -> Floats:
+        """[5, rows]: W's entries for the main effect, between the two and for the interaction, and then W b."""
+        main, own, cov = self.se_g**2, self.standard_error**2, self.cov_g_gxe
+        w = np.array([own, -cov, main]) / (main * own - cov**2)
+        return np.array([*w, w[0] * self.beta_g + w[1] * self.beta, w[1] * self.beta_g + w[2] * self.beta])
+
+    @property
+    def joint_statistic(self) -> Floats:
+        return self.weighted[3] * self.beta_g + self.weighted[4] * self.beta
+
+    def pooled(self, starts: Integers) -> "Effects":
+        """Each variant's rows begin at its entry in `starts`."""
+        main, mixed, own, main_score, score = np.add.reduceat(self.weighted, starts, axis=1)
+        se_g2, cov, se2 = np.array([own, -mixed, main]) / (main * own - mixed**2)
+        beta_g, beta = se_g2 * main_score + cov * score, cov * main_score + se2 * score
+        beta_marginal, precision = weighted_mean(self.beta_marginal, self.se_marginal**-2, starts)
+        frequency, n = weighted_mean(self.effect_allele_frequency, self.n, starts)
+        return Effects(beta_g, np.sqrt(se_g2), cov, beta, np.sqrt(se2), beta_marginal, precision**-0.5, frequency, n)
+
+    def tested(self, *, has_main_effect: bool) -> ScanResults:
+        log_p = log_chi2_tails((self.beta / self.standard_error) ** 2, 1)
+        by_term = {"beta": self.beta, "se": self.standard_error, "log_p": log_p}
+        found = {"frequency": self.effect_allele_frequency, "log_p_all": log_p}
+        found |= {"beta_marginal": self.beta_marginal, "se_marginal": self.se_marginal}
+        found |= {"log_p_marginal": log_chi2_tails((self.beta_marginal / self.se_marginal) ** 2, 1)}
+        if has_main_effect:
+            by_term["cov_g_gxe"] = self.cov_g_gxe
+            found |= {"beta_g": self.beta_g, "se_g": self.se_g, "log_p_joint": -self.joint_statistic / 2}
+        found |= {name: values[:, None] for name, values in by_term.items()}
+        return replace(ScanResults.unknown(len(log_p), 1), **found)  # type: ignore[arg-type]
+
+
+def weighted_mean(values: Floats, weights: Floats, starts: Integers) -> tuple[Floats, Floats]:
+    """Also gives the sums of the weights. NaN counts for nothing."""
+    totals = np.add.reduceat(np.where(np.isnan(values), 0, weights), starts)
+    with np.errstate(invalid="ignore"):
+        return np.add.reduceat(np.nan_to_num(values) * weights, starts) / totals, totals
+
+
+def heterogeneity(rows: Effects, pooled: Effects, starts: Integers, *, has_main_effect: bool) -> list[Floats]:
+    """The log p of Q for the interaction, for both effects together, and for the marginal one. NaN for one cohort."""
+    sizes = np.diff(starts, append=len(rows.n))
+
+    def alone(values: Floats, errors: Floats) -> Floats:
+        return ((values - np.repeat(weighted_mean(values, errors**-2, starts)[0], sizes)) / errors) ** 2
+
+    main, own = rows.beta_g - np.repeat(pooled.beta_g, sizes), rows.beta - np.repeat(pooled.beta, sizes)
+    together = rows.weighted[0] * main**2 + 2 * rows.weighted[1] * main * own + rows.weighted[2] * own**2
+    terms = [(alone(rows.beta, rows.standard_error), 1), (together, 2 * has_main_effect)]
+    found = []
+    for by_row, n_terms in (*terms, (alone(rows.beta_marginal, rows.se_marginal), 1)):
+        statistics, log_p = np.add.reduceat(by_row, starts), np.full(len(starts), np.nan)
+        for size in np.unique(sizes[sizes > 1]).tolist() if n_terms else ():
+            log_p[sizes == size] = log_chi2_tails(statistics[sizes == size], n_terms * (size - 1))
+        found.append(log_p)
+    return found
