@@ -39,6 +39,7 @@ lint: $(VENV)/.linters
 tools: $(VENV)/.linters $(FOR_R) $(VENV)/.gwas-ssf
 
 $(VENV)/.installed: pyproject.toml
+	@mkdir -p $(VENV)
 	$(PYTHON) -m venv $(VENV)
 	@# The default torch brings gigabytes of CUDA libraries.
 	@nvidia-smi >/dev/null 2>&1 || $(BIN)/python -c 'import torch' 2>/dev/null \
@@ -58,6 +59,7 @@ $(VENV)/.linters: $(VENV)/.installed
 
 # The GWAS Catalog's validator needs older libraries than gxeflow does. It runs once, so compiling them would not pay.
 $(VENV)/.gwas-ssf:
+	@mkdir -p $(VENV)  # `venv` fails if another makes the folder at the same moment
 	$(PYTHON) -m venv $(VENV)/gwas-ssf
 	$(VENV)/gwas-ssf/bin/pip install --quiet --no-compile gwas-sumstats-tools 'numpy<2' 'click<8.2' six
 	touch $@

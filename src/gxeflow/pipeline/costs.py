@@ -25,7 +25,7 @@ from gxeflow.analyses.regression import Effort
 from gxeflow.analyses.robust.estimation import NOISE_SAMPLES, PROBED_VARIANTS
 from gxeflow.analyses.robust.predictions import STORED_BYTES as PREDICTED_BYTES
 from gxeflow.analyses.scan import cost as scan_cost
-from gxeflow.analyses.scan.follow_up import CLUMPING_SAMPLES, VARIANTS_HELD
+from gxeflow.analyses.scan.follow_up import CLUMPING_SAMPLES, FITTED_AT_ONCE, VARIANTS_HELD
 from gxeflow.arrays import round_up
 from gxeflow.genotypes.blocks import RUN_BYTES, block_size_of
 from gxeflow.genotypes.linkage import LD_SAMPLES
@@ -243,6 +243,7 @@ def scan_table(schedule: "Schedule", table: str) -> Cost:
     scan = plan.scans[plan.scan_tables[table]]
     memory = PYTHON_BYTES + 200 * min(plan.n_scanned, 1e6) + 8 * scan.n_samples * scan.n_weights
     memory += 4 * min(scan.n_samples, CLUMPING_SAMPLES) * min(plan.n_scanned, VARIANTS_HELD)
+    memory += 40 * FITTED_AT_ONCE * scan.n_samples
     return Cost(memory, serial_seconds=plan.n_scanned / 1e5 + scan.n_samples / 1e3, disk_bytes=100 * plan.n_scanned)
 
 

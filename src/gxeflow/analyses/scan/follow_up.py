@@ -13,7 +13,7 @@ from gxeflow.arrays import Floats, Integers, evenly_spaced, spans
 from gxeflow.genotypes.blocks import Labels, SampleRows, VariantSet
 
 CLUMPING_SAMPLES = 10_000  # which give an r² of 0.1 to within 0.006
-VARIANTS_HELD, FITTED_AT_ONCE = 3000, 4
+VARIANTS_HELD, FITTED_AT_ONCE = 3000, 16
 REGION_POINTS = 400
 
 # Gives a run's labels, and its log p under the name of each test that is plotted.
@@ -63,8 +63,9 @@ class Linkage:
     def effects(self, places: Sequence[Place]) -> dict[Place, list[dict[str, Any]]]:
         """Each variant's rows of `lead_effects.tsv`."""
         ordered, found = sorted(set(places)), list[list[dict[str, Any]]]()
+        rows = {key: own[self._stratified.order] for key, own in self._rows.items()}
         for some in (ordered[run] for run in spans(len(ordered), FITTED_AT_ONCE)):
-            values = np.vstack(list(self._values(some, self._rows)), dtype=float)
+            values = np.vstack(list(self._values(some, rows)), dtype=float)
             found += self._stratified.rows(values, allele_counts=self._variants(some[0].run).block.allele_counts)
         return dict(zip(ordered, found, strict=True))
 
