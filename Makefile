@@ -11,7 +11,7 @@ FOR_R := $(if $(shell command -v Rscript),$(VENV)/.rpy2)
 .PHONY: demo tools test test-product test-cluster test-gwas-ssf lint
 
 demo: $(VENV)/.installed
-	test -f demo/config.yaml || $(BIN)/gxeflow simulate demo
+	test -f demo/config.yaml || $(BIN)/gxeflow simulate demo --scenario demo
 	$(BIN)/gxeflow run demo/config.yaml
 
 test: $(VENV)/.installed $(FOR_R)

@@ -10,7 +10,7 @@ from runs import Lines, Tools, measure
 from xopen import xopen
 
 from gxeflow.analyses.scan import gwas_ssf
-from gxeflow.jobs.scan_table import write_metadata
+from gxeflow.analyses.scan.metadata import write_metadata
 from gxeflow.pooling.weighting import Effects
 from gxeflow.threads import in_threads, planning_threads
 
@@ -55,7 +55,7 @@ def _write_cohorts(folder: Path) -> None:
         about = {"exposure": "e", "term": "e", "exposure_levels": [], "errors": "robust"}
         own = {"trait_description": ["y"], "samples": [{"sample_size": SAMPLES, "case_control_study": False}]}
         own |= {"interaction": about | {"exposure_centre": 50.0 + number, "exposure_sd": 8.0}}
-        write_metadata(path, path.name, own, Path(f"{path}-meta.yaml"), complete=True)
+        write_metadata(path, path.name, own, Path(f"{path}-meta.yaml"), gwas_ssf.Conformity())
 
 
 def ten_cohorts(folder: Path, tools: Tools) -> Lines:

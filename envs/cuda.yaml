@@ -3,7 +3,7 @@ channels:
   - conda-forge
 dependencies:
   - python >=3.11,<3.14
-  - pytorch-gpu >=2.11
+  - pytorch >=2.10 *cuda*
   - filelock >=4
   - h5py >=3.11
   - humanize >=4.9

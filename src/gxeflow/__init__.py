@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from gxeflow.machine import find_room_for_caches
+
 if TYPE_CHECKING:
     from gxeflow.api import AncestryResult, ScanResult, VarianceResult, ancestry, monsterlm, ols, robust, scan
     from gxeflow.api.parts import PartsResult, joint, partition
@@ -14,6 +16,8 @@ if TYPE_CHECKING:
     from gxeflow.pooling.results import MetaResult, meta
 
 __version__ = "0.1.0"
+
+find_room_for_caches()
 
 __all__ = [
     "SNAKEFILE",

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,3 +47,10 @@ def filled_in_turn(sizes: Mapping[str, float], room: float) -> list[list[str]]:
         groups[-1].append(key)
         free -= size
     return groups
+
+
+def places_by_name(names: NDArray[Any]) -> Iterator[tuple[Any, Integers]]:
+    """Each distinct one in sorted order, with its places."""
+    order = np.argsort(names, kind="stable")
+    distinct, firsts = np.unique(names[order], return_index=True)
+    return zip(distinct.tolist(), np.split(order, firsts[1:]), strict=False)

@@ -3,6 +3,8 @@
 import hashlib
 import math
 import re
+from collections.abc import Iterable
+from itertools import islice
 
 UNKNOWN = "–"
 # Warnings that begin so are among the headlines.
@@ -12,6 +14,7 @@ UNEXPLAINED_INFLATION = "the marginal tests are inflated far beyond what the tra
 
 EVERYONE = "all"  # the `group` that is no ancestry cluster
 LONGEST_BYTES = 64
+FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def counted(count: int, noun: str) -> str:
@@ -55,3 +58,13 @@ def file_name_part(name: str) -> str:
     return (
         f"{safe.encode()[: LONGEST_BYTES - 9].decode(errors='ignore')}~{hashlib.sha256(name.encode()).hexdigest()[:8]}"
     )
+
+
+def warn_of_formulas(kind: str, names: Iterable[str]) -> list[str]:
+    """Names are written as they are, so that programs can match them."""
+    risky = (name for name in names if name.startswith(FORMULA_STARTS) and not re.fullmatch(r"[-+][\d.]*|.", name))
+    return [
+        f"the {kind} {name[:40]!r} is written to the tables as it is, and a spreadsheet would run it as a formula; "
+        "import them as text"
+        for name in islice(risky, 1)
+    ]

@@ -1,5 +1,7 @@
 """After each kind of fault, a rerun finishes with the same numbers and repeats no finished job."""
 
+import shutil
+
 import pytest
 from clusters import SITE, finish_off_the_cluster, local_twin, log_of, outputs_of, rules_of, small_study
 from studies import ENDING, assert_fails_saying, assert_same_numbers
@@ -56,6 +58,8 @@ def test_snakemake_killed(cluster, study):
         run.process.kill()
     # Nobody sees `ab_vectors` finish, and yet it must not run again.
     cluster.wait_for_queue([abandoned])
+    assert cluster.run(study, "--detailed-summary").returncode == 0
+    assert cluster.ask("squeue", "--noheader", "--format=%i %T").split() == [abandoned, "RUNNING"]
     assert RESUMED in log_of(study, assert_rerun_finishes(cluster, study))
     assert "JobState=CANCELLED" in cluster.ask("scontrol", "show", "job", abandoned)
 
@@ -112,3 +116,28 @@ def test_a_failing_trait_gets_larger_retries_and_does_not_stop_the_others(cluste
     assert [job.name for job in cluster.finish_rule(study, "solve")] == [tries[0].name]
     assert study.table("missing").empty
     assert_same_numbers(study, local_twin(study))
+
+
+def test_a_site_with_limits_that_cancels_what_it_preempts(cluster, accounting, tmp_path):
+    study = small_study(tmp_path, device="cuda")
+    study.run_in_process(before="solve")
+    sbatch, sacct = accounting.with_name("sbatch"), accounting.with_name("sacct")
+    sacct.write_text(sacct.read_text().replace("& by 0", "PREEMPTED"))
+    refusal = "echo 'sbatch: error: QOSMaxSubmitJobPerUserLimit' >&2; exit 1"
+    real = shutil.which("sbatch", path=cluster.environment["PATH"])
+    sbatch.write_text(f'#!/bin/sh\nif mkdir {tmp_path}/refused 2>/dev/null; then {refusal}; fi\nexec {real} "$@"\n')
+    sbatch.chmod(0o755)
+    order, defaults = cluster.order("hold", "solve"), ("--default-resources", "slurm_account=lab")
+    cluster.ask("scontrol", "update", "PartitionName=gpu", "MaxTime=5")
+    try:
+        with cluster.start(study, *defaults, *NO_RETRIES, *outputs_of(study, "solve")) as run:
+            cluster.ask("scancel", run.held_job(order))
+            done = run.wait()
+    finally:
+        cluster.ask("scontrol", "update", "PartitionName=gpu", "MaxTime=UNLIMITED")
+    assert done.returncode == 0 and "the rest wait" in done.stdout, done.stdout
+    first, second = cluster.new_jobs()
+    assert [(job["Account"], job.minutes, job.memory_mb) for job in (first, second)] == [
+        ("lab", 5, first.memory_mb)
+    ] * 2
+    assert second.completed and RESUMED in log_of(study, second)

@@ -52,6 +52,7 @@ def forget_sums(plan):
 def results_of(plan):
     tables = {name: pd.read_csv(plan.paths.table(name), sep="\t") for name in TABLES if plan.paths.table(name).exists()}
     tables["blocks"] = tables["blocks"].drop(columns=["iterations", "residual"])
+    tables["notes"]["note"] = tables["notes"].note.str.partition(", as some variants")[0]  # more causes are known
     leads = tables["lead_variants"]  # version 1 gave a joint test the interaction's effect
     leads.loc[leads.test == "joint", ["beta", "standard_error"]] = None
     return tables | {path.name: pd.read_csv(gzip.open(path), sep="\t") for path in plan.paths.scans.glob("*.tsv.gz")}

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from gxeflow.errors import InputError
+from gxeflow.files import isolation
 from gxeflow.files.text import cells
 from gxeflow.genotypes.convert import convert
 from gxeflow.genotypes.reader import Store
@@ -131,8 +132,9 @@ def either_kernel(request, monkeypatch):
 
 
 @pytest.fixture
-def fuzz():
+def fuzz(monkeypatch):
     """Damage a sound file again and again. Reading it must give a result or a message, and must give both."""
+    monkeypatch.setattr(isolation, "CAN_FORK", False)  # a fork for each of thousands of reads would take a minute
 
     def fuzz(path, *readers, trials=100, start=0, alphabet=b'\n\r\t ,;:/|"#-.e0129AC\xff', in_place=False):
         rng, sound, refused = np.random.default_rng(0), path.read_bytes(), 0

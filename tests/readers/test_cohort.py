@@ -82,8 +82,7 @@ def test_without_genotype_ids_later_tables_follow_the_first(load):
 
 def test_ids_under_an_unknown_name_are_not_matched_by_row_order(load):
     table = "animal x\nb 2\na 1\n"
-    with pytest.raises(InputError, match=r"set `tables\.id_column` to 'animal'"):
-        load("a b", table)
+    assert load("a b", table).columns["x"].values.tolist() == [1, 2]
     assert load("a b", table, id_column="animal").columns["x"].values.tolist() == [1, 2]
 
 

@@ -127,7 +127,9 @@ def test_genotypes_need_ids(write):
     ],
 )
 def test_forms_of_a_kinship_table(text, write):
-    assert dropped(write("k.kin0", text)) == ([1], [])
+    found, warnings = dropped(write("k.kin0", text))
+    is_kings_kin0 = text.startswith("FID1\tID1")  # which leaves the pairs within families to another file
+    assert found == [1] and ["KING writes those to its .kin," in line for line in warnings] == [True] * is_kings_kin0
 
 
 def test_only_close_pairs_of_candidates_count(write):

@@ -74,8 +74,8 @@ def test_padding_bits_are_not_samples(calls, write_bed, stored):
 
 def test_bim_names_positions_and_long_alleles(calls, write_bed, stored):
     path = write_bed(calls[:, :3], bim=f"23 é 0 1e+05 {'A' * 500} G\r\n\r\nchrX b 0 7 C T\r\nchr2 c 0 9 G A")
-    assert list(describe(path).chromosomes.items()) == [("2", 1), ("X", 2)]
-    variants = stored(path).variants
+    assert list(describe(path).chromosomes.items()) == [("2", 1), ("23", 1), ("X", 1)]
+    variants = stored(path).variants.with_letters(22)
     assert variants.ids.tolist() == ["é", "b", "c"]
     assert variants.chromosome.tolist() == ["X", "X", "2"]
     assert variants.position.tolist() == [100000, 7, 9]
@@ -97,7 +97,7 @@ def test_faults_in_a_bim(calls, write_bed, stored, bim, message):
 
 
 def test_chromosomes_sort_in_genome_order():
-    names = sorted(["chrUn_1", "M", "chr10", "23", "0", "02", "chry"], key=chromosome_order)
+    names = sorted(["chrUn_1", "M", "chr10", "x", "0", "02", "chry"], key=chromosome_order)
     assert list(map(normalise_chromosome, names)) == ["2", "10", "X", "Y", "MT", "0", "Un_1"]
 
 

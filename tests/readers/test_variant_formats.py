@@ -15,8 +15,10 @@ from gxeflow import read_genotypes
 from gxeflow.errors import InputError
 from gxeflow.genotypes.encoding import Encoding
 from gxeflow.genotypes.formats import companion_files, describe, in_place, pgen, sites
+from gxeflow.genotypes.variants import count_by_chromosome
 
 NAN = np.nan
+
 HEADER = "##fileformat=VCFv4.3\n##contig=<ID=chrX>\n" + "".join(
     f'##FORMAT=<ID={key},Number={number},Type={kind},Description="">\n'
     for key, number, kind in [("GT", 1, "String"), ("DS", "A", "Float"), ("HDS", ".", "Float"), ("GP", "G", "Float")]
@@ -111,7 +113,7 @@ def test_every_format_gives_the_same_split_sites_and_doubled_haploids(seed, tmp_
             and set(variants.other_allele) == {"A"}
             and store.samples.iid[-1] == f"s{n_samples - 1}"
         )
-        assert describe(path).chromosomes == {"X": len(names)}
+        assert count_by_chromosome(describe(path).chromosomes, 22) == {"X": len(names)}
 
 
 @pytest.mark.parametrize(

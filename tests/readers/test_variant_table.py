@@ -17,7 +17,7 @@ FIRST, SECOND = Path("first.RData"), Path("second.txt")
 
 
 def lists(variants):
-    return [None if values is None else values.tolist() for values in astuple(variants)]
+    return [None if values is None else values.tolist() for values in astuple(variants.with_letters(22))[:5]]
 
 
 def named(ids, counted=None, other=None):
@@ -64,7 +64,7 @@ def test_forms_of_a_table(name, text, write):
         ("chr pos bp\n1 2 3\n", "'pos' and 'bp' mean the same"),
         ("chr pos\n", "no rows"),
         ("chr pos\n1 5\nNA 6\n", "line 3: the chromosome is missing"),
-        *((f"chr pos\n1 5\n1 {text}\n", "line 3: the position") for text in ("NA", "1.5", "2.000", "1.23E+08", "-4")),
+        *((f"chr pos\n1 5\n1 {text}\n", "line 3: the position") for text in ("NA", "1.5", "2.000", "1.23E+08")),
         ("chr pos a1 ref\n1 5 A A\n", "line 2: both alleles"),
         (PVAR + "1\t9\trs3\n", "line 4: has 3 fields"),
     ],

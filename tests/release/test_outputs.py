@@ -17,6 +17,7 @@ import yaml
 from manual import run
 
 import gxeflow
+from gxeflow.analyses.scan.metadata import read_metadata
 from gxeflow.gpuls import main as gpuls
 
 VARIANCE = (
@@ -101,7 +102,7 @@ def results_of(cohort, **changes):
 
 def assert_is_a_scan(path, released):
     assert_begins_with(header(path), released)
-    metadata = yaml.safe_load(Path(f"{path}-meta.yaml").read_text())
+    metadata = read_metadata(Path(f"{path}-meta.yaml"))
     assert set(METADATA.split()) <= set(metadata)
     assert set(INTERACTION_METADATA.split()) <= set(metadata["interaction"])
     assert {"sample_size", "case_control_study"} <= set(metadata["samples"][0])

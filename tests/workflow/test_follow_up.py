@@ -16,6 +16,7 @@ import gxeflow
 from gxeflow.analyses.scan import follow_up
 from gxeflow.errors import InputError
 from gxeflow.genotypes.genes import Gene, Genes
+from gxeflow.genotypes.variants import with_letter
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 PLAIN = {"exposure_by_covariates": False, "device": "cpu"}
@@ -217,7 +218,7 @@ GENES = {"1": [Gene("A B", 100, 300, "+"), Gene("RNA", 150, 200, "-", False)], "
 def test_genes_are_read_from_each_kind_of_file(tmp_path, name, text):
     data = text.replace("|", "\t").encode()
     (tmp_path / name).write_bytes(gzip.compress(data) if name.endswith("gz") else data)
-    genes = Genes.read(tmp_path / name)
+    genes = Genes.read(tmp_path / name).renamed(lambda name: with_letter(name, 22))
     assert genes.by_chromosome == GENES
     found = [genes.nearest({"chromosome": "1", "base_pair_location": position}) for position in (90, 170, 301, 0)]
     assert found == [*({"gene": "A B", "gene_distance": distance} for distance in (10, 0, 1)), {}]

@@ -8,11 +8,11 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-import yaml
 from shared_material import shared
 from studies import Study, assert_same_numbers
 
 from gxeflow import read_genotypes
+from gxeflow.analyses.scan.metadata import read_metadata
 from gxeflow.cli import run_command
 from gxeflow.errors import GxeflowError
 from gxeflow.wording import file_name_part
@@ -204,7 +204,7 @@ def test_any_name_stays_text_through_snakemake(study, clean):
     for trait in traits:
         path = study.output / "scan" / f"{file_name_part(trait)}.{file_name_part(exposure)}.tsv.gz"
         assert gzip.decompress(path.read_bytes()) == expected
-        meta = yaml.safe_load(path.with_name(f"{path.name}-meta.yaml").read_text())
+        meta = read_metadata(path.with_name(f"{path.name}-meta.yaml"))
         assert (meta["trait_description"], meta["interaction"]["exposure"]) == ([trait], exposure)
     assert not list(study.folder.rglob("hacked"))
     page = html.unescape((study.output / "report.html").read_text())
@@ -240,7 +240,7 @@ def test_a_readers_warning_reaches_the_results(tmp_path, value, words):
     ("column", "values", "words"),
     [
         ("trait1", [1, 2, 0], "column 'trait1': has only 0, 1 and 2"),
-        ("exposure", [0, 1, 1, 0, -3], "column 'exposure': is negative only at -3"),
+        ("exposure", [0, 1, 1, 0, -3], "column 'exposure': -3 lies far"),
         ("exposure", [0, 1, 2], None),
         ("exposure", [-1, 0, 1], None),
     ],

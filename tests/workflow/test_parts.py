@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
-import yaml
 from studies import ENDING, Study, assert_quiet, finished_jobs
 
 import gxeflow
 from gxeflow.analyses import driver
+from gxeflow.analyses.scan.metadata import read_metadata
 from gxeflow.errors import InputError
 from gxeflow.files.records import read_record
 from gxeflow.genotypes.annotations import named_in
@@ -85,7 +85,7 @@ def test_joint_and_the_adjusted_scan_give_pythons_numbers_with_gaps(tmp_path, gr
         found = pd.read_csv(study.output / f"scan/{trait}.{exposure}.tsv.gz", sep="\t")
         numbers = ["beta", "standard_error", "p_all_exposures", "n"]
         np.testing.assert_allclose(found[numbers], rows[numbers], rtol=1e-6)
-    about = yaml.safe_load((study.output / "scan/trait1.proxy.tsv.gz-meta.yaml").read_text())["interaction"]
+    about = read_metadata(study.output / "scan/trait1.proxy.tsv.gz-meta.yaml")["interaction"]
     assert (about["term"], about["adjusted_interactions"]) == ("proxy", ["exposure"])
     if gram_on == "gpu":
         assert read_record(study.plan.paths.headlines, Headlines).lines[0].startswith("Together, the exposures have")

@@ -15,6 +15,7 @@ from shared_material import shared
 from studies import Study
 
 import gxeflow
+from gxeflow.analyses.scan.metadata import read_metadata
 from gxeflow.cli import main
 from gxeflow.errors import InputError
 from gxeflow.pooling import reading, results, spill
@@ -59,7 +60,7 @@ def edited(halves, folder, rows=lambda frame: frame, about=lambda metadata: None
     """A copy of one cohort's scan."""
     (folder / name / "scan").mkdir(parents=True)
     rows(read(halves / name / FILE)).to_csv(folder / name / FILE, sep="\t", index=False, na_rep="#NA")
-    about(metadata := yaml.safe_load((halves / name / f"{FILE}-meta.yaml").read_text()))
+    about(metadata := read_metadata(halves / name / f"{FILE}-meta.yaml"))
     (folder / name / f"{FILE}-meta.yaml").write_text(yaml.safe_dump(metadata))
     return folder / name
 
@@ -90,7 +91,7 @@ def test_two_halves_pool_to_the_whole_and_to_a_report(halves, tmp_path, capsys):
         assert ((both[effect] - both[f"{effect}_whole"]) / both[error]).abs().max() < 0.5
         assert (both[error] / both[f"{error}_whole"]).median() == pytest.approx(1, abs=0.02)
     assert_allclose(both.effect_allele_frequency, both.effect_allele_frequency_whole, atol=1e-3)
-    ours, whole = (yaml.safe_load((own / f"{FILE}-meta.yaml").read_text()) for own in (tmp_path, halves / "whole"))
+    ours, whole = (read_metadata(own / f"{FILE}-meta.yaml") for own in (tmp_path, halves / "whole"))
     for name in ("exposure_centre", "exposure_sd"):
         assert ours["interaction"][name] == pytest.approx(whole["interaction"][name])
 
@@ -111,9 +112,7 @@ def test_the_numbers_are_those_of_dense_algebra(halves, tmp_path):
     cohorts = [halves / name for name in ("one", "other", "whole")]
     gxeflow.meta(cohorts, tmp_path)
     own = [read(path / FILE).set_index("id") for path in cohorts]
-    centres = [
-        yaml.safe_load((path / f"{FILE}-meta.yaml").read_text())["interaction"]["exposure_centre"] for path in cohorts
-    ]
+    centres = [read_metadata(path / f"{FILE}-meta.yaml")["interaction"]["exposure_centre"] for path in cohorts]
     for row in read(tmp_path / FILE).query("n_cohorts == 3").itertuples():
         rows, b, w = pd.DataFrame([frame.loc[row.id] for frame in own]), [], []
         for one, centre in zip(rows.itertuples(), centres, strict=True):

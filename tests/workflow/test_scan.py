@@ -8,7 +8,6 @@ import time
 import numpy as np
 import pandas as pd
 import pytest
-import yaml
 from cohorts import DEVICE_NAMES, needs_cuda
 from scipy import stats
 from shared_material import shared
@@ -16,6 +15,7 @@ from studies import EMULATED, ENDING, Study, finished_jobs
 
 from gxeflow import read_genotypes
 from gxeflow.analyses.scan.gwas_ssf import COLUMNS, MODEL_COLUMNS
+from gxeflow.analyses.scan.metadata import read_metadata
 from gxeflow.errors import GxeflowError
 from gxeflow.jobs.summarize import write_results
 
@@ -56,7 +56,7 @@ def test_the_mice_match_gem(tmp_path, device):
         assert_printed(ours.p_value, gem.robust_P_Value_Interaction)
         assert_printed(ours.p_joint, gem.robust_P_Value_Joint)
         assert_printed(ours.p_marginal, gem.robust_P_Value_Marginal)
-        meta = yaml.safe_load((study.output / "scan" / f"{trait}.male.tsv.gz-meta.yaml").read_text())
+        meta = read_metadata(study.output / "scan" / f"{trait}.male.tsv.gz-meta.yaml")
         uncentred = ours.beta_g - meta["interaction"]["exposure_centre"] * ours.beta
         assert_printed(np.where(same, 1, -1) * uncentred, gem.Beta_G, 1e-6)
 
@@ -89,7 +89,7 @@ def test_a_scan_runs_in_chunks_that_rerun_singly(tmp_path):
         and table.rsid.isna().all()
         and table.variant_id.iloc[0] == "1_2500_G_A"
     )
-    meta = yaml.safe_load(path.with_name(f"{path.name}-meta.yaml").read_text())
+    meta = read_metadata(path.with_name(f"{path.name}-meta.yaml"))
     assert meta["data_file_md5sum"] == hashlib.md5(path.read_bytes()).hexdigest()
     assert meta["adjusted_covariates"][:6] == [
         "exposure",
@@ -212,8 +212,8 @@ def test_qc_is_applied_again_in_each_sample_set(tmp_path):
 def test_the_metadata_names_the_levels_of_a_binary_exposure(tmp_path):
     study = Study.simulated(tmp_path, analyses=["scan"], exposures=["sex"])
     study.edit_table(lambda frame: frame.assign(sex=frame.sex.map({"1": "M", "2": "F"})))
-    meta = (study.run_in_process().output / "scan" / "trait1.sex.tsv.gz-meta.yaml").read_text()
-    assert yaml.safe_load(meta)["interaction"]["exposure_levels"] == ["F", "M"]
+    meta = read_metadata(study.run_in_process().output / "scan" / "trait1.sex.tsv.gz-meta.yaml")
+    assert meta["interaction"]["exposure_levels"] == ["F", "M"]
 
 
 def test_a_separated_trait_fails_alone(tmp_path):

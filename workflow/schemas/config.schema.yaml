@@ -38,6 +38,11 @@ properties:
     type: [array, "null"]
     items: {type: string, minLength: 1}
     default: null
+  autosomes:
+    description: How many the species has. The next four numbers are X, Y, XY and MT. Null is 22, unless the genotypes show otherwise.
+    type: [integer, "null"]
+    minimum: 1
+    default: null
   annotations:
     description: For `partition`, up to 100 names, each with a BED file of regions or a list of variant IDs.
     type: object
@@ -85,6 +90,11 @@ properties:
         description: Columns to treat as categories even though they hold numbers.
         type: array
         items: {type: string}
+        default: []
+      numeric:
+        <<: *some_names
+        description: Columns of a Stata, SPSS or SAS file to take as numbers, even though every value has a label.
+        minItems: 0
         default: []
       reference:
         description: "Columns of categories, each with the level that the others are compared with, such as `{diet: meat}`."

@@ -12,9 +12,10 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from gxeflow.arrays import Flags, Integers
-from gxeflow.cohort.columns import ordered_levels, suspect_codes
+from gxeflow.cohort.columns import ordered_levels
 from gxeflow.cohort.join import refuse_row_order
 from gxeflow.cohort.kinship import KINSHIP_COLUMNS
+from gxeflow.cohort.missing_codes import doubtful_values
 from gxeflow.cohort.relatives import THIRD_DEGREE, Relatives
 from gxeflow.cohort.selection import withdrawn
 from gxeflow.cohort.tables import sample_index
@@ -26,7 +27,7 @@ from gxeflow.genotypes.blocks import VariantSet, variants_of
 from gxeflow.genotypes.matrix import GenotypeMatrix
 from gxeflow.genotypes.reader import Genotypes, InMemory
 from gxeflow.genotypes.selection import IdList
-from gxeflow.genotypes.variants import Variants, normalise_chromosomes, text_array
+from gxeflow.genotypes.variants import HUMAN, Variants, evident_autosomes, normalise_chromosomes, text_array
 from gxeflow.pipeline.study_data import NOT_IN_TABLES, Population
 
 Matrix: TypeAlias = ArrayLike | pd.DataFrame | GenotypeMatrix
@@ -130,10 +131,8 @@ def population_of(
                 cause = f"differs from the column of that name in {sources[name]}"
                 raise InputError(cause, file=argument, place=f"column {name!r}")
             columns[name], sources[name] = variable, argument
-            warnings += [
-                f"{argument}: column {name!r}: {code} lies far from the other values; if it means missing, make it NaN"
-                for code in suspect_codes(variable.values)
-            ]
+            if variable.levels is None and (doubt := doubtful_values(variable.values)):
+                warnings.append(f"{argument}: column {name!r}: {doubt}; if it means missing, make it NaN")
     listed = {"withdrawn": ~samples.withdrawn} if samples.withdrawn is not None and samples.withdrawn.any() else {}
     listed[NOT_IN_TABLES] = np.logical_and.reduce([places >= 0 for places in rows.values()])
     names = {argument: list(map(str, frame.columns)) for argument, frame in frames.items()}
@@ -211,6 +210,7 @@ class Held:
     rows: dict[str, Integers]
     selected: dict[str, Flags]
     samples: Rows
+    autosomes: int = HUMAN
 
 
 def genotypes_of(genotypes: Matrix, chromosomes: ArrayLike | None) -> Held:
@@ -220,6 +220,8 @@ def genotypes_of(genotypes: Matrix, chromosomes: ArrayLike | None) -> Held:
         if (names := np.asarray(chromosomes)).shape != (sum(counts),) or pd.isna(names).any():
             raise InputError(f"must name one for each of the {sum(counts):,} variants", file="chromosomes")
         names = normalise_chromosomes([str(name).removesuffix(".0") for name in names])
+        held = replace(held, autosomes=evident_autosomes(set(names.tolist())) or held.autosomes)
+        names = np.asarray(Variants(names, names).with_letters(held.autosomes).chromosome)
         for (key, chosen), own in zip(held.selected.items(), np.split(names, np.cumsum(counts)), strict=False):
             held.files[key] = file = copy.copy(held.files[key])
             file.variants = replace(file.variants, chromosome=np.zeros(len(chosen), names.dtype))
@@ -237,7 +239,7 @@ def marked(annotations: Iterable[Annotation], held: Held, blocks: Sequence[Varia
     places = np.concatenate([numbers[key][own] for block in blocks for key, own in block.pieces.items()])
     for given in map(_by_name_if_indexed, annotations):
         if isinstance(given, str | PathLike):
-            columns.append(named_in(Path(given).expanduser(), parts))
+            columns.append(named_in(Path(given).expanduser(), parts, held.autosomes))
         elif (
             values := np.asarray(list(given) if isinstance(given, set | frozenset) else given)
         ).dtype.kind in "UO" or not values.size:
@@ -266,11 +268,13 @@ def _of_files(matrix: GenotypeMatrix) -> Held:
         raise InputError(f"must be samples by variants, but its shape is {matrix.shape}", file="genotypes")
     paths = [path for path, places in matrix.places.items() if len(places)]
     files = {str(path): matrix.files[path].genotypes for path in paths}
+    for file in files.values():
+        file.take_letters(matrix.autosomes)
     selected = {str(path): np.isin(np.arange(files[str(path)].n_variants), matrix.places[path]) for path in paths}
     ids, near = None if matrix.samples is None else sample_index(matrix.samples), matrix.files[paths[0]].description
     gone = None if matrix.samples is None else withdrawn(matrix.samples)
     samples = Rows(matrix.shape[0], ids, near.unused_samples, str(paths[0]), gone)
-    return Held(files, {str(path): matrix.rows[path] for path in paths}, selected, samples)
+    return Held(files, {str(path): matrix.rows[path] for path in paths}, selected, samples, matrix.autosomes)
 
 
 def _of_array(genotypes: ArrayLike | pd.DataFrame) -> Held:

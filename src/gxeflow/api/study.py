@@ -34,9 +34,9 @@ from gxeflow.genotypes.qc import Blocking, Screened, cut_genome, screen
 from gxeflow.genotypes.selection import Conditions
 from gxeflow.pipeline import results
 from gxeflow.pipeline.batches import add_analyses
+from gxeflow.pipeline.doubts import codings
 from gxeflow.pipeline.loading import choose_hardware, require_local_cards
 from gxeflow.pipeline.plan import Batch, GenotypeFile, Plan, Scan, fits_blocks
-from gxeflow.pipeline.sample_sets import doubtful_codings
 from gxeflow.pipeline.schedule import BlockList, Schedule
 from gxeflow.pipeline.study_data import HeldData
 
@@ -99,7 +99,7 @@ class ArrayStudy:
             population = population.with_pairs(relatives_of(kinship, held.samples), keeping)
         for key, file in held.files.items():
             plan.sources[key] = GenotypeFile([key], file.n_samples, int(held.selected[key].sum()), None, None)
-        plan.notes.extend([*doubts, *doubtful_codings(population, names["traits"])])
+        plan.notes.extend([*doubts, *codings(population, names["traits"])])
         self._data = HeldData(plan, population, add_analyses(plan, population, {}), held.rows)
         if ids := plan.config["scan"]["condition"]:
             self._data.held_conditions = _conditions(ids, held)

@@ -3,16 +3,22 @@
 from argparse import Namespace
 from dataclasses import dataclass, replace
 
+import numpy as np
 from humanize import naturalsize
 
 from gxeflow.analyses.cost import Cost
 from gxeflow.config import read_config
 from gxeflow.errors import GxeflowError
-from gxeflow.pipeline.loading import choose_hardware, current_plan
+from gxeflow.launch.room import Room, excesses, partition_of
+from gxeflow.pipeline.loading import choose_hardware, current_plan, require_cluster_cards, require_local_cards
 from gxeflow.pipeline.plan import Plan
 from gxeflow.pipeline.rules import AB_MATRIX, all_jobs
 from gxeflow.pipeline.schedule import Schedule
+from gxeflow.pipeline.study_data import StoredData
 from gxeflow.wording import EVERYONE
+
+MOST_LEVELS = 40
+ELSEWHERE = ". If the study is for a cluster, check it with `--profile slurm`"
 
 
 @dataclass(frozen=True)
@@ -33,7 +39,12 @@ def forecast(plan: Plan) -> Forecast:
 
 
 def check(options: Namespace) -> None:
-    plan = current_plan(read_config(options.config), on_cluster=options.profile != "local")
+    is_local = options.profile == "local"
+    plan = current_plan(read_config(options.config), on_cluster=not is_local)
+    if plan.hardware.on_gpu and not is_local:
+        require_cluster_cards(plan.config["slurm"])
+    elif plan.hardware.local_cards:
+        require_local_cards()
     expected = forecast(plan)
     _print_inputs(plan)
     _print_needs(plan, expected)
@@ -47,6 +58,9 @@ def check(options: Namespace) -> None:
         faults += too_wide
     else:
         notes += [f"unless QC removes enough variants, {reason}" for reason in too_wide]
+    for rule, jobs in expected.jobs.items():
+        rooms = [Room.here() if is_local else partition_of(plan.config["slurm"], job) for job in jobs]
+        faults += [excess + ELSEWHERE * is_local for excess in excesses(rule, list(zip(jobs, rooms, strict=True)))]
     for note in dict.fromkeys(notes):
         print(f"Note: {note}")
     if faults:
@@ -64,6 +78,12 @@ def _print_inputs(plan: Plan) -> None:
     print(f"Sample sets: {len(sample_sets)}\n")
     rows = [(pair.trait, pair.exposure, f"{min(pair.remaining.values()):,}") for pair in plan.pairs]
     _print_table([("trait", "exposure", "samples"), *rows])
+    for name, column in StoredData(plan).population().columns.items():
+        if column.levels is not None:
+            sizes = np.bincount(column.values[~np.isnan(column.values)].astype(int), minlength=len(column.levels))
+            levels = [f"{level!r} ({size:,})" for level, size in zip(column.levels, sizes, strict=True)]
+            more = [f"and {len(levels) - MOST_LEVELS:,} more"] * (len(levels) > MOST_LEVELS)
+            print(f"Levels of {name!r}: the reference", ", ".join(levels[:MOST_LEVELS] + more), end="\n\n")
 
 
 def _print_needs(plan: Plan, expected: Forecast) -> None:

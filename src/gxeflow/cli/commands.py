@@ -32,7 +32,7 @@ def init(options: Namespace) -> None:
 def meta(options: Namespace) -> None:
     from gxeflow.pooling.results import meta
 
-    names = ("lead_p", "clump_kb", "genes", "same_strand", "same_units")
+    names = ("lead_p", "clump_kb", "genes", "same_strand", "same_units", "autosomes")
     found = meta(options.results, options.output, **{name: getattr(options, name) for name in names})
     for row in found.notes[found.notes.level == "warning"].fillna("").drop_duplicates("note").itertuples():
         print(f"gxeflow: warning: {f'{row.trait} × {row.exposure}: ' * bool(row.trait)}{row.note}", file=sys.stderr)

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from gxeflow.cohort.missing_codes import PLINK_MISSING, Fault, doubtful_values, settle_usual_codes
 from gxeflow.errors import InputError
 from gxeflow.files.text.words import (
     MISSING_AMONG_NUMBERS,
+    SPREADSHEET_ERRORS,
     has_both_marks,
     is_missing,
     is_number,
@@ -23,13 +25,9 @@ from gxeflow.files.text.words import (
 if TYPE_CHECKING:
     from gxeflow.cohort.tables import Table, TableOptions
 
-_PLINK_MISSING = -9
-_SUSPECT_CODES = (-99999, -9999, -999, -99, 999, 9999, 99999)  # not 99, which is often an age or a percentage
 _BASELINES = {"control", "controls", "ctrl", "healthy", "low", "never", "no", "none", "normal"}
 _BASELINES |= {"unaffected", "unexposed", "untreated", "placebo"}
 _TRUTH = {"false": 0.0, "true": 1.0}
-
-Fault = Callable[[NDArray[np.bool_], str], InputError]
 
 
 @dataclass(frozen=True)
@@ -58,6 +56,10 @@ def interpret_column(
         for code in np.unique(codes[codes >= 0]).tolist()
         if not is_missing(label := raw.labels[code]) and label not in (options.missing or ())
     }
+    if errors := [code for code, word in words.items() if word.lower() in SPREADSHEET_ERRORS]:
+        where = fault(np.isin(codes, errors), f"the spreadsheet's error {words[errors[0]]} is read as missing")
+        warnings.append(str(where))
+        words = {code: word for code, word in words.items() if code not in errors}
     if words and not raw.is_factor:
         # A column may have its own decimal mark, if its cells leave no doubt.
         has_fractions = options.decimal is not None or (values > np.floor(values)).any()
@@ -75,13 +77,15 @@ def interpret_column(
         if (number := to_number(text.replace(",", "."))) is not None:
             values[values == number] = np.nan
 
-    has_numbers = bool((~np.isnan(values) & ((values != _PLINK_MISSING) | (options.missing is not None))).any())
+    has_numbers = bool((~np.isnan(values) & ((values != PLINK_MISSING) | (options.missing is not None))).any())
     if has_numbers:
         words = {code: word for code, word in words.items() if word.lower() not in MISSING_AMONG_NUMBERS}
     if not words:
         if np.isinf(values).any():
             raise fault(np.isinf(values), "the value is infinite (Inf); correct it, or write it as NA")
-        notes = _settle_codes(values, fault) if options.missing is None else _unlisted_codes(values)
+        notes = settle_usual_codes(values, fault) if options.missing is None else []
+        if doubt := doubtful_values(values):
+            notes.append(f"{doubt}; list any code for missing in `tables.missing`")
         warnings += [f"{table.path}: column {name!r}: {note}" for note in notes]
         if name in options.reference:
             cause = "holds numbers, and so has no reference level; list it in `tables.categorical` too"
@@ -91,8 +95,8 @@ def interpret_column(
     if not raw.is_factor:
         _refuse_text_among_numbers(words, codes, rows, has_numbers, fault)
     if options.missing is None:
-        words = {code: word for code, word in words.items() if word != str(_PLINK_MISSING)}
-    levels = ordered_levels(words.values())
+        words = {code: word for code, word in words.items() if word != str(PLINK_MISSING)}
+    levels = ordered_levels(words.values(), keep_order=raw.is_ordered)
     if (first := options.reference.get(name)) is not None:
         if (first := unicodedata.normalize("NFC", str(first))) not in levels:
             cause = (
@@ -109,9 +113,11 @@ def interpret_column(
     return Column(table.path, by_code[codes], None if is_logical else levels)
 
 
-def ordered_levels(words: Iterable[str]) -> tuple[str, ...]:
+def ordered_levels(words: Iterable[str], *, keep_order: bool = False) -> tuple[str, ...]:
     """The first is the reference. Sorting alone would make `control` the cases."""
-    return tuple(sorted(set(words), key=lambda word: (word.casefold() not in _BASELINES, word)))
+    return tuple(
+        sorted(dict.fromkeys(words), key=lambda word: (word.casefold() not in _BASELINES, word * (not keep_order)))
+    )
 
 
 def _similar_levels(levels: tuple[str, ...]) -> list[str]:
@@ -152,46 +158,3 @@ def refuse_numbers_with_units(name: str, column: Column) -> None:
             file=column.file,
             place=f"column {name!r}",
         )
-
-
-def _settle_codes(values: NDArray[np.float64], fault: Fault) -> list[str]:
-    """Blank -9 where it is an outlier, and ask where it, or a like code, could mean either thing."""
-    for code in _outlying(_SUSPECT_CODES, values[values != _PLINK_MISSING]):
-        raise fault(values == code, f"{code} looks like a code for missing. {_advice(code)}")
-    is_code = values == _PLINK_MISSING
-    if not is_code.any():
-        return []
-    if not _is_outlier(_PLINK_MISSING, values):
-        raise fault(is_code, f"-9 could be a value or a code for missing. {_advice(_PLINK_MISSING)}")
-    values[is_code] = np.nan
-    return [f"-9 is read as missing in {is_code.sum():,} rows, as it lies far from the other values"]
-
-
-def _unlisted_codes(values: NDArray[np.float64]) -> list[str]:
-    """`tables.missing` holds for every column, but may have been set with only one in mind."""
-    return [
-        f"{code} lies far from the other values, but is read as one, as `tables.missing` does not list it"
-        for code in suspect_codes(values)
-    ]
-
-
-def suspect_codes(values: NDArray[np.float64]) -> list[int]:
-    """The usual codes for missing that are outliers among these values."""
-    return _outlying((*_SUSPECT_CODES, _PLINK_MISSING), values)
-
-
-def _outlying(codes: tuple[int, ...], values: NDArray[np.float64]) -> list[int]:
-    extremes = np.fmin.reduce(values, initial=np.nan), np.fmax.reduce(values, initial=np.nan)
-    return [code for code in codes if code in extremes and _is_outlier(code, values)]
-
-
-def _is_outlier(code: int, values: NDArray[np.float64]) -> bool:
-    others = values[~np.isnan(values) & (values != code)]
-    if not len(others) or (code < 0 and others.min() >= 0):
-        return code < 0
-    gap = others.min() - code if code < 0 else code - others.max()
-    return bool(abs(others.mean() - code) > 5 * others.std() and gap > others.std())
-
-
-def _advice(code: int) -> str:
-    return f"Set `tables.missing` to ['{code}'] if it means missing, or to [] if it is a value"

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,25 +21,31 @@ _NUMERIC_ID = re.compile(r"\d{1,20}(\.\d{1,20})?([eE]\+?\d{1,2})?", re.ASCII)
 
 @dataclass(frozen=True)
 class SampleIds:
-    """Individual IDs as text, with family IDs where the file has them."""
+    """Individual IDs as text, with family IDs where the file has them.
+
+    `sid` has PLINK 2's source IDs, but only if they are all that tells some samples apart.
+    """
 
     iid: NDArray[np.str_]
     fid: NDArray[np.str_] | None = None
+    sid: NDArray[np.str_] | None = None
 
     def __len__(self) -> int:
         return len(self.iid)
 
     def take(self, rows: NDArray[np.int64]) -> "SampleIds":
-        return SampleIds(self.iid[rows], None if self.fid is None else self.fid[rows])
+        return SampleIds(**{name: column[rows] for name, column in vars(self).items() if column is not None})
 
-    def keys(self, *, with_family: bool = True) -> list[str]:
-        """One string a sample. A tab parts FID from IID, as IDs may hold spaces."""
-        if self.fid is None or not with_family:
-            return self.iid.tolist()
-        return list(map("\t".join, zip(self.fid.tolist(), self.iid.tolist(), strict=True)))
+    def keys(self, *, with_family: bool = True, with_source: bool = False) -> list[str]:
+        """One string a sample. Tabs part its IDs, as those may hold spaces."""
+        parts = [self.fid if with_family else None, self.iid, self.sid if with_source else None]
+        columns = [column.tolist() for column in parts if column is not None]
+        return list(map("\t".join, zip(*columns, strict=True))) if columns[1:] else columns[0]
 
 
-def checked_ids(iid: _Names, fid: _Names | None, *, file: Path, lines: NDArray[np.int64] | None = None) -> SampleIds:
+def checked_ids(
+    iid: _Names, fid: _Names | None, *, file: Path, lines: NDArray[np.int64] | None = None, sid: _Names | None = None
+) -> SampleIds:
     """Refuse empty, overlong and repeated IDs. Without `lines`, a message counts rows."""
 
     def place(*rows: int) -> str:
@@ -58,8 +64,10 @@ def checked_ids(iid: _Names, fid: _Names | None, *, file: Path, lines: NDArray[n
     for row in np.flatnonzero(samples.iid == "")[:1].tolist():
         raise InputError("the sample ID is empty", file=file, place=place(row))
     if _may_repeat(samples.iid):
+        if sid is not None and len(set(samples.keys())) < len(samples):
+            samples = replace(samples, sid=as_array(sid))
         first_row: dict[str, int] = {}
-        for row, key in enumerate(samples.keys()):
+        for row, key in enumerate(samples.keys(with_source=True)):
             if first_row.setdefault(key, row) != row:
                 cause = f"duplicate sample ID {show_id(key)}"
                 raise InputError(cause, file=file, place=place(first_row[key], row))
@@ -96,9 +104,15 @@ def match_samples(
     if same_samples(wanted, offered):
         return np.arange(len(wanted))
     with_family = _needs_family(wanted, wanted_file, offered, file)
-    if not with_family and _are_equal(wanted.iid, offered.iid):
+    if (with_source := offered.sid is not None) and wanted.sid is None:
+        raise InputError(f"has several samples of one ID, told apart by SID, and {wanted_file} has not", file=file)
+    if wanted.sid is not None and not with_source:
+        warnings.append(f"{wanted_file}: some samples differ only in SID, and so have the same row of {file}")
+    if not (with_family or with_source) and _are_equal(wanted.iid, offered.iid):
         return np.arange(len(wanted))
-    wanted_keys, offered_keys = wanted.keys(with_family=with_family), offered.keys(with_family=with_family)
+    wanted_keys, offered_keys = (
+        one.keys(with_family=with_family, with_source=with_source) for one in (wanted, offered)
+    )
     row_of = {key: row for row, key in enumerate(offered_keys)}
     rows = np.fromiter((row_of.get(key, -1) for key in wanted_keys), np.int64, len(wanted))
     is_matched = np.zeros(len(offered), dtype=bool)
@@ -123,9 +137,8 @@ def match_samples(
 def same_samples(first: SampleIds, second: SampleIds) -> bool:
     if first is second:
         return True
-    if not _are_equal(first.iid, second.iid) or (first.fid is None) != (second.fid is None):
-        return False
-    return first.fid is None or second.fid is None or _are_equal(first.fid, second.fid)
+    pairs = zip(vars(first).values(), vars(second).values(), strict=True)
+    return all(one is other if one is None or other is None else _are_equal(one, other) for one, other in pairs)
 
 
 def _are_equal(first: NDArray[np.str_], second: NDArray[np.str_]) -> bool:
@@ -139,7 +152,11 @@ def _needs_family(wanted: SampleIds, wanted_file: Path | str, offered: SampleIds
     """FIDs take part if IIDs repeat, or if both files have real ones: not 0, and not copies of the IID."""
     sides = ((wanted, wanted_file, offered, file), (offered, file, wanted, wanted_file))
     for samples, path, other, other_path in sides:
-        if samples.fid is None or not _may_repeat(samples.iid) or len(set(samples.iid.tolist())) == len(samples):
+        if (
+            samples.fid is None
+            or not _may_repeat(samples.iid)
+            or len(set(samples.iid.tolist())) == len(set(samples.keys()))
+        ):
             continue
         if other.fid is None:
             names, counts = np.unique(samples.iid, return_counts=True)

@@ -12,7 +12,10 @@ from numpy.typing import NDArray
 from gxeflow.cohort.columns import Column, interpret_column, refuse_numbers_with_units
 from gxeflow.cohort.ids import SampleIds, match_samples
 from gxeflow.cohort.tables import Table, TableOptions, load_table, open_table, require_columns
+from gxeflow.cohort.unnamed_ids import with_ids_from_any_column
 from gxeflow.errors import InputError
+from gxeflow.files.text.lines import ends_within_a_line
+from gxeflow.files.text.words import family_column
 from gxeflow.threads import in_threads, planning_threads
 
 if TYPE_CHECKING:
@@ -64,15 +67,20 @@ def join_cohort(
     known, known_from = samples, anchor
     for table in tables:
         warnings += table.warnings
+        if known is not None:
+            table = with_ids_from_any_column(table, known, warnings)
         if known is not None and table.samples is not None:
             matched = match_samples(known, known_from, table.samples, table.path, warnings)
+            if (matched < 0).any() and table.lines is not None and ends_within_a_line(table.path):
+                warnings.append(
+                    f"{table.path}: lacks some samples, and its last line has no end, so it may have been cut short "
+                    f"inside the last cell of {table.place(table.rows[-1])}"
+                )
             table_rows = np.where(matched >= 0, table.rows[matched], -1)[kept]
             if 2 * (count := int((table_rows >= 0).sum())) < len(kept):
                 warnings.append(f"{table.path}: has only {count:,} of the {len(kept):,} genotyped samples")
         else:
-            if samples is not None:
-                _refuse_unnamed_ids(table, samples)
-            elif table.samples is not None:
+            if samples is None and (table.samples is not None or family_column(table.file.names) is not None):
                 refuse_row_order(genotypes[anchor].unused_samples, anchor)
             table_rows = _rows_in_order(table, n_rows, anchor)[kept]
             if samples is not None or table.samples is not None:
@@ -173,6 +181,7 @@ def load_tables(paths: Sequence[Path], names: Sequence[str], options: TableOptio
     require_columns(table_files, names)
     require_columns(table_files, [options.id_column] if options.id_column else [], "tables.id_column")
     require_columns(table_files, options.categorical, "tables.categorical")
+    require_columns(table_files, options.numeric, "tables.numeric")
     for name in names:
         holders = [table_file.path for table_file in table_files if name in table_file.names]
         if len(holders) > 1:
@@ -197,17 +206,3 @@ def _unequal_rows(path: Path, n_rows: int, other: Path, n_samples: int) -> Input
         "by row order, so the numbers must agree; `tables.id_column` can name a table's ID column",
         file=path,
     )
-
-
-def _refuse_unnamed_ids(table: Table, samples: SampleIds) -> None:
-    """Row order must not be trusted where a column of IDs, under an unknown name, contradicts it."""
-    genotyped = samples.iid.tolist()
-    known = {name.lstrip("0") for name in genotyped}
-    for name, cells in table.possible_ids.items():
-        shared = known.intersection(cell.lstrip("0") for cell in cells)
-        if cells != genotyped and 2 * len(shared) > min(len(cells), len(genotyped)):
-            raise InputError(
-                f"has no column with a usual name for sample IDs, but {name!r} seems to hold them; "
-                f"set `tables.id_column` to {name!r}, or remove that column to match by row order",
-                file=table.path,
-            )

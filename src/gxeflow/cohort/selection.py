@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import repeat
 from pathlib import Path
@@ -15,12 +15,12 @@ from numpy.typing import NDArray
 from gxeflow.arrays import Flags
 from gxeflow.cohort.ids import SampleIds, checked_ids, match_samples, show_id
 from gxeflow.cohort.join import Cohort
-from gxeflow.cohort.kinship import break_pairs, read_kinship
+from gxeflow.cohort.kinship import Kinship, break_pairs, read_kinship
 from gxeflow.cohort.relatives import NO_RELATIVES, THIRD_DEGREE, Relatives
 from gxeflow.errors import InputError
 from gxeflow.files.opening import reading
 from gxeflow.files.text.layout import BLANKS, refuse_markup
-from gxeflow.files.text.lines import decode, numbered_lines
+from gxeflow.files.text.lines import MOST_ROWS, Dialect, decode, numbered_lines
 from gxeflow.files.text.words import clean, family_column, id_columns
 
 RELATED = "related"
@@ -92,15 +92,22 @@ def listed_samples(path: Path, samples: SampleIds | None, warnings: list[str]) -
         is_listed[rows[rows >= 0]] = True
     else:
         warnings.append(f"{path}: lists no samples")
+    if samples.sid is not None:  # an ID stands for all its sources
+        keys = np.array(samples.keys())
+        return np.isin(keys, keys[is_listed])
     return is_listed
 
 
 def listed_relatives(paths: Sequence[Path], samples: SampleIds | None, warnings: list[str]) -> Relatives:
     """The pairs of genotyped samples in kinship tables."""
     samples, tables = _require_ids(samples, paths[0]), {path: read_kinship(path, warnings) for path in paths}
+    if samples.sid is not None:
+        raise InputError("cannot tell apart the samples that differ only in SID; use `kinship: auto`", file=paths[0])
     pairs, kinships = [np.empty((2, 0), np.int64)], [np.empty(0)]
     if all(table.is_within_families for table in tables.values()):
         warnings.append(f"{paths[0]}: has only pairs within families; KING writes the others to its .kin0, so add that")
+    elif not any(table.is_within_families for table in tables.values()) and _has_families(samples, tables.values()):
+        warnings.append(f"{paths[0]}: has no pair within any family; KING writes those to its .kin, so add that")
     if not any(table.iid for table in tables.values()):
         warnings.append(f"{paths[0]}: lists no pairs, so all samples are taken for unrelated")
     for path, table in tables.items():
@@ -118,6 +125,14 @@ def listed_relatives(paths: Sequence[Path], samples: SampleIds | None, warnings:
         kinships.append(table.kinship[is_used])
     first, second = np.hstack(pairs)
     return Relatives.of(first, second, np.concatenate(kinships))
+
+
+def _has_families(samples: SampleIds, tables: Iterable[Kinship]) -> bool:
+    """Whether samples share family IDs, and yet the tables list only pairs across families."""
+    families = [table.fid for table in tables if table.fid]
+    if samples.fid is None or not families or not 1 < len(set(samples.fid.tolist())) < len(samples):
+        return False
+    return not any(one == other for fid in families for one, other in zip(fid, fid[len(fid) // 2 :], strict=False))
 
 
 def _require_ids(samples: SampleIds | None, path: Path) -> SampleIds:
@@ -185,7 +200,7 @@ def _read_rows(path: Path, known: set[str]) -> _CellsByLine:
     with reading(path):
         if path.is_file() and path.stat().st_size == 0:
             return {}
-    texts = [decode(line) for _, line in numbered_lines(path)]
+    texts = [decode(line) for _, line in numbered_lines(path, Dialect(most_lines=MOST_ROWS))]
     refuse_markup("\n".join(texts[:_TITLE_LINES]), path)
     lines = {number: text for number, text in enumerate(texts, 1) if text.strip()}
     separator = _separator(list(lines.values())[:_EXAMINED_LINES], known)

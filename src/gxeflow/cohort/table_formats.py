@@ -1,4 +1,4 @@
-"""The two forms of a table: delimited text, as which a workbook's sheet is read too, and R data."""
+"""Tables in delimited text, as which a workbook's sheet is read too, and in R data."""
 
 import re
 from array import array
@@ -14,15 +14,11 @@ from gxeflow.errors import InputError
 from gxeflow.files.matrix import Matrix
 from gxeflow.files.opening import file_stem
 from gxeflow.files.rdata import RFile, is_plain_column, list_objects, only_object, open_r_file, saved_matrix
-from gxeflow.files.rdata.parser import INTEGER, REAL, STRING, RObject
-from gxeflow.files.text.cells import read_cells
+from gxeflow.files.rdata.parser import REAL, STRING, RObject
+from gxeflow.files.text.cells import TextBudget, read_cells
 from gxeflow.files.text.layout import Layout, detect_layout, one_column
-from gxeflow.files.text.words import is_number, is_word, likely_mark
+from gxeflow.files.text.words import is_number, likely_mark
 from gxeflow.threads import one_ahead
-
-_TEXT_COLUMNS_SEARCHED_FOR_IDS = 200
-
-_R_COLUMNS_SEARCHED_FOR_IDS = 4
 
 
 def open_text_table(path: Path, options: TableOptions) -> TableFile:
@@ -42,12 +38,7 @@ def open_text_table(path: Path, options: TableOptions) -> TableFile:
     row_names = first if names[first] in ("", "Unnamed: 0") else None
     if row_names is not None:
         names[row_names] = ROW_NAMES
-    distinct = [
-        column for column in range(layout.width)[:_TEXT_COLUMNS_SEARCHED_FOR_IDS] if _could_be_ids(layout, column)
-    ]
-    return TableFile(
-        path, names, lambda columns, as_text: _read_text(layout, options, columns, as_text), row_names, distinct
-    )
+    return TableFile(path, names, lambda columns, as_text: _read_text(layout, options, columns, as_text), row_names)
 
 
 def _is_one_column(layout: Layout, options: TableOptions) -> bool:
@@ -66,11 +57,6 @@ def _is_one_column(layout: Layout, options: TableOptions) -> bool:
     return True
 
 
-def _could_be_ids(layout: Layout, column: int) -> bool:
-    cells = layout.first_cells(column)
-    return len(set(cells)) > 0.9 * len(cells) and all(cell.isdecimal() or is_word(cell) for cell in cells)
-
-
 def _read_text(layout: Layout, options: TableOptions, columns: Sequence[int], as_text: Sequence[int]) -> RawColumns:
     mark = (
         options.decimal
@@ -82,6 +68,7 @@ def _read_text(layout: Layout, options: TableOptions, columns: Sequence[int], as
     texts: dict[int, list[str]] = {column: [] for column in as_text}
     builders = {column: _ColumnBuilder() for column in columns}
     lines, is_empty = [np.empty(0, dtype=np.int64)], [np.empty(0, dtype=bool)]
+    budget = TextBudget(layout.path)
     split = one_ahead(read_cells(layout, list(slot_of)))
     parsed = one_ahead((cells, *cells.numbers(mark)) for cells in split)
     by_column = ((cells, np.asfortranarray(values), is_text) for cells, values, is_text in parsed)
@@ -91,10 +78,10 @@ def _read_text(layout: Layout, options: TableOptions, columns: Sequence[int], as
             slot = slot_of[column]
             if has_text[slot]:
                 rows = np.flatnonzero(is_text[:, slot])
-                builder.add_texts(rows, cells.texts((rows, slot)))
+                builder.add_texts(rows, budget.texts(cells, (rows, slot)))
             builder.add_numbers(values[:, slot])
         for column, collected in texts.items():
-            collected += cells.texts((slice(None), slot_of[column]))
+            collected += budget.texts(cells, (slice(None), slot_of[column]))
         lines.append(cells.lines)
         is_empty.append(cells.is_empty)
     built = {column: builders.pop(column).build() for column in list(builders)}
@@ -147,17 +134,13 @@ def open_r_table(path: Path, options: TableOptions) -> TableFile:
     n_rows, labels = matrix.shape[0], matrix.row_names
     if labels is not None:
         columns.append(_RVector(ROW_NAMES, RObject(STRING, n_rows, labels)))
-    distinct = [
-        index
-        for index, column in enumerate(columns[:_R_COLUMNS_SEARCHED_FOR_IDS])
-        if column.start is None and is_plain_column(column.vector) and column.vector.kind in (STRING, INTEGER)
-    ]
+    nested = [at for at, column in enumerate(columns) if column.start is None and not is_plain_column(column.vector)]
     return TableFile(
         path,
         [column.name for column in columns],
         lambda parsed, as_text: _read_r(path, columns, n_rows, parsed, as_text),
         None if labels is None else len(columns) - 1,
-        distinct,
+        nested,
     )
 
 

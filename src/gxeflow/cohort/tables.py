@@ -6,7 +6,7 @@
 import difflib
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -19,7 +19,7 @@ from gxeflow.cohort.columns import interpret_column
 from gxeflow.cohort.ids import SampleIds, checked_ids
 from gxeflow.errors import InputError
 from gxeflow.files.opening import format_suffix
-from gxeflow.files.text.lines import Dialect
+from gxeflow.files.text.lines import MOST_ROWS, Dialect
 from gxeflow.files.text.words import are_row_numbers, family_column, id_columns, is_summary
 
 if TYPE_CHECKING:
@@ -30,6 +30,13 @@ log = logging.getLogger(__name__)
 ROW_NAMES = "row.names"
 
 _R_SUFFIXES = (".rdata", ".rda", ".rds")
+FRAME_FORMATS = {
+    **dict.fromkeys((".parquet", ".pq"), "Parquet"),
+    **dict.fromkeys((".feather", ".arrow"), "Feather"),
+    ".dta": "Stata",
+    **dict.fromkeys((".sav", ".zsav", ".por"), "SPSS"),
+    **dict.fromkeys((".sas7bdat", ".xpt"), "SAS"),
+}
 
 
 @dataclass(frozen=True)
@@ -37,7 +44,8 @@ class TableOptions:
     """Settles what a table leaves ambiguous. None means: work it out from the file.
 
     `missing` adds to the usual codes; when given, even empty, -9 is missing only if it is listed.
-    `reference` has columns of categories, each with the level that comes first.
+    `reference` has columns of categories, each with the level that comes first. `numeric` has those whose value
+    labels are to be passed over.
     """
 
     id_column: str | None = None
@@ -48,10 +56,11 @@ class TableOptions:
     categorical: tuple[str, ...] = ()
     sheet: str | None = None
     reference: Mapping[str, str] = field(default_factory=dict, hash=False)
+    numeric: tuple[str, ...] = ()
 
     @property
     def dialect(self) -> Dialect:
-        return Dialect(self.encoding, self.sheet, self.decimal)
+        return Dialect(self.encoding, self.sheet, self.decimal, most_lines=MOST_ROWS)
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
@@ -60,16 +69,21 @@ class TableOptions:
         if self.missing is not None:
             object.__setattr__(self, "missing", tuple(map(str, self.missing)))
         object.__setattr__(self, "categorical", tuple(map(str, self.categorical)))
+        object.__setattr__(self, "numeric", tuple(map(str, self.numeric)))
 
 
 @dataclass(frozen=True)
 class RawColumn:
-    """Cells not yet judged: each is a number, an index into `labels`, or missing (NaN and -1)."""
+    """Cells not yet judged: each is a number, an index into `labels`, or missing (NaN and -1).
+
+    A factor `is_ordered` if the file gives its labels an order.
+    """
 
     numbers: NDArray[np.float64]
     codes: NDArray[np.int32] | None = None
     labels: Sequence[str] = ()
     is_factor: bool = False
+    is_ordered: bool = False
 
     @classmethod
     def of_texts(cls, texts: Sequence[str], *, is_factor: bool = False) -> "RawColumn":
@@ -94,32 +108,32 @@ class TableFile:
     """A table whose header has been read.
 
     `read(columns, as_text)` parses the first and keeps the second verbatim. `row_names` is a column
-    that the file gives as labels of its rows; `distinct` are those that could be IDs under another name.
+    that the file gives as labels of its rows; `unreadable` are those that hold neither numbers nor text.
     """
 
     path: Path
     names: list[str]
     read: Callable[[Sequence[int], Sequence[int]], RawColumns]
     row_names: int | None = None
-    distinct: Sequence[int] = ()
+    unreadable: Collection[int] = ()
 
 
 @dataclass(frozen=True)
 class Table:
-    """`rows` are those of the columns that are not empty, and `samples` has one ID for each.
+    """`rows` are those of the columns that are not empty, and `samples` has one ID for each."""
 
-    `possible_ids` are, for a table without IDs, the columns that might hold them under another name.
-    """
-
-    path: Path
+    file: TableFile
     columns: dict[str, RawColumn]
     rows: NDArray[np.int64]
     n_rows_with_empty: int
     samples: SampleIds | None
-    possible_ids: dict[str, list[str]]
     lines: NDArray[np.int64] | None
     decimal: str
     warnings: list[str]
+
+    @property
+    def path(self) -> Path:
+        return self.file.path
 
     def place(self, row: int) -> str:
         return f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}"
@@ -169,8 +183,16 @@ def sample_index(samples: SampleIds) -> "pd.Index":
     return pd.MultiIndex.from_arrays([pd.Index(np.asarray(samples.fid), name="FID"), index])
 
 
+def is_frame(path: Path) -> bool:
+    return format_suffix(path) in FRAME_FORMATS
+
+
 def open_table(path: Path, options: TableOptions) -> TableFile:
     # Imported here, as most jobs need this module's classes but read no table.
+    if is_frame(path):
+        from gxeflow.cohort.frames import open_frame
+
+        return open_frame(path, options)
     from gxeflow.cohort.table_formats import open_r_table, open_text_table
 
     return (open_r_table if format_suffix(path) in _R_SUFFIXES else open_text_table)(path, options)
@@ -217,9 +239,9 @@ def load_table(table_file: TableFile, names: Sequence[str], options: TableOption
     column_of = {name: position[name] for name in names}
     iid, fid = find_id_columns(table_file, options)
     is_named = iid is not None and (iid != table_file.row_names or table_file.names[iid] == options.id_column)
-    possible = [] if is_named else [column for column in table_file.distinct if table_file.names[column] not in names]
+    sid = position.get("SID") if iid is not None and position.get("SID") == iid + 1 else None
     factors = [column for name, column in column_of.items() if name in options.categorical]
-    as_text = {column for column in (iid, fid, *possible, *factors) if column is not None}
+    as_text = {column for column in (iid, fid, sid, *factors) if column is not None}
     raw = table_file.read([column for column in column_of.values() if column not in factors], sorted(as_text))
     rows, warnings = np.flatnonzero(~raw.is_empty), []
     if len(rows) > 1 and raw.lines is not None and iid is not None and is_summary(last := raw.texts[iid][rows[-1]]):
@@ -234,12 +256,10 @@ def load_table(table_file: TableFile, names: Sequence[str], options: TableOption
     samples = None
     if iid is not None and (is_named or not are_row_numbers(texts(iid))):
         lines = None if raw.lines is None else raw.lines[rows]
-        samples = checked_ids(texts(iid), None if fid is None else texts(fid), file=table_file.path, lines=lines)
+        families, sources = (None if column is None else texts(column) for column in (fid, sid))
+        samples = checked_ids(texts(iid), families, file=table_file.path, lines=lines, sid=sources)
     columns = {
         name: RawColumn.of_texts(raw.texts[column], is_factor=True) if column in factors else raw.columns[column]
         for name, column in column_of.items()
     }
-    possible_ids = {table_file.names[column]: texts(column) for column in possible if samples is None}
-    return Table(
-        table_file.path, columns, rows, len(raw.is_empty), samples, possible_ids, raw.lines, raw.decimal, warnings
-    )
+    return Table(table_file, columns, rows, len(raw.is_empty), samples, raw.lines, raw.decimal, warnings)

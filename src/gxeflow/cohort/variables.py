@@ -13,7 +13,7 @@ from gxeflow.errors import InputError
 REDUNDANT = 1e-9
 TINY_LEVEL = 5
 MOST_LEVELS = 1000
-ROWS_IN_CACHE = 4096
+ROWS_IN_CACHE, PANEL = 4096, 128
 
 
 @dataclass(frozen=True)
@@ -89,11 +89,18 @@ class _Centred:
     def swept(self, count: int) -> tuple[list[int], Floats]:
         """The independent ones of the first `count` columns, and the share of each column that they leave."""
         remainder, kept = self.correlations.copy(), []
-        for index in range(count):
-            if (pivot := remainder[index, index]) > REDUNDANT:
-                kept.append(index)
-                remainder -= np.outer(remainder[index], remainder[index] / pivot)
-        return kept, remainder.diagonal()
+        left = remainder.diagonal().copy()
+        for panel in spans(count, PANEL):  # a Cholesky factorisation by panels, which passes over small pivots
+            rows = remainder[panel, panel.start :]
+            for row, index in enumerate(range(panel.start, panel.stop)):
+                rows[row] -= rows[:row, row] @ rows[:row]
+                if (pivot := rows[row, row]) > REDUNDANT:
+                    kept.append(index)
+                rows[row] *= pivot**-0.5 if pivot > REDUNDANT else 0
+            later = rows[:, length(panel) :]
+            remainder[panel.stop :, panel.stop :] -= later.T @ later
+            left[panel.start :] -= np.einsum("ij,ij->j", rows, rows)
+        return kept, left
 
 
 def independent_columns(matrix: Floats) -> list[int]:

@@ -3,9 +3,10 @@
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +23,8 @@ from gxeflow.files.records import FORMAT_VERSION, Fields, Record, kind_of, migra
 @contextmanager
 def create_file(path: Path, kind: str, provenance: Mapping[str, Any] | None = None) -> Iterator[h5py.File]:
     """Yield a new, stamped file, which appears at `path` only once it is complete."""
-    with atomic_path(path) as partial:
-        file = _new_file(partial)
+    with atomic_path(path) as unfinished:
+        file = _new_file(unfinished)
         try:
             file.attrs["gxeflow_format"] = kind
             file.attrs["format_version"] = FORMAT_VERSION
@@ -51,10 +52,20 @@ def _new_file(path: Path) -> h5py.File:
     return h5py.File(h5py.h5f.create(os.fsencode(path), fapl=access))
 
 
+def open_unlocked(opened: Callable[..., h5py.File]) -> h5py.File:
+    """Cluster file systems often lack locks. But a file that the caller has open can be opened only as they did."""
+    try:
+        return opened(locking=False)
+    except OSError as error:
+        if "locking" not in str(error):
+            raise
+        return opened()
+
+
 def open_file(path: Path, kind: str) -> h5py.File:
     """Open a file written by `create_file`, refusing another kind or a newer version."""
     try:
-        file = h5py.File(path, "r", locking=False)
+        file = open_unlocked(partial(h5py.File, path, "r"))
     except OSError as error:
         cause = "is missing" if isinstance(error, FileNotFoundError) else f"is damaged; delete it and rerun ({error})"
         raise InputError(f"this gxeflow {kind} file {cause}", file=path) from error

@@ -18,7 +18,4 @@ def compiled(
     options = {"nogil": True} | ({"fastmath": {"reassoc", "contract"}, "error_model": "numpy"} if any_order else {})
     if calling:
         numba.extending.register_jitable(**options)(calling)
-    try:
-        return numba.njit(kernel, cache=True, **options)
-    except RuntimeError:  # no folder for the cache can be written
-        return numba.njit(kernel, **options)
+    return numba.njit(kernel, cache=True, **options)

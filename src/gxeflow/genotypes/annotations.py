@@ -12,7 +12,7 @@ from gxeflow.files.opening import reading
 from gxeflow.genotypes.blocks import VariantSet
 from gxeflow.genotypes.regions import NotRegionsError, Regions
 from gxeflow.genotypes.selection import IdList
-from gxeflow.genotypes.variants import Variants, chromosome_order
+from gxeflow.genotypes.variants import HUMAN, Variants, chromosome_order
 
 EVERY_VARIANT = "all"
 FREQUENCY_EDGES = (0, 0.01, 0.05, 0.1, 0.2, 0.35, 0.5)
@@ -26,7 +26,7 @@ def marks_of(block: VariantSet, named: Flags) -> Flags:
     return np.column_stack([np.ones(len(block), dtype=bool), bins & block.block.allele_counts, named])
 
 
-def named_in(path: Path, parts: Sequence[Variants]) -> Flags:
+def named_in(path: Path, parts: Sequence[Variants], autosomes: int = HUMAN) -> Flags:
     """Which of the variants a BED file's regions hold, or a list of IDs names.
 
     Under another suffix than .bed, a file is a BED file if it reads as one, with some of the variants' chromosomes.
@@ -35,7 +35,7 @@ def named_in(path: Path, parts: Sequence[Variants]) -> Flags:
         if not path.stat().st_size:
             return np.zeros(sum(map(len, parts)), dtype=bool)
     try:
-        return _in_regions(Regions.read(path), parts, path)
+        return _in_regions(Regions.read(path, autosomes), parts, path)
     except InputError as fault:
         if ".bed" in map(str.lower, path.suffixes[-2:]):
             raise

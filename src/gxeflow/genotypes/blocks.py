@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gxeflow.arrays import Flags, Floats, Integers, spans
+from gxeflow.arrays import Flags, Floats, Integers, places_by_name, spans
 from gxeflow.genotypes.encoding import Encoding
 from gxeflow.genotypes.variants import Variants
 
 if TYPE_CHECKING:  # the Snakefile imports this module, and reads no genotypes
     from gxeflow.genotypes.reader import Genotypes
 
-LABELS = ("id", "chromosome", "position", "counted_allele", "other_allele")
+LABELS = ("id", "chromosome", "position", "counted_allele", "other_allele", "reference_allele")
 USUAL_BLOCK_SIZE = 25_000
 ENTRIES_AT_ONCE = 1 << 24
 RUN_BYTES = 1 << 30  # the most that a job which streams genotypes takes at once
@@ -134,9 +134,8 @@ def cut_unscreened(
     for start, page in file.pages():
         chosen = np.flatnonzero(select(page, file.name))
         names = np.zeros(len(chosen), dtype=str) if page.chromosome is None else page.chromosome[chosen]
-        order = np.argsort(names, kind="stable")
-        distinct, firsts = np.unique(names[order], return_index=True)
-        for name, own in zip(distinct.tolist(), np.split(chosen[order], firsts[1:]), strict=False):
+        for name, places in places_by_name(names):
+            own = chosen[places]
             chromosome = None if page.chromosome is None else name
             pending.setdefault(chromosome, []).append((start + own, page.take(own)))
             yield from blocks(chromosome, is_last=False)

@@ -94,13 +94,15 @@ def write_index(source: InPlace, target: Path, regions: Regions | None) -> None:
     """The labels and addresses of all its variants, or at least of those in the regions."""
     progress, sizes = Progress(log, f"indexing {source.path}", "variants", None if regions else source.n_sites), []
     with create_file(target, INDEX_KIND, {"source": str(source.path)}) as file:
-        file.attrs["state"] = state_of(source.path)
+        file.attrs["state"], chromosomes = state_of(source.path), set[str]()
         for number, page in enumerate(source.pages(regions)):
             _write_group(file, f"pages/{number}", page.variants)
             file[f"pages/{number}/addresses"] = page.addresses
             sizes.append(len(page))
+            chromosomes |= page.variants.chromosomes
             progress.advance(len(page))
         file["sizes"] = np.array(sizes, dtype=np.int64)
+        write_values(file, "chromosomes", np.array(sorted(chromosomes), dtype=object))
 
 
 def _write_rows(source: Source, target: Path) -> None:

@@ -1,7 +1,7 @@
 """Genes from a GTF, GFF or BED file, and which lie near a variant."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -61,6 +61,13 @@ class Genes:
             else:
                 own.append(gene)
         return cls(str(path), found)
+
+    def renamed(self, name_of: Callable[[str], str]) -> "Genes":
+        """With their chromosomes named as the leads' are."""
+        found: dict[str, list[Gene]] = {}
+        for name, own in self.by_chromosome.items():
+            found.setdefault(name_of(name), []).extend(own)
+        return Genes(self.file, found)
 
     @cached_property
     def _bounds(self) -> dict[str, Integers]:

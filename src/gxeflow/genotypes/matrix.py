@@ -1,10 +1,12 @@
 """Genotype files as one lazy matrix of samples by variants, for use in Python."""
 
 import copy
+import math
+import mmap
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from os import PathLike, fspath
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,14 +19,25 @@ from gxeflow.arrays import Flags, Integers, spans
 from gxeflow.cohort.ids import SampleIds
 from gxeflow.cohort.join import join_genotypes
 from gxeflow.errors import InputError
+from gxeflow.files.isolation import isolated
 from gxeflow.files.matrix import RUN_VALUES
 from gxeflow.genotypes.convert import write_store
-from gxeflow.genotypes.formats import Description, find_files, open_in_place, open_source, refuse_empty
+from gxeflow.genotypes.formats import (
+    Description,
+    companion_files,
+    declared_autosomes,
+    find_files,
+    format_of,
+    guarded,
+    open_in_place,
+    open_source,
+    refuse_empty,
+)
 from gxeflow.genotypes.formats.source import Source, float_runs
 from gxeflow.genotypes.reader import Genotypes, Listed, PackedRows, Store
 from gxeflow.genotypes.regions import Regions
 from gxeflow.genotypes.selection import IdList
-from gxeflow.genotypes.variants import Variants
+from gxeflow.genotypes.variants import HUMAN, Variants, evident_autosomes
 
 Name = str | PathLike[str]
 Names = Name | Sequence[Name]
@@ -34,34 +47,47 @@ Names = Name | Sequence[Name]
 class _File:
     """One that can only be read from its start has a `source`."""
 
+    path: Path
     description: Description
     source: Source | None
     _genotypes: Genotypes | None
+    autosomes: int = HUMAN
 
     @classmethod
     def open(cls, path: Path, n_samples: int | None, sample_files: Sequence[Path], regions: Regions | None) -> "_File":
-        if reader := open_in_place(path, sample_files):
-            description = refuse_empty(reader.describe(), path)
-            return cls(description, None, Listed.of_pages(reader, list(reader.pages(regions))))
-        source = open_source(path, n_samples=n_samples)
-        return cls(source.description, *((None, PackedRows(source)) if source.rows else (source, None)))
+        def opened() -> "_File":
+            if reader := open_in_place(path, sample_files):
+                description = refuse_empty(reader.describe(), path)
+                return cls(path, description, None, Listed.of_pages(reader, list(reader.pages(regions))))
+            source = open_source(path, n_samples=n_samples)
+            return cls(path, source.description, *((None, PackedRows(source)) if source.rows else (source, None)))
+
+        if format_of(path).may_crash:  # an open file cannot be handed back, so this is only a trial
+            isolated(path, lambda: len(opened()._written), keep_log=False)
+        return opened()
 
     @cached_property
-    def variants(self) -> Variants:
+    def _written(self) -> Variants:
         return self.source.variants() if self.source else self.genotypes.variants
 
     @property
-    def n_variants(self) -> int:
-        return self.description.n_variants if self.source else self.genotypes.n_variants
+    def written_chromosomes(self) -> set[str]:
+        return {*self.description.known_chromosomes, *self._written.chromosomes}
+
+    @cached_property
+    def variants(self) -> Variants:
+        return self._written.with_letters(self.autosomes)
 
     @property
     def genotypes(self) -> Genotypes:
         """A source is converted on first use, to a temporary store that lasts as long as this object."""
         if self._genotypes is None:
-            assert self.source is not None
+            source = self.source
+            assert source is not None
             self._folder = TemporaryDirectory(prefix="gxeflow-")
-            write_store(self.source, store := Path(self._folder.name) / "store.h5")
-            self._genotypes = Store(store, self.source.path)
+            store = Path(self._folder.name) / "store.h5"
+            guarded(self.path, lambda: write_store(source, store))
+            self._genotypes = Store(store, self.path)
         return self._genotypes
 
     def fill(self, out: NDArray[np.float64], rows: Integers, places: Integers) -> None:
@@ -84,13 +110,18 @@ class GenotypeMatrix:
     `rows` and `places` say where its samples and variants stand in each of `files`.
     """
 
-    def __init__(self, files: dict[Path, _File]) -> None:
+    def __init__(self, files: dict[Path, _File], autosomes: int | None) -> None:
         lost: list[str] = []
         anchor, self.rows, _ = join_genotypes({path: file.description for path, file in files.items()}, lost)
         for message in lost:
             warnings.warn(message, stacklevel=3)
         self.files, self._anchor = files, anchor
-        self.places = {path: np.arange(file.n_variants) for path, file in files.items()}
+        self.autosomes = (
+            autosomes or evident_autosomes(name for one in files.values() for name in one.written_chromosomes) or HUMAN
+        )
+        for file in files.values():
+            file.autosomes = self.autosomes
+        self.places = {path: np.flatnonzero(~file.variants.is_withdrawn) for path, file in files.items()}
 
     def __repr__(self) -> str:
         more = f" and {len(self.files) - 1} more" * (len(self.files) > 1)
@@ -138,7 +169,7 @@ class GenotypeMatrix:
         """The variants that are in `regions`, spelt as for `qc.regions`, and have one of `ids`."""
         chosen: Flags = np.ones(self.shape[1], dtype=bool)
         if regions is not None:
-            chosen &= _regions(regions).contain(self.variants, "genotypes")
+            chosen &= _regions(regions, self.autosomes).contain(self.variants, "genotypes")
         if ids is not None:
             wanted = dict.fromkeys([ids] if isinstance(ids, str) else map(str, ids))
             named = IdList([wanted]).names(self.variants)
@@ -152,10 +183,13 @@ class GenotypeMatrix:
     def to_numpy(self) -> NDArray[np.float64]:
         """The whole matrix in memory, with NaN for missing."""
         by_sample = any(file.source and file.source.by_sample for file in self.files.values())
-        matrix, start = np.empty(self.shape, order="C" if by_sample else "F"), 0
+        is_guarded = any(format_of(path).may_crash for path in self.files)  # and so filled by another process
+        memory = mmap.mmap(-1, max(1, 8 * math.prod(self.shape))) if is_guarded else None
+        matrix, start = np.ndarray(self.shape, np.float64, memory, order="C" if by_sample else "F"), 0
         for path, places in self.places.items():
             if len(places):
-                self.files[path].fill(matrix.T[start : (start := start + len(places))], self.rows[path], places)
+                part = matrix.T[start : (start := start + len(places))]
+                guarded(path, partial(self.files[path].fill, part, self.rows[path], places))
         return matrix
 
 
@@ -164,8 +198,8 @@ def _names(given: Names | int) -> list[str]:
     return [fspath(name) if isinstance(name, PathLike) else str(name) for name in several]
 
 
-def _regions(given: Names | int) -> Regions:
-    return Regions.parse(_names(given), place="regions")
+def _regions(given: Names | int, autosomes: int) -> Regions:
+    return Regions.parse(_names(given), autosomes, place="regions")
 
 
 def read_genotypes(
@@ -175,6 +209,7 @@ def read_genotypes(
     sample_file: Names | None = None,
     regions: Names | int | None = None,
     ids: str | Iterable[str] | None = None,
+    autosomes: int | None = None,
 ) -> GenotypeMatrix:
     """A lazy samples-by-variants matrix. The analyses stream it, and `to_numpy()` reads and checks it whole.
 
@@ -184,12 +219,12 @@ def read_genotypes(
         sample_file: The .sample of BGEN files that have none under a usual name.
         regions: As for `select`. A file's own index then spares reading the rest of its variants' names.
         ids: As for `select`.
+        autosomes: The species' number of them. By default 22, unless the files show otherwise.
     """
-    listings, wanted = (
-        find_files(_names(sample_file or []), "sample_file"),
-        None if regions is None else _regions(regions),
-    )
     if not (paths := find_files(_names(path), "path")):
         raise InputError("names no file", file="path")
-    matrix = GenotypeMatrix({one: _File.open(one, n_samples, listings, wanted) for one in paths})
+    listings = find_files(_names(sample_file or []), "sample_file")
+    autosomes = autosomes or declared_autosomes(file for one in paths for file in companion_files(one, listings))
+    wanted = None if regions is None else _regions(regions, autosomes or HUMAN)
+    matrix = GenotypeMatrix({one: _File.open(one, n_samples, listings, wanted) for one in paths}, autosomes)
     return matrix if regions is None and ids is None else matrix.select(regions=regions, ids=ids)

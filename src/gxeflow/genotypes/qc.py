@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gxeflow.arrays import Flags, Floats, Integers, evenly_spaced, spans
+from gxeflow.arrays import Flags, Floats, Integers, evenly_spaced, places_by_name, spans
 from gxeflow.genotypes import linkage
 from gxeflow.genotypes.blocks import SampleRows, VariantSet, block_size_of, border_reach, even_runs
 from gxeflow.genotypes.encoding import Encoding
@@ -113,8 +113,9 @@ def _chromosomes(screened: Mapping[str, Screened]) -> Iterator[VariantSet]:
         if variants.chromosome is None:
             unplaced.append((None, {key: np.flatnonzero(one.passes)}))
             continue
-        for name in np.unique(variants.chromosome[one.passes]).tolist():
-            chosen = np.flatnonzero(one.passes & (variants.chromosome == name))
+        passing = np.flatnonzero(one.passes)
+        for name, places in places_by_name(variants.chromosome[passing]):
+            chosen = passing[places]
             start = 0 if variants.position is None else int(variants.position[chosen[0]])
             placed.setdefault(name, []).append((start, key, chosen))
     ordered = [

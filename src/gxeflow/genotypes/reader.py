@@ -68,6 +68,16 @@ class Genotypes(ABC):
         """The labels, some at a time, each run with the place of its first."""
         yield 0, self.variants
 
+    @cached_property
+    def written_chromosomes(self) -> set[str]:
+        """Their names before `take_letters`."""
+        return {name for _, page in self.pages() for name in page.chromosomes}
+
+    def take_letters(self, autosomes: int) -> None:
+        """From now on, the numbers after the autosomes are X, Y, XY and MT."""
+        if self.written_chromosomes:
+            self.variants = self.variants.with_letters(autosomes)
+
     @property
     def row_bytes(self) -> int:
         return self.encoding.row_width(self.n_samples) * self.encoding.dtype.itemsize
@@ -203,6 +213,7 @@ class Listed(Genotypes):
         self.allele_counts, self.warnings, self.seeks_slowly = True, [], file.seeks_slowly
         self._file, self._starts, self._state = file, np.cumsum([0, *sizes]), state
         self._page, self._lock = page, threading.Lock()
+        self._autosomes: int | None = None
         file.has_split_sites = self.n_variants > file.n_sites
 
     @classmethod
@@ -214,14 +225,23 @@ class Listed(Genotypes):
         """From the file that `write_index` made of `source`."""
         with open_file(index, INDEX_KIND) as file:
             sizes, state = file["sizes"][:].tolist(), tuple(file.attrs["state"])
+            chromosomes = set(read_values(file["chromosomes"]).tolist())
         _require_state(source, state)
         if (reader := open_in_place(source)) is None:
             raise InputError(CHANGED, file=source)
-        return cls(reader, sizes, partial(_stored_page, index, state), state)
+        listed = cls(reader, sizes, partial(_stored_page, index, state), state)
+        listed.written_chromosomes = chromosomes
+        return listed
 
     def pages(self) -> Iterator[tuple[int, Variants]]:
         for number, start in enumerate(self._starts[:-1].tolist()):
-            yield start, self._page(number).variants
+            variants = self._page(number).variants
+            yield start, variants.with_letters(self._autosomes) if self._autosomes else variants
+
+    def take_letters(self, autosomes: int) -> None:
+        if self.written_chromosomes:
+            self._autosomes = autosomes
+            vars(self).pop("variants", None)
 
     @cached_property
     def variants(self) -> Variants:  # type: ignore[override]

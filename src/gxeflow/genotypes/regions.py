@@ -12,7 +12,7 @@ from gxeflow.arrays import Flags, Integers
 from gxeflow.errors import InputError
 from gxeflow.files.text.lines import decode, numbered_lines
 from gxeflow.files.text.words import is_missing, plain_name
-from gxeflow.genotypes.variants import Variants, normalise_chromosome
+from gxeflow.genotypes.variants import HUMAN, Variants, normalise_chromosome, with_letter
 
 LAST_POSITION = 2**31 - 2
 MOST_TITLE_LINES = 20
@@ -42,29 +42,32 @@ class Regions:
     """For each chromosome, [intervals, 2]: the first and last position of each, ascending and apart."""
 
     intervals: dict[str, Integers]
+    autosomes: int
 
     @classmethod
-    def parse(cls, entries: Sequence[str], place: str = "key `qc.regions`") -> "Regions":
-        return cls._merged(one for entry in entries for one in _intervals(entry, place))
+    def parse(cls, entries: Sequence[str], autosomes: int = HUMAN, place: str = "key `qc.regions`") -> "Regions":
+        return cls._merged((one for entry in entries for one in _intervals(entry, place)), autosomes)
 
     @classmethod
-    def read(cls, path: Path) -> "Regions":
-        return cls._merged(interval for interval, *_ in read_bed(path))
+    def read(cls, path: Path, autosomes: int = HUMAN) -> "Regions":
+        return cls._merged((interval for interval, *_ in read_bed(path)), autosomes)
 
     @classmethod
-    def _merged(cls, intervals: Iterable[Interval]) -> "Regions":
+    def _merged(cls, intervals: Iterable[Interval], autosomes: int) -> "Regions":
         found: dict[str, list[list[int]]] = {}
-        for chromosome, first, last in sorted(intervals):
+        for chromosome, first, last in sorted(
+            (with_letter(name, autosomes), first, last) for name, first, last in intervals
+        ):
             own = found.setdefault(chromosome, [])
             if own and first <= own[-1][1] + 1:
                 own[-1][1] = max(own[-1][1], last)
             else:
                 own.append([first, last])
-        return cls({chromosome: np.array(own) for chromosome, own in found.items()})
+        return cls({chromosome: np.array(own) for chromosome, own in found.items()}, autosomes)
 
     def on(self, chromosome: str) -> list[list[int]]:
         """The intervals of a chromosome, however a file spells it."""
-        found = self.intervals.get(normalise_chromosome(chromosome))
+        found = self.intervals.get(with_letter(normalise_chromosome(chromosome), self.autosomes))
         return [] if found is None else found.tolist()
 
     def contain(self, variants: Variants, file: str) -> Flags:

@@ -15,6 +15,7 @@ from gxeflow.files.records import stored_as
 from gxeflow.files.text.lines import decode, line_chunks
 from gxeflow.genotypes.regions import Regions, region_files
 from gxeflow.genotypes.variants import Variants, chromosome_order
+from gxeflow.wording import counted
 
 if TYPE_CHECKING:
     from gxeflow.genotypes.reader import Genotypes
@@ -63,8 +64,8 @@ def selection_files(qc: Mapping[str, Any]) -> list[Path]:
 class Selection:
     """By `qc.regions`, `keep` and `drop`. It remembers what it has met, to warn of what named nothing."""
 
-    def __init__(self, qc: Mapping[str, Any]) -> None:
-        self._qc, self._regions = qc, Regions.parse(qc["regions"]) if qc["regions"] else None
+    def __init__(self, qc: Mapping[str, Any], autosomes: int) -> None:
+        self._qc, self._regions = qc, Regions.parse(qc["regions"], autosomes) if qc["regions"] else None
         self._lists = {key: IdList.read(Path(qc[key]).expanduser()) for key in ("keep", "drop") if qc[key]}
         self._n_named, self._chromosomes = Counter[str](), set[str]()
 
@@ -79,8 +80,9 @@ class Selection:
         return chosen & self._named("keep", variants) if "keep" in self._lists else chosen
 
     def spared(self, variants: Variants) -> Flags:
-        """By the drop list."""
-        return ~self._named("drop", variants) if "drop" in self._lists else np.ones(len(variants), dtype=bool)
+        """By the drop list, and by their positions."""
+        self._n_named["withdrawn"] += int((is_withdrawn := variants.is_withdrawn).sum())
+        return ~(is_withdrawn | self._named("drop", variants) if "drop" in self._lists else is_withdrawn)
 
     def _named(self, key: str, variants: Variants) -> Flags:
         is_named = self._lists[key].names(variants)
@@ -88,6 +90,8 @@ class Selection:
         return is_named
 
     def warnings(self) -> Iterator[str]:
+        if count := self._n_named["withdrawn"]:
+            yield f"{counted(count, 'variant')} with a negative position: left out, as in PLINK"
         for key in self._lists:
             if not self._n_named[key]:
                 yield f"{self._qc[key]}: names none of the variants, so `qc.{key}` finds nothing to {key}"

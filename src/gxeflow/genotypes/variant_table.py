@@ -31,7 +31,7 @@ _NAMES = {
     "ref": ("ref", "refallele", "referenceallele"),
 }
 # R writes 100000 as 1e+05. Three decimals could be thousands.
-_POSITION = re.compile(r"\+?\d{1,15}(\.00?)?|\d(\.\d{1,14})?e\+?(0?\d|1[0-4])", re.ASCII)
+_POSITION = re.compile(r"[-+]?\d{1,15}(\.00?)?|\d(\.\d{1,14})?e\+?(0?\d|1[0-4])", re.ASCII)
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,. '\xa0\u202f]\d{3})+", re.ASCII)
 _SPREADSHEET = re.compile(r"\d\.(\d+)E\+?(\d\d?)", re.ASCII)
 
@@ -69,6 +69,7 @@ def read_variant_table(path: Path) -> Variants:
         _chromosomes(texts["chromosome"], lines, path),
         positions,
         *_alleles(texts, lines, path),
+        _upper(text_array(texts["ref"])) if "ref" in texts else None,
     )
 
 
@@ -231,7 +232,9 @@ def _filled(variants: Variants, path: Path, table: Variants, rows: NDArray[np.in
         counted, other = variants.counted_allele, left
     elif variants.counted_allele is not None:
         counted, other = variants.counted_allele, variants.other_allele
-    return Variants(variants.ids, taken(table.chromosome), taken(table.position), counted, other)
+    return Variants(
+        variants.ids, taken(table.chromosome), taken(table.position), counted, other, taken(table.reference_allele)
+    )
 
 
 def _upper(alleles: NDArray[Any]) -> NDArray[Any]:

@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,9 @@ from numpy.typing import NDArray
 
 from gxeflow.files.opening import file_stem
 
-_PLINK_CODES = {"23": "X", "24": "Y", "25": "XY", "26": "MT", "M": "MT", "0X": "X", "0Y": "Y"}  # 0X is BGEN 1.1's
+HUMAN = 22  # autosomes
+_SPELLINGS = {"M": "MT", "0X": "X", "0Y": "Y"}  # 0X is BGEN 1.1's
+_NUMBERED = ("X", "Y", "XY", "MT")  # PLINK gives these the numbers after the last autosome
 AFTER_AUTOSOMES = ("X", "Y", "XY", "PAR1", "PAR2", "MT")
 PARTLY_HAPLOID = ("X", "Y", "MT")
 LONGEST_FIXED_WIDTH = 64
@@ -21,16 +23,37 @@ UNKNOWN_ALLELE = "0"  # as in a .bim
 
 @dataclass(frozen=True)
 class Variants:
-    """One entry a variant in each array. Values count copies of `counted_allele`."""
+    """One entry a variant in each array. Values count copies of `counted_allele`.
+
+    The reference is `other_allele`, as far as is known, unless there is a `reference_allele`.
+    """
 
     ids: NDArray[Any]
     chromosome: NDArray[Any] | None = None
     position: NDArray[np.int64] | None = None
     counted_allele: NDArray[Any] | None = None
     other_allele: NDArray[Any] | None = None
+    reference_allele: NDArray[Any] | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    @property
+    def chromosomes(self) -> set[str]:
+        names = np.empty(0, str) if self.chromosome is None else self.chromosome
+        return {*names[:1].tolist(), *names[1:][names[1:] != names[:-1]].tolist()}
+
+    @property
+    def is_withdrawn(self) -> NDArray[np.bool_]:
+        """A negative position is PLINK's mark of a variant to leave out."""
+        return np.zeros(len(self), dtype=bool) if self.position is None else self.position < 0
+
+    def with_letters(self, autosomes: int) -> "Variants":
+        renamed = {name: letter for name in self.chromosomes if (letter := with_letter(name, autosomes)) != name}
+        if self.chromosome is None or not renamed:
+            return self
+        names = np.select([self.chromosome == name for name in renamed], list(renamed.values()), self.chromosome)
+        return replace(self, chromosome=names)
 
     def take(self, places: slice | NDArray[Any]) -> "Variants":
         return Variants(**{name: column[places] for name, column in vars(self).items() if column is not None})
@@ -55,12 +78,23 @@ def generated_ids(path: Path, count: int) -> NDArray[Any]:
 
 
 def normalise_chromosome(name: str) -> str:
-    """`chr1` and `01` are `1`; `23` and `chrx` are `X`; `M` and `26` are `MT`."""
+    """`chr1` and `01` are `1`, `chrx` is `X`, and `M` is `MT`. What `23` is depends on the species."""
     bare = re.sub(r"(?i)^chr(?=.)", "", name.strip())
     if bare.isdecimal():
         bare = bare.lstrip("0") or "0"
-    known = _PLINK_CODES.get(bare.upper(), bare.upper())
+    known = _SPELLINGS.get(bare.upper(), bare.upper())
     return known if known in AFTER_AUTOSOMES else bare
+
+
+def with_letter(name: str, autosomes: int) -> str:
+    """With 22 autosomes, `23` is `X`."""
+    return {str(number): letter for number, letter in enumerate(_NUMBERED, autosomes + 1)}.get(name, name)
+
+
+def evident_autosomes(names: Iterable[str]) -> int | None:
+    """The highest number, if no human chromosome has it."""
+    highest = max((int(name) for name in names if name.isdecimal() and len(name) < 10), default=0)
+    return highest if highest > HUMAN + len(_NUMBERED) else None
 
 
 def normalise_chromosomes(names: Sequence[str]) -> NDArray[Any]:
@@ -78,9 +112,10 @@ def chromosome_order(name: str) -> tuple[int, int, str]:
     return 2, 0, name
 
 
-def count_by_chromosome(counts_as_written: Mapping[str, int]) -> dict[str, int]:
-    """Variants per normalised chromosome, in genome order."""
+def count_by_chromosome(counts_as_written: Mapping[str, int], autosomes: int | None = None) -> dict[str, int]:
+    """Variants per normalised chromosome, in genome order. Numbers become letters only with `autosomes`."""
     counts: Counter[str] = Counter()
     for name, count in counts_as_written.items():
-        counts[normalise_chromosome(name)] += count
+        normal = normalise_chromosome(name)
+        counts[with_letter(normal, autosomes) if autosomes else normal] += count
     return {name: counts[name] for name in sorted(counts, key=chromosome_order)}

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager, nullcontext
 
 import torch
 
+from gxeflow.errors import InputError
 from gxeflow.files.opening import require_file
 from gxeflow.gpuls import outputs
 from gxeflow.gpuls.ab_file import DOUBLE_ROUNDING, NormalEquations, read_ab, write_ab
@@ -47,6 +48,11 @@ def run(request: Request) -> None:
 
 
 def _check_paths(request: Request) -> None:
+    read = [request.x, request.y, request.e, request.ab if request.action == "ls" else None]
+    written = filter(None, (request.output, request.gpu_count_file, None if request.action == "ls" else request.ab))
+    for path in (path for path in written if path.is_file()):
+        if any(one and one.exists() and one.samefile(path) for one in read):
+            raise InputError("is an input, and would be replaced; choose another output", file=path)
     outputs.require_writable(request.output)
     if request.ab is not None:
         (require_file if request.action == "ls" else outputs.require_writable)(request.ab)

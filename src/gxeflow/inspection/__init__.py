@@ -8,12 +8,21 @@ from pathlib import Path
 
 import yaml
 
-from gxeflow.cohort.tables import TableOptions
+from gxeflow.cohort.tables import FRAME_FORMATS, TableOptions, is_frame
 from gxeflow.errors import InputError
+from gxeflow.files.isolation import isolated
 from gxeflow.files.opening import format_suffix, open_stream, reading, require_file
 from gxeflow.files.text.lines import decode, line_chunks, numbered_lines
 from gxeflow.genotypes.formats import FORMATS, open_source
-from gxeflow.inspection.data import COMPANIONS, inspect_genotypes, inspect_hdf5, inspect_r_file, inspect_text, is_hdf5
+from gxeflow.inspection.data import (
+    COMPANIONS,
+    inspect_genotypes,
+    inspect_hdf5,
+    inspect_r_file,
+    inspect_table,
+    inspect_text,
+    is_hdf5,
+)
 from gxeflow.inspection.facts import Fact, brief, examples, outline
 from gxeflow.wording import counted
 
@@ -44,11 +53,13 @@ def inspect_file(path: Path, options: TableOptions, *, values: bool = False) -> 
         return
     module, values = _MODULE_OF_SUFFIX.get(suffix), values or status.st_size <= READ_WHOLE_BYTES
     if module == "hdf5" or is_hdf5(path):
-        yield from inspect_hdf5(path, values)
+        yield from _apart(path, lambda: inspect_hdf5(path, values))
     elif module == "rdata":
         yield from inspect_r_file(path, options, values)
+    elif is_frame(path):
+        yield from inspect_table(path, options, f"a {FRAME_FORMATS[suffix]} file")
     elif module is not None:
-        yield from inspect_genotypes(open_source(path), values)
+        yield from _apart(path, lambda: inspect_genotypes(open_source(path), values))
     elif suffix in COMPANIONS:
         yield from COMPANIONS[suffix](path)
     elif suffix in _FIGURE_ENDS:
@@ -57,6 +68,23 @@ def inspect_file(path: Path, options: TableOptions, *, values: bool = False) -> 
         yield from document(path)
     else:
         yield from inspect_text(path, options, values)
+
+
+def _apart(path: Path, find: Callable[[], Iterator[Fact]]) -> Iterator[Fact]:
+    """In another process, since a library reads the file."""
+
+    def gather() -> tuple[list[Fact], InputError | None]:
+        facts: list[Fact] = []
+        try:
+            facts.extend(find())
+        except InputError as fault:
+            return facts, fault
+        return facts, None
+
+    facts, fault = isolated(path, gather)
+    yield from facts
+    if fault:
+        raise fault
 
 
 def _start(path: Path, options: TableOptions) -> bytes:

@@ -69,7 +69,7 @@ def sample_fact(samples: SampleIds | None) -> Fact:
 def _variant_facts(variants: Variants) -> Iterator[Fact]:
     yield "Variant IDs", examples(variants.ids)
     if variants.chromosome is not None:
-        sizes = count_by_chromosome(Counter(variants.chromosome.tolist()))
+        sizes = count_by_chromosome(Counter(variants.chromosome.tolist()))  # as the file numbers them
         yield "Chromosomes", examples((f"{name} ({size:,})" for name, size in sizes.items()), 26)
     yield "Counted alleles", "not stated" if variants.counted_allele is None else examples(variants.counted_allele)
 
@@ -134,12 +134,12 @@ def inspect_text(path: Path, options: TableOptions, values: bool) -> Iterator[Fa
     if _text_holds_genotypes(layout):
         yield from inspect_genotypes(open_source(path), values)
     elif _lists_samples(layout, options):
-        yield from _inspect_table(path, options, form)
+        yield from inspect_table(path, options, form)
     else:
         yield from _other_rows(layout, form)
 
 
-def _inspect_table(path: Path, options: TableOptions, form: str) -> Iterator[Fact]:
+def inspect_table(path: Path, options: TableOptions, form: str) -> Iterator[Fact]:
     table_file = open_table(path, options)
     names = data_columns(table_file, options)
     table = load_table(table_file, names[:MOST_COLUMNS], options)
@@ -229,7 +229,7 @@ def inspect_r_file(path: Path, options: TableOptions, values: bool) -> Iterator[
     elif has_genotypes:
         yield from inspect_genotypes(open_source(path), values)
     else:
-        yield from _inspect_table(path, options, "R data")
+        yield from inspect_table(path, options, "R data")
 
 
 def _r_object_size(saved: RObject, path: Path) -> str:

@@ -21,9 +21,14 @@ KIND = "annotations"
 
 
 def annotate(plan: Plan, annotations: str, blocking: str) -> None:
-    keys, paths = list(Schedule(plan).blocks), annotation_files(plan.config)
+    listed = Schedule(plan).listed
+    keys, paths = list(listed.blocks), annotation_files(plan.config)
     parts = [variants_of(read_labels(plan, key)) for key in keys]
-    named = np.array([named_in(path, parts) for path in paths], dtype=bool).reshape(-1, sum(map(len, parts))).T
+    named = (
+        np.array([named_in(path, parts, listed.autosomes) for path in paths], dtype=bool)
+        .reshape(-1, sum(map(len, parts)))
+        .T
+    )
     if annotations_key(plan.config) != annotations:
         raise InputError(CHANGED, file=" or ".join(map(str, paths)))
     with create_file(plan.path(ANNOTATE(annotations, blocking)), KIND) as file:

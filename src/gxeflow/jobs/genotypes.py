@@ -24,14 +24,15 @@ from gxeflow.genotypes.qc import chromosome_notes, count_shared, cut_genome, scr
 from gxeflow.genotypes.reader import Genotypes, Listed, Store
 from gxeflow.genotypes.regions import Regions
 from gxeflow.genotypes.selection import Selection, selection_files
-from gxeflow.genotypes.variants import chromosome_order
-from gxeflow.pipeline.inputs import selection_key, store_key
+from gxeflow.genotypes.variants import HUMAN, Variants, chromosome_order, evident_autosomes, with_letter
+from gxeflow.pipeline.inputs import genotype_key, selection_key, store_key
 from gxeflow.pipeline.paths import key_of, table_key
 from gxeflow.pipeline.plan import Plan
 from gxeflow.pipeline.rules import CONVERT, CUT_BLOCKS
 from gxeflow.pipeline.schedule import BlockList, Schedule
 from gxeflow.pipeline.study_data import StoredData
 from gxeflow.threads import job_threads
+from gxeflow.wording import FORMULA_STARTS, warn_of_formulas
 
 log = logging.getLogger(__name__)
 
@@ -41,23 +42,27 @@ KIND = "blocks"
 def convert(plan: Plan, store: str) -> None:
     source, target, qc = plan.sources[store], plan.path(CONVERT(store)), plan.config["qc"]
     if source.in_place and (reader := open_in_place(source.path)):
-        write_index(reader, target, Regions.parse(qc["regions"]) if source.by_region else None)
+        write_index(reader, target, Regions.parse(qc["regions"], plan.autosomes or HUMAN) if source.by_region else None)
     else:
         write_store(source.path, target, n_samples=source.n_samples)
-    files = list(map(Path, source.files))
-    if store_key(files, source.n_samples, qc, in_place=source.in_place, by_region=source.by_region) != store:
+    now = genotype_key(list(map(Path, source.files)), plan.paths)
+    if (
+        store_key(now, source.n_samples, qc, plan.autosomes, in_place=source.in_place, by_region=source.by_region)
+        != store
+    ):
         target.unlink()
         raise InputError(CHANGED, file=source.path)
 
 
 def cut_blocks(plan: Plan, blocking: str) -> None:
-    (stores, notes), qc = open_stores(plan, plan.blockings[blocking]), plan.config["qc"]
+    (stores, autosomes, notes, warnings), qc = open_stores(plan, plan.blockings[blocking]), plan.config["qc"]
     if selection_key(qc) != plan.selection_key:
         raise InputError(CHANGED, file=" or ".join(map(str, selection_files(qc))))
-    selection = Selection(qc)
+    selection = Selection(qc, autosomes)
     with create_file(plan.path(CUT_BLOCKS(blocking), ".h5"), KIND, {"qc": qc}) as file:
         listed = (_cut_screened if blocking == plan.blocking else _cut_unscreened)(plan, stores, selection, file)
-    listed = replace(listed, notes=[*listed.notes, *notes], warnings=[*listed.warnings, *selection.warnings()])
+    warnings = [*listed.warnings, *warnings, *selection.warnings()]
+    listed = replace(listed, notes=[*listed.notes, *notes], warnings=warnings, autosomes=autosomes)
     log.info("%s", "\n".join(listed.notes))
     write_record(plan.path(CUT_BLOCKS(blocking)), listed)
 
@@ -65,7 +70,7 @@ def cut_blocks(plan: Plan, blocking: str) -> None:
 def _cut_screened(plan: Plan, stores: Mapping[str, Genotypes], selection: Selection, file: h5py.File) -> BlockList:
     rows, screened = StoredData(plan).rows(stores, plan.qc_set), {}
     for key, store in stores.items():
-        selected = selection(store.variants, store.name) if plan.selection_key else None
+        selected = selection(store.variants, store.name)
         screened[key] = screen(store, rows[key], plan.config["qc"], on_all_samples=not plan.qc_set, selected=selected)
     notes = [one.note for one in screened.values()]
     if not any(one.passes.any() for one in screened.values()):
@@ -77,7 +82,14 @@ def _cut_screened(plan: Plan, stores: Mapping[str, Genotypes], selection: Select
     for key, variants in (blocks | scan_blocks).items():
         _write_block(file.create_group(key), variants, variants.labels())
     outlines = ({key: variants.block for key, variants in own.items()} for own in (blocks, scan_blocks))
-    return BlockList(next(outlines), next(outlines), notes + found.notes, found.border_warning, found.warnings)
+    formulas = warn_of_formulas("variant", (name for one in stores.values() for name in _like_formulas(one.variants)))
+    return BlockList(
+        next(outlines), next(outlines), notes + found.notes, found.border_warning, found.warnings + formulas
+    )
+
+
+def _like_formulas(variants: Variants) -> list[str]:
+    return list(map(str, variants.ids[np.isin(variants.ids.astype("U1"), FORMULA_STARTS)][:100].tolist()))
 
 
 class _Piece(NamedTuple):
@@ -89,6 +101,7 @@ class _Piece(NamedTuple):
 
 def _cut_unscreened(plan: Plan, stores: Mapping[str, Genotypes], selection: Selection, file: h5py.File) -> BlockList:
     pieces: dict[tuple[str | None, str], _Piece] = {}
+    formulas: list[str] = []
     for store, genotypes in stores.items():
         for uncut, all_labels in cut_unscreened(store, genotypes, selection.wanted, block_size_of(plan.config)):
             # Dropped only now, so that leaving out a damaged variant moves no other block's borders.
@@ -97,6 +110,7 @@ def _cut_unscreened(plan: Plan, stores: Mapping[str, Genotypes], selection: Sele
             variants, labels = uncut.part(spared), all_labels.take(spared)
             key = key_of("unscreened", list(variants.pieces.items()))
             _write_block(file.create_group(key), variants, labels_of(labels))
+            formulas += _like_formulas(labels)
             piece = pieces.setdefault((variants.chromosome, store), _Piece({}, []))
             piece.blocks[key] = variants.block
             piece.ranges.append((0, 0) if labels.position is None else (labels.position.min(), labels.position.max()))
@@ -111,6 +125,7 @@ def _cut_unscreened(plan: Plan, stores: Mapping[str, Genotypes], selection: Sele
             repeats[stores[one[1]].name, stores[other[1]].name] += _count_repeats(pieces[one], pieces[other], file)
     blocks = {key: block for piece in order for key, block in pieces[piece].blocks.items()}
     warnings = [*(line for store in stores.values() for line in store.warnings), *warn_of_repeats(repeats)]
+    warnings += warn_of_formulas("variant", formulas)
     return BlockList({}, blocks, chromosome_notes({name for name, _ in order}, plan.config["qc"]), None, warnings)
 
 
@@ -122,10 +137,27 @@ def _count_repeats(one: _Piece, other: _Piece, file: h5py.File) -> int:
     return sum(count_shared(*(variants_of(_labels(file[key])) for key in pair)) for pair in overlapping)
 
 
-def open_stores(plan: Plan, keys: Iterable[str]) -> tuple[dict[str, Genotypes], list[str]]:
-    """With any positions from the `variants` table, and notes on those."""
+class Stores(NamedTuple):
+    files: dict[str, Genotypes]
+    autosomes: int
+    notes: list[str]
+    warnings: list[str]
+
+
+def open_stores(plan: Plan, keys: Iterable[str]) -> Stores:
+    """With any positions from the `variants` table, and with letters for the chromosomes after the autosomes."""
     stores = {key: _open_store(plan, key) for key in keys}
-    return stores, _place_variants(plan, stores) if plan.variants_key else []
+    notes, warnings = _place_variants(plan, stores) if plan.variants_key else [], list[str]()
+    written = {name for store in stores.values() for name in store.written_chromosomes}
+    autosomes = plan.autosomes or evident_autosomes(written) or HUMAN
+    for store in stores.values():
+        store.take_letters(autosomes)
+    renamed = {name: letter for name in sorted(written) if (letter := with_letter(name, autosomes)) != name}
+    if renamed and not plan.autosomes:
+        taken = ", ".join(f"{name} for {letter}" for name, letter in renamed.items())
+        remark = f"chromosomes are taken as in humans: {taken}; for another species, set `autosomes`"
+        (notes if written.isdisjoint(renamed.values()) else warnings).append(remark)
+    return Stores(stores, autosomes, notes, warnings)
 
 
 def _open_store(plan: Plan, key: str) -> Genotypes:

@@ -14,6 +14,7 @@ from gxeflow.files.hdf5 import write_arrays
 from gxeflow.files.records import write_record
 from gxeflow.genotypes.blocks import SampleRows, VariantSet
 from gxeflow.genotypes.reader import Genotypes
+from gxeflow.genotypes.variants import PARTLY_HAPLOID
 from gxeflow.jobs.genotypes import open_stores, read_blocks, read_labels
 from gxeflow.pipeline.plan import Plan
 from gxeflow.pipeline.rules import KINSHIP, SURVEY
@@ -27,7 +28,7 @@ LONG_CHROMOSOME = 25_000_000
 
 def kinship(plan: Plan, kinship: str) -> None:
     """From all the autosomes' variants. QC cannot choose among them, as it sees no relatives that are dropped."""
-    stores, _ = open_stores(plan, [key for key, source in plan.fitted.items() if not source.lacks_samples])
+    stores = open_stores(plan, [key for key, source in plan.fitted.items() if not source.lacks_samples]).files
     parts, rows = [_on_autosomes(*item) for item in stores.items()], StoredData(plan).rows(stores, plan.kinship_set)
     with plan.allocate(int(plan.hardware.on_gpu)) as allocation:
         found = find_pairs(list(filter(len, parts)), rows, lowest_kinship(plan.config["samples"]), allocation)
@@ -36,11 +37,10 @@ def kinship(plan: Plan, kinship: str) -> None:
 
 def _on_autosomes(key: str, file: Genotypes) -> VariantSet:
     """Or in the pseudoautosomal regions, as in PLINK 2."""
-    by_page = [
-        start
-        + np.flatnonzero(~np.isin([""] * len(page) if page.chromosome is None else page.chromosome, ("X", "Y", "MT")))
-        for start, page in file.pages()
-    ]
+    by_page = []
+    for start, page in file.pages():
+        is_haploid = np.isin([""] if page.chromosome is None else page.chromosome, PARTLY_HAPLOID)
+        by_page.append(start + np.flatnonzero(~(is_haploid | page.is_withdrawn)))
     places = np.concatenate(by_page)
     return VariantSet(None, {key: file}, {key: places}, np.broadcast_to(np.nan, len(places)), is_screened=False)
 

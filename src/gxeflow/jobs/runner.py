@@ -1,5 +1,6 @@
 """What surrounds every job: its log, its threads, the time and memory that it took, and the record of a failure."""
 
+import faulthandler
 import gc
 import logging
 import os
@@ -14,6 +15,7 @@ from pathlib import Path
 
 from gxeflow.errors import GxeflowError, PreemptedError
 from gxeflow.files.atomic import write_text
+from gxeflow.files.isolation import CRASHED, OPENED
 from gxeflow.pipeline.output_folder import describe_job
 from gxeflow.pipeline.plan import Plan
 from gxeflow.pipeline.rules import RULES
@@ -24,6 +26,7 @@ log = logging.getLogger("gxeflow")
 QUIET_VARIABLE = "GXEFLOW_QUIET_JOBS"
 USAGE_LINE = re.compile(r"Finished in ([\d.]+) s, with at most (\d+) MB")
 PROGRESS_LINE = re.compile(r"^\S+ \S+ INFO (.*)$", re.MULTILINE)
+IN_A_READER = re.compile(r"Current thread.*\n(  File .*\n)*?  File .*gxeflow/(genotypes/formats|files)/")
 WARNING_LINE = re.compile(r"^\S+ \S+ WARNING (.*)$", re.MULTILINE)
 
 
@@ -69,6 +72,8 @@ def _open_log(path: Path, name: str) -> None:
     to_terminal.setFormatter(logging.Formatter("[%(job)s] %(message)s", defaults={"job": name}))
     to_terminal.setLevel(logging.INFO)
     logging.raiseExceptions = False
+    assert to_file.stream is not None
+    faulthandler.enable(to_file.stream)
     log.handlers, log.propagate = [to_file] if QUIET_VARIABLE in os.environ else [to_file, to_terminal], False
     log.setLevel(logging.DEBUG)
 
@@ -89,6 +94,13 @@ def read_usage(log: Path) -> tuple[float, float] | None:
 def read_progress(log: Path) -> str | None:
     """The latest that the job has said of its progress."""
     return next(reversed(PROGRESS_LINE.findall(_text(log))), None)
+
+
+def read_crash(log: Path) -> str | None:
+    """The message for a job whose latest attempt crashed in the library of a format."""
+    before, crashed, stack = _text(log).rpartition(" DEBUG Started ")[2].partition("Fatal Python error")
+    opened = re.findall(f" DEBUG {OPENED}(.*)", before)
+    return f"{opened[-1]}: {CRASHED} (more in {log})" if crashed and opened and IN_A_READER.search(stack) else None
 
 
 def read_warnings(log: Path) -> list[str]:

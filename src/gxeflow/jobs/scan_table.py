@@ -1,27 +1,25 @@
 """One scan's tests to its GWAS-SSF files, with their metadata, its figure, and a summary for the result tables."""
 
-import hashlib
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import yaml
 from xopen import xopen
 
-from gxeflow import __version__
 from gxeflow.analyses.scan import PREDICTION, NullDesign, NullFit, gwas_ssf
 from gxeflow.analyses.scan.findings import Findings, plotted
 from gxeflow.analyses.scan.follow_up import Linkage, TestReader
+from gxeflow.analyses.scan.metadata import write_metadata
+from gxeflow.analyses.scan.results import Withheld
 from gxeflow.analyses.scan.stratified import Stratified
 from gxeflow.arrays import Floats
 from gxeflow.errors import ConvergenceError, InputError
-from gxeflow.files.atomic import atomic_path, write_text
+from gxeflow.files.atomic import atomic_path
 from gxeflow.files.formatting import Texts
 from gxeflow.files.hdf5 import create_file, open_file, write_arrays
-from gxeflow.files.records import FORMAT_VERSION, write_record
+from gxeflow.files.records import write_record
 from gxeflow.genotypes.blocks import Labels, VariantSet
 from gxeflow.genotypes.qc import qc_note
 from gxeflow.jobs.genotypes import read_blocks, read_labels
@@ -42,17 +40,14 @@ LOGISTIC = {
     False: "logistic, one Newton step from the null",
     True: "logistic, one Newton step from the null, or to convergence where refitted is 1",
 }
-INVALID = (
-    "the scan's files are not valid GWAS-SSF, as some variants lack a position, alleles or a chromosome from 1 to 25; "
-    "`variants` can give them"
-)
 
 
 def scan_labels(plan: Plan, blocking: str) -> None:
     with create_file(plan.path(SCAN_LABELS(blocking)), LABELS_KIND) as file:
-        for block in Schedule(plan).listed.scan_blocks:
-            texts, group = gwas_ssf.VariantTexts.of(read_labels(plan, block, blocking)), file.create_group(block)
-            group.attrs["complete"] = texts.complete
+        for block in (listed := Schedule(plan).listed).scan_blocks:
+            texts = gwas_ssf.VariantTexts.of(read_labels(plan, block, blocking), listed.autosomes)
+            group = file.create_group(block)
+            group["order"] = texts.order
             for name in SPELT:
                 group.create_group(name).update(vars(getattr(texts, name)))
 
@@ -60,7 +55,7 @@ def scan_labels(plan: Plan, blocking: str) -> None:
 def _read_texts(plan: Plan, block: str) -> gwas_ssf.VariantTexts:
     with open_file(plan.path(SCAN_LABELS(plan.scan_blocking)), LABELS_KIND) as file:
         ids, places, names = (Texts(file[block][name]["data"][:], file[block][name]["offsets"][:]) for name in SPELT)
-        return gwas_ssf.VariantTexts(ids, places, names, bool(file[block].attrs["complete"]))
+        return gwas_ssf.VariantTexts(ids, places, names, file[block]["order"][:])
 
 
 def scan_table(plan: Plan, table: str) -> None:
@@ -78,7 +73,7 @@ def scan_table(plan: Plan, table: str) -> None:
     names = [f"{scan.stem}{suffix}.tsv.gz" for suffix in (*(suffixes if several else [""]), ".withheld")]
     headers = [columns.names] * (len(names) - 1) + [list(gwas_ssf.WITHHELD_COLUMNS)]
 
-    findings, complete, emulated = Findings(design.contrasts, options["lead_p"]), True, False
+    findings, conformity, emulated = Findings(design.contrasts, options["lead_p"]), gwas_ssf.Conformity(), False
     schedule, n_passing = Schedule(plan), dict[str, int]()
     read = reader_of_tests(schedule, key, fit.n_cases)
     with ExitStack() as stack:
@@ -97,20 +92,18 @@ def scan_table(plan: Plan, table: str) -> None:
             files[-1].write(gwas_ssf.withheld_lines(texts, tested).data)
             findings.add(labels, tested)
             n_passing[block] = len(tested.info)
-            complete, emulated = (
-                complete and (texts.complete or not n_passing[block]),
-                emulated or provenance["emulated"],
-            )
+            conformity.add(texts.order[tested.results.withheld == Withheld.NO])
+            emulated = emulated or provenance["emulated"]
         qc_notes = _qc_notes(schedule, n_passing) if plan.scans_unscreened else []
         if not findings.n_variants:
             raise InputError(f"no variant passes: {'; '.join(qc_notes[:3])}", place="key `qc`")
 
     for term, name in enumerate(names[:-1]):
         data, described = (numbered_file(plan, table, number) for number in (term, len(names) + term))
-        write_metadata(data, name, _metadata(plan, scan, whole, fit, term), described, complete=complete)
+        write_metadata(data, name, _metadata(schedule, scan, whole, fit, term), described, conformity)
     names += [f"{name}-meta.yaml" for name in names[:-1]]
     inflation = list(findings.inflation())
-    warnings = [*findings.warnings(inflation, plan.config["qc"]), *[INVALID] * (not complete)]
+    warnings = [*findings.warnings(inflation, plan.config["qc"]), *conformity.warnings()]
     stratified = Stratified(whole, design, fit, sandwich=columns.has_sandwich)
     leads = findings.leads(options, *_surroundings(schedule, scan, columns, read, stratified))
     write_arrays(plan.path(SCAN_TABLE(table), ".h5"), points := findings.points())
@@ -160,31 +153,8 @@ def _qc_notes(schedule: Schedule, n_passing: Mapping[str, int]) -> list[str]:
     ]
 
 
-def write_metadata(data: Path, name: str, own: Mapping[str, Any], path: Path, *, complete: bool) -> None:
-    """Of the file `data`, which is published under `name`: what every scan has, and its `own`."""
-    with data.open("rb") as written:
-        checksum = hashlib.file_digest(written, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
-    term = own["interaction"]["term"]
-    about = {
-        "data_file_name": name,
-        "data_file_md5sum": checksum,
-        "file_type": "GWAS-SSF v1.0" if complete else "non-GWAS-SSF",
-        "date_metadata_last_modified": datetime.now(UTC).date(),
-        "coordinate_system": "1-based",
-        "analysis_software": f"gxeflow {__version__}",
-        "is_harmonised": False,
-        "author_notes": f"beta, standard_error and p_value are those of the interaction with {term}.",
-    }
-    interaction = {
-        "format_version": FORMAT_VERSION,
-        "main_effect": "beta_g and se_g, where the exposure is at exposure_centre",
-        "covariance": "cov_g_gxe, of beta_g and beta",
-    }
-    about |= {**own, "interaction": interaction | own["interaction"]}
-    write_text(path, yaml.safe_dump(about, sort_keys=False, allow_unicode=True))
-
-
-def _metadata(plan: Plan, scan: Scan, design: NullDesign, fit: NullFit, term: int) -> dict[str, Any]:
+def _metadata(schedule: Schedule, scan: Scan, design: NullDesign, fit: NullFit, term: int) -> dict[str, Any]:
+    plan = schedule.plan
     options, binary = plan.config["scan"], fit.n_cases is not None
     term, own = (
         term + list(design.apart or [scan.exposure]).index(scan.exposure),
@@ -212,6 +182,7 @@ def _metadata(plan: Plan, scan: Scan, design: NullDesign, fit: NullFit, term: in
             "exposure_curve": design.n_curved > 0,
             "scale": "raw" if binary else options["scale"],
             "dispersion": 1.0 if binary else float(fit.residual @ fit.residual / np.subtract(*design.columns.shape)),
+            "autosomes": schedule.listed.autosomes,
             "conditioned_on": options["condition"],
             **(
                 {"adjusted_interactions": [name for name in design.apart if name != scan.exposure]}

@@ -23,6 +23,7 @@ from gxeflow.jobs.follow_up import read_genes
 from gxeflow.jobs.genotypes import read_labels
 from gxeflow.pipeline.builder import read_ancestry, read_pairs
 from gxeflow.pipeline.output_folder import Provenance, cause_among, recorded_failures, replace_published
+from gxeflow.pipeline.ownership import is_own, refuse_to_replace
 from gxeflow.pipeline.paths import TABLES
 from gxeflow.pipeline.plan import Batch, Plan
 from gxeflow.pipeline.results import (
@@ -65,6 +66,7 @@ def write_results(plan: Plan) -> list[Row]:
     If nothing is finished, there are no tables: those of other inputs must not pass for this run's.
     """
     paths = plan.paths
+    refuse_to_replace(plan.results)
     for marker in plan.path(SUMMARIZE()).parent.glob("*.done"):
         marker.unlink(missing_ok=True)
     paths.report.unlink(missing_ok=True)
@@ -106,7 +108,8 @@ def _remove_own_tables(plan: Plan) -> None:
     if plan.paths.provenance.exists():
         earlier = read_record(plan.paths.provenance, Provenance).config["analyses"]
         for table in filter(None, (BLOCK_ANALYSES[name].table for name in earlier if name in BLOCK_ANALYSES)):
-            plan.paths.table(table.name).unlink(missing_ok=True)
+            if is_own(path := plan.paths.table(table.name)):
+                path.unlink()
 
 
 def _write_ancestry(plan: Plan, tables: Tables) -> None:

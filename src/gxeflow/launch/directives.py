@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 from gxeflow.analyses.cost import MOST_THREADS, Cost
 from gxeflow.bundle import ENVIRONMENTS
 from gxeflow.launch import slurm
+from gxeflow.launch.internals import default_resource
+from gxeflow.launch.room import Room, partition_of
 from gxeflow.pipeline.paths import KEY_PATTERN
 from gxeflow.pipeline.rules import SUMMARIZE, Job, Rule
 
@@ -78,31 +80,43 @@ class Directives:
         cost, cards = self._cost(wildcards), self._study.plan.hardware.local_cards
         shares = cards if cost.decodes else max(2, cards + 1)
         most = max(1, self._study.workflow.cores // shares) if cards and cost.gpus else MOST_THREADS
-        return min(most, cost.threads(attempt))
+        return int(min(most, cost.threads(attempt), self._room(wildcards).threads))
 
     @property
     def resources(self) -> dict[str, Any]:
-        on_cpu = slurm.placement(self._study.config["slurm"], 0)
-        if self._rule.on_gpu:
-            placement = {name: self._placement(name) for name in on_cpu}
-            placement |= {} if self._study.invocation.on_cluster else {CARD_JOBS: lambda wildcards: 1}
-        else:
-            placement = {name: value for name, value in on_cpu.items() if value}
-        return {
-            "mem_mb": lambda wildcards, attempt: self._cost(wildcards).memory_mb(attempt),
-            "runtime": lambda wildcards, attempt: self._cost(wildcards).minutes(attempt),
-            "nodes": 1,
-            **placement,
-        }
+        """A function that gave None would overrule `--default-resources`, so only what has a value is named."""
+        study = self._study
+        on_gpu = self._rule.on_gpu and study.invocation.needs_plan and study.plan.hardware.on_gpu
+        placement = slurm.placement(study.config["slurm"], int(on_gpu))
+        if on_gpu:
+            placement |= {name: self._by_count(name) for name in placement.keys() & {"gpu", "gres"}}
+            placement |= {} if study.invocation.on_cluster else {CARD_JOBS: lambda wildcards: 1}
 
-    def _placement(self, resource: str) -> Callable[..., Any]:
+        def memory_mb(wildcards: Any, attempt: int) -> int:
+            cost, room = self._cost(wildcards), self._room(wildcards)
+            # Less than the estimate is never asked for, so that Slurm refuses what could only fail.
+            return int(min(cost.memory_mb(attempt), max(room.memory_mb, cost.memory_bytes / 1e6)))
+
+        def minutes(wildcards: Any, attempt: int) -> int:
+            return int(min(self._cost(wildcards).minutes(attempt), self._room(wildcards).minutes))
+
+        return {"mem_mb": memory_mb, "runtime": minutes, "nodes": 1, **placement}
+
+    def _by_count(self, resource: str) -> Callable[..., Any]:
         def value(wildcards: Any, input: Any) -> Any:
             # Until `ab_vectors` has written a solve's count, reading it raises, and Snakemake asks again later.
             counts = [int(Path(file).read_text()) for file in input if file.endswith(".gpus")]
             gpus = counts[0] if counts else self._cost(wildcards).gpus
-            return slurm.placement(self._study.config["slurm"], gpus)[resource]
+            return slurm.placement(self._study.config["slurm"], gpus).get(resource)
 
         return value
+
+    def _room(self, wildcards: Any) -> Room:
+        study = self._study
+        if not study.invocation.on_cluster:
+            return Room()
+        default = default_resource(study.workflow, "slurm_partition")
+        return partition_of(study.config["slurm"], self._cost(wildcards), default)
 
     def _cost(self, wildcards: Any) -> Cost:
         if (job := self._job(wildcards)) not in self._costs:

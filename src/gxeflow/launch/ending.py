@@ -4,13 +4,14 @@ import atexit
 import csv
 import logging
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from snakemake_interface_logger_plugins.common import LogEvent
 
 from gxeflow.errors import GxeflowError
 from gxeflow.files.records import read_record
+from gxeflow.jobs.runner import read_crash
 from gxeflow.launch import slurm
 from gxeflow.pipeline.output_folder import Headlines, describe_job, recorded_failures
 from gxeflow.pipeline.plan import Plan
@@ -71,9 +72,9 @@ def _warnings(plan: Plan) -> list[str]:
 class FailedJobs(logging.Handler):
     """Snakemake's word on each job whose latest attempt failed. One that was refused or killed leaves no other."""
 
-    def __init__(self, plan: Callable[[], Plan]) -> None:
+    def __init__(self, plan: Callable[[], Plan], hopeless: Mapping[str, str] | None = None) -> None:
         super().__init__()
-        self._plan = plan
+        self._plan, self._hopeless = plan, hopeless
         self._errors: dict[int, logging.LogRecord] = {}
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -85,10 +86,11 @@ class FailedJobs(logging.Handler):
                 self._errors.pop(number, None)
 
     def causes(self) -> list[str]:
-        return [line for error in self._errors.values() for line in cause_of(self._plan(), error).splitlines()]
+        causes = (cause_of(self._plan(), error, self._hopeless) for error in self._errors.values())
+        return [line for cause in causes for line in cause.splitlines()]
 
 
-def cause_of(plan: Plan, error: logging.LogRecord) -> str:
+def cause_of(plan: Plan, error: logging.LogRecord, hopeless: Mapping[str, str] | None = None) -> str:
     """Why a job failed, from Snakemake's record of that. Empty for a job that is not this study's."""
     fields = vars(error)
     if not (job := _job_with_log(plan, fields["log"])):
@@ -96,8 +98,10 @@ def cause_of(plan: Plan, error: logging.LogRecord) -> str:
     if (recorded := plan.paths.failure(job.rule.name, *job.keys)).exists():
         return recorded.read_text(encoding="utf-8")
     name = describe_job(plan, job.rule.name, job.wildcards)
+    if crash := read_crash(plan.paths.log(job.rule.name, *job.keys)):
+        return crash
     if message := fields["rule_msg"]:
-        return slurm.explain(message, job=name, rule=fields["rule_name"])
+        return slurm.explain(message, hopeless or {}, job=name, rule=fields["rule_name"])
     return f"{name}: the job {NO_CAUSE}"
 
 

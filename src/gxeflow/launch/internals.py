@@ -5,11 +5,16 @@ import sys
 import threading
 import traceback
 from argparse import Namespace
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 RULE_OPTIONS = ("lint", "list_rules", "list_target_rules", "unlock")
-JOB_OPTIONS = ("dag", "rulegraph", "filegraph", "d3dag", "summary", "detailed_summary")
+JOB_OPTIONS = (
+    *("dag", "rulegraph", "filegraph", "d3dag", "summary", "detailed_summary", "list_changes", "list_input_changes"),
+    *("list_params_changes", "list_untracked", "print_compilation", "containerize", "archive", "export_cwl"),
+)
 ENVIRONMENT_OPTIONS = ("conda_create_envs_only", "list_conda_envs", "conda_cleanup_envs")
 
 
@@ -57,13 +62,39 @@ def cancel_scheduler_timers() -> None:
             thread.cancel()
 
 
-def recognise_cancelled_jobs() -> None:
-    """The executor waits for ever on sacct's `CANCELLED by 1000`, and has no setting that changes its query."""
+def default_resource(workflow: Any, name: str) -> str | None:
+    """What `--default-resources` says, as it was typed."""
+    given = workflow.resource_settings._parsed_default_resources.get(name).raw
+    return None if given is None else str(given).strip("\"'")
+
+
+def watch_executor(
+    amend: Callable[[dict[str, str]], dict[str, str]], pause_for: Callable[[int, str | None, str], float | None]
+) -> None:
+    """The executor has no settings for either of these.
+
+    Args:
+        amend: Takes each job's state by its Slurm ID, and gives the states that the executor is to act on.
+        pause_for: Takes a failed job's number, its Slurm ID and the message. If it gives seconds, the job has not
+            failed, and is submitted again after them.
+    """
     plugin: Any = importlib.import_module("snakemake_executor_plugin_slurm")
-    query = plugin.query_job_status
+    query, report = plugin.query_job_status, plugin.Executor.report_job_error
 
-    async def first_words(*arguments: Any) -> tuple[dict[str, str] | None, float | None]:
+    async def amended(*arguments: Any) -> tuple[dict[str, str] | None, float | None]:
         states, seconds = await query(*arguments)
-        return states and {job: state.partition(" ")[0] for job, state in states.items()}, seconds
+        return states and amend(states), seconds
 
-    plugin.query_job_status = first_words
+    def submit(executor: Any, job: Any) -> None:
+        with suppress(RuntimeError):  # the run is ending
+            executor._job_submission_executor.submit(executor.run_job, job)
+
+    def report_or_submit(executor: Any, job_info: Any, msg: str | None = None, **more: Any) -> None:
+        if (seconds := pause_for(job_info.job.jobid, job_info.external_jobid, msg or "")) is None:
+            report(executor, job_info, msg=msg, **more)
+            return
+        timer = threading.Timer(seconds, submit, [executor, job_info.job])
+        timer.daemon = True
+        timer.start()
+
+    plugin.query_job_status, plugin.Executor.report_job_error = amended, report_or_submit

@@ -1,5 +1,6 @@
 """The one object that the Snakefile holds: a study's plan, its rules, and what happens around a run."""
 
+import atexit
 import os
 import shlex
 import sys
@@ -22,8 +23,9 @@ from gxeflow.jobs import job_environment, warm_start
 from gxeflow.launch import ending, slurm
 from gxeflow.launch.directives import CARD_JOBS, Directives
 from gxeflow.launch.internals import Invocation, cancel_scheduler_timers
+from gxeflow.launch.room import Room
 from gxeflow.launch.terminal import Terminal
-from gxeflow.pipeline.loading import current_plan, latest, require_local_cards
+from gxeflow.pipeline.loading import current_plan, latest, require_cluster_cards, require_local_cards
 from gxeflow.pipeline.output_folder import all_published, exclusive, forget_failures, forget_lost_fits
 from gxeflow.pipeline.paths import Paths, key_of
 from gxeflow.pipeline.plan import Plan
@@ -51,7 +53,8 @@ class Study:
         self.workflow, self.invocation = workflow, Invocation.of(workflow)
         self._under_conda = "CONDA" in {method.name for method in workflow.deployment_settings.deployment_method}
         self.started, self._schedules = time.time(), dict[str, Schedule]()
-        self._folder_lock, self._failed = ExitStack(), ending.FailedJobs(lambda: self.plan)
+        self._watch = slurm.QueueWatch()
+        self._folder_lock, self._failed = ExitStack(), ending.FailedJobs(lambda: self.plan, self._watch.hopeless)
         # A cluster job must find its run's plan even if the inputs have changed since.
         variable = f"{PLAN_VARIABLE}_{key_of(self.invocation.module)}"
         with _ending_on_error():
@@ -66,7 +69,7 @@ class Study:
             if workflow.is_main_process and self.invocation.needs_plan:
                 os.environ[variable] = str(self.paths.plan(self.plan.key))
                 if not self.invocation.on_cluster and "mem_mb" not in workflow.global_resources:
-                    workflow.register_resource("mem_mb", _machine_memory_mb())
+                    workflow.register_resource("mem_mb", Room.here().memory_mb)
                 if (cards := self.plan.hardware.local_cards) and CARD_JOBS not in workflow.global_resources:
                     workflow.register_resource(CARD_JOBS, cards + 1)  # one more can prepare meanwhile
             _put_gxeflow_on_path(self.paths, under_conda=self._under_conda)
@@ -91,7 +94,7 @@ class Study:
 
     def _prepare_run(self) -> None:
         self._folder_lock.enter_context(exclusive(self.paths))
-        slurm.end_abandoned_jobs(self.paths)
+        atexit.register(self._folder_lock.close)
         if not self.invocation.on_cluster and not self._under_conda:  # it imports torch while the plan is made
             self._warm_server = warm_start.start_server(job_environment(threads=1))
         # Snakemake does not know the files in these folders. If one is gone, its rule must lose an output to rerun.
@@ -103,7 +106,7 @@ class Study:
         if not all(self.paths.table(name).exists() for name in self.plan.own_tables):
             self.plan.path(SUMMARIZE()).unlink(missing_ok=True)
         forget_lost_fits(self.plan)
-        logger.addHandler(slurm.ExecutorSetup(self.workflow, self.paths))
+        logger.addHandler(slurm.ExecutorSetup(self.workflow, self.paths, self._watch))
         logger.addHandler(self._failed)
         if not self.invocation.module:
             Terminal.install(logger, self.workflow, lambda: self.plan)
@@ -118,8 +121,12 @@ class Study:
     def on_start(self) -> None:
         with _ending_on_error():
             forget_failures(self.plan)
-            if self.plan.hardware.on_gpu and not self.invocation.on_cluster:
-                require_local_cards()
+            if not self.invocation.on_cluster:
+                slurm.end_abandoned_jobs(self.paths)
+                if self.plan.hardware.on_gpu:
+                    require_local_cards(own_torch=not self._under_conda)
+            elif self.plan.hardware.on_gpu and not self._under_conda:
+                require_cluster_cards(self.config["slurm"])
             for note in self.plan.notes:
                 print(f"gxeflow: warning: {note}", file=sys.stderr)
 
@@ -145,10 +152,6 @@ def _config_of(workflow: Any, config: Mapping[str, Any]) -> Config:
     if not files and "genotypes" not in config:  # with `configfile:`, the example would merge into every config
         return recover_config(read_config(EXAMPLE_CONFIG) | dict(config), [EXAMPLE_CONFIG])
     return recover_config(config, files)
-
-
-def _machine_memory_mb() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 10**6
 
 
 def _put_gxeflow_on_path(paths: Paths, *, under_conda: bool) -> None:

@@ -13,6 +13,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, TextIO
 
 from snakemake_interface_logger_plugins.common import LogEvent
@@ -25,6 +26,7 @@ from gxeflow.wording import counted
 
 STAGES = list(dict.fromkeys(rule.stage for rule in RULES.values()))
 TARGET_RULES = {"all", "study"}  # those of the two Snakefiles
+LOG_TITLE = "# Snakemake's lines from the latest run of gxeflow\n"
 MOST_ALERTS = {"warning": 8, "failed": 3}
 # Between the lines of an unfinished stage passes half the time run so far, within these bounds.
 LEAST_SECONDS, MOST_SECONDS = 30, 1800
@@ -171,7 +173,9 @@ class Terminal(logging.Handler):
         path = self._paths.snakemake_log
         try:
             path.parent.mkdir(exist_ok=True)
+            _set_aside_a_strangers(path)
             self._log = path.open("w", encoding="utf-8", errors="backslashreplace")
+            self._log.write(LOG_TITLE)
         except OSError:
             return  # with nowhere else to go, Snakemake's lines stay on the terminal
         # Without the Snakefile's handlers, no ending would give the cause of a failure.
@@ -241,3 +245,12 @@ class Terminal(logging.Handler):
             with self.lock:  # type: ignore[union-attr]
                 if not self._closing.is_set():
                     self._display.status(status)
+
+
+def _set_aside_a_strangers(log: Path) -> None:
+    """Another workflow in the same folder may well have a log of this name."""
+    if log.exists():
+        with log.open("rb") as file:
+            start = file.readline(len(LOG_TITLE))
+        if start not in (b"", LOG_TITLE.encode()):
+            log.rename(log.with_suffix(f".{log.stat().st_mtime_ns}.log"))

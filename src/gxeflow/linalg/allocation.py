@@ -14,7 +14,7 @@ import torch
 from filelock import FileLock, Timeout
 
 from gxeflow.errors import DeviceError
-from gxeflow.linalg import hardware
+from gxeflow.linalg import hardware, support
 from gxeflow.linalg.memory import GB, RESIDENT_SHARE, SCRATCH_SHARE, Problem, place_on_cards
 from gxeflow.linalg.workspace import HOST, Journal, Workspace
 
@@ -69,6 +69,7 @@ def hold_cards(promised: int, *, emulated_bytes: int, limit_gb: float | None = N
     if promised == 0:
         yield Allocation()
         return
+    support.require_support(hardware.visible_cards(), hardware.driver_cuda())
     visible = _visible_devices()
     if not visible:
         build = "this torch has no CUDA support" if torch.version.cuda is None else "CUDA finds none"

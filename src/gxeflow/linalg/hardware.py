@@ -1,10 +1,12 @@
 """The GPUs, the processor and the threads that this process may use, found without importing torch."""
 
 import os
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import pynvml
 
@@ -27,30 +29,52 @@ def named_cards() -> list[str] | None:
     return [name for name in names if name.isdigit() or name.startswith(("GPU-", "MIG-"))]
 
 
-def visible_card_sizes() -> list[int]:
-    """The memory of each visible card in bytes. NVML ignores CUDA_VISIBLE_DEVICES, so it is applied here."""
+class Card(NamedTuple):
+    name: str
+    capability: tuple[int, int]
+    memory_bytes: int = 0
+
+
+@contextmanager
+def _nvml() -> Iterator[None]:
+    pynvml.nvmlInit()
     try:
-        pynvml.nvmlInit()
-    except pynvml.NVMLError:
-        return []
-    try:
-        names = named_cards()
-        if names is None:
-            names = [str(index) for index in range(pynvml.nvmlDeviceGetCount())]
-        return [size for name in names if (size := _card_size(name))]
+        yield
     finally:
         pynvml.nvmlShutdown()
 
 
-def _card_size(name: str) -> int | None:
-    try:
-        if name.isdigit():
-            handle = pynvml.nvmlDeviceGetHandleByIndex(int(name))
-        else:
-            handle = pynvml.nvmlDeviceGetHandleByUUID(name)
-        return int(pynvml.nvmlDeviceGetMemoryInfo(handle).total)
-    except pynvml.NVMLError:
-        return None
+def visible_cards() -> list[Card]:
+    """NVML ignores CUDA_VISIBLE_DEVICES, so it is applied here."""
+    with suppress(pynvml.NVMLError), _nvml():
+        names = named_cards()
+        if names is None:
+            names = [str(index) for index in range(pynvml.nvmlDeviceGetCount())]
+        return [card for name in names if (card := _card(name))]
+    return []
+
+
+def visible_card_sizes() -> list[int]:
+    return [card.memory_bytes for card in visible_cards()]
+
+
+def _card(name: str) -> Card | None:
+    with suppress(pynvml.NVMLError):
+        handle = whole = (
+            pynvml.nvmlDeviceGetHandleByIndex(int(name)) if name.isdigit() else pynvml.nvmlDeviceGetHandleByUUID(name)
+        )
+        if name.startswith("MIG-"):
+            whole = pynvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(handle)
+        about = pynvml.nvmlDeviceGetName(whole), pynvml.nvmlDeviceGetCudaComputeCapability(whole)
+        return Card(*about, int(pynvml.nvmlDeviceGetMemoryInfo(handle).total))
+    return None
+
+
+def driver_cuda() -> int | None:
+    """The latest major version of CUDA that the driver runs."""
+    with suppress(pynvml.NVMLError), _nvml():
+        return int(pynvml.nvmlSystemGetCudaDriverVersion()) // 1000
+    return None
 
 
 @cache

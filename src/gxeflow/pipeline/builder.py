@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,22 +17,30 @@ from gxeflow.cohort.ids import SampleIds
 from gxeflow.cohort.join import join_cohort, load_tables
 from gxeflow.cohort.relatives import Relatives
 from gxeflow.cohort.selection import RELATED, lowest_kinship, select_samples
-from gxeflow.cohort.tables import TableOptions, load_table, open_table
+from gxeflow.cohort.tables import TableOptions, is_frame, load_table, open_table
 from gxeflow.cohort.variables import Variable
 from gxeflow.config import Config
 from gxeflow.errors import InputError
 from gxeflow.files.hdf5 import create_file, open_file, read_arrays, read_values, write_values
 from gxeflow.files.records import write_record
-from gxeflow.genotypes.formats import Description, describe, format_of, open_in_place, refuse_empty
+from gxeflow.genotypes.formats import (
+    Description,
+    declared_autosomes,
+    describe,
+    format_of,
+    guarded,
+    open_in_place,
+    refuse_empty,
+)
 from gxeflow.genotypes.regions import Regions
 from gxeflow.genotypes.variant_table import read_variant_table
-from gxeflow.genotypes.variants import AFTER_AUTOSOMES, count_by_chromosome
+from gxeflow.genotypes.variants import AFTER_AUTOSOMES, HUMAN, count_by_chromosome, evident_autosomes, with_letter
+from gxeflow.pipeline import doubts
 from gxeflow.pipeline.batches import add_analyses
 from gxeflow.pipeline.inputs import Inputs, annotations_key, genes_file, selection_key, store_key
-from gxeflow.pipeline.paths import Paths, genotype_key, key_of, table_key
+from gxeflow.pipeline.paths import Paths, key_of, table_key
 from gxeflow.pipeline.plan import GenotypeFile, Hardware, Plan, computes_kinship, fits_blocks
 from gxeflow.pipeline.rules import ANCESTRY, KINSHIP
-from gxeflow.pipeline.sample_sets import doubtful_codings
 from gxeflow.pipeline.study_data import Population, StoredData, write_study_data
 from gxeflow.threads import in_threads, planning_threads
 
@@ -52,33 +61,42 @@ class Structure:
         return cls(components, {str(number): numbers == number for number in range(1, ancestry.clusters.max() + 1)})
 
 
-def build_plan(key: str, config: Config, hardware: Hardware, inputs: Inputs) -> Plan:
-    """The plan and its data are written under the output folder."""
+def build_plan(key: str, config: Config, hardware: Hardware, inputs: Inputs, keys: Mapping[Path, str]) -> Plan:
+    """The plan and its data are written under the output folder. `keys` are those of the genotype files."""
     paths, options = Paths(Path(config["output"])), TableOptions(**config["tables"])
     names, qc = [*config["traits"], *config["exposures"], *config["covariates"]], config["qc"]
     if qc["regions"]:
         Regions.parse(qc["regions"])  # so that a faulty one is refused before any job starts
+    # A reader that is isolated forks, which is safe only while no other thread is at work.
+    forks = any(map(is_frame, inputs.tables)) or any(format_of(path).may_crash for path in inputs.companions)
     with ThreadPoolExecutor(1) as pool:
         tables = pool.submit(load_tables, inputs.tables, names, options)
-        descriptions = _describe_all(inputs, options, paths)
+        if forks:
+            tables.exception()
+        descriptions = _describe_all(inputs, keys, options, paths, 1 if forks else planning_threads())
+    listed = Counter(_listed_chromosomes(config))
+    known = [*listed, *(name for found in descriptions.values() for name in found.known_chromosomes)]
+    autosomes = config["autosomes"] or declared_autosomes(inputs.everything(config)) or evident_autosomes(known)
+    lettered = partial(count_by_chromosome, autosomes=autosomes or HUMAN)
     only_scanned = set(inputs.scanned or inputs.genotypes) - set(inputs.genotypes * fits_blocks(config))
-    may_lack = {path for path in only_scanned if _has_only_sex_chromosomes(descriptions[path])}
+    may_lack = {path for path in only_scanned if _has_only_sex_chromosomes(descriptions[path], autosomes or HUMAN)}
     cohort = join_cohort(descriptions, tables.result(), names, options, may_lack)
     population = Population.of(cohort, select_samples(cohort, config["samples"], inputs.kinship))
     variants_key = table_key(Path(config["variants"]).expanduser()) if config["variants"] else None
-    listed = count_by_chromosome(Counter(_listed_chromosomes(config))) if config["variants"] else {}
-    warnings = [*cohort.warnings, *doubtful_codings(population, config["traits"])]
-    found_so_far = (warnings, variants_key, listed, None)
+    warnings = [*cohort.warnings, *doubts.codings(population, config["traits"]), *doubts.formulas(population, config)]
+    found_so_far = (warnings, variants_key, lettered(listed), None)
     sources, stores, needed_whole = {}, {}, inputs.genotypes * computes_kinship(config)
     for path, found in descriptions.items():
         files = inputs.companions[path]
         by_region = bool(found.in_place and qc["regions"] and path not in needed_whole and _has_index(path))
-        stores[path] = store_key(files, found.n_samples, qc, in_place=found.in_place, by_region=by_region)
-        shape = found.n_samples, found.n_variants, found.chromosomes, found.hard_calls
+        stores[path] = store_key(
+            keys[path], found.n_samples, qc, autosomes, in_place=found.in_place, by_region=by_region
+        )
+        shape = found.n_samples, found.n_variants, found.chromosomes and lettered(found.chromosomes), found.hard_calls
         how = found.in_place, by_region, bool((cohort.rows[path] < 0).any())
         sources[stores[path]] = GenotypeFile(list(map(str, files)), *shape, *how)
     plan = Plan(key, config, hardware, cohort.n_samples, sources, {}, {}, {}, [], *found_so_far)
-    plan = replace(plan, selection_key=selection_key(qc), annotations=annotations_key(config))
+    plan = replace(plan, selection_key=selection_key(qc), annotations=annotations_key(config), autosomes=autosomes)
     if genes := genes_file(config):
         plan = replace(plan, genes=table_key(genes))
     if inputs.scanned:
@@ -88,15 +106,7 @@ def build_plan(key: str, config: Config, hardware: Hardware, inputs: Inputs) -> 
         compared = population.set_key(population.selected())
         of_pairs = key_of(list(plan.fitted), variants_key, compared, lowest_kinship(config["samples"]))
         plan = replace(plan, kinship=of_pairs, kinship_set=compared)
-    _refuse_overwriting(plan, [*inputs.lists(config), *inputs.companions])
     return _completed(plan, population, None, {store: cohort.rows[path] for path, store in stores.items()})
-
-
-def _refuse_overwriting(plan: Plan, inputs: list[Path]) -> None:
-    results = [path for path in (*plan.paths.results, *map(plan.paths.table, plan.own_tables)) if path.exists()]
-    for path in inputs:
-        if any(map(path.samefile, results)):
-            raise InputError("is an input, and a result would replace it; choose another `output`", file=path)
 
 
 def successor(first: Plan, key: str) -> Plan:
@@ -135,20 +145,23 @@ def _completed(plan: Plan, population: Population, structure: Structure | None, 
 
 
 def _listed_chromosomes(config: Config) -> list[str]:
-    chromosome = read_variant_table(Path(config["variants"]).expanduser()).chromosome
+    chromosome = read_variant_table(Path(config["variants"]).expanduser()).chromosome if config["variants"] else None
     return [] if chromosome is None else chromosome.tolist()
 
 
-def _has_only_sex_chromosomes(description: Description) -> bool:
+def _has_only_sex_chromosomes(description: Description, autosomes: int) -> bool:
     """No file has its autosomes after them."""
-    return set(description.chromosomes or [description.first_chromosome]) <= set(AFTER_AUTOSOMES)
+    names = description.chromosomes or [description.first_chromosome or ""]
+    return all(with_letter(name, autosomes) in AFTER_AUTOSOMES for name in names)
 
 
 def _has_index(path: Path) -> bool:
     return (reader := open_in_place(path)) is not None and reader.index is not None
 
 
-def _describe_all(inputs: Inputs, options: TableOptions, paths: Paths) -> dict[Path, Description]:
+def _describe_all(
+    inputs: Inputs, keys: Mapping[Path, str], options: TableOptions, paths: Paths, threads: int
+) -> dict[Path, Description]:
     """Shapes and sample IDs. They are kept, because an R or text file must be read whole to get them."""
 
     def described(path: Path) -> Description:
@@ -156,9 +169,10 @@ def _describe_all(inputs: Inputs, options: TableOptions, paths: Paths) -> dict[P
             return refuse_empty(reader.describe(), path)
         if format_of(path).module == "bed":  # its lists are read sooner than a copy of them is stored
             return describe(path)
-        return _described(path, paths.description(genotype_key(inputs.companions[path])))
+        return _described(path, paths.description(keys[path]))
 
-    found = dict(zip(inputs.companions, in_threads(described, inputs.companions, planning_threads()), strict=True))
+    each = in_threads(lambda path: guarded(path, partial(described, path)), keys, threads)
+    found = dict(zip(keys, each, strict=True))
     unnamed = [path for path, description in found.items() if description.samples is None and not description.in_place]
     if unnamed:
         # A matrix without IDs may be stored either way round, and only the table's length tells which.

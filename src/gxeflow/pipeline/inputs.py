@@ -1,16 +1,22 @@
 """The files that a config names, and the keys of their present state."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from gxeflow.config import Config
+from gxeflow.errors import InputError
+from gxeflow.files.records import read_record, stored_as, write_record
 from gxeflow.genotypes.formats import companion_files, find_files
 from gxeflow.genotypes.regions import region_files
 from gxeflow.genotypes.selection import selection_files
-from gxeflow.pipeline.paths import genotype_key, key_of, table_key
+from gxeflow.pipeline.paths import Paths, key_of, table_key
 from gxeflow.pipeline.plan import computes_kinship
+from gxeflow.threads import in_threads, planning_threads
+
+HASHED_UP_TO_BYTES = 1 << 26
 
 
 @dataclass(frozen=True)
@@ -49,8 +55,34 @@ class Inputs:
         lists = [Path(name).expanduser() for name in named if name]
         return [*self.tables, *lists, *selection_files(config["qc"]), *annotation_files(config)]
 
-    def keys(self, config: Config) -> tuple[list[str], list[str]]:
-        return list(map(genotype_key, self.companions.values())), list(map(table_key, self.lists(config)))
+    def everything(self, config: Config) -> list[Path]:
+        return [*self.lists(config), *chain.from_iterable(self.companions.values())]
+
+    def genotype_keys(self, paths: Paths) -> dict[Path, str]:
+        keys = in_threads(lambda files: genotype_key(files, paths), self.companions.values(), planning_threads())
+        return dict(zip(self.companions, keys, strict=True))
+
+
+@stored_as("FirstContents")
+@dataclass(frozen=True)
+class FirstContents:
+    key: str
+
+
+def genotype_key(files: Sequence[Path], paths: Paths) -> str:
+    """Of a genotype file and its companions: by size and time, as reading terabytes would cost more than the study.
+
+    Small files are hashed too. Their hashes join the key only once they differ from those first seen, so that the
+    keys of format version 1, which had none, stay valid.
+    """
+    for path in (path for path in files if set("{}") & set(str(path))):
+        raise InputError("its path may not contain braces, which Snakemake takes for wildcards", file=path)
+    states = {file: file.stat() for file in files}
+    key = key_of([(str(file), state.st_size, state.st_mtime_ns) for file, state in states.items()])
+    contents = key_of([table_key(file) for file, state in states.items() if state.st_size <= HASHED_UP_TO_BYTES])
+    if not (first := paths.first_contents(key)).exists():
+        write_record(first, FirstContents(contents))
+    return key if read_record(first, FirstContents).key == contents else key_of(key, contents)
 
 
 def genes_file(config: Config) -> Path | None:
@@ -75,6 +107,9 @@ def selection_key(qc: Mapping[str, Any]) -> str | None:
     return key_of(settings, list(map(table_key, selection_files(qc)))) if any(settings) else None
 
 
-def store_key(files: list[Path], n_samples: int, qc: Mapping[str, Any], *, in_place: bool, by_region: bool) -> str:
-    """An index has another key than the copy that the first release made of the same file."""
-    return key_of(genotype_key(files), n_samples, *["index"] * in_place, *([regions_key(qc)] if by_region else []))
+def store_key(
+    genotypes: str, n_samples: int, qc: Mapping[str, Any], autosomes: int | None, *, in_place: bool, by_region: bool
+) -> str:
+    """From a `genotype_key`. An index, or a file of another species, has another key than format version 1 gave it."""
+    regions = [regions_key(qc)] if by_region else []
+    return key_of(genotypes, n_samples, *["index"] * in_place, *regions, *filter(None, [autosomes]))

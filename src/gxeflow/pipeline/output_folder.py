@@ -2,43 +2,62 @@
 
 import errno
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import FileLock, SoftFileLease, Timeout
 
 from gxeflow.errors import GxeflowError
 from gxeflow.files.atomic import PARTIAL_SUFFIX
 from gxeflow.files.records import read_record, stored_as, write_record
-from gxeflow.pipeline.paths import KEY_PATTERN, Paths, genotype_key
+from gxeflow.pipeline.inputs import Inputs, genotype_key
+from gxeflow.pipeline.ownership import refuse_to_replace
+from gxeflow.pipeline.paths import KEY_PATTERN, Paths
 from gxeflow.pipeline.plan import Plan
 from gxeflow.pipeline.rules import AB_MATRIX, AB_SOLVE, PROBES, SCAN, SOLVE, SUMMARIZE
 from gxeflow.pipeline.schedule import FusedWork, Schedule
 from gxeflow.pipeline.summed_fits import stored_stretches, summed_path
 from gxeflow.wording import EVERYONE
 
+LEASE_SECONDS = 15
 KEYED_NAME = re.compile(rf"({KEY_PATTERN}\.)+(\d+-\d+\.)?(h5|json|gpus|done|file\d+)")
 
 
 @contextmanager
 def exclusive(paths: Paths) -> Iterator[None]:
-    """One run at a time, by a lock that ends with its process, however that ends."""
+    """One run at a time. The system's lock answers at once, but some file systems have none, or one for each node.
+
+    So a run also holds a lease, which lapses if it is not renewed.
+    """
     lock = FileLock(paths.work / "lock", blocking=False, fallback_to_soft=False)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise GxeflowError(f"{paths.output}: another run is using this output folder") from None
-    except OSError as error:
-        # Some cluster file systems have no locks, and atomic writes still keep every file whole.
-        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+    lease = SoftFileLease(paths.work / "lease", lease_duration=LEASE_SECONDS, timeout=1.2 * LEASE_SECONDS)
+    with ExitStack() as held:
+        try:
+            try:
+                held.enter_context(lock)
+            except OSError as error:
+                if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+                    raise
+            held.enter_context(lease)
+        except Timeout:
+            raise GxeflowError(f"{paths.output}: another run is using this output folder") from None
+        except OSError as error:
             raise GxeflowError(f"{paths.output}: the output folder cannot be written: {error.strerror}") from error
-    try:
         yield
-    finally:
-        lock.release()
+
+
+def guard_results(plan: Plan, inputs: Inputs) -> None:
+    """Refuse a study that would write over an input, or over any other file of the user's."""
+    paths = plan.paths
+    refuse_to_replace(plan.results, inputs.everything(plan.config))
+    refuse_strangers(paths, paths.scans, (f"{scan.stem}.tsv.gz" for scan in plan.scans.values()))
+
+
+def refuse_strangers(paths: Paths, folder: Path, names: Iterable[str]) -> None:
+    refuse_to_replace(folder / name for name in sorted(set(names).difference(_published(paths, folder))))
 
 
 @stored_as("Results")
@@ -67,8 +86,9 @@ class Headlines:
     lines: list[str]
 
 
-def replace_published(paths: Paths, folder: Path, names: Iterable[str], keep: Iterable[str] = ()) -> None:
+def replace_published(paths: Paths, folder: Path, names: Collection[str], keep: Iterable[str] = ()) -> None:
     """Delete the files that an earlier run put in `folder`, and no others; then list those about to be written."""
+    refuse_strangers(paths, folder, names)
     for name in set(_published(paths, folder)).difference(keep):
         (folder / name).unlink(missing_ok=True)
     write_record(paths.published(folder), Published(list(names)))
@@ -153,14 +173,15 @@ def leftovers(plan: Plan, *, matrices: bool) -> list[Path]:
     }
     current |= set(filter(None, (plan.parent, plan.ancestry, plan.kinship_parent, plan.kinship, plan.survey)))
     current |= set(filter(None, (plan.annotations, plan.genes, plan.conditions)))
-    current |= {genotype_key(list(map(Path, source.files))) for source in plan.sources.values()}
+    current |= {genotype_key(list(map(Path, source.files)), paths) for source in plan.sources.values()}
     if (schedule := Schedule(plan)).has_blocks:
         current |= {*schedule.all_parts, *schedule.fused}
     unwanted = {AB_MATRIX: matrices, PROBES: not any(map(plan.most_probes, plan.models.values()))}
     emptied = {plan.path(rule("", "")).parent for rule, is_unwanted in unwanted.items() if is_unwanted}
     found = [*paths.output.glob(f".*{PARTIAL_SUFFIX}"), *paths.work.glob(f"**/.*{PARTIAL_SUFFIX}")]
+    spared = paths.scanned, plan.path(SCAN("", "")).parent, paths.first_contents("").parent
     for file in paths.work.glob("*/*"):
-        if KEYED_NAME.fullmatch(file.name) and file.parent not in (paths.scanned, plan.path(SCAN("", "")).parent):
+        if KEYED_NAME.fullmatch(file.name) and file.parent not in spared:
             keys = file.name.split(".")[:-1][:3]  # a fourth depends on the hardware, which may differ between runs
             if not current.issuperset(keys) or file.parent in emptied:
                 found.append(file)

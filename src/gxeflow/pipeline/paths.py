@@ -6,7 +6,6 @@ unchanged one finds its file, and none can be stale.
 
 import hashlib
 import json
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -68,6 +67,9 @@ class Paths:
 
     def description(self, store: str) -> Path:
         return self.work / "descriptions" / f"{store}.h5"
+
+    def first_contents(self, genotypes: str) -> Path:
+        return self.work / "contents" / f"{genotypes}.json"
 
     @property
     def summed_fits(self) -> Path:
@@ -136,14 +138,6 @@ def _fingerprint(array: Any) -> list[Any]:
     for part in [array] if array.flags.c_contiguous else (array[rows].copy() for rows in spans(len(array), 4096)):
         digest.update(part)
     return [array.dtype.str, array.shape, digest.hexdigest()]
-
-
-def genotype_key(files: Sequence[Path]) -> str:
-    """Of a genotype file and its companions. By size and time, as reading terabytes would cost more than the study."""
-    for path in (path for path in files if set("{}") & set(str(path))):
-        raise InputError("its path may not contain braces, which Snakemake takes for wildcards", file=path)
-    states = [(file, file.stat()) for file in files]
-    return key_of([(str(file), state.st_size, state.st_mtime_ns) for file, state in states])
 
 
 def table_key(path: Path) -> str:

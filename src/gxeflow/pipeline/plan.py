@@ -163,8 +163,8 @@ def computes_kinship(config: dict[str, Any]) -> bool:
 
 
 def _plan_of_version_1(plan: Fields) -> Fields:
-    config = plan["config"] | {"sample_file": None, "annotations": {}, "genes": None}
-    config["tables"] = config["tables"] | {"reference": {}}
+    config = plan["config"] | {"sample_file": None, "annotations": {}, "genes": None, "autosomes": None}
+    config["tables"] = config["tables"] | {"reference": {}, "numeric": []}
     table = config["samples"]["kinship"]
     config["samples"] = config["samples"] | {"kinship": [table] if table else None, "relatives": "drop"}
     for name, added in (*FIRST_METHODS.items(), *UNSET.items()):
@@ -192,7 +192,8 @@ class Plan:
     until they are known. The second names it as its `parent`, and keeps the key of its results. Likewise with
     `samples.kinship: auto`, where a plan without relatives is the `kinship_parent`. `kinship` is then the key of the
     pairs, and `kinship_set` has the samples that are compared. `survey_set` has all that any analysis uses.
-    `annotations` and `genes` are the keys of those files.
+    `annotations` and `genes` are the keys of those files. `autosomes` is None unless the config or the files' headers
+    and lists have settled it.
     """
 
     key: str
@@ -221,6 +222,7 @@ class Plan:
     survey_set: str | None = None
     annotations: str | None = None
     genes: str | None = None
+    autosomes: int | None = None
 
     @cached_property
     def paths(self) -> Paths:
@@ -404,6 +406,11 @@ class Plan:
         """The result tables that a study has only if it asks for them."""
         tables = (BLOCK_ANALYSES[name].table for name in self.config["analyses"] if name in BLOCK_ANALYSES)
         return [table.name for table in tables if table] + ["kinship"] * bool(self.kinship)
+
+    @property
+    def results(self) -> list[Path]:
+        """All that it writes at the top of the output folder."""
+        return [*self.paths.results, self.paths.report, *map(self.paths.table, self.own_tables)]
 
     def effort(self, analysis: str) -> Effort:
         return BLOCK_ANALYSES[analysis].effort(self.options(analysis))

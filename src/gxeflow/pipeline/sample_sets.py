@@ -1,6 +1,6 @@
 """Forming each trait's sample set, and refusing the pairs of trait and exposure that cannot be analysed."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -19,9 +19,6 @@ from gxeflow.wording import counted
 FEWEST_SAMPLES = 10
 MOST_CATEGORIES = 20
 FOLLOWS_FROM_COVARIATES = "is redundant: it follows from the covariates, so remove those that copy it"
-
-
-BIOBANK_CODES = {-1, -3, -7, -10, -121, -818}  # do not know, prefer not to answer, and the like
 
 
 @dataclass(frozen=True)
@@ -211,22 +208,3 @@ def _coding(role: str, name: str, variable: Variable) -> list[str]:
     if variable.levels is None:
         return [f"{role} {name!r} is binary: {variable.values.max():g} against {variable.values.min():g}"]
     return [f"{role} {name!r} is binary: {variable.levels[1]!r} is coded 1 and {variable.levels[0]!r} is coded 0"]
-
-
-def doubtful_codings(population: Population, traits: Collection[str]) -> Iterator[str]:
-    """Warnings of columns that are read as numbers, but look like another program's codes."""
-    for name, column in population.columns.items():
-        # The lowest value rules out most columns, without a sort.
-        if column.levels is not None or np.fmin.reduce(column.values, initial=np.nan) not in {0, *BIOBANK_CODES}:
-            continue
-        values, place = np.unique(column.values[~np.isnan(column.values)]), f"{population.files[name]}: column {name!r}"
-        if name in traits and np.array_equal(values, [0, 1, 2]):
-            yield (
-                f"{place}: has only 0, 1 and 2, and is analysed as a quantitative trait; if this is PLINK's coding "
-                "of controls and cases, in which 0 is missing, write those as NA"
-            )
-        negative = values[values < 0].tolist()
-        is_contrast = np.isin(values, [-1, 0, 1]).all()
-        if 0 < len(negative) < len(values) and set(negative) <= BIOBANK_CODES and not is_contrast:
-            codes = " and ".join(f"{code:g}" for code in negative)
-            yield f"{place}: is negative only at {codes}, which is read as a value; in UK Biobank it would be a code"

@@ -12,6 +12,7 @@ from gxeflow.analyses import BLOCK_ANALYSES
 from gxeflow.arrays import filled_in_turn, length, round_up, spans
 from gxeflow.files.records import Fields, read_record, renamed, stored_as
 from gxeflow.genotypes.blocks import Block, Split, block_size_of, count_blocks, even_runs
+from gxeflow.genotypes.variants import HUMAN
 from gxeflow.linalg.memory import GB, SUMMED_BYTES_PER_VALUE, SUMMED_HOST_BYTES, SUMMED_SHARE, Problem, gpus_needed
 from gxeflow.pipeline.paths import key_of
 from gxeflow.pipeline.plan import Plan, widest_encoding
@@ -21,6 +22,7 @@ from gxeflow.pipeline.rules import CUT_BLOCKS
 # of its work comes after A, so a stored A saves little; and blocks of its own choosing can be very many.
 MODEST_BYTES, MODEST_BYTES_WITH_SAMPLES, MODEST_JOBS = 50 * GB, 1 * GB, 300
 USUAL_BLOCKS_PER_JOB = 16
+MOST_CHROMOSOMES, CONTIGS_FOR_A_BLOCK = 100, 250
 VARIANTS_FOR_A_CPU_JOB = 100_000
 USUAL_CHUNK_SIZE = 250_000
 MOST_VARIANTS_FOR_A_CARD = 2_500_000  # a job holds the places of all its variants
@@ -49,6 +51,7 @@ class BlockList:
     notes: list[str] = field(default_factory=list)
     border_warning: str | None = None
     warnings: list[str] = field(default_factory=list)
+    autosomes: int = HUMAN
 
 
 class Part(NamedTuple):
@@ -115,9 +118,8 @@ class Schedule:
             read_record(paths[key], BlockList) if key in paths else BlockList({}, {})
             for key in (plan.blocking, plan.scan_blocking)
         )
-        return replace(
-            main, scan_blocks=own.scan_blocks, notes=main.notes + own.notes, warnings=main.warnings + own.warnings
-        )
+        remarks = main.notes + own.notes, main.border_warning, main.warnings + own.warnings
+        return BlockList(main.blocks, own.scan_blocks, *remarks, (own if own.scan_blocks else main).autosomes)
 
     @property
     def blocks(self) -> dict[str, Block]:
@@ -193,11 +195,19 @@ class Schedule:
             found[model.analysis] = before[0] + stored, before[1] + math.ceil(blocks) * (1 + 2 * len(batches))
         return found
 
+    @cached_property
+    def is_fragmented(self) -> bool:
+        """Whether most blocks are only the few variants of a contig, and so not worth jobs of their own."""
+        needed = self.plan.n_variants / block_size_of(self.plan.config)
+        return self.has_blocks and len(self.blocks) > MOST_CHROMOSOMES + 2 * needed
+
     def is_fused(self, analysis: str) -> bool:
         analysis = BLOCK_ANALYSES[analysis].models_of or analysis
         config, (stored, jobs) = self.plan.config, self.staging[analysis]
         if config["gram_on"] != "auto":
             return config["gram_on"] == "gpu"
+        if self.is_fragmented:
+            return True
         if self.plan.effort(analysis).keeps_samples or BLOCK_ANALYSES[analysis].table:
             return stored > MODEST_BYTES_WITH_SAMPLES or (jobs > MODEST_JOBS and not config["block_size"])
         return stored > MODEST_BYTES
@@ -237,6 +247,10 @@ class Schedule:
         elif not most:
             for_cpu = max(1, VARIANTS_FOR_A_CPU_JOB // max(block.n_variants for block in self.blocks.values()))
             most = USUAL_BLOCKS_PER_JOB if hardware.on_gpu else min(USUAL_BLOCKS_PER_JOB, for_cpu)
+        if self.is_fragmented and not (self.plan.config["blocks_per_job"] or hardware.local_cards):
+            size = block_size_of(self.plan.config)
+            shares = {key: max(block.n_variants / size, 1 / CONTIGS_FOR_A_BLOCK) for key, block in self.blocks.items()}
+            return filled_in_turn(shares, most)
         groups = groupby(keys, key=lambda key: by_chromosome and self.chromosome_of(key))
         jobs, room = list[list[str]](), 0
         for own in (list(group) for _, group in groups):

@@ -16,6 +16,7 @@ from gxeflow.arrays import Floats
 from gxeflow.errors import InputError
 from gxeflow.files.atomic import writing
 from gxeflow.files.formatting import Field, LogP, Texts, format_lines
+from gxeflow.genotypes.variants import HUMAN
 from gxeflow.pooling.folder import OutputFolder
 from gxeflow.pooling.matching import gem_levels
 from gxeflow.pooling.reading import batches, moved, numbers
@@ -98,7 +99,8 @@ def _write(scan: CohortScan, path: Path) -> Iterator[str]:
 def _columns(scan: CohortScan, rows: pa.RecordBatch, known: set[str]) -> dict[str, Field | pa.Array]:
     """In the order of GEM's `--output-style full`."""
     found: dict[str, Field | pa.Array] = {spelt: rows[name] for name, spelt in GEM_LABELS.items()}
-    found["CHR"] = pc.replace_substring_regex(rows["chromosome"], "^25$", "26")  # MT, as PLINK numbers it
+    if scan.autosomes <= HUMAN:
+        found["CHR"] = pc.replace_substring_regex(rows["chromosome"], "^25$", "26")  # MT, as PLINK numbers it
     found["POS"] = rows["base_pair_location"].cast(pa.int64(), safe=False).cast(pa.string())
     found |= {"N_Samples": numbers(rows, "n"), "AF": numbers(rows, "effect_allele_frequency")}
     for own, spelt in _strata(scan).items():

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from gxeflow.errors import InputError
+from gxeflow.genotypes.variants import HUMAN
 from gxeflow.pooling.reading import batches, moved, numbers
 from gxeflow.pooling.scans import CohortScan, scans_in
 from gxeflow.wording import counted, significant
@@ -54,7 +55,7 @@ class Pool:
         return float(mean), float(np.sqrt(((sizes - 1) @ sds**2 + sizes @ (means - mean) ** 2) / (sizes.sum() - 1)))
 
 
-def find_pools(paths: Sequence[Path], notes: list[str], *, same_units: bool) -> list[Pool]:
+def find_pools(paths: Sequence[Path], notes: list[str], *, same_units: bool, autosomes: int | None) -> list[Pool]:
     """Those that two cohorts or more have. `notes` gets the others."""
     if len(paths) < 2:
         raise InputError("pooling needs the results of two cohorts or more")
@@ -64,6 +65,8 @@ def find_pools(paths: Sequence[Path], notes: list[str], *, same_units: bool) -> 
     shared = os.path.commonpath([os.path.abspath(path.parent) for path in paths])  # noqa: PTH100, which keeps links
     names = (os.path.relpath(path, shared) for path in paths)
     scans = [replace(scan, cohort=name) for own, name in zip(found_in, names, strict=True) for scan in own]
+    autosomes = autosomes or max(scan.autosomes for scan in scans)
+    scans = [replace(scan, autosomes=autosomes) if scan.is_gem else scan for scan in scans]
     found: dict[tuple[str, str], list[CohortScan]] = {}
     for scan in scans:
         found.setdefault((_trait_of(scan, scans), scan.exposure.casefold()), []).append(scan)
@@ -138,6 +141,8 @@ def _objections(one: CohortScan, other: CohortScan, same_units: bool) -> Iterato
         yield "their files are the same"
     if one.assembly and other.assembly and _assembly(one.assembly) != _assembly(other.assembly):
         yield f"their assemblies differ, {one.assembly} and {other.assembly}; lift one over"
+    if (one.autosomes > HUMAN) != (other.autosomes > HUMAN):
+        yield "only one takes chromosomes 23 to 25 for X, Y and MT; set `autosomes` alike"
     if {one.is_binary, other.is_binary} == {True, False}:
         yield "the trait is binary in one, and quantitative in the other"
     if one.details.get("scale", "raw") != other.details.get("scale", "raw") and not has_gem:

@@ -49,7 +49,7 @@ class _Stretch(NamedTuple):
 
     labels: Labels
     tested: Tested
-    complete: bool
+    order: Integers
     lines: tuple[bytes, bytes]
     counts: NDArray[Any]
     reasons: Counter[str]
@@ -69,7 +69,7 @@ class PooledScan:
         contrast = self.pool.first.contrast
         self.contrast = contrast and f"{contrast} vs {(self.pool.first.levels or [''])[0]}"
         self.findings, self.replication = Findings([None], self.options["lead_p"]), Replication(self.pool, self.options)
-        self.complete, self.counts = True, np.zeros((len(self.pool.scans), 6))
+        self.conformity, self.counts = gwas_ssf.Conformity(), np.zeros((len(self.pool.scans), 6))
         self._hits: dict[Place, list[dict[str, Any]]] = {}
 
     def write(self, tested_path: Path, set_aside_path: Path) -> list[dict[str, Any]]:
@@ -110,7 +110,8 @@ class PooledScan:
     def _add(self, run: int, stretch: _Stretch) -> None:
         self.findings.add(stretch.labels, stretch.tested)
         self.findings.withheld += stretch.reasons
-        self.complete, self.counts = self.complete and stretch.complete, self.counts + stretch.counts
+        self.conformity.add(stretch.order)
+        self.counts += stretch.counts
         self._hits |= {Place(run, row): effects for row, effects in stretch.hits.items()}
         self.replication.add(stretch.own_hits)
         labels = {name: stretch.labels[name] for name in ("id", "position")}
@@ -151,7 +152,7 @@ class PooledScan:
         info = weighted_mean(numbers(table, "info")[rows], used.n, starts)[0]
         tested, texts = (
             Tested(results, info, pooled.n, np.add.reduceat(n_cases, starts)),
-            gwas_ssf.VariantTexts.of(labels),
+            gwas_ssf.VariantTexts.of(labels, pool.first.autosomes),
         )
 
         signs = np.full((len(starts), len(cohorts)), ord("?"), np.uint8)
@@ -182,7 +183,7 @@ class PooledScan:
         counts += [np.bincount(cohort[rows], own, len(cohorts)) for own in flags]
         reasons = Counter({text: int((aligned.set_aside == reason).sum()) for reason, text in REASONS.items()})
         own_hits = list(self.replication.find(chromosome, table, cohort, effects, aligned, used))
-        return _Stretch(labels, tested, texts.complete, lines, np.array(counts).T, reasons, hits, own_hits)
+        return _Stretch(labels, tested, texts.order, lines, np.array(counts).T, reasons, hits, own_hits)
 
     def _effect(
         self, cohort: int, beta: float, se: float, n: float, n_cases: float, frequency: float
@@ -198,7 +199,7 @@ class PooledScan:
         if not len(rows := np.flatnonzero(aligned.set_aside != SetAside.NO)):
             return b""
         texts, names = (
-            gwas_ssf.VariantTexts.of(_labels(table, rows, chromosome)),
+            gwas_ssf.VariantTexts.of(_labels(table, rows, chromosome), self.pool.first.autosomes),
             [gwas_ssf.as_field(scan.cohort) for scan in self.pool.scans],
         )
         notes = Texts.of([REASONS[reason] for reason in aligned.set_aside[rows].tolist()])

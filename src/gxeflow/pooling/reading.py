@@ -9,12 +9,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pyarrow import csv
 
-from gxeflow.analyses.scan.gwas_ssf import CHROMOSOME_NUMBERS
+from gxeflow.analyses.scan.gwas_ssf import published_chromosome
 from gxeflow.arrays import Floats, Integers
 from gxeflow.errors import InputError
 from gxeflow.files.formatting import MISSING
 from gxeflow.files.opening import open_stream
-from gxeflow.genotypes.variants import normalise_chromosome
+from gxeflow.genotypes.variants import HUMAN, evident_autosomes, normalise_chromosome, with_letter
 from gxeflow.pooling.scans import TEXTS, CohortScan
 
 BYTES_AT_ONCE = 1 << 24
@@ -76,8 +76,11 @@ def chromosomes(scan: CohortScan, rows: pa.RecordBatch) -> tuple[Integers, list[
     """Like `coded`, with the names of GWAS-SSF. GEM keeps those of its input, where MT may be 26."""
     codes, names = coded(rows["chromosome"])
     plain = (name.removesuffix(".0") for name in names)  # as pandas saves a column of numbers with gaps
-    normal = (normalise_chromosome(name) if scan.is_gem else name for name in plain)
-    return codes, [CHROMOSOME_NUMBERS.get(name, name) for name in normal]
+    normal = [normalise_chromosome(name) if scan.is_gem else name for name in plain]
+    if scan.is_gem and scan.autosomes == HUMAN and (highest := evident_autosomes(normal)):
+        raise InputError(f"has a chromosome {highest}, so it is not of humans; give `--autosomes`", file=scan.path)
+    lettered = (with_letter(name, scan.autosomes) if scan.is_gem else name for name in normal)
+    return codes, [published_chromosome(name, scan.autosomes) for name in lettered]
 
 
 def moved(

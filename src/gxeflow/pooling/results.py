@@ -11,13 +11,16 @@ import numpy as np
 import pandas as pd
 
 from gxeflow.analyses.scan.findings import INFLATION_COLUMNS, LEAD_COLUMNS
+from gxeflow.analyses.scan.gwas_ssf import published_chromosome
+from gxeflow.analyses.scan.metadata import write_metadata
 from gxeflow.config import validate_config
 from gxeflow.errors import InputError
 from gxeflow.files.atomic import writing
 from gxeflow.files.tsv import write_tsv
 from gxeflow.genotypes.genes import NO_GENES, Genes
+from gxeflow.genotypes.variants import with_letter
 from gxeflow.jobs.report import read_tables, write_report
-from gxeflow.jobs.scan_table import file_suffix, write_metadata
+from gxeflow.jobs.scan_table import file_suffix
 from gxeflow.jobs.summarize import library_versions
 from gxeflow.pipeline import results
 from gxeflow.pipeline.paths import Paths, key_of
@@ -63,6 +66,7 @@ def meta(
     genes: str | PathLike[str] | None = None,
     same_strand: bool = False,
     same_units: bool = False,
+    autosomes: int | None = None,
 ) -> MetaResult:
     """Pool the scans that the cohorts share, by trait and exposure, with fixed effects.
 
@@ -74,6 +78,7 @@ def meta(
         genes: A GTF, GFF or BED file, to name the genes near the leads.
         same_strand: Whether all are known to be on one strand, so that no A/T or C/G variant is in doubt.
         same_units: Whether to pool an exposure whose mean or deviation suggests other units.
+        autosomes: Those of the species, for GEM's files. By default, those of the other cohorts, or 22.
 
     Raises:
         InputError: A file is faulty, or the cohorts cannot be pooled. The output folder is then as it was.
@@ -92,8 +97,10 @@ def meta(
     )
     known, pools = (
         Genes.read(Path(genes).expanduser()) if genes else NO_GENES,
-        find_pools(paths, unshared, same_units=same_units),
+        find_pools(paths, unshared, same_units=same_units, autosomes=autosomes),
     )
+    species = pools[0].first.autosomes
+    known = known.renamed(lambda name: published_chromosome(with_letter(name, species), species))
     options = config["scan"] | {"same_strand": same_strand}
     tables: results.Tables = {name: [] for name in COLUMNS}
     tables["notes"] += [{"note": note, "level": "note"} for note in unshared]
@@ -153,7 +160,7 @@ def _pool(
     with tempfile.TemporaryDirectory(dir=paths.output) as scratch:
         pooled = PooledScan(pool, options, Path(scratch))
         leads = pooled.write(tested, set_aside)
-    write_metadata(tested, tested.name, _metadata(pool), Path(f"{tested}-meta.yaml"), complete=pooled.complete)
+    write_metadata(tested, tested.name, _metadata(pool), Path(f"{tested}-meta.yaml"), pooled.conformity)
     which = {"analysis": "scan", "trait": pool.trait, "exposure": pool.first.exposure, "contrast": pooled.contrast}
     inflation = list(pooled.findings.inflation())
     tables["lead_variants"] += [lead | which | genes.nearest(lead) for lead in leads]
@@ -197,6 +204,7 @@ def _metadata(pool: Pool) -> dict[str, Any]:
             "model": "fixed-effect meta-analysis",
             "errors": "robust" if all(scan.errors == "robust" for scan in scans) else "model",
             "scale": first.details.get("scale", "raw"),
+            "autosomes": first.autosomes,
             "cohorts": [scan.cohort for scan in scans],
             **({} if pool.has_main_effect else {"main_effect": None, "covariance": None}),
         },

@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from gxeflow.analyses.scan.metadata import read_metadata
 from gxeflow.errors import InputError
-from gxeflow.files.opening import open_stream, reading
+from gxeflow.files.opening import open_stream
 from gxeflow.files.records import refuse_newer
 from gxeflow.files.text.lines import decode
+from gxeflow.genotypes.variants import HUMAN
 
 METADATA_SUFFIX, GEM_SUFFIX = "-meta.yaml", ".gem.tsv"
 MOST_TITLE_LINES, LONGEST_HEADER = 20, 1 << 20
@@ -65,6 +67,7 @@ class CohortScan:
     is_binary: bool | None = None
     assembly: str | None = None
     details: Mapping[str, Any] = field(default_factory=dict)
+    autosomes: int = HUMAN
 
     @property
     def has_main_effect(self) -> bool:
@@ -107,8 +110,7 @@ def scans_in(path: Path) -> list[CohortScan]:
 def _of_gxeflow(described: Path, cohort: str) -> CohortScan:
     path = described.with_name(described.name.removesuffix(METADATA_SUFFIX))
     try:
-        with reading(described):
-            about = yaml.safe_load(described.read_bytes())
+        about = read_metadata(described)
         own, samples = about["interaction"], about["samples"][0]
         refuse_newer(described, own["format_version"])
         levels, centre = list(map(str, own["exposure_levels"])), float(own["exposure_centre"])
@@ -116,9 +118,10 @@ def _of_gxeflow(described: Path, cohort: str) -> CohortScan:
         stated = str(about["trait_description"][0]), str(own["exposure"]), str(own["errors"]), False, contrast, levels
         exposure = centre, centre, float(own["exposure_sd"])
         sizes = int(samples["sample_size"]), samples.get("case_count"), bool(samples["case_control_study"])
+        autosomes = int(own.get("autosomes", HUMAN))
     except InputError:
         raise
-    except (yaml.YAMLError, KeyError, IndexError, TypeError, ValueError) as error:
+    except (yaml.YAMLError, AttributeError, KeyError, IndexError, TypeError, ValueError) as error:
         cause = f"is not a scan's metadata as gxeflow writes it ({type(error).__name__}: {str(error).splitlines()[0]})"
         raise InputError(cause, file=described) from error
     header = read_header(path, "beta")
@@ -129,7 +132,7 @@ def _of_gxeflow(described: Path, cohort: str) -> CohortScan:
     is_movable = contrast is None and own.get("main_effect") is not None
     columns = {name: name for name in header.names if is_movable or name not in OF_MAIN_EFFECT}
     assembly = None if about.get("genome_assembly") in (None, "NR") else str(about["genome_assembly"])
-    return CohortScan(cohort, path, header, columns, *stated, *exposure, *sizes, assembly, own)
+    return CohortScan(cohort, path, header, columns, *stated, *exposure, *sizes, assembly, own, autosomes)
 
 
 def _of_gem(path: Path) -> Iterator[CohortScan]:

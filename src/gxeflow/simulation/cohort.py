@@ -28,7 +28,10 @@ BED_MISSING = 1
 SEGMENT = 800  # variants with a random stream of their own, so that the number of cores does not change the result
 SMALLEST_SHARED_WORK = 5e8
 MOST_CAUSAL = 2000
+HIT_PLACE = 209  # on the first chromosome, within the enriched annotation
 ANNOTATIONS = {"enriched": "enriched.bed", "ordinary": "ordinary.txt"}
+TRUTH_HEADER = "trait\texposure\tcomponent\tvalue\n"
+KINSHIP_TABLE = "relatives.kin0"
 SPACING, STRETCH = 2500, 20  # base pairs between variants, and the variants in a region of an annotation
 
 
@@ -53,18 +56,19 @@ def write_cohort(folder: Path, settings: Settings) -> Path:
     sizes = [len(part) for part in np.array_split(np.arange(settings.variants), settings.chromosomes) if len(part)]
     beds = [folder / f"chr{number}.bed" for number in range(1, len(sizes) + 1)]
     config_path, table, truth_path = (folder / name for name in ("config.yaml", "traits.tsv", "truth.tsv"))
-    for path in (
-        config_path,
-        table,
-        *beds,
-        *[folder / name for name in ANNOTATIONS.values()] * (scenario.enrichment != 1),
-    ):
-        if path.exists() and not truth_path.exists():
-            raise InputError("exists and is not from a simulation; choose another folder", file=path)
+    files = [config_path, table, *(bed.with_suffix(suffix) for bed in beds for suffix in (".bed", ".bim", ".fam"))]
+    files += [folder / name for name in ANNOTATIONS.values()] * (scenario.enrichment != 1)
+    files += [folder / KINSHIP_TABLE] * bool(scenario.related)
+    is_simulation = truth_path.is_file() and truth_path.read_bytes()[: len(TRUTH_HEADER)] in (
+        b"",
+        TRUTH_HEADER.encode(),
+    )
+    for path in (path for path in (*files, truth_path) if path.exists() and not is_simulation):
+        raise InputError("exists and is not from a simulation; choose another folder", file=path)
     write_text(truth_path, "")
 
     ids = [f"S{number:07d}" for number in range(1, n + 1)]
-    scores = np.zeros((2, settings.traits, n))
+    scores, hit = np.zeros((2, settings.traits, n)), None
     progress = Progress(log, "Simulating", "variants", settings.variants)
     effects = np.random.default_rng([settings.seed, 0, 1])
     with _workers(settings) as pool:
@@ -81,6 +85,11 @@ def write_cohort(folder: Path, settings: Settings) -> Path:
                     sizes_of_gxe = np.where(is_enriched(places), np.sqrt(scenario.enrichment), 1)
                     _add_effects(scores, list(causal.values()), sizes_of_gxe, effects)
                     progress.advance(length(segment))
+                    if hit is None and causal:
+                        hit = causal[min(causal, key=lambda place: abs(place - HIT_PLACE))].astype(float)
+    if scenario.hit and hit is not None:
+        others = np.array(list(map(standardise, scores[1])))
+        scores[1] = np.sqrt(1 - scenario.hit) * others + np.sqrt(scenario.hit) * standardise(hit)
 
     found = simulate_phenotypes(np.random.default_rng([settings.seed, 0]), scores, scenario)
     columns = found.traits | found.others
@@ -88,7 +97,7 @@ def write_cohort(folder: Path, settings: Settings) -> Path:
     rows = (pattern % (name, *row.tolist()) for name, row in zip(ids, np.array(list(columns.values())).T, strict=True))
     write_text(table, "\t".join(["IID", *columns]) + "\n" + "".join(rows).replace("\tnan", "\tNA"))
     lines = (f"{trait}\texposure\t{name}\t{share}\n" for trait, of in found.truth.items() for name, share in of.items())
-    write_text(truth_path, "trait\texposure\tcomponent\tvalue\n" + "".join(lines))
+    write_text(truth_path, TRUTH_HEADER + "".join(lines))
     informative = n * (EXPOSED_SHARE if scenario.exposure == "rare" else 0.25) / scenario.populations
     config = {
         "genotypes": list(map(str, beds)),
@@ -104,6 +113,10 @@ def write_cohort(folder: Path, settings: Settings) -> Path:
         config["ancestry"] = {"components": scenario.populations - 1, "clusters": scenario.populations}
     if scenario.enrichment != 1:
         config |= {"analyses": ["robust", "partition", "scan"], "annotations": _write_annotations(folder, sizes)}
+    if scenario.related:
+        pairs = (f"{ids[parent]}\t{ids[parent + 1]}\t0.25\n" for parent in range(0, 2 * count_pairs(n, scenario), 2))
+        write_text(folder / KINSHIP_TABLE, "IID1\tIID2\tKINSHIP\n" + "".join(pairs))
+        config["samples"] = {"kinship": str(folder / KINSHIP_TABLE), "relatives": "keep"}
     if scenario.proxy:
         config |= {"exposures": ["exposure", "proxy"], "analyses": ["robust", "joint", "scan"]}
         config["scan"] = {"adjust_exposures": True}
@@ -129,8 +142,9 @@ def _write_segment(bed: Path, settings: Settings, chromosome: int, segment: slic
     codes = np.zeros(4 * row_bytes, np.uint8)
     with bed.open("r+b") as file:
         file.seek(len(BED_MAGIC) + segment.start * row_bytes)
-        populations = populations_of(n, SCENARIOS[settings.scenario])
-        for place, counts in enumerate(mosaic_counts(rng, populations, length(segment))):
+        scenario = SCENARIOS[settings.scenario]
+        populations, n_pairs = populations_of(n, scenario), count_pairs(n, scenario)
+        for place, counts in enumerate(mosaic_counts(rng, populations, length(segment), n_pairs)):
             if not row or rng.random() >= settings.redundant:
                 codes[:n] = 3 - counts - (counts >> 1)  # PLINK's codes for 0, 1 and 2 copies are 3, 2 and 0
                 codes[some_of(rng, n, settings.missing)] = BED_MISSING
@@ -155,9 +169,12 @@ def _add_effects(
 
 
 def mosaic_counts(
-    rng: np.random.Generator, population: NDArray[np.int64], n_variants: int
+    rng: np.random.Generator, population: NDArray[np.int64], n_variants: int, n_pairs: int = 0
 ) -> Iterator[NDArray[np.uint8]]:
-    """Yield each variant's allele counts. Populations, numbered from 0, share the founders out among them."""
+    """Yield each variant's allele counts. Populations, numbered from 0, share the founders out among them.
+
+    The first samples are in pairs that have one haplotype in common.
+    """
     n_samples, n_populations = len(population), int(population.max()) + 1
     n_haplotypes, own = 2 * n_samples, FOUNDERS // n_populations
     first, founders_population = np.tile(population * own, 2), np.arange(FOUNDERS) // own % n_populations
@@ -173,7 +190,12 @@ def mosaic_counts(
         copied[switching] = first[switching] + rng.integers(own, size=len(switching))
         alleles = carriers.view(np.uint8).take(copied)
         alleles[some_of(rng, n_haplotypes, MUTATION_RATE)] ^= 1
+        alleles[1 : 2 * n_pairs : 2] = alleles[: 2 * n_pairs : 2]
         yield alleles[:n_samples] + alleles[n_samples:]
+
+
+def count_pairs(n_samples: int, scenario: Scenario) -> int:
+    return int(n_samples * scenario.related / 2)
 
 
 def is_enriched(places: Integers) -> Flags:

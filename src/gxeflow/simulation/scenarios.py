@@ -12,7 +12,8 @@ class Scenario:
 
     `unobserved` is the share of each trait that is missing, and `fewest_variants` a multiple of the samples.
     `enrichment` is how much more of G×E's variance a variant has in the annotation `enriched` than one outside it.
-    `proxy` is the correlation of a second exposure, which does nothing, with the first.
+    `proxy` is the correlation of a second exposure, which does nothing, with the first. `related` is the share of the
+    samples in pairs of parent and child, and `hit` that of G×E which one variant has.
     """
 
     interaction: bool = True
@@ -23,6 +24,8 @@ class Scenario:
     fewest_variants: float = 0
     enrichment: float = 1
     proxy: float = 0
+    related: float = 0
+    hit: float = 0
 
 
 SCENARIOS = {
@@ -37,6 +40,7 @@ SCENARIOS = {
     "missing": Scenario(unobserved=0.3),
     "annotation": Scenario(enrichment=16),
     "proxy": Scenario(proxy=0.6),
+    "demo": Scenario(enrichment=16, related=0.3, hit=0.2),
 }
 
 

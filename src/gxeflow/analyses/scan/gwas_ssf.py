@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 
 from gxeflow.analyses.scan import NullDesign, NullFit, Stratum
 from gxeflow.analyses.scan.results import ScanResults, Withheld
-from gxeflow.arrays import Flags, Floats
+from gxeflow.arrays import Flags, Floats, Integers
 from gxeflow.files.formatting import MISSING, Field, LogP, Texts, format_lines
 from gxeflow.genotypes.blocks import Labels
+from gxeflow.genotypes.variants import HUMAN
 
 PLACE = ("chromosome", "base_pair_location", "effect_allele", "other_allele")
 MARGINAL = ("beta_marginal", "se_marginal", "p_marginal")
@@ -36,7 +37,6 @@ MODEL_COLUMNS = ("model_se_marginal", "model_se_g", "model_standard_error", "mod
 WITHHELD_COLUMNS = ("id", "note", *MARGINAL, *PLACE, "effect_allele_frequency", "n", *LAST_COLUMNS)
 
 CHROMOSOME_NUMBERS = {"X": "23", "XY": "23", "PAR1": "23", "PAR2": "23", "Y": "24", "MT": "25"}
-VALID_CHROMOSOMES = set(map(str, range(1, 26)))
 REASONS = {
     Withheld.CONSTANT: "constant in the sample set, or given the covariates",
     Withheld.MISSING: "more missing calls in the sample set than qc.missing",
@@ -108,40 +108,83 @@ class ScanColumns:
         return errors * self.has_sandwich + list(chain(*zip(results.n_in.T, results.frequency_in.T, strict=True)))
 
 
+def published_chromosome(name: str, autosomes: int) -> str:
+    """The standard's numbers for X, Y and MT, unless the species has autosomes of those numbers."""
+    return CHROMOSOME_NUMBERS.get(name, name) if autosomes <= HUMAN else name
+
+
 @dataclass(frozen=True)
 class VariantTexts:
-    """The fields that describe a run of variants, and whether they are all that GWAS-SSF asks for."""
+    """The fields that describe a run of variants.
+
+    `order` rises with the chromosome and then the position, and is 0 for a variant that GWAS-SSF does not allow.
+    """
 
     ids: Texts
     places: Texts
     names: Texts
-    complete: bool
+    order: Integers
 
     def take(self, chosen: Flags) -> "VariantTexts":
-        return VariantTexts(self.ids.take(chosen), self.places.take(chosen), self.names.take(chosen), self.complete)
+        return VariantTexts(
+            self.ids.take(chosen), self.places.take(chosen), self.names.take(chosen), self.order[chosen]
+        )
 
     @classmethod
-    def of(cls, labels: Labels) -> "VariantTexts":
+    def of(cls, labels: Labels, autosomes: int = HUMAN) -> "VariantTexts":
         ids = labels["id"].tolist()
         chromosome, position, effect, other = (
             [as_field(str(value)) for value in labels[name].tolist()] if name in labels else [MISSING] * len(ids)
             for name in ("chromosome", "position", "counted_allele", "other_allele")
         )
-        chromosome = [CHROMOSOME_NUMBERS.get(name, name) for name in chromosome]
+        spelt = {name: published_chromosome(name, autosomes) for name in set(chromosome)}
+        chromosome = list(map(spelt.__getitem__, chromosome))
         effect, other = (
             [MISSING if allele in ("0", ".") else allele for allele in column] for column in (effect, other)
         )
-        complete = all(MISSING not in column for column in (position, effect, other))
         ids, places = (
             list(map(as_field, ids)),
             list(map("\t".join, zip(chromosome, position, effect, other, strict=True))),
         )
-        standard = map("_".join, zip(chromosome, position, other, effect, strict=True))
+        first, second = other, effect
+        if "reference_allele" in labels:
+            is_reference = np.strings.upper(effect) == labels["reference_allele"]
+            first, second = (np.where(is_reference, *pair).tolist() for pair in ((effect, other), (other, effect)))
+        standard = map("_".join, zip(chromosome, position, first, second, strict=True))
         names = [
             f"{own if _RSID.fullmatch(own) else MISSING}\t{name if _VARIANT_ID.fullmatch(name) else MISSING}\t{own}"
             for own, name in zip(ids, standard, strict=True)
         ]
-        return cls(Texts.of(ids), Texts.of(places), Texts.of(names), complete and set(chromosome) <= VALID_CHROMOSOMES)
+        number_of = {str(number): number for number in range(1, 26 if autosomes <= HUMAN else HUMAN + 1)}
+        numbers, at = np.array([number_of.get(name, 0) for name in chromosome], np.int64), labels.get("position", 0)
+        are_bases = np.array([not (one + two).strip("ACGTacgt") for one, two in zip(effect, other, strict=True)], bool)
+        order = np.where((numbers > 0) & (at > 0) & are_bases, (numbers << 54) + at, 0)
+        return cls(Texts.of(ids), Texts.of(places), Texts.of(names), order)
+
+
+@dataclass
+class Conformity:
+    """Whether a file's rows, as they are written, are what GWAS-SSF allows."""
+
+    n_invalid: int = 0
+    is_sorted: bool = True
+    _last: int = 0
+
+    def add(self, order: Integers) -> None:
+        valid = np.r_[self._last, order[order > 0]]
+        self.n_invalid += len(order) + 1 - len(valid)
+        self.is_sorted, self._last = self.is_sorted and bool((np.diff(valid) >= 0).all()), int(valid[-1])
+
+    def warnings(self) -> list[str]:
+        if self.n_invalid:
+            return [
+                "the scan's files are not valid GWAS-SSF, as some variants lack a position, alleles of A, C, G and "
+                "T, or a human chromosome; `variants` can give them, and `qc.drop` leaves variants out"
+            ]
+        unsorted = (
+            "the scan's files are not valid GWAS-SSF, as the variants are not in order of chromosome and position"
+        )
+        return [unsorted] * (not self.is_sorted)
 
 
 def header_line(columns: Sequence[str]) -> bytes:

@@ -38,12 +38,14 @@ from gxeflow.files.rdata.parser import (
     XdrStream,
     parse_file,
 )
+from gxeflow.files.text.words import number_as_text
 
 MAX_LOADED_LENGTH = 100_000_000
 _INTEGER_NA, _INTEGER64_NA = -(2**31), -(2**63)
 
 # Descriptors of temporary files, kept while this process lives. They have no names, so a kill leaves nothing.
 _COPIES: dict[tuple[Path, int, int], int] = {}
+_FROM_SPSS = "haven_labelled_spss"  # a class that declares its own missing values
 
 
 @contextmanager
@@ -98,6 +100,12 @@ class RFile:
         values = stored.astype(np.float64)
         # R's NA is a signalling NaN, which would raise warnings in later arithmetic.
         values[np.isnan(values) if vector.kind == REAL else stored == _INTEGER_NA] = np.nan
+        if vector.inherits(_FROM_SPSS):
+            if (codes := vector.attributes.get("na_values")) is not None:
+                values[np.isin(values, self.numbers(codes))] = np.nan
+            if (bounds := vector.attributes.get("na_range")) is not None and bounds.length == 2:
+                low, high = self.numbers(bounds)
+                values[(low <= values) & (values <= high)] = np.nan
         return values
 
     def texts(self, vector: RObject) -> list[str]:
@@ -106,10 +114,12 @@ class RFile:
         if vector.numbers_behind is not None:
             return self.texts(vector.numbers_behind)
         if vector.kind == STRING:
-            if vector.values is not None:
-                return list(vector.values)
-            self._stream.seek(vector.offset)
-            return [self._stream.string() for _ in range(vector.length)]
+            if vector.values is None:
+                self._stream.seek(vector.offset)
+            texts = [self._stream.string() for _ in range(vector.length)] if vector.values is None else vector.values
+            declared = vector.attributes.get("na_values") if vector.inherits(_FROM_SPSS) else None
+            missing = set(self.texts(declared)) if declared is not None else ()
+            return ["" if text in missing else text for text in texts]
         if vector.is_text:
             codes = np.nan_to_num(self.numbers(vector)).astype(np.int64)
             levels = ["", *self.texts(vector.attributes.get("levels", RObject(STRING, values=[])))]
@@ -121,7 +131,7 @@ class RFile:
         if vector.kind == REAL and vector.inherits("integer64"):
             whole = self._stored(vector, 0, vector.length).view(">i8").tolist()
             return ["" if number == _INTEGER64_NA else str(number) for number in whole]
-        return [_number_as_text(number) for number in self.numbers(vector).tolist()]
+        return [number_as_text(number) for number in self.numbers(vector).tolist()]
 
     def labels(self, names: RObject | None, length: int) -> list[str] | None:
         """The names of `length` rows or columns, if there are any."""
@@ -146,10 +156,6 @@ class RFile:
         if length > MAX_LOADED_LENGTH:
             cause = f"a vector has {length:,} entries; the limit is {MAX_LOADED_LENGTH:,}"
             raise InputError(cause, file=self._stream.path)
-
-
-def _number_as_text(number: float) -> str:
-    return "" if number != number else str(int(number)) if number.is_integer() else repr(number)
 
 
 # Choosing an object, and reading it as a matrix

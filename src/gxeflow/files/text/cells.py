@@ -7,6 +7,7 @@ takes three times as long (100,000 × 50), and `numpy.loadtxt` knows no missing 
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from gxeflow.files.text.lines import MAX_LINE_BYTES, decode, line_chunks
 from gxeflow.files.text.words import MISSING_AMONG_NUMBERS, clean, is_missing, to_number
 
 _BATCH_CELLS = 1 << 20
+FREE_TEXT_BYTES, MAX_LONG_TEXT_BYTES = 256, 1 << 28  # of each cell, and of what lies beyond that in all of them
 
 COMPILE_FROM_BYTES = 1 << 19  # below this, the interpreter finishes before Numba has loaded
 
@@ -94,13 +96,28 @@ def read_cells(layout: Layout, columns: Sequence[int] | NDArray[np.int64]) -> It
         raise InputError("a quotation mark is never closed", file=layout.path, place=f"line {line}")
 
 
+class TextBudget:
+    """Bounds the text that is kept of a file, which compression can make out of little."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._spent = path, 0
+
+    def texts(self, cells: Cells, where: Any) -> list[str]:
+        self._spent += int((cells.ends[where] - cells.starts[where] - FREE_TEXT_BYTES).clip(0).sum())
+        if self._spent > MAX_LONG_TEXT_BYTES:
+            raise InputError(
+                f"its long cells hold more text than the limit of {MAX_LONG_TEXT_BYTES:,} bytes", file=self._path
+            )
+        return cells.texts(where)
+
+
 def read_texts(layout: Layout, columns: Sequence[int]) -> tuple[list[list[str]], NDArray[np.int64]]:
     """The distinct `columns` as text, and the line of each row. Empty rows are passed over."""
     texts: list[list[str]] = [[] for _ in columns]
-    lines = [np.empty(0, dtype=np.int64)]
+    lines, budget = [np.empty(0, dtype=np.int64)], TextBudget(layout.path)
     for cells in read_cells(layout, columns):
         for slot, collected in enumerate(texts):
-            collected += cells.texts((~cells.is_empty, slot))
+            collected += budget.texts(cells, (~cells.is_empty, slot))
         lines.append(cells.lines[~cells.is_empty])
     return texts, np.concatenate(lines)
 

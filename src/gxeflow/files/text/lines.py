@@ -3,9 +3,10 @@
 import codecs
 import json
 import re
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain
+from itertools import accumulate, chain
 from pathlib import Path
 
 from gxeflow.errors import InputError
@@ -14,6 +15,8 @@ from gxeflow.files.text.workbook import is_workbook, sheet_as_text
 
 CHUNK_BYTES = 1 << 21
 MAX_LINE_BYTES = 1 << 28
+MOST_LINES, MOST_ROWS = 100_000_000, 10_000_000  # of any file, and of one with a line for each sample
+COUNTED_AFTER, SHORT_LINE = 500_000, 200
 
 # Windows-1252 differs from Latin-1 only here, and leaves five of these bytes undefined.
 _WINDOWS_LETTERS = {byte: bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(0x80, 0xA0)}
@@ -31,6 +34,7 @@ class Dialect:
     sheet: str | None = None
     decimal: str | None = None
     has_comments: bool = False
+    most_lines: int = MOST_LINES
 
 
 PLAIN = Dialect()
@@ -49,12 +53,27 @@ def decode(data: bytes) -> str:
 
 def line_chunks(path: Path, dialect: Dialect = PLAIN) -> Iterator[bytes]:
     """Runs of whole lines, each ending in a line feed, in bytes that `decode` reads."""
+    n_lines, n_bytes, is_counted = 0, 0, False
     for chunk in _whole_lines(path, dialect):
+        n_lines, n_bytes = n_lines + chunk.count(b"\n"), n_bytes + len(chunk)
+        # Short lines take little time to count, and much memory to hold. So the rest are counted before they are read.
+        if n_lines > dialect.most_lines or (not is_counted and n_lines > max(COUNTED_AFTER, n_bytes / SHORT_LINE)):
+            counts, is_counted = accumulate(part.count(b"\n") for part in _whole_lines(path, dialect)), True
+            if any(count > dialect.most_lines for count in counts):
+                raise InputError(f"has more lines than the limit of {dialect.most_lines:,}", file=path)
         yield re.sub(rb"#[^\n]*", b"", chunk) if dialect.has_comments and b"#" in chunk else chunk
 
 
 def numbered_lines(path: Path, dialect: Dialect = PLAIN) -> Iterator[tuple[int, bytes]]:
     return enumerate(chain.from_iterable(chunk.split(b"\n")[:-1] for chunk in line_chunks(path, dialect)), 1)
+
+
+def ends_within_a_line(path: Path) -> bool:
+    if is_workbook(path):
+        return False
+    with open_stream(path) as stream:
+        last = b"".join(deque(iter(lambda: stream.read(CHUNK_BYTES), b""), maxlen=2))
+    return not last.rstrip(b"\0\x1a").endswith((b"\n", b"\r"))
 
 
 def _whole_lines(path: Path, dialect: Dialect) -> Iterator[bytes]:

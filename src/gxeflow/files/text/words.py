@@ -2,8 +2,11 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from string import ascii_lowercase
 
-MISSING_CODES = frozenset(["", ".", "na", "n/a", "nan", "-nan", "null", "#n/a", "#na", "<na>", "\\n"])
+SPREADSHEET_ERRORS = frozenset(["#div/0!", "#value!", "#ref!", "#name?", "#num!", "#spill!", "#calc!"])
+MISSING_CODES = frozenset(["", ".", "na", "n/a", "nan", "-nan", "null", "#n/a", "#na", "<na>", "\\n", "#null!"])
+MISSING_CODES |= {f".{letter}" for letter in f"{ascii_lowercase}_"}  # Stata's and SAS's
 # These can be categories, so they mean missing only among numbers.
 MISSING_AMONG_NUMBERS = frozenset(["-", "--", "–", "—", "?", "none", "missing", "n.a."])
 
@@ -47,6 +50,11 @@ def to_number(text: str, mark: str = ".", *, grouped: bool = False) -> float | N
     if grouped and _GROUPED[mark].fullmatch(text):
         text = re.sub(rf"[^-+\d{mark}]", "", text)
     return float(text.replace(mark, ".")) if _NUMBER[mark].fullmatch(text) else None
+
+
+def number_as_text(number: float) -> str:
+    """As an ID or a label that a program has stored as a number."""
+    return "" if number != number else str(int(number)) if number.is_integer() else repr(number)
 
 
 def is_number(text: str) -> bool:

@@ -22,6 +22,7 @@ from gxeflow.files.text.words import id_columns
 MAX_UNPACKED_BYTES = 1 << 32
 MAX_ROWS = 1 << 20  # Excel's own
 MAX_CELLS = 100_000_000
+MAX_TEXT = 1 << 29  # characters. A few kilobytes can name one long text in every cell
 _EXAMINED_ROWS = 30
 
 
@@ -41,12 +42,14 @@ def sheet_as_text(path: Path, sheet: str | None, mark: str) -> bytes:
 def _sheet_as_text(path: Path, name: str | None, mark: str, version: object) -> bytes:
     with _open(path, formulas=True) as formulas, _open(path, formulas=False) as values:
         title = _chosen_sheet(values, name, path)
-        lines, width, n_cells = [], 0, 0
+        lines, width, n_cells, n_characters = [], 0, 0, 0
         results = enumerate(_rows(values[title]))  # parsed only as far as the last formula
         for number, row in enumerate(_rows(formulas[title])):
             if any(cell.data_type == "f" for cell in row):
                 row = _computed(row, next(found for index, found in results if index == number), path)
             cells = _filled([_text(cell, mark) for cell in row])
+            if (n_characters := n_characters + sum(map(len, cells))) > MAX_TEXT:
+                raise InputError(f"the sheet has more text than the limit of {MAX_TEXT:,} characters", file=path)
             lines.append(("\t".join(cells), len(cells)))
             width, n_cells = max(width, len(cells)), n_cells + len(row)
             if number >= MAX_ROWS or max(n_cells, width * len(lines) * bool(cells)) > MAX_CELLS:
@@ -93,7 +96,7 @@ def _chosen_sheet(workbook: Any, name: str | None, path: Path) -> str:
 
 
 def _top_rows(sheet: Any) -> list[list[str]]:
-    rows = ([text for cell in row if (text := _text(cell, "."))] for row in islice(_rows(sheet), MAX_ROWS))
+    rows = ([text[:100] for cell in row if (text := _text(cell, "."))] for row in islice(_rows(sheet), MAX_ROWS))
     return list(islice(filter(None, rows), _EXAMINED_ROWS))
 
 
@@ -129,5 +132,7 @@ def _text(cell: Any, mark: str) -> str:
         return str(int(value)).zfill(len(shown) if not shown.strip("0") else 0)
     if isinstance(value, datetime) and value.time() == time():
         value = value.date()
-    text = re.sub(r"\s*[\r\n]\s*", " ", str(value)).strip()
+    text = str(value).strip()
+    if "\n" in text or "\r" in text:
+        text = " ".join(filter(None, map(str.strip, re.split(r"[\r\n]", text))))
     return '"' + text.replace('"', '""') + '"' if '"' in text or "\t" in text else text

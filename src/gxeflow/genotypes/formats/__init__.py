@@ -7,7 +7,7 @@ also has `companions(path, sample_files)`, which finds them.
 
 import glob
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -15,7 +15,8 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from gxeflow.errors import InputError
-from gxeflow.files.opening import format_suffix, require_file
+from gxeflow.files.isolation import Result, isolated
+from gxeflow.files.opening import format_suffix, open_stream, require_file
 from gxeflow.genotypes.formats.source import Description, Source
 
 if TYPE_CHECKING:
@@ -25,9 +26,11 @@ __all__ = [
     "FORMATS",
     "Description",
     "companion_files",
+    "declared_autosomes",
     "describe",
     "find_files",
     "format_of",
+    "guarded",
     "open_in_place",
     "open_source",
     "refuse_empty",
@@ -42,6 +45,7 @@ class Format:
     suffixes: tuple[str, ...]
     beside: tuple[str, ...] = ()
     in_place: bool = False
+    may_crash: bool = False
 
     @property
     def reader(self) -> ModuleType:
@@ -50,10 +54,10 @@ class Format:
 
 FORMATS = (
     Format("bed", "PLINK 1's .bed", (".bed",), (".bim", ".fam")),
-    Format("pgen", "PLINK 2's .pgen", (".pgen",), (".pvar", ".psam"), in_place=True),
+    Format("pgen", "PLINK 2's .pgen", (".pgen",), (".pvar", ".psam"), in_place=True, may_crash=True),
     Format("bgen", "BGEN", (".bgen",), (".sample", ".bgi"), in_place=True),
-    Format("vcf", "VCF", (".vcf", ".bcf"), (".tbi", ".csi")),
-    Format("hdf5", "HDF5", (".h5", ".hdf5", ".hdf", ".he5")),
+    Format("vcf", "VCF", (".vcf", ".bcf"), (".tbi", ".csi"), may_crash=True),
+    Format("hdf5", "HDF5", (".h5", ".hdf5", ".hdf", ".he5"), may_crash=True),
     Format("rdata", "R data", (".rdata", ".rda", ".rds")),
 )
 
@@ -97,6 +101,20 @@ def companion_files(path: Path, sample_files: Sequence[Path] = ()) -> list[Path]
     require_file(path)
     known = format_of(path)
     return [path, *(known.reader.companions(path, sample_files) if known.beside else ())]
+
+
+def declared_autosomes(files: Iterable[Path]) -> int | None:
+    """PLINK 2 states them near the top of a .pvar, VCF or BCF of any species but ours."""
+    for path in (path for path in files if format_suffix(path) in (".pvar", ".vcf", ".bcf")):
+        with open_stream(path) as stream:
+            if found := re.search(rb"##chrSet=<[^>\n]*Ct=([1-9]\d{0,4})", stream.read(1 << 20)):
+                return int(found[1])
+    return None
+
+
+def guarded(path: Path, work: Callable[[], Result]) -> Result:
+    """Do some reading of a genotype file, apart from this process if a library of its format could crash it."""
+    return isolated(path, work) if format_of(path).may_crash else work()
 
 
 def open_in_place(path: Path, sample_files: Sequence[Path] = ()) -> "InPlace | None":

@@ -5,7 +5,7 @@ import os
 import sqlite3
 import struct
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -79,7 +79,15 @@ class Reader(InPlace):
         samples, first = self._samples(), next(self._walk(), None)
         near = None if samples else min(map(str, self.path.parent.glob("*.sample")), default=None)
         chromosome = normalise_chromosome(first.chromosome) if first else None
-        return Description(self.n_samples, self.n_sites, samples, None, None, True, chromosome, near)
+        return Description(
+            self.n_samples, self.n_sites, samples, None, None, True, chromosome, near, self._indexed_chromosomes()
+        )
+
+    def _indexed_chromosomes(self) -> list[str]:
+        if self.index:
+            with suppress(sqlite3.Error), _connected(self.index) as database:  # `sites` says what is wrong with it
+                return [normalise_chromosome(str(name)) for name in _chromosomes(database)]
+        return []
 
     def _samples(self) -> SampleIds | None:
         """A .sample file outranks the file's own IDs, which are often pasted together or made anonymous."""
@@ -151,8 +159,7 @@ class Reader(InPlace):
     def _indexed(self, index: Path, regions: Regions | None) -> Iterator[Site]:
         count = 0
         try:
-            with closing(sqlite3.connect(f"{index.absolute().as_uri()}?immutable=1", uri=True)) as database:
-                database.text_factory = decode
+            with _connected(index) as database:
                 self._check_index(database, index)
                 with self._open() as file:
                     for chromosome, position, name, *alleles, start, n_alleles, size in _rows(database, regions):
@@ -259,15 +266,24 @@ def _rows(database: sqlite3.Connection, regions: Regions | None) -> Iterator[Any
     if regions is None:
         yield from database.execute(f"SELECT {_INDEXED} FROM Variant ORDER BY file_start_position")
         return
-    # The table is sorted by chromosome and position, so each of these steps is one search.
-    (chromosome,) = database.execute("SELECT min(chromosome) FROM Variant").fetchone()
-    while chromosome is not None:
+    for chromosome in _chromosomes(database):
         for first, last in regions.on(chromosome):
             within = "chromosome = ? AND position BETWEEN ? AND ? ORDER BY file_start_position"
             yield from database.execute(f"SELECT {_INDEXED} FROM Variant WHERE {within}", (chromosome, first, last))
-        (chromosome,) = database.execute(
-            "SELECT min(chromosome) FROM Variant WHERE chromosome > ?", [chromosome]
-        ).fetchone()
+
+
+def _chromosomes(database: sqlite3.Connection) -> Iterator[str]:
+    """The table is sorted by chromosome and position, so each of these steps is one search."""
+    (name,) = database.execute("SELECT min(chromosome) FROM Variant").fetchone()
+    while name is not None:
+        yield name
+        (name,) = database.execute("SELECT min(chromosome) FROM Variant WHERE chromosome > ?", [name]).fetchone()
+
+
+def _connected(index: Path) -> closing[sqlite3.Connection]:
+    database = sqlite3.connect(f"{index.absolute().as_uri()}?immutable=1", uri=True)
+    database.text_factory = decode
+    return closing(database)
 
 
 def _bytes(file: BinaryIO, size: int) -> bytes:

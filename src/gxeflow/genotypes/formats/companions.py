@@ -5,7 +5,7 @@ import re
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from gxeflow.cohort.ids import SampleIds, checked_ids
 from gxeflow.errors import InputError
 from gxeflow.files.opening import reading
 from gxeflow.files.text.layout import are_column_types
-from gxeflow.files.text.lines import decode, line_chunks, numbered_lines
+from gxeflow.files.text.lines import MOST_ROWS, PLAIN, Dialect, decode, line_chunks, numbered_lines
 from gxeflow.files.text.words import plain_name
 from gxeflow.genotypes.formats.sites import Site
 from gxeflow.genotypes.variants import (
@@ -29,6 +29,7 @@ from gxeflow.genotypes.variants import (
 )
 
 _N_FIELDS = 6
+_OF_SAMPLES = Dialect(most_lines=MOST_ROWS)
 
 _SplitLines = Iterator[tuple[int, list[str]]]
 
@@ -41,7 +42,8 @@ def file_beside(path: Path, *suffixes: str) -> Path:
     raise InputError(f"needs {path.with_suffix(suffixes[0]).name} beside it, which is missing", file=path)
 
 
-# PLINK's .fam and .bim have six fields a line, parted by blanks.
+# PLINK's .fam and .bim have six fields a line, parted by blanks. As in PLINK 2, there may be more, or just five:
+# a .fam then lacks its phenotypes, and a .bim its centimorgans.
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ def _by_content(parse: Callable[[Path], SampleIds]) -> Callable[[Path], SampleId
 
 @_by_content
 def read_fam(path: Path) -> SampleIds:
-    parts = [(fields.column(1), fields.column(0), fields.lines) for fields in _six_fields(path)]
+    parts = [(fields.column(1), fields.column(0), fields.lines) for fields in _fields(path, _OF_SAMPLES)]
     iid, fid, lines = map(np.concatenate, zip(*parts, strict=True))
     return checked_ids(iid, fid, file=path, lines=lines)
 
@@ -79,14 +81,14 @@ def read_bim(path: Path) -> Variants:
             fields.column(4),
             fields.column(5),
         )
-        for fields in _six_fields(path)
+        for fields in _bim_fields(path)
     ]
     return Variants(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def count_bim_chromosomes(path: Path) -> dict[str, int]:
     counts: Counter[str] = Counter()
-    for fields in _six_fields(path):
+    for fields in _bim_fields(path):
         names = fields.column(0)
         counts.update({str(names[0]): len(names)} if (names == names[0]).all() else names.tolist())
     return count_by_chromosome(counts)
@@ -94,7 +96,7 @@ def count_bim_chromosomes(path: Path) -> dict[str, int]:
 
 @dataclass(frozen=True)
 class _Fields:
-    """`starts` and `ends` [lines, 6] point into `data`."""
+    """`starts` and `ends` [lines, fields] point into `data`."""
 
     data: bytes
     starts: NDArray[np.int64]
@@ -113,21 +115,40 @@ class _Fields:
         return characters.astype(np.uint32).view(f"U{width}").ravel()
 
 
-def _six_fields(path: Path) -> Iterator[_Fields]:
-    first_line, is_empty = 1, True
-    for chunk in line_chunks(path):
+def _fields(path: Path, dialect: Dialect = PLAIN) -> Iterator[_Fields]:
+    """Every line must have as many as most of the first do, or an ID with a space in it would pass."""
+    first_line, width = 1, 0
+    for chunk in line_chunks(path, dialect):
         characters = np.frombuffer(chunk, np.uint8)
         edges = np.flatnonzero(np.diff(characters > ord(" "), prepend=False))
         counts = np.diff(np.searchsorted(edges, np.flatnonzero(characters == ord("\n")), "right"), prepend=0) // 2
-        for row in np.flatnonzero((counts != _N_FIELDS) & (counts != 0))[:1]:
-            cause = f"has {counts[row]} fields, but a {path.suffix} file has {_N_FIELDS}"
-            raise InputError(cause, file=path, place=f"line {first_line + row}")
         if len(edges):
-            is_empty, spans = False, edges.reshape(-1, _N_FIELDS, 2)
+            usual = max(
+                Counter(counts[counts > 0][:100].tolist()).items(), key=lambda one: (one[1], one[0] == _N_FIELDS)
+            )
+            width = width or (usual[0] if usual[0] >= _N_FIELDS - 1 else _N_FIELDS)
+            for row in np.flatnonzero((counts != width) & (counts != 0))[:1]:
+                others = f"a {path.suffix} file has" if width == _N_FIELDS else "the other lines have"
+                raise InputError(
+                    f"has {counts[row]} fields, but {others} {width}", file=path, place=f"line {first_line + row}"
+                )
+            spans = edges.reshape(-1, width, 2)
             yield _Fields(chunk, spans[..., 0], spans[..., 1], first_line + np.flatnonzero(counts))
         first_line += len(counts)
-    if is_empty:
+    if not width:
         raise InputError("the file is empty", file=path)
+
+
+def _bim_fields(path: Path) -> Iterator[_Fields]:
+    for fields in _fields(path):
+        if (width := fields.starts.shape[1]) < _N_FIELDS:
+            usual = [0, 1, 2, 2, 3, 4]
+            fields = replace(fields, starts=fields.starts[:, usual], ends=fields.ends[:, usual])
+        for row, allele in enumerate(fields.column(4).tolist() if width != _N_FIELDS else ()):
+            if allele.isdecimal() and len(allele) > 1:
+                cause = f"has {width} fields, and the number {allele[:20]} where the first allele would be"
+                raise InputError(cause, file=path, place=f"line {fields.lines[row]}")
+        yield fields
 
 
 def _positions(fields: _Fields, path: Path) -> NDArray[np.int64]:
@@ -150,7 +171,7 @@ def _number(text: str) -> float:
 
 _PVAR_NAMES = ("#CHROM", "POS", "ID", "REF", "ALT")
 _BIM_COLUMNS = {5: [0, 2, 1, 4, 3], 6: [0, 3, 1, 5, 4]}  # by its width
-_POSITION = re.compile(r"\d{1,15}|\d(\.\d+)?e\+?0?\d", re.ASCII)
+_POSITION = re.compile(r"-?\d{1,15}|\d(\.\d+)?e\+?0?\d", re.ASCII)
 
 
 def read_pvar(path: Path) -> Iterator[Site]:
@@ -181,10 +202,13 @@ def read_psam(path: Path) -> SampleIds:
     """The header is the line that starts with #FID or #IID. Without one, the file is a .fam."""
     rows = _split_lines(path)
     for _, names in rows:
-        if names[0] == "#IID":
-            return _listed_ids(rows, len(names), 0, None, path)
-        if names[:2] in (["#FID", "IID"], ["#FID", "#IID"]):
-            return _listed_ids(rows, len(names), 1, 0, path)
+        if names[0] == "#IID" or names[:2] in (["#FID", "IID"], ["#FID", "#IID"]):
+            iid = int(names[0] == "#FID")
+            return _listed_ids(rows, len(names), iid, 0 if iid else None, path, has_sid=names[iid + 1 :][:1] == ["SID"])
+        if names[0].upper() in ("#FID", "#IID", "FID", "IID") and len(names) != _N_FIELDS:
+            raise InputError(
+                f"its header begins {' '.join(names[:2])!r}, and must begin '#FID IID' or '#IID'", file=path
+            )
         if not names[0].startswith("#"):
             break
     return read_fam(path)
@@ -204,19 +228,28 @@ def read_oxford_samples(path: Path) -> SampleIds:
 
 
 def _split_lines(path: Path) -> _SplitLines:
-    for line, text in numbered_lines(path):
+    for line, text in numbered_lines(path, _OF_SAMPLES):
         if cells := text.split():
             yield line, list(map(decode, cells))
 
 
-def _listed_ids(rows: _SplitLines, width: int, iid: int, fid: int | None, path: Path) -> SampleIds:
-    individuals, families, lines = [], [], []
+def _listed_ids(
+    rows: _SplitLines, width: int, iid: int, fid: int | None, path: Path, *, has_sid: bool = False
+) -> SampleIds:
+    individuals, families, sources, lines = [], [], [], []
     for line, cells in rows:
         if len(cells) != width:
             raise InputError(f"has {len(cells)} fields, but the header gives {width}", file=path, place=f"line {line}")
         individuals.append(cells[iid])
         families.append(cells[fid or 0])
+        sources.append(cells[iid + has_sid])
         lines.append(line)
     if not lines:
         raise InputError("has a header but no samples", file=path)
-    return checked_ids(individuals, None if fid is None else families, file=path, lines=np.array(lines))
+    return checked_ids(
+        individuals,
+        None if fid is None else families,
+        file=path,
+        lines=np.array(lines),
+        sid=sources if has_sid else None,
+    )

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from gxeflow.arrays import spans
 from gxeflow.errors import InputError
+from gxeflow.files.isolation import announce
 from gxeflow.files.jit import compiled
 from gxeflow.files.matrix import RUN_VALUES, check_declared_shape
 from gxeflow.files.opening import library, reading
@@ -95,6 +96,7 @@ class Reader(InPlace):
         return np.cumsum([0, *(max(2, len(site.alleles)) for site in read_pvar(self._pvar))], dtype=np.uintp)
 
     def _open(self) -> Any:
+        announce(self.path)
         offsets = self._allele_offsets if self.has_split_sites else None
         try:
             return self._pgenlib.PgenReader(os.fsencode(self.path), self.n_samples, allele_idx_offsets=offsets)

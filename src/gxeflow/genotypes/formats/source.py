@@ -1,7 +1,7 @@
 """What the reader of a genotype format provides, and the checks on values that hold for every format."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,8 @@ class Description:
     """What a file says of itself. `hard_calls` is None where only reading every value would tell.
 
     For a file that is read `in_place`, a plan takes only the header. `n_variants` then counts sites, and of the
-    chromosomes only the first is known. `unused_samples` is a .sample file near a BGEN that has no IDs.
+    chromosomes only the first is known, and any that its index names. `unused_samples` is a .sample file near a BGEN
+    that has no IDs.
     """
 
     n_samples: int
@@ -37,6 +38,11 @@ class Description:
     in_place: bool = False
     first_chromosome: str | None = None
     unused_samples: str | None = None
+    indexed_chromosomes: Sequence[str] = ()
+
+    @property
+    def known_chromosomes(self) -> list[str]:
+        return [*(self.chromosomes or ()), *filter(None, [self.first_chromosome]), *self.indexed_chromosomes]
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ A file with a .tbi or .csi index is read in place, by `vcf_indexed.py`.
 """
 
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from itertools import islice
@@ -18,15 +19,17 @@ from numpy.typing import NDArray
 
 from gxeflow.cohort.ids import SampleIds, checked_ids
 from gxeflow.errors import InputError
+from gxeflow.files.isolation import announce
 from gxeflow.files.opening import library, open_stream, reading
 from gxeflow.files.text.lines import decode, numbered_lines
 from gxeflow.genotypes.formats.sites import POLYPLOID, Site, Sites, expected_counts, in_runs
 from gxeflow.genotypes.formats.source import Description, Source
-from gxeflow.genotypes.variants import PARTLY_HAPLOID, normalise_chromosome
+from gxeflow.genotypes.variants import HUMAN, PARTLY_HAPLOID, normalise_chromosome, with_letter
 
 _BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
 
 _FIXED_FIELDS = 9
+_MALFORMED_CALL = re.compile(rb"\t(?!(?:\.|\d+)(?:[/|](?:\.|\d+))*(?:[\t:]|$))([^\t:]*)")
 _AS_COLONS = bytes.maketrans(b"\t,", b"::")
 
 DOSAGE_KEYS = ("DS", "HDS", "GP")
@@ -90,6 +93,7 @@ def _text_header(path: Path, keys: set[str]) -> tuple[list[str], Iterator[Site]]
 
 
 def _text_sites(path: Path, lines: Iterator[tuple[int, bytes]], names: list[str], seen: set[str]) -> Iterator[Site]:
+    contigs: set[str] = set()
     for number, line in lines:
         if not line.strip():
             if any(later.strip() for _, later in lines):
@@ -103,6 +107,11 @@ def _text_sites(path: Path, lines: Iterator[tuple[int, bytes]], names: list[str]
         chromosome, position, name, ref, alt, *_, keys = map(decode, fixed)
         if "GT" in keys.split(":")[1:]:  # htslib ends the process if a sample's fields stop short of it
             raise InputError("GT must come first in FORMAT", file=path, place=f"line {number}")
+        # cyvcf2 passes over a fault in the first record of a contig that the header omits, and then crashes.
+        if chromosome not in contigs and keys.startswith("GT") and (bad := _MALFORMED_CALL.search(b"\t" + calls)):
+            advice = "; VCF 4.4's leading / or | is not read" * (bad[1][:1] in (b"/", b"|"))
+            raise InputError(f"{decode(bad[1][:20])!r} is not a call{advice}", file=path, place=f"line {number}")
+        contigs.add(chromosome)
         if column := _first_empty_dosage(keys.split(":"), calls):
             cause = f"a dosage of sample {names[column]!r} is empty; VCF writes a missing value as a dot"
             raise InputError(cause, file=path, place=f"line {number}")
@@ -147,6 +156,7 @@ def site_of(record: Any) -> Site:
 
 def open_vcf(path: Path) -> Any:
     cyvcf2 = library("cyvcf2", extra="vcf", path=path)
+    announce(path)
     cyvcf2.cyvcf2.set_htslib_log_level(0)  # it warns of every contig and filter that the header omits
     try:
         return cyvcf2.VCF(str(path.absolute()))  # htslib takes a name with a scheme for an address
@@ -175,12 +185,16 @@ def _site_dosages(
         for number, record in enumerate(islice(records(reader, path), n_sites), 1):
             try:
                 yield record_dosages(record, samples.iid)
-                lacks_ploidy |= "GT" not in record.FORMAT and normalise_chromosome(record.CHROM) == "X"
+                lacks_ploidy |= "GT" not in record.FORMAT and _as_human(record.CHROM) == "X"
             except InputError as error:
                 place = f"record {number} ({record.CHROM}:{record.POS})"
                 raise InputError(error.cause, file=path, place=place) from None
     if lacks_ploidy:
         warn("without GT, haploid samples on X cannot be told, so DS is used as it stands")
+
+
+def _as_human(chromosome: str) -> str:
+    return with_letter(normalise_chromosome(chromosome), HUMAN)
 
 
 def record_dosages(record: Any, samples: NDArray[np.str_]) -> NDArray[np.float32]:
@@ -190,7 +204,7 @@ def record_dosages(record: Any, samples: NDArray[np.str_]) -> NDArray[np.float32
     is_haploid = np.zeros(len(samples), dtype=bool)
     if "GT" in record.FORMAT:
         calls, is_haploid = _calls(record.genotype.array()[:, :-1], len(record.ALT))
-        if keys and normalise_chromosome(record.CHROM) not in PARTLY_HAPLOID:
+        if keys and _as_human(record.CHROM) not in PARTLY_HAPLOID:
             is_haploid &= ~np.isnan(calls[0])  # a lone dot is also how programs write any missing call
     elif not keys:
         raise InputError(f"has none of GT, {', '.join(DOSAGE_KEYS)}")
@@ -201,6 +215,13 @@ def record_dosages(record: Any, samples: NDArray[np.str_]) -> NDArray[np.float32
         dosages = np.where(np.isnan(dosages), _field(record, key, n_alleles, is_haploid, samples), dosages)
         if not np.isnan(dosages).any():
             return dosages
+    if keys == ["GP"] and "GT" not in record.FORMAT:
+        is_given = np.nan_to_num(record.format("GP")).any(axis=1)
+        for column in np.flatnonzero(np.isnan(dosages[0]) & is_given)[:1]:
+            raise InputError(
+                f"GP of sample {str(samples[column])!r} does not add up to 1, and there is no GT or DS; "
+                "if it is on the Phred scale, turn it into probabilities"
+            )
     return np.where(np.isnan(dosages), calls, dosages)  # PLINK 2 leaves out the dosages that equal the call
 
 

@@ -50,9 +50,8 @@ class Reader(InPlace):
     def describe(self) -> Description:
         samples, first = checked_ids(self._names, None, file=self.path), next(self.sites(None), None)
         chromosome = normalise_chromosome(first.chromosome) if first else None
-        return Description(
-            self.n_samples, self.n_sites, samples, None, self.encoding is Encoding.CALLS or None, True, chromosome
-        )
+        are_calls, indexed = self.encoding is Encoding.CALLS or None, list(map(normalise_chromosome, self._contigs))
+        return Description(self.n_samples, self.n_sites, samples, None, are_calls, True, chromosome, None, indexed)
 
     def sites(self, regions: Regions | None) -> Iterator[Site]:
         listed = names_and_sites(self.path, set())[1] if regions is None else self._in_regions(regions)
@@ -61,7 +60,7 @@ class Reader(InPlace):
 
     def _in_regions(self, regions: Regions) -> Iterator[Site]:
         with closing(open_vcf(self.path)) as reader:
-            for chromosome in regions.intervals:
+            for chromosome in dict.fromkeys([*map(normalise_chromosome, self._contigs), *regions.intervals]):
                 for first, last in regions.on(chromosome):
                     yield from map(site_of, self._between(reader, chromosome, first, last))
 

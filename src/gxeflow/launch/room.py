@@ -1,0 +1,80 @@
+"""The most that one job can have, on this machine or in a partition of Slurm, and the jobs that need more."""
+
+import math
+import shutil
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from humanize import naturalsize
+
+from gxeflow import machine
+from gxeflow.analyses.cost import Cost
+
+# The keys that make a rule's jobs smaller.
+SMALLER_WITH = {
+    **dict.fromkeys(("ab_matrix", "ab_vectors", "solve", "ab_solve"), "a lower `block_size` or `traits_per_job`"),
+    **dict.fromkeys(("design_traits", "predict", "summarize"), "a lower `traits_per_job`"),
+    **dict.fromkeys(("scan", "scan_null", "scan_table"), "fewer `covariates`, or `scan.exposure_by_covariates: false`"),
+    "ancestry": "lower `ancestry.components` or `ancestry.variants`",
+    "cut_blocks": "fewer `genotypes`, or a lower `qc.ld_window`",
+}
+FEWER_SAMPLES = "fewer `covariates`, or fewer samples by `samples.keep`"
+
+
+@dataclass(frozen=True)
+class Room:
+    name: str = ""
+    memory_mb: float = math.inf
+    minutes: float = math.inf
+    threads: float = math.inf
+
+    @classmethod
+    def here(cls) -> "Room":
+        return cls("this machine", machine.memory_bytes() // 10**6)
+
+
+@cache
+def in_partition(names: str | None) -> Room:
+    """Its largest node and its time limit. None is the default partition. Without Slurm, there is no limit."""
+    wanted, nodes = names.split(",") if names else None, []
+    for line in (ask("sinfo", "--noheader", "--exact", "--format=%P %m %l %c") or "").splitlines():
+        name, memory, limit, cpus = (field.rstrip("+") for field in line.split())
+        if name.rstrip("*") in wanted if wanted else name.endswith("*"):
+            # A site that does not schedule by memory leaves each node's at 1.
+            nodes.append((int(memory) if int(memory) > 1 else math.inf, _minutes(limit), int(cpus) or math.inf))
+    place = f"the partition {names}" if names else "the default partition"
+    return Room(place, *map(max, zip(*nodes, strict=True))) if nodes else Room()
+
+
+def _minutes(limit: str) -> float:
+    """Slurm writes [days-][hours:]minutes:seconds, or a word."""
+    days, _, clock = limit.rpartition("-")
+    if not clock[0].isdecimal():
+        return math.inf
+    hours, minutes, _ = map(int, ["0", *clock.split(":")][-3:])
+    return max(1, 1440 * int(days or 0) + 60 * hours + minutes)
+
+
+def partition_of(site: Mapping[str, Any], cost: Cost, default: str | None = None) -> Room:
+    return in_partition(site["gpu_partition" if cost.gpus else "cpu_partition"] or default)
+
+
+def excesses(rule: str, jobs: Sequence[tuple[Cost, Room]]) -> Iterator[str]:
+    """A job may do without its margin of memory, but not with less than its estimate."""
+    cost, room = max(jobs, key=lambda job: job[0].memory_bytes / job[1].memory_mb)
+    if cost.memory_bytes > 1e6 * room.memory_mb:
+        yield (
+            f"a job of `{rule}` needs up to {naturalsize(cost.memory_bytes)} of memory, and {room.name} allows "
+            f"{naturalsize(1e6 * room.memory_mb)}; it needs less with {SMALLER_WITH.get(rule, FEWER_SAMPLES)}"
+        )
+
+
+def ask(*command: str) -> str | None:
+    """What one of Slurm's commands prints, if it is there and succeeds."""
+    if shutil.which(command[0]) is None:
+        return None
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    return done.stdout.strip() if done.returncode == 0 else None
