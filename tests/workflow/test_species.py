@@ -71,11 +71,26 @@ def test_one_file_settles_it_for_the_others_and_for_pooling(tmp_path):
     assert (pooled.chromosome.tolist(), pooled.n_cohorts.tolist()) == ([25, 28], [2, 2])
 
 
-def test_jobs_follow_the_variants_and_not_the_contigs(tmp_path):
-    names = [f"scaffold{number // 3}" for number in range(9000)]
-    study = on_chromosomes(tmp_path, names, samples=40, analyses=["monsterlm", "robust", "scan"], block_size=None)
-    study.run_in_process(before="design_model")
-    assert len(Schedule(study.plan).blocks) > 2900 and len(all_jobs(Schedule(study.plan))) < 30
+@pytest.mark.parametrize("kind", ["bed", "pgen"])
+def test_small_contigs_share_their_blocks_and_keep_their_tests(tmp_path, kind):
+    names = ["1"] * 6 + [f"scaffold{number // 3}" for number in range(600)]
+    study = on_chromosomes(tmp_path, names, analyses=["monsterlm", "scan"], block_size=None, scan={"lead_p": 0.01})
+    plink2(tmp_path, "--bfile chr1 --allow-extra-chr --make-pgen --out chr1")
+    study.set(genotypes=tmp_path / f"chr1.{kind}")
+    study.run_in_process(before=None)
+    assert len(Schedule(study.plan).listed.scan_blocks) == 2 and len(all_jobs(Schedule(study.plan))) < 20
+    assert set(study.table("variance_by_chromosome").chromosome) == {"1", "small contigs"}
+    found = pd.read_csv(
+        study.output / "scan/trait1.exposure.tsv.gz", sep="\t", dtype={"chromosome": str}, index_col="id"
+    )
+    assert found.chromosome.to_dict() == {f"v{at}": name for at, name in enumerate(names) if f"v{at}" in found.index}
+    table, matrix = (
+        gxeflow.read_table(tmp_path / "traits.tsv"),
+        gxeflow.read_genotypes(tmp_path / "chr1.bed").to_numpy(),
+    )
+    expected = gxeflow.scan(matrix, table.trait1, table.exposure, table[["age", "sex"]]).variants.p_value.dropna()
+    assert found.p_value[[f"v{at}" for at in expected.index]].tolist() == pytest.approx(expected.tolist(), rel=1e-5)
+    assert study.table("lead_variants").chromosome.str.startswith("scaffold").any()
 
 
 @pytest.mark.parametrize(

@@ -9,13 +9,15 @@ from numpy.typing import NDArray
 
 from gxeflow.arrays import Flags, Floats, Integers, places_by_name, spans
 from gxeflow.genotypes.encoding import Encoding
-from gxeflow.genotypes.variants import Variants
+from gxeflow.genotypes.variants import AFTER_AUTOSOMES, Variants
 
 if TYPE_CHECKING:  # the Snakefile imports this module, and reads no genotypes
     from gxeflow.genotypes.reader import Genotypes
 
 LABELS = ("id", "chromosome", "position", "counted_allele", "other_allele", "reference_allele")
 USUAL_BLOCK_SIZE = 25_000
+CONTIGS = "small contigs"  # the chromosome of the blocks that they share
+MOST_SMALL_CONTIGS, SMALL_CONTIG = 100, 1000
 ENTRIES_AT_ONCE = 1 << 24
 RUN_BYTES = 1 << 30  # the most that a job which streams genotypes takes at once
 
@@ -48,7 +50,7 @@ class Split:
 
 @dataclass(frozen=True, eq=False)
 class VariantSet:
-    """Variants of one chromosome, in genome order.
+    """Variants of one chromosome, or of the `CONTIGS`, in genome order.
 
     `pieces` has their places in each of `files`, under its key. `means` is over the samples that QC saw, and NaN
     unless the variants have been screened by it. `marks` [variants, annotations] says which annotations each is in.
@@ -112,6 +114,19 @@ def variants_of(labels: Labels) -> Variants:
     return Variants(labels["id"], *(labels.get(name) for name in LABELS[1:]))
 
 
+def small_contigs(sizes: Mapping[str, int]) -> list[str]:
+    """Those that are cut into blocks together, since each block takes time however few variants it has."""
+    small = [
+        name for name, size in sizes.items() if size < SMALL_CONTIG and len(name) > 2 and name not in AFTER_AUTOSOMES
+    ]
+    return small * (len(small) > MOST_SMALL_CONTIGS)
+
+
+def contig_block_size(block_size: int, n_samples: int) -> int:
+    """Contigs that least squares could fit one by one must not make a block that is too wide for the samples."""
+    return max(1, min(block_size, n_samples // 8))
+
+
 def cut_unscreened(
     key: str, file: "Genotypes", select: Callable[[Variants, str], Flags], size: int
 ) -> Iterator[tuple[VariantSet, Variants]]:
@@ -139,6 +154,8 @@ def cut_unscreened(
             chromosome = None if page.chromosome is None else name
             pending.setdefault(chromosome, []).append((start + own, page.take(own)))
             yield from blocks(chromosome, is_last=False)
+    if small := small_contigs({name: sum(len(own) for own, _ in parts) for name, parts in pending.items() if name}):
+        pending[CONTIGS] = [part for name in small for part in pending.pop(name)]
     for chromosome in list(pending):
         yield from blocks(chromosome, is_last=True)
 

@@ -16,6 +16,7 @@ from gxeflow.errors import InputError
 from gxeflow.files.opening import format_suffix
 from gxeflow.files.records import stored_as
 from gxeflow.files.text.lines import decode, line_chunks, numbered_lines
+from gxeflow.genotypes.blocks import CONTIGS
 from gxeflow.genotypes.regions import read_bed
 from gxeflow.genotypes.variants import chromosome_order, normalise_chromosome
 
@@ -90,7 +91,7 @@ class Genes:
 
     def warnings(self, chromosomes: Iterable[str]) -> list[str]:
         """Given the chromosomes that are scanned."""
-        if not self.file or not (ours := set(chromosomes)).isdisjoint(self.by_chromosome):
+        if not self.file or not (ours := set(chromosomes)).isdisjoint([*self.by_chromosome, CONTIGS]):
             return []
         theirs, own = (", ".join(sorted(names, key=chromosome_order)[:5]) for names in (self.by_chromosome, ours))
         return [f"{self.file}: has the chromosomes {theirs}, and the scan {own or 'none'}, so no lead has a gene"]

@@ -11,7 +11,16 @@ import numpy as np
 
 from gxeflow.arrays import Flags, Floats, Integers, evenly_spaced, places_by_name, spans
 from gxeflow.genotypes import linkage
-from gxeflow.genotypes.blocks import SampleRows, VariantSet, block_size_of, border_reach, even_runs
+from gxeflow.genotypes.blocks import (
+    CONTIGS,
+    SampleRows,
+    VariantSet,
+    block_size_of,
+    border_reach,
+    contig_block_size,
+    even_runs,
+    small_contigs,
+)
 from gxeflow.genotypes.encoding import Encoding
 from gxeflow.genotypes.quality import Judge, Tally
 from gxeflow.genotypes.reader import RUN_BYTES, Genotypes
@@ -118,11 +127,15 @@ def _chromosomes(screened: Mapping[str, Screened]) -> Iterator[VariantSet]:
             chosen = passing[places]
             start = 0 if variants.position is None else int(variants.position[chosen[0]])
             placed.setdefault(name, []).append((start, key, chosen))
-    ordered = [
-        (name, {key: chosen for _, key, chosen in sorted(placed[name], key=lambda piece: piece[0])})
+    by_name = {
+        name: {key: chosen for _, key, chosen in sorted(placed[name], key=lambda piece: piece[0])}
         for name in sorted(placed, key=chromosome_order)
-    ]
-    for chromosome, pieces in (*ordered, *unplaced):
+    }
+    if small := small_contigs({name: sum(map(len, pieces.values())) for name, pieces in by_name.items()}):
+        together = list(map(by_name.pop, small))
+        own = {key: [pieces[key] for pieces in together if key in pieces] for key in screened}
+        by_name[CONTIGS] = {key: np.concatenate(parts) for key, parts in own.items() if parts}
+    for chromosome, pieces in (*by_name.items(), *unplaced):
         means = np.concatenate([screened[key].means[chosen] for key, chosen in pieces.items()])
         yield VariantSet(chromosome, {key: screened[key].file for key in pieces}, pieces, means)
 
@@ -132,6 +145,8 @@ def _cut_chromosome(
 ) -> tuple[list[VariantSet], list[Floats]]:
     """Its blocks, and for each border between them the r² of the variants that are in LD across it."""
     qc, size, low_ld = config["qc"], block_size_of(config), config["block_borders"] == "low_ld"
+    if variants.chromosome == CONTIGS:
+        size = contig_block_size(size, len(next(iter(rows.values()))))
 
     def reader(of: VariantSet) -> linkage.Reader:
         return lambda places: np.concatenate(list(of.part(places).values(rows)), dtype=np.float32)
@@ -193,5 +208,5 @@ def count_shared(*sides: Variants) -> int:
 
 def _sites(variants: Variants) -> set[frozenset[object]]:
     """Whichever allele is counted."""
-    known = (variants.position, variants.counted_allele, variants.other_allele)
+    known = (variants.chromosome, variants.position, variants.counted_allele, variants.other_allele)
     return set(map(frozenset, zip(*(column.tolist() for column in known if column is not None), strict=True)))

@@ -11,7 +11,17 @@ from typing import NamedTuple
 from gxeflow.analyses import BLOCK_ANALYSES
 from gxeflow.arrays import filled_in_turn, length, round_up, spans
 from gxeflow.files.records import Fields, read_record, renamed, stored_as
-from gxeflow.genotypes.blocks import Block, Split, block_size_of, count_blocks, even_runs
+from gxeflow.genotypes.blocks import (
+    CONTIGS,
+    Block,
+    Split,
+    block_size_of,
+    contig_block_size,
+    count_blocks,
+    even_runs,
+    small_contigs,
+)
+from gxeflow.genotypes.linkage import LD_SAMPLES
 from gxeflow.genotypes.variants import HUMAN
 from gxeflow.linalg.memory import GB, SUMMED_BYTES_PER_VALUE, SUMMED_HOST_BYTES, SUMMED_SHARE, Problem, gpus_needed
 from gxeflow.pipeline.paths import key_of
@@ -22,7 +32,6 @@ from gxeflow.pipeline.rules import CUT_BLOCKS
 # of its work comes after A, so a stored A saves little; and blocks of its own choosing can be very many.
 MODEST_BYTES, MODEST_BYTES_WITH_SAMPLES, MODEST_JOBS = 50 * GB, 1 * GB, 300
 USUAL_BLOCKS_PER_JOB = 16
-MOST_CHROMOSOMES, CONTIGS_FOR_A_BLOCK = 100, 250
 VARIANTS_FOR_A_CPU_JOB = 100_000
 USUAL_CHUNK_SIZE = 250_000
 MOST_VARIANTS_FOR_A_CARD = 2_500_000  # a job holds the places of all its variants
@@ -93,12 +102,16 @@ class Schedule:
                 sizes.update(source.chromosomes or ({} if is_listed else {store: source.n_variants}))
             if any(not (source.chromosomes or source.in_place) for source in sources.values()):
                 sizes.update(plan.listed_chromosomes)
+            limits = dict.fromkeys(sizes, limit)
+            if small := small_contigs({name: size for name, size in sizes.items() if name not in sources}):
+                sizes[CONTIGS] = sum(map(sizes.pop, small))
+                limits[CONTIGS] = contig_block_size(limit, min(plan.n_samples, LD_SAMPLES))
             return {
                 key_of(blocking, name, start): Block(
-                    name, min(size, limit), list(sources), widest_encoding(sources.values())
+                    name, min(size, limits[name]), list(sources), widest_encoding(sources.values())
                 )
                 for name, size in sizes.items()
-                for start in range(count_blocks(size, limit, low_ld=low_ld))
+                for start in range(count_blocks(size, limits[name], low_ld=low_ld))
             }
 
         return cls(plan, BlockList(blocks_of(plan.blocking), blocks_of(plan.scan_blocking)))
@@ -196,17 +209,16 @@ class Schedule:
         return found
 
     @cached_property
-    def is_fragmented(self) -> bool:
-        """Whether most blocks are only the few variants of a contig, and so not worth jobs of their own."""
-        needed = self.plan.n_variants / block_size_of(self.plan.config)
-        return self.has_blocks and len(self.blocks) > MOST_CHROMOSOMES + 2 * needed
+    def has_contigs(self) -> bool:
+        """Their blocks may be too small to be worth jobs of their own."""
+        return self.has_blocks and any(block.chromosome == CONTIGS for block in self.blocks.values())
 
     def is_fused(self, analysis: str) -> bool:
         analysis = BLOCK_ANALYSES[analysis].models_of or analysis
         config, (stored, jobs) = self.plan.config, self.staging[analysis]
         if config["gram_on"] != "auto":
             return config["gram_on"] == "gpu"
-        if self.is_fragmented:
+        if self.has_contigs:
             return True
         if self.plan.effort(analysis).keeps_samples or BLOCK_ANALYSES[analysis].table:
             return stored > MODEST_BYTES_WITH_SAMPLES or (jobs > MODEST_JOBS and not config["block_size"])
@@ -247,10 +259,6 @@ class Schedule:
         elif not most:
             for_cpu = max(1, VARIANTS_FOR_A_CPU_JOB // max(block.n_variants for block in self.blocks.values()))
             most = USUAL_BLOCKS_PER_JOB if hardware.on_gpu else min(USUAL_BLOCKS_PER_JOB, for_cpu)
-        if self.is_fragmented and not (self.plan.config["blocks_per_job"] or hardware.local_cards):
-            size = block_size_of(self.plan.config)
-            shares = {key: max(block.n_variants / size, 1 / CONTIGS_FOR_A_BLOCK) for key, block in self.blocks.items()}
-            return filled_in_turn(shares, most)
         groups = groupby(keys, key=lambda key: by_chromosome and self.chromosome_of(key))
         jobs, room = list[list[str]](), 0
         for own in (list(group) for _, group in groups):

@@ -15,7 +15,7 @@ from gxeflow.analyses.scan.results import ScanResults, Withheld
 from gxeflow.analyses.scan.spread import Distribution, ScanPoints, Skyline
 from gxeflow.arrays import Flags, Floats, Integers
 from gxeflow.files.tsv import p_value_text
-from gxeflow.genotypes.blocks import Labels
+from gxeflow.genotypes.blocks import CONTIGS, Labels
 from gxeflow.genotypes.quality import POOR_INFO
 from gxeflow.wording import UNEXPLAINED_INFLATION, counted
 
@@ -43,7 +43,7 @@ class Hit(NamedTuple):
 
 
 class Findings:
-    """`contrasts` names the exposure's terms, as a design does. Each run that is added lies on one chromosome."""
+    """`contrasts` names the exposure's terms, as a design does. Each run that is added is that of a block."""
 
     def __init__(self, contrasts: Sequence[str | None], lead_p: float) -> None:
         self._contrasts, self._threshold = contrasts, math.log(lead_p)
@@ -67,6 +67,8 @@ class Findings:
         self._withheld_hits += labels["id"][by_refit & may_be_hit].tolist()
         positions = labels.get("position", np.full(len(results.frequency), np.nan)).astype(float)
         chromosome = str(labels["chromosome"][0]) if "chromosome" in labels else ""
+        if chromosome and (labels["chromosome"] != chromosome).any():  # they are plotted in order, with no regions
+            chromosome, positions = CONTIGS, np.full(len(positions), np.nan)
         self._extents[run] = chromosome, positions.min(), positions.max()
         for name, log_p in plotted(results).items():
             n_before = self._skylines[name].add(chromosome, positions, log_p, labels["id"])
@@ -144,7 +146,8 @@ class Findings:
         room = Counter(MOST_REGIONS)
         for _, place, _, row in sorted(leads, key=lambda hit: hit.log_p):
             test, at = "joint" if row["test"] == "joint" else "interaction", _position(row)
-            if (key := f"{test} {place.run} {place.row}") not in self._regions and room[test] and not math.isnan(at):
+            has_region = not math.isnan(at) and self._extents[place.run][0] != CONTIGS
+            if (key := f"{test} {place.run} {place.row}") not in self._regions and room[test] and has_region:
                 near = (
                     run
                     for run, (chromosome, first, last) in self._extents.items()

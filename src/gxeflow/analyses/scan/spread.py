@@ -11,6 +11,7 @@ from scipy.special import chdtri
 
 from gxeflow.arrays import Floats
 from gxeflow.files.records import stored_as
+from gxeflow.genotypes.blocks import CONTIGS
 
 MOST_HELD = 1 << 18  # values that are taken in before they are merged
 BINS_PER_FOLD = 1 << 13
@@ -42,7 +43,8 @@ class ScanPoints:
     regions: Mapping[str, Mapping[str, list[Any]]] = field(default_factory=dict)
 
     def place_of(self, lead: Mapping[str, Any]) -> float:
-        origin = self.origins[self.chromosomes.index(lead.get("chromosome", ""))]
+        name = lead.get("chromosome", "")
+        origin = self.origins[self.chromosomes.index(name if name in self.chromosomes else CONTIGS)]
         return origin + lead["base_pair_location" if self.is_placed else "x"]
 
     @classmethod
