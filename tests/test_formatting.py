@@ -31,3 +31,4 @@ def test_p_values_may_be_smaller_than_any_float(lines):
 def test_texts_stand_between_the_numbers_of_the_chosen_rows(lines):
     fields = [Texts.of(["rs1", "passed over", "α%s"]), np.array([1.5, 2, np.nan]), "all", LogP(np.full(3, np.nan))]
     assert lines(fields, [True, False, True]) == ["rs1\t1.5\tall\t#NA", "α%s\t#NA\tall\t#NA"]
+    assert lines(fields[:1], [True, False, True]) == ["rs1", "α%s"]
