@@ -57,6 +57,8 @@ def follow_page(name, examples, readme, folder):
         found = pd.read_csv(folder / "results" / "variance.tsv", sep="\t")
         found = found.query("component == 'GxE' and scale == 'raw' and exposure == 'exposure'")
         assert (found.ci_low < [0.1, 0]).all() and (found.ci_high > [0.1, 0]).all()
+        if any("gxeflow meta" in text for _, text in examples):
+            assert pd.read_csv(folder / "pooled" / "lead_variants.tsv", sep="\t").id[0] == "sim1_210"
 
 
 def _follow(language, text, folder):

@@ -241,4 +241,5 @@ def _replication(results: StudyResults) -> list[str]:
     line = (
         f"Of the cohorts' own {counted(len(table), 'interaction lead')}, {len(tested):,} could be tested in the others"
     )
-    return [f"{line}, and {(tested.replicates == 'True').sum() or 'none'} replicated."]
+    count = (tested.replicates == "True").sum()
+    return [f"{line}, and {f'{count:,}' if count else 'none'} replicated."]

@@ -40,7 +40,7 @@ SCENARIOS = {
     "missing": Scenario(unobserved=0.3),
     "annotation": Scenario(enrichment=16),
     "proxy": Scenario(proxy=0.6),
-    "demo": Scenario(enrichment=16, related=0.3, hit=0.2),
+    "demo": Scenario(fewest_variants=0.5, enrichment=50, related=0.3, hit=0.2),
 }
 
 
