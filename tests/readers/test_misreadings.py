@@ -49,6 +49,10 @@ def test_any_column_that_holds_the_ids_is_matched_by(joined, ids, header, form):
         ("a b c", "f g h", "family,x\ng,5\nh,6\nf,7\n", "family"),
         ("a b c", "f g h", "name,x\ng_b,5\nh_c,6\nf_a,7\n", "name"),
         ("008 009 010", None, "tag,x\n9,5\n10,6\n8,7\n", "tag"),
+        ("00A1 00A2 00A3", None, "who,x\nA2,5\nA3,6\nA1,7\n", "who"),
+        ("S1 S2 S3", None, "who,x\ns2,5\ns3,6\ns1,7\n", "who"),
+        ("a_a b_b c_c", None, "who,x\nb,5\nc,6\na,7\n", "who"),
+        ("a b c d", "f f g g", "FID,x\ng,5\nf,6\nf,7\ng,8\n", "FID"),
         ("a b c", None, "ID,chip,x\nu,b,5\nv,c,6\nw,a,7\n", "chip"),
     ],
 )
@@ -82,6 +86,10 @@ def test_a_table_that_may_be_cut_in_its_last_cell(joined, text, is_cut):
         (FLAGS, [99]),
         (FLAGS + 1, [8, 9]),
         (DAYS, [-2, -1]),
+        (DAYS, [-3, -2, -1]),
+        (DAYS % 5 + 1, [7, 8, 9]),
+        (AGES % 30 + 40, [77, 88, 99]),
+        (AGES, range(-9, 0)),
         (RNG.lognormal(size=1000).round(2), [-3, -1]),
     ],
 )

@@ -28,7 +28,7 @@ def test_merged_chunks_give_the_exact_moments_far_from_zero(seed):
     mean, variance = np.transpose([exact_mean_and_variance(row) for row in values])
     assert_allclose(merged.mean, mean, rtol=1e-15)
     assert_allclose(merged.variance, variance, rtol=1e-13)
-    assert_array_equal(merged.missing_rate, np.isnan(values).mean(axis=1))
+    assert_array_equal(merged.count, (~np.isnan(values)).sum(axis=1))
     assert_array_equal(merged.minimum, np.fmin.reduce(values, axis=1))
     assert_array_equal(merged.maximum, np.fmax.reduce(values, axis=1))
 
@@ -40,7 +40,7 @@ def test_a_constant_variant_has_no_variance_at_all():
 
 def test_files_of_different_samples_concatenate():
     parts = [Moments.of_values(np.array([row])) for row in ([1, np.nan], [0, 1, 2, np.nan])]
-    assert_array_equal(Moments.concatenate(parts).missing_rate, [0.5, 0.25])
+    assert_array_equal((joined := Moments.concatenate(parts)).count / joined.n_samples, [0.5, 0.75])
 
 
 @pytest.mark.parametrize("use_numba", [False, True])
@@ -53,5 +53,5 @@ def test_counting_bits_agrees_with_decoding(use_numba):
         assert_array_equal(unpack(packed, n), values)
         counted = Moments.of_counts(count_calls(packed, n, use_numba=use_numba), n)
         direct = Moments.of_values(values)
-        for name in ("count", "mean", "variance", "minimum", "maximum", "missing_rate"):
+        for name in ("count", "mean", "variance", "minimum", "maximum"):
             assert_allclose(getattr(counted, name), getattr(direct, name), rtol=1e-14)

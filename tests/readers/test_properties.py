@@ -199,3 +199,20 @@ def test_too_many_lines_are_refused_before_they_are_held(write):
     chunks = lines.line_chunks(write("t.txt", "1\n" * (lines.MOST_ROWS + 1)), TableOptions().dialect)
     with pytest.raises(InputError, match="more lines than the limit of 10,000,000"):
         next(chunks)
+
+
+def test_a_listed_code_is_missing_despite_its_label_or_its_precision(tmp_path):
+    frame = pd.DataFrame(
+        {"IID": list("abcdefghijkl"), "smokes": [0, 1] * 5 + [9, 4], "bmi": np.float32([999.9, 20] * 6)}
+    )
+    frame.to_stata(path := tmp_path / "t.dta", write_index=False, value_labels={"smokes": {0: "no", 1: "yes", 9: "?!"}})
+    found = read_table(path, options=TableOptions(missing=("9", "999.9")))
+    assert found.smokes.cat.categories.tolist() == ["no", "yes", "4"] and found.bmi.isna().sum() == 6
+
+
+@pytest.mark.parametrize(
+    ("index", "expected"), [(pd.RangeIndex(7, 10, name="eid"), ["7", "8", "9"]), (pd.Index([2, 0, 5]), [0, 1, 2])]
+)
+def test_an_index_of_numbers_holds_ids_only_if_it_has_a_name(tmp_path, index, expected):
+    pd.DataFrame({"x": [0.5, 1.5, 2.5]}, index).to_parquet(tmp_path / "t.parquet")
+    assert read_table(tmp_path / "t.parquet").index.tolist() == expected

@@ -24,8 +24,8 @@ COMPLEMENT = str.maketrans("ACGT", "TGCA")
 FILE = "scan/trait1.exposure.tsv.gz"
 
 
-def read(path):
-    return pd.read_csv(path, sep="\t", na_values="#NA", dtype={"direction": str})
+def read(path, skip=0):
+    return pd.read_csv(path, sep="\t", skiprows=skip, na_values="#NA", dtype={"direction": str})
 
 
 @pytest.fixture(autouse=True)
@@ -357,3 +357,25 @@ def test_gems_example_is_exported_as_gem_wrote_it(tmp_path):
     )
     found = gxeflow.meta([study.output, data / "my_example.out"], tmp_path / "pooled")
     assert "so there is no joint test" in " ".join(found.notes.note)
+
+
+@pytest.mark.parametrize(("values", "first"), [((1, 5), "1"), ((0, 1), "1")])
+def test_numbers_that_were_made_labels_are_exported_and_pooled_as_numbers(tmp_path, values, first):
+    study = Study.simulated(tmp_path, variants=5, n_traits=1, analyses=["scan"], scan={"lead_p": 1})
+    study.edit_table(lambda frame: frame.assign(exposure=np.where(frame.exposure.astype(float) > 0.3, *values)))
+    (bim := tmp_path / "chr1.bim").write_text(bim.read_text().replace("sim1_2", "."))
+    found = {}
+    for name, tables in {
+        "numbers": {},
+        "labels": {"categorical": "exposure", "reference": {"exposure": first}},
+    }.items():
+        output = study.set(output=tmp_path / name, tables=tables).run_in_process().output
+        found[name] = read(*gxeflow.export(output, tmp_path / f"{name}.gem"), skip=1)
+    assert "." in found["labels"].SNPID.tolist()
+    pd.testing.assert_frame_equal(found["labels"], found["numbers"], rtol=1e-4, atol=1e-7)
+    pooled = gxeflow.meta([tmp_path / "labels", tmp_path / "numbers"], tmp_path / "pooled")
+    again = read(*gxeflow.export(pooled.output, tmp_path / "pooled.gem"))
+    np.testing.assert_allclose(again["Beta_G-exposure"], found["numbers"]["Beta_G-exposure"], rtol=1e-4)
+    assert pooled.replication.query("test == 'joint'").beta.isna().all()
+    with pytest.raises(InputError, match="pooled already"):
+        gxeflow.meta([pooled.output, tmp_path / "labels"], tmp_path / "twice")

@@ -51,6 +51,9 @@ def test_every_result_is_known_for_its_own_and_a_figure_of_the_users_is_not(tmp_
     with pytest.raises(InputError, match=r"ancestry\.pdf: is not a file that gxeflow wrote"):
         study.run_rules_in_process({"report"})
     assert mine.read_text() == "%PDF mine"
+    (study.output / "scan/trait1.smoker.withheld.tsv.gz").write_text("mine too")
+    output_folder.replace_published(study.plan.paths, study.output / "scan", [])
+    assert [path.read_text() for path in study.output.glob("scan/*")] == ["mine too"]
 
 
 def test_a_companion_that_is_edited_with_its_size_and_time_kept(tmp_path):
@@ -177,4 +180,4 @@ def test_a_crash_in_a_jobs_reader_names_the_file_and_another_workflows_log_is_ke
     crash = "import ctypes, h5py\nh5py.Group.visititems = lambda *_: ctypes.string_at(0)\n"
     (tmp_path / "sitecustomize.py").write_text(crash)
     assert_fails_saying(study.command("run", PYTHONPATH=str(tmp_path)), "g.h5: the library that reads it crashed")
-    assert "mine" in [path.read_text() for path in study.output.glob("logs/snakemake.*.log")]
+    assert "mine" in [path.read_text() for path in study.output.glob("logs/kept-*")]

@@ -89,7 +89,7 @@ def _parser() -> argparse.ArgumentParser:
     meta.add_argument(
         "--same-units", action="store_true", help="pool exposures whose means or deviations are far apart"
     )
-    meta.add_argument("--autosomes", type=int, metavar="N", help="those of the species, for GEM's files (default: 22)")
+    meta.add_argument("--autosomes", type=int, metavar="N", help="those of the species, for GEM's files")
 
     export = command("export", "write a study's scans for another program to pool")
     export.add_argument("results", type=Path, metavar="RESULTS", help="the study's output folder")

@@ -75,7 +75,8 @@ def interpret_column(
         values = np.where(codes >= 0, numbers[codes], values)
     for text in options.missing or ():
         if (number := to_number(text.replace(",", "."))) is not None:
-            values[values == number] = np.nan
+            with np.errstate(over="ignore"):  # Stata, for one, stores 999.9 in single precision
+                values[np.isin(values, [number, float(np.float32(number))])] = np.nan
 
     has_numbers = bool((~np.isnan(values) & ((values != PLINK_MISSING) | (options.missing is not None))).any())
     if has_numbers:

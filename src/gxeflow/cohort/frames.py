@@ -11,14 +11,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import feather, parquet, types
 
+from gxeflow.cohort.missing_codes import PLINK_MISSING
 from gxeflow.cohort.tables import FRAME_FORMATS, ROW_NAMES, RawColumn, RawColumns, TableFile, TableOptions
 from gxeflow.errors import InputError
 from gxeflow.files.isolation import Result, isolated
 from gxeflow.files.opening import format_suffix, library, require_file
 from gxeflow.files.text.lines import MOST_ROWS
-from gxeflow.files.text.words import number_as_text
+from gxeflow.files.text.words import number_as_text, to_number
 
 MOST_CELLS = 2_000_000_000  # of the columns that are read
+XPORT_RECORD = 80
 UNNAMED_INDEX = "__index_level_0__"  # as pandas saves one
 _READERS = {".dta": "dta", ".sav": "sav", ".zsav": "sav", ".por": "por", ".sas7bdat": "sas7bdat", ".xpt": "xport"}
 
@@ -26,11 +28,16 @@ Labels = Mapping[Any, str]
 
 
 class _Header(NamedTuple):
-    """`n_rows` is 0 if the file does not say. `nested` columns hold neither numbers nor text."""
+    """`n_rows` is 0 if the file does not say. `nested` columns hold neither numbers nor text.
+
+    `ranges` are columns that pandas has saved only in the metadata.
+    """
 
     names: list[str]
     n_rows: int
     nested: list[int]
+    row_names: str | None = None
+    ranges: Mapping[str, range] = {}
 
 
 def open_frame(path: Path, options: TableOptions) -> TableFile:
@@ -39,6 +46,8 @@ def open_frame(path: Path, options: TableOptions) -> TableFile:
         raise InputError(f"a {FRAME_FORMATS[format_suffix(path)]} file must be unpacked first", file=path)
     if path.suffix.lower() in _READERS:
         library("pyreadstat", extra="stats", path=path)
+    if path.suffix.lower() == ".xpt" and path.stat().st_size % XPORT_RECORD:
+        raise InputError(f"the file is truncated: it is not of whole records of {XPORT_RECORD} bytes", file=path)
     header = _guarded(path, partial(_header, path, options))
     if header.n_rows > MOST_ROWS:
         raise InputError(f"has {header.n_rows:,} rows; the limit is {MOST_ROWS:,}", file=path)
@@ -53,7 +62,7 @@ def open_frame(path: Path, options: TableOptions) -> TableFile:
             raise InputError(f"its columns in use have more cells than the limit of {MOST_CELLS:,}", file=path)
         return _guarded(path, partial(_read, path, options, header, parsed, as_text))
 
-    row_names = header.names.index(UNNAMED_INDEX) if UNNAMED_INDEX in header.names else None
+    row_names = header.names.index(header.row_names) if header.row_names else None
     names = [ROW_NAMES if name == UNNAMED_INDEX else name.strip() for name in header.names]
     return TableFile(path, names, read, row_names, header.nested)
 
@@ -89,37 +98,57 @@ def _header(path: Path, options: TableOptions) -> _Header:
         schema, n_rows = parquet.read_schema(path), parquet.read_metadata(path).num_rows
     else:
         schema, n_rows = (file := pa.ipc.open_file(pa.memory_map(str(path)))).schema, file.count_rows()
-    return _Header(schema.names, n_rows, [at for at, kind in enumerate(schema.types) if types.is_nested(kind)])
+    indexes = (schema.pandas_metadata or {}).get("index_columns", [])
+    ranges = {
+        str(one["name"] or UNNAMED_INDEX): range(one["start"], one["stop"], one["step"])
+        for one in indexes
+        if isinstance(one, dict) and (one["name"] or (one["start"], one["step"]) != (0, 1))
+    }
+    ranges = {name: own for name, own in ranges.items() if len(own) == n_rows and name not in schema.names}
+    # An unnamed index of numbers is more often what is left of row numbers than it is IDs.
+    has_names = UNNAMED_INDEX in schema.names and not types.is_integer(schema.field(UNNAMED_INDEX).type)
+    nested = [at for at, kind in enumerate(schema.types) if types.is_nested(kind)]
+    return _Header([*schema.names, *ranges], n_rows, nested, UNNAMED_INDEX if has_names else None, ranges)
 
 
 def _read(
     path: Path, options: TableOptions, header: _Header, parsed: Sequence[int], as_text: Sequence[int]
 ) -> RawColumns:
-    names, labels = [header.names[column] for column in sorted({*parsed, *as_text}) or [0]], dict[str, Labels]()
+    wanted = [header.names[column] for column in sorted({*parsed, *as_text})]
+    names, labels = [name for name in wanted if name not in header.ranges] or header.names[:1], dict[str, Labels]()
     if format_suffix(path) in _READERS:
         found, about = _read_stat(path, options, usecols=names)
-        table = pa.table({name: pa.array(found[name], from_pandas=True) for name in names})
-        labels = {name: own for name, own in about.variable_value_labels.items() if name not in options.numeric}
-    elif FRAME_FORMATS[format_suffix(path)] == "Parquet":
-        table = parquet.ParquetFile(path).read(names, use_threads=False)
+        schema = (table := pa.table({name: pa.array(found[name], from_pandas=True) for name in names})).schema
+        labels = {name: _used(own, options) for name, own in about.variable_value_labels.items()}
+        labels = {name: own for name, own in labels.items() if name not in options.numeric}
+    elif FRAME_FORMATS[format_suffix(path)] == "Parquet":  # each text is held once, however often it is repeated
+        schema = parquet.read_schema(path)
+        plain = [name for name in names if not types.is_dictionary(schema.field(name).type)]
+        table = parquet.ParquetFile(path, read_dictionary=plain).read(names, use_threads=False)
     else:
-        table = feather.read_table(path, names, use_threads=False)
-    columns, texts = {}, {}
+        schema = (table := feather.read_table(path, names, use_threads=False)).schema
+    arrays = {name: table[name].combine_chunks() for name in names}
+    arrays |= {name: pa.array(np.asarray(own)) for name, own in header.ranges.items()}
+    factors, columns, texts = {one.name for one in schema if types.is_dictionary(one.type)}, {}, {}
     for column in parsed:
-        columns[column] = _column(table[header.names[column]].combine_chunks(), labels.get(header.names[column], {}))
+        name = header.names[column]
+        columns[column] = _column(arrays[name], labels.get(name, {}), is_factor=name in factors)
     for column in as_text:
         name = header.names[column]
-        texts[column] = _texts(
-            table[name].combine_chunks(), labels.get(name, {}) if name in options.categorical else {}
-        )
+        texts[column] = _texts(arrays[name], labels.get(name, {}) if name in options.categorical else {})
     return RawColumns(columns, texts, np.zeros(len(table), dtype=bool))
 
 
-def _column(array: pa.Array, labels: Labels) -> RawColumn:
-    """Numbers are categories if every one has a label. One with a few, such as 99 for a refusal, is a measurement."""
-    if is_factor := types.is_dictionary(array.type):
+def _used(labels: Labels, options: TableOptions) -> Labels:
+    """A code that the config takes for missing stays so, whatever its label."""
+    listed = {to_number(text) for text in ([str(PLINK_MISSING)] if options.missing is None else options.missing)}
+    return {value: "" if value in listed else label for value, label in labels.items()}
+
+
+def _column(array: pa.Array, labels: Labels, *, is_factor: bool) -> RawColumn:
+    if is_factor:
         order = _texts(array.dictionary, {}) * array.type.ordered
-    elif is_factor := bool(labels) and set(pc.unique(array.drop_null()).to_pylist()) <= labels.keys():
+    elif is_factor := _are_categories(array, labels):
         order = [labels[value].strip() for value in sorted(labels, key=lambda one: (isinstance(one, str), one))]
     elif any(test(array.type) for test in (types.is_integer, types.is_floating, types.is_decimal, types.is_boolean)):
         return RawColumn(array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False).copy())
@@ -128,6 +157,13 @@ def _column(array: pa.Array, labels: Labels) -> RawColumn:
     found = RawColumn.of_texts([*order, *_texts(array, labels)], is_factor=is_factor)
     assert found.codes is not None
     return replace(found, numbers=found.numbers[len(order) :], codes=found.codes[len(order) :], is_ordered=bool(order))
+
+
+def _are_categories(array: pa.Array, labels: Labels) -> bool:
+    """Whether all but a few strays have labels. A measurement may have some too, such as 85 for `85 or more`."""
+    counts = pc.value_counts(array.drop_null()).to_pylist() if labels else []
+    named = [one["counts"] for one in counts if one["values"] in labels]
+    return 2 * len(named) > len(counts) and sum(named) >= 0.9 * (len(array) - array.null_count)
 
 
 def _texts(array: pa.Array, labels: Labels) -> list[str]:

@@ -10,7 +10,7 @@ from gxeflow.errors import InputError
 
 PLINK_MISSING = -9
 _NINES = (-99999, -9999, -999, -99, 999, 9999, 99999)  # not 99, which is often an age or a percentage
-MOST_CODES = 8  # at each end of a column
+MOST_CODES = 12  # at each end of a column
 
 Fault = Callable[[Flags, str], InputError]
 
@@ -42,20 +42,26 @@ def _apart(values: Floats) -> list[float]:
     distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
     before = np.r_[0, counts.cumsum()]
 
-    def is_wide(gap: float, rest: Floats) -> bool:
-        return bool(3 * gap > rest[-1] - rest[0] and gap > 2.5 * np.median(np.diff(rest[:1000])))
+    def is_wide(rest: Floats, edge: int, beyond: int) -> bool:
+        """A narrower gap will do before a value that 1% of the samples have."""
+        gap, is_common = abs(distinct[beyond] - distinct[edge]), counts[beyond] >= max(10, before[-1] / 100)
+        parts, steps = (6, 2) if is_common else (3, 2.5)
+        return bool(parts * gap > rest[-1] - rest[0] and gap >= steps * np.median(np.diff(rest[:1000])))
 
-    # A scale such as -2 to 2, or one that goes on to -3 without a break, is meant.
-    negative = distinct[: np.searchsorted(distinct, 0)]
+    # A scale such as -2 to 2, or one that runs smoothly through 0 down to -3, is meant.
+    negative = distinct[: (zero := np.searchsorted(distinct, 0))]
+    is_smooth = (
+        distinct[max(0, zero - 3) : zero + 1].tolist() == [-3, -2, -1, 0] and 3 * counts[zero - 1] >= counts[zero]
+    )
     are_signs = 0 < len(negative) <= MOST_CODES and (negative == negative.round()).all()
-    are_signs = are_signs and negative[0] != -distinct[-1] and not np.isin([-3, -2, -1, 0], distinct).all()
+    are_signs = are_signs and negative[0] != -distinct[-1] and not is_smooth
     for low, high in sorted(product(range(MOST_CODES + 1), repeat=2), key=sum, reverse=True):
         end = len(distinct) - high
         if end - low < 2 or 2 * (before[end] - before[low]) <= before[-1]:
             continue
         rest = distinct[low:end]
-        is_low = low == 0 or (are_signs and low == len(negative)) or is_wide(rest[0] - distinct[low - 1], rest)
-        if is_low and (high == 0 or is_wide(distinct[end] - rest[-1], rest)):
+        is_low = low == 0 or (are_signs and low == len(negative)) or is_wide(rest, low, low - 1)
+        if is_low and (high == 0 or is_wide(rest, end - 1, end)):
             outside = (*range(low), *range(end, len(distinct)))
             return [distinct[at] for at in outside if counts[at] > 1 or (are_signs and distinct[at] < 0)]
     return []

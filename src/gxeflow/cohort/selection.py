@@ -20,7 +20,7 @@ from gxeflow.cohort.relatives import NO_RELATIVES, THIRD_DEGREE, Relatives
 from gxeflow.errors import InputError
 from gxeflow.files.opening import reading
 from gxeflow.files.text.layout import BLANKS, refuse_markup
-from gxeflow.files.text.lines import MOST_ROWS, Dialect, decode, numbered_lines
+from gxeflow.files.text.lines import LIST_OF_SAMPLES, decode, numbered_lines
 from gxeflow.files.text.words import clean, family_column, id_columns
 
 RELATED = "related"
@@ -200,7 +200,7 @@ def _read_rows(path: Path, known: set[str]) -> _CellsByLine:
     with reading(path):
         if path.is_file() and path.stat().st_size == 0:
             return {}
-    texts = [decode(line) for _, line in numbered_lines(path, Dialect(most_lines=MOST_ROWS))]
+    texts = [decode(line) for _, line in numbered_lines(path, LIST_OF_SAMPLES)]
     refuse_markup("\n".join(texts[:_TITLE_LINES]), path)
     lines = {number: text for number, text in enumerate(texts, 1) if text.strip()}
     separator = _separator(list(lines.values())[:_EXAMINED_LINES], known)

@@ -1,6 +1,7 @@
 """Finding the genotypes' IDs in a table's columns by their values, where the columns' names do not tell."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -23,21 +24,16 @@ def with_ids_from_any_column(table: Table, known: SampleIds, warnings: list[str]
     """
     if table.samples is not None and (table.samples is known or _overlap(table.samples, known)):
         return table
-    iid = known.iid.tolist()
-    spellings = [iid]
-    if known.fid is not None:
-        spellings += [known.fid.tolist(), (known.fid + "_" + known.iid).tolist()]
-    holders = dict(_holders(table, {name for spelling in spellings for name in spelling}, len(known)))
-    contrary = {column: cells for column, cells in holders.items() if cells not in spellings}
+    iid, spellings = known.iid.tolist(), _spellings(known)
+    are_counts = are_row_numbers(sorted(iid, key=lambda one: (len(one), one)))  # which any ranking would hold too
+    holders = dict(_holders(table, spellings, MOST if are_counts else SOME))
+    contrary = {column: cells for column, cells in holders.items() if _loosely(cells) not in spellings}
     if not contrary and (table.samples is None or not holders):
         return table
     column, cells = next(iter((contrary or holders).items()))
     name = table.file.names[column]
     is_plain = all(own == cells for own in holders.values()) and name not in table.columns
-    # Any ranking of the rows would hold IDs that are 1, 2, 3, …
-    is_plain &= column == family_column(table.file.names) or not are_row_numbers(
-        sorted(iid, key=lambda one: (len(one), one))
-    )
+    is_plain &= column == family_column(table.file.names) or not are_counts
     if table.samples is None and is_plain and len(set(iid).intersection(cells)) > MOST * min(len(cells), len(iid)):
         warnings.append(
             f"{table.path}: has no column with a usual name for IDs, so {name!r}, which holds them, is used"
@@ -56,16 +52,34 @@ def _overlap(samples: SampleIds, known: SampleIds) -> bool:
     return samples.iid[0] in known.iid or not set(known.iid.tolist()).isdisjoint(samples.iid.tolist())
 
 
-def _holders(table: Table, names: set[str], n_known: int) -> Iterator[tuple[int, list[str]]]:
-    """The columns whose cells are nearly all distinct, and among which are some of the names, however spelt."""
-    file, fewest = table.file, max(2, SOME * min(len(table.rows), n_known))
+def _loosely(names: Iterable[str]) -> list[str]:
+    return [name.casefold().lstrip("0").removesuffix(".0") for name in names]
+
+
+def _spellings(known: SampleIds) -> list[list[str]]:
+    """The ways in which a table might name the samples, or at least their families."""
+    found = [known.iid, *(np.char.partition(known.iid, "_")[:, part] for part in (0, 2))]
+    found += [] if known.fid is None else [known.fid, known.fid + "_" + known.iid]
+    loose = (_loosely(one.tolist()) for one in found)
+    return [one for one in loose if len(set(one)) >= max(2, SOME * len(known))]
+
+
+def _holders(table: Table, spellings: list[list[str]], share: float) -> Iterator[tuple[int, list[str]]]:
+    """The columns that have that share of some spelling's names, and seldom have one more often than it does."""
+    file, counts = table.file, list(map(Counter, spellings))
+    names = {name for spelling in counts for name in spelling}
     numbers = np.array([number for name in names if (number := to_number(name)) is not None])
-    own = set() if table.samples is None else set(table.samples.iid.tolist())
+    own = None if table.samples is None else table.samples.iid.tolist()
     readable = [column for column in range(len(file.names)) if column not in file.unreadable]
+    fewest = max(2, share * min(len(table.rows), *map(len, spellings))) if spellings else np.inf
     for run in spans(len(readable), max(1, CELLS_AT_ONCE // len(table.rows))):
         for column, raw in file.read(readable[run], []).columns.items():
-            values = np.r_[raw.numbers, np.array([to_number(label) for label in raw.labels[: 2 * n_known]], float)]
-            if len(names.intersection(raw.labels)) + np.isin(np.unique(values), numbers).sum() >= fewest:
-                cells = list(map(file.read([], [column]).texts[column].__getitem__, table.rows.tolist()))
-                if len(set(cells)) > 0.9 * sum(map(bool, cells)) and set(cells) != own:
-                    yield column, cells
+            values = np.r_[raw.numbers, np.array(list(map(to_number, raw.labels)), float)]
+            found = len(names.intersection(_loosely(raw.labels))) + np.isin(np.unique(values), numbers).sum()
+            if found < max(2, SOME * fewest):
+                continue
+            cells = list(map(file.read([], [column]).texts[column].__getitem__, table.rows.tolist()))
+            has = Counter(_loosely(filter(None, cells)))
+            shared = (((has & one).total(), sum(has[name] for name in has.keys() & one.keys())) for one in counts)
+            if cells != own and any(alike >= max(fewest, 0.9 * named) for alike, named in shared):
+                yield column, cells

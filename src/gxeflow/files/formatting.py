@@ -66,7 +66,9 @@ def format_lines(fields: Sequence[Field], chosen: Flags) -> NDArray[np.uint8]:
     out = np.empty(room + len(rows) * (len(fields) + LONGEST_NUMBER * len(numbers)), np.uint8)
     write: Any = compiled(_write) if len(rows) * len(fields) >= COMPILE_FROM_FIELDS else _write
     data = np.concatenate([one.data for one in texts])
-    return out[: write(out, rows, np.array(layout), np.array(numbers or [[]], dtype=float), data, offsets, columns)]
+    return out[
+        : write(out, rows, np.array(layout), np.array(numbers or [np.empty(0)], dtype=float), data, offsets, columns)
+    ]
 
 
 def _write(

@@ -95,7 +95,3 @@ class Moments:
         """With divisor `count - 1`; zero for one observed value and NaN for none."""
         squares = self.shifted_squares - self.shifted_sum**2 / np.maximum(self.count, 1)
         return np.where(self.count > 0, np.maximum(squares, 0) / np.maximum(self.count - 1, 1), np.nan)
-
-    @property
-    def missing_rate(self) -> NDArray[np.float64]:
-        return (self.n_samples - self.count) / np.maximum(self.n_samples, 1)

@@ -157,6 +157,9 @@ def open_stores(plan: Plan, keys: Iterable[str]) -> Stores:
         taken = ", ".join(f"{name} for {letter}" for name, letter in renamed.items())
         remark = f"chromosomes are taken as in humans: {taken}; for another species, set `autosomes`"
         (notes if written.isdisjoint(renamed.values()) else warnings).append(remark)
+    if autosomes > HUMAN and not plan.config["autosomes"] and (own := sorted(written & {"23", "24", "25", "26"})):
+        remark = f"the genotypes suggest {autosomes} autosomes, so {own[0]} is one; for humans, set `autosomes: 22`"
+        (notes if str(autosomes - 1) in written else warnings).append(remark)
     return Stores(stores, autosomes, notes, warnings)
 
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from gxeflow.analyses.cost import MOST_THREADS, Cost
 from gxeflow.bundle import ENVIRONMENTS
 from gxeflow.launch import slurm
-from gxeflow.launch.internals import default_resource
-from gxeflow.launch.room import Room, partition_of
+from gxeflow.launch.internals import given_resource
+from gxeflow.launch.room import Room, in_partition, partition_of
 from gxeflow.pipeline.paths import KEY_PATTERN
 from gxeflow.pipeline.rules import SUMMARIZE, Job, Rule
 
@@ -115,7 +115,9 @@ class Directives:
         study = self._study
         if not study.invocation.on_cluster:
             return Room()
-        default = default_resource(study.workflow, "slurm_partition")
+        if chosen := given_resource(study.workflow, "slurm_partition", self.name):
+            return in_partition(chosen)
+        default = given_resource(study.workflow, "slurm_partition")
         return partition_of(study.config["slurm"], self._cost(wildcards), default)
 
     def _cost(self, wildcards: Any) -> Cost:

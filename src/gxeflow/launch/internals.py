@@ -62,9 +62,11 @@ def cancel_scheduler_timers() -> None:
             thread.cancel()
 
 
-def default_resource(workflow: Any, name: str) -> str | None:
-    """What `--default-resources` says, as it was typed."""
-    given = workflow.resource_settings._parsed_default_resources.get(name).raw
+def given_resource(workflow: Any, name: str, rule: str | None = None) -> str | None:
+    """What `--set-resources` says for the rule, or without one what `--default-resources` says, as it was typed."""
+    settings = workflow.resource_settings
+    resources = settings._parsed_overwrite_resources.get(rule) if rule else settings._parsed_default_resources
+    given = None if resources is None else resources.get(name).raw
     return None if given is None else str(given).strip("\"'")
 
 

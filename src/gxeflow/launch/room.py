@@ -13,6 +13,8 @@ from humanize import naturalsize
 from gxeflow import machine
 from gxeflow.analyses.cost import Cost
 
+SECONDS_TO_ANSWER = 300
+
 # The keys that make a rule's jobs smaller.
 SMALLER_WITH = {
     **dict.fromkeys(("ab_matrix", "ab_vectors", "solve", "ab_solve"), "a lower `block_size` or `traits_per_job`"),
@@ -76,5 +78,8 @@ def ask(*command: str) -> str | None:
     """What one of Slurm's commands prints, if it is there and succeeds."""
     if shutil.which(command[0]) is None:
         return None
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, check=False, timeout=SECONDS_TO_ANSWER)
+    except subprocess.TimeoutExpired:
+        return None
     return done.stdout.strip() if done.returncode == 0 else None

@@ -20,11 +20,11 @@ from gxeflow.launch.internals import watch_executor
 from gxeflow.launch.room import ask
 from gxeflow.pipeline.paths import Paths
 
-SECONDS_TO_END, LONGEST_PAUSE = 120, 120
+SECONDS_TO_END, LONGEST_PAUSE, MOST_PAUSES = 120, 120, 720  # a day
 
 # Slurm's states, its reasons for holding a job, and its refusals.
 DISPLACED = ("PREEMPTED", "NODE_FAIL")
-NEVER_STARTS = re.compile(r"Partition(TimeLimit|NodeLimit|Config)|Max\w*Per(Job|Node|Limit)|BadConstraints|NotAllowed")
+NEVER_STARTS = re.compile(r"Partition(TimeLimit|Config)|Max\w*Per(Job|Node|Limit)|BadConstraints|NotAllowed")
 QUEUE_IS_FULL = re.compile(r"SubmitJob|MaxJobCount|temporarily (unable|unavailable)")
 
 # The executor's messages.
@@ -35,7 +35,7 @@ STATE = re.compile(r"SLURM status is: '(\w+)'")
 
 ADVICE = {
     "OUT_OF_MEMORY": "`--set-resources {rule}:mem_mb=N` gives it more memory",
-    "TIMEOUT": "run again to go on, or give it more minutes with `--set-resources {rule}:runtime=N`",
+    "TIMEOUT": "run again to go on, or, if its partition allows, give it more minutes with `--set-resources {rule}:runtime=N`",
 }
 
 
@@ -103,9 +103,10 @@ class QueueWatch:
         if not ((refusal := REFUSAL.search(message)) and QUEUE_IS_FULL.search(refusal[1])):
             return None
         if not self._refusals:
-            print("gxeflow: Slurm takes no more jobs for now, so the rest wait", file=sys.stderr)
+            reason = refusal[1].splitlines()[0].removeprefix("sbatch: error: ")
+            print(f"gxeflow: Slurm takes no more jobs for now ({reason}), so the rest wait", file=sys.stderr)
         self._refusals[number] += 1
-        return min(2 ** self._refusals[number], LONGEST_PAUSE)
+        return min(2 ** self._refusals[number], LONGEST_PAUSE) if self._refusals[number] <= MOST_PAUSES else None
 
 
 def end_abandoned_jobs(paths: Paths) -> None:

@@ -20,6 +20,7 @@ from snakemake_interface_logger_plugins.common import LogEvent
 
 from gxeflow.jobs.runner import QUIET_VARIABLE, read_progress, read_warnings
 from gxeflow.launch.ending import cause_of
+from gxeflow.pipeline.ownership import set_aside
 from gxeflow.pipeline.plan import Plan
 from gxeflow.pipeline.rules import RULES, Job
 from gxeflow.wording import counted
@@ -253,4 +254,4 @@ def _set_aside_a_strangers(log: Path) -> None:
         with log.open("rb") as file:
             start = file.readline(len(LOG_TITLE))
         if start not in (b"", LOG_TITLE.encode()):
-            log.rename(log.with_suffix(f".{log.stat().st_mtime_ns}.log"))
+            set_aside(log)

@@ -13,7 +13,7 @@ from gxeflow.analyses.scan import count_weights, curved_exposures, refit_below
 from gxeflow.analyses.statistics import is_binary
 from gxeflow.arrays import Flags, spans
 from gxeflow.errors import InputError
-from gxeflow.pipeline.doubts import costly_covariates
+from gxeflow.pipeline.doubts import costly_gaps
 from gxeflow.pipeline.paths import key_of
 from gxeflow.pipeline.plan import FIRST_METHODS, Batch, Model, Pair, Plan, Scan
 from gxeflow.pipeline.sample_sets import TraitSet, form_trait_sets, weighted_trait_set
@@ -50,7 +50,7 @@ def add_analyses(plan: Plan, population: Population, clusters: Mapping[str, Flag
                 for trait, pair in _add_by_samples(plan, within, exposure, name, analyses, sample_sets).items():
                     if pair.refusal and not pairs[trait].refusal:
                         pairs[trait].notes.append(f"cluster {name} is not analysed on its own: {pair.refusal}")
-    losses = [warning for warning in costly_covariates(plan, population) if warning not in plan.notes]
+    losses = [warning for warning in costly_gaps(plan, population) if warning not in plan.notes]
     if not plan.batches and not plan.scans:
         raise InputError("\n".join(dict.fromkeys([*losses, *(pair.refusal or pair.notes[-1] for pair in plan.pairs)])))
     plan.notes.extend(losses)

@@ -7,15 +7,14 @@ from typing import Any
 import numpy as np
 
 from gxeflow.arrays import Floats
-from gxeflow.pipeline.plan import Plan, computes_kinship
+from gxeflow.pipeline.plan import Pair, Plan, computes_kinship
 from gxeflow.pipeline.study_data import Population
 from gxeflow.wording import warn_of_formulas
 
 MOST_LABELS = 200
 NOTABLE_LOSS = 0.25
-_NAMES_A_GROUP = re.compile(
-    r"(?i)(^|[\W_])(cent(re|er)|site|batch|plate|chip|array|region|cohort|clinic|herd|cage)(s|_?id)?($|[\W_\d])"
-)
+_GROUPS = "cent(re|er)|site|batch|plate|chip|array|region|cohort|clinic|hospital|herd|cage"
+_NAMES_A_GROUP = re.compile(rf"(^|[\W_]|(?<=[a-z])(?=[A-Z]))(?i:({_GROUPS})(s|id|code|no)?)(?![a-z])")
 
 
 def codings(population: Population, traits: Collection[str]) -> Iterator[str]:
@@ -56,22 +55,22 @@ def formulas(population: Population, config: Mapping[str, Any]) -> list[str]:
     return found
 
 
-def costly_covariates(plan: Plan, population: Population) -> Iterator[str]:
-    """Of the pair of trait and exposure that loses the largest share of its samples to them."""
-    pair = min(
-        plan.pairs,
-        key=lambda one: (
-            one.remaining["covariate missing"] / one.remaining["exposure missing"]
-            if one.remaining["exposure missing"]
-            else 1
-        ),
-    )
-    before, after = pair.remaining["exposure missing"], pair.remaining["covariate missing"]
+def costly_gaps(plan: Plan, population: Population) -> Iterator[str]:
+    """Of the trait that loses the largest share of its samples to gaps in the exposure and the covariates."""
+
+    def counts(pair: Pair) -> tuple[int, int]:
+        return pair.remaining["trait missing"], pair.remaining["covariate missing"]
+
+    pair = min(plan.pairs, key=lambda one: (1 + counts(one)[1]) / (1 + counts(one)[0]))
+    before, after = counts(pair)
     if after < (1 - NOTABLE_LOSS) * before:
-        others = np.logical_and.reduce([*population.steps.values(), *map(population.has, (pair.trait, pair.exposure))])
-        lacking = {name: int((others & ~population.has(name)).sum()) for name in plan.config["covariates"]}
+        has_trait = np.logical_and.reduce([*population.steps.values(), population.has(pair.trait)])
+        names = pair.exposure, *plan.config["covariates"]
+        lacking = {name: int((has_trait & ~population.has(name)).sum()) for name in names}
         worst = sorted(filter(lacking.get, lacking), key=lacking.__getitem__, reverse=True)[:3]
         yield (
-            f"missing covariates remove {1 - after / before:.0%} of the {before:,} samples of {pair.trait} × "
-            f"{pair.exposure}: " + ", ".join(f"{name!r} is missing in {lacking[name]:,}" for name in worst)
+            f"missing covariates or exposures remove {1 - after / before:.0%} of the {before:,} samples of "
+            f"{pair.trait} × {pair.exposure}"
+            + ": " * bool(worst)
+            + ", ".join(f"{name!r} is missing in {lacking[name]:,}" for name in worst)
         )

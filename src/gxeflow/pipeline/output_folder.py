@@ -14,7 +14,7 @@ from gxeflow.errors import GxeflowError
 from gxeflow.files.atomic import PARTIAL_SUFFIX
 from gxeflow.files.records import read_record, stored_as, write_record
 from gxeflow.pipeline.inputs import Inputs, genotype_key
-from gxeflow.pipeline.ownership import refuse_to_replace
+from gxeflow.pipeline.ownership import is_own, refuse_to_replace, set_aside
 from gxeflow.pipeline.paths import KEY_PATTERN, Paths
 from gxeflow.pipeline.plan import Plan
 from gxeflow.pipeline.rules import AB_MATRIX, AB_SOLVE, PROBES, SCAN, SOLVE, SUMMARIZE
@@ -90,7 +90,10 @@ def replace_published(paths: Paths, folder: Path, names: Collection[str], keep: 
     """Delete the files that an earlier run put in `folder`, and no others; then list those about to be written."""
     refuse_strangers(paths, folder, names)
     for name in set(_published(paths, folder)).difference(keep):
-        (folder / name).unlink(missing_ok=True)
+        if is_own(path := folder / name):
+            path.unlink()
+        elif path.exists():  # the user has put another file in its place
+            set_aside(path)
     write_record(paths.published(folder), Published(list(names)))
 
 

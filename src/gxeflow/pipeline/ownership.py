@@ -10,22 +10,13 @@ from pathlib import Path
 from gxeflow.errors import InputError
 from gxeflow.files.hdf5 import open_file
 from gxeflow.files.opening import open_stream
+from gxeflow.pipeline.results import COLUMNS
 
 EXAMINED_BYTES = 1 << 16
+FEWEST_COLUMNS = 5  # earlier versions lack some of a table's last
 _HEADERS = {
-    "variance": "analysis trait exposure component",
-    "variance_by_chromosome": "analysis trait exposure component",
-    "blocks": "analysis trait exposure block",
-    "samples": "trait exposure step removed",
-    "notes": "trait exposure note",
-    "missing": "analysis trait exposure reason",
-    "lead_variants": "trait exposure test contrast",
-    "lead_effects": "trait exposure id chromosome",
-    "inflation": "trait exposure test contrast",
-    "partition": "trait exposure component annotation",
-    "exposures": "trait exposure part estimate",
-    "ancestry": r"IID( PC\d+)* cluster( FID)?(?=\r?\n)",
-    "kinship": r"(FID1 IID1 FID2|IID1) IID2 NSNP HETHET IBS0 KINSHIP(?=\r?\n)",
+    "ancestry": r"IID( PC\d+)* cluster( FID)?",
+    "kinship": r"(FID1 IID1 FID2|IID1) IID2 NSNP HETHET IBS0 KINSHIP",
 }
 _MARKS = {
     ".gz": rb"\A[^\n]*\tbeta_marginal\tse_marginal\tp_marginal\b",
@@ -51,7 +42,10 @@ def is_own(path: Path) -> bool:
     except InputError:
         return False
     if path.suffix == ".tsv":
-        return bool(re.match(_HEADERS.get(path.stem, "(analysis )?trait").replace(" ", "\t").encode() + rb"\b", start))
+        names = tuple(start.splitlines()[0].decode(errors="replace").split("\t")) if start else ()
+        if path.stem in _HEADERS:
+            return bool(re.fullmatch(_HEADERS[path.stem], " ".join(names)))
+        return len(names) >= FEWEST_COLUMNS and names == tuple(COLUMNS[path.stem][: len(names)])
     return bool(re.search(_MARKS.get(path.suffix, _MAKER), start))
 
 
@@ -63,3 +57,8 @@ def refuse_to_replace(results: Iterable[Path], inputs: Iterable[Path] = ()) -> N
     for path in (path for path in present if not is_own(path)):
         cause = "is not a file that gxeflow wrote, and a result would replace it; move it, or choose another `output`"
         raise InputError(cause, file=path)
+
+
+def set_aside(path: Path) -> None:
+    """Give a file of the user's another name, where gxeflow must have this one."""
+    path.rename(path.with_name(f"kept-{path.stat().st_mtime_ns}-{path.name}"))

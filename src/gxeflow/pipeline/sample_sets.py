@@ -163,7 +163,8 @@ def _objection(variable: Variable, redundant: bool) -> str | None:
         return f"is constant: it has the same value in all {len(variable.values):,} samples of the sample set"
     if variable.levels is not None and len(variable.levels) > 2:
         shown = ", ".join(map(repr, variable.levels[:3]))
-        return f"has {len(variable.levels):,} categories ({shown}…), but must be numeric or have two"
+        cause = f"has {len(variable.levels):,} categories ({shown}…), but must be numeric or have two"
+        return f"{cause}. If they are the labels of numbers, list it in `tables.numeric`"
     if redundant:
         return FOLLOWS_FROM_COVARIATES
     return None

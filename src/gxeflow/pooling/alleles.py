@@ -31,7 +31,7 @@ class SetAside(IntEnum):
 
 REASONS = {
     SetAside.UNPLACED: "it lacks a position or two alleles",
-    SetAside.NO_ESTIMATE: "it lacks an effect, an error or a frequency",
+    SetAside.NO_ESTIMATE: "it lacks an effect, an error or a frequency from 0 to 1",
     SetAside.REPEATED: "the cohort has these alleles at this position more than once",
     SetAside.STRAND: "an A/T or C/G variant whose frequencies do not tell the strand",
     SetAside.INDEL: "the alleles are in the other order with another frequency, as for an insertion and a deletion",

@@ -105,15 +105,16 @@ def _trait_of(scan: CohortScan, scans: Sequence[CohortScan]) -> str:
     return max(named or known or [UNNAMED], key=len)
 
 
+@np.errstate(all="ignore")
 def _surveyed(scan: CohortScan) -> CohortScan:
     """With what its first rows tell of the samples and the exposure.
 
     A main effect is most precise at the exposure's mean, and its error there is the deviation times the interaction's.
     """
     with closing(batches(scan, scan.columns, block_bytes=1 << 20)) as parts:
-        if not (rows := next(parts, None)) or np.isnan(sizes := numbers(rows, "n")).all():
-            raise InputError("has no variant", file=scan.path)
-    fullest, strata = int(np.nanargmax(sizes)), scan.details["strata"]
+        if not (rows := next(parts, None)) or not (sizes := np.nan_to_num(numbers(rows, "n"), posinf=0)).any():
+            raise InputError("has no variant with a number of samples", file=scan.path)
+    fullest, strata = int(np.argmax(sizes)), scan.details["strata"]
     counts = {name: np.nan_to_num(numbers(rows, name)[fullest]) for name in strata}
     n_cases = int(sum(counts[name] for name, (_, is_case) in strata.items() if is_case)) or None
     scan = replace(scan, n_samples=int(sizes[fullest]), n_cases=n_cases)
@@ -139,6 +140,8 @@ def _objections(one: CohortScan, other: CohortScan, same_units: bool) -> Iterato
     has_gem = one.is_gem or other.is_gem
     if filecmp.cmp(one.path, other.path, shallow=False):
         yield "their files are the same"
+    if set(one.checksums) & set(other.checksums) and len({*one.checksums, *other.checksums}) > 1:
+        yield "a cohort is in both, as it has been pooled already"
     if one.assembly and other.assembly and _assembly(one.assembly) != _assembly(other.assembly):
         yield f"their assemblies differ, {one.assembly} and {other.assembly}; lift one over"
     if (one.autosomes > HUMAN) != (other.autosomes > HUMAN):
@@ -183,6 +186,9 @@ def gem_levels(levels: Sequence[str]) -> list[float]:
 
 def doubts(pool: Pool) -> Iterator[str]:
     """Warnings of what was assumed."""
+    for scan in pool.scans:
+        if scan.trait is None and pool.trait != UNNAMED and pool.trait not in scan.path.name:
+            yield f"{scan.cohort} does not name its trait, and is taken to be of {pool.trait}"
     words = next((scan.levels for scan in pool.scans if scan.levels and not scan.is_gem), None)
     if words and any(scan.is_gem for scan in pool.scans) and not words[0].lstrip("-").replace(".", "").isdecimal():
         yield f"GEM's files are taken to code {words[0]!r} as 0 and {words[1]!r} as 1"

@@ -66,8 +66,7 @@ class PooledScan:
     scratch: Path
 
     def __post_init__(self) -> None:
-        contrast = self.pool.first.contrast
-        self.contrast = contrast and f"{contrast} vs {(self.pool.first.levels or [''])[0]}"
+        self.contrast = self.pool.first.compared
         self.findings, self.replication = Findings([None], self.options["lead_p"]), Replication(self.pool, self.options)
         self.conformity, self.counts = gwas_ssf.Conformity(), np.zeros((len(self.pool.scans), 6))
         self._hits: dict[Place, list[dict[str, Any]]] = {}
@@ -118,6 +117,10 @@ class PooledScan:
         self._kept(run).write_bytes(pickle.dumps((labels, plotted(stretch.tested.results))))
 
     def _require_shared(self) -> None:
+        for scan, (set_aside, used, *_) in zip(self.pool.scans, self.counts, strict=True):
+            if set_aside and not used:
+                cause = f"none of its variants can be pooled, chiefly as: {self.findings.withheld.most_common(1)[0][0]}"
+                raise InputError(cause, file=scan.path)
         if not self.counts[:, 4].any():
             raise InputError(
                 "the cohorts share no variant, by position and alleles; their assemblies may differ",

@@ -26,8 +26,11 @@ def batches(
 ) -> Generator[pa.RecordBatch, None, None]:
     """Of those columns that it has. Each is text, or float64, with nulls."""
     wanted = {name: scan.columns[name] for name in names if name in scan.columns}
-    texts = {*TEXTS, "rsid", "variant_id", "p_value", "p_joint", "p_marginal"}  # the smallest p-values fit no float
+    # The smallest p-values fit no float.
+    texts = {*TEXTS, "rsid", "variant_id", "direction"} | {name for name in wanted if name.startswith("p_")}
     types = {own: pa.string() if name in texts else pa.float64() for name, own in wanted.items()}
+    divisors = dict.fromkeys(("beta", "cov_g_gxe", "model_cov_g_gxe"), scan.unit)
+    divisors |= {name: abs(scan.unit) for name in ("standard_error", "model_standard_error")}
     options = (
         csv.ReadOptions(
             use_threads=False, block_size=block_bytes, skip_rows=scan.header.n_lines, column_names=scan.header.names
@@ -40,7 +43,11 @@ def batches(
     with open_stream(scan.path) as stream:
         try:
             for batch in csv.open_csv(stream, *options):
-                yield pa.record_batch({name: batch[own] for name, own in wanted.items()})
+                found = {name: batch[own] for name, own in wanted.items()}
+                found |= {
+                    name: pc.divide(found[name], by) for name, by in divisors.items() if by != 1 and name in found
+                }
+                yield pa.record_batch(found | ({"id": found["id"].fill_null(".")} if "id" in found else {}))
         except pa.ArrowInvalid as error:
             if "Empty CSV file" not in str(error):
                 raise _fault(scan, str(error)) from error

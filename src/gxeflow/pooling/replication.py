@@ -61,6 +61,8 @@ class Replication:
                     log_p = -statistics[row] / 2 if df == 2 else math.log(2) + log_ndtr(-math.sqrt(statistics[row]))
                     about |= {"beta": effects.beta[row], "standard_error": effects.standard_error[row], "log_p": log_p}
                     about |= _in_the_others(aligned, used, places[row], df) if places[row] >= 0 else {"n_others": 0}
+                    if df == 2:  # a joint test is of no one effect
+                        about |= dict.fromkeys(("beta", "standard_error", "beta_others", "se_others"))
                     yield (int(cohort[row]), test), about | p_value_cells(log_p)
 
     def add(self, found: Iterable[Found]) -> None:
@@ -108,7 +110,7 @@ def _listed_leads(scan: CohortScan) -> set[tuple[str, str, int]] | None:
     path = scan.path.parent.with_name("lead_variants.tsv") if scan.path.parent.name == "scan" else None
     if path is None or not path.is_file():
         return None
-    wanted = scan.trait, scan.exposure, f"{scan.contrast} vs {(scan.levels or [''])[0]}" if scan.contrast else "NA"
+    wanted = scan.trait, scan.exposure, scan.compared or "NA"
     with reading(path), path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
         rows = csv.DictReader(file, delimiter="\t")
         if not {"trait", "exposure", "contrast", "test", "id", "base_pair_location"} <= set(rows.fieldnames or ()):

@@ -93,7 +93,9 @@ def meta(
         )
     names = dict.fromkeys(("genotypes", "phenotypes", "traits", "exposures"), "pooled") | {"analyses": "scan"}
     config = validate_config(
-        names | {"scan": {"lead_p": lead_p, "clump_kb": clump_kb, "clump_r2": 0}, "genes": genes}, file=Path("meta")
+        names
+        | {"scan": {"lead_p": lead_p, "clump_kb": clump_kb, "clump_r2": 0}, "genes": genes, "autosomes": autosomes},
+        file=Path("meta"),
     )
     known, pools = (
         Genes.read(Path(genes).expanduser()) if genes else NO_GENES,
@@ -206,6 +208,7 @@ def _metadata(pool: Pool) -> dict[str, Any]:
             "scale": first.details.get("scale", "raw"),
             "autosomes": first.autosomes,
             "cohorts": [scan.cohort for scan in scans],
+            "sources": [checksum for scan in scans for checksum in scan.checksums],
             **({} if pool.has_main_effect else {"main_effect": None, "covariance": None}),
         },
     }

@@ -3,7 +3,7 @@
 import csv
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from gxeflow.errors import InputError
 from gxeflow.files.opening import open_stream
 from gxeflow.files.records import refuse_newer
 from gxeflow.files.text.lines import decode
+from gxeflow.files.text.words import to_number
 from gxeflow.genotypes.variants import HUMAN
 
 METADATA_SUFFIX, GEM_SUFFIX = "-meta.yaml", ".gem.tsv"
@@ -46,7 +47,8 @@ class CohortScan:
     """One file of tests. `columns` has its own name for each of gxeflow's that can be used.
 
     Its main effects are where the exposure is at `centre`. `contrast` names one level of several. What GEM's files do
-    not say is None, until `matching.py` has worked it out from their rows.
+    not say is None, until `matching.py` has worked it out from their rows. The file's interactions are for `unit` of the
+    exposure. `checksums` are those of the file and of any that were pooled into it.
     """
 
     cohort: str
@@ -68,6 +70,13 @@ class CohortScan:
     assembly: str | None = None
     details: Mapping[str, Any] = field(default_factory=dict)
     autosomes: int = HUMAN
+    unit: float = 1
+    checksums: Sequence[str] = ()
+
+    @property
+    def compared(self) -> str | None:
+        """The contrast as a study's tables name it."""
+        return self.contrast and f"{self.contrast} vs {(self.levels or [''])[0]}"
 
     @property
     def has_main_effect(self) -> bool:
@@ -118,7 +127,7 @@ def _of_gxeflow(described: Path, cohort: str) -> CohortScan:
         stated = str(about["trait_description"][0]), str(own["exposure"]), str(own["errors"]), False, contrast, levels
         exposure = centre, centre, float(own["exposure_sd"])
         sizes = int(samples["sample_size"]), samples.get("case_count"), bool(samples["case_control_study"])
-        autosomes = int(own.get("autosomes", HUMAN))
+        autosomes, checksums = int(own.get("autosomes", HUMAN)), [about["data_file_md5sum"], *own.get("sources", ())]
     except InputError:
         raise
     except (yaml.YAMLError, AttributeError, KeyError, IndexError, TypeError, ValueError) as error:
@@ -132,7 +141,27 @@ def _of_gxeflow(described: Path, cohort: str) -> CohortScan:
     is_movable = contrast is None and own.get("main_effect") is not None
     columns = {name: name for name in header.names if is_movable or name not in OF_MAIN_EFFECT}
     assembly = None if about.get("genome_assembly") in (None, "NR") else str(about["genome_assembly"])
-    return CohortScan(cohort, path, header, columns, *stated, *exposure, *sizes, assembly, own, autosomes)
+    found = CohortScan(
+        cohort, path, header, columns, *stated, *exposure, *sizes, assembly, own, autosomes, 1, checksums
+    )
+    return _in_its_own_numbers(found)
+
+
+def _in_its_own_numbers(scan: CohortScan) -> CohortScan:
+    """Two numbers that `tables.categorical` has made labels are 0 and 1 in the model, but not in another cohort's."""
+    values = [to_number(level) for level in scan.levels or ()]
+    if len(values) != 2 or values[0] is None or values[1] is None or values[0] == values[1] or scan.sd is None:
+        return scan
+    (first, second), centre = (values[0], values[1]), scan.centre
+    # The variance of two values follows from their mean, and so tells which two the model had.
+    as_labels, as_numbers = (
+        abs((centre - low) * (high - centre) - scan.sd**2) for low, high in ((0, 1), (first, second))
+    )
+    if first < second and as_numbers <= as_labels:
+        return scan
+    unit, levels = second - first, sorted(scan.levels or (), key=float)
+    centre = first + unit * centre
+    return replace(scan, levels=levels, centre=centre, mean=centre, sd=abs(unit) * scan.sd, unit=unit)
 
 
 def _of_gem(path: Path) -> Iterator[CohortScan]:
@@ -163,7 +192,7 @@ def _of_gem(path: Path) -> Iterator[CohortScan]:
         levels = sorted({level for level, _ in strata.values() if level is not None}, key=float)
         if path.name.endswith(suffix := f".{exposure}{GEM_SUFFIX}"):  # as `export` names it
             trait = trait or path.name.removesuffix(suffix)
-        is_binary = any(is_case is not None for _, is_case in strata.values()) or None
+        is_binary = any(is_case is not None for _, is_case in strata.values()) if strata else None
         about: dict[str, Any] = {"levels": levels or None, "is_binary": is_binary, "details": {"strata": strata}}
         yield CohortScan(
             str(path), path, header, columns | {name: name for name in strata}, trait, exposure, errors, True, **about

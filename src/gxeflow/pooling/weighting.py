@@ -48,6 +48,7 @@ class Effects:
     @property
     def are_usable(self) -> Flags:
         conditions = [*map(np.isfinite, self._columns), self.se_marginal > 0, self.standard_error > 0, self.n > 0]
+        conditions.append(np.abs(self.effect_allele_frequency - 0.5) <= 0.5)
         return np.logical_and.reduce([*conditions, np.abs(self.cov_g_gxe) < self.se_g * self.standard_error])
 
     def take(self, rows: Integers, is_reversed: Flags | bool = False) -> "Effects":

@@ -222,9 +222,10 @@ def _scan(results: StudyResults) -> list[str]:
     if not (leads := [lead for lead in results.leads if lead["test"] == "interaction"]):
         return [f"No single variant has an interaction with {limit} in {counted(len(scans), 'scan')}.", *lines]
     best, n_scans = leads[0], len({(lead["trait"], lead["exposure"]) for lead in leads})
+    n_variants = len({(lead["id"], lead.get("chromosome"), lead.get("base_pair_location")) for lead in leads})
     near, finder = f", near {best['gene']}" if "gene" in best else "", "meta-analysis" if results.is_pooled else "scan"
     return [
-        f"The {finder} finds {counted(len({lead['id'] for lead in leads}), 'lead variant')} with an interaction "
+        f"The {finder} finds {counted(n_variants, 'lead variant')} with an interaction "
         f"({limit}), in {n_scans} of {counted(len(scans), 'scan')}. The strongest is {best['id']}{near}, for "
         f"{best['trait']} × {best['exposure']} (p = {p_value(best['neg_log_10_p_value'])}).",
         *lines,

@@ -88,7 +88,7 @@ class Stratified:
     @cached_property
     def _centres(self) -> Floats:
         centres = self._sums(self._own.terms[None, self.order, 0]) / self._indicators.sum(0) + self._own.centres[0]
-        return np.where(self._own.terms.shape[1] == 1, centres, np.nan)
+        return np.where(bool(self._own.stratum_names), np.nan, centres)
 
     def _sums(self, values: NDArray[Any]) -> Floats:
         return np.stack([values[:, run].sum(1) for run in self._runs], 1)

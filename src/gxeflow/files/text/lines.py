@@ -2,11 +2,12 @@
 
 import codecs
 import json
+import math
 import re
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import accumulate, chain
+from itertools import chain
 from pathlib import Path
 
 from gxeflow.errors import InputError
@@ -35,9 +36,10 @@ class Dialect:
     decimal: str | None = None
     has_comments: bool = False
     most_lines: int = MOST_LINES
+    most_bytes: float = math.inf
 
 
-PLAIN = Dialect()
+PLAIN, LIST_OF_SAMPLES = Dialect(), Dialect(most_lines=MOST_ROWS, most_bytes=1 << 30)
 
 
 def decode(data: bytes) -> str:
@@ -56,12 +58,21 @@ def line_chunks(path: Path, dialect: Dialect = PLAIN) -> Iterator[bytes]:
     n_lines, n_bytes, is_counted = 0, 0, False
     for chunk in _whole_lines(path, dialect):
         n_lines, n_bytes = n_lines + chunk.count(b"\n"), n_bytes + len(chunk)
-        # Short lines take little time to count, and much memory to hold. So the rest are counted before they are read.
-        if n_lines > dialect.most_lines or (not is_counted and n_lines > max(COUNTED_AFTER, n_bytes / SHORT_LINE)):
-            counts, is_counted = accumulate(part.count(b"\n") for part in _whole_lines(path, dialect)), True
-            if any(count > dialect.most_lines for count in counts):
-                raise InputError(f"has more lines than the limit of {dialect.most_lines:,}", file=path)
+        # Text takes little time to count, and much memory to hold. So a large file is counted before it is read on.
+        is_large = n_lines > max(COUNTED_AFTER, n_bytes / SHORT_LINE) or 16 * n_bytes > dialect.most_bytes
+        if n_lines > dialect.most_lines or (is_large and not is_counted):
+            _require_within_limits(path, dialect)
+            is_counted = True
         yield re.sub(rb"#[^\n]*", b"", chunk) if dialect.has_comments and b"#" in chunk else chunk
+
+
+def _require_within_limits(path: Path, dialect: Dialect) -> None:
+    n_lines = n_bytes = 0
+    for chunk in _whole_lines(path, dialect):
+        if (n_lines := n_lines + chunk.count(b"\n")) > dialect.most_lines:
+            raise InputError(f"has more lines than the limit of {dialect.most_lines:,}", file=path)
+        if (n_bytes := n_bytes + len(chunk)) > dialect.most_bytes:
+            raise InputError(f"has more text than the limit of {dialect.most_bytes:,} bytes", file=path)
 
 
 def numbered_lines(path: Path, dialect: Dialect = PLAIN) -> Iterator[tuple[int, bytes]]:

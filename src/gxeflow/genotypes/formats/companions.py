@@ -17,7 +17,7 @@ from gxeflow.cohort.ids import SampleIds, checked_ids
 from gxeflow.errors import InputError
 from gxeflow.files.opening import reading
 from gxeflow.files.text.layout import are_column_types
-from gxeflow.files.text.lines import MOST_ROWS, PLAIN, Dialect, decode, line_chunks, numbered_lines
+from gxeflow.files.text.lines import LIST_OF_SAMPLES, PLAIN, Dialect, decode, line_chunks, numbered_lines
 from gxeflow.files.text.words import plain_name
 from gxeflow.genotypes.formats.sites import Site
 from gxeflow.genotypes.variants import (
@@ -29,7 +29,6 @@ from gxeflow.genotypes.variants import (
 )
 
 _N_FIELDS = 6
-_OF_SAMPLES = Dialect(most_lines=MOST_ROWS)
 
 _SplitLines = Iterator[tuple[int, list[str]]]
 
@@ -67,7 +66,7 @@ def _by_content(parse: Callable[[Path], SampleIds]) -> Callable[[Path], SampleId
 
 @_by_content
 def read_fam(path: Path) -> SampleIds:
-    parts = [(fields.column(1), fields.column(0), fields.lines) for fields in _fields(path, _OF_SAMPLES)]
+    parts = [(fields.column(1), fields.column(0), fields.lines) for fields in _fields(path, LIST_OF_SAMPLES)]
     iid, fid, lines = map(np.concatenate, zip(*parts, strict=True))
     return checked_ids(iid, fid, file=path, lines=lines)
 
@@ -228,7 +227,7 @@ def read_oxford_samples(path: Path) -> SampleIds:
 
 
 def _split_lines(path: Path) -> _SplitLines:
-    for line, text in numbered_lines(path, _OF_SAMPLES):
+    for line, text in numbered_lines(path, LIST_OF_SAMPLES):
         if cells := text.split():
             yield line, list(map(decode, cells))
 

@@ -215,11 +215,11 @@ def record_dosages(record: Any, samples: NDArray[np.str_]) -> NDArray[np.float32
         dosages = np.where(np.isnan(dosages), _field(record, key, n_alleles, is_haploid, samples), dosages)
         if not np.isnan(dosages).any():
             return dosages
-    if keys == ["GP"] and "GT" not in record.FORMAT:
-        is_given = np.nan_to_num(record.format("GP")).any(axis=1)
-        for column in np.flatnonzero(np.isnan(dosages[0]) & is_given)[:1]:
+    if keys == ["GP"]:
+        is_given = np.nan_to_num(record.format("GP")).max(axis=1) > ("GT" in record.FORMAT)
+        for column in np.flatnonzero(np.isnan(dosages[0]) & np.isnan(calls[0]) & is_given)[:1]:
             raise InputError(
-                f"GP of sample {str(samples[column])!r} does not add up to 1, and there is no GT or DS; "
+                f"GP of sample {str(samples[column])!r} does not add up to 1, and it has no call or DS; "
                 "if it is on the Phred scale, turn it into probabilities"
             )
     return np.where(np.isnan(dosages), calls, dosages)  # PLINK 2 leaves out the dosages that equal the call
