@@ -35,7 +35,7 @@ STATE = re.compile(r"SLURM status is: '(\w+)'")
 
 ADVICE = {
     "OUT_OF_MEMORY": "`--set-resources {rule}:mem_mb=N` gives it more memory",
-    "TIMEOUT": "run again to go on, or, if its partition allows, give it more minutes with `--set-resources {rule}:runtime=N`",
+    "TIMEOUT": "run again to go on, or take a longer partition or `--set-resources {rule}:runtime=N`",
 }
 
 

@@ -47,8 +47,8 @@ class CohortScan:
     """One file of tests. `columns` has its own name for each of gxeflow's that can be used.
 
     Its main effects are where the exposure is at `centre`. `contrast` names one level of several. What GEM's files do
-    not say is None, until `matching.py` has worked it out from their rows. The file's interactions are for `unit` of the
-    exposure. `checksums` are those of the file and of any that were pooled into it.
+    not say is None, until `matching.py` has worked it out from their rows. The file's interactions are for `unit` of
+    the exposure. `checksums` are those of the file and of any that were pooled into it.
     """
 
     cohort: str
