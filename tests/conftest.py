@@ -1,3 +1,5 @@
+import gc
+
 import scipy.linalg  # noqa: F401, so that its own BLAS is limited too
 import threadpoolctl
 import torch
@@ -6,6 +8,9 @@ from hypothesis import HealthCheck, settings
 # Tests run side by side, and the libraries' threads would spin against each other.
 threadpoolctl.threadpool_limits(1)
 torch.set_num_threads(1)
+# Or each full collection would walk through all of torch.
+gc.freeze()
+gc.set_threshold(50_000)
 
 settings.register_profile(
     "seeded",

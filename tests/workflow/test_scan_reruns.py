@@ -77,7 +77,8 @@ def test_a_file_that_was_edited_is_written_again_even_without_the_tests(study):
     (study.output / "scan" / "trait1.exposure.tsv.gz").write_bytes(gzip.compress(b"edited"))
     shutil.rmtree(study.plan.paths.scanned)
     assert finished_jobs(study.command("run")) == {"scan": 1, "scan_table": 1} | ENDING
-    assert texts(study) == expected
+    (kept,) = study.output.glob("scan/kept-*")
+    assert texts(study) == expected | {kept.name: b"edited"}
 
 
 def test_a_bed_is_read_where_it_lies_and_may_not_change_under_a_run(study):

@@ -10,6 +10,12 @@ from gxeflow.config import check_syntax
 from gxeflow.jobs import job_environment
 from gxeflow.jobs.warm_start import start_early
 
+# `python -m snakemake`, which would spend a quarter of its start, and most of its exit, in collecting garbage.
+SNAKEMAKE = (
+    "import atexit, gc, runpy; gc.set_threshold(200_000); atexit.register(gc.freeze); "
+    "runpy.run_module('snakemake', run_name='__main__', alter_sys=True)"
+)
+
 
 def run(options: Namespace) -> None:
     check_syntax(options.config)
@@ -17,7 +23,7 @@ def run(options: Namespace) -> None:
     own = ["--configfile", str(options.config.absolute()), "--snakefile", str(SNAKEFILE)]
     # An option may ask for a dry run or a cluster, which need no server.
     _server = None if options.snakemake_options else start_early(job_environment(threads=1))
-    os.execv(sys.executable, [sys.executable, "-P", "-m", "snakemake", *own, *passed])
+    os.execv(sys.executable, [sys.executable, "-P", "-c", SNAKEMAKE, *own, *passed])
 
 
 def _with_profile(arguments: list[str]) -> list[str]:

@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, SoftFileLease, Timeout
-
 from gxeflow.errors import GxeflowError
 from gxeflow.files.atomic import PARTIAL_SUFFIX
 from gxeflow.files.records import read_record, stored_as, write_record
@@ -32,6 +30,8 @@ def exclusive(paths: Paths) -> Iterator[None]:
 
     So a run also holds a lease, which lapses if it is not renewed.
     """
+    from filelock import FileLock, SoftFileLease, Timeout  # here, as every job imports this module
+
     lock = FileLock(paths.work / "lock", blocking=False, fallback_to_soft=False)
     lease = SoftFileLease(paths.work / "lease", lease_duration=LEASE_SECONDS, timeout=1.2 * LEASE_SECONDS)
     with ExitStack() as held:

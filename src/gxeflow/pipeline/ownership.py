@@ -10,7 +10,6 @@ from pathlib import Path
 from gxeflow.errors import InputError
 from gxeflow.files.hdf5 import open_file
 from gxeflow.files.opening import open_stream
-from gxeflow.pipeline.results import COLUMNS
 
 EXAMINED_BYTES = 1 << 16
 FEWEST_COLUMNS = 5  # earlier versions lack some of a table's last
@@ -45,6 +44,8 @@ def is_own(path: Path) -> bool:
         names = tuple(start.splitlines()[0].decode(errors="replace").split("\t")) if start else ()
         if path.stem in _HEADERS:
             return bool(re.fullmatch(_HEADERS[path.stem], " ".join(names)))
+        from gxeflow.pipeline.results import COLUMNS  # here, as every job on a cluster imports this module
+
         return len(names) >= FEWEST_COLUMNS and names == tuple(COLUMNS[path.stem][: len(names)])
     return bool(re.search(_MARKS.get(path.suffix, _MAKER), start))
 
