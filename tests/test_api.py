@@ -200,3 +200,12 @@ def test_importing_the_package_or_asking_for_help_loads_no_large_library():
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert "gxeflow" in loaded and not {"torch", "numpy", "pandas", "snakemake"} & set(loaded)
     assert all(getattr(gxeflow, name).__doc__ for name in gxeflow.__all__)
+
+
+def test_withdrawn_samples_take_no_part_in_the_components(tmp_path):
+    Study.simulated(tmp_path)
+    (tmp_path / "chr1.fam").write_text("".join(f"{name} {name} 0 0 0 -9\n" for name in (-1, -2, *range(1002, 1400))))
+    matrix = gxeflow.read_genotypes(tmp_path / "chr1.bed")
+    found, expected = (gxeflow.ancestry(one, 2, device="cpu").components for one in (matrix, matrix[2:]))
+    assert found[:2].isna().all(axis=None)
+    pd.testing.assert_frame_equal(found[2:], expected)

@@ -44,6 +44,7 @@ def test_a_job_killed_in_the_middle_of_a_write(cluster, study):
     assert_rerun_finishes(cluster, study)
 
 
+@pytest.mark.thorough
 def test_a_failed_write(cluster, study):
     cluster.order("fail_write", "ab_matrix")
     assert_fails_saying(cluster.run(study, *NO_RETRIES), "work/A/", "could not be written", "File too large")

@@ -20,7 +20,11 @@ def run(script, *arguments):
     return done.stdout
 
 
-@pytest.mark.parametrize("rows", [("growth-100", "rare", "noise"), ("missing", "constant", "ancestry")], ids="+".join)
+@pytest.mark.parametrize(
+    "rows",
+    [pytest.param(("growth-100", "rare", "noise"), marks=pytest.mark.thorough), ("missing", "constant", "ancestry")],
+    ids="+".join,
+)
 def test_robust_is_unbiased_and_calibrated(rows):
     printed = run("calibrate_variance.py", *rows, "--traits=200", "--samples=1000", "--no-peers")
     assert all(f"| `{row}` | 0 |" in printed for row in rows)

@@ -2,11 +2,12 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from os import PathLike
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
@@ -333,6 +334,8 @@ def ancestry(
     """
     held = genotypes_of(genotypes, None)
     samples = held.samples
+    kept = np.ones(samples.count, dtype=bool) if samples.withdrawn is None else ~samples.withdrawn
+    held = replace(held, rows={key: rows[kept] for key, rows in held.rows.items()})
     qc = {"maf": maf, "missing": max_missing, "ld_r2": ld_r2, "ld_window": ld_window, "ld_step": ld_step}
     qc |= {"info": info, "hwe": hwe}
     given = {"components": components, "clusters": clusters, "seed": seed, "variants": variants}
@@ -349,5 +352,7 @@ def ancestry(
     for note in found.notes:
         warnings.warn(note, stacklevel=2)
     names = [f"PC{number + 1}" for number in range(options["components"])]
-    numbers = pd.Series(found.clusters, samples.index, name="cluster") if clusters else None
-    return AncestryResult(pd.DataFrame(found.components, samples.index, names), numbers, found.explained)
+    values, labels = np.full((samples.count, len(names)), np.nan), np.zeros(samples.count, found.clusters.dtype)
+    values[kept], labels[kept] = found.components, found.clusters
+    numbers = pd.Series(labels, samples.index, name="cluster") if clusters else None
+    return AncestryResult(pd.DataFrame(values, samples.index, names), numbers, found.explained)
