@@ -189,6 +189,7 @@ def test_swapped_alleles_flip_effects_but_not_p_values(study, matrix, clean, tmp
     np.testing.assert_allclose(ours[p_values], expected[p_values], rtol=2e-6)
 
 
+@pytest.mark.product
 def test_any_name_stays_text_through_snakemake(study, clean):
     traits = ['../LDL/HDL {ratio} 100%\t"c"', "'$(touch hacked); `x` \\'", "NA", "é" * 200]
     exposure = "{wildcards.x} * 'é'"

@@ -132,6 +132,7 @@ def test_the_mice_are_told_of_their_relatives_first(tmp_path):
     assert first.startswith("Many of the samples are relatives") and "`samples.relatives: keep`" in first
 
 
+@pytest.mark.product
 def test_a_scan_that_is_inflated_beyond_its_g_is_in_the_headlines(tmp_path):
     rng, population = np.random.default_rng(0), np.arange(800) % 2
     counts = rng.binomial(2, 0.4 + 0.06 * rng.standard_normal((2, 1500))[population])

@@ -34,6 +34,7 @@ def test_a_run_with_nothing_to_do_still_says_where_the_results_are(study):
     assert "Nothing to be done" in done.stdout and done.stdout.endswith(f"the results are in {study.output}\n")
 
 
+@pytest.mark.product
 def test_other_hardware_reruns_nothing(study):
     assert study.set(device="cuda", gpu_memory_gb=40).pending_jobs() == {}
 
@@ -52,6 +53,7 @@ def test_an_edited_trait_reruns_only_that_trait(study):
     assert study.pending_jobs() == SOLVING
 
 
+@pytest.mark.thorough
 def test_an_edited_covariate_reruns_all_but_the_matrix_of_g(study):
     study.edit_table(edit("age"))
     expected = {"design_model": 1, "design_traits": 2, "ab_matrix": 1, "ab_vectors": 4, "solve": 4} | ENDING
@@ -69,11 +71,13 @@ def test_undoing_an_edit_does_not_serve_its_tables(study):
     assert study.pending_jobs() == ENDING
 
 
+@pytest.mark.product
 def test_replaced_genotypes_are_converted_even_if_older(study):
     os.utime(study.config["genotypes"][0], (1e9, 1e9))
     assert study.pending_jobs()["convert"] == 1
 
 
+@pytest.mark.product
 def test_cleaning_keeps_the_study_finished(study):
     study.edit_table(edit("age"))
     work = study.run_in_process().as_if_reported().output / "work"
@@ -84,6 +88,7 @@ def test_cleaning_keeps_the_study_finished(study):
     assert not list(work.glob("A/*")) and study.pending_jobs() == {}
 
 
+@pytest.mark.product
 def test_a_dry_run_works_between_the_stages(tmp_path):
     study = Study.simulated(tmp_path, device="cuda", gpu_memory_gb=1)
     assert study.pending_jobs()["convert"] == 1
@@ -102,6 +107,7 @@ def test_a_refused_trait_does_not_stop_the_others(tmp_path):
     assert study.pending_jobs() == ENDING
 
 
+@pytest.mark.thorough
 def test_a_failed_job_leaves_partial_tables_and_only_it_reruns(study, tmp_path):
     whole = Study(tmp_path, **study.config | {"output": shutil.copytree(study.output, tmp_path / "whole")})
     plan = study.set().plan
@@ -129,6 +135,7 @@ def test_either_route_reuses_the_fits_of_the_other(tmp_path):
         assert not list(study.plan.paths.work.glob(f"{folder}/*"))
 
 
+@pytest.mark.product
 def test_fused_fits_that_are_gone_are_made_again(tmp_path):
     study = Study.simulated(tmp_path, analyses=["robust", "monsterlm"], gram_on="gpu").run_in_process()
     expected, plan = study.table("variance"), study.plan

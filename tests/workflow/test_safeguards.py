@@ -36,6 +36,7 @@ def test_a_file_of_the_users_is_not_replaced(tmp_path, name):
         _ = study.plan
 
 
+@pytest.mark.product
 def test_every_result_is_known_for_its_own_and_a_figure_of_the_users_is_not(tmp_path):
     settings = {
         "analyses": ["robust", "partition", "joint", "scan"],
@@ -170,6 +171,7 @@ def test_kernels_compile_with_no_home(tmp_path):
     assert done.stdout == "7\n", done.stderr
 
 
+@pytest.mark.product
 def test_a_crash_in_a_jobs_reader_names_the_file_and_another_workflows_log_is_kept(tmp_path):
     study = Study.simulated(tmp_path, genotypes=tmp_path / "g.h5", **SMALL)
     with h5py.File(tmp_path / "g.h5", "w") as file:

@@ -45,6 +45,7 @@ def test_a_new_trait_exposure_or_chunk_size_repeats_no_test(study, tested):
     assert before.items() < texts(study).items()
 
 
+@pytest.mark.product
 def test_other_errors_repeat_them_all_and_leave_the_old_tests_to_clean(study, tested):
     study.run_in_process().set(scan={"errors": "model"}).run_in_process().as_if_reported()
     assert set(tested.values()) == {120}
@@ -72,6 +73,7 @@ def test_a_job_that_is_ended_goes_on_from_its_last_block(study, tmp_path, tested
     assert texts(study.run_in_process()) == expected and set(tested.values()) == {60}
 
 
+@pytest.mark.product
 def test_a_file_that_was_edited_is_written_again_even_without_the_tests(study):
     expected = texts(study.run_in_process().as_if_reported())
     (study.output / "scan" / "trait1.exposure.tsv.gz").write_bytes(gzip.compress(b"edited"))
