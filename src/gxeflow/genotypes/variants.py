@@ -49,7 +49,7 @@ class Variants:
         return np.zeros(len(self), dtype=bool) if self.position is None else self.position < 0
 
     def with_letters(self, autosomes: int) -> "Variants":
-        renamed = {name: letter for name in self.chromosomes if (letter := with_letter(name, autosomes)) != name}
+        renamed = letters_for(self.chromosomes, autosomes)
         if self.chromosome is None or not renamed:
             return self
         names = np.select([self.chromosome == name for name in renamed], list(renamed.values()), self.chromosome)
@@ -89,6 +89,11 @@ def normalise_chromosome(name: str) -> str:
 def with_letter(name: str, autosomes: int) -> str:
     """With 22 autosomes, `23` is `X`."""
     return {str(number): letter for number, letter in enumerate(_NUMBERED, autosomes + 1)}.get(name, name)
+
+
+def letters_for(names: Iterable[str], autosomes: int) -> dict[str, str]:
+    """Of those names that are numbers for one."""
+    return {name: letter for name in names if (letter := with_letter(name, autosomes)) != name}
 
 
 def evident_autosomes(names: Iterable[str]) -> int | None:

@@ -24,7 +24,7 @@ from gxeflow.genotypes.qc import chromosome_notes, count_shared, cut_genome, scr
 from gxeflow.genotypes.reader import Genotypes, Listed, Store
 from gxeflow.genotypes.regions import Regions
 from gxeflow.genotypes.selection import Selection, selection_files
-from gxeflow.genotypes.variants import HUMAN, Variants, chromosome_order, evident_autosomes, with_letter
+from gxeflow.genotypes.variants import HUMAN, Variants, chromosome_order, evident_autosomes, letters_for
 from gxeflow.pipeline.inputs import genotype_key, selection_key, store_key
 from gxeflow.pipeline.paths import key_of, table_key
 from gxeflow.pipeline.plan import Plan
@@ -152,7 +152,7 @@ def open_stores(plan: Plan, keys: Iterable[str]) -> Stores:
     autosomes = plan.autosomes or evident_autosomes(written) or HUMAN
     for store in stores.values():
         store.take_letters(autosomes)
-    renamed = {name: letter for name in sorted(written) if (letter := with_letter(name, autosomes)) != name}
+    renamed = letters_for(sorted(written), autosomes)
     if renamed and not plan.autosomes:
         taken = ", ".join(f"{name} for {letter}" for name, letter in renamed.items())
         remark = f"chromosomes are taken as in humans: {taken}; for another species, set `autosomes`"

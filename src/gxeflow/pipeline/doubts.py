@@ -1,7 +1,7 @@
 """Warnings about a study's columns, which are used as they are but may not be what was meant."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -46,11 +46,11 @@ def _seem_labels(values: Floats) -> bool:
     return bool(is_narrow or (values[0] >= 1000 and (values % 5).any()))
 
 
-def formulas(population: Population, config: Mapping[str, Any]) -> list[str]:
+def formulas(population: Population, config: dict[str, Any]) -> list[str]:
     """Of the names that reach the result tables."""
     levels = (level for name in config["exposures"] for level in population.columns[name].levels or ())
     found = warn_of_formulas("name", [*population.columns, *config["annotations"], *levels])
-    if population.ids and (config["ancestry"]["components"] or computes_kinship(dict(config))):
+    if population.ids and (config["ancestry"]["components"] or computes_kinship(config)):
         found += warn_of_formulas("sample ID", population.ids.iid.tolist())
     return found
 

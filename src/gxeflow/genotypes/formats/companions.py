@@ -122,10 +122,7 @@ def _fields(path: Path, dialect: Dialect = PLAIN) -> Iterator[_Fields]:
         edges = np.flatnonzero(np.diff(characters > ord(" "), prepend=False))
         counts = np.diff(np.searchsorted(edges, np.flatnonzero(characters == ord("\n")), "right"), prepend=0) // 2
         if len(edges):
-            usual = max(
-                Counter(counts[counts > 0][:100].tolist()).items(), key=lambda one: (one[1], one[0] == _N_FIELDS)
-            )
-            width = width or (usual[0] if usual[0] >= _N_FIELDS - 1 else _N_FIELDS)
+            width = width or _usual_width(counts[counts > 0][:100].tolist())
             for row in np.flatnonzero((counts != width) & (counts != 0))[:1]:
                 others = f"a {path.suffix} file has" if width == _N_FIELDS else "the other lines have"
                 raise InputError(
@@ -136,6 +133,13 @@ def _fields(path: Path, dialect: Dialect = PLAIN) -> Iterator[_Fields]:
         first_line += len(counts)
     if not width:
         raise InputError("the file is empty", file=path)
+
+
+def _usual_width(widths: list[int]) -> int:
+    """The commonest, if PLINK would read so few fields. Six wins a tie."""
+    lines = Counter(widths)
+    usual = max(lines, key=lambda width: (lines[width], width == _N_FIELDS))
+    return usual if usual >= _N_FIELDS - 1 else _N_FIELDS
 
 
 def _bim_fields(path: Path) -> Iterator[_Fields]:
