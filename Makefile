@@ -8,7 +8,7 @@ TORCH_INDEX ?=
 RPY2 ?= rpy2<3.6
 FOR_R := $(if $(shell command -v Rscript),$(VENV)/.rpy2)
 
-.PHONY: demo tools test test-product test-cluster test-thorough test-gwas-ssf lint
+.PHONY: demo tools test test-product test-cluster test-gwas-ssf lint
 
 demo: $(VENV)/.installed
 	test -f demo/config.yaml || $(BIN)/gxeflow simulate demo --scenario demo
@@ -18,15 +18,11 @@ test: $(VENV)/.installed $(FOR_R)
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
 test-product: $(VENV)/.installed
-	$(BIN)/pytest -m 'product and not thorough' tests/product tests/release tests/workflow --numprocesses=2 --dist=worksteal
+	$(BIN)/pytest -m product tests/product tests/release tests/workflow --numprocesses=2 --dist=worksteal
 
 # Needs root, and Debian's slurm-wlm and munge. Each worker has its own Slurm, and spends much of its time waiting.
 test-cluster: $(VENV)/.installed
-	$(BIN)/pytest -m 'cluster and not thorough' tests/cluster --numprocesses=4 --dist=worksteal
-
-# For a change to reruns, packaging or the Slurm side. Needs what test-cluster does.
-test-thorough: $(VENV)/.installed
-	$(BIN)/pytest -m thorough --numprocesses=4 --dist=worksteal
+	$(BIN)/pytest -m cluster tests/cluster --numprocesses=4 --dist=worksteal
 
 test-gwas-ssf: $(VENV)/.installed $(VENV)/.gwas-ssf
 	GWAS_SSF=$(abspath $(VENV))/gwas-ssf/bin/gwas-ssf $(BIN)/pytest -m gwas_ssf

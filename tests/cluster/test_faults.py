@@ -29,7 +29,6 @@ def assert_rerun_finishes(cluster, study):
     return again[0]
 
 
-@pytest.mark.thorough
 def test_scancel(cluster, study):
     order = cluster.order("hold", "ab_matrix")
     with cluster.start(study, *NO_RETRIES) as run:
@@ -38,7 +37,6 @@ def test_scancel(cluster, study):
     assert RESUMED in log_of(study, assert_rerun_finishes(cluster, study))
 
 
-@pytest.mark.thorough
 def test_a_job_killed_in_the_middle_of_a_write(cluster, study):
     cluster.order("kill_in_write", "ab_matrix")
     assert_fails_saying(cluster.run(study, *NO_RETRIES), "ab_matrix", "FAILED")
@@ -46,7 +44,6 @@ def test_a_job_killed_in_the_middle_of_a_write(cluster, study):
     assert_rerun_finishes(cluster, study)
 
 
-@pytest.mark.thorough
 def test_a_failed_write(cluster, study):
     cluster.order("fail_write", "ab_matrix")
     assert_fails_saying(cluster.run(study, *NO_RETRIES), "work/A/", "could not be written", "File too large")
@@ -84,7 +81,6 @@ def test_a_preempted_solve_is_queued_again_and_goes_on(cluster, tmp_path):
     assert_same_numbers(study, local_twin(study))
 
 
-@pytest.mark.thorough
 def test_with_accounting_a_cancelled_job_is_tried_again(cluster, accounting, tmp_path):
     study = small_study(tmp_path, slurm=SITE | {"account": "lab"})
     study.run_in_process(before="solve")

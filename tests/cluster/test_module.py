@@ -10,7 +10,6 @@ from studies import CHECKOUT, assert_fails_saying, assert_same_numbers
 pytestmark = pytest.mark.cluster
 
 
-@pytest.mark.thorough
 def test_a_module_says_why_a_job_failed_and_asks_slurm_for_its_gpus(cluster, tmp_path):
     study = small_study(tmp_path, device="auto", output="results")
     study.path = study.path.rename(tmp_path / "study.yaml")

@@ -58,7 +58,6 @@ def test_gres(cluster, tmp_path):
     assert_placed(study, cluster.finish_rule(study, "summarize", leaving={"report": 1}), "TresPerNode")
 
 
-@pytest.mark.thorough
 def test_a_count_of_zero_goes_to_the_cpu_partition(cluster, tmp_path):
     study = small_study(tmp_path, slurm=SITE | {"gpu_model": "standin", "gpu_constraint": "fast"})
     study.run_in_process(before="solve")
@@ -68,7 +67,6 @@ def test_a_count_of_zero_goes_to_the_cpu_partition(cluster, tmp_path):
     assert_same_numbers(study, local_twin(study))
 
 
-@pytest.mark.thorough
 def test_gram_on_gpu_stops_at_the_gpus_of_a_node(cluster, tmp_path):
     study = uneven_study(tmp_path, gpus_per_node=3).set(device="cuda", gram_on="gpu", blocks_per_job=2)
     study.run_in_process(before="ab_solve")

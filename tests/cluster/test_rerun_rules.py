@@ -34,12 +34,10 @@ def test_a_touched_and_reordered_table_reruns_nothing(cluster, tmp_path):
     assert_same_numbers(study, local_twin(study))
 
 
-@pytest.mark.thorough
 def test_a_new_trait_converts_nothing_and_builds_no_matrix(cluster, tmp_path):
     assert_reruns(cluster, finished_study(tmp_path, "trait1").set(traits=["trait1", "trait2"]), ONE_TRAIT)
 
 
-@pytest.mark.thorough
 def test_a_new_exposure_converts_nothing(cluster, tmp_path):
     assert_reruns(cluster, finished_study(tmp_path, "trait1").set(exposures=["exposure", "smoker"]), ONE_MODEL)
 
@@ -47,7 +45,6 @@ def test_a_new_exposure_converts_nothing(cluster, tmp_path):
 @pytest.mark.parametrize(
     ("traits", "column", "expected"), [(["trait1", "trait2"], "trait2", ONE_TRAIT), (["trait1"], "age", ONE_MODEL)]
 )
-@pytest.mark.thorough
 def test_an_edited_value_reruns_exactly_what_used_it(cluster, tmp_path, traits, column, expected):
     study = finished_study(tmp_path, *traits)
     before = study.table("blocks").r2

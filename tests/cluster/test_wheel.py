@@ -10,7 +10,6 @@ from studies import assert_same_numbers, snakemake_log
 pytestmark = pytest.mark.cluster
 
 
-@pytest.mark.thorough
 def test_a_wheel_runs_on_slurm_in_a_folder_with_a_space(cluster, tmp_path):
     installation = Installation(tmp_path)
     installation.install(installation.build_wheel())

@@ -22,7 +22,7 @@ def run(script, *arguments):
 
 @pytest.mark.parametrize(
     "rows",
-    [pytest.param(("growth-100", "rare", "noise"), marks=pytest.mark.thorough), ("missing", "constant", "ancestry")],
+    [("growth-100", "rare", "noise"), ("missing", "constant", "ancestry")],
     ids="+".join,
 )
 def test_robust_is_unbiased_and_calibrated(rows):

@@ -12,7 +12,7 @@ UNDECLARED_ARE_ABSENT = (
 )
 
 
-@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.thorough)])
+@pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installation_runs_a_study_in_a_folder_with_a_space(source, tmp_path):
     folder = tmp_path / "my folder"
     installation = Installation(folder)

@@ -49,7 +49,6 @@ def test_the_demo_in_three_blocks(tmp_path):
     assert set(found.n_samples) == {5000} and set(found.n_variants) == {1500}
 
 
-@pytest.mark.thorough
 def test_the_demo_as_three_overlapping_files(tmp_path):
     matrix = read_genotypes(shared("data/monsterlm_demo/genotype_matrix_sim_3blocks.RData")).to_numpy()
     for number, columns in enumerate([slice(0, 500), slice(499, 1000), slice(999, 1500)], 1):

@@ -55,7 +55,6 @@ def test_cuda_without_a_card_fails_at_once(tmp_path):
     assert not (study.output / "work" / "stores").exists()
 
 
-@pytest.mark.thorough
 def test_a_second_run_in_the_same_folder_is_refused(tmp_path):
     study = Study.simulated(tmp_path)
     with exclusive(study.plan.paths):

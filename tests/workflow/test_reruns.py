@@ -53,7 +53,6 @@ def test_an_edited_trait_reruns_only_that_trait(study):
     assert study.pending_jobs() == SOLVING
 
 
-@pytest.mark.thorough
 def test_an_edited_covariate_reruns_all_but_the_matrix_of_g(study):
     study.edit_table(edit("age"))
     expected = {"design_model": 1, "design_traits": 2, "ab_matrix": 1, "ab_vectors": 4, "solve": 4} | ENDING
@@ -107,7 +106,6 @@ def test_a_refused_trait_does_not_stop_the_others(tmp_path):
     assert study.pending_jobs() == ENDING
 
 
-@pytest.mark.thorough
 def test_a_failed_job_leaves_partial_tables_and_only_it_reruns(study, tmp_path):
     whole = Study(tmp_path, **study.config | {"output": shutil.copytree(study.output, tmp_path / "whole")})
     plan = study.set().plan
