@@ -1,6 +1,6 @@
 """How often the scan rejects a true null. It fails where a rate is surely over 1.3 times its level.
 
-python benchmarks/calibrate_scan.py [--tests N] [--samples N] [--workers N] [--seed S] [--first-release] [SCENARIO…]
+python benchmarks/calibrate_scan.py [--tests N] [--samples N] [--workers N] [--seed S] [SCENARIO…]
 """
 
 import argparse
@@ -26,7 +26,6 @@ from gxeflow.arrays import Floats
 from gxeflow.cohort.variables import Context, Variable, encode_covariates
 from gxeflow.config import schema
 from gxeflow.linalg.workspace import HOST, Workspace
-from gxeflow.pipeline.plan import FIRST_METHODS
 
 TRAITS = 25
 LEVELS, MOST = np.array([1e-3, 1e-5]), 1.3
@@ -147,7 +146,7 @@ def count(name: str, given: argparse.Namespace, worker: int) -> tuple[int, Float
     """One worker's tests, and how many of them each kind of test rejects at each level."""
     torch.set_num_threads(1)
     scenario, rng = SCENARIOS[name], np.random.default_rng([given.seed, list(SCENARIOS).index(name), worker])
-    options = DEFAULTS | (FIRST_METHODS["scan"] if given.first_release else scenario.options)
+    options = DEFAULTS | scenario.options
     tests, rejected = 0, np.zeros((3, len(LEVELS)))
     for log_p in null_tests(scenario, given.samples, options, rng):
         tests, rejected = tests + len(log_p), rejected + (log_p[..., None] < np.log(LEVELS)).sum(0)
@@ -163,7 +162,6 @@ def main() -> int:
     parser.add_argument("--samples", type=int, default=10_000)
     parser.add_argument("--workers", type=int, default=CORES)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--first-release", action="store_true", help="without the refits, the curve and the ranks")
     given, failed = parser.parse_args(), False
     os.environ |= dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")  # for the workers
     columns = [f"{test}, {level:.0e}" for test in ("Interaction", "Joint", "Marginal") for level in LEVELS]

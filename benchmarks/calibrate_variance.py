@@ -129,7 +129,7 @@ def mice(folder: Path) -> Genome:
 
 
 def run(row: Row, genome: Genome, n_traits: int, rng: np.random.Generator, *, peers: bool) -> pd.DataFrame:
-    """The estimates of G and G×E, with their `estimator` and `truth`. Peers other than GENIE get one exposure."""
+    """The estimates of G and G×E, with their `estimator` and `truth`. `monsterlm` gets only one exposure."""
     scenario, causal = SCENARIOS[row.scenario], genome.standardised[:, EFFECTS[row.effects](genome)]
     genie = Genie(genome.standardised, genome.minor, genome.scores) if peers and row.against_genie else None
     found, count = [], -(-n_traits // EXPOSURES) * (1 + scenario.interaction)
@@ -145,13 +145,10 @@ def run(row: Row, genome: Genome, n_traits: int, rng: np.random.Generator, *, pe
             covariates = covariates.assign(population=others.population.astype("category"))
         data, common = (genome.counts, traits, others.exposure, covariates), {"maf": 0, "device": "cpu"}
         tables = {"robust": gxeflow.robust(*data, **common, **row.options).variance}
-        if peers and draw == 0:
+        if peers and draw == 0 and not scenario.unobserved:
             few = (genome.counts, traits.iloc[:, :PEERS_TRAITS], *data[2:])
-            common["block_size"] = row.options.get("block_size", PEERS_BLOCK_SIZE)
-            first = row.options | {"ridge": 0, "calibrate": False, "null_traits": 0} | common
-            tables["uncalibrated"] = gxeflow.robust(*few, **first).variance
-            if not scenario.unobserved:
-                tables["monsterlm"] = gxeflow.monsterlm(*few, **common).variance
+            block_size = row.options.get("block_size", PEERS_BLOCK_SIZE)
+            tables["monsterlm"] = gxeflow.monsterlm(*few, **common, block_size=block_size).variance
         if genie:
             shares = genie.gxe(traits.to_numpy(), others.exposure.to_numpy(), covariates.to_numpy())
             tables["GENIE"] = pd.DataFrame({"trait": list(traits), "component": "GxE", "scale": "", "estimate": shares})
@@ -182,8 +179,8 @@ def judge(found: pd.DataFrame, truth: float, *, small: bool) -> tuple[list[str],
     cells = [f"{own.times_counted.mean():.2f}", f"{(main.estimate - main.true_g).mean():+.3f}"]
     cells += [f"{bias:+.4f} ± {spread / math.sqrt(count):.4f}", f"{covered:.1%}", f"{rejected:.1%}"]
     cells += ["" if math.isnan(ratio) else f"{ratio:.2f}"]
-    for peer in (of["uncalibrated", "GxE"], of["monsterlm", "GxE"]):
-        cells.append(f"{peer.estimate.mean() - truth:+.3f}" if len(peer) else "")
+    monsterlm = of["monsterlm", "GxE"]
+    cells += [f"{monsterlm.estimate.mean() - truth:+.3f}" if len(monsterlm) else ""]
     return cells, [name for name, missed in misses.items() if missed]
 
 
@@ -198,7 +195,7 @@ def main() -> int:
     options, failed = parser.parse_args(), False
     warnings.simplefilter("ignore")
     columns = ["Row", "True G×E", "κ", "G: bias", "G×E: bias", "Coverage", "p < 0.05", "Spread over GENIE's"]
-    columns += ["Uncalibrated: bias", "`monsterlm`: bias", "Misses"]
+    columns += ["`monsterlm`: bias", "Misses"]
     print("|", " | ".join(columns), "|\n" + "| --- " * len(columns) + "|")
     for name in options.rows:
         row, rng = ROWS[name], np.random.default_rng([options.seed, list(ROWS).index(name)])

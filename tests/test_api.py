@@ -84,9 +84,9 @@ def test_arrays_give_the_references_estimate(arrays, device, monkeypatch):
     for name, value in EMULATED.items() if device == "emulated" else ():
         monkeypatch.setenv(name, value)
     g, y, e = arrays
-    options = {"ridge": 0, "calibrate": False, "device": device.replace("emulated", "auto")}
+    options = {"calibrate": False, "device": device.replace("emulated", "auto")}
     found = gxeflow.robust(g, y, e, chromosomes=[2] * 4 + [1] * 6, **options, **NO_QC)
-    expected = reference("robust").estimate([g[:, 4:].astype(float), g[:, :4].astype(float)], y, e, np.empty((200, 0)))
+    expected = reference("robust").estimate([g[:, 4:].astype(float), g[:, :4].astype(float)], y, e, ridge=0.5)
     raw = found.variance.query("scale == 'raw'")
     np.testing.assert_allclose(raw[["estimate", "se"]], [expected[name][:2] for name in raw.component], atol=1e-6)
     assert found.blocks.n_variants.tolist() == [6, 4] and set(found.blocks.gpus) == {int(device != "cpu")}
@@ -184,7 +184,7 @@ def named(values, prefix="s"):
         (lambda g, y, e: {"max_missing": 5}, "max_missing: must be at most 1, not 5"),
         (lambda g, y, e: {"missing": "shred"}, "missing: cannot be 'shred'; did you mean `shared`"),
         (lambda g, y, e: {"chromosomes": [1, 2]}, "chromosomes: must name one for each of the 10 variants"),
-        (lambda g, y, e: {"genotypes": np.tile(g, 20), "ridge": 0, "calibrate": False}, "block_size.*too many for 200"),
+        (lambda g, y, e: {"ridge": 0}, "ridge: 0 gave release 0.1.0's biased estimate.*remove it"),
         (lambda g, y, e: {"ridge": -1}, "ridge: must be at least 0"),
         (lambda g, y, e: {"exposures": np.ones(200)}, "exposures: column 'exposure': the exposure is constant"),
     ],

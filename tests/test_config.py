@@ -20,6 +20,15 @@ def test_defaults(tmp_path):
     assert config["slurm"]["gpus_per_node"] == 4 and config["gpu_memory_gb"] is None
 
 
+@pytest.mark.parametrize("analysis", ["robust", "partition", "joint"])
+def test_a_ridge_of_0_is_refused_with_the_upgrade_step_where_it_would_be_used(tmp_path, analysis):
+    text = MINIMAL + "robust: {ridge: 0, calibrate: false}"
+    assert read(tmp_path, text)["analyses"] == ["ols"]
+    message = r"line 6, key `robust.ridge`: 0 gave release 0.1.0's biased.*remove it, and `calibrate: false` with it"
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, text.replace("[ols]", f"[{analysis}]"))
+
+
 def test_names_that_look_like_other_things_stay_text(tmp_path):
     text = MINIMAL.replace("[bmi]", "[010, NO, 1.50, 21001, 2020-01-01]")
     expected = ["010", "NO", "1.50", "21001", "2020-01-01"]

@@ -179,6 +179,9 @@ def _conflicts(config: Config) -> Iterator[tuple[KeyPath, str]]:
         yield ("ancestry", "clusters"), "clusters are found on components, so set `ancestry.components` too"
     if config["samples"]["relatives"] == "keep" and not any(config["samples"]["kinship"] or []):
         yield ("samples", "relatives"), "relatives must be known, so set `samples.kinship` to `auto` or a table"
+    if config["robust"]["ridge"] == 0 and {"robust", "partition", "joint"} & set(analyses):
+        remedy = "remove it, and `calibrate: false` with it, to get the default"
+        yield ("robust", "ridge"), f"0 gave release 0.1.0's biased estimate, and is no longer allowed; {remedy}"
     if "scan" in analyses and scan["predictions"] and "robust" not in analyses:
         yield ("scan", "predictions"), "they are those of `robust`, so add that to `analyses`"
     if "scan" in analyses and scan["adjust_exposures"] and n_exposures > MOST_ADJUSTED:

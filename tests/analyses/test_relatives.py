@@ -62,7 +62,7 @@ def assert_robust_matches(found, expected, tolerance=1e-7):
 
 @pytest.mark.parametrize("device", DEVICES, ids=str)
 @pytest.mark.parametrize(
-    ("kind", "ridge", "calibrate"), [("normal", 0.5, True), ("binary", 0.01, False), ("age", 0, False)]
+    ("kind", "ridge", "calibrate"), [("normal", 0.5, True), ("binary", 0.01, False), ("age", 1e-5, False)]
 )
 def test_robust_equals_the_reference(device, kind, ridge, calibrate, monkeypatch):
     cohorts.take_few_probes(monkeypatch)
@@ -83,13 +83,13 @@ def test_a_family_that_a_block_fits_exactly_is_omitted_and_nearly_redundant_vari
     rng, matrix, e, y, table = related(2, missing=0, dosages=True)
     matrix[:, 0] = np.isin(np.arange(len(e)), [table[0][0], table[1][0]])
     matrix[:, 1] = matrix[:, 2] + 3e-4 * rng.standard_normal(len(e))
-    found, _ = fit_robust([matrix], y, e, None, table, cohorts.small_tiles(DEVICES[0]), ridge=0)
-    assert_robust_matches(found, reference("relatives").estimate([matrix], y, e, NONE, table)[0], 1e-6)
+    found, _ = fit_robust([matrix], y, e, None, table, cohorts.small_tiles(DEVICES[0]), ridge=1e-5)
+    assert_robust_matches(found, reference("relatives").estimate([matrix], y, e, NONE, table, None, 1e-5)[0], 1e-6)
     assert "leave out up to 2 samples" in found[0][0].warnings[0]
 
 
 @pytest.mark.parametrize("device", DEVICES, ids=str)
-@pytest.mark.parametrize("ridge", [0.5, 0])
+@pytest.mark.parametrize("ridge", [0.5, 0.05])
 def test_low_precision_hardly_moves_robust(device, ridge, monkeypatch):
     cohorts.take_low_precision(monkeypatch)
     _, matrix, e, y, table = related(3)

@@ -23,7 +23,8 @@ from gxeflow.linalg.gram import build_gram
 from gxeflow.linalg.groups import Groups
 from gxeflow.linalg.workspace import HOST, Workspace
 
-LEAST_SQUARES = {"ridge": 0, "calibrate": False, "null_traits": 0}
+UNCALIBRATED = {"ridge": 0.5, "calibrate": False, "null_traits": 0}
+TINY_RIDGE = 1e-5  # a block can still fit a sample almost exactly
 
 
 def probes_of(blocks, e, covariates=None):
@@ -35,7 +36,7 @@ def probes_of(blocks, e, covariates=None):
 
 def estimate(blocks, y, e, covariates=None, workspace=None, **options):
     """{(trait, scale, component): Estimate}"""
-    context, options = cohorts.context(e, covariates), LEAST_SQUARES | options
+    context, options = cohorts.context(e, covariates), UNCALIBRATED | options
     targets = robust.targets(y, context, options)
     probes = probes_of(blocks, e, covariates)[0] if options["calibrate"] else None
     totals = cohorts.totals(robust, blocks, targets, context, workspace or Workspace.on_cpu(4096), probes, **options)
@@ -43,7 +44,7 @@ def estimate(blocks, y, e, covariates=None, workspace=None, **options):
     return {(index, one.scale, one.component): one for index, of in enumerate(found) for one in of}
 
 
-def assert_matches_reference(found, blocks, y, e, covariates=None, weights=None, ridge=0, calibrate=False):
+def assert_matches_reference(found, blocks, y, e, covariates=None, weights=None, ridge=0.5, calibrate=False):
     known = None
     if calibrate:
         known = reference("robust").calibrate(blocks, e, covariates, probes_of(blocks, e, covariates)[1], ridge)
@@ -73,7 +74,7 @@ def cohort(seed, kind="normal", *, n=500, m=70, **options):
     dosages=st.sampled_from([False, False, True]),
     n_covariates=st.sampled_from([0, 3]),
     homes=st.sampled_from([(0,), (0, 1, None)]),
-    ridge=st.sampled_from([0.5, 0, 0.01]),
+    ridge=st.sampled_from([0.5, 0.01, TINY_RIDGE]),
 )
 def test_estimates_equal_the_reference(device, seed, kind, missing, singular, dosages, n_covariates, homes, ridge):
     rng, matrix, e, y = cohort(seed, kind, n=900, m=60, missing=missing, copies=3 * singular, dosages=dosages)
@@ -88,7 +89,7 @@ def test_estimates_equal_the_reference(device, seed, kind, missing, singular, do
 
 
 @pytest.mark.parametrize("device", DEVICES, ids=str)
-@pytest.mark.parametrize(("kind", "ridge", "n"), [("normal", 0.5, 600), ("binary", 0, 600), ("age", 0.5, 90)])
+@pytest.mark.parametrize(("kind", "ridge", "n"), [("normal", 0.5, 600), ("binary", 0.01, 600), ("age", 0.5, 90)])
 def test_the_probes_calibrate_as_the_reference_does(device, kind, ridge, n):
     """In the last, a block has more columns than there are samples."""
     rng, matrix, e, y = cohort(13, kind, n=n, m=100)
@@ -170,12 +171,12 @@ def test_a_very_skewed_exposure_keeps_its_whole_spline():
 def test_a_nearly_redundant_variant_counts_toward_g():
     rng, matrix, e, y = cohort(2, missing=0, dosages=True)
     matrix[:, 40] = matrix[:, 3] + 1e-4 * rng.standard_normal(len(e))
-    assert_matches_reference(estimate([matrix], y, e), [matrix], y, e)
+    assert_matches_reference(estimate([matrix], y, e, ridge=TINY_RIDGE), [matrix], y, e, ridge=TINY_RIDGE)
 
 
 @pytest.mark.parametrize("device", DEVICES, ids=str)
 @pytest.mark.parametrize("kind", ["normal", "binary"])
-@pytest.mark.parametrize("ridge", [0, 0.5])
+@pytest.mark.parametrize("ridge", [0.01, 0.5])
 def test_weights_equal_the_reference(device, kind, ridge):
     rng, matrix, e, y = cohort(3, kind, n=800, m=40)
     covariates = rng.standard_normal((len(e), 2))
@@ -210,7 +211,7 @@ def test_a_trait_of_one_sex_cannot_be_weighted():
 @pytest.mark.parametrize("device", DEVICES, ids=str)
 @pytest.mark.parametrize("arithmetic", cohorts.ARITHMETICS)
 @pytest.mark.parametrize("kind", ["normal", "binary"])
-@pytest.mark.parametrize("options", [{}, {"ridge": 0.5, "calibrate": True}], ids=["least squares", "default"])
+@pytest.mark.parametrize("options", [{"ridge": 0.05}, {"calibrate": True}], ids=["small ridge", "default"])
 def test_low_precision_moves_the_estimate_by_under_a_hundredth_of_its_error(
     monkeypatch, device, arithmetic, kind, options
 ):
@@ -223,35 +224,36 @@ def test_low_precision_moves_the_estimate_by_under_a_hundredth_of_its_error(
         assert rough.se == pytest.approx(exact[key].se, rel=1e-3)
 
 
-@pytest.mark.parametrize(("noise", "dtype"), [(1, torch.float16), (2e-3, torch.float64)])
-def test_half_precision_is_left_where_it_blurs_the_leverages(noise, dtype):
+@pytest.mark.parametrize(("ridge", "dtype"), [(0.5, torch.float16), (TINY_RIDGE, torch.float64)])
+def test_half_precision_is_left_where_it_blurs_the_leverages(ridge, dtype):
     rng, matrix, e, _ = cohort(6, missing=0, dosages=True)
-    matrix[:, 35:] = matrix[:, :35] + noise * rng.standard_normal((len(e), 35))
+    matrix[:, 35:] = matrix[:, :35] + 2e-3 * rng.standard_normal((len(e), 35))
     stated = robust.design("joint", cohorts.context(e), {})
     design = build_matrix(stated, columns_of(matrix[stated.order], HOST), cohorts.small_tiles(HOST, "float16")).x
     alone = Groups(len(e), stated.family_counts)
-    found, exact = (nested.nest(design, build_gram(design), alone, exact_work=work) for work in (0, np.inf))
-    assert found.dtype == dtype and found.ranks == (8, 70, 70)
+    penalties = torch.tensor([0] * 8 + [ridge] * 140, dtype=torch.float64)
+    found, exact = (nested.nest(design, build_gram(design), alone, penalties, exact_work=work) for work in (0, np.inf))
+    assert found.dtype == dtype
     np.testing.assert_allclose(found.leverages, exact.leverages, rtol=5e-3)
 
 
 def test_samples_with_high_leverage_are_left_out_and_reported():
     _, matrix, e, y = cohort(7)
     matrix[:, :3] = np.eye(len(e), 3)
-    found = estimate([matrix], y, e)
-    assert_matches_reference(found, [matrix], y, e)
+    found = estimate([matrix], y, e, ridge=TINY_RIDGE)
+    assert_matches_reference(found, [matrix], y, e, ridge=TINY_RIDGE)
     assert "up to 3 samples with a leverage" in found[0, "raw", "GxE"].warnings[0]
 
 
 def test_a_block_that_fits_the_exposed_exactly_is_refused():
     _, matrix, e, y = cohort(8)
     context = cohorts.context((np.arange(len(e)) < 40).astype(float))
-    targets = robust.targets(y, context, {})
-    (fit,) = cohorts.totals(robust, [matrix], targets, context, Workspace.on_cpu(200), **LEAST_SQUARES).fits["joint"]
+    targets, options = robust.targets(y, context, {}), UNCALIBRATED | {"ridge": TINY_RIDGE}
+    (fit,) = cohorts.totals(robust, [matrix], targets, context, Workspace.on_cpu(200), **options).fits["joint"]
     assert "fits 40 of 500 samples" in fit.refusal and "block_size: 20" in fit.refusal
 
 
-@pytest.mark.parametrize("options", [{}, {"ridge": 0.5, "calibrate": True}])
+@pytest.mark.parametrize("options", [{"ridge": TINY_RIDGE}, {"calibrate": True}])
 def test_a_heritable_exposure_gets_a_warning(options):
     rng, matrix, e, y = cohort(9, n=3000, m=40, missing=0)
     assert estimate([matrix], y, e, **options)[0, "raw", "G"].warnings == ()
@@ -266,11 +268,11 @@ def test_simulated_traits_are_tested_as_real_ones_would_be(device):
     _, matrix, e, y = cohort(10, n=600, m=30)
     context, count = cohorts.context(e), 5
     targets = robust.targets(y[:, :1], context, {})
-    options = LEAST_SQUARES | {"null_traits": count}
+    options = UNCALIBRATED | {"null_traits": count}
     sums = cohorts.totals(robust, [matrix], targets, context, cohorts.small_tiles(device), **options).sums
     signs = np.empty((len(e), count))
     signs[np.argsort(e)] = 2 * np.random.default_rng(1).integers(2, size=(count, len(e)), dtype=np.int8).T - 1
-    share, _, null_se = reference("robust").estimate([matrix], targets.values[:, :1] * signs, e)["GxE"]
+    share, _, null_se = reference("robust").estimate([matrix], targets.values[:, :1] * signs, e, ridge=0.5)["GxE"]
     z = sums["simulated_scores"][0, 0] / np.sqrt(sums["simulated_variances"][0, 0])
     np.testing.assert_allclose(z, share / null_se, rtol=0, atol=1e-6)
 
@@ -278,7 +280,7 @@ def test_simulated_traits_are_tested_as_real_ones_would_be(device):
 def test_the_check_passes_uneven_noise_and_ignores_real_interaction():
     rng, matrix, e, y = cohort(11, n=2000, m=60)
     y[:, 1] = rng.standard_normal(len(e)) * np.sqrt(1 + e**2)
-    found = estimate([matrix], y, e, null_traits=2000)
+    found = estimate([matrix], y, e, null_traits=2000, calibrate=True)
     assert found[0, "raw", "GxE"].log_p < -20 and np.isnan(found[0, "raw", "G"].null_rejected)
     assert all(0.025 < one.null_rejected < 0.085 for key, one in found.items() if key[2] == "GxE")
 

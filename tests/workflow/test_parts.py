@@ -34,12 +34,12 @@ def arguments_of(study):
     )
 
 
-@pytest.mark.parametrize("route", [{"gram_on": "cpu"}, {"gram_on": "gpu"}, {"gram_on": "gpu", "robust": {"ridge": 0}}])
+@pytest.mark.parametrize("route", [{"gram_on": "cpu"}, {"gram_on": "gpu"}, {"gram_on": "gpu", "robust": {"ridge": 1}}])
 def test_partition_shares_robusts_a_and_gives_pythons_numbers(tmp_path, route, monkeypatch):
     built, build = [], driver.build_gram
     monkeypatch.setattr(driver, "build_gram", lambda *given, **named: built.append(1) or build(*given, **named))
     study = simulated(tmp_path, "annotation", analyses=["robust", "partition"], **route).run_in_process()
-    assert len(built) == (20 if "robust" in route else 10)
+    assert len(built) == 10
     expected = gxeflow.partition(*arguments_of(study), study.config["annotations"], block_size=20, device="cpu").parts
     found = study.table("partition")
     assert found.annotation.tolist() == expected.annotation.tolist() and set(study.table("blocks").analysis) == {

@@ -24,19 +24,18 @@ from gxeflow.pipeline.rules import all_jobs
 from gxeflow.pipeline.schedule import Schedule
 
 NO_QC = {"maf": 0, "missing": 1}
-FIRST_RELEASE = {"ridge": 0, "calibrate": False}
 
 
 def simulated(folder, **config):
     return Study.simulated(folder, **{"analyses": ["robust"], "qc": NO_QC} | config)
 
 
-def assert_reference(rows, blocks, y, e, covariates, ridge=0.5):
+def assert_reference(rows, blocks, y, e, covariates, calibrate=True):
     """The probes are random, so their count is taken from the rows. Without them, the errors are checked too."""
     assert len(rows) == 4
     for row in rows.itertuples():
-        expected = reference("robust").estimate(blocks, rn(y) if row.scale == "rank" else y, e, covariates, ridge=ridge)
-        found = [row.estimate * row.times_counted] if ridge else [row.estimate, row.se]
+        expected = reference("robust").estimate(blocks, rn(y) if row.scale == "rank" else y, e, covariates, ridge=0.5)
+        found = [row.estimate * row.times_counted] if calibrate else [row.estimate, row.se]
         np.testing.assert_allclose(found, expected[row.component][: len(found)], rtol=0, atol=1e-6)
         assert (row.n_samples, row.n_variants) == (len(y), sum(block.shape[1] for block in blocks))
 
@@ -48,18 +47,18 @@ def notes(study, words):
 
 @pytest.mark.parametrize("device", DEVICE_NAMES)
 @pytest.mark.parametrize(("exposure", "gram_on"), [("male", "cpu"), ("MCH", "gpu")])
-@pytest.mark.parametrize("ridge", [0.5, 0])
-def test_the_mice_equal_the_reference(tmp_path, device, exposure, gram_on, ridge):
+@pytest.mark.parametrize("calibrate", [True, False])
+def test_the_mice_equal_the_reference(tmp_path, device, exposure, gram_on, calibrate):
     data = shared("data/mice")
     columns = {"traits": ["CD8"], "exposures": [exposure], "covariates": ["PC1"], "analyses": ["robust"]}
     files = {"genotypes": data / "chr*.bed", "phenotypes": data / "traits.tsv"}
-    columns |= {"block_size": 500} if ridge else {"robust": FIRST_RELEASE}
+    columns |= {"block_size": 500, "robust": {"calibrate": calibrate}}
     study = Study(tmp_path, qc=NO_QC, device=device, gram_on=gram_on, **columns | files).run_in_process()
     matrices = {number: read_genotypes(data / f"chr{number}.bed") for number in (18, 19)}
     table = pd.read_csv(data / "traits.tsv", sep="\t", dtype={"IID": str}).set_index("IID").loc[matrices[18].sample_ids]
     known = table[["CD8", exposure]].notna().all(axis=1).to_numpy()
     blocks, table = {number: matrix.to_numpy()[known] for number, matrix in matrices.items()}, table[known]
-    rest = table.CD8.to_numpy(), table[exposure].to_numpy(float), table[["PC1"]].to_numpy(), ridge
+    rest = table.CD8.to_numpy(), table[exposure].to_numpy(float), table[["PC1"]].to_numpy(), calibrate
     assert_reference(study.table("variance"), list(blocks.values()), *rest)
     for number, rows in study.table("variance_by_chromosome").groupby("chromosome"):
         assert_reference(rows, [blocks.pop(number)], *rest)
@@ -117,9 +116,9 @@ def test_no_block_size_is_refused_under_a_ridge(tmp_path, block_size):
     assert len(notes(study, "cuts its blocks to at most 9 variants")) == bool(block_size)
 
 
-def test_without_ridge_and_probes_the_defaults_are_those_of_the_first_release(tmp_path):
-    study = simulated(tmp_path, block_size=None, robust=FIRST_RELEASE)
-    implied, stated = study.plan, study.set(block_size=25_000, robust=FIRST_RELEASE | {"null_traits": 20}).plan
+def test_without_probes_the_default_is_20_null_traits(tmp_path):
+    study = simulated(tmp_path, robust={"calibrate": False})
+    implied, stated = study.plan, study.set(robust={"calibrate": False, "null_traits": 20}).plan
     assert (implied.blocking, implied.models, implied.batches) == (stated.blocking, stated.models, stated.batches)
 
 
@@ -133,8 +132,8 @@ def test_another_chromosome_repeats_the_fits_but_not_the_matrices(tmp_path):
     assert [unfinished[rule] for rule in ("ab_matrix", "probes", "solve")] == [1, 1, 2]
 
 
-def test_without_a_ridge_a_rare_exposure_is_refused_with_a_block_size_that_works(tmp_path):
-    study = simulated(tmp_path, scenario="rare", block_size=60, robust=FIRST_RELEASE)
+def test_with_a_tiny_ridge_a_rare_exposure_is_refused_with_a_block_size_that_works(tmp_path):
+    study = simulated(tmp_path, scenario="rare", variants=40, block_size=40, robust={"ridge": 1e-5, "calibrate": False})
     with pytest.raises(GxeflowError, match="`block_size: 20`"):
         study.run_in_process()
     assert study.table("variance").empty and len(study.table("missing")) == 2
@@ -176,7 +175,7 @@ def test_ancestry_through_snakemake(tmp_path, device):
 @pytest.mark.parametrize(
     ("config", "reason"),
     [
-        ({"block_size": 150, "robust": FIRST_RELEASE}, "too many for"),
+        ({"block_size": 300, "analyses": ["monsterlm"]}, "too many for"),
         ({"ancestry": {"smallest_cluster": 400}}, "smallest_cluster"),
     ],
 )

@@ -243,7 +243,7 @@ properties:
         maximum: 1000
         default: null
       ridge:
-        description: The penalty on each standardised variant and its interaction, for each sample. 0 is least squares.
+        description: The penalty on each standardised variant and its interaction, for each sample. It must be above 0.
         type: number
         minimum: 0
         maximum: 1000

@@ -86,8 +86,8 @@ def robust(
         missing: `exact` fits each trait on its own samples; `shared` weights them, so that all share one A.
         null_traits: How many traits without G×E to simulate from each real one, as a check. By default the
             probes serve as the check, and without them 20 are simulated.
-        block_size: The most variants in one regression. By default `robust` chooses. Without a ridge, as for
-            `monsterlm` and `ols`, it must be well under half the samples.
+        block_size: The most variants in one regression. By default `robust` chooses. For `monsterlm` and
+            `ols`, which have no ridge, it must be well under half the samples.
         chromosomes: [variants]. No block spans two. By default those of the genotype file, or one for all.
         maf: The lowest minor allele frequency that is kept.
         max_missing: The highest share of missing calls that is kept.
@@ -96,9 +96,9 @@ def robust(
         ld_window: The variants in one window.
         ld_step: The variants by which the window moves.
         block_borders: `even` cuts blocks of one size. `low_ld` moves each border to the weakest LD nearby.
-        ridge: The penalty on each standardised variant and its interaction, for each sample. 0 is least squares.
+        ridge: The penalty on each standardised variant and its interaction, for each sample. It must be above 0.
         calibrate: Whether to measure, with seeded probes, how often the blocks count each component's variance,
-            and to divide by that. `ridge=0, calibrate=False` gives the numbers of release 0.1.0.
+            and to divide by that.
         info: The lowest imputation quality that is kept.
         hwe: The lowest Hardy–Weinberg p-value that is kept.
         kinship: Related pairs, which are kept and allowed for: a frame of KING's table, or [pairs, 3] with two

@@ -1,13 +1,9 @@
-"""Two nested regressions from one factor: on a design's first two terms, and on all three.
+"""Two nested ridge regressions from one factor: on a design's first two terms, and on all three.
 
-Each sample's leverage is split by term too, as is each group's block of the hat matrix. The first term must have
-orthogonal columns of mean square 1.
-
-They are least squares, or ridge regressions, whose factor is that of A with penalties added to its diagonal.
+The factor is that of A with the penalties added to its diagonal. Each sample's leverage is split by term too, as is
+each group's block of the hat matrix. The first term must have orthogonal columns of mean square 1.
 """
 
-import logging
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -15,45 +11,36 @@ import torch
 from torch import Tensor
 
 from gxeflow.arrays import length, spans
-from gxeflow.errors import ConvergenceError
 from gxeflow.linalg.cg import conjugate_gradients
 from gxeflow.linalg.cholesky import Factor
 from gxeflow.linalg.design_matrix import PRODUCT_TILE_SAMPLES, DesignMatrix
 from gxeflow.linalg.gram import Gram
 from gxeflow.linalg.groups import Groups
-from gxeflow.linalg.least_squares import ITERATION_LIMIT, TOLERANCE, Solution, prepare, solve
-from gxeflow.linalg.preconditioner import REDUNDANT, Preconditioner, precondition_leading
+from gxeflow.linalg.least_squares import ITERATION_LIMIT, TOLERANCE, Solution
+from gxeflow.linalg.preconditioner import REDUNDANT
 
-log = logging.getLogger(__name__)
-
-# Leverages sum to the rank. In low precision they may miss it by this many standard deviations of its χ².
-TOLERATED_DRIFT = 0.1
 # A penalty this large swamps the rounding of low precision, in A and in the leverages.
 SMALLEST_ROUGH_PENALTY = 0.05
 LARGEST_BY_SHIFTS = 6
 
 
 @dataclass(frozen=True, eq=False)
-class Regression:
+class RidgeRegression:
+    """A design with its A, a penalty for each column, and the factor of A plus those penalties."""
+
     design: DesignMatrix
     gram: Gram
-    inverse: Preconditioner
-    penalties: Tensor | None = None
-
-    @property
-    def rank(self) -> int:
-        return int(self.inverse.kept.sum())
+    factor: Factor
+    penalties: Tensor
 
     def solve(self, b: Tensor, targets: Tensor) -> Solution:
-        """With penalties, the mean square error includes them, and the residual is that of the stored A."""
-        b, kept = b[: self.design.n_columns].to(targets.device), self.inverse.kept
-        if self.penalties is None:
-            return solve(self.design, self.gram, self.inverse, kept, b, targets, limit=ITERATION_LIMIT)
+        """Fit `targets` [samples, k]. The mean square error includes the penalties; the residual is the stored A's."""
+        b, kept = b[: self.design.n_columns].to(targets.device), self.factor.kept
         # Refining on the exact A would part the fits from the leverages, which are those of the stored one.
         b, penalties = b * kept[:, None], self.penalties[:, None]
         found = conjugate_gradients(
             lambda vectors: (self.gram.matrix.multiply(vectors) + penalties * vectors) * kept[:, None],
-            self.inverse,
+            self.factor.solve,
             torch.zeros_like(b),
             b,
             b_norms=b.norm(dim=0),
@@ -72,8 +59,8 @@ class Nested:
     `dtype` is the precision that was enough for them. `hats` has the groups' blocks [3, groups, size, size], by size.
     """
 
-    inner: Regression
-    whole: Regression
+    inner: RidgeRegression
+    whole: RidgeRegression
     leverages: Tensor
     ranks: tuple[int, float, float]
     dtype: torch.dtype
@@ -81,73 +68,32 @@ class Nested:
     hats: dict[int, Tensor]
 
 
-def nest(design: DesignMatrix, gram: Gram, groups: Groups, *, exact_work: float) -> Nested:
-    """Above `exact_work` multiplications, tries leverages in low precision, then in float64, then with an exact A."""
-    large = design.n_samples * design.n_columns**2 > exact_work
-    dtypes = [design.workspace.rough_dtype] * large + [torch.float64]
-    if (nested := _nest(design, gram, groups, dtypes)) is None:
-        design.workspace.journal.forget_all()  # a saved factor would keep its memory
-        gram.make_exact(design)
-        nested = _nest(design, gram, groups, dtypes)
-    assert nested is not None
-    return nested
+def nest(design: DesignMatrix, gram: Gram, groups: Groups, penalties: Tensor, *, exact_work: float) -> Nested:
+    """Factor both regressions and find their leverages, in low precision above `exact_work` multiplications.
 
-
-def nest_with_ridge(
-    design: DesignMatrix, gram: Gram, groups: Groups, penalties: Tensor, *, exact_work: float
-) -> Nested:
-    """`penalties` [columns] is zero for the first term. No rank is needed, so columns may outnumber samples."""
+    `penalties` [columns] is zero for the first term. No rank is needed, so columns may outnumber samples.
+    """
     fixed, first_terms = len(design.terms[0]), design.leading(2)
     is_damped = float(penalties[fixed:].min()) >= SMALLEST_ROUGH_PENALTY
     if gram.noise and not is_damped:
         gram.make_exact(design)
     factor = Factor(gram.matrix, REDUNDANT * gram.matrix.diagonal(), "ridge factor", penalties)
 
-    def regression(part: DesignMatrix) -> Regression:
+    def regression(part: DesignMatrix) -> RidgeRegression:
         size = part.n_columns
-        own = factor.leading(size)
-        inverse = Preconditioner(own, penalties.new_zeros((size, 0)), own.kept)
-        return Regression(part, gram.leading(size), inverse, penalties[:size])
+        return RidgeRegression(part, gram.leading(size), factor.leading(size), penalties[:size])
 
     large = design.n_samples * design.n_columns**2 > exact_work
     dtype = design.workspace.rough_dtype if large and is_damped else torch.float64
     inner, whole = regression(first_terms), regression(design)
-    leverages, hats = _leverages(inner, whole, groups, dtype)
+    leverages, hats = _leverages(whole, groups, dtype)
     _, second, third = leverages.sum(1).tolist()
     return Nested(inner, whole, leverages, (fixed, second, third), dtype, groups, hats)
 
 
-def _nest(design: DesignMatrix, gram: Gram, groups: Groups, dtypes: list[torch.dtype]) -> Nested | None:
-    """None if the rounding in a low-precision A hides the ranks, or keeps the leverages from summing to them."""
-    whole, first_terms = Regression(design, gram, prepare(design, gram)), design.leading(2)
-    corner = gram.leading(first_terms.n_columns)
-    try:
-        inner = Regression(first_terms, corner, precondition_leading(first_terms, corner, whole.inverse))
-    except ConvergenceError:
-        if not gram.noise:
-            raise
-        return None
-    fixed = len(design.terms[0])
-    ranks = fixed, inner.rank - fixed, whole.rank - inner.rank
-    for dtype in dtypes[:1] if gram.noise else dtypes:
-        leverages, hats = _leverages(inner, whole, groups, dtype)
-        if dtype == torch.float64 and not gram.noise:
-            return Nested(inner, whole, leverages, ranks, dtype, groups, hats)
-        sums = leverages.sum(1).tolist()
-        if all(abs(got - rank) <= TOLERATED_DRIFT * math.sqrt(2 * rank) for got, rank in zip(sums, ranks, strict=True)):
-            # Rounding errs the same way for every sample, so the known sums remove nearly all of it.
-            factors = leverages.new_tensor([rank / got if rank else 0 for got, rank in zip(sums, ranks, strict=True)])
-            hats = {size: blocks * factors.view(3, 1, 1, 1) for size, blocks in hats.items()}
-            return Nested(inner, whole, leverages * factors[:, None], ranks, dtype, groups, hats)
-        log.info("Leverages in %s sum to %s where the ranks are %s, so they are taken again", dtype, sums, ranks)
-    return None
-
-
-def _leverages(
-    inner: Regression, whole: Regression, groups: Groups, dtype: torch.dtype
-) -> tuple[Tensor, dict[int, Tensor]]:
+def _leverages(whole: RidgeRegression, groups: Groups, dtype: torch.dtype) -> tuple[Tensor, dict[int, Tensor]]:
     """Each term's sums of squares and products in the rows of the orthonormal basis X L⁻′, tile by tile."""
-    design, factor, journal = whole.design, whole.inverse.factor, whole.design.workspace.journal
+    design, factor, journal = whole.design, whole.factor, whole.design.workspace.journal
     squares, done = torch.zeros((3, design.n_samples), dtype=torch.float64, device=design.workspace.device), 0
     hats = {size: squares.new_zeros((3, length(numbers), size, size)) for size, _, numbers in groups.runs}
     name = f"leverages in {dtype} from the {factor.name}"
@@ -171,8 +117,6 @@ def _leverages(
                 squares[term, samples][:n_alone] += _column_squares(tile[span][rows, :n_alone])
                 for run in groups.within(samples):
                     hats[run.size][term, run.numbers] += _group_products(run.of(tile[span][rows], samples.start))
-    for term, regression in enumerate((inner, whole), 1):
-        _add_extra(squares[term:], {size: blocks[term:] for size, blocks in hats.items()}, regression, groups)
     for run in groups.runs:
         run.of(squares).copy_(hats[run.size].diagonal(dim1=2, dim2=3))
         hats[run.size] /= design.n_samples
@@ -197,17 +141,3 @@ def _group_products(part: Tensor) -> Tensor:
         for side in (shift, -shift):
             products.diagonal(side, 1, 2).copy_(sums.view(-1, size)[:, : size - shift])
     return products
-
-
-def _add_extra(squares: Tensor, hats: dict[int, Tensor], regression: Regression, groups: Groups) -> None:
-    """What the nearly redundant columns add to the first term here, and so take from any after it.
-
-    They are not in the factor, and need float64.
-    """
-    if (extra := regression.inverse.extra).shape[1] == 0:
-        return
-    signs = extra.new_tensor([1, -1][: len(squares)])
-    for samples, values in groups.unparted(regression.design.predict(extra)):
-        squares[:, samples] += signs[:, None] * values.square().sum(0)
-        for run in groups.within(samples):
-            hats[run.size][:, run.numbers] += signs.view(-1, 1, 1, 1) * _group_products(run.of(values, samples.start))

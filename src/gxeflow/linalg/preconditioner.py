@@ -63,12 +63,6 @@ def precondition(design: DesignMatrix, gram: Gram) -> Preconditioner | None:
     return None
 
 
-def precondition_leading(design: DesignMatrix, gram: Gram, whole: Preconditioner) -> Preconditioner:
-    """For the first columns of a larger design, reusing its factor. `design` and `gram` have only those columns."""
-    factor = whole.factor.leading(design.n_columns)
-    return _examine(design, gram, factor, _doubtful(gram, factor))
-
-
 def _doubtful(gram: Gram, factor: Factor) -> Tensor:
     diagonal = gram.matrix.diagonal()
     return ~factor.kept & (diagonal != 0 if gram.noise else (factor.pivots > REDUNDANT * diagonal))

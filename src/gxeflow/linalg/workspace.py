@@ -29,9 +29,6 @@ class Journal:
     def forget(self, name: str) -> None:
         """Withdraw a state that is no longer needed."""
 
-    def forget_all(self) -> None:
-        """Withdraw every state, to begin again another way."""
-
     def tick(self, task: str, done: int, total: int) -> None:
         """Report progress, at a moment when the tracked states may be saved."""
 

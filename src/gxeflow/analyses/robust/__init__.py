@@ -121,15 +121,13 @@ def shares(traits: Floats, context: Context, basis: Floats) -> Floats:
     return np.array(list(in_threads(prepared, traits.T, job_threads()))).T
 
 
-def split(context: Context, options: Options, block_size: int | None, n_variants: int) -> Split | None:
+def split(context: Context, options: Options, block_size: int | None, n_variants: int) -> Split:
     """The blocks' size m, for n samples and M variants in all. A size that the user set stands, if it can.
 
     A ridge leaves some of G unfitted, which lowers G×E by up to G m / 3n. That is negligible if m is under n / 25,
     or beside the standard error if m is under 6 √M. And the spread grows with a typical sample's load m (1 + e²) / n.
     """
     ridge, n_samples = options["ridge"], len(context.exposure)
-    if not ridge and (block_size or not options["calibrate"]):
-        return None
     squares = np.sort(_exposure(context) ** 2)
     typical = squares[np.searchsorted(squares.cumsum(), n_samples / 2)]  # half of e's variance lies in larger ones
     at_unit_load = n_samples / (1 + typical)
@@ -146,8 +144,13 @@ def own_block_size(n_samples: int, n_variants: int, at_unit_load: float) -> int:
     return size
 
 
+def trait_caveats(trait: Floats) -> list[str]:
+    """The warnings that depend on the trait alone, and so hold for `partition` and `joint` too."""
+    return [BINARY_WARNING] if is_binary(trait) else []
+
+
 def caveats(trait: Floats, options: Options) -> list[str]:
-    return [BINARY_WARNING] * is_binary(trait) + [SHRUNK_WARNING] * bool(options["ridge"] and not options["calibrate"])
+    return trait_caveats(trait) + ([] if options["calibrate"] else [SHRUNK_WARNING])
 
 
 def effort(options: Options) -> Effort:
@@ -179,7 +182,7 @@ ANALYSIS = BlockAnalysis(
     effort=effort,
     condense=condense,
     split=split,
-    is_penalised=lambda options: options["ridge"] > 0,
+    is_penalised=lambda options: True,
     most_probes=lambda options, n_samples: 3 * most_probes(n_samples) if options["calibrate"] else 0,
     probes=_probes,
     caveats=caveats,

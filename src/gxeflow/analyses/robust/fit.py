@@ -21,7 +21,7 @@ from gxeflow.linalg.design_matrix import DesignMatrix
 from gxeflow.linalg.gram import Gram
 from gxeflow.linalg.groups import Groups
 from gxeflow.linalg.least_squares import Solution
-from gxeflow.linalg.nested import LARGEST_BY_SHIFTS, Nested, nest, nest_with_ridge
+from gxeflow.linalg.nested import LARGEST_BY_SHIFTS, Nested, nest
 
 SMALLEST_SHARE = 0.5
 SIMULATION_SEED = 1
@@ -35,7 +35,7 @@ def fit_leaving_one_out(equations: Equations, options: Options) -> BlockFit:
     weights = _Weights.of(nested, torch.from_numpy(design.exposures[E]).to(x.workspace.device))
     # Low precision, and each sample's r u in float32, need targets of unit size, whatever their units.
     unit = targets.square().mean(0).clamp_min(1e-300)
-    dtype = nested.dtype if options["ridge"] else torch.float64
+    dtype = nested.dtype
     size, scaled = unit.sqrt(), (targets / unit.sqrt()).T.to(_wide(dtype)).contiguous()
     is_rough = dtype != torch.float64 and equations.stored_b is None
     b = x.project(scaled.T, dtype) * size if is_rough else equations.b[:, :-1]
@@ -86,12 +86,10 @@ def _wide(dtype: torch.dtype) -> torch.dtype:
 
 def _nest(x: DesignMatrix, gram: Gram, families: Groups, ridge: float) -> Nested:
     assert ANALYSIS.exact_work is not None
-    if not ridge:
-        return nest(x, gram, families, exact_work=ANALYSIS.exact_work)
     # The ridge is for variants of variance 1 over their calls. X's have that over all samples, with divisor n − 1.
     of_variants = ridge * (x.n_samples - 1) / count_observed(x.terms[1]).clamp_min(1).to(x.workspace.device)
     penalties = torch.cat([of_variants.new_zeros(len(x.terms[0])), of_variants, of_variants])
-    return nest_with_ridge(x, gram, families, penalties, exact_work=ANALYSIS.exact_work)
+    return nest(x, gram, families, penalties, exact_work=ANALYSIS.exact_work)
 
 
 @dataclass(frozen=True, eq=False)
@@ -269,7 +267,7 @@ def _fitted_roughly(nested: Nested, traits: Tensor) -> Iterator[tuple[slice, Ten
     """Like `_fitted`, for traits [k, samples] of about unit size, in the precision of the leverages."""
     design = nested.whole.design
     b = design.project(traits.T, nested.dtype)
-    inner, whole = nested.inner.inverse(b[: nested.inner.design.n_columns]), nested.whole.inverse(b)
+    inner, whole = nested.inner.factor.solve(b[: nested.inner.design.n_columns]), nested.whole.factor.solve(b)
     return _fitted(nested, inner, whole, nested.dtype)
 
 
@@ -280,7 +278,7 @@ def _exposure_heritability(nested: Nested, column: int) -> tuple[float, float]:
     """
     unit = nested.leverages.new_zeros((nested.inner.design.n_columns, 1))
     unit[column] = 1
-    unexplained = 1 / float(nested.inner.inverse(unit)[column])
+    unexplained = 1 / float(nested.inner.factor.solve(unit)[column])
     df, rank = nested.inner.design.n_samples - nested.ranks[0] + 1, nested.ranks[1]
     return 1 - unexplained * df / (df - rank), 2 * rank / (df * (df - rank))
 
