@@ -25,13 +25,13 @@ def round_up(value: int, multiple: int) -> int:
 
 
 def evenly_spaced(count: int, most: int) -> list[int]:
-    """At most `most` of the places below `count`."""
+    """At most `most` evenly spaced places below `count`."""
     taken = min(count, most)
     return [round(step * (count - 1) / max(1, taken - 1)) for step in range(taken)]
 
 
 def consecutive_runs(places: Integers) -> Iterator[tuple[int, int, int]]:
-    """(index in `places`, first place, end) of each run of consecutive places."""
+    """Yield (index in `places`, first place, end) for each run of consecutive places."""
     edges = [0, *(np.flatnonzero(np.diff(places) != 1) + 1).tolist(), len(places)]
     for start, stop in pairwise(edges):
         yield start, int(places[start]), int(places[stop - 1]) + 1
@@ -50,7 +50,7 @@ def filled_in_turn(sizes: Mapping[str, float], room: float) -> list[list[str]]:
 
 
 def places_by_name(names: NDArray[Any]) -> Iterator[tuple[Any, Integers]]:
-    """Each distinct one in sorted order, with its places."""
+    """Each distinct name in sorted order, with the places at which it occurs."""
     order = np.argsort(names, kind="stable")
     distinct, firsts = np.unique(names[order], return_index=True)
     return zip(distinct.tolist(), np.split(order, firsts[1:]), strict=False)

@@ -9,7 +9,7 @@ CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 def memory_bytes() -> int:
-    """The machine's, or the lowest limit of a cgroup that this process is in, as under Slurm or in a container."""
+    """The machine's memory, or the lowest limit of this process's cgroups, as under Slurm or in a container."""
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else ():
         _, controllers, group = line.split(":", 2)
@@ -21,7 +21,10 @@ def memory_bytes() -> int:
 
 
 def find_room_for_caches() -> None:
-    """Numba, Triton and Snakemake fail if they cannot write under the home folder, which a container may lack."""
+    """Point caches to a temporary folder if the usual one cannot be written.
+
+    Numba, Triton and Snakemake fail if they cannot write under the home folder, which a container may lack.
+    """
     cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111, which never raises
     with suppress(OSError):
         if cache.is_absolute():  # it is not, for a user who has no home

@@ -15,7 +15,7 @@ MOST_PLANNING_THREADS = 8  # a plan is made on a shared login node
 
 
 def job_threads() -> int:
-    """Those that a job was given; outside a job, one unless the user has asked for more."""
+    """The number of threads that a job was given; outside a job, one unless the user has asked for more."""
     given = os.environ.get("OMP_NUM_THREADS", "")
     return int(given) if given.isdecimal() else 1
 
@@ -26,7 +26,10 @@ def planning_threads() -> int:
 
 
 def in_threads(function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
-    """Like `map`. At most `threads` results are made before they are wanted, which bounds their memory."""
+    """Map `function` over the items on several threads, in order.
+
+    At most `threads` results are made before they are wanted, which bounds their memory.
+    """
     items = list(items)
     if min(threads, len(items)) <= 1:
         yield from map(function, items)
@@ -42,7 +45,7 @@ def in_threads(function: Callable[[Item], Result], items: Iterable[Item], thread
 
 
 def one_ahead(items: Iterator[Item]) -> Iterator[Item]:
-    """The same items, each made in another thread while the one before it is used. None ends them."""
+    """Yield the items, making each in another thread while the one before it is used. None ends them."""
     with ThreadPoolExecutor(1) as pool:
         ahead = pool.submit(next, items, None)
         while (item := ahead.result()) is not None:

@@ -26,7 +26,7 @@ def percent(share: float) -> str:
 
 
 def p_value(neg_log_10: float) -> str:
-    """From its logarithm, since the smallest do not fit a float."""
+    """Spell a p-value from its −log10, since the smallest do not fit a float."""
     if not math.isfinite(neg_log_10):
         return UNKNOWN if math.isnan(neg_log_10) else "0"
     if neg_log_10 < 3:
@@ -51,7 +51,10 @@ def duration(seconds: float) -> str:
 
 
 def file_name_part(name: str) -> str:
-    """What a path would misread is written as in a URL, and a long name is shortened. The metadata has it whole."""
+    """Make a name safe to use in a file's name.
+
+    What a path would misread is written as in a URL, and a long name is shortened. The metadata has it whole.
+    """
     safe = re.sub(r"^\.|[\x00-\x1f\x7f%/\\]", lambda found: f"%{ord(found[0]):02X}", name)
     if len(safe.encode()) <= LONGEST_BYTES:
         return safe
@@ -61,7 +64,10 @@ def file_name_part(name: str) -> str:
 
 
 def warn_of_formulas(kind: str, names: Iterable[str]) -> list[str]:
-    """Names are written as they are, so that programs can match them."""
+    """A warning if a spreadsheet would take one of the names for a formula.
+
+    Names are written as they are, so that programs can match them.
+    """
     risky = (name for name in names if name.startswith(FORMULA_STARTS) and not re.fullmatch(r"[-+][\d.]*|.", name))
     return [
         f"the {kind} {name[:40]!r} is written to the tables as it is, and a spreadsheet would run it as a formula; "

@@ -20,9 +20,10 @@ FEEDING_SECONDS = 8 * SECONDS_PER_THREAD  # so that a GPU job gets the few threa
 
 @dataclass(frozen=True)
 class Cost:
-    """`seconds` is work that threads can share, and `serial_seconds` work that they cannot.
+    """The memory, time, cards and disk that one job needs.
 
-    A job that `decodes` a file needs all its threads to keep a card busy.
+    `seconds` is work that threads can share, and `serial_seconds` work that they cannot. A job that `decodes` a file
+    needs all its threads to keep a card busy.
     """
 
     memory_bytes: float
@@ -50,6 +51,6 @@ def host_bytes(problem: Problem, squares: float) -> float:
 
 
 def pass_seconds(problem: Problem) -> float:
-    """One product of X with the targets."""
+    """The time that one product of X with the targets takes."""
     entries = problem.n_samples * problem.n_columns
     return entries / ENTRIES_PER_SECOND + 4 * entries * problem.n_targets / OPERATIONS_PER_SECOND

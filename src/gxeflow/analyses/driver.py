@@ -44,7 +44,7 @@ class Equations:
 
     @cached_property
     def b(self) -> Tensor:
-        """It has a column for each target, and then one with the means of X's columns."""
+        """The right-hand sides X′Y / n: a column for each target, and then one with the means of X's columns."""
         return _right_hand_sides(self.design, self.matrix, self.targets) if self.stored_b is None else self.stored_b
 
 
@@ -98,7 +98,10 @@ class Driver:
     def fit(
         self, block: Loader, journal: Journal, stored: Callable[[Workspace], tuple[Gram, Tensor]] | None = None
     ) -> BlockFit:
-        """`stored` loads the A and b that `gram` and `right_hand_sides` gave earlier."""
+        """Build one block's equations and solve them.
+
+        `stored` loads the A and b that `gram` and `right_hand_sides` gave earlier.
+        """
         return self.solve(self.equations(block, journal, stored))
 
     def equations(
@@ -111,7 +114,7 @@ class Driver:
         return Equations(self.design, matrix, gram, b, self._targets, self._probes, block.variants, constants)
 
     def solve(self, equations: Equations) -> BlockFit:
-        """They may be those of another driver with the same design."""
+        """Fit this driver's targets. The equations may come from another driver with the same design."""
         targets = self._targets.to(equations.matrix.x.workspace.device)
         equations = replace(equations, targets=targets, probes=self._probes)
         if not self._analysis.fit:

@@ -19,7 +19,9 @@ ROUGH_ENTRIES = 2e8
 
 
 class Moments:
-    """`scale` [columns] is the square of the factor that gives a variant variance 1 over its calls.
+    """One block's A and genotypes, in the form that the analyses of moments take them.
+
+    `scale` [columns] is the square of the factor that gives a variant variance 1 over its calls.
 
     It is 0 for the fixed columns, which have been taken out of all the others. If `rough`, a large block's tiles
     may be in half precision, and sums of them then come in `wide`.
@@ -39,7 +41,7 @@ class Moments:
         self.wide = torch.promote_types(self.dtype, torch.float32)
 
     def squared(self, vectors: Tensor) -> Tensor:
-        """(A∘A) V, where A = X′X / n for the scaled columns, given the fixed ones."""
+        """The product (A∘A) V, where A = X′X / n for the scaled columns, given the fixed ones."""
         vectors, total = vectors * self.scale[:, None], torch.zeros_like(vectors)
         for index, (rows, worker) in enumerate(zip(self._gram.spans, self._gram.workers, strict=True)):
             fitted, local = self.on_fixed.to(worker), vectors.to(worker)
@@ -50,19 +52,19 @@ class Moments:
 
     @cached_property
     def weights(self) -> Tensor:
-        """[variants]"""
+        """Each variant's weight [variants]: 1 over its sum of r² within the block, and at most 1."""
         of_variants = torch.zeros_like(self.scale)[:, None]
         of_variants[self.variants] = 1
         return 1 / self.squared(of_variants)[self.variants, 0].clamp_min(1)
 
     @cached_property
     def variances(self) -> Tensor:
-        """[variants]: what the covariates leave of each one's variance."""
+        """The variance [variants] that the covariates leave of each variant."""
         left = self._gram.diagonal() - self.on_fixed[:, : self.n_covariates].square().sum(1)
         return (left * self.scale)[self.variants]
 
     def tiles(self) -> Iterator[tuple[slice, Tensor, Tensor]]:
-        """(samples, X′, one less each sample's leverage in a fit on the covariates). The caller may overwrite them.
+        """Yield (samples, X′, one less each sample's leverage on the covariates). The caller may overwrite them.
 
         X is not scaled, and its variants are less their fit on the covariates.
         """
@@ -72,7 +74,7 @@ class Moments:
             yield samples, tile, (1 - tile[covariates].to(self.wide).square().sum(0) / self.x.n_samples).clamp_min(1e-6)
 
     def take_out(self, tile: Tensor, term: slice, fixed: slice) -> Tensor:
-        """A term's rows of a tile, changed in place to what some fixed columns leave of them."""
+        """Overwrite a term's rows of a tile with their residuals on some fixed columns, and return them."""
         slopes, rows, columns = self.on_fixed[term, fixed].to(self.dtype), tile[term], tile[fixed]
         if self.dtype == torch.float16:  # a card's fast products need rows of a multiple of 16 bytes
             slopes, columns = pad(slopes, (0, -len(columns) % 8)), pad(columns, (0, 0, 0, -len(columns) % 8))

@@ -107,7 +107,7 @@ def _levels(exposure: Floats) -> list[Integers]:
 
 
 def _bands(exposure: Floats) -> list[Integers]:
-    """Samples grouped by how far their exposure's quantile lies from the median, on either side."""
+    """Group the samples by how far their exposure's quantile lies from the median, on either side."""
     quantile, width = average_ranks(exposure) / (len(exposure) + 1), 0.5 / EXPOSURE_BANDS
     bands = []
     for band in range(EXPOSURE_BANDS):
@@ -141,7 +141,7 @@ def r2_variance(true_r2: float, n: int, p: int) -> float:
 
 
 def _hypergeometric(a: int, c: float, x: float) -> float:
-    """₂F₁(a, a; c; x). For large c SciPy can overflow, while the series is done within a few terms."""
+    """The function ₂F₁(a, a; c; x). For large c SciPy can overflow, while the series is done within a few terms."""
     if c < 100 * max(1, abs(x)):
         return float(scipy.special.hyp2f1(a, a, c, x))
     k = np.arange(40)

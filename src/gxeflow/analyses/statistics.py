@@ -36,7 +36,7 @@ def rank_normal(values: Floats) -> Floats:
 
 
 def standardise(values: Floats) -> Floats:
-    """Mean 0 and, with divisor n − 1, variance 1. Values that do not vary become zero."""
+    """Scale to mean 0 and, with divisor n − 1, variance 1. Values that do not vary become zero."""
     if values.min() == values.max():
         return np.zeros_like(values)
     return (values - values.mean()) / values.std(ddof=1)
@@ -48,7 +48,7 @@ def is_binary(values: Floats) -> bool:
 
 
 def curve_terms(e: Floats) -> Floats:
-    """[samples, terms]: e², then one term for each knot. With 1 and e, they span a quadratic spline in e."""
+    """The columns [samples, terms] of e² and of one term a knot. With 1 and e, they span a quadratic spline in e."""
     # Given 1, e and e², the square above a knot and that below it are equivalent. The smaller is less collinear.
     sides = [(np.maximum(e - knot, 0) ** 2, np.minimum(e - knot, 0) ** 2) for knot in np.quantile(e, KNOTS)]
     return np.array([e**2, *(min(pair, key=np.sum) for pair in sides)]).T
@@ -76,7 +76,7 @@ def log_normal_tail(z: float) -> float:
 
 
 def log_f_tail(statistic: float, df_model: float, df_error: float) -> float:
-    """log P(F > statistic)."""
+    """The logarithm of P(F > statistic), even where that probability would underflow."""
     a, b, x = df_error / 2, df_model / 2, df_error / (df_error + df_model * statistic)
     direct = scipy.special.betainc(a, b, x)
     if not direct < UNDERFLOW:
@@ -118,7 +118,7 @@ def adjusted_r2(r2: float, n_samples: int, rank: int) -> float:
 
 
 def f_test(r2: float, n_samples: int, rank: int, *, intercept: bool) -> tuple[float, float]:
-    """(F, log p), or NaN if the design has no column to test."""
+    """The F statistic and log p of a regression's R², or NaN if the design has no column to test."""
     if rank == 0:
         return math.nan, math.nan
     df_error = n_samples - rank - intercept
@@ -127,7 +127,7 @@ def f_test(r2: float, n_samples: int, rank: int, *, intercept: bool) -> tuple[fl
 
 
 def weighted_gram(x: Floats, weights: Floats) -> Floats:
-    """x′ diag(weights) x, for weights that are not negative."""
+    """The matrix x′ diag(weights) x, for weights that are not negative."""
     total, roots = np.zeros((x.shape[1], x.shape[1])), np.sqrt(weights)
     for rows in spans(len(x), ROWS_IN_CACHE):
         part = x[rows].T * roots[rows]
@@ -136,7 +136,7 @@ def weighted_gram(x: Floats, weights: Floats) -> Floats:
 
 
 def weighted_residuals(values: Floats, basis: Floats, weights: Floats, n_leading: int) -> tuple[Floats, Floats]:
-    """Of the rows of `values`, by weighted least squares: on all of `basis`, and on its first columns.
+    """The weighted least-squares residuals of the rows of `values`: on all of `basis`, and on its first columns.
 
     The basis has orthogonal columns of mean square 1.
     """
@@ -152,13 +152,16 @@ def weighted_residuals(values: Floats, basis: Floats, weights: Floats, n_leading
 
 
 def jackknife_variance(left_out: Floats) -> Floats:
-    """From the estimates without each block in turn, along the first axis."""
+    """The jackknife's variance, from the estimates without each block in turn, along the first axis."""
     return (len(left_out) - 1) * left_out.var(0)
 
 
 @dataclass(frozen=True)
 class LogisticFit:
-    """`misfit` is each sample's fitted probability of the outcome that it does not have."""
+    """A fitted logistic regression.
+
+    `misfit` is each sample's fitted probability of the outcome that it does not have.
+    """
 
     slopes: Floats
     misfit: Floats
@@ -166,12 +169,15 @@ class LogisticFit:
 
 
 def fit_logistic(x: Floats, cases: Flags, start: Floats | None = None) -> LogisticFit:
-    """`x` is [samples, k]: an intercept, then columns of about unit size. `start` has slopes for the first of them."""
+    """Fit a logistic regression of `cases` on `x`.
+
+    `x` is [samples, k]: an intercept, then columns of about unit size. `start` has slopes for the first of them.
+    """
     start = np.log([cases.mean() / (1 - cases.mean())]) if start is None else start
     signs, slopes = 2.0 * cases - 1, np.pad(start, (0, x.shape[1] - len(start)))
 
     def at(candidate: Floats) -> tuple[Floats, float]:
-        """The misfit and the loss."""
+        """Each sample's misfit, and the negative log likelihood, at these slopes."""
         against = -signs * (x @ candidate)
         lesser = np.exp(-np.abs(against))
         return np.where(against > 0, 1, lesser) / (1 + lesser), float((against.clip(0) + np.log1p(lesser)).sum())

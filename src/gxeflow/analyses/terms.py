@@ -25,7 +25,11 @@ Shift = tuple[Tensor, Tensor]  # a centre and a scale
 
 @dataclass(frozen=True)
 class BlockMatrix:
-    """`spans` has the columns of each term, and of `fixed`. `restate` takes coefficients [columns, k] back."""
+    """One block's X.
+
+    `spans` has the columns of each term, and of `fixed`. `restate` turns coefficients [columns, k] of X into those of
+    the design as stated.
+    """
 
     x: DesignMatrix
     spans: dict[str, slice]
@@ -34,7 +38,7 @@ class BlockMatrix:
 
 @dataclass(frozen=True)
 class Constants:
-    """What a design has alike in every block, on one device. `fixed` is [k, samples]."""
+    """The parts of a design that are the same in every block, on one device. `fixed` is [k, samples]."""
 
     exposures: dict[str, Tensor]
     fixed: Tensor
@@ -48,7 +52,7 @@ class Constants:
 def build_matrix(
     design: Design, genotypes: Columns, workspace: Workspace, constants: Constants | None = None
 ) -> BlockMatrix:
-    """`genotypes` holds the design's samples, in its order, with missing calls imputed.
+    """Build one block's X. `genotypes` holds the design's samples, in its order, with missing calls imputed.
 
     The fixed columns lead, so that a redundancy always drops a variant's column.
     """
@@ -85,7 +89,7 @@ def _joined(
 
 
 def _centred(design: Design, genotypes: Columns, exposures: dict[str, Tensor], workspace: Workspace) -> BlockMatrix:
-    """A centre is removed only where other columns of the design can absorb it."""
+    """Build X from columns of unit size, centred only where other columns of the design can absorb the centre."""
     n_samples, n_fixed, n_variants = genotypes.n_samples, design.fixed.shape[1], len(genotypes)
     columns: dict[str, Columns] = {}
     centring, spread = Centring(design.size.n_columns(n_variants)), Spread.of(genotypes)
@@ -131,7 +135,10 @@ class Spread:
         return cls(mean, (squares / columns.n_samples).sqrt())
 
     def shift(self, centred: Tensor | bool) -> Shift:
-        """To unit size. A column that centring makes zero gets an infinite scale."""
+        """The centre and scale that bring each column to unit size.
+
+        A column that centring makes zero gets an infinite scale.
+        """
         centre = self.mean * centred
         scale = self.deviation.hypot(self.mean - centre)
         return centre, scale.where(scale > 0, torch.inf)
@@ -167,7 +174,10 @@ class Centring:
         genotype_places: Integers | None,
         exposure_place: int | None,
     ) -> Columns:
-        """(G − g)(E − e) = G∘E − e G − g E + g e, so a centre may be non-zero only if those columns are there."""
+        """Shift the product of the genotypes and an exposure, and record that in T.
+
+        (G − g)(E − e) = G∘E − e G − g E + g e, so a centre may be non-zero only if those columns are there.
+        """
         (g_centre, g_scale), (e_centre, e_scale) = shifts
         weight = 1 / (g_scale * e_scale)
         self._add(places, places, weight)

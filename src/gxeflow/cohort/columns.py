@@ -32,7 +32,10 @@ _TRUTH = {"false": 0.0, "true": 1.0}
 
 @dataclass(frozen=True)
 class Column:
-    """`values` is NaN for missing. In a column of categories, it indexes the `levels`."""
+    """A table's column, read as numbers or as categories.
+
+    `values` is NaN for missing. In a column of categories, it indexes the `levels`.
+    """
 
     file: Path
     values: NDArray[np.float64]
@@ -42,7 +45,7 @@ class Column:
 def interpret_column(
     table: "Table", name: str, rows: NDArray[np.int64], options: "TableOptions", warnings: list[str]
 ) -> Column:
-    """The column at `rows`, where -1 is an absent sample. Other rows are not looked at."""
+    """Read a column as numbers or categories at `rows`, where -1 is an absent sample. Other rows are not looked at."""
     raw, absent = table.columns[name], rows < 0
 
     def fault(where: NDArray[np.bool_], cause: str) -> InputError:
@@ -115,7 +118,7 @@ def interpret_column(
 
 
 def ordered_levels(words: Iterable[str], *, keep_order: bool = False) -> tuple[str, ...]:
-    """The first is the reference. Sorting alone would make `control` the cases."""
+    """The distinct words in order, the reference first. Sorting alone would make `control` the cases."""
     return tuple(
         sorted(dict.fromkeys(words), key=lambda word: (word.casefold() not in _BASELINES, word * (not keep_order)))
     )
@@ -150,7 +153,7 @@ def _refuse_text_among_numbers(
 
 
 def refuse_numbers_with_units(name: str, column: Column) -> None:
-    """Many levels like `12 kg`, `5%` or a date are a measurement, and would be misread as categories."""
+    """Refuse many levels like `12 kg`, `5%` or a date: they are a measurement, and would be misread as categories."""
     numeric = [level for level in column.levels or () if re.match(r"[<>~$€£(]?\s*[-+]?\d", level)]
     if len(numeric) > max(30, len(column.levels or ()) // 2):
         raise InputError(

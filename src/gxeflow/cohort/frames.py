@@ -28,9 +28,10 @@ Labels = Mapping[Any, str]
 
 
 class _Header(NamedTuple):
-    """`n_rows` is 0 if the file does not say. `nested` columns hold neither numbers nor text.
+    """What a typed table says of itself before its rows are read.
 
-    `ranges` are columns that pandas has saved only in the metadata.
+    `n_rows` is 0 if the file does not say. `nested` columns hold neither numbers nor text. `ranges` are columns that
+    pandas has saved only in the metadata.
     """
 
     names: list[str]
@@ -81,7 +82,10 @@ def _guarded(path: Path, work: Callable[[], Result]) -> Result:
 
 
 def _read_stat(path: Path, options: TableOptions, **how: Any) -> tuple[Any, Any]:
-    """The library blanks the values that the file declares missing. SAS keeps its labels in a catalogue."""
+    """Read a Stata, SPSS or SAS file with pyreadstat.
+
+    The library blanks the values that the file declares missing. SAS keeps its labels in a catalogue.
+    """
     reader = getattr(library("pyreadstat", extra="stats", path=path), f"read_{_READERS[format_suffix(path)]}")
     if format_suffix(path) == ".sas7bdat" and path.with_suffix(".sas7bcat").is_file():
         how["catalog_file"] = str(path.with_suffix(".sas7bcat"))
@@ -140,7 +144,7 @@ def _read(
 
 
 def _used(labels: Labels, options: TableOptions) -> Labels:
-    """A code that the config takes for missing stays so, whatever its label."""
+    """The value labels, blank for each code that the config takes for missing, so that it stays missing."""
     listed = {to_number(text) for text in ([str(PLINK_MISSING)] if options.missing is None else options.missing)}
     return {value: "" if value in listed else label for value, label in labels.items()}
 
@@ -160,14 +164,14 @@ def _column(array: pa.Array, labels: Labels, *, is_factor: bool) -> RawColumn:
 
 
 def _are_categories(array: pa.Array, labels: Labels) -> bool:
-    """Whether all but a few strays have labels. A measurement may have some too, such as 85 for `85 or more`."""
+    """Whether all but a few values have labels. A measurement may have some too, such as 85 for `85 or more`."""
     counts = pc.value_counts(array.drop_null()).to_pylist() if labels else []
     named = [one["counts"] for one in counts if one["values"] in labels]
     return 2 * len(named) > len(counts) and sum(named) >= 0.9 * (len(array) - array.null_count)
 
 
 def _texts(array: pa.Array, labels: Labels) -> list[str]:
-    """The empty text for a missing value."""
+    """Each value as its label or its text, with the empty text for a missing one."""
     coded = array if types.is_dictionary(array.type) else pc.dictionary_encode(array)
     spelt = [*(_text(labels.get(value, value)) for value in coded.dictionary.to_pylist()), ""]
     return list(map(spelt.__getitem__, coded.indices.cast(pa.int64()).fill_null(-1).to_pylist()))

@@ -37,7 +37,7 @@ class SampleIds:
         return SampleIds(**{name: column[rows] for name, column in vars(self).items() if column is not None})
 
     def keys(self, *, with_family: bool = True, with_source: bool = False) -> list[str]:
-        """One string a sample. Tabs part its IDs, as those may hold spaces."""
+        """One string for each sample, made of its IDs. Tabs part those, as they may hold spaces."""
         parts = [self.fid if with_family else None, self.iid, self.sid if with_source else None]
         columns = [column.tolist() for column in parts if column is not None]
         return list(map("\t".join, zip(*columns, strict=True))) if columns[1:] else columns[0]
@@ -75,7 +75,10 @@ def checked_ids(
 
 
 def _may_repeat(names: NDArray[np.str_]) -> bool:
-    """Sorting hashes clears half a million IDs several times faster than a set does."""
+    """Whether some name may occur twice.
+
+    Sorting hashes clears half a million IDs several times faster than a set does.
+    """
     hashes = np.zeros(len(names), dtype=np.uint64)
     for characters in names.view(np.uint32).reshape(len(names), names.itemsize // 4).T:
         hashes *= np.uint64(1_000_003)
@@ -142,14 +145,14 @@ def same_samples(first: SampleIds, second: SampleIds) -> bool:
 
 
 def _are_equal(first: NDArray[np.str_], second: NDArray[np.str_]) -> bool:
-    """Numbers compare many times faster than texts."""
+    """Whether two arrays of texts are equal. They are compared as numbers, which is many times faster."""
     if first.dtype != second.dtype:
         return np.array_equal(first, second)
     return np.array_equal(np.ascontiguousarray(first).view(np.uint32), np.ascontiguousarray(second).view(np.uint32))
 
 
 def _needs_family(wanted: SampleIds, wanted_file: Path | str, offered: SampleIds, file: Path) -> bool:
-    """FIDs take part if IIDs repeat, or if both files have real ones: not 0, and not copies of the IID."""
+    """Whether matching takes FIDs too: if IIDs repeat, or if both files have FIDs other than 0 or the IID."""
     sides = ((wanted, wanted_file, offered, file), (offered, file, wanted, wanted_file))
     for samples, path, other, other_path in sides:
         if (

@@ -53,7 +53,10 @@ def join_cohort(
     options: TableOptions,
     may_lack: Collection[Path] = (),
 ) -> Cohort:
-    """The files in `may_lack` cost the cohort no samples, unless they are all that it has."""
+    """Match the genotype files and tables by sample, and take the columns in `names`.
+
+    The files in `may_lack` cost the cohort no samples, unless they are all that it has.
+    """
     warnings: list[str] = []
     is_named = all(one.samples is not None for one in genotypes.values())
     needed = {path: one for path, one in genotypes.items() if not (is_named and path in may_lack)} or genotypes
@@ -106,7 +109,7 @@ def join_cohort(
 
 
 def _take_column(table: Table, rows: NDArray[np.int64], options: TableOptions, name: str) -> tuple[Column, list[str]]:
-    """With its warnings. It leaves the table, so that it is not held twice."""
+    """Interpret a column, and return it with its warnings. It leaves the table, so that it is not held twice."""
     warnings: list[str] = []
     column = interpret_column(table, name, rows, options, warnings)
     if not table.columns.pop(name).is_factor:

@@ -17,7 +17,10 @@ KINSHIP_COLUMNS = ("iid1", "id1"), ("iid2", "id2"), ("kinship",)
 
 @dataclass(frozen=True)
 class Kinship:
-    """`iid` and `fid` hold the first sample of every pair, then the second of every pair."""
+    """The pairs that a kinship table lists.
+
+    `iid` and `fid` hold the first sample of every pair, then the second of every pair.
+    """
 
     iid: list[str]
     fid: list[str] | None
@@ -65,7 +68,7 @@ def _coefficients(texts: list[str], lines: NDArray[np.int64], path: Path) -> NDA
 
 
 def break_pairs(first: NDArray[np.int64], second: NDArray[np.int64], n_samples: int) -> NDArray[np.bool_]:
-    """Which samples to drop. The pairs may repeat, and their order has no effect.
+    """Choose samples to drop so that no related pair is left. The pairs may repeat, and their order has no effect.
 
     The sample with the most relatives goes first, and the later one on a tie. But anyone's only
     relative goes before that, as some smallest choice always holds it.

@@ -29,7 +29,7 @@ def settle_usual_codes(values: Floats, fault: Fault) -> list[str]:
 
 
 def doubtful_values(values: Floats) -> str | None:
-    """Words for any that seem to be codes."""
+    """A sentence that names any values which seem to be codes for missing, or else None."""
     codes = [f"{code:.10g}" for code in sorted({*_apart(values), *_outlying((*_NINES, PLINK_MISSING), values)})]
     if not codes:
         return None
@@ -43,7 +43,10 @@ def _apart(values: Floats) -> list[float]:
     before = np.r_[0, counts.cumsum()]
 
     def is_wide(rest: Floats, edge: int, beyond: int) -> bool:
-        """A narrower gap will do before a value that 1% of the samples have."""
+        """Whether the gap between two values is wide beside the rest.
+
+        A narrower gap will do before a value that 1% of the samples have.
+        """
         gap, is_common = abs(distinct[beyond] - distinct[edge]), counts[beyond] >= max(10, before[-1] / 100)
         parts, steps = (6, 2) if is_common else (3, 2.5)
         return bool(parts * gap > rest[-1] - rest[0] and gap >= steps * np.median(np.diff(rest[:1000])))

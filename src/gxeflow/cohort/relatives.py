@@ -11,7 +11,7 @@ THIRD_DEGREE = 0.0442  # the lowest kinship that KING counts as such
 
 @dataclass(frozen=True, eq=False)
 class Relatives:
-    """Each pair once, by the samples' places, in ascending order. `kinship` is 0.25 for siblings."""
+    """Related pairs, each given once by the samples' places, in ascending order. `kinship` is 0.25 for siblings."""
 
     first: Integers
     second: Integers
@@ -19,7 +19,7 @@ class Relatives:
 
     @classmethod
     def of(cls, first: Integers, second: Integers, kinship: Floats) -> "Relatives":
-        """From pairs in any order. One that is given twice has its higher kinship."""
+        """Collect pairs that come in any order. One that is given twice has its higher kinship."""
         low, high = np.minimum(first, second), np.maximum(first, second)
         order = np.lexsort((-kinship, high, low))
         is_new = np.ones(len(order), dtype=bool)
@@ -36,7 +36,7 @@ class Relatives:
         return self._only(members[self.first] & members[self.second])
 
     def among(self, members: Flags) -> "Relatives":
-        """By their places among the members."""
+        """The pairs in which both are `members`, renumbered by their places among those."""
         if not self:
             return self
         own, places = self.both_in(members), np.cumsum(members) - 1

@@ -35,7 +35,7 @@ _CellsByLine = dict[int, list[str]]
 
 @dataclass(frozen=True)
 class Selection:
-    """`steps` has the samples that are left after each step that the config asks for.
+    """The samples that a study uses. `steps` has the samples that are left after each step that the config asks for.
 
     Where `relatives` are kept, `unrelated` has the samples that dropping them would leave.
     """
@@ -71,12 +71,15 @@ def with_relatives(steps: dict[str, Flags], left: Flags, pairs: Relatives, setti
 
 
 def lowest_kinship(settings: Mapping[str, Any]) -> float:
-    """Pairs above it count as related."""
+    """The kinship above which a pair counts as related."""
     return min(settings["kinship_cutoff"], THIRD_DEGREE)
 
 
 def withdrawn(samples: SampleIds) -> Flags:
-    """UK Biobank gives a negative number to each participant who has withdrawn. Never are most IDs such."""
+    """Which samples have withdrawn, as UK Biobank marks by a negative number for an ID.
+
+    If half the IDs or more are negative, that is no such mark.
+    """
     found = np.strings.startswith(samples.iid, "-")
     found[found] = [name[1:].isdecimal() for name in samples.iid[found].tolist()]
     return found & (2 * found.sum() < len(found))
@@ -275,7 +278,7 @@ def _as_header(rows: _CellsByLine, line: int, width: int) -> list[str] | None:
 
 
 def _refuse_other_layouts(columns: list[list[str]], genotyped: SampleIds, known: set[str], path: Path) -> None:
-    """Without a header the columns are FID and IID, as in PLINK, unless the IDs plainly stand elsewhere."""
+    """Refuse a list without a header if its IDs plainly do not stand as in PLINK, with FID and then IID."""
     n_found = sum(name in known for name in columns[1])
     for number, cells in enumerate(columns, 1):
         if len(known.intersection(cells)) > 2 * n_found + 2 * (number > 2):  # a column of sexes holds 1 and 2

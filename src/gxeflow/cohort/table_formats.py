@@ -89,7 +89,10 @@ def _read_text(layout: Layout, options: TableOptions, columns: Sequence[int], as
 
 
 def _doubtful_mark(layout: Layout, columns: Sequence[int]) -> str:
-    """Semicolons come with decimal commas, beside which 1.234 has thousands. Such cells then get a question."""
+    """The decimal mark to assume where the cells do not settle it.
+
+    Semicolons come with decimal commas, beside which 1.234 has thousands. Such cells then get a question.
+    """
     cells = (cell for column in columns[:100] for cell in layout.first_cells(column))
     return "," if layout.separator == ";" and any("." in cell and is_number(cell) for cell in cells) else "."
 
@@ -101,7 +104,7 @@ class _ColumnBuilder:
         self._text_cells: list[tuple[NDArray[np.int64], NDArray[np.int32]]] = []
 
     def add_texts(self, rows: NDArray[np.int64], texts: list[str]) -> None:
-        """`rows` count from the end of the numbers added so far."""
+        """Record the cells that hold text. `rows` count from the end of the numbers added so far."""
         codes = [self._code_of.setdefault(text, len(self._code_of)) for text in texts]
         self._text_cells.append((len(self._numbers) + rows, np.array(codes, dtype=np.int32)))
 

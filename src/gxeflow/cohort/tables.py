@@ -94,7 +94,7 @@ class RawColumn:
 
 @dataclass(frozen=True)
 class RawColumns:
-    """Chosen columns. `lines` is None for a file that has rows but no lines."""
+    """The columns that were read from a table. `lines` is None for a file that has rows but no lines."""
 
     columns: dict[int, RawColumn]
     texts: dict[int, list[str]]
@@ -120,7 +120,10 @@ class TableFile:
 
 @dataclass(frozen=True)
 class Table:
-    """`rows` are those of the columns that are not empty, and `samples` has one ID for each."""
+    """A table whose chosen columns have been read.
+
+    `rows` are the rows that are not empty, and `samples` has one ID for each.
+    """
 
     file: TableFile
     columns: dict[str, RawColumn]
@@ -145,7 +148,7 @@ _DEFAULTS = TableOptions()
 def read_table(
     path: str | PathLike[str], *, options: TableOptions = _DEFAULTS, columns: Sequence[str] | None = None
 ) -> "pd.DataFrame":
-    """The table, indexed by sample ID where it has one: by FID and IID if IIDs repeat.
+    """Read a table as a data frame, indexed by sample ID where it has one: by FID and IID if IIDs repeat.
 
     Numbers are float64 and text is categorical. With `columns`, no others are read or judged.
     """
@@ -174,7 +177,7 @@ def read_table(
 
 
 def sample_index(samples: SampleIds) -> "pd.Index":
-    """By IID, or by FID and IID if IIDs repeat."""
+    """A pandas index of the samples: by IID, or by FID and IID if IIDs repeat."""
     import pandas as pd
 
     index = pd.Index(samples.iid, name="IID")

@@ -17,7 +17,7 @@ SOME, MOST = 0.1, 0.5  # shares of the samples
 
 
 def with_ids_from_any_column(table: Table, known: SampleIds, warnings: list[str]) -> Table:
-    """A table that has none of the known IDs, with the one column that holds them as its IDs.
+    """Give a table that has none of the known IDs the one column that does hold them as its IDs.
 
     Raises:
         InputError: Some column seems to hold them and contradicts the order of the rows, but not beyond doubt.

@@ -24,7 +24,10 @@ TAB, LINE_FEED, PLUS, MINUS, POINT, ZERO, LETTER_E = b"\t\n+-.0e"
 
 @dataclass(frozen=True)
 class Texts:
-    """Text k is the UTF-8 `data[offsets[k] : offsets[k + 1]]`. A single one serves every line."""
+    """A column of texts, packed into one buffer.
+
+    Text k is the UTF-8 `data[offsets[k] : offsets[k + 1]]`. A single one serves every line.
+    """
 
     data: NDArray[np.uint8]
     offsets: Integers
@@ -50,7 +53,10 @@ Field = Texts | LogP | Floats | str
 
 
 def format_lines(fields: Sequence[Field], chosen: Flags) -> NDArray[np.uint8]:
-    """The chosen rows. Numbers are as by `%.7g`, p-values as by `%.6e`, and NaN is `MISSING`."""
+    """The chosen rows as the bytes of tab-separated lines.
+
+    Numbers are as by `%.7g`, p-values as by `%.6e`, and NaN is `MISSING`.
+    """
     texts, numbers, layout = [Texts.of([MISSING]), Texts.of(["inf"])], list[Floats](), []
     for field in fields:
         if isinstance(field, str | Texts):
@@ -80,7 +86,10 @@ def _write(
     offsets: Integers,
     columns: Integers,
 ) -> int:
-    """The texts of field j have their offsets at `columns[j]` and on. Returns the bytes written."""
+    """Write the lines to `out`, and return the number of bytes.
+
+    The texts of field j have their offsets at `columns[j]` and on.
+    """
 
     def text(at: int, column: int, row: int) -> int:
         first = columns[column] + (row if columns[column + 1] - columns[column] > 2 else 0)
@@ -90,7 +99,7 @@ def _write(
         return at
 
     def digits(at: int, whole: int, count: int, before_point: int) -> int:
-        """`count` digits, with a point after so many of them unless those are all."""
+        """Write `count` digits, with a point after so many of them unless those are all."""
         for place in range(count - 1, -1, -1):
             out[at + place + (place >= before_point)] = ZERO + whole % 10
             whole //= 10

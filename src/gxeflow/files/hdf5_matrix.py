@@ -51,7 +51,7 @@ def is_numeric(item: object) -> bool:
 
 
 def dataset_matrix(file: h5py.File, name: str, path: Path) -> Matrix:
-    """A vector is one column."""
+    """Describe a dataset as a matrix, without reading it. A vector is one column."""
     dataset = file[name]
     shape = dataset.shape[0], dataset.shape[1] if dataset.ndim == 2 else 1
     check_declared_shape(path, shape)
@@ -61,7 +61,10 @@ def dataset_matrix(file: h5py.File, name: str, path: Path) -> Matrix:
 
 
 def _check_storage(dataset: h5py.Dataset, path: Path) -> None:
-    """HDF5 gives zeros for what was never written, and unpacks a chunk whole."""
+    """Refuse a dataset that was never written, or whose chunks are too large.
+
+    HDF5 would give zeros for the first, and unpacks a chunk whole.
+    """
     if dataset.size and not (dataset.id.get_storage_size() or dataset.is_virtual):
         raise InputError(f"declares a matrix of shape {dataset.shape}, but no value was written to it", file=path)
     if dataset.chunks and (size := math.prod(dataset.chunks) * dataset.dtype.itemsize) > MAX_CHUNK_BYTES:

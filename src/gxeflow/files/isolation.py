@@ -27,7 +27,10 @@ FEWEST_SECONDS, SLOWEST_BYTES_PER_SECOND = 20, 10_000
 
 
 def announce(path: Path) -> None:
-    """A job is a process of its own already. If it crashes, this line of its log tells in which file."""
+    """Log which file is being opened, so that the log names it after a crash.
+
+    A job is a process of its own already, and needs no further isolation.
+    """
     log.debug("%s%s", OPENED, path)
 
 

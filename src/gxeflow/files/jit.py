@@ -9,9 +9,10 @@ from typing import Any
 def compiled(
     kernel: Callable[..., Any], *, any_order: bool = False, calling: Callable[..., Any] | None = None
 ) -> Callable[..., Any]:
-    """With `any_order`, sums may be taken in another order, which lets the processor take several at once.
+    """Compile `kernel` with Numba.
 
-    `calling` is a function that the kernel calls, and that is compiled with it.
+    With `any_order`, sums may be taken in another order, which lets the processor take several at once. `calling` is a
+    function that the kernel calls, and that is compiled with it.
     """
     import numba.extending
 

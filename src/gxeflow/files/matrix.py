@@ -18,9 +18,10 @@ MAX_AXIS = 100_000_000
 
 @dataclass(frozen=True)
 class Matrix:
-    """`runs` yields floats, with NaN for missing: [some rows, columns] if `by_row`, else [some columns, rows].
+    """A matrix in a file, which is read in runs.
 
-    It is `from_r` if R wrote it, which often leaves the samples in the columns.
+    `runs` yields floats, with NaN for missing: [some rows, columns] if `by_row`, else [some columns, rows]. It is
+    `from_r` if R wrote it, which often leaves the samples in the columns.
     """
 
     path: Path
@@ -43,7 +44,7 @@ def check_declared_shape(path: Path, shape: tuple[int, ...]) -> None:
 
 
 def placed_runs(runs: Iterator[NDArray[Any]], total: int, path: Path) -> Iterator[tuple[int, NDArray[Any]]]:
-    """Each run with the index of its first row. Together they must have the `total` that was described."""
+    """Yield each run with the index of its first row. Together they must have the `total` that was described."""
     start = 0
     for run in runs:
         if start + len(run) <= total:

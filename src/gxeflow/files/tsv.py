@@ -20,7 +20,7 @@ def write_tsv(path: Path, columns: Sequence[str], rows: Iterable[Row]) -> None:
 
 
 def p_value_text(log_p: float) -> str:
-    """Spelt from its logarithm where it is too small for a float, so that it is not written as 0."""
+    """A p-value as text, spelt from its logarithm where it is too small for a float, so that it is not written as 0."""
     if not -math.inf < log_p < SMALLEST_LOG_P:
         return _cell(math.exp(log_p))
     exponent, fraction = divmod(log_p / math.log(10), 1)

@@ -20,7 +20,10 @@ BUILT_IN = (EVERY_VARIANT, *(f"maf {low:g}-{high:g}" for low, high in pairwise(F
 
 
 def marks_of(block: VariantSet, named: Flags) -> Flags:
-    """[variants, annotations]: those that are built in, and then the `named`. A bin includes its upper edge."""
+    """Flags [variants, annotations] for the built-in annotations, and then the `named`.
+
+    A bin of frequency includes its upper edge.
+    """
     frequency = np.minimum(block.means, 2 - block.means) / 2
     bins = np.searchsorted(FREQUENCY_EDGES[1:-1], frequency - 1e-12)[:, None] == np.arange(len(BUILT_IN) - 1)
     return np.column_stack([np.ones(len(block), dtype=bool), bins & block.block.allele_counts, named])

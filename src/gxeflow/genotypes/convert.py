@@ -80,7 +80,7 @@ def write_store(source: Source, target: Path) -> None:
 
 
 def _index_bed(source: Source, target: Path) -> None:
-    """Its rows are already those of a store, so they stay where they are."""
+    """Write a store that points to a .bed, whose rows are already those of a store and so stay where they are."""
     path, n_samples, n_variants = source.path, source.description.n_samples, source.description.n_variants
     progress = Progress(log, f"counting the calls of {path}", "variants", n_variants)
     state = state_of(path)
@@ -91,7 +91,7 @@ def _index_bed(source: Source, target: Path) -> None:
 
 
 def write_index(source: InPlace, target: Path, regions: Regions | None) -> None:
-    """The labels and addresses of all its variants, or at least of those in the regions."""
+    """Write the labels and addresses of all a file's variants, or at least of those in the regions."""
     progress, sizes = Progress(log, f"indexing {source.path}", "variants", None if regions else source.n_sites), []
     with create_file(target, INDEX_KIND, {"source": str(source.path)}) as file:
         file.attrs["state"], chromosomes = state_of(source.path), set[str]()
@@ -106,7 +106,7 @@ def write_index(source: InPlace, target: Path, regions: Regions | None) -> None:
 
 
 def _write_rows(source: Source, target: Path) -> None:
-    """`source` gives runs of variants whose values have been checked.
+    """Write a store from a `source` that gives runs of variants whose values have been checked.
 
     The narrowest encoding is tried first, and the store is begun again if a value needs a wider one. The first run
     nearly always settles it.
@@ -157,7 +157,7 @@ def _encoded(values: NDArray[np.floating[Any]], encoding: Encoding, may_round: b
 
 
 def narrowest(values: NDArray[np.floating[Any]]) -> tuple[Encoding, NDArray[Any]]:
-    """Calls or the narrower floats, if they lose nothing, and the values in that type. Calls are a code a byte."""
+    """The narrowest encoding that loses nothing, and the values in its type. Calls come as one code a byte."""
     codes = to_codes(values)
     if codes is not None:
         return Encoding.CALLS, codes
@@ -214,7 +214,7 @@ class Spool:
         self._pending_bytes += run.nbytes
 
     def runs(self) -> Iterator[NDArray[Any]]:
-        """Runs of variants, in `self.encoding`."""
+        """Yield runs of variants, in `self.encoding`."""
         self._flush()
         n_samples = sum(samples for _, samples, _ in self._tiles)
         dtype, packed = self.encoding.dtype, self.encoding is Encoding.CALLS

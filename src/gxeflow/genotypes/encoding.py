@@ -51,7 +51,7 @@ def packed_width(n_samples: int) -> int:
 
 
 def to_codes(values: NDArray[np.floating[Any]]) -> NDArray[np.uint8] | None:
-    """One 2-bit code a byte, or None if any value is not 0, 1, 2 or NaN."""
+    """Hard calls as one 2-bit code a byte, or None if any value is not 0, 1, 2 or NaN."""
     zero, one, missing = values == 0, values == 1, np.isnan(values)
     high, low = zero | one, zero | missing
     if not (high | low | (values == 2)).all():
@@ -60,7 +60,7 @@ def to_codes(values: NDArray[np.floating[Any]]) -> NDArray[np.uint8] | None:
 
 
 def pack_codes(codes: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    """[variants, samples] codes to [variants, ceil(samples / 4)] bytes, padded with zero bits."""
+    """Pack [variants, samples] codes into [variants, ceil(samples / 4)] bytes, padded with zero bits."""
     padded = np.zeros((len(codes), 4 * packed_width(codes.shape[1])), dtype=np.uint8)
     padded[:, : codes.shape[1]] = codes
     words = padded.view("<u4")
@@ -70,20 +70,20 @@ def pack_codes(codes: NDArray[np.uint8]) -> NDArray[np.uint8]:
 
 
 def unpack(packed: NDArray[np.uint8], n_samples: int) -> NDArray[np.float32]:
-    """[variants, n_samples] counts, with NaN for missing."""
+    """Unpack hard calls into allele counts [variants, n_samples], with NaN for missing."""
     values = _VALUES_OF_BYTE.take(packed, axis=0)
     return values.reshape(len(packed), 4 * packed.shape[1])[:, :n_samples]
 
 
 def to_dosages(values: NDArray[np.floating[Any]], unit: int = USUAL_UNITS[0]) -> NDArray[np.int16]:
-    """From values [variants, samples] of 0 to 2, each rounded to the nearest step."""
+    """Encode values [variants, samples] of 0 to 2 as dosages, each rounded to the nearest step."""
     rows, steps = np.full((len(values), values.shape[1] + 1), unit, np.int16), np.rint(values * unit) - unit
     rows[:, :-1] = np.where(np.isnan(steps), NO_DOSAGE, steps)
     return rows
 
 
 def exact_dosages(values: NDArray[np.floating[Any]]) -> NDArray[np.int16] | None:
-    """None unless one of the usual units loses nothing."""
+    """Encode values as dosages if one of the usual units loses nothing, or else return None."""
     if ((values < 0) | (values > 2)).any():
         return None
     candidates = (to_dosages(values, unit) for unit in USUAL_UNITS)
@@ -103,14 +103,14 @@ def clear_padding(packed: NDArray[np.uint8], n_samples: int) -> None:
 
 
 def count_calls(packed: NDArray[np.uint8], n_samples: int, *, use_numba: bool = False) -> NDArray[np.int64]:
-    """[variants, 3] numbers of the calls 0, 1 and 2. Padding bits must be zero."""
+    """Count each variant's calls of 0, 1 and 2, as [variants, 3]. Padding bits must be zero."""
     every, low, both = (compiled(_count_bits_fused) if use_numba else _count_bits)(packed)
     ones, missing = every - low - both, low - both
     return np.stack([both, ones, n_samples - both - ones - missing], axis=1)
 
 
 def _count_bits(packed: NDArray[np.uint8]) -> NDArray[np.int64]:
-    """[3, variants]: set bits, set low bits, and codes with both bits set."""
+    """Count each variant's set bits, set low bits, and codes with both bits set, as [3, variants]."""
     n_variants, width = packed.shape
     step = max(1, _CACHE_BYTES // width)
     buffer = np.zeros((min(step, n_variants), -(-width // 8)), dtype=np.uint64)
@@ -126,7 +126,7 @@ def _count_bits(packed: NDArray[np.uint8]) -> NDArray[np.int64]:
 
 
 def _count_bits_fused(packed: NDArray[np.uint8]) -> NDArray[np.int64]:
-    """`_count_bits` in one pass, for Numba."""
+    """Count what `_count_bits` does in one pass, for Numba."""
 
     def set_bits(word: np.uint64) -> np.int64:  # LLVM turns this idiom into the processor's popcount
         word -= (word >> np.uint64(1)) & _LOW_BITS

@@ -29,7 +29,7 @@ _HUMAN_ACCESSION = re.compile(r"NC_0000(0[1-9]|1\d|2[0-4])\.\d+")  # as in RefSe
 
 
 class Gene(NamedTuple):
-    """From its first position to its last. One is taken to code unless its file says otherwise."""
+    """A gene, from its first position to its last. It counts as coding unless its file says otherwise."""
 
     name: str
     first: int
@@ -46,7 +46,10 @@ class Genes:
 
     @classmethod
     def read(cls, path: Path) -> "Genes":
-        """Entries of one name that overlap, as a gene's transcripts do, become one."""
+        """Read the genes of a GTF, GFF or BED file.
+
+        Entries of one name that overlap, as a gene's transcripts do, become one.
+        """
         lines = (line for _, line in islice(numbered_lines(path), 1000))
         if format_suffix(path) in (".gtf", ".gff", ".gff3") or any(map(_FEATURE.match, lines)):
             entries = _limited(_features(path, genes_only=True), path) or _joined(_features(path, genes_only=False))
@@ -64,7 +67,7 @@ class Genes:
         return cls(str(path), found)
 
     def renamed(self, name_of: Callable[[str], str]) -> "Genes":
-        """With their chromosomes named as the leads' are."""
+        """The same genes, with their chromosomes renamed to match those of the lead variants."""
         found: dict[str, list[Gene]] = {}
         for name, own in self.by_chromosome.items():
             found.setdefault(name_of(name), []).extend(own)
@@ -90,7 +93,7 @@ class Genes:
         return {"gene": best.name, "gene_distance": distance}
 
     def warnings(self, chromosomes: Iterable[str]) -> list[str]:
-        """Given the chromosomes that are scanned."""
+        """A warning if the genes lie on none of the `chromosomes` that are scanned."""
         if not self.file or not (ours := set(chromosomes)).isdisjoint([*self.by_chromosome, CONTIGS]):
             return []
         theirs, own = (", ".join(sorted(names, key=chromosome_order)[:5]) for names in (self.by_chromosome, ours))

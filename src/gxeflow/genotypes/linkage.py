@@ -50,7 +50,7 @@ def weakest_border(read: Reader, border: int, reach: int, n_variants: int) -> in
 
 
 def tagged_across(read: Reader, before: Integers, after: Integers) -> Floats:
-    """For the variants near a border that are in LD with one across it, the largest such r²."""
+    """The largest r² across a border, for each variant near it that is in LD with one on the other side."""
     left, right = _unit_rows(read(before[-FLANK:])), _unit_rows(read(after[:FLANK]))
     r2 = np.square(left @ right.T, dtype=np.float64)
     largest = np.concatenate([r2.max(1), r2.max(0)])
@@ -58,7 +58,10 @@ def tagged_across(read: Reader, before: Integers, after: Integers) -> Floats:
 
 
 def _unit_rows(values: Singles) -> Singles:
-    """Centred and of length 1, a missing call counting as the mean. A constant variant becomes zero."""
+    """Centre each row and scale it to length 1, a missing call counting as the mean.
+
+    A constant variant becomes zero.
+    """
     missing = np.isnan(values)
     values = np.where(missing, np.float32(0), values)
     values -= (values.sum(1, dtype=np.float64) / np.maximum(1, (~missing).sum(1))).astype(np.float32)[:, None]

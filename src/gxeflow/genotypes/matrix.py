@@ -45,7 +45,7 @@ Names = Name | Sequence[Name]
 
 @dataclass(eq=False)
 class _File:
-    """One that can only be read from its start has a `source`."""
+    """One genotype file of a matrix. It has a `source` if it can only be read from its start."""
 
     path: Path
     description: Description
@@ -80,7 +80,10 @@ class _File:
 
     @property
     def genotypes(self) -> Genotypes:
-        """A source is converted on first use, to a temporary store that lasts as long as this object."""
+        """A reader of the file's variants.
+
+        A source is converted on first use, to a temporary store that lasts as long as this object.
+        """
         if self._genotypes is None:
             source = self.source
             assert source is not None
@@ -91,7 +94,7 @@ class _File:
         return self._genotypes
 
     def fill(self, out: NDArray[np.float64], rows: Integers, places: Integers) -> None:
-        """`out` is [variants, samples]."""
+        """Fill `out` [variants, samples] with the variants at `places`, for the samples at `rows`."""
         if self.source is None:
             for run in spans(len(places), max(1, RUN_VALUES // self.description.n_samples)):
                 out[run] = self.genotypes.values(places[run], rows)
@@ -105,7 +108,9 @@ class _File:
 
 
 class GenotypeMatrix:
-    """Samples by variants. `matrix[samples, variants]` and `select` give a part of it, and read no values.
+    """A lazy matrix of samples by variants.
+
+    `matrix[samples, variants]` and `select` give a part of it, and read no values.
 
     `rows` and `places` say where its samples and variants stand in each of `files`.
     """
@@ -151,7 +156,10 @@ class GenotypeMatrix:
         return self.variants.ids
 
     def __getitem__(self, chosen: Any) -> "GenotypeMatrix":
-        """By a slice, flags or numbers on each axis. Variants stay in their order, and nothing may repeat."""
+        """Choose a part by a slice, flags or numbers on each axis.
+
+        Variants stay in their order, and nothing may repeat.
+        """
         by_axis = chosen if isinstance(chosen, tuple) else (chosen, slice(None))
         samples, variants = (np.atleast_1d(np.arange(size)[one]) for size, one in zip(self.shape, by_axis, strict=True))
         if (np.diff(variants) <= 0).any() or len(np.unique(samples)) < len(samples):

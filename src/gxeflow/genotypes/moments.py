@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 
 @dataclass(frozen=True)
 class Moments:
-    """One entry a variant in each array. Sums are of `value - shift`, over observed values.
+    """Each variant's count, sums and range.
+
+    One entry a variant in each array. Sums are of `value - shift`, over observed values.
 
     A shift near the mean keeps the variance accurate however far the values lie from zero.
     `minimum` and `maximum` are NaN for a variant that was never observed.
@@ -26,7 +28,7 @@ class Moments:
 
     @classmethod
     def of_values(cls, values: NDArray[np.floating[Any]]) -> "Moments":
-        """From `values` [variants, samples], with NaN for missing."""
+        """The moments of `values` [variants, samples], with NaN for missing."""
         missing = np.isnan(values)
         count = values.shape[1] - np.count_nonzero(missing, axis=1)
         minimum = np.fmin.reduce(values, axis=1, initial=np.nan).astype(np.float64)
@@ -43,7 +45,7 @@ class Moments:
 
     @classmethod
     def of_counts(cls, counts: NDArray[np.int64], n_samples: int) -> "Moments":
-        """From `counts` [variants, 3] of the calls 0, 1 and 2. The sums are exact."""
+        """The moments of hard calls, from `counts` [variants, 3] of the calls 0, 1 and 2. The sums are exact."""
         calls = np.arange(3.0)
         count = counts.sum(axis=1)
         shift = np.round((counts * calls).sum(axis=1) / np.maximum(count, 1))
@@ -65,7 +67,7 @@ class Moments:
         return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
 
     def merge(self, other: "Moments") -> "Moments":
-        """The same variants, over the samples of both."""
+        """The moments of the same variants, over the samples of both."""
         shift = np.where(self.count >= other.count, self.shift, other.shift)
         total, squares = np.zeros(len(self)), np.zeros(len(self))
         for part in (self, other):
@@ -87,11 +89,11 @@ class Moments:
 
     @property
     def mean(self) -> NDArray[np.float64]:
-        """NaN where nothing was observed."""
+        """Each variant's mean, or NaN where nothing was observed."""
         return np.where(self.count > 0, self.shift + self.shifted_sum / np.maximum(self.count, 1), np.nan)
 
     @property
     def variance(self) -> NDArray[np.float64]:
-        """With divisor `count - 1`; zero for one observed value and NaN for none."""
+        """Each variant's variance, with divisor `count - 1`; zero for one observed value and NaN for none."""
         squares = self.shifted_squares - self.shifted_sum**2 / np.maximum(self.count, 1)
         return np.where(self.count > 0, np.maximum(squares, 0) / np.maximum(self.count - 1, 1), np.nan)

@@ -39,7 +39,7 @@ _TYPES = {
 
 
 class Loader:
-    """Reads its variants anew for each use, unless they have been preloaded.
+    """Brings some variants to a device. It reads them anew for each use, unless they have been preloaded.
 
     With a `judge`, preloading also finds their `quality`, and leaves in `variants` only those that pass.
     """
@@ -52,7 +52,10 @@ class Loader:
 
     @property
     def preload_bytes(self) -> int:
-        """Other values than hard calls are too large to hold twice, except in a scan's short runs."""
+        """The memory that preloading takes, or 0 if these variants are not preloaded.
+
+        Other values than hard calls are too large to hold twice, except in a scan's short runs.
+        """
         if self.block.encoding is not Encoding.CALLS and not self._judge:
             return 0
         files = self.variants.files
@@ -100,7 +103,7 @@ class Loader:
         return DenseColumns.imputed(values) if imputed else DenseColumns(values)
 
     def _gathered(self, rows: SampleRows, device: torch.device) -> Tensor:
-        """[variants, samples] in the block's encoding."""
+        """The genotypes [variants, samples] of the samples at `rows`, in the block's encoding."""
         encoding, done = self.block.encoding, 0
         width = encoding.row_width(len(rows[self.block.stores[0]]))
         values = None
@@ -165,7 +168,7 @@ def read_ahead(
     size, buffers = max(Loader(part, judge=judge).preload_bytes for part in parts), dict[int, Tensor]()
 
     def wait_for_card() -> None:
-        """Kernels that are queued may still use the memory that is about to be written."""
+        """Wait for the queued kernels, which may still use the memory that is about to be written."""
         if home.type == "cuda":
             torch.cuda.synchronize(home)
 
@@ -205,7 +208,7 @@ RowJudge = Callable[[NDArray[Any]], Quality]
 def _load_in_threads(
     file: Genotypes, places: Integers, out: Tensor, threads: int, judge: RowJudge | None = None
 ) -> list[Quality]:
-    """Gives each piece's quality, if there is a `judge`."""
+    """Read variants into `out` on several threads. Returns each piece's quality, if there is a `judge`."""
     most = DOSAGE_BYTES_FOR_A_CARD if out.is_cuda and file.encoding is not Encoding.CALLS else BYTES_AT_ONCE
     # The same number of pieces for each thread, so that they all end together.
     rounds = 1 if file.seeks_slowly else -(-len(places) // (threads * max(1, most // file.row_bytes)))

@@ -21,7 +21,10 @@ POOR_INFO = 0.3
 
 @dataclass(frozen=True)
 class Quality:
-    """By variant. `info` is NaN for hard calls, and for values that are no allele counts."""
+    """Each variant's mean and imputation quality, and whether it passes QC.
+
+    `info` is NaN for hard calls, and for values that are no allele counts.
+    """
 
     means: Floats
     info: Floats
@@ -34,7 +37,7 @@ class Quality:
 
 @dataclass(frozen=True)
 class Tally:
-    """By variant, over `n_samples`: the observed values' count, mean and mean square about it.
+    """The count, mean and mean square about it of each variant's observed values, among `n_samples`.
 
     `calls` [variants, 3] counts the samples that are called 0, 1 and 2, if that is needed.
     """
@@ -57,7 +60,7 @@ class Tally:
 
     @classmethod
     def of_rows(cls, rows: NDArray[Any], file: Genotypes, is_chosen: Flags, *, with_calls: bool) -> "Tally":
-        """`rows` are as `file` reads them."""
+        """Tally the chosen samples of `rows`, which are as `file` reads them."""
         n_samples = int(np.count_nonzero(is_chosen))
         if file.encoding is Encoding.CALLS:
             # The other samples get the zero bits of padding, which `count_calls` does not count.
@@ -77,7 +80,7 @@ class Tally:
 
     @classmethod
     def of_steps(cls, sums: Integers, n_samples: int) -> "Tally":
-        """From what `sum_steps` gives."""
+        """Tally dosages from the sums that `sum_steps` gives."""
         unit, count, total, squares = sums[:, :4].T.astype(float)
         with np.errstate(invalid="ignore"):
             mean, spread = (total + unit * count) / count / unit, (squares - total**2 / count) / count / unit**2
@@ -100,7 +103,9 @@ class Tally:
 
 
 def sum_steps(rows: NDArray[np.int16], mask: NDArray[np.int16], with_calls: bool) -> Integers:
-    """[variants, 7]: the unit; the count, sum and sum of squares of the steps where `mask` is −1; and the calls.
+    """Sum each variant's dosages over the samples where `mask` is −1.
+
+    The result [variants, 7] has the unit; the count, sum and sum of squares of the steps; and the calls.
 
     With no branch, the processor takes many samples at once.
     """
@@ -167,7 +172,7 @@ def hardy_weinberg(calls: Integers) -> Floats:
 
 @dataclass(frozen=True)
 class Judge:
-    """QC on rows as they are read. `rows` has its samples' places in each file, or None for all the file's."""
+    """Applies QC to rows as they are read. `rows` has its samples' places in each file, or None for all the file's."""
 
     qc: Mapping[str, Any]
     rows: Mapping[str, Integers] | None

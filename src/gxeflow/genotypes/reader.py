@@ -44,7 +44,7 @@ FEWEST_READERS = 6  # they mostly wait for the disk, which one request at a time
 
 
 class Genotypes(ABC):
-    """Any variants of one file or array, for any of its samples. Reads may come from many threads at once.
+    """Reads any variants of one file or array, for any of its samples. Reads may come from many threads at once.
 
     `name` is what messages call it. `allele_counts` is false for standardised or other real values.
     `moments` is None until the values have been read.
@@ -65,16 +65,16 @@ class Genotypes(ABC):
         """Write the variants' rows, in this encoding."""
 
     def pages(self) -> Iterator[tuple[int, Variants]]:
-        """The labels, some at a time, each run with the place of its first."""
+        """Yield the variants' labels, some at a time, each run with the place of its first variant."""
         yield 0, self.variants
 
     @cached_property
     def written_chromosomes(self) -> set[str]:
-        """Their names before `take_letters`."""
+        """The chromosomes' names as the file has them, before `take_letters`."""
         return {name for _, page in self.pages() for name in page.chromosomes}
 
     def take_letters(self, autosomes: int) -> None:
-        """From now on, the numbers after the autosomes are X, Y, XY and MT."""
+        """Name the numbers after the autosomes X, Y, XY and MT from now on."""
         if self.written_chromosomes:
             self.variants = self.variants.with_letters(autosomes)
 
@@ -96,7 +96,7 @@ class Genotypes(ABC):
         return out
 
     def values(self, variants: Integers | None = None, samples: Integers | None = None) -> NDArray[np.floating[Any]]:
-        """[variants, samples] as numbers, with NaN for a missing call. None stands for all."""
+        """Read genotypes as numbers [variants, samples], with NaN for a missing call. None stands for all."""
         rows = self.read(np.arange(self.n_variants) if variants is None else variants)
         if self.encoding is Encoding.DOSAGES:
             return from_dosages(rows if samples is None else rows.take(np.append(samples, self.n_samples), axis=1))
@@ -124,7 +124,10 @@ class Genotypes(ABC):
 def moments_of_calls(
     read: Callable[[Integers], NDArray[np.uint8]], n_variants: int, is_chosen: Flags, progress: Progress | None = None
 ) -> Moments:
-    """Over the chosen samples, on all of a job's threads. `read` gives some variants' packed calls."""
+    """Each variant's moments over the chosen samples, found on all of a job's threads.
+
+    `read` gives some variants' packed calls.
+    """
     # The other samples get the zero bits of padding, which `count_calls` does not count.
     mask, n_samples = pack_codes(is_chosen[None].astype(np.uint8) * np.uint8(3)), int(is_chosen.sum())
     use_numba = mask.size * n_variants >= COMPILE_FROM_BYTES
@@ -222,7 +225,7 @@ class Listed(Genotypes):
 
     @classmethod
     def of_index(cls, index: Path, source: Path) -> "Listed":
-        """From the file that `write_index` made of `source`."""
+        """Open `source` with the index that `write_index` made of it."""
         with open_file(index, INDEX_KIND) as file:
             sizes, state = file["sizes"][:].tolist(), tuple(file.attrs["state"])
             chromosomes = set(read_values(file["chromosomes"]).tolist())
@@ -304,7 +307,10 @@ class InMemory(Genotypes):
             self.encoding = Encoding.FLOAT32 if matrix.dtype == np.float32 else Encoding.FLOAT64
 
     def _copy(self, run: slice) -> Floats:
-        """A file's -9 can be replaced as it is read, but the caller's array is not to be changed."""
+        """Copy some variants as float64, and refuse -9.
+
+        A file's -9 can be replaced as it is read, but the caller's array is not to be changed.
+        """
         values = self._matrix[:, run].T.astype(np.float64, order="C")
         for variant, row in np.argwhere(values == -9)[:1].tolist():
             place = f"row {row + 1}, variant {self.variants.ids[run.start + variant]}"

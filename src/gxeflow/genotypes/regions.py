@@ -39,7 +39,10 @@ class NotRegionsError(InputError):
 
 @dataclass(frozen=True)
 class Regions:
-    """For each chromosome, [intervals, 2]: the first and last position of each, ascending and apart."""
+    """Regions of the genome.
+
+    Each chromosome has an array [intervals, 2] of first and last positions, ascending and apart.
+    """
 
     intervals: dict[str, Integers]
     autosomes: int
@@ -86,7 +89,10 @@ def region_files(entries: Iterable[str]) -> list[Path]:
 
 
 def _as_file(entry: str) -> Path | None:
-    """A file that happens to be named like a chromosome is not taken for a list of regions."""
+    """The path that an entry names, or None if it is a region.
+
+    A file that happens to be named like a chromosome is not taken for a list of regions.
+    """
     is_named = _FILE_NAME.fullmatch(entry) or (
         Path(entry).is_file() and not re.fullmatch(r"(?i)(chr)?(\d+|X|Y)", entry)
     )
@@ -109,7 +115,7 @@ def _intervals(entry: str, place: str) -> Iterable[Interval]:
 
 
 def read_bed(path: Path) -> Iterator[tuple[Interval, int, list[str]]]:
-    """Each region, with its line's number and other cells: those after its end, or failing any, those before.
+    """Yield each region, with its line's number and other cells: those after its end, or failing any, those before.
 
     Its starts count from 0, and its ends from 1. A header may say that they stand in other columns.
     """

@@ -41,7 +41,7 @@ _DEFAULT_NAMES = (("V", 1), ("X", 1), ("", 1), ("", 0))  # how R and pandas numb
 
 
 def read_variant_table(path: Path) -> Variants:
-    """A .bim, a .pvar or a table with a header. Without an ID column, the IDs are generated."""
+    """Read the variants of a .bim, a .pvar or a table with a header. Without an ID column, the IDs are generated."""
     layout = _pvar_layout(path) or detect_layout(path)
     column_of = {role: column for role, names in _NAMES.items() if (column := named_column(layout, names)) is not None}
     if lacking := [role for role in ("chromosome", "position") if role not in column_of]:
@@ -74,7 +74,7 @@ def read_variant_table(path: Path) -> Variants:
 
 
 def _pvar_layout(path: Path) -> Layout | None:
-    """A .pvar may have thousands of ## lines, more than `detect_layout` looks at."""
+    """The layout of a .pvar, or None. It may have thousands of ## lines, more than `detect_layout` looks at."""
     for number, line in numbered_lines(path):
         if re.match(rb"#CHROM[ \t]+\w", line):
             names = decode(line).split()
@@ -113,7 +113,10 @@ def _position(text: str, is_grouped: bool) -> float:
 def _alleles(
     texts: dict[str, list[str]], lines: NDArray[np.int64], path: Path
 ) -> tuple[NDArray[Any] | None, NDArray[Any] | None]:
-    """ALT is counted unless a column says which is; the other is then whichever of REF and ALT is left."""
+    """The counted and the other alleles.
+
+    ALT is counted unless a column says which is; the other is then whichever of REF and ALT is left.
+    """
     alleles = {
         role: text_array([UNKNOWN_ALLELE if is_missing(text) else text.upper() for text in texts[role]])
         for role in ("counted", "other", "alt", "ref")
@@ -131,7 +134,10 @@ def _alleles(
 
 
 def annotate(own: Mapping[Path, Variants], table: Variants, table_path: Path) -> dict[Path, Variants]:
-    """Files with names are matched by ID. The others share the remaining rows of the table, in order."""
+    """Give each file's variants their positions and alleles from the table.
+
+    Files with names are matched by ID. The others share the remaining rows of the table, in order.
+    """
     has_ids = not np.array_equal(table.ids, generated_ids(table_path, len(table)))
     row_of: dict[str, int] = {}
     for row, name in enumerate(table.ids.tolist()):
@@ -176,7 +182,10 @@ def _is_unnamed(variants: Variants, path: Path) -> bool:
 
 
 def _without_allele_suffixes(variants: Variants, row_of: Mapping[str, int]) -> Variants:
-    """A matrix made from PLINK's .raw keeps its names, such as `rs1_A`, which state the counted allele."""
+    """Split names such as `rs1_A` into the ID and the counted allele, if only the IDs are in the table.
+
+    A matrix made from PLINK's .raw has such names.
+    """
     if variants.counted_allele is not None or not row_of.keys().isdisjoint(variants.ids):
         return variants
     ids, _, alleles = zip(*(name.rpartition("_") for name in variants.ids.tolist()), strict=True)

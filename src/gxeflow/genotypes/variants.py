@@ -23,7 +23,7 @@ UNKNOWN_ALLELE = "0"  # as in a .bim
 
 @dataclass(frozen=True)
 class Variants:
-    """One entry a variant in each array. Values count copies of `counted_allele`.
+    """The labels of some variants. One entry a variant in each array. Values count copies of `counted_allele`.
 
     The reference is `other_allele`, as far as is known, unless there is a `reference_allele`.
     """
@@ -45,7 +45,7 @@ class Variants:
 
     @property
     def is_withdrawn(self) -> NDArray[np.bool_]:
-        """A negative position is PLINK's mark of a variant to leave out."""
+        """Which variants have a negative position, PLINK's mark of one to leave out."""
         return np.zeros(len(self), dtype=bool) if self.position is None else self.position < 0
 
     def with_letters(self, autosomes: int) -> "Variants":
@@ -60,7 +60,7 @@ class Variants:
 
     @classmethod
     def concatenate(cls, parts: Sequence["Variants"]) -> "Variants":
-        """With the columns that all the parts have."""
+        """Join the parts' variants, keeping the columns that all the parts have."""
         columns = {name: [getattr(part, name) for part in parts] for name in vars(parts[0])}
         return cls(**{name: np.concatenate(own) for name, own in columns.items() if all(x is not None for x in own)})
 
@@ -72,13 +72,16 @@ def text_array(texts: Sequence[str]) -> NDArray[Any]:
 
 
 def generated_ids(path: Path, count: int) -> NDArray[Any]:
-    """`STEM_1`, `STEM_2`, …: the stem keeps the variants of several unnamed files apart."""
+    """Make the IDs `STEM_1`, `STEM_2`, …, whose stem keeps the variants of several unnamed files apart."""
     stem = file_stem(path)
     return text_array([f"{stem}_{number}" for number in range(1, count + 1)])
 
 
 def normalise_chromosome(name: str) -> str:
-    """`chr1` and `01` are `1`, `chrx` is `X`, and `M` is `MT`. What `23` is depends on the species."""
+    """A chromosome's usual name.
+
+    `chr1` and `01` are `1`, `chrx` is `X`, and `M` is `MT`. What `23` is depends on the species.
+    """
     bare = re.sub(r"(?i)^chr(?=.)", "", name.strip())
     if bare.isdecimal():
         bare = bare.lstrip("0") or "0"
@@ -87,17 +90,17 @@ def normalise_chromosome(name: str) -> str:
 
 
 def with_letter(name: str, autosomes: int) -> str:
-    """With 22 autosomes, `23` is `X`."""
+    """The letter that a chromosome's number stands for, or else its name. With 22 autosomes, `23` is `X`."""
     return {str(number): letter for number, letter in enumerate(_NUMBERED, autosomes + 1)}.get(name, name)
 
 
 def letters_for(names: Iterable[str], autosomes: int) -> dict[str, str]:
-    """Of those names that are numbers for one."""
+    """Map each name that is a number for X, Y, XY or MT to that letter."""
     return {name: letter for name in names if (letter := with_letter(name, autosomes)) != name}
 
 
 def evident_autosomes(names: Iterable[str]) -> int | None:
-    """The highest number, if no human chromosome has it."""
+    """The highest number among the chromosomes' names, if no human chromosome has it."""
     highest = max((int(name) for name in names if name.isdecimal() and len(name) < 10), default=0)
     return highest if highest > HUMAN + len(_NUMBERED) else None
 
@@ -118,7 +121,10 @@ def chromosome_order(name: str) -> tuple[int, int, str]:
 
 
 def count_by_chromosome(counts_as_written: Mapping[str, int], autosomes: int | None = None) -> dict[str, int]:
-    """Variants per normalised chromosome, in genome order. Numbers become letters only with `autosomes`."""
+    """Count the variants of each normalised chromosome, in genome order.
+
+    Numbers become letters only with `autosomes`.
+    """
     counts: Counter[str] = Counter()
     for name, count in counts_as_written.items():
         normal = normalise_chromosome(name)

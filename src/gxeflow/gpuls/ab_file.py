@@ -20,7 +20,10 @@ DOUBLE_ROUNDING, SINGLE_ROUNDING = 1e-10, 1e-3
 
 @dataclass(frozen=True)
 class NormalEquations:
-    """In the solver's order. `rounding` bounds an entry's error, relative to the sizes of its two columns."""
+    """A and b, in the solver's order of columns.
+
+    `rounding` bounds an entry's error, relative to the sizes of its two columns.
+    """
 
     matrix: SymmetricMatrix
     b: Tensor
@@ -84,5 +87,5 @@ def _finite_rows(dataset: h5py.Dataset, rows: slice, path: Path) -> Floats:
 
 
 def _unbroken_runs(places: Integers) -> list[tuple[slice, slice]]:
-    """(positions, their places) for each run of consecutive places."""
+    """Each run of consecutive places as two slices: of its positions in `places`, and of the places themselves."""
     return [(slice(at, at + stop - start), slice(start, stop)) for at, start, stop in consecutive_runs(places)]

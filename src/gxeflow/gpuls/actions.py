@@ -103,7 +103,7 @@ def _exact_equations(inputs: Inputs, design: JointDesign) -> NormalEquations:
 
 
 def _regress(request: Request, inputs: Inputs, design: JointDesign, known: NormalEquations | None) -> Solved:
-    """With the stated design's A, if that is `known` and has the digits, or else with a centred one."""
+    """Solve with the stated design's A, if that is `known` and precise enough, or else with a centred design's."""
     options = {"intercept": request.terms.intercept, "with_errors": request.coefficient_tests}
     if known is not None and known.rounding == DOUBLE_ROUNDING and not request.coefficient_tests:
         gram = Gram(known.matrix, noise=0)
@@ -120,14 +120,14 @@ def _regress(request: Request, inputs: Inputs, design: JointDesign, known: Norma
 
 
 def gpus_to_request(problem: Problem) -> int:
-    """For a later job, on cards like those that are visible. What a node's cards cannot hold is streamed."""
+    """How many cards like the visible ones a later job should ask for. What a node's cards cannot hold is streamed."""
     sizes = hardware.visible_card_sizes()
     return gpus_needed(problem, min(sizes, default=ASSUMED_CARD_BYTES), max(GPUS_PER_NODE, len(sizes)))
 
 
 @contextmanager
 def solver_workspace(problem: Problem) -> Iterator[Workspace]:
-    """On as many of the visible cards as the problem needs, or on the CPU."""
+    """Hold a workspace on as many of the visible cards as the problem needs, or on the CPU."""
     if hardware.emulating():
         sizes = [ASSUMED_CARD_BYTES] * len(hardware.named_cards() or [])
     else:

@@ -51,7 +51,7 @@ class Terms:
 
 @dataclass(frozen=True)
 class Request:
-    """`ab` is read by the action `ls`, and written by `one step`."""
+    """The action, terms and files of one call. `ab` is read by the action `ls`, and written by `one step`."""
 
     action: Action
     terms: Terms
@@ -125,7 +125,7 @@ def _terms(options: argparse.Namespace, *, pairs_columns: bool) -> Terms:
 
 
 def _optional_path(text: str) -> Path | None:
-    """Scripts pass an unset variable, as in -e "$E", to mean none."""
+    """A path, or None for the empty text: scripts pass an unset variable, as in -e "$E", to mean none."""
     return Path(text) if text else None
 
 

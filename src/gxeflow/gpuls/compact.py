@@ -72,7 +72,10 @@ def _stored(
 
 
 def _encoded(values: Floats) -> tuple[NDArray[np.uint8], Floats] | None:
-    """(packed codes, levels [columns, 4]), or None. Equally spaced values get the codes 0, 1 and 2."""
+    """Columns of at most four values as (packed codes, levels [columns, 4]), or else None.
+
+    Equally spaced values get the codes 0, 1 and 2.
+    """
     low, high = values.min(1), values.max(1)
     inside = (values > low[:, None]) & (values < high[:, None])
     has_inner = inside.any(1)

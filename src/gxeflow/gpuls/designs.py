@@ -28,7 +28,10 @@ FAR_FROM_ZERO = 100
 
 @dataclass(frozen=True)
 class Basis:
-    """`design` is the stated one times the square matrix `restate`, which so takes its coefficients back."""
+    """A design in the form that is solved.
+
+    `design` is the stated one times the square matrix `restate`, which so turns its coefficients into the stated ones.
+    """
 
     design: DesignMatrix
     restate: sparse.csr_array
@@ -50,7 +53,10 @@ def _is_paired(inputs: Inputs, terms: Terms) -> bool:
 
 
 class JointDesign:
-    """`places` gives, for each of the solver's columns, its number in the files that gpuls reads and writes."""
+    """The design that a call of gpuls states.
+
+    `places` gives, for each of the solver's columns, its number in the files that gpuls reads and writes.
+    """
 
     def __init__(self, inputs: Inputs, terms: Terms, workspace: Workspace) -> None:
         self._terms, self._workspace = terms, workspace
@@ -77,7 +83,7 @@ class JointDesign:
         return Basis(self.stated, sparse.eye_array(self.stated.n_columns, format="csr"))
 
     def centred_basis(self) -> Basis:
-        """Columns of about unit size, less whatever centres the other columns can absorb."""
+        """The design with columns of about unit size, less whatever centres the other columns can absorb."""
         terms, n_variants, n_fixed = self._terms, len(self._genotypes), len(self._fixed)
         centring, variants = Centring(self.stated.n_columns), np.arange(n_fixed, n_fixed + n_variants)
         fixed = self._fixed.clone()

@@ -67,7 +67,10 @@ def read_inputs(request: Request) -> Inputs:
 
 
 def _lined_up(matrices: list[Matrix]) -> list[Matrix]:
-    """With samples in the rows. Only a wide matrix from R is turned, and only to agree with the other files."""
+    """The matrices with their samples in the rows.
+
+    Only a wide matrix from R is turned, and only to agree with the other files.
+    """
     offers = [{matrix.shape[0], max(matrix.shape) if matrix.from_r else matrix.shape[0]} for matrix in matrices]
     first = matrices[0]
     if not (common := set.intersection(*offers)):
@@ -94,7 +97,10 @@ def _size(matrix: Matrix) -> str:
 
 
 def _compare_names(first: Matrix, second: Matrix) -> None:
-    """Row names need not be IDs, so only the same ones in another order prove a fault."""
+    """Refuse two files that have the same row names in another order.
+
+    Row names need not be IDs, so any other difference gets only a warning.
+    """
     ours, theirs = second.row_names or [], first.row_names or []
     if ours == theirs:
         return
@@ -109,7 +115,7 @@ def _compare_names(first: Matrix, second: Matrix) -> None:
 
 
 def bare_text_matrix(path: Path) -> Matrix | None:
-    """As `numpy.loadtxt` reads: blanks or commas between numbers, and comments after `#`."""
+    """A text matrix as `numpy.loadtxt` reads it: blanks or commas between numbers, and comments after `#`."""
     dialect = Dialect(has_comments=True)
     first = next((decode(line) for _, line in numbered_lines(path, dialect) if line.strip()), None)
     if first is None:
@@ -136,7 +142,7 @@ def bare_r_matrix(path: Path) -> Matrix | None:
 
 
 def bare_hdf5_matrix(path: Path) -> Matrix:
-    """The first numeric matrix, or else vector. Those outside any group come first."""
+    """An HDF5 file's first numeric matrix, or else vector. Those outside any group come first."""
     with open_hdf5(path) as file:
         everything = {name: file.get(name) for name in file} | list_datasets(file)
         numeric = [name for name, item in everything.items() if is_numeric(item)]

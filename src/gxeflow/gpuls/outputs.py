@@ -29,7 +29,10 @@ SMALLEST_P = np.finfo(np.float64).tiny
 
 @dataclass(frozen=True)
 class Results:
-    """`neg_log_10` has an entry for each array of p-values. `rank` counts any intercept."""
+    """The arrays that a regression writes.
+
+    `neg_log_10` has an entry for each array of p-values. `rank` counts any intercept.
+    """
 
     arrays: dict[str, Floats]
     neg_log_10: dict[str, Floats]
@@ -37,7 +40,7 @@ class Results:
 
 
 def require_variation(request: Request, inputs: Inputs) -> None:
-    """R² would be 0 / 0."""
+    """Refuse a constant trait, whose R² would be 0 / 0."""
     baseline = inputs.traits[0] * request.terms.intercept
     for column in np.flatnonzero((inputs.traits == baseline).all(0))[:1]:
         raise InputError(
@@ -87,7 +90,7 @@ def require_writable(path: Path) -> None:
 
 
 def is_stream(path: Path) -> bool:
-    """Such as /dev/stdout, which a renamed file must not replace."""
+    """Whether the path is a link, a device or a pipe, such as /dev/stdout, which a renamed file must not replace."""
     return path.is_symlink() or path.is_char_device() or path.is_fifo()
 
 
@@ -138,5 +141,5 @@ def _provenance(request: Request, n_samples: int) -> dict[str, Any]:
 
 
 def _target(path: Path) -> Path:
-    """A link stays, and its target is replaced."""
+    """The file to replace when writing to `path`. A link stays, and its target is replaced."""
     return path.resolve() if path.is_symlink() else path

@@ -25,7 +25,10 @@ NEGATIVE_PIVOT = 1e-2  # of its diagonal entry: far more than rounding gives a r
 
 @dataclass(frozen=True)
 class Solved:
-    """In the solver's order of columns and samples. `inverse_diagonal` is that of (X′X)⁻¹, if it was asked for."""
+    """A solved regression, in the solver's order of columns and samples.
+
+    `inverse_diagonal` is that of (X′X)⁻¹, if it was asked for.
+    """
 
     coefficients: Floats
     kept: Flags
@@ -43,7 +46,7 @@ def tells_rank(gram: Gram, inverse: Preconditioner, inflation: float) -> bool:
 def regress(
     basis: Basis, gram: Gram, inverse: Preconditioner, traits: Floats, *, intercept: bool, with_errors: bool
 ) -> Solved:
-    """`gram` is the A of `basis`, and must be exact `with_errors`."""
+    """Regress the traits on the design. `gram` is the A of `basis`, and must be exact `with_errors`."""
     design, offsets = basis.design, traits.mean(0) * intercept
     targets = torch.from_numpy(traits - offsets).to(design.workspace.device)
     solution = solve(design, gram, inverse, inverse.kept, design.project(targets), targets, limit=ITERATION_LIMIT)

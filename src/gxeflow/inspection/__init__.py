@@ -36,7 +36,7 @@ _FIGURE_ENDS = {".png": b"IEND", ".pdf": b"%%EOF", ".svg": b"</svg>"}
 
 
 def inspect_file(path: Path, options: TableOptions, *, values: bool = False) -> Iterator[Fact]:
-    """Facts as they are found, so that those before a fault are still shown.
+    """Yield a file's facts as they are found, so that those before a fault are still shown.
 
     Genotypes are read and checked in full if the file is small, or with `values`.
     """
@@ -71,7 +71,7 @@ def inspect_file(path: Path, options: TableOptions, *, values: bool = False) -> 
 
 
 def _apart(path: Path, find: Callable[[], Iterator[Fact]]) -> Iterator[Fact]:
-    """In another process, since a library reads the file."""
+    """Yield the facts that `find` gives in another process, since the library that reads the file may crash."""
 
     def gather() -> tuple[list[Fact], InputError | None]:
         facts: list[Fact] = []
@@ -97,7 +97,7 @@ def _start(path: Path, options: TableOptions) -> bytes:
 
 
 def _may_be_empty(path: Path) -> bool:
-    """Flags, locks and the logs of quiet jobs."""
+    """Whether the file is a flag, a lock or a job's log, which may rightly be empty."""
     return path.suffix in (".done", ".log") or path.name == "lock"
 
 

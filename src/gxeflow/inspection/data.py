@@ -186,7 +186,10 @@ def _is_text(cells: list[str]) -> bool:
 
 
 def _lists_samples(layout: Layout, options: TableOptions) -> bool:
-    """Results and lists of variants have an `id` too, and a kinship table has two."""
+    """Whether a table seems to have one row for each sample.
+
+    Results and lists of variants have an `id` too, and a kinship table has two.
+    """
     names = layout.header or []
     if options.id_column in names or layout.width == 1:
         return True
@@ -280,7 +283,10 @@ def inspect_hdf5(path: Path, values: bool) -> Iterator[Fact]:
 
 
 def _members(group: h5py.Group, depth: int) -> Iterator[Fact]:
-    """Groups tend to repeat one another, block after block, so only the first few are opened."""
+    """Yield the facts of an HDF5 group's members.
+
+    Groups tend to repeat one another, block after block, so only the first few are opened.
+    """
     indent, n_opened = "  " * depth, 0
     for name in islice(group, MOST_ENTRIES):
         label = f"{indent}{brief(name)}"

@@ -20,7 +20,7 @@ def examples(items: Iterable[Any], shown: int = 3) -> str:
 
 
 def brief(value: Any) -> str:
-    """One short line, whatever the value holds."""
+    """Any value as one short line."""
     text = " ".join(str(value).split())
     return text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}…"
 
@@ -32,7 +32,7 @@ def capped(facts: Iterable[Fact], total: int, indent: str = "  ") -> Iterator[Fa
 
 
 def outline(mapping: Mapping[Any, Any], depth: int = 1) -> Iterator[Fact]:
-    """Nested settings or records. A long or deep part is only counted."""
+    """Yield nested settings or records as indented facts. A long or deep part is only counted."""
     indent = "  " * depth
     for key, value in islice(mapping.items(), MOST_ENTRIES):
         label = f"{indent}{brief(key)}"

@@ -30,7 +30,7 @@ MEMORY_ADVICE = (
 
 @dataclass(frozen=True)
 class Allocation:
-    """With no devices, the work is done on the CPU."""
+    """The cards that a job holds, with their sizes. With no devices, the work is done on the CPU."""
 
     devices: tuple[torch.device, ...] = ()
     card_bytes: tuple[int, ...] = ()
@@ -44,7 +44,10 @@ class Allocation:
         return {"gpus": len(self.devices), "emulated": HOST in self.devices, "torch": torch.__version__}
 
     def release_memory(self) -> None:
-        """A small tensor placed in the last problem's largest block would pin all of it."""
+        """Empty torch's cache on the card.
+
+        A small tensor placed in the last problem's largest block would otherwise pin all of it.
+        """
         if self.device.type == "cuda":
             torch.cuda.empty_cache()
 

@@ -13,7 +13,7 @@ Operator = Callable[[Tensor], Tensor]
 
 @dataclass(frozen=True)
 class Iterate:
-    """x [size, k], its residual b − A x, the preconditioned residual, and each column's iteration count."""
+    """The state of CG: x [size, k], its residual b − A x, the preconditioned residual, and each column's steps."""
 
     x: Tensor
     residual: Tensor

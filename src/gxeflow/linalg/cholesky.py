@@ -13,7 +13,9 @@ HOST_BLOCK = 128
 
 
 class Factor:
-    """L with L L′ = A on the `kept` columns: those whose pivot, given the kept ones before, exceeds its floor.
+    """The factor L, with L L′ = A on the `kept` columns.
+
+    A column is kept if its pivot, given the kept ones before, exceeds its floor.
 
     The blocks on L's diagonal are held inverted, which turns every later step into a matrix product.
     The row and the column of one that is passed over are zero. Any `penalties` are added to A's diagonal.
@@ -69,7 +71,7 @@ class Factor:
             tile[rows] = inverse @ (tile[rows] - left @ tile[: rows.start] if rows.start else tile[rows])
 
     def solve(self, vectors: Tensor) -> Tensor:
-        """A⁻¹ V on the kept columns, and zero on the others."""
+        """Solve for A⁻¹ V on the kept columns, and zero on the others."""
         x = vectors.T.clone(memory_format=torch.contiguous_format)
         for index, rows in enumerate(self.lower.spans):
             panel = self.lower.fetch(index)
@@ -84,7 +86,10 @@ class Factor:
 
 
 def factor_block(block: Tensor, floors: Tensor) -> tuple[Tensor, Tensor]:
-    """(L, pivots) of a dense symmetric block. A column that is passed over stands in L as one of the identity."""
+    """Factor a dense symmetric block into (L, pivots).
+
+    A column that is passed over stands in L as one of the identity.
+    """
     lower, failed_at = torch.linalg.cholesky_ex(block)
     pivots = lower.diagonal().square()
     if bool((failed_at == 0) & (pivots > floors).all()):

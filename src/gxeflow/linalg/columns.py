@@ -63,7 +63,7 @@ class Codes:
 
     @cached_property
     def counts(self) -> Tensor:
-        """float64 [columns, 4]: how many samples have each code."""
+        """How many samples have each code, as float64 [columns, 4]."""
         count_codes = kernels_for(self.device).count_codes
         runs = spans(len(self), max(1, WORDS_AT_ONCE[self.device.type] // self.words.shape[1]))
         packed = torch.cat([count_codes(self.words[run]).sum(1) for run in runs])
@@ -78,7 +78,7 @@ class Codes:
 
     @cached_property
     def gaps(self) -> tuple[Tensor, Tensor]:
-        """(offsets, samples): column j is missing at `samples[offsets[j]:offsets[j + 1]]`."""
+        """The missing entries as (offsets, samples): column j is missing at `samples[offsets[j]:offsets[j + 1]]`."""
         offsets = torch.nn.functional.pad(self.counts[:, MISSING].long().cumsum(0), (1, 0))
         return offsets, kernels_for(self.device).list_gaps(self.words, offsets)
 
@@ -101,7 +101,10 @@ class Columns(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class CodedColumns:
-    """Column j is `levels[j, code]`. It is `linear` if those are a line through 0, 1, 2 and the codes' mean."""
+    """Columns of codes with a value for each code: column j is `levels[j, code]`.
+
+    It is `linear` if those are a line through 0, 1, 2 and the codes' mean.
+    """
 
     codes: Codes
     levels: Tensor
@@ -130,7 +133,7 @@ class CodedColumns:
 
 @dataclass(frozen=True, eq=False)
 class DenseColumns:
-    """Stored values [columns, samples]. A NaN reads as its column's entry of `means`."""
+    """Columns held as plain values [columns, samples]. A NaN reads as its column's entry of `means`."""
 
     values: Tensor
     means: Tensor | None = None
@@ -182,7 +185,10 @@ class DosageColumns:
 
     @classmethod
     def imputed(cls, rows: Tensor) -> "DosageColumns":
-        """The sums are of whole numbers, so a constant column has exactly its value for a mean."""
+        """Columns in which a missing dosage reads as the column's mean.
+
+        The sums are of whole numbers, so a constant column has exactly its value for a mean.
+        """
         plain, means = cls.of(rows), []
         for run in whole_columns(plain):
             steps, units = rows[run, :-1], rows[run, -1].double()
@@ -208,7 +214,7 @@ class DosageColumns:
 
     @cached_property
     def gaps(self) -> tuple[Tensor, Tensor]:
-        """As for `Codes`. Imputed data have few or none."""
+        """The missing entries, in the form of `Codes.gaps`. Imputed data have few or none."""
         counts, found = torch.zeros(len(self) + 1, dtype=torch.int64, device=self.device), []
         for some in (self.rows.amin(1) == NO_DOSAGE).nonzero()[:, 0].split(length(whole_columns(self)[0])):
             is_missing = self.rows[some] == NO_DOSAGE
@@ -223,7 +229,7 @@ class DosageColumns:
 
 @dataclass(frozen=True, eq=False)
 class ScaledColumns:
-    """(base × weights − centre) / scale, with one weight a sample, and one centre and scale a column."""
+    """The columns (base × weights − centre) / scale, with one weight a sample, and one centre and scale a column."""
 
     base: Columns
     weights: Tensor | None = None
@@ -265,7 +271,7 @@ def read(source: Columns, samples: slice, columns: slice) -> Tensor:
 
 
 def read_filled(source: Columns, chosen: Tensor, shift: Tensor, fill: Tensor) -> Tensor:
-    """[chosen columns, samples] of imputed data, less each one's `shift`, with `fill` where an entry was missing."""
+    """Read [chosen columns, samples] of imputed data, less each one's `shift`, with `fill` for a missing entry."""
     chosen, shift, fill = (part.to(source.device) for part in (chosen, shift, fill))
     if isinstance(source, DenseColumns):
         values = source.values[chosen] - shift[:, None]
@@ -321,7 +327,7 @@ def count_observed(source: Columns) -> Tensor:
 
 
 def rescaled(source: Columns, centre: Tensor, scale: Tensor) -> Columns:
-    """(source − centre) / scale. An infinite scale makes a column zero."""
+    """The columns (source − centre) / scale. An infinite scale makes a column zero."""
     if isinstance(source, CodedColumns):
         return CodedColumns(source.codes, (source.levels - centre[:, None]) / scale[:, None], source.linear)
     if isinstance(source, ScaledColumns) and source.centre is None and source.scale is None:
@@ -330,7 +336,7 @@ def rescaled(source: Columns, centre: Tensor, scale: Tensor) -> Columns:
 
 
 def standardised(source: Columns) -> Columns:
-    """Mean 0 and, with divisor n − 1, variance 1. A constant column becomes zero."""
+    """The columns scaled to mean 0 and, with divisor n − 1, variance 1. A constant column becomes zero."""
     mean, squares = moments(source)
     # The last bit decides ties between products, and only NumPy rounds it alike for every device.
     deviation = torch.from_numpy(np.sqrt(squares.cpu().numpy() / (source.n_samples - 1))).to(source.device)

@@ -32,7 +32,7 @@ class _Term:
     scaled: ScaledColumns
 
     def line(self, sample: int, shift: Tensor) -> tuple[Tensor, Tensor]:
-        """(α, β) in the stratum that holds `sample`."""
+        """The intercept α and slope β of each column's line through the codes, in the stratum that holds `sample`."""
         levels, scaled = self.coded.levels, self.scaled
         weight = 1.0 if scaled.weights is None else scaled.weights[sample]
         centre = 0.0 if scaled.centre is None else scaled.centre
@@ -42,7 +42,7 @@ class _Term:
 
 
 def count_gram(design: DesignMatrix) -> SymmetricMatrix | None:
-    """X′X, or None unless the design is a few dense columns followed by terms that are linear in the same codes."""
+    """The exact X′X, or None unless the design is a few dense columns and then terms linear in the same codes."""
     first = design.terms[0]
     plain = first if isinstance(first, DenseColumns) and len(first) <= MOST_PLAIN_COLUMNS else None
     candidates = [_linear_term(*pair) for pair in zip(design.terms, design.term_spans, strict=True)]
@@ -111,7 +111,10 @@ def _add_stratum(total: SymmetricMatrix, terms: list[_Term], codes: Codes, mean:
 def _imputed_gram(
     observed: CodedColumns, shift: Tensor, remainder: Tensor, workspace: Workspace, name: str
 ) -> SymmetricMatrix:
-    """Z′Z = C′C + H + H′, for Z = C + M D with the 0/1 gaps M and remainders D, and H = D M′(C + M D / 2)."""
+    """The Gram of columns whose missing calls are imputed.
+
+    Z′Z = C′C + H + H′, for Z = C + M D with the 0/1 gaps M and remainders D, and H = D M′(C + M D / 2).
+    """
     name = f"gaps of {name} in panels of {workspace.placement.panel_rows}"
     if saved := workspace.journal.resume(name):
         gram, done = SymmetricMatrix(len(observed), workspace), int(saved["done"])

@@ -23,7 +23,10 @@ FEW_ROWS = 32  # beyond these, the library's product is as fast as the AVX2 loop
 
 @dataclass(frozen=True, eq=False)
 class DesignMatrix:
-    """Runs of columns side by side. Every product is divided by the number of samples, as A and b are."""
+    """The matrix X, as runs of columns side by side.
+
+    Every product is divided by the number of samples, as A and b are.
+    """
 
     terms: Sequence[Columns]
     workspace: Workspace
@@ -75,14 +78,14 @@ class DesignMatrix:
     # addmm_ is avoided throughout: on CUDA it fails for a single row.
 
     def project(self, targets: Tensor, dtype: torch.dtype = torch.float64) -> Tensor:
-        """X′Y / n, for Y of shape [samples, k]. With a lower `dtype`, Y should be of about unit size."""
+        """Compute X′Y / n, for Y of shape [samples, k]. With a lower `dtype`, Y should be of about unit size."""
         total = torch.zeros((targets.shape[1], self.n_columns), dtype=torch.float64, device=self.workspace.device)
         for samples, tile in self.product_tiles("X′y", dtype):
             self.add_products(total, targets[samples].to(tile.device, dtype).T, tile)
         return total.T / self.n_samples
 
     def add_products(self, total: Tensor, rows: Tensor, tile: Tensor) -> None:
-        """Adds rows tile′, a sum over the samples, to `total`."""
+        """Add the product of `rows` with the transposed `tile`, a sum over the samples, to `total`."""
         for run in spans(tile.shape[1], HALF_PRECISION_SAMPLES if tile.dtype == torch.float16 else tile.shape[1]):
             total += self.multiply(rows[:, run], tile[:, run].T)
 
@@ -95,7 +98,7 @@ class DesignMatrix:
             yield samples, self.multiply(rows, tile).mul_(scale)
 
     def normal_product(self, vectors: Tensor) -> Tensor:
-        """X′X V / n, for V of shape [columns, k]."""
+        """Compute X′X V / n, for V of shape [columns, k]."""
         rows = vectors.T.contiguous()
         total = torch.zeros_like(rows)
         for _, tile in self.product_tiles("X′Xv"):
@@ -103,7 +106,7 @@ class DesignMatrix:
         return total.T / self.n_samples
 
     def misfit(self, coefficients: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        """For the residuals R = Y − X β: X′R / n, and each column's mean square."""
+        """Compute X′R / n and each column's mean square, for the residuals R = Y − X β."""
         rows = coefficients.T.contiguous()
         total, squares = torch.zeros_like(rows), rows.new_zeros(len(rows))
         for samples, tile in self.product_tiles("fitted values"):
@@ -113,7 +116,7 @@ class DesignMatrix:
         return total.T / self.n_samples, squares / self.n_samples
 
     def multiply(self, left: Tensor, right: Tensor) -> Tensor:
-        """Sums of float16 could overflow, so they are returned in float32."""
+        """Multiply two matrices. Sums of float16 could overflow, so they are returned in float32."""
         if left.dtype == torch.float16:
             return torch.mm(left, right, out_dtype=torch.float32) if left.is_cuda else left.float() @ right.float()
         if left.dtype == torch.float64 and len(left) <= FEW_ROWS and self.workspace.arithmetic == "avx2":

@@ -13,7 +13,10 @@ NEGLIGIBLE = 1e-12
 
 @dataclass(frozen=True)
 class Eigenpairs:
-    """`errors` is each pair's residual beside its value, after `passes` products."""
+    """Eigenvalues with their vectors.
+
+    `errors` is each pair's residual relative to its value, after `passes` products.
+    """
 
     values: Tensor
     vectors: Tensor
@@ -22,9 +25,10 @@ class Eigenpairs:
 
 
 def leading_eigenpairs(apply: Operator, start: Tensor, count: int, *, most_blocks: int, limit: int) -> Eigenpairs:
-    """`start` [size, width] is random, and wider than `count`. Each pass applies the operator to that many vectors.
+    """Find the `count` largest eigenpairs of the operator `apply`.
 
-    The basis grows by the residuals of its best vectors, and is cut back to those once it has `most_blocks`.
+    `start` [size, width] is random, and wider than `count`. Each pass applies the operator to that many vectors. The
+    basis grows by the residuals of its best vectors, and is cut back to those once it has `most_blocks`.
     """
     width, basis = start.shape[1], torch.linalg.qr(start).Q
     images = apply(basis)

@@ -16,7 +16,10 @@ FLOAT32_NOISE = 1e-5
 
 @dataclass
 class Gram:
-    """`noise` is how far rounding may have moved a small eigenvalue of the unit-diagonal A; 0 if exact."""
+    """A stored A, exact or cheap.
+
+    `noise` is how far rounding may have moved a small eigenvalue of the unit-diagonal A; 0 if exact.
+    """
 
     matrix: SymmetricMatrix
     noise: float

@@ -27,7 +27,10 @@ class Run(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Groups:
-    """There are `counts[s]` groups of s samples, for s from 2. The samples before them stand alone."""
+    """How the samples fall into groups.
+
+    There are `counts[s]` groups of s samples, for s from 2. The samples before them stand alone.
+    """
 
     n_samples: int
     counts: Integers
@@ -51,7 +54,7 @@ class Groups:
         return runs
 
     def within(self, samples: slice) -> Iterator[Run]:
-        """`samples` parts no group."""
+        """Yield the runs of groups that lie in `samples`, which must not cut through a group."""
         for size, whole, _ in self.runs:
             own = slice(max(whole.start, samples.start), min(whole.stop, samples.stop))
             if length(own) > 0:
@@ -61,7 +64,7 @@ class Groups:
         return np.add.reduceat(values, self.borders[:-1]) if self.runs else values
 
     def unparted(self, tiles: Iterable[tuple[slice, "Tensor"]]) -> Iterator[tuple[slice, "Tensor"]]:
-        """Tiles [rows, samples], cut anew so that each group lies in one. A tile may overwrite the last."""
+        """Yield the tiles [rows, samples] cut anew, so that each group lies in one. A tile may overwrite the last."""
         import torch
 
         begun: list[Tensor] = []

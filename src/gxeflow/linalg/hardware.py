@@ -45,7 +45,7 @@ def _nvml() -> Iterator[None]:
 
 
 def visible_cards() -> list[Card]:
-    """NVML ignores CUDA_VISIBLE_DEVICES, so it is applied here."""
+    """The cards that this process may use. NVML ignores CUDA_VISIBLE_DEVICES, so it is applied here."""
     with suppress(pynvml.NVMLError), _nvml():
         names = named_cards()
         if names is None:
@@ -79,7 +79,7 @@ def driver_cuda() -> int | None:
 
 @cache
 def _features() -> set[str]:
-    """Where torch is held to AVX2, so is everything else."""
+    """The processor's feature flags. Where torch is held to AVX2, so is everything else."""
     try:
         features = set(Path("/proc/cpuinfo").read_text().split())
     except OSError:
@@ -88,7 +88,10 @@ def _features() -> set[str]:
 
 
 def cpu_has_integer_products() -> bool:
-    """Without VNNI, torch's int8 product is a plain loop, far slower than float32."""
+    """Whether the processor has fast int8 products.
+
+    Without VNNI, torch's int8 product is a plain loop, far slower than float32.
+    """
     return "avx512_vnni" in _features()
 
 
@@ -97,7 +100,10 @@ def cpu_has_avx2() -> bool:
 
 
 def cpu_arithmetic() -> Arithmetic:
-    """On matrix units one bfloat16 product beats three of int8. On vector units it is the other way round."""
+    """The fastest arithmetic for a Gram on this processor.
+
+    On matrix units one bfloat16 product beats three of int8. On vector units it is the other way round.
+    """
     if _features() & {"amx_bf16", "bf16"}:
         return "bfloat16"
     if cpu_has_integer_products():

@@ -27,7 +27,10 @@ def kmeans(points: Tensor, count: int, *, seed: int, tile_entries: int = TILE_EN
 
 
 def _spread_starts(points: Tensor, count: int, rng: np.random.Generator) -> Tensor:
-    """Each centre is the best of a few points, drawn in proportion to their squared distance from those before."""
+    """Choose the starting centres by k-means++.
+
+    Each centre is the best of a few points, drawn in proportion to their squared distance from those before.
+    """
     chosen = [int(rng.integers(len(points)))]
     nearest = (points - points[chosen[0]]).square_().sum(1)
     while len(chosen) < count:
@@ -41,7 +44,7 @@ def _spread_starts(points: Tensor, count: int, rng: np.random.Generator) -> Tens
 
 
 def _lloyd(points: Tensor, centres: Tensor, tiles: list[slice]) -> tuple[float, Tensor]:
-    """(sum of squared distances, labels)"""
+    """Run Lloyd's iteration, and return the sum of squared distances and each point's cluster."""
     count, lengths = len(centres), points.square().sum(1)
     labels, distances = torch.full_like(lengths, -1, dtype=torch.int64), torch.empty_like(lengths)
     for _ in range(ITERATION_LIMIT):
@@ -60,7 +63,7 @@ def _lloyd(points: Tensor, centres: Tensor, tiles: list[slice]) -> tuple[float, 
 
 
 def _fill_empty(labels: Tensor, distances: Tensor, count: int) -> None:
-    """An empty cluster takes the point that lies farthest from its centre, if that one's cluster can spare it."""
+    """Give each empty cluster the point farthest from its centre, if that point's cluster can spare it."""
     for empty in (labels.bincount(minlength=count) == 0).nonzero()[:, 0].tolist():
         spare = labels.bincount(minlength=count)[labels] > 1
         point = distances.where(spare, -torch.inf).argmax()

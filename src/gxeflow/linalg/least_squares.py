@@ -17,7 +17,10 @@ ITERATION_LIMIT = 100
 
 @dataclass(frozen=True)
 class Solution:
-    """Coefficients are [columns, k], and zero outside `kept`. The rest has one entry for each target."""
+    """The fit of k targets.
+
+    Coefficients are [columns, k], and zero outside `kept`. The rest has one entry for each target.
+    """
 
     coefficients: Tensor
     kept: Tensor
@@ -47,7 +50,7 @@ def least_squares(
 def solve(
     design: DesignMatrix, gram: Gram, inverse: Operator, kept: Tensor, b: Tensor, targets: Tensor, *, limit: int
 ) -> Solution:
-    """`least_squares` on the `kept` columns, with `inverse` approximating the inverse of their A."""
+    """Solve least squares on the `kept` columns, with `inverse` approximating the inverse of their A."""
     journal, mask = design.workspace.journal, kept[:, None]
     b = b.to(mask.device) * mask
     b_norms = b.norm(dim=0)

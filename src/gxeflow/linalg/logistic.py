@@ -31,7 +31,7 @@ class Designs:
 
     @staticmethod
     def pairs_of(shared: Tensor, n_fits: int, most_bytes: int) -> Tensor | None:
-        """None where they would not repay their making, or not fit."""
+        """The products of each two shared columns, or None where they would not repay their making, or not fit."""
         count = len(shared) * (len(shared) + 1) // 2
         if n_fits < FITS_FOR_PAIRS or 8 * count * shared.shape[1] > most_bytes:
             return None
@@ -47,18 +47,21 @@ class Designs:
         return self if chosen.all() else replace(self, own=self.own[chosen])
 
     def times(self, beta: Tensor) -> Tensor:
-        """[fits, samples]"""
+        """Each fit's linear predictor X β, as [fits, samples]."""
         total = beta[:, : len(self.shared)] @ self.shared
         for column, slope in zip(self.own.unbind(1), beta[:, len(self.shared) :].T, strict=True):
             total.addcmul_(column, slope[:, None])
         return total
 
     def project(self, values: Tensor) -> Tensor:
-        """[fits, columns], from [fits, samples]."""
+        """Each fit's X′v, as [fits, columns], for `values` [fits, samples]."""
         return torch.cat([values @ self.shared.T, (self.own * values[:, None]).sum(2)], dim=1)
 
     def gram(self, weights: Tensor) -> Tensor:
-        """[fits, columns, columns]. Batched products of few, long rows would leave most of a card idle."""
+        """Each fit's weighted Gram, as [fits, columns, columns].
+
+        Batched products of few, long rows would leave most of a card idle.
+        """
         k, weighted = len(self.shared), self.own * weights[:, None]
         gram = weights.new_empty((len(self), k + weighted.shape[1], k + weighted.shape[1]))
         if self.pairs is not None and len(self) >= FITS_FOR_PAIRS:
@@ -74,7 +77,7 @@ class Designs:
         return gram
 
     def quadratic_forms(self, matrices: Tensor) -> Tensor:
-        """[fits, samples]: x′ M x for each sample's row x."""
+        """The form x′ M x for each sample's row x, as [fits, samples]."""
         wholes = (torch.cat([self.shared.expand(len(self.own[run]), -1, -1), self.own[run]], 1) for run in self._runs())
         return torch.cat([(matrices[run] @ x).mul_(x).sum(1) for run, x in zip(self._runs(), wholes, strict=True)])
 
@@ -83,7 +86,7 @@ class Designs:
 
 
 class Maxima(NamedTuple):
-    """For each fit. All are NaN where the likelihood has no maximum, or it was not reached.
+    """Each fit's estimates at the maximum. All are NaN where the likelihood has no maximum, or it was not reached.
 
     `covariance` is a sandwich if that was asked for, and `inverse` is always that of the information.
     """
@@ -95,7 +98,10 @@ class Maxima(NamedTuple):
 
 
 class _Point(NamedTuple):
-    """`curvature` is the matrix to step by, and `inverse` that of the information."""
+    """The likelihood and its derivatives at some coefficients.
+
+    `curvature` is the matrix to step by, and `inverse` that of the information.
+    """
 
     likelihood: Tensor
     score: Tensor
@@ -106,14 +112,17 @@ class _Point(NamedTuple):
 
 @dataclass(frozen=True)
 class Logistic:
-    """`cases` [samples] is 0 or 1, and every model adds `offset` to its log odds."""
+    """The outcome that the regressions share.
+
+    `cases` [samples] is 0 or 1, and every model adds `offset` to its log odds.
+    """
 
     offset: Tensor
     cases: Tensor
     penalised: bool
 
     def fit(self, x: Designs, start: Tensor, *, zero: Sequence[int] = (), sandwich: bool = False) -> Maxima:
-        """Newton's method, halving each step that loses likelihood.
+        """Maximise each likelihood by Newton's method, halving each step that loses likelihood.
 
         The coefficients of the columns in `zero` are held at 0. Those columns still count in the penalty.
         """

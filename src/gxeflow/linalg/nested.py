@@ -54,9 +54,10 @@ class RidgeRegression:
 
 @dataclass(frozen=True, eq=False)
 class Nested:
-    """`leverages` is [3, samples], and `ranks` their sums: the degrees of freedom that each term adds.
+    """The two regressions, with their leverages.
 
-    `dtype` is the precision that was enough for them. `hats` has the groups' blocks [3, groups, size, size], by size.
+    `leverages` is [3, samples], and `ranks` their sums: the degrees of freedom that each term adds. `dtype` is the
+    precision that was enough for them. `hats` has the groups' blocks [3, groups, size, size], by size.
     """
 
     inner: RidgeRegression
@@ -131,7 +132,10 @@ def _column_squares(part: Tensor) -> Tensor:
 
 
 def _group_products(part: Tensor) -> Tensor:
-    """[groups, size, size], from [rows, groups, size]. A batched product is slow for the smallest matrices."""
+    """Each group's Gram [groups, size, size], from `part` [rows, groups, size].
+
+    A batched product is slow for the smallest matrices.
+    """
     part, size = part.to(torch.promote_types(part.dtype, torch.float32)), part.shape[2]
     if size > LARGEST_BY_SHIFTS:
         return torch.einsum("rgi,rgj->gij", part, part)

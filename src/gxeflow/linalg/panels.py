@@ -12,7 +12,10 @@ from gxeflow.linalg.workspace import HOST, State, Workspace
 
 
 class Panels:
-    """Panel k holds the rows `spans[k]`, from the first column to the end of its diagonal block."""
+    """A lower triangle in panels.
+
+    Panel k holds the rows `spans[k]`, from the first column to the end of its diagonal block.
+    """
 
     def __init__(self, size: int, workspace: Workspace) -> None:
         self.size, self.workspace = size, workspace

@@ -31,7 +31,10 @@ DOUBTFUL_ITERATIONS = 30
 
 @dataclass(frozen=True, eq=False)
 class Preconditioner:
-    """`extra` [columns, k] spans what the doubtful but independent columns add: X × extra is orthonormal."""
+    """An approximate inverse of A on the `kept` columns.
+
+    `extra` [columns, k] spans what the doubtful but independent columns add: X × extra is orthonormal.
+    """
 
     factor: Factor
     extra: Tensor
@@ -42,7 +45,10 @@ class Preconditioner:
 
 
 def precondition(design: DesignMatrix, gram: Gram) -> Preconditioner | None:
-    """None if `gram` is cheap, and its rounding hides which columns are independent. An exact one is then needed."""
+    """Factor A, and find which columns are independent.
+
+    Returns None if `gram` is cheap and its rounding hides that. An exact A is then needed.
+    """
     diagonal, exact = gram.matrix.diagonal(), gram.noise == 0
     trusted = TRUSTED_EXACT_PIVOT if exact else PIVOT_MARGIN * gram.noise
     factor = Factor(gram.matrix, trusted * diagonal, "exact factor" if exact else "cheap factor")
@@ -69,7 +75,10 @@ def _doubtful(gram: Gram, factor: Factor) -> Tensor:
 
 
 def _smallest_eigenvalue(factor: Factor, diagonal: Tensor) -> float:
-    """Of the kept columns' unit-diagonal A, by inverse iteration. Pivots alone can miss a dependency."""
+    """Estimate the smallest eigenvalue of the kept columns' unit-diagonal A, by inverse iteration.
+
+    Pivots alone can miss a dependency.
+    """
     scale = diagonal.sqrt()[:, None]
     probes = torch.randn((len(diagonal), 8), dtype=torch.float64, generator=torch.Generator().manual_seed(0))
     probes = probes.to(scale.device)
@@ -79,7 +88,10 @@ def _smallest_eigenvalue(factor: Factor, diagonal: Tensor) -> float:
 
 
 def _most_doubtful(design: DesignMatrix) -> float:
-    """How many may be examined. Each takes three vectors of coefficients, and all must fit the memory of two tiles."""
+    """How many doubtful columns may be examined.
+
+    Each takes three vectors of coefficients, and all must fit the memory of two tiles.
+    """
     affordable = 2 * design.workspace.placement.tile_bytes / (3 * 8 * design.n_columns)
     return min(MOST_DOUBTFUL_SHARE * design.n_columns, affordable)
 
@@ -106,7 +118,7 @@ def _examine(design: DesignMatrix, gram: Gram, factor: Factor, doubtful: Tensor)
 
 
 def _unsettled(design: DesignMatrix, gram: Gram, factor: Factor, columns: Tensor) -> tuple[Tensor, Tensor]:
-    """Those of `columns` that may be independent, and V such that X V is what the kept columns leave of them."""
+    """Find the `columns` that may be independent, and V such that X V is what the kept columns leave of them."""
     leftovers = torch.zeros((design.n_columns, len(columns)), dtype=torch.float64, device=columns.device)
     leftovers[columns, torch.arange(len(columns), device=columns.device)] = 1
     leftovers -= factor.solve(gram.matrix.multiply(leftovers))

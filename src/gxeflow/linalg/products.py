@@ -22,7 +22,7 @@ SLICE_WEIGHTS = (128.0 * 127, -127.0, 128.0)
 
 
 def multiply_counts(left: Tensor, right: Tensor, workspace: Workspace) -> Tensor:
-    """left right′, exactly, for int8 entries of magnitude at most 3."""
+    """Multiply `left` by the transposed `right`, exactly, for int8 entries of magnitude at most 3."""
     return torch._int_mm(left, right.T) if workspace.has_integer_products else left.float() @ right.float().T
 
 
@@ -87,7 +87,9 @@ def _add_on_card(total: SymmetricMatrix, tile: Tensor) -> None:
 
 
 class _CpuProducts:
-    """Reuses its buffers, since fresh memory can cost more than the products that fill it.
+    """Adds up the Gram of tiles on the CPU.
+
+    It reuses its buffers, since fresh memory can cost more than the products that fill it.
 
     If `sliced`, it takes the exact Gram of the tile rounded to 14 bits, from three int8 products.
     """
@@ -103,7 +105,7 @@ class _CpuProducts:
         return self._buffers[dtype][:size].view(shape)
 
     def add(self, total: SymmetricMatrix, tile: Tensor) -> Tensor:
-        """Returns each row's sum of squared roundings."""
+        """Add a tile's Gram to `total`, and return each row's sum of squared roundings."""
         kernels = kernels_for(tile.device)
         parts, steps = tile[None], torch.ones(len(tile), dtype=torch.float64)
         if self._sliced:

@@ -15,7 +15,10 @@ from gxeflow.linalg.kernels import kernels_for
 
 
 def normal_scores(doubled_ranks: Tensor, n_samples: int) -> Tensor:
-    """By SciPy, as for exposures: products of two scores tie only if both were rounded alike."""
+    """The normal scores of doubled ranks.
+
+    SciPy computes them, as it does for exposures: products of two scores tie only if both were rounded alike.
+    """
     from scipy.special import ndtri
 
     return torch.from_numpy(ndtri(doubled_ranks.cpu().numpy() / (2 * (n_samples + 1)))).to(doubled_ranks.device)
@@ -82,7 +85,7 @@ class RankedProduct:
 
 
 def ranked_by_sorting(source: Columns, device: torch.device) -> StoredRanks:
-    """Sort on `device`, and keep the ranks where the source is."""
+    """Rank each column by sorting it on `device`, and keep the ranks where the source is."""
     ranks = torch.empty((len(source), source.n_samples), dtype=torch.int32, device=source.device)
     for run in whole_columns(source):
         ordered, order = read(source, slice(0, source.n_samples), run).to(device).sort(1)
@@ -101,7 +104,10 @@ def rank_normalised(source: Columns, device: torch.device) -> Columns:
 
 
 def rank_normalised_product(source: Columns, factor: Tensor, device: torch.device, spare_bytes: int) -> Columns:
-    """`factor` must ascend. The ranks of coded columns are stored only if `spare_bytes` has room for them."""
+    """The normal scores of each column times `factor`.
+
+    `factor` must ascend. The ranks of coded columns are stored only if `spare_bytes` has room for them.
+    """
     if not isinstance(source, CodedColumns):
         return ranked_by_sorting(ScaledColumns(source, factor), device)
     product = RankedProduct(source, factor)

@@ -26,14 +26,17 @@ SLICED_AT_ONCE = {"cpu": 1 << 19, "cuda": 1 << 25}
 
 @dataclass(frozen=True)
 class Sums:
-    """Each is [columns of g, weights]: the sums over the observed entries, and of the missing ones' weights."""
+    """The weighted sums over the observed entries, and the sums of the missing entries' weights.
+
+    Each is [columns of g, weights].
+    """
 
     observed: Tensor
     gaps: Tensor
 
 
 def coarsened(weights: Tensor) -> tuple[Tensor, Tensor]:
-    """[samples, k] in float32 and whole steps, and each column's step.
+    """Round weights [samples, k] to whole steps, and return them in float32 with each column's step.
 
     They are rounded up or down at random, so that the errors cancel in any sum, even where many weights are equal.
     """
@@ -44,7 +47,9 @@ def coarsened(weights: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class WeightedSums:
-    """Of g less its whole-number shift, to the `power` 1 or 2, times weights [samples, k] in float64 or `coarsened`.
+    """Sums g less its whole-number shift, to the `power` 1 or 2, times fixed weights.
+
+    The weights [samples, k] are in float64 or `coarsened`.
 
     Coded columns are multiplied with int8 slices of the weights, so their sums do not depend on any order. On a
     card, so are the digits of dosages. A processor is faster with those in floating point.
@@ -145,7 +150,10 @@ class _Digits:
 
     @classmethod
     def of(cls, source: DosageColumns) -> list["_Digits"]:
-        """Digits reach further below zero than above it, so with the signs two of them hold PLINK 2's steps."""
+        """Split dosages into as many digits as they need.
+
+        Digits reach further below zero than above it, so with the signs two of them hold PLINK 2's steps.
+        """
         offsets, unit = (source.units * (1 - source.shift)).long(), int(source.units.max())
         signs = torch.where((source.shift == 0) | (source.power == 2), -1, 1)
         count = next(count for count in range(1, 6) if (2 * unit) ** source.power <= 128 * (256**count // 255))
@@ -168,18 +176,24 @@ class _Digits:
 
 
 def _steps(weights: Tensor, n_slices: int) -> Tensor:
-    """A power of two keeps weights of 0 and 1, and so the counts that they give, exact."""
+    """The step to which each column of weights is rounded.
+
+    It is a power of two, which keeps weights of 0 and 1, and so the counts that they give, exact.
+    """
     return _powers_of_two(torch.maximum(weights.amax(0), -weights.amin(0)) * (1 - 2.0**-23), 2 - 8 * n_slices)
 
 
 def _powers_of_two(sizes: Tensor, shift: int) -> Tensor:
-    """The least above each size, times 2 to the `shift`. A card's own power function is not exact."""
+    """The least power of two above each size, times 2 to the `shift`. A card's own power function is not exact."""
     exponents = torch.frexp(sizes).exponent.tolist()
     return torch.tensor([2.0 ** (exponent + shift) for exponent in exponents], dtype=torch.float64, device=sizes.device)
 
 
 def _slices(weights: Tensor) -> tuple[Tensor, Tensor]:
-    """(int8 [slices × k, samples], units [slices, k]), padded, with each weight the sum of its slices' units."""
+    """Cut weights into int8 slices [slices × k, samples], padded, and return them with their units [slices, k].
+
+    Each weight is the sum of its slices times their units.
+    """
     (n_samples, k), count = weights.shape, SLICES[weights.dtype]
     shape = (round_up(count * k, PANEL_MULTIPLE), round_up(n_samples, SAMPLE_MULTIPLE))
     slices, steps = torch.zeros(shape, dtype=torch.int8, device=weights.device), _steps(weights, count)

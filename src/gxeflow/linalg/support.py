@@ -21,7 +21,10 @@ def cards_named(text: str) -> list[Card]:
 
 
 def require_support(cards: Sequence[Card], driver_cuda: int | None) -> None:
-    """Importing torch takes seconds, so that is done only for a card that some builds lack."""
+    """Raise `DeviceError` if the installed torch cannot drive these cards.
+
+    Importing torch takes seconds, so that is done only for a card that some builds lack.
+    """
     if not cards or not (built_for := _cuda_of_torch()):
         return
     if driver_cuda is not None and driver_cuda < int(built_for.partition(".")[0]):
@@ -52,6 +55,9 @@ def _architectures() -> list[str]:
 
 
 def _serves(architecture: str, capability: tuple[int, int]) -> bool:
-    """Machine code runs on later cards of its generation, and `compute_` code on any later card."""
+    """Whether code that was built for `architecture` runs on a card.
+
+    Machine code runs on later cards of its generation, and `compute_` code on any later card.
+    """
     built = divmod(int(re.sub(r"\D", "", architecture)), 10)
     return built <= capability and (architecture.startswith("compute") or built[0] == capability[0])

@@ -17,7 +17,10 @@ HOST = torch.device("cpu")
 
 
 class Journal:
-    """The journal that keeps nothing. A job replaces it with one that writes to disk."""
+    """Keeps the state of long work, so that it can be resumed.
+
+    This one keeps nothing; a job replaces it with one that writes to disk.
+    """
 
     def resume(self, name: str) -> State | None:
         """The state that an interrupted run saved under `name`, as NumPy values."""
@@ -33,12 +36,15 @@ class Journal:
         """Report progress, at a moment when the tracked states may be saved."""
 
     def save_if_due(self) -> None:
-        """The same, with no progress to report."""
+        """Mark a moment when the tracked states may be saved, with no progress to report."""
 
 
 @dataclass(frozen=True)
 class Workspace:
-    """Tiles of X and the vectors of CG live on the first device; panels of A may live on any."""
+    """Where and how one computation runs.
+
+    Tiles of X and the vectors of CG live on the first device; panels of A may live on any.
+    """
 
     devices: tuple[torch.device, ...]
     placement: Placement
@@ -66,10 +72,10 @@ class Workspace:
 
     @property
     def rough_dtype(self) -> torch.dtype:
-        """For products of which three or four digits are enough."""
+        """The type for products of which three or four digits are enough."""
         return torch.float16 if self.arithmetic == "float16" else torch.float32
 
     @property
     def arithmetic(self) -> Arithmetic:
-        """For a Gram of real values."""
+        """The arithmetic in which a Gram of real values is summed."""
         return self.forced_arithmetic or ("float16" if self.device.type == "cuda" else cpu_arithmetic())

@@ -90,12 +90,12 @@ def align(table: pa.Table, cohort: Integers, frequency: Floats, has_estimate: Fl
 
 
 def _alleles(table: pa.Table) -> tuple[Integers, Integers, list[str]]:
-    """Each row's two as places in a list that begins with the bases."""
+    """Each row's two alleles as places in a list of alleles, and that list, which begins with the bases."""
     chunks = [pa.array(list(BASES)), *table["effect_allele"].chunks, *table["other_allele"].chunks]
     codes, names = coded(pa.concat_arrays(chunks))
     return codes[4 : 4 + len(table)], codes[4 + len(table) :], names.tolist()
 
 
 def _begins(*columns: Integers) -> Flags:
-    """Where any of them changes."""
+    """Flags for the rows at which any of the columns changes."""
     return np.logical_or.reduce([np.diff(column, prepend=-1) != 0 for column in columns])

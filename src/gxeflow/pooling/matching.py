@@ -33,7 +33,7 @@ class Pool:
 
     @cached_property
     def first(self) -> CohortScan:
-        """The one whose names the results take."""
+        """The scan whose names the results take."""
         return min(self.scans, key=lambda scan: scan.is_gem)
 
     @property
@@ -46,7 +46,7 @@ class Pool:
 
     @cached_property
     def exposure(self) -> tuple[float, float]:
-        """Its mean and deviation over all the cohorts, or NaN if none says."""
+        """The exposure's mean and standard deviation over all the cohorts, or NaN if none says."""
         known = [(scan.n_samples, scan.mean, scan.sd) for scan in self.scans if scan.mean is not None]
         if not known:
             return np.nan, np.nan
@@ -56,7 +56,7 @@ class Pool:
 
 
 def find_pools(paths: Sequence[Path], notes: list[str], *, same_units: bool, autosomes: int | None) -> list[Pool]:
-    """Those that two cohorts or more have. `notes` gets the others."""
+    """A pool for each trait and exposure that two cohorts or more have. `notes` gets the other scans."""
     if len(paths) < 2:
         raise InputError("pooling needs the results of two cohorts or more")
     found_in = [[_surveyed(scan) if scan.is_gem else scan for scan in scans_in(path)] for path in paths]
@@ -94,7 +94,10 @@ def find_pools(paths: Sequence[Path], notes: list[str], *, same_units: bool, aut
 
 
 def _trait_of(scan: CohortScan, scans: Sequence[CohortScan]) -> str:
-    """GEM names only a binary trait. Any other is that of the other cohorts, or one of theirs in the file's name."""
+    """The name of a scan's trait.
+
+    GEM names only a binary trait. Any other is that of the other cohorts, or one of theirs in the file's name.
+    """
     if scan.trait is not None:
         return scan.trait
     known = {one.trait for one in scans if one.trait and one.exposure.casefold() == scan.exposure.casefold()}
@@ -107,7 +110,7 @@ def _trait_of(scan: CohortScan, scans: Sequence[CohortScan]) -> str:
 
 @np.errstate(all="ignore")
 def _surveyed(scan: CohortScan) -> CohortScan:
-    """With what its first rows tell of the samples and the exposure.
+    """Complete a scan from GEM with what its first rows tell of the samples and the exposure.
 
     A main effect is most precise at the exposure's mean, and its error there is the deviation times the interaction's.
     """
@@ -168,7 +171,10 @@ def _objections(one: CohortScan, other: CohortScan, same_units: bool) -> Iterato
 
 
 def _same_levels(one: CohortScan, other: CohortScan) -> bool:
-    """GEM takes only numbers, so its 0 and 1 may stand for any two words."""
+    """Whether two scans' exposures have the same levels.
+
+    GEM takes only numbers, so its 0 and 1 may stand for any two words.
+    """
     if one.levels is None or other.levels is None:
         return True
     if one.is_gem or other.is_gem:
@@ -185,7 +191,7 @@ def gem_levels(levels: Sequence[str]) -> list[float]:
 
 
 def doubts(pool: Pool) -> Iterator[str]:
-    """Warnings of what was assumed."""
+    """Yield warnings of what was assumed in order to pool the scans."""
     for scan in pool.scans:
         if scan.trait is None and pool.trait != UNNAMED and pool.trait not in scan.path.name:
             yield f"{scan.cohort} does not name its trait, and is taken to be of {pool.trait}"

@@ -24,7 +24,7 @@ ABSENT = ["", ".", MISSING, "NA", "nan", "NaN", "-nan"]
 def batches(
     scan: CohortScan, names: Iterable[str], *, block_bytes: int = BYTES_AT_ONCE
 ) -> Generator[pa.RecordBatch, None, None]:
-    """Of those columns that it has. Each is text, or float64, with nulls."""
+    """Yield a scan's rows in batches, with those of the named columns that it has: text or float64, with nulls."""
     wanted = {name: scan.columns[name] for name in names if name in scan.columns}
     # The smallest p-values fit no float.
     texts = {*TEXTS, "rsid", "variant_id", "direction"} | {name for name in wanted if name.startswith("p_")}
@@ -67,20 +67,23 @@ def _fault(scan: CohortScan, message: str) -> InputError:
 
 
 def numbers(rows: pa.RecordBatch | pa.Table, name: str) -> Floats:
-    """NaN where there is none, or no such column."""
+    """A column as floats, with NaN for a null, or throughout if there is no such column."""
     if name not in rows.schema.names:
         return np.full(len(rows), np.nan)
     return rows[name].to_numpy(zero_copy_only=False).astype(float)
 
 
 def coded(texts: pa.Array) -> tuple[Integers, NDArray[np.object_]]:
-    """Each one's place among the distinct texts, and those. A null is the empty text."""
+    """Each text's place among the distinct texts, and those texts. A null is the empty text."""
     encoded = pc.dictionary_encode(texts.fill_null(""))
     return encoded.indices.to_numpy().astype(np.int64), encoded.dictionary.to_numpy(zero_copy_only=False)
 
 
 def chromosomes(scan: CohortScan, rows: pa.RecordBatch) -> tuple[Integers, list[str]]:
-    """Like `coded`, with the names of GWAS-SSF. GEM keeps those of its input, where MT may be 26."""
+    """The rows' chromosomes as `coded` gives them, with the names of GWAS-SSF.
+
+    GEM keeps those of its input, where MT may be 26.
+    """
     codes, names = coded(rows["chromosome"])
     plain = (name.removesuffix(".0") for name in names)  # as pandas saves a column of numbers with gaps
     normal = [normalise_chromosome(name) if scan.is_gem else name for name in plain]

@@ -32,7 +32,10 @@ Found = tuple[tuple[int, str], dict[str, Any]]  # a cohort's number and a test, 
 
 
 class Replication:
-    """A cohort's leads are those of its `lead_variants.tsv`. Without one, its hits are clumped by distance."""
+    """Looks each cohort's lead variants up in the other cohorts.
+
+    A cohort's leads are those of its `lead_variants.tsv`. Without one, its hits are clumped by distance.
+    """
 
     def __init__(self, pool: Pool, options: Mapping[str, Any]) -> None:
         self._pool, self._options, self._listed = pool, options, list(map(_listed_leads, pool.scans))
@@ -41,7 +44,10 @@ class Replication:
     def find(
         self, chromosome: str, table: pa.Table, cohort: Integers, effects: Effects, aligned: Aligned, used: Effects
     ) -> Iterator[Found]:
-        """In a stretch. `effects` are of all its rows as they were read, and `used` of those that are aligned."""
+        """Yield the leads in a stretch of a chromosome, each with what the other cohorts show.
+
+        `effects` are of all its rows as they were read, and `used` of those that are aligned.
+        """
         places = np.full(len(table), -1)
         places[aligned.rows] = np.arange(len(aligned.rows))
         for test, df in list(TESTS.items())[: 1 + self._pool.has_main_effect]:
@@ -86,7 +92,7 @@ class Replication:
 
 
 def _in_the_others(aligned: Aligned, used: Effects, place: int, df: int) -> dict[str, Any]:
-    """Their pooled effect of the allele that this cohort counts."""
+    """The other cohorts' pooled effect of the allele that this cohort counts."""
     variant = int(np.searchsorted(aligned.starts, place, "right"))
     end = aligned.starts[variant] if variant < len(aligned.starts) else len(aligned.rows)
     if not len(rest := np.setdiff1d(np.arange(aligned.starts[variant - 1], end), place)):
@@ -106,7 +112,7 @@ def _in_the_others(aligned: Aligned, used: Effects, place: int, df: int) -> dict
 
 
 def _listed_leads(scan: CohortScan) -> set[tuple[str, str, int]] | None:
-    """(test, ID, position), if the scan lies in its study's folder."""
+    """The scan's leads as (test, ID, position), if the scan lies in its study's folder."""
     path = scan.path.parent.with_name("lead_variants.tsv") if scan.path.parent.name == "scan" else None
     if path is None or not path.is_file():
         return None

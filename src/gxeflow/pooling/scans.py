@@ -35,7 +35,7 @@ GEM_LABELS = {
 
 
 class Header(NamedTuple):
-    """`n_lines` counts it and the lines above it."""
+    """A file's header line. `n_lines` counts it and the lines above it."""
 
     names: list[str]
     separator: str
@@ -84,7 +84,7 @@ class CohortScan:
 
 
 def gem_names(exposure: str) -> dict[str, str]:
-    """Of the effects, and of the model's errors. Those of a sandwich have `robust_` before them."""
+    """GEM's names for the effects and the model's errors. Those of sandwich errors have `robust_` before them."""
     term = f"G-{exposure}"
     effects = {"beta_marginal": "Beta_Marginal", "beta_g": "Beta_G", "beta": f"Beta_{term}"}
     errors = "SE_Beta_Marginal", "SE_Beta_G", f"SE_Beta_{term}", f"Cov_Beta_G_{term}"
@@ -106,7 +106,7 @@ def read_header(path: Path, name: str) -> Header | None:
 
 
 def scans_in(path: Path) -> list[CohortScan]:
-    """Of a study's output folder, of one of its scans' files, or of a file that GEM wrote."""
+    """The scans in a study's output folder, in one of its scans' files, or in a file that GEM wrote."""
     if not path.is_dir():
         own = Path(f"{path}{METADATA_SUFFIX}")
         return [_of_gxeflow(own, str(path))] if own.is_file() else list(_of_gem(path))
@@ -148,7 +148,10 @@ def _of_gxeflow(described: Path, cohort: str) -> CohortScan:
 
 
 def _in_its_own_numbers(scan: CohortScan) -> CohortScan:
-    """Two numbers that `tables.categorical` has made labels are 0 and 1 in the model, but not in another cohort's."""
+    """Restate a scan in the units of its exposure's two numeric levels.
+
+    Two numbers that `tables.categorical` has made labels are 0 and 1 in the model, but not in another cohort's.
+    """
     values = [to_number(level) for level in scan.levels or ()]
     if len(values) != 2 or values[0] is None or values[1] is None or values[0] == values[1] or scan.sd is None:
         return scan
@@ -165,7 +168,10 @@ def _in_its_own_numbers(scan: CohortScan) -> CohortScan:
 
 
 def _of_gem(path: Path) -> Iterator[CohortScan]:
-    """One for each exposure. With several, the main effect depends on them all, and is left out."""
+    """Yield a scan for each exposure in GEM's output.
+
+    With several, the main effect depends on them all, and is left out.
+    """
     if (header := read_header(path, "SNPID")) is None:
         cause = f"is neither GEM's output, which has a column SNPID, nor a scan with its {METADATA_SUFFIX} beside it"
         raise InputError(cause, file=path)

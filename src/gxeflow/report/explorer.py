@@ -53,7 +53,10 @@ class Pair:
 
 
 def pairs_of(results: StudyResults) -> dict[tuple[str, str], Pair]:
-    """Those that have a result. Each lead of `results` that the page can show gets its `link`."""
+    """The pairs of trait and exposure that have a result.
+
+    Each lead of `results` that the page can show gets its `link`.
+    """
     variance, sizes = results.tables["variance"], results.sample_sizes()
     estimates: dict[tuple[str, str], dict[str, dict[str, Any]]] = {}
     for row in variance[(variance.group == EVERYONE) & (variance.component != "E")].to_dict("records"):
@@ -85,7 +88,7 @@ def _samples(sizes: Mapping[str, float]) -> str:
 
 
 def _fill(results: StudyResults, pairs: Mapping[tuple[str, str], Pair]) -> None:
-    """The strongest scans and then the strongest leads' regions, for as long as there is room."""
+    """Give the pairs their plots while there is room: the strongest scans, then the strongest leads' regions."""
     used = 0
     for pair in sorted(pairs.values(), key=lambda pair: pair.strength, reverse=True):
         if pair.scan and used < SCAN_BYTES:

@@ -34,7 +34,10 @@ MOST_SENTENCES = 6
 
 @dataclass(frozen=True)
 class ReportedScan:
-    """`leads` has rows of `lead_variants.tsv`, each with its `effects`. `withheld` counts variants by reason."""
+    """One scan, as the report shows it.
+
+    `leads` has rows of `lead_variants.tsv`, each with its `effects`. `withheld` counts variants by reason.
+    """
 
     trait: str
     exposure: str
@@ -50,7 +53,7 @@ class ReportedScan:
 
 @dataclass(frozen=True)
 class StudyResults:
-    """`usage` has a row for each job: its `rule`, `seconds` and `megabytes`.
+    """Everything that the report is made from. `usage` has a row for each job: its `rule`, `seconds` and `megabytes`.
 
     Pooled results have the tables `cohorts` and `replication`.
     """
@@ -75,21 +78,24 @@ class StudyResults:
         return next((name for name in VARIANCE_ANALYSES if name in set(self.tables["variance"].analysis)), None)
 
     def main_estimates(self, table: str = "variance") -> pd.DataFrame:
-        """Of the preferred analysis, for everyone, on its first scale."""
+        """The estimates of the preferred analysis, for everyone, on its first scale."""
         rows = self.tables[table]
         rows = rows[(rows.analysis == self.main_analysis) & (rows.group == EVERYONE)]
         return rows[rows.scale.isin(rows.scale.head(1))]
 
     @cached_property
     def leads(self) -> list[dict[str, Any]]:
-        """Interactions first, then joint tests, each strongest first."""
+        """All the scans' lead variants: interactions first, then joint tests, each strongest first."""
         rows = [lead | {"trait": scan.trait, "exposure": scan.exposure} for scan in self.scans for lead in scan.leads]
         rows = [row | self.genes.nearest(row) for row in rows]
         return sorted(rows, key=lambda lead: (lead["test"] != "interaction", -lead["neg_log_10_p_value"]))
 
 
 def panel_title(lead: Mapping[str, Any]) -> list[str]:
-    """The test by which it leads. A joint test may do so by the main effect alone, so the interaction's follows."""
+    """The title lines of a lead's panel, which name the test by which it leads.
+
+    A joint test may lead by the main effect alone, so the interaction's p-value follows it.
+    """
     test = ", ".join(filter(None, [lead["test"], lead["contrast"]]))
     lines = [f"{test[0].upper()}{test[1:]}: p = {p_value(lead['neg_log_10_p_value'])}"]
     return lines + [f"Interaction: p = {p_value(lead['interaction_height'])}"] * (lead["test"] != "interaction")
@@ -155,12 +161,12 @@ def _variance(results: StudyResults) -> list[str]:
 
 
 def _strengths(rows: pd.DataFrame) -> "pd.Series[float]":
-    """−log10 p of one pair's G×E, by scale."""
+    """The −log10 p of one pair's G×E, by scale."""
     return rows.neg_log_10_p_value["GxE"].fillna(0)
 
 
 def _pair(rows: pd.DataFrame, threshold: float) -> str:
-    """On the first scale that has G×E, or else on the first."""
+    """A sentence on one pair's G×E, on the first scale that shows any, or else on the first scale."""
     strengths = _strengths(rows)
     scale = (strengths > threshold).idxmax()
     row, main = (rows.loc[[(component, scale)]].iloc[0] for component in ("GxE", "G"))

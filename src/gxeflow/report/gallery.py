@@ -32,7 +32,10 @@ MAKER = f"gxeflow {__version__}"
 
 @dataclass(frozen=True)
 class Exhibit:
-    """A figure that is `dense` with points is shown as a bitmap, and any other as SVG. The page draws scans itself."""
+    """One figure of the report.
+
+    A figure that is `dense` with points is shown as a bitmap, and any other as SVG. The page draws scans itself.
+    """
 
     section: str
     name: str

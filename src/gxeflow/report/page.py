@@ -92,7 +92,7 @@ def render(results: StudyResults, lines: list[str], pictures: Iterable[tuple[Exh
 
 
 def _estimates(variance: pd.DataFrame) -> Rows:
-    """G and G×E side by side."""
+    """The rows of the table of estimates, with G and G×E side by side."""
     keys = [*PAIR, "analysis", "scale", "group"]
     rows: dict[tuple[str, ...], dict[str, Any]] = {}
     for row in variance.to_dict("records"):
@@ -123,7 +123,7 @@ def _dropped(samples: pd.DataFrame) -> Rows:
 
 
 def _notes(notes: pd.DataFrame, level: str) -> Rows:
-    """Each text once, with the pairs that it is about."""
+    """The notes of one level, each text once, with the pairs that it is about."""
     found = []
     for text, rows in notes[notes.level == level].groupby("note", sort=False):
         about = [

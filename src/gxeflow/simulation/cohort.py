@@ -50,7 +50,7 @@ EXPOSED_SHARE = 0.1
 
 
 def write_cohort(folder: Path, settings: Settings) -> Path:
-    """Returns the config's path."""
+    """Write a simulated cohort to `folder`, and return the path of its config."""
     folder, n, scenario = folder.absolute(), settings.samples, SCENARIOS[settings.scenario]
     settings = replace(settings, variants=max(settings.variants, int(scenario.fewest_variants * n)))
     sizes = [len(part) for part in np.array_split(np.arange(settings.variants), settings.chromosomes) if len(part)]
@@ -136,7 +136,7 @@ def _workers(settings: Settings) -> Executor:
 
 
 def _write_segment(bed: Path, settings: Settings, chromosome: int, segment: slice) -> dict[int, NDArray[np.uint8]]:
-    """Returns the allele counts of the segment's causal variants, by their places in it."""
+    """Write a segment's genotypes, and return the allele counts of its causal variants, by their places in it."""
     rng, n = np.random.default_rng([settings.seed, chromosome, segment.start]), settings.samples
     row_bytes, causal, row = -(-n // 4), {}, b""
     codes = np.zeros(4 * row_bytes, np.uint8)
@@ -199,12 +199,12 @@ def count_pairs(n_samples: int, scenario: Scenario) -> int:
 
 
 def is_enriched(places: Integers) -> Flags:
-    """A fifth of a chromosome's variants, in stretches."""
+    """Which variants lie in the enriched annotation: a fifth of a chromosome's, in stretches."""
     return places // STRETCH % 5 == 0
 
 
 def _write_annotations(folder: Path, sizes: list[int]) -> dict[str, str]:
-    """A BED file of where G×E is planted, and a list of every fourth variant, which is nothing special."""
+    """Write a BED file of where G×E is planted, and a list of every fourth variant, which is nothing special."""
     regions, names = [], []
     for number, size in enumerate(sizes, 1):
         starts = np.flatnonzero(is_enriched(np.arange(size)))[::STRETCH].tolist()
@@ -222,7 +222,10 @@ def some_of(rng: np.random.Generator, total: int, share: float) -> NDArray[np.in
 
 @dataclass(frozen=True)
 class Phenotypes:
-    """`truth` has each trait's shares of the variance that is left beside the covariates and ancestry."""
+    """Simulated traits, with the other columns of their table.
+
+    `truth` has each trait's shares of the variance that is left beside the covariates and ancestry.
+    """
 
     traits: dict[str, Floats]
     others: dict[str, Floats]
@@ -234,7 +237,10 @@ def populations_of(n_samples: int, scenario: Scenario) -> Integers:
 
 
 def simulate_phenotypes(rng: np.random.Generator, scores: Floats, scenario: Scenario) -> Phenotypes:
-    """`scores` is [2, traits, samples]: the genetic values that act alone, and those that act with the exposure."""
+    """Simulate the traits, the exposure and the covariates.
+
+    `scores` is [2, traits, samples]: the genetic values that act alone, and those that act with the exposure.
+    """
     n = scores.shape[2]
     exposure, population = _exposure(rng, n, scenario), populations_of(n, scenario)
     e, spread = standardise(exposure), np.ones(n)

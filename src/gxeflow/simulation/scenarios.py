@@ -8,7 +8,7 @@ from gxeflow.errors import InputError
 
 @dataclass(frozen=True)
 class Scenario:
-    """With `interaction`, every second trait has G×E, beginning with the first.
+    """The kind of cohort to simulate. With `interaction`, every second trait has G×E, beginning with the first.
 
     `unobserved` is the share of each trait that is missing, and `fewest_variants` a multiple of the samples.
     `enrichment` is how much more of G×E's variance a variant has in the annotation `enriched` than one outside it.
@@ -46,7 +46,10 @@ SCENARIOS = {
 
 @dataclass(frozen=True)
 class Settings:
-    """`missing` is the share of missing calls, and `redundant` that of variants which copy their neighbour."""
+    """The size and seed of a simulated cohort.
+
+    `missing` is the share of missing calls, and `redundant` that of variants which copy their neighbour.
+    """
 
     samples: int
     variants: int

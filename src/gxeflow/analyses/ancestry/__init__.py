@@ -29,9 +29,10 @@ NOT_AUTOSOMES = ("X", "Y", "XY", "PAR1", "PAR2", "MT")  # they would give sex as
 @stored_as("Ancestry")
 @dataclass(frozen=True)
 class Ancestry:
-    """`components` is [samples, k]. `explained` is each one's share of the standardised genotypes' variance.
+    """The samples' principal components and clusters.
 
-    Clusters are numbered from 1, largest first, and are all 0 if none were asked for.
+    `components` is [samples, k]. `explained` is each one's share of the standardised genotypes' variance. Clusters are
+    numbered from 1, largest first, and are all 0 if none were asked for.
     """
 
     components: Floats
@@ -52,7 +53,7 @@ def cost(n_samples: int, n_variants: int, encoding: Encoding, options: Mapping[s
 
 
 def ancestry_table(found: Ancestry, ids: "SampleIds | None", rows: Integers) -> tuple[list[str], Iterator[Row]]:
-    """Samples without IDs go by their row numbers."""
+    """The column names and rows of the ancestry table. Samples without IDs go by their row numbers."""
     columns: dict[str, list[Any]] = {"IID": (ids.iid if ids else rows + 1).tolist()}
     columns |= {f"PC{number}": values.tolist() for number, values in enumerate(found.components.T, 1)}
     columns["cluster"] = [cluster or None for cluster in found.clusters.tolist()]

@@ -35,7 +35,10 @@ def find_ancestry(
     allocation: Allocation,
     unrelated: Flags | None = None,
 ) -> Ancestry:
-    """From evenly spaced variants on the autosomes. `options` is the config's `ancestry` section."""
+    """Find components and clusters from evenly spaced variants on the autosomes.
+
+    `options` is the config's `ancestry` section.
+    """
     autosomal = [block for block in blocks if block.chromosome not in NOT_AUTOSOMES]
     if not autosomal:
         raise InputError("needs variants on the autosomes, and QC leaves none", place="key `ancestry`")
@@ -64,14 +67,15 @@ def decompose(
     seed: int,
     unrelated: Flags | None = None,
 ) -> Ancestry:
-    """`runs` gives all the variants anew at each call, with missing calls imputed.
+    """Find the leading principal components, and cluster the samples on them.
 
-    Families would be components themselves. So any `unrelated` samples give them, and the others are projected.
+    `runs` gives all the variants anew at each call, with missing calls imputed. Families would be components
+    themselves. So any `unrelated` samples give them, and the others are projected.
     """
     varying: list[int] = []
 
     def covariance(vectors: Tensor) -> Tensor:
-        """X X′ V / n"""
+        """Multiply the vectors V by X X′ / n, in one pass over the variants."""
         total, counting = torch.zeros_like(vectors), not varying
         for run in runs():
             if counting:

@@ -73,7 +73,7 @@ def outlines(context: Context, options: Options) -> list[Outline]:
 
 
 def design(model: str, context: Context, options: Options) -> Design:
-    """Its exposures are z's columns. The first is also `E`, for the probes."""
+    """The design of `joint`, whose exposures are the whitened ones, z. The first is also `E`, for the probes."""
     basis, n_samples = _nuisance_basis(context), len(context.exposure)
     fixed, free = basis[:, : 1 + len(context.covariates.names)], 1 - np.square(basis).sum(1) / n_samples
     e, weighted = _standardised(context), fixed.T * free
@@ -87,7 +87,7 @@ def design(model: str, context: Context, options: Options) -> Design:
 
 
 def _require_free_samples(z: Floats, free: Floats, whiten: Floats, names: Sequence[str]) -> None:
-    """Where the nuisance columns all but fit the samples that carry an exposure, its estimate is divided by nothing."""
+    """Refuse an exposure whose samples the nuisance columns all but fit: its estimate would be divided by almost 0."""
     shares, directions = scipy.linalg.eigh(z.T @ (free[:, None] * z), z.T @ z)
     if shares[0] < SMALLEST_FREE_SHARE:
         loadings = np.abs(whiten @ directions[:, 0])
@@ -106,7 +106,10 @@ def targets(traits: Floats, context: Context, options: Options) -> Targets:
 
 
 def split(context: Context, options: Options, block_size: int | None, n_variants: int) -> Split | None:
-    """As for `robust` with an ordinary exposure. No size is too large here, but a jackknife needs many blocks."""
+    """Choose the blocks' size as `robust` would for an ordinary exposure.
+
+    No size is too large here, but a jackknife needs many blocks.
+    """
     n_samples = len(context.exposure)
     size = block_size or robust.own_block_size(n_samples, n_variants, n_samples / 2)
     return Split(size, size)
@@ -124,7 +127,7 @@ def _roots(e: Floats) -> Floats:
 
 
 def _nuisance_basis(context: Context) -> Floats:
-    """Orthogonal columns of mean square 1, of which the first span the intercept and the covariates."""
+    """The nuisance columns, orthogonal and of mean square 1. The first span the intercept and the covariates."""
     e, covariates = _standardised(context), context.covariates.values - context.covariates.values.mean(0)
     factors, is_few = [*e.T.copy(), *covariates.T.copy()], covariates.shape[1] <= MOST_MULTIPLIED_COVARIATES
     pairs = combinations_with_replacement(range(len(factors)), 2)
@@ -161,7 +164,10 @@ def rows(
 
 
 def _parts(v: Floats, without: Floats, noise: Floats, roots: Floats, names: Sequence[str]) -> list[dict[str, Any]]:
-    """`without` has V without each block. A quadratic form of `noise` is that form's standard error under the null."""
+    """One trait's rows: its total G×E, and each exposure's part, alone and unique.
+
+    `without` has V without each block. A quadratic form of `noise` is that form's standard error under the null.
+    """
 
     def cells(form: Floats, null_se: float) -> dict[str, Any]:
         estimate, variance = float((form * v).sum()), jackknife_variance((form * without).sum((1, 2)))

@@ -11,7 +11,10 @@ COLUMNS_AT_ONCE = 1024
 
 
 def take_moments(equations: Equations) -> BlockFit:
-    """LD counts an interaction as often as a main effect, so the probes that are all G serve, with no exposure."""
+    """Compute one block's M, and what M would be for a unit of variance in each variant.
+
+    LD counts an interaction as often as a main effect, so the probes that are all G serve, with no exposure.
+    """
     block = Moments(equations, equations.design.fixed.shape[1])
     dtype, n_samples, n_traits = block.dtype, block.x.n_samples, equations.targets.shape[1]
     z = torch.stack([own.to(block.device, dtype) for own in equations.constants.exposures.values()])

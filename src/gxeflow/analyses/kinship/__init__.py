@@ -36,7 +36,7 @@ SURVEYED_VARIANTS = 40_000  # about the most that a survey reads
 @stored_as("FoundPairs")
 @dataclass(frozen=True)
 class FoundPairs:
-    """By the places of the two samples, the earlier first. The counts are of variants."""
+    """Related pairs, each given by the places of its two samples, the earlier first. The counts are of variants."""
 
     first: Integers
     second: Integers
@@ -51,14 +51,20 @@ class FoundPairs:
 @stored_as("Survey")
 @dataclass(frozen=True)
 class Survey:
-    """`relatives` is a warning, if there are enough to matter. `ld_score` is a scanned variant's mean sum of r²."""
+    """What a brief look at the genotypes found.
+
+    `relatives` is a warning, if there are enough to matter. `ld_score` is a scanned variant's mean sum of r².
+    """
 
     relatives: str | None
     ld_score: float | None
 
 
 def count_screened(n_samples: int) -> int:
-    """The variants that rule pairs out. Fewer leave more pairs to be counted, which only a small cohort can afford."""
+    """How many variants are used to rule pairs out.
+
+    Fewer leave more pairs to be counted, which only a small cohort can afford.
+    """
     return 16_384 if n_samples <= 30_000 else 32_768
 
 
@@ -74,7 +80,10 @@ def cost(n_samples: int, n_variants: int, *, on_gpu: bool) -> Cost:
 
 
 def kinship_table(found: FoundPairs, ids: "SampleIds | None", rows: Integers) -> tuple[list[str], Iterator[Row]]:
-    """With the columns of PLINK 2's. `rows` are the samples' places among the `ids`, or stand in for them."""
+    """The column names and rows of a kinship table like PLINK 2's.
+
+    `rows` are the samples' places among the `ids`, or stand in for them.
+    """
     columns: dict[str, list[Any]] = {}
     for number, places in enumerate((rows[found.first], rows[found.second]), 1):
         if ids and ids.fid is not None:

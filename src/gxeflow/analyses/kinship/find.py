@@ -30,7 +30,7 @@ PLACE = "key `samples.kinship`"
 
 
 def find_pairs(parts: Sequence[VariantSet], rows: SampleRows, lowest: float, allocation: Allocation) -> FoundPairs:
-    """Those whose kinship is above `lowest`. `parts` must lie on the autosomes."""
+    """Find the pairs of samples whose kinship is above `lowest`. `parts` must lie on the autosomes."""
     for file in (part.files[key] for part in parts for key in part.pieces):
         if not file.allele_counts:
             raise InputError("holds other values than counts of alleles, so it gives no kinship", file=file.name)
@@ -58,7 +58,7 @@ def find_pairs(parts: Sequence[VariantSet], rows: SampleRows, lowest: float, all
 
 
 def _candidates(parts: Sequence[VariantSet], rows: SampleRows, lowest: float, allocation: Allocation) -> Pairs:
-    """In ascending order, with the earlier sample of each first."""
+    """The pairs that pass the screen, in ascending order, with the earlier sample of each first."""
     n_samples, threads = len(next(iter(rows.values()))), torch.get_num_threads()
     wanted = count_screened(n_samples) * (THIRD_DEGREE / max(lowest, THIRD_DEGREE / 4)) ** 2
     chosen, spread = most_telling(parts, rows, int(wanted), threads)
@@ -81,7 +81,7 @@ def _candidates(parts: Sequence[VariantSet], rows: SampleRows, lowest: float, al
 
 
 def _by_products(screen: Screen, allocation: Allocation) -> Iterator[tuple[int, Pairs]]:
-    """As `Screen.by_bit_counts`."""
+    """Yield the pairs that pass, as `Screen.by_bit_counts` does, but from matrix products."""
     device, width = allocation.device, 64 * screen.planes.shape[2]
     room = min(allocation.card_bytes, default=math.inf) / 2
     most = min(TILE_SAMPLES[device.type], room / (8 * width), math.sqrt(room / 20))

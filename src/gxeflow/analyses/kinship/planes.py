@@ -36,7 +36,7 @@ def _runs(parts: Sequence[VariantSet]) -> Iterator[tuple[str, Genotypes, Integer
 
 
 def _hard_calls(file: Genotypes, places: Integers, samples: Integers) -> NDArray[np.floating[Any]]:
-    """An uncertain dosage is a missing call, as in PLINK 2."""
+    """Read genotypes as hard calls. An uncertain dosage becomes a missing call, as in PLINK 2."""
     values = file.values(places, samples)
     if file.encoding is Encoding.CALLS:
         return values
@@ -65,7 +65,7 @@ def read_planes(parts: Sequence[VariantSet], rows: SampleRows, threads: int) -> 
 def most_telling(
     parts: Sequence[VariantSet], rows: SampleRows, count: int, threads: int
 ) -> tuple[list[VariantSet], float]:
-    """At most `count` common and well-called variants from all over.
+    """Choose at most `count` common and well-called variants from all over the genome.
 
     Also gives the standard deviation by which a kinship from them differs from that of all the variants.
     """
@@ -89,7 +89,7 @@ def most_telling(
 
 
 def count_pairs(counts: NDArray[np.int32], planes: Planes, pairs: Pairs, threads: int) -> NDArray[np.int32]:
-    """Adds to `counts` [pairs, 5], which are those of `cpu_pairs.add_counts`."""
+    """Add each pair's counts of variants to `counts` [pairs, 5], in the order of `cpu_pairs.add_counts`."""
 
     def add(run: slice) -> None:
         cpu_pairs.add_counts(counts[run], planes, pairs[0][run], pairs[1][run])
@@ -99,7 +99,7 @@ def count_pairs(counts: NDArray[np.int32], planes: Planes, pairs: Pairs, threads
 
 
 def king_robust(counts: NDArray[np.int32]) -> Floats:
-    """−∞ where one of the two has no heterozygous call."""
+    """Each pair's KING-robust kinship, which is −∞ where one of the two has no heterozygous call."""
     first, second, both, opposite = (counts[:, column] for column in range(4))
     fewer, distance = np.minimum(first, second), first + second - 2 * both + 4 * opposite
     return 0.5 - np.divide(distance, 4.0 * fewer, out=np.full(len(counts), np.inf), where=fewer > 0)
@@ -137,7 +137,7 @@ class Screen:
         return self.order[earlier[is_new]], self.order[later[is_new]]
 
     def by_bit_counts(self, threads: int) -> Iterator[tuple[int, Pairs]]:
-        """The pairs that pass, some at a time, each lot with the number of samples whose pairs it completes."""
+        """Yield the pairs that pass, in lots, each with the number of samples whose pairs it completes."""
         planes, tiles = self.planes[self.order], spans(len(self.order), SAMPLES_IN_TILE)
 
         def passing(number: int) -> Pairs:

@@ -25,9 +25,10 @@ Ends = Sequence[Sequence[VariantSet]]
 
 
 def warn_of_relatives(blocks: Sequence[VariantSet], rows: SampleRows, threads: int, *, is_long: bool) -> str | None:
-    """Relatives are alike at both ends of the genome. Chance and LD make samples alike at only one.
+    """A warning if enough of the samples seem to be related, or else None.
 
-    Unless the genome `is_long`, LD may reach from end to end, and only close pairs count.
+    Relatives are alike at both ends of the genome. Chance and LD make samples alike at only one. Unless the genome
+    `is_long`, LD may reach from end to end, and only close pairs count.
     """
     parts = [block for block in blocks if block.block.allele_counts]
     if (n_variants := sum(map(len, parts))) < FEWEST_SURVEYED:
@@ -53,7 +54,7 @@ def warn_of_relatives(blocks: Sequence[VariantSet], rows: SampleRows, threads: i
 
 
 def _some(rows: SampleRows, most: int) -> SampleRows:
-    """Not evenly spaced, as a family's members often stand together."""
+    """Choose at most `most` samples at random, not evenly spaced, as a family's members often stand together."""
     n_samples = len(next(iter(rows.values())))
     chosen = np.sort(np.random.default_rng(0).permutation(n_samples)[:most])
     return {key: own[chosen] for key, own in rows.items()}
@@ -73,7 +74,7 @@ def _confirmed_kinship(ends: Ends, rows: SampleRows, threads: int) -> float:
 
 
 def _directions(end: Sequence[VariantSet], rows: SampleRows) -> Floats:
-    """[samples, directions]: the leading principal components of some of the variants, as unit vectors."""
+    """The leading principal components [samples, directions] of some of the variants, as unit vectors."""
     parts = take_across(end, np.array(evenly_spaced(sum(map(len, end)), CORRELATED_VARIANTS)))
     values, _ = _centred(parts, rows)
     sizes, vectors = np.linalg.eigh((values @ values.T).astype(float))
@@ -94,7 +95,7 @@ def _correlation(one: Floats, other: Floats) -> float:
 
 
 def _centred(parts: Sequence[VariantSet], rows: SampleRows) -> tuple[NDArray[np.float32], Floats]:
-    """[variants, samples], with 0 for a missing call; and the variants' means."""
+    """The centred genotypes [variants, samples], with 0 for a missing call, and the variants' means."""
     values = np.concatenate([run for part in parts for run in part.values(rows)], dtype=np.float32)
     is_called = ~np.isnan(values)
     means = np.nansum(values, 1) / np.maximum(1, is_called.sum(1))

@@ -77,7 +77,7 @@ def _choose(counts: Floats) -> tuple[list[int], dict[int, str]]:
 
 
 def _figures(moments: Mapping[str, Floats], modelled: list[int]) -> dict[str, tuple[Floats, Floats]]:
-    """Each figure with its standard error, both [components, annotations, traits]."""
+    """Each annotation's part, excess and enrichment with standard errors, all [components, annotations, traits]."""
     width = moments["overlap"].shape[1] // 2
     used, whole = np.r_[modelled, np.add(modelled, width)], np.repeat([0, width], width)
     t, null = (moments[name][:, used][:, :, used] for name in ("expected", "null"))
@@ -136,7 +136,7 @@ def rows(
 
 
 def disagreement(total: Mapping[str, Any], of_robust: Mapping[str, Any]) -> list[str]:
-    """From the rows of the two analyses for one component."""
+    """A warning if one component's total over the annotations lies far from `robust`'s estimate of it."""
     if not abs(total["estimate"] - of_robust["estimate"]) > DISAGREEING * max(total["se"], of_robust["se"]):
         return []
     return [

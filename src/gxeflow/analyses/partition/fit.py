@@ -14,7 +14,10 @@ from gxeflow.linalg.columns import ScaledColumns
 
 
 def take_moments(equations: Equations) -> BlockFit:
-    """In half precision the square of a rare allele times an outlying exposure can overflow."""
+    """Compute one block's moments, and do so again in float32 if half precision overflows.
+
+    The square of a rare allele times an outlying exposure can make it do so.
+    """
     n_covariates = equations.design.exposure_columns[E]
     fit = _moments(equations, block := Moments(equations, n_covariates, rough=True))
     if block.dtype == torch.float16 and not all(np.isfinite(values).all() for values in fit.moments.values()):
@@ -23,10 +26,10 @@ def take_moments(equations: Equations) -> BlockFit:
 
 
 def _moments(equations: Equations, block: Moments) -> BlockFit:
-    """The probes' scores are the means over those that are all G, and over those that are all G×E.
+    """Compute one block's q and T, in the precision of `block`.
 
-    The scores' squares and the terms that pair a sample with itself nearly cancel. So both take the same rounded
-    traits, exposure and weights.
+    The probes' scores are the means over those that are all G, and over those that are all G×E. The scores' squares and
+    the terms that pair a sample with itself nearly cancel. So both take the same rounded traits, exposure and weights.
     """
     x, dtype, n_samples, n_traits = block.x, block.dtype, block.x.n_samples, equations.targets.shape[1]
     assert equations.variants.marks is not None

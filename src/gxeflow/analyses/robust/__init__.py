@@ -84,7 +84,7 @@ def design(model: str, context: Context, options: Options) -> Design:
 
 
 def targets(traits: Floats, context: Context, options: Options) -> Targets:
-    """A trait may have NaN, for samples that are then weighted away."""
+    """Each trait's residuals r on both scales. A trait may have NaN, for samples that are then weighted away."""
     basis, observation = np.asfortranarray(nuisance_basis(context)), Observation(context)
     residuals, squares = np.zeros((2, traits.shape[1], len(SCALES), len(traits)))
     (order, family_counts, too_large), n_covariates = _arranged(context), 1 + len(context.covariates.names)
@@ -108,8 +108,11 @@ def targets(traits: Floats, context: Context, options: Options) -> Targets:
 
 
 def shares(traits: Floats, context: Context, basis: Floats) -> Floats:
-    """For the analyses of moments: r [samples, traits] on the raw scale, in units of the deviation that the covariates
-    leave. They are the first columns of `basis`."""
+    """The raw-scale residuals r [samples, traits], for the analyses of moments.
+
+    They are in units of the standard deviation that the covariates leave. The covariates are the first columns of
+    `basis`.
+    """
     basis, observation, n_covariates = np.asfortranarray(basis), Observation(context), 1 + len(context.covariates.names)
 
     def prepared(trait: Floats) -> Floats:
@@ -154,7 +157,7 @@ def caveats(trait: Floats, options: Options) -> list[str]:
 
 
 def effort(options: Options) -> Effort:
-    """The leverages cost as much as another A."""
+    """The work of one block beyond least squares. The leverages cost as much as another A."""
     kept = 2 if options.get("predicted_scale") else 1
     return Effort(extra_grams=1, regressions=2, simulations=count_null_traits(options), keeps_samples=kept)
 

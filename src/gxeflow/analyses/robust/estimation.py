@@ -35,7 +35,10 @@ NOTABLE_LEAK = 0.5  # in standard errors
 
 
 def count_probes(n_samples: int, n_variants: int) -> int:
-    """Of each kind. 64 give κ within 1% for 4,000 samples or variants, and more of both need fewer."""
+    """How many probes of each kind to make.
+
+    64 give κ within 1% for 4,000 samples or variants, and more of both need fewer.
+    """
     return max(FEWEST_PROBES, min(64 * 4000 // min(n_samples, n_variants), most_probes(n_samples)))
 
 
@@ -69,7 +72,7 @@ class Calibration:
 
     @classmethod
     def of(cls, sums: Mapping[str, Floats], component: int, n_samples: int) -> "Calibration":
-        """`sums` is what `fit.py` gives for the probes, added up over the blocks."""
+        """One component's calibration, from the `sums` that `fit.py` gives for the probes, added up over the blocks."""
         if not sums:
             return cls()
         of_g, of_gxe, noise = sums["scores"][..., component]
@@ -87,7 +90,7 @@ class Calibration:
 
 
 def condense(totals: Totals, statistics: Mapping[str, Floats]) -> Totals:
-    """Each sample's r u gives way to `spread`, the variance of the score that those imply."""
+    """Replace each sample's r u in the totals by `spread`, the variance of the score that those imply."""
     if "products" not in totals.sums:
         return totals
     sums = dict(totals.sums)

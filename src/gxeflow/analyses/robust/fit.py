@@ -29,7 +29,10 @@ MOST_SIMULATED_AT_ONCE = 1024
 
 
 def fit_leaving_one_out(equations: Equations, options: Options) -> BlockFit:
-    """The targets [samples, traits × scales] are residuals on the fixed columns."""
+    """Fit one block, and sum r u over its samples.
+
+    The targets [samples, traits × scales] are residuals on the fixed columns.
+    """
     x, targets, design = equations.matrix.x, equations.targets, equations.design
     nested = _nest(x, equations.gram, Groups(x.n_samples, design.family_counts), options["ridge"])
     weights = _Weights.of(nested, torch.from_numpy(design.exposures[E]).to(x.workspace.device))
@@ -66,7 +69,9 @@ def fit_leaving_one_out(equations: Equations, options: Options) -> BlockFit:
 
 
 def _predictions(products: Tensor, residuals: Tensor, nested: Nested) -> Tensor:
-    """[traits, 4, samples], from r u [traits, 2, samples]: u, and u times the block's Σ r u for each degree of freedom.
+    """The block's predictions [traits, 4, samples] for the scan, from r u [traits, 2, samples].
+
+    They are u, and u times the block's Σ r u for each degree of freedom.
 
     A sample's r enters Σ r u through its own term and as much again through the others' u. Its weight has neither,
     and no divisor that depends on r, or a small block would give its noise away.
@@ -80,7 +85,7 @@ def _predictions(products: Tensor, residuals: Tensor, nested: Nested) -> Tensor:
 
 
 def _wide(dtype: torch.dtype) -> torch.dtype:
-    """What the sums of products in `dtype` come in."""
+    """The type in which products of `dtype` are summed: float32 at least."""
     return torch.promote_types(dtype, torch.float32)
 
 
@@ -137,7 +142,7 @@ class _Weights:
 
 
 def _leave_families_out(hats: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """From `hats` [3, families, size, size]: which families are used, their odds as matrices, and their traces."""
+    """Find which families are used, their odds as matrices, and their traces. `hats` is [3, families, size, size]."""
     one, together = torch.eye(hats.shape[2], dtype=hats.dtype, device=hats.device), hats.cumsum(0)[1:]
     # The factor exists just where every eigenvalue is under the limit, and is far quicker to find than those.
     is_used = torch.linalg.cholesky_ex(MOST_LEVERAGE * one - together[1]).info == 0
@@ -147,7 +152,7 @@ def _leave_families_out(hats: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 
 class _Sums:
-    """Σ r u and the sums behind its variance under the null, as [targets, 2] for G and G×E."""
+    """Accumulates Σ r u and the sums behind its variance under the null, as [targets, 2] for G and G×E."""
 
     def __init__(self, weights: _Weights, n_targets: int, dtype: torch.dtype) -> None:
         self._weights = weights
@@ -157,7 +162,10 @@ class _Sums:
         self._family_odds = {size: odds.to(dtype) for size, odds in weights.family_odds.items()}
 
     def add(self, samples: slice, residuals: Tensor, main: Tensor, both: Tensor) -> Tensor:
-        """From r, its fit on g and its fit on g and g∘e, each [targets, samples]. Returns r u [targets, 2, samples]."""
+        """Add some samples to the sums, and return their r u [targets, 2, samples].
+
+        The arguments are r, its fit on g, and its fit on g and g∘e, each [targets, samples].
+        """
         odds, factors, influence = self._by_sample[:, samples].split(2)
         rest, products = residuals - main, residuals.new_empty((len(residuals), 2, length(samples)))
         torch.addcmul(main, odds[0], rest, value=-1, out=products[:, 0])
@@ -199,7 +207,7 @@ def _fitted(nested: Nested, inner: Tensor, whole: Tensor, dtype: torch.dtype) ->
 
 
 def _simulate(nested: Nested, weights: _Weights, targets: Tensor, count: int) -> Tensor:
-    """Σ r u of G×E and its null variance, [2, targets, count], for each row of `targets` with random signs.
+    """Fit each row of `targets` with random signs, for G×E's Σ r u and null variance [2, targets, count].
 
     Each sample keeps the size of its residual, so the noise varies with the exposure as the real trait's does. A
     family has one sign, and so keeps what its members share.
@@ -224,7 +232,9 @@ def _simulate(nested: Nested, weights: _Weights, targets: Tensor, count: int) ->
 
 
 def _fit_probes(nested: Nested, weights: _Weights, probes: Tensor) -> dict[str, NDArray[Any]]:
-    """What `Calibration` needs. Each axis of length 2 but the first of `noise_squares` is for G and G×E.
+    """Fit the probes, and return the sums that `Calibration` needs.
+
+    Each axis of length 2 but the first of `noise_squares` is for G and G×E.
 
     `scores` is [G, G×E or noise; probe; 2]. The noise probes also give their null variances [probe, 2], their r u
     [probe, 2, stored samples], and the sum of (r u)² [over all samples or the stored ones, 2].
@@ -258,13 +268,13 @@ def _stored_samples(n_samples: int) -> Integers:
 
 
 def _runs(design: DesignMatrix, n_traits: int) -> list[slice]:
-    """Of simulated traits that fit the scratch memory together."""
+    """Cut the simulated traits into runs that fit the scratch memory."""
     affordable = design.workspace.placement.tile_bytes // (16 * max(design.n_samples, 4 * design.n_columns))
     return spans(n_traits, max(1, min(MOST_SIMULATED_AT_ONCE, affordable)))
 
 
 def _fitted_roughly(nested: Nested, traits: Tensor) -> Iterator[tuple[slice, Tensor, Tensor]]:
-    """Like `_fitted`, for traits [k, samples] of about unit size, in the precision of the leverages."""
+    """Fit traits [k, samples] of about unit size in the leverages' precision, and yield what `_fitted` does."""
     design = nested.whole.design
     b = design.project(traits.T, nested.dtype)
     inner, whole = nested.inner.factor.solve(b[: nested.inner.design.n_columns]), nested.whole.factor.solve(b)
@@ -284,7 +294,7 @@ def _exposure_heritability(nested: Nested, column: int) -> tuple[float, float]:
 
 
 def _joint_fit(nested: Nested, solution: Solution, mean_squares: Tensor, dtype: torch.dtype) -> BlockFit:
-    """Of each trait on its raw scale. The coefficients are kept in `dtype`."""
+    """The regression on g and g∘e as a `BlockFit`, for each trait's raw scale. Coefficients are kept in `dtype`."""
     design, raw = nested.whole.design, slice(0, None, len(SCALES))
     terms = dict(zip(("G", "GxE"), design.term_spans[1:], strict=True))
     return BlockFit(

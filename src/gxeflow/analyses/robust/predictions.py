@@ -23,7 +23,7 @@ STORED_BYTES = 16  # for each chromosome, trait and sample
 
 
 def name_among(chromosome: str | None, known: Collection[str]) -> str:
-    """That of the predictions for a chromosome's scan. There are none where they might hold its own variants."""
+    """The name of the predictions that a chromosome's scan takes: none, if they might hold its own variants."""
     if chromosome is None:
         raise InputError("needs each variant's chromosome, and some genotypes have none; see `variants`", place=PLACE)
     if chromosome in known and chromosome not in UNPLACED:
@@ -46,9 +46,9 @@ def unpredicted(fitted: set[str], scanned: set[str]) -> list[str]:
 def predict(
     fits: Iterable[tuple[str | None, BlockFit]], residuals: Floats, order: Integers
 ) -> Iterator[tuple[str, NDArray[np.float32]]]:
-    """For each chromosome, [traits, samples] from the others. `residuals` is [traits, samples].
+    """Yield each chromosome's name, and the predictions [traits, samples] from the other chromosomes.
 
-    The fits come with their chromosomes, and have the samples in `order`.
+    `residuals` is [traits, samples]. The fits come with their chromosomes, and have the samples in `order`.
     """
     sums: dict[str, Floats] = {}
     total = np.zeros((len(residuals), 4, len(order)), np.float32)

@@ -24,7 +24,10 @@ FLOAT32_FROM_ENTRIES = 1e9  # any probe would do, but float64 keeps a small stud
 
 
 def make_probes(design: Design, blocks: Sequence[VariantSet], rows: SampleRows) -> Floats:
-    """[3 × count, samples] in the design's order, cleared of its fixed columns. Each has a mean square of 1."""
+    """Make the probes [3 × count, samples], in the design's order and cleared of its fixed columns.
+
+    Each has a mean square of 1.
+    """
     rng, n_samples = np.random.default_rng(SEED), len(design.order)
     count = count_probes(n_samples, sum(map(len, blocks)))
     probes = np.zeros((3, count, n_samples))
@@ -40,7 +43,10 @@ def make_probes(design: Design, blocks: Sequence[VariantSet], rows: SampleRows) 
 
 
 def _add_variants(sums: torch.Tensor, blocks: Sequence[VariantSet], rows: SampleRows, rng: np.random.Generator) -> None:
-    """The variants and their signs go by their order in the genome, so the blocks' sizes do not change a probe."""
+    """Add standardised variants to each row of `sums`, with random signs.
+
+    The variants and their signs go by their order in the genome, so the blocks' sizes do not change a probe.
+    """
     starts = np.cumsum([0, *map(len, blocks)])
     chosen = np.sort(rng.permutation(starts[-1])[:PROBED_VARIANTS])
     signs, edges = _signs(rng, len(chosen), len(sums)), np.searchsorted(chosen, starts)

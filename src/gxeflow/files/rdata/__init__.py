@@ -55,7 +55,10 @@ def open_r_file(path: Path) -> Iterator["RFile"]:
 
 
 class RFile:
-    """Fetching is quickest in the file's order, as going back restarts the decompression."""
+    """An open R data file, from which vectors are fetched.
+
+    Fetching is quickest in the file's order, as going back restarts the decompression.
+    """
 
     def __init__(self, path: Path, stack: ExitStack) -> None:
         self._path, self._stack = path, stack
@@ -93,7 +96,7 @@ class RFile:
         return found
 
     def numbers(self, vector: RObject, start: int = 0, stop: int | None = None) -> NDArray[np.float64]:
-        """Entries of a numeric vector, with NaN for NA."""
+        """Read entries of a numeric vector, with NaN for NA."""
         stored = self._stored(vector, start, vector.length if stop is None else stop)
         if vector.kind == REAL and vector.inherits("integer64"):
             return np.where(stored.view(">i8") == _INTEGER64_NA, np.nan, stored.view(">i8"))
@@ -109,7 +112,7 @@ class RFile:
         return values
 
     def texts(self, vector: RObject) -> list[str]:
-        """Any vector as text, with the empty string for NA."""
+        """Read any vector as text, with the empty string for NA."""
         self._check_length(vector.length)
         if vector.numbers_behind is not None:
             return self.texts(vector.numbers_behind)
@@ -191,14 +194,17 @@ def frame_rows(frame: RObject, path: Path) -> int:
 
 
 def saved_shape(saved: RObject, path: Path) -> tuple[int, int]:
-    """A vector is one column."""
+    """The rows and columns of a saved object. A vector is one column."""
     if saved.is_frame:
         return frame_rows(saved, path), saved.length
     return (saved.shape[0], saved.shape[1]) if len(saved.shape) == 2 else (saved.length, 1)
 
 
 def saved_matrix(file: RFile, saved: RObject, path: Path) -> Matrix:
-    """Its `runs` are only for a data frame whose columns all hold numbers; `column_runs` can leave some out."""
+    """Describe a saved matrix, vector or data frame as a `Matrix`.
+
+    Its `runs` are only for a data frame whose columns all hold numbers; `column_runs` can leave some out.
+    """
     n_rows, n_columns = shape = saved_shape(saved, path)
     check_declared_shape(path, shape)
     if saved.is_frame:
@@ -232,7 +238,7 @@ def column_numbers(file: RFile, saved: RObject, column: int, n_rows: int) -> NDA
 
 
 def _refuse_hidden_data(objects: dict[str, RObject], vectors_serve: bool) -> None:
-    """R is needed for any matrix of a foreign class, and for other containers if nothing plain stands beside them."""
+    """Raise `NeedsR` for a matrix of a foreign class, and for other containers if nothing plain stands beside them."""
     has_plain = any(
         saved.is_frame or saved.is_matrix or (vectors_serve and is_plain_column(saved) and saved.length > 1)
         for saved in objects.values()
@@ -250,7 +256,7 @@ def _has_copy(path: Path) -> bool:
 
 
 def _make_copy(path: Path, reason: str) -> None:
-    """`reason` says what the file is or holds."""
+    """Have R save a plain copy of a file that the parser cannot read. `reason` says what the file is or holds."""
     if find_spec("rpy2") is None:
         advice = "install R and `pip install 'gxeflow[rpy2]'`, or save() a plain matrix or data frame"
         raise InputError(f"{reason}, which only R can read; {advice}", file=path)

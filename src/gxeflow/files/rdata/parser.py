@@ -72,7 +72,7 @@ class RObject:
     numbers_behind: "RObject | None" = None  # R may save `as.character(x)` as the numbers x
 
     def strings(self, attribute: str) -> list[str]:
-        """A short text attribute, such as `class`."""
+        """The values of a short text attribute, such as `class`."""
         found = self.attributes.get(attribute)
         return list(found.values) if found and found.kind == STRING and found.values else []
 
@@ -93,7 +93,7 @@ class RObject:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Of an array; empty for anything else, and for dimensions that contradict the length."""
+        """The dimensions of an array; empty for anything else, and for dimensions that contradict the length."""
         dim = self.attributes.get("dim")
         if dim is None or dim.kind != INTEGER or dim.values is None or dim.length > 16:
             return ()
@@ -122,7 +122,7 @@ class RObject:
 
 
 class XdrStream:
-    """The primitive values of R's binary format, XDR.
+    """Reads the primitive values of R's binary format, XDR.
 
     Long values are read in pieces, so that a length which the file merely declares allocates nothing.
     """
@@ -188,7 +188,7 @@ class XdrStream:
 
 
 class NeedsR(Exception):
-    """The file is not for this parser. The argument says what it is or holds."""
+    """Only R itself can read the file. The argument says what it is or holds."""
 
 
 def parse_file(stream: XdrStream) -> dict[str, RObject]:
@@ -330,7 +330,7 @@ class _Parser:
         return vector
 
     def _compact_form(self, depth: int) -> RObject:
-        """R's ALTREP: sequences, strings not yet made from numbers, and wrappers of plain vectors."""
+        """Parse an ALTREP object: a sequence, strings not yet made from numbers, or a wrapper of a plain vector."""
         info, state = self.item(depth + 1), self.item(depth + 1)
         attributes = self._attributes(depth)
         name = info.values[0].values if info.kind == PAIRLIST and info.values[0].kind == SYMBOL else ""
@@ -349,7 +349,7 @@ class _Parser:
         return RObject(UNKNOWN_COMPACT, attributes=attributes)
 
     def _skip_bytecode(self, depth: int) -> None:
-        """A saved workspace often holds compiled functions beside its data."""
+        """Pass over a compiled function, which a saved workspace often holds beside its data."""
         self.item(depth + 1)
         for _ in range(self._stream.length()):
             kind = self._stream.integer()

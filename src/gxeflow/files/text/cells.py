@@ -35,7 +35,7 @@ SPLITTER = 2.0**27 + 1
 
 @dataclass(frozen=True)
 class Cells:
-    """Consecutive rows. `starts` and `ends` [rows, chosen columns] point into `data`."""
+    """The cells of some consecutive rows. `starts` and `ends` [rows, chosen columns] point into `data`."""
 
     data: bytes
     starts: NDArray[np.int32]
@@ -54,7 +54,7 @@ class Cells:
         return [texts[cell] for cell in cells]
 
     def numbers(self, mark: str) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
-        """Values, NaN for anything but a number, and which cells are neither that, empty nor `NA`."""
+        """The cells as numbers, with NaN for anything else, and flags for the cells of text other than `NA`."""
         values, kinds = np.empty(self.starts.size), np.empty(self.starts.size, dtype=np.uint8)
         long_numbers = np.empty(len(self.data), dtype=np.uint8)
         used = for_size(parse_numbers, self.work_bytes)(
@@ -66,7 +66,10 @@ class Cells:
 
 
 def read_cells(layout: Layout, columns: Sequence[int] | NDArray[np.int64]) -> Iterator[Cells]:
-    """The distinct `columns`, in the order given. Blank lines are rows only in a file of one column."""
+    """Yield the cells of the distinct `columns`, in the order given.
+
+    Blank lines are rows only in a file of one column.
+    """
     slots = np.full(layout.width, -1, dtype=np.int32)
     slots[np.asarray(columns, dtype=np.int64)] = np.arange(len(columns))
     line, pending, work_bytes = layout.first_line, b"", 0
@@ -127,7 +130,10 @@ def count_rows(layout: Layout) -> int:
 
 
 def row_runs(layout: Layout, columns: NDArray[np.int64], *, marks: str) -> Runs:
-    """`marks` are the decimal marks that are allowed, the likeliest first."""
+    """Yield the `columns` as numbers, some rows at a time.
+
+    `marks` are the decimal marks that are allowed, the likeliest first.
+    """
     for cells in read_cells(layout, columns):
         values, is_text = cells.numbers(marks[0])
         if is_text.any():
@@ -177,7 +183,7 @@ def _whole_rows(
 
 
 def _refuse_swallowed_rows(layout: Layout, data: bytes, offsets: list[int], lines: NDArray[np.int64]) -> None:
-    """A quoted cell may span lines, but lines that are each a full row betray two stray quotes."""
+    """Refuse a quoted cell whose lines are each a full row, which betrays two stray quotes."""
     separator = None if layout.separator == BLANKS else layout.separator.encode()
     for start, end, line in zip(offsets, offsets[1:], lines, strict=False):
         parts = data[start : end - 1].split(b"\n")

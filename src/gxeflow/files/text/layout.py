@@ -26,7 +26,10 @@ _FIRST_LINES, _FIRST_BYTES, _EXAMINED_COLUMNS = 400, 1 << 21, 40
 
 @dataclass(frozen=True)
 class Layout:
-    """`header` has a name, perhaps empty, for each of the `width` columns. `first_rows` is the first rows."""
+    """How a text file is laid out: its separator, its header, and where its rows begin.
+
+    `header` has a name, perhaps empty, for each of the `width` columns.
+    """
 
     path: Path
     dialect: Dialect
@@ -193,13 +196,13 @@ def are_column_types(cells: list[str]) -> bool:
 
 
 def _names(cells: list[str]) -> list[str]:
-    """Single quotes belong to a name, unless every name has them."""
+    """A header's cells as column names. Single quotes belong to a name, unless every name has them."""
     are_quoted = all(cell.strip().startswith("'") for cell in cells if cell.strip())
     return [cell.strip() if cell.strip().startswith("'") and not are_quoted else clean(cell) for cell in cells]
 
 
 def _first_record(records: list[_SplitRow], width: int) -> int:
-    """Pass over titles and comments, but never over a line of numbers."""
+    """The index of the record at which the table begins, past titles and comments but never past a line of numbers."""
     usual_cells = max(sum(map(bool, record.leading)) for record in records[len(records) // 2 :])
     filled = max(record.filled for record in records[len(records) // 2 :])
     full: list[int] = []

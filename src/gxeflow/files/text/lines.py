@@ -43,7 +43,7 @@ PLAIN, LIST_OF_SAMPLES = Dialect(), Dialect(most_lines=MOST_ROWS, most_bytes=1 <
 
 
 def decode(data: bytes) -> str:
-    """UTF-8, or else the Western encoding that Windows programs write.
+    """Decode bytes as UTF-8, or else in the Western encoding that Windows programs write.
 
     Not left to charset-normalizer, which took valid UTF-8 tables with a `−` or a `€` for Windows text.
     """
@@ -54,7 +54,7 @@ def decode(data: bytes) -> str:
 
 
 def line_chunks(path: Path, dialect: Dialect = PLAIN) -> Iterator[bytes]:
-    """Runs of whole lines, each ending in a line feed, in bytes that `decode` reads."""
+    """Yield runs of whole lines, each ending in a line feed, in bytes that `decode` reads."""
     n_lines, n_bytes, is_counted = 0, 0, False
     for chunk in _whole_lines(path, dialect):
         n_lines, n_bytes = n_lines + chunk.count(b"\n"), n_bytes + len(chunk)
@@ -116,7 +116,10 @@ def _with_line_feeds(data: bytes) -> bytes:
 
 
 def _ascii_compatible(path: Path, stated: str | None) -> Iterator[bytes]:
-    """A file's first bytes overrule the stated encoding, which holds for all of a study's tables."""
+    """Yield the file's bytes, converted to UTF-8 if its encoding is another.
+
+    A file's first bytes overrule the stated encoding, which holds for all of a study's tables.
+    """
     with open_stream(path) as stream:
         data = stream.read(max(CHUNK_BYTES, 4))
         found = json.detect_encoding(data)  # for any text that starts with a byte-order mark or in ASCII

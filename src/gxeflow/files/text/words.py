@@ -43,7 +43,7 @@ def is_missing(text: str) -> bool:
 
 
 def to_number(text: str, mark: str = ".", *, grouped: bool = False) -> float | None:
-    """The number, or None. With `grouped`, thousands may be set apart, as in 1,234.5."""
+    """The number that a text spells, or None. With `grouped`, thousands may be set apart, as in 1,234.5."""
     if len(text) > _LONGEST_NUMBER:
         return None
     text = text.replace("−", "-")
@@ -53,7 +53,7 @@ def to_number(text: str, mark: str = ".", *, grouped: bool = False) -> float | N
 
 
 def number_as_text(number: float) -> str:
-    """As an ID or a label that a program has stored as a number."""
+    """Spell an ID or a label that a program has stored as a number. NaN becomes the empty text."""
     return "" if number != number else str(int(number)) if number.is_integer() else repr(number)
 
 

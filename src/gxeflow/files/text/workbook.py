@@ -33,7 +33,10 @@ def is_workbook(path: Path) -> bool:
 
 
 def sheet_as_text(path: Path, sheet: str | None, mark: str) -> bytes:
-    """Numbers are written with the decimal `mark`, which is that of any numbers stored as text."""
+    """A workbook's sheet as tab-separated text.
+
+    Numbers are written with the decimal `mark`, which is that of any numbers stored as text.
+    """
     status = path.stat()
     return _sheet_as_text(path, sheet, mark, (status.st_ino, status.st_size, status.st_mtime_ns))
 

@@ -104,7 +104,10 @@ def companion_files(path: Path, sample_files: Sequence[Path] = ()) -> list[Path]
 
 
 def declared_autosomes(files: Iterable[Path]) -> int | None:
-    """PLINK 2 states them near the top of a .pvar, VCF or BCF of any species but ours."""
+    """The number of autosomes, if a file states it.
+
+    PLINK 2 does so near the top of a .pvar, VCF or BCF of any species but ours.
+    """
     for path in (path for path in files if format_suffix(path) in (".pvar", ".vcf", ".bcf")):
         with open_stream(path) as stream:
             if found := re.search(rb"##chrSet=<[^>\n]*Ct=([1-9]\d{0,4})", stream.read(1 << 20)):
@@ -118,7 +121,10 @@ def guarded(path: Path, work: Callable[[], Result]) -> Result:
 
 
 def open_in_place(path: Path, sample_files: Sequence[Path] = ()) -> "InPlace | None":
-    """None if the file can only be read from its start, or is a .bed, whose calls are quick to count beforehand."""
+    """Open a file for reading its variants in any order.
+
+    Returns None if it can only be read from its start, or is a .bed, whose calls are quick to count beforehand.
+    """
     files, known = companion_files(path, sample_files), format_of(path)
     if known.module == "vcf" and files[1:]:
         return import_module(f"{__name__}.vcf_indexed").Reader(path)
@@ -142,5 +148,5 @@ def refuse_empty(description: Description, path: Path) -> Description:
 
 
 def describe(path: Path, *, n_samples: int | None = None) -> Description:
-    """Shape and sample IDs. `n_samples` tells which axis of an HDF5 matrix holds the samples."""
+    """A genotype file's shape and sample IDs. `n_samples` tells which axis of an HDF5 matrix holds the samples."""
     return open_source(path, n_samples=n_samples).description

@@ -67,7 +67,7 @@ def _runs(path: Path, description: Description) -> Iterator[NDArray[np.uint8]]:
 
 
 def read_rows(path: Path, offset: int, variants: Integers, out: NDArray[Any]) -> None:
-    """From a file that has a row like those of `out` for each variant, beginning at `offset`."""
+    """Fill `out` with the rows of `variants`, from a file that has such a row for each variant from `offset` on."""
     with reading(path), path.open("rb", buffering=0) as file:
         for index, start, stop in consecutive_runs(variants):
             unread = out[index : index + stop - start].reshape(-1).view(np.uint8).data

@@ -48,7 +48,7 @@ def companions(path: Path, sample_files: Sequence[Path] = ()) -> list[Path]:
 
 
 class Reader(InPlace):
-    """A site's address is the offset of its first byte."""
+    """Reads a BGEN file in place. A site's address is the offset of its first byte."""
 
     def __init__(self, path: Path, sample_files: Sequence[Path] = ()) -> None:
         self.path, self._sample_files = path, sample_files
@@ -90,7 +90,10 @@ class Reader(InPlace):
         return []
 
     def _samples(self) -> SampleIds | None:
-        """A .sample file outranks the file's own IDs, which are often pasted together or made anonymous."""
+        """The samples' IDs, if any are known.
+
+        A .sample file outranks the file's own IDs, which are often pasted together or made anonymous.
+        """
         own, listings = self._own_ids(), companions(self.path, self._sample_files)
         listed = {listing: read_oxford_samples(listing) for listing in listings}
         fitting = [listing for listing, samples in listed.items() if len(samples) == self.n_samples]
@@ -145,7 +148,7 @@ class Reader(InPlace):
             raise InputError(cause + (f", of which the last is {site.name}" if site else ""), file=self.path)
 
     def _read_site(self, file: BinaryIO) -> tuple[Site, int]:
-        """Also gives the size of its probabilities, at which it leaves the file."""
+        """Read a site and the size of its probabilities, and leave the file at the start of those."""
         address = file.tell()
         if self._layout == 1 and _number(file, 4) != self.n_samples:
             raise damaged("they are not of the file's samples")
@@ -178,7 +181,10 @@ class Reader(InPlace):
             raise InputError(f"lists {count:,} of the {self.n_sites:,} variants of its file; {_STALE}", file=index)
 
     def _check_index(self, database: sqlite3.Connection, index: Path) -> None:
-        """A shorter file may be a truncated one, which its first lost variant will show."""
+        """Refuse an index that was made of another file.
+
+        A file that is shorter than its index says passes: it may be truncated, which its first lost variant will show.
+        """
         if database.execute("SELECT 1 FROM sqlite_master WHERE name = 'Metadata'").fetchone():
             with self._open() as file:
                 start = file.read(1000)
@@ -190,7 +196,7 @@ class Reader(InPlace):
 
     @cached_property
     def encoding(self) -> Encoding:  # type: ignore[override]
-        """By the first variant. Should a later one have more than 14 bits, it is rounded."""
+        """The encoding that suits the first variant. Should a later one have more than 14 bits, it is rounded."""
         if self._layout == 1 or not self.n_sites:
             return Encoding.FLOAT32
         with self._open() as file:
@@ -273,7 +279,7 @@ def _rows(database: sqlite3.Connection, regions: Regions | None) -> Iterator[Any
 
 
 def _chromosomes(database: sqlite3.Connection) -> Iterator[str]:
-    """The table is sorted by chromosome and position, so each of these steps is one search."""
+    """Yield the chromosomes of an index. Its table is sorted by chromosome and position, so each takes one search."""
     (name,) = database.execute("SELECT min(chromosome) FROM Variant").fetchone()
     while name is not None:
         yield name

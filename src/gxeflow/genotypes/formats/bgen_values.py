@@ -60,7 +60,7 @@ def decode_layout_1(data: bytes | memoryview, out: NDArray[np.float32]) -> None:
 
 
 def locate_blocks(data: bytes, starts: Integers, positions: Integers) -> Integers:
-    """[variants, 2]: where in `data` the blocks of layout 2 start and end, for variants that begin at `starts`.
+    """Find where in `data` the blocks of layout 2 start and end, [variants, 2], for variants that begin at `starts`.
 
     Both are 0 unless the variant lies wholly in `data`, is at its position, and has two alleles.
     """
@@ -102,7 +102,10 @@ def _libdeflate() -> ctypes.CDLL:
 
 
 def decode_zlib_blocks(data: bytes, blocks: Integers, out: NDArray[Any]) -> Flags:
-    """Those that `locate_blocks` found. Says which it could decode; `decode_layout_2` knows why not the others."""
+    """Decode the blocks that `locate_blocks` found, and return flags for those that could be decoded.
+
+    `decode_layout_2` can say what is wrong with the others.
+    """
     library, inflated = _libdeflate(), np.empty(_HEAD + 2 + 9 * out.shape[1], np.uint8)
     if not (state := library.libdeflate_alloc_decompressor()):
         raise MemoryError
@@ -127,7 +130,7 @@ def _decode_zlib_blocks(
 
 
 def bits_of(data: bytes | memoryview, n_samples: int) -> int:
-    """Of each probability in a block of layout 2, or 0 if it ends before it says so."""
+    """The number of bits in each probability of a block of layout 2, or 0 if the block ends before it says so."""
     return int.from_bytes(data[_HEAD + n_samples + 1 :][:1])
 
 
@@ -142,7 +145,10 @@ def decode_layout_2(data: bytes | memoryview, n_alleles: int, allele: int, out: 
 
 
 def _weigh(data: NDArray[np.uint8], n_alleles: int, allele: int, out: NDArray[Any]) -> int:
-    """A sample has a set of probabilities for its genotypes, or one for each haplotype. Each set lacks its last."""
+    """Write an allele's dosages to `out` from a block's probabilities, and return a code for any fault.
+
+    A sample has a set of probabilities for its genotypes, or one for each haplotype. Each set lacks its last.
+    """
     is_whole = out.itemsize == 2
     n = len(out) - is_whole
     if len(data) < _HEAD + n + 2 or data[:4].view(np.uint32)[0] != n or data[4:6].view(np.uint16)[0] != n_alleles:

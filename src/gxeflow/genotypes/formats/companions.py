@@ -52,7 +52,7 @@ class _ByContent:
 
 
 def _by_content(parse: Callable[[Path], SampleIds]) -> Callable[[Path], SampleIds]:
-    """Every chromosome usually has a copy of one list, which is then parsed once."""
+    """Make `parse` reuse its last result for a file of the same content, as each chromosome usually has one list."""
     parsed, lock = lru_cache(maxsize=1)(lambda listing: parse(listing.path)), threading.Lock()
 
     def read(path: Path) -> SampleIds:
@@ -95,7 +95,7 @@ def count_bim_chromosomes(path: Path) -> dict[str, int]:
 
 @dataclass(frozen=True)
 class _Fields:
-    """`starts` and `ends` [lines, fields] point into `data`."""
+    """The fields of some lines. `starts` and `ends` [lines, fields] point into `data`."""
 
     data: bytes
     starts: NDArray[np.int64]
@@ -115,7 +115,10 @@ class _Fields:
 
 
 def _fields(path: Path, dialect: Dialect = PLAIN) -> Iterator[_Fields]:
-    """Every line must have as many as most of the first do, or an ID with a space in it would pass."""
+    """Yield a file's fields, some lines at a time.
+
+    Every line must have as many as most of the first lines do, or an ID with a space in it would pass.
+    """
     first_line, width = 1, 0
     for chunk in line_chunks(path, dialect):
         characters = np.frombuffer(chunk, np.uint8)
@@ -136,7 +139,7 @@ def _fields(path: Path, dialect: Dialect = PLAIN) -> Iterator[_Fields]:
 
 
 def _usual_width(widths: list[int]) -> int:
-    """The commonest, if PLINK would read so few fields. Six wins a tie."""
+    """The commonest number of fields, unless PLINK would not read so few. Six wins a tie."""
     lines = Counter(widths)
     usual = max(lines, key=lambda width: (lines[width], width == _N_FIELDS))
     return usual if usual >= _N_FIELDS - 1 else _N_FIELDS
@@ -178,7 +181,10 @@ _POSITION = re.compile(r"-?\d{1,15}|\d(\.\d+)?e\+?0?\d", re.ASCII)
 
 
 def read_pvar(path: Path) -> Iterator[Site]:
-    """Each site, with its number for an address. Without the header line #CHROM, the file is a .bim."""
+    """Yield each site of a .pvar, with its number for an address.
+
+    Without the header line #CHROM, the file is a .bim.
+    """
     columns, count = None, 0
     for line, text in numbered_lines(path):
         if not (cells := decode(text).split()) or (
@@ -202,7 +208,10 @@ def read_pvar(path: Path) -> Iterator[Site]:
 
 @_by_content
 def read_psam(path: Path) -> SampleIds:
-    """The header is the line that starts with #FID or #IID. Without one, the file is a .fam."""
+    """Read the sample IDs of a .psam.
+
+    The header is the line that starts with #FID or #IID. Without one, the file is a .fam.
+    """
     rows = _split_lines(path)
     for _, names in rows:
         if names[0] == "#IID" or names[:2] in (["#FID", "IID"], ["#FID", "#IID"]):
@@ -219,7 +228,10 @@ def read_psam(path: Path) -> SampleIds:
 
 @_by_content
 def read_oxford_samples(path: Path) -> SampleIds:
-    """A line of names and a line of types, then the samples. With ID_1 and ID_2, those are FID and IID."""
+    """Read the sample IDs of an Oxford .sample file.
+
+    It has a line of names and a line of types, then the samples. With ID_1 and ID_2, those are FID and IID.
+    """
     rows = _split_lines(path)
     (_, names), (line, types) = next(rows, (1, [])), next(rows, (2, []))
     if len(types) != len(names) or not are_column_types(types):

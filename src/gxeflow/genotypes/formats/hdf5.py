@@ -77,7 +77,7 @@ def _names(
     datasets: dict[str, h5py.Dataset], pattern: re.Pattern[str], shape: tuple[int, int], path: Path
 ) -> list[str] | None:
     def is_named(name: str) -> bool:
-        """By its own name; or, if that is just `id`, together with its group's, as in `samples/id`."""
+        """Whether a dataset's name fits the pattern. If that is just `id`, its group's counts, as in `samples/id`."""
         parts = str(name).split("/")
         is_vague = len(parts) > 1 and _leaf(name) in ("id", "ids")
         return bool(pattern.fullmatch(plain_name(parts[-2]) if is_vague else _leaf(name)))

@@ -41,7 +41,7 @@ class Page:
 
 
 class InPlace(ABC):
-    """Opening one reads no more than the file's header.
+    """A reader of a file's variants in any order. Opening one reads no more than the file's header.
 
     Attributes:
         n_samples, n_sites: As the header gives them.
@@ -59,11 +59,11 @@ class InPlace(ABC):
 
     @abstractmethod
     def describe(self) -> Description:
-        """With the samples, which reading the values does not need."""
+        """Describe the file with its sample IDs, which reading the values does not need."""
 
     @abstractmethod
     def sites(self, regions: Regions | None) -> Iterator[Site]:
-        """In the file's order: all, or at least those in the regions."""
+        """Yield the sites in the file's order: all, or at least those in the regions."""
 
     @abstractmethod
     def decode(self, page: Page, out: NDArray[Any]) -> None:
@@ -88,7 +88,7 @@ class InPlace(ABC):
         return _of_thread.reader
 
     def as_source(self) -> Source:
-        """All the variants in their order, with their labels in memory."""
+        """The file as a `Source` of all its variants in order, with their labels in memory."""
         description, pages = self.describe(), list(self.pages())
         self.has_split_sites = any((page.addresses[:, 1] > 1).any() for page in pages)
         counts: Counter[str] = Counter()

@@ -37,7 +37,7 @@ def companions(path: Path, sample_files: Sequence[Path] = ()) -> list[Path]:
 
 
 class Reader(InPlace):
-    """A site's address is its number."""
+    """Reads a .pgen in place. A site's address is its number."""
 
     def __init__(self, path: Path, sample_files: Sequence[Path] = ()) -> None:
         self.path, (self._pvar, self._psam) = path, companions(path)
@@ -131,7 +131,7 @@ class Reader(InPlace):
 
 
 def _to_steps(values: NDArray[np.float32], out: NDArray[np.int16]) -> None:
-    """pgenlib gives -9 for a missing value."""
+    """Write pgenlib's dosages to `out` in whole steps. It gives -9 for a missing value."""
     for row in range(len(values)):
         source, target = values[row], out[row]
         for sample in range(len(source)):
@@ -141,7 +141,7 @@ def _to_steps(values: NDArray[np.float32], out: NDArray[np.int16]) -> None:
 
 
 def _damage(error: Exception) -> str:
-    """pgenlib's own messages are bytes."""
+    """The message for a damaged file, from an error of pgenlib, whose own messages are bytes."""
     message = error.args[0] if error.args else type(error).__name__
     words = " ".join((decode(message) if isinstance(message, bytes) else str(message)).split())
     return f"the file is truncated or damaged (pgenlib: {words})"

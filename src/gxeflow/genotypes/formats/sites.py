@@ -18,7 +18,7 @@ POLYPLOID = "a sample has more than two copies, and only haploid and diploid cal
 
 
 class Site(NamedTuple):
-    """`address` is whatever number its format's reader needs to find it again."""
+    """A position with its alleles. `address` is whatever number its format's reader needs to find it again."""
 
     chromosome: str
     position: int
@@ -59,7 +59,7 @@ class Sites:
             self._other.append(first)
 
     def addresses(self) -> NDArray[np.int64]:
-        """[variants, 2]: the site's address, and the number of the counted allele."""
+        """Each variant's site address and the number of its counted allele, as [variants, 2]."""
         return np.array(self._addresses, dtype=np.int64).reshape(-1, 2)
 
     def chromosomes(self) -> dict[str, int]:
@@ -76,7 +76,7 @@ class Sites:
 
 
 def expected_counts(probabilities: NDArray[Any], n_alleles: int, is_haploid: NDArray[np.bool_]) -> NDArray[np.float32]:
-    """[alleles - 1, samples] on the diploid scale, from `probabilities` [samples, genotypes].
+    """The dosages [alleles - 1, samples] on the diploid scale, from `probabilities` [samples, genotypes].
 
     VCF and BGEN both order diploid genotypes 00, 01, 11, 02, 12, 22, …, and haploid ones 0, 1, 2, …
     """

@@ -89,7 +89,7 @@ def checked_runs(source: Source) -> Iterator[NDArray[Any]]:
 
 
 def float_runs(source: Source) -> Runs:
-    """`checked_runs`, with hard calls unpacked."""
+    """The runs of `checked_runs`, with hard calls unpacked."""
     runs = checked_runs(source)
     return (unpack(run, source.description.n_samples) for run in runs) if source.packed else runs
 

@@ -74,7 +74,7 @@ def open_source(path: Path, n_samples: int | None) -> Source:
 
 
 def _empty_edges(layout: Layout) -> set[int]:
-    """Columns that a separator at the start or end of every line makes."""
+    """The empty columns that a separator at the start or end of every line makes."""
     empty = set()
     for columns in (range(layout.width), range(layout.width - 1, -1, -1)):
         for column in columns:
@@ -160,7 +160,10 @@ def looks_like_ids(cells: Sequence[str]) -> bool:
 
 
 def named_variants(names: Sequence[str], columns: NamedColumns, path: Path) -> Variants:
-    """PLINK's .raw names a column `ID_A`, or `ID_A(/B)`, where A is the counted allele."""
+    """The variants that a table's column names give.
+
+    PLINK's .raw names a column `ID_A`, or `ID_A(/B)`, where A is the counted allele.
+    """
     if len(columns.pedigree) < 4 or not all("_" in name for name in names):
         return Variants(text_array(names))
     if names[-1].endswith("_HET"):

@@ -38,7 +38,7 @@ _ROUNDING = 0.02
 
 
 def companions(path: Path, sample_files: Sequence[Path] = ()) -> list[Path]:
-    """An index changes how the file is read, and so counts as part of it."""
+    """The file's index, if it has one. That changes how the file is read, and so counts as part of it."""
     return [index for suffix in (".csi", ".tbi") if (index := Path(f"{path}{suffix}")).is_file()][:1]
 
 
@@ -59,7 +59,10 @@ def open_source(path: Path, n_samples: int | None) -> Source:
 
 
 def names_and_sites(path: Path, keys: set[str]) -> tuple[list[str], Iterator[Site]]:
-    """As the sites are taken, `keys` gains every key that a FORMAT has."""
+    """The samples' names, and an iterator over the sites.
+
+    As the sites are taken, `keys` gains every key that a FORMAT has.
+    """
     _check_compression(path)
     with open_stream(path) as stream:
         is_binary = stream.read(3) == b"BCF"
@@ -198,7 +201,10 @@ def _as_human(chromosome: str) -> str:
 
 
 def record_dosages(record: Any, samples: NDArray[np.str_]) -> NDArray[np.float32]:
-    """[ALT alleles, samples], with a haploid call doubled. An error names neither the file nor the record."""
+    """One record's dosages [ALT alleles, samples], with a haploid call doubled.
+
+    An error names neither the file nor the record.
+    """
     keys, n_alleles = [key for key in DOSAGE_KEYS if key in record.FORMAT], 1 + max(len(record.ALT), 1)
     calls: NDArray[np.float32] = np.full((n_alleles - 1, len(samples)), np.nan, dtype=np.float32)
     is_haploid = np.zeros(len(samples), dtype=bool)

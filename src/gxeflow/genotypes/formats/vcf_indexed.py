@@ -31,7 +31,7 @@ INDEX_WINDOW = 1 << 14  # bases. A search starts at a multiple of this, so a sma
 
 
 class Reader(InPlace):
-    """A site's address is its number among the records at its position."""
+    """Reads an indexed VCF or BCF in place. A site's address is its number among the records at its position."""
 
     seeks_slowly = True
 
@@ -65,7 +65,10 @@ class Reader(InPlace):
                     yield from map(site_of, self._between(reader, chromosome, first, last))
 
     def _between(self, reader: Any, chromosome: str, first: int, last: int) -> Iterator[Any]:
-        """A search also finds the long records that begin before it. A header need not list every contig."""
+        """Yield the records whose positions lie from `first` to `last`.
+
+        A search also finds long records that begin earlier, and a header need not list every contig.
+        """
         spellings = [name for name in self._contigs if normalise_chromosome(name) == chromosome]
         for name in spellings or (chromosome, f"chr{chromosome}"):
             found = records(reader(f"{name}:{max(first, 1)}-{max(last, 1)}"), self.path, f" from {name}:{first}")

@@ -22,7 +22,10 @@ def kernels_for(device: torch.device) -> ModuleType:
 
 @cache
 def available(device: torch.device) -> bool:
-    """Triton needs a recent card and a C compiler. Without them, tiles are expanded on the CPU."""
+    """Whether the kernels run on this device.
+
+    Triton needs a recent card and a C compiler. Without them, tiles are expanded on the CPU.
+    """
     if device.type == "cpu":
         return True
     try:
@@ -34,7 +37,7 @@ def available(device: torch.device) -> bool:
 
 
 def multiply_bytes(left: Tensor, right: Tensor) -> Tensor:
-    """left right′ in int32, for int8 rows that start at multiples of 16 bytes.
+    """Multiply `left` by the transposed `right` in int32, for int8 rows that start at multiples of 16 bytes.
 
     On an H100 or H200, torch's product reaches 920 Top/s and the kernel 1,300.
     """

@@ -18,7 +18,10 @@ RUN_ALONG_ROWS, RUN_ACROSS_ROWS = 4096, 16  # the processor can fetch ahead in o
 
 
 def _share(tasks: Sequence[Callable[[], None]]) -> None:
-    """Each thread takes the next task as it comes free, since cores that other users share differ in speed."""
+    """Run the tasks on torch's number of threads.
+
+    Each thread takes the next task as it comes free, since cores that other users share differ in speed.
+    """
     threads, waiting = torch.get_num_threads(), iter(tasks)
 
     def work() -> None:
@@ -51,7 +54,7 @@ def take_samples(out: Tensor, packed: Tensor, samples: Tensor, recoding: int) ->
 
 
 def count_codes(words: Tensor) -> Tensor:
-    """The packed counts of each word."""
+    """Count the codes in each word, and pack those counts into one word."""
     return _by_rows(cpu_loops.count_codes, torch.empty_like(words), words)
 
 
@@ -76,7 +79,7 @@ def dosage_digits(
 
 
 def take_columns(rows: Tensor, columns: Tensor) -> Tensor:
-    """`rows[:, columns]`, which torch takes several times as long over."""
+    """Gather `rows[:, columns]`, which torch takes several times as long over."""
     return _by_rows(cpu_loops.take_columns, rows.new_empty((len(rows), len(columns))), rows, columns)
 
 
@@ -93,8 +96,10 @@ def list_gaps(words: Tensor, offsets: Tensor) -> Tensor:
 
 
 def sum_over_gaps(words: Tensor, n_samples: int, offsets: Tensor, gaps: Tensor) -> tuple[Tensor, Tensor]:
-    """For each list `gaps[offsets[j]:offsets[j + 1]]` of samples and each column of `words`:
-    the sum of the codes at those samples, and how many of them are missing."""
+    """Sum each column's codes over each list of samples, and count how many of them are missing.
+
+    The columns are those of `words`, and list j is `gaps[offsets[j]:offsets[j + 1]]`.
+    """
     by_sample = torch.empty((words.shape[1], 32, len(words)), dtype=torch.uint8)
     _by_rows(cpu_loops.transpose_codes, by_sample, words)
     sums, missing = torch.zeros((2, len(offsets) - 1, len(words)), dtype=torch.int32)
@@ -103,7 +108,7 @@ def sum_over_gaps(words: Tensor, n_samples: int, offsets: Tensor, gaps: Tensor) 
 
 
 def power_sums(values: Tensor, weights: Tensor) -> Tensor:
-    """[rows, k]: the sum over samples of `values[row]` to the power j + 2, times `weights[j]`."""
+    """Sum `values[row]` to the power j + 2, times `weights[j]`, over the samples. The result is [rows, k]."""
     out = values.new_zeros((len(values), len(weights)))
     return _by_rows(cpu_loops.power_sums, out, values.contiguous(), weights.contiguous(), work=values.numel())
 
@@ -135,7 +140,10 @@ def slice_to_integers(values: Tensor, slices: Tensor) -> Tensor:
 
 
 class Avx2Products:
-    """Reuses its buffers, since fresh memory can cost more than the products that fill it."""
+    """Adds up the Gram of float32 tiles with AVX2.
+
+    It reuses its buffers, since fresh memory can cost more than the products that fill it.
+    """
 
     def __init__(self) -> None:
         self._buffers: list[Tensor] = []
@@ -164,7 +172,7 @@ class Avx2Products:
 
 
 class TableProducts:
-    """The same, exactly, for int8 tiles in which each row lies within three neighbouring values that include 0."""
+    """Adds up the exact Gram of int8 tiles in which each row lies within three neighbouring values that include 0."""
 
     def add(self, panels: Iterable[tuple[slice, Tensor]], tile: Tensor) -> Tensor:
         assert tile.shape[1] <= cpu_tables.MOST_SAMPLES
@@ -201,7 +209,10 @@ class Avx2Slices:
 
 
 def multiply_by_few(few: Tensor, matrix: Tensor) -> Tensor:
-    """few × matrix in float64, with AVX2. The libraries spend most of such a product on repacking the matrix."""
+    """Multiply a few rows by a matrix in float64, with AVX2.
+
+    The libraries spend most of such a product on repacking the matrix.
+    """
     narrow, wide = cpu_avx2.NARROW, cpu_avx2.WIDE_DOUBLES
     groups = torch.nn.functional.pad(few, (0, 0, 0, -len(few) % wide)).unflatten(0, (-1, wide)).mT.contiguous()
     n_steps = matrix.shape[1] // narrow

@@ -44,7 +44,10 @@ def _repeated(builder: Any, place: Any, kind: Any) -> Any:
 def _sum_products(
     builder: Any, lefts: list[Any], left_step: int, wide: Any, n_words: int, *, of_bytes: bool
 ) -> list[Any]:
-    """In int32, for each of `PLACES`. Each narrow row begins at one of `lefts`, with its words `left_step` apart."""
+    """Emit the code that sums products in int32, for each of `PLACES`.
+
+    Each narrow row begins at one of `lefts`, with its words `left_step` apart.
+    """
     held = [cgutils.alloca_once_value(builder, (SHORTS if of_bytes else INTS)(None)) for _ in PLACES]
     with cgutils.for_range_slice(builder, INDEX(0), INDEX(n_words), INDEX(UNROLLED)) as (word, _):
         starts = [at(builder, left, builder.mul(word, INDEX(left_step)), INTS.element) for left in lefts]
@@ -79,7 +82,7 @@ def _step(_context: Any, sums: Any, narrow: Any, wide: Any, narrow_scales: Any, 
 
 @intrinsic
 def _step_with_slices(_context: Any, sums: Any, counts: Any, wide: Any) -> Any:
-    """The same in int32, for NARROW rows of `counts` as they lie, over all the words of `wide`."""
+    """Adds to the int32 `sums` the products of NARROW rows of `counts`, as they lie, with all the words of `wide`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         sums, counts, wide = arrays_of(context, builder, signature, arguments)
@@ -122,7 +125,10 @@ def _step_of_doubles(_context: Any, sums: Any, narrow: Any, wide: Any) -> Any:
 
 @njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc"})
 def pack_values(first: int, last: int, tile: Array, narrow: Array, wide: Array, steps: Array) -> None:
-    """`narrow` and `wide` are [chunks, groups of rows, WORDS, rows]. `steps` [chunks, rows] gets the rounding's."""
+    """Round a tile's rows to int16, and pack them into `narrow` and `wide`.
+
+    Those are [chunks, groups of rows, WORDS, rows]. `steps` [chunks, rows] gets the step of each rounding.
+    """
     values, largest = np.empty(2 * WORDS, np.int16), np.empty(1, np.int32)
     words, size = values.view(np.int32), largest.view(np.float32)
     for chunk in range(len(narrow)):
@@ -144,7 +150,10 @@ def pack_values(first: int, last: int, tile: Array, narrow: Array, wide: Array, 
 
 @allocating
 def add_products(panel: Array, top: int, start: int, packed: tuple[Array, Array], steps: Array) -> None:
-    """To the run of the panel's columns that begins at `start`. Its rows, which are the wide side, begin at `top`."""
+    """Add the packed rows' products to the run of the panel's columns that begins at `start`.
+
+    The panel's rows, which are the wide side, begin at `top`.
+    """
     (narrow, wide), stop = packed, min(start + COLUMNS_AT_ONCE, panel.shape[1])
     sums = np.zeros((-(-len(panel) // WIDE), COLUMNS_AT_ONCE // NARROW, NARROW, WIDE), np.float32)
     for chunk in range(len(narrow)):
@@ -162,7 +171,10 @@ def add_products(panel: Array, top: int, start: int, packed: tuple[Array, Array]
 
 @allocating
 def multiply_slices(first: int, last: int, total: Array, tile: Array, wide: Array, word: int) -> None:
-    """`wide` is [groups, words, WIDE], and the tile begins at its `word`."""
+    """Add the products of a tile's rows with the packed slices to `total`.
+
+    `wide` is [groups, words, WIDE], and the tile begins at its `word`.
+    """
     sums = np.empty((len(wide), COLUMNS_AT_ONCE // NARROW, NARROW, WIDE), np.int32)
     for top in range(first, last, COLUMNS_AT_ONCE):
         bottom, sums[:] = min(top + COLUMNS_AT_ONCE, last), 0
@@ -183,7 +195,10 @@ def multiply_slices(first: int, last: int, total: Array, tile: Array, wide: Arra
 
 @compiled
 def multiply_doubles(first: int, last: int, sums: Array, matrix: Array, wide: Array, run: int) -> None:
-    """`sums` is [steps, groups, NARROW, WIDE_DOUBLES], and `wide` [groups, the matrix's columns, WIDE_DOUBLES]."""
+    """Add the products of the matrix's rows with `wide` to `sums`, in float64.
+
+    `sums` is [steps, groups, NARROW, WIDE_DOUBLES], and `wide` [groups, the matrix's columns, WIDE_DOUBLES].
+    """
     for start in range(0, matrix.shape[1], run):
         for step in range(first, last):
             narrow = matrix[step * NARROW :, start:]

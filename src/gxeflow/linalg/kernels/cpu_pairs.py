@@ -25,7 +25,7 @@ def _interleaved(packed: Array, start: int, sample: int) -> np.uint64:
 
 @compiled
 def fill_planes(planes: Array, first_word: int, packed: Array, samples: Array) -> None:
-    """From [variants, bytes] in PLINK's coding."""
+    """Write the samples' bit planes from `first_word` on, given calls [variants, bytes] in PLINK's coding."""
     for start in range(0, len(packed), VARIANTS_IN_WORD):
         word = first_word + start // VARIANTS_IN_WORD
         for place, sample in enumerate(samples):
@@ -38,7 +38,7 @@ def fill_planes(planes: Array, first_word: int, packed: Array, samples: Array) -
 
 @compiled
 def multiply(out: Array, left: Array, right: Array) -> None:
-    """`out` [left, right] gets the sums of products of the counts less 1, in which a missing call is 0."""
+    """Write to `out` [left, right] the sums of products of the counts less 1, in which a missing call is 0."""
     for row in range(len(left)):
         homozygous, two = left[row, HOMOZYGOUS], left[row, TWO]
         for column in range(len(right)):

@@ -32,7 +32,7 @@ SET_PLACES = np.array(
 
 @intrinsic
 def _write_eight(_context: Any, out: Any, first: Any, places: Any, base: Any) -> Any:
-    """`out[first : first + 8] = base + places`, in uint32, as one vector."""
+    """Write `out[first : first + 8] = base + places`, in uint32, as one vector."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         out, first, places, base = arrays_of(context, builder, signature, arguments)
@@ -100,7 +100,10 @@ def _write_run(keys: Array, level: float, factor: Array, samples: Array) -> None
 def _merge(
     keys: Array, codes: Array, old_keys: Array, old_codes: Array, run: Array, code: int, sizes: tuple[int, int]
 ) -> None:
-    """From both ends at once, as each step waits for the last on its side. Each array begins at its place 1."""
+    """Merge a sorted `run` of one code with the old keys and codes.
+
+    It works from both ends at once, as each step waits for the last on its side. Each array begins at its place 1.
+    """
     size, i, j, last_i, last_j = sum(sizes), ONE, ONE, np.uint64(sizes[0]), np.uint64(sizes[1])
     for k in range(1, (size + 3) // 2):
         left, right = old_keys[i], run[j]
@@ -176,7 +179,10 @@ def _tied_span(ties: Array, position: int) -> tuple[int, int]:
 
 @compiled
 def _doubled_ranks(room: Array, merged: Array, ties: Array, marks: Array, code: int, skipped: int, count: int) -> int:
-    """Of `count` of a code's members in rank order, after the first `skipped`. Returns where in `room` they begin."""
+    """Write the doubled ranks of `count` of a code's members in rank order, after the first `skipped`.
+
+    Returns where in `room` they begin.
+    """
     low, high = 0, len(marks)
     while high - low > 1:
         middle = (low + high) >> 1

@@ -43,7 +43,10 @@ def _add_looked_up(_context: Any, sums: Any, tables: Any, patterns: Any) -> Any:
 
 @allocating
 def find_patterns(first: int, last: int, tile: Array, patterns: Array, middles: Array, totals: Array) -> None:
-    """`patterns` is [chunks, rows, TABLES]. Each row is centred on its entry of `middles`, and `totals` is its sum."""
+    """Encode a tile's rows as the patterns by which sums are looked up.
+
+    `patterns` is [chunks, rows, TABLES]. Each row is centred on its entry of `middles`, and `totals` is its sum.
+    """
     found = np.empty(tile.shape[1] // SAMPLES_IN_PATTERN, np.uint8)
     for row in range(first, last):
         values, lowest, total = tile[row], np.int8(0), np.int32(0)
@@ -61,7 +64,10 @@ def find_patterns(first: int, last: int, tile: Array, patterns: Array, middles: 
 
 @compiled
 def _fill_table(table: Array, patterns: Array, digits: Array) -> None:
-    """`table` is [PATTERNS, LANES], for rows with these `patterns`. `digits` [2, LANES] is scratch."""
+    """Tabulate the product of every possible pattern with each of some rows.
+
+    `table` is [PATTERNS, LANES], for rows with these `patterns`. `digits` [2, LANES] is scratch.
+    """
     rest, digit = digits[0], digits[1]
     for lane in range(len(patterns)):
         rest[lane] = patterns[lane]
@@ -85,7 +91,7 @@ def _add_chunk(sums: Array, tables: Array, patterns: Array) -> None:
 
 @allocating
 def add_products(part: Array, top: int, start: int, packed: tuple[Array, Array, Array]) -> None:
-    """To the run of columns that begins at `start`, in at most `LANES` rows of the Gram that begin at `top`."""
+    """Add looked-up products to at most `LANES` rows of the Gram from `top`, in the run of columns from `start`."""
     (patterns, middles, totals), bottom, size = packed, top + len(part), TABLES * PATTERNS * LANES
     room, digits, stop = (
         np.empty(size + CACHE_LINE, np.int8),

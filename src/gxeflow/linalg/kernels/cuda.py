@@ -52,7 +52,7 @@ def dosage_digits(
 
 
 def sum_steps(rows: Tensor, is_chosen: Tensor) -> Tensor:
-    """As `genotypes.quality.sum_steps`, with the calls."""
+    """Sum each variant's dosages on a card, as `genotypes.quality.sum_steps` does, always with the calls."""
     out, reaches = rows.new_empty((len(rows), 7), dtype=torch.int64), (CALLED_WITHIN * rows[:, -1].double()).int()
     arguments = (out, rows, rows.stride(0), is_chosen.view(torch.uint8), len(is_chosen), reaches)
     with torch.cuda.device(rows.device):
@@ -104,8 +104,10 @@ def power_sums(values: Tensor, weights: Tensor) -> Tensor:
 
 
 class ProductRanks:
-    """Each entry is ranked on its own. A search in the factor finds where each run crosses it, and a prefix
-    sum counts the run's members up to there.
+    """The ranks of level × factor within each column, on a card.
+
+    Each entry is ranked on its own. A search in the factor finds where each run crosses it, and a prefix sum counts the
+    run's members up to there.
 
     The search is among the factor's distinct values, between two infinities. A grid of equal cells gives a
     guess, and products are compared to confirm it.
