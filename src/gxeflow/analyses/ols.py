@@ -25,11 +25,12 @@ def design(model: str, context: Context, options: Options) -> Design:
     ranked = options["normalize"]
     exposure = rank_normal(context.exposure) if "E" in ranked else context.exposure
     order = np.argsort(exposure, kind="stable")
-    leading = [("(intercept)", np.ones(len(order)))] * options["intercept"]
-    leading += [(context.exposure_name, exposure)] * options["environment"]
+    leading = [("(intercept)", np.ones(len(order)))] if options["intercept"] else []
+    if options["environment"]:
+        leading.append((context.exposure_name, exposure))
     product = Term("GxE", E, "ranks" if "GxE" in ranked else "raw")
     return Design(
-        terms=[Term("G"), *[product] * options["interaction"]],
+        terms=[Term("G"), product] if options["interaction"] else [Term("G")],
         order=order,
         genotypes="ranks" if "G" in ranked else "raw",
         exposures={E: exposure[order]},

@@ -120,7 +120,7 @@ def interpret_column(
 def ordered_levels(words: Iterable[str], *, keep_order: bool = False) -> tuple[str, ...]:
     """The distinct words in order, the reference first. Sorting alone would make `control` the cases."""
     return tuple(
-        sorted(dict.fromkeys(words), key=lambda word: (word.casefold() not in _BASELINES, word * (not keep_order)))
+        sorted(dict.fromkeys(words), key=lambda word: (word.casefold() not in _BASELINES, "" if keep_order else word))
     )
 
 

@@ -41,9 +41,10 @@ def with_ids_from_any_column(table: Table, known: SampleIds, warnings: list[str]
         lines = None if table.lines is None else table.lines[table.rows]
         return replace(table, samples=checked_ids(cells, None, file=table.path, lines=lines))
     lack = "has no column with a usual name for sample IDs" if table.samples is None else "no sample ID in common"
+    other_way = ", or remove that column to match by row order" if table.samples is None else ""
     raise InputError(
         f"{lack}, but {name!r} seems to hold them; set `tables.id_column` to {name!r} if it has the genotypes' IIDs"
-        + ", or remove that column to match by row order" * (table.samples is None),
+        + other_way,
         file=table.path,
     )
 

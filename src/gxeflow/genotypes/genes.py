@@ -149,7 +149,7 @@ def _gene(
         biotype = next(filter(None, map(known.get, ("gene_type", "gene_biotype", "biotype"))), "protein_coding")
         accession = _HUMAN_ACCESSION.fullmatch(chromosome)
         is_coding = biotype == "protein_coding" and kind not in ("pseudogene", "ncRNA_gene")
-        gene = Gene(name, int(first), int(last), strand * (strand in ("+", "-")), is_coding)
+        gene = Gene(name, int(first), int(last), strand if strand in ("+", "-") else "", is_coding)
         yield normalise_chromosome(accession[1] if accession else chromosome), gene
 
 

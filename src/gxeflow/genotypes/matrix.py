@@ -129,7 +129,7 @@ class GenotypeMatrix:
         self.places = {path: np.flatnonzero(~file.variants.is_withdrawn) for path, file in files.items()}
 
     def __repr__(self) -> str:
-        more = f" and {len(self.files) - 1} more" * (len(self.files) > 1)
+        more = f" and {len(self.files) - 1} more" if len(self.files) > 1 else ""
         return (
             f"<GenotypeMatrix of {self.shape[0]} samples by {self.shape[1]} variants: {next(iter(self.files))}{more}>"
         )

@@ -105,7 +105,7 @@ def _intervals(entry: str, place: str) -> Iterable[Interval]:
     if (run := _RUN.fullmatch(entry.strip())) and int(run[1]) < int(run[2]):
         return [(str(number), 0, LAST_POSITION) for number in range(int(run[1]), int(run[2]) + 1)]
     if not (parts := _REGION.fullmatch(entry.strip())):
-        quoting = ". In a YAML list, quote one that has commas" * bool(re.fullmatch(r"[\d-]+", entry))
+        quoting = ". In a YAML list, quote one that has commas" if re.fullmatch(r"[\d-]+", entry) else ""
         raise InputError(f"{entry!r} is not a region; {ADVICE}{quoting}", place=place)
     bounds = (parts[2], parts[3] or parts[2]) if parts[2] else ("0", str(LAST_POSITION))
     first, last = (int(bound.replace(",", "")) for bound in bounds)

@@ -40,7 +40,7 @@ def _fail(message: str, code: int) -> int:
 
 class _Lines(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        return f"gpuls: {'warning: ' * (record.levelno >= logging.WARNING)}{record.getMessage()}"
+        return f"gpuls: {'warning: ' if record.levelno >= logging.WARNING else ''}{record.getMessage()}"
 
 
 @contextmanager

@@ -133,6 +133,6 @@ def solver_workspace(problem: Problem) -> Iterator[Workspace]:
     else:
         sizes = hardware.visible_card_sizes() if torch.cuda.is_available() else []
     count = gpus_needed(problem, min(sizes), len(sizes)) if sizes else 0
-    log.info("solving on %s", f"{count} {'emulated ' * hardware.emulating()}GPU(s)" if count else "the CPU")
+    log.info("solving on %s", f"{count} {'emulated ' if hardware.emulating() else ''}GPU(s)" if count else "the CPU")
     with hold_cards(count, emulated_bytes=ASSUMED_CARD_BYTES) as allocation:
         yield allocation.workspace(problem, Journal())

@@ -80,7 +80,7 @@ def parse(arguments: list[str]) -> Request:
 def _staged(arguments: list[str]) -> Request:
     options = _staged_parser().parse_args(arguments)
     # Left to argparse, these would exit with 2, where gpuls.py exits with 1.
-    for name in ("X", "y", *["Ab"] * (options.action == "ls")):
+    for name in ("X", "y", "Ab") if options.action == "ls" else ("X", "y"):
         if getattr(options, name) is None:
             raise InputError(f"{_ACTION_PREFIX}{options.action} needs -{name} FILE")
     if options.o.suffix.lower() != ".h5":

@@ -56,7 +56,7 @@ def summarise(request: Request, inputs: Inputs, regression: Solved, places: Inte
         cause = f"{n_samples} samples are too few for a design of {len(places)} columns; use at most {n_samples - 2}"
         raise InputError(cause, file=request.x)
     if len(dropped := np.sort(places[~regression.kept]) + 1):
-        listed = ", ".join(map(str, dropped[:10])) + ", …" * (len(dropped) > 10)
+        listed = ", ".join(map(str, dropped[:10])) + (", …" if len(dropped) > 10 else "")
         log.warning("the design is singular, of rank %d; these columns are redundant and left out: %s", rank, listed)
 
     error = np.square(traits - regression.fitted).sum(0)

@@ -63,7 +63,7 @@ def shape_fact(n_samples: int, n_variants: int) -> Fact:
 def sample_fact(samples: SampleIds | None) -> Fact:
     if samples is None:
         return "Sample IDs", "none, so samples are matched by row order"
-    return "Sample IDs", examples(samples.iid) + " (with family IDs)" * (samples.fid is not None)
+    return "Sample IDs", examples(samples.iid) + ("" if samples.fid is None else " (with family IDs)")
 
 
 def _variant_facts(variants: Variants) -> Iterator[Fact]:
@@ -146,7 +146,7 @@ def inspect_table(path: Path, options: TableOptions, form: str) -> Iterator[Fact
     yield "Kind", f"table, in {form}"
     yield "Shape", f"{counted(len(table.rows), 'row')} × {counted(len(names), 'column')}"
     yield sample_fact(table.samples)
-    yield "Columns", f"the first {MOST_COLUMNS}" * (len(names) > MOST_COLUMNS)
+    yield "Columns", f"the first {MOST_COLUMNS}" if len(names) > MOST_COLUMNS else ""
     warnings = list(table.warnings)
     faults: list[str] = []
     for name in table.columns:
@@ -204,7 +204,7 @@ def _other_rows(layout: Layout, form: str) -> Iterator[Fact]:
     n_rows = count_rows(layout)
     yield "Kind", f"table, in {form}"
     yield "Shape", f"{counted(n_rows, 'row')} × {counted(layout.width, 'column')}"
-    yield "Columns", f"judged by the first {len(layout.first_rows)} rows" * (len(layout.first_rows) < n_rows)
+    yield "Columns", f"judged by the first {len(layout.first_rows)} rows" if len(layout.first_rows) < n_rows else ""
     names = layout.header or [str(column + 1) for column in range(layout.width)]
     facts = ((f"  {brief(name)}", _sampled_type(layout.first_cells(column))) for column, name in enumerate(names))
     yield from capped(facts, layout.width)

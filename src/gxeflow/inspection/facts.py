@@ -16,7 +16,7 @@ _DEEPEST, _LONGEST_TEXT, _MOST_ITEMS = 3, 100, 16
 
 def examples(items: Iterable[Any], shown: int = 3) -> str:
     first = list(islice(items, shown + 1))
-    return ", ".join([*map(brief, first[:shown]), *"…" * (len(first) > shown)])
+    return ", ".join([*map(brief, first[:shown]), *(["…"] if len(first) > shown else [])])
 
 
 def brief(value: Any) -> str:
@@ -42,7 +42,10 @@ def outline(mapping: Mapping[Any, Any], depth: int = 1) -> Iterator[Fact]:
         elif isinstance(value, Mapping) or (isinstance(value, list) and not _is_flat(value)):
             yield label, counted(len(value), "item")
         elif isinstance(value, list):
-            yield label, f"[{examples(value, _MOST_ITEMS)}]" + f" ({len(value):,})" * (len(value) > _MOST_ITEMS)
+            yield (
+                label,
+                f"[{examples(value, _MOST_ITEMS)}]" + (f" ({len(value):,})" if len(value) > _MOST_ITEMS else ""),
+            )
         else:
             yield label, brief(value)
     yield from capped((), len(mapping), indent)

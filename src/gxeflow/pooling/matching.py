@@ -122,7 +122,7 @@ def _surveyed(scan: CohortScan) -> CohortScan:
     n_cases = int(sum(counts[name] for name, (_, is_case) in strata.items() if is_case)) or None
     scan = replace(scan, n_samples=int(sizes[fullest]), n_cases=n_cases)
     if scan.has_main_effect:
-        kind = "model_" * ("model_cov_g_gxe" in scan.columns)
+        kind = "model_" if "model_cov_g_gxe" in scan.columns else ""
         se_g, se, cov = (numbers(rows, kind + name) for name in ("se_g", "standard_error", "cov_g_gxe"))
         mean = float(np.nanmedian(-cov / se**2))
         scan = replace(scan, mean=mean, sd=float(np.nanmedian(moved(se, se_g, se, se, cov, mean)[1] / se)))
@@ -163,7 +163,7 @@ def _objections(one: CohortScan, other: CohortScan, same_units: bool) -> Iterato
         means, sds = np.array(spreads).T
         if sds.max() > MOST_SD_RATIO * sds.min() or np.ptp(means) > MOST_SDS_APART * sds.max():
             spelt = " and ".join(f"{significant(mean)} ± {significant(sd)}" for mean, sd in spreads)
-            centred = ", or GEM was not run with `--center 0`" * has_gem
+            centred = ", or GEM was not run with `--center 0`" if has_gem else ""
             yield (
                 f"the exposure is {spelt}, so it seems to be coded differently or in other units{centred}; "
                 "`--same-units` overrules this"

@@ -58,7 +58,7 @@ def _fault(scan: CohortScan, message: str) -> InputError:
     place = [f"line {row[1]}"] if row else []
     place += [f"column {scan.header.names[int(column[1])]!r}"] if column else []
     if value := re.search(r"invalid value ('.*')", message):
-        cause = f"{value[1][:40]} is not a number" + "; write decimals with a point" * ("," in value[1])
+        cause = f"{value[1][:40]} is not a number" + ("; write decimals with a point" if "," in value[1] else "")
     elif counts := re.search(r"Expected (\d+) columns, got (\d+)", message):
         cause = f"has {counts[2]} fields, and the header has {counts[1]}; the file may be cut short"
     else:

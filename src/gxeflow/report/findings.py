@@ -98,7 +98,9 @@ def panel_title(lead: Mapping[str, Any]) -> list[str]:
     """
     test = ", ".join(filter(None, [lead["test"], lead["contrast"]]))
     lines = [f"{test[0].upper()}{test[1:]}: p = {p_value(lead['neg_log_10_p_value'])}"]
-    return lines + [f"Interaction: p = {p_value(lead['interaction_height'])}"] * (lead["test"] != "interaction")
+    if lead["test"] != "interaction":
+        lines.append(f"Interaction: p = {p_value(lead['interaction_height'])}")
+    return lines
 
 
 def read_result_table(path: Path) -> pd.DataFrame:
@@ -134,7 +136,7 @@ def _confounding(notes: pd.DataFrame) -> list[str]:
         if note.startswith((MANY_RELATIVES, MOSTLY_ONE_FAMILY))
     ]
     if len(inflated := notes[notes.note.str.startswith(UNEXPLAINED_INFLATION)]):
-        first, more = inflated.iloc[0], f" and {len(inflated) - 1} more" * (len(inflated) > 1)
+        first, more = inflated.iloc[0], f" and {len(inflated) - 1} more" if len(inflated) > 1 else ""
         lines.append(f"For {first.trait} × {first.exposure}{more}, {first.note}.")
     return lines
 
@@ -149,7 +151,7 @@ def _variance(results: StudyResults) -> list[str]:
     threshold = -math.log10(LEVEL / len(pairs))
     passes = pd.DataFrame(list(map(_strengths, pairs))) > threshold
     found = int(passes.any(axis=1).sum())
-    criterion = f"p < {LEVEL}" + f" / {len(pairs)}" * (len(pairs) > 1)
+    criterion = f"p < {LEVEL} / {len(pairs)}" if len(pairs) > 1 else f"p < {LEVEL}"
     if found > passes.all(axis=1).sum():
         criterion += "; " + " and ".join(f"{count} on the {scale} scale" for scale, count in passes.sum().items())
     lines = [
@@ -170,7 +172,7 @@ def _pair(rows: pd.DataFrame, threshold: float) -> str:
     strengths = _strengths(rows)
     scale = (strengths > threshold).idxmax()
     row, main = (rows.loc[[(component, scale)]].iloc[0] for component in ("GxE", "G"))
-    interval = f"95% interval {percent(row.ci_low)} to {percent(row.ci_high)}; " * (not math.isnan(row.se))
+    interval = "" if math.isnan(row.se) else f"95% interval {percent(row.ci_low)} to {percent(row.ci_high)}; "
     sentence = (
         f"{row.trait} × {row.exposure}: on the {scale} scale, G×E explains {percent(row.estimate)} of the variance "
         f"({interval}p = {p_value(row.neg_log_10_p_value)}), and G {percent(main.estimate)}."
@@ -184,7 +186,8 @@ def _passing(rows: pd.DataFrame) -> tuple[pd.DataFrame, str]:
     """The rows whose tests pass a level shared among them all, strongest first; and that criterion."""
     count = int(rows.neg_log_10_p_value.notna().sum())
     passing = rows[rows.neg_log_10_p_value > -math.log10(LEVEL / max(1, count))]
-    return passing.sort_values("neg_log_10_p_value", ascending=False), f"p < {LEVEL}" + f" / {count}" * (count > 1)
+    criterion = f"p < {LEVEL} / {count}" if count > 1 else f"p < {LEVEL}"
+    return passing.sort_values("neg_log_10_p_value", ascending=False), criterion
 
 
 def _partition(table: pd.DataFrame) -> list[str]:
@@ -197,7 +200,7 @@ def _partition(table: pd.DataFrame) -> list[str]:
     if passing.empty:
         return [f"No annotation holds more or less of the G×E than its size would give ({criterion})."]
     best = passing.iloc[0]
-    times = f", {best.enrichment:.1f} times its share" * (not math.isnan(best.enrichment))
+    times = "" if math.isnan(best.enrichment) else f", {best.enrichment:.1f} times its share"
     return [
         f"G×E is unevenly spread in {counted(len(passing), 'test')} of an annotation ({criterion}). The clearest is "
         f"{best.annotation}, for {best.trait} × {best.exposure}: it holds {percent(best.estimate)} of the variance"

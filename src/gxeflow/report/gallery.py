@@ -95,12 +95,12 @@ def _variance(results: StudyResults) -> Iterator[Exhibit]:
                 )
             traits = list(dict.fromkeys(own.trait))
             for page, run in enumerate(pages := spans(len(traits), TRAITS_IN_A_FIGURE), 1):
-                name = f"{section}.{number}.{file_name_part(exposure)}" + f".{page}" * (len(pages) > 1)
-                caption = (
-                    f"Exposure: {exposure}"
-                    + f"; {results.main_analysis}" * (section != "variance")
-                    + f"; traits {run.start + 1} to {run.stop} by strength of G×E" * (len(pages) > 1)
-                )
+                name, caption = f"{section}.{number}.{file_name_part(exposure)}", f"Exposure: {exposure}"
+                if section != "variance":
+                    caption += f"; {results.main_analysis}"
+                if len(pages) > 1:
+                    name += f".{page}"
+                    caption += f"; traits {run.start + 1} to {run.stop} by strength of G×E"
                 yield Exhibit(section, name, caption, partial(plot, own[own.trait.isin(traits[run])]))
 
 

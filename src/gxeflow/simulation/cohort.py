@@ -57,8 +57,10 @@ def write_cohort(folder: Path, settings: Settings) -> Path:
     beds = [folder / f"chr{number}.bed" for number in range(1, len(sizes) + 1)]
     config_path, table, truth_path = (folder / name for name in ("config.yaml", "traits.tsv", "truth.tsv"))
     files = [config_path, table, *(bed.with_suffix(suffix) for bed in beds for suffix in (".bed", ".bim", ".fam"))]
-    files += [folder / name for name in ANNOTATIONS.values()] * (scenario.enrichment != 1)
-    files += [folder / KINSHIP_TABLE] * bool(scenario.related)
+    if scenario.enrichment != 1:
+        files += [folder / name for name in ANNOTATIONS.values()]
+    if scenario.related:
+        files.append(folder / KINSHIP_TABLE)
     is_simulation = truth_path.is_file() and truth_path.read_bytes()[: len(TRUTH_HEADER)] in (
         b"",
         TRUTH_HEADER.encode(),

@@ -159,7 +159,7 @@ def rows(
         others = np.where(len(m) > 1, expected.sum() - expected, np.nan)[:, None, None]
         v, without = m.sum(0) * unit / expected.sum(), (m.sum(0) - m) * unit / others * spread
         found.append(_parts(v, without, noise, roots, options["exposures"]))
-        found[-1][0]["warnings"] = [f"joint: {partition.UNCALIBRATED}"] * math.isnan(unit)
+        found[-1][0]["warnings"] = [f"joint: {partition.UNCALIBRATED}"] if math.isnan(unit) else []
     return found
 
 

@@ -103,4 +103,5 @@ def _by_products(screen: Screen, allocation: Allocation) -> Iterator[tuple[int, 
             products = multiply_bytes(left, left if columns == rows else centred(columns))
             excess = (products[: length(rows), : length(columns)] * scale[columns]).mul_(scale[rows, None])
             earlier, later = (excess.sub_(as_later[columns]) > as_earlier[rows, None]).nonzero().cpu().numpy().T
-            yield length(rows) * (columns == tiles[-1]), screen.pairs_at(earlier + rows.start, later + columns.start)
+            completed = length(rows) if columns == tiles[-1] else 0
+            yield completed, screen.pairs_at(earlier + rows.start, later + columns.start)

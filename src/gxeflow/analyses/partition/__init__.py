@@ -124,8 +124,8 @@ def rows(
         if names[index] == EVERY_VARIANT or (sizes[index] == sizes[0] and index < len(BUILT_IN)):
             return cells
         if reason := reasons.get(index):
-            is_users = index >= len(BUILT_IN)
-            return cells | {"note": reason, "warnings": [f"the annotation {names[index]!r} {reason}"] * is_users}
+            warnings = [f"the annotation {names[index]!r} {reason}"] if index >= len(BUILT_IN) else []
+            return cells | {"note": reason, "warnings": warnings}
         return cells | p_value_cells(log_f_tail(float(excess / excess_se) ** 2, 1, n_blocks - 1))
 
     shown = [index for index, size in enumerate(sizes) if size or index >= len(BUILT_IN)]

@@ -37,10 +37,10 @@ def unpredicted(fitted: set[str], scanned: set[str]) -> list[str]:
     placed = fitted - set(UNPLACED)
     names = sorted(name for name in scanned if name_among(name, fitted) == OF_NONE or not placed - {name})
     warning = (
-        f"`scan.predictions` has no effect on chromosome {', '.join(names[:5])}{', …' * (len(names) > 5)}: "
+        f"`scan.predictions` has no effect on chromosome {', '.join(names[:5])}{', …' if len(names) > 5 else ''}: "
         "`robust` has no variants that are known to lie on another"
     )
-    return [warning] * bool(names)
+    return [warning] if names else []
 
 
 def predict(

@@ -175,7 +175,7 @@ def _whole_rows(
         others = "the other lines have" if layout.header is None else "the header gives"
         advice = "; with spaces between cells, write missing as NA and quote text that has spaces"
         raise InputError(
-            f"has {fields[row]} fields, but {others} {layout.width}{advice * (layout.separator == BLANKS)}",
+            f"has {fields[row]} fields, but {others} {layout.width}{advice if layout.separator == BLANKS else ''}",
             file=layout.path,
             place=f"line {lines[row]}",
         )

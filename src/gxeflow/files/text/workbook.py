@@ -55,9 +55,10 @@ def _sheet_as_text(path: Path, name: str | None, mark: str, version: object) -> 
                 raise InputError(f"the sheet has more text than the limit of {MAX_TEXT:,} characters", file=path)
             lines.append(("\t".join(cells), len(cells)))
             width, n_cells = max(width, len(cells)), n_cells + len(row)
-            if number >= MAX_ROWS or max(n_cells, width * len(lines) * bool(cells)) > MAX_CELLS:
+            if number >= MAX_ROWS or max(n_cells, width * len(lines) if cells else 0) > MAX_CELLS:
                 raise InputError(f"the sheet is past the limit of {MAX_ROWS:,} rows or {MAX_CELLS:,} cells", file=path)
-    return "".join(line + "\t" * (width - count) * bool(count) + "\n" for line, count in lines).encode(errors="replace")
+    padded = (line + "\t" * (width - count) if count else line for line, count in lines)
+    return "".join(f"{line}\n" for line in padded).encode(errors="replace")
 
 
 @contextmanager

@@ -99,7 +99,7 @@ class Reader(InPlace):
         fitting = [listing for listing, samples in listed.items() if len(samples) == self.n_samples]
         if not fitting and listings and (own is None or listings != list(self._sample_files)):
             counts = " and ".join(f"{listing.name} lists {len(samples):,}" for listing, samples in listed.items())
-            advice = "; add its own .sample file to `sample_file`" * (listings == list(self._sample_files))
+            advice = "; add its own .sample file to `sample_file`" if listings == list(self._sample_files) else ""
             raise InputError(f"has {self.n_samples:,} samples, but {counts}{advice}", file=self.path)
         if not fitting:
             return None if own is None else checked_ids(own, None, file=self.path)

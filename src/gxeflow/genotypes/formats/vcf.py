@@ -112,7 +112,7 @@ def _text_sites(path: Path, lines: Iterator[tuple[int, bytes]], names: list[str]
             raise InputError("GT must come first in FORMAT", file=path, place=f"line {number}")
         # cyvcf2 passes over a fault in the first record of a contig that the header omits, and then crashes.
         if chromosome not in contigs and keys.startswith("GT") and (bad := _MALFORMED_CALL.search(b"\t" + calls)):
-            advice = "; VCF 4.4's leading / or | is not read" * (bad[1][:1] in (b"/", b"|"))
+            advice = "; VCF 4.4's leading / or | is not read" if bad[1][:1] in (b"/", b"|") else ""
             raise InputError(f"{decode(bad[1][:20])!r} is not a call{advice}", file=path, place=f"line {number}")
         contigs.add(chromosome)
         if column := _first_empty_dosage(keys.split(":"), calls):
