@@ -123,7 +123,7 @@ def _read(
     if format_suffix(path) in _READERS:
         found, about = _read_stat(path, options, usecols=names)
         schema = (table := pa.table({name: pa.array(found[name], from_pandas=True) for name in names})).schema
-        labels = {name: _used(own, options) for name, own in about.variable_value_labels.items()}
+        labels = {name: _blank_missing_labels(own, options) for name, own in about.variable_value_labels.items()}
         labels = {name: own for name, own in labels.items() if name not in options.numeric}
     elif FRAME_FORMATS[format_suffix(path)] == "Parquet":  # each text is held once, however often it is repeated
         schema = parquet.read_schema(path)
@@ -143,7 +143,7 @@ def _read(
     return RawColumns(columns, texts, np.zeros(len(table), dtype=bool))
 
 
-def _used(labels: Labels, options: TableOptions) -> Labels:
+def _blank_missing_labels(labels: Labels, options: TableOptions) -> Labels:
     """The value labels, blank for each code that the config takes for missing, so that it stays missing."""
     listed = {to_number(text) for text in ([str(PLINK_MISSING)] if options.missing is None else options.missing)}
     return {value: "" if value in listed else label for value, label in labels.items()}

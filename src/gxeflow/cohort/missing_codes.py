@@ -30,14 +30,16 @@ def settle_usual_codes(values: Floats, fault: Fault) -> list[str]:
 
 def doubtful_values(values: Floats) -> str | None:
     """A sentence that names any values which seem to be codes for missing, or else None."""
-    codes = [f"{code:.10g}" for code in sorted({*_apart(values), *_outlying((*_NINES, PLINK_MISSING), values)})]
+    codes = [
+        f"{code:.10g}" for code in sorted({*_isolated_values(values), *_outlying((*_NINES, PLINK_MISSING), values)})
+    ]
     if not codes:
         return None
     listed = f"{', '.join(codes[:-1])} and {codes[-1]} lie" if codes[1:] else f"{codes[0]} lies"
     return f"{listed} far from the other values, but {'are' if codes[1:] else 'is'} read as such"
 
 
-def _apart(values: Floats) -> list[float]:
+def _isolated_values(values: Floats) -> list[float]:
     """The repeated values beyond a wide gap, and a few negative whole numbers where no other value is negative."""
     distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
     before = np.r_[0, counts.cumsum()]

@@ -26,7 +26,7 @@ def with_ids_from_any_column(table: Table, known: SampleIds, warnings: list[str]
         return table
     iid, spellings = known.iid.tolist(), _spellings(known)
     are_counts = are_row_numbers(sorted(iid, key=lambda one: (len(one), one)))  # which any ranking would hold too
-    holders = dict(_holders(table, spellings, MOST if are_counts else SOME))
+    holders = dict(_columns_with_ids(table, spellings, MOST if are_counts else SOME))
     contrary = {column: cells for column, cells in holders.items() if _loosely(cells) not in spellings}
     if not contrary and (table.samples is None or not holders):
         return table
@@ -65,7 +65,7 @@ def _spellings(known: SampleIds) -> list[list[str]]:
     return [one for one in loose if len(set(one)) >= max(2, SOME * len(known))]
 
 
-def _holders(table: Table, spellings: list[list[str]], share: float) -> Iterator[tuple[int, list[str]]]:
+def _columns_with_ids(table: Table, spellings: list[list[str]], share: float) -> Iterator[tuple[int, list[str]]]:
     """The columns that have that share of some spelling's names, and seldom have one more often than it does."""
     file, counts = table.file, list(map(Counter, spellings))
     names = {name for spelling in counts for name in spelling}

@@ -53,13 +53,13 @@ def inspect_file(path: Path, options: TableOptions, *, values: bool = False) -> 
         return
     module, values = _MODULE_OF_SUFFIX.get(suffix), values or status.st_size <= READ_WHOLE_BYTES
     if module == "hdf5" or is_hdf5(path):
-        yield from _apart(path, lambda: inspect_hdf5(path, values))
+        yield from _in_another_process(path, lambda: inspect_hdf5(path, values))
     elif module == "rdata":
         yield from inspect_r_file(path, options, values)
     elif is_frame(path):
         yield from inspect_table(path, options, f"a {FRAME_FORMATS[suffix]} file")
     elif module is not None:
-        yield from _apart(path, lambda: inspect_genotypes(open_source(path), values))
+        yield from _in_another_process(path, lambda: inspect_genotypes(open_source(path), values))
     elif suffix in COMPANIONS:
         yield from COMPANIONS[suffix](path)
     elif suffix in _FIGURE_ENDS:
@@ -70,7 +70,7 @@ def inspect_file(path: Path, options: TableOptions, *, values: bool = False) -> 
         yield from inspect_text(path, options, values)
 
 
-def _apart(path: Path, find: Callable[[], Iterator[Fact]]) -> Iterator[Fact]:
+def _in_another_process(path: Path, find: Callable[[], Iterator[Fact]]) -> Iterator[Fact]:
     """Yield the facts that `find` gives in another process, since the library that reads the file may crash."""
 
     def gather() -> tuple[list[Fact], InputError | None]:

@@ -32,7 +32,7 @@ def require_support(cards: Sequence[Card], driver_cuda: int | None) -> None:
             f"this torch needs CUDA {built_for}, but the NVIDIA driver runs only CUDA {driver_cuda}; {WAY_OUT}"
         )
     for card in (card for card in cards if card.capability[0] not in ALWAYS_BUILT):
-        if not any(_serves(name, card.capability) for name in _architectures()):
+        if not any(_runs_on(name, card.capability) for name in _architectures()):
             raise DeviceError(
                 f"this torch, built for CUDA {built_for}, has no code for the {card.name} "
                 f"(compute capability {card.capability[0]}.{card.capability[1]}); {WAY_OUT}"
@@ -54,7 +54,7 @@ def _architectures() -> list[str]:
     return (torch._C._cuda_getArchFlags() or "").split()  # `get_arch_list` gives none where there is no card
 
 
-def _serves(architecture: str, capability: tuple[int, int]) -> bool:
+def _runs_on(architecture: str, capability: tuple[int, int]) -> bool:
     """Whether code that was built for `architecture` runs on a card.
 
     Machine code runs on later cards of its generation, and `compute_` code on any later card.

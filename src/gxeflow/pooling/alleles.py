@@ -65,10 +65,10 @@ def align(table: pa.Table, cohort: Integers, frequency: Floats, has_estimate: Fl
 
     rows = np.flatnonzero(set_aside == SetAside.NO)
     rows = rows[np.lexsort((pair[rows], keys[rows]))]
-    repeats = ~_begins(keys[rows], pair[rows], cohort[rows])
+    repeats = ~_changes(keys[rows], pair[rows], cohort[rows])
     set_aside[rows[repeats | np.roll(repeats, -1)]] = SetAside.REPEATED
     rows = rows[set_aside[rows] == SetAside.NO]
-    first = rows[np.maximum.accumulate(np.arange(len(rows)) * _begins(keys[rows], pair[rows]))]
+    first = rows[np.maximum.accumulate(np.arange(len(rows)) * _changes(keys[rows], pair[rows]))]
 
     is_reversed, is_flipped = is_descending[rows] != is_descending[first], is_turned[rows] != is_turned[first]
     own, wanted = np.where(is_reversed, 1 - frequency[rows], frequency[rows]), frequency[first]
@@ -96,6 +96,6 @@ def _alleles(table: pa.Table) -> tuple[Integers, Integers, list[str]]:
     return codes[4 : 4 + len(table)], codes[4 + len(table) :], names.tolist()
 
 
-def _begins(*columns: Integers) -> Flags:
+def _changes(*columns: Integers) -> Flags:
     """Flags for the rows at which any of the columns changes."""
     return np.logical_or.reduce([np.diff(column, prepend=-1) != 0 for column in columns])

@@ -59,7 +59,7 @@ def find_pools(paths: Sequence[Path], notes: list[str], *, same_units: bool, aut
     """A pool for each trait and exposure that two cohorts or more have. `notes` gets the other scans."""
     if len(paths) < 2:
         raise InputError("pooling needs the results of two cohorts or more")
-    found_in = [[_surveyed(scan) if scan.is_gem else scan for scan in scans_in(path)] for path in paths]
+    found_in = [[_with_sample_facts(scan) if scan.is_gem else scan for scan in scans_in(path)] for path in paths]
     for path in (second for first, second in combinations(paths, 2) if first.samefile(second)):
         raise InputError("is named twice", file=path)
     shared = os.path.commonpath([os.path.abspath(path.parent) for path in paths])  # noqa: PTH100, which keeps links
@@ -109,7 +109,7 @@ def _trait_of(scan: CohortScan, scans: Sequence[CohortScan]) -> str:
 
 
 @np.errstate(all="ignore")
-def _surveyed(scan: CohortScan) -> CohortScan:
+def _with_sample_facts(scan: CohortScan) -> CohortScan:
     """Complete a scan from GEM with what its first rows tell of the samples and the exposure.
 
     A main effect is most precise at the exposure's mean, and its error there is the deviation times the interaction's.

@@ -76,7 +76,7 @@ def pairs_of(results: StudyResults) -> dict[tuple[str, str], Pair]:
         pair.has_gxe = (_known(pair.main, "neg_log_10_p_value") or 0) > -math.log10(LEVEL / max(1, len(mains)))
     for lead in results.leads:
         pairs[lead["trait"], lead["exposure"]].leads.append(lead)
-    _fill(results, pairs)
+    _add_plots(results, pairs)
     return pairs
 
 
@@ -87,7 +87,7 @@ def _samples(sizes: Mapping[str, float]) -> str:
     return counted(int(sizes["remaining"]), "sample") + classes
 
 
-def _fill(results: StudyResults, pairs: Mapping[tuple[str, str], Pair]) -> None:
+def _add_plots(results: StudyResults, pairs: Mapping[tuple[str, str], Pair]) -> None:
     """Give the pairs their plots while there is room: the strongest scans, then the strongest leads' regions."""
     used = 0
     for pair in sorted(pairs.values(), key=lambda pair: pair.strength, reverse=True):

@@ -159,7 +159,7 @@ def _variance(results: StudyResults) -> list[str]:
         f"of trait and exposure ({criterion})."
     ]
     shown = len(pairs) if len(pairs) <= MOST_SENTENCES else min(found, MOST_SENTENCES)
-    return lines + [_pair(rows, threshold) for rows in pairs[:shown]]
+    return lines + [_pair_sentence(rows, threshold) for rows in pairs[:shown]]
 
 
 def _strengths(rows: pd.DataFrame) -> "pd.Series[float]":
@@ -167,7 +167,7 @@ def _strengths(rows: pd.DataFrame) -> "pd.Series[float]":
     return rows.neg_log_10_p_value["GxE"].fillna(0)
 
 
-def _pair(rows: pd.DataFrame, threshold: float) -> str:
+def _pair_sentence(rows: pd.DataFrame, threshold: float) -> str:
     """A sentence on one pair's G×E, on the first scale that shows any, or else on the first scale."""
     strengths = _strengths(rows)
     scale = (strengths > threshold).idxmax()

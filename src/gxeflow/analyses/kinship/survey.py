@@ -35,12 +35,12 @@ def warn_of_relatives(blocks: Sequence[VariantSet], rows: SampleRows, threads: i
         return None
     n_samples, places = len(next(iter(rows.values()))), np.arange(2 * n_variants // 5)
     n_examined = min(n_samples, math.isqrt(2 * PAIRS_FOR_EACH_SAMPLE * n_samples))
-    examined = _some(rows, n_examined)
+    examined = _random_samples(rows, n_examined)
     ends = [
         most_telling(take_across(parts, own), examined, count, threads)[0]
         for own, count in ((places, SUSPECTING_VARIANTS), (places + n_variants - len(places), CONFIRMING_VARIANTS))
     ]
-    directions = [_directions(end, _some(rows, CORRELATED_SAMPLES)) for end in ends]
+    directions = [_directions(end, _random_samples(rows, CORRELATED_SAMPLES)) for end in ends]
     if min(own.shape[1] for own in directions) < min(FEWEST_DIRECTIONS, n_samples / 2):
         return None  # a few haplotypes are all that there is
     enough = max(1, NOTABLE_KINSHIP * n_examined**2 / (2 * n_samples))
@@ -53,7 +53,7 @@ def warn_of_relatives(blocks: Sequence[VariantSet], rows: SampleRows, threads: i
     )
 
 
-def _some(rows: SampleRows, most: int) -> SampleRows:
+def _random_samples(rows: SampleRows, most: int) -> SampleRows:
     """Choose at most `most` samples at random, not evenly spaced, as a family's members often stand together."""
     n_samples = len(next(iter(rows.values())))
     chosen = np.sort(np.random.default_rng(0).permutation(n_samples)[:most])
@@ -104,7 +104,7 @@ def _centred(parts: Sequence[VariantSet], rows: SampleRows) -> tuple[NDArray[np.
 
 def mean_ld_score(blocks: Sequence[VariantSet], rows: SampleRows, lowest_maf: float) -> float:
     """A variant's sum of r² with its neighbours and itself, in a few windows."""
-    rows, scores = _some(rows, LD_SAMPLES), [np.ones(1)]
+    rows, scores = _random_samples(rows, LD_SAMPLES), [np.ones(1)]
     for block in (blocks[number] for number in evenly_spaced(len(blocks), LD_WINDOWS)):
         start = max(0, len(block) - LD_WINDOW) // 2
         values, means = _centred([block.part(slice(start, start + LD_WINDOW))], rows)

@@ -53,7 +53,7 @@ def _fit(equations: "Equations", options: Options) -> BlockFit:
     return take_moments(equations)
 
 
-def _choose(counts: Floats) -> tuple[list[int], dict[int, str]]:
+def _choose_annotations(counts: Floats) -> tuple[list[int], dict[int, str]]:
     """The annotations that get a τ, and why some get no test. `counts` [blocks, k, k] is of the variants in both.
 
     One gets a τ if it is independent of those before it, whichever block is left out.
@@ -106,7 +106,7 @@ def rows(
     moments: Mapping[str, Floats], statistics: Mapping[str, Floats], options: Options
 ) -> list[list[dict[str, Any]]]:
     names, sizes = [*BUILT_IN, *options["annotations"]], moments["counts"].sum(0).diagonal()
-    modelled, reasons = _choose(moments["counts"])
+    modelled, reasons = _choose_annotations(moments["counts"])
     figures, n_blocks = _figures(moments, modelled), len(moments["counts"])
 
     def row(trait: int, component: int, index: int) -> dict[str, Any]:

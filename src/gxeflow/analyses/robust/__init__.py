@@ -72,7 +72,7 @@ def outlines(context: Context, options: Options) -> list[Outline]:
 
 
 def design(model: str, context: Context, options: Options) -> Design:
-    order, family_counts, _ = _arranged(context)
+    order, family_counts, _ = _order_by_family(context)
     return Design(
         terms=[Term("G"), Term("GxE", E)],
         order=order,
@@ -87,7 +87,7 @@ def targets(traits: Floats, context: Context, options: Options) -> Targets:
     """Each trait's residuals r on both scales. A trait may have NaN, for samples that are then weighted away."""
     basis, observation = np.asfortranarray(nuisance_basis(context)), Observation(context)
     residuals, squares = np.zeros((2, traits.shape[1], len(SCALES), len(traits)))
-    (order, family_counts, too_large), n_covariates = _arranged(context), 1 + len(context.covariates.names)
+    (order, family_counts, too_large), n_covariates = _order_by_family(context), 1 + len(context.covariates.names)
 
     def prepare(index: int) -> None:
         trait = traits[:, index]
@@ -207,7 +207,7 @@ def _exposure(context: Context) -> Floats:
     return (context.exposure - context.exposure.mean()) / context.exposure.std()
 
 
-def _arranged(context: Context) -> tuple[Integers, Integers, int]:
+def _order_by_family(context: Context) -> tuple[Integers, Integers, int]:
     """The samples' order, the families of each size that end it, and the samples in families too large for that.
 
     Sorted, a binary exposure makes two runs of samples, in each of which A is an exact integer Gram.

@@ -110,7 +110,7 @@ def decode_zlib_blocks(data: bytes, blocks: Integers, out: NDArray[Any]) -> Flag
     if not (state := library.libdeflate_alloc_decompressor()):
         raise MemoryError
     try:
-        decode = compiled(_decode_zlib_blocks, any_order=True, calling=_weigh)
+        decode = compiled(_decode_zlib_blocks, any_order=True, calling=_write_dosages)
         return decode(library.libdeflate_zlib_decompress, state, np.frombuffer(data, np.uint8), blocks, inflated, out)
     finally:
         library.libdeflate_free_decompressor(state)
@@ -125,7 +125,7 @@ def _decode_zlib_blocks(
         size, packed = data[start : start + 4].view(np.uint32)[0], data[start + 4 : end]
         # With no place for the length, it fails unless that is `size`.
         if size <= len(inflated) and not inflate(state, packed.ctypes.data, len(packed), inflated.ctypes.data, size, 0):
-            is_done[row] = _weigh(inflated[:size], 2, 1, out[row]) == _DONE
+            is_done[row] = _write_dosages(inflated[:size], 2, 1, out[row]) == _DONE
     return is_done
 
 
@@ -136,7 +136,7 @@ def bits_of(data: bytes | memoryview, n_samples: int) -> int:
 
 def decode_layout_2(data: bytes | memoryview, n_alleles: int, allele: int, out: NDArray[Any]) -> None:
     """The allele's dosages, as a row of float32 or of `Encoding.DOSAGES`. A haploid sample's is doubled."""
-    outcome = compiled(_weigh, any_order=True)(np.frombuffer(data, np.uint8), n_alleles, allele, out)
+    outcome = compiled(_write_dosages, any_order=True)(np.frombuffer(data, np.uint8), n_alleles, allele, out)
     if outcome == _TOO_DEEP:
         decode_layout_2(data, n_alleles, allele, values := np.empty(len(out) - 1, np.float32))
         out[:] = to_dosages(values[None])[0]
@@ -144,7 +144,7 @@ def decode_layout_2(data: bytes | memoryview, n_alleles: int, allele: int, out: 
         raise InputError(POLYPLOID) if outcome == _POLYPLOID else damaged(_FAULTS[outcome])
 
 
-def _weigh(data: NDArray[np.uint8], n_alleles: int, allele: int, out: NDArray[Any]) -> int:
+def _write_dosages(data: NDArray[np.uint8], n_alleles: int, allele: int, out: NDArray[Any]) -> int:
     """Write an allele's dosages to `out` from a block's probabilities, and return a code for any fault.
 
     A sample has a set of probabilities for its genotypes, or one for each haplotype. Each set lacks its last.

@@ -101,7 +101,7 @@ class Reader(InPlace):
         try:
             return self._pgenlib.PgenReader(os.fsencode(self.path), self.n_samples, allele_idx_offsets=offsets)
         except (RuntimeError, MemoryError) as error:
-            raise InputError(_damage(error), file=self.path) from error
+            raise InputError(_damage_message(error), file=self.path) from error
 
     def decode(self, page: Page, out: NDArray[Any]) -> None:
         are_calls, runs = self.encoding is Encoding.CALLS, spans(len(page), max(1, RUN_VALUES // self.n_samples))
@@ -126,7 +126,7 @@ class Reader(InPlace):
             try:
                 getattr(reader, f"read{suffix}")(site, out[row], allele)
             except RuntimeError as error:
-                raise self.fault(page, row, _damage(error)) from error
+                raise self.fault(page, row, _damage_message(error)) from error
         return out
 
 
@@ -140,7 +140,7 @@ def _to_steps(values: NDArray[np.float32], out: NDArray[np.int16]) -> None:
         target[-1] = UNIT
 
 
-def _damage(error: Exception) -> str:
+def _damage_message(error: Exception) -> str:
     """The message for a damaged file, from an error of pgenlib, whose own messages are bytes."""
     message = error.args[0] if error.args else type(error).__name__
     words = " ".join((decode(message) if isinstance(message, bytes) else str(message)).split())

@@ -17,7 +17,7 @@ SMALLEST_SHARED_WORK, SMALLEST_TASK, TASKS_FOR_A_THREAD = 1 << 16, 1 << 20, 8
 RUN_ALONG_ROWS, RUN_ACROSS_ROWS = 4096, 16  # the processor can fetch ahead in only so many rows
 
 
-def _share(tasks: Sequence[Callable[[], None]]) -> None:
+def _run_tasks(tasks: Sequence[Callable[[], None]]) -> None:
     """Run the tasks on torch's number of threads.
 
     Each thread takes the next task as it comes free, since cores that other users share differ in speed.
@@ -44,7 +44,7 @@ def _by_rows(loop: Callable[..., None], out: Tensor, *arguments: Any, work: int 
         loop(0, rows, *arrays)
         return out
     n_tasks = max(threads, min(TASKS_FOR_A_THREAD * threads, work // SMALLEST_TASK))
-    _share([partial(loop, part.start, part.stop, *arrays) for part in spans(rows, -(-rows // n_tasks))])
+    _run_tasks([partial(loop, part.start, part.stop, *arrays) for part in spans(rows, -(-rows // n_tasks))])
     return out
 
 
@@ -161,7 +161,7 @@ class Avx2Products:
         packed = tuple(buffer[:n_chunks].numpy() for buffer in self._buffers)
         steps = torch.ones((n_chunks, len(tile) + cpu_avx2.WIDE))
         _by_rows(cpu_avx2.pack_values, tile, *packed, steps)
-        _share(
+        _run_tasks(
             [
                 partial(cpu_avx2.add_products, panel.numpy(), rows.start, start, packed, steps.numpy())
                 for rows, panel in panels
@@ -179,7 +179,7 @@ class TableProducts:
         patterns = torch.empty((tile.shape[1] // cpu_tables.CHUNK, len(tile), cpu_tables.TABLES), dtype=torch.uint8)
         packed = tuple(part.numpy() for part in (patterns, *torch.empty((2, len(tile)), dtype=torch.int64)))
         _by_rows(cpu_tables.find_patterns, tile, *packed)
-        _share(
+        _run_tasks(
             [
                 partial(cpu_tables.add_products, part.numpy(), top, start, packed)
                 for rows, panel in panels
