@@ -19,10 +19,10 @@ import torch
 from gxeflow.analyses.regression import Design, E, Targets
 from gxeflow.arrays import Floats
 from gxeflow.files.hdf5 import read_arrays
-from gxeflow.jobs.genotypes import read_blocks
+from gxeflow.jobs.runner import scope_of
 from gxeflow.pipeline.plan import Plan
-from gxeflow.pipeline.rules import DESIGN_MODEL, DESIGN_TRAITS
 from gxeflow.pipeline.schedule import Schedule
+from gxeflow.pipeline.tasks import Solve
 
 RANKED_COLUMNS = 40
 GRAM_ROWS = 4000
@@ -52,15 +52,16 @@ class FirstBlock:
     plan: Plan
 
     def __post_init__(self) -> None:
-        key, block = next(iter(Schedule(self.plan).blocks.items()))
-        (variants,) = read_blocks(Schedule(self.plan), [key])
+        schedule = Schedule(self.plan)
+        self.part, fits = schedule.blocks.parts[0], next(iter(schedule.fits.values()))
+        self.solves = [Solve(fit.fitting, self.part, self.plan.hardware) for fit in fits]  # of G, and of G×E
+        scope, fitting = scope_of(schedule, self.solves[1]), self.solves[1].fitting
+        (variants,) = scope.blocks([self.part])
         (self._store,), (self._variants,) = variants.files.values(), variants.pieces.values()
-        self.key, self.shape = key, (self.plan.n_samples, block.n_variants)
-        self.batch, batch = next(iter(self.plan.batches.items()))
-        self.models = dict(zip(("G", "GxE"), batch.models, strict=True))
-        design = read_arrays(self.plan.path(DESIGN_MODEL(self.models["GxE"])), Design)
+        self.shape = self.plan.n_samples, self.part.block.n_variants
+        design = read_arrays(scope.path(fitting.model.design), Design)
         self.exposure = design.exposures[E][np.argsort(design.order)][:, None]
-        self.traits = read_arrays(self.plan.path(DESIGN_TRAITS(self.batch)), Targets).values
+        self.traits = read_arrays(scope.path(fitting.batch.targets), Targets).values
 
     def standardised(self, n_variants: int | None = None) -> Floats:
         chosen = self._variants[:n_variants]

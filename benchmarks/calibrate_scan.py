@@ -19,9 +19,10 @@ from runs import CORES, columns_of
 from scipy.special import expit
 from scipy.stats import poisson
 
-from gxeflow.analyses.scan import fit_null, null_design
+from gxeflow.analyses.scan.families import family_of
+from gxeflow.analyses.scan.family import TraitModel, fit_null
+from gxeflow.analyses.scan.null_model import null_design
 from gxeflow.analyses.scan.scanner import Scanner
-from gxeflow.analyses.scan.weights import TraitModel
 from gxeflow.arrays import Floats
 from gxeflow.cohort.variables import Context, Variable, encode_covariates
 from gxeflow.config import schema
@@ -134,8 +135,8 @@ def null_tests(scenario: Scenario, n: int, options: dict[str, Any], rng: np.rand
         people = People(rng, origin, (rng.random((2, n, n_variants), np.float32) < chances).sum(0, dtype=float))
         exposure, traits = scenario.simulate(people)
         design = null_design(Context("e", exposure, encode_covariates({"ancestry": Variable(origin)}, n)), options)
-        fits = (fit_null(design, trait, options["scale"]) for trait in traits)
-        models = [TraitModel.of(np.ones(n, dtype=bool), design, fit) for fit in fits]
+        kinds, everyone = ((family_of(trait, options), trait) for trait in traits), np.ones(n, dtype=bool)
+        models = [TraitModel.of(everyone, family, design, fit_null(family, design, y)) for family, y in kinds]
         scanner = Scanner(models, options, {"maf": 0.01, "missing": 0.05}, Workspace.on_cpu(n_variants))
         for index, found in enumerate(scanner(columns_of(people.g, HOST), people.g.mean(0))):
             counted = (found.withheld == 0) & ((np.arange(n_variants) == index) | (not scenario.own))

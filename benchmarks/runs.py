@@ -18,15 +18,14 @@ import yaml
 
 from gxeflow.analyses.regression import BlockFit
 from gxeflow.config import read_config
-from gxeflow.files.hdf5 import read_arrays
 from gxeflow.genotypes.blocks import SampleRows, VariantSet
 from gxeflow.genotypes.on_device import Loader
 from gxeflow.genotypes.reader import InMemory
 from gxeflow.linalg.columns import Columns
 from gxeflow.pipeline.loading import current_plan
 from gxeflow.pipeline.plan import Plan
-from gxeflow.pipeline.rules import SOLVE, all_jobs
 from gxeflow.pipeline.schedule import Schedule
+from gxeflow.pipeline.tasks import Part
 from gxeflow.simulation.cohort import write_cohort
 from gxeflow.simulation.scenarios import Settings
 
@@ -135,21 +134,24 @@ class Study:
         self.jobs("probes")
         return self
 
-    def jobs(self, rule: str, limit: int | None = None, **wanted: str) -> list[Measured]:
+    def jobs(self, rule: str, part: Part | None = None) -> list[Measured]:
         """Run a rule's jobs one after another, each on all cores, with Python's and CUDA's start included."""
         plan, measured = self.plan, []
-        for job in all_jobs(Schedule(plan)):
-            keys = job.wildcards
-            if job.rule.name == rule and len(measured) != limit and wanted.items() <= keys.items():
-                arguments = (rule, plan.paths.plan(plan.key), *map("=".join, keys.items()), f"--threads={CORES}")
+        for job in Schedule(plan).jobs():
+            if job.rule == rule and (part is None or job.part == part):
+                arguments = (rule, plan.paths.plan(plan.key), job.key, f"--threads={CORES}")
                 command = (sys.executable, "-m", "gxeflow", "job", *arguments, "--log=job.log")
                 measured.append(measure(*command, cwd=self.folder))
         return measured
 
     def fits(self) -> dict[tuple[str, ...], BlockFit]:
-        plan = self.plan
-        paths = {keys: plan.path(SOLVE(*keys)) for keys in Schedule(plan).fits()}
-        return {keys: read_arrays(path, BlockFit) for keys, path in paths.items() if path.exists()}
+        schedule = Schedule(self.plan)
+        stored = ((fit.fitting, part.key) for fit in schedule.feasible_fits for part in fit.blocks.parts)
+        return {
+            (fitting.key, label): schedule.pieces.read(fitting, label, BlockFit)[0]
+            for fitting, label in stored
+            if label in schedule.pieces.find(fitting)
+        }
 
     def forget_fits(self) -> "Study":
         forget_fits(self.plan)
@@ -157,7 +159,7 @@ class Study:
 
 
 def forget_fits(plan: Plan) -> None:
-    for folder in ("fits", "sums", "tours", "summary"):
+    for folder in ("pieces/fits", "pieces/sums", "receipts/ab_solve", "summary"):
         for file in plan.paths.work.glob(f"{folder}/*"):
             file.unlink()
 

@@ -32,7 +32,6 @@ from gxeflow.jobs.regressions import RightHandSides, read_gram
 from gxeflow.linalg.columns import CodedColumns, Codes, ScaledColumns, standardised
 from gxeflow.linalg.ranks import RankedProduct, StoredRanks, ranked_by_sorting
 from gxeflow.linalg.workspace import HOST, Workspace
-from gxeflow.pipeline.rules import AB_MATRIX, AB_VECTORS
 from gxeflow.simulation.cohort import mosaic_counts
 from gxeflow.simulation.scenarios import Settings
 
@@ -112,18 +111,18 @@ def staged_block(folder: Path, tools: Tools) -> Lines:
     study.jobs("ab_solve")
     expected, block, module = study.fits(), FirstBlock(study.plan), load_gpuls(tools.gpuls)
     study.forget_fits().set(gram_on="cpu")
-    jobs = {rule: study.jobs(rule, block=block.key) for rule in ("ab_matrix", "ab_vectors", "solve")}
+    jobs = {rule: study.jobs(rule, block.part) for rule in ("ab_matrix", "ab_vectors", "solve")}
     for rule, measured in jobs.items():
         yield f"325,992 × 25,000, {rule}: {_each(measured)}"
     yield f"Against gram_on: gpu: {same_fits(study.fits(), expected)}"
     ranks, grams = scaled_ranks_and_grams(module, block)
     plan, solves = study.plan, []
-    for model in block.models.values():
-        matrix = read_gram(plan.path(AB_MATRIX(model, block.key)), Workspace.on_cpu(block.shape[1])).matrix
+    for solve in block.solves:
+        matrix = read_gram(plan.paths.of(solve.ab_matrix.matrix), Workspace.on_cpu(block.shape[1])).matrix
         a = torch.zeros((matrix.size, matrix.size), dtype=torch.float64)
         for rows, panel in matrix:
             a[rows, : rows.stop], a[: rows.stop, rows] = panel, panel.T
-        b = read_arrays(plan.path(AB_VECTORS(model, block.key, block.batch, plan.hardware.key)), RightHandSides).b
+        b = read_arrays(plan.paths.of(solve.ab_vectors.vectors), RightHandSides).b
         solves.append(scaled_solve(module, a, torch.from_numpy(b[:, :-1].copy())))
     solving = sum(seconds for seconds, _ in solves)
     each = " and ".join(f"{seconds:.0f} s ({iterations} iterations)" for seconds, iterations in solves)

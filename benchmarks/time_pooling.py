@@ -1,7 +1,6 @@
 """`gxeflow meta` on ten cohorts' scans of ten million variants."""
 
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,9 @@ from runs import Lines, Tools, measure
 from xopen import xopen
 
 from gxeflow.analyses.scan import gwas_ssf
+from gxeflow.analyses.scan.column import Layout
 from gxeflow.analyses.scan.metadata import write_metadata
+from gxeflow.analyses.scan.tests import columns_of
 from gxeflow.pooling.weighting import Effects
 from gxeflow.threads import in_threads, planning_threads
 
@@ -25,8 +26,9 @@ def _write_cohorts(folder: Path) -> None:
     for path in paths:
         path.parent.mkdir(parents=True, exist_ok=True)
     files = [xopen(path, "wb", 1, threads=0) for path in paths]
+    columns = list(columns_of(Layout(has_sandwich=True)))
     for file in files:
-        file.write(gwas_ssf.header_line([*gwas_ssf.COLUMNS, *gwas_ssf.LAST_COLUMNS, *gwas_ssf.MODEL_COLUMNS]))
+        file.write(("\t".join(gwas_ssf.headers(columns)) + "\n").encode())
     for start in range(0, VARIANTS, AT_ONCE):
         numbers, rng = np.arange(start, start + AT_ONCE), np.random.default_rng(start)
         frequency, alleles = rng.uniform(0.01, 0.99, AT_ONCE), rng.choice(PAIRS, AT_ONCE, p=[0.3, 0.3] + [0.08] * 5)
@@ -45,9 +47,10 @@ def _write_cohorts(folder: Path) -> None:
             beta_g, jitter = beta * (cohort - 4.5) + se * z[0], se**2 * z[1] / 1000
             effects = Effects(beta_g, se, jitter, beta + se * z[1] / 8, se / 8, beta_g, se, own, zeros + SAMPLES)
             results = effects.take(np.arange(AT_ONCE), bool(cohort % 2)).tested(has_main_effect=True)
-            results = replace(results, withheld=(rng.random(AT_ONCE) < 0.05).astype(np.int64))
-            tested = gwas_ssf.Tested(results, rng.random(AT_ONCE), SAMPLES, None)
-            return gwas_ssf.tested_lines(spelt[cohort % 2], tested, 0, [se, se, se / 8, jitter])
+            is_tested = rng.random(AT_ONCE) >= 0.05
+            of_model = {"model_se_marginal": se, "model_se_g": se, "model_se": se / 8, "model_cov": jitter}
+            results = results.with_arrays(info=rng.random(AT_ONCE), **of_model)
+            return gwas_ssf.lines(columns, spelt[cohort % 2], results, is_tested)
 
         list(in_threads(lambda cohort: files[cohort].write(lines(cohort).data), range(COHORTS), planning_threads()))
     for number, (path, file) in enumerate(zip(paths, files, strict=True)):

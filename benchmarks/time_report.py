@@ -13,7 +13,7 @@ from scipy.special import log_ndtr
 
 from gxeflow.analyses.scan.spread import Distribution, ScanPoints, Skyline
 from gxeflow.files.hdf5 import read_arrays, write_arrays
-from gxeflow.pipeline.rules import SCAN_TABLE
+from gxeflow.pipeline.schedule import Schedule
 from gxeflow.simulation.scenarios import Settings
 
 VARIANTS = 1_000_000
@@ -30,21 +30,19 @@ def large_report(folder: Path, tools: Tools) -> Lines:
     sizes = (VARIANTS * np.linspace(5, 1, 22) / 66).round().astype(int)
     places = [(str(number), 3000.0 * np.arange(size)) for number, size in enumerate(sizes, 1)]
     ids = np.char.add("rs", rng.integers(10**8, size=sizes[0]).astype(str))
-    for table in plan.scan_tables:
+    for table in Schedule(plan).tables:
         z = rng.standard_normal((3, sizes.sum()))
         for peak in rng.integers(sizes.sum() - 60, size=40):
             z[:, peak : peak + 60] += rng.exponential([[1.5], [4], [4]]) * rng.random(60)
         log_p = dict(zip(("interaction", "joint", "marginal"), np.log(2) + log_ndtr(-np.abs(z)), strict=True))
-        skylines, spreads = (Skyline(), Skyline()), {test: Distribution() for test in log_p}
-        for skyline, values in zip(skylines, log_p.values(), strict=False):
+        skylines, spreads = {"interaction": Skyline(), "joint": Skyline()}, {test: Distribution() for test in log_p}
+        for skyline, values in zip(skylines.values(), log_p.values(), strict=False):
             for (name, positions), own in zip(places, np.split(values, sizes.cumsum()), strict=False):
                 skyline.add(name, positions, own, ids[: len(own)])
         for test, spread in spreads.items():
             spread.add(log_p[test])
-        path = plan.path(SCAN_TABLE(table), ".h5")
-        write_arrays(
-            path, replace(ScanPoints.of(*skylines, spreads, {}), regions=read_arrays(path, ScanPoints).regions)
-        )
+        path = plan.paths.of(table.points)
+        write_arrays(path, replace(ScanPoints.of(skylines, spreads, {}), regions=read_arrays(path, ScanPoints).regions))
         plan.paths.drawn(table).unlink(missing_ok=True)  # so that the report draws it anew
     (job,) = study.jobs("report")
     size, markup = plan.paths.report.stat().st_size, plan.paths.report.read_text()

@@ -12,10 +12,10 @@ from runs import TRAITS, Lines, Study, Tools, forget_fits, plan_of
 from time_study import PER_FILE, Biobank
 
 from gxeflow.analyses import robust
-from gxeflow.jobs.regressions import ab_solve
-from gxeflow.jobs.summarize import summarize
+from gxeflow.jobs import runner
 from gxeflow.pipeline.plan import Plan
 from gxeflow.pipeline.schedule import Schedule
+from gxeflow.pipeline.tasks import Summarize
 from gxeflow.simulation.scenarios import Settings
 
 MOST_SHIFT = 0.01  # standard errors
@@ -56,9 +56,10 @@ def _shift_by_low_precision(plan: Plan) -> float:
     tables = []
     for exact_work in (robust.ANALYSIS.exact_work, np.inf):
         forget_fits(plan)
+        schedule = Schedule(plan)
         with mock.patch.dict(vars(robust.ANALYSIS), exact_work=exact_work):
-            ab_solve(plan, *Schedule(plan).fused)
-        summarize(plan)
+            runner.do(schedule, *schedule.fused)
+        runner.do(schedule, Summarize(schedule))
         tables.append(pd.read_csv(plan.paths.table("variance"), sep="\t"))
     rough, exact = tables
     return float(((rough.estimate - exact.estimate).abs() / exact.se).max())

@@ -33,9 +33,9 @@ class Job:
 
     @property
     def name(self):
-        """The rule, and then its keys."""
-        rule, _, keys = self["Comment"].removeprefix("rule_").partition("_wildcards_")
-        return (rule, *keys.split("_"))
+        """The rule, and then its key."""
+        rule, _, key = self["Comment"].removeprefix("rule_").partition("_wildcards_")
+        return rule, key
 
     @property
     def rule(self):
@@ -181,8 +181,8 @@ def rules_of(jobs):
 
 
 def log_of(study, job):
-    rule, *keys = job.name
-    return study.plan.paths.log(rule, *keys).read_text()
+    rule, key = job.name
+    return (study.output / "logs" / rule / f"{key}.log").read_text()
 
 
 def with_path(environment, folder):

@@ -22,15 +22,6 @@ LEFT_OUT = re.compile(r"make |.*--sdm conda")
 QUEUES = re.compile(r"(gxeflow run|snakemake) .*--profile slurm")
 
 
-def examples_by_page(text):
-    """From several pages in one text, each under a heading with its name."""
-    parts = re.split(r"^## (\w+)\.md$", text, flags=re.MULTILINE)
-    return dict(zip(parts[1::2], map(BLOCK.findall, parts[2::2]), strict=True))
-
-
-RELEASED = examples_by_page((Path(__file__).parent / "release" / "examples.md").read_text())
-
-
 def run(folder, command):
     environment = os.environ | {"PATH": f"{sysconfig.get_path('scripts')}{os.pathsep}{os.environ['PATH']}"}
     done = subprocess.run(command, shell=True, cwd=folder, env=environment, capture_output=True, text=True, check=False)

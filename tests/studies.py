@@ -13,14 +13,18 @@ import pytest
 import yaml
 
 from gxeflow.config import read_config
+from gxeflow.jobs import runner
 from gxeflow.pipeline.loading import current_plan
-from gxeflow.pipeline.rules import RULES, all_jobs
-from gxeflow.pipeline.schedule import Schedule
+from gxeflow.pipeline.output_folder import take_stock
+from gxeflow.pipeline.schedule import CHECKPOINTS, Schedule
+from gxeflow.pipeline.task import KINDS
+from gxeflow.pipeline.tasks import Report, Summarize
 from gxeflow.simulation.cohort import write_cohort
 from gxeflow.simulation.scenarios import Settings
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 ENDING = {"summarize": 1, "report": 1}  # the jobs that follow any change
+EARLY = ("convert", *(kind.rule for kind in CHECKPOINTS))
 EMULATED = {"GXEFLOW_EMULATE_GPUS": "1", "CUDA_VISIBLE_DEVICES": "0,1,2,3"}
 
 
@@ -50,6 +54,13 @@ class Study:
     def plan(self):
         return current_plan(read_config(self.path), on_cluster=False)
 
+    @property
+    def schedule(self):
+        return Schedule(self.plan)
+
+    def pieces(self, folder):
+        return sorted((self.output / "work" / "pieces" / folder).glob("*"))
+
     def table(self, name):
         return pd.read_csv(self.output / f"{name}.tsv", sep="\t", dtype={"trait": str})
 
@@ -60,32 +71,37 @@ class Study:
         (changed if isinstance(changed, pd.DataFrame) else frame).to_csv(path, sep="\t", index=False, na_rep="NA")
 
     def run_in_process(self, *, before="report"):
-        """Run every job up to the first of the rule `before`, and return that one if it has keys."""
+        """Run the jobs that Snakemake would, up to the rule `before`. Return that rule's first, if it has several."""
         with pytest.MonkeyPatch.context() as patch:
             if before:  # drawing is most of a small scan's time, and a later report draws what is not there
                 patch.setattr("gxeflow.jobs.scan_table._keep_figure", lambda *_: None)
             return self._run_jobs(before)
 
     def _run_jobs(self, before):
-        early = ("convert", "kinship", "cut_blocks", "ancestry")
-        for rules in (early[:2], early[2:]):
-            for job in all_jobs(Schedule.at_most(plan := self.plan)):
-                if job.rule.name in rules:
-                    job.run(plan)
-        plan = self.plan
-        for job in all_jobs(Schedule(plan)):
-            if job.rule.name == before:
-                return job if job.keys else self
-            if job.rule.name not in early:
-                job.run(plan)
-        return self
+        take_stock(self.plan)
+        self.done = Counter()
+        while True:
+            jobs = unfinished(schedule := self.schedule)
+            is_settled = schedule.is_settled
+            for job in jobs if is_settled else (job for job in jobs if job.rule in EARLY):
+                if job.rule == before:
+                    return self if job.is_single else job
+                runner.do(schedule, job)
+                self.done[job.rule] += 1
+                if not is_settled and isinstance(job, CHECKPOINTS):
+                    break
+            else:
+                return self
+
+    def do(self, job):
+        runner.do(self.schedule, job)
 
     def run_rules_in_process(self, rules):
         """Run these rules' jobs alone, on what earlier jobs have left."""
-        plan = self.plan
-        for job in all_jobs(Schedule(plan)):
-            if job.rule.name in rules:
-                job.run(plan)
+        schedule = self.schedule
+        for job in schedule.jobs():
+            if job.rule in rules:
+                runner.do(schedule, job)
 
     def as_if_reported(self):
         """Drawing takes longer than the rest of a small study, and Snakemake asks only for the file."""
@@ -100,7 +116,28 @@ class Study:
         done = self.command("run", "--dry-run", *options)
         assert done.returncode == 0, done.stdout
         counts = dict(re.findall(r"^(\w+) +(\d+)$", done.stdout, re.MULTILINE))
-        return {rule: int(count) for rule, count in counts.items() if rule in RULES}
+        return {rule: int(count) for rule, count in counts.items() if rule in KINDS}
+
+
+def unfinished(schedule):
+    """The jobs that Snakemake would run: those whose outputs are missing and wanted, and then the summary."""
+    paths, found = schedule.plan.paths, {}
+
+    def want(needs):
+        for job in schedule.jobs_for(needs):
+            if job not in found and not job.is_single and not paths.has(job):
+                found[job] = None
+                want(job.needs())
+
+    summary, report = Summarize(schedule), Report(schedule)
+    want(job for job in schedule.summarized() if isinstance(job, CHECKPOINTS))
+    want([] if paths.has(report) else report.needs())
+    if found or not (paths.has(summary) and all(path.exists() for path in paths.results)):
+        want([*summary.needs(), *report.needs()])
+        found[summary] = None
+    if found or not paths.has(report):
+        found[report] = None
+    return sorted(found, key=lambda job: list(KINDS).index(job.rule))
 
 
 def start_command(words, folder, **environment):
@@ -132,7 +169,7 @@ def snakemake_log(done):
 
 def finished_jobs(done):
     rules = re.findall(r"Finished jobid: \d+ \(Rule: (\w+)\)", snakemake_log(done))
-    return Counter(rule for rule in rules if rule in RULES)
+    return Counter(rule for rule in rules if rule in KINDS)
 
 
 def stage_rows(done):
@@ -143,7 +180,7 @@ def stage_rows(done):
 
 def assert_quiet(done):
     """A successful run printed one row for each stage, with the jobs that Snakemake ran, and little else."""
-    jobs = Counter(RULES[rule].stage for rule in finished_jobs(done).elements())
+    jobs = Counter(KINDS[rule].stage for rule in finished_jobs(done).elements())
     assert sorted(stage_rows(done)) == sorted((stage, count, count) for stage, count in jobs.items()), done.stdout
     assert "jobid" not in done.stdout and len(done.stdout.splitlines()) <= 35, done.stdout
 

@@ -11,5 +11,9 @@ ignore-incomplete: true
 nolock: true
 
 scheduler: greedy
+
+# Progress by stage in place of Snakemake's own lines, which go to logs/snakemake.log.
+logger: gxeflow
+
 max-jobs-per-timespan: 1000/1s
 quiet: [rules, host]

@@ -19,3 +19,6 @@ ignore-incomplete: true
 nolock: true
 
 scheduler: greedy
+
+# Progress by stage in place of Snakemake's own lines, which go to logs/snakemake.log.
+logger: gxeflow

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from gxeflow.pooling.gem import export
     from gxeflow.pooling.results import MetaResult, meta
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 
 find_room_for_caches()
 

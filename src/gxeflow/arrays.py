@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+Key = TypeVar("Key")
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 Flags = NDArray[np.bool_]
@@ -37,9 +38,9 @@ def consecutive_runs(places: Integers) -> Iterator[tuple[int, int, int]]:
         yield start, int(places[start]), int(places[stop - 1]) + 1
 
 
-def filled_in_turn(sizes: Mapping[str, float], room: float) -> list[list[str]]:
+def filled_in_turn(sizes: Mapping[Key, float], room: float) -> list[list[Key]]:
     """The keys in their order, in groups whose sizes add up to at most `room`. One that is larger stands alone."""
-    groups, free = list[list[str]](), 0.0
+    groups, free = list[list[Key]](), 0.0
     for key, size in sizes.items():
         if size > free:
             groups.append([])

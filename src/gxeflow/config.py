@@ -71,6 +71,12 @@ def schema() -> Mapping[str, Any]:
     return yaml.safe_load(SCHEMA.read_text(encoding="utf-8"))
 
 
+@cache
+def defaults() -> Config:
+    """Give the default of every key that has one. The Python functions take theirs from here."""
+    return _complete({}, schema())
+
+
 def read_config(path: Path) -> Config:
     values, lines = _parse(path, _read(path))
     if not values:
@@ -79,7 +85,7 @@ def read_config(path: Path) -> Config:
 
 
 def check_syntax(path: Path) -> None:
-    """Snakemake's own message for broken YAML names no line."""
+    """Refuse broken YAML, since Snakemake's own message for it names no line."""
     _parse(path, _read(path))
 
 
@@ -149,7 +155,7 @@ def _lines_of(value: Any, keys: KeyPath, line: int) -> Iterator[tuple[KeyPath, i
 def validate_config(
     values: Mapping[str, Any], *, file: Path | None = None, lines: Mapping[KeyPath, int] | None = None
 ) -> Config:
-    """A checked copy of `values`, with every default filled in."""
+    """Make a checked copy of `values`, with every default filled in."""
     config = _complete(values, schema())
     faults = list(Draft202012Validator(schema()).iter_errors(config))
     # A misspelt key also makes a required one absent, and is the more useful of the two to hear of.
@@ -171,7 +177,7 @@ def _types(rule: Mapping[str, Any]) -> list[str]:
 
 
 def _conflicts(config: Config) -> Iterator[tuple[KeyPath, str]]:
-    """What the schema cannot say."""
+    """Yield the faults that the schema cannot express."""
     analyses, scan, n_exposures = config["analyses"], config["scan"], len(config["exposures"])
     if set("{}") & set(config["output"]):
         yield ("output",), "may not contain braces, which Snakemake takes for wildcards"
@@ -220,7 +226,7 @@ def _complete(value: Any, rule: Mapping[str, Any]) -> Any:
 
 
 def _scalar(value: Any, types: list[str]) -> Any:
-    """Typed from its spelling, as a file and Snakemake's --config give it. What does not fit is left as text."""
+    """Type a value from its spelling, as a file or Snakemake's --config gives it. What does not fit stays text."""
     text = str(value)
     if value is None or ("null" in types and text == "null"):
         return None
@@ -275,8 +281,9 @@ def commented_config() -> str:
 def _commented_lines(section: Mapping[str, Any], indent: str) -> Iterator[str]:
     for key, rule in section["properties"].items():
         choices = [str(choice) for choice in rule.get("items", rule).get("enum", []) if choice is not None]
-        text = rule["description"] + f" Choices: {' | '.join(choices)}" * bool(choices)
-        yield from [""] * (not indent)
+        text = rule["description"] + (f" Choices: {' | '.join(choices)}" if choices else "")
+        if not indent:
+            yield ""
         yield from textwrap.wrap(text, 100, initial_indent=f"{indent}# ", subsequent_indent=f"{indent}# ")
         if "properties" in rule:
             yield f"{indent}{key}:"

@@ -7,7 +7,11 @@ import torch
 from cohorts import DEVICES, columns_of
 from scipy.special import expit
 
-from gxeflow.analyses.scan import COARSE_FROM_SAMPLES, fit_null, null_design, saddlepoint, scanner, weights
+from gxeflow.analyses.scan import equations, scanner, weights
+from gxeflow.analyses.scan.cost import COARSE_FROM_SAMPLES
+from gxeflow.analyses.scan.families import family_of, saddlepoint
+from gxeflow.analyses.scan.family import TraitModel, fit_null
+from gxeflow.analyses.scan.null_model import null_design
 from gxeflow.genotypes.encoding import to_dosages
 from gxeflow.linalg import logistic
 from gxeflow.linalg.columns import DosageColumns
@@ -21,7 +25,8 @@ N = COARSE_FROM_SAMPLES
 def scan(matrix, y, e, covariates, device, arithmetic=None, unit=None, **options):
     options = cohorts.settings("scan", **options)
     design = null_design(cohorts.context(e, covariates), options)
-    model = weights.TraitModel.of(np.ones(len(y), bool), design, fit_null(design, y))
+    family = family_of(y, options)
+    model = TraitModel.of(np.ones(len(y), bool), family, design, fit_null(family, design, y))
     forced = arithmetic if device.type == "cpu" else None
     workspace = Workspace((device,), Workspace.on_cpu(matrix.shape[1]).placement, forced_arithmetic=forced)
     testing = scanner.Scanner([model], options, {"maf": 0, "missing": 1}, workspace)
@@ -49,8 +54,10 @@ def test_coarse_weights_keep_seven_digits_of_small_p_values(device, monkeypatch,
     copy, level = known[:, 1] + 0.01 * rng.standard_normal(N), np.arange(N) < 15
     covariates = np.column_stack([ancestry, known[:, 0], copy, level, rng.standard_normal(N)])
     y = 0.3 * cohorts.traits(rng, matrix, e, 1)[:, 0] + ancestry + rng.standard_normal(N)
-    refined, make_exact = [], scanner._Summed.make_exact
-    monkeypatch.setattr(scanner._Summed, "make_exact", lambda *call: (refined.append(len(call[3])), make_exact(*call)))
+    refined, make_exact = [], equations._Summed.make_exact
+    monkeypatch.setattr(
+        equations._Summed, "make_exact", lambda *call: (refined.append(len(call[2])), make_exact(*call))
+    )
     coarse = scan(matrix, y, e, covariates, device, arithmetic, errors=errors)
     assert 0 < sum(refined) < 120
     monkeypatch.setattr(weights, "COARSE_FROM_SAMPLES", N + 1)

@@ -12,15 +12,15 @@ from scipy import stats
 from scipy.special import expit
 from shared_material import reference
 
-from gxeflow.analyses.scan import fit_null, null_design
+from gxeflow.analyses.scan.column import Withheld
+from gxeflow.analyses.scan.families import family_of
+from gxeflow.analyses.scan.families.saddlepoint import log_two_sided
+from gxeflow.analyses.scan.family import TraitModel, fit_null
 from gxeflow.analyses.scan.follow_up import clump
-from gxeflow.analyses.scan.results import Withheld
-from gxeflow.analyses.scan.saddlepoint import log_two_sided
+from gxeflow.analyses.scan.null_model import null_design
 from gxeflow.analyses.scan.scanner import Scanner
 from gxeflow.analyses.scan.spread import Distribution
-from gxeflow.analyses.scan.weights import TraitModel
 from gxeflow.cohort.variables import Context
-from gxeflow.errors import ConvergenceError
 
 on_each_device = pytest.mark.parametrize("device", DEVICES, ids=str)
 
@@ -33,7 +33,8 @@ def scan(matrix, traits, e, covariates=None, *, device=DEVICES[0], arithmetic=No
         used = ~np.isnan(y)
         adjusted = cohorts.context(e[used], None if covariates is None else covariates[used]).covariates
         design = null_design(Context("e", e[used], adjusted, levels), options)
-        models.append(TraitModel.of(used, design, fit_null(design, y[used], options["scale"])))
+        family = family_of(y[used], options)
+        models.append(TraitModel.of(used, family, design, fit_null(family, design, y[used])))
     scanner = Scanner(models, options, {"maf": 0, "missing": 1}, cohorts.small_tiles(device, arithmetic))
     return scanner(columns_of(matrix, device), np.nanmean(matrix, 0))
 
@@ -179,9 +180,9 @@ def test_huge_effects_keep_finite_ordered_p_values(errors):
 
 
 def test_a_separating_covariate_is_diagnosed():
-    _, matrix, e, _, covariates = cohort(8)
-    with pytest.raises(ConvergenceError, match="50 iterations: 'c1' separates cases from controls"):
-        scan(matrix, [(covariates[:, 1] > 0).astype(float)], e, covariates)
+    (_, _, e, _, covariates), options = cohort(8), cohorts.settings("scan")
+    y, design = (covariates[:, 1] > 0).astype(float), null_design(cohorts.context(e, covariates), options)
+    assert "50 iterations: 'c1' separates cases from controls" in fit_null(family_of(y, options), design, y).failure
 
 
 def test_a_level_without_cases_drops_out_of_the_scan():
@@ -244,7 +245,8 @@ def test_a_curve_that_the_cases_cannot_fit_gives_way_to_a_simpler_one():
     rng, matrix, e, *_ = cohort(14, n=2000, m=5)
     y = (rng.random(2000) < 0.1 * (e > -0.2)).astype(float)
     y[np.argsort(e)[850]] = 1
-    fit = fit_null(null_design(cohorts.context(e), cohorts.settings("scan")), y)
+    options = cohorts.settings("scan")
+    fit = fit_null(family_of(y, options), null_design(cohorts.context(e), options), y)
     assert fit.n_dropped > 0 and f"loses {fit.n_dropped} terms" in fit.notes[-1]
     assert np.isfinite(scan(matrix, [y], e, exposure_curve=True, refit=True)[0].log_p).all()
 

@@ -101,9 +101,9 @@ def test_with_accounting_a_cancelled_job_is_tried_again(cluster, accounting, tmp
 def test_a_failing_trait_gets_larger_retries_and_does_not_stop_the_others(cluster, tmp_path):
     study = small_study(tmp_path, traits_per_job=1)
     study.run_in_process(before="solve")
-    doomed = next(key for key, batch in study.plan.batches.items() if batch.traits == ["trait1"])
+    doomed = next(job.key for job in study.schedule.jobs() if job.rule == "solve" and "trait1" in job.description)
     for _ in range(3):
-        cluster.order("fail_write", "solve", f"batch={doomed}")
+        cluster.order("fail_write", "solve", doomed)
     done = cluster.run(study)
     assert_fails_saying(done, "partial", "missing.tsv")
     assert "trait1 × exposure" in done.stdout.splitlines()[-1] and "File too large" in done.stdout.splitlines()[-1]

@@ -7,6 +7,8 @@ import pytest
 from clusters import SITE, local_twin, rules_of, small_study
 from studies import CHECKOUT, assert_fails_saying, assert_same_numbers
 
+from gxeflow.config import read_config
+from gxeflow.pipeline.loading import current_plan
 from gxeflow.pipeline.schedule import Schedule
 
 pytestmark = pytest.mark.cluster
@@ -27,7 +29,10 @@ def uneven_study(folder, **site):
 
 
 def count_file_of(study, job):
-    (file,) = study.output.glob(f"work/b/{'.'.join(job.name[1:])}.*.gpus")
+    schedule = Schedule(current_plan(read_config(study.path), on_cluster=True))
+    (file,) = {schedule.plan.paths.of(schedule.find(*job.name).ab_vectors.gpu_count)} & set(
+        study.output.glob("work/b/*")
+    )
     return int(file.read_text())
 
 
@@ -71,7 +76,7 @@ def test_gram_on_gpu_stops_at_the_gpus_of_a_node(cluster, tmp_path):
     study = uneven_study(tmp_path, gpus_per_node=3).set(device="cuda", gram_on="gpu", blocks_per_job=2)
     study.run_in_process(before="ab_solve")
     jobs = {job.name: job for job in cluster.finish_rule(study, "ab_solve")}
-    fused = [jobs["ab_solve", key] for key in Schedule(study.plan).fused]
+    fused = [jobs["ab_solve", task.key] for task in study.schedule.fused]
     assert [(job["Partition"], job.gpu_request["TresPerJob"]) for job in fused] == [("gpu", "gpu:2"), ("gpu", "gpu:3")]
     assert len(jobs) == 2 and not (study.output / "work" / "A").exists()
     assert_same_numbers(study, local_twin(study))

@@ -5,7 +5,6 @@ import os
 import shutil
 import sys
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,9 +14,6 @@ from studies import Study
 
 from gxeflow.analyses.robust import estimation
 from gxeflow.files.records import FORMAT_VERSION
-from gxeflow.pipeline import plan as pipeline_plan
-from gxeflow.pipeline.rules import AB_SOLVE
-from gxeflow.pipeline.schedule import Schedule
 
 estimation.MOST_PROBES = estimation.FEWEST_PROBES = 4  # the usual number would make the archive twenty times as large
 
@@ -31,16 +27,12 @@ with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
     settings = {"analyses": ["robust", "monsterlm", "ols", "scan"], "ancestry": {"components": 1}}
     settings |= {"robust": {"null_traits": 2}, "scan": {"lead_p": 0.05}, "genes": "genes.bed"}
     Path("genes.bed").write_text("1\t0\t9000\tGENE\n")
-    pipeline_plan.FEWEST_SURVEYED = 0  # so that even these few variants give a survey
     study = Study.simulated(Path(), samples=120, variants=6, n_traits=1, **files | settings)
     os.utime("chr1.bed", (1e9, 1e9))  # a store checks its .bed's time to the nanosecond, which an archive rounds
     study.run_in_process(before=None)
-    fused = replace(study.plan, config=study.plan.config | {"gram_on": "gpu"})  # which stores its sums another way
-    shutil.move("results/work/fits", "fits")  # or the fused jobs would pass over them
-    for key in Schedule(fused).fused:
-        AB_SOLVE(key).run(fused)
-    shutil.copytree("fits", "results/work/fits", dirs_exist_ok=True)
-    shutil.rmtree("fits")
+    for folder in Path("results/work").iterdir():
+        if folder.is_dir() and folder.name != "stores":  # the rest is a cache
+            shutil.rmtree(folder)
     shutil.rmtree("results/figures")
     Path("results/report.html").unlink()
     shutil.make_archive(str(archive), "xztar")

@@ -1,91 +1,93 @@
 """What each format version stored still opens, and what a later one stored is refused."""
 
-import gzip
 import json
-import shutil
+import os
 import tarfile
-from dataclasses import replace
 from pathlib import Path
 
 import h5py
+import numpy as np
 import pandas as pd
 import pytest
+import yaml
 from studies import Study
 
+import gxeflow
+from gxeflow.analyses.robust import estimation
 from gxeflow.cli import main
 from gxeflow.errors import InputError
-from gxeflow.files.records import FORMAT_VERSION, read_record
-from gxeflow.pipeline.batches import add_analyses
+from gxeflow.files.records import FORMAT_VERSION
 from gxeflow.pipeline.paths import TABLES
-from gxeflow.pipeline.plan import Plan
-from gxeflow.pipeline.rules import (
-    AB_MATRIX,
-    CONVERT,
-    PROBES,
-    REPORT,
-    SCAN_LABELS,
-    SCAN_TABLE,
-    SOLVE,
-    SUMMARIZE,
-    all_jobs,
-)
-from gxeflow.pipeline.schedule import Schedule
-from gxeflow.pipeline.study_data import StoredData
 
-WRITES_RESULTS = (SCAN_LABELS, SCAN_TABLE, SUMMARIZE, REPORT)  # these run again where the results have gained a column
+# What release 0.2.0 calls the stores of the kept studies' two files, when all their files are dated 1e9.
+EARLIER_STORES = {"chr1.bed": "acad48974afeea3d", "dosages.txt": "2928eb241a2ecfc4"}
 
 
 @pytest.fixture(params=range(1, FORMAT_VERSION + 1))
-def kept(request, tmp_path, monkeypatch):
-    """The plan of a study that was finished in one version, in the working directory."""
+def version(request, tmp_path, monkeypatch):
+    """Unpack a study that was finished in one version into the working directory."""
     with tarfile.open(Path(__file__).with_name(f"version{request.param}.tar.xz")) as archive:
         archive.extractall(tmp_path, filter="data")
     monkeypatch.chdir(tmp_path)
-    return next(plan for path in Path().glob("results/work/plan/*.json") if (plan := read_record(path, Plan)).parent)
+    return request.param
 
 
-def forget_sums(plan):
-    """The fused route's, which would stand in for the staged fits that are kept beside them."""
-    shutil.rmtree(plan.paths.summed_fits, ignore_errors=True)
+def kept_study():
+    return Study(Path(), **yaml.safe_load(Path("config.yaml").read_text()))
 
 
-def results_of(plan):
-    tables = {name: pd.read_csv(plan.paths.table(name), sep="\t") for name in TABLES if plan.paths.table(name).exists()}
-    tables["blocks"] = tables["blocks"].drop(columns=["iterations", "residual"])
-    tables["notes"]["note"] = tables["notes"].note.str.partition(", as some variants")[0]  # more causes are known
-    leads = tables["lead_variants"]  # version 1 gave a joint test the interaction's effect
-    leads.loc[leads.test == "joint", ["beta", "standard_error"]] = None
-    return tables | {path.name: pd.read_csv(gzip.open(path), sep="\t") for path in plan.paths.scans.glob("*.tsv.gz")}
+def results_of(version):
+    """Version 1 had another `robust` and no curve in its scan, so only its other analyses can be compared."""
+    paths = [Path("results", f"{name}.tsv") for name in TABLES if name != "notes"]
+    tables = {
+        path.name: pd.read_csv(path, sep="\t") for path in (*paths, *Path().glob("results/scan/*.gz")) if path.exists()
+    }
+    tables["blocks.tsv"] = tables["blocks.tsv"].drop(columns=["iterations", "residual"])
+    if version > 1:
+        return tables
+    names = ("variance.tsv", "blocks.tsv")
+    return {name: tables[name].query("analysis != 'robust'").reset_index(drop=True) for name in names}
 
 
-def test_every_job_goes_on_from_the_files_of_each_version(kept):
-    expected, ending = results_of(kept), [job for job in all_jobs(Schedule(kept)) if job.rule in WRITES_RESULTS]
-    assert len(expected["variance"]) == 7 and len(expected["trait1.exposure.tsv.gz"]) == 9
-
-    def run_and_compare(jobs):
-        for job in jobs:
-            job.run(kept)
-        found = results_of(kept)
-        for name, table in expected.items():
-            pd.testing.assert_frame_equal(found[name][list(table)], table, rtol=2e-6, obj=name)
-
-    run_and_compare(ending)
-    forget_sums(kept)
-    # Backwards, each job meets only the kept files. At the end, what they made of those reaches the tables.
-    earlier = [job for job in all_jobs(Schedule(kept)) if job.rule not in (CONVERT, PROBES, *WRITES_RESULTS)]
-    run_and_compare([*reversed(earlier), *ending])
-    assert "trait1 × exposure" in kept.paths.report.read_text()
+def test_a_finished_study_is_run_again_in_its_folder(version, monkeypatch):
+    for name in ("MOST_PROBES", "FEWEST_PROBES"):  # as when it was kept
+        monkeypatch.setattr(estimation, name, 4)
+    expected = results_of(version)
+    assert len(expected["variance.tsv"]) >= 3
+    kept_study().run_in_process()
+    found = results_of(version)
+    for name, table in expected.items():
+        pd.testing.assert_frame_equal(found[name][list(table)], table, rtol=2e-6, obj=name)
+    assert not list(Path().rglob("kept-*"))
+    assert main(["clean", "config.yaml"]) == 0 and not list(Path().glob("results/work/recipes/*"))
 
 
-def test_a_study_of_each_version_is_planned_alike_and_so_reused(kept):
-    """A plan made today names the kept files. Only the keys of the genotype files' dates cannot be kept."""
-    forget_sums(kept)
-    data = StoredData(kept)
-    fresh = replace(kept, models={}, batches={}, scans={}, pairs=[], choices=[])
-    add_analyses(fresh, data.population(), {})
-    assert (fresh.models, fresh.batches, fresh.scans) == (kept.models, kept.batches, kept.scans)
-    jobs = [job for job in all_jobs(Schedule(fresh)) if job.rule not in WRITES_RESULTS]
-    assert len(jobs) > 30 and all(path.exists() for job in jobs for path in fresh.outputs(job))
+def test_a_result_that_was_replaced_in_such_a_folder_is_not_lost(version):
+    Path("results/scan/trait1.exposure.tsv.gz").write_text("mine")
+    with pytest.raises(InputError, match="is not a file that gxeflow wrote"):
+        kept_study().run_in_process()
+
+
+def stores():
+    return {Path(stamp_of(path)["source"]).name: path for path in Path("results/work/stores").iterdir()}
+
+
+def test_its_results_and_its_converted_genotypes_open(version):
+    for path in (*Path("results").glob("[!.]*.*"), *Path("results/scan").iterdir(), *stores().values()):
+        assert main(["inspect", str(path)]) == 0, path
+    (exported,) = gxeflow.export("results", "exported")
+    assert len(pd.read_csv(exported, sep="\t", comment="#")) == 6
+
+
+def test_its_converted_genotypes_are_used_and_not_converted_again(version):
+    for path in (*Path().glob("chr1.*"), Path("dosages.txt")):
+        os.utime(path, (1e9, 1e9))  # an archive rounds their times
+    for name, path in stores().items():
+        path.rename(path.with_stem(EARLIER_STORES[name]))
+    expected = results_of(1)["variance.tsv"]
+    study = kept_study().set(analyses=["monsterlm"]).run_in_process()
+    assert "convert" not in study.done
+    np.testing.assert_allclose(study.table("variance").estimate, expected.estimate, rtol=2e-6)
 
 
 def stamp_of(path):
@@ -97,27 +99,22 @@ def stamp_of(path):
 
 def test_every_stored_file_says_what_it_is_and_what_made_it(tmp_path):
     study = Study.simulated(tmp_path, analyses=["robust", "scan"], ancestry={"components": 1}).run_in_process()
-    study.set(gram_on="gpu", robust={"ridge": 1}).run_in_process()
-    files = [*study.output.rglob("*.h5"), *study.output.rglob("*.json")]
-    stamps = list(map(stamp_of, files))
+    stamps = list(map(stamp_of, (*study.output.rglob("*.h5"), *study.output.rglob("*.json"))))
     assert all(stamp["format_version"] == FORMAT_VERSION and stamp["gxeflow"] and stamp["created"] for stamp in stamps)
-    kinds = {stamp["gxeflow_format"] for stamp in stamps}
-    assert len(kinds) > 15
-    with tarfile.open(Path(__file__).with_name(f"version{FORMAT_VERSION}.tar.xz")) as archive:
-        archive.extractall(tmp_path / "kept", filter="data")
-    assert kinds <= {stamp_of(path)["gxeflow_format"] for path in (tmp_path / "kept").rglob("*.[hj][5s]*")}
+    assert len({stamp["gxeflow_format"] for stamp in stamps}) > 15
 
 
-def test_a_newer_intermediate_file_is_refused(kept):
-    job = next(job for job in all_jobs(Schedule(kept)) if job.rule is SOLVE)
-    with h5py.File(path := kept.path(AB_MATRIX(*job.keys[:2])), "r+") as file:
+def test_a_newer_store_is_refused(tmp_path):
+    study = Study.simulated(tmp_path)
+    job = study.run_in_process(before="cut_blocks")
+    with h5py.File(path := next(study.output.glob("work/stores/*")), "r+") as file:
         file.attrs["format_version"] = FORMAT_VERSION + 1
     with pytest.raises(InputError, match=f"{path.name}: has format version {FORMAT_VERSION + 1}.*upgrade gxeflow"):
-        job.run(kept)
+        study.do(job)
 
 
-def test_newer_results_are_not_replaced(kept, capsys):
+def test_newer_results_are_not_replaced(version, capsys):
     assert main(["check", "config.yaml"]) == 0
-    kept.paths.provenance.write_text(json.dumps({"format_version": FORMAT_VERSION + 1}))
+    Path("results/provenance.json").write_text(json.dumps({"format_version": FORMAT_VERSION + 1}))
     assert main(["check", "config.yaml"]) == 1
     assert f"provenance.json: has format version {FORMAT_VERSION + 1}" in capsys.readouterr().err

@@ -3,8 +3,10 @@
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
-from studies import CHECKOUT, Study
+from scipy import stats
+from studies import CHECKOUT, Study, run_command
 
 from gxeflow import read_genotypes
 
@@ -72,19 +74,133 @@ NAMES = {
 }
 
 
-def test_a_format_an_analysis_and_a_solver_are_one_module_each(tmp_path):
+FAMILY = """
+import numpy as np
+
+from gxeflow.analyses.scan.family import Family
+from gxeflow.analyses.scan.null_model import NullFit
+
+
+class Poisson(Family):
+    @staticmethod
+    def takes(trait):
+        return len(np.unique(trait)) > 2 and (trait >= 0).all() and (trait % 1 == 0).all()
+
+    def fit_null(self, design, trait):
+        x, mean = design.columns, np.full(len(trait), trait.mean())
+        for _ in range(25):
+            mean = mean * np.exp(x @ np.linalg.solve(x.T @ (mean[:, None] * x), x.T @ (trait - mean)))
+        return NullFit(residual=trait - mean, weights=mean)
+
+    def describe(self, fit):
+        return {"model": "Poisson"}
+
+
+FAMILY = Poisson
+"""
+TEST = """
+from gxeflow.analyses.scan.column import Column, Shown, VariantTest
+
+SPREAD = Column("p_spread", kind="p", in_leads="p_spread", shown=Shown("spread", regions=5), pooling="fisher")
+
+
+def add_weights(trait, matrix):
+    from gxeflow.analyses.scan.weights import QUADRATIC
+
+    squares = trait.residual.square()
+    scores, ones = (squares - squares.mean()) / squares.std(correction=0), trait.projection.terms[:, :1]
+    plain = matrix.add(trait.rows, 2, lambda: scores[:, None] ** scores.new_tensor([0, 1]))
+    return plain, matrix.add(trait.rows, 1, lambda: ones, QUADRATIC)
+
+
+def estimate(run, kept):
+    import torch
+
+    (total, score), squares = run.at([one[0] for one in kept]).unbind(2), run.at([one[1] for one in kept])[..., 0]
+    z = score / (squares - total**2 / run.each([len(trait.rows) for trait in run.traits])).sqrt()
+    return run.by_trait(p_spread=torch.special.log_ndtr(-z.abs()) + torch.tensor(2.0, dtype=z.dtype).log())
+
+
+TEST = VariantTest((SPREAD,), lambda n_terms, n_null_columns: 3, add_weights, estimate)
+"""
+SCAN_NAMES = {
+    "src/gxeflow/analyses/scan/families/__init__.py": ('NAMES = ("', 'NAMES = ("poisson", "'),
+    "src/gxeflow/analyses/scan/tests/__init__.py": ('")\nTESTS', '", "spread")\nTESTS'),
+}
+
+
+def extended(tmp_path, modules, names):
+    """The environment of a copy of gxeflow that has these modules too."""
     copy = tmp_path / "copy"
     for folder in ("src", "workflow", "profiles", "envs"):
         shutil.copytree(CHECKOUT / folder, copy / folder)
-    for name, text in {"genotypes/formats/npy": FORMAT, "analyses/r2": ANALYSIS, "linalg/refinement": SOLVER}.items():
+    for name, text in modules.items():
         (copy / "src" / "gxeflow" / f"{name}.py").write_text(text)
-    for name, (old, new) in NAMES.items():
+    for name, (old, new) in names.items():
         (copy / name).write_text((copy / name).read_text().replace(old, new))
+    return {"PYTHONPATH": str(copy / "src")}
 
+
+def test_a_family_and_a_test_are_one_module_and_one_line_each(tmp_path):
+    environment = extended(
+        tmp_path, {"analyses/scan/families/poisson": FAMILY, "analyses/scan/tests/spread": TEST}, SCAN_NAMES
+    )
+    settings = {
+        "analyses": ["scan"],
+        "covariates": [],
+        "scan": {"exposure_curve": False, "errors": "model", "lead_p": 1e-4},
+    }
+    studies, scans = [], []
+    for n in (900, 1000):
+        study, rng = Study.simulated(tmp_path / str(n), samples=n, variants=20, **settings), np.random.default_rng(n)
+        g = read_genotypes(study.folder / "chr1.bed").to_numpy()
+        g, e = np.where(np.isnan(g), np.nanmean(g, 0), g), rng.standard_normal(n)
+        widest = g.var(0).argmax()
+        counts, y = rng.poisson(np.exp(1 + 0.3 * e)), rng.standard_normal(n) * (1 + g[:, widest])
+        study.edit_table(lambda frame, own={"trait1": counts, "trait2": y, "exposure": e}: frame.assign(**own))
+        done = study.command("run", **environment)
+        assert done.returncode == 0, done.stdout
+        studies.append(study.output)
+        scans.append(pd.read_csv(study.output / "scan/trait2.exposure.tsv.gz", sep="\t", index_col="id"))
+
+    # The family: one Newton step of Poisson regression, densely.
+    x, mean = np.column_stack([np.ones(n), e - e.mean()]), np.full(n, counts.mean())
+    for _ in range(25):
+        mean = mean * np.exp(x @ np.linalg.solve(x.T @ (mean[:, None] * x), x.T @ (counts - mean)))
+    full = np.column_stack([x, g[:, [widest]] * x])
+    inverse = np.linalg.inv(full.T @ (mean[:, None] * full))
+    found = pd.read_csv(study.output / "scan/trait1.exposure.tsv.gz", sep="\t", index_col="id").loc[
+        name := f"sim1_{widest + 1}"
+    ]
+    expected = [(inverse @ full.T @ (counts - mean))[3], inverse[3, 3] ** 0.5]
+    np.testing.assert_allclose(found[["beta", "standard_error"]].astype(float), expected, rtol=1e-6)
+    assert "model: Poisson" in (study.output / "scan/trait1.exposure.tsv.gz-meta.yaml").read_text()
+
+    # The test: its column in the files, its leads, its λ, its plots, and its pooling.
+    squares = (y - x @ np.linalg.lstsq(x, y)[0]) ** 2
+    p_value = stats.chi2.sf(n * np.corrcoef(squares, g[:, widest])[0, 1] ** 2, 1)
+    assert scans[1].columns[-1] == "p_spread" and scans[1].p_spread[name] == pytest.approx(p_value, rel=1e-6, abs=0)
+    lead = study.table("lead_variants").query("test == 'spread'").iloc[0]
+    assert lead.id == name and lead.p_spread == pytest.approx(p_value, rel=1e-6, abs=0)
+    assert "spread" in set(study.table("inflation").test)
+    assert '["spread",["spread"]]' in (study.output / "report.html").read_text()
+    done = run_command(["gxeflow", "meta", *studies, "--output", "pooled", "--same-strand"], tmp_path, **environment)
+    assert done.returncode == 0, done.stdout
+    pooled = pd.read_csv(tmp_path / "pooled/scan/trait2.exposure.tsv.gz", sep="\t", index_col="id").query(
+        "n_cohorts == 2"
+    )
+    by_fisher = stats.combine_pvalues([own.p_spread[pooled.index] for own in scans]).pvalue
+    assert len(pooled) > 10
+    np.testing.assert_allclose(pooled.p_spread, by_fisher, rtol=1e-5)
+
+
+def test_a_format_an_analysis_and_a_solver_are_one_module_each(tmp_path):
+    modules = {"genotypes/formats/npy": FORMAT, "analyses/r2": ANALYSIS, "linalg/refinement": SOLVER}
+    environment = extended(tmp_path, modules, NAMES)
     study = Study.simulated(tmp_path, qc={"maf": 0, "missing": 1})
     matrix = np.nan_to_num(read_genotypes(tmp_path / "chr1.bed").to_numpy())
     np.save(tmp_path / "calls.npy", matrix)
-    done = study.set(genotypes=tmp_path / "calls.npy", analyses=["r2"]).command("run", PYTHONPATH=str(copy / "src"))
+    done = study.set(genotypes=tmp_path / "calls.npy", analyses=["r2"]).command("run", **environment)
     assert done.returncode == 0, done.stdout
 
     y = np.genfromtxt(study.config["phenotypes"], skip_header=1, usecols=(1, 2))

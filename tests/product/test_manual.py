@@ -3,23 +3,17 @@
 import re
 
 import pytest
-from manual import BLOCK, RELEASED, follow_page
+from manual import BLOCK, follow_page
 from studies import CHECKOUT
 
 pytestmark = pytest.mark.product
 
-PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+PAGES = [CHECKOUT / "README.md", CHECKOUT / "CHANGELOG.md", *sorted(CHECKOUT.glob("docs/*.md"))]
 EXAMPLES = {page.stem: BLOCK.findall(page.read_text()) for page in PAGES}
-
-
-def as_followed(examples, page):
-    return examples.get(page), next(text for language, text in examples["README"] if language == "yaml")
 
 
 @pytest.mark.parametrize("page", [page for page, examples in EXAMPLES.items() if examples])
 def test_a_page_can_be_followed(page, tmp_path):
-    if as_followed(EXAMPLES, page) == as_followed(RELEASED, page):
-        pytest.skip("tests/release follows the same examples")
     follow_page(page, EXAMPLES[page], EXAMPLES["README"], tmp_path)
 
 

@@ -1,4 +1,4 @@
-"""What release 0.1.0 gave programs to read: its tables, scans, coefficients and frames, and the files of `gpuls`.
+"""What the releases gave programs to read: their tables, scans, coefficients and frames, and the files of `gpuls`.
 
 A column added at the end passes, as does a new key or dataset. Otherwise mend the code, and not these lists.
 """

@@ -26,17 +26,28 @@ def with_gaps(folder, **config):
 
 def as_a_biobank(plan, n_samples=325_992, n_variants=1_500_000):
     """The plan of a small study, with the sizes that planning goes by made large."""
-    (key, source), *_ = plan.sources.items()
-    each = {"n_samples": n_samples, "n_variants": n_variants // 30}
-    sources = {f"{key}{k}": replace(source, chromosomes={str(k): each["n_variants"]}, **each) for k in range(30)}
-    split = scheduling.Split(2500, 2500)
-    models = {
-        key: replace(model, size=replace(model.size, n_samples=n_samples), split=model.split and split)
-        for key, model in plan.models.items()
+    source, each, split = next(iter(plan.sources.values())), n_variants // 30, scheduling.Split(2500, 2500)
+    stores = [replace(source.convert, n_samples=n_samples, reading=number) for number in range(30)]
+    sources = {
+        one.key: replace(source, name=one.key, convert=one, n_variants=each, chromosomes={str(one.reading): each})
+        for one in stores
     }
-    batches, scans = (
-        {key: replace(one, n_samples=n_samples) for key, one in own.items()} for own in (plan.batches, plan.scans)
-    )
+
+    def grown(task):
+        return replace(task, predictors=replace(task.predictors, n_samples=n_samples))
+
+    designs = {
+        key: replace(one.design, size=replace(one.design.size, n_samples=n_samples)) for key, one in plan.models.items()
+    }
+    models = {
+        designs[key].key: replace(one, design=designs[key], split=one.split and split)
+        for key, one in plan.models.items()
+    }
+    batches = {
+        key: replace(one, prepared=grown(one.prepared), models=[designs[model].key for model in one.models])
+        for key, one in plan.batches.items()
+    }
+    scans = list(map(grown, plan.scans))
     return replace(plan, sources=sources, models=models, batches=batches, scans=scans, n_samples=n_samples)
 
 
@@ -92,6 +103,7 @@ def test_sums_are_the_same_wherever_jobs_cut_the_chromosomes(tmp_path, blocks_pe
     assert_same_numbers(summed.run_in_process(), staged)
     by_chromosome = (one.table("variance_by_chromosome")[["estimate", "se"]] for one in (summed, staged))
     np.testing.assert_allclose(*by_chromosome, rtol=0, atol=1e-9)
-    stored = {path: path.stat().st_mtime_ns for path in summed.plan.paths.summed_fits.iterdir()}
+    stored = {path: path.stat().st_mtime_ns for path in summed.pieces("sums")}
+    (summed.output / "variance.tsv").unlink()
     assert_same_numbers(summed.set(blocks_per_job=4).run_in_process(), staged)
-    assert {path: path.stat().st_mtime_ns for path in summed.plan.paths.summed_fits.iterdir()} == stored
+    assert {path: path.stat().st_mtime_ns for path in summed.pieces("sums")} == stored

@@ -13,8 +13,7 @@ from studies import ENDING, Study, assert_quiet, finished_jobs
 import gxeflow
 from gxeflow.errors import InputError
 from gxeflow.genotypes.formats import bgen, in_place
-from gxeflow.pipeline.output_folder import leftovers
-from gxeflow.pipeline.schedule import Schedule
+from gxeflow.pipeline.leftovers import leftovers
 
 N, M = 500, 40
 IDS = [str(number) for number in range(1000, 1000 + N)]
@@ -164,7 +163,7 @@ def test_regions_and_lists_select_variants(study, chances, kind, analyses, monke
         monkeypatch.setattr(bgen.Reader, "_walk", None)
     assert results(study.run_in_process()).id.tolist() == ["rs5", "rs8", "rs29", "rs30", "rs31", "rs36"]
     assert "holds no variant on chromosome 2" in notes(study)
-    assert sum(block.n_variants for block in Schedule(study.plan).blocks.values()) == 6 * (
+    assert sum(part.block.n_variants for part in study.schedule.blocks.parts) == 6 * (
         "ols" in analyses or kind == "bed"
     )
 
@@ -182,20 +181,20 @@ def test_a_variant_in_two_files_is_warned_of(study, chances):
 
 
 def test_damage_names_its_variant_and_loses_no_finished_block(study, monkeypatch):
-    monkeypatch.setattr("gxeflow.jobs.streaming.USUAL_BLOCK_SIZE", 16)
+    monkeypatch.setattr("gxeflow.jobs.scanning.USUAL_BLOCK_SIZE", 16)
     path = study.folder / "g.bgen"
     data = bytearray(path.read_bytes())
     data[data.index(b"rs35") + 100] ^= 0xFF
     path.write_bytes(data)
     with pytest.raises(InputError, match=r"g.bgen: variant rs35 at 1:36000: its data are damaged"):
         study.run_in_process()
-    assert len(list(study.plan.paths.scanned.iterdir())) == 2
+    assert len(study.pieces("tests")) == 2
     (study.folder / "damaged.txt").write_text("rs35")
     assert len(results(study.set(qc={"drop": str(study.folder / "damaged.txt")}).run_in_process())) == 38
-    assert len(list(study.plan.paths.scanned.iterdir())) == 3
+    assert len(study.pieces("tests")) == 3
     (study.folder / "damaged.txt").write_text("'rs35'\n\ufeffrs1\u200b\n")  # only the first block has changed
     assert len(results(study.run_in_process())) == 37
-    assert len(list(study.plan.paths.scanned.iterdir())) == 4
+    assert len(study.pieces("tests")) == 4
 
 
 def test_python_streams_files_and_selects_from_them(study, chances, table, monkeypatch):

@@ -24,8 +24,8 @@ print(torch.get_num_threads(), *(pool["num_threads"] for pool in threadpoolctl.t
 
 def test_a_job_takes_the_threads_that_it_was_given_whatever_the_environment_says(tmp_path):
     study = Study.simulated(tmp_path)
-    keys, plan = study.run_in_process(before="ab_matrix").wildcards, study.plan
-    job = ["job", "ab_matrix", plan.paths.plan(plan.key), *map("=".join, keys.items()), "--log", tmp_path / "log"]
+    key, plan = study.run_in_process(before="ab_matrix").key, study.plan
+    job = ["job", "ab_matrix", plan.paths.plan(plan.key), key, "--log", tmp_path / "log"]
     environment = os.environ | {"OMP_NUM_THREADS": "2", "OPENBLAS_NUM_THREADS": "2"}
     counts = subprocess.check_output([sys.executable, "-c", COUNT_THREADS, *job, "--threads=1"], env=environment)
     assert set(counts.split()) == {b"1"}

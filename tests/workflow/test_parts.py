@@ -12,7 +12,8 @@ from gxeflow.errors import InputError
 from gxeflow.files.records import read_record
 from gxeflow.genotypes.annotations import named_in
 from gxeflow.genotypes.variants import Variants
-from gxeflow.pipeline.output_folder import Headlines, leftovers
+from gxeflow.pipeline.leftovers import leftovers
+from gxeflow.pipeline.output_folder import Headlines
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -58,10 +59,10 @@ def test_an_edited_annotation_repeats_only_partition(tmp_path):
         tmp_path, "annotation", analyses=["robust", "partition", "scan"], gram_on="gpu", traits=["trait1"]
     )
     study.set(robust={"calibrate": False, "null_traits": 0}).run_in_process().as_if_reported()
-    robusts = {path: path.stat().st_mtime_ns for path in study.plan.paths.summed_fits.iterdir()}
+    robusts = {path: path.stat().st_mtime_ns for path in study.pieces("sums")}
     (tmp_path / "ordinary.txt").write_text("sim1_1\n")
     assert_quiet(done := study.command("run"))
-    assert finished_jobs(done) == {"annotate": 1, "design_traits": 1, "ab_solve": 1} | ENDING
+    assert finished_jobs(done) == {"annotate": 1, "ab_solve": 1} | ENDING
     assert all(path.stat().st_mtime_ns == time for path, time in robusts.items())
     assert "the annotation 'ordinary' lies in too few blocks" in done.stdout
     assert (study.output / "figures/partition.1.trait1.exposure.pdf").exists()
@@ -79,7 +80,7 @@ def test_joint_and_the_adjusted_scan_give_pythons_numbers_with_gaps(tmp_path, gr
     expected = gxeflow.joint(*arguments_of(study), block_size=20, missing="shared", device="cpu").parts
     numbers = ["estimate", "se", "p_value", "weight", "n_samples"]
     np.testing.assert_allclose(study.table("exposures")[numbers], expected[numbers], rtol=1e-6)
-    assert [len(scans) for scans in study.plan.scan_batches.values()] == [2]
+    assert [len(scans) for scans in study.schedule.scan_batches] == [2]
     tests = gxeflow.scan(*arguments_of(study), adjust_exposures=True, device="cpu").variants.dropna(subset="beta")
     for (trait, exposure), rows in tests.groupby(["trait", "exposure"]):
         found = pd.read_csv(study.output / f"scan/{trait}.{exposure}.tsv.gz", sep="\t")

@@ -19,7 +19,7 @@ def test_traits_of_one_sample_set_share_their_models(tmp_path):
     study.edit_table(lambda frame: frame.assign(trait3=frame.trait3.where(frame.index > 0)))
     plan = study.plan
     assert len(plan.batches) == 6
-    assert sorted((model.name, model.size.n_samples) for model in plan.models.values()) == [
+    assert sorted((model.design.name, model.design.size.n_samples) for model in plan.models.values()) == [
         ("G", 399), ("G", 400), ("GxE", 399), ("GxE", 399), ("GxE", 400), ("GxE", 400),
     ]  # fmt: skip
 

@@ -248,7 +248,7 @@ def test_no_file_of_the_users_is_replaced(halves, tmp_path):
         with pytest.raises(InputError, match=words):
             gxeflow.meta(arguments[:2], arguments[2])
     (tmp_path / "notes.tsv").write_text("mine")
-    with pytest.raises(InputError, match=r"notes\.tsv: would be replaced"):
+    with pytest.raises(InputError, match=r"notes\.tsv: is not a file that gxeflow wrote"):
         gxeflow.meta(cohorts, tmp_path)
     (tmp_path / "notes.tsv").rename(tmp_path / "mine.tsv")
     gxeflow.meta(cohorts, tmp_path)

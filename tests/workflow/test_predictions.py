@@ -7,7 +7,7 @@ from studies import Study
 
 import gxeflow
 from gxeflow.errors import InputError
-from gxeflow.pipeline.output_folder import leftovers
+from gxeflow.pipeline.leftovers import leftovers
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -48,9 +48,14 @@ def test_both_routes_give_pythons_numbers_with_gaps_and_cases(tmp_path, gram_on)
 
 def test_a_new_trait_repeats_no_scan_and_another_ridge_repeats_all(tmp_path):
     study = predicting(tmp_path, traits=["trait1"])
-    scans = set(study.plan.scans)
-    assert scans < set(study.set(traits=["trait1", "trait2"]).plan.scans)
-    assert not scans & set(study.set(robust=study.config["robust"] | {"ridge": 1}).plan.scans)
+
+    def tests(**changes):
+        study.set(**changes).run_in_process(before="design_traits")
+        return {table.tests for table in study.schedule.tables}
+
+    scans = tests()
+    assert scans < tests(traits=["trait1", "trait2"])
+    assert not scans & tests(robust=study.config["robust"] | {"ridge": 1})
     assert study.run_in_process(before="predict") and study.pending_jobs().keys() >= {"predict", "scan"}
 
 

@@ -12,7 +12,8 @@ from studies import Study, assert_quiet, assert_same_numbers, finished_jobs
 import gxeflow
 from gxeflow.errors import InputError
 from gxeflow.files.records import read_record
-from gxeflow.pipeline.output_folder import Headlines, leftovers
+from gxeflow.pipeline.leftovers import leftovers
+from gxeflow.pipeline.output_folder import Headlines
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 IDS = np.array([f"S{number:07d}" for number in range(1, 401)])
@@ -58,7 +59,7 @@ def test_another_table_repeats_what_depends_on_its_pairs_and_no_more(tmp_path):
 
     def keys():
         plan = study.plan
-        return {model.analysis: key for key, model in plan.models.items()} | {"scan": list(plan.scans)}
+        return {model.design.analysis: key for key, model in plan.models.items()} | {"scan": plan.scans}
 
     before = keys()
     BETWEEN[:25][::-1].to_csv(tmp_path / "king.kin0", sep=",", index=False)

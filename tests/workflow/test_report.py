@@ -13,7 +13,6 @@ from studies import Study
 
 from gxeflow import wording
 from gxeflow.analyses.scan.spread import Distribution, ScanPoints, Skyline
-from gxeflow.pipeline.rules import REPORT
 from gxeflow.report import explorer, page
 
 
@@ -62,7 +61,7 @@ def test_a_report_of_ols_alone_replaces_the_figures_of_the_last(tmp_path):
     study = Study.simulated(tmp_path, n_traits=1).run_in_process(before=None)
     (study.plan.paths.figures / "mine.pdf").touch()
     shutil.rmtree(study.plan.paths.work)
-    REPORT().run(study.set(analyses=["ols"]).run_in_process().plan)
+    study.set(analyses=["ols"]).run_in_process(before=None)
     assert f"{study.table('blocks').r2[0]:.1%}" in text_of(study)
     assert [path.name for path in study.plan.paths.figures.iterdir()] == ["mine.pdf"]
 
@@ -76,10 +75,10 @@ def test_thinning_keeps_the_peak_and_the_quantiles():
             "12"[number // 5], number % 5 * 100_000 + np.arange(100_000.0), part, number * 100_000 + np.arange(100_000)
         )
         spread.add(part)
-    points = ScanPoints.of(skyline, skyline, {"interaction": spread}, {})
+    points = ScanPoints.of({"joint": skyline}, {"interaction": spread}, {})
     assert points.named["joint"]["id"][:2] == list(map(str, np.argsort(log_p)[:2]))
     assert spread.inflation() == pytest.approx(chdtri(1, np.nanmedian(np.exp(log_p))) / chdtri(1, 0.5), rel=2e-4)
-    x, y = points.manhattan
+    x, y = points.manhattan["joint"]
     assert len(x) < 20_000 and y.max() == pytest.approx(50)
     assert (x[y.argmax()] - points.edges[1]) / np.diff(points.edges)[1] == pytest.approx(0.4, abs=0.01)
     expected, observed = points.quantiles["interaction"]

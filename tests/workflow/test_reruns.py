@@ -8,9 +8,6 @@ import numpy as np
 import pytest
 from studies import ENDING, Study, assert_fails_saying, assert_same_numbers, finished_jobs, stage_rows
 
-from gxeflow.pipeline.rules import SUMMARIZE
-from gxeflow.pipeline.schedule import Schedule
-
 SOLVING = {"ab_vectors": 2, "solve": 2, "design_traits": 1} | ENDING
 
 
@@ -82,7 +79,7 @@ def test_cleaning_keeps_the_study_finished(study):
     work = study.run_in_process().as_if_reported().output / "work"
     assert len(list(work.glob("A/*"))) == 3
     assert study.command("clean").returncode == 0
-    assert (len(list(work.glob("A/*"))), len(list(work.glob("fits/*")))) == (2, 4)
+    assert (len(list(work.glob("A/*"))), len(study.pieces("fits"))) == (2, 4)
     assert study.command("clean", "--matrices").returncode == 0
     assert not list(work.glob("A/*")) and study.pending_jobs() == {}
 
@@ -108,11 +105,11 @@ def test_a_refused_trait_does_not_stop_the_others(tmp_path):
 
 def test_a_failed_job_leaves_partial_tables_and_only_it_reruns(study, tmp_path):
     whole = Study(tmp_path, **study.config | {"output": shutil.copytree(study.output, tmp_path / "whole")})
-    plan = study.set().plan
-    batch = list(plan.batches)[1]
-    for file in (*plan.paths.work.glob(f"fits/*.{batch}.h5"), plan.path(SUMMARIZE())):
+    paths = study.set().plan.paths
+    solves = [job for job in study.schedule.jobs() if job.rule == "solve" and "trait2" in job.description]
+    for file in (*(paths.of(job.fit) for job in solves), paths.table("variance")):
         file.unlink()
-    broken = next(plan.paths.work.glob(f"b/*.{batch}.*.h5"))
+    broken = paths.of(solves[0].ab_vectors.vectors)
     intact = broken.read_bytes()
     broken.write_bytes(b"")
     assert_fails_saying(study.command("run"), "trait2 × exposure", broken.name, "damaged")
@@ -129,22 +126,26 @@ def test_either_route_reuses_the_fits_of_the_other(tmp_path):
     for first, second, folder in ("cpu", "gpu", "sums"), ("gpu", "cpu", "fits"):
         study = Study.simulated(tmp_path / first, analyses=["robust"], gram_on=first).run_in_process()
         expected = study.table("variance")
+        study.plan.paths.table("variance").unlink()
         assert study.set(gram_on=second).run_in_process().table("variance").equals(expected)
-        assert not list(study.plan.paths.work.glob(f"{folder}/*"))
+        assert not study.pieces(folder)
 
 
 @pytest.mark.product
 def test_fused_fits_that_are_gone_are_made_again(tmp_path):
     study = Study.simulated(tmp_path, analyses=["robust", "monsterlm"], gram_on="gpu").run_in_process()
-    expected, plan = study.table("variance"), study.plan
-    for path in (*plan.paths.work.glob("sums/*"), next(plan.paths.work.glob("fits/*")), plan.path(SUMMARIZE())):
+    expected = study.table("variance")
+    for path in (*study.pieces("sums"), study.pieces("fits")[0], study.output / "variance.tsv"):
         path.unlink()
     assert finished_jobs(study.command("run")) == {"ab_solve": 2} | ENDING
     np.testing.assert_allclose(study.table("variance").estimate, expected.estimate, rtol=0, atol=1e-9)
 
 
-def test_sums_under_other_qc_have_a_job_even_if_the_blocks_are_the_same(tmp_path):
-    study = Study.simulated(tmp_path, analyses=["robust"], gram_on="gpu", robust={"calibrate": False})
-    before = Schedule(study.run_in_process().plan)
-    job = study.set(qc={"maf": 0.0101}).run_in_process(before="ab_solve")
-    assert Schedule(study.plan).blocks.keys() == before.blocks.keys() and not study.plan.path(job).exists()
+def test_other_qc_that_leaves_the_same_blocks_repeats_no_fit(tmp_path):
+    study = Study.simulated(tmp_path, analyses=["robust"], gram_on="gpu").run_in_process()
+    assert study.set(qc={"maf": 0.0101}).run_in_process().done == {"cut_blocks": 1, "summarize": 1}
+
+
+def test_a_store_that_is_made_again_repeats_no_finished_job(study):
+    shutil.rmtree(study.output / "work" / "stores")
+    assert study.set(traits=["trait1", "trait2", "trait3"]).pending_jobs() == SOLVING | {"convert": 1}

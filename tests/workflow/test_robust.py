@@ -2,7 +2,6 @@
 
 import shutil
 import subprocess
-from collections import Counter
 
 import h5py
 import numpy as np
@@ -18,10 +17,7 @@ import gxeflow
 from gxeflow import read_genotypes
 from gxeflow.cli.check import forecast
 from gxeflow.errors import GxeflowError
-from gxeflow.jobs.genotypes import read_labels
-from gxeflow.pipeline.output_folder import leftovers
-from gxeflow.pipeline.rules import all_jobs
-from gxeflow.pipeline.schedule import Schedule
+from gxeflow.pipeline.leftovers import leftovers
 
 NO_QC = {"maf": 0, "missing": 1}
 
@@ -118,18 +114,16 @@ def test_no_block_size_is_refused_under_a_ridge(tmp_path, block_size):
 
 def test_without_probes_the_default_is_20_null_traits(tmp_path):
     study = simulated(tmp_path, robust={"calibrate": False})
-    implied, stated = study.plan, study.set(robust={"calibrate": False, "null_traits": 20}).plan
-    assert (implied.blocking, implied.models, implied.batches) == (stated.blocking, stated.models, stated.batches)
+    implied = study.run_in_process().table("variance")
+    assert study.set(robust={"calibrate": False, "null_traits": 20}).run_in_process().table("variance").equals(implied)
 
 
 def test_another_chromosome_repeats_the_fits_but_not_the_matrices(tmp_path):
     study = simulated(tmp_path, chromosomes=2)
     both = study.config["genotypes"]
     study.set(genotypes=both[:1]).run_in_process()
-    study.set(genotypes=both).run_in_process(before="design_model")
-    jobs = all_jobs(Schedule(study.plan))
-    unfinished = Counter(job.rule.name for job in jobs if not study.plan.path(job).exists())
-    assert [unfinished[rule] for rule in ("ab_matrix", "probes", "solve")] == [1, 1, 2]
+    done = study.set(genotypes=both).run_in_process().done
+    assert [done[rule] for rule in ("ab_matrix", "probes", "solve")] == [1, 1, 2]
 
 
 def test_with_a_tiny_ridge_a_rare_exposure_is_refused_with_a_block_size_that_works(tmp_path):
@@ -191,7 +185,8 @@ def test_pruning_thins_the_regressions_and_not_the_scan(tmp_path):
     study = simulated(tmp_path, variants=200, n_traits=1, qc=qc, analyses=["robust", "scan"]).run_in_process()
     files = (study.output / "scan" / f"trait1.exposure{part}.tsv.gz" for part in ("", ".withheld"))
     assert sum(len(pd.read_csv(file, sep="\t")) for file in files) == 200
-    kept = [name for block in Schedule(study.plan).blocks for name in read_labels(study.plan, block)["id"]]
+    with h5py.File(study.output / "coefficients.h5") as file:
+        kept = file["variants/id"].asstr()[:].tolist()
     assert set(study.table("variance").n_variants) == {len(kept)} and 20 < len(kept) < 150
     if shutil.which("plink2"):
         (tmp_path / "kept.txt").write_text("\n".join(kept))

@@ -12,58 +12,24 @@ import numpy as np
 import pytest
 from studies import Study, assert_fails_saying
 
-from gxeflow import GxeflowError, InputError, machine
+from gxeflow import GxeflowError, machine
 from gxeflow.cli import run_command
 from gxeflow.launch import room, slurm
 from gxeflow.linalg import support
 from gxeflow.linalg.hardware import Card
 from gxeflow.pipeline import output_folder
-from gxeflow.pipeline.ownership import is_own
 from gxeflow.pipeline.paths import Paths
 
 SMALL = {"variants": 6, "n_traits": 1, "analyses": ["scan"]}
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["samples.tsv", "ancestry.tsv", "report.html", "provenance.json", "coefficients.h5", "scan/trait1.exposure.tsv.gz"],
-)
-def test_a_file_of_the_users_is_not_replaced(tmp_path, name):
-    study = Study.simulated(tmp_path, output=tmp_path, **SMALL)
-    (tmp_path / "scan").mkdir()
-    (tmp_path / name).write_text("IID\tPC1\nmine\t1\n")
-    with pytest.raises(InputError, match=f"{name}: is not a file that gxeflow wrote"):
-        _ = study.plan
-
-
-@pytest.mark.product
-def test_every_result_is_known_for_its_own_and_a_figure_of_the_users_is_not(tmp_path):
-    settings = {
-        "analyses": ["robust", "partition", "joint", "scan"],
-        "exposures": ["exposure", "smoker"],
-        "n_traits": 1,
-    }
-    study = Study.simulated(tmp_path, ancestry={"components": 1}, robust={"calibrate": False}, **settings)
-    study.set(samples={"kinship": "auto", "kinship_cutoff": 0.45}).run_in_process(before=None)
-    results = [*study.plan.results, *study.output.glob("scan/*"), *study.output.glob("figures/*")]
-    assert len(results) > 30 and [path for path in results if not is_own(path)] == []
-    (study.output / ".figures.json").unlink()
-    (mine := study.output / "figures/ancestry.pdf").write_text("%PDF mine")
-    with pytest.raises(InputError, match=r"ancestry\.pdf: is not a file that gxeflow wrote"):
-        study.run_rules_in_process({"report"})
-    assert mine.read_text() == "%PDF mine"
-    (study.output / "scan/trait1.smoker.withheld.tsv.gz").write_text("mine too")
-    output_folder.replace_published(study.plan.paths, study.output / "scan", [])
-    assert [path.read_text() for path in study.output.glob("scan/*")] == ["mine too"]
-
-
 def test_a_companion_that_is_edited_with_its_size_and_time_kept(tmp_path):
     study, bim = Study.simulated(tmp_path, **SMALL), tmp_path / "chr1.bim"
-    first, text, state = study.plan.summary, bim.read_text(), bim.stat()
+    first, text, state = study.plan.study, bim.read_text(), bim.stat()
     for edited in (text.replace("A\tG", "G\tA"), text):
         bim.write_text(edited)
         os.utime(bim, ns=(state.st_atime_ns, state.st_mtime_ns))
-        assert (study.plan.summary == first) == (edited == text)
+        assert (study.plan.study == first) == (edited == text)
 
 
 @pytest.mark.parametrize("flock", ["absent", "by node"])

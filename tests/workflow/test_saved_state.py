@@ -9,10 +9,8 @@ import pytest
 from studies import EMULATED, Study, assert_same_numbers
 
 from gxeflow.errors import PreemptedError
-from gxeflow.jobs import saved_state, summing
+from gxeflow.jobs import runner, saved_state, summing
 from gxeflow.linalg import allocation
-from gxeflow.pipeline.rules import all_jobs
-from gxeflow.pipeline.schedule import Schedule
 
 SETTINGS = {"samples": 500, "variants": 70, "exposures": ["exposure", "smoker"], "robust": {"null_traits": 2}}
 SETTINGS["analyses"] = ["monsterlm", "ols", "robust"]
@@ -48,11 +46,11 @@ def test_jobs_that_are_ended_again_and_again_still_finish(tmp_path, monkeypatch,
         tick(self, task, done, total)
 
     monkeypatch.setattr(saved_state.SavedState, "tick", ending_tick)
-    for job in all_jobs(Schedule(plan)):
+    for job in (schedule := study.schedule).jobs():
         ticks.clear()
-        for _ in range(200 * (job.rule.name != "report")):
+        for _ in range(200 * (job.rule != "report")):
             try:
-                job.run(plan)
+                runner.do(schedule, job)
                 break
             except PreemptedError:
                 continue
@@ -91,8 +89,8 @@ def interrupt_first_matrix(study, monkeypatch):
 
     with monkeypatch.context() as patch, pytest.raises(MemoryError):
         patch.setattr(saved_state.SavedState, "tick", crashing_tick)
-        job.run(study.plan)
-    return study.plan.paths.saved_state(*job.keys)
+        study.do(job)
+    return next(study.output.glob("work/state/*"))
 
 
 def test_state_is_saved_at_intervals_and_serves_only_the_same_inputs(tmp_path, monkeypatch, caplog):
@@ -113,8 +111,9 @@ def test_a_damaged_state_is_passed_over(tmp_path, monkeypatch):
 
 def test_a_gpu_job_that_dies_keeps_its_finished_blocks(tmp_path):
     study = Study.simulated(tmp_path, chromosomes=3, gram_on="gpu").run_in_process()
-    fits = sorted((study.output / "work" / "fits").iterdir())
+    fits = study.pieces("fits")
     fits.pop().unlink()
+    (study.output / "blocks.tsv").unlink()
     written = [fit.stat().st_mtime_ns for fit in fits]
     assert len(study.run_in_process().table("blocks")) == 3 * 2 * 2
     assert [fit.stat().st_mtime_ns for fit in fits] == written
@@ -129,9 +128,9 @@ def test_jobs_that_run_together_get_different_cards(tmp_path, monkeypatch):
         raise TimeoutError
 
     monkeypatch.setattr(allocation.time, "sleep", give_up)
-    with plan.allocate(2) as first, plan.allocate(1) as second:
+    with plan.hardware.allocate(2) as first, plan.hardware.allocate(1) as second:
         assert (len(first.devices), len(second.devices)) == (2, 1)
-        with pytest.raises(TimeoutError), plan.allocate(1):
+        with pytest.raises(TimeoutError), plan.hardware.allocate(1):
             pass
-    with plan.allocate(4) as short:
+    with plan.hardware.allocate(4) as short:
         assert len(short.devices) == 3

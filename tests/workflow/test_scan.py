@@ -14,10 +14,18 @@ from shared_material import shared
 from studies import EMULATED, ENDING, Study, finished_jobs
 
 from gxeflow import read_genotypes
-from gxeflow.analyses.scan.gwas_ssf import COLUMNS, MODEL_COLUMNS
 from gxeflow.analyses.scan.metadata import read_metadata
 from gxeflow.errors import GxeflowError
+from gxeflow.jobs.runner import scope_of
 from gxeflow.jobs.summarize import write_results
+from gxeflow.pipeline.tasks import Summarize
+
+COLUMNS = (
+    *("chromosome", "base_pair_location", "effect_allele", "other_allele", "beta", "standard_error"),
+    *("effect_allele_frequency", "p_value", "rsid", "variant_id", "id", "n", "neg_log_10_p_value", "beta_g", "se_g"),
+    *("cov_g_gxe", "p_joint", "beta_marginal", "se_marginal", "p_marginal", "refitted", "n_cases", "info"),
+    *("model_se_marginal", "model_se_g", "model_standard_error", "model_cov_g_gxe"),
+)
 
 
 def read(study, name):
@@ -84,11 +92,7 @@ def test_a_scan_runs_in_chunks_that_rerun_singly(tmp_path):
     done = study.command("run")
     assert done.returncode == 0 and finished_jobs(done)["scan"] == 2, done.stdout
     table, path = read(study, "trait1.exposure"), study.output / "scan" / "trait1.exposure.tsv.gz"
-    assert (
-        tuple(table.columns) == (*COLUMNS, "refitted", "n_cases", "info", *MODEL_COLUMNS)
-        and table.rsid.isna().all()
-        and table.variant_id.iloc[0] == "1_2500_G_A"
-    )
+    assert tuple(table.columns) == COLUMNS and table.rsid.isna().all() and table.variant_id.iloc[0] == "1_2500_G_A"
     meta = read_metadata(path.with_name(f"{path.name}-meta.yaml"))
     assert meta["data_file_md5sum"] == hashlib.md5(path.read_bytes()).hexdigest()
     assert meta["adjusted_covariates"][:6] == [
@@ -159,8 +163,8 @@ def test_binary_and_skewed_traits_get_their_columns_warnings_and_reruns(tmp_path
     )
 
     def changed(**options):
-        before = study.plan.scans
-        return [scan.trait for key, scan in study.set(scan=options).plan.scans.items() if key not in before]
+        before = {table.tests for table in study.schedule.tables}
+        return [table.trait for table in study.set(scan=options).schedule.tables if table.tests not in before]
 
     assert changed(refit=False) == ["trait1"] and changed(refit=False, scale="rank") == ["trait2"]
     assert not study.run_in_process().table("notes").note.str.contains("skewness").any()
@@ -221,7 +225,8 @@ def test_a_separated_trait_fails_alone(tmp_path):
     study.edit_table(lambda frame: frame.assign(trait2=(frame.age.astype(int) > 55).astype(int)))
     with pytest.raises(GxeflowError, match="'age' separates cases from controls"):
         study.run_in_process()
-    assert [row["trait"] for row in write_results(study.plan)] == ["trait2"]
+    schedule = study.schedule
+    assert [row["trait"] for row in write_results(schedule, scope_of(schedule, Summarize(schedule)))] == ["trait2"]
     assert len(read(study, "trait1.exposure")) > 50
 
 

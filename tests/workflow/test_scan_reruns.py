@@ -9,8 +9,8 @@ import pytest
 from studies import ENDING, Study, finished_jobs
 
 from gxeflow.errors import InputError, PreemptedError
-from gxeflow.jobs import streaming
-from gxeflow.pipeline.output_folder import leftovers
+from gxeflow.jobs import runner, scanning
+from gxeflow.pipeline.leftovers import leftovers
 
 
 @pytest.fixture
@@ -21,14 +21,14 @@ def study(tmp_path):
 @pytest.fixture
 def tested(monkeypatch):
     """Counts the variants that each scan tests."""
-    counts, scan_blocks = Counter(), streaming.scan_blocks
+    counts, scan_blocks = Counter(), scanning.scan_blocks
 
     def counting(*arguments):
         for found in scan_blocks(*arguments):
             counts.update(dict.fromkeys(found.results, found.run.stop - found.run.start))
             yield found
 
-    monkeypatch.setattr(streaming, "scan_blocks", counting)
+    monkeypatch.setattr(scanning, "scan_blocks", counting)
     return counts
 
 
@@ -50,7 +50,7 @@ def test_other_errors_repeat_them_all_and_leave_the_old_tests_to_clean(study, te
     study.run_in_process().set(scan={"errors": "model"}).run_in_process().as_if_reported()
     assert set(tested.values()) == {120}
     assert study.command("clean").returncode == 0
-    assert len(list(study.plan.paths.scanned.iterdir())) == 1 and leftovers(study.plan, matrices=False) == []
+    assert len(study.pieces("tests")) == 1 and leftovers(study.plan, matrices=False) == []
     assert study.pending_jobs() == {}
 
 
@@ -58,15 +58,15 @@ def test_a_job_that_is_ended_goes_on_from_its_last_block(study, tmp_path, tested
     expected = texts(study.run_in_process())
     shutil.rmtree(study.output)
     tested.clear()
-    monkeypatch.setattr(streaming, "USUAL_BLOCK_SIZE", 20)
-    counting = streaming.scan_blocks
+    monkeypatch.setattr(scanning, "USUAL_BLOCK_SIZE", 20)
+    counting = scanning.scan_blocks
 
     def ended_after_a_block(blocks, *arguments):
         yield next(counting(blocks, *arguments))
         if len(blocks) > 1:
             raise PreemptedError("the job was told to end")
 
-    monkeypatch.setattr(streaming, "scan_blocks", ended_after_a_block)
+    monkeypatch.setattr(scanning, "scan_blocks", ended_after_a_block)
     for _ in range(2):
         with pytest.raises(PreemptedError):
             study.run_in_process()
@@ -77,15 +77,15 @@ def test_a_job_that_is_ended_goes_on_from_its_last_block(study, tmp_path, tested
 def test_a_file_that_was_edited_is_written_again_even_without_the_tests(study):
     expected = texts(study.run_in_process().as_if_reported())
     (study.output / "scan" / "trait1.exposure.tsv.gz").write_bytes(gzip.compress(b"edited"))
-    shutil.rmtree(study.plan.paths.scanned)
+    shutil.rmtree(study.output / "work/pieces/tests")
     assert finished_jobs(study.command("run")) == {"scan": 1, "scan_table": 1} | ENDING
     (kept,) = study.output.glob("scan/kept-*")
     assert texts(study) == expected | {kept.name: b"edited"}
 
 
 def test_a_bed_is_read_where_it_lies_and_may_not_change_under_a_run(study):
-    job, plan, bed = study.run_in_process(before="scan"), study.plan, study.folder / "chr1.bed"
-    assert not any(bed.read_bytes()[3:103] in store.read_bytes() for store in plan.paths.work.glob("stores/*"))
+    job, schedule, bed = study.run_in_process(before="scan"), study.schedule, study.folder / "chr1.bed"
+    assert not any(bed.read_bytes()[3:103] in store.read_bytes() for store in study.output.glob("work/stores/*"))
     os.utime(bed, (1e9, 1e9))
     with pytest.raises(InputError, match=r"chr1.bed: changed after the run began"):
-        job.run(plan)
+        runner.do(schedule, job)

@@ -7,8 +7,6 @@ from studies import Study
 
 import gxeflow
 from gxeflow.analyses.scan.metadata import read_metadata
-from gxeflow.pipeline.rules import all_jobs
-from gxeflow.pipeline.schedule import Schedule
 
 
 def on_chromosomes(folder, names, **config):
@@ -78,7 +76,7 @@ def test_small_contigs_share_their_blocks_and_keep_their_tests(tmp_path, kind):
     plink2(tmp_path, "--bfile chr1 --allow-extra-chr --make-pgen --out chr1")
     study.set(genotypes=tmp_path / f"chr1.{kind}")
     study.run_in_process(before=None)
-    assert len(Schedule(study.plan).listed.scan_blocks) == 2 and len(all_jobs(Schedule(study.plan))) < 20
+    assert len(study.schedule.scan_blocks.parts) == 2 and len(study.schedule.jobs()) < 20
     assert set(study.table("variance_by_chromosome").chromosome) == {"1", "small contigs"}
     found = pd.read_csv(
         study.output / "scan/trait1.exposure.tsv.gz", sep="\t", dtype={"chromosome": str}, index_col="id"

@@ -8,12 +8,14 @@ from types import SimpleNamespace
 import pytest
 from snakemake.settings.types import ExecutionSettings, OutputSettings
 from snakemake_interface_logger_plugins.common import LogEvent
-from studies import Study
+from studies import CHECKOUT, Study, run_command
 
 from gxeflow.files.atomic import write_text
 from gxeflow.jobs.runner import QUIET_VARIABLE, read_progress
 from gxeflow.launch.ending import FailedJobs
 from gxeflow.launch.terminal import ERASE_LINE, Display, Terminal
+from gxeflow.pipeline.keys import UserFile
+from gxeflow.pipeline.tasks import Convert
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +29,9 @@ class Run:
     def __init__(self, plan, n_jobs, *, rules=("all", "convert")):
         self.plan, self.screen, self.logger = plan, io.StringIO(), logging.Logger("snakemake")
         rule = SimpleNamespace(name="convert")
-        jobs = [SimpleNamespace(jobid=n, rule=rule, wildcards={"store": f"{n:016x}"}) for n in range(n_jobs)]
+        self.tasks = [Convert((UserFile(f"chr{n}.bed", ""),), 400) for n in range(n_jobs)]
+        by_key = {task.key: task for task in self.tasks}
+        jobs = [SimpleNamespace(jobid=n, rule=rule, wildcards={"key": key}) for n, key in enumerate(by_key)]
         workflow = SimpleNamespace(
             rules=[SimpleNamespace(name=name) for name in rules],
             dag=SimpleNamespace(needrun_jobs=lambda: jobs),
@@ -35,9 +39,10 @@ class Run:
             execution_settings=ExecutionSettings(),
             local_exec=False,
         )
-        self.logger.addHandler(logging.StreamHandler(self.screen))
-        Terminal.install(self.logger, workflow, lambda: plan)
-        self.logger.addHandler(failed := FailedJobs(lambda: plan))
+        terminal = Terminal(logging.StreamHandler(self.screen), workflow, plan.paths, lambda _, key: by_key[key])
+        self.logger.addFilter(terminal.watch)
+        self.logger.addHandler(terminal)
+        self.logger.addHandler(failed := FailedJobs(lambda: plan.paths, lambda _, key: by_key[key]))
         self.causes = failed.causes
         self.event(LogEvent.WORKFLOW_STARTED)
         self.event(LogEvent.JOB_STARTED, jobs=range(n_jobs))
@@ -46,7 +51,7 @@ class Run:
         self.logger.info(event.name, extra={"event": event} | fields)
 
     def log_of(self, job):
-        return self.plan.paths.log("convert", f"{job:016x}")
+        return self.plan.paths.log(self.tasks[job])
 
     def fail(self, job, message=None):
         self.event(LogEvent.JOB_ERROR, jobid=job, log=[str(self.log_of(job))], rule_name="convert", rule_msg=message)
@@ -93,6 +98,12 @@ def test_only_a_jobs_last_attempt_gives_a_cause(plan):
     run.end()
     out_of_memory, killed = run.causes()
     assert "OUT_OF_MEMORY; `--set-resources convert:mem_mb=N`" in out_of_memory and "gave no cause" in killed
+
+
+def test_another_workflow_looks_as_ever_under_gxeflows_profile(tmp_path):
+    (tmp_path / "Snakefile").write_text('rule greet:\n    output: "hello"\n    shell: "touch {output}"\n')
+    done = run_command(["snakemake", "--profile", CHECKOUT / "profiles/local"], tmp_path)
+    assert done.returncode == 0 and "Finished jobid: 0 (Rule: greet)" in done.stdout, done.stdout
 
 
 def show_for(seconds, stream):

@@ -4,6 +4,9 @@ type: object
 additionalProperties: false
 required: [genotypes, phenotypes, traits, exposures, analyses]
 
+# A key that names a file has a `format`, which puts the file's content into the keys of the jobs that are given it.
+# Genotypes and tables of samples, which may be globs, have none: the planner reads them, and hashes what it finds.
+
 properties:
   genotypes: &some_names
     description: Genotype files, as a path, a glob or a list of them.
@@ -31,6 +34,7 @@ properties:
     default: []
   variants:
     description: A .bim, .pvar or table that gives chromosomes, positions and alleles to matrices that lack them.
+    format: path
     type: [string, "null"]
     default: null
   sample_file:
@@ -45,11 +49,13 @@ properties:
     default: null
   annotations:
     description: For `partition`, up to 100 names, each with a BED file of regions or a list of variant IDs.
+    format: path
     type: object
     additionalProperties: {type: string, minLength: 1}
     default: {}
   genes:
     description: A GTF, GFF or BED file, to name the genes near a scan's leads.
+    format: path
     type: [string, "null"]
     minLength: 1
     default: null
@@ -111,8 +117,8 @@ properties:
     type: object
     additionalProperties: false
     properties:
-      keep: {description: A file of the only IDs to use., type: [string, "null"], default: null}
-      drop: {description: A file of IDs to leave out., type: [string, "null"], default: null}
+      keep: {description: A file of the only IDs to use., format: path, type: [string, "null"], default: null}
+      drop: {description: A file of IDs to leave out., format: path, type: [string, "null"], default: null}
       kinship:
         description: KING kinship tables, as paths or globs; or `auto`, to compute one from `genotypes`.
         type: [array, "null"]
@@ -158,10 +164,11 @@ properties:
         minimum: 0
         maximum: 1
         default: 0
-      keep: {description: A file of the only variant IDs to use., type: [string, "null"], default: null}
-      drop: {description: A file of variant IDs to leave out., type: [string, "null"], default: null}
+      keep: {description: A file of the only variant IDs to use., format: path, type: [string, "null"], default: null}
+      drop: {description: A file of variant IDs to leave out., format: path, type: [string, "null"], default: null}
       regions:
         description: The only regions to use, each such as `16:53700000-54200000`, `22`, `1-22`, or a BED file.
+        format: regions
         type: array
         items: {type: string, minLength: 1}
         default: []

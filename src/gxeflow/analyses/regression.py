@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from gxeflow.arrays import Flags, Floats, Integers
 from gxeflow.cohort.variables import Context
-from gxeflow.files.records import Fields, renamed, stored_as
+from gxeflow.files.records import stored_as
 from gxeflow.genotypes.blocks import Block, SampleRows, Split, VariantSet
 from gxeflow.genotypes.encoding import Encoding
 from gxeflow.linalg.memory import Problem
@@ -38,25 +38,7 @@ class Term:
     scale: Scale = "raw"
 
 
-def _design_of_version_1(fields: Fields) -> Fields:
-    """It named its terms by one word, and had one exposure."""
-    word, options, exposure = (fields.pop(name) for name in ("design", "options", "exposure"))
-    fields |= {"exposures": {E: exposure} if len(exposure) else {}, "genotypes": "standardised"}
-    if word == "joint":
-        product = Term("GxE", E, "ranks" if "GxE" in options["normalize"] else "raw")
-        return fields | {
-            "terms": [Term("G"), *[product] * options["interaction"]],
-            "genotypes": "ranks" if "G" in options["normalize"] else "raw",
-            "intercept": options["intercept"],
-            "exposure_columns": {E: int(options["intercept"])} if options["environment"] else {},
-        }
-    if word == "nested":
-        return fields | {"terms": [Term("G"), Term("GxE", E)], "exposure_columns": {E: options["exposure_column"]}}
-    terms = {"standardised": Term("G"), "standardised_product": Term("GxE", E, "standardised")}
-    return fields | {"terms": [terms.get(word, Term("GxE", E, "ranks"))]}
-
-
-@stored_as("Recipe", from_version_1=_design_of_version_1)
+@stored_as("Design")
 @dataclass
 class Design:
     """X = [fixed, each of `terms`], for any block. Its rows are the sample set in `order`.
@@ -119,7 +101,7 @@ class Outline:
     options: Options = field(default_factory=dict)
 
 
-@stored_as("Targets", from_version_1=lambda fields: renamed(fields, figures="statistics"))
+@stored_as("Targets")
 @dataclass(frozen=True)
 class Targets:
     """Prepared traits [samples, targets] in the sample set's order. A trait's targets stand side by side.
@@ -296,7 +278,7 @@ class BlockAnalysis:
     effort: Callable[[Options], Effort] = lambda options: Effort()
     condense: Callable[[Totals, Mapping[str, Floats]], Totals] = lambda totals, statistics: totals
     split: Callable[[Context, Options, int | None, int], Split | None] = lambda *arguments: None
-    is_penalised: Callable[[Options], bool] = lambda options: False
+    is_penalised: bool = False
     most_probes: Callable[[Options, int], int] = lambda options, n_samples: 0
     probes: Callable[[Design, Sequence[VariantSet], SampleRows], Floats] | None = None
     caveats: Callable[[Floats, Options], list[str]] = lambda trait, options: []

@@ -1,11 +1,11 @@
 """The analyses as functions on arrays and frames or on genotype files, with no Snakemake. `gxeflow` exports them."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from os import PathLike
 from pathlib import Path
-from typing import Literal
+from typing import Any, Final, Literal
 
 import numpy as np
 import pandas as pd
@@ -14,15 +14,20 @@ from numpy.typing import ArrayLike
 from gxeflow.analyses.ancestry import NOT_AUTOSOMES
 from gxeflow.analyses.ancestry.fit import find_ancestry
 from gxeflow.api.arguments import Matrix, Table, genotypes_of
-from gxeflow.api.study import ArrayStudy, blocks_of, plan_for
+from gxeflow.api.study import ArrayStudy, blocks_of, plan_for, settings_of
 from gxeflow.arrays import Floats
+from gxeflow.config import defaults
 from gxeflow.errors import InputError
+from gxeflow.genotypes.blocks import USUAL_BLOCK_SIZE
 from gxeflow.genotypes.genes import NO_GENES, Genes
 
 Device = Literal["auto", "cpu", "cuda"]
 Borders = Literal["even", "low_ld"]
 
 SCANNED_AT_ONCE = 1024
+DEFAULTS = defaults()
+QC, ROBUST, OLS, SCAN, ANCESTRY = (DEFAULTS[name] for name in ("qc", "robust", "ols", "scan", "ancestry"))
+MISSING: Final = "exact"  # a config's `auto` would make a trait's numbers depend on the other traits of the call
 
 
 @dataclass(frozen=True, repr=False)
@@ -54,21 +59,21 @@ def robust(
     exposures: Table,
     covariates: Table | None = None,
     *,
-    missing: Literal["exact", "shared"] = "exact",
-    null_traits: int | None = None,
+    missing: Literal["exact", "shared"] = MISSING,
+    null_traits: int | None = ROBUST["null_traits"],
     block_size: int | None = None,
     chromosomes: ArrayLike | None = None,
-    maf: float = 0.01,
-    max_missing: float = 0.05,
-    device: Device = "auto",
-    ld_r2: float | None = None,
-    ld_window: int = 1000,
-    ld_step: int = 50,
-    block_borders: Borders = "even",
-    ridge: float = 0.5,
-    calibrate: bool = True,
-    info: float = 0,
-    hwe: float = 0,
+    maf: float = QC["maf"],
+    max_missing: float = QC["missing"],
+    device: Device = DEFAULTS["device"],
+    ld_r2: float | None = QC["ld_r2"],
+    ld_window: int = QC["ld_window"],
+    ld_step: int = QC["ld_step"],
+    block_borders: Borders = DEFAULTS["block_borders"],
+    ridge: float = ROBUST["ridge"],
+    calibrate: bool = ROBUST["calibrate"],
+    info: float = QC["info"],
+    hwe: float = QC["hwe"],
     kinship: Table | None = None,
 ) -> VarianceResult:
     """The shares of each trait's variance that G and G×E explain, by the recommended leave-one-out estimator.
@@ -108,13 +113,7 @@ def robust(
         InputError: An argument is faulty, or no trait can be analysed. If only some cannot, there is a warning,
             and the result's `missing` lists them.
     """
-    columns = {"traits": traits, "exposures": exposures, "covariates": covariates}
-    qc = {"maf": maf, "missing": max_missing, "ld_r2": ld_r2, "ld_window": ld_window, "ld_step": ld_step}
-    qc |= {"info": info, "hwe": hwe}
-    settings: dict[str, object] = {"block_size": block_size, "block_borders": block_borders, "qc": qc, "device": device}
-    options = {"missing": missing, "null_traits": null_traits, "ridge": ridge, "calibrate": calibrate}
-    settings |= {"analyses": ["robust"], "robust": options}
-    return _by_blocks(ArrayStudy(genotypes, columns, settings, chromosomes, kinship))
+    return _by_blocks("robust", locals())
 
 
 def monsterlm(
@@ -123,27 +122,23 @@ def monsterlm(
     exposures: Table,
     covariates: Table | None = None,
     *,
-    block_size: int = 25_000,
+    block_size: int = USUAL_BLOCK_SIZE,
     chromosomes: ArrayLike | None = None,
-    maf: float = 0.01,
-    max_missing: float = 0.05,
-    device: Device = "auto",
-    ld_r2: float | None = None,
-    ld_window: int = 1000,
-    ld_step: int = 50,
-    block_borders: Borders = "even",
-    info: float = 0,
-    hwe: float = 0,
+    maf: float = QC["maf"],
+    max_missing: float = QC["missing"],
+    device: Device = DEFAULTS["device"],
+    ld_r2: float | None = QC["ld_r2"],
+    ld_window: int = QC["ld_window"],
+    ld_step: int = QC["ld_step"],
+    block_borders: Borders = DEFAULTS["block_borders"],
+    info: float = QC["info"],
+    hwe: float = QC["hwe"],
 ) -> VarianceResult:
     """The published estimator of Di Scipio and others, Nature Communications 2023. It underestimates G×E.
 
     The arguments are those of `robust`.
     """
-    columns = {"traits": traits, "exposures": exposures, "covariates": covariates}
-    qc = {"maf": maf, "missing": max_missing, "ld_r2": ld_r2, "ld_window": ld_window, "ld_step": ld_step}
-    qc |= {"info": info, "hwe": hwe}
-    settings: dict[str, object] = {"block_size": block_size, "block_borders": block_borders, "qc": qc, "device": device}
-    return _by_blocks(ArrayStudy(genotypes, columns, settings | {"analyses": ["monsterlm"]}, chromosomes))
+    return _by_blocks("monsterlm", locals())
 
 
 def ols(
@@ -152,21 +147,21 @@ def ols(
     exposures: Table,
     covariates: Table | None = None,
     *,
-    intercept: bool = True,
-    interaction: bool = True,
-    environment: bool = True,
+    intercept: bool = OLS["intercept"],
+    interaction: bool = OLS["interaction"],
+    environment: bool = OLS["environment"],
     normalize: Sequence[Literal["G", "GxE", "E"]] = (),
-    block_size: int = 25_000,
+    block_size: int = USUAL_BLOCK_SIZE,
     chromosomes: ArrayLike | None = None,
-    maf: float = 0.01,
-    max_missing: float = 0.05,
-    device: Device = "auto",
-    ld_r2: float | None = None,
-    ld_window: int = 1000,
-    ld_step: int = 50,
-    block_borders: Borders = "even",
-    info: float = 0,
-    hwe: float = 0,
+    maf: float = QC["maf"],
+    max_missing: float = QC["missing"],
+    device: Device = DEFAULTS["device"],
+    ld_r2: float | None = QC["ld_r2"],
+    ld_window: int = QC["ld_window"],
+    ld_step: int = QC["ld_step"],
+    block_borders: Borders = DEFAULTS["block_borders"],
+    info: float = QC["info"],
+    hwe: float = QC["hwe"],
 ) -> VarianceResult:
     """In each block, least squares of each trait on [1, G, G∘E, E, covariates].
 
@@ -180,16 +175,11 @@ def ols(
 
     The other arguments are those of `robust`.
     """
-    columns = {"traits": traits, "exposures": exposures, "covariates": covariates}
-    terms = {"intercept": intercept, "interaction": interaction, "environment": environment, "normalize": normalize}
-    qc = {"maf": maf, "missing": max_missing, "ld_r2": ld_r2, "ld_window": ld_window, "ld_step": ld_step}
-    qc |= {"info": info, "hwe": hwe}
-    settings: dict[str, object] = {"block_size": block_size, "block_borders": block_borders, "qc": qc, "device": device}
-    settings |= {"analyses": ["ols"], "ols": terms}
-    return _by_blocks(ArrayStudy(genotypes, columns, settings, chromosomes))
+    return _by_blocks("ols", locals())
 
 
-def _by_blocks(study: ArrayStudy) -> VarianceResult:
+def _by_blocks(analysis: str, arguments: Mapping[str, Any]) -> VarianceResult:
+    study = ArrayStudy(arguments, settings_of(arguments, analysis) | {"analyses": [analysis]})
     coefficients = list(study.regress())
     names = ("variance", "variance_by_chromosome", "blocks", "samples", "notes", "missing")
     frames = dict(zip(names, study.frames(*names, has_results=bool(coefficients)), strict=True))
@@ -223,24 +213,24 @@ def scan(
     exposures: Table,
     covariates: Table | None = None,
     *,
-    errors: Literal["robust", "model"] = "robust",
-    exposure_by_covariates: bool = True,
-    min_cell_count: float = 10,
-    lead_p: float = 5e-8,
-    clump_kb: float = 500,
-    maf: float = 0.01,
-    max_missing: float = 0.05,
-    device: Device = "auto",
-    refit: bool = True,
-    exposure_curve: bool | None = None,
-    scale: Literal["raw", "rank"] = "raw",
-    info: float = 0,
-    hwe: float = 0,
+    errors: Literal["robust", "model"] = SCAN["errors"],
+    exposure_by_covariates: bool = SCAN["exposure_by_covariates"],
+    min_cell_count: float = SCAN["min_cell_count"],
+    lead_p: float = SCAN["lead_p"],
+    clump_kb: float = SCAN["clump_kb"],
+    maf: float = QC["maf"],
+    max_missing: float = QC["missing"],
+    device: Device = DEFAULTS["device"],
+    refit: bool = SCAN["refit"],
+    exposure_curve: bool | None = SCAN["exposure_curve"],
+    scale: Literal["raw", "rank"] = SCAN["scale"],
+    info: float = QC["info"],
+    hwe: float = QC["hwe"],
     kinship: Table | None = None,
-    predictions: bool = False,
+    predictions: bool = SCAN["predictions"],
     chromosomes: ArrayLike | None = None,
-    adjust_exposures: bool = False,
-    clump_r2: float = 0.1,
+    adjust_exposures: bool = SCAN["adjust_exposures"],
+    clump_r2: float = SCAN["clump_r2"],
     condition: Sequence[str] = (),
     genes: str | PathLike[str] | None = None,
 ) -> ScanResult:
@@ -269,16 +259,7 @@ def scan(
 
     The other arguments are those of `robust`.
     """
-    columns = {"traits": traits, "exposures": exposures, "covariates": covariates}
-    options: dict[str, object] = {"errors": errors, "refit": refit, "scale": scale, "min_cell_count": min_cell_count}
-    options |= {"exposure_by_covariates": exposure_by_covariates, "exposure_curve": exposure_curve}
-    options |= {"adjust_exposures": adjust_exposures, "clump_r2": clump_r2, "condition": condition}
-    settings: dict[str, object] = {
-        "block_size": SCANNED_AT_ONCE,
-        "qc": {"maf": maf, "missing": max_missing, "info": info, "hwe": hwe},
-        "device": device,
-    }
-    settings |= {"scan": options | {"lead_p": lead_p, "clump_kb": clump_kb, "predictions": predictions}}
+    settings = settings_of(arguments := locals(), "scan") | {"block_size": SCANNED_AT_ONCE}
     if predictions:  # which need neither probes nor null traits
         settings |= {
             "analyses": ["robust", "scan"],
@@ -286,7 +267,7 @@ def scan(
             "block_size": None,
         }
     known = NO_GENES if genes is None else Genes.read(Path(genes).expanduser())
-    return _scanned(ArrayStudy(genotypes, columns, settings, chromosomes, kinship), known)
+    return _scanned(ArrayStudy(arguments, settings), known)
 
 
 def _scanned(study: ArrayStudy, genes: Genes) -> ScanResult:
@@ -310,17 +291,17 @@ def ancestry(
     genotypes: Matrix,
     components: int,
     *,
-    clusters: int = 0,
-    variants: int = 100_000,
-    seed: int = 1,
-    maf: float = 0.01,
-    max_missing: float = 0.05,
-    device: Device = "auto",
-    ld_r2: float | None = None,
-    ld_window: int = 1000,
-    ld_step: int = 50,
-    info: float = 0,
-    hwe: float = 0,
+    clusters: int = ANCESTRY["clusters"],
+    variants: int = ANCESTRY["variants"],
+    seed: int = ANCESTRY["seed"],
+    maf: float = QC["maf"],
+    max_missing: float = QC["missing"],
+    device: Device = DEFAULTS["device"],
+    ld_r2: float | None = QC["ld_r2"],
+    ld_window: int = QC["ld_window"],
+    ld_step: int = QC["ld_step"],
+    info: float = QC["info"],
+    hwe: float = QC["hwe"],
 ) -> AncestryResult:
     """Principal components of the standardised genotypes, to use as covariates; and k-means clusters on them.
 
@@ -332,14 +313,11 @@ def ancestry(
 
     The other arguments are those of `robust`.
     """
-    held = genotypes_of(genotypes, None)
+    settings, held = settings_of(locals(), "ancestry"), genotypes_of(genotypes, None)
     samples = held.samples
     kept = np.ones(samples.count, dtype=bool) if samples.withdrawn is None else ~samples.withdrawn
     held = replace(held, rows={key: rows[kept] for key, rows in held.rows.items()})
-    qc = {"maf": maf, "missing": max_missing, "ld_r2": ld_r2, "ld_window": ld_window, "ld_step": ld_step}
-    qc |= {"info": info, "hwe": hwe}
-    given = {"components": components, "clusters": clusters, "seed": seed, "variants": variants}
-    plan = plan_for(samples.count, {"ancestry": given, "qc": qc, "device": device})
+    plan = plan_for(samples.count, settings)
     options = plan.config["ancestry"]
     if not (0 < options["components"] < samples.count > options["clusters"]):
         cause = f"must be at least 1, and like `clusters` under the {samples.count:,} samples"
@@ -347,7 +325,7 @@ def ancestry(
     blocks = blocks_of(held, plan.config).blocks
     if all(block.chromosome in NOT_AUTOSOMES for block in blocks):
         raise InputError("has no variant on the autosomes that passes QC", file="genotypes")
-    with plan.allocate(int(plan.hardware.on_gpu)) as allocation:
+    with plan.hardware.allocate() as allocation:
         found = find_ancestry(blocks, held.rows, options, allocation)
     for note in found.notes:
         warnings.warn(note, stacklevel=2)

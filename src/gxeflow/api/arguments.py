@@ -28,7 +28,7 @@ from gxeflow.genotypes.matrix import GenotypeMatrix
 from gxeflow.genotypes.reader import Genotypes, InMemory
 from gxeflow.genotypes.selection import IdList
 from gxeflow.genotypes.variants import HUMAN, Variants, evident_autosomes, normalise_chromosomes, text_array
-from gxeflow.pipeline.study_data import NOT_IN_TABLES, Population
+from gxeflow.pipeline.population import NOT_IN_TABLES, Population
 
 Matrix: TypeAlias = ArrayLike | pd.DataFrame | GenotypeMatrix
 Table: TypeAlias = ArrayLike | pd.Series | pd.DataFrame
@@ -136,7 +136,7 @@ def population_of(
     listed = {"withdrawn": ~samples.withdrawn} if samples.withdrawn is not None and samples.withdrawn.any() else {}
     listed[NOT_IN_TABLES] = np.logical_and.reduce([places >= 0 for places in rows.values()])
     names = {argument: list(map(str, frame.columns)) for argument, frame in frames.items()}
-    return Population("arrays", None, samples.count, listed, columns, sources), names
+    return Population(None, samples.count, listed, columns, sources), names
 
 
 def relatives_of(kinship: Table, samples: Rows) -> Relatives:

@@ -7,9 +7,9 @@ from typing import Literal
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from gxeflow.api import Device
+from gxeflow.api import DEFAULTS, MISSING, QC, ROBUST, Device
 from gxeflow.api.arguments import Annotation, Matrix, Table
-from gxeflow.api.study import ArrayStudy
+from gxeflow.api.study import ArrayStudy, settings_of
 
 
 @dataclass(frozen=True, repr=False)
@@ -32,16 +32,16 @@ def partition(
     covariates: Table | None = None,
     annotations: Mapping[str, Annotation] | None = None,
     *,
-    missing: Literal["exact", "shared"] = "exact",
-    calibrate: bool = True,
+    missing: Literal["exact", "shared"] = MISSING,
+    calibrate: bool = ROBUST["calibrate"],
     block_size: int | None = None,
     chromosomes: ArrayLike | None = None,
-    maf: float = 0.01,
-    max_missing: float = 0.05,
-    info: float = 0,
-    hwe: float = 0,
+    maf: float = QC["maf"],
+    max_missing: float = QC["missing"],
+    info: float = QC["info"],
+    hwe: float = QC["hwe"],
     kinship: Table | None = None,
-    device: Device = "auto",
+    device: Device = DEFAULTS["device"],
 ) -> PartsResult:
     """G and G×E in each annotation and bin of allele frequency, with their enrichment and its test.
 
@@ -52,12 +52,9 @@ def partition(
 
     The other arguments are those of `robust`.
     """
-    columns, annotations = {"traits": traits, "exposures": exposures, "covariates": covariates}, annotations or {}
-    settings = {"analyses": ["partition"], "annotations": dict.fromkeys(annotations, "arrays"), "device": device}
-    qc = {"maf": maf, "missing": max_missing, "info": info, "hwe": hwe}
-    more = {"block_size": block_size, "qc": qc, "robust": {"missing": missing, "calibrate": calibrate}}
-    study = ArrayStudy(genotypes, columns, {**settings, **more}, chromosomes, kinship, annotations.values())
-    return _parts(study, "partition")
+    settings = settings_of(arguments := locals(), "robust") | {"analyses": ["partition"]}
+    names = {"annotations": dict.fromkeys(annotations or {}, "arrays")}
+    return _parts(ArrayStudy(arguments, settings | names, (annotations or {}).values()), "partition")
 
 
 def joint(
@@ -66,29 +63,25 @@ def joint(
     exposures: Table,
     covariates: Table | None = None,
     *,
-    missing: Literal["exact", "shared"] = "exact",
-    calibrate: bool = True,
+    missing: Literal["exact", "shared"] = MISSING,
+    calibrate: bool = ROBUST["calibrate"],
     block_size: int | None = None,
     chromosomes: ArrayLike | None = None,
-    maf: float = 0.01,
-    max_missing: float = 0.05,
-    info: float = 0,
-    hwe: float = 0,
+    maf: float = QC["maf"],
+    max_missing: float = QC["missing"],
+    info: float = QC["info"],
+    hwe: float = QC["hwe"],
     kinship: Table | None = None,
-    device: Device = "auto",
+    device: Device = DEFAULTS["device"],
 ) -> PartsResult:
-    """For 2 to 40 exposures: all their G×E, each one's part alone and given the others, and the score that interacts
-    most. Do not test that score in the samples that gave it.
+    """The G×E of 2 to 40 exposures: in all, and each one's part alone and given the others.
+
+    It also gives the score that interacts most. Do not test that score in the samples that gave it.
 
     The arguments are those of `partition`.
     """
-    columns = {"traits": traits, "exposures": exposures, "covariates": covariates}
-    qc = {"maf": maf, "missing": max_missing, "info": info, "hwe": hwe}
-    settings = {"analyses": ["joint"], "block_size": block_size, "qc": qc, "device": device}
-    study = ArrayStudy(
-        genotypes, columns, {**settings, "robust": {"missing": missing, "calibrate": calibrate}}, chromosomes, kinship
-    )
-    return _parts(study, "exposures")
+    settings = settings_of(arguments := locals(), "robust") | {"analyses": ["joint"]}
+    return _parts(ArrayStudy(arguments, settings), "exposures")
 
 
 def _parts(study: ArrayStudy, table: str) -> PartsResult:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from gxeflow import __version__
 from gxeflow.errors import GxeflowError
-from gxeflow.simulation.scenarios import SCENARIOS
+from gxeflow.simulation.scenarios import SCENARIOS, Settings
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -80,10 +80,8 @@ def _parser() -> argparse.ArgumentParser:
     meta = command("meta", "pool the scans of several cohorts")
     meta.add_argument("results", type=Path, nargs="+", metavar="RESULTS", help="a study's output folder, or GEM's file")
     meta.add_argument("--output", type=Path, required=True, metavar="FOLDER")
-    meta.add_argument(
-        "--lead-p", type=float, default=5e-8, metavar="P", help="the largest of a lead (default: %(default)s)"
-    )
-    meta.add_argument("--clump-kb", type=float, default=500, metavar="KB", help="a lead's reach (default: %(default)s)")
+    meta.add_argument("--lead-p", type=float, metavar="P", help="the largest of a lead (default: as `scan.lead_p`)")
+    meta.add_argument("--clump-kb", type=float, metavar="KB", help="a lead's reach (default: as `scan.clump_kb`)")
     meta.add_argument("--genes", type=Path, metavar="FILE", help="a GTF, GFF or BED file, to name the leads' genes")
     meta.add_argument("--same-strand", action="store_true", help="all are on one strand, so keep every A/T and C/G")
     meta.add_argument(
@@ -111,17 +109,19 @@ def _parser() -> argparse.ArgumentParser:
         "samples": 4000,
         "variants": 1000,
         "traits": 3,
-        "chromosomes": 2,
-        "seed": 1,
+        "chromosomes": Settings.chromosomes,
+        "seed": Settings.seed,
     }.items():
         simulate.add_argument(f"--{name}", type=int, default=default, help="default: %(default)s")
-    simulate.add_argument("--missing", type=float, default=0.002, help="share of missing calls (default: %(default)s)")
-    simulate.add_argument("--scenario", choices=SCENARIOS, default="normal", help="default: %(default)s")
+    simulate.add_argument(
+        "--missing", type=float, default=Settings.missing, help="share of missing calls (default: %(default)s)"
+    )
+    simulate.add_argument("--scenario", choices=SCENARIOS, default=Settings.scenario, help="default: %(default)s")
 
     job = commands.add_parser("job", description="Run one job of the workflow. The rules call this.")
     job.add_argument("rule")
     job.add_argument("plan", type=Path)
-    job.add_argument("keys", nargs="*")
+    job.add_argument("key")
     job.add_argument("--threads", type=int, default=1)
     job.add_argument("--unforked", action="store_true", help="do not use the warm process of a local run")
     job.add_argument("--log", type=Path, required=True)

@@ -10,11 +10,13 @@ from gxeflow.analyses.cost import Cost
 from gxeflow.config import read_config
 from gxeflow.errors import GxeflowError
 from gxeflow.launch.room import Room, excesses, partition_of
-from gxeflow.pipeline.loading import choose_hardware, current_plan, require_cluster_cards, require_local_cards
+from gxeflow.pipeline.costs import cost_of
+from gxeflow.pipeline.hardware import choose_hardware, require_cluster_cards, require_local_cards
+from gxeflow.pipeline.loading import current_plan
 from gxeflow.pipeline.plan import Plan
-from gxeflow.pipeline.rules import AB_MATRIX, all_jobs
+from gxeflow.pipeline.population import read_population
 from gxeflow.pipeline.schedule import Schedule
-from gxeflow.pipeline.study_data import StoredData
+from gxeflow.pipeline.tasks import AbMatrix
 from gxeflow.wording import EVERYONE
 
 MOST_LEVELS = 40
@@ -31,10 +33,12 @@ class Forecast:
 
 
 def forecast(plan: Plan) -> Forecast:
-    exact = Schedule(plan).has_blocks
-    schedule, jobs = Schedule(plan) if exact else Schedule.at_most(plan), dict[str, list[Cost]]()
-    for job in all_jobs(schedule):
-        jobs.setdefault(job.rule.name, []).append(job.cost(schedule))
+    exact, jobs = Schedule(plan).has_blocks, dict[str, list[Cost]]()
+    # The stand-ins of a provisional plan are as large as anything that could take their place.
+    settled = replace(plan, awaits_kinship=False, awaits_ancestry=False)
+    schedule = Schedule(settled) if exact else Schedule.at_most(settled)
+    for job in schedule.jobs():
+        jobs.setdefault(job.rule, []).append(cost_of(schedule, job))
     return Forecast(schedule, exact, jobs)
 
 
@@ -58,9 +62,10 @@ def check(options: Namespace) -> None:
         faults += too_wide
     else:
         notes += [f"unless QC removes enough variants, {reason}" for reason in too_wide]
+    advice = ELSEWHERE if is_local else ""
     for rule, jobs in expected.jobs.items():
         rooms = [Room.here() if is_local else partition_of(plan.config["slurm"], job) for job in jobs]
-        faults += [excess + ELSEWHERE * is_local for excess in excesses(rule, list(zip(jobs, rooms, strict=True)))]
+        faults += [excess + advice for excess in excesses(rule, list(zip(jobs, rooms, strict=True)))]
     for note in dict.fromkeys(notes):
         print(f"Note: {note}")
     if faults:
@@ -69,20 +74,19 @@ def check(options: Namespace) -> None:
 
 def _print_inputs(plan: Plan) -> None:
     n_variants = plan.n_variants
-    print(f"Genotypes: {plan.n_samples:,} samples and {n_variants:,} variants in {len(plan.fitted)} file(s)")
-    if plan.scan_stores:
-        print(f"Genotypes of the scan: {plan.n_scanned:,} variants in {len(plan.scanned)} file(s)")
-    sample_sets = {batch.sample_set for batch in plan.batches.values()} | {
-        scan.sample_set for scan in plan.scans.values()
-    }
+    print(f"Genotypes: {plan.n_samples:,} samples and {n_variants:,} variants in {len(plan.fitted.files)} file(s)")
+    if plan.scanned_names:
+        print(f"Genotypes of the scan: {plan.n_scanned:,} variants in {len(plan.scanned.files)} file(s)")
+    used = [*(batch.prepared.predictors for batch in plan.batches.values()), *(scan.predictors for scan in plan.scans)]
+    sample_sets = {predictors.samples for predictors in used}
     print(f"Sample sets: {len(sample_sets)}\n")
     rows = [(pair.trait, pair.exposure, f"{min(pair.remaining.values()):,}") for pair in plan.pairs]
     _print_table([("trait", "exposure", "samples"), *rows])
-    for name, column in StoredData(plan).population().columns.items():
+    for name, column in read_population(plan).columns.items():
         if column.levels is not None:
             sizes = np.bincount(column.values[~np.isnan(column.values)].astype(int), minlength=len(column.levels))
             levels = [f"{level!r} ({size:,})" for level, size in zip(column.levels, sizes, strict=True)]
-            more = [f"and {len(levels) - MOST_LEVELS:,} more"] * (len(levels) > MOST_LEVELS)
+            more = [f"and {len(levels) - MOST_LEVELS:,} more"] if len(levels) > MOST_LEVELS else []
             print(f"Levels of {name!r}: the reference", ", ".join(levels[:MOST_LEVELS] + more), end="\n\n")
 
 
@@ -102,17 +106,14 @@ def _print_needs(plan: Plan, expected: Forecast) -> None:
     ]
     _print_table([("rule", "jobs", "threads", "memory", "GPUs", "minutes", "disk"), *rows])
     every = [job for jobs in expected.jobs.values() for job in jobs]
-    n_blocks = max(
-        [
-            len(expected.schedule.blocks or expected.schedule.listed.scan_blocks),
-            *(len(expected.schedule.parts(model)) for model in plan.models),
-        ]
-    )
+    schedule = expected.schedule
+    coarsest = schedule.blocks if schedule.blocks.parts else schedule.scan_blocks
+    n_blocks = max(len(blocks.parts) for blocks in (coarsest, *map(schedule.parts, plan.models)))
     print(f"Jobs: {len(every):,}, for {n_blocks:,} block(s){'' if expected.exact else ' before QC'}")
     print(f"Memory: {naturalsize(1e6 * max(job.memory_mb() for job in every))} in the largest job")
     print(f"GPUs: {_gpu_need(plan, expected)}")
     print(f"Disk: {naturalsize(sum(job.disk_bytes for job in every))}", end="")
-    matrices = sum(job.disk_bytes for job in expected.jobs.get(AB_MATRIX.name, []))
+    matrices = sum(job.disk_bytes for job in expected.jobs.get(AbMatrix.rule, []))
     print(
         f", of which stored A files are {naturalsize(matrices)}; `gxeflow clean --matrices` drops them"
         if matrices
@@ -130,7 +131,7 @@ def _print_choices(plan: Plan, schedule: Schedule) -> None:
     for choice in plan.choices:
         print(f"Chosen: {choice}")
     if plan.scans and not plan.config["traits_per_job"]:
-        print(f"Chosen: up to {max(map(len, plan.scan_batches.values())):,} scan(s) in a job")
+        print(f"Chosen: up to {max(map(len, schedule.scan_batches)):,} scan(s) in a job")
 
 
 def _gpu_need(plan: Plan, expected: Forecast) -> str:

@@ -24,7 +24,7 @@ def init(options: Namespace) -> None:
     if not profile.exists():
         write_text(profile, (PROFILES / "slurm" / "config.yaml").read_text(encoding="utf-8"))
     print(f"Wrote {config}; the Slurm profile is {profile}. Name your files and columns in the config, and then:\n")
-    commands = [f"cd {shlex.quote(str(options.folder))}"] * bool(options.folder.parts)
+    commands = [f"cd {shlex.quote(str(options.folder))}"] if options.folder.parts else []
     commands += ["gxeflow check config.yaml", "gxeflow run config.yaml    # on a cluster, add --profile slurm"]
     print(*(f"  {command}" for command in commands), sep="\n")
 
@@ -33,9 +33,11 @@ def meta(options: Namespace) -> None:
     from gxeflow.pooling.results import meta
 
     names = ("lead_p", "clump_kb", "genes", "same_strand", "same_units", "autosomes")
-    found = meta(options.results, options.output, **{name: getattr(options, name) for name in names})
+    given = {name: value for name in names if (value := getattr(options, name)) is not None}
+    found = meta(options.results, options.output, **given)
     for row in found.notes[found.notes.level == "warning"].fillna("").drop_duplicates("note").itertuples():
-        print(f"gxeflow: warning: {f'{row.trait} × {row.exposure}: ' * bool(row.trait)}{row.note}", file=sys.stderr)
+        pair = f"{row.trait!s} × {row.exposure!s}: " if row.trait else ""
+        print(f"gxeflow: warning: {pair}{row.note!s}", file=sys.stderr)
     print(*found.findings, "", f"gxeflow: open {(found.output / 'report.html').resolve()}", sep="\n")
 
 
@@ -51,16 +53,18 @@ def clean(options: Namespace) -> None:
     from humanize import naturalsize
 
     from gxeflow.config import read_config
+    from gxeflow.pipeline.earlier_folders import adopt_stores
+    from gxeflow.pipeline.leftovers import delete, leftovers, size_of
     from gxeflow.pipeline.loading import current_plan
-    from gxeflow.pipeline.output_folder import exclusive, leftovers
-    from gxeflow.pipeline.scan_files import unused_tests
+    from gxeflow.pipeline.output_folder import exclusive
 
     plan = current_plan(read_config(options.config), on_cluster=False)
     with exclusive(plan.paths):
-        files = leftovers(plan, matrices=options.matrices) + unused_tests(plan)
-        size = sum(file.stat().st_size for file in files)
+        adopt_stores(plan.paths, (source.convert for source in plan.sources.values()), plan.autosomes)
+        files = leftovers(plan, matrices=options.matrices)
+        size = sum(map(size_of, files))
         for file in () if options.dry_run else files:
-            file.unlink()
+            delete(file)
     print(f"{'Would delete' if options.dry_run else 'Deleted'} {len(files):,} file(s), {naturalsize(size)}")
 
 
@@ -93,21 +97,29 @@ def job(options: Namespace) -> None:
     from gxeflow.jobs.runner import run_job
     from gxeflow.pipeline.loading import latest
     from gxeflow.pipeline.plan import Plan
+    from gxeflow.pipeline.schedule import Schedule
 
-    keys = dict(pair.split("=") for pair in options.keys)
-    run_job(latest(read_record(options.plan, Plan)), options.rule, keys, threads=options.threads, log_path=options.log)
+    schedule = Schedule(latest(read_record(options.plan, Plan)))
+    run_job(schedule, schedule.find(options.rule, options.key), threads=options.threads, log_path=options.log)
 
 
 def warm(options: Namespace) -> None:
     from gxeflow.cli import run_command
+    from gxeflow.jobs.runner import function_of
     from gxeflow.jobs.warm_start import serve
-    from gxeflow.pipeline.rules import RULES
+    from gxeflow.pipeline.keys import code_digest
+    from gxeflow.pipeline.task import KINDS
 
     gc.disable()
-    for rule in RULES.values():
-        rule.function()
+    code_digest()
+    for kind in KINDS.values():
+        function_of(kind)
     for module in (
         "gxeflow.analyses.robust.fit",
+        "gxeflow.analyses.scan.equations",
+        "gxeflow.analyses.scan.families.refit",
+        "gxeflow.analyses.scan.families.saddlepoint",
+        "gxeflow.pipeline.loading",
         "gxeflow.report.gallery",
         "matplotlib.backends.backend_agg",
         "matplotlib.backends.backend_pdf",

@@ -1,8 +1,10 @@
-"""`gxeflow run`"""
+"""`gxeflow run`, which becomes Snakemake with the bundled workflow."""
 
 import os
+import re
 import sys
 from argparse import Namespace
+from itertools import pairwise
 from pathlib import Path
 
 from gxeflow.bundle import PROFILES, SNAKEFILE
@@ -20,14 +22,21 @@ SNAKEMAKE = (
 def run(options: Namespace) -> None:
     check_syntax(options.config)
     passed = _with_profile(options.snakemake_options)
-    own = ["--configfile", str(options.config.absolute()), "--snakefile", str(SNAKEFILE)]
+    logger = [] if _names_a_logger(passed) else ["--logger", "gxeflow"]
+    own = [*logger, "--configfile", str(options.config.absolute()), "--snakefile", str(SNAKEFILE)]
     # An option may ask for a dry run or a cluster, which need no server.
     _server = None if options.snakemake_options else start_early(job_environment(threads=1))
     os.execv(sys.executable, [sys.executable, "-P", "-c", SNAKEMAKE, *own, *passed])
 
 
+def _names_a_logger(arguments: list[str]) -> bool:
+    """Say whether a profile has chosen its loggers, which an option would overrule."""
+    profiles = (Path(name, "config.yaml") for option, name in pairwise(arguments) if option == "--profile")
+    return any(re.search(rb"(?m)^logger:", path.read_bytes()) for path in profiles if path.is_file())
+
+
 def _with_profile(arguments: list[str]) -> list[str]:
-    """`local` and `slurm` mean gxeflow's own profiles, unless the working directory has a folder of that name."""
+    """Take `local` and `slurm` for gxeflow's own profiles, unless the working directory has a folder of that name."""
     split = [part for item in arguments for part in (item.split("=", 1) if item.startswith("--profile=") else [item])]
     if "--profile" not in split:
         return ["--profile", str(PROFILES / "local"), *split]

@@ -1,12 +1,19 @@
 """Related pairs among some samples, and the families that they form."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from gxeflow.arrays import Flags, Floats, Integers
 
 THIRD_DEGREE = 0.0442  # the lowest kinship that KING counts as such
+
+
+def lowest_kinship(settings: Mapping[str, Any]) -> float:
+    """The kinship above which a pair counts as related."""
+    return min(settings["kinship_cutoff"], THIRD_DEGREE)
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,7 +16,7 @@ from gxeflow.arrays import Flags
 from gxeflow.cohort.ids import SampleIds, checked_ids, match_samples, show_id
 from gxeflow.cohort.join import Cohort
 from gxeflow.cohort.kinship import Kinship, break_pairs, read_kinship
-from gxeflow.cohort.relatives import NO_RELATIVES, THIRD_DEGREE, Relatives
+from gxeflow.cohort.relatives import NO_RELATIVES, Relatives, lowest_kinship
 from gxeflow.errors import InputError
 from gxeflow.files.opening import reading
 from gxeflow.files.text.layout import BLANKS, refuse_markup
@@ -68,11 +68,6 @@ def with_relatives(steps: dict[str, Flags], left: Flags, pairs: Relatives, setti
     if settings["relatives"] == "drop":
         return Selection(steps | {RELATED: unrelated})
     return Selection(steps, pairs.above(lowest_kinship(settings)), unrelated if close else None)
-
-
-def lowest_kinship(settings: Mapping[str, Any]) -> float:
-    """The kinship above which a pair counts as related."""
-    return min(settings["kinship_cutoff"], THIRD_DEGREE)
 
 
 def withdrawn(samples: SampleIds) -> Flags:

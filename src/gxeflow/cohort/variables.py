@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from gxeflow.arrays import Flags, Floats, Integers, evenly_spaced, length, spans
+from gxeflow.arrays import Floats, Integers, evenly_spaced, length, spans
 from gxeflow.cohort.relatives import NO_RELATIVES, Relatives
 from gxeflow.errors import InputError
 
@@ -33,8 +33,10 @@ class Covariates:
     notes: tuple[str, ...] = ()
 
     def explain(self, variables: Floats, further: Floats) -> tuple[list[bool], list[bool]]:
-        """For each column of `variables`, whether the intercept and the covariates leave nothing of it; and whether
-        they do so together with the `further` columns."""
+        """Say for each column of `variables` whether the intercept and the covariates leave nothing of it.
+
+        The second list says whether they do so together with the `further` columns.
+        """
         centred, k = _Centred.of(self.values, further, variables), self.values.shape[1]
         alone, together = (centred.swept(count)[1][-variables.shape[1] :] for count in (k, k + further.shape[1]))
         return (alone <= REDUNDANT).tolist(), (together <= REDUNDANT).tolist()
@@ -67,7 +69,7 @@ class _Centred:
 
     @classmethod
     def of(cls, *matrices: Floats) -> "_Centred":
-        """Of their columns side by side. A biobank has a sample set for each trait, so no column is copied whole."""
+        """Take the matrices' columns side by side. A biobank has many sample sets, so none is copied whole."""
         # One pass, about a value that is near the mean, and that makes a constant column exactly zero.
         n_samples, edges = len(matrices[0]), np.cumsum([0, *(one.shape[1] for one in matrices)])
         typical = np.concatenate([np.median(one[evenly_spaced(n_samples, 31)], axis=0) for one in matrices])
@@ -87,7 +89,7 @@ class _Centred:
         return self.swept(len(self.means))[0]
 
     def swept(self, count: int) -> tuple[list[int], Floats]:
-        """The independent ones of the first `count` columns, and the share of each column that they leave."""
+        """Find the independent ones of the first `count` columns, and the share of each column that they leave."""
         remainder, kept = self.correlations.copy(), []
         left = remainder.diagonal().copy()
         for panel in spans(count, PANEL):  # a Cholesky factorisation by panels, which passes over small pivots
@@ -104,12 +106,12 @@ class _Centred:
 
 
 def independent_columns(matrix: Floats) -> list[int]:
-    """The columns of which an intercept and the independent columns before leave some variance."""
+    """Find the columns of which an intercept and the independent columns before leave some variance."""
     return _Centred.of(matrix).independent()
 
 
 def with_intercept(*matrices: Floats) -> tuple[Floats, list[int]]:
-    """A column of ones followed by the independent ones of the matrices' columns, standardised; and which those are."""
+    """Put a column of ones before the matrices' independent columns, standardised, and say which those are."""
     centred, given = _Centred.of(*matrices), [column for one in matrices for column in one.T]
     kept, n_samples = centred.independent(), len(matrices[0])
     columns = np.empty((1 + len(kept), n_samples))
@@ -127,7 +129,7 @@ def _indicators(name: str, variable: Variable, notes: list[str]) -> list[tuple[s
         cause = f"has {len(present):,} different labels, and a categorical covariate may have {MOST_LEVELS:,}"
         raise InputError(cause, place=f"column {name!r}")
     notes += [
-        f"covariate {name!r} has only {size} sample{'s' * (size != 1)} at level {variable.levels[level]!r}"
+        f"covariate {name!r} has only {size} sample{'' if size == 1 else 's'} at level {variable.levels[level]!r}"
         for level, size in zip(present.tolist(), sizes.tolist(), strict=True)
         if size < TINY_LEVEL
     ]
@@ -160,7 +162,7 @@ class Context:
 
 
 def restricted(variable: Variable, rows: Integers) -> Variable:
-    """The values at `rows`, with only the levels that they have. A missing value stays NaN."""
+    """Take the values at `rows`, with only the levels that they have. A missing value stays NaN."""
     values = variable.values.take(rows)
     if variable.levels is None:
         return Variable(values)
@@ -169,19 +171,9 @@ def restricted(variable: Variable, rows: Integers) -> Variable:
     return Variable(values, [variable.levels[level] for level in present])
 
 
-def context_of(
-    columns: Mapping[str, Variable],
-    members: Flags,
-    exposure: str,
-    covariates: Sequence[str],
-    relatives: Relatives,
-    together: Sequence[str] = (),
-) -> Context:
-    """`together` names the exposures that are taken at once, if any are."""
-    rows = np.flatnonzero(members)
-    adjusted = {name: restricted(columns[name], rows) for name in covariates if name not in (exposure, *together)}
-    variable = restricted(columns[exposure], rows)
-    labels, encoded = tuple(variable.levels or ()), encode_covariates(adjusted, len(variable.values))
+def context_of(exposures: Mapping[str, Variable], covariates: Mapping[str, Variable], relatives: Relatives) -> Context:
+    """Encode the columns of one sample set. The first of the `exposures` is analysed, with any others beside it."""
+    (name, exposure), *others = exposures.items()
+    labels, encoded = tuple(exposure.levels or ()), encode_covariates(covariates, len(exposure.values))
     levels, binary = (labels, ()) if len(labels) > 2 else ((), labels)
-    others = {name: restricted(columns[name], rows) for name in together if name != exposure}
-    return Context(exposure, variable.values, encoded, levels, binary, relatives.among(members), others)
+    return Context(name, exposure.values, encoded, levels, binary, relatives, dict(others))

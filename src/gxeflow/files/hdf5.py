@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from gxeflow import __version__
 from gxeflow.errors import InputError
 from gxeflow.files.atomic import atomic_path
-from gxeflow.files.records import FORMAT_VERSION, Fields, Record, kind_of, migrated, refuse_newer
+from gxeflow.files.records import FORMAT_VERSION, Record, kind_of, refuse_newer
 
 
 @contextmanager
@@ -53,7 +53,7 @@ def _new_file(path: Path) -> h5py.File:
 
 
 def open_unlocked(opened: Callable[..., h5py.File]) -> h5py.File:
-    """Cluster file systems often lack locks. But a file that the caller has open can be opened only as they did."""
+    """Open a file with no lock, which cluster file systems often lack, unless the caller has it open with one."""
     try:
         return opened(locking=False)
     except OSError as error:
@@ -86,11 +86,11 @@ def write_arrays(path: Path, record: Any, provenance: Mapping[str, Any] | None =
 
 def read_arrays(path: Path, kind: type[Record]) -> Record:
     with open_file(path, kind_of(kind)) as file:
-        return kind(**migrated(kind, _fields(file), file.attrs["format_version"]))
+        return load_arrays(file, kind)
 
 
 def store_arrays(group: h5py.Group, record: Any) -> None:
-    """A dataclass's arrays become datasets, its mappings of arrays groups, and the rest JSON."""
+    """Store a dataclass's arrays as datasets, its mappings of arrays as groups, and the rest as JSON."""
     plain = {}
     for name, value in vars(record).items():
         if isinstance(value, np.ndarray):
@@ -103,26 +103,21 @@ def store_arrays(group: h5py.Group, record: Any) -> None:
 
 
 def load_arrays(group: h5py.Group, kind: type[Record]) -> Record:
-    return kind(**_fields(group))
-
-
-def _fields(group: h5py.Group) -> Fields:
     fields = json.loads(group["fields"][()])
     for name, item in group.items():
         if isinstance(item, h5py.Group):
             fields[name] = {key: dataset[()] for key, dataset in item.items()}
         elif name != "fields":
             fields[name] = item[()]
-    return fields
+    return kind(**fields)
 
 
-def read_provenance(path: Path, kind: type) -> dict[str, Any]:
-    with open_file(path, kind_of(kind)) as file:
-        return json.loads(file.attrs["provenance"])
+def provenance_of(file: h5py.File) -> dict[str, Any]:
+    return json.loads(file.attrs["provenance"])
 
 
 def write_values(group: h5py.Group, name: str, values: NDArray[Any]) -> None:
-    """Numbers, or texts as UTF-8: of one width, which is many times faster to read, unless they are objects."""
+    """Store numbers, or texts as UTF-8. Texts get one width, which is far faster to read, unless they are objects."""
     if values.dtype.kind == "O":
         group.create_dataset(name, data=values, dtype=h5py.string_dtype())
     elif values.dtype.kind != "U":

@@ -16,7 +16,7 @@ FORMAT_VERSION = 2
 
 Record = TypeVar("Record")
 Fields = dict[str, Any]
-_KINDS: dict[type, tuple[str, Callable[[Fields], Fields]]] = {}
+_KINDS: dict[type, str] = {}
 
 
 def refuse_newer(path: Path, version: int) -> None:
@@ -25,28 +25,26 @@ def refuse_newer(path: Path, version: int) -> None:
         raise InputError(f"{cause}; upgrade gxeflow", file=path)
 
 
-def stored_as(
-    kind: str, *, from_version_1: Callable[[Fields], Fields] = dict
-) -> Callable[[type[Record]], type[Record]]:
-    """Give a dataclass the kind that its files state, which must never change, and a way to read earlier ones."""
+def version_of(path: Path) -> int:
+    """Give the format version of a record, or 0 for any other file."""
+    try:
+        return int(json.loads(path.read_bytes())["format_version"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return 0
+
+
+def stored_as(kind: str) -> Callable[[type[Record]], type[Record]]:
+    """Give a dataclass the kind that its files state, so that the class itself may be renamed."""
 
     def register(record: type[Record]) -> type[Record]:
-        _KINDS[record] = kind, from_version_1
+        _KINDS[record] = kind
         return record
 
     return register
 
 
 def kind_of(record: type) -> str:
-    return _KINDS[record][0]
-
-
-def migrated(record: type, fields: Fields, version: int) -> Fields:
-    return _KINDS[record][1](fields) if version == 1 else fields
-
-
-def renamed(fields: Fields, **new_names: str) -> Fields:
-    return {new_names.get(name, name): value for name, value in fields.items()}
+    return _KINDS[record]
 
 
 def write_record(path: Path, record: Any) -> None:
@@ -62,8 +60,8 @@ def write_record(path: Path, record: Any) -> None:
 def read_record(path: Path, record: type[Record]) -> Record:
     try:
         document = json.loads(path.read_text(encoding="utf-8"))
-        refuse_newer(path, version := int(document["format_version"]))
-        return _validator(cast(type, record))(migrated(record, document["content"], version))
+        refuse_newer(path, int(document["format_version"]))
+        return _validator(cast(type, record))(document["content"])
     except InputError:
         raise
     except (OSError, ValueError, KeyError, TypeError) as error:

@@ -1,4 +1,4 @@
-"""The work of each rule, as a function from files to files that takes the plan and the rule's wildcards.
+"""The work of each rule, as a function from files to files that takes its task and its `Scope`, and nothing else.
 
 This module has only the environment of a job, which must be set before the numerical libraries are imported.
 """

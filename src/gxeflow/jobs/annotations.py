@@ -5,41 +5,28 @@ from dataclasses import replace
 
 import numpy as np
 
-from gxeflow.analyses import BLOCK_ANALYSES
-from gxeflow.errors import InputError
 from gxeflow.files.hdf5 import create_file, open_file
 from gxeflow.genotypes.annotations import marks_of, named_in
 from gxeflow.genotypes.blocks import VariantSet, variants_of
-from gxeflow.genotypes.formats.source import CHANGED
-from gxeflow.jobs.genotypes import read_blocks, read_labels
-from gxeflow.pipeline.inputs import annotation_files, annotations_key
-from gxeflow.pipeline.plan import Plan
-from gxeflow.pipeline.rules import ANNOTATE
-from gxeflow.pipeline.schedule import Schedule
+from gxeflow.pipeline.scope import Scope
+from gxeflow.pipeline.tasks import Annotate, Fitting, Part
 
 KIND = "annotations"
 
 
-def annotate(plan: Plan, annotations: str, blocking: str) -> None:
-    listed = Schedule(plan).listed
-    keys, paths = list(listed.blocks), annotation_files(plan.config)
-    parts = [variants_of(read_labels(plan, key)) for key in keys]
-    named = (
-        np.array([named_in(path, parts, listed.autosomes) for path in paths], dtype=bool)
-        .reshape(-1, sum(map(len, parts)))
-        .T
-    )
-    if annotations_key(plan.config) != annotations:
-        raise InputError(CHANGED, file=" or ".join(map(str, paths)))
-    with create_file(plan.path(ANNOTATE(annotations, blocking)), KIND) as file:
-        file.update(zip(keys, np.split(named, np.cumsum(list(map(len, parts)))), strict=False))
+def annotate(task: Annotate, scope: Scope) -> None:
+    blocks = [variants_of(scope.labels(key)) for key in task.blocks.labels]
+    by_file = np.array([named_in(file.path, blocks, task.blocks.autosomes) for file in task.files], dtype=bool)
+    by_block = np.split(by_file.reshape(-1, sum(map(len, blocks))).T, np.cumsum(list(map(len, blocks)))[:-1])
+    with create_file(scope.path(task.marks), KIND) as file:
+        file.update(zip((part.whole for part in task.blocks.parts), by_block, strict=True))
 
 
-def read_fitted_blocks(schedule: Schedule, keys: Sequence[str], batches: Iterable[str]) -> list[VariantSet]:
-    """With marks, if any of the batches needs them."""
-    plan, blocks = schedule.plan, read_blocks(schedule, keys)
-    if not any(BLOCK_ANALYSES[plan.batches[key].analysis].is_annotated for key in batches):
+def read_fitted_blocks(scope: Scope, parts: Sequence[Part], fittings: Iterable[Fitting]) -> list[VariantSet]:
+    """Open the blocks, with their marks if any of the fittings needs them."""
+    blocks = scope.blocks(parts)
+    if not (annotations := next(filter(None, (fitting.annotations for fitting in fittings)), None)):
         return blocks
-    with open_file(plan.path(ANNOTATE(str(plan.annotations), plan.blocking)), KIND) as file:
-        named = [file[part.whole][:][part.places] for part in map(schedule.all_parts.__getitem__, keys)]
+    with open_file(scope.path(annotations.marks), KIND) as file:
+        named = [file[part.whole][:][part.places] for part in parts]
     return [replace(block, marks=marks_of(block, own)) for block, own in zip(blocks, named, strict=True)]

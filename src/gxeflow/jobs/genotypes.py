@@ -1,117 +1,102 @@
-"""From genotype files to stores, from those to blocks, and the file that says which variants each block has."""
+"""From genotype files to stores, and from those to blocks."""
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from functools import cache
+from functools import partial
 from itertools import combinations, groupby, product
-from pathlib import Path
 from typing import NamedTuple
 
-import h5py
 import numpy as np
 
 from gxeflow.errors import InputError
-from gxeflow.files.hdf5 import create_file, open_file, read_values, write_values
-from gxeflow.files.records import write_record
-from gxeflow.genotypes.blocks import Block, Labels, VariantSet, block_size_of, cut_unscreened, labels_of, variants_of
+from gxeflow.files.hdf5 import create_file
+from gxeflow.genotypes.blocks import Block, SampleRows, cut_unscreened, labels_of, variants_of
 from gxeflow.genotypes.convert import convert as write_store
 from gxeflow.genotypes.convert import write_index
 from gxeflow.genotypes.formats import open_in_place
-from gxeflow.genotypes.formats.source import CHANGED
 from gxeflow.genotypes.qc import chromosome_notes, count_shared, cut_genome, screen, warn_of_repeats
-from gxeflow.genotypes.reader import Genotypes, Listed, Store
+from gxeflow.genotypes.reader import Genotypes, Store
 from gxeflow.genotypes.regions import Regions
-from gxeflow.genotypes.selection import Selection, selection_files
+from gxeflow.genotypes.selection import Selection
 from gxeflow.genotypes.variants import HUMAN, Variants, chromosome_order, evident_autosomes, letters_for
-from gxeflow.pipeline.inputs import genotype_key, selection_key, store_key
-from gxeflow.pipeline.paths import key_of, table_key
-from gxeflow.pipeline.plan import Plan
-from gxeflow.pipeline.rules import CONVERT, CUT_BLOCKS
-from gxeflow.pipeline.schedule import BlockList, Schedule
-from gxeflow.pipeline.study_data import StoredData
+from gxeflow.pipeline.block_files import KIND, BlockList, BlockWriter
+from gxeflow.pipeline.scope import Scope
+from gxeflow.pipeline.tasks import Convert, CutBlocks, GenotypeSet
 from gxeflow.threads import job_threads
 from gxeflow.wording import FORMULA_STARTS, warn_of_formulas
 
 log = logging.getLogger(__name__)
 
-KIND = "blocks"
 
-
-def convert(plan: Plan, store: str) -> None:
-    source, target, qc = plan.sources[store], plan.path(CONVERT(store)), plan.config["qc"]
-    if source.in_place and (reader := open_in_place(source.path)):
-        write_index(reader, target, Regions.parse(qc["regions"], plan.autosomes or HUMAN) if source.by_region else None)
+def convert(task: Convert, scope: Scope) -> None:
+    source, target = task.files[0].path, scope.path(task.store)
+    if task.in_place and (reader := open_in_place(source)):
+        regions = Regions.parse(task.regions.values["regions"], task.autosomes or HUMAN) if task.regions else None
+        write_index(reader, target, regions)
     else:
-        write_store(source.path, target, n_samples=source.n_samples)
-    now = genotype_key(list(map(Path, source.files)), plan.paths)
-    if (
-        store_key(now, source.n_samples, qc, plan.autosomes, in_place=source.in_place, by_region=source.by_region)
-        != store
-    ):
-        target.unlink()
-        raise InputError(CHANGED, file=source.path)
+        write_store(source, target, n_samples=task.n_samples)
 
 
-def cut_blocks(plan: Plan, blocking: str) -> None:
-    (stores, autosomes, notes, warnings), qc = open_stores(plan, plan.blockings[blocking]), plan.config["qc"]
-    if selection_key(qc) != plan.selection_key:
-        raise InputError(CHANGED, file=" or ".join(map(str, selection_files(qc))))
-    selection = Selection(qc, autosomes)
-    with create_file(plan.path(CUT_BLOCKS(blocking), ".h5"), KIND, {"qc": qc}) as file:
-        listed = (_cut_screened if blocking == plan.blocking else _cut_unscreened)(plan, stores, selection, file)
-    warnings = [*listed.warnings, *warnings, *selection.warnings()]
-    listed = replace(listed, notes=[*listed.notes, *notes], warnings=warnings, autosomes=autosomes)
-    log.info("%s", "\n".join(listed.notes))
-    write_record(plan.path(CUT_BLOCKS(blocking)), listed)
+def cut_blocks(task: CutBlocks, scope: Scope) -> None:
+    stores, autosomes, notes, warnings = open_stores(task.genotypes, scope)
+    selection = Selection(task.qc.values, autosomes)
+    with create_file(scope.path(task.blocks), KIND, {"qc": task.qc.values}) as file:
+        writer = BlockWriter(file)
+        if task.borders:
+            listed = _cut_screened(task, stores, scope.data.rows(task.genotypes.files, task.samples), selection, writer)
+        else:
+            listed = _cut_unscreened(task, stores, selection, writer)
+        notes, warnings = [*listed.notes, *notes], [*listed.warnings, *warnings, *selection.warnings()]
+        writer.finish(replace(listed, notes=notes, warnings=warnings, autosomes=autosomes))
+    log.info("%s", "\n".join(notes))
 
 
-def _cut_screened(plan: Plan, stores: Mapping[str, Genotypes], selection: Selection, file: h5py.File) -> BlockList:
-    rows, screened = StoredData(plan).rows(stores, plan.qc_set), {}
+def _cut_screened(
+    task: CutBlocks, stores: Mapping[str, Genotypes], rows: SampleRows, selection: Selection, writer: BlockWriter
+) -> BlockList:
+    screened, qc = {}, task.qc.values
     for key, store in stores.items():
         selected = selection(store.variants, store.name)
-        screened[key] = screen(store, rows[key], plan.config["qc"], on_all_samples=not plan.qc_set, selected=selected)
+        screened[key] = screen(store, rows[key], qc, on_all_samples=not task.samples, selected=selected)
     notes = [one.note for one in screened.values()]
     if not any(one.passes.any() for one in screened.values()):
         raise InputError(f"no variant passes: {'; '.join([*selection.warnings(), *notes[:3]])}", place="key `qc`")
-    found = cut_genome(screened, plan.config, threads=job_threads())
+    settings = {"qc": qc, "block_size": task.size, "block_borders": task.borders}
+    found = cut_genome(screened, settings, threads=job_threads())
     blocks, scan_blocks = (
-        {key_of(list(one.pieces.items())): one for one in own} for own in (found.blocks, found.scan_blocks)
+        {writer.add(one, one.labels): one.block for one in own} for own in (found.blocks, found.scan_blocks)
     )
-    for key, variants in (blocks | scan_blocks).items():
-        _write_block(file.create_group(key), variants, variants.labels())
-    outlines = ({key: variants.block for key, variants in own.items()} for own in (blocks, scan_blocks))
     formulas = warn_of_formulas("variant", (name for one in stores.values() for name in _like_formulas(one.variants)))
-    return BlockList(
-        next(outlines), next(outlines), notes + found.notes, found.border_warning, found.warnings + formulas
-    )
+    return BlockList(blocks, scan_blocks, notes + found.notes, found.border_warning, found.warnings + formulas)
 
 
 def _like_formulas(variants: Variants) -> list[str]:
     return list(map(str, variants.ids[np.isin(variants.ids.astype("U1"), FORMULA_STARTS)][:100].tolist()))
 
 
-class _Piece(NamedTuple):
+class _Stretch(NamedTuple):
     """The blocks of one chromosome in one file, each with the range of its positions."""
 
     blocks: dict[str, Block]
     ranges: list[tuple[int, int]]
 
 
-def _cut_unscreened(plan: Plan, stores: Mapping[str, Genotypes], selection: Selection, file: h5py.File) -> BlockList:
-    pieces: dict[tuple[str | None, str], _Piece] = {}
+def _cut_unscreened(
+    task: CutBlocks, stores: Mapping[str, Genotypes], selection: Selection, writer: BlockWriter
+) -> BlockList:
+    pieces: dict[tuple[str | None, str], _Stretch] = {}
     formulas: list[str] = []
     for store, genotypes in stores.items():
-        for uncut, all_labels in cut_unscreened(store, genotypes, selection.wanted, block_size_of(plan.config)):
+        for uncut, all_labels in cut_unscreened(store, genotypes, selection.wanted, task.size):
             # Dropped only now, so that leaving out a damaged variant moves no other block's borders.
             if not len(spared := np.flatnonzero(selection.spared(all_labels))):
                 continue
             variants, labels = uncut.part(spared), all_labels.take(spared)
-            key = key_of("unscreened", list(variants.pieces.items()))
-            _write_block(file.create_group(key), variants, labels_of(labels))
+            key = writer.add(variants, partial(labels_of, labels))
             formulas += _like_formulas(labels)
-            piece = pieces.setdefault((variants.chromosome, store), _Piece({}, []))
+            piece = pieces.setdefault((variants.chromosome, store), _Stretch({}, []))
             piece.blocks[key] = variants.block
             piece.ranges.append((0, 0) if labels.position is None else (labels.position.min(), labels.position.max()))
     if not pieces:
@@ -122,19 +107,19 @@ def _cut_unscreened(plan: Plan, stores: Mapping[str, Genotypes], selection: Sele
     repeats: Counter[tuple[str, str]] = Counter()
     for chromosome, alike in groupby(order, key=lambda key: key[0]):
         for one, other in combinations(alike, 2) if chromosome else ():
-            repeats[stores[one[1]].name, stores[other[1]].name] += _count_repeats(pieces[one], pieces[other], file)
+            repeats[stores[one[1]].name, stores[other[1]].name] += _count_repeats(pieces[one], pieces[other], writer)
     blocks = {key: block for piece in order for key, block in pieces[piece].blocks.items()}
     warnings = [*(line for store in stores.values() for line in store.warnings), *warn_of_repeats(repeats)]
     warnings += warn_of_formulas("variant", formulas)
-    return BlockList({}, blocks, chromosome_notes({name for name, _ in order}, plan.config["qc"]), None, warnings)
+    return BlockList({}, blocks, chromosome_notes({name for name, _ in order}, task.qc.values), None, warnings)
 
 
-def _count_repeats(one: _Piece, other: _Piece, file: h5py.File) -> int:
+def _count_repeats(one: _Stretch, other: _Stretch, writer: BlockWriter) -> int:
     pairs = product(*(zip(piece.blocks, piece.ranges, strict=True) for piece in (one, other)))
     overlapping = (
         (a, b) for (a, (a_first, a_last)), (b, (b_first, b_last)) in pairs if a_first <= b_last and b_first <= a_last
     )
-    return sum(count_shared(*(variants_of(_labels(file[key])) for key in pair)) for pair in overlapping)
+    return sum(count_shared(*(variants_of(writer.labels(key)) for key in pair)) for pair in overlapping)
 
 
 class Stores(NamedTuple):
@@ -144,78 +129,38 @@ class Stores(NamedTuple):
     warnings: list[str]
 
 
-def open_stores(plan: Plan, keys: Iterable[str]) -> Stores:
-    """With any positions from the `variants` table, and with letters for the chromosomes after the autosomes."""
-    stores = {key: _open_store(plan, key) for key in keys}
-    notes, warnings = _place_variants(plan, stores) if plan.variants_key else [], list[str]()
+def open_stores(genotypes: GenotypeSet, scope: Scope) -> Stores:
+    """Open the stores, with any positions from the `variants` table, and with letters for X, Y and MT."""
+    stores = {file.name: scope.genotypes(file) for file in genotypes.files}
+    notes, warnings = _place_variants(genotypes, stores), list[str]()
     written = {name for store in stores.values() for name in store.written_chromosomes}
-    autosomes = plan.autosomes or evident_autosomes(written) or HUMAN
+    autosomes = genotypes.autosomes or evident_autosomes(written) or HUMAN
     for store in stores.values():
         store.take_letters(autosomes)
     renamed = letters_for(sorted(written), autosomes)
-    if renamed and not plan.autosomes:
+    if renamed and not genotypes.autosomes:
         taken = ", ".join(f"{name} for {letter}" for name, letter in renamed.items())
         remark = f"chromosomes are taken as in humans: {taken}; for another species, set `autosomes`"
         (notes if written.isdisjoint(renamed.values()) else warnings).append(remark)
-    if autosomes > HUMAN and not plan.config["autosomes"] and (own := sorted(written & {"23", "24", "25", "26"})):
+    if autosomes > HUMAN and not genotypes.autosomes_are_stated and (own := sorted(written & {"23", "24", "25", "26"})):
         remark = f"the genotypes suggest {autosomes} autosomes, so {own[0]} is one; for humans, set `autosomes: 22`"
         (notes if str(autosomes - 1) in written else warnings).append(remark)
     return Stores(stores, autosomes, notes, warnings)
 
 
-def _open_store(plan: Plan, key: str) -> Genotypes:
-    source = plan.sources[key]
-    return (Listed.of_index if source.in_place else Store)(plan.path(CONVERT(key)), source.path)
-
-
-def _place_variants(plan: Plan, stores: Mapping[str, Genotypes]) -> list[str]:
-    """Give positions from the `variants` table to the stores that have none. Returns any notes."""
+def _place_variants(genotypes: GenotypeSet, stores: Mapping[str, Genotypes]) -> list[str]:
+    """Give positions from any `variants` table to the stores that have none, and return any notes."""
+    if not genotypes.variants:
+        return []
     from gxeflow.genotypes.variant_table import annotate, read_variant_table
 
-    path = Path(plan.config["variants"]).expanduser()
-    if table_key(path) != plan.variants_key:
-        raise InputError(CHANGED, file=path)
-    unplaced = {
-        plan.sources[key].path: store
-        for key, store in stores.items()
-        if isinstance(store, Store) and store.variants.position is None
-    }
+    path, by_path = genotypes.variants.path, {file.path: stores[file.name] for file in genotypes.files}
+    unplaced = {file: one for file, one in by_path.items() if isinstance(one, Store) and one.variants.position is None}
     if not unplaced:
-        return [f"{path}: is not used, as every genotype file has positions of its own"] * (
-            len(stores) == len(plan.sources)
+        return (
+            [f"{path}: is not used, as every genotype file has positions of its own"] if genotypes.are_all_files else []
         )
     own = {file: store.variants for file, store in unplaced.items()}
     for file, variants in annotate(own, read_variant_table(path), path).items():
         unplaced[file].variants = variants
     return []
-
-
-def _write_block(group: h5py.Group, variants: VariantSet, labels: Labels) -> None:
-    group.create_group("pieces").update(variants.pieces)
-    if variants.is_screened:
-        group["means"] = variants.means
-    for name, values in labels.items():
-        write_values(group, f"labels/{name}", values)
-
-
-def read_blocks(schedule: Schedule, keys: Iterable[str], blocking: str | None = None) -> list[VariantSet]:
-    plan, blocks = schedule.plan, []
-    store = cache(lambda key: _open_store(plan, key))
-    with open_file(plan.path(CUT_BLOCKS(blocking or plan.blocking), ".h5"), KIND) as file:
-        for key in keys:
-            block, whole, places = schedule.all_parts[key]
-            pieces = {name: file[whole]["pieces"][name][:] for name in block.stores}
-            files, is_screened = {name: store(name) for name in pieces}, "means" in file[whole]
-            means = file[whole]["means"][:] if is_screened else np.broadcast_to(np.nan, block.n_variants)
-            blocks.append(VariantSet(block.chromosome, files, pieces, means, is_screened).part(places))
-    return blocks
-
-
-def read_labels(plan: Plan, key: str, blocking: str | None = None) -> Labels:
-    """A block's labels, with any positions and alleles from the `variants` table."""
-    with open_file(plan.path(CUT_BLOCKS(blocking or plan.blocking), ".h5"), KIND) as file:
-        return _labels(file[key])
-
-
-def _labels(block: h5py.Group) -> Labels:
-    return {name: read_values(item) for name, item in block["labels"].items()}

@@ -1,38 +1,51 @@
-"""The job that turns `robust`'s fits into predictions, and the file from which the scan takes them."""
+"""The job that turns `robust`'s fits into predictions, and the reading of those by a scan."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gxeflow.analyses.regression import Design, Targets
-from gxeflow.analyses.robust.predictions import PLACE, name_among
+from gxeflow.analyses.regression import BlockFit, Design, Targets
+from gxeflow.analyses.robust import predictions
+from gxeflow.analyses.robust.estimation import SCALES
 from gxeflow.errors import InputError
-from gxeflow.files.hdf5 import create_file, open_file, read_arrays
-from gxeflow.jobs.summarize import fitted_blocks
-from gxeflow.pipeline.plan import Plan, Scan
-from gxeflow.pipeline.rules import DESIGN_MODEL, DESIGN_TRAITS, PREDICT
-from gxeflow.pipeline.schedule import Schedule
-from gxeflow.pipeline.study_data import StoredData
-
-KIND = "predictions"
+from gxeflow.files.hdf5 import read_arrays
+from gxeflow.pipeline.pieces import ONLY, Pieces, address
+from gxeflow.pipeline.scope import Scope
+from gxeflow.pipeline.study_data import StudyData
+from gxeflow.pipeline.summed_fits import fitted_blocks
+from gxeflow.pipeline.tasks import DesignTraits, Predict, Prediction
 
 
-def predict(plan: Plan, batch: str) -> None:
-    if reason := (schedule := Schedule(plan)).too_wide.get(batch):
-        raise InputError(f"`robust` has no predictions: {reason}", place=PLACE)
-    fits = ((one.block.chromosome, fit) for one in fitted_blocks(schedule, batch) for fit in one.fits.values())
-    targets = read_arrays(plan.path(DESIGN_TRAITS(batch)), Targets)
-    design = read_arrays(plan.path(DESIGN_MODEL(*plan.batches[batch].models)), Design)
-    with create_file(plan.path(PREDICT(batch)), KIND) as file:
-        for name, values in StoredData(plan).predictions(plan.batches[batch], fits, targets, design):
-            file[name.encode().hex()] = values
+def predict(task: Predict, scope: Scope) -> None:
+    if task.refusal:
+        raise InputError(f"`robust` has no predictions: {task.refusal}", place=predictions.PLACE)
+    fitting, pieces = task.fit.fitting, scope.pieces
+    if lacking := {row: one for row, one in enumerate(task.predictions) if not pieces.find(one)}:
+        fits = ((one.block.chromosome, fit) for one in fitted_blocks(pieces, [task.fit]) for fit in one.fits.values())
+        targets = read_arrays(scope.path(fitting.batch.targets), Targets)
+        design = read_arrays(scope.path(fitting.model.design), Design)
+        with pieces.storing([(one, ONLY) for one in lacking.values()]) as file:
+            for name, values in by_chromosome(scope.data, fitting.batch, fits, targets, design):
+                for row, one in lacking.items():
+                    file[f"{address(one, ONLY)}/{name.encode().hex()}"] = values[row]
+    scope.sign(task.receipt, (pieces.find(one)[ONLY] for one in task.predictions))
 
 
-def read_prediction(plan: Plan, scan: Scan, chromosome: str | None) -> NDArray[np.floating[Any]] | None:
-    """For every genotyped sample."""
-    if scan.predicted_by is None:
-        return None
-    with open_file(plan.path(PREDICT(scan.predicted_by)), KIND) as file:
-        name = name_among(chromosome, [bytes.fromhex(name).decode() for name in file])
-        return file[name.encode().hex()][plan.batches[scan.predicted_by].traits.index(scan.trait)]
+def by_chromosome(
+    data: StudyData, batch: DesignTraits, fits: Iterable[tuple[str | None, BlockFit]], targets: Targets, design: Design
+) -> Iterator[tuple[str, NDArray[np.float32]]]:
+    """Yield each chromosome with what the fits of the others predict, as [traits, genotyped samples]."""
+    residuals = targets.values.T[SCALES.index(batch.options.values["predicted_scale"]) :: len(SCALES)]
+    members = data.members(batch.predictors.samples)
+    for name, values in predictions.predict(fits, residuals, design.order):
+        for_all = np.zeros((len(values), len(members)), np.float32)
+        for_all[:, members] = values
+        yield name, for_all
+
+
+def read_prediction(pieces: Pieces, prediction: Prediction, chromosome: str | None) -> NDArray[np.floating[Any]]:
+    with pieces.opened(prediction, ONLY) as group:
+        name = predictions.name_among(chromosome, [bytes.fromhex(name).decode() for name in group])
+        return group[name.encode().hex()][()]

@@ -1,34 +1,37 @@
 """The jobs that need no genotypes: each model's design, each batch's targets, and the scans' null models."""
 
-from dataclasses import asdict
-
-from gxeflow.analyses.scan import NullFit
-from gxeflow.files.hdf5 import create_file, load_arrays, open_file, store_arrays, write_arrays
-from gxeflow.pipeline.plan import Plan
-from gxeflow.pipeline.rules import DESIGN_MODEL, DESIGN_TRAITS, SCAN_NULL
-from gxeflow.pipeline.study_data import StoredData
-
-NULLS_KIND = "nulls"
+from gxeflow.analyses.scan.null_model import NullFit
+from gxeflow.files.hdf5 import read_arrays, store_arrays, write_arrays
+from gxeflow.genotypes.selection import Conditions
+from gxeflow.pipeline.null_models import NullModels
+from gxeflow.pipeline.pieces import ONLY, Pieces, address
+from gxeflow.pipeline.scope import Scope
+from gxeflow.pipeline.tasks import DesignModel, DesignTraits, NullModel, ScanNull
 
 
-def design_model(plan: Plan, model: str) -> None:
-    write_arrays(
-        plan.path(DESIGN_MODEL(model)), StoredData(plan).design(plan.models[model]), asdict(plan.models[model])
-    )
+def design_model(task: DesignModel, scope: Scope) -> None:
+    write_arrays(scope.path(task.design), scope.data.design(task), {"job": task.description})
 
 
-def design_traits(plan: Plan, batch: str) -> None:
-    write_arrays(
-        plan.path(DESIGN_TRAITS(batch)), StoredData(plan).targets(plan.batches[batch]), vars(plan.batches[batch])
-    )
+def design_traits(task: DesignTraits, scope: Scope) -> None:
+    write_arrays(scope.path(task.targets), scope.data.targets(task), {"job": task.description})
 
 
-def scan_null(plan: Plan, scan_batch: str) -> None:
-    with create_file(plan.path(SCAN_NULL(scan_batch)), NULLS_KIND) as file:
-        for key, _, fit in StoredData(plan).null_fits(plan.scan_batches[scan_batch]):
-            store_arrays(file.create_group(key), fit)
+def scan_null(task: ScanNull, scope: Scope) -> None:
+    if lacking := [null for null in task.nulls if not scope.pieces.find(null)]:
+        with scope.pieces.storing([(null, ONLY) for null in lacking]) as file:
+            for null, _, fit in null_models(scope, lacking[0]).fits(lacking):
+                store_arrays(file.create_group(address(null, ONLY)), fit)
+    scope.sign(task.receipt, (scope.pieces.find(null)[ONLY] for null in task.nulls))
 
 
-def read_null_fit(plan: Plan, key: str) -> NullFit:
-    with open_file(plan.path(SCAN_NULL(plan.scans[key].scan_batch)), NULLS_KIND) as file:
-        return load_arrays(file[key], NullFit)
+def null_models(scope: Scope, null: NullModel) -> NullModels:
+    """Prepare to make the null models that adjust for the same variants as this one, as all of a study's do."""
+    if not null.condition:
+        return NullModels(scope.data, {})
+    found = read_arrays(scope.path(null.condition.variants), Conditions)
+    return NullModels(scope.data, dict(zip(found.names, found.values, strict=True)))
+
+
+def read_null_fit(pieces: Pieces, null: NullModel) -> NullFit:
+    return pieces.read(null, ONLY, NullFit)[0]

@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,19 +21,17 @@ from gxeflow.files.records import stored_as
 from gxeflow.genotypes.blocks import SampleRows
 from gxeflow.genotypes.on_device import Loader
 from gxeflow.jobs.annotations import read_fitted_blocks
-from gxeflow.jobs.genotypes import read_blocks
 from gxeflow.jobs.saved_state import saved_state
 from gxeflow.jobs.summing import Together, sum_and_store
 from gxeflow.linalg.allocation import Allocation
 from gxeflow.linalg.gram import Gram
 from gxeflow.linalg.panels import SymmetricMatrix
 from gxeflow.linalg.workspace import Journal, Workspace
-from gxeflow.pipeline.output_folder import unfitted
-from gxeflow.pipeline.paths import key_of
-from gxeflow.pipeline.plan import Plan
-from gxeflow.pipeline.rules import AB_MATRIX, AB_SOLVE, AB_VECTORS, DESIGN_MODEL, DESIGN_TRAITS, PROBES, SOLVE
-from gxeflow.pipeline.schedule import Schedule
-from gxeflow.pipeline.study_data import StoredData
+from gxeflow.pipeline import sizing, tasks
+from gxeflow.pipeline.pieces import Pieces
+from gxeflow.pipeline.scope import Scope
+from gxeflow.pipeline.summed_fits import stored_stretches, stretch_label
+from gxeflow.pipeline.tasks import DesignModel, DesignTraits, Fitting, GenomeFit, Part
 
 log = logging.getLogger(__name__)
 
@@ -53,131 +51,129 @@ class Probes:
     values: Floats
 
 
-def probes(plan: Plan, model: str, blocking: str) -> None:
-    schedule, own = Schedule(plan), plan.models[model]
-    make, design = BLOCK_ANALYSES[own.analysis].probes, read_arrays(plan.path(DESIGN_MODEL(model)), Design)
+def probes(task: tasks.Probes, scope: Scope) -> None:
+    make, model = BLOCK_ANALYSES[task.model.analysis].probes, _Model.read(scope, task.model, task.blocks.parts)
     assert make is not None
-    values = make(design, read_blocks(schedule, schedule.blocks), StoredData(plan).rows(plan.sources, own.sample_set))
-    write_arrays(plan.path(PROBES(model, blocking)), Probes(values), asdict(own))
+    values = make(model.design, scope.blocks(task.blocks.parts), model.rows)
+    write_arrays(scope.path(task.probes), Probes(values), {"job": task.description})
 
 
-def ab_matrix(plan: Plan, model: str, block: str) -> None:
-    """Apart from b, because A never depends on a trait."""
-    loader = Loader(*read_blocks(Schedule(plan), [block]))
-    with saved_state(plan, model, block) as journal:
-        gram = _driver(plan, model, [], loader.block.stores, Allocation()).gram(loader, journal)
-        write_gram(plan.path(AB_MATRIX(model, block)), gram, asdict(plan.models[model]))
+def ab_matrix(task: tasks.AbMatrix, scope: Scope) -> None:
+    loader, model = Loader(*scope.blocks([task.part])), _Model.read(scope, task.model, [task.part])
+    with saved_state(scope, task.model, task) as journal:
+        driver = Driver(BLOCK_ANALYSES[task.model.analysis], {}, model.design, model.rows, None, Allocation())
+        write_gram(scope.path(task.matrix), driver.gram(loader, journal), {"job": task.description})
 
 
-def ab_vectors(plan: Plan, model: str, block: str, batch: str, hardware: str) -> None:
-    """Also writes the number of GPUs that the solve needs, so that another card never costs another A."""
-    schedule, job = Schedule(plan), AB_VECTORS(model, block, batch, hardware)
-    loader = Loader(*read_blocks(schedule, [block]))
-    with saved_state(plan, *job.keys) as journal:
-        b = _driver(plan, model, [batch], loader.block.stores, Allocation()).right_hand_sides(loader, journal)
-    write_arrays(plan.path(job), RightHandSides(b.numpy()), vars(plan.batches[batch]))
-    write_text(plan.path(job, ".gpus"), f"{schedule.gpus([schedule.problem(model, block, [batch])])}\n")
+def ab_vectors(task: tasks.AbVectors, scope: Scope) -> None:
+    loader, model = Loader(*scope.blocks([task.part])), _Model.read(scope, task.model, [task.part])
+    with saved_state(scope, task.model, task) as journal:
+        b = model.driver(task.batch, _targets(scope, [task.batch]), Allocation()).right_hand_sides(loader, journal)
+    write_arrays(scope.path(task.vectors), RightHandSides(b.numpy()), {"job": task.description})
+    gpus = task.hardware.gpus_for([sizing.problem(task.model, task.part, [task.batch])])
+    write_text(scope.path(task.gpu_count), f"{gpus}\n")
 
 
-def solve(plan: Plan, model: str, block: str, batch: str) -> None:
-    loader = Loader(*read_fitted_blocks(Schedule(plan), [block], [batch]))
-    vectors = AB_VECTORS(model, block, batch, plan.hardware.key)
-    gpus, b = int(plan.path(vectors, ".gpus").read_text()), read_arrays(plan.path(vectors), RightHandSides).b
+def solve(task: tasks.Solve, scope: Scope) -> None:
+    fitting, vectors = task.fitting, task.ab_vectors
+    loader = Loader(*read_fitted_blocks(scope, [task.part], [fitting]))
+    gpus, b = int(scope.path(vectors.gpu_count).read_text()), read_arrays(scope.path(vectors.vectors), RightHandSides).b
 
     def stored(workspace: Workspace) -> tuple[Gram, torch.Tensor]:
-        return read_gram(plan.path(AB_MATRIX(model, block)), workspace), torch.from_numpy(b)
+        return read_gram(scope.path(task.ab_matrix.matrix), workspace), torch.from_numpy(b)
 
-    with plan.allocate(gpus) as allocation, saved_state(plan, model, block, batch) as journal:
-        fit = _driver(plan, model, [batch], loader.block.stores, allocation, probed=True).fit(loader, journal, stored)
-        write_arrays(plan.path(SOLVE(model, block, batch)), fit, allocation.provenance)
-
-
-def ab_solve(plan: Plan, fused: str) -> None:
-    """Fits are not outputs of the rule, so they outlive a job that dies, and a rerun passes over them."""
-    schedule = Schedule(plan)
-    (_sum_fits if schedule.fused[fused].stretch else _fit_each_block)(schedule, fused)
-    write_text(plan.path(AB_SOLVE(fused)), "")
+    with scope.hardware.allocate(gpus) as allocation, saved_state(scope, fitting.model, task) as journal:
+        fit = _driver(scope, [fitting], [task.part], allocation).fit(loader, journal, stored)
+        scope.pieces.store(fitting, task.part.key, fit, allocation.provenance)
 
 
-def _sum_fits(schedule: Schedule, fused: str) -> None:
-    plan, work = schedule.plan, schedule.fused[fused]
-    assert work.stretch is not None
-    stores = {store for block in work.blocks for store in schedule.block(block).stores}
-    for model in work.batches_by_model:
-        for together in schedule.passes(unfitted(schedule, work, model), plan.hardware.card_bytes):
+def ab_solve(task: tasks.AbSolve, scope: Scope) -> None:
+    """Fit what is not stored yet. The fits outlive a job that dies, and a rerun passes over them."""
+    gpus = scope.hardware.gpus_for(sizing.fused_problems(task, scope.hardware))
+    (_sum_fits if task.summed else _fit_each_block)(task, scope, gpus)
+    scope.sign(task.receipt, (path for fitting in task.fittings for path in _stored(task, fitting, scope.pieces)))
+
+
+def _stored(task: tasks.AbSolve, fitting: Fitting, pieces: Pieces) -> list[Path]:
+    """Find the files that hold all of the job's work on a fitting, whichever route made them, if any do."""
+    if task.summed:
+        fit, own = GenomeFit(fitting, task.blocks), stretch_label(range(task.start, task.stop))
+        labels = [own] if own in pieces.find(fit) else map(stretch_label, stored_stretches(pieces, fit) or ())
+        if found := [pieces.find(fit)[label] for label in labels]:
+            return found
+    # Sums cannot be mixed with single fits, so for a summed job those must cover the genome.
+    keys, single = [part.key for part in task.blocks.parts], pieces.find(fitting)
+    return [single[key] for key in keys] if single.keys() >= set(keys) else []
+
+
+def _sum_fits(task: tasks.AbSolve, scope: Scope, gpus: int) -> None:
+    for model, fittings in task.by_model.items():
+        for together in sizing.passes(
+            [one for one in fittings if not _stored(task, one, scope.pieces)], scope.hardware
+        ):
             # All is read before the card is taken, as another job may be using it.
-            batches = _by_analysis(plan, together)
-            targets, shared = (
-                {name: _targets(plan, own) for name, own in batches.items()},
-                _Model.read(plan, model, stores),
-            )
+            grouped, shared = _by_analysis(together), _Model.read(scope, model, task.parts, together[0].probes)
+            targets = {name: _targets(scope, [one.batch for one in own]) for name, own in grouped.items()}
             sizes = {"resident": True, "n_targets": sum(own.values.shape[1] for own in targets.values())}
-            with plan.allocate(schedule.gpus(schedule.fused_problems(fused))) as allocation:
+            with scope.hardware.allocate(gpus) as allocation:
                 analyses = {
-                    name: Together(batches[name], shared.driver(name, own, allocation, **sizes), own.statistics)
-                    for name, own in targets.items()
+                    name: Together(own, shared.driver(own[0].batch, found, allocation, **sizes), found.statistics)
+                    for (name, own), found in zip(grouped.items(), targets.values(), strict=True)
                 }
-                sum_and_store(schedule, work, model, analyses, allocation)
+                sum_and_store(task, scope, analyses, allocation)
                 del analyses
                 allocation.release_memory()
 
 
-def _by_analysis(plan: Plan, batches: Iterable[str]) -> dict[str, list[str]]:
-    """The analyses of moments come first, since a solve may change A."""
-    found: dict[str, list[str]] = {}
-    for key in sorted(batches, key=lambda key: BLOCK_ANALYSES[plan.batches[key].analysis].table is None):
-        found.setdefault(plan.batches[key].analysis, []).append(key)
+def _by_analysis(fittings: Iterable[Fitting]) -> dict[str, list[Fitting]]:
+    """Group one model's fittings. The analyses of moments come first, since a solve may change A."""
+    found: dict[str, list[Fitting]] = {}
+    for fitting in sorted(fittings, key=lambda one: BLOCK_ANALYSES[one.batch.analysis].table is None):
+        found.setdefault(fitting.batch.analysis, []).append(fitting)
     return found
 
 
-def _fit_each_block(schedule: Schedule, fused: str) -> None:
-    plan, work = schedule.plan, schedule.fused[fused]
-    unfinished: dict[str, dict[tuple[str, str], list[str]]] = {}
-    for block in work.blocks:
-        for model, batches in work.batches_by_model.items():
-            wanted = [batch for batch in batches if not plan.path(SOLVE(model, block, batch)).exists()]
-            for analysis, own in _by_analysis(plan, wanted).items():
-                unfinished.setdefault(block, {})[model, analysis] = own
+def _fit_each_block(task: tasks.AbSolve, scope: Scope, gpus: int) -> None:
+    unfinished: dict[Part, list[tuple[Fitting, ...]]] = {}
+    for part in task.parts:
+        for fittings in task.by_model.values():
+            for own in _by_analysis(one for one in fittings if part.key not in scope.pieces.find(one)).values():
+                unfinished.setdefault(part, []).append(tuple(own))
     if unfinished:
-        with plan.allocate(schedule.gpus(schedule.fused_problems(fused))) as allocation:
-            _fit_and_store(schedule, unfinished, allocation)
+        with scope.hardware.allocate(gpus) as allocation:
+            _fit_and_store(scope, unfinished, allocation)
 
 
-def _fit_and_store(
-    schedule: Schedule, work: Mapping[str, Mapping[tuple[str, str], list[str]]], allocation: Allocation
-) -> None:
-    """`work` has, for each block, the batches of each model and analysis."""
-    plan, keys = schedule.plan, list(work)
-    blocks = read_fitted_blocks(schedule, keys, {key for own in work.values() for keys in own.values() for key in keys})
-    stores = {store for block in blocks for store in block.pieces}
-    kept: dict[tuple[str, str], tuple[list[str], Driver]] = {}
+def _fit_and_store(scope: Scope, work: Mapping[Part, Sequence[tuple[Fitting, ...]]], allocation: Allocation) -> None:
+    """`work` has, for each block, the groups of fittings that share a model and an analysis."""
+    parts, kept = list(work), dict[tuple[Fitting, ...], Driver]()
+    blocks = read_fitted_blocks(scope, parts, {one for groups in work.values() for own in groups for one in own})
 
-    def drivers(number: int) -> dict[tuple[str, str], Driver]:
-        for which, batches in work[keys[number]].items():
-            if which not in kept or kept[which][0] != batches:
-                kept[which] = batches, _driver(plan, which[0], batches, stores, allocation, probed=True)
-        return {which: kept[which][1] for which in work[keys[number]]}
+    def drivers(number: int) -> dict[tuple[Fitting, ...], Driver]:
+        nonlocal kept
+        kept = {own: kept.get(own) or _driver(scope, own, parts, allocation) for own in work[parts[number]]}
+        return kept
 
     @contextmanager
-    def journal(number: int, which: tuple[str, str]) -> Iterator[Journal]:
-        with saved_state(plan, which[0], keys[number], key_of(work[keys[number]][which])) as state:
+    def journal(number: int, fittings: tuple[Fitting, ...]) -> Iterator[Journal]:
+        with saved_state(scope, fittings[0].model, fittings, parts[number]) as state:
             yield state
         state.end_if_told()
 
     started = time.perf_counter()
     with closing(fit_blocks(blocks, drivers, allocation, journal)) as fits:
-        for number, which, fit in fits:
-            block, first = keys[number], 0
-            for batch in work[block][which]:
-                chosen = slice(first, first := first + len(plan.batches[batch].traits))
-                write_arrays(plan.path(SOLVE(which[0], block, batch)), fit.of_traits(chosen), allocation.provenance)
-            if which == list(work[block])[-1]:
-                log.info("Block %d of %d took %.2f s", number + 1, len(keys), time.perf_counter() - started)
+        for number, fittings, fit in fits:
+            part, first = parts[number], 0
+            for fitting in fittings:
+                chosen = slice(first, first := first + len(fitting.batch.traits))
+                scope.pieces.store(fitting, part.key, fit.of_traits(chosen), allocation.provenance)
+            if fittings == work[part][-1]:
+                log.info("Block %d of %d took %.2f s", number + 1, len(parts), time.perf_counter() - started)
                 started = time.perf_counter()
 
 
-def _targets(plan: Plan, batches: Sequence[str]) -> Targets:
-    parts = [read_arrays(plan.path(DESIGN_TRAITS(batch)), Targets) for batch in batches]
+def _targets(scope: Scope, batches: Sequence[DesignTraits]) -> Targets:
+    parts = [read_arrays(scope.path(batch.targets), Targets) for batch in batches]
     statistics = {name: np.concatenate([one.statistics[name] for one in parts]) for name in parts[0].statistics}
     return Targets(np.hstack([one.values for one in parts]), statistics)
 
@@ -185,41 +181,30 @@ def _targets(plan: Plan, batches: Sequence[str]) -> Targets:
 class _Model(NamedTuple):
     """What a model's drivers share."""
 
-    plan: Plan
     design: Design
     rows: SampleRows
     probes: Floats | None
 
     @classmethod
-    def read(cls, plan: Plan, key: str, stores: Iterable[str], *, probed: bool = True) -> "_Model":
-        model, design = plan.models[key], read_arrays(plan.path(DESIGN_MODEL(key)), Design)
-        probed = probed and bool(plan.most_probes(model))
-        known = read_arrays(plan.path(PROBES(key, plan.blocking)), Probes).values if probed else None
-        return cls(plan, design, StoredData(plan).rows(stores, model.sample_set), known)
+    def read(
+        cls, scope: Scope, model: DesignModel, parts: Iterable[Part], probes: tasks.Probes | None = None
+    ) -> "_Model":
+        rows = scope.data.rows((file for part in parts for file in part.files), model.predictors.samples)
+        known = read_arrays(scope.path(probes.probes), Probes).values if probes else None
+        return cls(read_arrays(scope.path(model.design), Design), rows, known)
 
-    def driver(self, analysis: str, targets: Targets | None, allocation: Allocation, **sizes: Any) -> Driver:
-        values, options = targets.values if targets else None, self.plan.options(analysis)
-        return Driver(
-            BLOCK_ANALYSES[analysis], options, self.design, self.rows, values, allocation, self.probes, **sizes
-        )
+    def driver(self, batch: DesignTraits, targets: Targets, allocation: Allocation, **sizes: Any) -> Driver:
+        analysis, options = BLOCK_ANALYSES[batch.analysis], batch.options.values
+        return Driver(analysis, options, self.design, self.rows, targets.values, allocation, self.probes, **sizes)
 
 
-def _driver(
-    plan: Plan,
-    model: str,
-    batches: Sequence[str],
-    stores: Iterable[str],
-    allocation: Allocation,
-    *,
-    probed: bool = False,
-) -> Driver:
-    analysis = plan.batches[batches[0]].analysis if batches else plan.models[model].analysis
-    targets = _targets(plan, batches) if batches else None
-    return _Model.read(plan, model, stores, probed=probed).driver(analysis, targets, allocation)
+def _driver(scope: Scope, fittings: Sequence[Fitting], parts: Iterable[Part], allocation: Allocation) -> Driver:
+    first, targets = fittings[0], _targets(scope, [fitting.batch for fitting in fittings])
+    return _Model.read(scope, first.model, parts, first.probes).driver(first.batch, targets, allocation)
 
 
 def write_gram(path: Path, gram: Gram, provenance: Mapping[str, Any]) -> None:
-    """As a square dataset, of which only the chunks that touch the lower triangle take any space."""
+    """Store A as a square dataset, of which only the chunks that touch the lower triangle take any space."""
     size = gram.matrix.size
     with create_file(path, KIND, provenance) as file:
         file.attrs["noise"] = gram.noise

@@ -12,15 +12,15 @@ from gxeflow.analyses.scan.spread import ScanPoints
 from gxeflow.files.atomic import write_text
 from gxeflow.files.hdf5 import read_arrays
 from gxeflow.files.records import read_record, write_record
-from gxeflow.jobs.follow_up import read_genes
 from gxeflow.jobs.runner import read_usage
-from gxeflow.pipeline.output_folder import Headlines, Provenance, replace_published
+from gxeflow.jobs.scan_table import ScanSummary
+from gxeflow.jobs.summarize import read_genes
+from gxeflow.pipeline.output_folder import Headlines, Provenance, manifest_of
 from gxeflow.pipeline.paths import TABLES, Paths
-from gxeflow.pipeline.plan import Plan
 from gxeflow.pipeline.results import COLUMNS
-from gxeflow.pipeline.rules import REPORT, SCAN_TABLE, all_jobs
-from gxeflow.pipeline.scan_files import ScanSummary
 from gxeflow.pipeline.schedule import Schedule
+from gxeflow.pipeline.scope import Scope
+from gxeflow.pipeline.tasks import Report
 from gxeflow.progress import Progress
 from gxeflow.report import gallery
 from gxeflow.report.findings import ReportedScan, StudyResults, headlines, read_result_table
@@ -33,18 +33,21 @@ log = logging.getLogger(__name__)
 REPORTED = [name for name in TABLES if not name.startswith("lead_")]
 
 
-def report(plan: Plan) -> None:
-    paths, made = plan.paths, read_record(plan.paths.provenance, Provenance)
-    tables = read_tables(paths, [*REPORTED, *(name for name in plan.own_tables if name != "kinship")])
-    results = StudyResults(tables, list(_scans(plan)), _usage(plan), made.config, made.versions, read_genes(plan))
-    by_scans = {f"scan.{plan.scans[key].stem}": paths.drawn(table) for table, key in plan.scan_tables.items()}
+def report(task: Report, scope: Scope) -> None:
+    schedule, paths, manifest = task.schedule, scope.paths, manifest_of(task.schedule.plan)
+    tables, made = read_tables(paths, [*REPORTED, *schedule.plan.own_tables]), read_record(paths.provenance, Provenance)
+    scans, genes = list(_scans(schedule, scope)), read_genes(schedule, scope)
+    results = StudyResults(tables, scans, _usage(schedule), made.config, made.versions, genes)
+    by_scans = {f"scan.{table.stem}": paths.drawn(table) for table in schedule.tables}
     kept = {name: read_arrays(path, gallery.Drawn) for name, path in by_scans.items() if path.exists()}
     write_record(paths.headlines, Headlines(headlines(results)))
-    write_report(results, paths, kept)
+    with manifest.staging() as folder:
+        write_report(results, Paths(folder), kept)
+        manifest.publish(Report.rule, folder)
 
 
 def read_tables(paths: Paths, names: Iterable[str]) -> dict[str, pd.DataFrame]:
-    """Any other that the report shows is empty."""
+    """Read the named tables. Any other that the report shows is left empty."""
     empty = {
         name: pd.DataFrame(columns=list(COLUMNS.get(name, ["cluster"])))
         for name in (*REPORTED, "partition", "exposures")
@@ -53,16 +56,15 @@ def read_tables(paths: Paths, names: Iterable[str]) -> dict[str, pd.DataFrame]:
 
 
 def write_report(results: StudyResults, paths: Paths, kept: Mapping[str, gallery.Drawn]) -> None:
-    """With its figures, of which those in `kept` have been drawn already."""
+    """Write the page and its figures, of which those in `kept` have been drawn already."""
     exhibits = list(gallery.exhibits(results))
-    replace_published(paths, paths.figures, [name for exhibit in exhibits for name in exhibit.files])
     others = _drawn([exhibit for exhibit in exhibits if exhibit.name not in kept])
     pictures = [(one, gallery.save(one, kept.get(one.name) or next(others), paths.figures)) for one in exhibits]
     write_text(paths.report, render(results, headlines(results), pictures))
 
 
 def _drawn(exhibits: list[gallery.Exhibit]) -> Iterator[gallery.Drawn]:
-    """In processes, since Matplotlib holds Python's lock. Only on Linux is it safe to fork them."""
+    """Draw in processes, since Matplotlib holds Python's lock. Only on Linux is it safe to fork them."""
     progress, workers = Progress(log, "Drawing", "figures", len(exhibits)), min(job_threads(), len(exhibits))
     if workers > 1 and sys.platform == "linux":
         with ProcessPoolExecutor(workers, multiprocessing.get_context("fork")) as pool:
@@ -74,15 +76,16 @@ def _drawn(exhibits: list[gallery.Exhibit]) -> Iterator[gallery.Drawn]:
         yield drawn
 
 
-def _scans(plan: Plan) -> Iterator[ReportedScan]:
-    for table, key in plan.scan_tables.items():
-        if (summary := plan.path(SCAN_TABLE(table))).exists():
-            scan, points = plan.scans[key], read_arrays(summary.with_suffix(".h5"), ScanPoints)
-            found = read_record(summary, ScanSummary)
-            yield ReportedScan(scan.trait, scan.exposure, scan.stem, found.leads, points, found.withheld)
+def _scans(schedule: Schedule, scope: Scope) -> Iterator[ReportedScan]:
+    for table in filter(scope.paths.has, schedule.tables):
+        points, found = (
+            read_arrays(scope.path(table.points), ScanPoints),
+            read_record(scope.path(table.summary), ScanSummary),
+        )
+        yield ReportedScan(table.trait, table.exposure, table.stem, found.leads, points, found.withheld)
 
 
-def _usage(plan: Plan) -> pd.DataFrame:
-    jobs = [(rule.name, keys) for rule, keys in all_jobs(Schedule(plan)) if rule is not REPORT]
-    rows = [(rule, *used) for rule, keys in jobs if (used := read_usage(plan.paths.log(rule, *keys)))]
+def _usage(schedule: Schedule) -> pd.DataFrame:
+    logs = [(job.rule, schedule.plan.paths.log(job)) for job in schedule.jobs() if not isinstance(job, Report)]
+    rows = [(rule, *used) for rule, log in logs if (used := read_usage(log))]
     return pd.DataFrame(rows, columns=["rule", "seconds", "megabytes"])

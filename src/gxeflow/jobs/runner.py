@@ -9,16 +9,20 @@ import resource
 import signal
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Callable
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from gxeflow.errors import GxeflowError, PreemptedError
+from gxeflow.errors import GxeflowError, InputError, PreemptedError
 from gxeflow.files.atomic import write_text
 from gxeflow.files.isolation import CRASHED, OPENED
-from gxeflow.pipeline.output_folder import describe_job
-from gxeflow.pipeline.plan import Plan
-from gxeflow.pipeline.rules import RULES
+from gxeflow.pipeline.schedule import Schedule
+from gxeflow.pipeline.task import Task
+
+if TYPE_CHECKING:
+    from gxeflow.pipeline.scope import Scope
 
 log = logging.getLogger("gxeflow")
 
@@ -30,8 +34,35 @@ IN_A_READER = re.compile(r"Current thread.*\n(  File .*\n)*?  File .*gxeflow/(ge
 WARNING_LINE = re.compile(r"^\S+ \S+ WARNING (.*)$", re.MULTILINE)
 
 
-def run_job(plan: Plan, rule: str, keys: Mapping[str, str], *, threads: int, log_path: Path) -> None:
-    name, record = describe_job(plan, rule, keys), plan.paths.failure(rule, *keys.values())
+def function_of(kind: type[Task]) -> Callable[[Task, "Scope"], None]:
+    """Import the function that does a kind of job. That is done on demand, so that a light job never pays for torch."""
+    return getattr(import_module(f"gxeflow.jobs.{kind.module}"), kind.rule)
+
+
+def scope_of(schedule: Schedule, task: Task) -> "Scope":
+    # The Snakefile imports this module, and has no use for these.
+    from gxeflow.pipeline.pieces import Pieces
+    from gxeflow.pipeline.scope import Scope
+    from gxeflow.pipeline.study_data import StoredData
+
+    plan, jobs = schedule.plan, frozenset([task, *schedule.jobs_for(task.needs())])
+    data = StoredData(plan.paths.cohort(plan.key))
+    return Scope(plan.paths, jobs, data, Pieces(plan.paths), plan.hardware, plan.config["checkpoint_minutes"])
+
+
+def do(schedule: Schedule, task: Task) -> None:
+    """Do a job's work, and keep its outputs only if the user's files are still those that its key stands for."""
+    from gxeflow.genotypes.formats.source import CHANGED
+
+    function_of(type(task))(task, scope_of(schedule, task))
+    if changed := next((file for file in task.user_files() if file.has_changed), None):
+        for output in task.outputs:
+            schedule.plan.paths.of(output).unlink()
+        raise InputError(CHANGED, file=changed.path)
+
+
+def run_job(schedule: Schedule, task: Task, *, threads: int, log_path: Path) -> None:
+    name, record = task.description, schedule.plan.paths.failure(task)
     if torch := sys.modules.get("torch"):  # a warm start has read the environment already
         torch.set_num_threads(threads)
     signal.signal(signal.SIGTERM, _end)
@@ -40,16 +71,16 @@ def run_job(plan: Plan, rule: str, keys: Mapping[str, str], *, threads: int, log
         _open_log(log_path, name)
         log.debug("Started %s on %d thread(s)", name, threads)
         gc.disable()  # collecting would slow the imports by a quarter
-        work = RULES[rule].function()
+        function_of(type(task))
         gc.freeze()
         gc.enable()
-        work(plan, **keys)
+        do(schedule, task)
     except Exception as error:
         log.debug("Failed", exc_info=True)
         message = str(error)
         if not isinstance(error, GxeflowError):
             message = f"{type(error).__name__}: {message.splitlines()[0] if message else ''} (more in {log_path})"
-        if rule not in ("convert", "cut_blocks", "genes", "summarize", "report"):  # those name their own files
+        if not task.names_its_files:
             message = f"{name}: {message}"
         with suppress(GxeflowError):  # the disk may be full
             write_text(record, message)
@@ -65,7 +96,7 @@ def _end(*_: object) -> None:
 
 
 def _open_log(path: Path, name: str) -> None:
-    """Everything goes to the log, and progress to the terminal too, unless the run shows it there."""
+    """Send everything to the log, and progress to the terminal too, unless the run shows it there."""
     path.parent.mkdir(parents=True, exist_ok=True)
     to_file, to_terminal = logging.FileHandler(path, encoding="utf-8"), logging.StreamHandler()
     to_file.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
@@ -86,18 +117,18 @@ def _peak_mb() -> float:
 
 
 def read_usage(log: Path) -> tuple[float, float] | None:
-    """(seconds, megabytes) of the job's last success, if its log is still there."""
+    """Give the seconds and megabytes of the job's last success, if its log is still there."""
     found = USAGE_LINE.findall(_text(log))
     return (float(found[-1][0]), float(found[-1][1])) if found else None
 
 
 def read_progress(log: Path) -> str | None:
-    """The latest that the job has said of its progress."""
+    """Give the latest that the job has said of its progress."""
     return next(reversed(PROGRESS_LINE.findall(_text(log))), None)
 
 
 def read_crash(log: Path) -> str | None:
-    """The message for a job whose latest attempt crashed in the library of a format."""
+    """Make the message for a job whose latest attempt crashed in the library of a format."""
     before, crashed, stack = _text(log).rpartition(" DEBUG Started ")[2].partition("Fatal Python error")
     opened = re.findall(f" DEBUG {OPENED}(.*)", before)
     return f"{opened[-1]}: {CRASHED} (more in {log})" if crashed and opened and IN_A_READER.search(stack) else None

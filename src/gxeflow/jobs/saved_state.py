@@ -12,7 +12,9 @@ import torch
 from gxeflow.errors import InputError, PreemptedError
 from gxeflow.files.hdf5 import create_file, open_file
 from gxeflow.linalg.workspace import Journal, State
-from gxeflow.pipeline.plan import Plan
+from gxeflow.pipeline.keys import digest
+from gxeflow.pipeline.scope import Scope
+from gxeflow.pipeline.tasks import DesignModel
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +53,7 @@ class SavedState(Journal):
         self.save_if_due()
 
     def end_if_told(self) -> None:
-        """For when the work is done and stored, so that the job begins no other."""
+        """End the job now that some work is done and stored, if it was told to, so that it begins no other."""
         if self.told_to_end:
             raise PreemptedError("the job was told to end; its finished blocks are kept")
 
@@ -81,10 +83,10 @@ class SavedState(Journal):
 
 
 @contextmanager
-def saved_state(plan: Plan, *keys: str) -> Iterator[SavedState]:
-    """The journal of one job. Its keys name every input of the work, so a state is never resumed with other inputs."""
-    path = plan.paths.saved_state(*keys)
-    journal = SavedState(path, 60 * plan.config["checkpoint_minutes"])
+def saved_state(scope: Scope, model: DesignModel, *work: object) -> Iterator[SavedState]:
+    """Yield the journal of some `work` on a model. Its file has the work's key, and so never meets other inputs."""
+    path = scope.paths.saved_state(model.key, digest(*work))
+    journal = SavedState(path, 60 * scope.checkpoint_minutes)
 
     def end_at_next_tick(*_: object) -> None:
         journal.told_to_end = True

@@ -1,52 +1,39 @@
 """From the fits and the scans' summaries to the result tables and `coefficients.h5`."""
 
 import platform
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from importlib import metadata
+from pathlib import Path
 
 import h5py
 import numpy as np
 
 from gxeflow import __version__
 from gxeflow.analyses import BLOCK_ANALYSES
-from gxeflow.analyses.ancestry import ancestry_table
-from gxeflow.analyses.kinship import Survey, kinship_table
+from gxeflow.analyses.ancestry import Ancestry, ancestry_table
+from gxeflow.analyses.kinship import FoundPairs, Survey, kinship_table
 from gxeflow.analyses.regression import BlockFit, Design, Targets
 from gxeflow.arrays import Integers
 from gxeflow.errors import GxeflowError
 from gxeflow.files.atomic import write_text
-from gxeflow.files.hdf5 import create_file, read_arrays, read_provenance, write_values
+from gxeflow.files.hdf5 import create_file, read_arrays, write_values
 from gxeflow.files.records import read_record, write_record
 from gxeflow.files.tsv import Row, write_tsv
 from gxeflow.genotypes.blocks import LABELS
-from gxeflow.jobs.follow_up import read_genes
-from gxeflow.jobs.genotypes import read_labels
-from gxeflow.pipeline.builder import read_ancestry, read_pairs
-from gxeflow.pipeline.output_folder import Provenance, cause_among, recorded_failures, replace_published
-from gxeflow.pipeline.ownership import is_own, refuse_to_replace
-from gxeflow.pipeline.paths import TABLES
+from gxeflow.genotypes.genes import NO_GENES, Genes
+from gxeflow.genotypes.variants import with_letter
+from gxeflow.jobs.scan_table import ScanSummary, numbered_file
+from gxeflow.pipeline import results
+from gxeflow.pipeline.manifest import Incoming
+from gxeflow.pipeline.output_folder import Provenance, first_failure, forget_summary, manifest_of
+from gxeflow.pipeline.paths import TABLES, Paths
 from gxeflow.pipeline.plan import Batch, Plan
-from gxeflow.pipeline.results import (
-    COLUMNS,
-    FittedBlock,
-    Tables,
-    add_block_notes,
-    add_fits,
-    add_moments,
-    add_pairs,
-    add_scan,
-    add_scan_notes,
-    add_survey,
-    finish,
-    refuse,
-    traits_of,
-    which_scan,
-)
-from gxeflow.pipeline.rules import DESIGN_MODEL, DESIGN_TRAITS, SCAN_TABLE, SOLVE, SUMMARIZE, SURVEY
-from gxeflow.pipeline.scan_files import ScanSummary, publish
+from gxeflow.pipeline.population import read_population
+from gxeflow.pipeline.results import COLUMNS, Tables
 from gxeflow.pipeline.schedule import Schedule
-from gxeflow.pipeline.study_data import StoredData
-from gxeflow.pipeline.summed_fits import SummedFits, stored_stretches, summed_path, unpack
+from gxeflow.pipeline.scope import Scope
+from gxeflow.pipeline.summed_fits import fitted_blocks, stored_stretches
+from gxeflow.pipeline.tasks import Blocks, GenomeFit, Kinship, Report, ScanTable, Summarize
 from gxeflow.wording import EVERYONE, counted
 
 LIBRARIES = ("snakemake", "torch", "numpy", "scipy", "numba", "h5py", "pandas")
@@ -54,180 +41,148 @@ EMULATION_NOTE = "GXEFLOW_EMULATE_GPUS was on: CPU shards stood in for the GPUs"
 KIND = "coefficients"
 
 
-def summarize(plan: Plan) -> None:
-    if missing := write_results(plan):
+def summarize(task: Summarize, scope: Scope) -> None:
+    if missing := write_results(task.schedule, scope):
         raise GxeflowError("\n".join(dict.fromkeys(row["reason"] for row in missing)))
-    write_text(plan.path(SUMMARIZE()), "")
+    write_text(scope.path(task.done), "")
 
 
-def write_results(plan: Plan) -> list[Row]:
+def write_results(schedule: Schedule, scope: Scope) -> list[Row]:
     """Write the tables from whatever is finished, and return the rows of `missing.tsv`.
 
     If nothing is finished, there are no tables: those of other inputs must not pass for this run's.
     """
-    paths = plan.paths
-    refuse_to_replace(plan.results)
-    for marker in plan.path(SUMMARIZE()).parent.glob("*.done"):
-        marker.unlink(missing_ok=True)
-    paths.report.unlink(missing_ok=True)
-    replace_published(paths, paths.figures, [])
+    plan, manifest = schedule.plan, manifest_of(schedule.plan)
+    forget_summary(plan.paths)
+    manifest.publish(Report.rule)
     tables: Tables = {name: [] for name in COLUMNS}
-    summaries: dict[str, ScanSummary] = {}
-    add_pairs(plan, tables)
-    if (schedule := Schedule(plan)).has_blocks and not plan.is_provisional:
-        add_block_notes(schedule, tables)
-        failures = recorded_failures(plan)
-        with create_file(paths.coefficients, KIND, {"config": plan.config}) as file:
-            _write_variants(file, schedule)
-            for key in plan.batches:
-                _add_batch(schedule, key, failures, tables, file)
-        summaries = _add_scans(schedule, failures, tables)
-    publish(plan, summaries)
-    if any(row["gpus_emulated"] for row in tables["blocks"]) or any(summary.emulated for summary in summaries.values()):
-        tables["notes"].append({"note": EMULATION_NOTE})
-    _remove_own_tables(plan)
-    if tables["blocks"] or summaries or any(map(tables.get, plan.own_tables)):
-        _write_ancestry(plan, tables)
-        _write_kinship(plan, tables)
-        if plan.survey and plan.path(SURVEY(plan.survey)).exists():
-            add_survey(read_record(plan.path(SURVEY(plan.survey)), Survey), tables)
-        finish(plan, tables)
-        for name, rows in tables.items():
-            if name in (*TABLES, *plan.own_tables):
-                write_tsv(paths.table(name), COLUMNS[name], rows)
-        inputs = [file for source in plan.sources.values() for file in source.files]
-        write_record(paths.provenance, Provenance(plan.config, inputs, library_versions()))
-    else:
-        for path in paths.results:
-            path.unlink(missing_ok=True)
+    results.add_pairs(plan, tables)
+    with manifest.staging() as folder:
+        staged, summaries = Paths(folder), dict[ScanTable, ScanSummary]()
+        if schedule.is_settled:
+            results.add_block_notes(schedule, tables)
+            with create_file(staged.coefficients, KIND, {"config": plan.config}) as file:
+                _write_variants(file, schedule, scope)
+                for key in plan.batches:
+                    _add_batch(schedule, scope, key, tables, file)
+            summaries = _add_scans(schedule, scope, tables)
+        if not (tables["blocks"] or summaries or any(map(tables.get, plan.own_tables))):
+            manifest.publish(Summarize.rule)
+            return tables["missing"]
+        if any(row["gpus_emulated"] for row in tables["blocks"]) or any(one.emulated for one in summaries.values()):
+            tables["notes"].append({"note": EMULATION_NOTE})
+        _write_ancestry(schedule, scope, tables, staged.table("ancestry"))
+        if plan.kinship:  # under a maker of its own, so that it stays when a later config names it
+            _write_kinship(plan, plan.kinship, scope, tables, path := staged.table("kinship"))
+            manifest.publish(Kinship.rule, more={path.name: Incoming(path)})
+        if schedule.survey and scope.paths.has(schedule.survey):
+            results.add_survey(read_record(scope.path(schedule.survey.survey), Survey), tables)
+        results.finish(plan, tables)
+        for name in tables.keys() & {*TABLES, *plan.own_tables}:
+            write_tsv(staged.table(name), COLUMNS[name], tables[name])
+        inputs = [file.name for source in plan.sources.values() for file in source.convert.files]
+        write_record(staged.provenance, Provenance(plan.config, inputs, library_versions()))
+        # The scans' files are moved, and go back if they are ever outdated. Copies would double the disk they take.
+        scans = {
+            f"{staged.scans.name}/{name}": Incoming(numbered_file(plan.paths, table, number), known, returns=True)
+            for table, summary in summaries.items()
+            for number, (name, known) in enumerate(summary.files.items())
+        }
+        manifest.publish(Summarize.rule, folder, scans)
     return tables["missing"]
 
 
-def _remove_own_tables(plan: Plan) -> None:
-    """Those of the last run's analyses. A file of such a name in a study that never had them is the user's."""
-    if plan.paths.provenance.exists():
-        earlier = read_record(plan.paths.provenance, Provenance).config["analyses"]
-        for table in filter(None, (BLOCK_ANALYSES[name].table for name in earlier if name in BLOCK_ANALYSES)):
-            if is_own(path := plan.paths.table(table.name)):
-                path.unlink()
-
-
-def _write_ancestry(plan: Plan, tables: Tables) -> None:
-    if not plan.ancestry:
-        write_tsv(plan.paths.table("ancestry"), ("IID", "cluster"), [])
+def _write_ancestry(schedule: Schedule, scope: Scope, tables: Tables, path: Path) -> None:
+    if not (task := schedule.ancestry):
+        write_tsv(path, ("IID", "cluster"), [])
         return
-    found, data = read_ancestry(plan), StoredData(plan)
-    ids, rows = data.population().ids, data.selected().nonzero()[0]
-    write_tsv(plan.paths.table("ancestry"), *ancestry_table(found, ids and ids.take(rows), rows))
+    found, population = (
+        read_arrays(scope.path(task.components), Ancestry),
+        read_population(schedule.plan, with_columns=False),
+    )
+    ids, rows = population.ids, population.selected().nonzero()[0]
+    write_tsv(path, *ancestry_table(found, ids and ids.take(rows), rows))
     shares = ", ".join(f"{share:.2%}" for share in found.explained)
     notes = [f"the ancestry components explain {shares} of the variance of {found.n_variants:,} variants", *found.notes]
     tables["notes"] += [{"note": note} for note in notes]
 
 
-def _write_kinship(plan: Plan, tables: Tables) -> None:
-    """One of an earlier run stays, as the config may now name it."""
-    if plan.kinship and plan.kinship_set:
-        found, data = read_pairs(plan), StoredData(plan)
-        rows = data.members(plan.kinship_set).nonzero()[0]
-        write_tsv(plan.paths.table("kinship"), *kinship_table(found, data.population().ids, rows))
-        note = f"kinship.tsv lists {counted(len(found.kinship), 'related pair')}, from {found.n_variants:,} variants"
-        tables["notes"] += [{"note": note}, *({"note": warning, "level": "warning"} for warning in found.notes)]
+def _write_kinship(plan: Plan, task: Kinship, scope: Scope, tables: Tables, path: Path) -> None:
+    found, rows = read_arrays(scope.path(task.pairs), FoundPairs), scope.data.members(task.samples).nonzero()[0]
+    write_tsv(path, *kinship_table(found, read_population(plan, with_columns=False).ids, rows))
+    note = f"kinship.tsv lists {counted(len(found.kinship), 'related pair')}, from {found.n_variants:,} variants"
+    tables["notes"] += [{"note": note}, *({"note": warning, "level": "warning"} for warning in found.notes)]
 
 
-def _add_scans(schedule: Schedule, failures: dict[str, str], tables: Tables) -> dict[str, ScanSummary]:
-    plan, genes, summaries = schedule.plan, read_genes(schedule.plan), {}
-    scanned = filter(None, (block.chromosome for block in schedule.listed.scan_blocks.values()))
+def read_genes(schedule: Schedule, scope: Scope) -> Genes:
+    """Read the genes, of which there are none if there is no file or its job has failed."""
+    if not ((task := schedule.plan.genes) and scope.paths.has(task)):
+        return NO_GENES
+    autosomes = schedule.scan_blocks.autosomes
+    return read_record(scope.path(task.genes), Genes).renamed(lambda name: with_letter(name, autosomes))
+
+
+def _add_scans(schedule: Schedule, scope: Scope, tables: Tables) -> dict[ScanTable, ScanSummary]:
+    genes, summaries = read_genes(schedule, scope), {}
+    scanned = filter(None, (part.block.chromosome for part in schedule.scan_blocks.parts))
     tables["notes"] += [{"note": warning, "level": "warning"} for warning in genes.warnings(scanned)]
-    for table, key in plan.scan_tables.items():
-        scan = plan.scans[key]
-        if not plan.path(SCAN_TABLE(table)).exists():
-            reason = cause_among(failures, {table, scan.scan_batch}) or "its jobs did not finish"
-            tables["missing"].append(which_scan(scan) | {"reason": reason})
+    for table in schedule.tables:
+        if not scope.paths.has(table):
+            reason = first_failure(scope.paths, schedule.upstream([table])) or "its jobs did not finish"
+            tables["missing"].append(results.which_scan(table) | {"reason": reason})
             continue
-        summary = summaries[table] = read_record(plan.path(SCAN_TABLE(table)), ScanSummary)
+        summary = summaries[table] = read_record(scope.path(table.summary), ScanSummary)
         tables["notes"] += [{"note": note} for note in summary.qc_notes]
-        add_scan(scan, summary.leads, summary.inflation, genes, tables)
-        add_scan_notes(scan, summary.notes, summary.warnings, tables)
+        results.add_scan(table, summary.leads, summary.inflation, genes, tables)
+        results.add_scan_notes(table, summary.notes, summary.warnings, tables)
     return summaries
 
 
-def _add_batch(schedule: Schedule, key: str, failures: Mapping[str, str], tables: Tables, file: h5py.File) -> None:
-    plan, batch = schedule.plan, schedule.plan.batches[key]
+def _add_batch(schedule: Schedule, scope: Scope, key: str, tables: Tables, file: h5py.File) -> None:
+    batch, fits, pieces = schedule.plan.batches[key], schedule.fits[key], scope.pieces
     if key in schedule.too_wide:
-        refuse(batch, schedule.too_wide[key], tables)
+        results.refuse(batch, schedule.too_wide[key], tables)
         return
-    wanted = [plan.path(SOLVE(*keys)) for keys in schedule.fits([key])]
-    stretches = stored_stretches(schedule, batch.models[0], key)
-    done = len(wanted) if stretches else sum(path.exists() for path in wanted)
-    statistics = read_arrays(plan.path(DESIGN_TRAITS(key)), Targets).statistics if done == len(wanted) else None
+    are_stored = [part.key in pieces.find(fit.fitting) for fit in fits for part in fit.blocks.parts]
+    done = len(are_stored) if stored_stretches(pieces, fits[0]) else sum(are_stored)
+    is_whole = done == len(are_stored) and all(
+        map(scope.paths.has, (batch.prepared, *(fit.fitting.model for fit in fits)))
+    )
+    statistics = read_arrays(scope.path(batch.prepared.targets), Targets).statistics if is_whole else None
     totals = None
     if BLOCK_ANALYSES[batch.analysis].table is None:
-        if (totals := add_fits(batch, fitted_blocks(schedule, key), statistics, tables)) is None:
+        if (totals := results.add_fits(batch, fitted_blocks(pieces, fits), statistics, tables)) is None:
             return
     elif statistics is not None:
-        add_moments(plan, batch, fitted_blocks(schedule, key), statistics, tables)
+        results.add_moments(schedule.plan, batch, fitted_blocks(pieces, fits), statistics, tables)
     if statistics is None:
-        fused = {name for name, work in schedule.fused.items() if key in work.batches_by_model.get(batch.models[0], ())}
-        unfinished = f"only {done} of its {len(wanted)} regressions finished" if done else "its jobs did not finish"
-        reason = cause_among(failures, {key, *batch.models, *fused}) or unfinished
-        tables["missing"] += [which | {"reason": reason} for which in traits_of(batch)]
+        unfinished = f"only {done} of its {len(are_stored)} regressions finished" if done else "its jobs did not finish"
+        reason = first_failure(scope.paths, schedule.upstream([batch.prepared, *fits])) or unfinished
+        tables["missing"] += [which | {"reason": reason} for which in results.traits_of(batch)]
     elif totals:
-        fits = {model: totals.fits[plan.models[model].name] for model in batch.models}
-        _write_coefficients(file, schedule, batch, fits)
+        _write_coefficients(file, scope, batch, {fit: totals.fits[fit.fitting.model.name] for fit in fits})
 
 
-def fitted_blocks(schedule: Schedule, batch: str) -> Iterator[FittedBlock]:
-    stretches = stored_stretches(schedule, schedule.plan.batches[batch].models[0], batch)
-    return _summed_fits(schedule, batch, stretches) if stretches else _stored_fits(schedule, batch)
-
-
-def _stored_fits(schedule: Schedule, key: str) -> Iterator[FittedBlock]:
-    plan = schedule.plan
-    for block_key, (block, *_) in schedule.parts(plan.batches[key].models[0]).items():
-        paths = {plan.models[model].name: plan.path(SOLVE(model, block_key, key)) for model in plan.batches[key].models}
-        paths = {name: path for name, path in paths.items() if path.exists()}
-        yield FittedBlock(
-            block,
-            schedule.chromosome_of(block_key),
-            {name: read_arrays(path, BlockFit) for name, path in paths.items()},
-            {name: read_provenance(path, BlockFit) for name, path in paths.items()},
-        )
-
-
-def _summed_fits(schedule: Schedule, key: str, stretches: Sequence[range]) -> Iterator[FittedBlock]:
-    (model,) = schedule.plan.batches[key].models
-    name, blocks = schedule.plan.models[model].name, list(schedule.parts(model))
-    for stretch in stretches:
-        path = summed_path(schedule, model, key, stretch)
-        summed, provenance = read_arrays(path, SummedFits), {name: read_provenance(path, SummedFits)}
-        for number, fit in zip(stretch, unpack(summed.packed), strict=True):
-            block, chromosome = schedule.block(blocks[number]), schedule.chromosome_of(blocks[number])
-            of_genome = summed.by_sample if number == stretch.start else {}
-            yield FittedBlock(block, chromosome, {name: fit}, provenance, of_genome)
-
-
-def _write_variants(file: h5py.File, schedule: Schedule) -> None:
-    labels = [read_labels(schedule.plan, block) for block in schedule.blocks]
+def _write_variants(file: h5py.File, schedule: Schedule, scope: Scope) -> None:
+    labels = list(map(scope.labels, schedule.blocks.labels))
     for name in LABELS:
         if all(name in found for found in labels):
             values = np.concatenate([found[name] for found in labels] or [np.empty(0, dtype=np.int64)])
             write_values(file, f"variants/{name}", values if name == "position" else values.astype(object))
-    coarsest = min(schedule.plan.models, key=lambda model: len(schedule.parts(model)), default=None)
-    file["variants/block"] = _block_numbers(schedule, coarsest)
+    coarsest = min(map(schedule.parts, schedule.plan.models), key=lambda own: len(own.parts), default=schedule.blocks)
+    file["variants/block"] = _block_numbers(coarsest)
 
 
-def _block_numbers(schedule: Schedule, model: str | None) -> Integers:
-    blocks = schedule.blocks.values() if model is None else [part.block for part in schedule.parts(model).values()]
-    return np.repeat(np.arange(1, len(blocks) + 1), [block.n_variants for block in blocks])
+def _block_numbers(blocks: Blocks) -> Integers:
+    return np.repeat(np.arange(1, len(blocks.parts) + 1), [part.block.n_variants for part in blocks.parts])
 
 
 def _write_coefficients(
-    file: h5py.File, schedule: Schedule, batch: Batch, fits: Mapping[str, Sequence[BlockFit]]
+    file: h5py.File, scope: Scope, batch: Batch, fits: Mapping[GenomeFit, Sequence[BlockFit]]
 ) -> None:
-    """`fits` has every block of each of the batch's models, under the model's key."""
-    for model, blocks in fits.items():
-        fixed_names = list(read_arrays(schedule.plan.path(DESIGN_MODEL(model)), Design).fixed_names)
-        numbers = _block_numbers(schedule, model)
+    for whole, blocks in fits.items():
+        fixed_names = list(read_arrays(scope.path(whole.fitting.model.design), Design).fixed_names)
+        numbers = _block_numbers(whole.blocks)
         has_own_blocks = not np.array_equal(numbers, file["variants/block"])
         for index, trait in enumerate(batch.traits):
             group = file.require_group(f"{batch.analysis}/{_group_name(trait)}/{_group_name(batch.exposure)}")
@@ -247,11 +202,11 @@ def _write_coefficients(
 
 
 def _group_name(name: str) -> str:
-    """HDF5 gives a meaning to a slash, and to a lone dot."""
+    """Escape a name for HDF5, which gives a meaning to a slash, and to a lone dot."""
     return "%2E" if name == "." else name.replace("%", "%25").replace("/", "%2F")
 
 
 def library_versions() -> dict[str, str]:
-    """A conda environment may lack some of them."""
+    """Give the versions of Python and of the main libraries, some of which a conda environment may lack."""
     installed = {name: found.version for name in LIBRARIES for found in list(metadata.distributions(name=name))[:1]}
     return {"gxeflow": __version__, "Python": platform.python_version(), **installed}

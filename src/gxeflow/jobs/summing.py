@@ -15,14 +15,13 @@ from gxeflow.analyses import BLOCK_ANALYSES
 from gxeflow.analyses.driver import Driver, fit_blocks
 from gxeflow.analyses.regression import BlockFit, Totals, add_sums, on_host
 from gxeflow.arrays import Floats
-from gxeflow.files.hdf5 import write_arrays
 from gxeflow.jobs.annotations import read_fitted_blocks
 from gxeflow.jobs.saved_state import saved_state
 from gxeflow.linalg.allocation import Allocation
 from gxeflow.linalg.workspace import Journal, State
-from gxeflow.pipeline.paths import key_of
-from gxeflow.pipeline.schedule import FusedWork, Schedule
-from gxeflow.pipeline.summed_fits import SummedFits, pack, summed_path, unpack
+from gxeflow.pipeline.scope import Scope
+from gxeflow.pipeline.summed_fits import SummedFits, pack, stretch_label, unpack
+from gxeflow.pipeline.tasks import AbSolve, Fitting, GenomeFit
 from gxeflow.progress import Progress
 from gxeflow.threads import Background
 
@@ -61,7 +60,7 @@ class Summer:
         self.fits.append(replace(fit, sums={}, probe_sums={}))
 
     def end_chromosome(self) -> None:
-        """Of which every block has been added."""
+        """Condense the sums of a chromosome whose blocks have all been added."""
         sums, self._sums = on_host(self._sums), {}
         self._background.start(self._set_aside, len(self.fits) - 1, sums)
 
@@ -72,7 +71,7 @@ class Summer:
             self._by_sample[name] = np.add(sums[name], self._by_sample.get(name, 0), out=sums[name])
 
     def so_far(self) -> tuple[list[BlockFit], dict[str, Any]]:
-        """The last fit carries the probes' sums, and those of a chromosome that has not ended."""
+        """Give the fits and the sums by sample. The last fit carries the probes' sums, and an open chromosome's."""
         self._background.wait()
         last = replace(self.fits[-1], sums=on_host(self._sums) or self.fits[-1].sums, probe_sums=self._probe_sums)
         return [*self.fits[:-1], last], self._by_sample
@@ -91,30 +90,30 @@ class Summer:
 
 
 class Together(NamedTuple):
-    """Batches of one analysis. `driver` and `statistics` are of their traits, one after another."""
+    """Fittings of one model and analysis. `driver` and `statistics` are of their traits, one after another."""
 
-    batches: Sequence[str]
+    fittings: Sequence[Fitting]
     driver: Driver
     statistics: Mapping[str, Floats]
 
 
-def sum_and_store(
-    schedule: Schedule, work: FusedWork, model: str, analyses: Mapping[str, Together], allocation: Allocation
-) -> None:
-    """The analyses share the model's A, and the reading of its blocks."""
-    plan, stretch, every_batch = schedule.plan, work.stretch, [key for one in analyses.values() for key in one.batches]
-    assert stretch is not None
-    names = [None, *map(schedule.chromosome_of, schedule.parts(model)), None]
-    before, *own, after = names[stretch.start : stretch.stop + 2]
+def sum_and_store(task: AbSolve, scope: Scope, analyses: Mapping[str, Together], allocation: Allocation) -> None:
+    """Fit the task's stretch for some analyses, which share one model's A and the reading of its blocks."""
+    fittings = [fitting for one in analyses.values() for fitting in one.fittings]
+    names, label = (
+        [None, *(part.chromosome for part in task.blocks.parts), None],
+        stretch_label(range(task.start, task.stop)),
+    )
+    before, *own, after = names[task.start : task.stop + 2]
     are_whole, following = before != own[0] and after != own[-1], [*own[1:], after]
-    with saved_state(plan, model, plan.blocking, key_of(every_batch, work.blocks)) as journal, Background() as later:
+    with saved_state(scope, fittings[0].model, fittings, task.blocks, label) as journal, Background() as later:
         summers = {name: Summer(name, one.statistics, later) for name, one in analyses.items()}
         for name, summer in summers.items():
             if saved := journal.resume(f"{STATE} of {name}"):
                 summer.restore(saved)
             journal.track(f"{STATE} of {name}", summer.snapshot)
         done, drivers = len(summer.fits), {name: one.driver for name, one in analyses.items()}
-        blocks, started = read_fitted_blocks(schedule, work.blocks[done:], every_batch), time.perf_counter()
+        blocks, started = read_fitted_blocks(scope, task.parts[done:], fittings), time.perf_counter()
         progress = Progress(log, "Fitting", "blocks", len(blocks))
         fits = fit_blocks(blocks, lambda _: drivers, allocation, lambda *_: nullcontext(_OnlyTicks(journal)))
         with closing(fits):
@@ -129,9 +128,9 @@ def sum_and_store(
                 progress.advance(1)
         for name, one in analyses.items():
             (summed, by_sample), first = summers[name].so_far(), 0
-            for batch in one.batches:
-                chosen = slice(first, first := first + len(plan.batches[batch].traits))
+            for fitting in one.fittings:
+                chosen = slice(first, first := first + len(fitting.batch.traits))
                 packed = pack([fit.of_traits(chosen) for fit in summed])
                 record = SummedFits(packed, {name: values[chosen] for name, values in by_sample.items()})
-                write_arrays(summed_path(schedule, model, batch, stretch), record, allocation.provenance)
+                scope.pieces.store(GenomeFit(fitting, task.blocks), label, record, allocation.provenance)
     journal.end_if_told()

@@ -25,7 +25,7 @@ PASSED_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
 def start_early(environment: dict[str, str]) -> subprocess.Popen[bytes] | None:
-    """For a process that is about to become Snakemake, whose own imports then take no extra time."""
+    """Start the server from a process that is about to become Snakemake, so that their imports overlap."""
     if (server := start_server(environment)) and server.stdin:
         os.set_inheritable(server.stdin.fileno(), True)
         os.environ[EARLY_VARIABLE] = os.environ.pop(SOCKET_VARIABLE)

@@ -1,17 +1,17 @@
-"""A declared rule in Snakemake's terms."""
+"""One kind of job in Snakemake's terms: what each directive of its rule is given."""
 
 from collections.abc import Callable
 from pathlib import Path
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from gxeflow.analyses.cost import MOST_THREADS, Cost
 from gxeflow.bundle import ENVIRONMENTS
 from gxeflow.launch import slurm
-from gxeflow.launch.internals import given_resource
+from gxeflow.launch.internals import given_resource, reruns_by_time_alone
 from gxeflow.launch.room import Room, in_partition, partition_of
-from gxeflow.pipeline.paths import KEY_PATTERN
-from gxeflow.pipeline.rules import SUMMARIZE, Job, Rule
+from gxeflow.pipeline.costs import cost_of
+from gxeflow.pipeline.task import Output, Task
+from gxeflow.pipeline.tasks import Summarize
 
 if TYPE_CHECKING:
     from gxeflow.launch.study import Study
@@ -19,77 +19,116 @@ if TYPE_CHECKING:
 CARD_JOBS = "card_jobs"  # a local resource: further jobs would hold cores while they wait for a card
 
 
-def _predates(output: Path, inputs: list[Path]) -> bool:
-    """Whether `output` exists, and some of the inputs are newer or yet to be made."""
-    return output.exists() and any(not one.exists() or one.stat().st_mtime > output.stat().st_mtime for one in inputs)
+def read_count(file: str) -> int:
+    """Read a number of GPUs. Until its file is written this raises, and Snakemake asks again later."""
+    return int(Path(file).read_text())
 
 
 class Directives:
-    """What each of a Snakemake rule's directives is given."""
+    """A job's one wildcard is the key of its task."""
 
-    def __init__(self, rule: Rule, study: "Study", checkpoints: Any) -> None:
-        self._rule, self._study, self._checkpoints = rule, study, checkpoints
-        self._costs: dict[Job, Cost] = {}
-        self.name, self.checkpoint, self.retries = rule.name, rule.checkpoint, None if rule.retried else 0
-        self.priority = rule.priority
-        self.wildcard_constraints = dict.fromkeys(rule.wildcards, KEY_PATTERN)
-        self.input = [self._input(needs) for needs in rule.needs]
-        patterns = {name: f"{{{name}}}" for name in rule.wildcards}
+    command = "gxeflow job {params.job:q} --threads {threads} --log {log:q}"
+
+    def __init__(self, kind: type[Task], study: "Study") -> None:
+        self._kind, self._study, self._listed = kind, study, set[type[Task]]()
+        self._costs, self._needs = dict[Task, Cost](), dict[Task, list[Task]]()
+        self.log = study.paths.log_of(kind, "{key}")
+
+    def _task(self, wildcards: Any) -> Task:
+        return self._study.task(self._kind, wildcards.get("key"))
+
+    # Files
+
+    def output(self, output: Output) -> Path:
+        study = self._study
         # Listing the rules must work without the study's inputs, and so without a plan.
-        plan = study.plan if study.invocation.needs_plan else SimpleNamespace(summary="summary")
-        self.output = [study.paths.output / output.format(plan=plan, **patterns) for output in rule.outputs]
-        self.log = study.paths.log(rule.name, *patterns.values())
+        of_study = study.plan.study if study.invocation.needs_plan else "study"
+        return study.paths.output / output.pattern.format(key=of_study if self._kind.is_single else "{key,[0-9a-f.]+}")
 
-    def document(self, rules: Any) -> None:
-        """Give the rule its line for `--list-rules`. In a Snakefile, a docstring can only be a literal."""
-        getattr(rules, self.name).rule.docstring = self._rule.purpose
+    def input(self, output: Output) -> Callable[[Any], list[Path]]:
+        """Give the function that lists this output of each job of its kind that a job needs."""
+        self._listed.add(output.kind)
 
-    def _job(self, wildcards: Any) -> Job:
-        return self._rule(*(wildcards[name] for name in self._rule.wildcards))
-
-    def _input(self, needs: Callable[..., Any]) -> Callable[[Any], list[Path]]:
         def files(wildcards: Any) -> list[Path]:
-            schedule, found = self._study.schedule, []
-            for needed in needs(schedule, **self._job(wildcards).wildcards):
-                if isinstance(needed, Path):
-                    # Snakemake fails a job whose input is dated in the future, so such a file is left out.
-                    # Its time is part of the job's key, so a change to it still reruns the job.
-                    found += [needed] * (needed.stat().st_mtime <= self._study.started)
-                elif needed.rule.checkpoint and not self.checkpoint:
-                    getattr(self._checkpoints, needed.rule.name).get(**needed.wildcards)  # raises until it has run
-                else:
-                    found += schedule.plan.outputs(needed)
-            # Only then, since a workflow that imports this one may rerun any job whose list of inputs changes.
-            return [] if self._rule.final and _predates(schedule.plan.path(self._job(wildcards)), found) else found
+            if self._kind.is_single:  # only these jobs are in the graph before the checkpoints have run
+                self._study.wait_for_checkpoints(output.kind)
+            needed = self._needed(self._task(wildcards))
+            own = [job for job in needed if isinstance(job, output.kind)]
+            if self._kind.is_single:
+                self._study.wait_for(own)
+            return [self._study.paths.of(output.of(job)) for job in own]
 
         return files
 
+    def user_files(self, wildcards: Any) -> list[Path]:
+        """List the user's files that a job reads.
+
+        Snakemake fails a job whose input is dated in the future, so such a file is left out. Its state is part of the
+        job's key, so a change to it still reruns the job.
+        """
+        paths = sorted(file.path for file in self._task(wildcards).user_files())
+        return [path for path in paths if path.stat().st_mtime <= self._study.started]
+
+    def _needed(self, task: Task) -> list[Task]:
+        if task.is_single or task not in self._needs:
+            needed = self._study.known(self._study.schedule.jobs_for(task.needs()))
+            unlisted = {job.rule for job in needed if type(job) not in self._listed}
+            assert not unlisted, f"the rule `{task.rule}` has no input from {unlisted}"
+            self._needs[task] = [] if self._is_spared(task, needed) else needed
+        return self._needs[task]
+
+    def _is_spared(self, task: Task, needed: list[Task]) -> bool:
+        """Say whether a finished job's inputs are being made anew, which would only give it the same outputs again.
+
+        Its inputs are hidden only then, so that Snakemake's graphs are whole.
+        """
+        paths = self._study.paths
+        if task.is_single or not (paths.has(task) and reruns_by_time_alone(self._study.workflow)):
+            return False
+        made = min(paths.of(file).stat().st_mtime for file in task.outputs)
+        inputs = (paths.of(file) for job in needed for file in job.outputs)
+        return any(not path.exists() or path.stat().st_mtime > made for path in inputs)
+
+    # The command
+
     def conda(self, wildcards: Any) -> str:
         # `--conda-create-envs-only` runs no checkpoint, and so sees no solve. `summarize` names their environment then.
-        stands_in = self._rule is SUMMARIZE and self._study.workflow.execution_settings is None
-        on_gpu = (self._rule.on_gpu or stands_in) and self._study.plan.hardware.on_gpu
+        stands_in = self._kind is Summarize and self._study.workflow.execution_settings is None
+        on_gpu = (self._kind.on_gpu or stands_in) and self._study.plan.hardware.on_gpu
         return str(ENVIRONMENTS / ("cuda.yaml" if on_gpu else "cpu.yaml"))
 
     def arguments(self, wildcards: Any, input: Any) -> list[str]:
-        """Those of `gxeflow job`. Taking `input` tells Snakemake not to rerun a job when they change."""
-        plan, keys = self._study.plan, self._job(wildcards).wildcards
-        return [self.name, str(plan.paths.plan(plan.key)), *map("=".join, keys.items())]
+        """Give the arguments of `gxeflow job`. Taking `input` tells Snakemake not to rerun a job when they change."""
+        plan = self._study.plan
+        return [self._kind.rule, str(plan.paths.plan(plan.key)), self._task(wildcards).key]
+
+    # Resources
 
     def threads(self, wildcards: Any, attempt: int) -> int:
-        """A machine's cores are shared out, so that each of its cards can be fed."""
+        """Share out a machine's cores, so that each of its cards can be fed."""
         cost, cards = self._cost(wildcards), self._study.plan.hardware.local_cards
         shares = cards if cost.decodes else max(2, cards + 1)
         most = max(1, self._study.workflow.cores // shares) if cards and cost.gpus else MOST_THREADS
         return int(min(most, cost.threads(attempt), self._room(wildcards).threads))
 
-    @property
-    def resources(self) -> dict[str, Any]:
-        """A function that gave None would overrule `--default-resources`, so only what has a value is named."""
+    def resources(self, gpus: Callable[[Any], int] | None = None) -> dict[str, Any]:
+        """Give the memory, time and place of a job. `gpus` counts its cards from its input, in place of its cost.
+
+        A function that gave None would overrule `--default-resources`, so only what has a value is named.
+        """
         study = self._study
-        on_gpu = self._rule.on_gpu and study.invocation.needs_plan and study.plan.hardware.on_gpu
+        on_gpu = self._kind.on_gpu and study.invocation.needs_plan and study.plan.hardware.on_gpu
+
+        def by_count(resource: str) -> Callable[..., Any]:
+            def value(wildcards: Any, input: Any) -> Any:
+                count = gpus(input) if gpus and input else self._cost(wildcards).gpus
+                return slurm.placement(study.config["slurm"], count).get(resource)
+
+            return value
+
         placement = slurm.placement(study.config["slurm"], int(on_gpu))
         if on_gpu:
-            placement |= {name: self._by_count(name) for name in placement.keys() & {"gpu", "gres"}}
+            placement |= {name: by_count(name) for name in placement.keys() & {"gpu", "gres"}}
             placement |= {} if study.invocation.on_cluster else {CARD_JOBS: lambda wildcards: 1}
 
         def memory_mb(wildcards: Any, attempt: int) -> int:
@@ -102,25 +141,16 @@ class Directives:
 
         return {"mem_mb": memory_mb, "runtime": minutes, "nodes": 1, **placement}
 
-    def _by_count(self, resource: str) -> Callable[..., Any]:
-        def value(wildcards: Any, input: Any) -> Any:
-            # Until `ab_vectors` has written a solve's count, reading it raises, and Snakemake asks again later.
-            counts = [int(Path(file).read_text()) for file in input if file.endswith(".gpus")]
-            gpus = counts[0] if counts else self._cost(wildcards).gpus
-            return slurm.placement(self._study.config["slurm"], gpus).get(resource)
-
-        return value
-
     def _room(self, wildcards: Any) -> Room:
         study = self._study
         if not study.invocation.on_cluster:
             return Room()
-        if chosen := given_resource(study.workflow, "slurm_partition", self.name):
+        if chosen := given_resource(study.workflow, "slurm_partition", self._kind.rule):
             return in_partition(chosen)
         default = given_resource(study.workflow, "slurm_partition")
         return partition_of(study.config["slurm"], self._cost(wildcards), default)
 
     def _cost(self, wildcards: Any) -> Cost:
-        if (job := self._job(wildcards)) not in self._costs:
-            self._costs[job] = job.cost(self._study.schedule)
-        return self._costs[job]
+        if (task := self._task(wildcards)).is_single or task not in self._costs:
+            self._costs[task] = cost_of(self._study.schedule, task)
+        return self._costs[task]

@@ -11,11 +11,16 @@ from snakemake_interface_logger_plugins.common import LogEvent
 
 from gxeflow.errors import GxeflowError
 from gxeflow.files.records import read_record
-from gxeflow.jobs.runner import read_crash
+from gxeflow.jobs.runner import read_crash, scope_of
 from gxeflow.launch import slurm
-from gxeflow.pipeline.output_folder import Headlines, describe_job, recorded_failures
+from gxeflow.pipeline.output_folder import Headlines, recorded_failures
+from gxeflow.pipeline.paths import Paths
 from gxeflow.pipeline.plan import Plan
-from gxeflow.pipeline.rules import RULES, SUMMARIZE, Job
+from gxeflow.pipeline.schedule import Schedule
+from gxeflow.pipeline.task import KINDS, Task
+from gxeflow.pipeline.tasks import Report, Summarize
+
+FindTask = Callable[[type[Task], str | None], Task]
 
 MOST_ERRORS = 8
 MOST_WARNINGS = 5
@@ -23,7 +28,7 @@ NO_CAUSE = "gave no cause, so it was interrupted, killed, or out of memory or ti
 
 
 def print_at_exit(lines: list[str], *, when: Callable[[], bool] = lambda: True) -> None:
-    """Snakemake goes on printing after its handlers, and these lines must come last."""
+    """Print lines after all that Snakemake prints, which goes on after its handlers."""
 
     def print_lines() -> None:
         if lines and when():
@@ -39,20 +44,26 @@ def error_lines(causes: Iterable[str]) -> list[str]:
 # Success
 
 
-def findings(plan: Plan) -> list[str]:
-    """The warnings and the findings, and where the results are. Nothing, if the run stopped short of the tables."""
-    if not plan.path(SUMMARIZE()).exists():
+def findings(schedule: Schedule) -> list[str]:
+    """Give the warnings and the findings, and say where the results are, unless the run stopped short of them."""
+    if not (plan := schedule.plan).paths.has(Summarize(schedule)):
         return []
     where = f"gxeflow: the results are in {plan.paths.output.resolve()}"
     if not all(path.exists() for path in (plan.paths.report, plan.paths.headlines, plan.paths.table("notes"))):
         return [where]
     warnings = [f"gxeflow: warning: {warning}" for warning in _warnings(plan)[:MOST_WARNINGS]]
     headlines = read_record(plan.paths.headlines, Headlines).lines
-    return [*warnings, *[""] * bool(warnings), *headlines, "", where, f"gxeflow: open {plan.paths.report.resolve()}"]
+    return [
+        *([*warnings, ""] if warnings else []),
+        *headlines,
+        "",
+        where,
+        f"gxeflow: open {plan.paths.report.resolve()}",
+    ]
 
 
 def _warnings(plan: Plan) -> list[str]:
-    """Each warning of notes.tsv once, with the traits that it is about. The plan's own were printed at the start."""
+    """List each warning of notes.tsv once, with its traits. The plan's own were printed at the start."""
     subjects: dict[str, dict[str, None]] = {}
     with plan.paths.table("notes").open(encoding="utf-8", newline="") as file:
         for row in csv.DictReader(file, delimiter="\t"):
@@ -70,11 +81,11 @@ def _warnings(plan: Plan) -> list[str]:
 
 
 class FailedJobs(logging.Handler):
-    """Snakemake's word on each job whose latest attempt failed. One that was refused or killed leaves no other."""
+    """Keeps Snakemake's record of each job whose latest attempt failed. One that was killed leaves no other."""
 
-    def __init__(self, plan: Callable[[], Plan], hopeless: Mapping[str, str] | None = None) -> None:
+    def __init__(self, paths: Callable[[], Paths], find: FindTask, hopeless: Mapping[str, str] | None = None) -> None:
         super().__init__()
-        self._plan, self._hopeless = plan, hopeless
+        self._paths, self._find, self._hopeless = paths, find, hopeless
         self._errors: dict[int, logging.LogRecord] = {}
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -86,50 +97,44 @@ class FailedJobs(logging.Handler):
                 self._errors.pop(number, None)
 
     def causes(self) -> list[str]:
-        causes = (cause_of(self._plan(), error, self._hopeless) for error in self._errors.values())
-        return [line for cause in causes for line in cause.splitlines()]
+        failed = ((task, error) for error in self._errors.values() if (task := self._task_of(vars(error)["log"])))
+        return [line for one in failed for line in cause_of(self._paths(), *one, self._hopeless).splitlines()]
+
+    def _task_of(self, logs: list[str]) -> Task | None:
+        """Know a job by its log, since a workflow that imports this one renames the rules, and has others."""
+        for log in map(Path, filter(None, logs)):
+            if (kind := KINDS.get(log.parent.name)) and self._paths().log_of(kind, log.stem) == log:
+                return self._find(kind, log.stem)
+        return None
 
 
-def cause_of(plan: Plan, error: logging.LogRecord, hopeless: Mapping[str, str] | None = None) -> str:
-    """Why a job failed, from Snakemake's record of that. Empty for a job that is not this study's."""
-    fields = vars(error)
-    if not (job := _job_with_log(plan, fields["log"])):
-        return ""
-    if (recorded := plan.paths.failure(job.rule.name, *job.keys)).exists():
+def cause_of(paths: Paths, task: Task, error: logging.LogRecord, hopeless: Mapping[str, str] | None = None) -> str:
+    """Say why a job failed, from what it left and from Snakemake's record of its failure."""
+    if (recorded := paths.failure(task)).exists():
         return recorded.read_text(encoding="utf-8")
-    name = describe_job(plan, job.rule.name, job.wildcards)
-    if crash := read_crash(plan.paths.log(job.rule.name, *job.keys)):
+    if crash := read_crash(paths.log(task)):
         return crash
-    if message := fields["rule_msg"]:
-        return slurm.explain(message, hopeless or {}, job=name, rule=fields["rule_name"])
-    return f"{name}: the job {NO_CAUSE}"
+    if message := vars(error)["rule_msg"]:
+        return slurm.explain(message, hopeless or {}, job=task.description, rule=vars(error)["rule_name"])
+    return f"{task.description}: the job {NO_CAUSE}"
 
 
-def _job_with_log(plan: Plan, logs: list[str]) -> Job | None:
-    """A rule's name would not do: a workflow that imports this one renames the rules, and has others of its own."""
-    for log in map(Path, filter(None, logs)):
-        if rule := RULES.get(log.parent.name):
-            keys = log.stem.split(".")[: len(rule.wildcards)]
-            if plan.paths.log(rule.name, *keys) == log:
-                return rule(*keys)
-    return None
-
-
-def salvage(plan: Plan, failed: FailedJobs) -> list[str]:
+def salvage(schedule: Schedule, failed: FailedJobs) -> list[str]:
     """Write the tables and the report from what did finish. Returns lines that say why the rest did not."""
     from gxeflow.jobs.report import report
     from gxeflow.jobs.summarize import write_results
 
-    causes = [line for message in recorded_failures(plan).values() for line in message.splitlines()]
+    plan, summary, page = schedule.plan, Summarize(schedule), Report(schedule)
+    causes = [line for message in recorded_failures(plan.paths).values() for line in message.splitlines()]
     causes += failed.causes()
     lines = []
     try:
         # A run that failed only in its report has whole tables already.
-        missing = [] if plan.paths.failure("report").exists() else write_results(plan)
+        missing = [] if plan.paths.failure(page).exists() else write_results(schedule, scope_of(schedule, summary))
         causes += [pair.refusal for pair in plan.pairs if pair.refusal]
         if missing and plan.paths.table("missing").exists():
             lines.append(f"gxeflow: the tables are partial; {plan.paths.table('missing')} says what they lack")
-            report(plan)
+            report(page, scope_of(schedule, page))
             lines.insert(0, f"gxeflow: what did finish is in {plan.paths.report.resolve()}")
     except GxeflowError as error:
         causes.append(str(error))

@@ -48,22 +48,34 @@ class Invocation:
 
 
 def _command_line() -> Namespace:
-    """Rules are named after the plan, and `workflow` learns its executor and its task only after they are parsed."""
+    """Find Snakemake's options. The plan depends on them, and `workflow` learns them only after it is parsed."""
     for frame, _ in traceback.walk_stack(sys._getframe()):
         if frame.f_globals.get("__name__") == "snakemake.cli" and isinstance(frame.f_locals.get("args"), Namespace):
             return frame.f_locals["args"]
     return Namespace()
 
 
+def reruns_by_time_alone(workflow: Any) -> bool:
+    """Say whether a job whose outputs exist is run again only for the sake of newer inputs."""
+    settings = workflow.dag_settings
+    is_forced = settings.forceall or settings.forcetargets or settings.forcerun
+    return not is_forced and {trigger.name for trigger in settings.rerun_triggers} <= {"MTIME"}
+
+
+def logger_plugin(workflow: Any) -> Any:
+    """Find gxeflow's logger plugin, if the command line or the profile has named it."""
+    return next((one for one in workflow.logger_manager.get_log_handlers() if hasattr(one, "gxeflow_terminal")), None)
+
+
 def cancel_scheduler_timers() -> None:
-    """The scheduler sets one after each round, and Python would wait for the last before it exits."""
+    """Cancel the timer that the scheduler sets after each round, for which Python would wait before it exits."""
     for thread in threading.enumerate():
         if isinstance(thread, threading.Timer) and thread.function.__module__.startswith("snakemake.scheduling"):
             thread.cancel()
 
 
 def given_resource(workflow: Any, name: str, rule: str | None = None) -> str | None:
-    """What `--set-resources` says for the rule, or without one what `--default-resources` says, as it was typed."""
+    """Give what `--set-resources` says for the rule, or with no rule `--default-resources`, as it was typed."""
     settings = workflow.resource_settings
     resources = settings._parsed_overwrite_resources.get(rule) if rule else settings._parsed_default_resources
     given = None if resources is None else resources.get(name).raw
@@ -73,7 +85,7 @@ def given_resource(workflow: Any, name: str, rule: str | None = None) -> str | N
 def watch_executor(
     amend: Callable[[dict[str, str]], dict[str, str]], pause_for: Callable[[int, str | None, str], float | None]
 ) -> None:
-    """The executor has no settings for either of these.
+    """Hook into the executor's status checks and failures, for which it has no settings.
 
     Args:
         amend: Takes each job's state by its Slurm ID, and gives the states that the executor is to act on.

@@ -40,7 +40,7 @@ class Room:
 
 @cache
 def in_partition(names: str | None) -> Room:
-    """Its largest node and its time limit. None is the default partition. Without Slurm, there is no limit."""
+    """Find a partition's largest node and time limit. None is the default one. Without Slurm, there is no limit."""
     wanted, nodes = names.split(",") if names else None, []
     for line in (ask("sinfo", "--noheader", "--exact", "--format=%P %m %l %c") or "").splitlines():
         name, memory, limit, cpus = (field.rstrip("+") for field in line.split())
@@ -52,7 +52,7 @@ def in_partition(names: str | None) -> Room:
 
 
 def _minutes(limit: str) -> float:
-    """Slurm writes [days-][hours:]minutes:seconds, or a word."""
+    """Read a time limit, which Slurm writes as [days-][hours:]minutes:seconds, or as a word."""
     days, _, clock = limit.rpartition("-")
     if not clock[0].isdecimal():
         return math.inf
@@ -65,7 +65,7 @@ def partition_of(site: Mapping[str, Any], cost: Cost, default: str | None = None
 
 
 def excesses(rule: str, jobs: Sequence[tuple[Cost, Room]]) -> Iterator[str]:
-    """A job may do without its margin of memory, but not with less than its estimate."""
+    """Report a job that has no room. It may do without its margin of memory, but not with less than its estimate."""
     cost, room = max(jobs, key=lambda job: job[0].memory_bytes / job[1].memory_mb)
     if cost.memory_bytes > 1e6 * room.memory_mb:
         yield (
@@ -75,7 +75,7 @@ def excesses(rule: str, jobs: Sequence[tuple[Cost, Room]]) -> Iterator[str]:
 
 
 def ask(*command: str) -> str | None:
-    """What one of Slurm's commands prints, if it is there and succeeds."""
+    """Give what one of Slurm's commands prints, if it is there and succeeds."""
     if shutil.which(command[0]) is None:
         return None
     try:

@@ -40,7 +40,7 @@ ADVICE = {
 
 
 def placement(site: Mapping[str, Any], gpus: int) -> dict[str, Any]:
-    """The executor's resources for a job with so many GPUs. Any other is left to `--default-resources`."""
+    """Give the executor's resources for a job with so many GPUs. Any other is left to `--default-resources`."""
     wanted = {
         "slurm_partition": site["gpu_partition" if gpus else "cpu_partition"],
         "slurm_account": site["account"],
@@ -110,7 +110,7 @@ class QueueWatch:
 
 
 def end_abandoned_jobs(paths: Paths) -> None:
-    """Jobs outlive a killed Snakemake. Ending them makes each save its state, for its replacement to go on from."""
+    """End the jobs that have outlived a killed Snakemake. Each saves its state, for its replacement to go on from."""
     if not paths.slurm_job_name.exists():
         return
     name, host, process = [*paths.slurm_job_name.read_text().split("\n"), "", ""][:3]
@@ -132,7 +132,7 @@ def end_abandoned_jobs(paths: Paths) -> None:
 
 
 def explain(message: str, hopeless: Mapping[str, str], *, job: str, rule: str) -> str:
-    """One line from the executor's message about a failed job. `rule` is its name on the command line."""
+    """Make one line of the executor's message about a failed job. `rule` is its name on the command line."""
     if refusal := REFUSAL.search(message):
         reasons = refusal[1].replace("sbatch: error: ", "").splitlines()
         return f"key `slurm`: Slurm refused a job: {'; '.join(reasons)}"

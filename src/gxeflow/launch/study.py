@@ -6,7 +6,7 @@ import shlex
 import sys
 import sysconfig
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -22,23 +22,25 @@ from gxeflow.files.records import read_record
 from gxeflow.jobs import job_environment, warm_start
 from gxeflow.launch import ending, slurm
 from gxeflow.launch.directives import CARD_JOBS, Directives
-from gxeflow.launch.internals import Invocation, cancel_scheduler_timers
+from gxeflow.launch.internals import Invocation, cancel_scheduler_timers, logger_plugin
 from gxeflow.launch.room import Room
 from gxeflow.launch.terminal import Terminal
-from gxeflow.pipeline.loading import current_plan, latest, require_cluster_cards, require_local_cards
-from gxeflow.pipeline.output_folder import all_published, exclusive, forget_failures, forget_lost_fits
-from gxeflow.pipeline.paths import Paths, key_of
+from gxeflow.pipeline.hardware import require_cluster_cards, require_local_cards
+from gxeflow.pipeline.keys import digest
+from gxeflow.pipeline.loading import current_plan, latest
+from gxeflow.pipeline.output_folder import exclusive, recorded_failures, take_stock
+from gxeflow.pipeline.paths import Paths
 from gxeflow.pipeline.plan import Plan
-from gxeflow.pipeline.rules import REPORT, RULES, SUMMARIZE
-from gxeflow.pipeline.scan_files import forget_lost_tables
-from gxeflow.pipeline.schedule import Schedule
+from gxeflow.pipeline.schedule import CHECKPOINTS, Schedule
+from gxeflow.pipeline.task import Task
+from gxeflow.pipeline.tasks import Report, Summarize
 
 PLAN_VARIABLE = "GXEFLOW_PLAN"
 
 
 @contextmanager
 def _ending_on_error() -> Iterator[None]:
-    """Snakemake would wrap the message in a traceback."""
+    """End with a fault's own message, which Snakemake would wrap in a traceback."""
     try:
         yield
     except GxeflowError as error:
@@ -47,16 +49,19 @@ def _ending_on_error() -> Iterator[None]:
 
 
 class Study:
-    """Made each time that the Snakefile is parsed: once by a run, and again by each of its cluster jobs."""
+    """A study as Snakemake sees it. One is made each time that the Snakefile is parsed, also by a cluster job."""
 
-    def __init__(self, workflow: Any, config: Mapping[str, Any]) -> None:
-        self.workflow, self.invocation = workflow, Invocation.of(workflow)
+    def __init__(self, workflow: Any, config: Mapping[str, Any], checkpoints: Any) -> None:
+        self.workflow, self.invocation, self._checkpoints = workflow, Invocation.of(workflow), checkpoints
         self._under_conda = "CONDA" in {method.name for method in workflow.deployment_settings.deployment_method}
         self.started, self._schedules = time.time(), dict[str, Schedule]()
-        self._watch = slurm.QueueWatch()
-        self._folder_lock, self._failed = ExitStack(), ending.FailedJobs(lambda: self.plan, self._watch.hopeless)
+        self._watch, self._tasks = slurm.QueueWatch(), dict[str, Task]()
+        self._folder_lock, self._failed = (
+            ExitStack(),
+            ending.FailedJobs(lambda: self.paths, self.task, self._watch.hopeless),
+        )
         # A cluster job must find its run's plan even if the inputs have changed since.
-        variable = f"{PLAN_VARIABLE}_{key_of(self.invocation.module)}"
+        variable = f"{PLAN_VARIABLE}_{digest(self.invocation.module)}"
         with _ending_on_error():
             if not workflow.is_main_process and variable in os.environ:
                 self._plan = read_record(Path(os.environ[variable]), Plan)
@@ -80,7 +85,7 @@ class Study:
 
     @property
     def plan(self) -> Plan:
-        """Another plan follows the first once any kinship or ancestry components are known."""
+        """The latest plan. Another follows the first once any kinship or ancestry components are known."""
         if self._plan.is_provisional:
             with _ending_on_error():
                 self._plan = latest(self._plan)
@@ -97,20 +102,13 @@ class Study:
         atexit.register(self._folder_lock.close)
         if not self.invocation.on_cluster and not self._under_conda:  # it imports torch while the plan is made
             self._warm_server = warm_start.start_server(job_environment(threads=1))
-        # Snakemake does not know the files in these folders. If one is gone, its rule must lose an output to rerun.
-        forget_lost_tables(self.plan)
-        writers = {self.paths.scans: self.plan.path(SUMMARIZE()), self.paths.figures: self.paths.report}
-        for folder, output in writers.items():
-            if not all_published(self.paths, folder):
-                output.unlink(missing_ok=True)
-        if not all(self.paths.table(name).exists() for name in self.plan.own_tables):
-            self.plan.path(SUMMARIZE()).unlink(missing_ok=True)
-        forget_lost_fits(self.plan)
+        take_stock(self.plan)
         logger.addHandler(slurm.ExecutorSetup(self.workflow, self.paths, self._watch))
         logger.addHandler(self._failed)
-        if not self.invocation.module:
-            Terminal.install(logger, self.workflow, lambda: self.plan)
-        ending.print_at_exit(ending.findings(self.plan), when=self._nothing_was_done)  # no handler is called then
+        if (plugin := logger_plugin(self.workflow)) and not self.invocation.module:
+            plugin.gxeflow_terminal = terminal = Terminal(plugin.console, self.workflow, self.paths, self.task)
+            logger.addFilter(terminal.watch)
+        ending.print_at_exit(ending.findings(self.schedule), when=self._nothing_was_done)  # no handler is called then
 
     def _nothing_was_done(self) -> bool:
         dag = self.workflow.dag
@@ -120,7 +118,8 @@ class Study:
 
     def on_start(self) -> None:
         with _ending_on_error():
-            forget_failures(self.plan)
+            for record in recorded_failures(self.paths):
+                record.unlink(missing_ok=True)
             if not self.invocation.on_cluster:
                 slurm.end_abandoned_jobs(self.paths)
                 if self.plan.hardware.on_gpu:
@@ -132,19 +131,41 @@ class Study:
 
     def on_success(self) -> None:
         cancel_scheduler_timers()
-        ending.print_at_exit(ending.findings(self.plan))
+        ending.print_at_exit(ending.findings(self.schedule))
 
     def on_error(self) -> None:
         cancel_scheduler_timers()
-        ending.print_at_exit(ending.salvage(self.plan, self._failed))
+        ending.print_at_exit(ending.salvage(self.schedule, self._failed))
 
-    # What the Snakefile's rules are made from
+    # What the rules are made from
+
+    def job(self, kind: type[Task]) -> Directives:
+        return Directives(kind, self)
 
     def results(self, wildcards: Any) -> list[Path]:
-        return [*self.plan.outputs(SUMMARIZE()), *self.plan.outputs(REPORT())]
+        last = Summarize(self.schedule).done, Report(self.schedule).page
+        return [*self.paths.results, *map(self.paths.of, last)]
 
-    def rules(self, checkpoints: Any) -> list[Directives]:
-        return [Directives(rule, self, checkpoints) for rule in RULES.values()]
+    def known(self, tasks: list[Task]) -> list[Task]:
+        """Remember tasks whose files Snakemake is told of, since it will ask about them by their keys."""
+        self._tasks.update((task.key, task) for task in tasks if not task.is_single)
+        return tasks
+
+    def task(self, kind: type[Task], key: str | None) -> Task:
+        if kind.is_single:
+            return Summarize(self.schedule) if kind is Summarize else Report(self.schedule)
+        with _ending_on_error():
+            return self._tasks.get(str(key)) or self.known([self.schedule.find(kind.rule, str(key))])[0]
+
+    def wait_for(self, tasks: Iterable[Task | None]) -> None:
+        """Raise until the checkpoints among the tasks have run. Snakemake then calls the input function again."""
+        for task in tasks:
+            if isinstance(task, CHECKPOINTS):
+                getattr(self._checkpoints, self.known([task])[0].rule).get(key=task.key)
+
+    def wait_for_checkpoints(self, kind: type[Task]) -> None:
+        """Wait until the jobs of a kind are known."""
+        self.wait_for(self.schedule.checkpoints_before(kind))
 
 
 def _config_of(workflow: Any, config: Mapping[str, Any]) -> Config:

@@ -1,7 +1,6 @@
 """A quiet terminal: progress by stage in place of Snakemake's lines, which go to `logs/snakemake.log`.
 
-It follows Snakemake's log events, as a logger plugin would. It is no plugin, since a profile must name one: profiles
-that users have copied would stay loud, and any other workflow run with gxeflow's would fall silent.
+The logger plugin `snakemake_logger_plugin_gxeflow` hands it Snakemake's records, once a study has begun to run.
 """
 
 import logging
@@ -19,13 +18,14 @@ from typing import Any, TextIO
 from snakemake_interface_logger_plugins.common import LogEvent
 
 from gxeflow.jobs.runner import QUIET_VARIABLE, read_progress, read_warnings
-from gxeflow.launch.ending import cause_of
-from gxeflow.pipeline.ownership import set_aside
-from gxeflow.pipeline.plan import Plan
-from gxeflow.pipeline.rules import RULES, Job
+from gxeflow.launch.ending import FindTask, cause_of
+from gxeflow.pipeline.manifest import set_aside
+from gxeflow.pipeline.paths import Paths
+from gxeflow.pipeline.schedule import CHECKPOINTS
+from gxeflow.pipeline.task import KINDS, Task
 from gxeflow.wording import counted
 
-STAGES = list(dict.fromkeys(rule.stage for rule in RULES.values()))
+STAGES = list(dict.fromkeys(kind.stage for kind in KINDS.values()))
 TARGET_RULES = {"all", "study"}  # those of the two Snakefiles
 LOG_TITLE = "# Snakemake's lines from the latest run of gxeflow\n"
 MOST_ALERTS = {"warning": 8, "failed": 3}
@@ -49,20 +49,20 @@ class Stages:
     """The jobs done and the jobs known in each stage, and the lines that say so."""
 
     def __init__(self) -> None:
-        self.running: dict[int, Job] = {}  # by Snakemake's number, oldest first
-        self._unfinished: dict[int, Job] = {}
+        self.running: dict[int, Task] = {}  # by Snakemake's number, oldest first
+        self._unfinished: dict[int, Task] = {}
         self._done, self._known = Counter[str](), Counter[str]()
 
-    def expect(self, unfinished: dict[int, Job]) -> None:
+    def expect(self, unfinished: dict[int, Task]) -> None:
         self._unfinished = unfinished
-        self._known = self._done + Counter(job.rule.stage for job in unfinished.values())
+        self._known = self._done + Counter(job.stage for job in unfinished.values())
 
     def start(self, numbers: Iterable[int]) -> None:
         self.running |= {number: self._unfinished[number] for number in numbers if number in self._unfinished}
 
-    def finish(self, number: int) -> Job | None:
+    def finish(self, number: int) -> Task | None:
         if job := self.running.pop(number, None):
-            self._done[job.rule.stage] += 1
+            self._done[job.stage] += 1
         return job
 
     def is_complete(self, stage: str) -> bool:
@@ -75,7 +75,7 @@ class Stages:
         return f"{stage:<{max(map(len, STAGES))}}  {self._count(stage)}"
 
     def under_way(self) -> str:
-        active = {job.rule.stage for job in self.running.values()}
+        active = {job.stage for job in self.running.values()}
         return "; ".join(f"{stage}: {self._count(stage)}" for stage in STAGES if stage in active)
 
     def _count(self, stage: str) -> str:
@@ -117,30 +117,37 @@ class Display:
 
 
 class Terminal(logging.Handler):
-    """Stands in for Snakemake's console, and hands it every record until a run of gxeflow's rules alone starts."""
+    """Hands every record on to Snakemake's `console`, until a run of gxeflow's rules alone starts."""
 
-    def __init__(self, console: "logging.StreamHandler[TextIO]", workflow: Any, plan: Callable[[], Plan]) -> None:
+    def __init__(self, console: "logging.StreamHandler[TextIO]", workflow: Any, paths: Paths, find: FindTask) -> None:
         super().__init__()
-        self._console, self._workflow, self._plan, self._paths = console, workflow, plan, plan().paths
+        self._console, self._workflow, self._paths, self._find = console, workflow, paths, find
         self._display, self._stages = Display(console.stream), Stages()
         self._log: TextIO | None = None
-        self._quiet = self._shows_progress = False
-        self._jobs_changed = True
+        self._quiet = self._wants_progress = self._shows_progress = False
+        self._checkpoints: set[int] | None = None  # None until the jobs are counted, and again once one has run
         self._alerts: dict[str, set[str]] = {kind: set() for kind in MOST_ALERTS}
         self._closing = threading.Event()
 
-    @classmethod
-    def install(cls, logger: logging.Logger, workflow: Any, plan: Callable[[], Plan]) -> None:
-        """A logger plugin that writes to the terminal leaves no console, and is left alone."""
-        for handler in list(logger.handlers):
-            if isinstance(handler, logging.StreamHandler) and not isinstance(handler, logging.FileHandler):
-                logger.removeHandler(handler)
-                logger.addHandler(cls(handler, workflow, plan))
+    def watch(self, record: logging.LogRecord) -> bool:
+        """Look at the workflow as a record is logged. A plugin gets it later and in another thread, when it may not."""
+        fields = vars(record)
+        if (event := fields.get("event")) == LogEvent.WORKFLOW_STARTED and self._runs_alone():
+            self._begin()
+        elif event == LogEvent.JOB_STARTED and self._quiet and self._checkpoints is None:
+            jobs = ((job, KINDS[job.rule.name]) for job in self._workflow.dag.needrun_jobs() if job.rule.name in KINDS)
+            found = fields["gxeflow_jobs"] = {
+                job.jobid: self._find(kind, job.wildcards.get("key")) for job, kind in jobs
+            }
+            self._checkpoints = {number for number, task in found.items() if isinstance(task, CHECKPOINTS)}
+            if self._wants_progress and self._workflow.local_exec:  # those jobs share this terminal
+                os.environ[QUIET_VARIABLE] = "1"
+        elif event == LogEvent.JOB_FINISHED and fields["job_id"] in (self._checkpoints or ()):
+            self._checkpoints = None
+        return True
 
     def emit(self, record: logging.LogRecord) -> None:
         event = vars(record).get("event")
-        if event == LogEvent.WORKFLOW_STARTED and self._runs_alone():
-            self._begin()
         if self._log and (text := self._console.format(record)):
             with suppress(OSError):  # the jobs will report a full disk
                 print(text, file=self._log, flush=True)
@@ -150,7 +157,7 @@ class Terminal(logging.Handler):
             self._console.handle(record)
 
     def close(self) -> None:
-        """Snakemake closes its handlers when it ends, however it ends."""
+        """Say which stages are unfinished. Snakemake closes its plugins when it ends, however it ends."""
         with self.lock:  # type: ignore[union-attr]
             if self._shows_progress and not self._closing.is_set():
                 self._display.erase_status()
@@ -163,8 +170,8 @@ class Terminal(logging.Handler):
         super().close()
 
     def _runs_alone(self) -> bool:
-        """False if another Snakefile includes this one, and has rules of its own."""
-        return all(rule.name in RULES or rule.name in TARGET_RULES for rule in self._workflow.rules)
+        """Say whether all rules are gxeflow's, and not those of another Snakefile that includes this one."""
+        return all(rule.name in KINDS or rule.name in TARGET_RULES for rule in self._workflow.rules)
 
     def _wants_snakemake(self) -> bool:
         asked = self._workflow.output_settings
@@ -181,17 +188,21 @@ class Terminal(logging.Handler):
             return  # with nowhere else to go, Snakemake's lines stay on the terminal
         # Without the Snakefile's handlers, no ending would give the cause of a failure.
         self._quiet = not (self._wants_snakemake() or self._workflow.execution_settings.no_hooks)
+        # With `--quiet progress`, Snakemake does not log that a job has finished.
+        self._wants_progress = not {"ALL", "PROGRESS"} & {
+            one.name for one in self._workflow.output_settings.quiet or ()
+        }
 
     def _follow(self, event: LogEvent | None, record: logging.LogRecord) -> None:
         fields, text = vars(record), str(record.msg)
         if event == LogEvent.JOB_STARTED:
-            self._on_start(fields["jobs"])
+            self._on_start(fields["jobs"], fields.get("gxeflow_jobs"))
         elif event == LogEvent.JOB_FINISHED:
             self._on_finish(fields["job_id"])
         elif event == LogEvent.JOB_ERROR:
             if job := self._stages.running.pop(fields["jobid"], None):
                 self._show_warnings(job)
-            self._alert("failed", cause_of(self._plan(), record).partition("\n")[0] or text)
+            self._alert("failed", cause_of(self._paths, job, record).partition("\n")[0] if job else text)
         elif REDUNDANT.search(text):
             return
         elif record.levelno == logging.WARNING:
@@ -200,35 +211,28 @@ class Terminal(logging.Handler):
             self._display.erase_status()
             self._console.handle(record)
 
-    def _on_start(self, numbers: list[int]) -> None:
-        if self._jobs_changed:
-            jobs = [(job, RULES[job.rule.name]) for job in self._workflow.dag.needrun_jobs() if job.rule.name in RULES]
-            self._stages.expect({job.jobid: rule(*map(job.wildcards.get, rule.wildcards)) for job, rule in jobs})
-            self._jobs_changed = False
+    def _on_start(self, numbers: list[int], unfinished: dict[int, Task] | None) -> None:
+        if unfinished is not None:
+            self._stages.expect(unfinished)
         self._stages.start(numbers)
-        # With `--quiet progress`, Snakemake does not log that a job has finished.
-        silenced = {"ALL", "PROGRESS"} & {kind.name for kind in self._workflow.output_settings.quiet or ()}
-        if not self._shows_progress and not silenced:
+        if self._wants_progress and not self._shows_progress:
             self._shows_progress = True
-            if self._workflow.local_exec:  # those jobs share this terminal
-                os.environ[QUIET_VARIABLE] = "1"
             self._display.line(f"gxeflow: running; Snakemake's own lines go to {self._paths.snakemake_log.resolve()}")
             threading.Thread(target=self._show_signs_of_life, daemon=True).start()
 
     def _on_finish(self, number: int) -> None:
         if not (job := self._stages.finish(number)):
             return
-        self._jobs_changed |= job.rule.checkpoint
         self._show_warnings(job)
-        if self._shows_progress and self._stages.is_complete(job.rule.stage):
-            self._display.line(self._stages.row(job.rule.stage), timed=True)
+        if self._shows_progress and self._stages.is_complete(job.stage):
+            self._display.line(self._stages.row(job.stage), timed=True)
 
-    def _show_warnings(self, job: Job) -> None:
-        for warning in read_warnings(self._paths.log(job.rule.name, *job.keys)):
+    def _show_warnings(self, job: Task) -> None:
+        for warning in read_warnings(self._paths.log(job)):
             self._alert("warning", warning)
 
     def _alert(self, kind: str, text: str) -> None:
-        """Each once, and only the first few: thousands of jobs may have the same to say."""
+        """Show each alert once, and only the first few: thousands of jobs may have the same to say."""
         seen = self._alerts[kind]
         if text not in seen and len(seen) <= MOST_ALERTS[kind]:
             seen.add(text)
@@ -239,7 +243,7 @@ class Terminal(logging.Handler):
         def status() -> str:
             if not (oldest := next(iter(self._stages.running.values()), None)):
                 return "Working"
-            progress = read_progress(self._paths.log(oldest.rule.name, *oldest.keys))
+            progress = read_progress(self._paths.log(oldest))
             return self._stages.under_way() + (f" ({progress})" if progress else "")
 
         while not self._closing.wait(1):
@@ -249,7 +253,7 @@ class Terminal(logging.Handler):
 
 
 def _set_aside_a_strangers(log: Path) -> None:
-    """Another workflow in the same folder may well have a log of this name."""
+    """Keep any log of this name that another workflow in the same folder has written."""
     if log.exists():
         with log.open("rb") as file:
             start = file.readline(len(LOG_TITLE))

@@ -3,25 +3,23 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from gxeflow.analyses import BLOCK_ANALYSES, VARIANCE_ANALYSES
-from gxeflow.analyses.robust.estimation import count_null_traits
-from gxeflow.analyses.scan import count_weights, curved_exposures, refit_below
-from gxeflow.analyses.statistics import is_binary
+from gxeflow.analyses.scan.cost import count_weights
+from gxeflow.analyses.scan.families import family_name
 from gxeflow.arrays import Flags, spans
 from gxeflow.errors import InputError
 from gxeflow.pipeline.doubts import costly_gaps
-from gxeflow.pipeline.paths import key_of
-from gxeflow.pipeline.plan import FIRST_METHODS, Batch, Model, Pair, Plan, Scan
+from gxeflow.pipeline.keys import digest
+from gxeflow.pipeline.plan import Batch, Model, Pair, Plan, PlannedScan
+from gxeflow.pipeline.population import Population
 from gxeflow.pipeline.sample_sets import TraitSet, form_trait_sets, weighted_trait_set
-from gxeflow.pipeline.study_data import Population
+from gxeflow.pipeline.tasks import DesignModel, DesignTraits, Values
 from gxeflow.wording import EVERYONE, file_name_part
 
 USUAL_TRAITS = 32
-TRAITS_FOR_A_CARD = 256  # of a scan. Fewer would leave it waiting for the genotypes
 FEW_SAMPLE_SETS = 4  # each costs as much as a whole analysis with shared weights
 CHOSEN = {
     "exact": "`{analysis}.missing: auto` chose `exact`: the traits form only {count} sample sets, so each is fitted on "
@@ -39,7 +37,7 @@ NOT_WEIGHTED = (
 
 
 def add_analyses(plan: Plan, population: Population, clusters: Mapping[str, Flags]) -> dict[str, Flags]:
-    """Returns the sample sets that they use."""
+    """Plan every analysis, and return the sample sets that they use."""
     config, sample_sets = plan.config, dict[str, Flags]()
     for exposure in config["exposures"]:
         pairs = _add_by_samples(plan, population, exposure, EVERYONE, config["analyses"], sample_sets)
@@ -58,7 +56,7 @@ def add_analyses(plan: Plan, population: Population, clusters: Mapping[str, Flag
         _add_predictions(plan)
     if plan.taken_together("scan"):
         _share_tests(plan)
-    _batch_scans(plan)
+    _order_and_name_scans(plan)
     plan.pairs.sort(key=lambda pair: (config["traits"].index(pair.trait), config["exposures"].index(pair.exposure)))
     return sample_sets
 
@@ -71,7 +69,7 @@ def _add_by_samples(
     analyses: Sequence[str],
     sample_sets: dict[str, Flags],
 ) -> dict[str, Pair]:
-    """The analyses that cannot allow for relatives, or that need every exposure, get sample sets of their own.
+    """Plan one exposure. Analyses that cannot allow for relatives, or need every exposure, get their own sample sets.
 
     A pair counts the samples of those that ask for least, and has a note of the others'.
     """
@@ -87,7 +85,7 @@ def _add_by_samples(
         own = own.with_exposures(plan.config["exposures"]) if joins else own
         for trait, pair in _add_exposure(plan, own, exposure, cluster, names, sample_sets).items():
             words = {"analyses": " and ".join(names), "count": min(pair.remaining.values())}
-            notes = [DROPPED.format(**words)] * drops
+            notes = [DROPPED.format(**words)] if drops else []
             if joins:
                 *earlier, has_all = own.steps.values()
                 lacking = np.logical_and.reduce([*earlier, own.has(trait), ~has_all])
@@ -100,7 +98,7 @@ def _add_by_samples(
 
 
 def _merged(pair: Pair, other: Pair) -> Pair:
-    """With the first one's samples and notes."""
+    """Join two analyses' verdicts on a pair, keeping the first one's samples and notes."""
     refusal = "; ".join(dict.fromkeys(filter(None, (pair.refusal, other.refusal)))) or None
     refused, skipped = pair.refused + other.refused, pair.skipped + other.skipped
     return replace(pair, refusal=refusal, refused=refused, skipped=skipped, warnings=pair.warnings | other.warnings)
@@ -114,10 +112,10 @@ def _add_exposure(
     analyses: Sequence[str],
     sample_sets: dict[str, Flags],
 ) -> dict[str, Pair]:
-    def add(one: TraitSet, names: Sequence[str], **chosen: str) -> None:
+    def add(one: TraitSet, names: Sequence[str]) -> None:
         if one.traits and names:
             sample_sets[one.sample_set] = one.members
-            _add_trait_set(plan, one.with_context(population, plan, exposure), cluster, names, chosen)
+            _add_trait_set(plan, one.with_context(population, plan, exposure), cluster, names)
 
     weighting = [name for name in analyses if name in BLOCK_ANALYSES and BLOCK_ANALYSES[name].weights_gaps]
     trait_sets = []
@@ -131,7 +129,7 @@ def _add_exposure(
             trait for trait in plan.config["traits"] if name not in (*pairs[trait].refused, *pairs[trait].skipped)
         ]
         missing, n_sets = (
-            plan.options(name)["missing"],
+            plan.config["robust"]["missing"],
             sum(not set(fitted).isdisjoint(one.traits) for one in trait_sets),
         )
         if missing == "auto":
@@ -141,13 +139,13 @@ def _add_exposure(
                 plan.choices.append(f"with {exposure!r}, {note}")
         shared: Collection[str] = ()
         if missing == "shared" and fitted:
-            add(weighted := weighted_trait_set(population, plan, exposure, fitted), [name], missing=missing)
+            add(weighted := weighted_trait_set(population, plan, exposure, fitted), [name])
             shared = weighted.traits
             for trait in set(fitted) - set(shared):
                 pairs[trait].notes.append(NOT_WEIGHTED.format(analysis=name))
         for one in trait_sets:
             own = {trait: values for trait, values in one.traits.items() if trait in fitted and trait not in shared}
-            add(replace(one, traits=own), [name], missing=missing)
+            add(replace(one, traits=own), [name])
     return pairs
 
 
@@ -159,109 +157,64 @@ def _unless_small(trait_set: TraitSet, smallest: int) -> TraitSet:
     return replace(trait_set, traits={}, pairs=pairs)
 
 
-def _add_trait_set(
-    plan: Plan, trait_set: TraitSet, cluster: str, analyses: Sequence[str], chosen: Mapping[str, str]
-) -> None:
-    """`chosen` has the options that were left to the plan."""
-    context, sample_set, names = trait_set.context, trait_set.sample_set, list(trait_set.traits)
-    assert context is not None
-    exposure, covariates = trait_set.exposure_key, trait_set.covariates_key
+def _add_trait_set(plan: Plan, trait_set: TraitSet, cluster: str, analyses: Sequence[str]) -> None:
+    context, predictors = trait_set.context, trait_set.predictors
+    assert context is not None and predictors is not None
+    traits, exposure = [Values(name, digest(own)) for name, own in trait_set.traits.items()], context.exposure_name
     if "scan" in analyses:
-        inputs = key_of(sample_set, exposure, context.exposure_levels, context.binary_labels, covariates)
-        _add_scans(plan, trait_set, inputs)
+        n_weights = count_weights(context, plan.config["scan"])
+        for trait, values in zip(traits, trait_set.traits.values(), strict=True):
+            stem = f"{file_name_part(trait.name)}.{file_name_part(exposure)}"
+            plan.scans.append(PlannedScan(trait, exposure, predictors, family_name(values), n_weights, stem))
     for analysis in analyses:
         if analysis not in BLOCK_ANALYSES or context.exposure_levels:
             continue
-        models, options = [], plan.options(analysis) | dict(chosen)
-        owner = BLOCK_ANALYSES[analysis].models_of or analysis
+        models, owner = [], BLOCK_ANALYSES[analysis].models_of or analysis
         split = BLOCK_ANALYSES[owner].split(context, plan.options(owner), plan.config["block_size"], plan.n_variants)
         for outline in BLOCK_ANALYSES[owner].outlines(context, plan.options(owner)):
-            used = (outline.uses_exposure and exposure, outline.uses_covariates and covariates, outline.options)
-            models.append(key_of(owner, outline.name, sample_set, cluster, *used))
-            model = Model(owner, outline.name, sample_set, context.exposure_name, outline.size, split)
-            plan.models[models[-1]] = model
-        # Probes are made from the whole genome, so with them a block's fit depends on the other blocks too.
-        genome = plan.blocking if plan.most_probes(model) else None
-        added = _if_any(genome, split and vars(split))
-        added += (plan.annotations, plan.blocking) * BLOCK_ANALYSES[analysis].is_annotated
-        for run in spans(len(names), plan.config["traits_per_job"] or USUAL_TRAITS):
-            traits, values = names[run], [trait_set.traits[name] for name in names[run]]
-            observed = [int((~np.isnan(trait)).sum()) for trait in values]
-            batch = Batch(
-                analysis, context.exposure_name, traits, sample_set, len(values[0]), models, observed, cluster
-            )
-            plan.batches[key_of(models, exposure, covariates, _keyed(analysis, options), traits, values, *added)] = (
-                batch
-            )
-
-
-def _if_any(*parts: Any) -> tuple[Any, ...]:
-    """Parts of a key that the first release did not have. Where none applies, its files are found again."""
-    return parts if any(parts) else ()
-
-
-def _keyed(analysis: str, options: Mapping[str, Any]) -> dict[str, Any]:
-    """The options as a key takes them, so that the first release's results are found where they still hold."""
-    if BLOCK_ANALYSES[analysis].table:
-        return {"analysis": analysis, "calibrate": options["calibrate"]}
-    first = FIRST_METHODS.get(analysis, {})
-    keyed = {name: value for name, value in options.items() if name not in first or value != first[name]}
-    return keyed | {"null_traits": count_null_traits(options)} if analysis == "robust" else keyed
-
-
-def _add_scans(plan: Plan, trait_set: TraitSet, context_key: str) -> None:
-    context, options = trait_set.context, plan.options("scan")
-    assert context is not None
-    n_weights, curved = count_weights(context, options), bool(curved_exposures(context, options))
-    for trait, values in trait_set.traits.items():
-        stem = f"{file_name_part(trait)}.{file_name_part(context.exposure_name)}"
-        scan = Scan(trait, context.exposure_name, trait_set.sample_set, len(values), n_weights, "", stem)
-        binary = is_binary(values)
-        added = _if_any(curved, binary and refit_below(options), not binary and options["scale"] == "rank")
-        added += _if_any(plan.conditions)
-        plan.scans[key_of(context_key, options["exposure_by_covariates"], trait, values, *added)] = scan
+            # A model is not shown what it does not use, so that other exposures and covariates find its A.
+            used = predictors if outline.uses_exposure else replace(predictors, exposures=())
+            used = used if outline.uses_covariates else replace(used, covariates=())
+            design = DesignModel(owner, outline.name, used, dict(outline.options), outline.size)
+            plan.models[design.key] = Model(design, exposure, split)
+            models.append(design.key)
+        for run in spans(len(traits), plan.config["traits_per_job"] or USUAL_TRAITS):
+            prepared = DesignTraits(analysis, predictors, tuple(traits[run]), plan.fit_settings(analysis))
+            observed = [int((~np.isnan(trait_set.traits[trait.name])).sum()) for trait in traits[run]]
+            plan.batches[digest(prepared, cluster)] = Batch(prepared, models, observed, cluster)
 
 
 def _add_predictions(plan: Plan) -> None:
-    """A scan's key takes in how its own trait is fitted, but not which other traits share the batch."""
     fitted = {
         (trait, batch.exposure): key
         for key, batch in plan.batches.items()
         if (batch.analysis, batch.cluster) == ("robust", EVERYONE)
         for trait in batch.traits
     }
-    pairs, options = {(pair.trait, pair.exposure): pair for pair in plan.pairs}, plan.options("robust")
-    for key, scan in list(plan.scans.items()):
-        if (batch := fitted.get((scan.trait, scan.exposure))) is None:
-            pairs[scan.trait, scan.exposure].warnings.setdefault("scan", []).append(NOT_PREDICTED)
-            continue
-        (model,) = plan.batches[batch].models
-        split = plan.models[model].split
-        how = model, plan.blocking, split and vars(split), options["ridge"], options["predicted_scale"]
-        plan.scans[key_of(key, *how)] = replace(plan.scans.pop(key), predicted_by=batch)
+    pairs = {(pair.trait, pair.exposure): pair for pair in plan.pairs}
+    for number, scan in enumerate(plan.scans):
+        if (batch := fitted.get((scan.trait.name, scan.exposure))) is None:
+            pairs[scan.trait.name, scan.exposure].warnings.setdefault("scan", []).append(NOT_PREDICTED)
+        plan.scans[number] = replace(scan, predicted_by=batch)
 
 
 def _share_tests(plan: Plan) -> None:
-    first: dict[str, str] = {}
-    for key, scan in list(plan.scans.items()):
-        if (tested_by := first.setdefault(scan.trait, key)) != key:
-            predicted_by = plan.scans[tested_by].predicted_by
-            plan.scans[key_of(key, tested_by)] = replace(
-                plan.scans.pop(key), tested_by=tested_by, predicted_by=predicted_by
-            )
+    first: dict[str, PlannedScan] = {}
+    for number, scan in enumerate(plan.scans):
+        plan.scans[number] = replace(first.setdefault(scan.trait.name, scan), exposure=scan.exposure, stem=scan.stem)
 
 
-def _batch_scans(plan: Plan) -> None:
-    """A batch has some traits with all their exposures, whatever their sample sets."""
-    traits = plan.config["traits"]
-    size = plan.config["traits_per_job"] or (TRAITS_FOR_A_CARD if plan.hardware.on_gpu else USUAL_TRAITS)
-    ordered = sorted(plan.scans.items(), key=lambda item: traits.index(item[1].trait))
-    members: dict[int, list[str]] = {}
-    for key, scan in ordered:
-        members.setdefault(traits.index(scan.trait) // size, []).append(key)
-    # Dots in names, or a file system that ignores case, could give two scans one name.
-    stems = Counter(scan.stem.casefold() for scan in plan.scans.values())
-    plan.scans.clear()
-    for key, scan in ordered:
-        stem = scan.stem if stems[scan.stem.casefold()] == 1 else f"{scan.stem}-{key_of(scan.trait, scan.exposure)[:6]}"
-        plan.scans[key] = replace(scan, scan_batch=key_of(members[traits.index(scan.trait) // size]), stem=stem)
+def _order_and_name_scans(plan: Plan) -> None:
+    plan.scans.sort(key=lambda scan: plan.config["traits"].index(scan.trait.name))
+    stems = distinct_stems([(scan.stem, scan.trait.name, scan.exposure) for scan in plan.scans])
+    plan.scans[:] = [replace(scan, stem=stem) for scan, stem in zip(plan.scans, stems, strict=True)]
+
+
+def distinct_stems(stems: Sequence[tuple[str, str, str | None]]) -> list[str]:
+    """Give a suffix to each stem that another has too, from the two names that it comes with.
+
+    Dots in names, or a file system that ignores case, could give two scans one file.
+    """
+    counts = Counter(stem.casefold() for stem, *_ in stems)
+    # The 1 keeps the suffixes that users' scripts have seen.
+    return [stem if counts[stem.casefold()] == 1 else f"{stem}-{digest(1, *names)[:6]}" for stem, *names in stems]

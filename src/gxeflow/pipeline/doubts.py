@@ -8,7 +8,7 @@ import numpy as np
 
 from gxeflow.arrays import Floats
 from gxeflow.pipeline.plan import Pair, Plan, computes_kinship
-from gxeflow.pipeline.study_data import Population
+from gxeflow.pipeline.population import Population
 from gxeflow.wording import warn_of_formulas
 
 MOST_LABELS = 200
@@ -18,7 +18,7 @@ _NAMES_A_GROUP = re.compile(rf"(^|[\W_]|(?<=[a-z])(?=[A-Z]))(?i:({_GROUPS})(s|id
 
 
 def codings(population: Population, traits: Collection[str]) -> Iterator[str]:
-    """Of columns that are read as numbers, but look like codes."""
+    """Warn of columns that are read as numbers, but look like codes."""
     for name, column in population.columns.items():
         some = column.values[:1000]  # which rule out most columns, without a sort
         if column.levels is not None or (some > np.floor(some)).any():
@@ -39,7 +39,7 @@ def codings(population: Population, traits: Collection[str]) -> Iterator[str]:
 
 
 def _seem_labels(values: Floats) -> bool:
-    """Large and close together, or large and not rounded; but not years."""
+    """Say whether the values are large and close together, or large and not rounded; but not years."""
     if values[0] >= 1800 and values[-1] <= 2100:
         return False
     is_narrow = values[0] >= 100 and values[-1] - values[0] <= values[0] / 8
@@ -47,7 +47,7 @@ def _seem_labels(values: Floats) -> bool:
 
 
 def formulas(population: Population, config: dict[str, Any]) -> list[str]:
-    """Of the names that reach the result tables."""
+    """Warn of names that reach the result tables, and that a spreadsheet would run."""
     levels = (level for name in config["exposures"] for level in population.columns[name].levels or ())
     found = warn_of_formulas("name", [*population.columns, *config["annotations"], *levels])
     if population.ids and (config["ancestry"]["components"] or computes_kinship(config)):
@@ -56,7 +56,7 @@ def formulas(population: Population, config: dict[str, Any]) -> list[str]:
 
 
 def costly_gaps(plan: Plan, population: Population) -> Iterator[str]:
-    """Of the trait that loses the largest share of its samples to gaps in the exposure and the covariates."""
+    """Warn of the trait that loses the largest share of its samples to gaps in the exposure and the covariates."""
 
     def counts(pair: Pair) -> tuple[int, int]:
         return pair.remaining["trait missing"], pair.remaining["covariate missing"]
@@ -71,6 +71,6 @@ def costly_gaps(plan: Plan, population: Population) -> Iterator[str]:
         yield (
             f"missing covariates or exposures remove {1 - after / before:.0%} of the {before:,} samples of "
             f"{pair.trait} × {pair.exposure}"
-            + ": " * bool(worst)
+            + (": " if worst else "")
             + ", ".join(f"{name!r} is missing in {lacking[name]:,}" for name in worst)
         )

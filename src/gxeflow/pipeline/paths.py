@@ -1,17 +1,9 @@
-"""The files of the output folder that are no rule's own, and the keys that name those that are.
+"""The files of the output folder that are no rule's own."""
 
-A key is a hash of everything that a file's content depends on. A changed input therefore asks for another file, an
-unchanged one finds its file, and none can be stale.
-"""
-
-import hashlib
-import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from gxeflow.arrays import spans
-from gxeflow.errors import InputError
+from gxeflow.pipeline.task import File, Task
 
 TABLES = (
     "variance",
@@ -28,14 +20,16 @@ TABLES = (
 RESULTS = (*(f"{name}.tsv" for name in TABLES), "coefficients.h5", "provenance.json")
 
 
-# Raise this when the same inputs would give other numbers, so that earlier results are not reused.
-METHOD_VERSION = 1
-KEY_PATTERN = "[0-9a-f]{16}"
-
-
 @dataclass(frozen=True)
 class Paths:
     output: Path
+
+    def of(self, file: File) -> Path:
+        return self.output / file.name
+
+    def has(self, task: Task) -> bool:
+        """Say whether all of a job's outputs exist."""
+        return all(self.of(file).exists() for file in task.outputs)
 
     @property
     def work(self) -> Path:
@@ -52,8 +46,11 @@ class Paths:
     def results(self) -> list[Path]:
         return [self.output / name for name in RESULTS]
 
-    def log(self, rule: str, *keys: str) -> Path:
-        return self.output / "logs" / rule / f"{'.'.join(keys) or rule}.log"
+    def log_of(self, kind: type[Task], key: str) -> Path:
+        return self.output / "logs" / kind.rule / f"{kind.rule if kind.is_single else key}.log"
+
+    def log(self, task: Task) -> Path:
+        return self.log_of(type(task), task.key)
 
     @property
     def snakemake_log(self) -> Path:
@@ -65,19 +62,16 @@ class Paths:
     def cohort(self, plan: str) -> Path:
         return self.work / "plan" / f"{plan}.h5"
 
-    def description(self, store: str) -> Path:
-        return self.work / "descriptions" / f"{store}.h5"
-
-    def first_contents(self, genotypes: str) -> Path:
-        return self.work / "contents" / f"{genotypes}.json"
+    def description(self, key: str) -> Path:
+        return self.work / "descriptions" / f"{key}.h5"
 
     @property
-    def summed_fits(self) -> Path:
-        return self.work / "sums"
+    def pieces(self) -> Path:
+        return self.work / "pieces"
 
     @property
-    def scanned(self) -> Path:
-        return self.work / "scanned"
+    def receipts(self) -> Path:
+        return self.work / "receipts"
 
     @property
     def scans(self) -> Path:
@@ -99,22 +93,18 @@ class Paths:
     def headlines(self) -> Path:
         return self.work / "headlines.json"
 
-    def published(self, folder: Path) -> Path:
-        """The list of gxeflow's own files in `scans` or `figures`. It must outlive `work`, as they do."""
-        return self.output / f".{folder.name}.json"
-
-    @property
-    def lent(self) -> Path:
-        return self.work / "lent.json"
-
-    def drawn(self, table: str) -> Path:
-        return self.work / "drawn" / f"{table}.h5"
+    def drawn(self, table: Task) -> Path:
+        return self.work / "drawn" / f"{table.key}.h5"
 
     def saved_state(self, *keys: str) -> Path:
         return self.work / "state" / f"{'.'.join(keys)}.h5"
 
-    def failure(self, rule: str, *keys: str) -> Path:
-        return self.work / "failures" / f"{'.'.join([rule, *keys])}.txt"
+    @property
+    def failures(self) -> Path:
+        return self.work / "failures"
+
+    def failure(self, task: Task) -> Path:
+        return self.failures / f"{task.rule}.{task.key}.txt"
 
     @property
     def slurm_job_name(self) -> Path:
@@ -123,26 +113,3 @@ class Paths:
     @property
     def launcher(self) -> Path:
         return self.work / "bin" / "gxeflow"
-
-
-def key_of(*parts: Any) -> str:
-    """The parts are JSON values and NumPy arrays."""
-    return hashlib.sha256(
-        json.dumps([METHOD_VERSION, *parts], sort_keys=True, default=_fingerprint).encode()
-    ).hexdigest()[:16]
-
-
-def _fingerprint(array: Any) -> list[Any]:
-    digest = hashlib.sha256()
-    # Another order is copied in pieces that stay in the cache. Unlike `tobytes`, a copy lets other threads run.
-    for part in [array] if array.flags.c_contiguous else (array[rows].copy() for rows in spans(len(array), 4096)):
-        digest.update(part)
-    return [array.dtype.str, array.shape, digest.hexdigest()]
-
-
-def table_key(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            return key_of(str(path), hashlib.file_digest(file, "sha256").hexdigest())
-    except OSError as error:
-        raise InputError(f"cannot be read: {error.strerror}", file=path) from error

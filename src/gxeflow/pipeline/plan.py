@@ -1,113 +1,94 @@
-"""The plan: all that the Snakefile and the jobs need to know of a study, small enough to read at once."""
+"""The plan: all that is known of a study before any job has run, small enough to read at once."""
 
-from collections.abc import Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gxeflow.analyses import BLOCK_ANALYSES
-from gxeflow.analyses.kinship import AUTO, FEWEST_SURVEYED
-from gxeflow.analyses.regression import Effort, Size
-from gxeflow.files.records import Fields, renamed, stored_as
+from gxeflow.analyses.kinship import AUTO
+from gxeflow.analyses.regression import Effort
+from gxeflow.cohort.relatives import lowest_kinship
+from gxeflow.files.records import stored_as
 from gxeflow.genotypes.blocks import Split, block_size_of
 from gxeflow.genotypes.encoding import Encoding
-from gxeflow.pipeline.paths import Paths, key_of
+from gxeflow.pipeline.hardware import Hardware
+from gxeflow.pipeline.keys import Settings, UserFile
+from gxeflow.pipeline.paths import RESULTS, Paths
+from gxeflow.pipeline.tasks import (
+    Condition,
+    CutBlocks,
+    DesignModel,
+    DesignTraits,
+    Genes,
+    GenotypeFile,
+    GenotypeSet,
+    Kinship,
+    Predictors,
+    Values,
+)
 
-if TYPE_CHECKING:
-    from gxeflow.linalg.allocation import Allocation
-    from gxeflow.pipeline.rules import Job
-
-# The later settings, at the values that give the first release's numbers. At those they are no part of any key.
-FIRST_METHODS: dict[str, dict[str, Any]] = {
-    "robust": {"ridge": 0, "calibrate": False},
-    "scan": {"refit": False, "exposure_curve": False, "scale": "raw", "clump_r2": 0},
-}
-# Later keys that leave no mark on any key of a file while they are unset.
-UNSET: dict[str, dict[str, Any]] = {
-    "qc": {"info": 0, "hwe": 0, "keep": None, "drop": None, "regions": []},
-    "scan": {"genotypes": None, "predictions": False, "adjust_exposures": False, "condition": []},
-}
-
-
-@dataclass(frozen=True)
-class GenotypeFile:
-    """A genotype file. `hard_calls` is None where only reading all of it would tell.
-
-    One that is read `in_place` has an index for a store, which is `by_region` if it lists only `qc.regions`.
-    One that `lacks_samples` of the study is a sex chromosome's, and is only scanned.
-    """
-
-    files: list[str]
-    n_samples: int
-    n_variants: int
-    chromosomes: dict[str, int] | None
-    hard_calls: bool | None
-    in_place: bool = False
-    by_region: bool = False
-    lacks_samples: bool = False
-
-    @property
-    def path(self) -> Path:
-        return Path(self.files[0])
+# The keys that say only where and how the work is done. No job's key has them, and no job's numbers depend on them.
+RUN_KEYS = ("output", "device", "gram_on", "gpu_memory_gb", "blocks_per_job", "checkpoint_minutes", "slurm")
+SCAN_RUN_KEYS = ("chunk_size",)
+PRUNING_KEYS = ("ld_r2", "ld_window", "ld_step")
 
 
 @dataclass(frozen=True)
 class Model:
-    """One design on one sample set. It has one A in each block, whatever the traits.
+    """A design, with the way in which it cuts the study's blocks smaller, if it does."""
 
-    With a `split`, it fits parts of the study's blocks.
-    """
-
-    analysis: str
-    name: str
-    sample_set: str
+    design: DesignModel
     exposure: str
-    size: Size
     split: Split | None = None
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Traits that are prepared and solved together, in each of `models`.
+    """Traits that are prepared and solved together, in each of the `models`, which are keys.
 
     `n_observed` counts each trait's samples, which are fewer than the sample set's if it is weighted.
     `cluster` is an ancestry cluster, or `EVERYONE`.
     """
 
-    analysis: str
-    exposure: str
-    traits: list[str]
-    sample_set: str
-    n_samples: int
+    prepared: DesignTraits
     models: list[str]
     n_observed: list[int]
     cluster: str
 
     @property
-    def n_targets(self) -> int:
-        return len(self.traits) * BLOCK_ANALYSES[self.analysis].targets_per_trait
+    def analysis(self) -> str:
+        return self.prepared.analysis
+
+    @property
+    def exposure(self) -> str:
+        return self.prepared.predictors.exposures[0].name
+
+    @property
+    def traits(self) -> list[str]:
+        return [trait.name for trait in self.prepared.traits]
+
+    @property
+    def n_samples(self) -> int:
+        return self.prepared.predictors.n_samples
 
 
 @dataclass(frozen=True)
-class Scan:
-    """The per-variant tests of one trait and exposure.
+class PlannedScan:
+    """The per-variant tests of one trait and exposure. `stem` begins the names of its files.
 
-    Those with the same `scan_batch` share a pass over the genotypes. `stem` begins the names of its files.
-    `predicted_by` is the batch of `robust` whose predictions it adjusts for. Where the exposures are adjusted for
-    each other, one scan of a trait makes all their tests, and the others name it as `tested_by`.
+    `predicted_by` is the key of the batch of `robust` whose predictions it adjusts for. Where the exposures are
+    adjusted for each other, all of a trait's scans have the `predictors` of the first, and so share its tests.
     """
 
-    trait: str
+    trait: Values
     exposure: str
-    sample_set: str
-    n_samples: int
+    predictors: Predictors
+    family: str
     n_weights: int
-    scan_batch: str
     stem: str
     predicted_by: str | None = None
-    tested_by: str | None = None
 
 
 @dataclass(frozen=True)
@@ -129,32 +110,15 @@ class Pair:
     n_cases: int | None = None
 
 
-@dataclass(frozen=True)
-class Hardware:
-    """What solves are sized for. `card_bytes` is 0 if they run on the CPU, and `local_cards` also on a cluster."""
-
-    card_bytes: int
-    most_gpus: int
-    local_cards: int = 0
-
-    @property
-    def on_gpu(self) -> bool:
-        return self.card_bytes > 0
-
-    @cached_property
-    def key(self) -> str:
-        return key_of(self.card_bytes, self.most_gpus)
-
-
 def widest_encoding(sources: Iterable[GenotypeFile]) -> Encoding:
-    """That the files could have, as far as is known before they are read."""
+    """Give the widest encoding that the files could have, as far as is known before they are read."""
     return max(
         Encoding.CALLS if one.hard_calls else Encoding.FLOAT32 if one.in_place else Encoding.FLOAT64 for one in sources
     )
 
 
 def fits_blocks(config: dict[str, Any]) -> bool:
-    """Whether anything but the scan reads `genotypes`."""
+    """Say whether anything but the scan reads `genotypes`."""
     return config["analyses"] != ["scan"] or config["ancestry"]["components"] > 0
 
 
@@ -162,263 +126,186 @@ def computes_kinship(config: dict[str, Any]) -> bool:
     return [name.lower() for name in config["samples"]["kinship"] or []] == [AUTO]
 
 
-def _plan_of_version_1(plan: Fields) -> Fields:
-    config = plan["config"] | {"sample_file": None, "annotations": {}, "genes": None, "autosomes": None}
-    config["tables"] = config["tables"] | {"reference": {}, "numeric": []}
-    table = config["samples"]["kinship"]
-    config["samples"] = config["samples"] | {"kinship": [table] if table else None, "relatives": "drop"}
-    for name, added in (*FIRST_METHODS.items(), *UNSET.items()):
-        config[name] = config[name] | added
-    return plan | {
-        "config": config,
-        "models": {key: model | {"size": model} for key, model in plan["models"].items()},
-        "batches": {key: renamed(batch, group="cluster") for key, batch in plan["batches"].items()},
-        "scans": {key: renamed(scan, group="scan_batch") for key, scan in plan["scans"].items()},
-    }
-
-
-@stored_as("Plan", from_version_1=_plan_of_version_1)
+@stored_as("Plan")
 @dataclass(frozen=True)
 class Plan:
-    """Sources, models, batches and scans stand under their keys.
+    """Sample sets are named by their digests. Sources, models and batches stand under their keys.
 
-    `variants_key` and `listed_chromosomes` describe the `variants` file. `qc_set` is the sample set that the
-    keep and drop lists leave, if they remove anyone. `choices` says what `auto` settings came to.
-    With `scan.genotypes`, `genotype_stores` and `scan_stores` say which sources each key names. `selection_key` is
-    that of the variants' lists and regions, if there are any. Where relatives are kept, `unrelated_set` is the sample
-    set that dropping them would leave.
+    A study that finds its own kinship or ancestry begins with a provisional plan, which has no relatives, or stand-ins
+    for the components and clusters. Another plan follows as each is known.
 
-    A study with `ancestry` has two plans. The first has stand-ins for the components and clusters, and serves
-    until they are known. The second names it as its `parent`, and keeps the key of its results. Likewise with
-    `samples.kinship: auto`, where a plan without relatives is the `kinship_parent`. `kinship` is then the key of the
-    pairs, and `kinship_set` has the samples that are compared. `survey_set` has all that any analysis uses.
-    `annotations` and `genes` are the keys of those files. `autosomes` is None unless the config or the files' headers
-    and lists have settled it.
+    Attributes:
+        key: The key of the config, the inputs and the hardware, under which the plan is stored.
+        study: The key of all that the results depend on. A later plan keeps the first one's.
+        earlier: The keys of the provisional plans before it.
+        inputs: The names of all the user's files that the study reads.
+        files: The state of those that are not genotypes or tables, under the dotted key that names them.
+        fitted_names, scanned_names: With `scan.genotypes`, the sources that each of the two keys names.
+        listed_chromosomes: How many variants of each chromosome the `variants` file has.
+        autosomes: None unless the config or the files' headers and lists have settled it.
+        qc_set: The samples that the keep and drop lists leave, if they remove anyone.
+        unrelated_set: Where relatives are kept, the samples that dropping them would leave.
+        kinship_set: The samples that are compared, for `samples.kinship: auto`.
+        survey_set: The samples that any analysis uses.
+        choices: What the `auto` settings came to.
     """
 
     key: str
     config: dict[str, Any]
     hardware: Hardware
     n_samples: int
-    sources: dict[str, GenotypeFile]
-    models: dict[str, Model]
-    batches: dict[str, Batch]
-    scans: dict[str, Scan]
-    pairs: list[Pair]
-    notes: list[str]
-    variants_key: str | None
-    listed_chromosomes: dict[str, int]
-    qc_set: str | None
-    parent: str | None = None
-    parent_summary: str | None = None
-    choices: list[str] = field(default_factory=list)
-    genotype_stores: list[str] | None = None
-    scan_stores: list[str] | None = None
-    selection_key: str | None = None
-    unrelated_set: str | None = None
-    kinship: str | None = None
-    kinship_set: str | None = None
-    kinship_parent: str | None = None
-    survey_set: str | None = None
-    annotations: str | None = None
-    genes: str | None = None
+    study: str = ""
+    earlier: list[str] = field(default_factory=list)
+    awaits_kinship: bool = False
+    awaits_ancestry: bool = False
+    inputs: list[str] = field(default_factory=list)
+    files: dict[str, tuple[UserFile, ...]] = field(default_factory=dict)
+    sources: dict[str, GenotypeFile] = field(default_factory=dict)
+    fitted_names: list[str] | None = None
+    scanned_names: list[str] | None = None
+    listed_chromosomes: dict[str, int] = field(default_factory=dict)
     autosomes: int | None = None
+    qc_set: str | None = None
+    unrelated_set: str | None = None
+    kinship_set: str | None = None
+    survey_set: str | None = None
+    models: dict[str, Model] = field(default_factory=dict)
+    batches: dict[str, Batch] = field(default_factory=dict)
+    scans: list[PlannedScan] = field(default_factory=list)
+    pairs: list[Pair] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    choices: list[str] = field(default_factory=list)
 
     @cached_property
     def paths(self) -> Paths:
         return Paths(Path(self.config["output"]))
 
-    def outputs(self, job: "Job") -> list[Path]:
-        return [self.paths.output / pattern.format(plan=self, **job.wildcards) for pattern in job.rule.outputs]
-
-    def path(self, job: "Job", suffix: str | None = None) -> Path:
-        """The job's first output, or the file beside it that has another suffix."""
-        first = self.outputs(job)[0]
-        return first if suffix is None else first.with_suffix(suffix)
-
-    @cached_property
-    def fitted(self) -> dict[str, GenotypeFile]:
-        """The files of the analyses by blocks, and of `ancestry`."""
-        return {key: self.sources[key] for key in self.genotype_stores or self.sources}
-
-    @cached_property
-    def scanned(self) -> dict[str, GenotypeFile]:
-        return {key: self.sources[key] for key in self.scan_stores or self.sources}
-
-    @cached_property
-    def n_variants(self) -> int:
-        return sum(source.n_variants for source in self.fitted.values())
-
-    @cached_property
-    def n_scanned(self) -> int:
-        return sum(source.n_variants for source in self.scanned.values())
-
-    @property
-    def widest_encoding(self) -> Encoding:
-        return widest_encoding(self.fitted.values())
-
-    def released(self, section: str) -> dict[str, Any]:
-        """A section of the config, without the later keys."""
-        return {name: value for name, value in self.config[section].items() if name not in UNSET[section]}
-
-    @cached_property
-    def later_limits(self) -> list[float]:
-        """`qc.info` and `qc.hwe` as parts of a key: none unless one is set."""
-        limits = [self.config["qc"]["info"], self.config["qc"]["hwe"]]
-        return limits * any(limits)
-
-    @cached_property
-    def blocking(self) -> str:
-        """The key of the way that the genome is cut into blocks."""
-        settings = [self.released("qc"), block_size_of(self.config), self.config["block_borders"], *self.later_limits]
-        selection = [self.selection_key] * bool(self.selection_key)
-        return key_of(list(self.fitted), settings, self.variants_key, self.qc_set, *selection)
-
-    @cached_property
-    def scans_unscreened(self) -> bool:
-        """Whether the scan has blocks of its own, which are cut with no value read and meet QC as it goes."""
-        is_apart = self.scan_stores or any(one.in_place or one.lacks_samples for one in self.scanned.values())
-        return "scan" in self.config["analyses"] and bool(is_apart)
-
-    @cached_property
-    def scan_blocking(self) -> str:
-        if not self.scans_unscreened:
-            return self.blocking
-        return key_of("scan", list(self.scanned), block_size_of(self.config), self.variants_key, self.selection_key)
-
-    @cached_property
-    def blockings(self) -> dict[str, dict[str, GenotypeFile]]:
-        """Those that the study needs, each with its files."""
-        is_needed = fits_blocks(self.config) or not self.scans_unscreened
-        own = {self.scan_blocking: self.scanned} if self.scans_unscreened else {}
-        return {self.blocking: self.fitted} | own if is_needed else own
-
-    @cached_property
-    def scan_qc(self) -> list[Any]:
-        """The parts of a key for the QC that a scan applies as it goes."""
-        qc = self.config["qc"]
-        return [qc["maf"], qc["missing"], qc["info"], qc["hwe"], self.qc_set] * self.scans_unscreened
-
-    @cached_property
-    def ancestry(self) -> str | None:
-        """The key of the components and clusters, if there are any."""
-        options = self.config["ancestry"]
-        used = [options[name] for name in ("components", "clusters", "variants", "seed")]
-        return key_of(self.blocking, used, *filter(None, [self.unrelated_set])) if options["components"] else None
-
-    @property
-    def awaits_ancestry(self) -> bool:
-        return self.ancestry is not None and self.parent is None
-
-    @property
-    def awaits_kinship(self) -> bool:
-        return self.kinship is not None and self.kinship_parent is None
-
     @property
     def is_provisional(self) -> bool:
         return self.awaits_kinship or self.awaits_ancestry
 
-    @cached_property
-    def surveyed(self) -> dict[str, str]:
-        """What is looked for in the genotypes, each with the blocks that it is looked for in."""
-        wanted: dict[str, str] = {}
-        if not self.survey_set or max(self.n_variants, self.n_scanned) < FEWEST_SURVEYED:
-            return wanted
-        if not any(self.config["samples"]["kinship"] or []):
-            wanted["relatives"] = next(iter(self.blockings))
-        if {"robust", "scan"} <= set(self.config["analyses"]):
-            wanted["ld_score"] = self.scan_blocking
-        return wanted
+    def settings(self, section: str, *, without: Collection[str] = ()) -> Settings:
+        """Give a section of the config to a task. A key is in it, and so in the task's key, unless it is named."""
+        values = {name: value for name, value in self.config.get(section, {}).items() if name not in without}
+        return Settings(values, tuple(file for name in values for file in self.files.get(f"{section}.{name}", ())))
+
+    # Genotypes
 
     @cached_property
-    def survey(self) -> str | None:
-        return key_of(self.surveyed, self.survey_set, self.config["qc"]["maf"]) if self.surveyed else None
+    def fitted(self) -> GenotypeSet:
+        """The files of the analyses by blocks, and of `ancestry`."""
+        return self._genotype_set(self.fitted_names or self.sources)
+
+    @cached_property
+    def scanned(self) -> GenotypeSet:
+        return self._genotype_set(self.scanned_names or self.sources)
+
+    def _genotype_set(self, names: Collection[str]) -> GenotypeSet:
+        files, (variants,) = tuple(self.sources[name] for name in names), self.files.get("variants", [None])
+        is_stated, are_all = bool(self.config["autosomes"]), len(files) == len(self.sources)
+        return GenotypeSet(files, variants, self.autosomes, is_stated, are_all)
+
+    @cached_property
+    def n_variants(self) -> int:
+        return sum(source.n_variants for source in self.fitted.files)
+
+    @cached_property
+    def n_scanned(self) -> int:
+        return sum(source.n_variants for source in self.scanned.files)
+
+    @property
+    def widest_encoding(self) -> Encoding:
+        return widest_encoding(self.fitted.files)
+
+    @cached_property
+    def scans_unscreened(self) -> bool:
+        """Whether the scan has blocks of its own, which are cut with no value read and meet QC as it goes."""
+        is_apart = self.scanned_names or any(one.in_place or one.lacks_samples for one in self.scanned.files)
+        return "scan" in self.config["analyses"] and bool(is_apart)
+
+    # The jobs that are known before there are blocks
+
+    @cached_property
+    def kinship(self) -> Kinship | None:
+        if not self.kinship_set:
+            return None
+        return Kinship(self.fitted, self.kinship_set, lowest_kinship(self.config["samples"]))
+
+    @cached_property
+    def blocking(self) -> CutBlocks:
+        size, borders = block_size_of(self.config), self.config["block_borders"]
+        return CutBlocks(self.fitted, self.settings("qc"), size, borders, self.qc_set)
+
+    @cached_property
+    def scan_blocking(self) -> CutBlocks:
+        if not self.scans_unscreened:
+            return self.blocking
+        return CutBlocks(self.scanned, self.settings("qc", without=PRUNING_KEYS), block_size_of(self.config))
+
+    @cached_property
+    def blockings(self) -> list[CutBlocks]:
+        """The ways of cutting the genome that the study needs."""
+        both = [self.blocking, self.scan_blocking] if fits_blocks(self.config) else [self.scan_blocking]
+        return list(dict.fromkeys(both))
+
+    @cached_property
+    def condition(self) -> Condition | None:
+        ids = self.config["scan"]["condition"]
+        return Condition(tuple(ids), self.scanned) if ids else None
+
+    @cached_property
+    def genes(self) -> Genes | None:
+        return Genes(*self.files["genes"]) if "genes" in self.files else None
+
+    # Analyses
 
     @property
     def components(self) -> list[str]:
-        """Their names as covariates, which leave PC1 to the user's own table."""
+        """The ancestry components' names as covariates, which leave PC1 to the user's own table."""
         return [f"PC{number} (ancestry)" for number in range(1, self.config["ancestry"]["components"] + 1)]
 
     @property
     def covariates(self) -> list[str]:
         return [*self.config["covariates"], *self.components]
 
-    @cached_property
-    def summary(self) -> str:
-        """The key of the results."""
-        pairs = [vars(pair) for pair in self.pairs]
-        of_relatives = self.kinship and [self.kinship, self.config["samples"]]
-        settings = self.config["analyses"], self.ancestry and self.config["ancestry"], of_relatives, self.survey
-        names = list(self.config["annotations"]) * ("partition" in self.config["analyses"])
-        return self.parent_summary or key_of(
-            self.blocking,
-            list(self.batches),
-            list(self.scan_tables),
-            settings,
-            pairs,
-            self.notes,
-            *self.choices,
-            *names,
-            *filter(None, [self.genes]),
-        )
-
-    @cached_property
-    def conditions(self) -> str | None:
-        """The key of the variants that the scans adjust for, if there are any."""
-        ids = self.config["scan"]["condition"] * ("scan" in self.config["analyses"])
-        return key_of(ids, list(self.scanned), self.variants_key) if ids else None
-
-    @cached_property
-    def scan_batches(self) -> dict[str, list[str]]:
-        """The scans that are made in one pass over the genotypes."""
-        batches: dict[str, list[str]] = {}
-        for key, scan in self.scans.items():
-            if scan.tested_by is None:
-                batches.setdefault(scan.scan_batch, []).append(key)
-        return batches
-
-    @cached_property
-    def scan_tables(self) -> dict[str, str]:
-        """Each scan, under the key of its files."""
-        options = {name: value for name, value in self.released("scan").items() if name != "chunk_size"}
-        return {
-            key_of(key, scan.stem, self.scan_blocking, options, *self.scan_qc): key for key, scan in self.scans.items()
-        }
+    def fit_settings(self, analysis: str) -> Settings:
+        """Give what an analysis by blocks reads as it fits. The analyses of moments follow `robust`'s section."""
+        config, scan = self.config, self.config["scan"]
+        if BLOCK_ANALYSES[analysis].table:
+            return Settings({"calibrate": config["robust"]["calibrate"]})
+        own = self.settings(analysis, without=["missing"])  # which only chooses the sample set
+        if analysis == "robust" and scan["predictions"] and "scan" in config["analyses"]:
+            return Settings(own.values | {"predicted_scale": scan["scale"]}, own.files)
+        return own
 
     def options(self, analysis: str) -> dict[str, Any]:
-        """Its section of the config. The analyses of moments have none, and follow `robust`'s."""
-        config, scan = self.config, self.config["scan"]
-        if analysis in BLOCK_ANALYSES and BLOCK_ANALYSES[analysis].table:
-            followed = {name: config["robust"][name] for name in ("missing", "calibrate")}
-            return followed | {"annotations": list(config["annotations"]), "exposures": config["exposures"]}
-        predicts = analysis == "robust" and scan["predictions"] and "scan" in config["analyses"]
-        return config.get(analysis, {}) | ({"predicted_scale": scan["scale"]} if predicts else {})
+        """Give those settings, with what only the planner and the result tables read."""
+        names = {"annotations": list(self.config["annotations"]), "exposures": self.config["exposures"]}
+        return self.fit_settings(analysis).values | (names if BLOCK_ANALYSES[analysis].table else {})
 
     def taken_together(self, analysis: str) -> list[str]:
-        """The exposures that an analysis takes at once, if it takes several."""
+        """List the exposures that an analysis takes at once, if it takes several."""
         joins = (
             self.config["scan"]["adjust_exposures"] if analysis == "scan" else BLOCK_ANALYSES[analysis].joins_exposures
         )
-        return self.config["exposures"] * (joins and len(self.config["exposures"]) > 1)
+        return self.config["exposures"] if joins and len(self.config["exposures"]) > 1 else []
+
+    def effort(self, analysis: str) -> Effort:
+        return BLOCK_ANALYSES[analysis].effort(self.options(analysis))
+
+    def most_probes(self, model: DesignModel) -> int:
+        return BLOCK_ANALYSES[model.analysis].most_probes(self.options(model.analysis), model.size.n_samples)
+
+    # Results
 
     @property
     def own_tables(self) -> list[str]:
         """The result tables that a study has only if it asks for them."""
         tables = (BLOCK_ANALYSES[name].table for name in self.config["analyses"] if name in BLOCK_ANALYSES)
-        return [table.name for table in tables if table] + ["kinship"] * bool(self.kinship)
+        return [table.name for table in tables if table]
 
     @property
-    def results(self) -> list[Path]:
-        """All that it writes at the top of the output folder."""
-        return [*self.paths.results, self.paths.report, *map(self.paths.table, self.own_tables)]
-
-    def effort(self, analysis: str) -> Effort:
-        return BLOCK_ANALYSES[analysis].effort(self.options(analysis))
-
-    def most_probes(self, model: Model) -> int:
-        return BLOCK_ANALYSES[model.analysis].most_probes(self.options(model.analysis), model.size.n_samples)
-
-    def allocate(self, gpus: int) -> AbstractContextManager["Allocation"]:
-        from gxeflow.linalg.allocation import hold_cards  # it imports torch
-
-        return hold_cards(gpus, emulated_bytes=self.hardware.card_bytes, limit_gb=self.config["gpu_memory_gb"])
+    def results(self) -> list[str]:
+        """The names of all that it writes at the top of the output folder."""
+        tables = [*self.own_tables, "kinship"] if self.kinship else self.own_tables
+        return [*RESULTS, self.paths.report.name, *(self.paths.table(name).name for name in tables)]

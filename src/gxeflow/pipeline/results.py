@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import groupby, pairwise
 from typing import TYPE_CHECKING, Any
 
 from gxeflow.analyses import BLOCK_ANALYSES, VARIANCE_ANALYSES
 from gxeflow.analyses.kinship import Survey
 from gxeflow.analyses.partition import disagreement
-from gxeflow.analyses.regression import BlockFit, Totals, add_sums
+from gxeflow.analyses.regression import Totals, add_sums
 from gxeflow.analyses.robust.predictions import unpredicted
 from gxeflow.analyses.rows import BLOCK_COLUMNS, VARIANCE_COLUMNS, block_row, variance_row
 from gxeflow.analyses.scan.findings import INFLATION_COLUMNS, LEAD_COLUMNS, unexplained_inflation
@@ -17,11 +17,11 @@ from gxeflow.analyses.scan.stratified import EFFECT_COLUMNS
 from gxeflow.arrays import Floats
 from gxeflow.files.tsv import Row
 from gxeflow.genotypes.annotations import EVERY_VARIANT
-from gxeflow.genotypes.blocks import Block
 from gxeflow.genotypes.genes import Genes
-from gxeflow.pipeline.plan import Batch, Plan, Scan
+from gxeflow.pipeline.plan import Batch, Plan
 from gxeflow.pipeline.schedule import Schedule
-from gxeflow.pipeline.summed_fits import stacked
+from gxeflow.pipeline.summed_fits import FittedBlock, stacked
+from gxeflow.pipeline.tasks import ScanTable
 from gxeflow.wording import EVERYONE
 
 if TYPE_CHECKING:
@@ -41,21 +41,6 @@ COLUMNS = {
     "lead_effects": EFFECT_COLUMNS,
 }
 COLUMNS |= {one.table.name: one.table.columns for one in BLOCK_ANALYSES.values() if one.table}
-
-
-@dataclass(frozen=True)
-class FittedBlock:
-    """The finished fits of one block and the provenance of each, under their models' names.
-
-    `chromosome` is the block's own, or the name of a file that gives none. `of_genome` has sums that count
-    for the whole genome alone, as their chromosomes' have been condensed.
-    """
-
-    block: Block
-    chromosome: str | None
-    fits: Mapping[str, BlockFit]
-    provenance: Mapping[str, Mapping[str, Any]]
-    of_genome: Mapping[str, Floats] = field(default_factory=dict)
 
 
 def add_pairs(plan: Plan, tables: Tables) -> None:
@@ -79,31 +64,31 @@ def add_pairs(plan: Plan, tables: Tables) -> None:
 
 
 def add_block_notes(schedule: Schedule, tables: Tables) -> None:
-    plan, listed = schedule.plan, schedule.listed
-    tables["notes"] += [{"note": note} for note in listed.notes]
-    tables["notes"] += [{"note": warning, "level": "warning"} for warning in listed.warnings]
-    if any(scan.predicted_by for scan in plan.scans.values()):
+    plan, lists = schedule.plan, schedule.lists
+    tables["notes"] += [{"note": note} for listed in lists for note in listed.notes]
+    tables["notes"] += [{"note": warning, "level": "warning"} for listed in lists for warning in listed.warnings]
+    if any(scan.predicted_by for scan in plan.scans):
         fitted, scanned = (
-            {one.chromosome or "" for one in own.values()} for own in (listed.blocks, listed.scan_blocks)
+            {part.block.chromosome or "" for part in own.parts} for own in (schedule.blocks, schedule.scan_blocks)
         )
         tables["notes"] += [{"note": note, "level": "warning"} for note in unpredicted(fitted, scanned or fitted)]
     for key, model in plan.models.items():
-        about = {"analysis": model.analysis}
-        if listed.border_warning and model.analysis in VARIANCE_ANALYSES and not plan.most_probes(model):
-            tables["notes"].append(about | {"note": f"{model.analysis}: {listed.border_warning}", "level": "warning"})
-        if model.split and plan.config["block_size"] and len(schedule.parts(key)) > len(listed.blocks):
-            size = max(part.block.n_variants for part in schedule.parts(key).values())
+        analysis, parts, at_borders = model.design.analysis, schedule.parts(key).parts, lists[0].border_warning
+        if at_borders and analysis in VARIANCE_ANALYSES and not plan.most_probes(model.design):
+            tables["notes"].append({"analysis": analysis, "note": f"{analysis}: {at_borders}", "level": "warning"})
+        if model.split and plan.config["block_size"] and len(parts) > len(schedule.blocks.parts):
             note = (
-                f"{model.analysis} cuts its blocks to at most {size:,} variants, since a `block_size` of "
-                f"{plan.config['block_size']:,} could fit {model.size.n_samples:,} samples almost exactly"
+                f"{analysis} cuts its blocks to at most {max(part.block.n_variants for part in parts):,} variants, "
+                f"since a `block_size` of {plan.config['block_size']:,} could fit {model.design.size.n_samples:,} "
+                "samples almost exactly"
             )
-            tables["notes"].append(about | {"exposure": model.exposure, "note": note})
+            tables["notes"].append({"analysis": analysis, "exposure": model.exposure, "note": note})
 
 
 def add_fits(
     batch: Batch, blocks: Iterable[FittedBlock], statistics: Mapping[str, Floats] | None, tables: Tables
 ) -> Totals | None:
-    """Without `statistics`, the fits are incomplete and only listed. Returns None if one of them is a refusal."""
+    """Add a batch's rows, and return its totals unless a fit is a refusal. Without `statistics`, only list the fits."""
     genome, by_chromosome, refusal, n_variants = Totals(), [], None, 0
     for chromosome, numbered in groupby(enumerate(blocks, 1), key=lambda item: item[1].chromosome):
         totals, before = Totals(), n_variants
@@ -156,7 +141,7 @@ def refuse(batch: Batch, reason: str, tables: Tables) -> None:
         tables["notes"] += [which | {"note": note} for which in traits_of(batch)]
 
 
-def add_scan(scan: Scan, leads: Iterable[Row], inflation: Iterable[Row], genes: Genes, tables: Tables) -> None:
+def add_scan(scan: ScanTable, leads: Iterable[Row], inflation: Iterable[Row], genes: Genes, tables: Tables) -> None:
     rows = [which_scan(scan) | dict(row) | genes.nearest(row) for row in leads]
     tables["lead_variants"] += rows
     distinct = {(row.get("chromosome"), row["x"]): row for row in rows}  # a variant may lead in several tests
@@ -164,13 +149,13 @@ def add_scan(scan: Scan, leads: Iterable[Row], inflation: Iterable[Row], genes: 
     tables["inflation"] += [which_scan(scan) | dict(row) for row in inflation]
 
 
-def add_scan_notes(scan: Scan, notes: Iterable[str], warnings: Iterable[str], tables: Tables) -> None:
+def add_scan_notes(scan: ScanTable, notes: Iterable[str], warnings: Iterable[str], tables: Tables) -> None:
     tables["notes"] += [which_scan(scan) | {"note": note} for note in notes]
     tables["notes"] += [which_scan(scan) | {"note": note, "level": "warning"} for note in warnings]
 
 
 def add_survey(survey: Survey, tables: Tables) -> None:
-    """After the estimates and the scans, whose λ it holds against their G."""
+    """Add the survey's warnings. Call it last, since it holds the scans' λ against the estimates of G."""
     if survey.relatives:
         tables["notes"].append({"note": survey.relatives, "level": "warning"})
     estimates = _robust_estimates(tables)
@@ -213,7 +198,7 @@ def traits_of(batch: Batch) -> list[dict[str, Any]]:
     return [shared | {"trait": trait} for trait in batch.traits]
 
 
-def which_scan(scan: Scan) -> dict[str, Any]:
+def which_scan(scan: ScanTable) -> dict[str, Any]:
     return {"analysis": "scan", "trait": scan.trait, "exposure": scan.exposure, "group": EVERYONE}
 
 

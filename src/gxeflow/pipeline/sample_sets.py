@@ -5,14 +5,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gxeflow.analyses import BLOCK_ANALYSES, scan
+from gxeflow.analyses import BLOCK_ANALYSES
+from gxeflow.analyses.scan.families import family_of
+from gxeflow.analyses.scan.null_model import count_cases
 from gxeflow.analyses.statistics import Observation, is_binary
 from gxeflow.arrays import Flags, Floats
-from gxeflow.cohort.variables import Context, Variable, context_of, independent_columns, restricted
+from gxeflow.cohort.variables import Context, Variable, independent_columns, restricted
 from gxeflow.errors import InputError
-from gxeflow.pipeline.paths import key_of
 from gxeflow.pipeline.plan import Pair, Plan
-from gxeflow.pipeline.study_data import Population
+from gxeflow.pipeline.population import Population, set_key
+from gxeflow.pipeline.tasks import Predictors
 from gxeflow.threads import in_threads, planning_threads
 from gxeflow.wording import counted
 
@@ -30,22 +32,17 @@ class TraitSet:
     context: Context | None
     traits: dict[str, Floats]
     pairs: list[Pair]
-    exposure_key: str = ""
-    covariates_key: str = ""  # also of any relatives
+    predictors: Predictors | None = None
 
     def with_context(self, population: Population, plan: Plan, exposure: str) -> "TraitSet":
         if self.context:
             return self
-        columns, together = population.columns, population.together
-        context = context_of(columns, self.members, exposure, plan.covariates, population.relatives, together)
-        pairs = vars(context.relatives).values() if context.relatives else ()
-        covariates = key_of(context.covariates.names, context.covariates.values, plan.ancestry, *pairs)
-        exposures = key_of(*(part for item in context.exposures.items() for part in item))
-        return replace(self, context=context, exposure_key=exposures, covariates_key=covariates)
+        context, predictors = population.context(self.members, exposure, plan.covariates)
+        return replace(self, context=context, predictors=predictors)
 
 
 def form_trait_sets(population: Population, plan: Plan, exposure: str, analyses: Sequence[str]) -> Iterator[TraitSet]:
-    """One for each sample set that the traits have under this exposure. Each context is large, so keep few."""
+    """Group the traits by their sample sets under this exposure. Each context is large, so callers should keep few."""
     sharing: dict[str, tuple[Flags, dict[str, dict[str, int]]]] = {}
     later_steps = _later_steps(population, plan, exposure)
     for trait in plan.config["traits"]:
@@ -54,7 +51,7 @@ def form_trait_sets(population: Population, plan: Plan, exposure: str, analyses:
         for step, passes in {**population.steps, "trait missing": population.has(trait), **later_steps}.items():
             members &= passes
             remaining[step] = int(np.count_nonzero(members))
-        sharing.setdefault(population.set_key(members), (members, {}))[1][trait] = remaining
+        sharing.setdefault(set_key(members), (members, {}))[1][trait] = remaining
     return in_threads(
         lambda key: _trait_set(population, plan, exposure, list(analyses), key, *sharing[key]),
         sharing,
@@ -63,10 +60,10 @@ def form_trait_sets(population: Population, plan: Plan, exposure: str, analyses:
 
 
 def weighted_trait_set(population: Population, plan: Plan, exposure: str, traits: Sequence[str]) -> TraitSet:
-    """The sample set without regard to any trait, with those of `traits` that can be weighted up to it."""
+    """Form the sample set without regard to any trait, with those of `traits` that can be weighted up to it."""
     steps = [*population.steps.values(), *_later_steps(population, plan, exposure).values()]
     members = np.logical_and.reduce(steps)
-    shared = TraitSet(population.set_key(members), members, None, {}, []).with_context(population, plan, exposure)
+    shared = TraitSet(set_key(members), members, None, {}, []).with_context(population, plan, exposure)
     assert shared.context is not None
     observation, rows = Observation(shared.context), np.flatnonzero(members)
 
@@ -147,15 +144,16 @@ def _trait_set(
             notes.append(fault(exposure, f"the exposure {cause}, so it is skipped by {' and '.join(skipped)}"))
         caveats = {name: _caveats(name, used[trait].values, plan) for name in analyses if name not in skipped}
         values = used[trait].values
-        n_cases = int(np.count_nonzero(values == values.max())) if is_binary(values) else None
+        n_cases = count_cases(family_of(values, plan.config["scan"]).classes(values))
         pairs.append(Pair(trait, exposure, counts[trait], notes, None, [], skipped, caveats, n_cases))
     traits = {pair.trait: used[pair.trait].values for pair in pairs if not pair.refusal}
     return replace(trait_set, traits=traits, pairs=pairs)
 
 
 def _caveats(analysis: str, trait: Floats, plan: Plan) -> list[str]:
-    caveats = scan.caveats if analysis == "scan" else BLOCK_ANALYSES[analysis].caveats
-    return caveats(trait, plan.options(analysis))
+    if analysis == "scan":
+        return family_of(trait, plan.config["scan"]).caveats(trait)
+    return BLOCK_ANALYSES[analysis].caveats(trait, plan.options(analysis))
 
 
 def _objection(variable: Variable, redundant: bool) -> str | None:
@@ -184,7 +182,7 @@ def _objection_to_categories(context: Context) -> str | None:
 
 
 def _objections_to_several(context: Context) -> Iterator[tuple[str, str]]:
-    """Each exposure that cannot be taken with the others, and why."""
+    """Yield each exposure that cannot be taken with the others, and why."""
     if not context.others:
         return
     levels = {context.exposure_name: context.exposure_levels} | {

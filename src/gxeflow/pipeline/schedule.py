@@ -1,16 +1,17 @@
-"""The regressions and scans that a plan comes to, once its blocks are known."""
+"""The jobs that a plan comes to once its blocks are known, and which of them each one needs."""
 
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import groupby
-from typing import NamedTuple
 
 from gxeflow.analyses import BLOCK_ANALYSES
+from gxeflow.analyses.kinship import FEWEST_SURVEYED
+from gxeflow.analyses.scan.families import FAMILIES
 from gxeflow.arrays import filled_in_turn, length, round_up, spans
-from gxeflow.files.records import Fields, read_record, renamed, stored_as
+from gxeflow.errors import GxeflowError
 from gxeflow.genotypes.blocks import (
     CONTIGS,
     Block,
@@ -22,11 +23,39 @@ from gxeflow.genotypes.blocks import (
     small_contigs,
 )
 from gxeflow.genotypes.linkage import LD_SAMPLES
-from gxeflow.genotypes.variants import HUMAN
-from gxeflow.linalg.memory import GB, SUMMED_BYTES_PER_VALUE, SUMMED_HOST_BYTES, SUMMED_SHARE, Problem, gpus_needed
-from gxeflow.pipeline.paths import key_of
-from gxeflow.pipeline.plan import Plan, widest_encoding
-from gxeflow.pipeline.rules import CUT_BLOCKS
+from gxeflow.linalg.memory import GB
+from gxeflow.pipeline.block_files import BlockList, read_block_list
+from gxeflow.pipeline.keys import Keyed, digest
+from gxeflow.pipeline.pieces import Pieces, Subject
+from gxeflow.pipeline.plan import PRUNING_KEYS, SCAN_RUN_KEYS, Plan, PlannedScan, widest_encoding
+from gxeflow.pipeline.summed_fits import stored_stretches
+from gxeflow.pipeline.task import KINDS, Task
+from gxeflow.pipeline.tasks import (
+    AbSolve,
+    Ancestry,
+    Annotate,
+    Blocks,
+    Convert,
+    CutBlocks,
+    DesignModel,
+    DesignTraits,
+    Fitting,
+    Genes,
+    GenomeFit,
+    Kinship,
+    NullModel,
+    Part,
+    Predict,
+    Prediction,
+    Probes,
+    Report,
+    Scan,
+    ScanNull,
+    ScanTable,
+    ScanTests,
+    Solve,
+    Survey,
+)
 
 # `gram_on: auto` stages an analysis while it stores no more than this. Where it keeps values for each sample, most
 # of its work comes after A, so a stored A saves little; and blocks of its own choosing can be very many.
@@ -35,143 +64,145 @@ USUAL_BLOCKS_PER_JOB = 16
 VARIANTS_FOR_A_CPU_JOB = 100_000
 USUAL_CHUNK_SIZE = 250_000
 MOST_VARIANTS_FOR_A_CARD = 2_500_000  # a job holds the places of all its variants
+TRAITS_IN_A_SCAN, TRAITS_FOR_A_CARD = 32, 256  # fewer would leave a card waiting for the genotypes
 
+CHECKPOINTS = (Kinship, CutBlocks, Ancestry)  # their results decide which other jobs there are
 
-class FitKey(NamedTuple):
-    model: str
-    block: str
-    batch: str
-
-
-def _blocks_of_version_1(listed: Fields) -> Fields:
-    return listed | {
-        name: {key: renamed(block, value_bytes="encoding") for key, block in listed[name].items()}
-        for name in ("blocks", "scan_blocks")
-    }
-
-
-@stored_as("BlockList", from_version_1=_blocks_of_version_1)
-@dataclass(frozen=True)
-class BlockList:
-    """What is kept of a `genotypes.qc.Blocking` for planning, with each block under its key."""
-
-    blocks: dict[str, Block]
-    scan_blocks: dict[str, Block]
-    notes: list[str] = field(default_factory=list)
-    border_warning: str | None = None
-    warnings: list[str] = field(default_factory=list)
-    autosomes: int = HUMAN
-
-
-class Part(NamedTuple):
-    """A block that is fitted or scanned: the variants at `places` of the listed block `whole`."""
-
-    block: Block
-    whole: str
-    places: slice
-
-
-@dataclass(frozen=True)
-class FusedWork:
-    """That of one `ab_solve` job: in each block, each model of one sample set with all its batches.
-
-    If it has a `stretch`, the places of its blocks among the models' parts, its fits are stored added up.
-    """
-
-    blocks: list[str]
-    batches_by_model: dict[str, list[str]]
-    stretch: range | None = None
+# The keys of `scan` and `qc` that the tests of a block do not read. Any other repeats them when it changes.
+READ_BY_TABLES = ("lead_p", "clump_kb", "clump_r2", "genome_assembly")
+READ_BY_PLANNER = ("genotypes", "condition", "predictions", "adjust_exposures")
+READ_BY_FAMILIES = tuple(key for family in FAMILIES.values() for key in family.own_keys)
+READ_BY_CUTTING = ("keep", "drop", "regions", *PRUNING_KEYS)
 
 
 class Schedule:
     """Unless they are given, the blocks are those that `cut_blocks` wrote, and are read when first needed."""
 
     def __init__(self, plan: Plan, listed: BlockList | None = None) -> None:
-        self.plan, self._listed = plan, listed
-        self._parts: dict[Split | None, dict[str, Part]] = {}
+        self.plan, self.pieces = plan, Pieces(plan.paths)
+        self._lists = dict.fromkeys(plan.blockings, listed) if listed else {}
+        self._parts: dict[Split | None, Blocks] = {}
 
     @classmethod
     def at_most(cls, plan: Plan) -> "Schedule":
-        """Blocks as many and as large as QC could leave: removing variants can merge blocks into larger ones."""
+        """Suppose blocks as many and as large as QC could leave: removing variants can merge blocks."""
         limit, low_ld = block_size_of(plan.config), plan.config["block_borders"] == "low_ld"
 
-        def blocks_of(blocking: str) -> dict[str, Block]:
-            sources, sizes = plan.blockings.get(blocking, {}), Counter[str]()
-            for store, source in sources.items():
+        def blocks_of(blocking: CutBlocks) -> dict[str, Block]:
+            sources, sizes = blocking.genotypes.files if blocking in plan.blockings else (), Counter[str]()
+            for source in sources:
                 is_listed = plan.listed_chromosomes and not source.in_place
-                sizes.update(source.chromosomes or ({} if is_listed else {store: source.n_variants}))
-            if any(not (source.chromosomes or source.in_place) for source in sources.values()):
+                sizes.update(source.chromosomes or ({} if is_listed else {source.name: source.n_variants}))
+            if any(not (source.chromosomes or source.in_place) for source in sources):
                 sizes.update(plan.listed_chromosomes)
-            limits = dict.fromkeys(sizes, limit)
-            if small := small_contigs({name: size for name, size in sizes.items() if name not in sources}):
+            limits, names = dict.fromkeys(sizes, limit), [source.name for source in sources]
+            if small := small_contigs({name: size for name, size in sizes.items() if name not in plan.sources}):
                 sizes[CONTIGS] = sum(map(sizes.pop, small))
                 limits[CONTIGS] = contig_block_size(limit, min(plan.n_samples, LD_SAMPLES))
             return {
-                key_of(blocking, name, start): Block(
-                    name, min(size, limits[name]), list(sources), widest_encoding(sources.values())
-                )
+                digest(blocking, name, start): Block(name, min(size, limits[name]), names, widest_encoding(sources))
                 for name, size in sizes.items()
                 for start in range(count_blocks(size, limits[name], low_ld=low_ld))
             }
 
         return cls(plan, BlockList(blocks_of(plan.blocking), blocks_of(plan.scan_blocking)))
 
+    # Blocks
+
+    def _is_cut(self, blocking: CutBlocks) -> bool:
+        return blocking in self._lists or self.plan.paths.has(blocking)
+
     @property
     def has_blocks(self) -> bool:
-        return self._listed is not None or all(self.plan.path(CUT_BLOCKS(key)).exists() for key in self.plan.blockings)
-
-    @cached_property
-    def listed(self) -> BlockList:
-        plan = self.plan
-        if self._listed or not plan.scans_unscreened:
-            return self._listed or read_record(plan.path(CUT_BLOCKS(plan.blocking)), BlockList)
-        # `ancestry` does not wait for the scan's blocks.
-        paths = {key: path for key in plan.blockings if (path := plan.path(CUT_BLOCKS(key))).exists()}
-        main, own = (
-            read_record(paths[key], BlockList) if key in paths else BlockList({}, {})
-            for key in (plan.blocking, plan.scan_blocking)
-        )
-        remarks = main.notes + own.notes, main.border_warning, main.warnings + own.warnings
-        return BlockList(main.blocks, own.scan_blocks, *remarks, (own if own.scan_blocks else main).autosomes)
+        return all(map(self._is_cut, self.plan.blockings))
 
     @property
-    def blocks(self) -> dict[str, Block]:
-        return self.listed.blocks
+    def is_settled(self) -> bool:
+        """Whether every job is known."""
+        return self.has_blocks and not self.plan.is_provisional
 
-    def parts(self, model: str) -> dict[str, Part]:
-        """The blocks that a model is fitted in, under their keys."""
-        return self._split(self.plan.models[model].split)
+    def _list(self, blocking: CutBlocks) -> BlockList:
+        if blocking in self.plan.blockings and blocking not in self._lists:
+            self._lists[blocking] = read_block_list(self.plan.paths.of(blocking.blocks))
+        return self._lists.get(blocking, BlockList())
 
-    def _split(self, split: Split | None) -> dict[str, Part]:
-        if split not in self._parts:
-            parts = self._parts[split] = {}
-            for whole, block in self.blocks.items():
-                runs = split.parts(block.n_variants) if split else [slice(0, block.n_variants)]
-                for run in runs:
-                    key = key_of(whole, run.start, run.stop) if len(runs) > 1 else whole
-                    parts[key] = Part(replace(block, n_variants=length(run)), whole, run)
-        return self._parts[split]
+    @property
+    def lists(self) -> list[BlockList]:
+        return list(map(self._list, self.plan.blockings))
 
     @cached_property
-    def all_parts(self) -> dict[str, Part]:
-        """Under its key, every block that any job reads."""
-        found = {key: Part(block, key, slice(None)) for key, block in (self.listed.scan_blocks | self.blocks).items()}
-        for split in {model.split for model in self.plan.models.values()}:
-            found |= self._split(split)
-        return found
+    def blocks(self) -> Blocks:
+        """The blocks of the regressions, before any model cuts them smaller."""
+        listed = self._list(self.plan.blocking)
+        return self._blocks_of(listed, listed.blocks)
 
-    def block(self, key: str) -> Block:
-        return self.all_parts[key].block
+    @cached_property
+    def scan_blocks(self) -> Blocks:
+        listed = self._list(self.plan.scan_blocking)
+        return self._blocks_of(listed, listed.scan_blocks)
+
+    def _blocks_of(self, listed: BlockList, own: dict[str, Block]) -> Blocks:
+        parts = (Part(one, key, 0, tuple(map(self.plan.sources.__getitem__, one.stores))) for key, one in own.items())
+        return Blocks(tuple(parts), tuple(listed.labels.get(key, "") for key in own), listed.autosomes)
+
+    def parts(self, model: str) -> Blocks:
+        """Give the blocks that a model is fitted in."""
+        if (split := self.plan.models[model].split) not in self._parts:
+            parts = [
+                replace(whole, block=replace(whole.block, n_variants=length(run)), start=run.start)
+                for whole in self.blocks.parts
+                for run in (split.parts(whole.block.n_variants) if split else [whole.places])
+            ]
+            self._parts[split] = Blocks(tuple(parts))
+        return self._parts[split]
+
+    @property
+    def ancestry(self) -> Ancestry | None:
+        """The job that finds any components, once its blocks are known."""
+        plan = self.plan
+        if not (plan.components and self._is_cut(plan.blocking)):
+            return None
+        options = plan.settings("ancestry", without=["smallest_cluster"])
+        return Ancestry(self.blocks.unlabelled, plan.qc_set, plan.unrelated_set, options)
+
+    @cached_property
+    def survey(self) -> Survey | None:
+        plan, config = self.plan, self.plan.config
+        if not plan.survey_set or max(plan.n_variants, plan.n_scanned) < FEWEST_SURVEYED:
+            return None
+        first = self.blocks if self.blocks.parts else self.scan_blocks
+        for_relatives = None if any(config["samples"]["kinship"] or []) else first
+        for_ld = self.scan_blocks.unlabelled if {"robust", "scan"} <= set(config["analyses"]) else None
+        if not (for_relatives or for_ld):
+            return None
+        return Survey(for_relatives, for_ld, plan.survey_set, config["qc"]["maf"], bool(config["qc"]["regions"]))
+
+    # Regressions
+
+    @cached_property
+    def fits(self) -> dict[str, list[GenomeFit]]:
+        """For each batch, the fits of its models."""
+        plan, found = self.plan, dict[str, list[GenomeFit]]()
+        annotate = Annotate(plan.files.get("annotations", ()), self.blocks)
+        for key, batch in plan.batches.items():
+            for model in batch.models:
+                design = plan.models[model].design
+                probes = Probes(design, self.blocks.unlabelled) if plan.most_probes(design) else None
+                marks = annotate if BLOCK_ANALYSES[batch.analysis].is_annotated else None
+                fitting = Fitting(design, batch.prepared, probes, marks)
+                found.setdefault(key, []).append(GenomeFit(fitting, self.parts(model)))
+        return found
 
     @cached_property
     def too_wide(self) -> dict[str, str]:
         """The batches that have no more samples than some block has columns, each with the reason."""
         reasons = {}
         for key, batch in self.plan.batches.items():
-            widest = max(part.block.n_variants for part in self.parts(batch.models[0]).values())
-            if BLOCK_ANALYSES[batch.analysis].is_penalised(self.plan.options(batch.analysis)):
+            widest = max(part.block.n_variants for part in self.parts(batch.models[0]).parts)
+            if BLOCK_ANALYSES[batch.analysis].is_penalised:
                 widest = 1  # only its fixed columns can be too many
-            size = max((self.plan.models[name].size for name in batch.models), key=lambda size: size.n_columns(widest))
+            sizes = (self.plan.models[name].design.size for name in batch.models)
+            size = max(sizes, key=lambda size: size.n_columns(widest))
             if size.n_columns(widest) + 2 > batch.n_samples:
                 workable = (batch.n_samples - 2 - size.fixed_columns) // size.columns_per_variant
                 remedy = (
@@ -186,81 +217,61 @@ class Schedule:
         return reasons
 
     @cached_property
-    def batches(self) -> list[str]:
-        return [key for key in self.plan.batches if key not in self.too_wide]
-
-    def fits(self, batches: Iterable[str] | None = None) -> Iterator[FitKey]:
-        for batch in self.batches if batches is None else batches:
-            for model in self.plan.batches[batch].models:
-                yield from (FitKey(model, block, batch) for block in self.parts(model))
+    def feasible_fits(self) -> list[GenomeFit]:
+        return list(dict.fromkeys(fit for key, own in self.fits.items() if key not in self.too_wide for fit in own))
 
     @cached_property
     def staging(self) -> dict[str, tuple[float, int]]:
         """For each analysis by blocks, about the bytes and the jobs that the staged route would take, before QC."""
         plan, found = self.plan, dict[str, tuple[float, int]]()
         for key, model in plan.models.items():
-            size = min(block_size_of(plan.config), plan.n_variants)
+            size, design = min(block_size_of(plan.config), plan.n_variants), model.design
             size = model.split.size if model.split and size > model.split.whole_up_to else size
             batches, blocks = [one for one in plan.batches.values() if key in one.models], plan.n_variants / size
-            by_sample = plan.effort(model.analysis).keeps_samples * sum(one.n_targets for one in batches)
-            stored = blocks * (4 * model.size.n_columns(size) ** 2 + 8 * model.size.n_samples * by_sample)
-            before = found.get(model.analysis, (0, 0))
-            found[model.analysis] = before[0] + stored, before[1] + math.ceil(blocks) * (1 + 2 * len(batches))
+            by_sample = plan.effort(design.analysis).keeps_samples * sum(one.prepared.n_targets for one in batches)
+            stored = blocks * (4 * design.size.n_columns(size) ** 2 + 8 * design.size.n_samples * by_sample)
+            before = found.get(design.analysis, (0, 0))
+            found[design.analysis] = before[0] + stored, before[1] + math.ceil(blocks) * (1 + 2 * len(batches))
         return found
-
-    @cached_property
-    def has_contigs(self) -> bool:
-        """Their blocks may be too small to be worth jobs of their own."""
-        return self.has_blocks and any(block.chromosome == CONTIGS for block in self.blocks.values())
 
     def is_fused(self, analysis: str) -> bool:
         analysis = BLOCK_ANALYSES[analysis].models_of or analysis
         config, (stored, jobs) = self.plan.config, self.staging[analysis]
         if config["gram_on"] != "auto":
             return config["gram_on"] == "gpu"
-        if self.has_contigs:
-            return True
+        if self.has_blocks and any(part.block.chromosome == CONTIGS for part in self.blocks.parts):
+            return True  # such blocks may be too small to be worth jobs of their own
         if self.plan.effort(analysis).keeps_samples or BLOCK_ANALYSES[analysis].table:
             return stored > MODEST_BYTES_WITH_SAMPLES or (jobs > MODEST_JOBS and not config["block_size"])
         return stored > MODEST_BYTES
 
     @cached_property
-    def staged_batches(self) -> list[str]:
-        return [key for key in self.batches if not self.is_fused(self.plan.batches[key].analysis)]
+    def fused(self) -> list[AbSolve]:
+        """The jobs of the fused route. Each takes some of the study's blocks, with all their parts."""
+        alike: dict[tuple[str, Blocks, bool], list[Fitting]] = {}
+        for fit in self.feasible_fits:
+            if self.is_fused((model := fit.fitting.model).analysis):
+                is_summed = self.plan.models[model.key].split is not None
+                alike.setdefault((model.predictors.samples, fit.blocks, is_summed), []).append(fit.fitting)
+        jobs = []
+        for (_, blocks, is_summed), fittings in alike.items():
+            start, n_parts = 0, Counter(part.whole for part in blocks.parts)
+            for wholes in self._blocks_of_jobs(len(alike), by_chromosome=is_summed):
+                span = start, (start := start + sum(n_parts[part.whole] for part in wholes))
+                own = (blocks, *span) if is_summed else (Blocks(blocks.parts[slice(*span)]), 0, span[1] - span[0])
+                jobs.append(AbSolve(tuple(fittings), *own, summed=is_summed))
+        return jobs
 
-    @cached_property
-    def fused(self) -> dict[str, FusedWork]:
-        """A job takes some of the listed blocks, with all their parts."""
-        alike: dict[tuple[str, str, Split | None, bool], dict[str, list[str]]] = {}
-        for key in self.batches:
-            batch = self.plan.batches[key]
-            for model in batch.models if self.is_fused(batch.analysis) else ():
-                split = self.plan.models[model].split
-                is_summed = split is not None
-                if len(self._split(split)) == len(self.blocks):  # it cuts nothing, so it can share the others' jobs
-                    split = None
-                together = alike.setdefault((batch.sample_set, batch.cluster, split, is_summed), {})
-                together.setdefault(model, []).append(key)
-        work = {}
-        for (_, _, split, is_summed), models in alike.items():
-            start = 0
-            for own in map(set, self._blocks_of_jobs(len(alike), by_chromosome=is_summed)):
-                blocks = [key for key, part in self._split(split).items() if part.whole in own]
-                stretch = range(start, start := start + len(blocks))
-                key = key_of(blocks, models, *[self.plan.blocking] * is_summed)  # as the sums' files are named
-                work[key] = FusedWork(blocks, models, stretch if is_summed else None)
-        return work
-
-    def _blocks_of_jobs(self, n_alike: int, *, by_chromosome: bool) -> list[list[str]]:
-        """With `by_chromosome`, a job has whole chromosomes, or else a piece of only one."""
-        keys, hardware, most = list(self.blocks), self.plan.hardware, self.plan.config["blocks_per_job"]
+    def _blocks_of_jobs(self, n_alike: int, *, by_chromosome: bool) -> list[list[Part]]:
+        """Share out the blocks. With `by_chromosome`, a job has whole chromosomes, or else a piece of only one."""
+        parts, hardware, most = self.blocks.parts, self.plan.hardware, self.plan.config["blocks_per_job"]
         if not most and hardware.local_cards:  # each takes its whole share, and so starts only once
-            most = -(-len(keys) * n_alike // hardware.local_cards)
+            most = -(-len(parts) * n_alike // hardware.local_cards)
         elif not most:
-            for_cpu = max(1, VARIANTS_FOR_A_CPU_JOB // max(block.n_variants for block in self.blocks.values()))
+            for_cpu = max(1, VARIANTS_FOR_A_CPU_JOB // max(part.block.n_variants for part in parts))
             most = USUAL_BLOCKS_PER_JOB if hardware.on_gpu else min(USUAL_BLOCKS_PER_JOB, for_cpu)
-        groups = groupby(keys, key=lambda key: by_chromosome and self.chromosome_of(key))
-        jobs, room = list[list[str]](), 0
+        groups = groupby(parts, key=lambda part: by_chromosome and part.chromosome)
+        jobs, room = list[list[Part]](), 0
         for own in (list(group) for _, group in groups):
             if len(own) <= room:
                 jobs[-1] += own
@@ -270,58 +281,144 @@ class Schedule:
                 room = max(0, most - len(own))
         return jobs
 
-    def chromosome_of(self, key: str) -> str:
-        """That of a block. A file that names none counts as one."""
-        block = self.block(key)
-        return block.chromosome or str(self.plan.sources[block.stores[0]].path)
+    # Scans
 
     @cached_property
-    def chunks(self) -> dict[str, list[str]]:
+    def nulls(self) -> list[NullModel]:
+        """The null model of each of the plan's scans."""
+        plan = self.plan
+        unread = *READ_BY_TABLES, *READ_BY_PLANNER, *READ_BY_FAMILIES, *SCAN_RUN_KEYS
+        options, found = plan.settings("scan", without=unread), []
+        for scan in plan.scans:
+            family = vars(FAMILIES[scan.family].of(plan.config["scan"]))
+            found.append(NullModel(scan.predictors, options, plan.condition, scan.trait, scan.family, family))
+        return found
+
+    @cached_property
+    def tables(self) -> list[ScanTable]:
+        plan, found = self.plan, []
+        qc, options = plan.settings("qc", without=READ_BY_CUTTING), plan.settings("scan", without=SCAN_RUN_KEYS)
+        for scan, null in zip(plan.scans, self.nulls, strict=True):
+            tests = ScanTests(null, self._prediction(scan), qc, plan.qc_set, scan.n_weights)
+            found.append(ScanTable(tests, scan.exposure, scan.stem, self.scan_blocks, options, plan.scans_unscreened))
+        return found
+
+    def _prediction(self, scan: PlannedScan) -> Prediction | None:
+        if not scan.predicted_by:
+            return None
+        (fit,) = self.fits[scan.predicted_by]
+        return Prediction.of(fit, next(one for one in fit.fitting.batch.traits if one.name == scan.trait.name))
+
+    @cached_property
+    def scan_batches(self) -> list[list[int]]:
+        """The scans that share a pass over the genotypes: some traits with all their exposures, by their places."""
+        traits, hardware = self.plan.config["traits"], self.plan.hardware
+        size = self.plan.config["traits_per_job"] or (TRAITS_FOR_A_CARD if hardware.on_gpu else TRAITS_IN_A_SCAN)
+        batches: dict[int, dict[NullModel, int]] = {}
+        for number, null in enumerate(self.nulls):
+            batches.setdefault(traits.index(null.trait.name) // size, {}).setdefault(null, number)
+        return [list(batch.values()) for batch in batches.values()]
+
+    @cached_property
+    def null_jobs(self) -> list[ScanNull]:
+        return [ScanNull(tuple(self.nulls[number] for number in batch)) for batch in self.scan_batches]
+
+    @cached_property
+    def chunks(self) -> list[tuple[Part, ...]]:
         """The blocks of each scan job. A card of this machine takes its whole share, and so prepares only once."""
-        blocks, cards = self.listed.scan_blocks, self.plan.hardware.local_cards
-        if (size := self.plan.config["scan"]["chunk_size"]) or not (cards and blocks):
-            runs = self.scan_runs(blocks, size or USUAL_CHUNK_SIZE)
-        else:
-            n_variants = sum(block.n_variants for block in blocks.values())
-            n_jobs = round_up(math.ceil(n_variants / MOST_VARIANTS_FOR_A_CARD), cards)
-            runs = [list(blocks)[run[0] : run[-1] + 1] for run in even_runs(len(blocks), -(-len(blocks) // n_jobs))]
-        return {self.scan_key(run): run for run in runs}
+        parts, cards = self.scan_blocks.parts, self.plan.hardware.local_cards
+        sizes = {part: part.block.n_variants for part in parts}
+        if (size := self.plan.config["scan"]["chunk_size"]) or not (cards and parts):
+            return list(map(tuple, filled_in_turn(sizes, size or USUAL_CHUNK_SIZE)))
+        n_jobs = round_up(math.ceil(sum(sizes.values()) / MOST_VARIANTS_FOR_A_CARD), cards)
+        return [parts[run[0] : run[-1] + 1] for run in even_runs(len(parts), -(-len(parts) // n_jobs))]
 
-    def scan_runs(self, keys: Iterable[str], size: int) -> list[list[str]]:
-        """As many blocks in a row as make up to `size` variants."""
-        return filled_in_turn({key: self.listed.scan_blocks[key].n_variants for key in keys}, size)
+    # Which job needs which
 
-    def scan_key(self, blocks: list[str]) -> str:
-        """Of the blocks, and of the settings that every scan of them depends on."""
-        options, qc = self.plan.config["scan"], self.plan.config["qc"]
-        return key_of(
-            blocks, (options["errors"], options["min_cell_count"], qc["maf"], qc["missing"]), *self.plan.scan_qc
+    @cached_property
+    def _makers(self) -> dict[Subject, list[Task]]:
+        """The jobs that make each subject's pieces, except for the staged route's solves."""
+        found: dict[Subject, list[Task]] = {null: [job] for job in self.null_jobs for null in job.nulls}
+        for fused in self.fused:
+            for fitting in fused.fittings:
+                found.setdefault(fitting, []).append(fused)
+        for batch in self.scan_batches:
+            tests = tuple(self.tables[number].tests for number in batch)
+            scans: list[Task] = [Scan(tests, chunk) for chunk in self.chunks]
+            found |= dict.fromkeys(tests, scans)
+        for key in {scan.predicted_by for scan in self.plan.scans if scan.predicted_by}:
+            predict = Predict(self.fits[key][0], self.too_wide.get(key))
+            found |= {prediction: [predict] for prediction in predict.predictions}
+        return found
+
+    def _making(self, fit: GenomeFit) -> Iterable[Task]:
+        if fit.fitting in self._makers or fit not in self.feasible_fits or stored_stretches(self.pieces, fit):
+            return self._makers.get(fit.fitting, ())  # or an earlier, fused run has made it
+        return (Solve(fit.fitting, part, self.plan.hardware) for part in fit.blocks.parts)
+
+    def _cutting(self, part: Part) -> CutBlocks:
+        is_fitted = part.whole in self._list(self.plan.blocking).blocks
+        return self.plan.blocking if is_fitted else self.plan.scan_blocking
+
+    def jobs_for(self, needs: Iterable[Keyed | None]) -> list[Task]:
+        """Find the jobs that make what a task needs."""
+        found: list[Task] = []
+        for need in dict.fromkeys(needs):
+            match need:
+                case Task():
+                    found.append(need)
+                case Part():
+                    found += [self._cutting(need), *(file.convert for file in need.files)]
+                case Blocks():
+                    found += map(self._cutting, need.parts[:1])
+                case GenomeFit():
+                    found += self._making(need)
+                case Subject():
+                    found += self._makers[need]
+        return list(dict.fromkeys(found))
+
+    def summarized(self) -> Iterator[Keyed | None]:
+        """Name what the summary needs, as far as that is known yet."""
+        plan = self.plan
+        yield from (plan.genes, plan.kinship)
+        if not plan.awaits_kinship:
+            yield from (*plan.blockings, self.ancestry)
+        if not plan.is_provisional:  # these need not wait for the conversions, unless the samples do
+            yield from (model.design for model in plan.models.values())
+            yield from (*(batch.prepared for batch in plan.batches.values()), *self.null_jobs)
+        if self.is_settled:
+            yield from (self.survey, *self.feasible_fits, *self.tables)
+
+    def checkpoints_before(self, kind: type[Task]) -> Iterator[Task | None]:
+        """Name, in turn, the jobs that must have run before those of a kind are known."""
+        if kind in (Convert, Genes, Kinship):
+            return
+        yield self.plan.kinship
+        if self.plan.components and kind is not CutBlocks:
+            yield self.plan.blocking
+            yield None if kind is Ancestry else self.ancestry
+        if kind not in (CutBlocks, Ancestry, DesignModel, DesignTraits, ScanNull):
+            yield from self.plan.blockings
+
+    def upstream(self, needs: Iterable[Keyed | None]) -> Iterator[Task]:
+        """Yield the jobs that make what is needed, then the jobs that those need, and so on."""
+        jobs = self.jobs_for(needs)
+        seen = set(jobs)
+        for job in jobs:
+            yield job
+            jobs += (new := [needed for needed in self.jobs_for(job.needs()) if needed not in seen])
+            seen.update(new)
+
+    def jobs(self) -> list[Task]:
+        """List every job that is known, in an order that they could run in."""
+        order = list(KINDS)
+        return sorted(self.upstream([Report(self)]), key=lambda job: order.index(job.rule))
+
+    def find(self, rule: str, key: str) -> Task:
+        for job in self.upstream([Report(self)]):
+            if job.rule == rule and job.key == key:
+                return job
+        raise GxeflowError(
+            f"the study has no such job of `{rule}`, so gxeflow or its files in {self.plan.paths.work} have changed "
+            "since the run began; start the run again"
         )
-
-    def problem(self, model_key: str, block_key: str, batches: list[str]) -> Problem:
-        n_targets = sum(self.plan.batches[batch].n_targets for batch in batches)
-        return self.plan.models[model_key].size.problem(self.block(block_key), n_targets)
-
-    def passes(self, batches: Iterable[str], card_bytes: int) -> list[list[str]]:
-        """The batches of one model, in as few groups as can have their sums by sample on the device."""
-        room = min(SUMMED_HOST_BYTES, SUMMED_SHARE * card_bytes or math.inf)
-        own = {key: self.plan.batches[key] for key in batches}
-        sizes = {key: SUMMED_BYTES_PER_VALUE * batch.n_samples * batch.n_targets for key, batch in own.items()}
-        return filled_in_turn(
-            sizes, room / max([1, *(self.plan.effort(one.analysis).keeps_samples for one in own.values())])
-        )
-
-    def fused_problems(self, key: str) -> list[Problem]:
-        work, card_bytes = self.fused[key], self.plan.hardware.card_bytes
-        return [
-            self.problem(model, block, together)
-            for model, batches in work.batches_by_model.items()
-            for together in (self.passes(batches, card_bytes) if work.stretch else [batches])
-            for block in work.blocks
-        ]
-
-    def gpus(self, problems: list[Problem]) -> int:
-        hardware = self.plan.hardware
-        if not hardware.on_gpu:
-            return 0
-        return max(gpus_needed(problem, hardware.card_bytes, hardware.most_gpus) for problem in set(problems))

@@ -17,7 +17,7 @@ from gxeflow.errors import InputError
 from gxeflow.files.atomic import writing
 from gxeflow.files.formatting import Field, LogP, Texts, format_lines
 from gxeflow.genotypes.variants import HUMAN
-from gxeflow.pooling.folder import OutputFolder
+from gxeflow.pipeline.manifest import Manifest
 from gxeflow.pooling.matching import gem_levels
 from gxeflow.pooling.reading import batches, moved, numbers
 from gxeflow.pooling.scans import ERRORS, GEM_LABELS, GEM_SUFFIX, CohortScan, gem_names, scans_in
@@ -47,21 +47,21 @@ def export(results: str | PathLike[str], output: str | PathLike[str], *, format:
         raise InputError(f"no scan can be exported: each {cause}", file=source)
     for scan in (scan for scan in scans if not scan.has_main_effect):
         log.warning("%s: is not exported: it %s", scan.path, cause)
-    folder, names = (
-        OutputFolder(Path(output).expanduser(), "exported", [source]),
-        [scan.path.name.removesuffix(".tsv.gz") + GEM_SUFFIX for scan in usable],
-    )
-    with folder.staged() as staging:
+    manifest = Manifest(Path(output).expanduser(), [scan.path for scan in scans])
+    names = [scan.path.name.removesuffix(".tsv.gz") + GEM_SUFFIX for scan in usable]
+    manifest.refuse_strangers(["export"], names)
+    with manifest.staging() as staging:
         found = in_threads(
             lambda at: list(_write(usable[at], staging / names[at])), range(len(usable)), planning_threads()
         )
         for warning in dict.fromkeys(warning for own in found for warning in own):
             log.warning("%s", warning)
-    return [folder.path / name for name in names]
+        manifest.publish("export", staging)
+    return [manifest.folder / name for name in names]
 
 
 def _write(scan: CohortScan, path: Path) -> Iterator[str]:
-    """Yields warnings. METAGEM takes no missing value, so a row with one is left out."""
+    """Write one scan, and yield any warnings. METAGEM takes no missing value, so such a row is left out."""
     with closing(batches(scan, scan.columns, block_bytes=1 << 20)) as parts:
         first = next(parts, None)
     if not first:
@@ -97,7 +97,7 @@ def _write(scan: CohortScan, path: Path) -> Iterator[str]:
 
 
 def _columns(scan: CohortScan, rows: pa.RecordBatch, known: set[str]) -> dict[str, Field | pa.Array]:
-    """In the order of GEM's `--output-style full`."""
+    """Give the columns, in the order of GEM's `--output-style full`."""
     found: dict[str, Field | pa.Array] = {spelt: rows[name] for name, spelt in GEM_LABELS.items()}
     if scan.autosomes <= HUMAN:
         found["CHR"] = pc.replace_substring_regex(rows["chromosome"], "^25$", "26")  # MT, as PLINK numbers it
@@ -143,7 +143,7 @@ def _wald_tests(
 
 
 def _strata(scan: CohortScan) -> dict[str, str]:
-    """The name of each here, and in GEM: the variables, and then their values."""
+    """Give each stratum's name here, with its name in GEM, which has the variables and then their values."""
     levels = list(zip(scan.levels or [], (f"{value:g}" for value in gem_levels(scan.levels or [])), strict=True))
     if not scan.is_binary:
         return {level: f"{scan.exposure}_{value}" for level, value in levels}
@@ -168,7 +168,7 @@ def _word(text: str) -> str:
 
 
 def _as_texts(texts: pa.Array) -> Texts:
-    """METAGEM knows no quotes, so a tab or a line's end becomes a space."""
+    """Prepare texts for writing. METAGEM knows no quotes, so a tab or a line's end becomes a space."""
     plain = pc.replace_substring_regex(texts.fill_null(""), r"[\t\r\n]", " ")
     offsets = np.frombuffer(plain.buffers()[1], np.int32)[plain.offset :][: len(plain) + 1].astype(np.int64)
     return Texts(np.frombuffer(plain.buffers()[2] or b"", np.uint8), offsets)

@@ -1,11 +1,9 @@
 """One trait and exposure, from the cohorts' files to its own and to what the tables and the report say of it."""
 
 import logging
-import math
 import pickle
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
@@ -14,29 +12,35 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from xopen import xopen
 
 from gxeflow.analyses.scan import gwas_ssf
-from gxeflow.analyses.scan.findings import Findings, plotted
+from gxeflow.analyses.scan.column import Column
+from gxeflow.analyses.scan.findings import Findings
 from gxeflow.analyses.scan.follow_up import Place
-from gxeflow.analyses.scan.gwas_ssf import Tested
+from gxeflow.analyses.scan.results import ScanResults
+from gxeflow.analyses.scan.tests import COLUMNS, interaction
 from gxeflow.arrays import Integers
 from gxeflow.errors import InputError
-from gxeflow.files.atomic import writing
-from gxeflow.files.formatting import Field, LogP, Texts, format_lines
+from gxeflow.files.formatting import Texts
 from gxeflow.genotypes.blocks import Labels
 from gxeflow.pooling.alleles import MOST_DIFFERENCE, REASONS, Aligned, SetAside, align
 from gxeflow.pooling.matching import Pool
 from gxeflow.pooling.reading import numbers
 from gxeflow.pooling.replication import Found, Replication
-from gxeflow.pooling.spill import Spilled, assembly_objections, gathered, position_of, spill, stretches
-from gxeflow.pooling.weighting import Effects, heterogeneity, weighted_mean
+from gxeflow.pooling.spill import BY_OWN_RULE, Spilled, assembly_objections, gathered, position_of, spill, stretches
+from gxeflow.pooling.weighting import Effects, heterogeneity, pooled_column
 from gxeflow.threads import in_threads, planning_threads
 
 log = logging.getLogger(__name__)
 
-POOLED_COLUMNS = ("n_cohorts", "direction", "p_heterogeneity", "p_heterogeneity_joint", "p_heterogeneity_marginal")
-SET_ASIDE_COLUMNS = ("id", "note", *gwas_ssf.PLACE, "cohort")
+HETEROGENEITY = [Column(f"p_heterogeneity{suffix}", kind="p") for suffix in ("", "_joint", "_marginal")]
+POOLED_COLUMNS = (Column("n_cohorts"), Column("direction", kind="label"), *HETEROGENEITY)
+SET_ASIDE_COLUMNS = (
+    COLUMNS["id"],
+    Column("note", kind="label"),
+    COLUMNS[interaction.PLACE],
+    Column("cohort", kind="label"),
+)
 MOST_THREADS = 4  # each holds a stretch
 DISAGREEING = 0.1  # a share of a cohort's variants
 
@@ -48,7 +52,7 @@ class _Stretch(NamedTuple):
     """
 
     labels: Labels
-    tested: Tested
+    results: ScanResults
     order: Integers
     lines: tuple[bytes, bytes]
     counts: NDArray[Any]
@@ -67,12 +71,17 @@ class PooledScan:
 
     def __post_init__(self) -> None:
         self.contrast = self.pool.first.compared
-        self.findings, self.replication = Findings([None], self.options["lead_p"]), Replication(self.pool, self.options)
+        of_cohorts = {name for scan in self.pool.scans for name in scan.columns}
+        further = (one for one in COLUMNS.values() if one.name in of_cohorts and one not in interaction.COLUMNS)
+        self.columns = [*(one for one in interaction.COLUMNS if one.pooling), *POOLED_COLUMNS]
+        self.columns += [one for one in further if one.pooling]
+        self.findings = Findings(self.columns, [None], self.options["lead_p"])
+        self.replication = Replication(self.pool, self.options)
         self.conformity, self.counts = gwas_ssf.Conformity(), np.zeros((len(self.pool.scans), 6))
         self._hits: dict[Place, list[dict[str, Any]]] = {}
 
     def write(self, tested_path: Path, set_aside_path: Path) -> list[dict[str, Any]]:
-        """Returns its leads."""
+        """Pool the cohorts into the two files, and return the leads."""
         scans, threads, run = self.pool.scans, min(MOST_THREADS, planning_threads()), 0
         log.info("%s: reading %d cohorts", self.pool.name, len(scans))
         cohorts = list(
@@ -84,14 +93,7 @@ class PooledScan:
                     f"{one.scan.cohort} and {other.scan.cohort} cannot be pooled: {cause}", place=self.pool.name
                 )
         log.info("%s: pooling %s rows", self.pool.name, f"{sum(cohort.n_rows for cohort in cohorts):,}")
-        headers = (*gwas_ssf.COLUMNS, *gwas_ssf.LAST_COLUMNS, *POOLED_COLUMNS), SET_ASIDE_COLUMNS
-        with writing(tested_path), ExitStack() as stack:
-            files = [
-                stack.enter_context(xopen(path, "wb", 1, threads=0, format="gz"))
-                for path in (tested_path, set_aside_path)
-            ]
-            for file, header in zip(files, headers, strict=True):
-                file.write(gwas_ssf.header_line(header))
+        with gwas_ssf.open_files([tested_path, set_aside_path], [self.columns, SET_ASIDE_COLUMNS]) as files:
             for stretch in filter(
                 None, in_threads(lambda own: self._pooled(cohorts, *own), stretches(cohorts), threads)
             ):
@@ -107,14 +109,14 @@ class PooledScan:
         return self.scratch / f"{run}.pickle"
 
     def _add(self, run: int, stretch: _Stretch) -> None:
-        self.findings.add(stretch.labels, stretch.tested)
+        self.findings.add(stretch.labels, stretch.results)
         self.findings.withheld += stretch.reasons
         self.conformity.add(stretch.order)
         self.counts += stretch.counts
         self._hits |= {Place(run, row): effects for row, effects in stretch.hits.items()}
         self.replication.add(stretch.own_hits)
         labels = {name: stretch.labels[name] for name in ("id", "position")}
-        self._kept(run).write_bytes(pickle.dumps((labels, plotted(stretch.tested.results))))
+        self._kept(run).write_bytes(pickle.dumps((labels, self.findings.plotted(stretch.results))))
 
     def _require_shared(self) -> None:
         for scan, (set_aside, used, *_) in zip(self.pool.scans, self.counts, strict=True):
@@ -152,22 +154,24 @@ class PooledScan:
         results, labels = pooled.tested(has_main_effect=has_main), _labels(table, rows[starts], chromosome)
         stated = np.array([scan.n_cases or np.nan for scan in pool.scans])[cohort[rows]]
         n_cases = np.where(np.isnan(own := numbers(table, "n_cases")[rows]), stated, own)
-        info = weighted_mean(numbers(table, "info")[rows], used.n, starts)[0]
-        tested, texts = (
-            Tested(results, info, pooled.n, np.add.reduceat(n_cases, starts)),
-            gwas_ssf.VariantTexts.of(labels, pool.first.autosomes),
-        )
-
+        by_row = {one.name: numbers(table, one.name)[rows] for one in BY_OWN_RULE if one in self.columns}
+        by_row["n_cases"] = n_cases
+        further = {
+            COLUMNS[name].array: pooled_column(COLUMNS[name], own, used.n, starts) for name, own in by_row.items()
+        }
+        log_p = heterogeneity(used, pooled, starts, has_main_effect=has_main)
+        further |= zip((one.array for one in HETEROGENEITY), log_p, strict=True)
         signs = np.full((len(starts), len(cohorts)), ord("?"), np.uint8)
         signs[np.repeat(np.arange(len(starts)), sizes), cohort[rows]] = np.where(used.beta < 0, ord("-"), ord("+"))
-        further: list[Field] = [sizes.astype(float), Texts(signs.ravel(), len(cohorts) * np.arange(len(starts) + 1))]
-        further += map(LogP, heterogeneity(used, pooled, starts, has_main_effect=has_main))
+        direction = Texts(signs.ravel(), len(cohorts) * np.arange(len(starts) + 1))
+        results = results.with_arrays(n_cohorts=sizes.astype(float), direction=direction, **further)
+        texts = gwas_ssf.VariantTexts.of(labels, pool.first.autosomes)
         lines = (
-            gwas_ssf.tested_lines(texts, tested, 0, further).tobytes(),
+            gwas_ssf.lines(self.columns, texts, results, np.ones(len(starts), bool)).tobytes(),
             self._set_aside(table, cohort, aligned, chromosome),
         )
 
-        is_hit = np.fmin(results.log_p_all, results.log_p_joint) <= math.log(self.options["lead_p"])
+        is_hit = self.findings.are_hits(results)
         columns = cohort[rows], used.beta, used.standard_error, used.n, n_cases, used.effect_allele_frequency
         hits = {
             at: [
@@ -186,7 +190,7 @@ class PooledScan:
         counts += [np.bincount(cohort[rows], own, len(cohorts)) for own in flags]
         reasons = Counter({text: int((aligned.set_aside == reason).sum()) for reason, text in REASONS.items()})
         own_hits = list(self.replication.find(chromosome, table, cohort, effects, aligned, used))
-        return _Stretch(labels, tested, texts.order, lines, np.array(counts).T, reasons, hits, own_hits)
+        return _Stretch(labels, results, texts.order, lines, np.array(counts).T, reasons, hits, own_hits)
 
     def _effect(
         self, cohort: int, beta: float, se: float, n: float, n_cases: float, frequency: float
@@ -206,8 +210,8 @@ class PooledScan:
             [gwas_ssf.as_field(scan.cohort) for scan in self.pool.scans],
         )
         notes = Texts.of([REASONS[reason] for reason in aligned.set_aside[rows].tolist()])
-        fields = texts.ids, notes, texts.places, Texts.of([names[number] for number in cohort[rows].tolist()])
-        return format_lines(fields, np.ones(len(rows), bool)).tobytes()
+        found = ScanResults(note=notes, cohort=Texts.of([names[number] for number in cohort[rows].tolist()]))
+        return gwas_ssf.lines(SET_ASIDE_COLUMNS, texts, found, np.ones(len(rows), bool)).tobytes()
 
 
 def _labels(table: pa.Table, rows: Integers, chromosome: str) -> Labels:

@@ -73,6 +73,17 @@ def numbers(rows: pa.RecordBatch | pa.Table, name: str) -> Floats:
     return rows[name].to_numpy(zero_copy_only=False).astype(float)
 
 
+def log_p_values(rows: pa.RecordBatch, name: str) -> Floats:
+    """Read the natural logarithms of a column of p-values, the smallest of which fit no float."""
+    if name not in rows.schema.names:
+        return np.full(len(rows), np.nan)
+    parts = pc.extract_regex(rows[name].cast(pa.string()), r"^(?P<digits>[\d.]+)[eE]?\+?(?P<power>-?\d*)$")
+    digits, power = (pc.replace_substring_regex(pc.struct_field(parts, at), "^$", "0") for at in (0, 1))
+    digits, power = (one.cast(pa.float64()).to_numpy(zero_copy_only=False) for one in (digits, power))
+    with np.errstate(divide="ignore"):
+        return np.log(digits) + power * np.log(10)
+
+
 def coded(texts: pa.Array) -> tuple[Integers, NDArray[np.object_]]:
     """Each text's place among the distinct texts, and those texts. A null is the empty text."""
     encoded = pc.dictionary_encode(texts.fill_null(""))

@@ -1,7 +1,7 @@
 """`gxeflow meta`: a folder like a study's, from several cohorts' scans."""
 
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -11,21 +11,20 @@ import numpy as np
 import pandas as pd
 
 from gxeflow.analyses.scan.findings import INFLATION_COLUMNS, LEAD_COLUMNS
-from gxeflow.analyses.scan.gwas_ssf import published_chromosome
+from gxeflow.analyses.scan.gwas_ssf import file_name, published_chromosome, withheld_file_name
 from gxeflow.analyses.scan.metadata import write_metadata
-from gxeflow.config import validate_config
+from gxeflow.config import defaults, validate_config
 from gxeflow.errors import InputError
-from gxeflow.files.atomic import writing
 from gxeflow.files.tsv import write_tsv
 from gxeflow.genotypes.genes import NO_GENES, Genes
 from gxeflow.genotypes.variants import with_letter
 from gxeflow.jobs.report import read_tables, write_report
-from gxeflow.jobs.scan_table import file_suffix
 from gxeflow.jobs.summarize import library_versions
 from gxeflow.pipeline import results
-from gxeflow.pipeline.paths import Paths, key_of
+from gxeflow.pipeline.batches import distinct_stems
+from gxeflow.pipeline.manifest import Manifest
+from gxeflow.pipeline.paths import Paths
 from gxeflow.pooling import replication
-from gxeflow.pooling.folder import OutputFolder
 from gxeflow.pooling.matching import Pool, doubts, find_pools
 from gxeflow.pooling.pooled_scan import PooledScan
 from gxeflow.report.findings import ReportedScan, StudyResults, headlines
@@ -41,6 +40,7 @@ COLUMNS = {
     ),
     "notes": results.COLUMNS["notes"],
 }
+SCAN = defaults()["scan"]
 BY_CONTRAST = "each contrast is pooled on its own, with no main effect, and no joint test or test of them all"
 
 
@@ -61,8 +61,8 @@ def meta(
     cohorts: Sequence[str | PathLike[str]],
     output: str | PathLike[str],
     *,
-    lead_p: float = 5e-8,
-    clump_kb: float = 500,
+    lead_p: float = SCAN["lead_p"],
+    clump_kb: float = SCAN["clump_kb"],
     genes: str | PathLike[str] | None = None,
     same_strand: bool = False,
     same_units: bool = False,
@@ -86,10 +86,10 @@ def meta(
     if isinstance(cohorts, str | PathLike):
         raise InputError("must be a list of two or more", file="cohorts")
     paths, unshared = [Path(path).expanduser() for path in cohorts], list[str]()
-    folder = OutputFolder(Path(output).expanduser(), "pooled", paths)
-    if Paths(folder.path).provenance.exists() or folder.path.resolve() in map(Path.resolve, paths):
+    manifest = Manifest(Path(output).expanduser(), [*paths, *map(Path, filter(None, [genes]))])
+    if Paths(manifest.folder).provenance.exists() or manifest.folder.resolve() in map(Path.resolve, paths):
         raise InputError(
-            "holds a cohort's results, which the pooled ones would replace; choose another", file=folder.path
+            "holds a cohort's results, which the pooled ones would replace; choose another", file=manifest.folder
         )
     names = dict.fromkeys(("genotypes", "phenotypes", "traits", "exposures"), "pooled") | {"analyses": "scan"}
     config = validate_config(
@@ -106,7 +106,7 @@ def meta(
     options = config["scan"] | {"same_strand": same_strand}
     tables: results.Tables = {name: [] for name in COLUMNS}
     tables["notes"] += [{"note": note, "level": "note"} for note in unshared]
-    with folder.staged() as staging:
+    with manifest.staging() as staging:
         scans = [
             _pool(pool, stem, options, known, Paths(staging), tables)
             for pool, stem in zip(pools, _stems(pools), strict=True)
@@ -123,23 +123,24 @@ def meta(
         usage = pd.DataFrame(columns=["rule", "seconds", "megabytes"])
         study = StudyResults(frames | _by_contrast(frames), scans, usage, config, library_versions(), known)
         write_report(study, Paths(staging), {})
+        manifest.publish("meta", staging)
     kept = ("lead_variants", "replication", "cohorts", "inflation", "notes")
-    return MetaResult(folder.path, headlines(study), *(results.as_frame(tables[name], COLUMNS[name]) for name in kept))
+    return MetaResult(
+        manifest.folder, headlines(study), *(results.as_frame(tables[name], COLUMNS[name]) for name in kept)
+    )
 
 
-def _stems(pools: Sequence[Pool]) -> Iterable[str]:
-    """As a study names its scans' files."""
-    stems = [
-        f"{file_name_part(pool.trait)}.{file_name_part(pool.first.exposure)}{file_suffix(pool.first.contrast)}"
-        for pool in pools
-    ]
-    folded = [stem.casefold() for stem in stems]
-    for pool, stem in zip(pools, stems, strict=True):
-        yield stem if folded.count(stem.casefold()) == 1 else f"{stem}-{key_of(pool.name, pool.first.contrast)[:6]}"
+def _stems(pools: Sequence[Pool]) -> list[str]:
+    """Name the pooled scans' files as a study names its own."""
+    pairs = (f"{file_name_part(pool.trait)}.{file_name_part(pool.first.exposure)}" for pool in pools)
+    stems = (
+        file_name(pair, pool.first.contrast).removesuffix(".tsv.gz") for pair, pool in zip(pairs, pools, strict=True)
+    )
+    return distinct_stems([(stem, pool.name, pool.first.contrast) for stem, pool in zip(stems, pools, strict=True)])
 
 
 def _shown(exposure: str, contrast: str | None) -> str:
-    """The report has each contrast as an exposure of its own."""
+    """Name an exposure for the report, which has each contrast as an exposure of its own."""
     return exposure if contrast in (None, "NA") else f"{exposure}: {contrast}"
 
 
@@ -156,9 +157,7 @@ def _by_contrast(frames: Mapping[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
 def _pool(
     pool: Pool, stem: str, options: Mapping[str, Any], genes: Genes, paths: Paths, tables: results.Tables
 ) -> ReportedScan:
-    tested, set_aside = (paths.scans / f"{stem}{suffix}.tsv.gz" for suffix in ("", ".withheld"))
-    with writing(paths.scans):
-        paths.scans.mkdir(exist_ok=True)
+    tested, set_aside = paths.scans / file_name(stem), paths.scans / withheld_file_name(stem)
     with tempfile.TemporaryDirectory(dir=paths.output) as scratch:
         pooled = PooledScan(pool, options, Path(scratch))
         leads = pooled.write(tested, set_aside)
@@ -179,14 +178,14 @@ def _pool(
         counted = dict(zip(("n_set_aside", "n_variants", "n_swapped", "n_flipped"), counts, strict=False))
         tables["cohorts"].append(which | about | {"exposure_mean": scan.mean, "exposure_sd": scan.sd} | counted)
     warnings = [*doubts(pool), *pooled.warnings(), *pooled.findings.inflation_warnings(inflation)]
-    notes = [*((note, "warning") for note in warnings), *[(BY_CONTRAST, "note")] * bool(pooled.contrast)]
+    notes = [(note, "warning") for note in warnings] + ([(BY_CONTRAST, "note")] if pooled.contrast else [])
     tables["notes"] += [which | {"note": note, "level": level, "group": EVERYONE} for note, level in notes]
     exposure, leads = _shown(pool.first.exposure, pooled.contrast), [lead | {"contrast": None} for lead in leads]
     return ReportedScan(pool.trait, exposure, stem, leads, pooled.findings.points(), pooled.findings.withheld)
 
 
 def _metadata(pool: Pool) -> dict[str, Any]:
-    """What a study's has, so that a pooled scan can be pooled again or exported."""
+    """Give the metadata that a study's scan has, so that a pooled scan can be pooled again or exported."""
     first, scans = pool.first, pool.scans
     n_samples, n_cases = sum(scan.n_samples or 0 for scan in scans), sum(scan.n_cases or np.nan for scan in scans)
     samples: dict[str, Any] = {"sample_size": n_samples, "case_control_study": any(scan.is_binary for scan in scans)}

@@ -13,18 +13,23 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gxeflow.analyses.scan.tests import COLUMNS
 from gxeflow.arrays import Integers
 from gxeflow.errors import InputError
 from gxeflow.files.atomic import writing
 from gxeflow.genotypes.regions import LAST_POSITION
-from gxeflow.pooling.reading import batches, chromosomes, numbers
+from gxeflow.pooling.reading import batches, chromosomes, log_p_values, numbers
 from gxeflow.pooling.scans import NUMBERS, TEXTS, CohortScan
 
 ROWS_AT_ONCE = 1_000_000  # of all the cohorts together
 MARK_EVERY = 500  # rows
 POSITION_BITS, FIRST_CONTIG = 32, 1000
 FIRST_NAMED, MOST_NAMED = 2000, 100_000  # of the rs numbers by which assemblies are compared
-STORED = (*NUMBERS[1:], "info", "n_cases")
+BY_OWN_RULE = [column for column in COLUMNS.values() if column.pooling not in (None, "model")]
+# Each column that is kept, with the function that reads it.
+STORED = dict.fromkeys(NUMBERS[1:], numbers) | {
+    one.name: log_p_values if one.kind == "p" else numbers for one in BY_OWN_RULE
+}
 
 
 @dataclass
@@ -56,13 +61,13 @@ def spill(scan: CohortScan, path: Path) -> Spilled:
     found, n_usable = Spilled(scan, path), 0
     fields = {"key": pa.int64()} | dict.fromkeys(("id", *TEXTS[2:]), pa.string()) | dict.fromkeys(STORED, pa.float64())
     with writing(path), pa.ipc.new_file(str(path), schema := pa.schema(fields)) as file:
-        for rows in filter(len, batches(scan, [*TEXTS, *NUMBERS, *STORED, *["rsid"] * scan.is_gem])):
+        for rows in filter(len, batches(scan, [*TEXTS, *NUMBERS, *STORED, *(["rsid"] if scan.is_gem else [])])):
             keys, ids = _keys(found, rows), rows["id"]
             if "rsid" in rows.schema.names:
                 ids = pc.if_else(pc.starts_with(rows["rsid"], "rs").fill_null(False), rows["rsid"], ids)
             alleles = [pc.ascii_upper(rows[name]) for name in TEXTS[2:]]
             batch = pa.record_batch(
-                [keys, ids.fill_null(""), *alleles, *(numbers(rows, name) for name in STORED)], schema
+                [keys, ids.fill_null(""), *alleles, *(read(rows, name) for name, read in STORED.items())], schema
             )
             if (np.diff(keys) < 0).any():
                 batch, keys = batch.take(np.argsort(keys, kind="stable")), np.sort(keys)

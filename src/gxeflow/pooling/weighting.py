@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
+from gxeflow.analyses.scan.column import Column, Withheld
 from gxeflow.analyses.scan.results import ScanResults
 from gxeflow.analyses.statistics import log_chi2_tails
 from gxeflow.arrays import Flags, Floats, Integers
@@ -18,7 +19,7 @@ from gxeflow.pooling.reading import moved, numbers
 
 @dataclass(frozen=True)
 class Effects:
-    """By row. Where main effects are not pooled, each is 0 with an error of 1, and bears on nothing."""
+    """Effects by row. Where main effects are not pooled, each is 0 with an error of 1, and bears on nothing."""
 
     beta_g: Floats
     se_g: Floats
@@ -32,7 +33,7 @@ class Effects:
 
     @classmethod
     def of(cls, table: pa.Table, shifts: Floats | None) -> "Effects":
-        """`shifts` takes each row's exposure to the common centre."""
+        """Read the effects. `shifts` takes each row's exposure to the common centre."""
         found = cls(*(numbers(table, one.name) for one in fields(cls)))
         beta_g, se_g, cov = np.zeros(len(table)), np.ones(len(table)), np.zeros(len(table))
         if shifts is not None:
@@ -58,7 +59,7 @@ class Effects:
 
     @cached_property
     def weighted(self) -> Floats:
-        """[5, rows]: W's entries for the main effect, between the two and for the interaction, and then W b."""
+        """For each row, W's entries for the main effect, between the two and for the interaction, and then W b."""
         main, own, cov = self.se_g**2, self.standard_error**2, self.cov_g_gxe
         w = np.array([own, -cov, main]) / (main * own - cov**2)
         return np.array([*w, w[0] * self.beta_g + w[1] * self.beta, w[1] * self.beta_g + w[2] * self.beta])
@@ -68,7 +69,7 @@ class Effects:
         return self.weighted[3] * self.beta_g + self.weighted[4] * self.beta
 
     def pooled(self, starts: Integers) -> "Effects":
-        """Each variant's rows begin at its entry in `starts`."""
+        """Pool each variant's rows, which begin at its entry in `starts`."""
         main, mixed, own, main_score, score = np.add.reduceat(self.weighted, starts, axis=1)
         se_g2, cov, se2 = np.array([own, -mixed, main]) / (main * own - mixed**2)
         beta_g, beta = se_g2 * main_score + cov * score, cov * main_score + se2 * score
@@ -79,25 +80,43 @@ class Effects:
     def tested(self, *, has_main_effect: bool) -> ScanResults:
         log_p = log_chi2_tails((self.beta / self.standard_error) ** 2, 1)
         by_term = {"beta": self.beta, "se": self.standard_error, "log_p": log_p}
-        found = {"frequency": self.effect_allele_frequency, "log_p_all": log_p}
+        found = {"frequency": self.effect_allele_frequency, "n": self.n, "log_p_all": log_p}
         found |= {"beta_marginal": self.beta_marginal, "se_marginal": self.se_marginal}
         found |= {"log_p_marginal": log_chi2_tails((self.beta_marginal / self.se_marginal) ** 2, 1)}
         if has_main_effect:
             by_term["cov_g_gxe"] = self.cov_g_gxe
             found |= {"beta_g": self.beta_g, "se_g": self.se_g, "log_p_joint": -self.joint_statistic / 2}
         found |= {name: values[:, None] for name, values in by_term.items()}
-        return replace(ScanResults.unknown(len(log_p), 1), **found)  # type: ignore[arg-type]
+        return ScanResults.untested(len(log_p), Withheld.NO).with_arrays(**found)
 
 
 def weighted_mean(values: Floats, weights: Floats, starts: Integers) -> tuple[Floats, Floats]:
-    """Also gives the sums of the weights. NaN counts for nothing."""
+    """Give each variant's mean, in which NaN counts for nothing, and the sum of its weights."""
     totals = np.add.reduceat(np.where(np.isnan(values), 0, weights), starts)
     with np.errstate(invalid="ignore"):
         return np.add.reduceat(np.nan_to_num(values) * weights, starts) / totals, totals
 
 
+def pooled_column(column: Column, values: Floats, sizes: Floats, starts: Integers) -> Floats:
+    """Pool a column that is no effect, by its own rule. `sizes` has each row's samples."""
+    if column.pooling == "sum":
+        return np.add.reduceat(values, starts)
+    if column.pooling == "mean":
+        return weighted_mean(values, sizes, starts)[0]
+    statistics, counts = (np.add.reduceat(one, starts) for one in (-2 * np.nan_to_num(values), 1 * ~np.isnan(values)))
+    return _log_tails(statistics, 2 * counts)
+
+
+def _log_tails(statistics: Floats, df: Integers) -> Floats:
+    """Give the log p of χ² statistics, or NaN where there is no degree of freedom."""
+    log_p = np.full(len(df), np.nan)
+    for count in np.unique(df[df > 0]).tolist():
+        log_p[df == count] = log_chi2_tails(statistics[df == count], count)
+    return log_p
+
+
 def heterogeneity(rows: Effects, pooled: Effects, starts: Integers, *, has_main_effect: bool) -> list[Floats]:
-    """The log p of Q for the interaction, for both effects together, and for the marginal one. NaN for one cohort."""
+    """Give the log p of Q for the interaction, for both effects, and for the marginal one. It is NaN for one cohort."""
     sizes = np.diff(starts, append=len(rows.n))
 
     def alone(values: Floats, errors: Floats) -> Floats:
@@ -105,11 +124,6 @@ def heterogeneity(rows: Effects, pooled: Effects, starts: Integers, *, has_main_
 
     main, own = rows.beta_g - np.repeat(pooled.beta_g, sizes), rows.beta - np.repeat(pooled.beta, sizes)
     together = rows.weighted[0] * main**2 + 2 * rows.weighted[1] * main * own + rows.weighted[2] * own**2
-    terms = [(alone(rows.beta, rows.standard_error), 1), (together, 2 * has_main_effect)]
-    found = []
-    for by_row, n_terms in (*terms, (alone(rows.beta_marginal, rows.se_marginal), 1)):
-        statistics, log_p = np.add.reduceat(by_row, starts), np.full(len(starts), np.nan)
-        for size in np.unique(sizes[sizes > 1]).tolist() if n_terms else ():
-            log_p[sizes == size] = log_chi2_tails(statistics[sizes == size], n_terms * (size - 1))
-        found.append(log_p)
-    return found
+    terms = [(alone(rows.beta, rows.standard_error), 1), (together, 2 if has_main_effect else 0)]
+    terms.append((alone(rows.beta_marginal, rows.se_marginal), 1))
+    return [_log_tails(np.add.reduceat(by_row, starts), n_terms * (sizes - 1)) for by_row, n_terms in terms]

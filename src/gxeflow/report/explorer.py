@@ -40,7 +40,7 @@ class Pair:
 
     @property
     def peak(self) -> float:
-        return float(self.scan.points.manhattan[1].max(initial=0)) if self.scan else 0
+        return float(self.scan.points.manhattan["interaction"][1].max(initial=0)) if self.scan else 0
 
     @property
     def strength(self) -> tuple[int, float]:
@@ -112,7 +112,7 @@ def _add_plots(results: StudyResults, pairs: Mapping[tuple[str, str], Pair]) -> 
 
 def _plots(points: ScanPoints) -> dict[str, Any]:
     plots = {}
-    for test, own in {"interaction": points.manhattan, "joint": points.joint}.items():
+    for test, own in points.manhattan.items():
         named = points.named[test]
         unnamed = own[:, own[1] < min(named["height"], default=math.inf) - 0.005]
         step = float(own[1].max(initial=8)) / CELLS_UP
@@ -125,7 +125,7 @@ def _plots(points: ScanPoints) -> dict[str, Any]:
         "edges": points.edges.tolist(),
         "origins": points.origins,
     }
-    genome |= {"isPlaced": points.is_placed, "columns": CELLS_ACROSS}
+    genome |= {"isPlaced": points.is_placed, "columns": CELLS_ACROSS, "panels": list(points.panels().items())}
     return genome | {"plots": plots, "quantiles": {test: own.round(2).tolist() for test, own in quantiles.items()}}
 
 

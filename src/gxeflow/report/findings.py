@@ -223,7 +223,7 @@ def _joint(table: pd.DataFrame) -> list[str]:
 
 
 def _scan(results: StudyResults) -> list[str]:
-    scans = [scan for scan in results.scans if scan.points.manhattan.size]
+    scans = [scan for scan in results.scans if scan.points.manhattan["interaction"].size]
     lines = [f"{counted(n, 'scan')} could test no variant." for n in [len(results.scans) - len(scans)] if n]
     if not scans:
         return lines

@@ -3,7 +3,7 @@
 import math
 from base64 import b64encode
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from hashlib import sha256
 from importlib.resources import files
@@ -86,7 +86,7 @@ def render(results: StudyResults, lines: list[str], pictures: Iterable[tuple[Exh
         warnings=_notes(tables["notes"], "warning"),
         notes=_notes(tables["notes"], "note"),
         missing=tables["missing"].to_dict("records"),
-        convergence=_convergence(tables["blocks"], results.config),
+        convergence=_convergence(tables["blocks"]),
         stages=_stages(results.usage),
     )
 
@@ -135,9 +135,8 @@ def _notes(notes: pd.DataFrame, level: str) -> Rows:
     return found
 
 
-def _convergence(blocks: pd.DataFrame, config: Mapping[str, Any]) -> Rows:
-    has_ridge = (blocks.analysis == "robust") & bool(config["robust"].get("ridge"))  # its `rank` is what that leaves
-    singular = (blocks["rank"] < blocks["columns"]) & ~has_ridge
+def _convergence(blocks: pd.DataFrame) -> Rows:
+    singular = (blocks["rank"] < blocks["columns"]) & (blocks.analysis != "robust")  # its `rank` is what a ridge leaves
     groups = blocks.assign(singular=singular).groupby(["analysis", "model"], sort=False)
     largest = {name: (name, "max") for name in ("iterations", "residual", "gpus")}
     return groups.agg(count=("block", "size"), singular=("singular", "sum"), **largest).reset_index().to_dict("records")

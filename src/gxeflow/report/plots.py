@@ -1,6 +1,7 @@
 """The report's plots, each as a Matplotlib figure."""
 
 from collections.abc import Sequence
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -121,19 +122,17 @@ def by_chromosome(rows: pd.DataFrame) -> Figure:
 
 
 def manhattan_and_quantiles(scan: ReportedScan, lead_p: float) -> Figure:
-    """Its layout is fixed, since working one out would double the time that hundreds of these take."""
-    figure, points = Figure((WIDTH, 5.2)), scan.points
+    """Draw a scan's plots. The layout is fixed, since working one out would double the time that these take."""
+    points, panels = scan.points, scan.points.panels()
+    figure, colours = Figure((WIDTH, 2.6 * len(panels))), cycle([COLOURS[0], COLOURS[2], COLOURS[7], COLOURS[3]])
     margins = {"left": 0.07, "right": 0.99, "top": 0.97, "bottom": 0.09, "wspace": 0.17, "hspace": 0.28}
-    rows = figure.subplots(2, 2, gridspec_kw=margins | {"width_ratios": [3, 1.1]})
-    shown = {"interaction": {"interaction": COLOURS[0]}, "joint": {"joint": COLOURS[2], "marginal": COLOURS[7]}}
-    for (genome, quantiles), own, (test, colours) in zip(
-        rows, (points.manhattan, points.joint), shown.items(), strict=True
-    ):
-        _manhattan(genome, own, points, -np.log10(lead_p))
+    rows = figure.subplots(len(panels), 2, gridspec_kw=margins | {"width_ratios": [3, 1.1]})
+    for (genome, quantiles), (test, beside) in zip(rows, panels.items(), strict=True):
+        _manhattan(genome, points.manhattan[test], points, -np.log10(lead_p))
         genome.set_ylabel(f"{test.capitalize()}, −log10 p")
         _label_peaks(genome, points, [lead for lead in scan.leads if lead["test"] == test])
-        for name, colour in colours.items():
-            quantiles.plot(*points.quantiles[name], color=colour, label=name, **DOTS)
+        for name in beside:
+            quantiles.plot(*points.quantiles[name], color=next(colours), label=name, **DOTS)
         quantiles.axline((0, 0), slope=1, color="#555555", lw=0.8)
         quantiles.set(xlim=0, ylim=0, xlabel="Expected −log10 p", ylabel="Observed")
         quantiles.legend(loc="upper left", handletextpad=0, borderaxespad=0, markerscale=2, fontsize=8)

@@ -30,7 +30,7 @@ def fail_write(order):
     """The kernel refuses all but the start of the job's result."""
 
     def on_event(event, arguments):
-        if event == "os.mkdir" and Path(arguments[0]).parent.name == "work":
+        if event == "os.mkdir" and "work" in Path(arguments[0]).parts[-3:-1]:
             resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000))
 
     sys.addaudithook(on_event)

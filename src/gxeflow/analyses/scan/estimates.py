@@ -4,12 +4,13 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from gxeflow.analyses.scan.results import Withheld
+from gxeflow.analyses.scan.column import Withheld
+from gxeflow.analyses.scan.results import ScanResults
 from gxeflow.analyses.statistics import log_chi2_tails, log_f_tails
-from gxeflow.arrays import Floats
 
 # A column of which the model leaves less than this share cannot be told from rounding in the sums.
 DEGENERATE = 1e-7
@@ -17,7 +18,7 @@ DEGENERATE = 1e-7
 
 @dataclass(frozen=True)
 class VariantEquations:
-    """For Z = [g, g∘e…] less its fit on X: A = Z′WZ, u = Z′r and B = Z′ diag(r²) Z, one for each variant.
+    """Each variant's A = Z′WZ, u = Z′r and B = Z′ diag(r²) Z, where Z is [g, g∘e…] less its fit on X.
 
     `sizes` is the diagonal that A would have without that fit. `shared` is what any relatives add to the
     covariance of u.
@@ -30,7 +31,7 @@ class VariantEquations:
     shared: Tensor | None = None
 
     def added_variances(self, chosen: Tensor | slice = slice(None)) -> tuple[Tensor, Tensor] | None:
-        """What relatives add to the covariance of the effects of [g, g∘e…], and to that of g alone."""
+        """Give what relatives add to the covariance of the effects of [g, g∘e…], and to that of g alone."""
         if self.shared is None:
             return None
         inverse, shared = invert(self.a[chosen], self.sizes[chosen])[0], self.shared[chosen]
@@ -46,10 +47,11 @@ class Fitted(NamedTuple):
     marginal_variance: Tensor
 
     @property
-    def errors(self) -> list[Tensor]:
-        """Of g alone, of g and of its products, and the covariances of those two."""
+    def errors(self) -> dict[str, Tensor]:
+        """The standard errors of g alone, of g and of its products, and the covariances of the last two."""
         se = _diagonal(self.variance).sqrt()
-        return [self.marginal_variance.sqrt(), se[:, 0], se[:, 1:], self.variance[:, 0, 1:]]
+        alone, between = self.marginal_variance.sqrt(), self.variance[:, 0, 1:]
+        return {"se_marginal": alone, "se_g": se[:, 0], "se": se[:, 1:], "cov": between}
 
 
 def invert(matrices: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
@@ -83,8 +85,8 @@ def estimate(
     robust: bool,
     squares: Tensor | None,
     df: Tensor,
-) -> Floats:
-    """The table of `ScanResults`. `squares` is r′r for quantitative traits, and `df` is n less the columns of X."""
+) -> ScanResults:
+    """Take one Newton step. `squares` is r′r where the dispersion is estimated, and `df` is n less X's columns."""
     a, u, b = equations.a, equations.u, equations.b
     width, (inverse, usable) = u.shape[1], invert(a, equations.sizes)
     usable &= invert(b, _diagonal(b))[1] if robust else usable
@@ -118,10 +120,10 @@ def wald_statistic(beta: Tensor, covariance: Tensor, columns: slice | list[int])
 
 def tabulate(
     fitted: Fitted, by_model: Fitted | None, withheld: Tensor, frequency: Tensor, *, df: Tensor | None
-) -> Floats:
-    """Wald tests, as the table of `ScanResults`. With `df`, n less the columns of X, they are t and F tests."""
+) -> ScanResults:
+    """Make Wald tests. With `df`, which is n less the columns of X, they are t and F tests."""
     beta, variance, beta_marginal, _ = fitted
-    width, (se_marginal, se_g, se, covariances) = beta.shape[1], fitted.errors
+    width, errors = beta.shape[1], fitted.errors
 
     def log_p(wald: Tensor, terms: int, fitted_terms: int = width) -> Tensor:
         if df is not None:
@@ -134,12 +136,20 @@ def tabulate(
     def together(first: int) -> Tensor:
         return log_p(wald_statistic(beta, variance, slice(first, None)), width - first)
 
-    singly = log_p((beta[:, 1:] / se) ** 2, 1)
-    interaction = (beta[:, 1:], se, singly, beta[:, 0], se_g, covariances)
-    overall = (singly if width == 2 else together(1), together(0))
-    marginal = (beta_marginal, se_marginal, log_p((beta_marginal / se_marginal) ** 2, 1, 1))
-    columns = [withheld.double(), frequency, *interaction, *overall, *marginal, torch.zeros_like(frequency)]
-    columns += by_model.errors if by_model else [torch.full_like(one, torch.nan) for one in fitted.errors]
-    table = torch.column_stack(columns)
-    # A card copies far faster into pinned memory.
-    return (torch.empty_like(table, device="cpu", pin_memory=True).copy_(table) if table.is_cuda else table).numpy()
+    singly = log_p((beta[:, 1:] / errors["se"]) ** 2, 1)
+    arrays = {"withheld": withheld.double(), "frequency": frequency, "refitted": torch.zeros_like(frequency)}
+    arrays |= {"beta": beta[:, 1:], "beta_g": beta[:, 0], "beta_marginal": beta_marginal}
+    arrays |= {"cov_g_gxe": errors.pop("cov"), **errors}
+    arrays |= {"log_p": singly, "log_p_all": singly[:, 0] if width == 2 else together(1), "log_p_joint": together(0)}
+    arrays |= {"log_p_marginal": log_p((beta_marginal / errors["se_marginal"]) ** 2, 1, 1)}
+    arrays |= {f"model_{name}": own for name, own in by_model.errors.items()} if by_model else {}
+    results = ScanResults(**_on_host(arrays))
+    return results.with_arrays(withheld=results.withheld.astype(np.int64))
+
+
+def _on_host(tensors: dict[str, Tensor]) -> dict[str, np.ndarray]:
+    """Copy float64 tensors by variant in one transfer, and into pinned memory, which a card fills far faster."""
+    table = torch.column_stack(list(tensors.values()))
+    table = torch.empty_like(table, device="cpu", pin_memory=True).copy_(table) if table.is_cuda else table
+    parts = table.split([math.prod(one.shape[1:]) for one in tensors.values()], dim=1)
+    return {name: part.view_as(one).numpy() for (name, one), part in zip(tensors.items(), parts, strict=True)}

@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gxeflow.analyses.rows import p_value_cells
+from gxeflow.analyses.scan.column import REASONS, Column, Shown, Withheld
 from gxeflow.analyses.scan.follow_up import Linkage, Place, TestReader, clump, region_around
-from gxeflow.analyses.scan.gwas_ssf import LABEL_COLUMNS, REASONS, Tested
-from gxeflow.analyses.scan.results import ScanResults, Withheld
+from gxeflow.analyses.scan.gwas_ssf import LABEL_COLUMNS
+from gxeflow.analyses.scan.results import ScanResults
 from gxeflow.analyses.scan.spread import Distribution, ScanPoints, Skyline
+from gxeflow.analyses.scan.tests import COLUMNS
 from gxeflow.arrays import Flags, Floats, Integers
 from gxeflow.files.tsv import p_value_text
 from gxeflow.genotypes.blocks import CONTIGS, Labels
@@ -20,21 +22,21 @@ from gxeflow.genotypes.quality import POOR_INFO
 from gxeflow.wording import UNEXPLAINED_INFLATION, counted
 
 NOTABLE_INFLATION = 1.2  # beyond twice λ's own standard error, which is about 2.5 / √tests
-Test = tuple[str, str | None]
-LEAD_COLUMNS = (
+# Programs rely on the order of these. The columns of further tests follow them.
+_FIRST_LEAD_COLUMNS = (
     *("trait", "exposure", "test", "contrast", "id", "chromosome", "base_pair_location"),
     *("effect_allele", "other_allele", "effect_allele_frequency", "beta", "standard_error", "beta_g", "se_g"),
     *("cov_g_gxe", "p_value", "neg_log_10_p_value", "n_clumped", "gene", "gene_distance"),
     *("beta_interaction", "se_interaction", "p_interaction", "p_joint", "beta_marginal", "se_marginal", "p_marginal"),
 )
+LEAD_COLUMNS = tuple(dict.fromkeys([*_FIRST_LEAD_COLUMNS, *(one.in_leads for one in COLUMNS.values() if one.in_leads)]))
 INFLATION_COLUMNS = ("trait", "exposure", "test", "contrast", "maf", "n_variants", "lambda")
 FREQUENCY_BANDS = ((0, 0.01), (0.01, 0.05), (0.05, 0.2), (0.2, 0.5))
-MOST_REGIONS = {"interaction": 40, "joint": 10}  # of one scan, for its strongest leads
 REGION_REACH = 500_000
 
 
 class Hit(NamedTuple):
-    """`x` counts the variants before it on its chromosome, which places it in a plot if it has no position."""
+    """A variant under `lead_p`. `x` counts those before it on its chromosome, for a plot without positions."""
 
     log_p: float
     place: Place
@@ -42,68 +44,102 @@ class Hit(NamedTuple):
     row: dict[str, Any]
 
 
-class Findings:
-    """`contrasts` names the exposure's terms, as a design does. Each run that is added is that of a block."""
+class _Test(NamedTuple):
+    """One series of p-values. `term` is the exposure's term whose effects its leads show, if there is one."""
 
-    def __init__(self, contrasts: Sequence[str | None], lead_p: float) -> None:
-        self._contrasts, self._threshold = contrasts, math.log(lead_p)
-        self._skylines: dict[str, Skyline] = defaultdict(Skyline)
+    column: Column
+    shown: Shown
+    term: int | None
+
+    @property
+    def is_overall(self) -> bool:
+        return self.shown.contrast in (None, "all")
+
+
+def _tests(columns: Iterable[Column], contrasts: Sequence[str | None]) -> Iterator[_Test]:
+    for column in columns:
+        if column.shown and column.by == "term":
+            yield from (_Test(column, column.shown._replace(contrast=one), at) for at, one in enumerate(contrasts))
+        elif column.shown:
+            yield _Test(column, column.shown, 0 if len(contrasts) == 1 else None)
+
+
+class Findings:
+    """Takes a scan's results, one run of variants at a time. `contrasts` names the exposure's terms."""
+
+    def __init__(self, columns: Sequence[Column], contrasts: Sequence[str | None], lead_p: float) -> None:
+        self._in_leads, self._threshold = [column for column in columns if column.in_leads], math.log(lead_p)
+        self._tests = sorted(_tests(columns, contrasts), key=lambda one: (one.shown.has_leads, not one.shown.contrast))
+        self._plotted = {one.shown.test: one for one in self._tests if one.shown.regions and one.is_overall}
+        self._skylines = {name: Skyline() for name in self._plotted}
         self._n_runs, self.n_variants, self._n_poor, self._extents = 0, 0, 0, dict[int, tuple[str, float, float]]()
-        self._by_band: dict[Test, dict[str, Distribution]] = defaultdict(lambda: defaultdict(Distribution))
-        self._hits: dict[Test, list[Hit]] = defaultdict(list)
+        self._by_band: dict[Shown, dict[str, Distribution]] = defaultdict(lambda: defaultdict(Distribution))
+        self._hits: dict[Shown, list[Hit]] = defaultdict(list)
         self._withheld_hits: list[str] = []
         self._regions: dict[str, dict[str, list[Any]]] = {}
         self.withheld: Counter[str] = Counter()
 
-    def add(self, labels: Labels, tested: Tested) -> None:
+    def add(self, labels: Labels, results: ScanResults) -> None:
         run, self._n_runs = self._n_runs, self._n_runs + 1
-        if not len((results := tested.results).frequency):
+        if not len(results):
             return
-        self.n_variants += len(results.frequency)
-        self._n_poor += int(((tested.info < POOR_INFO) & (results.withheld == Withheld.NO)).sum())
+        self.n_variants += len(results)
+        self._n_poor += int(((results.get("info") < POOR_INFO) & (results.withheld == Withheld.NO)).sum())
         self.withheld.update(REASONS[reason] for reason in results.withheld[results.withheld != Withheld.NO].tolist())
-        may_be_hit = (results.log_p_marginal <= self._threshold) | (results.withheld == Withheld.UNCONVERGED)
+        may_be_hit = (results.get("log_p_marginal") <= self._threshold) | (results.withheld == Withheld.UNCONVERGED)
         by_refit = np.isin(results.withheld, [Withheld.NO_CARRIERS, Withheld.UNCONVERGED])
         self._withheld_hits += labels["id"][by_refit & may_be_hit].tolist()
-        positions = labels.get("position", np.full(len(results.frequency), np.nan)).astype(float)
+        positions = labels.get("position", np.full(len(results), np.nan)).astype(float)
         chromosome = str(labels["chromosome"][0]) if "chromosome" in labels else ""
         if chromosome and (labels["chromosome"] != chromosome).any():  # they are plotted in order, with no regions
             chromosome, positions = CONTIGS, np.full(len(positions), np.nan)
         self._extents[run] = chromosome, positions.min(), positions.max()
-        for name, log_p in plotted(results).items():
+        for name, log_p in self.plotted(results).items():
             n_before = self._skylines[name].add(chromosome, positions, log_p, labels["id"])
-        minor = np.minimum(results.frequency, 1 - results.frequency).round(7)  # as a stored frequency is
+        frequency = results.get("frequency")
+        minor = np.minimum(frequency, 1 - frequency).round(7)  # as a stored frequency is
         bands = {f"{low:g}-{high:g}": (low < minor) & (minor <= high) for low, high in FREQUENCY_BANDS}
-        self._spread(("marginal", None), results.log_p_marginal, bands)
-        single = 0 if len(self._contrasts) == 1 else None
-        tests = [(("interaction", name), results.log_p[:, term], term) for term, name in enumerate(self._contrasts)]
-        overall: list[tuple[Test, Floats, None]] = [(("interaction", "all"), results.log_p_all, None)] * (
-            single is None
-        )
-        if tested.log_p_exposures is not None:
-            overall.append((("all exposures", None), tested.log_p_exposures, None))
-        for test, log_p, term in (*tests, *overall, (("joint", None), results.log_p_joint, single)):
-            self._spread(test, log_p, bands)
-            for index in np.flatnonzero(log_p <= self._threshold).tolist():
-                row = _row(labels, results, index, term, test[0])
-                self._hits[test].append(Hit(float(log_p[index]), Place(run, index), n_before + index, row))
+        for test in self._tests:
+            log_p = results.values(test.column, test.term or 0)
+            self._by_band[test.shown]["all"].add(log_p)
+            for band, inside in bands.items():
+                self._by_band[test.shown][band].add(log_p[inside])
+            for index in np.flatnonzero(log_p <= self._threshold).tolist() if test.shown.has_leads else ():
+                row = self._row(labels, results, index, test)
+                self._hits[test.shown].append(Hit(float(log_p[index]), Place(run, index), n_before + index, row))
 
-    def _spread(self, test: Test, log_p: Floats, bands: Mapping[str, Flags]) -> None:
-        self._by_band[test]["all"].add(log_p)
-        for band, inside in bands.items():
-            self._by_band[test][band].add(log_p[inside])
+    def are_hits(self, results: ScanResults) -> Flags:
+        """Say which variants could become leads, by any test."""
+        log_p = (results.values(test.column, test.term or 0) for test in self._tests if test.shown.has_leads)
+        return np.logical_or.reduce([own <= self._threshold for own in log_p])
+
+    def plotted(self, results: ScanResults) -> dict[str, Floats]:
+        """Give the log p of the tests that have Manhattan and regional plots."""
+        return {name: results.values(test.column) for name, test in self._plotted.items()}
+
+    def _row(self, labels: Labels, results: ScanResults, index: int, test: _Test) -> dict[str, Any]:
+        """Make a hit's row. `beta` and `standard_error` are its own test's, so a test of several terms has none."""
+        row = {column: labels[name].item(index) for name, column in LABEL_COLUMNS.items() if name in labels}
+        for column in self._in_leads:
+            if column.in_leads not in row and (column.by != "term" or test.term is not None):
+                value = float(results.values(column, test.term or 0)[index])
+                row[str(column.in_leads)] = p_value_text(value) if column.kind == "p" else value
+                if column.in_leads == "p_interaction":
+                    row["interaction_height"] = value / -math.log(10)
+        if test.shown.test == "interaction" and test.term is not None:
+            row |= {"beta": row["beta_interaction"], "standard_error": row["se_interaction"]}
+        return row
 
     def points(self) -> ScanPoints:
-        """With the regions of any `leads` that have been found."""
-        tests = [("interaction", None if len(self._contrasts) == 1 else "all"), ("joint", None), ("marginal", None)]
-        quantiles = {test[0]: self._by_band[test]["all"] for test in tests}
-        return ScanPoints.of(self._skylines["interaction"], self._skylines["joint"], quantiles, self._regions)
+        """Give the points of the plots, with the regions of any `leads` that have been found."""
+        quantiles = {one.shown.test: self._by_band[one.shown]["all"] for one in self._tests if one.is_overall}
+        return ScanPoints.of(self._skylines, quantiles, self._regions)
 
     def inflation(self) -> Iterator[dict[str, Any]]:
-        for (test, contrast), bands in self._by_band.items():
+        for shown, bands in self._by_band.items():
             for band, found in bands.items():
                 if found.count:
-                    about = {"test": test, "contrast": contrast, "maf": band}
+                    about = {"test": shown.test, "contrast": shown.contrast, "maf": band}
                     yield about | {"n_variants": found.count, "lambda": found.inflation()}
 
     def warnings(self, inflation: Iterable[Mapping[str, Any]], qc: Mapping[str, Any]) -> Iterator[str]:
@@ -133,7 +169,10 @@ class Findings:
     def leads(
         self, options: Mapping[str, Any], linkage: Linkage | None, tests: TestReader | None = None
     ) -> list[dict[str, Any]]:
-        """Rows of `lead_variants.tsv`, with their `x`, `place` and `effects`. With `tests`, some get a `region`."""
+        """Make the rows of `lead_variants.tsv`, with their `x`, `place` and `effects`.
+
+        With `tests`, some get a `region`.
+        """
         leads = [lead for test in self._hits for lead in self._clumped(test, linkage, options)]
         effects = linkage.effects([hit.place for hit in leads]) if linkage else {}
         for hit in leads:
@@ -143,9 +182,9 @@ class Findings:
         return [hit.row for hit in leads]
 
     def _add_regions(self, leads: list[Hit], tests: TestReader, linkage: Linkage | None) -> None:
-        room = Counter(MOST_REGIONS)
+        room = {name: test.shown.regions for name, test in self._plotted.items()}
         for _, place, _, row in sorted(leads, key=lambda hit: hit.log_p):
-            test, at = "joint" if row["test"] == "joint" else "interaction", _position(row)
+            test, at = row["test"] if row["test"] in room else "interaction", _position(row)
             has_region = not math.isnan(at) and self._extents[place.run][0] != CONTIGS
             if (key := f"{test} {place.run} {place.row}") not in self._regions and room[test] and has_region:
                 near = (
@@ -161,7 +200,7 @@ class Findings:
             if key in self._regions:
                 row["region"] = key
 
-    def _clumped(self, test: Test, linkage: Linkage | None, options: Mapping[str, Any]) -> Iterator[Hit]:
+    def _clumped(self, test: Shown, linkage: Linkage | None, options: Mapping[str, Any]) -> Iterator[Hit]:
         def are_linked(lead: int, others: Integers) -> Flags:
             assert linkage is not None
             return linkage.r2(hits[lead].place, [hits[other].place for other in others]) >= options["clump_r2"]
@@ -170,17 +209,17 @@ class Findings:
         log_p, position = np.array([(hit.log_p, _position(hit.row)) for hit in hits]).T
         chromosome = np.array([hit.row.get("chromosome", "") for hit in hits])
         for lead, size in clump(log_p, chromosome, position, 1000 * options["clump_kb"], by_ld):
-            about = {"test": test[0], "contrast": test[1], "n_clumped": size}
+            about = {"test": test.test, "contrast": test.contrast, "n_clumped": size}
             yield hits[lead]._replace(row=about | hits[lead].row | p_value_cells(hits[lead].log_p))
 
 
 def _position(row: Mapping[str, Any]) -> float:
-    """NaN if it has none. Arrays write such a probe at position 0, or on chromosome 0."""
+    """Give a lead's position, or NaN. Arrays write a probe that has none at position 0, or on chromosome 0."""
     return row.get("base_pair_location") or math.nan if row.get("chromosome", "0") != "0" else math.nan
 
 
 def unexplained_inflation(marginal: Mapping[str, Any], g: Mapping[str, Any], ld_score: float) -> Iterator[str]:
-    """From a row of `inflation.tsv` and one of `variance.tsv`.
+    """Warn if a row of `inflation.tsv` has a larger λ than the G in a row of `variance.tsv` accounts for.
 
     Effects all over the genome raise the mean χ² by samples × G / independent variants, and the median by less.
     """
@@ -191,24 +230,3 @@ def unexplained_inflation(marginal: Mapping[str, Any], g: Mapping[str, Any], ld_
             f"{UNEXPLAINED_INFLATION}: their λ is {marginal['lambda']:.2f}, and G accounts for {1 + explained:.2f}. "
             "Unmeasured ancestry or relatives do that; see `ancestry.components` and `samples.kinship`"
         )
-
-
-def plotted(results: ScanResults) -> dict[str, Floats]:
-    """The log p of the tests that have Manhattan and regional plots."""
-    return {"interaction": results.log_p_all, "joint": results.log_p_joint}
-
-
-def _row(labels: Labels, results: ScanResults, index: int, term: int | None, test: str) -> dict[str, Any]:
-    """`beta` and `standard_error` are those of the row's own test, so a test of several terms has none."""
-    row = {column: labels[name].item(index) for name, column in LABEL_COLUMNS.items() if name in labels}
-    numbers = {"effect_allele_frequency": results.frequency, "beta_g": results.beta_g, "se_g": results.se_g}
-    numbers |= {"beta_marginal": results.beta_marginal, "se_marginal": results.se_marginal}
-    if term is not None:
-        by_term = {"beta_interaction": results.beta, "se_interaction": results.se, "cov_g_gxe": results.cov_g_gxe}
-        by_term |= {"beta": results.beta, "standard_error": results.se} if test == "interaction" else {}
-        numbers |= {column: values[:, term] for column, values in by_term.items()}
-    row |= {column: float(values[index]) for column, values in numbers.items()}
-    tests = {"interaction": results.log_p_all if term is None else results.log_p[:, term]}
-    tests |= {"joint": results.log_p_joint, "marginal": results.log_p_marginal}
-    row |= {f"p_{name}": p_value_text(float(log_p[index])) for name, log_p in tests.items()}
-    return row | {"interaction_height": float(tests["interaction"][index]) / -math.log(10)}

@@ -28,7 +28,7 @@ class Place(NamedTuple):
 
 
 class Linkage:
-    """The scanned genotypes. `variants` gives those of a run, and `rows` has the scan's samples."""
+    """Reads the scanned genotypes. `variants` gives those of a run, and `rows` has the scan's samples."""
 
     def __init__(self, variants: Callable[[int], VariantSet], rows: SampleRows, stratified: Stratified) -> None:
         self._variants, self._rows, self._stratified = lru_cache(64)(variants), rows, stratified
@@ -36,14 +36,14 @@ class Linkage:
         self._some, self._held = {key: own[some] for key, own in rows.items()}, dict[Place, NDArray[np.float32]]()
 
     def _values(self, places: Sequence[Place], rows: SampleRows) -> Iterator[NDArray[np.floating[Any]]]:
-        """[variants, samples] in pieces, for ascending places."""
+        """Read the variants at some ascending places, as [variants, samples] in pieces."""
         for run, own in groupby(places, key=lambda place: place.run):
             variants = self._variants(run).part(np.array([place.row for place in own]))
             is_absent = rows[next(iter(variants.pieces))] < 0
             yield from (np.where(is_absent, np.nan, values) for values in variants.values(rows))
 
     def r2(self, lead: Place, others: Sequence[Place]) -> Floats:
-        """Of the allele counts. A missing call counts as the variant's mean."""
+        """Give the r² of a lead's allele counts with each other variant's. A missing call counts as the mean."""
         own = self._directions([lead])[0]
         parts = (self._directions(others[run]) @ own for run in spans(len(others), VARIANTS_HELD // 3))
         return np.concatenate([[], *parts]) ** 2
@@ -61,7 +61,7 @@ class Linkage:
         return np.array([self._held[place] for place in places])
 
     def effects(self, places: Sequence[Place]) -> dict[Place, list[dict[str, Any]]]:
-        """Each variant's rows of `lead_effects.tsv`."""
+        """Make each variant's rows of `lead_effects.tsv`."""
         ordered, found = sorted(set(places)), list[list[dict[str, Any]]]()
         rows = {key: own[self._stratified.order] for key, own in self._rows.items()}
         for some in (ordered[run] for run in spans(len(ordered), FITTED_AT_ONCE)):
@@ -77,9 +77,9 @@ def clump(
     distance: float,
     are_linked: Callable[[int, Integers], NDArray[np.bool_]] | None = None,
 ) -> Iterator[tuple[int, int]]:
-    """(lead, size of its clump), strongest first. A lead takes the free variants within `distance` that are linked.
+    """Yield each lead with the size of its clump, strongest first.
 
-    A variant with no position stands alone.
+    A lead takes the free variants within `distance` that are linked to it. A variant with no position stands alone.
     """
     free = np.ones(len(log_p), dtype=bool)
     for lead in np.argsort(log_p, kind="stable").tolist():
@@ -95,7 +95,7 @@ def clump(
 def region_around(
     lead: Place, position: int, runs: Mapping[int, tuple[Labels, Floats]], reach: float, linkage: Linkage | None
 ) -> dict[str, list[Any]]:
-    """The points of a regional plot: the lead, the strongest variants near it, and an even sample of the rest.
+    """Pick the points of a regional plot: the lead, the strongest variants near it, and an even sample of the rest.
 
     `runs` has the labels and the log p of those that may hold any.
     """
@@ -112,5 +112,5 @@ def region_around(
 
 
 def as_heights(log_p: Floats) -> list[float]:
-    """−log10 p, as a page needs it."""
+    """Turn natural logarithms into −log10 p, rounded for a page."""
     return (log_p.clip(-1e9, 0) / -np.log(10)).round(2).tolist()

@@ -1,29 +1,29 @@
-"""The columns of a scan's results, and their text in the GWAS Catalog's summary statistics format (GWAS-SSF)."""
+"""A scan's results as files in the GWAS Catalog's summary statistics format (GWAS-SSF), and as a frame's columns."""
 
 import math
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from itertools import chain, compress
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from io import BufferedIOBase
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from xopen import xopen
 
-from gxeflow.analyses.scan import NullDesign, NullFit, Stratum
-from gxeflow.analyses.scan.results import ScanResults, Withheld
-from gxeflow.arrays import Flags, Floats, Integers
+from gxeflow.analyses.scan.column import REASONS, Column, Withheld
+from gxeflow.analyses.scan.results import ScanResults
+from gxeflow.analyses.scan.tests import COLUMNS
+from gxeflow.analyses.scan.tests.interaction import PLACE
+from gxeflow.arrays import Flags, Integers
+from gxeflow.files.atomic import atomic_path
 from gxeflow.files.formatting import MISSING, Field, LogP, Texts, format_lines
 from gxeflow.genotypes.blocks import Labels
 from gxeflow.genotypes.variants import HUMAN
+from gxeflow.wording import file_name_part
 
-PLACE = ("chromosome", "base_pair_location", "effect_allele", "other_allele")
-MARGINAL = ("beta_marginal", "se_marginal", "p_marginal")
-COLUMNS = (
-    *PLACE,
-    *("beta", "standard_error", "effect_allele_frequency", "p_value", "rsid", "variant_id", "id", "n"),
-    *("neg_log_10_p_value", "beta_g", "se_g", "cov_g_gxe", "p_joint", *MARGINAL),
-)
 LABEL_COLUMNS = {
     "id": "id",
     "chromosome": "chromosome",
@@ -31,85 +31,22 @@ LABEL_COLUMNS = {
     "counted_allele": "effect_allele",
     "other_allele": "other_allele",
 }
-ALL_CONTRASTS, ALL_EXPOSURES = "p_all_contrasts", "p_all_exposures"
-LAST_COLUMNS = ("refitted", "n_cases", "info")
-MODEL_COLUMNS = ("model_se_marginal", "model_se_g", "model_standard_error", "model_cov_g_gxe")
-WITHHELD_COLUMNS = ("id", "note", *MARGINAL, *PLACE, "effect_allele_frequency", "n", *LAST_COLUMNS)
-
+# Programs rely on the order of these, which is not that of the main file.
+_MARGINAL, _FREQUENCY = ("beta_marginal", "se_marginal", "p_marginal"), ("effect_allele_frequency", "n")
+WITHHELD_COLUMNS = [
+    COLUMNS[name] for name in ("id", "note", *_MARGINAL, PLACE, *_FREQUENCY, "refitted", "n_cases", "info")
+]
+_FIRST_IN_A_FRAME = (
+    *(*_FREQUENCY, "beta", "standard_error", "p_value", "neg_log_10_p_value", "beta_g", "se_g", "cov_g_gxe"),
+    *("p_joint", "p_all_contrasts", *_MARGINAL, "note"),
+)
+COMPRESSION = 1  # digits compress little better at higher levels, which take three times as long
 CHROMOSOME_NUMBERS = {"X": "23", "XY": "23", "PAR1": "23", "PAR2": "23", "Y": "24", "MT": "25"}
-REASONS = {
-    Withheld.CONSTANT: "constant in the sample set, or given the covariates",
-    Withheld.MISSING: "more missing calls in the sample set than qc.missing",
-    Withheld.RARE: "minor allele frequency in the sample set below qc.maf",
-    Withheld.SMALL_CELL: "minor allele count below scan.min_cell_count in an exposure group",
-    Withheld.COLLINEAR: "the interaction cannot be told from the variant and the covariates",
-    Withheld.ONE_CLASS: "an exposure group has no cases, or no controls",
-    Withheld.NO_CARRIERS: "no case, or no control, carries one of the alleles",
-    Withheld.UNCONVERGED: "the logistic regression with the interaction does not converge",
-    Withheld.NO_MODEL: "the trait's model cannot be fitted on the samples that this variant's file has",
-}
 _RSID, _VARIANT_ID, _NEEDS_QUOTES = re.compile(r"rs[0-9]+"), re.compile(r"\w+", re.ASCII), re.compile('[\t\r\n"]')
 
 
-class Tested(NamedTuple):
-    """One scan of some variants, with their imputation quality, and the samples and cases that it had for them.
-
-    If the exposures are adjusted for each other, `log_p_exposures` is the test of all their interactions.
-    """
-
-    results: ScanResults
-    info: Floats
-    n_samples: int | Floats
-    n_cases: int | Floats | None
-    log_p_exposures: Floats | None = None
-
-
-@dataclass(frozen=True)
-class ScanColumns:
-    """What one exposure's files have, beyond the columns of every scan.
-
-    `strata` has the places of its own among the design's counted strata, of which there are `n_strata`.
-    """
-
-    design: NullDesign
-    term: int | None
-    has_sandwich: bool
-    strata: dict[int, Stratum]
-    n_strata: int
-
-    @classmethod
-    def of(cls, whole: NullDesign, fit: NullFit, exposure: str, errors: str) -> "ScanColumns":
-        design, counted = whole.apart.get(exposure, whole), whole.counted_strata(is_binary=fit.n_cases is not None)
-        is_own = (one.exposure in (None, exposure) and bool(one.level) == bool(design.stratum_names) for one in counted)
-        strata = dict(compress(enumerate(counted), is_own))
-        term = list(whole.apart).index(exposure) if whole.apart else None
-        return cls(design, term, errors == "robust" and not fit.imbalanced, strata, len(counted))
-
-    def own(self, tested: Tested) -> Tested:
-        """This exposure's part. Tests that were stored by an earlier version, or never made, have no strata."""
-        results = tested.results
-        if self.term is not None:
-            results, tested = results.of_term(self.term), tested._replace(log_p_exposures=results.log_p_all)
-        unknown = np.full((len(results.withheld), self.n_strata), np.nan)
-        n_in, frequency_in = (
-            (one if one.size else unknown)[:, list(self.strata)] for one in (results.n_in, results.frequency_in)
-        )
-        return tested._replace(results=replace(results, n_in=n_in, frequency_in=frequency_in))
-
-    @property
-    def names(self) -> list[str]:
-        names = [*COLUMNS, *[ALL_CONTRASTS] * (self.design.terms.shape[1] > 1), *LAST_COLUMNS]
-        names += [*[ALL_EXPOSURES] * (self.term is not None), *MODEL_COLUMNS * self.has_sandwich]
-        return names + [f"{measure}_in_{one.name}" for one in self.strata.values() for measure in ("n", "frequency")]
-
-    def further(self, results: ScanResults, term: int) -> list[Floats]:
-        """The values of the last columns: the model's errors, and the strata."""
-        errors = [results.model_se_marginal, results.model_se_g, results.model_se[:, term], results.model_cov[:, term]]
-        return errors * self.has_sandwich + list(chain(*zip(results.n_in.T, results.frequency_in.T, strict=True)))
-
-
 def published_chromosome(name: str, autosomes: int) -> str:
-    """The standard's numbers for X, Y and MT, unless the species has autosomes of those numbers."""
+    """Give X, Y and MT the standard's numbers, unless the species has autosomes of those numbers."""
     return CHROMOSOME_NUMBERS.get(name, name) if autosomes <= HUMAN else name
 
 
@@ -164,7 +101,7 @@ class VariantTexts:
 
 @dataclass
 class Conformity:
-    """Whether a file's rows, as they are written, are what GWAS-SSF allows."""
+    """Notes whether a file's rows, as they are written, are what GWAS-SSF allows."""
 
     n_invalid: int = 0
     is_sorted: bool = True
@@ -184,40 +121,60 @@ class Conformity:
         unsorted = (
             "the scan's files are not valid GWAS-SSF, as the variants are not in order of chromosome and position"
         )
-        return [unsorted] * (not self.is_sorted)
+        return [] if self.is_sorted else [unsorted]
 
 
-def header_line(columns: Sequence[str]) -> bytes:
-    return ("\t".join(map(as_field, columns)) + "\n").encode()
+def file_name(stem: str, level: str | None = None) -> str:
+    """Name a scan's file, or one contrast's. A level gets a mark if it could be taken for the withheld file."""
+    mark = "~" if level and level.casefold() == "withheld" else ""
+    return f"{stem}.{file_name_part(level)}{mark}.tsv.gz" if level else f"{stem}.tsv.gz"
 
 
-def tested_lines(texts: VariantTexts, tested: Tested, term: int, further: Sequence[Field] = ()) -> NDArray[np.uint8]:
-    results, info, n_samples, n_cases, log_p_exposures = tested
-    log_p, several = results.log_p[:, term], results.beta.shape[1] > 1
-    fields: list[Field] = [texts.places, results.beta[:, term], results.se[:, term], results.frequency, LogP(log_p)]
-    fields += [texts.names, _count(n_samples), -log_p / math.log(10), results.beta_g, results.se_g]
-    fields += [results.cov_g_gxe[:, term], LogP(results.log_p_joint), *_marginal(results)]
-    fields += [*[LogP(results.log_p_all)] * several, results.refitted, _count(n_cases), info]
-    fields += [] if log_p_exposures is None else [LogP(log_p_exposures)]
-    return format_lines([*fields, *further], results.withheld == Withheld.NO)
+def withheld_file_name(stem: str) -> str:
+    return f"{stem}.withheld.tsv.gz"
 
 
-def withheld_lines(texts: VariantTexts, tested: Tested) -> NDArray[np.uint8]:
-    results, info, n_samples, n_cases, _ = tested
-    chosen = results.withheld != Withheld.NO
-    reasons, sizes = [REASONS[reason].encode() for reason in results.withheld[chosen].tolist()], chosen.astype(np.int64)
+def headers(columns: Iterable[Column]) -> list[str]:
+    return [name for one in columns for name in (one.name.split("\t") if one.kind == "label" else [one.name])]
+
+
+@contextmanager
+def open_files(paths: Sequence[Path], columns: Sequence[Iterable[Column]]) -> Iterator[list[BufferedIOBase]]:
+    """Yield compressed files that have their headers, and that appear only once all are whole."""
+    with ExitStack() as stack:
+        targets = [stack.enter_context(atomic_path(path)) for path in paths]
+        files: list[Any] = [
+            stack.enter_context(xopen(one, "wb", COMPRESSION, threads=0, format="gz")) for one in targets
+        ]
+        for file, own in zip(files, columns, strict=True):
+            file.write(("\t".join(map(as_field, headers(own))) + "\n").encode())
+        yield files
+
+
+def lines(
+    columns: Iterable[Column], texts: VariantTexts, results: ScanResults, chosen: Flags, term: int = 0
+) -> NDArray[np.uint8]:
+    """Spell the rows of the chosen variants, for one term of the exposure."""
+
+    def field(column: Column) -> Field:
+        if column.kind == "label":
+            return getattr(texts if hasattr(texts, column.array) else results, column.array)
+        if not hasattr(results, column.array):
+            return MISSING
+        values = results.values(column, term)
+        if column.kind == "reason":
+            return _reasons(values, chosen)
+        if column.kind == "p":
+            return LogP(values)
+        return -values / math.log(10) if column.kind == "height" else values if np.ndim(values) else str(values)
+
+    return format_lines(list(map(field, columns)), chosen)
+
+
+def _reasons(withheld: NDArray[Any], chosen: Flags) -> Texts:
+    reasons, sizes = [REASONS[Withheld(one)].encode() for one in withheld[chosen].tolist()], chosen.astype(np.int64)
     sizes[chosen] = list(map(len, reasons))
-    notes = Texts(np.frombuffer(b"".join(reasons), np.uint8), np.r_[0, sizes.cumsum()])
-    fields: list[Field] = [texts.ids, notes, *_marginal(results), texts.places, results.frequency, _count(n_samples)]
-    return format_lines([*fields, results.refitted, _count(n_cases), info], chosen)
-
-
-def _count(count: int | Floats | None) -> Field:
-    return count if isinstance(count, np.ndarray) else str(count or MISSING)
-
-
-def _marginal(results: ScanResults) -> list[Field]:
-    return [results.beta_marginal, results.se_marginal, LogP(results.log_p_marginal)]
+    return Texts(np.frombuffer(b"".join(reasons), np.uint8), np.r_[0, sizes.cumsum()])
 
 
 def as_field(value: str) -> str:
@@ -226,29 +183,17 @@ def as_field(value: str) -> str:
     return value or MISSING
 
 
-def as_numbers(labels: Labels, tested: Tested, columns: ScanColumns, term: int) -> dict[str, Any]:
-    """The same columns as arrays, for every variant, tested or withheld."""
-    results, info, n_samples, n_cases, _ = tested
-    further = columns.further(results, term)
-    return {column: labels[name] for name, column in LABEL_COLUMNS.items() if name in labels} | {
-        "effect_allele_frequency": results.frequency,
-        "n": n_samples,
-        "beta": results.beta[:, term],
-        "standard_error": results.se[:, term],
-        "p_value": np.exp(results.log_p[:, term]),
-        "neg_log_10_p_value": results.log_p[:, term] / -math.log(10),
-        "beta_g": results.beta_g,
-        "se_g": results.se_g,
-        "cov_g_gxe": results.cov_g_gxe[:, term],
-        "p_joint": np.exp(results.log_p_joint),
-        ALL_CONTRASTS: np.exp(results.log_p_all),
-        "beta_marginal": results.beta_marginal,
-        "se_marginal": results.se_marginal,
-        "p_marginal": np.exp(results.log_p_marginal),
-        "note": [REASONS.get(reason) for reason in results.withheld.tolist()],
-        "refitted": results.refitted.astype(bool),
-        "n_cases": math.nan if n_cases is None else n_cases,
-        "info": info,
-        **({} if tested.log_p_exposures is None else {ALL_EXPOSURES: np.exp(tested.log_p_exposures)}),
-        **dict(zip(columns.names[len(columns.names) - len(further) :], further, strict=True)),
-    }
+def as_numbers(columns: Iterable[Column], labels: Labels, results: ScanResults, term: int) -> dict[str, Any]:
+    """Give the same columns as arrays, for every variant, tested or withheld."""
+
+    def array(column: Column) -> Any:
+        values = results.values(column, term)
+        if column.kind == "reason":
+            return list(map(REASONS.get, values.tolist()))
+        if column.kind == "flag":
+            return values.astype(bool)
+        return np.exp(values) if column.kind == "p" else values / -math.log(10) if column.kind == "height" else values
+
+    ordered = {name: COLUMNS[name] for name in _FIRST_IN_A_FRAME} | {column.name: column for column in columns}
+    found = {column: labels[name] for name, column in LABEL_COLUMNS.items() if name in labels}
+    return found | {name: array(column) for name, column in ordered.items() if column.kind != "label"}

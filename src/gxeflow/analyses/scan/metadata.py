@@ -26,7 +26,7 @@ class _Dumper(yaml.SafeDumper):
 
 
 def write_metadata(data: Path, name: str, own: Mapping[str, Any], path: Path, rows: Conformity) -> None:
-    """Of the file `data`, which is published under `name`: what every scan has, and its `own`."""
+    """Describe the file `data`, which is published under `name`, by what every scan has and by its `own` entries."""
     with data.open("rb") as written:
         checksum = hashlib.file_digest(written, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
     interaction = {
@@ -54,7 +54,7 @@ def write_metadata(data: Path, name: str, own: Mapping[str, Any], path: Path, ro
 
 
 def read_metadata(path: Path) -> dict[str, Any]:
-    """With `interaction` as a key of its own, which is how format version 1 has it."""
+    """Read a scan's metadata, with `interaction` as a key of its own, which is how format version 1 stores it."""
     with reading(path):
         about = yaml.safe_load(path.read_bytes())
     return (

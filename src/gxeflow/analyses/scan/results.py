@@ -1,131 +1,76 @@
-"""What a scan finds for each variant, and how that is stored."""
+"""What a scan finds for a run of variants, and how that is stored."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
-from enum import IntEnum
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gxeflow.arrays import Floats, Integers
+from gxeflow.analyses.scan.column import Column, Withheld
+from gxeflow.analyses.scan.tests import COLUMNS
+from gxeflow.arrays import Floats
 
-BY_TERM = ("beta", "se", "log_p", "cov_g_gxe", "model_se", "model_cov")
-BY_STRATUM = ("n_in", "frequency_in")
-OF_THE_MODEL = ("model_se_marginal", "model_se_g", "model_se", "model_cov")
-# Float32 keeps their seven digits. They are stored over this power of `se_marginal`, so that any units fit its range.
-NARROW = {
-    "beta_g": 1,
-    "se_g": 1,
-    "cov_g_gxe": 2,
-    "model_se_marginal": 1,
-    "model_se_g": 1,
-    "model_se": 1,
-    "model_cov": 2,
-}
-NARROW |= dict.fromkeys(("frequency", *BY_STRATUM), 0)
-STORED_TYPES = {"withheld": "u1", "refitted": "u1"} | dict.fromkeys(NARROW, "f4")
+_BY_TERM = {column.array for column in COLUMNS.values() if column.by == "term"}
+_NARROW = {column.array: column.narrow for column in COLUMNS.values() if column.narrow is not None}
+_STORED_TYPES = {column.array: "u1" for column in COLUMNS.values() if column.kind in ("flag", "reason")}
+_STORED_TYPES |= dict.fromkeys(_NARROW, "f4")
 
 
-class Withheld(IntEnum):
-    """Why a variant has no interaction estimate."""
+class ScanResults(SimpleNamespace):
+    """Arrays by variant, each under the name that its `Column` gives it. One that is absent counts as unknown.
 
-    NO = 0
-    CONSTANT = 1
-    MISSING = 2
-    RARE = 3
-    SMALL_CELL = 4
-    COLLINEAR = 5
-    ONE_CLASS = 6
-    NO_CARRIERS = 7
-    UNCONVERGED = 8
-    NO_MODEL = 9  # the variant's file has too few of the samples
-
-
-@dataclass
-class ScanResults:
-    """Arrays by variant. Those in `BY_TERM` have a column for each term of the exposure.
-
-    Those `OF_THE_MODEL` are what the errors would be without a sandwich, and NaN if the scan has none. Those
-    `BY_STRATUM` count the called samples and the allele in each of the design's `counted_strata`.
+    `withheld` is always there. A single number stands for every variant.
     """
 
-    withheld: Integers
-    frequency: Floats
-    beta: Floats
-    se: Floats
-    log_p: Floats
-    beta_g: Floats
-    se_g: Floats
-    cov_g_gxe: Floats
-    log_p_all: Floats
-    log_p_joint: Floats
-    beta_marginal: Floats
-    se_marginal: Floats
-    log_p_marginal: Floats
-    refitted: Floats  # 1 or 0
-    model_se_marginal: Floats
-    model_se_g: Floats
-    model_se: Floats
-    model_cov: Floats
-    n_in: Floats
-    frequency_in: Floats
+    @classmethod
+    def untested(cls, n_variants: int, reason: Withheld) -> "ScanResults":
+        return cls(withheld=np.full(n_variants, reason, np.int64), refitted=np.zeros(n_variants))
 
     @classmethod
     def joined(cls, runs: Sequence["ScanResults"]) -> "ScanResults":
-        runs = [run for run in runs if len(run.withheld)] or runs[:1]  # an empty one has no strata
-        return cls(*map(np.concatenate, zip(*(vars(run).values() for run in runs), strict=True)))
+        runs = [run for run in runs if len(run)] or runs[:1]  # an empty one was never tested, and lacks arrays
+        return cls(**{name: np.concatenate([getattr(run, name) for run in runs]) for name in vars(runs[0])})
 
-    @classmethod
-    def unknown(cls, n_variants: int, n_terms: int, withheld: Withheld = Withheld.NO) -> "ScanResults":
-        results = cls.of_table(np.full((n_variants, len(TABULATED) + len(BY_TERM) * (n_terms - 1)), np.nan), withheld)
-        return replace(results, refitted=np.zeros(n_variants))
+    def __len__(self) -> int:
+        return len(self.withheld)
 
-    def of_term(self, term: int) -> "ScanResults":
-        own = {name: getattr(self, name)[:, term : term + 1] for name in BY_TERM}
-        return replace(self, **own, log_p_all=self.log_p[:, term])
+    def with_arrays(self, **arrays: Any) -> "ScanResults":
+        return ScanResults(**vars(self) | arrays)
+
+    def part(self, variants: slice) -> "ScanResults":
+        return ScanResults(**{name: values[variants] for name, values in vars(self).items()})
+
+    def get(self, array: str) -> Floats:
+        return getattr(self, array) if array in vars(self) else np.full(len(self), np.nan)
+
+    def values(self, column: Column, term: int = 0) -> Floats:
+        """Give one column's value for each variant, for one term of the exposure."""
+        found = self.get(column.array)
+        return found if np.ndim(found) < 2 else found[:, column.stratum if column.by == "stratum" else term]
+
+    def of_exposure(self, term: int) -> "ScanResults":
+        """Keep the term of one among several exposures. The test of all terms becomes that of all exposures."""
+        own = {name: getattr(self, name)[:, term : term + 1] for name in _BY_TERM & vars(self).keys()}
+        alone = self.values(COLUMNS["p_value"], term)
+        return self.with_arrays(**own, log_p_all=alone, log_p_exposures=self.get("log_p_all"))
 
     def as_records(self) -> NDArray[np.void]:
-        """As they are stored, without what is unknown, or a test of all terms where there is only one."""
-        unit, kept = _unit(self.se_marginal), dict(vars(self))
-        spare = ["log_p_all"] * (self.beta.shape[1] == 1) + [*BY_STRATUM] * (not self.n_in.size)
-        for name in [*spare, *OF_THE_MODEL * bool(np.isnan(self.model_se_marginal).all())]:
-            del kept[name]
-        kept |= {name: (kept[name].T / unit**power).T for name, power in NARROW.items() if power and name in kept}
-        kinds = [(name, STORED_TYPES.get(name, "f8"), values.shape[1:]) for name, values in kept.items()]
+        """Pack the arrays for storing. The test of all terms is left out where there is only one."""
+        kept = self._scaled(-1)
+        if "log_p" in kept and self.log_p.shape[1] == 1:
+            del kept["log_p_all"]
+        kinds = [(name, _STORED_TYPES.get(name, "f8"), values.shape[1:]) for name, values in kept.items()]
         return np.rec.fromarrays(list(kept.values()), dtype=np.dtype(kinds)).view(np.ndarray)
 
     @classmethod
-    def of_stored(cls, stored: NDArray[Any]) -> "ScanResults":
-        if stored.dtype.names is None:  # format version 1 has a table of the fields before `refitted`
-            names = TABULATED[: TABULATED.index("refitted")]
-            found = _columns(stored, names)
-        else:
-            found = {name: stored[name].astype(float) for name in stored.dtype.names}
-            unit = _unit(found["se_marginal"])
-            found |= {
-                name: (found[name].T * unit ** NARROW[name]).T for name in found if stored.dtype[name].base == "f4"
-            }
-        found = {"log_p_all": found["log_p"][:, 0]} | found | {"withheld": found["withheld"].astype(np.int64)}
-        return replace(cls.unknown(*found["beta"].shape), **found)
+    def of_records(cls, stored: NDArray[np.void]) -> "ScanResults":
+        found = cls(**{name: stored[name].astype(float) for name in stored.dtype.names or ()})._scaled(1)
+        alone = {"log_p_all": found["log_p"][:, 0]} if "log_p" in found else {}
+        return cls(**alone | found | {"withheld": stored["withheld"].astype(np.int64)})
 
-    @classmethod
-    def of_table(cls, table: Floats, withheld: Withheld | None = None) -> "ScanResults":
-        """From [variants, fields], which has none by stratum."""
-        found: dict[str, Any] = _columns(table, TABULATED) | dict.fromkeys(BY_STRATUM, table[:, :0])
-        reasons = found["withheld"] if withheld is None else np.full(len(table), withheld)
-        found["withheld"] = reasons.astype(np.int64)
-        return cls(**found)
-
-
-TABULATED = [one.name for one in fields(ScanResults) if one.name not in BY_STRATUM]
-
-
-def _columns(table: Floats, names: Sequence[str]) -> dict[str, Any]:
-    n_terms = 1 + (table.shape[1] - len(names)) // len(set(names) & set(BY_TERM))
-    parts = np.split(table, np.cumsum([n_terms if name in BY_TERM else 1 for name in names[:-1]]), axis=1)
-    return {name: part if name in BY_TERM else part[:, 0] for name, part in zip(names, parts, strict=True)}
-
-
-def _unit(errors: Floats) -> Floats:
-    return np.where(np.isfinite(errors) & (errors > 0), errors, 1)
+    def _scaled(self, sign: int) -> dict[str, Any]:
+        """Multiply or divide the narrow arrays by their power of the marginal effect's error."""
+        errors, found = self.get("se_marginal"), dict(vars(self))
+        unit, apply = np.where(np.isfinite(errors) & (errors > 0), errors, 1), np.multiply if sign > 0 else np.divide
+        return found | {name: apply(found[name].T, unit ** _NARROW[name]).T for name in found if _NARROW.get(name)}

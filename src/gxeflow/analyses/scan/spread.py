@@ -24,7 +24,7 @@ MOST_NAMED, NAMED_ABOVE = 400, 1.3  # points of a Manhattan plot, and their leas
 @stored_as("ScanPoints")
 @dataclass(frozen=True)
 class ScanPoints:
-    """`manhattan` is [2, points]: a place along the genome, and the interaction's −log10 p. `joint` is alike.
+    """What a scan's plots show. `manhattan` has [2, points] for each test: a place along the genome, and −log10 p.
 
     Chromosome k lies between `edges[k]` and `edges[k + 1]`. A variant lies at its `origins[k]` plus its position, or
     unless the plot `is_placed`, plus the count of those before it. `named` has the IDs, chromosomes' numbers, places
@@ -32,15 +32,20 @@ class ScanPoints:
     `regions` the points around the leads.
     """
 
-    manhattan: Floats
+    manhattan: Mapping[str, Floats]
     chromosomes: list[str]
     edges: Floats
     quantiles: Mapping[str, Floats]
-    joint: Floats = field(default_factory=lambda: np.empty((2, 0)))
     origins: list[float] = field(default_factory=list)
     is_placed: bool = False
     named: Mapping[str, Mapping[str, list[Any]]] = field(default_factory=dict)
     regions: Mapping[str, Mapping[str, list[Any]]] = field(default_factory=dict)
+
+    def panels(self) -> dict[str, list[str]]:
+        """Pair each Manhattan plot with the tests in its quantile plot. A test that has none joins the second."""
+        found = {test: [test] for test in self.manhattan}
+        found[list(found)[1]] += [test for test in self.quantiles if test not in found]
+        return found
 
     def place_of(self, lead: Mapping[str, Any]) -> float:
         name = lead.get("chromosome", "")
@@ -50,24 +55,19 @@ class ScanPoints:
     @classmethod
     def of(
         cls,
-        interaction: "Skyline",
-        joint: "Skyline",
+        skylines: Mapping[str, "Skyline"],
         tests: Mapping[str, "Distribution"],
         regions: Mapping[str, Mapping[str, list[Any]]],
     ) -> "ScanPoints":
-        (edges, origins, is_placed), quantiles = (
-            interaction.layout(),
-            {name: one.quantiles() for name, one in tests.items()},
-        )
-        (points, named), (of_joint, joint_named) = interaction.points(), joint.points()
-        both = {"interaction": named, "joint": joint_named}
-        return cls(
-            points, interaction.chromosomes, edges, quantiles, of_joint, origins.tolist(), is_placed, both, regions
-        )
+        first, points, named = next(iter(skylines.values())), {}, {}
+        for name, skyline in skylines.items():
+            points[name], named[name] = skyline.points()
+        (edges, origins, is_placed), quantiles = first.layout(), {name: one.quantiles() for name, one in tests.items()}
+        return cls(points, first.chromosomes, edges, quantiles, origins.tolist(), is_placed, named, regions)
 
 
 class Distribution:
-    """Of −log10 p. Beyond `MOST_HELD` tests, those that agree to four digits are held as their mean."""
+    """The spread of one test's −log10 p. Beyond `MOST_HELD` tests, close values are held as their mean."""
 
     def __init__(self) -> None:
         self.count, self._values, self._counts, self._new = 0, np.empty(0), np.empty(0), list[Floats]()
@@ -124,7 +124,7 @@ class Skyline:
         return list(self._extents)
 
     def add(self, chromosome: str, positions: Floats, log_p: Floats, ids: NDArray[Any]) -> int:
-        """A position is NaN if it is unknown. Returns how many of the chromosome's variants came before these."""
+        """Take some variants, with NaN for an unknown position, and return how many their chromosome had before."""
         extent = self._extents.setdefault(chromosome, _Extent())
         number, before = self._numbers.setdefault(chromosome, len(self._numbers)), extent.count
         extent.first, extent.last = (
@@ -145,7 +145,7 @@ class Skyline:
         return before
 
     def layout(self) -> tuple[Floats, Floats, bool]:
-        """The `edges`, `origins` and `is_placed` of `ScanPoints`."""
+        """Give the `edges`, `origins` and `is_placed` of `ScanPoints`."""
         counts, firsts, lasts = np.array([list(vars(one).values()) for one in self._extents.values()]).T
         is_placed = not (np.isnan(lasts - firsts) | ((lasts == firsts) & (counts > 1))).any()
         widths = lasts - firsts if is_placed else counts - 1
@@ -154,7 +154,7 @@ class Skyline:
         return edges, edges[:-1] + gap / 2 - (firsts if is_placed else 0), is_placed
 
     def _thinned(self, fineness: int) -> tuple[Floats, Floats, NDArray[Any]]:
-        """The points that are shown, their places along the genome, and their names."""
+        """Give the points that are shown, their places along the genome, and their names."""
         points, (edges, origins, is_placed) = np.hstack(self._points), self.layout()
         x, y = points[1 if is_placed else 2] + origins[points[0].astype(int)], points[3]
         across, up = fineness * CELLS_ACROSS, fineness * CELLS_UP
@@ -166,7 +166,7 @@ class Skyline:
         return points[:, shown], x[shown], np.concatenate(self._names)[shown]
 
     def points(self) -> tuple[Floats, dict[str, list[Any]]]:
-        """[2, points], and the highest with their names."""
+        """Give the plot's [2, points], and the highest of them with their names."""
         points, x, names = self._thinned(1)
         top = np.argsort(-points[3], kind="stable")[: min(MOST_NAMED, np.count_nonzero(points[3] > NAMED_ABOVE))]
         named: dict[str, list[Any]] = {

@@ -16,8 +16,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gxeflow.analyses.rows import Z_95, p_value_cells
-from gxeflow.analyses.scan import NullDesign, NullFit, kinship_term
-from gxeflow.analyses.statistics import fit_logistic, log_chi2_tails, weighted_gram
+from gxeflow.analyses.scan.null_model import CASES, NullDesign, NullFit, kinship_term
+from gxeflow.analyses.statistics import log_chi2_tails, weighted_gram
 from gxeflow.arrays import Floats, Integers
 from gxeflow.cohort.variables import with_intercept
 
@@ -30,7 +30,7 @@ DEGENERATE = 1e-7  # of a column's variance, left by the others
 
 
 def strata_of(design: NullDesign) -> tuple[list[str], Integers]:
-    """Names, and each sample's stratum. Equal values stay together, so there may be fewer than four quartiles."""
+    """Name the strata, and find each sample's. Equal values stay together, so there may be under four quartiles."""
     if design.stratum_names:
         return design.stratum_names, design.strata.argmax(1)
     values = design.terms[:, 0] + design.centres[0]
@@ -43,8 +43,8 @@ def strata_of(design: NullDesign) -> tuple[list[str], Integers]:
     return names, np.searchsorted(edges, values)
 
 
-class _Fit(NamedTuple):
-    """`inverse` is that of X′WX, and `spread` is X′R²X, with the residuals in R."""
+class WorkingFit(NamedTuple):
+    """A fit to take a Newton step from. `inverse` is that of X′WX, and `spread` is X′R²X with the residuals in R."""
 
     residual: Floats
     weights: Floats | None
@@ -53,7 +53,7 @@ class _Fit(NamedTuple):
 
 
 class Stratified:
-    """`own` is the design of the exposure, which is part of the `whole` one if there are several.
+    """Fits variants by stratum, in one Newton step. `own` is the exposure's part of the `whole` design.
 
     Samples are taken in `order`, which makes each stratum a run of them.
     """
@@ -63,23 +63,22 @@ class Stratified:
         self._names, strata = strata_of(own)
         self._indicators = strata[:, None] == np.arange(len(self._names))
         self.order = np.argsort(strata, kind="stable")
-        self._runs = [slice(*ends) for ends in pairwise([0, *self._indicators.sum(0).cumsum()])]
-        self._cases = None if fit.n_cases is None else fit.residual[self.order] > 0
+        self.runs = [slice(*ends) for ends in pairwise([0, *self._indicators.sum(0).cumsum()])]
+        self.classes = {name: members[self.order] for name, members in fit.classes.items()}
 
     @cached_property
-    def _x(self) -> Floats:
+    def x(self) -> Floats:
         return with_intercept(self._whole.columns[:, 1:], self._indicators[:, 1:].astype(float))[0][self.order]
 
     @cached_property
-    def _linear_null(self) -> _Fit:
-        inverse, residual = np.linalg.inv(np.dot(self._x.T, self._x)), self._fit.residual[self.order]
-        residual = residual - self._x @ (inverse @ np.dot(residual, self._x))
-        return _Fit(residual, None, inverse, weighted_gram(self._x, residual**2))
-
-    @cached_property
-    def _logistic_null(self) -> Floats:
-        assert self._cases is not None
-        return fit_logistic(self._x, self._cases).slopes
+    def _null(self) -> WorkingFit:
+        """The null model, moved by one step to take in the strata's own means."""
+        x, residual = self.x, self._fit.residual[self.order]
+        weights = self._fit.weights[self.order] if len(self._fit.weights) else None
+        inverse = np.linalg.inv(np.dot(x.T, x) if weights is None else weighted_gram(x, weights))
+        moved = x @ (inverse @ np.dot(residual, x))
+        residual = residual - (moved if weights is None else weights * moved)
+        return WorkingFit(residual, weights, inverse.astype(float), weighted_gram(x, residual**2))
 
     @cached_property
     def _kinship(self) -> Floats:
@@ -91,21 +90,17 @@ class Stratified:
         return np.where(bool(self._own.stratum_names), np.nan, centres)
 
     def _sums(self, values: NDArray[Any]) -> Floats:
-        return np.stack([values[:, run].sum(1) for run in self._runs], 1)
+        return np.stack([values[:, run].sum(1) for run in self.runs], 1)
 
     def rows(self, values: Floats, *, allele_counts: bool) -> Iterator[list[dict[str, Any]]]:
-        """For each variant of `values` [variants, samples in order], a row for each stratum."""
+        """Give a row for each stratum, for each variant of `values` [variants, samples in order]."""
         is_called = ~np.isnan(values)
         z, counts = np.where(is_called, values, 0), self._sums(is_called)
         means = self._sums(z) / counts.clip(1)
-        for run, mean in zip(self._runs, means.T, strict=True):
+        for run, mean in zip(self.runs, means.T, strict=True):
             np.subtract(z[:, run], mean[:, None], out=z[:, run], where=is_called[:, run])
-        if self._cases is None:
-            beta, se = self._estimates(z, self._linear_null)
-            n_cases = np.full(counts.shape, None)
-        else:
-            beta, se = np.stack([self._by_logistic(*one, allele_counts) for one in zip(z, values, strict=True)], 1)
-            n_cases = self._sums(is_called & self._cases)
+        beta, se = self.estimates(z, values, allele_counts=allele_counts)
+        n_cases = self._sums(is_called & self.classes[CASES]) if CASES in self.classes else None
         frequency = np.where((counts > 0) & allele_counts, means / 2, np.nan)
         columns: dict[str, Any] = {"stratum": self._names, "exposure_mean": self._centres}
         columns |= {"beta": beta, "standard_error": se, "ci_low": beta - Z_95 * se, "ci_high": beta + Z_95 * se}
@@ -117,45 +112,33 @@ class Stratified:
                 for number, own in enumerate(log_p)
             ]
 
-    def _by_logistic(self, z: Floats, values: Floats, allele_counts: bool) -> Floats:
-        """[effects or errors, strata]. Where an allele has no case or no control, the effect has no finite estimate."""
-        assert self._cases is not None
-        apart = np.zeros((len(z), len(self._runs)))
-        for own, run in zip(apart.T, self._runs, strict=True):
-            is_called = ~np.isnan(values[run])
-            classes = [values[run][is_called & (self._cases[run] == is_case)] for is_case in (False, True)]
-            z[run] *= all(min(one.sum(), (2 - one).sum()) >= 0.5 if allele_counts else len(one) for one in classes)
-            own[run] = z[run]
-        sizes = np.sqrt(np.mean(apart**2, 0)).clip(1e-300)
-        fit = fit_logistic(np.hstack([self._x, apart / sizes]), self._cases, self._logistic_null)
-        weights, residual = fit.misfit * (1 - fit.misfit), np.where(self._cases, fit.misfit, -fit.misfit)
-        inverse = np.linalg.pinv(weighted_gram(self._x, weights)).astype(float)
-        se = self._estimates(z[None], _Fit(residual, weights, inverse, weighted_gram(self._x, residual**2)))[1][0]
-        return np.where(np.isnan(se) | (not fit.converged), np.nan, [fit.slopes[-len(sizes) :] / sizes, se])
+    def estimates(self, z: Floats, values: Floats, *, allele_counts: bool) -> Floats:
+        """Give [effects or errors, variants, strata]. z has the `values` centred by stratum, and 0 for a gap."""
+        return self.one_step(z, self._null)
 
     def _moments(self, z: Floats, weights: Floats | None) -> tuple[Floats, Floats]:
-        """Of Z, which has a variant's values in one stratum in each column: Z′WZ and Z′WX for each variant."""
+        """Give each variant's Z′WZ and Z′WX, where each column of Z has its values in one stratum."""
         weighted = z if weights is None else z * weights
-        squares = np.stack([np.vecdot(weighted[:, run], z[:, run]) for run in self._runs], 1)
-        products = np.stack([np.dot(weighted[:, run], self._x[run]) for run in self._runs], 1)
-        return squares[..., None] * np.eye(len(self._runs)), products
+        squares = np.stack([np.vecdot(weighted[:, run], z[:, run]) for run in self.runs], 1)
+        products = np.stack([np.dot(weighted[:, run], self.x[run]) for run in self.runs], 1)
+        return squares[..., None] * np.eye(len(self.runs)), products
 
-    def _estimates(self, z: Floats, fit: _Fit) -> tuple[Floats, Floats]:
-        """One Newton step for z [variants, samples], and its errors."""
+    def one_step(self, z: Floats, fit: WorkingFit) -> Floats:
+        """Take one Newton step for z [variants, samples], and give [effects or errors, variants, strata]."""
         squares, products = self._moments(z, fit.weights)
         slopes = products @ fit.inverse
         a = squares - slopes @ products.mT
-        u = np.stack([np.dot(z[:, run], fit.residual[run]) for run in self._runs], 1)
+        u = np.stack([np.dot(z[:, run], fit.residual[run]) for run in self.runs], 1)
         is_known = np.linalg.diagonal(a) > DEGENERATE * np.linalg.diagonal(squares)
         precision = np.linalg.pinv(a * is_known[:, None] * is_known[..., None], rcond=1e-10, hermitian=True)
         beta, middle = (precision @ u[..., None])[..., 0], a
         if self._sandwich:
             squares, products = self._moments(z, fit.residual**2)
             middle = squares - slopes @ products.mT - products @ slopes.mT + slopes @ fit.spread @ slopes.mT
-        elif fit.weights is None:
-            df = len(fit.residual) - self._x.shape[1] - is_known.sum(1)
+        elif self._fit.has_dispersion:
+            df = len(fit.residual) - self.x.shape[1] - is_known.sum(1)
             middle = a * ((fit.residual @ fit.residual - (u * beta).sum(1)) / df.clip(1))[:, None, None]
         if self._whole.relatives:
             middle = middle + a.sum((1, 2), keepdims=True) * self._kinship
         variance = np.linalg.diagonal(precision @ middle @ precision)
-        return np.where(is_known, beta, np.nan), np.sqrt(np.where(is_known & (variance > 0), variance, np.nan))
+        return np.where(is_known, [beta, np.sqrt(np.where(variance > 0, variance, np.nan))], np.nan)

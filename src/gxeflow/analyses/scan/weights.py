@@ -1,43 +1,31 @@
-"""The fixed matrix [samples, weights] whose products with g and g² give every trait's `VariantEquations`.
+"""The fixed matrix [samples, weights] whose products with g and g² give every test of every trait.
 
 All that a test needs of a variant is a sum over samples of g or g² times something that does not depend on it. So
 one matrix product serves every variant, trait and exposure.
 
 Most of the weights only adjust a variant for the covariates, which explain little of it, so an error in them hardly
-reaches a test. In a large study those are coarse. `scanner.py` takes their sums again exactly where it could matter.
+reaches a test. In a large study those are coarse. `equations.py` takes their sums again where it could matter.
 """
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from gxeflow.analyses.scan import COARSE_FROM_SAMPLES, NullDesign, NullFit
-from gxeflow.arrays import Flags
-from gxeflow.linalg.columns import Columns
+from gxeflow.analyses.scan.cost import COARSE_FROM_SAMPLES
+from gxeflow.analyses.scan.family import TraitModel
+from gxeflow.linalg.columns import Columns, read_filled
 from gxeflow.linalg.sums import Sums, WeightedSums, coarsened
 from gxeflow.linalg.workspace import Workspace
 
 ROUNDING_SPREAD = 6**-0.5  # of a coarse weight, in its steps
 
 
-@dataclass(frozen=True, eq=False)
-class TraitModel:
-    """One trait with one exposure. `members` picks its sample set from the samples that are scanned."""
-
-    members: Flags
-    design: NullDesign
-    fit: NullFit
-
-    @classmethod
-    def of(cls, members: Flags, design: NullDesign, fit: NullFit) -> "TraitModel":
-        return cls(members, design.straightened(fit.n_dropped), fit)
-
-
 class Kind(NamedTuple):
-    """Weights of one kind share a matrix."""
+    """The power of g that some weights multiply, and their precision. Weights of one kind share a matrix."""
 
     power: int
     is_coarse: bool = False
@@ -48,7 +36,7 @@ LINEAR, QUADRATIC, COARSE = Kind(1), Kind(2), Kind(1, is_coarse=True)
 
 @dataclass(eq=False)
 class Place:
-    """Where some weights stand. Coarse ones have `errors`, the spread of each one's rounding."""
+    """The columns that some weights take in their matrix. Coarse ones have `errors`, the spread of their rounding."""
 
     kind: Kind
     span: slice
@@ -56,64 +44,39 @@ class Place:
 
 
 class WeightMatrix:
-    """Collects columns, each made for the members of one sample set and zero elsewhere."""
+    """Collects columns of weights, each made for the members of one sample set and zero elsewhere."""
 
-    def __init__(self, models: Sequence[TraitModel], workspace: Workspace, *, robust: bool) -> None:
-        n_samples, device = len(models[0].members), workspace.device
+    def __init__(self, n_samples: int, workspace: Workspace) -> None:
+        self._n_samples, self._workspace = n_samples, workspace
         self.may_be_coarse = n_samples >= COARSE_FROM_SAMPLES
         self._makers: dict[Kind, list[tuple[Place, Tensor, Callable[[], Tensor]]]] = {}
-        shared: dict[int, Projection] = {}
-        self.models, self._products = [], {}
-        for model in models:
-            # Quantitative traits with the same null design share a projection; a binary trait's depends on its fit.
-            key = id(model.design if model.fit.n_cases is None else model)
-            if key not in shared:
-                shared[key] = Projection(model, self, device)
-            # A sandwich rests on the few cases who carry the allele, and fails with so few.
-            self.models.append(TraitWeights(model, shared[key], self, robust and not model.fit.imbalanced))
+        self._products: dict[Kind, WeightedSums] = {}
+
+    def add(self, rows: Tensor, width: int, make: Callable[[], Tensor], kind: Kind = LINEAR) -> Place:
+        """Reserve `width` columns. `make` is called later, for their values [rows, width] at the samples `rows`."""
+        makers = self._makers.setdefault(kind, [])
+        start = makers[-1][0].span.stop if makers else 0
+        makers.append((Place(kind, slice(start, start + width)), rows, make))
+        return makers[-1][0]
+
+    def finish(self) -> None:
         for kind in list(self._makers):
             makers, dtype = self._makers.pop(kind), torch.float32 if kind.is_coarse else torch.float64
-            matrix = torch.zeros((n_samples, makers[-1][0].span.stop), dtype=dtype, device=device)
+            matrix = torch.zeros((self._n_samples, makers[-1][0].span.stop), dtype=dtype, device=self._workspace.device)
             for place, rows, make in makers:
                 values = make()
                 if kind.is_coarse:
                     values, steps = coarsened(values)
                     place.errors = ROUNDING_SPREAD * steps
                 matrix[:, place.span].index_copy_(0, rows, values)
-            self._products[kind] = WeightedSums(matrix, kind.power, workspace)
-
-    def add(self, kind: Kind, rows: Tensor, width: int, make: Callable[[], Tensor]) -> Place:
-        makers = self._makers.setdefault(kind, [])
-        start = makers[-1][0].span.stop if makers else 0
-        makers.append((Place(kind, slice(start, start + width)), rows, make))
-        return makers[-1][0]
+            self._products[kind] = WeightedSums(matrix, kind.power, self._workspace)
 
     def sums(self, genotypes: Columns, shift: Tensor) -> dict[Kind, Sums]:
         return {kind: product(genotypes, shift) for kind, product in self._products.items()}
 
 
-@dataclass(frozen=True)
-class Imputed:
-    """The sums of g less `shift` for some sample sets, in which a missing call takes `fill` [sets, variants]."""
-
-    sums: Mapping[Kind, Sums]
-    shift: Tensor
-    fill: Tensor
-
-    def at(self, places: Sequence[Place]) -> Tensor:
-        """[sets, variants, weights], for a place of each set."""
-        found, fill = stacked(self.sums, places), self.fill.square() if places[0].kind is QUADRATIC else self.fill
-        return found.observed.addcmul_(fill[..., None], found.gaps)
-
-
-def stacked(sums: Mapping[Kind, Sums], places: Sequence[Place]) -> Sums:
-    """[places, variants, weights], for places of one kind and width."""
-    own = sums[places[0].kind]
-    return Sums(*(torch.stack([part[:, place.span] for place in places]) for part in (own.observed, own.gaps)))
-
-
 class Products:
-    """For a weight v on each sample: Q′ diag(v) Z, and Z′ diag(v) Z, with Z = g∘[1, e…]."""
+    """The weights that give Q′ diag(v) Z and Z′ diag(v) Z, for a weight v on each sample and Z = g∘[1, e…]."""
 
     def __init__(self, projection: "Projection", weight: Tensor, weights: WeightMatrix) -> None:
         rows, terms, basis = projection.rows, projection.terms, projection.basis
@@ -125,31 +88,31 @@ class Products:
             def make() -> Tensor:
                 return ((weight[:, None] * terms)[:, :, None] * columns[:, None, :]).flatten(1)
 
-            return weights.add(kind, rows, width * columns.shape[1], make)
+            return weights.add(rows, width * columns.shape[1], make, kind)
 
         # Q begins with 1 and e, which take the variant's mean and so are never coarse.
         n_fine = min(width, basis.shape[1]) if weights.may_be_coarse else basis.shape[1]
         self._cross = [cross(LINEAR, basis[:, :n_fine])]
         self._cross += [cross(COARSE, basis[:, n_fine:])] if n_fine < basis.shape[1] else []
-        self._own = weights.add(QUADRATIC, rows, len(left), lambda: weight[:, None] * terms[:, left] * terms[:, right])
+        self._own = weights.add(rows, len(left), lambda: weight[:, None] * terms[:, left] * terms[:, right], QUADRATIC)
 
     @property
     def errors(self) -> Tensor | None:
-        """[terms, coarse columns of Q]: the error of each sum for a variant whose squares add up to 1."""
+        """The error [terms, coarse columns of Q] of each sum, for a variant whose squares add up to 1."""
         return None if (errors := self._cross[-1].errors) is None else errors.view(self._terms.shape[1], -1)
 
     @staticmethod
-    def of(alike: Sequence["Products"], imputed: Imputed) -> tuple[Tensor, Tensor]:
-        """[sets, variants, terms, columns of Q] and [sets, variants, terms, terms]"""
-        lower, (left, right) = imputed.at([one._own for one in alike]), alike[0]._pairs
+    def of(alike: Sequence["Products"], run: "Run") -> tuple[Tensor, Tensor]:
+        """Give the two products, as [traits, variants, terms, columns of Q] and [traits, variants, terms, terms]."""
+        lower, (left, right) = run.at([one._own for one in alike]), alike[0]._pairs
         width = alike[0]._terms.shape[1]
         own = lower.new_empty((*lower.shape[:2], width, width))
         own[..., left, right] = own[..., right, left] = lower
         crosses = zip(*(one._cross for one in alike), strict=True)
-        return torch.cat([imputed.at(places).unflatten(2, (width, -1)) for places in crosses], dim=3), own
+        return torch.cat([run.at(places).unflatten(2, (width, -1)) for places in crosses], dim=3), own
 
     def exactly(self, values: Tensor) -> Tensor:
-        """The first of those, from the variants' values [variants, samples]."""
+        """Take Q′ diag(v) Z in float64, from the variants' values [variants, samples]."""
         return (values[:, None] * (self._terms.T * self._weight).contiguous()) @ self._basis
 
 
@@ -161,44 +124,96 @@ class Projection:
         self.rows = torch.from_numpy(model.members).nonzero()[:, 0].to(device)
         ones = torch.ones(len(self.rows), dtype=torch.float64, device=device)
         self.terms = torch.column_stack([ones, torch.from_numpy(design.terms).to(device)])
-        weight = ones if model.fit.n_cases is None else torch.from_numpy(model.fit.weights).to(device)
+        weight = torch.from_numpy(model.fit.weights).to(device) if len(model.fit.weights) else ones
         root, self.mean_weight = weight.sqrt()[:, None], float(weight.mean())
         self.basis = torch.linalg.qr(torch.from_numpy(design.columns).to(device) * root).Q / root
         strata = torch.from_numpy(design.strata).to(device)
         self.stratum_sizes = strata.sum(0)
-        self.strata = weights.add(LINEAR, self.rows, strata.shape[1], lambda: strata)
+        self.strata = weights.add(self.rows, strata.shape[1], lambda: strata)
         self.products = Products(self, weight, weights)
 
 
 class TraitWeights:
-    """`products` and `spread` are for sandwich errors, and None without them."""
+    """One trait's model on the device. `rows` has its samples' places among those that are scanned."""
 
-    def __init__(self, model: TraitModel, projection: Projection, weights: WeightMatrix, robust: bool) -> None:
-        self.model, self.projection = model, projection
-        self.residual = residual = torch.from_numpy(model.fit.residual).to(projection.rows.device)
-        terms, basis = projection.terms, projection.basis
-        self.scores = weights.add(LINEAR, projection.rows, terms.shape[1], lambda: residual[:, None] * terms)
-        self.squares = float(residual @ residual)
-        self.kinship_term = None if model.fit.kinship_term is None else residual.new_tensor(model.fit.kinship_term)
-        # In units of their mean, so that coarse weights stay within float32's range.
-        self.noise = max(self.squares / len(residual) / projection.mean_weight, 1e-300)
-        self.products = Products(projection, residual**2 / self.noise, weights) if robust else None
-        self.spread = basis.T @ ((residual**2 / self.noise)[:, None] * basis) if robust else None
-        self.counted = model.design.counted_strata(is_binary=model.fit.n_cases is not None)
-        self.cases: Place | None = None
-        if model.fit.n_cases is not None:
-            # The strata of each exposure hold every sample, so with the cases' sums by stratum all others are known.
-            of_cases = torch.from_numpy(model.design.strata).to(residual.device) * (residual > 0)[:, None]
-            self.case_sizes = of_cases.sum(0)
-            self.cases = weights.add(LINEAR, projection.rows, of_cases.shape[1], lambda: of_cases)
-        cases = (model.fit.residual > 0) @ model.design.strata
-        is_mixed = (cases > 0) & (cases < model.design.strata.sum(0))
-        has_groups = model.fit.n_cases is not None and bool(model.design.stratum_names)
-        self.has_group_of_one_class = has_groups and not is_mixed.all()
+    def __init__(self, model: TraitModel, projection: Projection, *, sandwich: bool) -> None:
+        self.model, self.projection, self.rows, self.has_sandwich = model, projection, projection.rows, sandwich
+        self.residual = torch.from_numpy(model.fit.residual).to(self.rows.device)
 
     @property
     def form(self) -> tuple[Any, ...]:
         """Traits of one form have sums of one shape, and are tested in one way."""
         fit, projection = self.model.fit, self.projection
         shapes = projection.terms.shape[1], projection.basis.shape[1], len(projection.stratum_sizes)
-        return *shapes, tuple(self.counted), fit.kinship_term is None, fit.imbalanced, fit.n_cases is None
+        counted = tuple(self.model.design.counted_strata(fit.classes))
+        return *shapes, counted, self.model.family, fit.kinship_term is None, self.has_sandwich
+
+
+class Run:
+    """A run of variants with their sums, for some traits of one form.
+
+    The traits take each step together, since on a card the time goes into starting it. So tensors are [traits,
+    variants, …]. The sums are of g less `shift`, a whole number near its mean, which keeps them from cancelling.
+
+    Attributes:
+        called, copies: The samples with a call, and their copies of the allele, in each stratum of the exposure.
+        fill: What a missing call counts as, less the shift: the mean of the trait's samples.
+        withheld, frequency: What the screening of the variants found, as [traits × variants].
+    """
+
+    withheld: Tensor
+    frequency: Tensor
+
+    def __init__(
+        self,
+        traits: Sequence[TraitWeights],
+        genotypes: Columns,
+        sums: Mapping[Kind, Sums],
+        shift: Tensor,
+        *,
+        are_counts: bool,
+        scratch_bytes: int,
+    ) -> None:
+        self.traits, self.genotypes, self._sums, self.shift = traits, genotypes, sums, shift
+        self.are_counts, self.scratch_bytes = are_counts, scratch_bytes
+        self._strata = [one.projection.strata for one in traits]
+        self.called, self.copies = self.counted(self._strata, [one.projection.stratum_sizes for one in traits])
+
+    @cached_property
+    def fill(self) -> Tensor:
+        return self._stacked(self._strata).observed.sum(2) / self.called.sum(2).clamp_min(1)
+
+    def at(self, places: Sequence[Place]) -> Tensor:
+        """Give the sums [traits, variants, weights] at one place for each trait, with missing calls filled."""
+        found, fill = self._stacked(places), self.fill.square() if places[0].kind is QUADRATIC else self.fill
+        return found.observed.addcmul_(fill[..., None], found.gaps)
+
+    def counted(self, places: Sequence[Place], sizes: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """Count the called samples, and the copies of the allele, in groups whose indicators stand at the places."""
+        found = self._stacked(places)
+        called = self.each(sizes) - found.gaps
+        return called, found.observed + self.shift[:, None] * called
+
+    def _stacked(self, places: Sequence[Place]) -> Sums:
+        own = self._sums[places[0].kind]
+        return Sums(*(torch.stack([part[:, place.span] for place in places]) for part in (own.observed, own.gaps)))
+
+    def each(self, values: Sequence[Any]) -> Tensor:
+        """Stack a number or a tensor for each trait as [traits, 1, …]."""
+        is_tensor = isinstance(values[0], Tensor)
+        return (torch.stack(list(values)) if is_tensor else self.traits[0].residual.new_tensor(values))[:, None]
+
+    def in_a_row(self, values: Sequence[float]) -> Tensor:
+        """Repeat a number for each trait as [traits × variants]."""
+        return self.each(values).expand(-1, len(self.shift)).flatten()
+
+    def values(self, trait: int, chosen: Tensor) -> Tensor:
+        """Read [chosen variants, the trait's samples], less their shifts, with missing calls filled."""
+        rows = self.traits[trait].rows
+        values = read_filled(self.genotypes, chosen, self.shift[chosen], self.fill[trait, chosen]).to(rows.device)
+        return values if len(rows) == self.genotypes.n_samples else values.index_select(1, rows)
+
+    def by_trait(self, **arrays: Any) -> list[dict[str, Any]]:
+        """Turn tensors or arrays [traits, variants, …] into what a test's `estimate` returns."""
+        found = {name: one.cpu().numpy() if isinstance(one, Tensor) else one for name, one in arrays.items()}
+        return [{name: values[trait] for name, values in found.items()} for trait in range(len(self.traits))]

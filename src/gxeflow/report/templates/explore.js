@@ -14,6 +14,7 @@ const SETTINGS = {
 const byId = (id) => document.getElementById(id);
 const study = JSON.parse(byId("study").textContent);
 const plain = (text) => String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
+const heightOf = (test) => `${test === "interaction" ? "Interaction" : `${test[0].toUpperCase()}${test.slice(1)} test`}, −log10 p`;
 const grouped = (number) => number.toLocaleString("en");
 
 function element(tag, content, properties = {}) {
@@ -141,7 +142,7 @@ async function drawManhattan(pair, number, test) {
       ...titled(scan.chromosomes.some(Boolean) ? "Chromosome" : "Variants, in order"), range: [0, length], tickangle: 0,
       tickvals: shown.map((one) => one.x), ticktext: shown.map((one) => plain(one.name)), tickfont: { size: 9 },
     },
-    yaxis: { ...titled(`${test === "joint" ? "Joint test" : "Interaction"}, −log10 p`), range: [0, top] },
+    yaxis: { ...titled(heightOf(test)), range: [0, top] },
     shapes: [level(study.threshold, LINE)],
     annotations: labelled.map((lead) => ({
       x: lead.x, y: lead.height, text: plain((lead.gene ?? lead.id).slice(0, 20)), showarrow: false, yshift: 12, font: { size: 11 },
@@ -184,7 +185,7 @@ function geneTrack(genes, first, last) {
   return traces;
 }
 
-function drawRegion(lead, region) {
+function drawRegion(lead, region, plots) {
   const points = region.id.map((id, at) => ({ id, position: region.position[at], height: region.height[at], r2: region.r2?.[at] }));
   const trace = (own, marker, name) => dots(own.map((one) => one.position / 1e6), own.map((one) => one.height), marker, {
     name, hoverinfo: "text", showlegend: Boolean(region.r2),
@@ -201,7 +202,7 @@ function drawRegion(lead, region) {
   const genes = geneTrack(region.genes, first, last);
   return draw("region", [...bands, trace([itself], { size: 13, symbol: "diamond", color: LEAD, line: edge }, "lead"), ...genes], {
     xaxis: { ...titled(`Chromosome ${plain(lead.chromosome)}, Mb`), range: [(first - margin) / 1e6, (last + margin) / 1e6], anchor: genes.length ? "y2" : "y" },
-    yaxis: { ...titled(`${lead.test === "joint" ? "Joint test" : "Interaction"}, −log10 p`), rangemode: "tozero", domain: [genes.length ? 0.32 : 0, 1] },
+    yaxis: { ...titled(heightOf(lead.test in plots ? lead.test : "interaction")), rangemode: "tozero", domain: [genes.length ? 0.32 : 0, 1] },
     yaxis2: { domain: [0, 0.3], range: [0.6 - GENE_LANES, 0.9], visible: false, fixedrange: true },
     shapes: [level(study.threshold, LINE)], showlegend: Boolean(region.r2), legend: { orientation: "h", y: 1, yanchor: "bottom", font: { size: 10 } },
   });
@@ -238,10 +239,18 @@ async function showPair(pair, number) {
     lead.position ? `${lead.chromosome}:${lead.position}` : "", lead.gene, lead.allele, lead.frequency, lead.p, grouped(lead.clumped),
   ]));
   byId("more-leads").hidden = pair.leads.length === pair.allLeads;
-  await Promise.all([
-    drawManhattan(pair, number, "interaction"), drawQuantiles(pair.scan, "quantiles-interaction", { interaction: BLUES[0] }),
-    drawManhattan(pair, number, "joint"), drawQuantiles(pair.scan, "quantiles-joint", { joint: GREEN, marginal: GREY }),
-  ]);
+  const colours = [BLUES[0], GREEN, GREY, LINE], { panels } = pair.scan;
+  let used = 0;
+  for (const row of byId("pair-plots").children) row.hidden = true;
+  await Promise.all(panels.flatMap(([test, beside]) => {
+    if (!byId(`plots-${test}`)) {
+      const row = byId("pair-plots").appendChild(element("div", "", { id: `plots-${test}`, className: "plots" }));
+      row.append(...["manhattan", "quantiles"].map((kind) => element("div", "", { id: `${kind}-${test}` })));
+    }
+    byId(`plots-${test}`).hidden = false;
+    const coloured = Object.fromEntries(beside.map((name) => [name, colours[used++ % colours.length]]));
+    return [drawManhattan(pair, number, test), drawQuantiles(pair.scan, `quantiles-${test}`, coloured)];
+  }));
 }
 
 async function showLead(pair, lead) {
@@ -255,7 +264,7 @@ async function showLead(pair, lead) {
     name, grouped(n), cases === null ? "–" : grouped(cases), cases === null ? "–" : grouped(n - cases), number(frequency), number(effect),
     error === null ? "–" : `${number(effect - Z_95 * error)} to ${number(effect + Z_95 * error)}`,
   ]));
-  await Promise.all([region && drawRegion(lead, region), drawEffects(pair, lead)]);
+  await Promise.all([region && drawRegion(lead, region, pair.scan.plots), drawEffects(pair, lead)]);
 }
 
 async function follow() {

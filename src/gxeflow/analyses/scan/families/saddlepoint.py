@@ -12,8 +12,9 @@ import torch
 from scipy.special import chdtri, log_ndtr, logsumexp, ndtri_exp
 from torch import Tensor
 
+from gxeflow.analyses.scan.column import Withheld
 from gxeflow.analyses.scan.estimates import VariantEquations, invert
-from gxeflow.analyses.scan.results import ScanResults, Withheld
+from gxeflow.analyses.scan.results import ScanResults
 from gxeflow.analyses.statistics import log_chi2_tails
 from gxeflow.arrays import Floats, spans
 from gxeflow.linalg.kernels import available, kernels_for

@@ -17,8 +17,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gxeflow.analyses.scan.column import Withheld
 from gxeflow.analyses.scan.estimates import Fitted, VariantEquations, tabulate, wald_statistic
-from gxeflow.analyses.scan.results import TABULATED, ScanResults, Withheld
+from gxeflow.analyses.scan.results import ScanResults
 from gxeflow.analyses.scan.weights import TraitWeights
 from gxeflow.analyses.statistics import CERTAIN, log_chi2_tails
 from gxeflow.arrays import Flags, spans
@@ -48,11 +49,11 @@ class _Solved(NamedTuple):
 
 
 class Refitter:
-    """For one binary trait. Samples that the null model separates say nothing of a variant, and are left out."""
+    """Refits variants for one binary trait. Samples that the null model separates are left out."""
 
-    def __init__(self, weights: TraitWeights, equations: VariantEquations, *, robust: bool) -> None:
+    def __init__(self, weights: TraitWeights, equations: VariantEquations) -> None:
         model, projection, residual = weights.model, weights.projection, weights.residual
-        self._robust, self._ratios_below = robust, RATIOS_BELOW if model.fit.imbalanced else 0
+        self._robust, self._ratios_below = weights.has_sandwich, 0 if model.fit.allows_sandwich else RATIOS_BELOW
         self._equations, self._n_stratifications = equations, model.design.n_stratifications
         is_used = residual.abs() >= CERTAIN
         self._used = slice(None) if is_used.all() else is_used.nonzero()[:, 0]
@@ -79,8 +80,8 @@ class Refitter:
             )
             added = self._equations.added_variances(variants)
             found = self._test(read(variants)[:, self._used], withheld, frequency, pairs, added or (None, None))
-            for name in TABULATED:
-                getattr(results, name)[some] = getattr(found, name)
+            for name, values in vars(found).items():
+                getattr(results, name)[some] = values
         results.refitted[places] = 1
 
     def _test(
@@ -105,9 +106,7 @@ class Refitter:
 
         fitted = Fitted(both.beta[:, k:], both.covariance[:, k:, k:], alone.beta[:, k], alone.covariance[:, k, k])
         by_model = fitted._replace(variance=both.by_model[:, k:, k:], marginal_variance=alone.by_model[:, k, k])
-        results = ScanResults.of_table(
-            tabulate(fitted, by_model if self._robust else None, withheld, frequency, df=None)
-        )
+        results = tabulate(fitted, by_model if self._robust else None, withheld, frequency, df=None)
         walds = (results.log_p_marginal, results.log_p_joint, results.log_p_all, results.log_p)
         ratios = (alone.log_p[:, 0], both.log_p[:, 0], both.log_p[:, 1], both.log_p[:, -len(products) :])
         for wald, ratio in zip(walds, (part.cpu().numpy() for part in ratios), strict=True):
@@ -115,7 +114,7 @@ class Refitter:
         return results
 
     def _fewest_copies(self, g: Tensor, frequency: Tensor) -> tuple[Tensor, Tensor]:
-        """Of either allele, among the cases or the controls: of all, and of any one exposure group."""
+        """Count the fewest copies of either allele among the cases or the controls: in all, and in any one group."""
         low, high = g.amin(1, keepdim=True), g.amax(1, keepdim=True)
         g = torch.where(frequency.isnan()[:, None], 2 * (g - low) / (high - low), g)  # for values that are no counts
         cells = torch.stack([self._cases, 1 - self._cases])[..., None] * self._strata
@@ -126,7 +125,7 @@ class Refitter:
     def _solve(
         self, x: Designs, start: Tensor, copies: Tensor, tests: list[list[int]], wanted: Tensor, added: Tensor | None
     ) -> _Solved:
-        """The `wanted` fits. One that has no maximum is taken again with the penalty. A test is of some columns."""
+        """Make the `wanted` fits, with the penalty where there is no maximum. Each of `tests` names some columns."""
         shapes = start.shape, *[(*start.shape, start.shape[1])] * 2, (len(start), len(tests))
         solved = _Solved(*(start.new_full(shape, torch.nan) for shape in shapes))
         for penalised in (False, True):

@@ -1,0 +1,142 @@
+"""Binary traits, by logistic regression. The higher of a trait's two values is a case.
+
+Where one class is small, `saddlepoint.py` corrects the tails. `refit.py` runs large effects and possible hits to
+convergence.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from gxeflow.analyses.scan.column import Withheld
+from gxeflow.analyses.scan.family import Family
+from gxeflow.analyses.scan.null_model import CASES, NullDesign, NullFit
+from gxeflow.analyses.scan.stratified import Stratified, WorkingFit
+from gxeflow.analyses.statistics import CERTAIN, ITERATION_LIMIT, LogisticFit, fit_logistic, is_binary, weighted_gram
+from gxeflow.arrays import Flags, Floats
+from gxeflow.errors import ConvergenceError
+
+if TYPE_CHECKING:
+    from gxeflow.analyses.scan.equations import TestedTrait
+    from gxeflow.analyses.scan.results import ScanResults
+
+SADDLEPOINT_BELOW = 0.1
+SADDLEPOINT_NOTE = (
+    "under a tenth of the samples are in the rarer class, so the scan uses model errors with a saddlepoint correction"
+)
+REFIT_BELOW = 1e-3
+SEPARATED_BY_CURVE = 0.01  # a curve that does fit may still leave the most extreme exposures no risk
+
+
+class LogisticStrata(Stratified):
+    """Runs each lead's regression to convergence."""
+
+    @cached_property
+    def _null_slopes(self) -> Floats:
+        return fit_logistic(self.x, self.classes[CASES]).slopes
+
+    def estimates(self, z: Floats, values: Floats, *, allele_counts: bool) -> Floats:
+        return np.stack([self._converged(*one, allele_counts) for one in zip(z, values, strict=True)], 1)
+
+    def _converged(self, z: Floats, values: Floats, allele_counts: bool) -> Floats:
+        """Give [effects or errors, strata]. They are NaN where an allele has no case or no control."""
+        cases, apart = self.classes[CASES], np.zeros((len(z), len(self.runs)))
+        for own, run in zip(apart.T, self.runs, strict=True):
+            is_called = ~np.isnan(values[run])
+            classes = [values[run][is_called & (cases[run] == is_case)] for is_case in (False, True)]
+            z[run] *= all(min(one.sum(), (2 - one).sum()) >= 0.5 if allele_counts else len(one) for one in classes)
+            own[run] = z[run]
+        sizes = np.sqrt(np.mean(apart**2, 0)).clip(1e-300)
+        fit = fit_logistic(np.hstack([self.x, apart / sizes]), cases, self._null_slopes)
+        weights, residual = fit.misfit * (1 - fit.misfit), np.where(cases, fit.misfit, -fit.misfit)
+        inverse = np.linalg.pinv(weighted_gram(self.x, weights)).astype(float)
+        se = self.one_step(z[None], WorkingFit(residual, weights, inverse, weighted_gram(self.x, residual**2)))[1, 0]
+        return np.where(np.isnan(se) | (not fit.converged), np.nan, [fit.slopes[-len(sizes) :] / sizes, se])
+
+
+@dataclass(frozen=True)
+class Logistic(Family):
+    """A variant is refitted if it has a p-value under `refit_below`, which is 0 for no refits."""
+
+    refit_below: float
+    own_keys = ("refit",)
+    stratified = LogisticStrata
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> Self:
+        with_margin = max(REFIT_BELOW, min(1, 10 * options["lead_p"]))
+        return cls(with_margin if options["refit"] else 0)
+
+    @staticmethod
+    def takes(trait: Floats) -> bool:
+        return is_binary(trait)
+
+    def classes(self, trait: Floats) -> dict[str, Flags]:
+        return {"controls": trait < trait.max(), CASES: trait == trait.max()}
+
+    def fit_null(self, design: NullDesign, trait: Floats) -> NullFit:
+        cases = self.classes(trait)[CASES]
+        fit, n_dropped = _with_what_curve_fits(design, cases)
+        separated, suspect = fit.misfit < CERTAIN, design.names[1 + int(np.abs(fit.slopes[1:]).argmax())]
+        if not fit.converged or separated[cases].all() or separated[~cases].all():
+            raise ConvergenceError(
+                f"the logistic model has no solution within {ITERATION_LIMIT} iterations: {suspect!r} separates "
+                f"cases from controls, predicting {int(separated.sum()):,} of {len(cases):,} samples exactly; remove it"
+            )
+        # A sandwich rests on the few cases who carry the allele, and fails with so few.
+        is_balanced, notes = bool(min(cases.sum(), (~cases).sum()) >= SADDLEPOINT_BELOW * len(cases)), []
+        if separated.any():
+            notes.append(f"{suspect!r} separates {separated.sum():,} samples, which therefore add nothing to the scan")
+        if not is_balanced:
+            notes.append(SADDLEPOINT_NOTE)
+        if n_dropped:
+            notes.append(f"the cases are too few for the exposure's curve, which loses {n_dropped} terms")
+        by_group = cases @ design.strata
+        has_one_class = bool(design.stratum_names) and ((by_group == 0) | (by_group == design.strata.sum(0))).any()
+        return NullFit(
+            residual=np.where(cases, fit.misfit, -fit.misfit),
+            weights=np.maximum(fit.misfit * (1 - fit.misfit), 1e-12),
+            allows_sandwich=is_balanced,
+            withheld=Withheld.ONE_CLASS if self.refit_below and has_one_class else Withheld.NO,
+            n_dropped=n_dropped,
+            notes=notes,
+        )
+
+    def describe(self, fit: NullFit) -> dict[str, Any]:
+        refits = ", or to convergence where refitted is 1" if self.refit_below else ""
+        return {"model": f"logistic, one Newton step from the null{refits}", "saddlepoint": not fit.allows_sandwich}
+
+    def refine(self, results: "ScanResults", tested: "TestedTrait") -> None:
+        from gxeflow.analyses.scan.families import refit, saddlepoint
+
+        if not tested.weights.model.fit.allows_sandwich:
+            saddlepoint.correct(results, tested.equations, tested.loadings, tested.weights.residual)
+        if self.refit_below and (unsure := refit.could_mislead(results, self.refit_below)).any():
+            refitter = refit.Refitter(tested.weights, tested.equations)
+            refitter.refit(results, unsure, tested.counts, tested.scratch_bytes)
+
+
+FAMILY = Logistic
+
+
+def _with_what_curve_fits(design: NullDesign, cases: Flags) -> tuple[LogisticFit, int]:
+    """Fit the whole curve, else e² alone, else none, and count the columns that are dropped.
+
+    Beyond a knot with no cases, a spline has no finite fit.
+    """
+    fit = fit_logistic(design.columns, cases)
+    if not design.n_curved or (fit.converged and fit.misfit.min() >= CERTAIN):
+        return fit, 0
+    straight = fit_logistic(design.straightened(design.n_curved).columns, cases)
+
+    def holds(curved: LogisticFit) -> bool:
+        more_separated = (curved.misfit < CERTAIN).sum() - (straight.misfit < CERTAIN).sum()
+        return curved.converged and more_separated <= SEPARATED_BY_CURVE * len(cases)
+
+    if holds(fit):
+        return fit, 0
+    squared = fit_logistic(design.straightened(design.n_curved - design.n_squares).columns, cases)
+    return (squared, design.n_curved - design.n_squares) if holds(squared) else (straight, design.n_curved)

@@ -1,0 +1,88 @@
+"""What the scan asks of a kind of trait, and one trait's model as its family has fitted it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from gxeflow.analyses.scan.null_model import NullDesign, NullFit, kinship_term
+from gxeflow.analyses.scan.stratified import Stratified
+from gxeflow.arrays import Flags, Floats
+from gxeflow.errors import ConvergenceError
+
+if TYPE_CHECKING:
+    from gxeflow.analyses.scan.equations import TestedTrait
+    from gxeflow.analyses.scan.results import ScanResults
+
+
+@dataclass(frozen=True)
+class Family(ABC):
+    """A kind of trait. A subclass's fields are its settings.
+
+    Attributes:
+        own_keys: The keys of the config's `scan` that only this family reads, so that they repeat no other's scans.
+        stratified: The class that fits a lead's effect in each stratum of the exposure.
+    """
+
+    own_keys: ClassVar[tuple[str, ...]] = ()
+    stratified: ClassVar[type[Stratified]] = Stratified
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> Self:
+        """Take the settings from the config's `scan`."""
+        return cls(**{name: options[name] for name in cls.own_keys})
+
+    @staticmethod
+    @abstractmethod
+    def takes(trait: Floats) -> bool:
+        """Say whether a trait with these values is of this kind."""
+
+    @abstractmethod
+    def fit_null(self, design: NullDesign, trait: Floats) -> NullFit:
+        """Fit the model without the variant, or raise `ConvergenceError`."""
+
+    @abstractmethod
+    def describe(self, fit: NullFit) -> dict[str, Any]:
+        """Name the `model`, and give anything else that the scan's metadata should say of it."""
+
+    def classes(self, trait: Floats) -> dict[str, Flags]:
+        """Divide the samples into any named classes, in each of which the scan then counts alleles."""
+        return {}
+
+    def caveats(self, trait: Floats) -> list[str]:
+        """Say what to warn of before the trait is scanned."""
+        return []
+
+    def refine(self, results: "ScanResults", tested: "TestedTrait") -> None:
+        """Improve, in place, the results for which one Newton step and a normal tail are too rough."""
+        return
+
+
+@dataclass(frozen=True, eq=False)
+class TraitModel:
+    """One trait with one exposure. `members` picks its sample set from the samples that are scanned."""
+
+    members: Flags
+    family: Family
+    design: NullDesign
+    fit: NullFit
+
+    @classmethod
+    def of(cls, members: Flags, family: Family, design: NullDesign, fit: NullFit) -> "TraitModel":
+        return cls(members, family, design.straightened(fit.n_dropped), fit)
+
+    def has_sandwich(self, options: Mapping[str, Any]) -> bool:
+        return options["errors"] == "robust" and self.fit.allows_sandwich
+
+
+def fit_null(family: Family, design: NullDesign, trait: Floats) -> NullFit:
+    """Fit a trait's null model. One that has no solution says why in its `failure`, and stops only its own scan."""
+    try:
+        fit = replace(family.fit_null(design, trait), classes=family.classes(trait))
+    except ConvergenceError as error:
+        return NullFit(np.empty(0), failure=str(error))
+    if not design.relatives:
+        return fit
+    return replace(fit, kinship_term=kinship_term(design.relatives, fit, np.insert(design.terms, 0, 1, axis=1)))

@@ -1,0 +1,200 @@
+"""A scan's model without the variant: its design, which traits may share, and its fit to one trait."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gxeflow.analyses.statistics import KNOTS, curve_terms, is_binary, standardise
+from gxeflow.arrays import Flags, Floats
+from gxeflow.cohort.relatives import NO_RELATIVES, Relatives
+from gxeflow.cohort.variables import Context, with_intercept
+
+PREDICTION = "robust's prediction from the other chromosomes"
+CASES = "cases"  # the class of samples whose number a scan's files and tables give
+
+
+class Stratum(NamedTuple):
+    """The samples that are at one level of the exposure and in one of the trait's classes. None stands for any.
+
+    `column` is the level's place in a design's strata. `exposure` says whose level it is, in a design that has several.
+    """
+
+    exposure: str | None
+    level: str | None
+    column: int | None
+    in_class: str | None = None
+
+    @property
+    def name(self) -> str:
+        return "_".join(filter(None, [self.in_class, self.level]))
+
+
+@dataclass(frozen=True)
+class NullDesign:
+    """The matrix X of independent, standardised columns, with the centred exposure terms and the exposure's strata.
+
+    All are [samples, columns]. A continuous exposure has one stratum, or two if one value holds most samples.
+    The last `n_curved` columns of X are the exposure's curve, which begins with e².
+
+    With several exposures, `apart` has each one's own design, of which only the terms and strata count. The strata of
+    them all then stand side by side, and their curves begin with their `n_squares` squares.
+    """
+
+    columns: Floats
+    names: list[str]
+    terms: Floats
+    strata: Floats
+    stratum_names: list[str]
+    centres: list[float]
+    n_curved: int = 0
+    relatives: Relatives = NO_RELATIVES
+    apart: Mapping[str, "NullDesign"] = field(default_factory=dict)
+    n_squares: int = 1
+
+    @property
+    def n_stratifications(self) -> int:
+        """The number of strata that each sample is in."""
+        return max(1, len(self.apart))
+
+    def straightened(self, n_dropped: int) -> "NullDesign":
+        """Drop the last columns of the exposure's curve."""
+        if not n_dropped:
+            return self
+        columns, names = self.columns[:, :-n_dropped], self.names[:-n_dropped]
+        return replace(self, columns=columns, names=names, n_curved=self.n_curved - n_dropped)
+
+    def predicting(self, prediction: NDArray[np.floating[Any]]) -> "NullDesign":
+        """Add a prediction of the trait to the covariates, unless it is constant."""
+        if not np.ptp(prediction):
+            return self
+        place = len(self.names) - self.n_curved
+        columns = np.insert(self.columns, place, standardise(prediction.astype(float)), axis=1)
+        return replace(self, columns=columns, names=[*self.names[:place], PREDICTION, *self.names[place:]])
+
+    @property
+    def contrasts(self) -> list[str | None]:
+        """A name for each of the exposure's terms, if it has several."""
+        if self.terms.shape[1] == 1:
+            return [None]
+        return [f"{level} vs {self.stratum_names[0]}" for level in self.stratum_names[1:]]
+
+    def counted_strata(self, classes: Iterable[str]) -> list[Stratum]:
+        """List the strata whose size and allele frequency a scan gives: each category, whole and by class."""
+        levels, start = list[Stratum](), 0
+        for exposure, design in self.apart.items() or [(None, self)]:
+            levels += [Stratum(exposure, name, start + number) for number, name in enumerate(design.stratum_names)]
+            start += design.strata.shape[1]
+        divided = levels if levels and not self.apart else [Stratum(None, None, None), *levels]
+        return levels + [one._replace(in_class=name) for name in classes for one in divided]
+
+
+@dataclass(frozen=True)
+class NullFit:
+    """What the tests of every variant need of one trait's null model.
+
+    Attributes:
+        residual: Each sample's score, which is the derivative of its log likelihood in the linear predictor.
+        weights: Each sample's information. It is empty where all are 1, so that traits can share a projection.
+        has_dispersion: Whether the residuals' variance is estimated. Otherwise the weights are that variance.
+        allows_sandwich: False where only the model's errors can be trusted.
+        withheld: A reason, from `Withheld`, for which no variant can have an interaction estimate.
+        n_dropped: How many columns of the exposure's curve the trait cannot support.
+        classes: Named groups, such as controls and cases, that hold each sample once.
+        kinship_term: Times a variant's weighted sum of squares, what relatives add to the covariance of its scores.
+        failure: Why there is no fit, if there is none.
+    """
+
+    residual: Floats
+    weights: Floats = field(default_factory=lambda: np.empty(0))
+    has_dispersion: bool = False
+    allows_sandwich: bool = True
+    withheld: int = 0
+    n_dropped: int = 0
+    notes: list[str] = field(default_factory=list)
+    classes: Mapping[str, Flags] = field(default_factory=dict)
+    kinship_term: Floats | None = None
+    failure: str | None = None
+
+    @property
+    def n_cases(self) -> int | None:
+        return count_cases(self.classes)
+
+
+def count_cases(classes: Mapping[str, Flags]) -> int | None:
+    return int(classes[CASES].sum()) if CASES in classes else None
+
+
+def curved_exposures(context: Context, options: Mapping[str, Any]) -> dict[str, Floats]:
+    """Pick the exposures that get a spline. Without one, a variant that affects e can seem to interact with it."""
+    wanted = options["exposure_by_covariates"] if options["exposure_curve"] is None else options["exposure_curve"]
+    exposures = context.exposures.items() if wanted and not context.exposure_levels else ()
+    return {name: values for name, values in exposures if not is_binary(values)}
+
+
+def null_design(context: Context, options: Mapping[str, Any]) -> NullDesign:
+    own = _terms_of(context.exposure_name, context.exposure, context.exposure_levels, context.binary_labels)
+    if context.others:
+        apart = {context.exposure_name: own}
+        apart |= {name: _terms_of(name, other.values, (), other.levels or ()) for name, other in context.others.items()}
+        terms, strata = (np.hstack([getattr(one, name) for one in apart.values()]) for name in ("terms", "strata"))
+        labels, centres = (
+            [label for one in apart.values() for label in one.stratum_names],
+            [one.centres[0] for one in apart.values()],
+        )
+        own = NullDesign(own.columns, list(apart), terms, strata, labels, centres, apart=apart)
+
+    covariates, named = context.covariates, list(zip(own.terms.T, own.names, strict=True))
+    adjusted = covariates.values - covariates.values.mean(0)
+    parts, names = [own.terms, adjusted], [*own.names, *covariates.names]
+    for term, term_name in named if options["exposure_by_covariates"] else ():
+        parts.append(adjusted * term[:, None])
+        names += [f"{covariate} × {term_name}" for covariate in covariates.names]
+    for (one, name), (other, other_name) in combinations(
+        named if own.apart and options["exposure_by_covariates"] else (), 2
+    ):
+        parts.append((one * other)[:, None])
+        names.append(f"{name} × {other_name}")
+    for variant, values in context.conditions.items():
+        known = ~np.isnan(values)
+        centred = np.where(known, values - values[known].sum() / max(1, known.sum()), 0)
+        parts += [centred[:, None], centred[:, None] * own.terms]
+        names += [variant, *(f"{variant} × {name}" for name in own.names)]
+    n_straight = len(names)
+    curves = {name: curve_terms(standardise(values)) for name, values in curved_exposures(context, options).items()}
+    parts += [*(curve[:, :1] for curve in curves.values()), *(curve[:, 1:] for curve in curves.values())]
+    names += [f"{name}²" for name in curves]
+    names += [f"{name}² from its {knot:.0%} quantile" for name in curves for knot in KNOTS]
+    columns, kept = with_intercept(*parts)
+    n_curved, n_squares = (sum(n_straight <= j < end for j in kept) for end in (len(names), n_straight + len(curves)))
+    own = replace(own, columns=columns, names=["(intercept)", *(names[j] for j in kept)], relatives=context.relatives)
+    return replace(own, n_curved=n_curved, n_squares=max(1, n_squares))
+
+
+def _terms_of(name: str, exposure: Floats, levels: Sequence[str], labels: Sequence[str]) -> NullDesign:
+    """Make a design that has only one exposure's terms and strata. Its `names` are those of the terms."""
+    if levels or is_binary(exposure):
+        values = np.unique(exposure)
+        strata = (exposure[:, None] == values).astype(float)
+        stratum_names = list(levels or labels or (f"{value:g}" for value in values))
+    elif 2 * (usual := exposure == np.median(exposure)).sum() > len(exposure):
+        strata, stratum_names = np.column_stack([usual, ~usual]).astype(float), []
+    else:
+        strata, stratum_names = np.ones((len(exposure), 1)), []
+    terms = strata[:, 1:] if levels else exposure[:, None]
+    names = [f"{name}={level}" for level in stratum_names[1:]] if levels else [name]
+    return NullDesign(terms[:, :0], names, terms - terms.mean(0), strata, stratum_names, terms.mean(0).tolist())
+
+
+def kinship_term(pairs: Relatives, fit: NullFit, terms: Floats) -> Floats:
+    """Sum the products of relatives' scores, each times the correlation of their genotypes, which is twice the kinship.
+
+    Chance can make the sum negative, and that part is cut off.
+    """
+    by_sample = fit.residual[:, None] * terms
+    one_way = np.dot(by_sample[pairs.first].T * (2 * pairs.kinship), by_sample[pairs.second])
+    sizes, directions = np.linalg.eigh(one_way + one_way.T)
+    return (directions * sizes.clip(0)) @ directions.T / (fit.weights.sum() or len(fit.residual))

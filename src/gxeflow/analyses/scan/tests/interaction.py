@@ -1,0 +1,85 @@
+"""The marginal, interaction and joint tests, whose columns begin every scan's file as GWAS-SSF prescribes.
+
+`equations.py` has their arithmetic.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from gxeflow.analyses.scan.column import Column, Layout, Shown, VariantTest
+
+if TYPE_CHECKING:
+    from gxeflow.analyses.scan.equations import ScoreWeights
+    from gxeflow.analyses.scan.weights import Run, TraitWeights, WeightMatrix
+
+PLACE = "chromosome\tbase_pair_location\teffect_allele\tother_allele"
+INTERACTION = Shown("interaction", regions=40)
+
+
+def _has_contrasts(layout: Layout) -> bool:
+    return len(layout.contrasts) > 1
+
+
+def _is_adjusted(layout: Layout) -> bool:
+    return layout.own_term is not None
+
+
+_pooled = partial(Column, pooling="model")
+_of_model = partial(Column, when=lambda layout: layout.has_sandwich)
+_unwritten = partial(Column, when=lambda layout: False)
+COLUMNS = (
+    _pooled(PLACE, "places", "label"),
+    _pooled("beta", by="term", in_leads="beta_interaction"),
+    _pooled("standard_error", "se", by="term", in_leads="se_interaction"),
+    _pooled("effect_allele_frequency", "frequency", narrow=0, in_leads="effect_allele_frequency"),
+    _pooled("p_value", "log_p", "p", by="term", in_leads="p_interaction", shown=INTERACTION),
+    _pooled("rsid\tvariant_id\tid", "names", "label"),
+    _pooled("n"),
+    _pooled("neg_log_10_p_value", "log_p", "height", by="term"),
+    _pooled("beta_g", narrow=1, in_leads="beta_g"),
+    _pooled("se_g", narrow=1, in_leads="se_g"),
+    _pooled("cov_g_gxe", by="term", narrow=2, in_leads="cov_g_gxe"),
+    _pooled("p_joint", "log_p_joint", "p", in_leads="p_joint", shown=Shown("joint", regions=10)),
+    _pooled("beta_marginal", in_leads="beta_marginal"),
+    _pooled("se_marginal", in_leads="se_marginal"),
+    _pooled("p_marginal", "log_p_marginal", "p", in_leads="p_marginal", shown=Shown("marginal", has_leads=False)),
+    Column(
+        "p_all_contrasts",
+        "log_p_all",
+        "p",
+        when=_has_contrasts,
+        in_leads="p_interaction",
+        shown=INTERACTION._replace(contrast="all"),
+    ),
+    _pooled("refitted", kind="flag"),
+    Column("n_cases", pooling="sum"),
+    Column("info", pooling="mean"),
+    Column("p_all_exposures", "log_p_exposures", "p", when=_is_adjusted, shown=Shown("all exposures")),
+    _of_model("model_se_marginal", narrow=1),
+    _of_model("model_se_g", narrow=1),
+    _of_model("model_standard_error", "model_se", by="term", narrow=1),
+    _of_model("model_cov_g_gxe", "model_cov", by="term", narrow=2),
+    # Only the file of withheld variants has these.
+    _unwritten("id", "ids", "label"),
+    _unwritten("note", "withheld", "reason"),
+)
+
+
+def count_weights(n_terms: int, n_null_columns: int) -> int:
+    return 2 * (n_terms + 1) * (n_null_columns + 1) + (n_terms + 1) * (n_terms + 2)
+
+
+def add_weights(trait: "TraitWeights", matrix: "WeightMatrix") -> "ScoreWeights":
+    from gxeflow.analyses.scan.equations import ScoreWeights
+
+    return ScoreWeights(trait, matrix)
+
+
+def estimate(run: "Run", weights: Sequence["ScoreWeights"]) -> list[dict[str, Any]]:
+    from gxeflow.analyses.scan.equations import test_and_refine
+
+    return [vars(results) for results in test_and_refine(run, weights)]
+
+
+TEST = VariantTest(COLUMNS, count_weights, add_weights, estimate)
