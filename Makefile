@@ -8,7 +8,7 @@ TORCH_INDEX ?=
 RPY2 ?= rpy2<3.6
 FOR_R := $(if $(shell command -v Rscript),$(VENV)/.rpy2)
 
-.PHONY: demo tools test test-product test-cluster test-gwas-ssf lint
+.PHONY: demo tools test test-product test-cluster test-gwas-ssf lint rule-graph
 
 demo: $(VENV)/.installed
 	test -f demo/config.yaml || $(BIN)/gxeflow simulate demo --scenario demo
@@ -34,6 +34,14 @@ lint: $(VENV)/.linters
 	$(BIN)/snakefmt --check Snakefile workflow
 	$(BIN)/snakemake --lint
 	$(BIN)/lint-imports
+
+# Needs Graphviz. The graph is whole only once the checkpoints have run.
+rule-graph: $(VENV)/.installed
+	set -e; study=$$(mktemp -d); run="$(abspath $(BIN))/gxeflow run $(abspath docs/rules.yaml)"; \
+	$(BIN)/gxeflow simulate $$study --samples 2000 --variants 4000 --traits 6; cd $$study; \
+	printf '1\t0\t9000\tGENE\n' > genes.bed; \
+	for checkpoint in kinship cut_blocks ancestry; do $$run --until $$checkpoint; done; \
+	$$run --rulegraph > rules.dot; tred rules.dot | dot -Tsvg -o $(abspath docs/rules.svg); rm -r $$study
 
 # All that the targets above install, so that they can then run side by side.
 tools: $(VENV)/.linters $(FOR_R) $(VENV)/.gwas-ssf
