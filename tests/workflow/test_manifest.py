@@ -10,6 +10,10 @@ import gxeflow
 from gxeflow import InputError
 from gxeflow.cli import run_command
 from gxeflow.pipeline.manifest import NAME, Manifest
+from gxeflow.pipeline.paths import Paths
+from gxeflow.pipeline.pieces import ONLY, Pieces
+from gxeflow.pipeline.tasks import Prediction
+from gxeflow.threads import in_threads
 
 SMALL = {"variants": 6, "n_traits": 1, "analyses": ["scan"]}
 
@@ -112,3 +116,11 @@ def test_clean_deletes_no_file_of_the_users(tmp_path):
         path.write_text("text")
     assert run_command(["clean", str(study.path), "--matrices"]) == 0
     assert [path.exists() for path in (*mine, *half_written, matrix)] == [True] * 3 + [False] * 3
+
+
+def test_threads_that_look_for_pieces_at_once_all_find_them(tmp_path):
+    subjects = [Prediction(number) for number in range(40)]
+    for start in range(0, len(subjects), 2):
+        with Pieces(Paths(tmp_path)).storing([(one, ONLY) for one in subjects[start : start + 2]]):
+            pass
+    assert all(in_threads(Pieces(Paths(tmp_path)).find, subjects, 8))

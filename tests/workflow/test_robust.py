@@ -143,7 +143,7 @@ def test_ancestry_through_snakemake(tmp_path, device):
     (tmp_path / "drop.txt").write_text("S0000001\n")
     study.set(samples={"drop": str(tmp_path / "drop.txt")}, analyses=["robust", "scan"])
     most = sum(map(len, forecast(study.plan).jobs.values()))
-    assert study.pending_jobs()["ancestry"] == 1
+    assert study.pending_jobs()["cut_blocks"] == 1
     done = study.command("run")
     assert done.returncode == 0, done.stdout
     assert finished_jobs(done).total() <= most and study.pending_jobs() == {}

@@ -24,6 +24,7 @@ from gxeflow.pipeline.paths import Paths
 
 KIND = "pieces"
 ONLY = "only"  # the label of a subject's one piece
+Listing = dict[str, dict[str, Path]]  # files, by subject and label
 
 
 class Subject(Keyed):
@@ -41,19 +42,16 @@ class Pieces:
     """A file of one piece is named by its address. One of several is named by a hash, and lists their addresses."""
 
     def __init__(self, paths: Paths) -> None:
-        self._root, self._listed = paths.pieces, dict[str, dict[str, dict[str, Path]]]()
+        self._root, self._listed = paths.pieces, dict[str, Listing]()
 
     def find(self, subject: Subject) -> Mapping[str, Path]:
         """Give the file of each stored piece, under its label. Other processes' later pieces are not seen."""
         if subject.folder not in self._listed:
-            self._listed[subject.folder] = {}
+            listing: Listing = {}
             for path in sorted((self._root / subject.folder).glob("[!.]*.h5")):
-                self._note(path, [path.stem] if "." in path.stem else _addresses(path))
+                _note(listing, path, [path.stem] if "." in path.stem else _addresses(path))
+            self._listed.setdefault(subject.folder, listing)  # only once it is whole, since threads share it
         return self._listed[subject.folder].get(subject.key, {})
-
-    def _note(self, path: Path, addresses: Iterable[str]) -> None:
-        for key, _, label in (one.partition(".") for one in addresses):
-            self._listed.get(path.parent.name, {}).setdefault(key, {})[label] = path
 
     @contextmanager
     def storing(
@@ -65,7 +63,7 @@ class Pieces:
         with create_file(path, KIND, provenance) as file:
             file["addresses"] = np.array(addresses, dtype="S")
             yield file
-        self._note(path, addresses)
+        _note(self._listed.get(path.parent.name, {}), path, addresses)
 
     def store(self, subject: Subject, label: str, record: Any, provenance: Mapping[str, Any]) -> None:
         """Store a dataclass of arrays as a piece in a file of its own."""
@@ -84,6 +82,11 @@ class Pieces:
         """Read a dataclass of arrays, and the provenance of its file."""
         with self.opened(subject, label) as group:
             return load_arrays(group, kind), provenance_of(group.file)
+
+
+def _note(listing: Listing, path: Path, addresses: Iterable[str]) -> None:
+    for key, _, label in (one.partition(".") for one in addresses):
+        listing.setdefault(key, {})[label] = path
 
 
 def _addresses(path: Path) -> list[str]:
