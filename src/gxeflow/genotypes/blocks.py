@@ -115,11 +115,11 @@ def variants_of(labels: Labels) -> Variants:
 
 
 def small_contigs(sizes: Mapping[str, int]) -> list[str]:
-    """Those that are cut into blocks together, since each block takes time however few variants it has."""
+    """List the contigs that share their blocks, since each block takes time however few variants it has."""
     small = [
         name for name, size in sizes.items() if size < SMALL_CONTIG and len(name) > 2 and name not in AFTER_AUTOSOMES
     ]
-    return small * (len(small) > MOST_SMALL_CONTIGS)
+    return small if len(small) > MOST_SMALL_CONTIGS else []
 
 
 def contig_block_size(block_size: int, n_samples: int) -> int:
@@ -161,7 +161,7 @@ def cut_unscreened(
 
 
 def block_size_of(config: Mapping[str, Any]) -> int:
-    """That of the blocks which the genome is cut into. An analysis may `Split` them further."""
+    """Give the size of the blocks which the genome is cut into. An analysis may `Split` them further."""
     return config["block_size"] or USUAL_BLOCK_SIZE
 
 

@@ -177,7 +177,7 @@ def _border_warning(borders: list[Floats], n_variants: int, setting: str) -> str
 
 
 def _repeat_warnings(chromosomes: list[VariantSet]) -> list[str]:
-    """Of variants that stand in two files, as when a glob catches a filtered copy too."""
+    """Warn of variants that stand in two files, as when a glob catches a filtered copy too."""
     counts: Counter[tuple[str, str]] = Counter()
     for whole in chromosomes:
         for pair in combinations(sorted(whole.pieces), 2):

@@ -53,7 +53,7 @@ def forest(rows: pd.DataFrame, series: Sequence[str]) -> Figure:
 
 
 def annotations(rows: pd.DataFrame) -> Figure:
-    """Of one pair: each annotation's part, beside what its size alone would give it."""
+    """Draw each annotation's part of one pair's variance, beside what its size alone would give it."""
     figure, names = Figure((WIDTH, 1.3 + 0.11 * len(rows)), layout="constrained"), list(dict.fromkeys(rows.annotation))
     for axes, (component, title) in zip(figure.subplots(1, 2, sharey=True), COMPONENT_TITLES.items(), strict=True):
         own = rows[rows.component == component]
@@ -68,7 +68,7 @@ def annotations(rows: pd.DataFrame) -> Figure:
 
 
 def exposures(rows: pd.DataFrame) -> Figure:
-    """Of one trait: each exposure's G×E alone and given the others, and its weight in the score."""
+    """Draw, for one trait, each exposure's G×E alone and given the others, and its weight in the score."""
     total, own = rows[rows.part == "total"].iloc[0], rows[rows.part != "total"]
     figure, names = Figure((WIDTH, 1.5 + 0.13 * len(rows)), layout="constrained"), list(dict.fromkeys(own.exposure))
     (parts, weights), lines = figure.subplots(1, 2, sharey=True, width_ratios=[2, 1]), np.arange(len(names))
