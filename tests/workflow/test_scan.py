@@ -113,7 +113,7 @@ def test_a_scan_runs_in_chunks_that_rerun_singly(tmp_path):
     assert finished_jobs(study.command("run")) == {"scan_table": 1} | ENDING and path.stat().st_nlink == 1
 
     work = study.output / "work"
-    for file in (next(work.glob("chunks/*")), *work.glob("tables/*.json"), *work.glob("summary/*")):
+    for file in (next(work.glob("receipts/scan/*")), *work.glob("tables/*.json"), *work.glob("summary/*")):
         file.unlink()
     assert study.pending_jobs() == {"scan": 1, "scan_table": 1} | ENDING
 

@@ -48,7 +48,7 @@ def test_a_new_trait_exposure_or_chunk_size_repeats_no_test(study, tested):
 @pytest.mark.product
 def test_other_errors_repeat_them_all_and_leave_the_old_tests_to_clean(study, tested):
     study.run_in_process().set(scan={"errors": "model"}).run_in_process().as_if_reported()
-    assert set(tested.values()) == {120}
+    assert list(tested.values()) == [60] * 4
     assert study.command("clean").returncode == 0
     assert len(study.pieces("tests")) == 1 and leftovers(study.plan, matrices=False) == []
     assert study.pending_jobs() == {}

@@ -53,10 +53,7 @@ class Directives:
             if self._kind.is_single:  # only these jobs are in the graph before the checkpoints have run
                 self._study.wait_for_checkpoints(output.kind)
             needed = self._needed(self._task(wildcards))
-            own = [job for job in needed if isinstance(job, output.kind)]
-            if self._kind.is_single:
-                self._study.wait_for(own)
-            return [self._study.paths.of(output.of(job)) for job in own]
+            return [self._study.paths.of(output.of(job)) for job in needed if isinstance(job, output.kind)]
 
         return files
 

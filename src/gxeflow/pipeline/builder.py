@@ -215,10 +215,12 @@ def _described(path: Path, kept: Path) -> Description:
 
 
 def _stand_ins(plan: Plan, selected: Flags) -> Structure:
-    """Take noise for the components, and put everyone in every cluster, so that no real job can be larger."""
+    """Take noise for the components, and put nearly all in every cluster, so that no real job is larger."""
     options, n_samples = plan.config["ancestry"], int(selected.sum())
     for name in ("components", "clusters"):
         if options[name] >= n_samples:
             raise InputError(f"must be less than the {n_samples:,} samples", place=f"key `ancestry.{name}`")
     noise = np.random.default_rng(0).standard_normal((len(selected), options["components"]))
-    return Structure(noise, {str(number): selected for number in range(1, options["clusters"] + 1)})
+    # Each lacks another sample, or they would all share their jobs.
+    places = np.cumsum(selected)
+    return Structure(noise, {str(at): selected & (places != at) for at in range(1, options["clusters"] + 1)})
