@@ -40,7 +40,7 @@ rule-graph: $(VENV)/.installed
 	set -e; study=$$(mktemp -d); run="$(abspath $(BIN))/gxeflow run $(abspath docs/rules.yaml)"; \
 	$(BIN)/gxeflow simulate $$study --samples 2000 --variants 4000 --traits 6; cd $$study; \
 	printf '1\t0\t9000\tGENE\n' > genes.bed; \
-	for checkpoint in kinship cut_blocks ancestry; do $$run --until $$checkpoint; done; \
+	sed -i 's/^2\b/X/' chr2.bim; for checkpoint in kinship cut_blocks ancestry look; do $$run --until $$checkpoint; done; \
 	$$run --rulegraph > rules.dot; tred rules.dot | dot -Tsvg -o $(abspath docs/rules.svg); rm -r $$study
 
 # All that the targets above install, so that they can then run side by side.

@@ -34,6 +34,7 @@ LEVEL, BIAS, COVERAGE, FALSE_POSITIVES, SPREAD = 0.05, 0.005, 0.93, 0.075, 1.2
 @dataclass(frozen=True)
 class Genome:
     counts: Floats
+    haplotypes: Any = None  # one of each sample's two
 
     @cached_property
     def standardised(self) -> Floats:
@@ -78,7 +79,6 @@ ROWS = {
     "common-variants": Row(effects="common"),
     "low-ld": Row(effects="low LD"),
     "high-ld": Row(effects="high LD"),
-    "low-ld-0.1": Row(effects="low LD", options={"ridge": 0.1}),
     "heritable": Row(further_g=0.375),
     "skewed": Row(scenario="skewed"),
     "rare": Row(scenario="rare"),
@@ -112,14 +112,12 @@ def chromosome(history: str, n: int, n_variants: int, seed: int) -> Genome:
     trees = msprime.sim_ancestry(samples, demography=demography, **region)
     trees = msprime.sim_mutations(trees, 5e-9, model=msprime.BinaryMutationModel(), random_seed=seed)
     common = [
-        (site.genotypes[::2] + site.genotypes[1::2]).astype(np.int8)
-        for site in trees.variants(copy=False)
-        if abs(site.genotypes.mean() - 0.5) < 0.49
+        site.genotypes.astype(np.int8) for site in trees.variants(copy=False) if abs(site.genotypes.mean() - 0.5) < 0.49
     ]
-    counts = np.empty((n, n_variants))
+    both = np.empty((n, 2, n_variants), np.int8)
     chosen = np.sort(np.random.default_rng(seed).choice(len(common), n_variants, replace=False))
-    counts[np.argsort(population, kind="stable")] = np.array(common)[chosen].T
-    return Genome(counts)
+    both[np.argsort(population, kind="stable")] = np.array(common)[chosen].T.reshape(n, 2, -1)
+    return Genome(both.sum(1).astype(float), both[:, 0])
 
 
 def mice(folder: Path) -> Genome:

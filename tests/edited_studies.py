@@ -27,6 +27,8 @@ TEXTS = {
     "variants": ["bare.bim"],
     "sample_file": [["bgen.sample"]],
     "annotations": [{"other": "some.txt"}, {"first": "some.bed", "second": "some.txt"}],
+    "prevalence": [{"case": 0.1}],
+    "samples.sex": ["smoker"],
     "genes": [None, "some.bed"],
     "output": ["moved"],
     "tables.id_column": ["IID"],
@@ -39,7 +41,7 @@ TEXTS = {
     "tables.sheet": ["first"],
     "samples.keep": ["most.txt"],
     "samples.drop": ["few.txt"],
-    "samples.kinship": [["pairs.kin0"], ["auto"]],
+    "samples.kinship": [["pairs.kin0"], ["auto"], ["none"]],
     "qc.keep": ["some.txt"],
     "qc.drop": ["some.txt"],
     "qc.regions": [["1-2"], ["some.bed"]],
@@ -72,6 +74,8 @@ NEEDED = {
     "variants": {"genotypes": ["chr*.bed", "bare.txt"]},
     "samples.relatives": {"samples.kinship": ["pairs.kin0"]},
     "samples.kinship_cutoff": {"samples.kinship": ["pairs.kin0"]},
+    "samples.sex": {"genotypes": ["chr*.bed", "x.bed"], "analyses": ["scan"], "scan.x_males": 1},
+    "scan.x_males": {"genotypes": ["chr*.bed", "x.bed"]},
     "qc.ld_window": {"qc.ld_r2": 0.01},
     "qc.ld_step": {"qc.ld_r2": 0.01},
     "qc.info": {"scan.genotypes": ["dosages.txt"]},
@@ -137,6 +141,8 @@ class EditedStudy(Study):
             write_bed(folder / f"chr{number}", calls[number - 1], number, IDS)
         write_bed(folder / "early", calls[0, :-6], 1, IDS[:-6])
         write_bed(folder / "late", calls[0, 6:], 1, IDS[6:])
+        is_male = table.smoker.to_numpy()[:, None] == 1
+        write_bed(folder / "x", np.where(is_male & (calls[3] == 1), 2, calls[3]), "X", IDS)
         write_bim(folder / "bare", 4)
         np.savetxt(folder / "bare.txt", calls[3] % 3, fmt="%d")
         dosages = 1 + (calls[4] % 3 - 1) * rng.uniform(0.3, 1, M)
@@ -145,7 +151,7 @@ class EditedStudy(Study):
             "most.txt": IDS[8:],
             "few.txt": IDS[20:26],
             "some.txt": [f"v{chromosome}_{j}" for chromosome in (1, 2, 3) for j in range(0, M, 2)],
-            "some.bed": ["1\t0\t9000\tFIRST", "2\t0\t99000\tSECOND"],
+            "some.bed": [f"{1 + j % 2}\t{2000 * j}\t{2000 * j + 4000}\tPART{j}" for j in range(6)],
             "genes.bed": ["1\t3000\t5000\tGENE", "3\t0\t100\tOTHER"],
             "pairs.kin0": ["ID1 ID2 Kinship", *(f"S{j} S{j + 1} {0.25 / (1 + j % 4)}" for j in range(0, 30, 3))],
             "bgen.sample": ["ID_1 ID_2 missing", "0 0 0"],

@@ -9,6 +9,9 @@ import pytest
 
 SHARED = Path(os.environ.get("GXEFLOW_SHARED", Path(__file__).resolve().parents[2] / "shared"))
 
+# The mice are all relatives. Other programs' results on them allow for nothing, and so must those that are compared.
+UNADJUSTED = {"samples": {"kinship": "none"}, "ancestry": {"components": 0}}
+
 
 def shared(relative):
     """A path in the shared folder. Without the folder a test skips, except in CI."""

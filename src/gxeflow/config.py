@@ -35,7 +35,12 @@ TYPE_NAMES = {
     "string": "text",
 }
 FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-BOUNDS = {"minimum": "at least", "maximum": "at most", "exclusiveMinimum": "more than", "exclusiveMaximum": "less than"}
+BOUNDS = {
+    "minimum": "at least",
+    "maximum": "at most",
+    "exclusiveMinimum": "more than",
+    "exclusiveMaximum": "less than",
+}
 
 LARGEST_BYTES = 10_000_000
 MOST_VALUES = 1_000_000  # aliases can make a small file expand without bound
@@ -183,8 +188,10 @@ def _conflicts(config: Config) -> Iterator[tuple[KeyPath, str]]:
         yield ("output",), "may not contain braces, which Snakemake takes for wildcards"
     if config["ancestry"]["clusters"] and not config["ancestry"]["components"]:
         yield ("ancestry", "clusters"), "clusters are found on components, so set `ancestry.components` too"
-    if config["samples"]["relatives"] == "keep" and not any(config["samples"]["kinship"] or []):
-        yield ("samples", "relatives"), "relatives must be known, so set `samples.kinship` to `auto` or a table"
+    if config["samples"]["relatives"] == "keep" and [name.lower() for name in config["samples"]["kinship"] or []] == [
+        "none"
+    ]:
+        yield ("samples", "relatives"), "relatives must be known, so remove `samples.kinship: none`"
     if config["robust"]["ridge"] == 0 and {"robust", "partition", "joint"} & set(analyses):
         remedy = "remove it, and `calibrate: false` with it, to get the default"
         yield ("robust", "ridge"), f"0 gave release 0.1.0's biased estimate, and is no longer allowed; {remedy}"
@@ -196,6 +203,8 @@ def _conflicts(config: Config) -> Iterator[tuple[KeyPath, str]]:
         yield ("scan", "condition"), f"may have {MOST_CONDITIONS}, not {len(scan['condition']):,}"
     for name in config["tables"]["reference"].keys() - {*config["traits"], *config["exposures"], *config["covariates"]}:
         yield ("tables", "reference", name), "is not among the traits, exposures and covariates"
+    for name in config["prevalence"].keys() - set(config["traits"]):
+        yield ("prevalence", name), "is not among the traits"
     if "joint" in analyses and not 2 <= n_exposures <= MOST_JOINT:
         yield ("exposures",), f"`joint` takes from 2 to {MOST_JOINT} exposures, not {n_exposures}"
     if len(config["annotations"]) > MOST_ANNOTATIONS:
@@ -256,7 +265,7 @@ def _explain(fault: ValidationError) -> tuple[KeyPath, str]:
             return keys, f"cannot be {found!r}{_suggestion(str(found), [str(item) for item in expected])}"
         case "type":
             return keys, f"must be {' or '.join(TYPE_NAMES[name] for name in _types(rule))}, not {found!r}"
-        case "minimum" | "maximum" | "exclusiveMinimum" as bound:
+        case "minimum" | "maximum" | "exclusiveMinimum" | "exclusiveMaximum" as bound:
             return keys, f"must be {BOUNDS[bound]} {expected}, not {found}"
         case "minItems" | "minLength":
             return keys, "may not be empty"

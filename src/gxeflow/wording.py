@@ -4,17 +4,55 @@ import hashlib
 import math
 import re
 from collections.abc import Iterable
+from enum import StrEnum
 from itertools import islice
 
 UNKNOWN = "–"
-# Warnings that begin so are among the headlines.
+# Notes that begin so are among the headlines.
 MANY_RELATIVES = "many of the samples are relatives"
-MOSTLY_ONE_FAMILY = "most of the samples are in families"
+MORE_ANCESTRY = "the genotypes show more ancestry than the covariates"
 UNEXPLAINED_INFLATION = "the marginal tests are inflated far beyond what the trait's G explains"
+UNEXPLAINED_INTERACTIONS = "the interaction tests are inflated far beyond what the pair's G×E explains"
+FOUND_RELATIVES, FOUND_ANCESTRY = "relatives were found", "ancestry was found that the covariates lack"
+
+HERITABLE_EXPOSURE = "the exposure is heritable"
 
 EVERYONE = "all"  # the `group` that is no ancestry cluster
+LEVEL = 0.05  # which a study shares among its pairs
 LONGEST_BYTES = 64
 FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+class Verdict(StrEnum):
+    """What a pair's G×E, or a lead's interaction, comes to once its rival explanations are tested."""
+
+    HOLDS = "holds"
+    WEAKENED = "weakened"
+    SIZE_ONLY = "size only"
+    SCALE = "scale"
+    DOMINANCE = "dominance"
+    EXPOSURE = "exposure"
+    X_CODING = "x coding"
+    COHORT = "cohort"
+    NONE = "none"
+
+    @property
+    def meaning(self) -> str:
+        """What it says of the finding, as the rest of a sentence."""
+        return _MEANINGS[self]
+
+
+_MEANINGS = {
+    Verdict.HOLDS: "is beyond every rival explanation that was tested",
+    Verdict.WEAKENED: "is weakened by a rival explanation, though not explained by it",
+    Verdict.SIZE_ONLY: "is a change of size only, which cannot be told from amplification",
+    Verdict.SCALE: "is amplification or scale, which cannot be told apart",
+    Verdict.DOMINANCE: "cannot be told from dominance",
+    Verdict.EXPOSURE: "cannot be told from an effect through the exposure",
+    Verdict.X_CODING: "cannot be told from the coding of X in males",
+    Verdict.COHORT: "cannot be told from relatives or ancestry that the analysis does not allow for",
+    Verdict.NONE: "shows no sign of being there",
+}
 
 
 def counted(count: int, noun: str) -> str:

@@ -1,11 +1,14 @@
 """Kinship from the genotypes against its dense statement, and the survey for relatives and LD."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from cohorts import DEVICES, variant_set
 
 from gxeflow.analyses.kinship import find, planes, survey
 from gxeflow.errors import InputError
+from gxeflow.genotypes.autosomes import Ends
 from gxeflow.linalg.allocation import Allocation
 from gxeflow.simulation.cohort import mosaic_counts
 
@@ -76,19 +79,20 @@ def test_what_gives_no_kinship_is_refused(monkeypatch):
         found_in(rng.binomial(2, 0.5, (50, 20)), Allocation())
 
 
-def warning_of(matrix):
-    return survey.warn_of_relatives([variant_set(matrix)], {"matrix": np.arange(len(matrix))}, 2, is_long=True)
+def has_relatives(matrix):
+    ends = replace(Ends.of(variant_set(matrix).files), is_long=True)
+    return survey.has_relatives(ends, {"matrix": np.arange(len(matrix))}, 2)
 
 
 @pytest.mark.parametrize(("n", "m"), [(100, 600), (1500, 3000)])
 def test_the_survey_tells_relatives_from_ancestry_and_ld(n, m):
     rng = np.random.default_rng(3)
     mixed = of_three_ancestries(rng, n, m)
-    assert warning_of(mixed) is None
-    assert warning_of(np.repeat(mixed[:, : m // 10], 10, axis=1)) is None
-    assert warning_of(np.vstack(list(mosaic_counts(rng, np.arange(n) % 3, m))).T) is None
-    assert warning_of(with_pairs(rng, mixed, [0.5])) is None
-    assert "`samples.kinship`" in warning_of(with_pairs(rng, mixed, [0.5] * (n // 6)))
+    assert not has_relatives(mixed)
+    assert not has_relatives(np.repeat(mixed[:, : m // 10], 10, axis=1))
+    assert not has_relatives(np.vstack(list(mosaic_counts(rng, np.arange(n) % 3, m))).T)
+    assert not has_relatives(with_pairs(rng, mixed, [0.5]))
+    assert has_relatives(with_pairs(rng, mixed, [0.5] * (n // 6)))
 
 
 def test_the_ld_score_counts_each_variants_copies():

@@ -154,7 +154,8 @@ def test_only_large_effects_and_possible_hits_are_refitted(device):
     y = rng.binomial(1, expit(-1 + 0.4 * matrix[:, 0] + 0.4 * (matrix[:, 1] - 0.6) * e))
     found, one_step = (gxeflow.scan(matrix, y, e, refit=refit, device=device).variants for refit in (True, False))
     assert found.refitted[:2].all() and found.refitted.sum() < 8
-    pd.testing.assert_frame_equal(found[~found.refitted], one_step[~found.refitted])
+    own = found.columns.drop("p_excess")  # which depends on the other variants too
+    pd.testing.assert_frame_equal(found[~found.refitted][own], one_step[~found.refitted][own])
 
 
 @pytest.mark.skipif(not shutil.which("plink2"), reason="needs PLINK 2")

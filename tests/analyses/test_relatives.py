@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import torch
 from cohorts import DEVICE_NAMES, DEVICES
+from dense_robust import penalties_of, with_penalties
 from scipy.special import expit, ndtri_exp
 from scipy.stats import chi2
 from shared_material import reference
@@ -76,6 +77,12 @@ def test_robust_equals_the_reference(device, kind, ridge, calibrate, monkeypatch
         blocks, y, e, covariates, table, cohorts.small_tiles(device), ridge=ridge, calibrate=calibrate
     )
     known = dense.calibrate(blocks, e, covariates, table, probes, ridge) if calibrate else None
+    if calibrate:
+        predict, fixed = dense.predict, dense.orth(dense.nuisance((e - e.mean()) / e.std(), covariates))
+        rest = (e - e.mean()) / e.std(), fixed, dense.families(table, len(e)), ridge
+        counts = reference("balanced").counts(probes[:2], [predict(blocks, own, *rest)[0] for own in probes[:2]])
+        mixes = counts.diagonal()[:, None] * np.linalg.inv(counts)
+        dense.predict = lambda *arguments: (np.tensordot(mixes, (own := predict(*arguments))[0], 1), own[1])
     assert_robust_matches(found, dense.estimate(blocks, y, e, covariates, table, known, ridge)[0])
 
 
@@ -97,12 +104,13 @@ def test_low_precision_hardly_moves_robust(device, ridge, monkeypatch):
     assert_robust_matches(found, reference("relatives").estimate([matrix], y, e, NONE, table, None, ridge)[0], 3e-4)
 
 
-def test_a_family_too_large_to_leave_out_is_warned_of_and_the_others_are_still_left_out():
+def test_a_family_too_large_to_leave_out_goes_into_the_verdict_and_the_others_are_still_left_out():
     _, matrix, e, y, table = related(4, sizes=[*SIZES, 21])
     found, _ = fit_robust([matrix], y, e, None, table, cohorts.small_tiles(DEVICES[0]), ridge=0.5)
     others = [column[: -21 * 20 // 2] for column in table]
     assert_robust_matches(found, reference("relatives").estimate([matrix], y, e, NONE, others, None, 0.5)[0])
-    assert any(warning.startswith("21 samples are in families too large") for warning in found[0][1].warnings)
+    judged = gxeflow.robust(matrix, y, e, kinship=np.column_stack(table)).findings
+    assert judged.note.str.contains("21 samples are in families too large").all() and "holds" not in set(judged.verdict)
 
 
 @pytest.mark.parametrize("width", [1, 3, 8, 40])
@@ -237,7 +245,9 @@ def test_a_scan_with_predictions_is_one_with_the_dense_predictions_as_a_covariat
     family = Relatives.of(*table).families(1000)
     fixed = dense.orth(dense.nuisance(standard, covariates))
     r, parts = dense.remove(fixed, y), []
-    for own in np.split(matrix, 3, axis=1):
+    blocks = np.split(matrix, 3, axis=1)
+    for own, penalties in zip(blocks, penalties_of(blocks, covariates), strict=True):
+        dense = with_penalties([own], [penalties], "relatives")
         u = np.array(list(dense.estimate([own], y, e, covariates, table, ridge=0.5)[1].values()))
         of_family = np.array([np.bincount(family, r * one)[family] for one in u])
         df = [[(one**2).sum()] for one in dense.bases(fixed, dense.standardised(own), standard, 0.5)]

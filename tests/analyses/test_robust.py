@@ -6,6 +6,7 @@ import pytest
 import torch
 from cohorts import DEVICES, columns_of
 from dense import rn
+from dense_robust import calibrated, probes_of
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import minimize
@@ -15,7 +16,6 @@ from shared_material import reference
 import gxeflow
 from gxeflow.analyses import robust
 from gxeflow.analyses.robust import fit as block_fit
-from gxeflow.analyses.robust.probes import make_probes
 from gxeflow.analyses.statistics import Observation
 from gxeflow.analyses.terms import build_matrix
 from gxeflow.linalg import nested
@@ -25,13 +25,6 @@ from gxeflow.linalg.workspace import HOST, Workspace
 
 UNCALIBRATED = {"ridge": 0.5, "calibrate": False, "null_traits": 0}
 TINY_RIDGE = 1e-5  # a block can still fit a sample almost exactly
-
-
-def probes_of(blocks, e, covariates=None):
-    """[probes, samples] in the design's order, and the same as the reference takes them."""
-    design = robust.design("joint", cohorts.context(e, covariates), {})
-    probes = make_probes(design, list(map(cohorts.variant_set, blocks)), {"matrix": np.arange(len(e))})
-    return probes, np.hsplit(probes.T[np.argsort(design.order)], 3)
 
 
 def estimate(blocks, y, e, covariates=None, workspace=None, **options):
@@ -45,15 +38,17 @@ def estimate(blocks, y, e, covariates=None, workspace=None, **options):
 
 
 def assert_matches_reference(found, blocks, y, e, covariates=None, weights=None, ridge=0.5, calibrate=False):
-    known = None
-    if calibrate:
-        known = reference("robust").calibrate(blocks, e, covariates, probes_of(blocks, e, covariates)[1], ridge)
+    known, probes = None, probes_of(blocks, e, covariates)[1] if calibrate else None
     for (index, scale, component), one in found.items():
         trait, observed = y[:, index].copy(), ~np.isnan(y[:, index])
         if scale == "rank":
             trait[observed] = rn(trait[observed])
         w = None if weights is None else weights[index]
-        share, se, null_se = reference("robust").estimate(blocks, trait, e, covariates, w, known, ridge)[component]
+        if calibrate:
+            expected, known = calibrated(blocks, trait, e, covariates, probes, weights=w, ridge=ridge)
+        else:
+            expected = reference("robust").estimate(blocks, trait, e, covariates, w, None, ridge)
+        share, se, null_se = expected[component]
         np.testing.assert_allclose(one.times_counted, known[component][0] if known else np.nan, rtol=1e-7)
         np.testing.assert_allclose([one.estimate, one.se], [share, se], rtol=0, atol=1e-6)
         np.testing.assert_allclose(-ndtri_exp(one.log_p), share / null_se, rtol=0, atol=1e-5)
@@ -132,15 +127,13 @@ def test_some_samples_give_the_noise_probes_overlap_for_all(monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-def test_a_block_that_lets_g_bias_gxe_is_warned_of_and_never_chosen():
+def test_g_does_not_leak_into_gxe_even_in_a_large_block():
     rng = np.random.default_rng(19)
     matrix, e = rng.binomial(2, 0.3, (1000, 400)), rng.standard_normal(1000)
     y = matrix @ rng.standard_normal((400, 20)) / np.sqrt(0.42 * 400) + rng.standard_normal((1000, 20))
-    large, own = (gxeflow.robust(matrix, y, e, block_size=size, device="cpu") for size in (400, None))
-    means = [found.variance.query("component == 'GxE'").estimate.mean() for found in (large, own)]
-    assert means[0] < -0.05 and abs(means[1]) < 0.025 and not own.notes.note.str.contains("G biases").any()
-    nearer = large.notes.note.str.extract(r"raw scale.* nearer (\S+);")[0].dropna().astype(float)
-    assert len(nearer) == 20 and abs(nearer.mean()) < 0.02
+    for size in (400, None):
+        found = gxeflow.robust(matrix, y, e, block_size=size, device="cpu").variance
+        assert abs(found.query("component == 'GxE'").estimate.mean()) < 0.02
 
 
 def test_an_outlying_exposure_is_named_as_the_cause():
@@ -251,16 +244,6 @@ def test_a_block_that_fits_the_exposed_exactly_is_refused():
     targets, options = robust.targets(y, context, {}), UNCALIBRATED | {"ridge": TINY_RIDGE}
     (fit,) = cohorts.totals(robust, [matrix], targets, context, Workspace.on_cpu(200), **options).fits["joint"]
     assert "fits 40 of 500 samples" in fit.refusal and "block_size: 20" in fit.refusal
-
-
-@pytest.mark.parametrize("options", [{"ridge": TINY_RIDGE}, {"calibrate": True}])
-def test_a_heritable_exposure_gets_a_warning(options):
-    rng, matrix, e, y = cohort(9, n=3000, m=40, missing=0)
-    assert estimate([matrix], y, e, **options)[0, "raw", "G"].warnings == ()
-    score = matrix @ rng.standard_normal(40)
-    e = np.sqrt(0.2) * score / score.std() + np.sqrt(0.8) * e
-    (warning,) = estimate([matrix], y, e, **options)[0, "raw", "G"].warnings
-    assert "exposure is itself heritable" in warning and 17 <= int(warning.split("about ")[1].split("%")[0]) <= 23
 
 
 @pytest.mark.parametrize("device", DEVICES, ids=str)

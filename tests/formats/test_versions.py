@@ -37,16 +37,15 @@ def kept_study():
 
 
 def results_of(version):
-    """Version 1 had another `robust` and no curve in its scan, so only its other analyses can be compared."""
+    """Both versions had another `robust`, and the first no curve in its scan, so only the rest can be compared."""
     paths = [Path("results", f"{name}.tsv") for name in TABLES if name != "notes"]
     tables = {
         path.name: pd.read_csv(path, sep="\t") for path in (*paths, *Path().glob("results/scan/*.gz")) if path.exists()
     }
     tables["blocks.tsv"] = tables["blocks.tsv"].drop(columns=["iterations", "residual"])
-    if version > 1:
-        return tables
-    names = ("variance.tsv", "blocks.tsv")
-    return {name: tables[name].query("analysis != 'robust'").reset_index(drop=True) for name in names}
+    names = ("variance.tsv", "blocks.tsv", *(["variance_by_chromosome.tsv"] if version > 1 else []))
+    others = {name: tables[name].query("analysis != 'robust'").reset_index(drop=True) for name in names}
+    return tables | others if version > 1 else others
 
 
 def test_a_finished_study_is_run_again_in_its_folder(version, monkeypatch):

@@ -30,6 +30,12 @@ def test_robust_is_unbiased_and_calibrated(rows):
     assert all(f"| `{row}` | 0 |" in printed for row in rows)
 
 
+def test_artefacts_do_not_hold_and_true_interactions_do():
+    rows = "pairs:disease", "pairs:ancestry", "pairs:true", "leads:half-zeros", "leads:true-flip"
+    printed = run("calibrate_findings.py", *rows, "--traits=60", "--samples=2500")
+    assert len(printed.splitlines()) == len(rows)
+
+
 def test_the_scan_is_calibrated_where_the_trait_is_not_linear():
     scenarios = ("curved", "skewed", "uneven_liability")
     printed = run("calibrate_scan.py", *scenarios, "--tests=20000", "--samples=3000", "--workers=1")

@@ -11,7 +11,7 @@ import pytest
 import yaml
 from numpy.testing import assert_allclose
 from scipy.stats import chi2, norm
-from shared_material import shared
+from shared_material import UNADJUSTED, shared
 from studies import Study
 
 import gxeflow
@@ -66,7 +66,7 @@ def edited(halves, folder, rows=lambda frame: frame, about=lambda metadata: None
 
 
 def swapped(frame):
-    effects = {name: -frame[name] for name in ("beta", "beta_g", "beta_marginal")}
+    effects = {name: -frame[name] for name in ("beta", "beta_g", "beta_marginal", "beta_exposure")}
     alleles = {"effect_allele": frame.other_allele, "other_allele": frame.effect_allele}
     return frame.assign(**effects, **alleles, effect_allele_frequency=1 - frame.effect_allele_frequency)
 
@@ -315,7 +315,9 @@ def test_the_mice_are_exported_as_gem_wrote_them_and_pool_with_its_files(tmp_pat
     data, traits = shared("data/mice"), ["CD8", "MCH", "CD8_high"]
     settings = {"exposures": ["male"], "covariates": ["PC1"], "analyses": ["scan"], "qc": {"maf": 0.001}}
     settings["scan"] = {"exposure_by_covariates": False, "refit": False, "min_cell_count": 0}
-    study = Study(tmp_path, genotypes=data / "chr19.bed", phenotypes=data / "traits.tsv", traits=traits, **settings)
+    study = Study(
+        tmp_path, genotypes=data / "chr19.bed", phenotypes=data / "traits.tsv", traits=traits, **settings | UNADJUSTED
+    )
     assert (
         main(["export", str(study.run_in_process().output), "--format", "gem", "--output", str(tmp_path / "gem")]) == 0
     )

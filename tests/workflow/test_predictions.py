@@ -24,7 +24,7 @@ def scanned(study, trait):
 
 @pytest.mark.parametrize("gram_on", ["cpu", "gpu"])
 def test_both_routes_give_pythons_numbers_with_gaps_and_cases(tmp_path, gram_on):
-    study = predicting(tmp_path, gram_on=gram_on)
+    study = predicting(tmp_path, gram_on=gram_on, robust={})
     study.edit_table(
         lambda frame: frame.assign(trait2=(1 * (frame.trait2.astype(float) > 0)).where(frame.index % 7 > 0))
     )

@@ -77,9 +77,9 @@ def test_the_components_leave_no_relative_without_them(tmp_path):
     assert abs(np.corrcoef(found, x @ np.linalg.svd(x[unrelated])[2][0])[0, 1]) > 0.9999
 
 
-def test_keeping_them_needs_a_table(tmp_path):
-    with pytest.raises(InputError, match=r"key `samples.relatives`: .* set `samples.kinship`"):
-        _ = Study.simulated(tmp_path, samples=50).set(samples={"relatives": "keep"}).plan
+def test_they_cannot_be_kept_unknown(tmp_path):
+    with pytest.raises(InputError, match=r"key `samples.relatives`: .* remove `samples.kinship: none`"):
+        _ = Study.simulated(tmp_path, samples=50).set(samples={"relatives": "keep", "kinship": "none"}).plan
 
 
 def the_mice(folder, **config):
@@ -127,10 +127,11 @@ def test_auto_through_snakemake_passes_over_chromosome_x_and_is_not_repeated(tmp
     assert next(study.output.glob("work/kinship/*")).stat().st_mtime_ns == pairs
 
 
-def test_the_mice_are_told_of_their_relatives_first(tmp_path):
+def test_the_mice_are_told_first_that_their_relatives_cannot_be_resolved(tmp_path):
     study = the_mice(tmp_path).run_in_process(before=None)
-    first = read_record(study.plan.paths.headlines, Headlines).lines[0]
-    assert first.startswith("Many of the samples are relatives") and "`samples.relatives: keep`" in first
+    found, doubt, *_ = read_record(study.plan.paths.headlines, Headlines).lines
+    assert found.startswith("Ancestry was found") and not (study.output / "kinship.tsv").exists()
+    assert doubt.startswith("Many of the samples are relatives, and the variants are too few")
 
 
 @pytest.mark.product

@@ -29,12 +29,13 @@ def test_it_leads_with_the_findings_and_keeps_to_its_size(tmp_path, monkeypatch)
     monkeypatch.setattr(page, "PICTURE_BYTES", 30_000)
     monkeypatch.setattr(explorer, "SCAN_BYTES", 1)
     said = text_of(study.run_in_process(before=None))
-    row = study.table("variance").query("trait == 'trait1' and component == 'GxE' and scale == 'raw'").iloc[0]
-    lead = study.table("lead_variants").query("test == 'interaction'").sort_values("p_value").iloc[0]
+    row = study.table("findings").iloc[0]
+    lead = study.table("lead_variants").query("verdict == 'holds'").sort_values("p_value").iloc[0]
     findings = said[: said.index("G is the share")]
-    assert "finds G×E in 1 of 2 pairs" in findings and f"The strongest is {lead.id}, for trait1" in findings
+    assert "finds G×E that holds in 1 of 2 pairs" in findings and f"The strongest is {lead.id}, for trait1" in findings
     assert (
-        f"explains {row.estimate:.1%} of the variance (95% interval {row.ci_low:.1%} to {row.ci_high:.1%}" in findings
+        f"explains {row.rest:.1%} of the latent variance (95% interval {row.rest - 1.96 * row.rest_se:.1%} to"
+        in findings
     )
     assert "Trait missing Analysed trait1 exposure 0 4,000 trait2 exposure 123 3,877" in said
     markup = study.plan.paths.report.read_text()
@@ -51,8 +52,7 @@ def test_neither_a_skewed_trait_nor_an_empty_scan_passes_for_no_finding(tmp_path
     study = Study.simulated(tmp_path, samples=3000, variants=100, **settings)
     study.edit_table(lambda frame: frame.assign(trait1=np.exp(5 * frame.trait1.astype(float))))
     said = text_of(study.run_in_process(before=None))
-    assert "G×E in 1 of 1 pair of trait and exposure (p < 0.05; 0 on the raw scale and 1 on the rank scale)" in said
-    assert "on the rank scale, G×E explains" in said and "no sign of it on the raw scale" in said
+    assert "G×E that holds in 1 of 1 pair" in said and study.table("variance").p_value[1] > 0.05
     assert "1 scan could test no variant" in said and "No single variant" not in said
     assert "the scan withholds most variants" in said and "100 for “minor allele count below" in said
 

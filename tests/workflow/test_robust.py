@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from functools import partial
 
 import h5py
 import numpy as np
@@ -9,7 +10,8 @@ import pandas as pd
 import pytest
 from cohorts import DEVICE_NAMES, take_few_probes
 from dense import rn
-from shared_material import reference, shared
+from dense_robust import by_default
+from shared_material import UNADJUSTED, reference, shared
 from sklearn.metrics import adjusted_rand_score
 from studies import EMULATED, Study, assert_quiet, assert_same_numbers, finished_jobs
 
@@ -26,13 +28,12 @@ def simulated(folder, **config):
     return Study.simulated(folder, **{"analyses": ["robust"], "qc": NO_QC} | config)
 
 
-def assert_reference(rows, blocks, y, e, covariates, calibrate=True):
-    """The probes are random, so their count is taken from the rows. Without them, the errors are checked too."""
+def assert_reference(rows, blocks, y, e, covariates, calibrate=True, means=None):
     assert len(rows) == 4
+    estimate = partial(by_default, means=means) if calibrate else partial(reference("robust").estimate, ridge=0.5)
     for row in rows.itertuples():
-        expected = reference("robust").estimate(blocks, rn(y) if row.scale == "rank" else y, e, covariates, ridge=0.5)
-        found = [row.estimate * row.times_counted] if calibrate else [row.estimate, row.se]
-        np.testing.assert_allclose(found, expected[row.component][: len(found)], rtol=0, atol=1e-6)
+        expected = estimate(blocks, rn(y) if row.scale == "rank" else y, e, covariates)[row.component]
+        np.testing.assert_allclose([row.estimate, row.se], expected[:2], rtol=0, atol=1e-6)
         assert (row.n_samples, row.n_variants) == (len(y), sum(block.shape[1] for block in blocks))
 
 
@@ -48,17 +49,19 @@ def test_the_mice_equal_the_reference(tmp_path, device, exposure, gram_on, calib
     data = shared("data/mice")
     columns = {"traits": ["CD8"], "exposures": [exposure], "covariates": ["PC1"], "analyses": ["robust"]}
     files = {"genotypes": data / "chr*.bed", "phenotypes": data / "traits.tsv"}
-    columns |= {"block_size": 500, "robust": {"calibrate": calibrate}}
+    columns |= UNADJUSTED | {"block_size": 500, "robust": {"calibrate": calibrate}}
     study = Study(tmp_path, qc=NO_QC, device=device, gram_on=gram_on, **columns | files).run_in_process()
     matrices = {number: read_genotypes(data / f"chr{number}.bed") for number in (18, 19)}
     table = pd.read_csv(data / "traits.tsv", sep="\t", dtype={"IID": str}).set_index("IID").loc[matrices[18].sample_ids]
     known = table[["CD8", exposure]].notna().all(axis=1).to_numpy()
     blocks, table = {number: matrix.to_numpy()[known] for number, matrix in matrices.items()}, table[known]
     rest = table.CD8.to_numpy(), table[exposure].to_numpy(float), table[["PC1"]].to_numpy(), calibrate
-    assert_reference(study.table("variance"), list(blocks.values()), *rest)
-    for number, rows in study.table("variance_by_chromosome").groupby("chromosome"):
-        assert_reference(rows, [blocks.pop(number)], *rest)
-    assert not blocks
+    means = [np.nanmean(matrix.to_numpy(), 0) for matrix in matrices.values()]
+    assert_reference(study.table("variance"), list(blocks.values()), *rest, means)
+    by_chromosome = study.table("variance_by_chromosome").groupby("chromosome")
+    assert list(by_chromosome.groups) == list(blocks)
+    for number, rows in () if calibrate else by_chromosome:  # the probes and the penalties are the whole genome's
+        assert_reference(rows, [blocks[number]], *rest)
 
 
 def test_routes_batches_and_cards_give_the_same_numbers(tmp_path, monkeypatch):

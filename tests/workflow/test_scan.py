@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from cohorts import DEVICE_NAMES, needs_cuda
 from scipy import stats
-from shared_material import shared
+from shared_material import UNADJUSTED, shared
 from studies import EMULATED, ENDING, Study, finished_jobs
 
 from gxeflow import read_genotypes
@@ -38,7 +38,7 @@ def mice(folder, traits, errors, **config):
     columns = {"traits": traits, "exposures": ["male"], "covariates": ["PC1"], "analyses": ["scan"]}
     options = {"errors": errors, "exposure_by_covariates": False, "min_cell_count": 0, "refit": False}
     files = {"genotypes": data / "chr19.bed", "phenotypes": data / "traits.tsv"}
-    return Study(folder, **files, **columns, scan=options, qc={"maf": 0.001}, **config).run_in_process()
+    return Study(folder, **files, **columns, scan=options, qc={"maf": 0.001}, **UNADJUSTED, **config).run_in_process()
 
 
 def assert_printed(ours, theirs, floor=0):
@@ -145,18 +145,15 @@ def test_each_contrast_has_a_file_and_earlier_files_go(tmp_path):
     assert study.table("missing").empty and "3 categories" in note and "skipped by robust and monsterlm" in note
 
 
-def test_binary_and_skewed_traits_get_their_columns_warnings_and_reruns(tmp_path):
+def test_binary_and_skewed_traits_get_their_columns_and_reruns(tmp_path):
     study = Study.simulated(tmp_path, samples=1500, analyses=["scan", "robust"], scan={"lead_p": 0.01})
     study.edit_table(
         lambda frame: frame.assign(
             trait1=(frame.trait1.astype(float) > 0) * 1, trait2=np.exp(frame.trait2.astype(float))
         )
     )
-    warned = study.run_in_process().table("notes").query("level == 'warning'")
-    assert warned[warned.note.str.contains("scale alone")][["trait", "analysis"]].values.tolist() == [
-        ["trait1", "robust"]
-    ]
-    assert warned[warned.note.str.contains("`scan.scale: rank`")].trait.tolist() == ["trait2"]
+    assert study.run_in_process().table("findings").note.notna().tolist()[0]
+    assert study.table("notes").query("level == 'warning'").empty
     table, cases = read(study, "trait1.exposure"), pd.read_csv(study.config["phenotypes"], sep="\t").trait1.sum()
     assert (
         set(table.n_cases) == {cases} and set(table.refitted) == {0, 1} and table.refitted[table.p_value < 0.05].all()
@@ -167,8 +164,7 @@ def test_binary_and_skewed_traits_get_their_columns_warnings_and_reruns(tmp_path
         return [table.trait for table in study.set(scan=options).schedule.tables if table.tests not in before]
 
     assert changed(refit=False) == ["trait1"] and changed(refit=False, scale="rank") == ["trait2"]
-    assert not study.run_in_process().table("notes").note.str.contains("skewness").any()
-    assert not read(study, "trait1.exposure").refitted.any()
+    assert not read(study.run_in_process(), "trait1.exposure").refitted.any()
 
 
 def test_a_matrix_gets_positions_from_the_variants_key(tmp_path):

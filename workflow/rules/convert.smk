@@ -22,11 +22,34 @@ rule convert:
         job.command
 
 
+job = study.job(tasks.Look)
+
+
+checkpoint look:
+    """Look briefly for relatives, and for ancestry that the covariates lack."""
+    input:
+        genotypes=job.input(tasks.Convert.store),
+    output:
+        impression=job.output(tasks.Look.impression),
+    log:
+        job.log,
+    priority: 2
+    conda:
+        job.conda
+    threads: job.threads
+    resources:
+        **job.resources(),
+    params:
+        job=job.arguments,
+    shell:
+        job.command
+
+
 job = study.job(tasks.Kinship)
 
 
 checkpoint kinship:
-    """Find the related pairs of samples, for `samples.kinship: auto`."""
+    """Find the related pairs of samples, if the look has seen some or the config asks."""
     input:
         genotypes=job.input(tasks.Convert.store),
     output:
@@ -76,6 +99,28 @@ checkpoint ancestry:
         blocks=job.input(tasks.CutBlocks.blocks),
     output:
         components=job.output(tasks.Ancestry.components),
+    log:
+        job.log,
+    conda:
+        job.conda
+    threads: job.threads
+    resources:
+        **job.resources(),
+    params:
+        job=job.arguments,
+    shell:
+        job.command
+
+
+job = study.job(tasks.SharedAncestry)
+
+
+checkpoint shared_ancestry:
+    """Find the components that the covariates lack, and that both ends of the genome show."""
+    input:
+        genotypes=job.input(tasks.Convert.store),
+    output:
+        components=job.output(tasks.SharedAncestry.components),
     log:
         job.log,
     conda:

@@ -85,3 +85,27 @@ rule probes:
         job=job.arguments,
     shell:
         job.command
+
+
+job = study.job(tasks.Balance)
+
+
+rule balance:
+    """Give each variant the ridge with which the blocks count it as often as any other, whatever its LD."""
+    input:
+        genotypes=job.input(tasks.Convert.store),
+        blocks=job.input(tasks.CutBlocks.blocks),
+    output:
+        penalties=job.output(tasks.Balance.penalties),
+    log:
+        job.log,
+    priority: 2
+    conda:
+        job.conda
+    threads: job.threads
+    resources:
+        **job.resources(),
+    params:
+        job=job.arguments,
+    shell:
+        job.command

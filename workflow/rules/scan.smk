@@ -22,6 +22,30 @@ rule condition:
         job.command
 
 
+job = study.job(tasks.FindMales)
+
+
+rule find_males:
+    """Find who has one X, from a column, the lists of samples, or the calls."""
+    input:
+        lists=job.user_files,
+        genotypes=job.input(tasks.Convert.store),
+        blocks=job.input(tasks.CutBlocks.blocks),
+    output:
+        males=job.output(tasks.FindMales.males),
+    log:
+        job.log,
+    conda:
+        job.conda
+    threads: job.threads
+    resources:
+        **job.resources(),
+    params:
+        job=job.arguments,
+    shell:
+        job.command
+
+
 job = study.job(tasks.ScanNull)
 
 
@@ -81,6 +105,7 @@ rule scan:
         blocks=job.input(tasks.CutBlocks.blocks),
         conditions=job.input(tasks.Condition.variants),
         null_models=job.input(tasks.ScanNull.receipt),
+        males=job.input(tasks.FindMales.males),
         predictions=job.input(tasks.Predict.receipt),
     output:
         receipt=job.output(tasks.Scan.receipt),
@@ -128,6 +153,7 @@ rule scan_table:
     input:
         tests=job.input(tasks.Scan.receipt),
         null_models=job.input(tasks.ScanNull.receipt),
+        males=job.input(tasks.FindMales.males),
         labels=job.input(tasks.ScanLabels.labels),
         conditions=job.input(tasks.Condition.variants),
         genotypes=job.input(tasks.Convert.store),

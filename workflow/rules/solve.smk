@@ -16,6 +16,7 @@ rule solve:
         design=job.input(tasks.DesignModel.design),
         traits=job.input(tasks.DesignTraits.targets),
         probes=job.input(tasks.Probes.probes),
+        penalties=job.input(tasks.Balance.penalties),
         annotations=job.input(tasks.Annotate.marks),
     output:
         fit=job.output(tasks.Solve.fit),
@@ -43,6 +44,7 @@ rule ab_solve:
         design=job.input(tasks.DesignModel.design),
         traits=job.input(tasks.DesignTraits.targets),
         probes=job.input(tasks.Probes.probes),
+        penalties=job.input(tasks.Balance.penalties),
         annotations=job.input(tasks.Annotate.marks),
     output:
         receipt=job.output(tasks.AbSolve.receipt),

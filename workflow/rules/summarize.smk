@@ -26,7 +26,7 @@ job = study.job(tasks.Survey)
 
 
 rule survey:
-    """Look at some genotypes for relatives that no table lists, and for the LD that a scan's λ depends on."""
+    """Measure in some blocks the LD that a scan's λ depends on."""
     input:
         genotypes=job.input(tasks.Convert.store),
         blocks=job.input(tasks.CutBlocks.blocks),
@@ -51,9 +51,11 @@ job = study.job(tasks.Summarize)
 rule summarize:
     """Write the result tables, and a file that says that they are whole and come from the present inputs."""
     input:
+        look=job.input(tasks.Look.impression),
         kinship=job.input(tasks.Kinship.pairs),
         blocks=job.input(tasks.CutBlocks.blocks),
         ancestry=job.input(tasks.Ancestry.components),
+        shared_ancestry=job.input(tasks.SharedAncestry.components),
         design=job.input(tasks.DesignModel.design),
         traits=job.input(tasks.DesignTraits.targets),
         fits=job.input(tasks.Solve.fit),

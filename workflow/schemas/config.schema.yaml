@@ -47,6 +47,11 @@ properties:
     type: [integer, "null"]
     minimum: 1
     default: null
+  prevalence:
+    description: For diseases whose cases were oversampled, each one's share of cases in the population.
+    type: object
+    additionalProperties: {type: number, exclusiveMinimum: 0, exclusiveMaximum: 1}
+    default: {}
   annotations:
     description: For `partition`, up to 100 names, each with a BED file of regions or a list of variant IDs.
     format: path
@@ -120,14 +125,20 @@ properties:
       keep: {description: A file of the only IDs to use., format: path, type: [string, "null"], default: null}
       drop: {description: A file of IDs to leave out., format: path, type: [string, "null"], default: null}
       kinship:
-        description: KING kinship tables, as paths or globs; or `auto`, to compute one from `genotypes`.
+        description: KING kinship tables, as paths or globs; `auto`, to compute one from `genotypes`; or `none`. Null looks for relatives, and computes one if there are any.
         type: [array, "null"]
         items: {type: string}
         default: null
       relatives:
-        description: With `keep`, `robust` and `scan` keep relatives and allow for them. The other analyses always drop them.
-        enum: [drop, keep]
-        default: drop
+        description: With `keep`, `robust` and `scan` keep relatives and allow for them. `partition` and `joint` always drop them. Null keeps those that the study finds itself, and drops those of a `kinship` that is set.
+        type: [string, "null"]
+        enum: [drop, keep, null]
+        default: null
+      sex:
+        description: A column of male and female, or of 1 for a male. Null takes the .fam, .psam or .sample, or the calls on X.
+        type: [string, "null"]
+        minLength: 1
+        default: null
       kinship_cutoff:
         description: Where relatives are dropped, no pair that is left has a higher kinship. The default parts second from third degree.
         type: number
@@ -206,11 +217,11 @@ properties:
     additionalProperties: false
     properties:
       components:
-        description: How many components to add to the covariates.
-        type: integer
+        description: How many components to add to the covariates. Null adds those that the genotypes show and the covariates lack, up to 20.
+        type: [integer, "null"]
         minimum: 0
         maximum: 100
-        default: 0
+        default: null
       clusters:
         description: How many clusters to find. Each variance analysis is then also run in each.
         type: integer
@@ -250,13 +261,13 @@ properties:
         maximum: 1000
         default: null
       ridge:
-        description: The penalty on each standardised variant and its interaction, for each sample. It must be above 0.
+        description: Scales the penalties on the variants, whose geometric mean is 8 times this for each sample. It must be above 0.
         type: number
         minimum: 0
         maximum: 1000
         default: 0.5
       calibrate:
-        description: Measure with probes how often the blocks count each component's variance, and divide by that.
+        description: Balance the penalties, measure with probes how often the blocks count each component's variance, and divide by that.
         type: boolean
         default: true
 
@@ -344,6 +355,11 @@ properties:
         type: string
         enum: [raw, rank]
         default: raw
+      x_males:
+        description: The dose of a male's allele on X.
+        type: integer
+        enum: [2, 1]
+        default: 2
       adjust_exposures:
         description: Test each exposure's interaction given those of the others, for up to 12, in the samples that have them all.
         type: boolean

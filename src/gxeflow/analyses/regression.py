@@ -21,6 +21,7 @@ from gxeflow.linalg.memory import Problem
 
 if TYPE_CHECKING:
     from gxeflow.analyses.driver import Equations
+    from gxeflow.linalg.allocation import Allocation
 
 Options = Mapping[str, Any]  # an analysis's section of the config
 Scale = Literal["raw", "standardised", "ranks"]
@@ -231,7 +232,7 @@ class Effort:
     extra_grams: int = 0  # further products as large as X′X
     regressions: int = 1
     simulations: int = 0  # for each target, at two passes over X
-    keeps_samples: int = 0  # the pairs of values that a fit stores for each target and sample
+    keeps_samples: float = 0  # the pairs of values that a fit stores for each target and sample
 
 
 @dataclass(frozen=True)
@@ -244,6 +245,7 @@ class BlockAnalysis:
         targets: What is regressed, from traits [samples, traits].
         estimates: For each trait, what the fits add up to, given `Targets.statistics`. That is at least G and GxE
             on each scale. None if the blocks are regressions of their own.
+        findings: Each trait's figures for its verdict, from the same arguments, if it gives verdicts.
         fit: How one block is fitted, if not by least squares.
         r2_is_fitted_variance: Whether least squares reports the variance of the fitted values, for targets of
             variance 1, in place of the share explained.
@@ -256,6 +258,7 @@ class BlockAnalysis:
         most_probes: The most probes that it fits for so many samples; 0 if it has none. A probe is a simulated
             trait, with a known answer, that is fitted beside the real ones.
         probes: Those traits [probes, samples] in the design's order, from the whole genome.
+        penalties: Each variant's share of the ridge, from the blocks and the covariates. It is used where probes are.
         caveats: What to warn of for a trait, before anything is fitted.
         objection: Why it cannot be run with this sample set, exposure and covariates, if it cannot.
         weights_gaps: Whether traits that lack samples can be weighted up to one sample set, and so share its A.
@@ -271,6 +274,7 @@ class BlockAnalysis:
     design: Callable[[str, Context, Options], Design]
     targets: Callable[[Floats, Context, Options], Targets]
     estimates: Callable[[Totals, Mapping[str, Floats]], list[list[Estimate]]] | None = None
+    findings: Callable[[Totals, Mapping[str, Floats]], list[dict[str, Any]]] | None = None
     fit: Callable[["Equations", Options], BlockFit] | None = None
     r2_is_fitted_variance: bool = False
     targets_per_trait: int = 1
@@ -281,6 +285,7 @@ class BlockAnalysis:
     is_penalised: bool = False
     most_probes: Callable[[Options, int], int] = lambda options, n_samples: 0
     probes: Callable[[Design, Sequence[VariantSet], SampleRows], Floats] | None = None
+    penalties: Callable[[Sequence[VariantSet], SampleRows, Floats, "Allocation"], Floats] | None = None
     caveats: Callable[[Floats, Options], list[str]] = lambda trait, options: []
     objection: Callable[[Context], str | None] = lambda context: None
     weights_gaps: bool = False

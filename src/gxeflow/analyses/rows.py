@@ -30,6 +30,7 @@ def variance_row(found: Estimate) -> dict[str, Any]:
         **p_value_cells(found.log_p),
         "null_rejected": found.null_rejected,
         "times_counted": found.times_counted,
+        "log_p": found.log_p,
         "warnings": found.warnings,
     }
 

@@ -45,6 +45,7 @@ class VarianceResult:
     notes: pd.DataFrame
     missing: pd.DataFrame
     coefficients: pd.DataFrame
+    findings: pd.DataFrame
 
     def __repr__(self) -> str:
         if self.variance.empty:
@@ -74,12 +75,14 @@ def robust(
     calibrate: bool = ROBUST["calibrate"],
     info: float = QC["info"],
     hwe: float = QC["hwe"],
-    kinship: Table | None = None,
+    kinship: Table | Literal["none"] | None = None,
+    prevalence: Mapping[str, float] | None = None,
+    components: Literal[0] | None = ANCESTRY["components"],
 ) -> VarianceResult:
     """The shares of each trait's variance that G and G×E explain, by the recommended leave-one-out estimator.
 
-    It assumes that ancestry is among the covariates, and that any relatives are in `kinship`. After Kline, Saggio
-    and Sølvsten, Econometrica 2020.
+    It looks for relatives, and for ancestry that the covariates lack, and allows for what it finds. Each pair's verdict
+    is in `findings`. After Kline, Saggio and Sølvsten, Econometrica 2020.
 
     Args:
         genotypes: [samples, variants], with NaN for a missing call; or what `read_genotypes` returns.
@@ -101,13 +104,16 @@ def robust(
         ld_window: The variants in one window.
         ld_step: The variants by which the window moves.
         block_borders: `even` cuts blocks of one size. `low_ld` moves each border to the weakest LD nearby.
-        ridge: The penalty on each standardised variant and its interaction, for each sample. It must be above 0.
-        calibrate: Whether to measure, with seeded probes, how often the blocks count each component's variance,
-            and to divide by that.
+        ridge: Scales the penalties on the variants, whose geometric mean is 8 times this. It must be above 0.
+        calibrate: Whether to balance the penalties, to measure with seeded probes how often the blocks count each
+            component's variance, and to divide by that.
         info: The lowest imputation quality that is kept.
         hwe: The lowest Hardy–Weinberg p-value that is kept.
         kinship: Related pairs, which are kept and allowed for: a frame of KING's table, or [pairs, 3] with two
             samples and their kinship. Samples are IDs if the genotypes have them, and else row numbers from 0.
+            By default any are found, and with `"none"` they are not.
+        prevalence: For diseases whose cases were oversampled, each one's share of cases in the population.
+        components: 0 adds no ancestry components to the covariates.
 
     Raises:
         InputError: An argument is faulty, or no trait can be analysed. If only some cannot, there is a warning,
@@ -181,7 +187,7 @@ def ols(
 def _by_blocks(analysis: str, arguments: Mapping[str, Any]) -> VarianceResult:
     study = ArrayStudy(arguments, settings_of(arguments, analysis) | {"analyses": [analysis]})
     coefficients = list(study.regress())
-    names = ("variance", "variance_by_chromosome", "blocks", "samples", "notes", "missing")
+    names = ("variance", "variance_by_chromosome", "blocks", "samples", "notes", "missing", "findings")
     frames = dict(zip(names, study.frames(*names, has_results=bool(coefficients)), strict=True))
     return VarianceResult(**frames, coefficients=pd.concat(coefficients, ignore_index=True))
 
@@ -201,6 +207,7 @@ class ScanResult:
     notes: pd.DataFrame
     missing: pd.DataFrame
     lead_effects: pd.DataFrame = field(default_factory=pd.DataFrame)
+    lead_cells: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     def __repr__(self) -> str:
         shown = self.variants[["trait", "exposure", "id", "beta", "standard_error", "p_value", "p_joint"]]
@@ -226,13 +233,16 @@ def scan(
     scale: Literal["raw", "rank"] = SCAN["scale"],
     info: float = QC["info"],
     hwe: float = QC["hwe"],
-    kinship: Table | None = None,
+    kinship: Table | Literal["none"] | None = None,
     predictions: bool = SCAN["predictions"],
     chromosomes: ArrayLike | None = None,
     adjust_exposures: bool = SCAN["adjust_exposures"],
     clump_r2: float = SCAN["clump_r2"],
     condition: Sequence[str] = (),
     genes: str | PathLike[str] | None = None,
+    sex: Table | None = None,
+    x_males: Literal[1, 2] = SCAN["x_males"],
+    components: Literal[0] | None = ANCESTRY["components"],
 ) -> ScanResult:
     """Marginal, interaction and joint tests of each variant, in the model of GEM (Westerman and others, 2021).
 
@@ -256,16 +266,14 @@ def scan(
         clump_r2: The least r² at which a lead takes a variant. 0 clumps by distance alone.
         condition: IDs of variants to adjust for, each with its interaction. An array's are its column numbers.
         genes: A GTF, GFF or BED file, to give each lead its nearest gene.
+        sex: [samples], as male and female, or with 1 for a male. By default the calls on X show it.
+        x_males: The dose of a male's allele on X.
 
     The other arguments are those of `robust`.
     """
     settings = settings_of(arguments := locals(), "scan") | {"block_size": SCANNED_AT_ONCE}
-    if predictions:  # which need neither probes nor null traits
-        settings |= {
-            "analyses": ["robust", "scan"],
-            "robust": {"calibrate": False, "null_traits": 0},
-            "block_size": None,
-        }
+    if predictions:
+        settings |= {"analyses": ["robust", "scan"], "block_size": None}
     known = NO_GENES if genes is None else Genes.read(Path(genes).expanduser())
     return _scanned(ArrayStudy(arguments, settings), known)
 

@@ -7,7 +7,7 @@ from typing import Literal
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from gxeflow.api import DEFAULTS, MISSING, QC, ROBUST, Device
+from gxeflow.api import ANCESTRY, DEFAULTS, MISSING, QC, ROBUST, Device
 from gxeflow.api.arguments import Annotation, Matrix, Table
 from gxeflow.api.study import ArrayStudy, settings_of
 
@@ -40,7 +40,8 @@ def partition(
     max_missing: float = QC["missing"],
     info: float = QC["info"],
     hwe: float = QC["hwe"],
-    kinship: Table | None = None,
+    kinship: Table | Literal["none"] | None = None,
+    components: Literal[0] | None = ANCESTRY["components"],
     device: Device = DEFAULTS["device"],
 ) -> PartsResult:
     """G and G×E in each annotation and bin of allele frequency, with their enrichment and its test.
@@ -48,7 +49,7 @@ def partition(
     Args:
         annotations: For each name, a BED file or a list of IDs as a path; or variant IDs as text; or true or false
             for each variant, in order or in a Series indexed by ID. They may overlap.
-        kinship: Related pairs, from which samples are dropped.
+        kinship: Related pairs, from which samples are dropped. By default any are found.
 
     The other arguments are those of `robust`.
     """
@@ -71,7 +72,8 @@ def joint(
     max_missing: float = QC["missing"],
     info: float = QC["info"],
     hwe: float = QC["hwe"],
-    kinship: Table | None = None,
+    kinship: Table | Literal["none"] | None = None,
+    components: Literal[0] | None = ANCESTRY["components"],
     device: Device = DEFAULTS["device"],
 ) -> PartsResult:
     """The G×E of 2 to 40 exposures: in all, and each one's part alone and given the others.

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import cache
 from itertools import groupby
 from typing import Any
 
@@ -13,13 +14,14 @@ from numpy.typing import NDArray
 
 from gxeflow.analyses import BLOCK_ANALYSES, VARIANCE_ANALYSES
 from gxeflow.analyses.driver import Driver, fit_blocks
+from gxeflow.analyses.kinship import NONE
 from gxeflow.analyses.regression import BlockFit, Design
 from gxeflow.analyses.robust.predictions import name_among
 from gxeflow.analyses.scan import gwas_ssf
 from gxeflow.analyses.scan.conclusion import Conclusion, TestedRuns
-from gxeflow.analyses.scan.family import TraitModel
 from gxeflow.analyses.scan.results import ScanResults
 from gxeflow.api.arguments import Annotation, Held, genotypes_of, marked, population_of, relatives_of
+from gxeflow.api.cohort import allow_for_cohort
 from gxeflow.arrays import Flags, Floats
 from gxeflow.config import Config, defaults, validate_config
 from gxeflow.errors import InputError
@@ -28,10 +30,11 @@ from gxeflow.genotypes.blocks import Labels
 from gxeflow.genotypes.genes import Genes
 from gxeflow.genotypes.qc import Blocking, Screened, cut_genome, screen
 from gxeflow.genotypes.selection import Conditions
+from gxeflow.genotypes.sex import Males
 from gxeflow.jobs.predictions import by_chromosome
 from gxeflow.jobs.scanning import Prepared, test_blocks
 from gxeflow.pipeline import results, sizing
-from gxeflow.pipeline.batches import add_analyses
+from gxeflow.pipeline.batches import add_analyses, sex_of
 from gxeflow.pipeline.block_files import BlockList
 from gxeflow.pipeline.doubts import codings
 from gxeflow.pipeline.hardware import choose_hardware, require_local_cards
@@ -42,7 +45,7 @@ from gxeflow.pipeline.population import set_key
 from gxeflow.pipeline.schedule import Schedule
 from gxeflow.pipeline.study_data import HeldData
 from gxeflow.pipeline.summed_fits import FittedBlock
-from gxeflow.pipeline.tasks import Convert, GenotypeFile, Part, Prediction, ScanTable
+from gxeflow.pipeline.tasks import Balance, Convert, GenotypeFile, Part, Prediction, ScanTable
 
 # The arguments that have another name than their keys in a config.
 ARGUMENTS = {"qc.missing": "max_missing", "scan.genotypes": ""}
@@ -58,6 +61,7 @@ def settings_of(arguments: Mapping[str, Any], section: str) -> dict[str, Any]:
         return {key: arguments[own] for key, own in names.items() if own in arguments}
 
     top = {key: arguments[key] for key in ("block_size", "block_borders", "device") if key in arguments}
+    top |= {"prevalence": arguments["prevalence"]} if arguments.get("prevalence") else {}
     return top | {name: own for name in ("qc", section) if (own := taken(name))}
 
 
@@ -100,17 +104,29 @@ class ArrayStudy:
     ) -> None:
         held, doubts = genotypes_of(arguments["genotypes"], arguments["chromosomes"]), list[str]()
         columns = {name: arguments[name] for name in ("traits", "exposures", "covariates")}
-        population, names = population_of(columns, held.samples, doubts)
+        population, names = population_of(columns | {"sex": arguments.get("sex")}, held.samples, doubts)
+        kinship, components = arguments.get("kinship"), arguments.get("components")
+        if isinstance(kinship, str) and kinship != NONE:
+            raise InputError(f"must be pairs, None or {NONE!r}", file="kinship")
+        if components not in (None, 0):
+            raise InputError(
+                "must be None or 0; for a number of them, add `ancestry`'s to the covariates", file="components"
+            )
+        samples = {"sex": names.pop("sex", [None])[0]}
+        if kinship is not None:
+            samples |= {"kinship": NONE} if isinstance(kinship, str) else {"kinship": "pairs", "relatives": "keep"}
+        settings = {**settings, "samples": samples, "ancestry": {"components": components}}
         together = max(32, TRAIT_VALUES_AT_ONCE // held.samples.count)  # each batch of traits builds every A anew
         plan = plan_for(held.samples.count, {**settings, **names, "traits_per_job": together})
         everyone = np.ones(held.samples.count, dtype=bool)
-        self._plan = plan = replace(plan, qc_set=set_key(everyone))
-        if (kinship := arguments.get("kinship")) is not None:
-            keeping = plan.config["samples"] | {"relatives": "keep"}
-            population = population.with_pairs(relatives_of(kinship, held.samples), keeping)
+        plan = replace(plan, qc_set=set_key(everyone), sex=sex_of(population, plan.config))
+        if not (kinship is None or isinstance(kinship, str)):
+            population = population.with_pairs(relatives_of(kinship, held.samples), plan.config["samples"])
         for key, file in held.files.items():
             in_memory = Convert((UserFile(key, ""),), file.n_samples)
             plan.sources[key] = GenotypeFile(key, in_memory, key, int(held.selected[key].sum()))
+        plan, population, self._doubts = allow_for_cohort(plan, population, held)
+        self._plan = plan
         plan.notes.extend([*doubts, *codings(population, names["traits"])])
         sample_sets = add_analyses(plan, population, {}) | {set_key(everyone): everyone}
         self._data = HeldData(population.columns, population.relatives, sample_sets, held.rows)
@@ -123,6 +139,7 @@ class ArrayStudy:
             {str(at): one.block for at, one in enumerate(own)} for own in (found.blocks, found.scan_blocks)
         )
         self._schedule = Schedule(plan, BlockList(fitted, scanned, found.notes, found.border_warning, found.warnings))
+        self._penalties: dict[Balance, list[Floats]] = {}
         self._predictions: dict[Prediction, dict[str, NDArray[np.float32]]] = {}
         self._tables: results.Tables = {name: [] for name in results.COLUMNS}
         for pair in plan.pairs if plan.scans else ():
@@ -153,10 +170,16 @@ class ArrayStudy:
         probes = {
             model.name: analysis.probes(designs[model.name], wholes, rows)
             for model in models
-            if analysis.probes and plan.most_probes(model)
+            if analysis.probes and plan.most_probes(model) and "predicted_scale" not in options
         }
         problems = (sizing.problem(model, part, [batch.prepared]) for model in models for part in parts)
         with plan.hardware.allocate(plan.hardware.gpus_for(problems)) as held:
+            if balance := fits[0].fitting.balance:
+                if balance not in self._penalties:
+                    self._penalties[balance] = self._data.balanced(balance, blocks, held)
+                blocks = [
+                    replace(one, penalties=own) for one, own in zip(blocks, self._penalties[balance], strict=True)
+                ]
             drivers = {
                 name: Driver(analysis, options, design, rows, targets.values, held, probes.get(name))
                 for name, design in designs.items()
@@ -194,7 +217,8 @@ class ArrayStudy:
             else:
                 sound.append(table)
         blocks = dict(zip(schedule.scan_blocks.parts, self._blocking.scan_blocks, strict=True))
-        prepared = Prepared(models, lambda _: designs, fits.__getitem__, self._prediction)
+        males = cache(lambda task: self._data.males(task, [blocks[part] for part in task.blocks.parts]))
+        prepared = Prepared(models, lambda _: designs, fits.__getitem__, self._prediction, males)
         found, passing = {table.tests: list[ScanResults]() for table in sound}, dict[Part, Flags]()
         with self._plan.hardware.allocate() as held:
             for block in test_blocks(list(found), blocks, prepared, held) if found else ():
@@ -209,31 +233,38 @@ class ArrayStudy:
         for table in sound:
             null, runs = table.tests.null, list(zip(labels, filter(len, found[table.tests]), strict=True))
             tested = TestedRuns(len(runs), runs.__getitem__, variants.__getitem__)
-            yield from self._tabulated(table, models.model(null, designs[null], fits[null]), tested, genes)
+            conclusion = Conclusion(
+                models.model(null, designs[null], fits[null]), table.exposure, table.options.values, tested
+            )
+            yield from self._tabulated(
+                table, conclusion, models.trait(null), males(table.males) if table.males else None, genes
+            )
+            results.add_scan_notes(table, fits[null].notes, [], self._tables)
         scanned = filter(None, (block.chromosome for block in blocks.values()))
         self._tables["notes"] += [{"note": warning, "level": "warning"} for warning in genes.warnings(scanned)]
 
     def _prediction(self, prediction: Prediction, chromosome: str | None) -> NDArray[np.float32]:
         return self._predictions[prediction][name_among(chromosome, self._predictions[prediction])]
 
-    def _tabulated(self, table: ScanTable, model: TraitModel, runs: TestedRuns, genes: Genes) -> Iterator[pd.DataFrame]:
-        conclusion, own = (
-            Conclusion(model, table.exposure, table.options.values, runs),
-            list[tuple[Labels, ScanResults]](),
-        )
+    def _tabulated(
+        self, table: ScanTable, conclusion: Conclusion, trait: Floats, males: Males | None, genes: Genes
+    ) -> Iterator[pd.DataFrame]:
+        own = list[tuple[Labels, ScanResults]]()
         conclusion.gather(lambda _, labels, tested: own.append((labels, tested)))
         rows = self._data.rows(self._plan.sources.values(), table.tests.null.predictors.samples)
         inflation = list(conclusion.findings.inflation())
-        results.add_scan(table, conclusion.leads(rows, with_regions=False), inflation, genes, self._tables)
-        doubts = conclusion.findings.warnings(inflation, table.tests.qc.values)
-        results.add_scan_notes(table, model.fit.notes, doubts, self._tables)
+        results.add_scan(
+            table, conclusion.leads(rows, trait, males, with_regions=False), inflation, genes, self._tables
+        )
+        doubts = conclusion.findings.warnings(table.tests.qc.values)
+        results.add_scan_notes(table, [], doubts, self._tables)
         for term, contrast in enumerate(conclusion.layout.contrasts):
             which = {"trait": table.trait, "exposure": table.exposure, "contrast": contrast}
             yield from (pd.DataFrame(which | gwas_ssf.as_numbers(conclusion.columns, *run, term)) for run in own)
 
     def frames(self, *names: str, has_results: bool) -> list[pd.DataFrame]:
         """Give the finished tables. Whatever is missing or doubtful is also raised or warned of."""
-        results.finish(self._plan, self._tables)
+        results.finish(self._plan, self._tables, self._doubts)
         reasons = list(dict.fromkeys(row["reason"] for row in self._tables["missing"]))
         if not (has_results or any(map(self._tables.get, self._plan.own_tables))):
             raise InputError("\n".join(reasons))

@@ -1,6 +1,7 @@
 """`gxeflow check`: the inputs, and the most that a run will take, worked out before anything is queued."""
 
 from argparse import Namespace
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,7 +18,7 @@ from gxeflow.pipeline.plan import Plan
 from gxeflow.pipeline.population import read_population
 from gxeflow.pipeline.schedule import Schedule
 from gxeflow.pipeline.tasks import AbMatrix
-from gxeflow.wording import EVERYONE
+from gxeflow.wording import EVERYONE, counted, duration
 
 MOST_LEVELS = 40
 ELSEWHERE = ". If the study is for a cluster, check it with `--profile slurm`"
@@ -35,9 +36,9 @@ class Forecast:
 def forecast(plan: Plan) -> Forecast:
     exact, jobs = Schedule(plan).has_blocks, dict[str, list[Cost]]()
     # The stand-ins of a provisional plan are as large as anything that could take their place.
-    settled = replace(plan, awaits_kinship=False, awaits_ancestry=False)
+    settled = replace(plan, awaits_look=False, awaits_kinship=False, awaits_ancestry=False)
     schedule = Schedule(settled) if exact else Schedule.at_most(settled)
-    for job in schedule.jobs():
+    for job in (*filter(None, [plan.look if plan.is_provisional else None]), *schedule.jobs()):
         jobs.setdefault(job.rule, []).append(cost_of(schedule, job))
     return Forecast(schedule, exact, jobs)
 
@@ -128,10 +129,27 @@ def _print_choices(plan: Plan, schedule: Schedule) -> None:
             print(f"Chosen: `gram_on: auto` chose `gpu`, the fused route, for {analysis}; {staged}")
         else:
             print(f"Chosen: `gram_on: auto` chose `cpu`, the staged route, for {analysis}")
-    for choice in plan.choices:
+    for choice in (*plan.choices, *plan.remedies):
         print(f"Chosen: {choice}")
+    for line in _if_found(plan, schedule) if plan.awaits_look else ():
+        print(line)
     if plan.scans and not plan.config["traits_per_job"]:
         print(f"Chosen: up to {max(map(len, schedule.scan_batches)):,} scan(s) in a job")
+
+
+def _if_found(plan: Plan, schedule: Schedule) -> Iterator[str]:
+    """Say what the jobs would take that the look at the cohort may add."""
+    pairs = replace(plan, kinship_set="all").kinship if plan.may_find_relatives else None
+    for job, found, key in (
+        (pairs, "relatives, finding the pairs", "samples.kinship"),
+        (plan.shared_ancestry if plan.may_find_structure else None, "ancestry, finding it", "ancestry.components"),
+    ):
+        if job:
+            cost = cost_of(schedule, job)
+            where = "a card" if cost.gpus else f"{counted(cost.threads(), 'core')} and no card"
+            time = duration(cost.seconds / cost.threads() + cost.serial_seconds)
+            needs = f"up to {time} and {naturalsize(1e6 * cost.memory_mb())} with {where}"
+            yield f"If the genotypes show {found} takes {needs}; `{key}` can settle that beforehand"
 
 
 def _gpu_need(plan: Plan, expected: Forecast) -> str:

@@ -60,12 +60,17 @@ def select_samples(cohort: Cohort, settings: Mapping[str, Any], kinship_tables: 
     return with_relatives(steps, left, listed_relatives(kinship_tables, cohort.samples, cohort.warnings), settings)
 
 
+def keeps_relatives(settings: Mapping[str, Any]) -> bool:
+    """Unless the config says which, relatives that it lists are dropped, and those that a study finds are kept."""
+    return settings["relatives"] == "keep" if settings["relatives"] else not any(settings["kinship"] or [])
+
+
 def with_relatives(steps: dict[str, Flags], left: Flags, pairs: Relatives, settings: Mapping[str, Any]) -> Selection:
     """Drop relatives among the samples that the `steps` have `left`, or keep them."""
     pairs, cutoff = pairs.both_in(left), settings["kinship_cutoff"]
     close = pairs.above(cutoff)
     unrelated = left & ~break_pairs(close.first, close.second, len(left))
-    if settings["relatives"] == "drop":
+    if not keeps_relatives(settings):
         return Selection(steps | {RELATED: unrelated})
     return Selection(steps, pairs.above(lowest_kinship(settings)), unrelated if close else None)
 

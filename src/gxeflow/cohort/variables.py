@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from gxeflow.arrays import Floats, Integers, evenly_spaced, length, spans
+from gxeflow.arrays import Flags, Floats, Integers, evenly_spaced, length, spans
 from gxeflow.cohort.relatives import NO_RELATIVES, Relatives
 from gxeflow.errors import InputError
 
@@ -120,6 +120,24 @@ def with_intercept(*matrices: Floats) -> tuple[Floats, list[int]]:
         np.subtract(given[index], centred.means[index], out=column)
         column /= centred.norms[index] / np.sqrt(n_samples)
     return columns.T, kept
+
+
+def orthonormal_basis(covariates: Floats) -> Floats:
+    """Give orthonormal columns that span an intercept and the covariates [samples, k]."""
+    return np.linalg.qr(with_intercept(covariates)[0])[0]
+
+
+def filled_covariates(variables: Mapping[str, Variable], members: Flags) -> Floats:
+    """Encode the members' covariates as numbers, with the column's mean for a missing value."""
+    columns = [np.empty((int(members.sum()), 0))]
+    for variable in variables.values():
+        values = variable.values[members, None]
+        if variable.levels is not None:
+            values = np.where(np.isnan(values), np.nan, values == np.arange(1, min(MOST_LEVELS, len(variable.levels))))
+        columns.append(
+            np.where(np.isnan(values), np.nansum(values, 0) / max(1, (~np.isnan(values[:, :1])).sum()), values)
+        )
+    return np.hstack(columns)
 
 
 def _indicators(name: str, variable: Variable, notes: list[str]) -> list[tuple[str, Floats]]:

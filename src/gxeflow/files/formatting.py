@@ -37,6 +37,9 @@ class Texts:
         encoded = [text.encode() for text in texts]
         return cls(np.frombuffer(b"".join(encoded), np.uint8), np.cumsum([0, *map(len, encoded)]))
 
+    def __getitem__(self, index: int) -> str:
+        return self.data[self.offsets[index] : self.offsets[index + 1]].tobytes().decode()
+
     def take(self, chosen: Flags) -> "Texts":
         sizes = np.diff(self.offsets)
         return Texts(self.data[np.repeat(chosen, sizes)], np.append(0, sizes[chosen].cumsum()))

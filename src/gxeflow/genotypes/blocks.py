@@ -53,7 +53,8 @@ class VariantSet:
     """Variants of one chromosome, or of the `CONTIGS`, in genome order.
 
     `pieces` has their places in each of `files`, under its key. `means` is over the samples that QC saw, and NaN
-    unless the variants have been screened by it. `marks` [variants, annotations] says which annotations each is in.
+    unless the variants have been screened by it. `marks` [variants, annotations] says which annotations each is in,
+    and `penalties` gives each its share of a ridge.
     """
 
     chromosome: str | None
@@ -62,6 +63,7 @@ class VariantSet:
     means: Floats
     is_screened: bool = True
     marks: Flags | None = None
+    penalties: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.means)
@@ -83,7 +85,8 @@ class VariantSet:
                 taken[key] = variants[places[first:end] - start]
             start += len(variants)
         marks = None if self.marks is None else self.marks[places]
-        return replace(self, pieces=taken, means=self.means[places], marks=marks)
+        penalties = None if self.penalties is None else self.penalties[places]
+        return replace(self, pieces=taken, means=self.means[places], marks=marks, penalties=penalties)
 
     def values(self, rows: SampleRows) -> Iterator[NDArray[np.floating[Any]]]:
         """[variants, samples] with NaN for a missing call, a few variants at a time."""

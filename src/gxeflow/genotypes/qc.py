@@ -29,7 +29,7 @@ from gxeflow.threads import in_threads, job_threads
 from gxeflow.wording import counted
 
 X_NOTE = (
-    "chromosome X is analysed like the others, with males as the files code them; "
+    "chromosome X is analysed like the others, with males as the files code them, unless a scan has `x_males: 1`; "
     "a call that a file marks as haploid is 0 or 2"
 )
 HWE_NOTE = "`qc.hwe` is not applied to X, Y or MT, where males would pass for homozygotes"

@@ -1,6 +1,6 @@
 """The job that marks each block's variants by annotation, and the blocks with those marks."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +9,7 @@ from gxeflow.files.hdf5 import create_file, open_file
 from gxeflow.genotypes.annotations import marks_of, named_in
 from gxeflow.genotypes.blocks import VariantSet, variants_of
 from gxeflow.pipeline.scope import Scope
-from gxeflow.pipeline.tasks import Annotate, Fitting, Part
+from gxeflow.pipeline.tasks import Annotate, Part
 
 KIND = "annotations"
 
@@ -22,11 +22,7 @@ def annotate(task: Annotate, scope: Scope) -> None:
         file.update(zip((part.whole for part in task.blocks.parts), by_block, strict=True))
 
 
-def read_fitted_blocks(scope: Scope, parts: Sequence[Part], fittings: Iterable[Fitting]) -> list[VariantSet]:
-    """Open the blocks, with their marks if any of the fittings needs them."""
-    blocks = scope.blocks(parts)
-    if not (annotations := next(filter(None, (fitting.annotations for fitting in fittings)), None)):
-        return blocks
-    with open_file(scope.path(annotations.marks), KIND) as file:
+def with_marks(blocks: Sequence[VariantSet], parts: Sequence[Part], task: Annotate, scope: Scope) -> list[VariantSet]:
+    with open_file(scope.path(task.marks), KIND) as file:
         named = [file[part.whole][:][part.places] for part in parts]
     return [replace(block, marks=marks_of(block, own)) for block, own in zip(blocks, named, strict=True)]

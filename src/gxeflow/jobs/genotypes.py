@@ -148,6 +148,12 @@ def open_stores(genotypes: GenotypeSet, scope: Scope) -> Stores:
     return Stores(stores, autosomes, notes, warnings)
 
 
+def open_whole_stores(genotypes: GenotypeSet, scope: Scope) -> dict[str, Genotypes]:
+    """Open the stores that have every sample of the study."""
+    whole = tuple(file for file in genotypes.files if not file.lacks_samples)
+    return open_stores(replace(genotypes, files=whole), scope).files
+
+
 def _place_variants(genotypes: GenotypeSet, stores: Mapping[str, Genotypes]) -> list[str]:
     """Give positions from any `variants` table to the stores that have none, and return any notes."""
     if not genotypes.variants:

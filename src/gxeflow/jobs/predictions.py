@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gxeflow.analyses.regression import BlockFit, Design, Targets
-from gxeflow.analyses.robust import predictions
-from gxeflow.analyses.robust.estimation import SCALES
+from gxeflow.analyses.robust import TARGETS, predictions
 from gxeflow.errors import InputError
 from gxeflow.files.hdf5 import read_arrays
 from gxeflow.pipeline.pieces import ONLY, Pieces, address
@@ -37,7 +36,7 @@ def by_chromosome(
     data: StudyData, batch: DesignTraits, fits: Iterable[tuple[str | None, BlockFit]], targets: Targets, design: Design
 ) -> Iterator[tuple[str, NDArray[np.float32]]]:
     """Yield each chromosome with what the fits of the others predict, as [traits, genotyped samples]."""
-    residuals = targets.values.T[SCALES.index(batch.options.values["predicted_scale"]) :: len(SCALES)]
+    residuals = targets.values.T[TARGETS.index(batch.options.values["predicted_scale"]) :: len(TARGETS)]
     members = data.members(batch.predictors.samples)
     for name, values in predictions.predict(fits, residuals, design.order):
         for_all = np.zeros((len(values), len(members)), np.float32)

@@ -3,10 +3,11 @@
 from gxeflow.analyses.scan.null_model import NullFit
 from gxeflow.files.hdf5 import read_arrays, store_arrays, write_arrays
 from gxeflow.genotypes.selection import Conditions
+from gxeflow.genotypes.sex import Males
 from gxeflow.pipeline.null_models import NullModels
 from gxeflow.pipeline.pieces import ONLY, Pieces, address
 from gxeflow.pipeline.scope import Scope
-from gxeflow.pipeline.tasks import DesignModel, DesignTraits, NullModel, ScanNull
+from gxeflow.pipeline.tasks import DesignModel, DesignTraits, FindMales, NullModel, ScanNull
 
 
 def design_model(task: DesignModel, scope: Scope) -> None:
@@ -31,6 +32,10 @@ def null_models(scope: Scope, null: NullModel) -> NullModels:
         return NullModels(scope.data, {})
     found = read_arrays(scope.path(null.condition.variants), Conditions)
     return NullModels(scope.data, dict(zip(found.names, found.values, strict=True)))
+
+
+def read_males(scope: Scope, task: FindMales) -> Males:
+    return read_arrays(scope.path(task.males), Males)
 
 
 def read_null_fit(pieces: Pieces, null: NullModel) -> NullFit:

@@ -20,7 +20,7 @@ from gxeflow.files.hdf5 import create_file, open_file, read_arrays, write_arrays
 from gxeflow.files.records import stored_as
 from gxeflow.genotypes.blocks import SampleRows
 from gxeflow.genotypes.on_device import Loader
-from gxeflow.jobs.annotations import read_fitted_blocks
+from gxeflow.jobs.fitted_blocks import read_fitted_blocks
 from gxeflow.jobs.saved_state import saved_state
 from gxeflow.jobs.summing import Together, sum_and_store
 from gxeflow.linalg.allocation import Allocation

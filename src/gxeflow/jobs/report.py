@@ -23,9 +23,10 @@ from gxeflow.pipeline.scope import Scope
 from gxeflow.pipeline.tasks import Report
 from gxeflow.progress import Progress
 from gxeflow.report import gallery
-from gxeflow.report.findings import ReportedScan, StudyResults, headlines, read_result_table
+from gxeflow.report.findings import PAIR, ReportedScan, StudyResults, headlines, read_result_table
 from gxeflow.report.page import render
 from gxeflow.threads import job_threads
+from gxeflow.wording import Verdict
 
 log = logging.getLogger(__name__)
 
@@ -77,12 +78,19 @@ def _drawn(exhibits: list[gallery.Exhibit]) -> Iterator[gallery.Drawn]:
 
 
 def _scans(schedule: Schedule, scope: Scope) -> Iterator[ReportedScan]:
+    # Only the summary knows what the whole study leaves in doubt.
+    rows = pd.read_csv(
+        scope.paths.table("lead_variants"), sep="\t", usecols=[*PAIR, "verdict"], dtype=str, na_filter=False
+    )
+    doubted = set(rows[rows.verdict == Verdict.COHORT][PAIR].itertuples(index=False, name=None))
     for table in filter(scope.paths.has, schedule.tables):
         points, found = (
             read_arrays(scope.path(table.points), ScanPoints),
             read_record(scope.path(table.summary), ScanSummary),
         )
-        yield ReportedScan(table.trait, table.exposure, table.stem, found.leads, points, found.withheld)
+        in_doubt = {"verdict": Verdict.COHORT} if (table.trait, table.exposure) in doubted else {}
+        leads = [lead | in_doubt if "verdict" in lead else lead for lead in found.leads]
+        yield ReportedScan(table.trait, table.exposure, table.stem, leads, points, found.withheld)
 
 
 def _usage(schedule: Schedule) -> pd.DataFrame:

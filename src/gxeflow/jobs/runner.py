@@ -46,7 +46,7 @@ def scope_of(schedule: Schedule, task: Task) -> "Scope":
     from gxeflow.pipeline.study_data import StoredData
 
     plan, jobs = schedule.plan, frozenset([task, *schedule.jobs_for(task.needs())])
-    data = StoredData(plan.paths.cohort(plan.key))
+    data = StoredData(plan.cohort)
     return Scope(plan.paths, jobs, data, Pieces(plan.paths), plan.hardware, plan.config["checkpoint_minutes"])
 
 

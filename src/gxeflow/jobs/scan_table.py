@@ -21,7 +21,7 @@ from gxeflow.files.hdf5 import create_file, open_file, write_arrays
 from gxeflow.files.records import stored_as, write_record
 from gxeflow.genotypes.blocks import Labels, VariantSet
 from gxeflow.genotypes.qc import qc_note
-from gxeflow.jobs.prepare import null_models, read_null_fit
+from gxeflow.jobs.prepare import null_models, read_males, read_null_fit
 from gxeflow.pipeline.manifest import checksum
 from gxeflow.pipeline.paths import Paths
 from gxeflow.pipeline.scope import Scope
@@ -126,8 +126,12 @@ def scan_table(task: ScanTable, scope: Scope) -> None:
         )
     checksums = dict(zip([*names, *(f"{name}-meta.yaml" for name in names[:-1])], map(checksum, paths), strict=True))
     inflation = list(findings.inflation())
-    warnings = [*findings.warnings(inflation, qc), *conformity.warnings()]
-    leads = conclusion.leads(scope.data.rows(task.blocks.files, null.predictors.samples), with_regions=True)
+    warnings = [*findings.warnings(qc), *conformity.warnings()]
+    rows, males = (
+        scope.data.rows(task.blocks.files, null.predictors.samples),
+        read_males(scope, task.males) if task.males else None,
+    )
+    leads = conclusion.leads(rows, models.trait(null), males, with_regions=True)
     write_arrays(scope.path(task.points), points := findings.points())
     _keep_figure(task, scope, ReportedScan(task.trait, task.exposure, task.stem, leads, points, findings.withheld))
     found = leads, inflation, fit.notes, warnings, dict(findings.withheld)
@@ -170,6 +174,7 @@ def _metadata(task: ScanTable, model: TraitModel, conclusion: Conclusion, contra
         "scale": "raw",
         "dispersion": dispersion,
         "autosomes": task.blocks.autosomes,
+        "x_males": options["x_males"],
         "conditioned_on": options["condition"],
     }
     if design.apart:

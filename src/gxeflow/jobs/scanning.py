@@ -15,13 +15,14 @@ from gxeflow.analyses.scan.scanner import Scanned, scan_blocks
 from gxeflow.arrays import filled_in_turn
 from gxeflow.genotypes.blocks import USUAL_BLOCK_SIZE, VariantSet
 from gxeflow.genotypes.quality import Quality
+from gxeflow.genotypes.sex import Males
 from gxeflow.jobs.predictions import read_prediction
-from gxeflow.jobs.prepare import null_models, read_null_fit
+from gxeflow.jobs.prepare import null_models, read_males, read_null_fit
 from gxeflow.linalg.allocation import Allocation
 from gxeflow.pipeline.null_models import NullModels
 from gxeflow.pipeline.scope import Scope
 from gxeflow.pipeline.stored_tests import TestedBlock, store_tests
-from gxeflow.pipeline.tasks import NullModel, Part, Prediction, Scan, ScanTests
+from gxeflow.pipeline.tasks import FindMales, NullModel, Part, Prediction, Scan, ScanTests
 from gxeflow.threads import Background, in_threads, job_threads
 
 
@@ -32,13 +33,15 @@ class Prepared(NamedTuple):
     designs: Callable[[Iterable[NullModel]], Mapping[NullModel, NullDesign]]
     fit: Callable[[NullModel], NullFit]
     prediction: Callable[[Prediction, str | None], NDArray[np.floating[Any]]]
+    males: Callable[[FindMales], Males]
 
 
 def scan(task: Scan, scope: Scope) -> None:
     """Make the tests that are not stored yet. They are stored as they are made, so a rerun passes over them."""
     pieces, lacking = scope.pieces, dict[tuple[Part, ...], list[ScanTests]]()
     models = null_models(scope, task.tests[0].null)
-    prepared = Prepared(models, models.designs, partial(read_null_fit, pieces), partial(read_prediction, pieces))
+    stored_before = partial(read_null_fit, pieces), partial(read_prediction, pieces), partial(read_males, scope)
+    prepared = Prepared(models, models.designs, *stored_before)
     for tests in task.tests:
         parts = tuple(part for part in task.parts if part.key not in pieces.find(tests))
         if parts and prepared.fit(tests.null).failure is None:
@@ -64,9 +67,10 @@ def test_blocks(
     """Test the blocks for some of a study's scans. If those need several passes, a block comes once for each."""
 
     def own_models(part: Part) -> tuple[str | None, str | None]:
-        """Name a block's file if that lacks samples, and its chromosome if that has predictions."""
+        """Name a block's file if that lacks samples, and its chromosome if that has predictions or doses of its own."""
         lacking = next((file.name for file in part.files if file.lacks_samples), None)
-        return lacking, part.block.chromosome if any(one.prediction for one in scans) else None
+        is_halved = scans[0].halved and part.block.chromosome == "X"
+        return lacking, part.block.chromosome if is_halved or any(one.prediction for one in scans) else None
 
     for (lacking, chromosome), alike in groupby(blocks, key=own_models):
         yield from _test_alike(scans, {part: blocks[part] for part in alike}, lacking, chromosome, prepared, allocation)
@@ -84,10 +88,13 @@ def _test_alike(
     files = {file for part in parts for file in part.files}
     rows, qc_rows = data.rows(files), data.rows(files, first.qc_samples) if first.qc_samples else None
 
+    males = prepared.males(first.halved) if first.halved and chromosome == "X" else None
+
     def model_of(tests: ScanTests, design: NullDesign) -> TraitModel:
-        if lacking or tests.prediction:
+        if lacking or tests.prediction or males:
             prediction = prepared.prediction(tests.prediction, chromosome) if tests.prediction else None
-            model = prepared.models.refitted(tests.null, design, rows[lacking] >= 0 if lacking else None, prediction)
+            present, is_male = rows[lacking] >= 0 if lacking else None, males.is_male if males else None
+            model = prepared.models.refitted(tests.null, design, present, prediction, is_male)
         else:
             model = prepared.models.model(tests.null, design, prepared.fit(tests.null))
         cases = {} if model.fit.n_cases is None else {"n_cases": model.fit.n_cases}
@@ -100,7 +107,8 @@ def _test_alike(
 
     settings, runs = (first.null.options.values, first.qc.values), list[Scanned[ScanTests]]()
     n_weights = {tests: tests.n_weights for tests in scans}
-    for found in scan_blocks(list(blocks.values()), rows, n_weights, models_of, *settings, allocation, qc_rows):
+    doses = males.doses(1) if males else None
+    for found in scan_blocks(list(blocks.values()), rows, n_weights, models_of, *settings, allocation, qc_rows, doses):
         runs.append(found)
         if found.run.stop == (part := parts[found.block]).block.n_variants:
             qualities = [run.quality for run in runs if run.quality]

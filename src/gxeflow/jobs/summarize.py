@@ -11,7 +11,7 @@ import numpy as np
 from gxeflow import __version__
 from gxeflow.analyses import BLOCK_ANALYSES
 from gxeflow.analyses.ancestry import Ancestry, ancestry_table
-from gxeflow.analyses.kinship import FoundPairs, Survey, kinship_table
+from gxeflow.analyses.kinship import FoundPairs, Impression, Survey, kinship_table
 from gxeflow.analyses.regression import BlockFit, Design, Targets
 from gxeflow.arrays import Integers
 from gxeflow.errors import GxeflowError
@@ -23,7 +23,7 @@ from gxeflow.genotypes.blocks import LABELS
 from gxeflow.genotypes.genes import NO_GENES, Genes
 from gxeflow.genotypes.variants import with_letter
 from gxeflow.jobs.scan_table import ScanSummary, numbered_file
-from gxeflow.pipeline import results
+from gxeflow.pipeline import cohort_findings, results
 from gxeflow.pipeline.manifest import Incoming
 from gxeflow.pipeline.output_folder import Provenance, first_failure, forget_summary, manifest_of
 from gxeflow.pipeline.paths import TABLES, Paths
@@ -72,12 +72,14 @@ def write_results(schedule: Schedule, scope: Scope) -> list[Row]:
         if any(row["gpus_emulated"] for row in tables["blocks"]) or any(one.emulated for one in summaries.values()):
             tables["notes"].append({"note": EMULATION_NOTE})
         _write_ancestry(schedule, scope, tables, staged.table("ancestry"))
-        if plan.kinship:  # under a maker of its own, so that it stays when a later config names it
+        # Under a maker of its own, so that it stays when a later config names it.
+        if plan.kinship and cohort_findings.UNRESOLVED not in plan.doubts:
             _write_kinship(plan, plan.kinship, scope, tables, path := staged.table("kinship"))
             manifest.publish(Kinship.rule, more={path.name: Incoming(path)})
-        if schedule.survey and scope.paths.has(schedule.survey):
-            results.add_survey(read_record(scope.path(schedule.survey.survey), Survey), tables)
-        results.finish(plan, tables)
+        look, survey = plan.look, schedule.survey
+        seen = read_record(scope.path(look.impression), Impression) if look and scope.paths.has(look) else None
+        ld = read_record(scope.path(survey.survey), Survey).ld_score if survey and scope.paths.has(survey) else None
+        results.finish(plan, tables, cohort_findings.doubts(plan, seen), ld)
         for name in tables.keys() & {*TABLES, *plan.own_tables}:
             write_tsv(staged.table(name), COLUMNS[name], tables[name])
         inputs = [file.name for source in plan.sources.values() for file in source.convert.files]
@@ -93,7 +95,7 @@ def write_results(schedule: Schedule, scope: Scope) -> list[Row]:
 
 
 def _write_ancestry(schedule: Schedule, scope: Scope, tables: Tables, path: Path) -> None:
-    if not (task := schedule.ancestry):
+    if not ((task := schedule.ancestry) and schedule.plan.n_components):
         write_tsv(path, ("IID", "cluster"), [])
         return
     found, population = (

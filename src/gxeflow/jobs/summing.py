@@ -15,7 +15,7 @@ from gxeflow.analyses import BLOCK_ANALYSES
 from gxeflow.analyses.driver import Driver, fit_blocks
 from gxeflow.analyses.regression import BlockFit, Totals, add_sums, on_host
 from gxeflow.arrays import Floats
-from gxeflow.jobs.annotations import read_fitted_blocks
+from gxeflow.jobs.fitted_blocks import read_fitted_blocks
 from gxeflow.jobs.saved_state import saved_state
 from gxeflow.linalg.allocation import Allocation
 from gxeflow.linalg.workspace import Journal, State

@@ -68,7 +68,8 @@ class Directives:
 
     def _needed(self, task: Task) -> list[Task]:
         if task.is_single or task not in self._needs:
-            needed = self._study.known(self._study.schedule.jobs_for(task.needs()))
+            schedule = self._study.schedule_of(task)
+            needed = self._study.known(schedule.jobs_for(task.needs()), schedule)
             unlisted = {job.rule for job in needed if type(job) not in self._listed}
             assert not unlisted, f"the rule `{task.rule}` has no input from {unlisted}"
             self._needs[task] = [] if self._is_spared(task, needed) else needed
@@ -96,8 +97,8 @@ class Directives:
 
     def arguments(self, wildcards: Any, input: Any) -> list[str]:
         """Give the arguments of `gxeflow job`. Taking `input` tells Snakemake not to rerun a job when they change."""
-        plan = self._study.plan
-        return [self._kind.rule, str(plan.paths.plan(plan.key)), self._task(wildcards).key]
+        plan = self._study.schedule_of(task := self._task(wildcards)).plan
+        return [self._kind.rule, str(plan.paths.plan(plan.key)), task.key]
 
     # Resources
 
@@ -149,5 +150,5 @@ class Directives:
 
     def _cost(self, wildcards: Any) -> Cost:
         if (task := self._task(wildcards)).is_single or task not in self._costs:
-            self._costs[task] = cost_of(self._study.schedule, task)
+            self._costs[task] = cost_of(self._study.schedule_of(task), task)
         return self._costs[task]

@@ -55,7 +55,7 @@ class Study:
         self.workflow, self.invocation, self._checkpoints = workflow, Invocation.of(workflow), checkpoints
         self._under_conda = "CONDA" in {method.name for method in workflow.deployment_settings.deployment_method}
         self.started, self._schedules = time.time(), dict[str, Schedule]()
-        self._watch, self._tasks = slurm.QueueWatch(), dict[str, Task]()
+        self._watch, self._tasks = slurm.QueueWatch(), dict[str, tuple[Task, Schedule]]()
         self._folder_lock, self._failed = (
             ExitStack(),
             ending.FailedJobs(lambda: self.paths, self.task, self._watch.hopeless),
@@ -85,17 +85,25 @@ class Study:
 
     @property
     def plan(self) -> Plan:
-        """The latest plan. Another follows the first once any kinship or ancestry components are known."""
+        """The latest plan. Another follows the first once the look is taken, and any kinship or ancestry is known."""
         if self._plan.is_provisional:
+            self._schedule_for(self._plan)  # its jobs may have been started
             with _ending_on_error():
                 self._plan = latest(self._plan)
         return self._plan
 
     @property
     def schedule(self) -> Schedule:
-        if self.plan.key not in self._schedules:
-            self._schedules[self.plan.key] = Schedule(self.plan)
-        return self._schedules[self.plan.key]
+        return self._schedule_for(self.plan)
+
+    def _schedule_for(self, plan: Plan) -> Schedule:
+        if plan.key not in self._schedules:
+            self._schedules[plan.key] = Schedule(plan)
+        return self._schedules[plan.key]
+
+    def schedule_of(self, task: Task) -> Schedule:
+        """Give a schedule that has the job. One that was started before the look ended may not be in the latest."""
+        return self.schedule if task.is_single else self._tasks[task.key][1]
 
     def _prepare_run(self) -> None:
         self._folder_lock.enter_context(exclusive(self.paths))
@@ -146,22 +154,28 @@ class Study:
         last = Summarize(self.schedule).done, Report(self.schedule).page
         return [*self.paths.results, *map(self.paths.of, last)]
 
-    def known(self, tasks: list[Task]) -> list[Task]:
+    def known(self, tasks: list[Task], schedule: Schedule) -> list[Task]:
         """Remember tasks whose files Snakemake is told of, since it will ask about them by their keys."""
-        self._tasks.update((task.key, task) for task in tasks if not task.is_single)
+        self._tasks.update((task.key, (task, schedule)) for task in tasks if not task.is_single)
         return tasks
 
     def task(self, kind: type[Task], key: str | None) -> Task:
         if kind.is_single:
             return Summarize(self.schedule) if kind is Summarize else Report(self.schedule)
-        with _ending_on_error():
-            return self._tasks.get(str(key)) or self.known([self.schedule.find(kind.rule, str(key))])[0]
+        if key not in self._tasks:
+            with _ending_on_error():
+                last, (first, *_) = self.schedule, self._schedules.values()
+                try:
+                    self.known([last.find(kind.rule, str(key))], last)
+                except GxeflowError:
+                    self.known([first.find(kind.rule, str(key))], first)
+        return self._tasks[str(key)][0]
 
     def wait_for(self, tasks: Iterable[Task | None]) -> None:
         """Raise until the checkpoints among the tasks have run. Snakemake then calls the input function again."""
         for task in tasks:
             if isinstance(task, CHECKPOINTS):
-                getattr(self._checkpoints, self.known([task])[0].rule).get(key=task.key)
+                getattr(self._checkpoints, self.known([task], self.schedule)[0].rule).get(key=task.key)
 
     def wait_for_checkpoints(self, kind: type[Task]) -> None:
         """Wait until the jobs of a kind are known."""

@@ -61,7 +61,11 @@ class Groups:
                 yield Run(size, own, slice((own.start - whole.start) // size, (own.stop - whole.start) // size))
 
     def sums(self, values: Floats) -> Floats:
-        return np.add.reduceat(values, self.borders[:-1]) if self.runs else values
+        return np.add.reduceat(values, self.borders[:-1], axis=-1) if self.runs else values
+
+    def dealt(self, n_bins: int) -> Integers:
+        """Deal the groups and the lone samples into bins in turn, and give each sample's bin."""
+        return np.repeat(np.arange(len(self.borders) - 1) % n_bins, np.diff(self.borders))
 
     def unparted(self, tiles: Iterable[tuple[slice, "Tensor"]]) -> Iterator[tuple[slice, "Tensor"]]:
         """Yield the tiles [rows, samples] cut anew, so that each group lies in one. A tile may overwrite the last."""

@@ -20,7 +20,7 @@ CPU_TILE_BYTES = 1 * GB
 CG_VECTORS = 8
 # Where sums by sample are added up over blocks: the bytes for each sample and target, on the card and on the host
 # alike, and how much of either they may take.
-SUMMED_BYTES_PER_VALUE, SUMMED_SHARE, SUMMED_HOST_BYTES = 48, 0.4, 8 * GB
+SUMMED_BYTES_PER_VALUE, SUMMED_SHARE, SUMMED_HOST_BYTES = 30, 0.4, 8 * GB
 
 
 @dataclass(frozen=True)

@@ -117,7 +117,7 @@ def _leverages(whole: RidgeRegression, groups: Groups, dtype: torch.dtype) -> tu
             for rows in spans(length(span), design.workspace.placement.panel_rows):
                 squares[term, samples][:n_alone] += _column_squares(tile[span][rows, :n_alone])
                 for run in groups.within(samples):
-                    hats[run.size][term, run.numbers] += _group_products(run.of(tile[span][rows], samples.start))
+                    hats[run.size][term, run.numbers] += group_products(run.of(tile[span][rows], samples.start))
     for run in groups.runs:
         run.of(squares).copy_(hats[run.size].diagonal(dim1=2, dim2=3))
         hats[run.size] /= design.n_samples
@@ -131,7 +131,7 @@ def _column_squares(part: Tensor) -> Tensor:
     return part.to(wide).square_().sum(0)
 
 
-def _group_products(part: Tensor) -> Tensor:
+def group_products(part: Tensor) -> Tensor:
     """Each group's Gram [groups, size, size], from `part` [rows, groups, size].
 
     A batched product is slow for the smallest matrices.

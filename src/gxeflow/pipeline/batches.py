@@ -3,20 +3,25 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from gxeflow.analyses import BLOCK_ANALYSES, VARIANCE_ANALYSES
+from gxeflow.analyses.kinship import kinship_word
 from gxeflow.analyses.scan.cost import count_weights
 from gxeflow.analyses.scan.families import family_name
+from gxeflow.analyses.statistics import is_binary
 from gxeflow.arrays import Flags, spans
+from gxeflow.cohort.relatives import NO_RELATIVES
 from gxeflow.errors import InputError
+from gxeflow.genotypes.sex import maleness_of_column
 from gxeflow.pipeline.doubts import costly_gaps
 from gxeflow.pipeline.keys import digest
-from gxeflow.pipeline.plan import Batch, Model, Pair, Plan, PlannedScan
+from gxeflow.pipeline.plan import AS_PUBLISHED, Batch, Model, Pair, Plan, PlannedScan
 from gxeflow.pipeline.population import Population
 from gxeflow.pipeline.sample_sets import TraitSet, form_trait_sets, weighted_trait_set
-from gxeflow.pipeline.tasks import DesignModel, DesignTraits, Values
+from gxeflow.pipeline.tasks import DesignModel, DesignTraits, Trait, Values
 from gxeflow.wording import EVERYONE, file_name_part
 
 USUAL_TRAITS = 32
@@ -28,6 +33,7 @@ CHOSEN = {
     "up to the samples that have the exposure and the covariates",
 }
 DROPPED = "{analyses} cannot allow for relatives, so there they are dropped, which leaves {count:,} samples"
+NOT_ADJUSTED = "{analyses}: as published, this allows for no relatives or ancestry that the config does not name"
 TOGETHER = "{analyses}: {lacking:,} samples with this trait lack one of the exposures or more, and {count:,} are used"
 NOT_PREDICTED = "`robust` does not fit this pair, so its scan is not adjusted for any predictions"
 NOT_WEIGHTED = (
@@ -36,9 +42,25 @@ NOT_WEIGHTED = (
 )
 
 
+def sex_of(population: Population, config: Mapping[str, Any]) -> Values | None:
+    if not (name := config["samples"]["sex"]):
+        return None
+    try:
+        maleness_of_column(population.columns[name].values, population.columns[name].levels)
+    except InputError as error:
+        raise InputError(
+            error.cause, file=population.files[name], place=f"column {name!r}, for {error.place}"
+        ) from None
+    return Values(name, digest(population.columns[name]))
+
+
 def add_analyses(plan: Plan, population: Population, clusters: Mapping[str, Flags]) -> dict[str, Flags]:
     """Plan every analysis, and return the sample sets that they use."""
     config, sample_sets = plan.config, dict[str, Flags]()
+    for name in config["prevalence"]:
+        if not is_binary(population.columns[name].values[population.has(name)]):
+            cause = "has a `prevalence`, which only a trait with two values can have"
+            raise InputError(cause, file=population.files[name], place=f"column {name!r}")
     for exposure in config["exposures"]:
         pairs = _add_by_samples(plan, population, exposure, EVERYONE, config["analyses"], sample_sets)
         plan.pairs.extend(pairs.values())
@@ -73,19 +95,25 @@ def _add_by_samples(
 
     A pair counts the samples of those that ask for least, and has a note of the others'.
     """
-    kinds: dict[tuple[bool, bool], list[str]] = {}
+    kinds: dict[tuple[bool, bool, bool], list[str]] = {}
+    found_pairs = bool(population.relatives) and kinship_word(plan.config["samples"]) is None
     for name in analyses:
+        is_plain = name in AS_PUBLISHED and (found_pairs or (plan.finds_structure and plan.n_components > 0))
         drops = bool(population.relatives) and name != "scan" and not BLOCK_ANALYSES[name].keeps_relatives
+        drops &= not (is_plain and found_pairs)
         joins = bool(plan.taken_together(name))
         if name == "scan" or not joins or exposure == plan.config["exposures"][0]:
-            kinds.setdefault((joins, drops), []).append(name)
+            kinds.setdefault((is_plain, joins, drops), []).append(name)
     pairs: dict[str, Pair] = {}
-    for (joins, drops), names in sorted(kinds.items()):
+    for (is_plain, joins, drops), names in sorted(kinds.items()):
         own = population.without_relatives() if drops else population
+        own = replace(own, relatives=NO_RELATIVES) if is_plain else own
+        seen = replace(plan, n_components=0) if is_plain and plan.finds_structure else plan  # it shares what is added
         own = own.with_exposures(plan.config["exposures"]) if joins else own
-        for trait, pair in _add_exposure(plan, own, exposure, cluster, names, sample_sets).items():
+        for trait, pair in _add_exposure(seen, own, exposure, cluster, names, sample_sets).items():
             words = {"analyses": " and ".join(names), "count": min(pair.remaining.values())}
             notes = [DROPPED.format(**words)] if drops else []
+            notes += [NOT_ADJUSTED.format(**words)] if is_plain else []
             if joins:
                 *earlier, has_all = own.steps.values()
                 lacking = np.logical_and.reduce([*earlier, own.has(trait), ~has_all])
@@ -178,8 +206,10 @@ def _add_trait_set(plan: Plan, trait_set: TraitSet, cluster: str, analyses: Sequ
             design = DesignModel(owner, outline.name, used, dict(outline.options), outline.size)
             plan.models[design.key] = Model(design, exposure, split)
             models.append(design.key)
+        prevalence = plan.config["prevalence"] if BLOCK_ANALYSES[analysis].findings else {}
         for run in spans(len(traits), plan.config["traits_per_job"] or USUAL_TRAITS):
-            prepared = DesignTraits(analysis, predictors, tuple(traits[run]), plan.fit_settings(analysis))
+            own = tuple(Trait(one.name, one.digest, prevalence.get(one.name)) for one in traits[run])
+            prepared = DesignTraits(analysis, predictors, own, plan.fit_settings(analysis))
             observed = [int((~np.isnan(trait_set.traits[trait.name])).sum()) for trait in traits[run]]
             plan.batches[digest(prepared, cluster)] = Batch(prepared, models, observed, cluster)
 

@@ -4,25 +4,23 @@ import json
 from collections import Counter
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from gxeflow.analyses.ancestry import Ancestry
-from gxeflow.analyses.kinship import FoundPairs
-from gxeflow.arrays import Flags, Floats, Integers
+from gxeflow.analyses.kinship import FoundPairs, Impression
+from gxeflow.arrays import Flags, Integers
 from gxeflow.cohort.ids import SampleIds
 from gxeflow.cohort.join import join_cohort, load_tables
-from gxeflow.cohort.relatives import Relatives
 from gxeflow.cohort.selection import RELATED, select_samples
 from gxeflow.cohort.tables import TableOptions, is_frame, load_table, open_table
-from gxeflow.cohort.variables import Variable
 from gxeflow.config import Config
 from gxeflow.errors import InputError
 from gxeflow.files.hdf5 import create_file, open_file, read_arrays, read_values, write_values
-from gxeflow.files.records import write_record
+from gxeflow.files.records import read_record, write_record
 from gxeflow.genotypes.formats import (
     Description,
     declared_autosomes,
@@ -35,8 +33,8 @@ from gxeflow.genotypes.formats import (
 from gxeflow.genotypes.regions import Regions
 from gxeflow.genotypes.variant_table import read_variant_table
 from gxeflow.genotypes.variants import AFTER_AUTOSOMES, HUMAN, count_by_chromosome, evident_autosomes, with_letter
-from gxeflow.pipeline import doubts
-from gxeflow.pipeline.batches import add_analyses
+from gxeflow.pipeline import cohort_findings, doubts
+from gxeflow.pipeline.batches import add_analyses, sex_of
 from gxeflow.pipeline.hardware import Hardware
 from gxeflow.pipeline.inputs import Inputs, description_key
 from gxeflow.pipeline.keys import Settings, code_digest, digest
@@ -45,30 +43,17 @@ from gxeflow.pipeline.plan import RUN_KEYS, SCAN_RUN_KEYS, Plan, computes_kinshi
 from gxeflow.pipeline.population import Population, read_population, set_key, write_population
 from gxeflow.pipeline.schedule import Schedule
 from gxeflow.pipeline.study_data import StoredData
-from gxeflow.pipeline.tasks import Convert, GenotypeFile
+from gxeflow.pipeline.tasks import Convert, GenotypeFile, Values
 from gxeflow.threads import in_threads, planning_threads
 
 KIND = "description"
-
-
-@dataclass(frozen=True)
-class Structure:
-    """Every genotyped sample's components and cluster. One that the keep and drop lists remove has NaN, and none."""
-
-    components: Floats
-    clusters: dict[str, Flags]
-
-    @classmethod
-    def of(cls, ancestry: Ancestry, selected: Flags) -> "Structure":
-        components, numbers = np.full((len(selected), ancestry.components.shape[1]), np.nan), np.zeros(len(selected))
-        components[selected], numbers[selected] = ancestry.components, ancestry.clusters
-        return cls(components, {str(number): numbers == number for number in range(1, ancestry.clusters.max() + 1)})
 
 
 def build_plan(key: str, config: Config, hardware: Hardware, inputs: Inputs) -> Plan:
     """Make a study's first plan, and write it and its data under the output folder."""
     paths, options = Paths(Path(config["output"])), TableOptions(**config["tables"])
     names, qc = [*config["traits"], *config["exposures"], *config["covariates"]], config["qc"]
+    names += [config["samples"]["sex"]] if config["samples"]["sex"] not in (None, *names) else []
     if qc["regions"]:
         Regions.parse(qc["regions"])  # so that a faulty one is refused before any job starts
     # A reader that is isolated forks, which is safe only while no other thread is at work.
@@ -87,7 +72,7 @@ def build_plan(key: str, config: Config, hardware: Hardware, inputs: Inputs) -> 
     may_lack = {path for path in only_scanned if _has_only_sex_chromosomes(descriptions[path], autosomes or HUMAN)}
     cohort = join_cohort(descriptions, tables.result(), names, options, may_lack)
     population = Population.of(cohort, select_samples(cohort, config["samples"], inputs.kinship))
-    warnings = [*cohort.warnings, *doubts.codings(population, config["traits"]), *doubts.formulas(population, config)]
+    warnings = [*cohort.warnings, *doubts.codings(population, config["traits"])]
     sources, rows, needed_whole = {}, {}, inputs.genotypes if computes_kinship(config) else []
     for path, found in descriptions.items():
         convert = Convert(inputs.companions[path], found.n_samples, found.in_place)
@@ -103,7 +88,8 @@ def build_plan(key: str, config: Config, hardware: Hardware, inputs: Inputs) -> 
         hardware,
         cohort.n_samples,
         awaits_kinship=computes_kinship(config),
-        awaits_ancestry=config["ancestry"]["components"] > 0,
+        awaits_ancestry=bool(config["ancestry"]["components"]),
+        n_components=config["ancestry"]["components"] or 0,
         inputs=list(map(str, everything)),
         files=inputs.named,
         sources={source.name: source for source in sources.values()},
@@ -111,10 +97,12 @@ def build_plan(key: str, config: Config, hardware: Hardware, inputs: Inputs) -> 
         scanned_names=[sources[path].name for path in inputs.scanned] or None,
         listed_chromosomes=lettered(listed),
         autosomes=autosomes,
+        sex=sex_of(population, config),
         kinship_set=set_key(population.selected()) if computes_kinship(config) else None,
         notes=warnings,
     )
-    return _completed(replace(plan, study=_study_key(plan, population)), population, None, rows)
+    plan = replace(plan, awaits_look=plan.may_find_relatives or plan.may_find_structure)
+    return _completed(replace(plan, study=_study_key(plan, population)), population, {}, rows)
 
 
 def _study_key(plan: Plan, population: Population) -> str:
@@ -126,39 +114,49 @@ def _study_key(plan: Plan, population: Population) -> str:
 
 
 def successor(first: Plan, key: str) -> Plan:
-    """Make the plan that follows once the kinship is known, or else the ancestry.
+    """Make the plan that follows once the look is taken, or else the kinship is known, or else the ancestry.
 
     It takes the first one's copy of the tables, as the user may have edited them since.
     """
-    population, structure, sources = read_population(first), None, first.sources.values()
-    plan = replace(first, key=key, earlier=[*first.earlier, first.key])
-    plan = replace(plan, models={}, batches={}, scans=[], pairs=[], choices=[])
+    plan, clusters = replace(first, key=key, earlier=[*first.earlier, first.key]), dict[str, Flags]()
+    if first.awaits_look and first.look:
+        seen = read_record(first.paths.of(first.look.impression), Impression)
+        plan = cohort_findings.after_looking(plan, read_population(first, with_columns=False), seen)
+        write_record(plan.paths.plan(key), plan := replace(plan, cohort_key=first.key))
+        return plan
+    population, sources = read_population(first), first.sources.values()
+    plan = replace(plan, models={}, batches={}, scans=[], pairs=[], choices=[], cohort_key="")
     if first.awaits_kinship and first.kinship:
-        found = read_arrays(first.paths.of(first.kinship.pairs), FoundPairs)
-        places = np.flatnonzero(population.selected())
-        pairs = Relatives.of(places[found.first], places[found.second], found.kinship)
-        plan, population = replace(plan, awaits_kinship=False), population.with_pairs(pairs, plan.config["samples"])
+        pairs = read_arrays(first.paths.of(first.kinship.pairs), FoundPairs)
+        plan, population = cohort_findings.with_pairs(plan, population, pairs)
     elif task := Schedule(first).ancestry:
-        ancestry = read_arrays(first.paths.of(task.components), Ancestry)
-        plan, structure = replace(plan, awaits_ancestry=False), Structure.of(ancestry, population.selected())
-    rows = StoredData(first.paths.cohort(first.key)).rows(sources)
-    return _completed(plan, population, structure, {source.rows: rows[source.name] for source in sources})
+        found = read_arrays(first.paths.of(task.components), Ancestry)
+        plan, population = cohort_findings.with_components(plan, population, found)
+        numbers = np.zeros(plan.n_samples)
+        numbers[population.selected()] = found.clusters
+        clusters = {str(number): numbers == number for number in range(1, found.clusters.max() + 1)}
+    rows = StoredData(first.cohort).rows(sources)
+    return _completed(plan, population, clusters, {source.rows: rows[source.name] for source in sources})
 
 
-def _completed(plan: Plan, population: Population, structure: Structure | None, rows: Mapping[str, Integers]) -> Plan:
+def _completed(plan: Plan, population: Population, clusters: Mapping[str, Flags], rows: Mapping[str, Integers]) -> Plan:
     selected, unrelated = population.selected(), population.unrelated
     qc_set = None if selected.all() else set_key(selected)
     plan = replace(plan, qc_set=qc_set, unrelated_set=None if unrelated is None else set_key(unrelated))
-    if structure := structure or (_stand_ins(plan, selected) if plan.awaits_ancestry else None):
-        components = dict(zip(plan.components, map(Variable, structure.components.T), strict=True))
-        files = {**population.files, **dict.fromkeys(components, "ancestry")}
-        population = replace(population, columns={**population.columns, **components}, files=files)
-    sample_sets = add_analyses(plan, population, structure.clusters if structure else {})
+    if plan.awaits_ancestry and not plan.finds_structure:
+        population, clusters = _stand_ins(plan, population)
+    lists_samples = bool(plan.kinship_set or plan.n_components)
+    formulas = (
+        one for one in doubts.formulas(population, plan.config, lists_samples=lists_samples) if one not in plan.notes
+    )
+    spanned = tuple(Values(name, digest(population.columns[name])) for name in plan.spanning)
+    plan = replace(plan, notes=[*plan.notes, *formulas], spanned=spanned)
+    sample_sets = add_analyses(plan, population, clusters)
     analysed, compared = np.logical_or.reduce(list(sample_sets.values())), population.selected(but_for=RELATED)
     plan = replace(plan, survey_set=set_key(analysed))
-    others = {qc_set: selected, plan.unrelated_set: unrelated, plan.survey_set: analysed, plan.kinship_set: compared}
+    others = {qc_set: selected, plan.unrelated_set: unrelated, plan.survey_set: analysed, set_key(compared): compared}
     sample_sets |= {key: members for key, members in others.items() if key and members is not None}
-    write_population(plan.paths.cohort(plan.key), population, sample_sets, rows)
+    write_population(plan.cohort, population, sample_sets, rows)
     write_record(plan.paths.plan(plan.key), plan)
     return plan
 
@@ -214,13 +212,16 @@ def _described(path: Path, kept: Path) -> Description:
     return description
 
 
-def _stand_ins(plan: Plan, selected: Flags) -> Structure:
+def _stand_ins(plan: Plan, population: Population) -> tuple[Population, dict[str, Flags]]:
     """Take noise for the components, and put nearly all in every cluster, so that no real job is larger."""
-    options, n_samples = plan.config["ancestry"], int(selected.sum())
+    options, n_samples = plan.config["ancestry"], int((selected := population.selected()).sum())
     for name in ("components", "clusters"):
         if options[name] >= n_samples:
             raise InputError(f"must be less than the {n_samples:,} samples", place=f"key `ancestry.{name}`")
-    noise = np.random.default_rng(0).standard_normal((len(selected), options["components"]))
+    noise = np.random.default_rng(0).standard_normal((n_samples, options["components"]))
+    population = cohort_findings.with_components(
+        plan, population, Ancestry(noise, np.empty(0), np.empty(0, int), 0, [])
+    )[1]
     # Each lacks another sample, or they would all share their jobs.
     places = np.cumsum(selected)
-    return Structure(noise, {str(at): selected & (places != at) for at in range(1, options["clusters"] + 1)})
+    return population, {str(at): selected & (places != at) for at in range(1, options["clusters"] + 1)}

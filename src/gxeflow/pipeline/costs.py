@@ -1,9 +1,11 @@
 """What each rule's jobs need. Each function has its rule's name, and takes the schedule and the task."""
 
+from collections.abc import Sequence
 from dataclasses import astuple, replace
 from typing import TYPE_CHECKING
 
 from gxeflow.analyses.ancestry import cost as ancestry_cost
+from gxeflow.analyses.ancestry import count_looked_at, shared_cost
 from gxeflow.analyses.cost import (
     BYTES_PER_SECOND,
     CUDA_BYTES,
@@ -22,6 +24,7 @@ from gxeflow.analyses.joint import count_nuisance
 from gxeflow.analyses.kinship import SURVEYED_VARIANTS
 from gxeflow.analyses.kinship import cost as kinship_cost
 from gxeflow.analyses.regression import Effort
+from gxeflow.analyses.robust import BALANCING_SAMPLES, LARGEST_OWN_BLOCK, STRETCH_VARIANTS
 from gxeflow.analyses.robust.estimation import NOISE_SAMPLES, PROBED_VARIANTS
 from gxeflow.analyses.robust.predictions import STORED_BYTES as PREDICTED_BYTES
 from gxeflow.analyses.scan.cost import cost as scan_cost
@@ -85,11 +88,33 @@ def kinship(schedule: "Schedule", task: tasks.Kinship) -> Cost:
     return kinship_cost(plan.n_samples, plan.n_variants, on_gpu=plan.hardware.on_gpu)
 
 
+def look(schedule: "Schedule", task: tasks.Look) -> Cost:
+    plan, count = schedule.plan, count_looked_at(schedule.plan.n_samples)
+    compared = min(count, plan.n_samples) * min(2 * count, plan.n_variants)
+    cost = _reading_some(plan, task.genotypes.files)
+    serial = cost.serial_seconds + plan.n_variants / 1e5
+    return replace(
+        cost,
+        memory_bytes=cost.memory_bytes + 4 * compared,
+        seconds=cost.seconds + compared / 1e7,
+        serial_seconds=serial,
+    )
+
+
+def shared_ancestry(schedule: "Schedule", task: tasks.SharedAncestry) -> Cost:
+    plan = schedule.plan
+    sizes = plan.n_samples, min(plan.n_variants, 2 * task.n_variants), plan.widest_encoding
+    return shared_cost(*sizes, on_gpu=plan.hardware.on_gpu)
+
+
 def survey(schedule: "Schedule", task: tasks.Survey) -> Cost:
-    plan, sources = schedule.plan, [file for own in (task.for_relatives, task.for_ld) if own for file in own.files]
+    return _reading_some(schedule.plan, task.blocks.files)
+
+
+def _reading_some(plan: Plan, sources: Sequence[tasks.GenotypeFile]) -> Cost:
     read = plan.n_samples * min(SURVEYED_VARIANTS, sum(source.n_variants for source in sources))
     decoding = read / DECODED_PER_SECOND if any(source.in_place for source in sources) else 0
-    labels = 800 * plan.n_variants if set(sources) & set(schedule.blocks.files) else 0
+    labels = 800 * sum(source.n_variants for source in sources if not source.in_place)
     memory = TORCH_BYTES + min(PYTHON_BYTES, read) + labels
     return Cost(memory, plan.n_samples / 1e5 + decoding, read / 4 / BYTES_PER_SECOND, most_threads=8)
 
@@ -100,7 +125,7 @@ def design_model(schedule: "Schedule", task: tasks.DesignModel) -> Cost:
 
 def design_traits(schedule: "Schedule", task: tasks.DesignTraits) -> Cost:
     cost, n_samples = _preparing(schedule.plan, task.n_targets), task.predictors.n_samples
-    return _by_traits(cost, len(task.traits), n_samples * len(task.traits) / 5e5, 200 * n_samples)
+    return _by_traits(cost, len(task.traits), n_samples * task.n_targets / 1e6, 400 * n_samples)
 
 
 def _by_traits(cost: Cost, n_traits: int, seconds: float, bytes_for_each: float) -> Cost:
@@ -134,6 +159,18 @@ def probes(schedule: "Schedule", task: tasks.Probes) -> Cost:
     return replace(cost, most_threads=PREPARING_THREADS)
 
 
+def balance(schedule: "Schedule", task: tasks.Balance) -> Cost:
+    plan, sizes = schedule.plan, [min(part.block.n_variants, LARGEST_OWN_BLOCK) for part in task.blocks.parts]
+    n_variants, on_gpu = sum(part.block.n_variants for part in task.blocks.parts), plan.hardware.on_gpu
+    n_samples, near = min(task.predictors.n_samples, BALANCING_SAMPLES), min(n_variants, max(sizes) + 2000)
+    operations = n_variants * near * (2 * n_samples + 10 * max(sizes))
+    row_bytes = plan.n_samples * plan.widest_encoding.bytes_per_value
+    held = min(n_variants, STRETCH_VARIANTS) * 16 * (n_samples + near) + 2 * max(sizes) * row_bytes
+    seconds = FEEDING_SECONDS if on_gpu else operations / OPERATIONS_PER_SECOND
+    serial = n_variants * row_bytes / BYTES_PER_SECOND + (operations / GPU_OPERATIONS_PER_SECOND if on_gpu else 0)
+    return Cost((CUDA_BYTES if on_gpu else TORCH_BYTES) + held, seconds, serial, int(on_gpu), 8 * n_variants)
+
+
 def ab_matrix(schedule: "Schedule", task: tasks.AbMatrix) -> Cost:
     problem = sizing.problem(task.model, task.part)
     seconds = problem.n_samples * problem.n_columns**2 / OPERATIONS_PER_SECOND + pass_seconds(problem)
@@ -160,7 +197,7 @@ def ab_solve(schedule: "Schedule", task: tasks.AbSolve) -> Cost:
     if not task.summed:
         return cost
     batches, n_variants = [one.batch for one in task.fittings], sum(part.block.n_variants for part in task.parts)
-    written = sum(8 * (one.predictors.n_samples * one.n_targets + n_variants * len(one.traits)) for one in batches)
+    written = sum(8 * (2 * one.predictors.n_samples + n_variants) * len(one.traits) for one in batches)
     held = max(one.n_targets * (SUMMED_BYTES_PER_VALUE * one.n_samples + 16 * n_variants) for one in problems)
     threads = SUMMING_THREADS if cost.gpus and cost.seconds <= FEEDING_SECONDS else cost.most_threads
     predicted = sum(_predicted_bytes(schedule, batch) for batch in batches)
@@ -234,6 +271,11 @@ def condition(schedule: "Schedule", task: tasks.Condition) -> Cost:
     return Cost(2 * PYTHON_BYTES + held, serial_seconds=plan.n_scanned / 2e5, disk_bytes=held)
 
 
+def find_males(schedule: "Schedule", task: tasks.FindMales) -> Cost:
+    n_samples = schedule.plan.n_samples
+    return Cost(2 * PYTHON_BYTES + 400 * n_samples, serial_seconds=n_samples / 1e4, disk_bytes=n_samples)
+
+
 def genes(schedule: "Schedule", task: tasks.Genes) -> Cost:
     return Cost(2 * PYTHON_BYTES, serial_seconds=60, disk_bytes=1e7)
 
@@ -243,14 +285,14 @@ def scan_table(schedule: "Schedule", task: tasks.ScanTable) -> Cost:
     memory = PYTHON_BYTES + 200 * min(n_variants, 1e6) + 8 * n_samples * task.tests.n_weights
     memory += 4 * min(n_samples, CLUMPING_SAMPLES) * min(n_variants, VARIANTS_HELD)
     memory += 40 * FITTED_AT_ONCE * n_samples
-    return Cost(memory, serial_seconds=n_variants / 1e5 + n_samples / 1e3, disk_bytes=100 * n_variants)
+    return Cost(memory, serial_seconds=n_variants / 1e5 + n_samples / 1e3, disk_bytes=120 * n_variants)
 
 
 def summarize(schedule: "Schedule", task: tasks.Summarize) -> Cost:
     plan, batches = schedule.plan, [batch.prepared for batch in schedule.plan.batches.values()]
     sizes = [16 * plan.n_variants * len(batch.traits) for batch in batches]
     with_samples = (one for one in batches if plan.effort(one.analysis).keeps_samples)
-    by_sample = [8 * one.predictors.n_samples * one.n_targets for one in with_samples]
+    by_sample = [16 * one.predictors.n_samples * len(one.traits) for one in with_samples]
     n_labels = plan.n_variants if plan.blocking in plan.blockings else 0
     memory = PYTHON_BYTES + 400 * n_labels + 2 * max(sizes, default=0) + 10 * max(by_sample, default=0)
     memory += max((_predicted_bytes(schedule, one) for one in batches), default=0) if schedule.has_blocks else 0

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gxeflow.arrays import Floats
-from gxeflow.pipeline.plan import Pair, Plan, computes_kinship
+from gxeflow.pipeline.plan import Pair, Plan
 from gxeflow.pipeline.population import Population
 from gxeflow.wording import warn_of_formulas
 
@@ -46,11 +46,11 @@ def _seem_labels(values: Floats) -> bool:
     return bool(is_narrow or (values[0] >= 1000 and (values % 5).any()))
 
 
-def formulas(population: Population, config: dict[str, Any]) -> list[str]:
+def formulas(population: Population, config: dict[str, Any], *, lists_samples: bool) -> list[str]:
     """Warn of names that reach the result tables, and that a spreadsheet would run."""
     levels = (level for name in config["exposures"] for level in population.columns[name].levels or ())
     found = warn_of_formulas("name", [*population.columns, *config["annotations"], *levels])
-    if population.ids and (config["ancestry"]["components"] or computes_kinship(config)):
+    if population.ids and lists_samples:
         found += warn_of_formulas("sample ID", population.ids.iid.tolist())
     return found
 

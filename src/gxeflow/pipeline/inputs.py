@@ -7,12 +7,12 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from gxeflow.analyses.kinship import TABLES, kinship_word
 from gxeflow.config import Config, schema
 from gxeflow.errors import InputError
 from gxeflow.genotypes.formats import companion_files, find_files
 from gxeflow.genotypes.regions import region_files
 from gxeflow.pipeline.keys import UserFile, code_digest, digest
-from gxeflow.pipeline.plan import computes_kinship
 from gxeflow.threads import in_threads, planning_threads
 
 READ_ONLY_BY = {"genes": "scan", "annotations": "partition"}
@@ -42,7 +42,7 @@ class Inputs:
         sample_files = find_files(config["sample_file"] or [], "sample_file")
         files = {path: companion_files(path, sample_files) for path in (*genotypes, *scanned)}
         tables = find_files(config["phenotypes"], "phenotypes")
-        listed = [] if computes_kinship(config) else list(filter(None, config["samples"]["kinship"] or []))
+        listed = list(filter(None, config["samples"]["kinship"])) if kinship_word(config["samples"]) == TABLES else []
         kinship = find_files(listed, "samples.kinship")
         companions = dict(zip(files, in_threads(_dated, files.values(), planning_threads()), strict=True))
         unread = {key for key, analysis in READ_ONLY_BY.items() if analysis not in config["analyses"]}

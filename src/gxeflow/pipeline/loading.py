@@ -27,9 +27,9 @@ def current_plan(config: Config, *, on_cluster: bool) -> Plan:
 
 
 def latest(plan: Plan) -> Plan:
-    """Give the plan itself, or its successor once the kinship or the ancestry that it awaits is known."""
+    """Give the plan itself, or its successor once the look, the kinship or the ancestry that it awaits is there."""
     while plan.is_provisional:
-        awaited = plan.kinship if plan.awaits_kinship else Schedule(plan).ancestry
+        awaited = plan.look if plan.awaits_look else plan.kinship if plan.awaits_kinship else Schedule(plan).ancestry
         if not (awaited and plan.paths.has(awaited)):
             break
         key = digest(plan.key, awaited)
@@ -42,4 +42,5 @@ def latest(plan: Plan) -> Plan:
 
 
 def _stored(paths: Paths, key: str) -> Plan | None:
-    return read_record(paths.plan(key), Plan) if paths.plan(key).exists() and paths.cohort(key).exists() else None
+    plan = read_record(paths.plan(key), Plan) if paths.plan(key).exists() else None
+    return plan if plan and plan.cohort.exists() else None

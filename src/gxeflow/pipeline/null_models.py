@@ -43,7 +43,7 @@ class NullModels:
 
         def fit_all(own: list[NullModel]) -> list[tuple[NullModel, NullDesign, NullFit]]:
             design = self.design(own[0])
-            fits = in_threads(lambda null: fit_null(null.family, design, self._trait(null)), own, inner)
+            fits = in_threads(lambda null: fit_null(null.family, design, self.trait(null)), own, inner)
             return [(null, design, fit) for null, fit in zip(own, fits, strict=True)]
 
         return chain.from_iterable(in_threads(fit_all, sharing, outer))
@@ -52,9 +52,16 @@ class NullModels:
         return TraitModel.of(self.data.members(null.predictors.samples), null.family, design, fit)
 
     def refitted(
-        self, null: NullModel, design: NullDesign, present: Flags | None, prediction: NDArray[np.floating[Any]] | None
+        self,
+        null: NullModel,
+        design: NullDesign,
+        present: Flags | None,
+        prediction: NDArray[np.floating[Any]] | None,
+        is_male: Flags | None = None,
     ) -> TraitModel:
-        """Fit a model anew, for a file that has only the samples `present`, or with a `prediction` as a covariate.
+        """Fit a model anew, for a file that has only the samples `present`, or with further covariates.
+
+        Those are a `prediction`, and sex, with which a variant on X would be confounded where males count as 1.
 
         The exposure keeps its centre and its categories, so that the effects mean the same in every file.
         """
@@ -63,19 +70,23 @@ class NullModels:
         members, terms, trait = (
             members if present is None else members & present,
             design.terms[kept],
-            self._trait(null)[kept],
+            self.trait(null)[kept],
         )
         is_enough = len(trait) > design.columns.shape[1] + 2 and np.ptp(terms, 0).all() and np.ptp(trait) > 0
         if not (is_enough and family_name(trait) == null.family_name):
             return TraitModel.of(members, null.family, design, NullFit(np.empty(0), failure="too few samples"))
         if present is not None:
-            fresh, renewed = self.design(null, present), ("columns", "names", "n_curved", "n_squares", "relatives")
+            fresh, renewed = (
+                self.design(null, present),
+                ("columns", "names", "n_curved", "n_squares", "plain", "relatives"),
+            )
             design = replace(design, **{name: getattr(fresh, name) for name in renewed})
             design = replace(design, terms=terms, strata=design.strata[kept])
         design = design if prediction is None else design.predicting(prediction[members])
+        design = design if is_male is None else design.with_sex(is_male[members])
         return TraitModel.of(members, null.family, design, fit_null(null.family, design, trait))
 
-    def _trait(self, null: NullModel) -> Floats:
+    def trait(self, null: NullModel) -> Floats:
         return self.data.traits(null.predictors, [null.trait])[:, 0]
 
 

@@ -16,6 +16,8 @@ TABLES = (
     "inflation",
     "ancestry",
     "lead_effects",
+    "findings",
+    "lead_cells",
 )
 RESULTS = (*(f"{name}.tsv" for name in TABLES), "coefficients.h5", "provenance.json")
 

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from gxeflow.analyses import BLOCK_ANALYSES
-from gxeflow.analyses.kinship import AUTO
+from gxeflow.analyses.ancestry import SHARED_VARIANTS
+from gxeflow.analyses.kinship import AUTO, FEWEST_SURVEYED, NONE, kinship_word
 from gxeflow.analyses.regression import Effort
 from gxeflow.cohort.relatives import lowest_kinship
 from gxeflow.files.records import stored_as
@@ -25,13 +26,16 @@ from gxeflow.pipeline.tasks import (
     GenotypeFile,
     GenotypeSet,
     Kinship,
+    Look,
     Predictors,
+    SharedAncestry,
     Values,
 )
 
 # The keys that say only where and how the work is done. No job's key has them, and no job's numbers depend on them.
 RUN_KEYS = ("output", "device", "gram_on", "gpu_memory_gb", "blocks_per_job", "checkpoint_minutes", "slurm")
 SCAN_RUN_KEYS = ("chunk_size",)
+AS_PUBLISHED = ("ols", "monsterlm")  # which take no relatives or components that the config does not name
 PRUNING_KEYS = ("ld_r2", "ld_window", "ld_step")
 
 
@@ -119,11 +123,11 @@ def widest_encoding(sources: Iterable[GenotypeFile]) -> Encoding:
 
 def fits_blocks(config: dict[str, Any]) -> bool:
     """Say whether anything but the scan reads `genotypes`."""
-    return config["analyses"] != ["scan"] or config["ancestry"]["components"] > 0
+    return config["analyses"] != ["scan"] or bool(config["ancestry"]["components"])
 
 
 def computes_kinship(config: dict[str, Any]) -> bool:
-    return [name.lower() for name in config["samples"]["kinship"] or []] == [AUTO]
+    return kinship_word(config["samples"]) == AUTO
 
 
 @stored_as("Plan")
@@ -131,23 +135,29 @@ def computes_kinship(config: dict[str, Any]) -> bool:
 class Plan:
     """Sample sets are named by their digests. Sources, models and batches stand under their keys.
 
-    A study that finds its own kinship or ancestry begins with a provisional plan, which has no relatives, or stand-ins
-    for the components and clusters. Another plan follows as each is known.
+    A study that looks at its cohort, or finds its kinship or ancestry, begins with a provisional plan. That has no
+    relatives, and stand-ins for any components and clusters that the config asks for. Another follows each result.
 
     Attributes:
         key: The key of the config, the inputs and the hardware, under which the plan is stored.
         study: The key of all that the results depend on. A later plan keeps the first one's.
         earlier: The keys of the provisional plans before it.
+        cohort_key: The key of an earlier plan, if that has this one's samples and columns.
+        finds_structure: Whether it adds the components that the look found to be lacking.
         inputs: The names of all the user's files that the study reads.
         files: The state of those that are not genotypes or tables, under the dotted key that names them.
         fitted_names, scanned_names: With `scan.genotypes`, the sources that each of the two keys names.
         listed_chromosomes: How many variants of each chromosome the `variants` file has.
         autosomes: None unless the config or the files' headers and lists have settled it.
+        sex: The column that `samples.sex` names.
         qc_set: The samples that the keep and drop lists leave, if they remove anyone.
         unrelated_set: Where relatives are kept, the samples that dropping them would leave.
-        kinship_set: The samples that are compared, for `samples.kinship: auto`.
+        kinship_set: The samples that are compared, if it finds their kinship.
         survey_set: The samples that any analysis uses.
         choices: What the `auto` settings came to.
+        first_look: The look that an earlier plan awaited.
+        spanned: The columns of `spanning`, in all genotyped samples.
+        remedies, doubts: What was done about the cohort's relatives and ancestry, and what could not be.
     """
 
     key: str
@@ -156,6 +166,10 @@ class Plan:
     n_samples: int
     study: str = ""
     earlier: list[str] = field(default_factory=list)
+    cohort_key: str = ""
+    n_components: int = 0
+    finds_structure: bool = False
+    awaits_look: bool = False
     awaits_kinship: bool = False
     awaits_ancestry: bool = False
     inputs: list[str] = field(default_factory=list)
@@ -165,6 +179,7 @@ class Plan:
     scanned_names: list[str] | None = None
     listed_chromosomes: dict[str, int] = field(default_factory=dict)
     autosomes: int | None = None
+    sex: Values | None = None
     qc_set: str | None = None
     unrelated_set: str | None = None
     kinship_set: str | None = None
@@ -175,14 +190,23 @@ class Plan:
     pairs: list[Pair] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     choices: list[str] = field(default_factory=list)
+    first_look: Look | None = None
+    spanned: tuple[Values, ...] = ()
+    remedies: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
 
     @cached_property
     def paths(self) -> Paths:
         return Paths(Path(self.config["output"]))
 
     @property
+    def cohort(self) -> Path:
+        """The file of its samples and columns."""
+        return self.paths.cohort(self.cohort_key or self.key)
+
+    @property
     def is_provisional(self) -> bool:
-        return self.awaits_kinship or self.awaits_ancestry
+        return self.awaits_look or self.awaits_kinship or self.awaits_ancestry
 
     def settings(self, section: str, *, without: Collection[str] = ()) -> Settings:
         """Give a section of the config to a task. A key is in it, and so in the task's key, unless it is named."""
@@ -225,11 +249,51 @@ class Plan:
 
     # The jobs that are known before there are blocks
 
+    @property
+    def adjusts(self) -> bool:
+        """Whether any of its analyses allows for relatives and ancestry that the config does not name."""
+        return not set(self.config["analyses"]) <= set(AS_PUBLISHED)
+
+    @property
+    def can_look(self) -> bool:
+        return self.n_variants >= FEWEST_SURVEYED
+
+    @property
+    def may_find_relatives(self) -> bool:
+        return self.adjusts and self.can_look and kinship_word(self.config["samples"]) is None
+
+    @property
+    def may_find_structure(self) -> bool:
+        return self.adjusts and self.can_look and self.config["ancestry"]["components"] is None
+
+    @property
+    def spanning(self) -> list[str]:
+        """The covariates of every exposure, beyond which ancestry is looked for. None is a component that it found."""
+        own = self.config["covariates"] if self.finds_structure or self.awaits_ancestry else self.covariates
+        return [name for name in own if name not in self.config["exposures"]]
+
+    @cached_property
+    def look(self) -> Look | None:
+        """The look that it awaits, or else the one for what the config leaves unadjusted, if it may leave any."""
+        is_off = not self.may_find_structure or kinship_word(self.config["samples"]) == NONE
+        if not (self.awaits_look or (is_off and self.can_look and not self.is_provisional)):
+            return None
+        return Look(self.fitted, self.unrelated_set or self.qc_set, self.spanned, bool(self.config["qc"]["regions"]))
+
+    @property
+    def shared_variants(self) -> int:
+        return min(SHARED_VARIANTS, -(-self.config["ancestry"]["variants"] // 2))
+
+    @cached_property
+    def shared_ancestry(self) -> SharedAncestry:
+        return SharedAncestry(self.fitted, self.qc_set, self.unrelated_set, self.spanned, self.shared_variants)
+
     @cached_property
     def kinship(self) -> Kinship | None:
         if not self.kinship_set:
             return None
-        return Kinship(self.fitted, self.kinship_set, lowest_kinship(self.config["samples"]))
+        settings = self.config["samples"]
+        return Kinship(self.fitted, self.kinship_set, lowest_kinship(settings), kinship_word(settings) is None)
 
     @cached_property
     def blocking(self) -> CutBlocks:
@@ -262,7 +326,7 @@ class Plan:
     @property
     def components(self) -> list[str]:
         """The ancestry components' names as covariates, which leave PC1 to the user's own table."""
-        return [f"PC{number} (ancestry)" for number in range(1, self.config["ancestry"]["components"] + 1)]
+        return [f"PC{number} (ancestry)" for number in range(1, self.n_components + 1)]
 
     @property
     def covariates(self) -> list[str]:

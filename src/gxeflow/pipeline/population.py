@@ -120,7 +120,7 @@ def write_population(
 
 
 def read_population(plan: Plan, *, with_columns: bool = True) -> Population:
-    with open_file(plan.paths.cohort(plan.key), KIND) as file:
+    with open_file(plan.cohort, KIND) as file:
         about = json.loads(file["population"][()])
         ids = {name: read_values(values) for name, values in file["ids"].items()}
         steps = dict(zip(about.pop("steps"), file["steps"][()], strict=True))

@@ -7,22 +7,24 @@ from itertools import groupby, pairwise
 from typing import TYPE_CHECKING, Any
 
 from gxeflow.analyses import BLOCK_ANALYSES, VARIANCE_ANALYSES
-from gxeflow.analyses.kinship import Survey
 from gxeflow.analyses.partition import disagreement
 from gxeflow.analyses.regression import Totals, add_sums
 from gxeflow.analyses.robust.predictions import unpredicted
 from gxeflow.analyses.rows import BLOCK_COLUMNS, VARIANCE_COLUMNS, block_row, variance_row
-from gxeflow.analyses.scan.findings import INFLATION_COLUMNS, LEAD_COLUMNS, unexplained_inflation
+from gxeflow.analyses.scan.cells import CELL_COLUMNS
+from gxeflow.analyses.scan.findings import INFLATION_COLUMNS, LEAD_COLUMNS
+from gxeflow.analyses.scan.inflation import EXPLAINED_BY, INFLATED, is_inflated, unexplained_inflation
 from gxeflow.analyses.scan.stratified import EFFECT_COLUMNS
 from gxeflow.arrays import Floats
 from gxeflow.files.tsv import Row
 from gxeflow.genotypes.annotations import EVERY_VARIANT
 from gxeflow.genotypes.genes import Genes
+from gxeflow.pipeline import verdicts
 from gxeflow.pipeline.plan import Batch, Plan
 from gxeflow.pipeline.schedule import Schedule
 from gxeflow.pipeline.summed_fits import FittedBlock, stacked
 from gxeflow.pipeline.tasks import ScanTable
-from gxeflow.wording import EVERYONE
+from gxeflow.wording import EVERYONE, Verdict
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -39,13 +41,15 @@ COLUMNS = {
     "lead_variants": LEAD_COLUMNS,
     "inflation": INFLATION_COLUMNS,
     "lead_effects": EFFECT_COLUMNS,
+    "lead_cells": CELL_COLUMNS,
+    "findings": verdicts.COLUMNS,
 }
 COLUMNS |= {one.table.name: one.table.columns for one in BLOCK_ANALYSES.values() if one.table}
 
 
 def add_pairs(plan: Plan, tables: Tables) -> None:
     tables["notes"] += [{"note": note, "level": "warning"} for note in plan.notes]
-    tables["notes"] += [{"note": note} for note in plan.choices]
+    tables["notes"] += [{"note": note} for note in (*plan.remedies, *plan.choices)]
     for pair in plan.pairs:
         which = {"trait": pair.trait, "exposure": pair.exposure}
         counts = list(pair.remaining.values())
@@ -109,6 +113,11 @@ def add_fits(
     if statistics is not None:
         rows = list(_variance_rows(batch, genome, statistics, n_variants))
         tables["variance"] += rows
+        if find := BLOCK_ANALYSES[batch.analysis].findings:
+            own_scale = (row for row in rows if (row["component"], row["scale"]) == ("GxE", "raw"))
+            for total, found in zip(own_scale, find(genome, statistics), strict=True):
+                about = {name: total[name] for name in ("analysis", "trait", "exposure", "group", "n_samples")}
+                tables["findings"].append(about | found | {"log_p_own_scale": total["log_p"]})
         for chromosome, totals, count in by_chromosome:  # calibrated by the whole genome's probes, so that they add up
             own = (row for row in _variance_rows(batch, totals, statistics, count) if row["component"] != "E")
             tables["variance_by_chromosome"] += [row | {"chromosome": chromosome} for row in own]
@@ -146,6 +155,8 @@ def add_scan(scan: ScanTable, leads: Iterable[Row], inflation: Iterable[Row], ge
     tables["lead_variants"] += rows
     distinct = {(row.get("chromosome"), row["x"]): row for row in rows}  # a variant may lead in several tests
     tables["lead_effects"] += [row | effect for row in distinct.values() for effect in row["effects"]]
+    interacting = {(row.get("chromosome"), row["x"]): row for row in rows if "cells" in row}
+    tables["lead_cells"] += [row | cell for row in interacting.values() for cell in row["cells"]]
     tables["inflation"] += [which_scan(scan) | dict(row) for row in inflation]
 
 
@@ -154,15 +165,25 @@ def add_scan_notes(scan: ScanTable, notes: Iterable[str], warnings: Iterable[str
     tables["notes"] += [which_scan(scan) | {"note": note, "level": "warning"} for note in warnings]
 
 
-def add_survey(survey: Survey, tables: Tables) -> None:
-    """Add the survey's warnings. Call it last, since it holds the scans' λ against the estimates of G."""
-    if survey.relatives:
-        tables["notes"].append({"note": survey.relatives, "level": "warning"})
-    estimates = _robust_estimates(tables)
-    for row in tables["inflation"]:
-        estimate = estimates.get((row["trait"], row["exposure"], "G"))
-        if survey.ld_score and estimate and (row["test"], row["maf"]) == ("marginal", "all"):
-            tables["notes"] += [_warning(row, note) for note in unexplained_inflation(row, estimate, survey.ld_score)]
+def _doubted_by_inflation(tables: Tables, ld_score: float | None) -> set[tuple[str, str]]:
+    """Hold each scan's λ against the variance that `robust` finds, and give the pairs whose interactions exceed it."""
+    shares, doubted = dict[tuple[str, str, str], list[tuple[float, float]]](), set()
+    for row in (row for row in tables["variance"] if (row["analysis"], row["group"]) == ("robust", EVERYONE)):
+        shares.setdefault((row["trait"], row["exposure"], row["component"]), []).append((row["estimate"], row["se"]))
+    sizes = {(row["trait"], row["exposure"]): row for row in tables["findings"] if row["group"] == EVERYONE}
+    for row in (row for row in tables["inflation"] if row["maf"] == "all" and row["test"] in EXPLAINED_BY):
+        pair, component = (row["trait"], row["exposure"]), EXPLAINED_BY[row["test"]]
+        if ld_score and (own := sizes.get(pair)):
+            estimates = [
+                *shares[*pair, component],
+                *([(own[component], own[f"{component}_se"])] if component in own else []),
+            ]
+            for note in unexplained_inflation(row, estimates, own["n_samples"], ld_score):
+                tables["notes"].append(_warning(row, note))
+                doubted |= {pair} if component == "GxE" else set()
+        elif component == "GxE" and is_inflated(row):
+            tables["notes"].append(_warning(row, INFLATED) | {"level": "note"})
+    return doubted
 
 
 def _robust_estimates(tables: Tables) -> dict[tuple[str, str, str], Row]:
@@ -171,17 +192,29 @@ def _robust_estimates(tables: Tables) -> dict[tuple[str, str, str], Row]:
     return {(row["trait"], row["exposure"], row["component"]): row for row in rows}
 
 
-def _warning(about: Row, note: str) -> Row:
+def _warning(about: Row, note: str) -> dict[str, Any]:
     return {name: about[name] for name in ("analysis", "trait", "exposure", "group")} | {
         "note": note,
         "level": "warning",
     }
 
 
-def finish(plan: Plan, tables: Tables) -> None:
-    """Put the rows in the config's order, and say each note once."""
-    for name in ("variance", "variance_by_chromosome", "blocks", "missing", "partition"):
+def finish(plan: Plan, tables: Tables, doubts: Sequence[str], ld_score: float | None = None) -> None:
+    """Put the rows in the config's order, settle the verdicts, and say each note once.
+
+    `doubts` says what the cohort has that the study does not allow for.
+    """
+    tables["notes"] += [{"note": doubt, "level": "warning"} for doubt in doubts]
+    doubted = _doubted_by_inflation(tables, ld_score)
+    tables["lead_variants"] = [
+        {**row, "verdict": Verdict.COHORT}
+        if "verdict" in row and (doubts or (row["trait"], row["exposure"]) in doubted)
+        else row
+        for row in tables["lead_variants"]
+    ]
+    for name in ("variance", "variance_by_chromosome", "blocks", "missing", "partition", "findings"):
         tables[name].sort(key=lambda row: _config_order(plan, row))
+    tables["findings"] = verdicts.judged(tables["findings"], doubts)
     tables["exposures"].sort(key=lambda row: plan.config["traits"].index(row["trait"]))
     estimates = _robust_estimates(tables)
     for row in tables["partition"]:

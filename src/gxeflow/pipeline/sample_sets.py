@@ -151,9 +151,7 @@ def _trait_set(
 
 
 def _caveats(analysis: str, trait: Floats, plan: Plan) -> list[str]:
-    if analysis == "scan":
-        return family_of(trait, plan.config["scan"]).caveats(trait)
-    return BLOCK_ANALYSES[analysis].caveats(trait, plan.options(analysis))
+    return [] if analysis == "scan" else BLOCK_ANALYSES[analysis].caveats(trait, plan.options(analysis))
 
 
 def _objection(variable: Variable, redundant: bool) -> str | None:

@@ -34,15 +34,18 @@ from gxeflow.pipeline.tasks import (
     AbSolve,
     Ancestry,
     Annotate,
+    Balance,
     Blocks,
     Convert,
     CutBlocks,
     DesignModel,
     DesignTraits,
+    FindMales,
     Fitting,
     Genes,
     GenomeFit,
     Kinship,
+    Look,
     NullModel,
     Part,
     Predict,
@@ -53,6 +56,7 @@ from gxeflow.pipeline.tasks import (
     ScanNull,
     ScanTable,
     ScanTests,
+    SharedAncestry,
     Solve,
     Survey,
 )
@@ -65,12 +69,13 @@ VARIANTS_FOR_A_CPU_JOB = 100_000
 USUAL_CHUNK_SIZE = 250_000
 MOST_VARIANTS_FOR_A_CARD = 2_500_000  # a job holds the places of all its variants
 TRAITS_IN_A_SCAN, TRAITS_FOR_A_CARD = 32, 256  # fewer would leave a card waiting for the genotypes
+SAMPLE_LISTS = (".fam", ".psam", ".sample")
 
-CHECKPOINTS = (Kinship, CutBlocks, Ancestry)  # their results decide which other jobs there are
+CHECKPOINTS = (Look, Kinship, CutBlocks, Ancestry, SharedAncestry)  # their results decide which other jobs there are
 
 # The keys of `scan` and `qc` that the tests of a block do not read. Any other repeats them when it changes.
 READ_BY_TABLES = ("lead_p", "clump_kb", "clump_r2", "genome_assembly")
-READ_BY_PLANNER = ("genotypes", "condition", "predictions", "adjust_exposures")
+READ_BY_PLANNER = ("genotypes", "condition", "predictions", "adjust_exposures", "x_males")
 READ_BY_FAMILIES = tuple(key for family in FAMILIES.values() for key in family.own_keys)
 READ_BY_CUTTING = ("keep", "drop", "regions", *PRUNING_KEYS)
 
@@ -157,9 +162,11 @@ class Schedule:
         return self._parts[split]
 
     @property
-    def ancestry(self) -> Ancestry | None:
+    def ancestry(self) -> Ancestry | SharedAncestry | None:
         """The job that finds any components, once its blocks are known."""
         plan = self.plan
+        if plan.finds_structure:
+            return plan.shared_ancestry
         if not (plan.components and self._is_cut(plan.blocking)):
             return None
         options = plan.settings("ancestry", without=["smallest_cluster"])
@@ -168,14 +175,11 @@ class Schedule:
     @cached_property
     def survey(self) -> Survey | None:
         plan, config = self.plan, self.plan.config
-        if not plan.survey_set or max(plan.n_variants, plan.n_scanned) < FEWEST_SURVEYED:
+        if not (
+            plan.survey_set and {"robust", "scan"} <= set(config["analyses"]) and plan.n_scanned >= FEWEST_SURVEYED
+        ):
             return None
-        first = self.blocks if self.blocks.parts else self.scan_blocks
-        for_relatives = None if any(config["samples"]["kinship"] or []) else first
-        for_ld = self.scan_blocks.unlabelled if {"robust", "scan"} <= set(config["analyses"]) else None
-        if not (for_relatives or for_ld):
-            return None
-        return Survey(for_relatives, for_ld, plan.survey_set, config["qc"]["maf"], bool(config["qc"]["regions"]))
+        return Survey(self.scan_blocks.unlabelled, plan.survey_set, config["qc"]["maf"])
 
     # Regressions
 
@@ -189,7 +193,11 @@ class Schedule:
                 design = plan.models[model].design
                 probes = Probes(design, self.blocks.unlabelled) if plan.most_probes(design) else None
                 marks = annotate if BLOCK_ANALYSES[batch.analysis].is_annotated else None
-                fitting = Fitting(design, batch.prepared, probes, marks)
+                balance = None
+                if probes and BLOCK_ANALYSES[batch.analysis].penalties:
+                    adjusted = replace(design.predictors, exposures=(), relatives=None)
+                    balance = Balance(batch.analysis, adjusted, self.parts(model))
+                fitting = Fitting(design, batch.prepared, probes, marks, balance)
                 found.setdefault(key, []).append(GenomeFit(fitting, self.parts(model)))
         return found
 
@@ -299,9 +307,22 @@ class Schedule:
         plan, found = self.plan, []
         qc, options = plan.settings("qc", without=READ_BY_CUTTING), plan.settings("scan", without=SCAN_RUN_KEYS)
         for scan, null in zip(plan.scans, self.nulls, strict=True):
-            tests = ScanTests(null, self._prediction(scan), qc, plan.qc_set, scan.n_weights)
-            found.append(ScanTable(tests, scan.exposure, scan.stem, self.scan_blocks, options, plan.scans_unscreened))
+            halved = self.males if options.values["x_males"] == 1 else None
+            tests = ScanTests(null, self._prediction(scan), qc, plan.qc_set, scan.n_weights, halved)
+            of_scan = self.scan_blocks, options, plan.scans_unscreened, self.males
+            found.append(ScanTable(tests, scan.exposure, scan.stem, *of_scan))
         return found
+
+    @cached_property
+    def males(self) -> FindMales | None:
+        on_x = Blocks(
+            tuple(part for part in self.scan_blocks.parts if part.block.chromosome == "X" and part.block.allele_counts)
+        )
+        lists = (
+            tuple(one for one in file.convert.files if one.path.suffix.casefold() in SAMPLE_LISTS)
+            for file in on_x.files
+        )
+        return FindMales(on_x, self.plan.sex, tuple(lists)) if on_x.parts else None
 
     def _prediction(self, scan: PlannedScan) -> Prediction | None:
         if not scan.predicted_by:
@@ -380,10 +401,11 @@ class Schedule:
     def summarized(self) -> Iterator[Keyed | None]:
         """Name what the summary needs, as far as that is known yet."""
         plan = self.plan
-        yield from (plan.genes, plan.kinship)
+        yield from (plan.genes, plan.first_look, plan.look, plan.kinship)
         if not plan.awaits_kinship:
-            yield from (*plan.blockings, self.ancestry)
-        if not plan.is_provisional:  # these need not wait for the conversions, unless the samples do
+            yield from (*plan.blockings, None if plan.awaits_look else self.ancestry)
+        # These wait only for what is known to change the samples or the covariates. Most looks find nothing.
+        if not (plan.awaits_kinship or plan.awaits_ancestry):
             yield from (model.design for model in plan.models.values())
             yield from (*(batch.prepared for batch in plan.batches.values()), *self.null_jobs)
         if self.is_settled:
@@ -391,14 +413,20 @@ class Schedule:
 
     def checkpoints_before(self, kind: type[Task]) -> Iterator[Task | None]:
         """Name, in turn, the jobs that must have run before those of a kind are known."""
-        if kind in (Convert, Genes, Kinship):
+        plan, is_early = self.plan, kind in (CutBlocks, DesignModel, DesignTraits, ScanNull)
+        if kind in (Convert, Genes) or (kind is Look and plan.awaits_look):
             return
-        yield self.plan.kinship
-        if self.plan.components and kind is not CutBlocks:
-            yield self.plan.blocking
-            yield None if kind is Ancestry else self.ancestry
-        if kind not in (CutBlocks, Ancestry, DesignModel, DesignTraits, ScanNull):
-            yield from self.plan.blockings
+        if plan.awaits_look and not is_early:
+            yield plan.look
+        if kind is Kinship:
+            return
+        yield plan.kinship
+        if plan.components and not plan.finds_structure and kind is not CutBlocks:
+            yield plan.blocking
+        if kind not in (CutBlocks, Ancestry, SharedAncestry) and not plan.awaits_look:
+            yield self.ancestry
+        if not is_early and kind not in (Look, Ancestry, SharedAncestry):
+            yield from plan.blockings
 
     def upstream(self, needs: Iterable[Keyed | None]) -> Iterator[Task]:
         """Yield the jobs that make what is needed, then the jobs that those need, and so on."""

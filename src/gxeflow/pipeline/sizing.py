@@ -19,7 +19,7 @@ def passes(fittings: Sequence[Fitting], hardware: Hardware) -> list[list[Fitting
     room = min(SUMMED_HOST_BYTES, SUMMED_SHARE * hardware.card_bytes or math.inf)
     sizes = {one: SUMMED_BYTES_PER_VALUE * one.batch.predictors.n_samples * one.batch.n_targets for one in fittings}
     kept = (BLOCK_ANALYSES[one.batch.analysis].effort(one.batch.options.values).keeps_samples for one in fittings)
-    return filled_in_turn(sizes, room / max([1, *kept]))
+    return filled_in_turn(sizes, room / max([1, *(0.6 + one for one in kept)]))
 
 
 def fused_problems(task: AbSolve, hardware: Hardware) -> list[Problem]:

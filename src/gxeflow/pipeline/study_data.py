@@ -4,6 +4,7 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import h5py
 import numpy as np
@@ -12,10 +13,15 @@ from gxeflow.analyses import BLOCK_ANALYSES
 from gxeflow.analyses.regression import Design, Targets
 from gxeflow.arrays import Flags, Floats, Integers
 from gxeflow.cohort.relatives import NO_RELATIVES, Relatives
-from gxeflow.cohort.variables import Context, Variable, context_of, restricted
+from gxeflow.cohort.variables import Context, Variable, context_of, filled_covariates, restricted
 from gxeflow.files.hdf5 import load_arrays, open_file
-from gxeflow.genotypes.blocks import SampleRows
-from gxeflow.pipeline.tasks import DesignModel, DesignTraits, GenotypeFile, Predictors, Values
+from gxeflow.genotypes.blocks import SampleRows, VariantSet
+from gxeflow.genotypes.formats.companions import read_sexes
+from gxeflow.genotypes.sex import Males, find_males, maleness, maleness_of_column
+from gxeflow.pipeline.tasks import Balance, DesignModel, DesignTraits, FindMales, GenotypeFile, Predictors, Values
+
+if TYPE_CHECKING:
+    from gxeflow.linalg.allocation import Allocation
 
 KIND = "cohort"
 
@@ -52,6 +58,27 @@ class StudyData(ABC):
         """Read some traits, as [the sample set, traits]."""
         return np.array([one.values for one in self._among(self.members(predictors.samples), traits).values()]).T
 
+    def covariates(self, names: Sequence[Values], files: Iterable[GenotypeFile], samples: str | None) -> Floats:
+        """Give some covariates as numbers without gaps, in a sample set or else in every genotyped sample."""
+        everyone = np.ones(len(next(iter(self.rows(files).values()))), dtype=bool)
+        columns = self._columns([one.name for one in names])
+        return filled_covariates(
+            {one.name: columns[one.name] for one in names}, self.members(samples) if samples else everyone
+        )
+
+    def males(self, task: FindMales, blocks: Sequence[VariantSet]) -> Males:
+        """Find the males among all genotyped samples, from the task's blocks on X."""
+        rows = self.rows(task.blocks.files)
+        stated = np.full(len(next(iter(rows.values()))), np.nan)
+        if task.sex:
+            column = self._columns([task.sex.name])[task.sex.name]
+            stated = maleness_of_column(column.values, column.levels)
+        for file, lists in () if task.sex else zip(task.blocks.files, task.lists, strict=True):
+            for listed in (maleness(read_sexes(one.path)) for one in lists):
+                if len(listed) == file.convert.n_samples:
+                    stated = np.where(np.isnan(stated) & (rows[file.name] >= 0), listed[rows[file.name]], stated)
+        return find_males(blocks, rows, stated, is_by_key=task.sex is not None)
+
     def _among(self, members: Flags, wanted: Sequence[Values]) -> dict[str, Variable]:
         rows, columns = np.flatnonzero(members), self._columns([one.name for one in wanted])
         return {one.name: restricted(columns[one.name], rows) for one in wanted}
@@ -61,7 +88,15 @@ class StudyData(ABC):
 
     def targets(self, batch: DesignTraits) -> Targets:
         traits, context = self.traits(batch.predictors, batch.traits), self.context(batch.predictors)
-        return BLOCK_ANALYSES[batch.analysis].targets(traits, context, batch.options.values)
+        options = batch.options.values | {"prevalences": [trait.prevalence for trait in batch.traits]}
+        return BLOCK_ANALYSES[batch.analysis].targets(traits, context, options)
+
+    def balanced(self, task: Balance, blocks: Sequence[VariantSet], allocation: "Allocation") -> list[Floats]:
+        """Give the penalties of each of the task's blocks."""
+        rows, make = self.rows(task.blocks.files, task.predictors.samples), BLOCK_ANALYSES[task.analysis].penalties
+        assert make is not None
+        penalties = make(blocks, rows, self.context(task.predictors).covariates.values, allocation)
+        return np.split(penalties, np.cumsum(list(map(len, blocks)))[:-1])
 
 
 class HeldData(StudyData):

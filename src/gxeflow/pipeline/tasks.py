@@ -93,13 +93,37 @@ class GenotypeSet(Keyed):
         return [file.convert for file in self.files]
 
 
+@dataclass(frozen=True)
+class Values:
+    """A column of the tables, by its name and the digest of its values in one sample set."""
+
+    name: str
+    digest: str
+
+
+@dataclass(frozen=True, eq=False)
+class Look(Task, module="relatives", stage="Looking at the cohort"):
+    """With no `samples` it takes all. `is_regional` says whether the study is of some regions only."""
+
+    genotypes: GenotypeSet
+    samples: str | None
+    covariates: tuple[Values, ...]
+    is_regional: bool
+
+    impression = Output("work/looks/{key}.json")
+
+    def needs(self) -> Needs:
+        return self.genotypes.stores
+
+
 @dataclass(frozen=True, eq=False)
 class Kinship(Task, module="relatives", stage="Kinship"):
-    """The pairs among `samples` whose kinship is at least `lowest`."""
+    """The pairs among `samples` whose kinship is at least `lowest`. `by_default`, that limit rises with the noise."""
 
     genotypes: GenotypeSet
     samples: str
     lowest: float
+    by_default: bool
 
     pairs = Output("work/kinship/{key}.h5")
     on_gpu = True
@@ -177,15 +201,31 @@ class Ancestry(Task, module="ancestry", stage="Ancestry"):
         return self.blocks.parts
 
 
+@dataclass(frozen=True, eq=False)
+class SharedAncestry(Task, module="ancestry", stage="Ancestry"):
+    """The components that the `covariates` lack, from `n_variants` at each end of the genome."""
+
+    genotypes: GenotypeSet
+    samples: str | None
+    unrelated: str | None
+    covariates: tuple[Values, ...]
+    n_variants: int
+
+    components = Output("work/shared_ancestry/{key}.h5")
+    on_gpu = True
+
+    def needs(self) -> Needs:
+        return self.genotypes.stores
+
+
 # Regressions by block
 
 
 @dataclass(frozen=True)
-class Values:
-    """A column of the tables, by its name and the digest of its values in one sample set."""
+class Trait(Values):
+    """A trait, with its prevalence in the population if that is given and the analysis uses it."""
 
-    name: str
-    digest: str
+    prevalence: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -224,7 +264,7 @@ class DesignTraits(Task, module="prepare", stage="Preparing traits"):
 
     analysis: str
     predictors: Predictors
-    traits: tuple[Values, ...]
+    traits: tuple[Trait, ...]
     options: Settings
 
     targets = Output("work/targets/{key}.h5")
@@ -268,6 +308,21 @@ class Probes(Task, module="regressions", stage="Probes"):
 
 
 @dataclass(frozen=True, eq=False)
+class Balance(Task, module="fitted_blocks", stage="Probes"):
+    """`predictors` has no exposure, so that the exposures of one sample set share the job."""
+
+    analysis: str
+    predictors: Predictors
+    blocks: Blocks
+
+    penalties = Output("work/penalties/{key}.h5")
+    on_gpu = True
+
+    def needs(self) -> Needs:
+        return self.blocks.parts
+
+
+@dataclass(frozen=True, eq=False)
 class Fitting(Subject):
     """One model fitted to a batch of traits. Its pieces are the fits of single blocks, under those blocks' keys."""
 
@@ -275,12 +330,13 @@ class Fitting(Subject):
     batch: DesignTraits
     probes: Probes | None
     annotations: Annotate | None
+    balance: Balance | None
 
     folder = "fits"
 
     @property
     def inputs(self) -> Needs:
-        return self.model, self.batch, self.probes, self.annotations
+        return self.model, self.batch, self.probes, self.annotations, self.balance
 
 
 @dataclass(frozen=True, eq=False)
@@ -399,7 +455,7 @@ class Prediction(Subject):
     folder = "predictions"
 
     @classmethod
-    def of(cls, fit: GenomeFit, trait: Values) -> "Prediction":
+    def of(cls, fit: GenomeFit, trait: Trait) -> "Prediction":
         """Name one trait's, which is the same whichever other traits share its batch."""
         return cls(replace(fit, fitting=replace(fit.fitting, batch=replace(fit.fitting.batch, traits=(trait,)))))
 
@@ -436,6 +492,20 @@ class Condition(Task, module="follow_up", stage="Conditioning"):
 
 
 @dataclass(frozen=True, eq=False)
+class FindMales(Task, module="follow_up", stage="Scanning"):
+    """`blocks` are those on X, `sex` is any column that the config names, and `lists` has each file's samples."""
+
+    blocks: Blocks
+    sex: Values | None
+    lists: tuple[tuple[UserFile, ...], ...]
+
+    males = Output("work/males/{key}.h5")
+
+    def needs(self) -> Needs:
+        return self.blocks.parts
+
+
+@dataclass(frozen=True, eq=False)
 class NullModel(Subject):
     """One trait's model without the variant. Its one piece is the fit."""
 
@@ -462,7 +532,8 @@ class NullModel(Subject):
 class ScanTests(Subject):
     """The tests of one trait. Its pieces are their results in single blocks, under those blocks' keys.
 
-    Any QC that is applied as the scan goes sees `qc_samples`, or with None all that a file has.
+    Any QC that is applied as the scan goes sees `qc_samples`, or with None all that a file has. `halved` finds
+    the males, if their alleles on X count as 1.
     """
 
     null: NullModel
@@ -470,6 +541,7 @@ class ScanTests(Subject):
     qc: Settings
     qc_samples: str | None
     n_weights: int
+    halved: FindMales | None
 
     folder = "tests"
 
@@ -495,7 +567,7 @@ class Scan(Task, module="scanning", stage="Scanning"):
     def needs(self) -> Iterator[Keyed | None]:
         yield from self.parts
         for one in self.tests:
-            yield from (one.null, one.null.condition, one.prediction)
+            yield from (one.null, one.null.condition, one.prediction, one.halved)
 
 
 @dataclass(frozen=True, eq=False)
@@ -521,6 +593,7 @@ class ScanTable(Task, module="scan_table", stage="Tables"):
     blocks: Blocks
     options: Settings
     applied_qc: bool
+    males: FindMales | None
 
     summary = Output("work/tables/{key}.json")
     points = Output("work/tables/{key}.h5")
@@ -535,7 +608,7 @@ class ScanTable(Task, module="scan_table", stage="Tables"):
         return ScanLabels(self.blocks)
 
     def needs(self) -> Needs:
-        return self.tests, self.tests.null, self.tests.null.condition, self.scan_labels, *self.blocks.parts
+        return self.tests, self.tests.null, self.tests.null.condition, self.scan_labels, self.males, *self.blocks.parts
 
     def about(self) -> list[str]:
         return [f"{self.trait} × {self.exposure}"]
@@ -554,18 +627,14 @@ class Genes(Task, module="follow_up", stage="Genes"):
 
 @dataclass(frozen=True, eq=False)
 class Survey(Task, module="relatives", stage="Survey"):
-    """It looks for relatives in the blocks `for_relatives`, and measures LD in those `for_ld`, where they are given."""
-
-    for_relatives: Blocks | None
-    for_ld: Blocks | None
+    blocks: Blocks
     samples: str
     maf: float
-    is_regional: bool
 
     survey = Output("work/surveys/{key}.json")
 
     def needs(self) -> Needs:
-        return [part for blocks in (self.for_relatives, self.for_ld) if blocks for part in blocks.parts]
+        return self.blocks.parts
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,10 +1,11 @@
 """One trait and exposure, from the cohorts' files to its own and to what the tables and the report say of it."""
 
 import logging
+import math
 import pickle
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,12 +15,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from gxeflow.analyses.scan import gwas_ssf
-from gxeflow.analyses.scan.column import Column
+from gxeflow.analyses.scan.column import Column, Withheld
 from gxeflow.analyses.scan.findings import Findings
 from gxeflow.analyses.scan.follow_up import Place
 from gxeflow.analyses.scan.results import ScanResults
-from gxeflow.analyses.scan.tests import COLUMNS, interaction
-from gxeflow.arrays import Integers
+from gxeflow.analyses.scan.tests import COLUMNS, exposure, interaction
+from gxeflow.analyses.scan.trends import Trends
+from gxeflow.arrays import Floats, Integers, evenly_spaced
 from gxeflow.errors import InputError
 from gxeflow.files.formatting import Texts
 from gxeflow.genotypes.blocks import Labels
@@ -28,13 +30,16 @@ from gxeflow.pooling.matching import Pool
 from gxeflow.pooling.reading import numbers
 from gxeflow.pooling.replication import Found, Replication
 from gxeflow.pooling.spill import BY_OWN_RULE, Spilled, assembly_objections, gathered, position_of, spill, stretches
-from gxeflow.pooling.weighting import Effects, heterogeneity, pooled_column
+from gxeflow.pooling.verdicts import pooled_verdict
+from gxeflow.pooling.weighting import Effects, heterogeneity, pooled_column, pooled_effect
 from gxeflow.threads import in_threads, planning_threads
 
 log = logging.getLogger(__name__)
 
 HETEROGENEITY = [Column(f"p_heterogeneity{suffix}", kind="p") for suffix in ("", "_joint", "_marginal")]
 POOLED_COLUMNS = (Column("n_cohorts"), Column("direction", kind="label"), *HETEROGENEITY)
+IN_LEADS = ("n", "direction", "p_heterogeneity")
+PILOT_STRETCHES = 22  # the most from which the genome's trends are taken
 SET_ASIDE_COLUMNS = (
     COLUMNS["id"],
     Column("note", kind="label"),
@@ -43,6 +48,19 @@ SET_ASIDE_COLUMNS = (
 )
 MOST_THREADS = 4  # each holds a stretch
 DISAGREEING = 0.1  # a share of a cohort's variants
+
+
+class _Tested(NamedTuple):
+    """A stretch's rows with their `cohort` and `effects`, those that are `used` once aligned, and what they come to."""
+
+    table: pa.Table
+    cohort: Integers
+    effects: Effects
+    aligned: Aligned
+    used: Effects
+    pooled: Effects
+    labels: Labels
+    results: ScanResults
 
 
 class _Stretch(NamedTuple):
@@ -75,14 +93,17 @@ class PooledScan:
         further = (one for one in COLUMNS.values() if one.name in of_cohorts and one not in interaction.COLUMNS)
         self.columns = [*(one for one in interaction.COLUMNS if one.pooling), *POOLED_COLUMNS]
         self.columns += [one for one in further if one.pooling]
-        self.findings = Findings(self.columns, [None], self.options["lead_p"])
+        self.columns += [one for one in exposure.COLUMNS if one not in self.columns]
+        judged = *IN_LEADS, "beta_exposure", "se_exposure"
+        in_leads = [replace(one, in_leads=one.name) if one.name in judged else one for one in self.columns]
+        self.findings = Findings(in_leads, [None], self.options["lead_p"])
         self.replication = Replication(self.pool, self.options)
         self.conformity, self.counts = gwas_ssf.Conformity(), np.zeros((len(self.pool.scans), 6))
         self._hits: dict[Place, list[dict[str, Any]]] = {}
 
     def write(self, tested_path: Path, set_aside_path: Path) -> list[dict[str, Any]]:
         """Pool the cohorts into the two files, and return the leads."""
-        scans, threads, run = self.pool.scans, min(MOST_THREADS, planning_threads()), 0
+        scans, threads = self.pool.scans, min(MOST_THREADS, planning_threads())
         log.info("%s: reading %d cohorts", self.pool.name, len(scans))
         cohorts = list(
             in_threads(lambda at: spill(scans[at], self.scratch / f"{at}.arrow"), range(len(scans)), threads)
@@ -93,22 +114,48 @@ class PooledScan:
                     f"{one.scan.cohort} and {other.scan.cohort} cannot be pooled: {cause}", place=self.pool.name
                 )
         log.info("%s: pooling %s rows", self.pool.name, f"{sum(cohort.n_rows for cohort in cohorts):,}")
+        runs = list(stretches(cohorts))
+        self._trends = self._find_trends(cohorts, runs, threads)
         with gwas_ssf.open_files([tested_path, set_aside_path], [self.columns, SET_ASIDE_COLUMNS]) as files:
-            for stretch in filter(
-                None, in_threads(lambda own: self._pooled(cohorts, *own), stretches(cohorts), threads)
-            ):
-                for file, lines in zip(files, stretch.lines, strict=True):
+            pooled = in_threads(lambda run: self._pooled(cohorts, run, *runs[run]), range(len(runs)), threads)
+            for run, stretch in enumerate(pooled):
+                for file, lines in zip(files, stretch.lines, strict=True) if stretch else ():
                     file.write(lines)
                 self._add(run, stretch)
-                run += 1
         self._require_shared()
         leads = self.findings.leads(self.options, None, lambda run: pickle.loads(self._kept(run).read_bytes()))
-        return [lead | {"contrast": self.contrast, "effects": self._hits[Place(*lead["place"])]} for lead in leads]
+        for lead in leads:
+            lead |= {"contrast": self.contrast, "effects": self._hits[Place(*lead["place"])], "n": int(lead["n"])}
+            lead |= self._verdict(lead) if lead["test"] == "interaction" else {}
+        return leads
+
+    def _find_trends(self, cohorts: list[Spilled], runs: list[tuple[str, int, int]], threads: int) -> Trends:
+        trends, pilot = Trends(np.array([self.pool.exposure[1]])), evenly_spaced(len(runs), PILOT_STRETCHES)
+        tested = in_threads(lambda run: self._tested(cohorts, *runs[run]), pilot, threads)
+        for run, found in zip(pilot, tested, strict=True):
+            if found and len(found.results):
+                trends.add(run, found.labels, found.results)
+                if not trends.deviations[0] > 0:  # GEM's files do not give it, but their errors show it
+                    trends.deviations[0] = np.median(found.pooled.se_marginal / found.pooled.standard_error)
+        return trends
+
+    def _verdict(self, lead: Mapping[str, Any]) -> dict[str, Any]:
+        centre, (deviation,), levels = self.pool.exposure[0], self._trends.deviations, None
+        # Only 0 and 1 have a mean and a deviation that are so related.
+        if 0 < centre < 1 and math.isclose(deviation**2, centre * (1 - centre), rel_tol=0.05):
+            levels = -centre, 1 - centre
+        elif len(self.pool.first.levels or ()) >= 2:
+            levels = -deviation, deviation
+        is_binary = any(scan.is_binary for scan in self.pool.scans)
+        return pooled_verdict(lead, self._trends.of_variant(*lead["place"]), deviation, levels, is_binary=is_binary)
 
     def _kept(self, run: int) -> Path:
         return self.scratch / f"{run}.pickle"
 
-    def _add(self, run: int, stretch: _Stretch) -> None:
+    def _add(self, run: int, stretch: _Stretch | None) -> None:
+        if stretch is None:
+            self.findings.add({}, ScanResults.untested(0, Withheld.NO))
+            return
         self.findings.add(stretch.labels, stretch.results)
         self.findings.withheld += stretch.reasons
         self.conformity.add(stretch.order)
@@ -141,7 +188,7 @@ class PooledScan:
                     "the first cohort's. Another ancestry does that, and so do mislabelled alleles"
                 )
 
-    def _pooled(self, cohorts: list[Spilled], chromosome: str, first: int, last: int) -> _Stretch | None:
+    def _tested(self, cohorts: list[Spilled], chromosome: str, first: int, last: int) -> _Tested | None:
         if (found := gathered(cohorts, first, last)) is None:
             return None
         (table, cohort), pool, has_main = found, self.pool, self.pool.has_main_effect
@@ -150,11 +197,29 @@ class PooledScan:
         frequency = effects.effect_allele_frequency
         aligned = align(table, cohort, frequency, effects.are_usable, same_strand=self.options["same_strand"])
         rows, starts, used = aligned.rows, aligned.starts, effects.take(aligned.rows, aligned.is_reversed)
-        pooled, sizes = used.pooled(starts), np.diff(starts, append=len(rows))
-        results, labels = pooled.tested(has_main_effect=has_main), _labels(table, rows[starts], chromosome)
+        pooled, labels, further = used.pooled(starts), _labels(table, rows[starts], chromosome), dict[str, Floats]()
+        for name in (one.name for one in BY_OWN_RULE if one.pooling == "effect" and one.name.startswith("beta_")):
+            names, signs = (name, name.replace("beta_", "se_")), 1 - 2.0 * aligned.is_reversed
+            beta, se = (numbers(table, own)[rows] for own in names)
+            further |= {
+                own: one[:, None] for own, one in zip(names, pooled_effect(signs * beta, se, starts), strict=True)
+            }
+        results = pooled.tested(has_main_effect=has_main).with_arrays(**further)
+        return _Tested(table, cohort, effects, aligned, used, pooled, labels, results)
+
+    def _pooled(self, cohorts: list[Spilled], run: int, chromosome: str, first: int, last: int) -> _Stretch | None:
+        if (found := self._tested(cohorts, chromosome, first, last)) is None:
+            return None
+        (table, cohort, effects, aligned, used, pooled, labels, results), pool = found, self.pool
+        rows, starts, has_main = aligned.rows, aligned.starts, pool.has_main_effect
+        results, sizes = self._trends.completed(run, labels, results), np.diff(starts, append=len(rows))
         stated = np.array([scan.n_cases or np.nan for scan in pool.scans])[cohort[rows]]
         n_cases = np.where(np.isnan(own := numbers(table, "n_cases")[rows]), stated, own)
-        by_row = {one.name: numbers(table, one.name)[rows] for one in BY_OWN_RULE if one in self.columns}
+        by_row = {
+            one.name: numbers(table, one.name)[rows]
+            for one in BY_OWN_RULE
+            if one in self.columns and one.pooling != "effect"
+        }
         by_row["n_cases"] = n_cases
         further = {
             COLUMNS[name].array: pooled_column(COLUMNS[name], own, used.n, starts) for name, own in by_row.items()

@@ -20,7 +20,7 @@ from gxeflow.pooling.matching import Pool
 from gxeflow.pooling.scans import CohortScan
 from gxeflow.pooling.spill import position_of
 from gxeflow.pooling.weighting import Effects
-from gxeflow.report.findings import LEVEL
+from gxeflow.wording import LEVEL
 
 TESTS = {"interaction": 1, "joint": 2}  # with their degrees of freedom
 COLUMNS = (

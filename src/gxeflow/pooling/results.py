@@ -12,6 +12,7 @@ import pandas as pd
 
 from gxeflow.analyses.scan.findings import INFLATION_COLUMNS, LEAD_COLUMNS
 from gxeflow.analyses.scan.gwas_ssf import file_name, published_chromosome, withheld_file_name
+from gxeflow.analyses.scan.inflation import INFLATED, is_inflated
 from gxeflow.analyses.scan.metadata import write_metadata
 from gxeflow.config import defaults, validate_config
 from gxeflow.errors import InputError
@@ -26,12 +27,12 @@ from gxeflow.pipeline.manifest import Manifest
 from gxeflow.pipeline.paths import Paths
 from gxeflow.pooling import replication
 from gxeflow.pooling.matching import Pool, doubts, find_pools
-from gxeflow.pooling.pooled_scan import PooledScan
+from gxeflow.pooling.pooled_scan import IN_LEADS, PooledScan
 from gxeflow.report.findings import ReportedScan, StudyResults, headlines
 from gxeflow.wording import EVERYONE, file_name_part
 
 COLUMNS = {
-    "lead_variants": LEAD_COLUMNS,
+    "lead_variants": (*LEAD_COLUMNS, *IN_LEADS),
     "inflation": INFLATION_COLUMNS,
     "replication": replication.COLUMNS,
     "cohorts": (
@@ -177,8 +178,10 @@ def _pool(
         }
         counted = dict(zip(("n_set_aside", "n_variants", "n_swapped", "n_flipped"), counts, strict=False))
         tables["cohorts"].append(which | about | {"exposure_mean": scan.mean, "exposure_sd": scan.sd} | counted)
-    warnings = [*doubts(pool), *pooled.warnings(), *pooled.findings.inflation_warnings(inflation)]
+    warnings = [*doubts(pool), *pooled.warnings()]
     notes = [(note, "warning") for note in warnings] + ([(BY_CONTRAST, "note")] if pooled.contrast else [])
+    if any(is_inflated(row) for row in inflation if (row["test"], row["maf"]) == ("interaction", "all")):
+        notes.append((f"{INFLATED}; so do relatives and ancestry that a cohort did not allow for", "warning"))
     tables["notes"] += [which | {"note": note, "level": level, "group": EVERYONE} for note, level in notes]
     exposure, leads = _shown(pool.first.exposure, pooled.contrast), [lead | {"contrast": None} for lead in leads]
     return ReportedScan(pool.trait, exposure, stem, leads, pooled.findings.points(), pooled.findings.withheld)

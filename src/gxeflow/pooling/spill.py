@@ -103,7 +103,7 @@ def _keys(found: Spilled, rows: pa.RecordBatch) -> Integers:
 
 
 def _note_names(found: Spilled, batch: pa.RecordBatch) -> None:
-    """The first of them serve small files, and those that end in 00 any others."""
+    """Keep some rs numbers' positions: the first ones for a small file, and those that end in 00 for any other."""
     batch = batch.select(["id", "key"])
     some = batch.filter(pc.ends_with(batch["id"], "00")).slice(0, max(0, MOST_NAMED - len(found.named)))
     for part in [some, batch.slice(0, FIRST_NAMED * (not found.n_rows))]:
@@ -112,7 +112,7 @@ def _note_names(found: Spilled, batch: pa.RecordBatch) -> None:
 
 
 def assembly_objections(one: Spilled, other: Spilled) -> Iterator[str]:
-    """Whatever their metadata say."""
+    """Object to two cohorts whose rs numbers are at other positions, whatever their metadata say."""
     shared = sorted(one.named.keys() & other.named.keys())
     if 2 * len(apart := [name for name in shared if one.named[name] != other.named[name]]) > max(4, len(shared)):
         yield (
@@ -122,7 +122,7 @@ def assembly_objections(one: Spilled, other: Spilled) -> Iterator[str]:
 
 
 def stretches(cohorts: Sequence[Spilled]) -> Iterator[tuple[str, int, int]]:
-    """Each lies on one chromosome, and has that, its first key and its last."""
+    """Cut the genome into stretches, and yield each one's chromosome, first key and last key."""
     names = {code: name for cohort in cohorts for code, name in cohort.chromosomes.items()}
     marks = np.sort(np.concatenate([np.empty(0, np.int64), *(marks for cohort in cohorts for marks in cohort.marks)]))
     for code in sorted(names, key=lambda code: (code == 0, min(code, FIRST_CONTIG), names[code])):

@@ -107,6 +107,12 @@ def pooled_column(column: Column, values: Floats, sizes: Floats, starts: Integer
     return _log_tails(statistics, 2 * counts)
 
 
+def pooled_effect(beta: Floats, se: Floats, starts: Integers) -> tuple[Floats, Floats]:
+    """Pool an effect by the inverse of its variance, in the cohorts that give it."""
+    mean, precision = weighted_mean(beta, np.nan_to_num(se**-2), starts)
+    return mean, np.where(precision > 0, precision, np.nan) ** -0.5
+
+
 def _log_tails(statistics: Floats, df: Integers) -> Floats:
     """Give the log p of χ² statistics, or NaN where there is no degree of freedom."""
     log_p = np.full(len(df), np.nan)

@@ -11,8 +11,8 @@ from markupsafe import Markup
 
 from gxeflow.analyses.scan.spread import CELLS_ACROSS, CELLS_UP, ScanPoints
 from gxeflow.arrays import Floats
-from gxeflow.report.findings import LEVEL, ReportedScan, StudyResults, panel_title
-from gxeflow.wording import EVERYONE, counted, p_value, percent, significant, whole
+from gxeflow.report.findings import ReportedScan, StudyResults, panel_title
+from gxeflow.wording import EVERYONE, LEVEL, counted, p_value, percent, significant, whole
 
 # Of the page: all that is drawn, and the part of it that may go to the scans before any regional plot has its turn.
 DATA_BYTES, SCAN_BYTES = 14_000_000, 10_000_000

@@ -1,7 +1,7 @@
 """Everything that the report shows, and the findings in words."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,13 +10,21 @@ from typing import Any
 import pandas as pd
 
 from gxeflow.analyses import VARIANCE_ANALYSES
+from gxeflow.analyses.robust.findings import SAMPLES_PREVALENCE
+from gxeflow.analyses.rows import Z_95
 from gxeflow.analyses.scan.spread import ScanPoints
 from gxeflow.genotypes.genes import NO_GENES, Genes
 from gxeflow.wording import (
     EVERYONE,
+    FOUND_ANCESTRY,
+    FOUND_RELATIVES,
+    HERITABLE_EXPOSURE,
+    LEVEL,
     MANY_RELATIVES,
-    MOSTLY_ONE_FAMILY,
+    MORE_ANCESTRY,
     UNEXPLAINED_INFLATION,
+    UNEXPLAINED_INTERACTIONS,
+    Verdict,
     counted,
     p_value,
     percent,
@@ -26,10 +34,10 @@ from gxeflow.wording import (
 TEXT_COLUMNS = {"analysis", "trait", "exposure", "component", "scale", "group", "chromosome", "model", "step", "note"}
 TEXT_COLUMNS |= {"level", "reason", "test", "contrast", "maf", "IID", "FID", "gpus_emulated", "annotation", "part"}
 TEXT_COLUMNS |= {"cohort", "file", "id", "effect_allele", "other_allele", "replicates", "errors"}
-TEXT_COLUMNS |= {"same_direction", "gene"}
+TEXT_COLUMNS |= {"same_direction", "gene", "verdict", "direction"}
 
-LEVEL = 0.05
-MOST_SENTENCES = 6
+MOST_SENTENCES, MOST_NAMED = 6, 3
+PAIR = ["trait", "exposure"]
 
 
 @dataclass(frozen=True)
@@ -77,6 +85,18 @@ class StudyResults:
     def main_analysis(self) -> str | None:
         return next((name for name in VARIANCE_ANALYSES if name in set(self.tables["variance"].analysis)), None)
 
+    @property
+    def pair_findings(self) -> pd.DataFrame:
+        return self.tables["findings"][self.tables["findings"].group == EVERYONE]
+
+    def unless_in_doubt(self, name: str) -> pd.DataFrame:
+        """Give a table without the traits and pairs whose G×E has a rival explanation."""
+        table, found = self.tables[name], self.pair_findings
+        doubted = found[~found.verdict.isin([Verdict.HOLDS, Verdict.NONE, "NA"])]
+        if name == "exposures":  # it has a total for each trait
+            return table[~table.trait.isin(set(doubted.trait) - set(found[found.verdict == Verdict.HOLDS].trait))]
+        return table[~pd.MultiIndex.from_frame(table[PAIR]).isin(pd.MultiIndex.from_frame(doubted[PAIR]))]
+
     def main_estimates(self, table: str = "variance") -> pd.DataFrame:
         """The estimates of the preferred analysis, for everyone, on its first scale."""
         rows = self.tables[table]
@@ -85,10 +105,17 @@ class StudyResults:
 
     @cached_property
     def leads(self) -> list[dict[str, Any]]:
-        """All the scans' lead variants: interactions first, then joint tests, each strongest first."""
+        """All leads: interactions that hold, other interactions, then joint tests, each strongest first."""
         rows = [lead | {"trait": scan.trait, "exposure": scan.exposure} for scan in self.scans for lead in scan.leads]
         rows = [row | self.genes.nearest(row) for row in rows]
-        return sorted(rows, key=lambda lead: (lead["test"] != "interaction", -lead["neg_log_10_p_value"]))
+        return sorted(
+            rows,
+            key=lambda lead: (
+                lead["test"] != "interaction",
+                lead.get("verdict") != Verdict.HOLDS,
+                -lead["neg_log_10_p_value"],
+            ),
+        )
 
 
 def panel_title(lead: Mapping[str, Any]) -> list[str]:
@@ -98,6 +125,8 @@ def panel_title(lead: Mapping[str, Any]) -> list[str]:
     """
     test = ", ".join(filter(None, [lead["test"], lead["contrast"]]))
     lines = [f"{test[0].upper()}{test[1:]}: p = {p_value(lead['neg_log_10_p_value'])}"]
+    if "verdict" in lead:
+        lines.append(f"Verdict: {lead['verdict']}")
     if lead["test"] != "interaction":
         lines.append(f"Interaction: p = {p_value(lead['interaction_height'])}")
     return lines
@@ -112,9 +141,9 @@ def read_result_table(path: Path) -> pd.DataFrame:
 
 def headlines(results: StudyResults) -> list[str]:
     lines = [
-        *_variance(results),
-        *_partition(results.tables["partition"]),
-        *_joint(results.tables["exposures"]),
+        *(_pairs(results) if len(results.pair_findings) else _variance(results)),
+        *_partition(results.unless_in_doubt("partition")),
+        *_joint(results.unless_in_doubt("exposures")),
         *_scan(results),
         *_replication(results),
     ]
@@ -130,15 +159,57 @@ def headlines(results: StudyResults) -> list[str]:
 
 
 def _confounding(notes: pd.DataFrame) -> list[str]:
-    lines = [
-        f"{note[0].upper()}{note[1:]}."
-        for note in notes.note.unique()
-        if note.startswith((MANY_RELATIVES, MOSTLY_ONE_FAMILY))
-    ]
-    if len(inflated := notes[notes.note.str.startswith(UNEXPLAINED_INFLATION)]):
-        first, more = inflated.iloc[0], f" and {len(inflated) - 1} more" if len(inflated) > 1 else ""
-        lines.append(f"For {first.trait} × {first.exposure}{more}, {first.note}.")
+    starts = FOUND_RELATIVES, FOUND_ANCESTRY, MANY_RELATIVES, MORE_ANCESTRY
+    lines = [f"{note[0].upper()}{note[1:]}." for note in notes.note.unique() if note.startswith(starts)]
+    for start in (UNEXPLAINED_INFLATION, UNEXPLAINED_INTERACTIONS):
+        if len(inflated := notes[notes.note.str.startswith(start)]):
+            first, more = inflated.iloc[0], f" and {len(inflated) - 1} more" if len(inflated) > 1 else ""
+            lines.append(f"For {first.trait} × {first.exposure}{more}, {first.note}.")
     return lines
+
+
+def _others(verdicts: Iterable[tuple[str, str]], noun: str, subject: str) -> list[str]:
+    """Count the findings that do not hold, by their verdicts, and name the first few of each."""
+    names: dict[str, list[str]] = {}
+    for name, verdict in verdicts:
+        names.setdefault(verdict, []).append(name)
+    lines = []
+    for verdict in Verdict:
+        if verdict not in (Verdict.HOLDS, Verdict.NONE) and (own := names.get(verdict)):
+            listed = ", ".join(own[:MOST_NAMED]) + (f" and {len(own) - MOST_NAMED:,} more" if own[MOST_NAMED:] else "")
+            lines.append(f"In {counted(len(own), noun)}, {subject} {verdict.meaning}: {listed}.")
+    return lines
+
+
+def _pairs(results: StudyResults) -> list[str]:
+    table = results.pair_findings.sort_values("neg_log_10_p_rest", ascending=False, kind="stable")
+    holding = table[table.verdict == Verdict.HOLDS]
+    criterion = f"p < {LEVEL} / {len(table)}" if len(table) > 1 else f"p < {LEVEL}"
+    lines = [
+        f"The robust estimator finds G×E that holds in {len(holding) or 'none'} of {counted(len(table), 'pair')} of "
+        f"trait and exposure ({criterion}).",
+        *(_sizes(row) for _, row in holding.head(MOST_SENTENCES).iterrows()),
+        *_others(zip(table.trait + " × " + table.exposure, table.verdict, strict=True), "pair", "the G×E"),
+    ]
+    lacking = table[table.verdict == Verdict.NONE] if len(table) <= MOST_SENTENCES else table[:0]
+    return lines + [_sizes(row) for _, row in lacking.iterrows()]
+
+
+def _sizes(row: "pd.Series[Any]") -> str:
+    pair, p = f"{row.trait} × {row.exposure}", f"p = {p_value(row.neg_log_10_p_rest)}"
+    if math.isnan(row.rest):
+        return f"{pair}: {p} for G×E beyond amplification."
+    assumed = " This assumes the sample's share of cases." if SAMPLES_PREVALENCE in row.note else ""
+    if HERITABLE_EXPOSURE in row.note:
+        assumed += f" The exposure is heritable, and without it G is {percent(row.G_without_exposure)} of the trait."
+    estimate, se = (row.rest, row.rest_se) if row.verdict == Verdict.HOLDS else (row.GxE, row.GxE_se)
+    interval = f"95% interval {percent(estimate - Z_95 * se)} to {percent(estimate + Z_95 * se)}"
+    if row.verdict != Verdict.HOLDS:
+        return f"{pair}: no sign of G×E, at {percent(estimate)} ({interval}); G is {percent(row.G)}.{assumed}"
+    return (
+        f"{pair}: G×E beyond amplification explains {percent(estimate)} of the latent variance ({interval}; {p}), "
+        f"and G {percent(row.G)}.{assumed}"
+    )
 
 
 def _variance(results: StudyResults) -> list[str]:
@@ -230,11 +301,20 @@ def _scan(results: StudyResults) -> list[str]:
     limit = f"p ≤ {results.config['scan']['lead_p']:g}"
     if not (leads := [lead for lead in results.leads if lead["test"] == "interaction"]):
         return [f"No single variant has an interaction with {limit} in {counted(len(scans), 'scan')}.", *lines]
+    # A variant that leads for several contrasts has the verdict of its best.
+    distinct = {(one["trait"], one["exposure"], one.get("chromosome"), one["x"]): one for one in reversed(leads)}
+    leads = [
+        lead for lead in leads if distinct[lead["trait"], lead["exposure"], lead.get("chromosome"), lead["x"]] is lead
+    ]
+    named = ((f"{lead['id']} for {lead['trait']} × {lead['exposure']}", lead["verdict"]) for lead in leads)
+    lines[:0], finder = _others(named, "lead", "the interaction"), "meta-analysis" if results.is_pooled else "scan"
+    if not (leads := [lead for lead in leads if lead["verdict"] == Verdict.HOLDS]):
+        return [f"No single variant has an interaction that holds ({limit}) in {counted(len(scans), 'scan')}.", *lines]
     best, n_scans = leads[0], len({(lead["trait"], lead["exposure"]) for lead in leads})
     n_variants = len({(lead["id"], lead.get("chromosome"), lead.get("base_pair_location")) for lead in leads})
-    near, finder = f", near {best['gene']}" if "gene" in best else "", "meta-analysis" if results.is_pooled else "scan"
+    near = f", near {best['gene']}" if "gene" in best else ""
     return [
-        f"The {finder} finds {counted(n_variants, 'lead variant')} with an interaction "
+        f"The {finder} finds {counted(n_variants, 'lead variant')} with an interaction that holds "
         f"({limit}), in {n_scans} of {counted(len(scans), 'scan')}. The strongest is {best['id']}{near}, for "
         f"{best['trait']} × {best['exposure']} (p = {p_value(best['neg_log_10_p_value'])}).",
         *lines,

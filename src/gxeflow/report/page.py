@@ -18,13 +18,12 @@ from plotly.offline import get_plotlyjs
 from gxeflow import wording
 from gxeflow.analyses.rows import Z_95
 from gxeflow.report.explorer import pairs_of
-from gxeflow.report.findings import StudyResults
+from gxeflow.report.findings import PAIR, StudyResults
 from gxeflow.report.gallery import Exhibit
-from gxeflow.wording import EVERYONE, counted
+from gxeflow.wording import EVERYONE, Verdict, counted
 
 PICTURE_BYTES = 4_000_000
 MOST_ROWS = 600
-PAIR = ["trait", "exposure"]
 Rows = list[dict[Any, Any]]
 
 
@@ -64,6 +63,9 @@ def render(results: StudyResults, lines: list[str], pictures: Iterable[tuple[Exh
         withheld=sum((Counter(scan.withheld) for scan in results.scans), Counter()).most_common(),
         regressions=tables["blocks"].query("analysis == 'ols'").to_dict("records"),
         leads=results.leads,
+        verdicts=tables["findings"].to_dict("records"),
+        meanings={verdict.value: verdict.meaning for verdict in Verdict},
+        n_components=sum(str(name).startswith("PC") for name in tables["ancestry"]),
         pairs=pairs,
         sizes=results.sample_sizes(),
         study={

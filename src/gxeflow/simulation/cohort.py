@@ -259,6 +259,7 @@ def simulate_phenotypes(rng: np.random.Generator, scores: Floats, scenario: Scen
             )
         parts.append((1 - sum(share for share, _ in parts), spread * rng.standard_normal((n,))))
         trait = np.sum([np.sqrt(share) * standardise(part) for share, part in parts], axis=0) + 0.3 * population
+        trait = np.exp(0.5 * trait + 0.5 * e) if scenario.skewed_trait and index == 1 else trait
         traits[f"trait{index + 1}"], truth[f"trait{index + 1}"] = trait, shares
     others: dict[str, Any] = {
         "exposure": exposure,

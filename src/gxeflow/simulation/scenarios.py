@@ -13,7 +13,8 @@ class Scenario:
     `unobserved` is the share of each trait that is missing, and `fewest_variants` a multiple of the samples.
     `enrichment` is how much more of G×E's variance a variant has in the annotation `enriched` than one outside it.
     `proxy` is the correlation of a second exposure, which does nothing, with the first. `related` is the share of the
-    samples in pairs of parent and child, and `hit` that of G×E which one variant has.
+    samples in pairs of parent and child, and `hit` that of G×E which one variant has. With `skewed_trait`, the second
+    trait is the exponential of one that the exposure raises, and so only seems to have G×E.
     """
 
     interaction: bool = True
@@ -26,6 +27,7 @@ class Scenario:
     proxy: float = 0
     related: float = 0
     hit: float = 0
+    skewed_trait: bool = False
 
 
 SCENARIOS = {
@@ -40,7 +42,7 @@ SCENARIOS = {
     "missing": Scenario(unobserved=0.3),
     "annotation": Scenario(enrichment=16),
     "proxy": Scenario(proxy=0.6),
-    "demo": Scenario(fewest_variants=0.5, enrichment=50, related=0.3, hit=0.2),
+    "demo": Scenario(fewest_variants=0.5, enrichment=50, related=0.3, hit=0.2, skewed_trait=True),
 }
 
 

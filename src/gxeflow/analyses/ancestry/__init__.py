@@ -3,10 +3,12 @@
 For the standardised genotypes X [samples, variants], the components are the leading eigenvectors of X X′. A
 randomised block Krylov method (Musco and Musco, NeurIPS 2015) finds them from a few passes over X, which is
 streamed. The clusters are from k-means on the components. `fit.py` does the work.
+
+Where no number of components is set, `shared.py` finds those that the covariates lack.
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from gxeflow.analyses.cost import BYTES_PER_SECOND, CUDA_BYTES, FEEDING_SECONDS, Cost, host_bytes, pass_seconds
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 SPARE_VECTORS = 10
 BASIS_BLOCKS = 6
 PASS_LIMIT = 30
+MOST_SHARED, SHARED_PASSES, SHARED_VARIANTS = 20, 5, 20_000  # where no number of components is set
 NOT_AUTOSOMES = ("X", "Y", "XY", "PAR1", "PAR2", "MT")  # they would give sex as a component
 
 
@@ -40,6 +43,17 @@ class Ancestry:
     clusters: Integers
     n_variants: int
     notes: list[str]
+
+
+def count_looked_at(n_samples: int) -> int:
+    """Give the samples, and the variants of each end, in a brief look. It shows an Fst of about 1 over that number."""
+    return max(4000, min(10_000, n_samples // 32))
+
+
+def shared_cost(n_samples: int, n_variants: int, encoding: Encoding, *, on_gpu: bool) -> Cost:
+    found = cost(n_samples, n_variants, encoding, {"variants": n_variants, "components": MOST_SHARED}, on_gpu=on_gpu)
+    share = (SHARED_PASSES + 1) / PASS_LIMIT
+    return replace(found, seconds=found.seconds * (1 if on_gpu else share), serial_seconds=found.serial_seconds * share)
 
 
 def cost(n_samples: int, n_variants: int, encoding: Encoding, options: Mapping[str, Any], *, on_gpu: bool) -> Cost:

@@ -4,7 +4,7 @@ Over the variants at which both samples are called, it is ½ − Σ(g₁ − g�
 of heterozygous calls. `find.py` lists the related pairs. `survey.py` only looks whether there are many.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -25,7 +25,7 @@ from gxeflow.linalg.memory import GB
 if TYPE_CHECKING:
     from gxeflow.cohort.ids import SampleIds
 
-AUTO = "auto"
+AUTO, NONE, TABLES = "auto", "none", "tables"
 MOST_VARIANTS = 2_000_000
 MOST_CANDIDATES = 20_000_000
 VARIANTS_AT_ONCE = 8192
@@ -36,7 +36,10 @@ SURVEYED_VARIANTS = 40_000  # about the most that a survey reads
 @stored_as("FoundPairs")
 @dataclass(frozen=True)
 class FoundPairs:
-    """Related pairs, each given by the places of its two samples, the earlier first. The counts are of variants."""
+    """Related pairs, each given by the places of its two samples, the earlier first. The counts are of variants.
+
+    `lowest` is the kinship above which they are listed. If noise put that too high, they are not `are_resolved`.
+    """
 
     first: Integers
     second: Integers
@@ -46,18 +49,31 @@ class FoundPairs:
     opposite: Integers
     n_variants: int
     notes: list[str]
+    lowest: float
+    are_resolved: bool
+
+
+@stored_as("Impression")
+@dataclass(frozen=True)
+class Impression:
+    """What a brief look at the genotypes found: enough relatives to matter, and ancestry beyond the covariates."""
+
+    has_relatives: bool
+    has_structure: bool
 
 
 @stored_as("Survey")
 @dataclass(frozen=True)
 class Survey:
-    """What a brief look at the genotypes found.
+    """`ld_score` is a scanned variant's mean sum of r²."""
 
-    `relatives` is a warning, if there are enough to matter. `ld_score` is a scanned variant's mean sum of r².
-    """
-
-    relatives: str | None
     ld_score: float | None
+
+
+def kinship_word(settings: Mapping[str, Any]) -> str | None:
+    """Say what the config's `samples` has for `kinship`: `AUTO`, `NONE`, `TABLES`, or nothing."""
+    names = [name.lower() for name in settings["kinship"] or [] if name]
+    return names[0] if names in ([AUTO], [NONE]) else TABLES if names else None
 
 
 def count_screened(n_samples: int) -> int:

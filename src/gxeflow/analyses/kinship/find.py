@@ -3,13 +3,17 @@
 import logging
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import torch
+from scipy.special import ndtri
 from torch import Tensor
 
 from gxeflow.analyses.kinship import MOST_CANDIDATES, MOST_VARIANTS, VARIANTS_AT_ONCE, FoundPairs, count_screened
 from gxeflow.analyses.kinship.planes import Pairs, Screen, count_pairs, king_robust, most_telling, read_planes
+from gxeflow.analyses.kinship.survey import random_samples
 from gxeflow.arrays import evenly_spaced, length, round_up, spans
 from gxeflow.cohort.relatives import THIRD_DEGREE
 from gxeflow.errors import InputError
@@ -27,10 +31,50 @@ FEW_VARIANTS = 5000
 TILE_SAMPLES = {"cpu": 2048, "cuda": 16_384}
 TILE_MULTIPLE = 32  # a card's integer products take no other shapes
 PLACE = "key `samples.kinship`"
+FIRST_DEGREE = 0.177  # the lowest kinship that KING counts as such
+NOISE_SAMPLES, FEWEST_ABOVE_ZERO = 200, 100
+TAIL_ALLOWANCE = 1.15  # LD makes the tail heavier than a normal one
 
 
-def find_pairs(parts: Sequence[VariantSet], rows: SampleRows, lowest: float, allocation: Allocation) -> FoundPairs:
-    """Find the pairs of samples whose kinship is above `lowest`. `parts` must lie on the autosomes."""
+class _TooManyPairs(InputError):
+    """More pairs may be related than can be counted."""
+
+
+def find_pairs(
+    parts: Sequence[VariantSet], rows: SampleRows, lowest: float, allocation: Allocation, *, by_default: bool = False
+) -> FoundPairs:
+    """Find the pairs of samples whose kinship is above `lowest`. `parts` must lie on the autosomes.
+
+    Where nobody asked for them, the limit rises with the noise, and pairs that cannot be resolved are no error.
+    """
+    if not by_default:
+        return _pairs_above(parts, rows, lowest, allocation)
+    parts = [part for part in parts if part.block.allele_counts]
+    if (lowest := max(lowest, _reached_by_chance(parts, rows))) <= FIRST_DEGREE:
+        with suppress(_TooManyPairs):
+            return replace(_pairs_above(parts, rows, lowest, allocation), notes=[])
+    none = np.empty(0, np.int64)
+    return FoundPairs(none, none, np.empty(0), none, none, none, sum(map(len, parts)), [], lowest, are_resolved=False)
+
+
+def _reached_by_chance(parts: Sequence[VariantSet], rows: SampleRows) -> float:
+    """Give the kinship that one sample in two hundred would have with some stranger.
+
+    Ancestry only lowers a kinship, so the noise is taken from those above 0.
+    """
+    n_samples, threads, some = (
+        len(next(iter(rows.values()))),
+        torch.get_num_threads(),
+        random_samples(rows, NOISE_SAMPLES),
+    )
+    planes = read_planes(most_telling(parts, some, count_screened(n_samples), threads)[0], some, threads)
+    first, second = np.triu_indices(len(planes), 1)
+    kinship = king_robust(count_pairs(np.zeros((len(first), 5), np.int32), planes, (first, second), threads))
+    noise = np.median(kinship[kinship > 0]) / ndtri(0.75) if (kinship > 0).sum() >= FEWEST_ABOVE_ZERO else 0
+    return float(TAIL_ALLOWANCE * noise * -ndtri(0.005 / n_samples))
+
+
+def _pairs_above(parts: Sequence[VariantSet], rows: SampleRows, lowest: float, allocation: Allocation) -> FoundPairs:
     for file in (part.files[key] for part in parts for key in part.pieces):
         if not file.allele_counts:
             raise InputError("holds other values than counts of alleles, so it gives no kinship", file=file.name)
@@ -54,7 +98,18 @@ def find_pairs(parts: Sequence[VariantSet], rows: SampleRows, lowest: float, all
             f"kinship from only {n_variants:,} variants is so noisy that unrelated pairs can pass for relatives"
         )
     both, opposite, called = counts[listed, 2:].T.astype(np.int64)
-    return FoundPairs(first[listed], second[listed], kinship[listed], called, both, opposite, n_variants, notes)
+    return FoundPairs(
+        first[listed],
+        second[listed],
+        kinship[listed],
+        called,
+        both,
+        opposite,
+        n_variants,
+        notes,
+        lowest,
+        are_resolved=True,
+    )
 
 
 def _candidates(parts: Sequence[VariantSet], rows: SampleRows, lowest: float, allocation: Allocation) -> Pairs:
@@ -69,7 +124,7 @@ def _candidates(parts: Sequence[VariantSet], rows: SampleRows, lowest: float, al
     for done, (one, other) in _by_products(screen, allocation) if has_products else screen.by_bit_counts(threads):
         found.append(np.minimum(one, other) * len(planes) + np.maximum(one, other))
         if (count := count + len(one)) > MOST_CANDIDATES:
-            raise InputError(
+            raise _TooManyPairs(
                 f"over {MOST_CANDIDATES:,} pairs may be related, which is more than `auto` takes. Too few variants, "
                 "or many missing calls, do that; else name a table from KING or PLINK 2",
                 place=PLACE,

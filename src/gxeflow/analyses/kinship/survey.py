@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from gxeflow.analyses.kinship import FEWEST_SURVEYED
 from gxeflow.analyses.kinship.planes import Screen, count_pairs, king_robust, most_telling, read_planes
 from gxeflow.arrays import Floats, evenly_spaced
+from gxeflow.genotypes.autosomes import END_SHARE, Ends
 from gxeflow.genotypes.blocks import SampleRows, VariantSet, take_across
-from gxeflow.wording import MANY_RELATIVES
 
 SUSPECTING_VARIANTS, CONFIRMING_VARIANTS = 2048, 4096
 SUSPECTED = (0.125, 0.177, 0.25)  # the higher levels serve where variants are few
@@ -21,46 +21,35 @@ CORRELATED_SAMPLES, CORRELATED_VARIANTS, MOST_DIRECTIONS, FEWEST_DIRECTIONS = 20
 NOTABLE_CORRELATION = 1.75  # times what chance gives
 LD_WINDOWS, LD_WINDOW, LD_SAMPLES, LD_CENTRES = 8, 2048, 1000, 128
 
-Ends = Sequence[Sequence[VariantSet]]
 
-
-def warn_of_relatives(blocks: Sequence[VariantSet], rows: SampleRows, threads: int, *, is_long: bool) -> str | None:
-    """A warning if enough of the samples seem to be related, or else None.
+def has_relatives(genome: Ends, rows: SampleRows, threads: int) -> bool:
+    """Say whether enough of the samples seem to be related.
 
     Relatives are alike at both ends of the genome. Chance and LD make samples alike at only one. Unless the genome
-    `is_long`, LD may reach from end to end, and only close pairs count.
+    is long, LD may reach from end to end, and only close pairs count.
     """
-    parts = [block for block in blocks if block.block.allele_counts]
-    if (n_variants := sum(map(len, parts))) < FEWEST_SURVEYED:
-        return None
-    n_samples, places = len(next(iter(rows.values()))), np.arange(2 * n_variants // 5)
+    if min(genome.sizes) < END_SHARE * FEWEST_SURVEYED:
+        return False
+    n_samples = len(next(iter(rows.values())))
     n_examined = min(n_samples, math.isqrt(2 * PAIRS_FOR_EACH_SAMPLE * n_samples))
-    examined = _random_samples(rows, n_examined)
-    ends = [
-        most_telling(take_across(parts, own), examined, count, threads)[0]
-        for own, count in ((places, SUSPECTING_VARIANTS), (places + n_variants - len(places), CONFIRMING_VARIANTS))
-    ]
-    directions = [_directions(end, _random_samples(rows, CORRELATED_SAMPLES)) for end in ends]
+    examined, counts = random_samples(rows, n_examined), (SUSPECTING_VARIANTS, CONFIRMING_VARIANTS)
+    ends = [most_telling(end, examined, count, threads)[0] for end, count in zip(genome.parts, counts, strict=True)]
+    directions = [_directions(end, random_samples(rows, CORRELATED_SAMPLES)) for end in ends]
     if min(own.shape[1] for own in directions) < min(FEWEST_DIRECTIONS, n_samples / 2):
-        return None  # a few haplotypes are all that there is
+        return False  # a few haplotypes are all that there is
     enough = max(1, NOTABLE_KINSHIP * n_examined**2 / (2 * n_samples))
-    has_families = is_long and _correlation(*directions) >= NOTABLE_CORRELATION
-    if not has_families and _confirmed_kinship(ends, examined, threads) < enough:
-        return None
-    return (
-        f"{MANY_RELATIVES}, and what families share can pass for G and G×E. Set `samples.kinship` to `auto` or a "
-        "table, which drops them, and `samples.relatives: keep` to allow for them instead"
-    )
+    has_families = genome.is_long and _correlation(*directions) >= NOTABLE_CORRELATION
+    return has_families or _confirmed_kinship(ends, examined, threads) >= enough
 
 
-def _random_samples(rows: SampleRows, most: int) -> SampleRows:
+def random_samples(rows: SampleRows, most: int) -> SampleRows:
     """Choose at most `most` samples at random, not evenly spaced, as a family's members often stand together."""
     n_samples = len(next(iter(rows.values())))
     chosen = np.sort(np.random.default_rng(0).permutation(n_samples)[:most])
     return {key: own[chosen] for key, own in rows.items()}
 
 
-def _confirmed_kinship(ends: Ends, rows: SampleRows, threads: int) -> float:
+def _confirmed_kinship(ends: Sequence[Sequence[VariantSet]], rows: SampleRows, threads: int) -> float:
     """The kinships at one end, summed over the pairs that seem related at the other. Any ancestry only lowers it."""
     suspecting, confirming = (read_planes(end, rows, threads) for end in ends)
     screen, totals = Screen.of(suspecting, sum(map(len, ends[0])), SUSPECTED[0], allow_for_gaps=False), np.zeros(3)
@@ -104,7 +93,7 @@ def _centred(parts: Sequence[VariantSet], rows: SampleRows) -> tuple[NDArray[np.
 
 def mean_ld_score(blocks: Sequence[VariantSet], rows: SampleRows, lowest_maf: float) -> float:
     """A variant's sum of r² with its neighbours and itself, in a few windows."""
-    rows, scores = _random_samples(rows, LD_SAMPLES), [np.ones(1)]
+    rows, scores = random_samples(rows, LD_SAMPLES), [np.ones(1)]
     for block in (blocks[number] for number in evenly_spaced(len(blocks), LD_WINDOWS)):
         start = max(0, len(block) - LD_WINDOW) // 2
         values, means = _centred([block.part(slice(start, start + LD_WINDOW))], rows)

@@ -7,18 +7,19 @@ predictions u of its G and its G×E value from the other samples alone, so that 
 
     estimate = Σ over blocks and samples of r u, as a share of the trait's sum of squares after the covariates
 
-Two things make that hold on a real genome. The regressions have a ridge of λ n on each variant's columns, so a block
-spends few degrees of freedom and needs no rank. And u is divided by κ, the number of times that the blocks count a
-component's variance: LD across their borders raises it, and the ridge lowers it. `probes.py` measures κ.
-Relatives share their noise, so each family is left out whole.
+Two things make that hold on a real genome. The regressions have a ridge on each variant's columns, so a block spends
+few degrees of freedom and needs no rank. `balance.py` sets it so that every variant counts equally. And u is divided
+by κ, the number of times that the blocks count a component's variance: LD across their borders raises it, and the
+ridge lowers it. `probes.py` measures κ. Relatives share their noise, so each family is left out whole.
 
 This module states the design, prepares the traits and chooses the blocks. `fit.py` does the work in each block, and
-`estimation.py` adds the blocks up. `predictions.py` makes a covariate for the scan of them.
+`estimation.py` adds the blocks up. `findings.py` tests what else could have made the G×E, and `predictions.py` makes
+a covariate for the scan.
 """
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -43,22 +44,28 @@ from gxeflow.analyses.robust.estimation import (
     estimates,
     most_probes,
 )
+from gxeflow.analyses.robust.findings import N_BINS, LatentScale, findings
 from gxeflow.analyses.statistics import KNOTS, Observation, curve_terms, is_binary, rank_normal, weighted_residuals
 from gxeflow.arrays import Floats, Integers
 from gxeflow.cohort.variables import Context, with_intercept
 from gxeflow.genotypes.blocks import SampleRows, Split, VariantSet
+from gxeflow.linalg.groups import Groups
 from gxeflow.threads import in_threads, job_threads
 
 if TYPE_CHECKING:
     from gxeflow.analyses.driver import Equations
+    from gxeflow.linalg.allocation import Allocation
 
 LARGEST_OWN_BLOCK = 2500  # a block's cost for each variant grows with its size, and its precision hardly does
 HEAVIEST_LOAD = 0.5
+TARGETS = (*SCALES, "latent score", "latent score times e", "cleared of the covariates alone")
+MEAN_PENALTY, USUAL_RIDGE = 4, 0.5  # the balanced penalties have that geometric mean with that `ridge`
+BALANCING_SAMPLES, STRETCH_VARIANTS = 5000, 10_000
 # Leaving out more loses too much of a block's fit, or takes longer than the fit itself.
 LARGEST_FAMILY_SHARE, LARGEST_FAMILY = 0.02, 2000
 BINARY_WARNING = (
     "the trait is binary and is analysed as 0 and 1, so its G×E can be an effect of scale alone: where the exposure "
-    "raises the risk, every allele's effect on the risk grows with it. The scan tests the log odds"
+    "raises the risk, every allele's effect on the risk grows with it. `robust` gives the pair a verdict on that"
 )
 SHRUNK_WARNING = (
     "with a ridge and `robust.calibrate: false`, nothing undoes the shrinkage, so the estimates are too low"
@@ -84,27 +91,39 @@ def design(model: str, context: Context, options: Options) -> Design:
 
 
 def targets(traits: Floats, context: Context, options: Options) -> Targets:
-    """Each trait's residuals r on both scales. A trait may have NaN, for samples that are then weighted away."""
-    basis, observation = np.asfortranarray(nuisance_basis(context)), Observation(context)
-    residuals, squares = np.zeros((2, traits.shape[1], len(SCALES), len(traits)))
-    (order, family_counts, too_large), n_covariates = _order_by_family(context), 1 + len(context.covariates.names)
+    """Make each trait's `TARGETS`. A trait may have NaN, for samples that are then weighted away.
 
-    def prepare(index: int) -> None:
+    The option `prevalences` has each trait's in the population, where one is given.
+    """
+    basis, observation, n_samples = np.asfortranarray(nuisance_basis(context)), Observation(context), len(traits)
+    columns, squares = (np.zeros((traits.shape[1], len(own), n_samples)) for own in (TARGETS, SCALES))
+    (order, family_counts, too_large), n_covariates = _order_by_family(context), 1 + len(context.covariates.names)
+    latent_scale = LatentScale(
+        _exposure(context), basis, n_covariates, Groups(n_samples, family_counts).dealt(N_BINS)[order.argsort()]
+    )
+    prevalences = options.get("prevalences") or [None] * traits.shape[1]
+
+    def prepare(index: int) -> dict[str, Any]:
         trait = traits[:, index]
         observed = ~np.isnan(trait)
         weights, values = observation.weights(observed), np.zeros((len(SCALES), len(trait)))
         values[:, observed] = trait[observed] - trait[observed].mean(), rank_normal(trait[observed])
         cleared, adjusted = weighted_residuals(values, basis, weights, n_covariates)
-        residuals[index], squares[index] = weights * cleared, (weights * adjusted**2)[:, order]
+        own, (scores, found) = weights * adjusted**2, latent_scale(trait, weights, prevalences[index])
+        columns[index] = *(weights * cleared), *scores, weights * adjusted[0] / math.sqrt(own[0].mean())
+        squares[index] = own[:, order]
+        # Each bin's part in the trait's variance, and in the mean that an estimate's terms vary about.
+        return found | {"binned_shares": latent_scale.binned(own[0] / own[0].sum() + 1 / n_samples)}
 
-    list(in_threads(prepare, range(traits.shape[1]), job_threads()))
-    statistics = {"squares": squares, "unit": np.einsum("tsn,tsn->ts", residuals, residuals) / len(traits)}
+    found, residuals = list(in_threads(prepare, range(traits.shape[1]), job_threads())), columns[:, : len(SCALES)]
+    statistics = {name: np.array([own[name] for own in found], dtype=float) for name in found[0]}
+    statistics |= {"squares": squares, "unit": np.einsum("tsn,tsn->ts", residuals, residuals) / n_samples}
     if context.relatives:
         statistics |= {
             "family_counts": np.tile(family_counts, (len(squares), 1)),
             "too_large": np.full(len(squares), too_large),
         }
-    return Targets(residuals.reshape(-1, len(traits)).T, statistics)
+    return Targets(columns.reshape(-1, n_samples).T, statistics)
 
 
 def shares(traits: Floats, context: Context, basis: Floats) -> Floats:
@@ -148,17 +167,17 @@ def own_block_size(n_samples: int, n_variants: int, at_unit_load: float) -> int:
 
 
 def trait_caveats(trait: Floats) -> list[str]:
-    """The warnings that depend on the trait alone, and so hold for `partition` and `joint` too."""
+    """Give the warning of `partition` and `joint` for a trait that they take on its own scale only."""
     return [BINARY_WARNING] if is_binary(trait) else []
 
 
 def caveats(trait: Floats, options: Options) -> list[str]:
-    return trait_caveats(trait) + ([] if options["calibrate"] else [SHRUNK_WARNING])
+    return [] if options["calibrate"] else [SHRUNK_WARNING]
 
 
 def effort(options: Options) -> Effort:
     """The work of one block beyond least squares. The leverages cost as much as another A."""
-    kept = 2 if options.get("predicted_scale") else 1
+    kept = (2 if options.get("predicted_scale") else 1) * len(SCALES) / len(TARGETS)
     return Effort(extra_grams=1, regressions=2, simulations=count_null_traits(options), keeps_samples=kept)
 
 
@@ -174,13 +193,20 @@ def _probes(design: Design, blocks: Sequence[VariantSet], rows: SampleRows) -> F
     return make_probes(design, blocks, rows)
 
 
+def _penalties(blocks: Sequence[VariantSet], rows: SampleRows, covariates: Floats, allocation: "Allocation") -> Floats:
+    from gxeflow.analyses.robust.balance import balance
+
+    return balance(blocks, rows, covariates, allocation)
+
+
 ANALYSIS = BlockAnalysis(
     outlines,
     design,
     targets,
     estimates,
     fit=_fit,
-    targets_per_trait=len(SCALES),
+    findings=findings,
+    targets_per_trait=len(TARGETS),
     exact_work=1e11,  # for the leverages too
     effort=effort,
     condense=condense,
@@ -188,6 +214,7 @@ ANALYSIS = BlockAnalysis(
     is_penalised=True,
     most_probes=lambda options, n_samples: 3 * most_probes(n_samples) if options["calibrate"] else 0,
     probes=_probes,
+    penalties=_penalties,
     caveats=caveats,
     weights_gaps=True,
     keeps_relatives=True,

@@ -14,7 +14,6 @@ from gxeflow.analyses.regression import Estimate, Options, Totals
 from gxeflow.analyses.statistics import log_normal_tail
 from gxeflow.arrays import Floats
 from gxeflow.linalg.groups import Groups
-from gxeflow.wording import MOSTLY_ONE_FAMILY
 
 SCALES = ("raw", "rank")
 COMPONENTS = ("G", "GxE")
@@ -29,9 +28,7 @@ NULL_LEVEL = 0.05
 TOLERATED_FALSE_POSITIVES = 0.075  # with few independent variants, the score's tail is a little heavier than normal
 # A warning needs evidence that chance would give this rarely, so that a study of many traits is not flooded.
 WARNING_P = 0.005
-NOTABLE_HERITABILITY = 0.01
 NOTABLE_PROBE_ERROR = 0.05
-NOTABLE_LEAK = 0.5  # in standard errors
 
 
 def count_probes(n_samples: int, n_variants: int) -> int:
@@ -60,14 +57,14 @@ class Calibration:
         times_counted: κ, the score Σ r u over Σ r² in probes that are all of this component.
         relative_error: The standard error of κ, as a share of it.
         shortfall: ω, the variance of the noise probes' score over the sum of the blocks' own variances.
-        from_g: Its estimate in probes that are all G. For G×E that is the bias for each unit of G.
+        from_other: Its score over Σ r² in probes that are all of the other component.
         noise_z: Each noise probe's test statistic.
     """
 
     times_counted: float = 1
     relative_error: float = 0
     shortfall: float = 1
-    from_g: float = 0
+    from_other: float = 0
     noise_z: Floats | None = None
 
     @classmethod
@@ -86,24 +83,29 @@ class Calibration:
         in_all, in_stored = sums["noise_squares"][:, component]
         overlap = np.square(sums["noise_products"][:, component]).sum() / in_stored
         shortfall = 2 * overlap * in_all / variances.sum()
-        return cls(counted, error, shortfall, of_g.mean() / own.mean(), noise / np.sqrt(shortfall * variances))
+        return cls(
+            counted,
+            error,
+            shortfall,
+            (of_gxe, of_g)[component].mean() / n_samples,
+            noise / np.sqrt(shortfall * variances),
+        )
 
 
 def condense(totals: Totals, statistics: Mapping[str, Floats]) -> Totals:
-    """Replace each sample's r u in the totals by `spread`, the variance of the score that those imply."""
+    """Replace each sample's r u in the totals by `spread`, the covariance of the two scores that those imply."""
     if "products" not in totals.sums:
         return totals
     sums = dict(totals.sums)
-    products, sums["spread"] = sums.pop("products"), np.empty_like(sums["score"])
+    products, sums["spread"] = sums.pop("products"), np.empty((*sums["score"].shape, len(COMPONENTS)))
     families = Groups(products.shape[-1], statistics.get("family_counts", np.empty((1, 0)))[0].astype(np.int64))
     for index, squares in enumerate(statistics["squares"]):
         shares = sums["score"][index] / squares.sum(1, keepdims=True)
-        for scale, component in np.ndindex(shares.shape):  # one at a time stays in the cache
-            own = products[index, scale, component] * (2 * statistics["unit"][index, scale])
-            own -= shares[scale, component] * squares[scale]
-            own -= own.mean()
-            own = families.sums(own)
-            sums["spread"][index, scale, component] = np.einsum("i,i", own, own)
+        for scale, own_squares in enumerate(squares):  # one at a time stays in the cache
+            own = products[index, scale] * (2 * statistics["unit"][index, scale])
+            own -= shares[scale, :, None] * own_squares
+            own = families.sums(own - own.mean(1, keepdims=True))
+            sums["spread"][index, scale] = np.einsum("ai,bi->ab", own, own)
     return replace(totals, sums=sums)
 
 
@@ -111,18 +113,19 @@ def estimates(totals: Totals, statistics: Mapping[str, Floats]) -> list[list[Est
     totals, results = condense(totals, statistics), list[list[Estimate]]()
     n_samples = statistics["squares"].shape[2]
     calibrations = [Calibration.of(totals.probe_sums, component, n_samples) for component in range(len(COMPONENTS))]
-    of_design = (*_leverage_warnings(totals), *_probe_warnings(calibrations), *_family_warnings(statistics))
+    warnings = (*_leverage_warnings(totals), *_probe_warnings(calibrations))
+    # The inverse of the counts takes out what each component leaks into the other's score.
+    (main, into_main), (product, into_product) = ((one.times_counted, one.from_other) for one in calibrations)
+    mixes = np.array([[product, -into_main], [-into_product, main]]) / (main * product - into_main * into_product)
     for index, squares in enumerate(statistics["squares"]):
         sums = {name: values[index] for name, values in totals.sums.items()}
-        warnings = (*of_design, *_exposure_warnings(sums["exposure"], calibrations[0], "too_large" in statistics))
-        results.append([])
-        for scale, total in enumerate(squares.sum(1)):
-            main, product = (
-                _estimate(sums, float(total), scale, component, calibration, warnings)
+        results.append(
+            [
+                _estimate(sums, float(total), scale, component, mixes[component], calibration, warnings)
+                for scale, total in enumerate(squares.sum(1))
                 for component, calibration in enumerate(calibrations)
-            )
-            leaks = _leak_warnings(main, product, calibrations[1].from_g)
-            results[-1] += [main, replace(product, warnings=(*product.warnings, *leaks))]
+            ]
+        )
     return results
 
 
@@ -131,19 +134,20 @@ def _estimate(
     total: float,
     scale: int,
     component: int,
+    mix: Floats,
     calibration: Calibration,
     warnings: tuple[str, ...],
 ) -> Estimate:
-    score, spread, null = (float(sums[name][scale, component]) for name in ("score", "spread", "null_variance"))
-    null, divisor = null * calibration.shortfall, total * calibration.times_counted
-    se = math.sqrt(max(spread - null, null)) / divisor
-    log_p = log_normal_tail(score / math.sqrt(null)) if null > 0 and divisor > 0 else math.nan
+    score, spread = float(mix @ sums["score"][scale]), float(mix @ sums["spread"][scale] @ mix)
+    null = float(sums["null_variance"][scale, component]) * calibration.shortfall / calibration.times_counted**2
+    se = math.sqrt(max(spread - null, null)) / total
+    log_p = log_normal_tail(score / math.sqrt(null)) if null > 0 else math.nan
     rejected = math.nan
     if COMPONENTS[component] == "GxE":
         rejected, doubts = _null_check(sums, scale, calibration)
         warnings += doubts
     counted = math.nan if calibration.noise_z is None else calibration.times_counted
-    return Estimate(COMPONENTS[component], SCALES[scale], score / divisor, se, log_p, rejected, counted, warnings)
+    return Estimate(COMPONENTS[component], SCALES[scale], score / total, se, log_p, rejected, counted, warnings)
 
 
 def _null_check(sums: Mapping[str, Floats], scale: int, calibration: Calibration) -> tuple[float, tuple[str, ...]]:
@@ -165,16 +169,6 @@ def _null_check(sums: Mapping[str, Floats], scale: int, calibration: Calibration
     )
 
 
-def _leak_warnings(main: Estimate, product: Estimate, from_g: float) -> list[str]:
-    bias = from_g * main.estimate
-    if not abs(bias) > NOTABLE_LEAK * product.se:
-        return []
-    return [
-        f"on the {product.scale} scale, the probes show that G biases G×E by {bias:+.3f}, so it is nearer "
-        f"{product.estimate - bias:.3f}; the blocks are large for so few samples, and a smaller `block_size` avoids it"
-    ]
-
-
 def _probe_warnings(calibrations: list[Calibration]) -> list[str]:
     if any(math.isnan(one.times_counted) for one in calibrations):
         return ["the blocks find no variance even in probes that are all genetic, so there is no estimate"]
@@ -186,16 +180,6 @@ def _probe_warnings(calibrations: list[Calibration]) -> list[str]:
     ]
 
 
-def _family_warnings(statistics: Mapping[str, Floats]) -> list[str]:
-    if "too_large" not in statistics or not (count := int(statistics["too_large"][0])):
-        return []
-    who = MOSTLY_ONE_FAMILY if 2 * count > statistics["squares"].shape[2] else f"{count:,} samples are in families"
-    return [
-        f"{who} too large to leave out. For them the estimates assume that relatives "
-        "share nothing but genes: a shared home or cage, and its interaction with the exposure, count as G and G×E"
-    ]
-
-
 def _leverage_warnings(totals: Totals) -> list[str]:
     counts = [fit.left_out for fit in totals.fits["joint"] if fit.left_out]
     if not counts:
@@ -203,20 +187,4 @@ def _leverage_warnings(totals: Totals) -> list[str]:
     return [
         f"{len(counts)} block(s) each leave out up to {max(counts):,} samples with a leverage of {MOST_LEVERAGE} or "
         "more, so the estimates rest on the others; extreme exposures do that, as do large blocks and rare variants"
-    ]
-
-
-def _exposure_warnings(found: Floats, calibration: Calibration, has_relatives: bool) -> list[str]:
-    score, variance = found
-    heritability = score / calibration.times_counted
-    if not heritability >= NOTABLE_HERITABILITY:
-        return []
-    if log_normal_tail(score / math.sqrt(calibration.shortfall * variance)) > math.log(WARNING_P):
-        return []
-    finding = f"is itself heritable: the variants explain about {heritability:.0%} of it"
-    if has_relatives:  # this estimate leaves no family out
-        finding = "runs in families, which may or may not be because it is heritable"
-    return [
-        f"the exposure {finding}. G is biased if the trait and the exposure share genetic causes, and G×E may then "
-        "reflect interactions among variants"
     ]

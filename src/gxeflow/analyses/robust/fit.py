@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -13,17 +13,18 @@ from torch import Tensor
 
 from gxeflow.analyses.driver import Equations
 from gxeflow.analyses.regression import PREDICTIONS, BlockFit, E, Options, on_host
-from gxeflow.analyses.robust import ANALYSIS
-from gxeflow.analyses.robust.estimation import MOST_LEVERAGE, NOISE_SAMPLES, SCALES, count_null_traits
-from gxeflow.arrays import Integers, evenly_spaced, length, spans
+from gxeflow.analyses.robust import ANALYSIS, MEAN_PENALTY, TARGETS, USUAL_RIDGE
+from gxeflow.analyses.robust.estimation import NOISE_SAMPLES, SCALES, count_null_traits
+from gxeflow.analyses.robust.odds import SMALLEST_SHARE, Weights, times_family
+from gxeflow.analyses.robust.rival_sums import take_rival_sums
+from gxeflow.arrays import Floats, Integers, evenly_spaced, length, spans
 from gxeflow.linalg.columns import count_observed, read
 from gxeflow.linalg.design_matrix import DesignMatrix
 from gxeflow.linalg.gram import Gram
 from gxeflow.linalg.groups import Groups
 from gxeflow.linalg.least_squares import Solution
-from gxeflow.linalg.nested import LARGEST_BY_SHIFTS, Nested, nest
+from gxeflow.linalg.nested import Nested, nest
 
-SMALLEST_SHARE = 0.5
 SIMULATION_SEED = 1
 MOST_SIMULATED_AT_ONCE = 1024
 
@@ -31,25 +32,36 @@ MOST_SIMULATED_AT_ONCE = 1024
 def fit_leaving_one_out(equations: Equations, options: Options) -> BlockFit:
     """Fit one block, and sum r u over its samples.
 
-    The targets [samples, traits × scales] are residuals on the fixed columns.
+    Each trait has the `TARGETS`, of which the first are its residuals on the fixed columns, by scale.
     """
-    x, targets, design = equations.matrix.x, equations.targets, equations.design
-    nested = _nest(x, equations.gram, Groups(x.n_samples, design.family_counts), options["ridge"])
-    weights = _Weights.of(nested, torch.from_numpy(design.exposures[E]).to(x.workspace.device))
+
+    def by_scale(columns: Tensor) -> Tensor:
+        return columns.unflatten(1, (-1, len(TARGETS)))[:, :, : len(SCALES)].permute(1, 2, 0).flatten(0, 1).T
+
+    x, targets, design, balance = (
+        equations.matrix.x,
+        by_scale(equations.targets),
+        equations.design,
+        equations.variants.penalties,
+    )
+    ridge = options["ridge"] if balance is None else options["ridge"] * MEAN_PENALTY / USUAL_RIDGE * balance
+    nested = _nest(x, equations.gram, Groups(x.n_samples, design.family_counts), ridge)
+    weights = Weights.of(nested, torch.from_numpy(design.exposures[E]).to(x.workspace.device))
     # Low precision, and each sample's r u in float32, need targets of unit size, whatever their units.
     unit = targets.square().mean(0).clamp_min(1e-300)
     dtype = nested.dtype
     size, scaled = unit.sqrt(), (targets / unit.sqrt()).T.to(_wide(dtype)).contiguous()
-    is_rough = dtype != torch.float64 and equations.stored_b is None
-    b = x.project(scaled.T, dtype) * size if is_rough else equations.b[:, :-1]
+    b = x.project(scaled.T, dtype) * size if equations.stored_b is None else by_scale(equations.b[:, :-1])
     inner, whole = (regression.solve(b, targets) for regression in (nested.inner, nested.whole))
     fit = replace(_joint_fit(nested, whole, unit, _wide(dtype)), left_out=int((~weights.used).sum()))
     if min(weights.shares) < SMALLEST_SHARE:
         return replace(fit, refusal=_refusal(nested, weights))
 
+    # A small study keeps every digit, so that it does not matter where its blocks are added up.
+    kept = scaled.dtype if x.n_samples <= NOISE_SAMPLES else torch.float32
     sums, products = (
         _Sums(weights, len(unit), scaled.dtype),
-        scaled.new_empty((len(unit), 2, x.n_samples), dtype=torch.float32),
+        scaled.new_empty((len(unit), 2, x.n_samples), dtype=kept),
     )
     for samples, main, both in _fitted(nested, inner.coefficients / size, whole.coefficients / size, dtype):
         products[:, :, samples] = sums.add(samples, scaled[:, samples], main, both)
@@ -61,11 +73,12 @@ def fit_leaving_one_out(equations: Equations, options: Options) -> BlockFit:
     found |= {"products": products.unflatten(0, (n_traits, len(SCALES)))}
     if scale := options.get("predicted_scale"):
         own = slice(SCALES.index(scale), None, len(SCALES))
-        found[PREDICTIONS] = _predictions(products[own], scaled[own], nested)
-    exposure = np.tile(_exposure_heritability(nested, design.exposure_columns[E]), (n_traits, 1))
+        found[PREDICTIONS] = _predictions(products[own].float(), scaled[own], nested)
+    further = equations.targets.T.unflatten(0, (n_traits, -1))[:, len(SCALES) :].to(scaled.dtype)
+    found |= on_host(take_rival_sums(equations, nested, weights, further, scaled[:: len(SCALES)]))
     is_checked = np.full(n_traits, options["null_traits"] != 0)
     probe_sums = {} if equations.probes is None else _fit_probes(nested, weights, equations.probes)
-    return replace(fit, sums=found | {"exposure": exposure, "is_checked": is_checked}, probe_sums=probe_sums)
+    return replace(fit, sums=found | {"is_checked": is_checked}, probe_sums=probe_sums)
 
 
 def _predictions(products: Tensor, residuals: Tensor, nested: Nested) -> Tensor:
@@ -89,72 +102,19 @@ def _wide(dtype: torch.dtype) -> torch.dtype:
     return torch.promote_types(dtype, torch.float32)
 
 
-def _nest(x: DesignMatrix, gram: Gram, families: Groups, ridge: float) -> Nested:
+def _nest(x: DesignMatrix, gram: Gram, families: Groups, ridge: Floats | float) -> Nested:
     assert ANALYSIS.exact_work is not None
     # The ridge is for variants of variance 1 over their calls. X's have that over all samples, with divisor n − 1.
-    of_variants = ridge * (x.n_samples - 1) / count_observed(x.terms[1]).clamp_min(1).to(x.workspace.device)
+    of_variants = (x.n_samples - 1) / count_observed(x.terms[1]).clamp_min(1).to(x.workspace.device)
+    of_variants *= of_variants.new_tensor(ridge)
     penalties = torch.cat([of_variants.new_zeros(len(x.terms[0])), of_variants, of_variants])
     return nest(x, gram, families, penalties, exact_work=ANALYSIS.exact_work)
-
-
-@dataclass(frozen=True, eq=False)
-class _Weights:
-    """What the estimator needs of the leverages. Pairs and rows are for G and for G×E.
-
-    Attributes:
-        used: [samples], those that the block does not fit almost exactly.
-        shares: The shares of the samples, and of the exposure's variance, that those hold.
-        odds: [2, samples], each term's own leverage over `free`.
-        free: [2, samples], one less the leverage of the regression that ends with that term.
-        factors: What makes up for the samples that are not used, and for the degrees of freedom that g takes.
-        influence: [samples], how much each one's noise adds to the variance of the G×E score.
-        family_odds: [2, families, size, size], by size. They take the place of those families' `odds`, which are 0.
-        traces: The sums of G's odds, and of the influence.
-    """
-
-    used: Tensor
-    shares: tuple[float, float]
-    odds: Tensor
-    free: Tensor
-    factors: tuple[float, float]
-    influence: Tensor
-    families: Groups
-    family_odds: dict[int, Tensor]
-    traces: Tensor
-
-    @classmethod
-    def of(cls, nested: Nested, exposure: Tensor) -> "_Weights":
-        free, families = 1 - nested.leverages.cumsum(0)[1:], nested.groups
-        used, own = free[1] > 1 - MOST_LEVERAGE, nested.leverages[1:]
-        used[families.n_alone :] = False
-        free = free.where(used, torch.inf)
-        df, odds = len(used) - nested.ranks[0], own / free
-        influence, family_odds = used * own[1] * (1 + odds[1]), {}
-        traces = torch.stack([odds[0].sum(), influence.sum()])
-        for run in families.runs:
-            is_used, family_odds[run.size], own_traces = _leave_families_out(nested.hats[run.size])
-            run.of(used).copy_(is_used[:, None])
-            traces += own_traces
-        shares = float(used.double().mean()), float((used * exposure**2).mean())
-        main, product = (1 / max(share, SMALLEST_SHARE) for share in shares)
-        factors = main, product * df / max(1, df - nested.ranks[1])
-        return cls(used, shares, odds, free, factors, influence, families, family_odds, traces)
-
-
-def _leave_families_out(hats: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Find which families are used, their odds as matrices, and their traces. `hats` is [3, families, size, size]."""
-    one, together = torch.eye(hats.shape[2], dtype=hats.dtype, device=hats.device), hats.cumsum(0)[1:]
-    # The factor exists just where every eigenvalue is under the limit, and is far quicker to find than those.
-    is_used = torch.linalg.cholesky_ex(MOST_LEVERAGE * one - together[1]).info == 0
-    own, together = (part * is_used[:, None, None] for part in (hats[1:], together))
-    odds = torch.linalg.solve_ex(one - together, own).result.mT
-    return is_used, odds, torch.stack([(odds[0] * one).sum(), (own[1] * (one + odds[1])).sum()])
 
 
 class _Sums:
     """Accumulates Σ r u and the sums behind its variance under the null, as [targets, 2] for G and G×E."""
 
-    def __init__(self, weights: _Weights, n_targets: int, dtype: torch.dtype) -> None:
+    def __init__(self, weights: Weights, n_targets: int, dtype: torch.dtype) -> None:
         self._weights = weights
         self.scores, self._noise = weights.odds.new_zeros((2, n_targets, 2))
         factors = weights.odds.new_tensor(weights.factors)[:, None] * weights.used
@@ -173,10 +133,10 @@ class _Sums:
         for run in self._weights.families.within(samples):
             of_g, of_product = self._family_odds[run.size][:, run.numbers]
             own, left, fitted = (run.of(part, samples.start) for part in (residuals, rest, both))
-            run.of(products[:, 0], samples.start).sub_(_times(of_g, left))
-            run.of(products[:, 1], samples.start).sub_(_times(of_product, own - fitted))
-            self._noise[:, 0] += (own * _times(of_g, own)).sum((1, 2))
-            self._noise[:, 1] += (left * _times(of_product, left)).sum((1, 2))
+            run.of(products[:, 0], samples.start).sub_(times_family(of_g, left))
+            run.of(products[:, 1], samples.start).sub_(times_family(of_product, own - fitted))
+            self._noise[:, 0] += (own * times_family(of_g, own)).sum((1, 2))
+            self._noise[:, 1] += (left * times_family(of_product, left)).sum((1, 2))
         self.scores += products.mul_(residuals[:, None]).mul_(factors).sum(2)
         self._noise[:, 0] += residuals.square() @ odds[0]
         self._noise[:, 1] += rest.square_() @ influence[0]
@@ -185,16 +145,6 @@ class _Sums:
     def null_variances(self) -> Tensor:
         totals = self._weights.traces.clamp_min(1e-300)
         return 2 * (totals.new_tensor(self._weights.factors) * self._noise) ** 2 / totals
-
-
-def _times(matrices: Tensor, values: Tensor) -> Tensor:
-    """Each family's matrix times its part of `values` [targets, families, size]."""
-    if matrices.shape[2] > LARGEST_BY_SHIFTS:
-        return torch.einsum("fij,tfj->tfi", matrices, values)
-    total = matrices[:, :, 0] * values[:, :, :1]
-    for member in range(1, matrices.shape[2]):
-        total.addcmul_(matrices[:, :, member], values[:, :, member, None])
-    return total
 
 
 def _fitted(nested: Nested, inner: Tensor, whole: Tensor, dtype: torch.dtype) -> Iterator[tuple[slice, Tensor, Tensor]]:
@@ -206,7 +156,7 @@ def _fitted(nested: Nested, inner: Tensor, whole: Tensor, dtype: torch.dtype) ->
         yield samples, values[: inner.shape[1]], values[inner.shape[1] :]
 
 
-def _simulate(nested: Nested, weights: _Weights, targets: Tensor, count: int) -> Tensor:
+def _simulate(nested: Nested, weights: Weights, targets: Tensor, count: int) -> Tensor:
     """Fit each row of `targets` with random signs, for G×E's Σ r u and null variance [2, targets, count].
 
     Each sample keeps the size of its residual, so the noise varies with the exposure as the real trait's does. A
@@ -231,7 +181,7 @@ def _simulate(nested: Nested, weights: _Weights, targets: Tensor, count: int) ->
     return found.view(2, n_targets, count)
 
 
-def _fit_probes(nested: Nested, weights: _Weights, probes: Tensor) -> dict[str, NDArray[Any]]:
+def _fit_probes(nested: Nested, weights: Weights, probes: Tensor) -> dict[str, NDArray[Any]]:
     """Fit the probes, and return the sums that `Calibration` needs.
 
     Each axis of length 2 but the first of `noise_squares` is for G and G×E.
@@ -281,18 +231,6 @@ def _fitted_roughly(nested: Nested, traits: Tensor) -> Iterator[tuple[slice, Ten
     return _fitted(nested, inner, whole, nested.dtype)
 
 
-def _exposure_heritability(nested: Nested, column: int) -> tuple[float, float]:
-    """The adjusted R² of e on g given the other nuisance columns, and its variance if there is none.
-
-    That column has a mean square of 1, so A⁻¹'s diagonal entry is 1 / (1 − R²).
-    """
-    unit = nested.leverages.new_zeros((nested.inner.design.n_columns, 1))
-    unit[column] = 1
-    unexplained = 1 / float(nested.inner.factor.solve(unit)[column])
-    df, rank = nested.inner.design.n_samples - nested.ranks[0] + 1, nested.ranks[1]
-    return 1 - unexplained * df / (df - rank), 2 * rank / (df * (df - rank))
-
-
 def _joint_fit(nested: Nested, solution: Solution, mean_squares: Tensor, dtype: torch.dtype) -> BlockFit:
     """The regression on g and g∘e as a `BlockFit`, for each trait's raw scale. Coefficients are kept in `dtype`."""
     design, raw = nested.whole.design, slice(0, None, len(SCALES))
@@ -311,7 +249,7 @@ def _joint_fit(nested: Nested, solution: Solution, mean_squares: Tensor, dtype: 
     )
 
 
-def _refusal(nested: Nested, weights: _Weights) -> str:
+def _refusal(nested: Nested, weights: Weights) -> str:
     n_variants, left_out = len(nested.whole.design.terms[1]), int((~weights.used).sum())
     if float(nested.leverages[0, ~weights.used].mean()) > SMALLEST_SHARE:  # the nuisance columns alone do most of it
         return (

@@ -83,8 +83,9 @@ class Column:
             divided by this power of `se_marginal`, so that a trait in any units fits that range.
         when: Which scans' files have it.
         in_leads: Its name in `lead_variants.tsv`, if it has one.
-        pooling: How `meta` combines the cohorts' values: by its own model of the effects, by their sum, by their mean
-            over the samples, or by Fisher's method. With None, a pooled scan lacks the column.
+        pooling: How `meta` combines the cohorts' values: by its own model of the effects, as the `beta_NAME` or the
+            `se_NAME` of a further effect, by their sum, by their mean over the samples, or by Fisher's method. With
+            None, a pooled scan lacks the column.
         stratum: The place on the second axis, once a column by stratum has been named for one.
     """
 
@@ -96,7 +97,7 @@ class Column:
     when: Callable[[Layout], bool] = lambda layout: True
     in_leads: str | None = None
     shown: Shown | None = None
-    pooling: Literal["model", "sum", "mean", "fisher"] | None = None
+    pooling: Literal["model", "effect", "sum", "mean", "fisher"] | None = None
     stratum: int = 0
 
     def __post_init__(self) -> None:

@@ -1,17 +1,25 @@
 """From one scan's results to its leads, inflation and plots, for the workflow and for Python alike."""
 
+import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from itertools import compress
 from typing import Any, NamedTuple
 
+from gxeflow.analyses.scan.cells import cells
 from gxeflow.analyses.scan.column import Layout
 from gxeflow.analyses.scan.family import TraitModel
 from gxeflow.analyses.scan.findings import Findings
 from gxeflow.analyses.scan.follow_up import Linkage
+from gxeflow.analyses.scan.null_model import CASES
+from gxeflow.analyses.scan.refitted_lead import LeadChecks
 from gxeflow.analyses.scan.results import ScanResults
+from gxeflow.analyses.scan.stratified import strata_of
 from gxeflow.analyses.scan.tests import columns_of
+from gxeflow.analyses.scan.trends import Slopes, Trends
 from gxeflow.arrays import Floats
 from gxeflow.genotypes.blocks import Labels, SampleRows, VariantSet
+from gxeflow.genotypes.sex import Males
 
 
 class TestedRuns(NamedTuple):
@@ -35,25 +43,52 @@ class Conclusion:
         self.layout = Layout(design.contrasts, term, model.has_sandwich(options), strata)
         self.columns = list(columns_of(self.layout))
         self.findings = Findings(self.columns, design.contrasts, options["lead_p"])
+        self._trends = Trends(design.terms.std(0))
 
     def gather(self, each: Callable[[int, Labels, ScanResults], None]) -> None:
-        """Add every run to the `findings`, and hand it on to be written."""
+        """Add every run to the `findings`, and hand it on to be written. A first pass finds the genome's trends."""
+        for number in range(self._runs.n_runs):
+            self._trends.add(number, *self._own(number))
         for number in range(self._runs.n_runs):
             labels, results = self._own(number)
-            self.findings.add(labels, results)
+            self.findings.add(labels, results := self._trends.completed(number, labels, results))
             each(number, labels, results)
 
-    def leads(self, rows: SampleRows, *, with_regions: bool) -> list[dict[str, Any]]:
-        """Clump the hits and fit the leads by stratum, in the samples at `rows`."""
+    def leads(
+        self, rows: SampleRows, trait: Floats, males: Males | None, *, with_regions: bool
+    ) -> list[dict[str, Any]]:
+        """Clump the hits, fit the leads by stratum and give them their verdicts, in the samples at `rows`.
+
+        `males` is of every genotyped sample.
+        """
 
         def plotted(number: int) -> tuple[Labels, dict[str, Floats]]:
             labels, results = self._own(number)
             return labels, self.findings.plotted(results)
 
         model = self._model
+        males = males and replace(males, is_male=males.is_male[model.members])
         stratified = model.family.stratified(model.design, self.design, model.fit, sandwich=self.layout.has_sandwich)
-        linkage = Linkage(self._runs.variants, rows, stratified)
-        return self.findings.leads(self._options, linkage, plotted if with_regions else None)
+        linkage = Linkage(
+            self._runs.variants, rows, stratified, males.doses(self._options["x_males"]) if males else None
+        )
+        leads = self.findings.leads(self._options, linkage, plotted if with_regions else None)
+        checks = LeadChecks(model, trait, males.is_male if males else None)
+        for lead in (lead for lead in leads if lead["test"] == "interaction"):
+            lead |= self._judged(checks, trait, lead, linkage)
+        return leads
+
+    def _judged(self, checks: LeadChecks, trait: Floats, lead: Mapping[str, Any], linkage: Linkage) -> dict[str, Any]:
+        (g, filled, are_counts), stronger = linkage.of_lead(lead["place"]), self.findings.strongest_near(lead)
+        contrasts, first = self.layout.contrasts, self.layout.own_term or 0
+        terms = [at for at, name in enumerate(contrasts) if lead["contrast"] in (name, "all")]
+        slopes = Slopes(*(one[terms] for one in self._trends.of_variant(*lead["place"])))
+        about = [first + term for term in terms], -lead["neg_log_10_p_value"] * math.log(10), slopes
+        found = checks.cells(
+            filled, stronger and linkage.of_lead(stronger)[1], *about, on_x=lead.get("chromosome") == "X"
+        )
+        by_cell = cells(g, *strata_of(self.design), trait, self._model.fit.classes.get(CASES)) if are_counts else ()
+        return found | {"cells": list(by_cell)}
 
     def _own(self, number: int) -> tuple[Labels, ScanResults]:
         (labels, results), term = self._runs.results(number), self.layout.own_term

@@ -8,7 +8,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from gxeflow.analyses.scan.null_model import NullDesign, NullFit, kinship_term
+from gxeflow.analyses.scan.refitted_lead import Refit
 from gxeflow.analyses.scan.stratified import Stratified
+from gxeflow.analyses.scan.trends import Slopes
+from gxeflow.analyses.scan.verdicts import LOGISTIC_DEVIATION, USUAL_C, Effects
 from gxeflow.arrays import Flags, Floats
 from gxeflow.errors import ConvergenceError
 
@@ -51,9 +54,21 @@ class Family(ABC):
         """Divide the samples into any named classes, in each of which the scan then counts alleles."""
         return {}
 
-    def caveats(self, trait: Floats) -> list[str]:
-        """Say what to warn of before the trait is scanned."""
+    def on_other_scales(self, lead: Refit) -> list[Effects]:
+        """Give a lead's effects on any scales on which its interaction might vanish."""
+        return [lead.on_the_latent_scale()]
+
+    def less_amplification(self, lead: Refit) -> list[Effects]:
+        """Give a lead's effects less any amplification that the trait itself suggests."""
         return []
+
+    def spread_of_c(self, lead: Refit, slopes: Slopes) -> Floats:
+        """Say how large an interaction may be for each unit of a variant's effect on the exposure."""
+        return np.full(len(lead.tested), USUAL_C * LOGISTIC_DEVIATION)
+
+    def describe_lead(self, lead: Refit) -> dict[str, Any]:
+        """Give any further cells of an interaction lead's row."""
+        return {}
 
     def refine(self, results: "ScanResults", tested: "TestedTrait") -> None:
         """Improve, in place, the results for which one Newton step and a normal tail are too rough."""

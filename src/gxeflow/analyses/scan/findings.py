@@ -15,13 +15,13 @@ from gxeflow.analyses.scan.gwas_ssf import LABEL_COLUMNS
 from gxeflow.analyses.scan.results import ScanResults
 from gxeflow.analyses.scan.spread import Distribution, ScanPoints, Skyline
 from gxeflow.analyses.scan.tests import COLUMNS
+from gxeflow.analyses.scan.verdicts import CHECKS
 from gxeflow.arrays import Flags, Floats, Integers
 from gxeflow.files.tsv import p_value_text
 from gxeflow.genotypes.blocks import CONTIGS, Labels
 from gxeflow.genotypes.quality import POOR_INFO
-from gxeflow.wording import UNEXPLAINED_INFLATION, counted
+from gxeflow.wording import counted
 
-NOTABLE_INFLATION = 1.2  # beyond twice λ's own standard error, which is about 2.5 / √tests
 # Programs rely on the order of these. The columns of further tests follow them.
 _FIRST_LEAD_COLUMNS = (
     *("trait", "exposure", "test", "contrast", "id", "chromosome", "base_pair_location"),
@@ -29,10 +29,14 @@ _FIRST_LEAD_COLUMNS = (
     *("cov_g_gxe", "p_value", "neg_log_10_p_value", "n_clumped", "gene", "gene_distance"),
     *("beta_interaction", "se_interaction", "p_interaction", "p_joint", "beta_marginal", "se_marginal", "p_marginal"),
 )
-LEAD_COLUMNS = tuple(dict.fromkeys([*_FIRST_LEAD_COLUMNS, *(one.in_leads for one in COLUMNS.values() if one.in_leads)]))
+_OF_VERDICTS = ("verdict", *CHECKS.values(), "reri", "reri_se")
+_OF_TESTS = (one.in_leads for one in COLUMNS.values() if one.in_leads)
+LEAD_COLUMNS = tuple(dict.fromkeys([*_FIRST_LEAD_COLUMNS, *_OF_VERDICTS, *_OF_TESTS]))
 INFLATION_COLUMNS = ("trait", "exposure", "test", "contrast", "maf", "n_variants", "lambda")
 FREQUENCY_BANDS = ((0, 0.01), (0.01, 0.05), (0.05, 0.2), (0.2, 0.5))
 REGION_REACH = 500_000
+NEAR_VARIANTS = 250  # take the place of that reach, where there are no positions
+STRONG_LOG_P = math.log(1e-10)
 
 
 class Hit(NamedTuple):
@@ -75,6 +79,7 @@ class Findings:
         self._n_runs, self.n_variants, self._n_poor, self._extents = 0, 0, 0, dict[int, tuple[str, float, float]]()
         self._by_band: dict[Shown, dict[str, Distribution]] = defaultdict(lambda: defaultdict(Distribution))
         self._hits: dict[Shown, list[Hit]] = defaultdict(list)
+        self._strong: dict[str, list[Floats]] = defaultdict(list)  # log p, x, position, run and row of main effects
         self._withheld_hits: list[str] = []
         self._regions: dict[str, dict[str, list[Any]]] = {}
         self.withheld: Counter[str] = Counter()
@@ -96,6 +101,10 @@ class Findings:
         self._extents[run] = chromosome, positions.min(), positions.max()
         for name, log_p in self.plotted(results).items():
             n_before = self._skylines[name].add(chromosome, positions, log_p, labels["id"])
+        rows = np.flatnonzero((marginal := results.get("log_p_marginal")) <= STRONG_LOG_P)
+        self._strong[chromosome].append(
+            np.array([marginal[rows], n_before + rows, positions[rows], 0 * rows + run, rows])
+        )
         frequency = results.get("frequency")
         minor = np.minimum(frequency, 1 - frequency).round(7)  # as a stored frequency is
         bands = {f"{low:g}-{high:g}": (low < minor) & (minor <= high) for low, high in FREQUENCY_BANDS}
@@ -107,6 +116,16 @@ class Findings:
             for index in np.flatnonzero(log_p <= self._threshold).tolist() if test.shown.has_leads else ():
                 row = self._row(labels, results, index, test)
                 self._hits[test.shown].append(Hit(float(log_p[index]), Place(run, index), n_before + index, row))
+
+    def strongest_near(self, lead: Mapping[str, Any]) -> Place | None:
+        """Find the variant with the strongest marginal effect near a lead, if that is strong and is not the lead."""
+        log_p, x, positions, *places = np.hstack(self._strong[self._extents[lead["place"].run][0]])
+        distances = np.abs(positions - _position(lead))
+        is_near = np.where(np.isnan(distances), np.abs(x - lead["x"]) <= NEAR_VARIANTS, distances <= REGION_REACH)
+        if not is_near.any():
+            return None
+        place = Place(*(int(own[is_near][log_p[is_near].argmin()]) for own in places))
+        return None if place == lead["place"] else place
 
     def are_hits(self, results: ScanResults) -> Flags:
         """Say which variants could become leads, by any test."""
@@ -121,7 +140,9 @@ class Findings:
         """Make a hit's row. `beta` and `standard_error` are its own test's, so a test of several terms has none."""
         row = {column: labels[name].item(index) for name, column in LABEL_COLUMNS.items() if name in labels}
         for column in self._in_leads:
-            if column.in_leads not in row and (column.by != "term" or test.term is not None):
+            if column.kind == "label" and column.in_leads:
+                row[column.in_leads] = getattr(results, column.array)[index]
+            elif column.in_leads not in row and (column.by != "term" or test.term is not None):
                 value = float(results.values(column, test.term or 0)[index])
                 row[str(column.in_leads)] = p_value_text(value) if column.kind == "p" else value
                 if column.in_leads == "p_interaction":
@@ -142,7 +163,7 @@ class Findings:
                     about = {"test": shown.test, "contrast": shown.contrast, "maf": band}
                     yield about | {"n_variants": found.count, "lambda": found.inflation()}
 
-    def warnings(self, inflation: Iterable[Mapping[str, Any]], qc: Mapping[str, Any]) -> Iterator[str]:
+    def warnings(self, qc: Mapping[str, Any]) -> Iterator[str]:
         if self._n_poor and not qc["info"]:
             yield (
                 f"the scan tests {counted(self._n_poor, 'badly imputed variant')}, with an info under {POOR_INFO}; "
@@ -154,16 +175,6 @@ class Findings:
             yield (
                 f"{counted(len(hits), 'variant')} that may be hits, such as {hits[0]}, all but separate cases from "
                 "controls and so have no test of the interaction; the withheld file has their marginal tests"
-            )
-        yield from self.inflation_warnings(inflation)
-
-    @staticmethod
-    def inflation_warnings(inflation: Iterable[Mapping[str, Any]]) -> Iterator[str]:
-        overall = [row for row in inflation if (row["test"], row["maf"]) == ("interaction", "all")]
-        if any(row["lambda"] > NOTABLE_INFLATION + 5 / math.sqrt(row["n_variants"]) for row in overall):
-            yield (
-                f"the interaction tests are inflated, with λ over {NOTABLE_INFLATION}. Many true effects do that, "
-                "and so do relatives and unmeasured ancestry"
             )
 
     def leads(
@@ -216,17 +227,3 @@ class Findings:
 def _position(row: Mapping[str, Any]) -> float:
     """Give a lead's position, or NaN. Arrays write a probe that has none at position 0, or on chromosome 0."""
     return row.get("base_pair_location") or math.nan if row.get("chromosome", "0") != "0" else math.nan
-
-
-def unexplained_inflation(marginal: Mapping[str, Any], g: Mapping[str, Any], ld_score: float) -> Iterator[str]:
-    """Warn if a row of `inflation.tsv` has a larger λ than the G in a row of `variance.tsv` accounts for.
-
-    Effects all over the genome raise the mean χ² by samples × G / independent variants, and the median by less.
-    """
-    independent = marginal["n_variants"] / ld_score
-    explained, at_most = (np.clip(g[name], 0, 1) * g["n_samples"] / independent for name in ("estimate", "ci_high"))
-    if marginal["lambda"] > NOTABLE_INFLATION + 2 * at_most + 7 / math.sqrt(independent):
-        yield (
-            f"{UNEXPLAINED_INFLATION}: their λ is {marginal['lambda']:.2f}, and G accounts for {1 + explained:.2f}. "
-            "Unmeasured ancestry or relatives do that; see `ancestry.components` and `samples.kinship`"
-        )

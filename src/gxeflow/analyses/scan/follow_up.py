@@ -28,9 +28,19 @@ class Place(NamedTuple):
 
 
 class Linkage:
-    """Reads the scanned genotypes. `variants` gives those of a run, and `rows` has the scan's samples."""
+    """Reads the scanned genotypes. `variants` gives those of a run, and `rows` has the scan's samples.
 
-    def __init__(self, variants: Callable[[int], VariantSet], rows: SampleRows, stratified: Stratified) -> None:
+    Any `x_doses` multiply each sample's values on X.
+    """
+
+    def __init__(
+        self,
+        variants: Callable[[int], VariantSet],
+        rows: SampleRows,
+        stratified: Stratified,
+        x_doses: Floats | None = None,
+    ) -> None:
+        self._x_doses = x_doses
         self._variants, self._rows, self._stratified = lru_cache(64)(variants), rows, stratified
         some = evenly_spaced(len(next(iter(rows.values()))), CLUMPING_SAMPLES)
         self._some, self._held = {key: own[some] for key, own in rows.items()}, dict[Place, NDArray[np.float32]]()
@@ -41,6 +51,15 @@ class Linkage:
             variants = self._variants(run).part(np.array([place.row for place in own]))
             is_absent = rows[next(iter(variants.pieces))] < 0
             yield from (np.where(is_absent, np.nan, values) for values in variants.values(rows))
+
+    def of_lead(self, place: Place) -> tuple[Floats, Floats, bool]:
+        """Give a variant's values with NaN for a gap, its values as the scan took them, and if they count alleles."""
+        (values,), doses = np.vstack(list(self._values([place], self._rows)), dtype=float), self._doses(place)
+        filled = np.where(np.isnan(values), np.nanmean(values), values) * (1 if doses is None else doses)
+        return values, filled, self._variants(place.run).block.allele_counts
+
+    def _doses(self, place: Place) -> Floats | None:
+        return self._x_doses if self._variants(place.run).chromosome == "X" else None
 
     def r2(self, lead: Place, others: Sequence[Place]) -> Floats:
         """Give the r² of a lead's allele counts with each other variant's. A missing call counts as the mean."""
@@ -64,9 +83,11 @@ class Linkage:
         """Make each variant's rows of `lead_effects.tsv`."""
         ordered, found = sorted(set(places)), list[list[dict[str, Any]]]()
         rows = {key: own[self._stratified.order] for key, own in self._rows.items()}
-        for some in (ordered[run] for run in spans(len(ordered), FITTED_AT_ONCE)):
-            values = np.vstack(list(self._values(some, rows)), dtype=float)
-            found += self._stratified.rows(values, allele_counts=self._variants(some[0].run).block.allele_counts)
+        alike = (list(own) for _, own in groupby(ordered, key=lambda place: self._doses(place) is None))
+        for some in (own[run] for own in alike for run in spans(len(own), FITTED_AT_ONCE)):
+            values, doses = np.vstack(list(self._values(some, rows)), dtype=float), self._doses(some[0])
+            doses = None if doses is None else doses[self._stratified.order]
+            found += self._stratified.rows(values, doses, allele_counts=self._variants(some[0].run).block.allele_counts)
         return dict(zip(ordered, found, strict=True))
 
 

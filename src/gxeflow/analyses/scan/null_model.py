@@ -42,6 +42,8 @@ class NullDesign:
 
     With several exposures, `apart` has each one's own design, of which only the terms and strata count. The strata of
     them all then stand side by side, and their curves begin with their `n_squares` squares.
+
+    `plain` has the places in X of the intercept and the covariates.
     """
 
     columns: Floats
@@ -54,6 +56,7 @@ class NullDesign:
     relatives: Relatives = NO_RELATIVES
     apart: Mapping[str, "NullDesign"] = field(default_factory=dict)
     n_squares: int = 1
+    plain: Sequence[int] = (0,)
 
     @property
     def n_stratifications(self) -> int:
@@ -74,6 +77,18 @@ class NullDesign:
         place = len(self.names) - self.n_curved
         columns = np.insert(self.columns, place, standardise(prediction.astype(float)), axis=1)
         return replace(self, columns=columns, names=[*self.names[:place], PREDICTION, *self.names[place:]])
+
+    def with_sex(self, is_male: Flags) -> "NullDesign":
+        """Add sex and its products with the exposure to the covariates, as far as those lack them."""
+        extra, width = is_male[:, None] * np.insert(self.terms, 0, 1, axis=1), len(self.names) - 1
+        columns, kept = with_intercept(self.columns[:, 1:], extra)
+        added, place = [j - width for j in kept if j >= width], len(self.names) - self.n_curved
+        if not added:
+            return self
+        names = [" × ".join(["male", *self.names[j : j + 1]]) if j else "male" for j in added]
+        columns = np.hstack([self.columns[:, :place], columns[:, -len(added) :], self.columns[:, place:]])
+        plain = [*self.plain, place] if added[0] == 0 else self.plain
+        return replace(self, columns=columns, names=[*self.names[:place], *names, *self.names[place:]], plain=plain)
 
     @property
     def contrasts(self) -> list[str | None]:
@@ -99,6 +114,7 @@ class NullFit:
     Attributes:
         residual: Each sample's score, which is the derivative of its log likelihood in the linear predictor.
         weights: Each sample's information. It is empty where all are 1, so that traits can share a projection.
+        slopes: The coefficients of X's columns, but for the intercept's.
         has_dispersion: Whether the residuals' variance is estimated. Otherwise the weights are that variance.
         allows_sandwich: False where only the model's errors can be trusted.
         withheld: A reason, from `Withheld`, for which no variant can have an interaction estimate.
@@ -110,6 +126,7 @@ class NullFit:
 
     residual: Floats
     weights: Floats = field(default_factory=lambda: np.empty(0))
+    slopes: Floats = field(default_factory=lambda: np.empty(0))
     has_dispersion: bool = False
     allows_sandwich: bool = True
     withheld: int = 0
@@ -171,7 +188,8 @@ def null_design(context: Context, options: Mapping[str, Any]) -> NullDesign:
     columns, kept = with_intercept(*parts)
     n_curved, n_squares = (sum(n_straight <= j < end for j in kept) for end in (len(names), n_straight + len(curves)))
     own = replace(own, columns=columns, names=["(intercept)", *(names[j] for j in kept)], relatives=context.relatives)
-    return replace(own, n_curved=n_curved, n_squares=max(1, n_squares))
+    plain = [0, *(1 + at for at, j in enumerate(kept) if 0 <= j - own.terms.shape[1] < len(covariates.names))]
+    return replace(own, n_curved=n_curved, n_squares=max(1, n_squares), plain=plain)
 
 
 def _terms_of(name: str, exposure: Floats, levels: Sequence[str], labels: Sequence[str]) -> NullDesign:

@@ -52,10 +52,11 @@ def scan_blocks(
     qc: Mapping[str, Any],
     allocation: Allocation,
     qc_rows: SampleRows | None = None,
+    doses: Floats | None = None,
 ) -> Iterator[Scanned[Key]]:
     """Test the blocks' variants for the scans that `n_weights` names. `rows` has every genotyped sample.
 
-    QC sees the samples at `qc_rows`, or else all those of a file.
+    QC sees the samples at `qc_rows`, or else all those of a file. Any `doses` multiply each sample's values.
     """
     n_samples = len(next(iter(rows.values())))
     sizes = {key: weight_bytes(n_samples, count) for key, count in n_weights.items()}
@@ -77,7 +78,7 @@ def scan_blocks(
             sound = {key: model for key, model in models.items() if not model.fit.failure}
             used = np.logical_or.reduce([model.members for model in (sound or models).values()])
             own = [replace(model, members=model.members[used]) for model in sound.values()]
-            scanner = Scanner(own, options, qc, workspace) if sound else None
+            scanner = Scanner(own, options, qc, workspace, None if doses is None else doses[used]) if sound else None
             log.debug("Prepared %d scan(s) in %.2f s", len(keys), time.perf_counter() - started)
             used_rows, total = {key: own[used] for key, own in rows.items()}, sum(map(len, blocks))
             progress, started = Progress(log, "Scanning", "variants", total), time.perf_counter()
@@ -103,10 +104,16 @@ class Scanner:
     """Makes every test of some traits, for one run of variants at a time. `options` and `qc` are as in a config."""
 
     def __init__(
-        self, models: Sequence[TraitModel], options: Mapping[str, Any], qc: Mapping[str, float], workspace: Workspace
+        self,
+        models: Sequence[TraitModel],
+        options: Mapping[str, Any],
+        qc: Mapping[str, float],
+        workspace: Workspace,
+        doses: Floats | None = None,
     ) -> None:
         self._options, self._qc, self._workspace = options, qc, workspace
-        self._matrix = matrix = WeightMatrix(len(models[0].members), workspace)
+        self._doses = None if doses is None else torch.from_numpy(doses).to(workspace.device)
+        self._matrix = matrix = WeightMatrix(len(models[0].members), workspace, self._doses)
         self._kept: dict[TraitWeights, list[Any]] = {}  # by each test
         self._by_form: dict[tuple[Any, ...], list[TraitWeights]] = {}
         projections: dict[int, Projection] = {}
@@ -122,12 +129,22 @@ class Scanner:
     def __call__(self, genotypes: Columns, means: Floats, *, allele_counts: bool = True) -> list[ScanResults]:
         """Give each model's results. `means` need only be near each variant's mean."""
         shift = torch.from_numpy(np.nan_to_num(means).round()).to(self._workspace.device)
+        if self._doses is not None:  # a shift times the doses is no constant
+            shift = torch.zeros_like(shift)
         sums, scratch_bytes = self._matrix.sums(genotypes, shift), self._workspace.placement.tile_bytes
         found = {trait: ScanResults() for trait in self._kept}
         for (width, n_columns, *_), alike in self._by_form.items():
             entries = min(ENTRIES_AT_ONCE[shift.device.type], scratch_bytes // 32)
             for some in spans(len(alike), max(1, entries // (len(shift) * width**2 * n_columns))):
-                run = Run(alike[some], genotypes, sums, shift, are_counts=allele_counts, scratch_bytes=scratch_bytes)
+                run = Run(
+                    alike[some],
+                    genotypes,
+                    sums,
+                    shift,
+                    are_counts=allele_counts,
+                    scratch_bytes=scratch_bytes,
+                    doses=self._doses,
+                )
                 self._screen(run)
                 for number, test in enumerate(TESTS):
                     by_trait = test.estimate(run, [self._kept[trait][number] for trait in run.traits])

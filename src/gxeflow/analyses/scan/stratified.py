@@ -92,13 +92,16 @@ class Stratified:
     def _sums(self, values: NDArray[Any]) -> Floats:
         return np.stack([values[:, run].sum(1) for run in self.runs], 1)
 
-    def rows(self, values: Floats, *, allele_counts: bool) -> Iterator[list[dict[str, Any]]]:
-        """Give a row for each stratum, for each variant of `values` [variants, samples in order]."""
+    def rows(
+        self, values: Floats, doses: Floats | None = None, *, allele_counts: bool
+    ) -> Iterator[list[dict[str, Any]]]:
+        """Give a row for each stratum, for each variant of `values` [variants, samples in order], times any `doses`."""
         is_called = ~np.isnan(values)
         z, counts = np.where(is_called, values, 0), self._sums(is_called)
         means = self._sums(z) / counts.clip(1)
         for run, mean in zip(self.runs, means.T, strict=True):
             np.subtract(z[:, run], mean[:, None], out=z[:, run], where=is_called[:, run])
+        z *= 1 if doses is None else doses  # only after the centring, so that z does not go with sex
         beta, se = self.estimates(z, values, allele_counts=allele_counts)
         n_cases = self._sums(is_called & self.classes[CASES]) if CASES in self.classes else None
         frequency = np.where((counts > 0) & allele_counts, means / 2, np.nan)

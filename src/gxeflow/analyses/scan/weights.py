@@ -9,7 +9,7 @@ reaches a test. In a large study those are coarse. `equations.py` takes their su
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -44,20 +44,34 @@ class Place:
 
 
 class WeightMatrix:
-    """Collects columns of weights, each made for the members of one sample set and zero elsewhere."""
+    """Collects columns of weights, each made for the members of one sample set and zero elsewhere.
 
-    def __init__(self, n_samples: int, workspace: Workspace) -> None:
-        self._n_samples, self._workspace = n_samples, workspace
+    With `doses`, each sample's g is multiplied by its own, in all sums but those that count alleles.
+    """
+
+    def __init__(self, n_samples: int, workspace: Workspace, doses: Tensor | None = None) -> None:
+        self._n_samples, self._workspace, self._doses = n_samples, workspace, doses
+        self._shared: dict[int, Any] = {}
         self.may_be_coarse = n_samples >= COARSE_FROM_SAMPLES
         self._makers: dict[Kind, list[tuple[Place, Tensor, Callable[[], Tensor]]]] = {}
         self._products: dict[Kind, WeightedSums] = {}
 
-    def add(self, rows: Tensor, width: int, make: Callable[[], Tensor], kind: Kind = LINEAR) -> Place:
+    def add(
+        self, rows: Tensor, width: int, make: Callable[[], Tensor], kind: Kind = LINEAR, *, counts: bool = False
+    ) -> Place:
         """Reserve `width` columns. `make` is called later, for their values [rows, width] at the samples `rows`."""
+        if self._doses is not None and not counts:
+            make = partial(lambda plain, doses: plain() * doses[rows, None] ** kind.power, make, self._doses)
         makers = self._makers.setdefault(kind, [])
         start = makers[-1][0].span.stop if makers else 0
         makers.append((Place(kind, slice(start, start + width)), rows, make))
         return makers[-1][0]
+
+    def shared(self, owner: object, make: Callable[[], Any]) -> Any:
+        """Add some weights only once for all the traits that have the same `owner`, such as their design."""
+        if id(owner) not in self._shared:
+            self._shared[id(owner)] = make()
+        return self._shared[id(owner)]
 
     def finish(self) -> None:
         for kind in list(self._makers):
@@ -75,10 +89,18 @@ class WeightMatrix:
         return {kind: product(genotypes, shift) for kind, product in self._products.items()}
 
 
+class Basis(NamedTuple):
+    """Columns Q that variants are adjusted for and `terms` [1, e…] that they multiply, in the samples at `rows`."""
+
+    rows: Tensor
+    terms: Tensor
+    basis: Tensor
+
+
 class Products:
     """The weights that give Q′ diag(v) Z and Z′ diag(v) Z, for a weight v on each sample and Z = g∘[1, e…]."""
 
-    def __init__(self, projection: "Projection", weight: Tensor, weights: WeightMatrix) -> None:
+    def __init__(self, projection: "Projection | Basis", weight: Tensor, weights: WeightMatrix) -> None:
         rows, terms, basis = projection.rows, projection.terms, projection.basis
         self._weight, self._terms, self._basis, width = weight, terms, basis, terms.shape[1]
         self._pairs = torch.tril_indices(width, width, device=terms.device)
@@ -129,7 +151,7 @@ class Projection:
         self.basis = torch.linalg.qr(torch.from_numpy(design.columns).to(device) * root).Q / root
         strata = torch.from_numpy(design.strata).to(device)
         self.stratum_sizes = strata.sum(0)
-        self.strata = weights.add(self.rows, strata.shape[1], lambda: strata)
+        self.strata = weights.add(self.rows, strata.shape[1], lambda: strata, counts=True)
         self.products = Products(self, weight, weights)
 
 
@@ -146,7 +168,14 @@ class TraitWeights:
         fit, projection = self.model.fit, self.projection
         shapes = projection.terms.shape[1], projection.basis.shape[1], len(projection.stratum_sizes)
         counted = tuple(self.model.design.counted_strata(fit.classes))
-        return *shapes, counted, self.model.family, fit.kinship_term is None, self.has_sandwich
+        return (
+            *shapes,
+            len(self.model.design.plain),
+            counted,
+            self.model.family,
+            fit.kinship_term is None,
+            self.has_sandwich,
+        )
 
 
 class Run:
@@ -173,7 +202,9 @@ class Run:
         *,
         are_counts: bool,
         scratch_bytes: int,
+        doses: Tensor | None = None,
     ) -> None:
+        self._doses = doses
         self.traits, self.genotypes, self._sums, self.shift = traits, genotypes, sums, shift
         self.are_counts, self.scratch_bytes = are_counts, scratch_bytes
         self._strata = [one.projection.strata for one in traits]
@@ -211,6 +242,7 @@ class Run:
         """Read [chosen variants, the trait's samples], less their shifts, with missing calls filled."""
         rows = self.traits[trait].rows
         values = read_filled(self.genotypes, chosen, self.shift[chosen], self.fill[trait, chosen]).to(rows.device)
+        values = values if self._doses is None else values * self._doses
         return values if len(rows) == self.genotypes.n_samples else values.index_select(1, rows)
 
     def by_trait(self, **arrays: Any) -> list[dict[str, Any]]:

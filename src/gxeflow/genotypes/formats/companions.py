@@ -242,6 +242,18 @@ def read_oxford_samples(path: Path) -> SampleIds:
     return _listed_ids(rows, len(names), 0, None, path)
 
 
+def read_sexes(path: Path) -> list[str]:
+    """Read the column of sex in a .fam, .psam or .sample whose IDs have been read. It is empty if there is none."""
+    rows = [cells for _, cells in _split_lines(path)]
+    if path.suffix.casefold() == ".sample":
+        names, rows = rows[0], rows[2:]
+    else:
+        at = next((at for at, cells in enumerate(rows) if cells[0] in ("#FID", "#IID")), None)
+        names, rows = (["", "", "", "", "sex"], rows) if at is None else (rows[at], rows[at + 1 :])
+    place = next((place for place, name in enumerate(names) if name.casefold() == "sex"), None)
+    return [] if place is None else [cells[place] for cells in rows if len(cells) > place]
+
+
 def _split_lines(path: Path) -> _SplitLines:
     for line, text in numbered_lines(path, LIST_OF_SAMPLES):
         if cells := text.split():

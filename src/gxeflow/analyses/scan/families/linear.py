@@ -8,10 +8,14 @@ import numpy as np
 
 from gxeflow.analyses.scan.family import Family
 from gxeflow.analyses.scan.null_model import NullDesign, NullFit
-from gxeflow.analyses.statistics import rank_normal, standardise
+from gxeflow.analyses.scan.refitted_lead import Refit, one_step
+from gxeflow.analyses.scan.trends import Slopes
+from gxeflow.analyses.scan.verdicts import USUAL_C, Effects
+from gxeflow.analyses.statistics import is_binary, rank_normal
 from gxeflow.arrays import Floats
 
-NOTABLE_SKEWNESS = 0.75
+# c is √growth times the odds of the factor's correlation with e, and over three such spreads only beyond 0.87.
+C_BY_GROWTH = 0.6
 
 
 @dataclass(frozen=True)
@@ -26,25 +30,31 @@ class Linear(Family):
     def fit_null(self, design: NullDesign, trait: Floats) -> NullFit:
         trait = rank_normal(trait) if self.scale == "rank" else trait
         x, residual = design.columns, trait - trait.mean()
-        normal = np.dot(x.T, x)  # `@` would hold Python's lock
+        normal, slopes = np.dot(x.T, x), np.zeros(x.shape[1])  # `@` would hold Python's lock
         for _ in range(2):  # the second pass removes what rounding left of the first
-            residual = residual - x @ np.linalg.solve(normal, np.dot(residual, x))
-        return NullFit(residual, has_dispersion=True)
+            step = np.linalg.solve(normal, np.dot(residual, x))
+            residual, slopes = residual - x @ step, slopes + step
+        return NullFit(residual, slopes=slopes[1:], has_dispersion=True)
 
     def describe(self, fit: NullFit) -> dict[str, Any]:
         return {"model": "linear", "scale": self.scale}
 
-    def caveats(self, trait: Floats) -> list[str]:
-        if self.scale == "rank":
-            return []
-        standard = standardise(trait)
-        skewness = float(np.mean(standard**2 * standard))
-        if abs(skewness) < max(NOTABLE_SKEWNESS, 3 * math.sqrt(6 / len(trait))):
-            return []
-        return [
-            f"the trait has a skewness of {skewness:.1f}, and on a skewed scale a variant that only shifts the trait "
-            "can seem to interact; compare the scan with `scan.scale: rank`"
-        ]
+    def less_amplification(self, lead: Refit) -> list[Effects]:
+        """Effects may grow as the noise does, or as the mean of a trait that is never negative."""
+        sizes = [np.abs(lead.fit.residual), *([lead.trait] if self.scale == "raw" and lead.trait.min() >= 0 else [])]
+        return list(map(lead.beyond_the_growth_of, sizes))
+
+    def spread_of_c(self, lead: Refit, slopes: Slopes) -> Floats:
+        """An unmeasured factor that interacts with e also makes the noise grow with e², so that growth bounds c."""
+        squares, spreads = lead.fit.residual**2, np.full(len(lead.tested), USUAL_C * lead.fit.residual.std())
+        for place, e in enumerate(lead.terms.T[list(lead.tested)]):
+            if not is_binary(e):
+                curve, ones = np.column_stack([e**0, e, e**2]), np.ones(len(e))
+                left = squares - curve @ (fit := np.linalg.lstsq(curve, squares)[0])
+                most = max(fit[2], 0) + 2 * math.sqrt(one_step(curve[:, 2:], curve[:, :2], left, ones)[1].item())
+                by_genome = abs(slopes.c[place]) - 2 * slopes.se_c[place]
+                spreads[place] = min(spreads[place], max(C_BY_GROWTH * math.sqrt(most), by_genome))
+        return spreads
 
 
 FAMILY = Linear

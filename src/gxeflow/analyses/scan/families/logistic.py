@@ -12,9 +12,12 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from gxeflow.analyses.scan.column import Withheld
+from gxeflow.analyses.scan.families.linear import Linear
 from gxeflow.analyses.scan.family import Family
 from gxeflow.analyses.scan.null_model import CASES, NullDesign, NullFit
+from gxeflow.analyses.scan.refitted_lead import Refit
 from gxeflow.analyses.scan.stratified import Stratified, WorkingFit
+from gxeflow.analyses.scan.verdicts import Effects
 from gxeflow.analyses.statistics import CERTAIN, ITERATION_LIMIT, LogisticFit, fit_logistic, is_binary, weighted_gram
 from gxeflow.arrays import Flags, Floats
 from gxeflow.errors import ConvergenceError
@@ -99,6 +102,7 @@ class Logistic(Family):
         return NullFit(
             residual=np.where(cases, fit.misfit, -fit.misfit),
             weights=np.maximum(fit.misfit * (1 - fit.misfit), 1e-12),
+            slopes=fit.slopes[1:],
             allows_sandwich=is_balanced,
             withheld=Withheld.ONE_CLASS if self.refit_below and has_one_class else Withheld.NO,
             n_dropped=n_dropped,
@@ -108,6 +112,34 @@ class Logistic(Family):
     def describe(self, fit: NullFit) -> dict[str, Any]:
         refits = ", or to convergence where refitted is 1" if self.refit_below else ""
         return {"model": f"logistic, one Newton step from the null{refits}", "saddlepoint": not fit.allows_sandwich}
+
+    def on_other_scales(self, lead: Refit) -> list[Effects]:
+        """Beside the liability there is the risk itself, on which effects may simply add."""
+        residual, weights = lead.fit_of(Linear("raw")).residual / np.ptp(lead.trait), np.empty(0)
+        # With few cases a sandwich fails, so each sample has the variance that its risk gives it.
+        noise = None if lead.fit.allows_sandwich else lead.fit.weights
+        return [lead.on_the_latent_scale(), lead.effects_from(residual, weights, noise=noise)]
+
+    def describe_lead(self, lead: Refit) -> dict[str, Any]:
+        """Give the relative excess risk due to interaction, for one allele and one step of the exposure.
+
+        The step is from a category's reference to it, or from a continuous exposure's mean to a deviation above.
+        """
+        if len(lead.tested) > 1:
+            return {}
+        steps = np.column_stack([(e > 0) * 1.0 if is_binary(e) else e for e in lead.terms.T])
+        own = np.column_stack([lead.g, steps, lead.g[:, None] * steps])
+        x, sizes = np.hstack([lead.design.columns[:, lead.design.plain], own / own.std(0)]), own.std(0)
+        fit = fit_logistic(x, self.classes(lead.trait)[CASES])
+        places = np.array([0, 1 + lead.tested[0], 1 + steps.shape[1] + lead.tested[0]]) - len(sizes)
+        inverse = np.linalg.pinv(weighted_gram(x, fit.misfit * (1 - fit.misfit)), hermitian=True)[
+            np.ix_(places, places)
+        ]
+        effects = fit.slopes[places] / sizes[places]
+        both, (of_g, of_e) = np.exp(effects.sum()), np.exp(effects[:2])
+        gradient = np.array([both - of_g, both - of_e, both]) / sizes[places]
+        found = {"reri": float(both - of_g - of_e + 1), "reri_se": float(np.sqrt(gradient @ inverse @ gradient))}
+        return found if fit.converged else {}
 
     def refine(self, results: "ScanResults", tested: "TestedTrait") -> None:
         from gxeflow.analyses.scan.families import refit, saddlepoint

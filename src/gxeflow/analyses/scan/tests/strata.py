@@ -30,7 +30,9 @@ def add_weights(trait: "TraitWeights", matrix: "WeightMatrix") -> dict[str, Clas
 
     def added(members: np.ndarray) -> ClassWeights:
         indicators = trait.residual.new_tensor(trait.model.design.strata * members[:, None])
-        return ClassWeights(matrix.add(trait.rows, indicators.shape[1], lambda: indicators), indicators.sum(0))
+        return ClassWeights(
+            matrix.add(trait.rows, indicators.shape[1], lambda: indicators, counts=True), indicators.sum(0)
+        )
 
     return {name: added(members) for name, members in list(trait.model.fit.classes.items())[1:]}
 

@@ -1,0 +1,106 @@
+"""One block's sums for a pair's verdict: how far the variants predict a few further columns of each trait.
+
+Only the regression on g is used. `findings.py` says what the columns are, and what their products mean.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from gxeflow.analyses.driver import Equations
+from gxeflow.analyses.regression import E
+from gxeflow.analyses.robust.findings import N_BINS, Fitted
+from gxeflow.analyses.robust.odds import Odds, Weights
+from gxeflow.arrays import spans
+from gxeflow.linalg.nested import Nested, group_products
+
+ENTRIES_AT_ONCE = {"cpu": 1 << 18, "cuda": 1 << 24}  # of traits × samples
+N_LATENT, N_OWN = 2, 4  # of a trait's columns: those on the latent scale, and all but the exposure
+
+
+class _Predicted(NamedTuple):
+    """Columns [traits, k, samples] with their leave-one-out predictions, and their sums [traits, k, k] of noise."""
+
+    columns: Tensor
+    predictions: Tensor
+    noise: Tensor
+
+    @classmethod
+    def of(cls, columns: Tensor, fitted: Tensor, odds: Odds) -> "_Predicted":
+        own = odds.times(columns)
+        return cls(columns, (fitted + odds.times(fitted) - own).mul_(odds.factors), _products(columns, own) * odds.unit)
+
+    def sums(self) -> tuple[Tensor, Tensor]:
+        """Give S [traits, k, k], and the [traits, k, k, k, k] whose form in v is the variance of v′Sv in mere noise."""
+        products = _products(self.columns, self.predictions)
+        return (products + products.mT) / 2, 2 * self.noise[:, :, :, None, None] * self.noise[:, None, None]
+
+
+def _products(left: Tensor, right: Tensor) -> Tensor:
+    """Give left right′ for each trait. A batched matrix product is slow for so few rows."""
+    return torch.stack([(row[:, None] * right).sum(2) for row in left.unbind(1)], 1).double()
+
+
+def take_rival_sums(
+    equations: Equations, nested: Nested, weights: Weights, further: Tensor, residual: Tensor
+) -> dict[str, Tensor]:
+    """`further` [traits, 3, samples] has the `TARGETS` after the scales, and `residual` the raw one at unit size."""
+    design, factor, n_traits = nested.inner.design, nested.inner.factor, len(further)
+    fixed = equations.constants.fixed.to(further)
+    n_plain, n_samples = equations.design.exposure_columns[E], design.n_samples
+    of_exposure = slice(n_plain, len(fixed))
+
+    flat = further.new_empty((N_OWN * n_traits + 1, n_samples))
+    flat[-1], columns = fixed[n_plain], flat[:-1].view(n_traits, N_OWN, n_samples)
+    for place, own in enumerate((*further.unbind(1), residual * fixed[n_plain])):
+        basis = fixed if place < N_LATENT else fixed[:n_plain]
+        torch.sub(own, (own @ basis.T / n_samples) @ basis, out=columns[:, place])
+    b = design.project(flat.T, nested.dtype)
+
+    # Leaving the exposure's columns out of the regression takes V V′ / n from its hat matrix, for V = X W.
+    units = torch.eye(design.n_columns, len(fixed), dtype=b.dtype, device=b.device)
+    inverse = factor.solve(units[:, of_exposure])
+    root = torch.linalg.cholesky_ex(inverse[of_exposure]).L
+    directions = torch.linalg.solve_triangular(root, inverse.T, upper=False).T
+    loadings = directions.T @ b
+    coefficients = torch.cat([factor.solve(b) - directions @ loadings, directions], 1)
+    fitted = further.new_empty((coefficients.shape[1], n_samples))
+    for samples, values in design.predict(coefficients, nested.dtype):
+        fitted[:, samples] = values
+    lost, own_fitted = fitted[len(flat) :], fitted[: len(flat) - 1].view_as(columns)
+    restoring = loadings.T[:-1].view(n_traits, N_OWN, -1)[:, :N_LATENT].to(further)
+
+    given = weights.of_g(further.dtype)
+    unadjusted = _odds_without_exposure(nested, weights, fixed[:n_plain], fixed[of_exposure], lost)
+    bins = torch.from_numpy(nested.groups.dealt(N_BINS)).to(further.device)
+    found = list[tuple[Tensor, ...]]()
+    for run in spans(n_traits, max(1, ENTRIES_AT_ONCE[further.device.type] // n_samples)):
+        latent = _Predicted.of(columns[run, :N_LATENT], own_fitted[run, :N_LATENT] + restoring[run] @ lost, given)
+        both = (
+            torch.cat([own[run], exposure.expand(len(own[run]), 1, -1)], 1)
+            for own, exposure in ((columns, flat[-1]), (own_fitted, fitted[len(flat) - 1]))
+        )
+        every = _Predicted.of(next(both), next(both), unadjusted)
+        (x0, x1), (u0, u1) = latent.columns.unbind(1), latent.predictions.unbind(1)
+        of_trait = every.columns[:, Fitted.TRAIT] * every.predictions[:, Fitted.TRAIT]
+        terms = torch.stack([x0 * u0, (x0 * u1 + x1 * u0) / 2, x1 * u1, of_trait], 1)
+        binned = terms.new_zeros((*terms.shape[:2], N_BINS)).index_add_(2, bins, terms)
+        found.append((binned, latent.sums()[1], *every.sums()))
+    names = "binned_products", "latent_null", "unadjusted_products", "unadjusted_null"
+    return {name: torch.cat(own) for name, own in zip(names, zip(*found, strict=True), strict=True)}
+
+
+def _odds_without_exposure(nested: Nested, weights: Weights, plain: Tensor, dropped: Tensor, lost: Tensor) -> Odds:
+    """Give g's odds beside only the `plain` columns. The other arguments, too, are [columns, samples]."""
+    n_samples, groups, parts = plain.shape[1], nested.groups, (plain, dropped, lost)
+    of_plain, of_dropped, of_lost = (part.square().sum(0).double() / n_samples for part in parts)
+    own = nested.leverages[1] + of_dropped - of_lost
+    alone, of_families = (own / (1 - of_plain - own)).where(weights.used, 0), {}
+    alone[groups.n_alone :] = 0
+    for run in groups.runs:
+        of_plain, of_dropped, of_lost = (group_products(run.of(part)).double() / n_samples for part in parts)
+        is_used = run.of(weights.used)[:, :1, None]
+        own, one = (nested.hats[run.size][1] + of_dropped - of_lost) * is_used, torch.eye(run.size).to(of_plain)
+        of_families[run.size] = torch.linalg.solve_ex(one - of_plain * is_used - own, own).result.mT
+    return Odds.of(alone, of_families, groups, weights.used, weights.factors[0], plain.dtype)

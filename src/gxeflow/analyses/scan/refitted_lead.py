@@ -1,0 +1,173 @@
+"""An interaction lead, fitted again with its rival explanations: dominance, other scales, the exposure, and X."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gxeflow.analyses import latent
+from gxeflow.analyses.scan import verdicts
+from gxeflow.analyses.scan.null_model import NullDesign, NullFit
+from gxeflow.analyses.scan.trends import Slopes
+from gxeflow.analyses.scan.verdicts import SLACK, Effects
+from gxeflow.analyses.statistics import weighted_gram
+from gxeflow.arrays import Flags, Floats
+from gxeflow.cohort.variables import with_intercept
+from gxeflow.errors import ConvergenceError
+from gxeflow.wording import Verdict
+
+if TYPE_CHECKING:
+    from gxeflow.analyses.scan.family import Family, TraitModel
+
+END_QUANTILES = 0.1, 0.9
+LINKED, SAME_VARIANT = 0.1, 0.99  # correlations
+NOTHING = 1e-9  # of a column's variance
+
+
+def one_step(
+    z: Floats, x: Floats, residual: Floats, weights: Floats, noise: Floats | None = None
+) -> tuple[Floats, Floats]:
+    """Give the effects of z [samples, k] given x, one Newton step from a fit on x, and their covariance.
+
+    `noise` has the residuals' variances, if their squares are not to stand for those.
+    """
+    weighted = z * weights[:, None]
+    z = z - x @ np.linalg.lstsq(weighted_gram(x, weights), np.dot(x.T, weighted), rcond=1e-12)[0]
+    inverse = np.linalg.pinv(weighted_gram(z, weights), hermitian=True)
+    return inverse @ np.dot(residual, z), inverse @ weighted_gram(z, residual**2 if noise is None else noise) @ inverse
+
+
+@dataclass(frozen=True, eq=False)
+class Refit:
+    """A trait's model with one variant g in it, from which its interactions are one step away.
+
+    `x` has the other columns. `terms` are all those of the exposures, standardised, and `tested` are the places of
+    those by which the variant leads.
+    """
+
+    family: "Family"
+    design: NullDesign
+    trait: Floats
+    g: Floats
+    x: Floats
+    terms: Floats
+    tested: Sequence[int]
+
+    @cached_property
+    def columns(self) -> Floats:
+        return np.vstack([self.x.T, (self.g - self.g.mean()) / self.g.std()]).T
+
+    def fit_of(self, family: "Family") -> NullFit:
+        names = [*self.design.names, *["the variant"] * (self.columns.shape[1] - len(self.design.names))]
+        return family.fit_null(replace(self.design, columns=self.columns, names=names, n_curved=0), self.trait)
+
+    @cached_property
+    def fit(self) -> NullFit:
+        return self.fit_of(self.family)
+
+    def effects_from(self, residual: Floats, weights: Floats, slope: float = 0, noise: Floats | None = None) -> Effects:
+        """Step from a fit in which g, standardised, has that `slope`."""
+        z = self.g[:, None] * np.insert(self.terms, 0, 1, axis=1)
+        weights = weights if len(weights) else np.ones(len(residual))
+        noise = weights if noise is None and not self.fit.allows_sandwich else noise
+        values, covariance = one_step(z, self.x, residual, weights, noise)
+        values[0] += slope / self.g.std()
+        kept = [0, *(1 + term for term in self.tested)]
+        return Effects(values[kept], covariance[np.ix_(kept, kept)])
+
+    @cached_property
+    def effects(self) -> Effects:
+        return self.effects_from(self.fit.residual, self.fit.weights, self.fit.slopes[-1])
+
+    def on_the_latent_scale(self) -> Effects:
+        bins, x = latent.bins_of(self.trait), self.columns[:, 1:]
+        return self.effects_from(*latent.scores_and_slopes(latent.fit_probit(bins, x), bins, x))
+
+    def beyond_the_growth_of(self, sizes: Floats) -> Effects:
+        """Take out the amplification that there would be if effects grew with the exposure as these sizes do."""
+        ones = np.ones(len(sizes))
+        fitted = 1 + self.terms @ (slopes := one_step(self.terms, ones[:, None], sizes / sizes.mean(), ones)[0])
+        errors = np.sqrt(one_step(self.terms, ones[:, None], sizes / sizes.mean() - fitted, ones)[1].diagonal())
+        return self.effects.beyond(slopes[list(self.tested)], errors[list(self.tested)])
+
+    def on_the_exposure(self) -> tuple[Floats, Floats]:
+        """Give the variant's effect on each tested term, given the covariates, and that effect's variance."""
+        plain, ones = self.design.columns[:, self.design.plain], np.ones(len(self.g))
+        terms = self.terms[:, list(self.tested)]
+        residuals = terms - plain @ np.linalg.solve(np.dot(plain.T, plain), np.dot(plain.T, terms))
+        steps = [one_step(self.g[:, None], plain, own, ones) for own in residuals.T]
+        return np.array([one.item() for one, _ in steps]), np.array([one.item() for _, one in steps])
+
+
+class LeadChecks:
+    """Gives one scan's interaction leads their verdicts. `is_male` is known if the scan has variants on X."""
+
+    def __init__(self, model: "TraitModel", trait: Floats, is_male: Flags | None) -> None:
+        self._model, self._trait, self._is_male = model, trait, is_male
+        self._deviations = model.design.terms.std(0)
+
+    def cells(
+        self, g: Floats, stronger: Floats | None, tested: Sequence[int], log_p: float, slopes: Slopes, *, on_x: bool
+    ) -> dict[str, Any]:
+        """`g` has no gaps, `log_p` is the lead's in the scan, and `slopes` are those of the `tested` terms.
+
+        The lead may only tag the dominance of a `stronger` variant near it.
+        """
+        model, design, slopes = (
+            self._model,
+            self._model.design,
+            verdicts.standardised_slopes(slopes, self._deviations[tested]),
+        )
+        males = self._is_male if on_x and self._is_male is not None and np.ptp(self._is_male * 1) else None
+        design = design if males is None else design.with_sex(males)
+        lead = Refit(model.family, design, self._trait, g, design.columns, design.terms / self._deviations, tested)
+        try:
+            z = lead.effects.z(lead.effects.direction)
+            # Whatever the scan allowed for beyond this refit, such as relatives or a skewed tail, holds for each check.
+            factor = min(1, verdicts.z_of(log_p) / max(z, 1e-9))
+            dominant = replace(lead, x=_with_heterozygotes(lead.x, g))
+            own, other = self._checks(dominant, lead, slopes, factor), {}
+            if stronger is not None and LINKED < abs(np.corrcoef(g, stronger)[0, 1]) < SAME_VARIANT:
+                beside = np.column_stack([dominant.x, (stronger - stronger.mean()) / stronger.std()])
+                tagging = replace(lead, x=with_intercept(_with_heterozygotes(beside, stronger)[:, 1:])[0])
+                own[Verdict.DOMINANCE].append(factor * tagging.effects.z(lead.effects.direction))
+            if males is not None:
+                recoded = np.where(males, g * (0.5 if g[males].max() > 1.25 else 2), g)
+                other = self._checks(replace(dominant, g=recoded), lead, slopes, factor)
+        except ConvergenceError:
+            return {"verdict": Verdict.WEAKENED}
+        is_size_only = verdicts.is_size_only(lead.effects, _ends(lead.terms[:, tested]), slopes)
+        return verdicts.verdict_cells(own, other, is_size_only=is_size_only) | model.family.describe_lead(lead)
+
+    @staticmethod
+    def _checks(refit: Refit, lead: Refit, slopes: Slopes, factor: float) -> dict[Verdict, list[float]]:
+        direction, family = lead.effects.direction, refit.family
+
+        def rescaled(z: float) -> float:
+            return z / np.hypot(1, SLACK * max(lead.effects.z(direction) - abs(z), 0))
+
+        prior = family.spread_of_c(refit, slopes)
+        by_rival = {
+            Verdict.DOMINANCE: [refit.effects],
+            Verdict.EXPOSURE: [verdicts.beyond_the_exposure(refit.effects, slopes, lead.on_the_exposure(), prior)],
+            Verdict.SCALE: [*verdicts.beyond_the_genome(refit.effects, slopes), *family.less_amplification(refit)],
+        }
+        found = {name: [one.z(direction) for one in own] for name, own in by_rival.items()}
+        found[Verdict.SCALE] += [rescaled(one.z(direction)) for one in family.on_other_scales(refit)]
+        return {name: [factor * z for z in own] for name, own in found.items()}
+
+
+def _with_heterozygotes(x: Floats, g: Floats) -> Floats:
+    """Add the part of being heterozygous that is no line in g, if there is any."""
+    centred, own = g - g.mean(), np.abs(g - 1)
+    own = own - own.mean() - centred * (np.dot(own, centred) / np.dot(centred, centred))
+    return np.vstack([x.T, own / own.std()]).T if own.var() > NOTHING * g.var() else x
+
+
+def _ends(terms: Floats) -> Floats:
+    """Give the low and the high values of a continuous term, or else those of each category."""
+    if terms.shape[1] == 1 and len(np.unique(terms)) > 2:
+        return np.quantile(terms, END_QUANTILES, axis=0)
+    return np.unique(terms, axis=0)
