@@ -161,7 +161,7 @@ PAIRS = {
         lambda c: 0.4 * c.polygene() + c.hidden * (0.5 + 0.4 * c.e) + 0.7 * c.noise(), heritable, at_once=50
     ),
     "siblings": Row(by_groups, siblings=True),
-    "ancestry": Row(by_groups, lambda c: normal(c) + c.groups[:, None], history="split"),
+    "ancestry": Row(by_groups, lambda c: normal(c) + c.groups[:, None], history="split", is_published=True),
     "treatment": Row(lambda c: c.hidden - 0.4 * c.e, treatment, at_once=1),
     "true": Row(true_gxe, is_true=True),
     "true-log-normal": Row(lambda c: np.exp(true_gxe(c)), is_true=True),

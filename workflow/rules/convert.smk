@@ -33,7 +33,7 @@ checkpoint look:
         impression=job.output(tasks.Look.impression),
     log:
         job.log,
-    priority: 2
+    priority: 3
     conda:
         job.conda
     threads: job.threads

@@ -29,6 +29,7 @@ rule design_traits:
         traits=job.output(tasks.DesignTraits.targets),
     log:
         job.log,
+    priority: 2  # or the scan's many tables would keep the cores from it, and the card would wait
     conda:
         job.conda
     threads: job.threads
@@ -76,6 +77,7 @@ rule probes:
         probes=job.output(tasks.Probes.probes),
     log:
         job.log,
+    priority: 1
     conda:
         job.conda
     threads: job.threads
@@ -99,7 +101,7 @@ rule balance:
         penalties=job.output(tasks.Balance.penalties),
     log:
         job.log,
-    priority: 2
+    priority: 1
     conda:
         job.conda
     threads: job.threads

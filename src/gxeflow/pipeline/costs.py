@@ -44,6 +44,7 @@ PASSES_TO_SOLVE = 8
 SUMMING_THREADS = 3  # beside a card: one drives it, one reads and one adds up
 COUNTED_BYTES_PER_SECOND = 1e9
 PREPARING_THREADS = 8  # at most, so that they find room beside the jobs that feed a card
+LOOKING_THREADS = 4  # at most, so that it starts beside the first traits: all else waits for it
 
 
 def cost_of(schedule: "Schedule", task: Task) -> Cost:
@@ -98,6 +99,7 @@ def look(schedule: "Schedule", task: tasks.Look) -> Cost:
         memory_bytes=cost.memory_bytes + 4 * compared,
         seconds=cost.seconds + compared / 1e7,
         serial_seconds=serial,
+        most_threads=LOOKING_THREADS,
     )
 
 
