@@ -11,6 +11,7 @@ rule convert:
         store=job.output(tasks.Convert.store),
     log:
         job.log,
+    priority: 4  # all else waits for the genotypes, their blocks and the look
     conda:
         job.conda
     threads: job.threads
@@ -33,7 +34,7 @@ checkpoint look:
         impression=job.output(tasks.Look.impression),
     log:
         job.log,
-    priority: 3
+    priority: 4
     conda:
         job.conda
     threads: job.threads
@@ -78,6 +79,7 @@ checkpoint cut_blocks:
         blocks=job.output(tasks.CutBlocks.blocks),
     log:
         job.log,
+    priority: 4
     conda:
         job.conda
     threads: job.threads

@@ -9,6 +9,7 @@ rule design_model:
         design=job.output(tasks.DesignModel.design),
     log:
         job.log,
+    priority: 3
     conda:
         job.conda
     threads: job.threads

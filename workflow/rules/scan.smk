@@ -57,7 +57,7 @@ rule scan_null:
         receipt=job.output(tasks.ScanNull.receipt),
     log:
         job.log,
-    priority: 1
+    priority: 3
     conda:
         job.conda
     threads: job.threads
