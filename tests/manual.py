@@ -45,9 +45,9 @@ def follow_page(name, examples, readme, folder):
         assert found["info"].min() >= 0.8
         assert "Findings" in (folder / "results" / "report.html").read_text()
     if name == "tutorial":
-        found = pd.read_csv(folder / "results" / "variance.tsv", sep="\t")
-        found = found.query("component == 'GxE' and scale == 'raw' and exposure == 'exposure'")
-        assert (found.ci_low < [0.1, 0]).all() and (found.ci_high > [0.1, 0]).all()
+        found = pd.read_csv(folder / "results" / "findings.tsv", sep="\t").query("exposure == 'exposure'")
+        assert found.verdict.tolist() == ["holds", "scale"]
+        assert ((found.GxE - [0.1, 0]).abs() < 1.96 * found.GxE_se).all()
         if any("gxeflow meta" in text for _, text in examples):
             assert pd.read_csv(folder / "pooled" / "lead_variants.tsv", sep="\t").id[0] == "sim1_210"
 

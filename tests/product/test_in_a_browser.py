@@ -74,7 +74,7 @@ def test_every_section_is_there_and_names_stay_text(browser, tmp_path):
         assert name in page.locator(f"#{plot}").text_content()
     assert VARIANT in hover(page, "#manhattan-interaction .scatterlayer .trace:last-child .point")
     assert page.evaluate("[...document.querySelectorAll('section')].map(section => section.id)") == [
-        *("findings", "overview", "warnings", "variance", "chromosomes", "scans", "leads", "ancestry"),
+        *("findings", "overview", "warnings", "verdicts", "variance", "chromosomes", "scans", "leads", "ancestry"),
         *("samples", "convergence", "stages", "methods"),
     ]
     assert page.locator("img").count() == 5 and page.title() == f"G×E report: {MARKUP}, trait2"

@@ -1,5 +1,8 @@
 """Relatives and ancestry with no key: what a study finds, what it does, and what a key that is set leaves in doubt."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -56,6 +59,20 @@ def test_a_clean_cohort_gets_neither_even_with_a_region_of_long_ld(tmp_path, cap
     assert "If the genotypes show relatives, finding the pairs takes up to" in capsys.readouterr().out
     assert not done(study.run_in_process().table("notes")) and not {"kinship", "shared_ancestry"} & set(study.done)
     assert study.table("ancestry").empty and not leftovers(study.plan, matrices=False)
+
+
+def test_a_job_that_begins_as_the_look_changes_the_plan_still_runs(tmp_path):
+    study = written(tmp_path, *cohort(siblings=True))
+    first = study.plan
+    early = next(iter(first.models.values())).design
+    study.run_in_process(before="kinship")
+    first.paths.of(early.design).unlink(missing_ok=True)
+    assert study.plan.key != first.key and early not in study.schedule.jobs()
+    plan, log = first.paths.plan(first.key), tmp_path / "job.log"
+    ran = subprocess.run(
+        [sys.executable, "-m", "gxeflow", "job", early.rule, plan, early.key, "--log", log], capture_output=True
+    )
+    assert ran.returncode == 0 and first.paths.has(early), ran.stderr
 
 
 def test_ancestry_that_a_covariate_spans_is_not_added_again():

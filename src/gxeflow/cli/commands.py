@@ -95,12 +95,13 @@ def job(options: Namespace) -> None:
     os.environ.update(job_environment(options.threads))  # before anything imports NumPy
     from gxeflow.files.records import read_record
     from gxeflow.jobs.runner import run_job
-    from gxeflow.pipeline.loading import latest
+    from gxeflow.pipeline.loading import find_job, latest
     from gxeflow.pipeline.plan import Plan
     from gxeflow.pipeline.schedule import Schedule
 
-    schedule = Schedule(latest(read_record(options.plan, Plan)))
-    run_job(schedule, schedule.find(options.rule, options.key), threads=options.threads, log_path=options.log)
+    plan = read_record(options.plan, Plan)
+    task, schedule = find_job(Schedule(plan), Schedule(latest(plan)), options.rule, options.key)
+    run_job(schedule, task, threads=options.threads, log_path=options.log)
 
 
 def warm(options: Namespace) -> None:

@@ -27,7 +27,7 @@ from gxeflow.launch.room import Room
 from gxeflow.launch.terminal import Terminal
 from gxeflow.pipeline.hardware import require_cluster_cards, require_local_cards
 from gxeflow.pipeline.keys import digest
-from gxeflow.pipeline.loading import current_plan, latest
+from gxeflow.pipeline.loading import current_plan, find_job, latest
 from gxeflow.pipeline.output_folder import exclusive, recorded_failures, take_stock
 from gxeflow.pipeline.paths import Paths
 from gxeflow.pipeline.plan import Plan
@@ -165,10 +165,7 @@ class Study:
         if key not in self._tasks:
             with _ending_on_error():
                 last, (first, *_) = self.schedule, self._schedules.values()
-                try:
-                    self.known([last.find(kind.rule, str(key))], last)
-                except GxeflowError:
-                    self.known([first.find(kind.rule, str(key))], first)
+                self._tasks[str(key)] = find_job(first, last, kind.rule, str(key))
         return self._tasks[str(key)][0]
 
     def wait_for(self, tasks: Iterable[Task | None]) -> None:

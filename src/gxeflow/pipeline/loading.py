@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from gxeflow.config import Config
+from gxeflow.errors import GxeflowError
 from gxeflow.files.records import read_record
 from gxeflow.pipeline.hardware import choose_hardware
 from gxeflow.pipeline.inputs import Inputs
@@ -11,6 +12,7 @@ from gxeflow.pipeline.output_folder import guard_results, refuse_later_results
 from gxeflow.pipeline.paths import Paths
 from gxeflow.pipeline.plan import Plan
 from gxeflow.pipeline.schedule import Schedule
+from gxeflow.pipeline.task import Task
 
 
 def current_plan(config: Config, *, on_cluster: bool) -> Plan:
@@ -39,6 +41,14 @@ def latest(plan: Plan) -> Plan:
             stored = successor(plan, key)
         plan = stored
     return plan
+
+
+def find_job(first: Schedule, last: Schedule, rule: str, key: str) -> tuple[Task, Schedule]:
+    """Find a job and a schedule that has it. One that was started before the look ended may be in the first alone."""
+    try:
+        return last.find(rule, key), last
+    except GxeflowError:
+        return first.find(rule, key), first
 
 
 def _stored(paths: Paths, key: str) -> Plan | None:
