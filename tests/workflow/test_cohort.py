@@ -20,6 +20,13 @@ N, M = 1200, 1600
 CHROMOSOMES = np.repeat([1, 2], M // 2)
 
 
+@pytest.fixture(autouse=True)
+def no_drawing(monkeypatch):
+    """Only the headlines are read here, and drawing takes most of the time."""
+    for name in ("report.write_report", "scan_table._keep_figure"):
+        monkeypatch.setattr(f"gxeflow.jobs.{name}", lambda *_: None)
+
+
 def cohort(*, peoples=False, siblings=False, region=False, seed=0):
     """Genotypes, and a table whose trait has no G×E but that of its peoples and its homes."""
     rng = np.random.default_rng(seed)

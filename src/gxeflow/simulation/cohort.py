@@ -259,7 +259,8 @@ def simulate_phenotypes(rng: np.random.Generator, scores: Floats, scenario: Scen
             )
         parts.append((1 - sum(share for share, _ in parts), spread * rng.standard_normal((n,))))
         trait = np.sum([np.sqrt(share) * standardise(part) for share, part in parts], axis=0) + 0.3 * population
-        trait = np.exp(0.5 * trait + 0.5 * e) if scenario.skewed_trait and index == 1 else trait
+        if scenario.skewed_trait and index == 1:  # a soft floor, which hides the variants' effects at a low exposure
+            trait = np.logaddexp(0, 2 * trait + 3 * e)
         traits[f"trait{index + 1}"], truth[f"trait{index + 1}"] = trait, shares
     others: dict[str, Any] = {
         "exposure": exposure,
