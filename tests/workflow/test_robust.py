@@ -158,10 +158,11 @@ def test_ancestry_through_snakemake(tmp_path, device):
     matrix, variance = read_genotypes(tmp_path / "chr1.bed").to_numpy()[1:], study.table("variance")
     covariates = np.column_stack([table[["age", "sex"]], found[["PC1", "PC2"]]])
     assert variance.group.unique().tolist() == ["all", "1", "2", "3"]
+    means = np.split(np.nanmean(matrix, 0), 4)
     for group, rows in variance.groupby("group"):
         own = (found.cluster.astype(str) == group).to_numpy() | (group == "all")
         y, e = table.trait1.to_numpy()[own], table.exposure.to_numpy()[own]
-        assert_reference(rows, np.split(matrix[own], 4, axis=1), y, e, covariates[own])
+        assert_reference(rows, np.split(matrix[own], 4, axis=1), y, e, covariates[own], means=means)
     assert "PC2 (ancestry)" in (study.output / "scan" / "trait1.exposure.tsv.gz-meta.yaml").read_text()
     assert leftovers(study.plan, matrices=False) == []
 
