@@ -2,6 +2,7 @@
 
 python benchmarks/calibrate_findings.py [--traits N] [--samples N] [--seed S] [pairs | leads | ROW…]
 
+The rows of a million variants need 32 GB of memory, and a card if they are not to take hours. They run only if named.
 It fails if a row misses its aim, unless the manual publishes that miss.
 """
 
@@ -64,12 +65,20 @@ class Cohort:
         self.causal = self.standardised[:, is_offered] if row.rare else self.standardised
         self.hidden = rng.standard_normal((n, 1))
         self.e = standard(row.exposure(self))
+        if row.copies > 1:
+            by_variant = np.empty((row.copies, *self.counts.T.shape), np.int8)
+            for number, copy in enumerate(by_variant):
+                copy[:] = (self.counts[rng.permutation(n)] if number else self.counts).T
+            self.counts = by_variant.reshape(-1, n).T
+            further = np.linspace(1 + CHROMOSOMES, 23, (row.copies - 1) * CHROMOSOMES, endpoint=False).astype(int)
+            self.chromosomes = np.r_[self.chromosomes, np.repeat(further, VARIANTS).astype(str)]
 
     def noise(self) -> Floats:
         return self.rng.standard_normal(self.shape)
 
-    def polygene(self) -> Floats:
-        return standard(self.causal @ self.rng.standard_normal((self.causal.shape[1], self.shape[1]), np.float32))
+    def polygene(self, share: float = 1) -> Floats:
+        effects = self.rng.standard_normal((self.causal.shape[1], self.shape[1]), np.float32)
+        return standard(self.causal @ (effects if share == 1 else effects * (self.rng.random(effects.shape) < share)))
 
     def of_groups(self) -> Floats:
         return self.rng.standard_normal((self.groups.max() + 1, self.shape[1]))[self.groups]
@@ -111,7 +120,10 @@ def with_gaps(c: Cohort, values: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Row:
-    """`at_once` is how many traits may share an exposure. A row `is_published` as a miss."""
+    """`at_once` is how many traits may share an exposure. A row `is_published` as a miss.
+
+    Further `copies` of the genome have their samples shuffled, and so have no effects.
+    """
 
     traits: Callable[[Cohort], Floats]
     exposure: Callable[[Cohort], Floats] = normal
@@ -122,6 +134,7 @@ class Row:
     rare: bool = False
     categories: bool = False
     at_once: int = 200
+    copies: int = 1
     is_published: bool = False
     options: dict[str, Any] = field(default_factory=dict)
 
@@ -140,6 +153,11 @@ def thirds(c: Cohort) -> Floats:
 
 def by_groups(c: Cohort) -> Floats:
     return 0.5 * c.polygene() + 0.4 * c.of_groups() * (1 + c.e) + 0.6 * c.noise()
+
+
+def amplified_polygene(c: Cohort) -> Floats:
+    """Some sixty variants are amplified so much that chance takes a few of them over the line."""
+    return (1 + 0.3 * c.e) * 0.7 * c.polygene(0.015) + 0.7 * c.noise()
 
 
 def true_gxe(c: Cohort) -> Floats:
@@ -161,11 +179,12 @@ PAIRS = {
         lambda c: 0.4 * c.polygene() + c.hidden * (0.5 + 0.4 * c.e) + 0.7 * c.noise(), heritable, at_once=50
     ),
     "siblings": Row(by_groups, siblings=True),
-    "ancestry": Row(by_groups, lambda c: normal(c) + c.groups[:, None], history="split", is_published=True),
+    "ancestry": Row(by_groups, lambda c: normal(c) + c.groups[:, None], history="split"),
     "treatment": Row(lambda c: c.hidden - 0.4 * c.e, treatment, at_once=1),
     "true": Row(true_gxe, is_true=True),
     "true-log-normal": Row(lambda c: np.exp(true_gxe(c)), is_true=True),
     "true-heritable-exposure": Row(true_gxe, heritable, is_true=True),
+    "million": Row(lambda c: np.exp(c.additive()), copies=250, at_once=400),
 }
 LEADS = {
     "log-normal": Row(lambda c: np.exp(c.additive(0.3))),
@@ -199,6 +218,9 @@ LEADS = {
     "true-moves-exposure": Row(Cohort.interacting, moved, is_true=True, at_once=10),
     "true-on-x": Row(Cohort.interacting, is_true=True, on_x=True),
     "true-on-x-by-sex": Row(Cohort.interacting, lambda c: 1.0 * c.male[:, None], is_true=True, on_x=True),
+    "amplified-polygene": Row(amplified_polygene),
+    "million": Row(amplified_polygene, copies=250),
+    "true-million": Row(Cohort.interacting, is_true=True, copies=250),
 }
 
 
@@ -263,7 +285,7 @@ def main() -> int:
     warnings.simplefilter("ignore")
     for kind, rows, judge in (("pairs", PAIRS, judge_pairs), ("leads", LEADS, judge_leads)):
         for number, (name, row) in enumerate(rows.items()):
-            if {kind, f"{kind}:{name}"}.isdisjoint(options.rows):
+            if f"{kind}:{name}" not in options.rows and (kind not in options.rows or row.copies > 1):
                 continue
             count, holding, cells = judge(row, options, np.random.default_rng([options.seed, number, len(kind + name)]))
             aim = TRUE_LEADS if row.is_true else FALSE_PAIRS if kind == "pairs" else FALSE_LEADS

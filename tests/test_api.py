@@ -12,7 +12,7 @@ from studies import EMULATED, Study
 
 import gxeflow
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(leverage|heritable|too liberal|LD crosses|inflated)")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(leverage|heritable|times as wide|LD crosses|inflated)")
 NO_QC = {"maf": 0, "max_missing": 1}
 on_each_device = pytest.mark.parametrize("device", DEVICE_NAMES)
 

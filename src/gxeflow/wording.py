@@ -13,6 +13,9 @@ MANY_RELATIVES = "many of the samples are relatives"
 MORE_ANCESTRY = "the genotypes show more ancestry than the covariates"
 UNEXPLAINED_INFLATION = "the marginal tests are inflated far beyond what the trait's G explains"
 UNEXPLAINED_INTERACTIONS = "the interaction tests are inflated far beyond what the pair's G×E explains"
+UNADJUSTED_SLOPES = "the scan does not allow for ancestries that differ in the exposure's effect"
+# Those that give an interaction lead the verdict `cohort`.
+COHORT_DOUBTS = MANY_RELATIVES, MORE_ANCESTRY, UNEXPLAINED_INTERACTIONS, UNADJUSTED_SLOPES
 FOUND_RELATIVES, FOUND_ANCESTRY = "relatives were found", "ancestry was found that the covariates lack"
 
 HERITABLE_EXPOSURE = "the exposure is heritable"

@@ -153,11 +153,30 @@ def test_an_allele_on_x_that_acts_alike_in_both_sexes_does_not_hold(c, sex):
     assert c.lead(0.15 * standard(c.g[:, ON_X]) * standard(c.male) + c.noise, 1.0 * c.male, ON_X).verdict == "holds"
 
 
+def test_a_true_interaction_with_sex_holds_where_males_count_as_1(c):
+    y, sex = 0.15 * standard(c.g[:, ON_X]) * standard(c.male) + c.noise, 1.0 * c.male
+    halved = c.scan(y, sex, x_males=1)
+    assert halved.variants.p_exposure.min() > 1e-4
+    for found in (halved, gxeflow.scan(c.copies, y, sex, chromosomes=CHROMOSOMES, sex=sex, device="cpu")):
+        assert found.lead_variants.query(f"test == 'interaction' and id == {ON_X}").verdict.tolist() == ["holds"]
+
+
+def test_a_lone_variant_on_x_with_no_sex_given_does_not_hold(c):
+    own, y = [*range(120), ON_X], 0.6 * c.copies[:, ON_X] + c.noise
+    leads = gxeflow.scan(c.g[:, own], y, 1.0 * c.male, chromosomes=CHROMOSOMES[own], device="cpu").lead_variants
+    assert leads.query("test == 'interaction'").verdict.tolist() in (["weakened"], ["scale"])
+
+
 def test_a_column_of_sex_that_the_calls_contradict_or_that_has_other_values_is_refused():
     c = Cohort(1)
     c.g[:, 60:120] = np.tile(c.g[:, 120:], 2)[:, :60]
     on_x = np.where(np.arange(M) < 60, "1", "X")
-    for sex, cause in ((1.0 + c.male, "its females have one X"), (3.0 * c.male, "has '3'")):
+    wrong = {
+        "in 100% of its females": 1.0 + c.male,
+        "in [45].% of its females": 2.0 - c.male[::-1],
+        "has '3'": 3.0 * c.male,
+    }
+    for cause, sex in (wrong | {"and 0% of its males": np.full(N, 2)}).items():
         with pytest.raises(InputError, match=cause):
             gxeflow.scan(c.g, c.noise, c.e, chromosomes=on_x, sex=sex, kinship="none", components=0)
 
@@ -169,6 +188,8 @@ def test_x_males_1_scans_the_copies_given_sex_and_keeps_the_frequencies(c, devic
     y = 1.0 * (y > 0.5) if is_binary else y
     halved, doubled = (c.scan(y, x_males=dose, device=device) for dose in (1, 2))
     copies = gxeflow.scan(c.copies[:, 120:].astype(float), y, c.e, np.column_stack([c.age, c.male]), device="cpu")
+    given_sex = gxeflow.scan(c.g[:, 120:], y, c.e, np.column_stack([c.age, c.male]), device="cpu")
+    copies.variants["beta_exposure"] = given_sex.variants.beta_exposure
     columns = ["beta", "standard_error", "beta_g", "beta_exposure"]
     expected = np.vstack([doubled.variants[columns][:120], copies.variants[columns]])
     np.testing.assert_allclose(halved.variants[columns], expected, rtol=1e-6, atol=1e-8)

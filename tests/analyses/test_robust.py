@@ -1,5 +1,7 @@
 """`robust` against its dense statement, on every route through the arithmetic."""
 
+from dataclasses import replace
+
 import cohorts
 import numpy as np
 import pytest
@@ -10,12 +12,14 @@ from dense_robust import calibrated, probes_of
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import minimize
-from scipy.special import expit, ndtri_exp
+from scipy.special import expit, ndtri, ndtri_exp
 from shared_material import reference
 
 import gxeflow
 from gxeflow.analyses import robust
 from gxeflow.analyses.robust import fit as block_fit
+from gxeflow.analyses.robust.estimation import Calibration
+from gxeflow.analyses.robust.findings import findings
 from gxeflow.analyses.statistics import Observation
 from gxeflow.analyses.terms import build_matrix
 from gxeflow.linalg import nested
@@ -275,3 +279,34 @@ def test_results_do_not_depend_on_units_or_companions():
         np.testing.assert_allclose(
             *([one.estimate, one.se, one.null_rejected] for one in (alone, together[key])), atol=1e-8
         )
+
+
+def test_doubts_from_the_probes_go_into_the_errors():
+    _, matrix, e, y = cohort(13)
+    context, options = cohorts.context(e), UNCALIBRATED | {"calibrate": True, "null_traits": None}
+    targets = robust.targets(y, context, options)
+    probes = probes_of([matrix], e, None)[0]
+    totals = cohorts.totals(robust, [matrix], targets, context, Workspace.on_cpu(4096), probes, **options)
+
+    def gxe(change):
+        sums = totals.probe_sums | {"scores": change(totals.probe_sums["scores"].copy())}
+        changed = replace(totals, probe_sums=sums)
+        return robust.estimates(changed, targets.statistics)[0][1], findings(changed, targets.statistics)[0]
+
+    def noisy(scores):
+        scores[2] *= 4
+        return scores
+
+    def uncertain(scores):
+        scores[:2] += 1.5 * scores[:2].mean(1, keepdims=True) * np.resize([1, -1], scores.shape[1])[:, None]
+        return scores
+
+    (plain, plain_row), (widened, widened_row), (unsure, unsure_row) = map(gxe, (np.copy, noisy, uncertain))
+    factor = np.quantile(4 * Calibration.of(totals.probe_sums, 1, len(e)).noise_z, 0.95) / ndtri(0.95)
+    assert factor > 2 and f"{factor:.2f} times as wide" in widened.warnings[-1] and widened.estimate == plain.estimate
+    pairs = (plain.log_p, widened.log_p), (plain_row["log_p_GxE"], widened_row["log_p_GxE"])
+    np.testing.assert_allclose([widened.se / plain.se, *(ndtri_exp(a) / ndtri_exp(b) for a, b in pairs)], factor)
+    assert unsure.log_p == pytest.approx(plain.log_p) and "the intervals include that" in unsure.warnings[-1]
+    least = 1.5 / np.sqrt(len(probes) // 3)
+    assert unsure.se > np.hypot(plain.se, least * plain.estimate) * 0.99 > plain.se
+    assert unsure_row["G_se"] > plain_row["G_se"] and unsure_row["log_p_rest"] == pytest.approx(plain_row["log_p_rest"])

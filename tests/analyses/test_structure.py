@@ -10,9 +10,14 @@ from hypothesis import strategies as st
 from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score
 
+from gxeflow.analyses.ancestry import sharpening
 from gxeflow.analyses.ancestry.fit import decompose
+from gxeflow.analyses.ancestry.shared import find_shared
+from gxeflow.api.arguments import genotypes_of
 from gxeflow.errors import InputError
 from gxeflow.genotypes import linkage
+from gxeflow.genotypes.autosomes import Ends
+from gxeflow.linalg.allocation import Allocation
 from gxeflow.linalg.kmeans import kmeans
 from gxeflow.linalg.workspace import HOST
 
@@ -102,3 +107,24 @@ def test_a_border_moves_to_the_gap_between_two_regions():
     assert linkage.weakest_border(read, 50, 6, 100) == 47
     assert len(linkage.tagged_across(read, np.arange(47), np.arange(47, 100))) == 0
     assert len(linkage.tagged_across(read, np.arange(50), np.arange(50, 100))) == 53
+
+
+@pytest.mark.parametrize("device", DEVICES, ids=str)
+def test_found_ancestry_is_nearly_the_best_sum_of_genotypes_however_often_it_is_sharpened(device, monkeypatch):
+    rng, n, m, r = np.random.default_rng(4), 2500, 600, 0.95
+    people, liabilities = np.arange(n) % 2, rng.standard_normal((2, n, m))
+    for j in (j for j in range(m) if j % 10):
+        liabilities[..., j] = r * liabilities[..., j - 1] + np.sqrt(1 - r**2) * liabilities[..., j]
+    calls = (liabilities < 0.22 * rng.standard_normal((2, m))[people]).sum(0).astype(np.int8)
+    held = genotypes_of(calls, np.repeat([1, 2], m // 2))
+    allocation = Allocation() if device == HOST else Allocation((device,), (10**10,))
+
+    def missed(rounds):
+        monkeypatch.setattr(sharpening, "ROUNDS", rounds)
+        found = find_shared(Ends.of(held.files), held.rows, np.empty((n, 0)), None, m, allocation)
+        return 1 - np.corrcoef(found.components.T, people)[0, -1] ** 2
+
+    columns = np.column_stack([np.ones(n), calls])
+    least = np.linalg.lstsq(columns, people)[1][0] / (n - m - 1) / people.var()
+    usual, plain, often = map(missed, (sharpening.ROUNDS, 0, 6))
+    assert max(usual, often) < 1.3 * least < plain / 1.3

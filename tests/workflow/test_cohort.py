@@ -124,6 +124,24 @@ def test_a_key_that_is_set_stands_and_what_it_leaves_goes_into_the_verdicts(tmp_
         assert in_python(calls, table, **options).findings.verdict[0] == "cohort"
 
 
+def test_what_a_short_table_or_a_plain_scan_leaves_goes_into_the_verdicts():
+    calls, table = cohort(siblings=True)
+    with pytest.warns(UserWarning, match="lacks their pairs"):
+        assert in_python(calls, table, kinship=[[0, 1, 0.25]]).findings.verdict[0] == "cohort"
+    calls, table = cohort(peoples=True)
+    with pytest.warns(UserWarning, match="remove `scan.exposure_by_covariates: false`"):
+        options = {"chromosomes": CHROMOSOMES, "lead_p": 1e-3, "exposure_by_covariates": False, "device": "cpu"}
+        leads = gxeflow.scan(calls, table.y, table.e, **options).lead_variants
+    assert set(leads.query("test == 'interaction'").verdict) == {"cohort"}
+
+
+def test_structure_in_variants_with_no_places_goes_into_the_verdicts():
+    calls, table = cohort(peoples=True)
+    with pytest.warns(UserWarning, match="or else LD"):
+        assert gxeflow.robust(calls[:, :800], table.y, table.e, device="cpu").findings.verdict[0] == "cohort"
+    assert gxeflow.scan(calls[:, :50], table.y, table.e, device="cpu").notes.note.str.contains("too few").any()
+
+
 @pytest.mark.product
 def test_through_snakemake_what_was_found_is_not_looked_for_again(tmp_path):
     study = written(tmp_path, *cohort(peoples=True, siblings=True))

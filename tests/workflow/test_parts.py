@@ -12,8 +12,10 @@ from gxeflow.errors import InputError
 from gxeflow.files.records import read_record
 from gxeflow.genotypes.annotations import named_in
 from gxeflow.genotypes.variants import Variants
+from gxeflow.jobs.report import read_tables
 from gxeflow.pipeline.leftovers import leftovers
 from gxeflow.pipeline.output_folder import Headlines
+from gxeflow.report.findings import StudyResults, headlines
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -89,7 +91,12 @@ def test_joint_and_the_adjusted_scan_give_pythons_numbers_with_gaps(tmp_path, gr
     about = read_metadata(study.output / "scan/trait1.proxy.tsv.gz-meta.yaml")["interaction"]
     assert (about["term"], about["adjusted_interactions"]) == ("proxy", ["exposure"])
     if gram_on == "gpu":
-        assert read_record(study.plan.paths.headlines, Headlines).lines[0].startswith("Together, the exposures have")
+        lines = read_record(study.plan.paths.headlines, Headlines).lines
+        assert lines[0].startswith("Together, the exposures have") and "add `robust`" not in " ".join(lines)
+        tables = read_tables(study.plan.paths, ["exposures"])
+        tables["exposures"]["neg_log_10_p_value"] = 9
+        found = StudyResults(tables, [], pd.DataFrame(), {}, {})
+        assert "In 2 traits, that G×E cannot be told from amplification" in " ".join(headlines(found))
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from studies import Study
 import gxeflow
 from gxeflow.cli import main
 from gxeflow.pooling import results
+from gxeflow.wording import UNEXPLAINED_INTERACTIONS
 
 
 def test_an_amplified_lead_does_not_hold_and_one_with_no_main_effect_does(tmp_path, monkeypatch):
@@ -27,3 +28,10 @@ def test_an_amplified_lead_does_not_hold_and_one_with_no_main_effect_does(tmp_pa
     assert main(["meta", *map(str, folders), "--output", str(tmp_path / "pooled")]) == 0
     leads = pd.read_csv(tmp_path / "pooled/lead_variants.tsv", sep="\t").query("test == 'interaction'")
     assert leads.groupby("trait").verdict.agg(set).to_dict() == {"trait1": {"scale"}, "trait2": {"holds"}}
+
+    with (folders[0] / "notes.tsv").open("a") as notes:
+        notes.write(f"trait2\texposure\t{UNEXPLAINED_INTERACTIONS}\twarning\tscan\tall\n")
+    pooled = gxeflow.meta(folders, tmp_path / "pooled")
+    verdicts = pooled.lead_variants.query("test == 'interaction'").groupby("trait").verdict.agg(set)
+    assert verdicts.to_dict() == {"trait1": {"scale"}, "trait2": {"cohort"}}
+    assert f"{UNEXPLAINED_INTERACTIONS} (in one)" in set(pooled.notes.note)

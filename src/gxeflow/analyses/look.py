@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from gxeflow.analyses.ancestry import count_looked_at
-from gxeflow.analyses.ancestry.shared import find_shared
+from gxeflow.analyses.ancestry.shared import agreed_by_ends
 from gxeflow.analyses.kinship import Impression
 from gxeflow.analyses.kinship.survey import has_relatives
 from gxeflow.arrays import Floats
@@ -14,6 +14,8 @@ from gxeflow.genotypes.blocks import SampleRows
 from gxeflow.genotypes.reader import Genotypes
 from gxeflow.linalg.allocation import Allocation
 
+LARGEST_FST = 0.15  # a component that explains more of a few variants is their LD
+
 
 def look_at(
     files: Mapping[str, Genotypes], rows: SampleRows, covariates: Floats, threads: int, *, is_regional: bool
@@ -21,9 +23,11 @@ def look_at(
     """`covariates` is [samples at `rows`, k]. One short region, if the study `is_regional`, cannot show relatives."""
     ends, count = Ends.of(files), count_looked_at(len(covariates))
     some = np.sort(np.random.default_rng(0).permutation(len(covariates))[:count])
-    shared = find_shared(
-        ends, {key: own[some] for key, own in rows.items()}, covariates[some], None, count, Allocation()
-    )
+    own_rows, everyone = {key: own[some] for key, own in rows.items()}, np.ones(len(some), dtype=bool)
+    has_structure = False
+    if ends.is_long or not ends.has_positions:
+        explained = agreed_by_ends(ends, own_rows, covariates[some], everyone, count, Allocation()).explained
+        has_structure = len(explained) > 0 and (ends.is_long or float(explained[0]) < LARGEST_FST)
     return Impression(
-        (ends.is_long or not is_regional) and has_relatives(ends, rows, threads), bool(len(shared.explained))
+        (ends.is_long or not is_regional) and has_relatives(ends, rows, threads), has_structure, ends.is_long
     )

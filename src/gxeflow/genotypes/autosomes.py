@@ -43,6 +43,7 @@ class Ends:
 
     parts: tuple[Sequence[VariantSet], Sequence[VariantSet]]
     is_long: bool
+    has_positions: bool
 
     @property
     def sizes(self) -> list[int]:
@@ -71,4 +72,4 @@ class Ends:
             end = start = int(even[np.abs(even - count / 2).argmin()])
         first, second = (take_across(parts, np.sort(own)) for own in (order[:end], order[start:]))
         reaches_far = np.ptp(position) > LONG_CHROMOSOME if position.any() else step * count >= MANY_VARIANTS
-        return cls((first, second), len(numbers) > 1 or bool(reaches_far))
+        return cls((first, second), len(numbers) > 1 or bool(reaches_far), bool(position.any()))

@@ -14,16 +14,22 @@ MOST_VARIANTS = 600
 LOWEST_FREQUENCY = 0.05
 RARELY = 0.25  # of what a diploid sample would have
 TELLING = 15  # calls of a kind that a diploid sample is expected to have, for their lack to be no chance
+BARELY_TELLING = 3
+MANY, SOME = 0.35, 0.1  # of the samples. LD leaves fewer women than `MANY` without heterozygous calls
 _CODES = {"m": 1, "male": 1, "man": 1, "men": 1, "1": 1, "f": 0, "female": 0, "woman": 0, "women": 0, "w": 0, "2": 0}
 
 
 @stored_as("Males")
 @dataclass(frozen=True)
 class Males:
-    """`are_doubled` says whether the files count a male's allele on X as 2."""
+    """`are_doubled` says whether the files count a male's allele on X as 2.
+
+    They are not `are_known` if nothing names most of them, and the calls are too few to.
+    """
 
     is_male: Flags
     are_doubled: bool
+    are_known: bool
 
     def doses(self, x_males: int) -> Floats | None:
         """Give the factor for each sample's values on X, unless they stand as they are."""
@@ -64,12 +70,19 @@ def find_males(on_x: Sequence[VariantSet], rows: SampleRows, stated: Floats, *, 
             totals += (~np.isnan(calls)).sum(0)
     lacks_ones, lacks_twos = (seen < RARELY * expected[:, None]) & (totals > 0)
     is_haploid = lacks_ones | ((seen[1] == 0) & lacks_twos & (expected[1] > TELLING))
-    males, females = stated == 1, stated == 0
-    is_swapped = is_haploid[females].sum() > 0.9 * females.sum() and is_haploid[males].sum() < 0.1 * males.sum()
-    if is_swapped and expected[0] > TELLING:
+    of_males, of_females = (
+        is_haploid[own].sum() / max(1, own.sum()) for own in ((stated == 1) & (totals > 0), stated == 0)
+    )
+    # Inbred lines all seem haploid, and males that were imputed as diploid none.
+    is_contradicted = (of_females > MANY and is_haploid[totals > 0].mean() < 1 - SOME) or MANY < of_males < 1 - MANY
+    if is_contradicted and expected[0] > TELLING:
         if is_by_key:
-            cause = "its females have one X and its males two; write male and female, or 1 for a male"
+            cause = (
+                f"the calls show one X in {of_females:.0%} of its females and {of_males:.0%} of its males; write male "
+                "and female, or 1 for a male"
+            )
             raise InputError(cause, place="key `samples.sex`")
         stated = np.full(len(stated), np.nan)
+    are_known = bool(expected[0] > BARELY_TELLING or np.isnan(stated).mean() < 0.5)
     is_male = np.where(np.isnan(stated), is_haploid, stated == 1)
-    return Males(is_male, bool(seen[1, is_male].sum() > RARELY * seen[0, is_male].sum()))
+    return Males(is_male, bool(seen[1, is_male].sum() > RARELY * seen[0, is_male].sum()), are_known)

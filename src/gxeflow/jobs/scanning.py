@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from gxeflow.analyses.scan.family import TraitModel
 from gxeflow.analyses.scan.null_model import NullDesign, NullFit
-from gxeflow.analyses.scan.results import ScanResults
 from gxeflow.analyses.scan.scanner import Scanned, scan_blocks
 from gxeflow.arrays import filled_in_turn
 from gxeflow.genotypes.blocks import USUAL_BLOCK_SIZE, VariantSet
@@ -112,6 +111,6 @@ def _test_alike(
         runs.append(found)
         if found.run.stop == (part := parts[found.block]).block.n_variants:
             qualities = [run.quality for run in runs if run.quality]
-            results = {tests: ScanResults.joined([run.results[tests] for run in runs]) for tests in found.results}
+            results = {tests: [run.results[tests] for run in runs] for tests in found.results}
             yield TestedBlock(part, Quality.concatenate(qualities) if qualities else None, results, sizes)
             runs = []

@@ -20,6 +20,8 @@ SMALLER_WITH = {
     **dict.fromkeys(("ab_matrix", "ab_vectors", "solve", "ab_solve"), "a lower `block_size` or `traits_per_job`"),
     **dict.fromkeys(("design_traits", "predict", "summarize"), "a lower `traits_per_job`"),
     **dict.fromkeys(("scan", "scan_null", "scan_table"), "fewer `covariates`, or `scan.exposure_by_covariates: false`"),
+    **dict.fromkeys(("look", "kinship", "balance", "survey"), "fewer samples by `samples.keep`"),
+    "shared_ancestry": "a lower `ancestry.variants`",
     "ancestry": "lower `ancestry.components` or `ancestry.variants`",
     "cut_blocks": "fewer `genotypes`, or a lower `qc.ld_window`",
 }

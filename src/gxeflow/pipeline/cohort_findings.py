@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from gxeflow.analyses.ancestry import MOST_SHARED, Ancestry
-from gxeflow.analyses.kinship import NONE, FoundPairs, Impression, kinship_word
+from gxeflow.analyses.kinship import NONE, TABLES, FoundPairs, Impression, kinship_word
 from gxeflow.cohort.relatives import Relatives
 from gxeflow.cohort.selection import keeps_relatives
 from gxeflow.cohort.variables import Variable
@@ -14,14 +14,25 @@ from gxeflow.pipeline.population import Population, set_key
 from gxeflow.wording import FOUND_ANCESTRY, FOUND_RELATIVES, MANY_RELATIVES, MORE_ANCESTRY, counted
 
 UNRESOLVED = f"{MANY_RELATIVES}, and the variants are too few to tell which; name a table as `samples.kinship`"
+TOO_SHORT = (
+    "the variants are too few, or lie too near each other, to show all ancestry; it must be among the covariates"
+)
+ANCESTRY_OR_LD = (
+    f"{MORE_ANCESTRY} span, or else LD from their first variants to their last; give their chromosomes or positions, "
+    "or ancestry components as covariates"
+)
 
 
 def after_looking(plan: Plan, population: Population, seen: Impression) -> Plan:
     """Ask for the jobs that the look calls for, where the config leaves that open."""
     plan = replace(plan, awaits_look=False, first_look=plan.look)
+    if not (seen.is_long or seen.has_structure):
+        plan = replace(plan, choices=[*plan.choices, TOO_SHORT])
+    if seen.has_structure and not seen.is_long and plan.may_find_structure:
+        plan = replace(plan, doubts=[*plan.doubts, ANCESTRY_OR_LD])
     if seen.has_relatives and kinship_word(plan.config["samples"]) is None:
         plan = replace(plan, awaits_kinship=True, kinship_set=set_key(population.selected()))
-    if seen.has_structure and plan.config["ancestry"]["components"] is None:
+    if seen.has_structure and seen.is_long and plan.config["ancestry"]["components"] is None:
         plan = replace(plan, awaits_ancestry=True, finds_structure=True)
     return plan
 
@@ -58,15 +69,15 @@ def with_components(plan: Plan, population: Population, found: Ancestry) -> tupl
 
 def doubts(plan: Plan, last_look: Impression | None) -> list[str]:
     """List what the cohort has that the study does not allow for."""
-    found, is_off = list(plan.doubts), kinship_word(plan.config["samples"]) == NONE
-    if (
-        last_look
-        and last_look.has_relatives
-        and (is_off or (kinship_word(plan.config["samples"]) is None and not plan.adjusts))
-    ):
-        remedy = "remove `samples.kinship: none`" if is_off and plan.adjusts else "set `samples.kinship: auto`"
+    found, word = list(plan.doubts), kinship_word(plan.config["samples"])
+    remedies = {
+        NONE: "remove `samples.kinship: none`",
+        TABLES: "`samples.kinship` lacks their pairs, so complete or remove it",
+    }
+    if last_look and last_look.has_relatives and (word in remedies or (word is None and not plan.adjusts)):
+        remedy = remedies[word] if word and plan.adjusts else "set `samples.kinship: auto`"
         found.append(f"{MANY_RELATIVES}, and what families share can pass for G and G×E; {remedy}")
-    if last_look and last_look.has_structure and not plan.may_find_structure:
+    if last_look and last_look.has_structure and (last_look.is_long or plan.adjusts) and not plan.may_find_structure:
         remedy = "remove or raise" if plan.adjusts else "set"
         found.append(f"{MORE_ANCESTRY} span, which can pass for G and G×E; {remedy} `ancestry.components`")
     return found

@@ -42,6 +42,7 @@ if TYPE_CHECKING:
 
 PASSES_TO_SOLVE = 8
 SUMMING_THREADS = 3  # beside a card: one drives it, one reads and one adds up
+BALANCING_THREADS = 2  # beside a card: one drives it, and one reads
 COUNTED_BYTES_PER_SECOND = 1e9
 PREPARING_THREADS = 8  # at most, so that they find room beside the jobs that feed a card
 LOOKING_THREADS = 4  # at most, so that it starts beside the first traits: all else waits for it
@@ -170,7 +171,9 @@ def balance(schedule: "Schedule", task: tasks.Balance) -> Cost:
     held = min(n_variants, STRETCH_VARIANTS) * 16 * (n_samples + near) + 2 * max(sizes) * row_bytes
     seconds = FEEDING_SECONDS if on_gpu else operations / OPERATIONS_PER_SECOND
     serial = n_variants * row_bytes / BYTES_PER_SECOND + (operations / GPU_OPERATIONS_PER_SECOND if on_gpu else 0)
-    return Cost((CUDA_BYTES if on_gpu else TORCH_BYTES) + held, seconds, serial, int(on_gpu), 8 * n_variants)
+    cost = Cost((CUDA_BYTES if on_gpu else TORCH_BYTES) + held, seconds, serial, int(on_gpu), 8 * n_variants)
+    decodes = any(file.in_place for file in task.blocks.files)
+    return replace(cost, most_threads=BALANCING_THREADS) if on_gpu and not decodes else cost
 
 
 def ab_matrix(schedule: "Schedule", task: tasks.AbMatrix) -> Cost:

@@ -20,16 +20,20 @@ from gxeflow.files.tsv import Row
 from gxeflow.genotypes.annotations import EVERY_VARIANT
 from gxeflow.genotypes.genes import Genes
 from gxeflow.pipeline import verdicts
+from gxeflow.pipeline.cohort_findings import TOO_SHORT
 from gxeflow.pipeline.plan import Batch, Plan
 from gxeflow.pipeline.schedule import Schedule
 from gxeflow.pipeline.summed_fits import FittedBlock, stacked
 from gxeflow.pipeline.tasks import ScanTable
-from gxeflow.wording import EVERYONE, Verdict
+from gxeflow.wording import EVERYONE, UNADJUSTED_SLOPES
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Tables = dict[str, list[Row]]
+
+SLOPES_KEY = "exposure_by_covariates"
+LACKS_SLOPES = f"{UNADJUSTED_SLOPES}, which can pass for interactions; remove `scan.{SLOPES_KEY}: false`"
 
 COLUMNS = {
     "variance": VARIANCE_COLUMNS,
@@ -49,7 +53,8 @@ COLUMNS |= {one.table.name: one.table.columns for one in BLOCK_ANALYSES.values()
 
 def add_pairs(plan: Plan, tables: Tables) -> None:
     tables["notes"] += [{"note": note, "level": "warning"} for note in plan.notes]
-    tables["notes"] += [{"note": note} for note in (*plan.remedies, *plan.choices)]
+    unseen = [TOO_SHORT] if plan.adjusts and not plan.can_look else []
+    tables["notes"] += [{"note": note} for note in (*plan.remedies, *plan.choices, *unseen)]
     for pair in plan.pairs:
         which = {"trait": pair.trait, "exposure": pair.exposure}
         counts = list(pair.remaining.values())
@@ -165,9 +170,11 @@ def add_scan_notes(scan: ScanTable, notes: Iterable[str], warnings: Iterable[str
     tables["notes"] += [which_scan(scan) | {"note": note, "level": "warning"} for note in warnings]
 
 
-def _doubted_by_inflation(tables: Tables, ld_score: float | None) -> set[tuple[str, str]]:
-    """Hold each scan's λ against the variance that `robust` finds, and give the pairs whose interactions exceed it."""
-    shares, doubted = dict[tuple[str, str, str], list[tuple[float, float]]](), set()
+def _explain_inflation(plan: Plan, tables: Tables, ld_score: float | None) -> None:
+    """Hold each scan's λ against the variance that `robust` finds, and note what that leaves."""
+    shares, lacks_slopes = dict[tuple[str, str, str], list[tuple[float, float]]](), not plan.config["scan"][SLOPES_KEY]
+    if lacks_slopes and plan.scans and plan.finds_structure and plan.n_components:
+        tables["notes"].append({"analysis": "scan", "note": LACKS_SLOPES, "level": "warning"})
     for row in (row for row in tables["variance"] if (row["analysis"], row["group"]) == ("robust", EVERYONE)):
         shares.setdefault((row["trait"], row["exposure"], row["component"]), []).append((row["estimate"], row["se"]))
     sizes = {(row["trait"], row["exposure"]): row for row in tables["findings"] if row["group"] == EVERYONE}
@@ -180,10 +187,9 @@ def _doubted_by_inflation(tables: Tables, ld_score: float | None) -> set[tuple[s
             ]
             for note in unexplained_inflation(row, estimates, own["n_samples"], ld_score):
                 tables["notes"].append(_warning(row, note))
-                doubted |= {pair} if component == "GxE" else set()
         elif component == "GxE" and is_inflated(row):
             tables["notes"].append(_warning(row, INFLATED) | {"level": "note"})
-    return doubted
+            tables["notes"] += [_warning(row, LACKS_SLOPES)] if lacks_slopes else []
 
 
 def _robust_estimates(tables: Tables) -> dict[tuple[str, str, str], Row]:
@@ -205,13 +211,8 @@ def finish(plan: Plan, tables: Tables, doubts: Sequence[str], ld_score: float | 
     `doubts` says what the cohort has that the study does not allow for.
     """
     tables["notes"] += [{"note": doubt, "level": "warning"} for doubt in doubts]
-    doubted = _doubted_by_inflation(tables, ld_score)
-    tables["lead_variants"] = [
-        {**row, "verdict": Verdict.COHORT}
-        if "verdict" in row and (doubts or (row["trait"], row["exposure"]) in doubted)
-        else row
-        for row in tables["lead_variants"]
-    ]
+    _explain_inflation(plan, tables, ld_score)
+    tables["lead_variants"] = verdicts.leads_in_cohort(tables["lead_variants"], tables["notes"])
     for name in ("variance", "variance_by_chromosome", "blocks", "missing", "partition", "findings"):
         tables[name].sort(key=lambda row: _config_order(plan, row))
     tables["findings"] = verdicts.judged(tables["findings"], doubts)

@@ -15,19 +15,19 @@ from gxeflow.pipeline.tasks import Part, ScanTests
 
 
 class TestedBlock(NamedTuple):
-    """Some scans' results for those of a block's variants that pass QC.
+    """Some scans' results for those of a block's variants that pass QC, in runs that whoever takes them joins.
 
     Hard calls that were screened beforehand have no `quality`. `sizes` has each scan's `n`, and any `n_cases`.
     """
 
     part: Part
     quality: Quality | None
-    results: Mapping[ScanTests, ScanResults]
+    results: Mapping[ScanTests, Sequence[ScanResults]]
     sizes: Mapping[ScanTests, Mapping[str, int]]
 
     def of(self, tests: ScanTests) -> tuple[Flags, ScanResults]:
         """Say which variants pass, and give one scan's results for them with every column."""
-        results = self.results[tests].with_arrays(**self.sizes[tests])
+        results = ScanResults.joined(self.results[tests]).with_arrays(**self.sizes[tests])
         if self.quality is None:
             return np.ones(len(results), dtype=bool), results
         return self.quality.passes, results.with_arrays(info=self.quality.info[self.quality.passes])
@@ -36,8 +36,8 @@ class TestedBlock(NamedTuple):
 def store_tests(pieces: Pieces, blocks: Sequence[TestedBlock], provenance: Mapping[str, Any]) -> None:
     with pieces.storing([(tests, one.part.key) for one in blocks for tests in one.results], provenance) as file:
         for part, quality, found, sizes in blocks:
-            for tests, results in found.items():
-                stored = file.create_dataset(address(tests, part.key), data=results.as_records())
+            for tests, runs in found.items():
+                stored = file.create_dataset(address(tests, part.key), data=ScanResults.joined(runs).as_records())
                 stored.attrs["sizes"] = json.dumps(sizes[tests])
             if quality and part.key not in file:
                 file.create_group(part.key).update(vars(quality))
@@ -49,4 +49,4 @@ def read_tests(pieces: Pieces, tests: ScanTests, part: Part) -> tuple[TestedBloc
         shared = stored.file.get(part.key)
         quality = None if shared is None else Quality(**{name: values[()] for name, values in shared.items()})
         results, sizes = ScanResults.of_records(stored[()]), json.loads(stored.attrs["sizes"])
-        return TestedBlock(part, quality, {tests: results}, {tests: sizes}), provenance_of(stored.file)
+        return TestedBlock(part, quality, {tests: [results]}, {tests: sizes}), provenance_of(stored.file)

@@ -1,12 +1,12 @@
-"""Each pair's verdict, which weighs its own tests against the number of pairs and what is known of the cohort."""
+"""The verdicts that depend on the whole study: on its number of pairs, and on what is known of its cohort."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from gxeflow.analyses.robust.findings import ESTIMATES
 from gxeflow.files.tsv import Row, p_value_text
-from gxeflow.wording import EVERYONE, HERITABLE_EXPOSURE, LEVEL, Verdict, percent
+from gxeflow.wording import COHORT_DOUBTS, EVERYONE, HERITABLE_EXPOSURE, LEVEL, Verdict, percent
 
 TESTS = ("p_GxE", "p_amplification", "p_rest")
 COLUMNS = (
@@ -22,6 +22,17 @@ def judged(rows: Sequence[Row], doubts: Sequence[str]) -> list[Row]:
     """Make the rows of `findings.tsv`. `doubts` says what the cohort has that no analysis allows for."""
     limit = math.log(LEVEL / max(1, sum(row["group"] == EVERYONE for row in rows)))
     return [{**row, **_judged(row, limit, list(doubts))} for row in rows]
+
+
+def leads_in_cohort(leads: Iterable[Row], notes: Iterable[Row]) -> list[Row]:
+    """Give the verdict `cohort` to the leads on which a note, of their pair or of the study, casts that doubt."""
+    doubted = {(row.get("trait"), row.get("exposure")) for row in notes if row["note"].startswith(COHORT_DOUBTS)}
+    return [
+        {**row, "verdict": Verdict.COHORT}
+        if "verdict" in row and doubted & {(None, None), (row["trait"], row["exposure"])}
+        else row
+        for row in leads
+    ]
 
 
 def _judged(row: Row, limit: float, doubts: list[str]) -> dict[str, Any]:

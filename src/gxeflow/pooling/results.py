@@ -1,7 +1,7 @@
 """`gxeflow meta`: a folder like a study's, from several cohorts' scans."""
 
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -25,10 +25,11 @@ from gxeflow.pipeline import results
 from gxeflow.pipeline.batches import distinct_stems
 from gxeflow.pipeline.manifest import Manifest
 from gxeflow.pipeline.paths import Paths
+from gxeflow.pipeline.verdicts import leads_in_cohort
 from gxeflow.pooling import replication
 from gxeflow.pooling.matching import Pool, doubts, find_pools
 from gxeflow.pooling.pooled_scan import IN_LEADS, PooledScan
-from gxeflow.report.findings import ReportedScan, StudyResults, headlines
+from gxeflow.report.findings import ReportedScan, StudyResults, headlines, read_result_table
 from gxeflow.wording import EVERYONE, file_name_part
 
 COLUMNS = {
@@ -165,7 +166,10 @@ def _pool(
     write_metadata(tested, tested.name, _metadata(pool), Path(f"{tested}-meta.yaml"), pooled.conformity)
     which = {"analysis": "scan", "trait": pool.trait, "exposure": pool.first.exposure, "contrast": pooled.contrast}
     inflation = list(pooled.findings.inflation())
-    tables["lead_variants"] += [lead | which | genes.nearest(lead) for lead in leads]
+    carried = [which | {"note": note, "level": "warning", "group": EVERYONE} for note in _own_warnings(pool)]
+    leads = list(map(dict, leads_in_cohort((lead | which for lead in leads), carried)))
+    tables["notes"] += carried
+    tables["lead_variants"] += [lead | genes.nearest(lead) for lead in leads]
     tables["inflation"] += [row | which for row in inflation]
     tables["replication"] += [which | row for row in pooled.replication.rows()]
     for scan, counts in zip(pool.scans, pooled.counts.astype(int).tolist(), strict=True):
@@ -185,6 +189,18 @@ def _pool(
     tables["notes"] += [which | {"note": note, "level": level, "group": EVERYONE} for note, level in notes]
     exposure, leads = _shown(pool.first.exposure, pooled.contrast), [lead | {"contrast": None} for lead in leads]
     return ReportedScan(pool.trait, exposure, stem, leads, pooled.findings.points(), pooled.findings.withheld)
+
+
+def _own_warnings(pool: Pool) -> Iterator[str]:
+    """Yield each cohort's warnings on this scan, if its `notes.tsv` came with it."""
+    for scan in pool.scans:
+        paths = Paths(scan.path.parent.parent)
+        if scan.is_gem or scan.path.parent != paths.scans or not paths.table("notes").is_file():
+            continue
+        for row in read_result_table(paths.table("notes")).to_dict("records"):
+            about = {"analysis": "scan", "trait": scan.trait, "exposure": scan.exposure}
+            if row.get("level") == "warning" and all(row.get(name, own) in (own, "NA") for name, own in about.items()):
+                yield f"{row['note']} (in {scan.cohort})"
 
 
 def _metadata(pool: Pool) -> dict[str, Any]:

@@ -22,6 +22,7 @@ from gxeflow.wording import (
     LEVEL,
     MANY_RELATIVES,
     MORE_ANCESTRY,
+    UNADJUSTED_SLOPES,
     UNEXPLAINED_INFLATION,
     UNEXPLAINED_INTERACTIONS,
     Verdict,
@@ -144,6 +145,7 @@ def headlines(results: StudyResults) -> list[str]:
         *(_pairs(results) if len(results.pair_findings) else _variance(results)),
         *_partition(results.unless_in_doubt("partition")),
         *_joint(results.unless_in_doubt("exposures")),
+        *_untested(results),
         *_scan(results),
         *_replication(results),
     ]
@@ -159,7 +161,7 @@ def headlines(results: StudyResults) -> list[str]:
 
 
 def _confounding(notes: pd.DataFrame) -> list[str]:
-    starts = FOUND_RELATIVES, FOUND_ANCESTRY, MANY_RELATIVES, MORE_ANCESTRY
+    starts = FOUND_RELATIVES, FOUND_ANCESTRY, MANY_RELATIVES, MORE_ANCESTRY, UNADJUSTED_SLOPES
     lines = [f"{note[0].upper()}{note[1:]}." for note in notes.note.unique() if note.startswith(starts)]
     for start in (UNEXPLAINED_INFLATION, UNEXPLAINED_INTERACTIONS):
         if len(inflated := notes[notes.note.str.startswith(start)]):
@@ -291,6 +293,18 @@ def _joint(table: pd.DataFrame) -> list[str]:
         carriers = f"{' and '.join(names)} {'keeps' if len(names) == 1 else 'keep'}" if names else "none clearly keeps"
         lines.append(f"{row.trait}: they explain {percent(row.estimate)}; given the others, {carriers} a part.")
     return lines
+
+
+def _untested(results: StudyResults) -> list[str]:
+    """Say where `partition` or `joint` finds G×E in a trait that has no verdict."""
+    parts, totals = results.tables["partition"], results.tables["exposures"]
+    found = (_passing(rows)[0].trait for rows in (parts[parts.component == "GxE"], totals[totals.part == "total"]))
+    if not (traits := set().union(*found) - set(results.pair_findings.trait)):
+        return []
+    return [
+        f"In {counted(len(traits), 'trait')}, that G×E cannot be told from amplification, scale or an effect through "
+        "the exposure; add `robust` to the `analyses` to test those."
+    ]
 
 
 def _scan(results: StudyResults) -> list[str]:

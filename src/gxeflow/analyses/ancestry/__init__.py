@@ -52,7 +52,7 @@ def count_looked_at(n_samples: int) -> int:
 
 def shared_cost(n_samples: int, n_variants: int, encoding: Encoding, *, on_gpu: bool) -> Cost:
     found = cost(n_samples, n_variants, encoding, {"variants": n_variants, "components": MOST_SHARED}, on_gpu=on_gpu)
-    share = (SHARED_PASSES + 1) / PASS_LIMIT
+    share = (SHARED_PASSES + 3) / PASS_LIMIT  # with those that project and sharpen
     return replace(found, seconds=found.seconds * (1 if on_gpu else share), serial_seconds=found.serial_seconds * share)
 
 

@@ -13,14 +13,15 @@ import torch
 from torch import Tensor
 
 from gxeflow.analyses.ancestry import MOST_SHARED, SHARED_PASSES, SPARE_VECTORS, Ancestry
+from gxeflow.analyses.ancestry.sharpening import common_standardised, sharpened
 from gxeflow.analyses.kinship.planes import most_telling
 from gxeflow.arrays import Flags, Floats, spans
-from gxeflow.cohort.variables import orthonormal_basis
+from gxeflow.cohort.variables import orthonormal_basis, with_intercept
 from gxeflow.genotypes.autosomes import Ends
 from gxeflow.genotypes.blocks import SampleRows, VariantSet
 from gxeflow.genotypes.on_device import read_ahead, run_length
 from gxeflow.linalg.allocation import Allocation
-from gxeflow.linalg.columns import Columns, moments, rescaled
+from gxeflow.linalg.columns import Columns, rescaled
 from gxeflow.linalg.design_matrix import DesignMatrix
 from gxeflow.linalg.eigen import leading_eigenpairs
 from gxeflow.linalg.memory import Problem
@@ -28,7 +29,6 @@ from gxeflow.linalg.workspace import Journal
 
 SAMPLES_FOR_EACH, VARIANTS_FOR_EACH, FEWEST_COMPARED = 40, 4, 4  # of the components that are compared
 LEAST_CORRELATION, TIMES_CHANCE = 0.3, 1.6
-LEAST_VARIANCE = 0.02  # of a variant. A rarer one's few carriers would become a component
 FEWEST_IN_A_COMPONENT, LEAST_SHARE = 10, 0.0025  # of the samples. Fewer are a family, and no ancestry
 HELD_ENTRIES, EXACT_ENTRIES = 2e8, 4e6
 
@@ -52,10 +52,7 @@ def _leading(
     def read() -> Iterator[Columns]:
         with read_ahead(parts, workspace.data_device) as loaded:
             for run in (part.columns(rows, workspace.data_device) for part in loaded):
-                mean, squares = moments(run)
-                yield rescaled(
-                    run, mean, (squares / n_samples).sqrt().where(squares > LEAST_VARIANCE * n_samples, torch.inf)
-                )
+                yield rescaled(run, *common_standardised(run))
 
     held = list(read()) if n_samples * n_variants <= HELD_ENTRIES else None
 
@@ -82,6 +79,14 @@ def _leading(
     return _Components(vectors, vectors if unrelated.all() else covariance(vectors) / values, values)
 
 
+class Agreed(NamedTuple):
+    """The shares of the variance of the components that both ends show. Each end has its `scores` [samples, k]."""
+
+    explained: Tensor
+    scores: Sequence[Tensor] = ()
+    variants: Sequence[Sequence[VariantSet]] = ()
+
+
 def find_shared(
     ends: Ends,
     rows: SampleRows,
@@ -94,12 +99,27 @@ def find_shared(
 
     One more than `MOST_SHARED` says that there are too many.
     """
-    n_samples = len(covariates)
-    unrelated = np.ones(n_samples, dtype=bool) if unrelated is None else unrelated
-    n_used, nobody = int(unrelated.sum()), np.zeros(n_samples, np.int64)
+    unrelated = np.ones(len(covariates), dtype=bool) if unrelated is None else unrelated
+    explained, of_ends, variants = agreed_by_ends(ends, rows, covariates, unrelated, most_variants, allocation)
+    no_clusters, n_variants = np.zeros(len(covariates), np.int64), sum(len(part) for end in variants for part in end)
+    if not len(explained):
+        return Ancestry(np.empty((len(covariates), 0)), np.empty(0), no_clusters, n_variants, [])
+    columns, is_used = (
+        torch.from_numpy(one).to(allocation.device) for one in (with_intercept(covariates)[0], unrelated)
+    )
+    scores = sharpened(of_ends, variants, rows, columns, is_used, allocation)
+    scores = torch.nn.functional.normalize(scores, dim=0) * (explained * len(scores)).sqrt()
+    scores *= scores.gather(0, scores.abs().argmax(0, keepdim=True)).sign()
+    return Ancestry(scores.cpu().numpy(), explained.cpu().numpy(), no_clusters, n_variants, [])
+
+
+def agreed_by_ends(
+    ends: Ends, rows: SampleRows, covariates: Floats, unrelated: Flags, most_variants: int, allocation: Allocation
+) -> Agreed:
+    n_samples, n_used = len(covariates), int(unrelated.sum())
     count = min(MOST_SHARED + 4, n_used // SAMPLES_FOR_EACH, min(ends.sizes) // VARIANTS_FOR_EACH)
-    if not ends.is_long or count < FEWEST_COMPARED:
-        return Ancestry(np.empty((n_samples, 0)), np.empty(0), nobody, 0, [])
+    if count < FEWEST_COMPARED:
+        return Agreed(torch.empty(0))
     among_used = orthonormal_basis(covariates[unrelated])
     directions = np.zeros((n_samples, among_used.shape[1]))
     directions[unrelated] = among_used
@@ -116,8 +136,5 @@ def find_shared(
     left, right, explained = left @ rotation.flip(1), right @ rotation.flip(1), sizes.flip(0) / 2
     shapes = torch.nn.functional.normalize(one.vectors @ left + other.vectors @ right, dim=0)
     is_spread = 1 / shapes.pow(4).sum(0) >= max(FEWEST_IN_A_COMPONENT, LEAST_SHARE * n_used)
-    scores = torch.nn.functional.normalize(one.for_all @ left + other.for_all @ right, dim=0)
-    scores = (scores * (explained * n_samples).sqrt())[:, is_spread].cpu().numpy()[:, : MOST_SHARED + 1]
-    scores *= np.sign(np.take_along_axis(scores, np.abs(scores).argmax(0, keepdims=True), 0))
-    n_variants = sum(len(part) for end in chosen for part in end)
-    return Ancestry(scores, explained[is_spread].cpu().numpy()[: MOST_SHARED + 1], nobody, n_variants, [])
+    kept = is_spread.nonzero()[: MOST_SHARED + 1, 0]
+    return Agreed(explained[kept], (one.for_all @ left[:, kept], other.for_all @ right[:, kept]), chosen)

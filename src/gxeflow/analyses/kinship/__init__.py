@@ -56,10 +56,14 @@ class FoundPairs:
 @stored_as("Impression")
 @dataclass(frozen=True)
 class Impression:
-    """What a brief look at the genotypes found: enough relatives to matter, and ancestry beyond the covariates."""
+    """What a brief look at the genotypes found: enough relatives to matter, and ancestry beyond the covariates.
+
+    Unless the genome `is_long`, that ancestry may be one region's LD.
+    """
 
     has_relatives: bool
     has_structure: bool
+    is_long: bool
 
 
 @stored_as("Survey")

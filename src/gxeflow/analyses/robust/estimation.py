@@ -67,6 +67,11 @@ class Calibration:
     from_other: float = 0
     noise_z: Floats | None = None
 
+    @property
+    def notable_error(self) -> float:
+        """The relative error, where it is large enough to belong in an estimate's standard error."""
+        return self.relative_error if self.relative_error >= NOTABLE_PROBE_ERROR else 0
+
     @classmethod
     def of(cls, sums: Mapping[str, Floats], component: int, n_samples: int) -> "Calibration":
         """One component's calibration, from the `sums` that `fit.py` gives for the probes, added up over the blocks."""
@@ -90,6 +95,39 @@ class Calibration:
             (of_gxe, of_g)[component].mean() / n_samples,
             noise / np.sqrt(shortfall * variances),
         )
+
+
+@dataclass(frozen=True)
+class NullCheck:
+    """The share of traits without G×E in which the test finds it: the trait's own null traits, or the noise probes.
+
+    Where that is too high, the errors need a `widening` that brings it down to the test's level.
+    """
+
+    rejected: float = math.nan
+    widening: float = 1
+    warnings: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, sums: Mapping[str, Floats], scale: int, calibration: Calibration) -> "NullCheck":
+        if sums["simulated_scores"].shape[1]:
+            scores, variances = sums["simulated_scores"][scale], sums["simulated_variances"][scale]
+            with np.errstate(divide="ignore", invalid="ignore"):
+                z = np.nan_to_num(scores / np.sqrt(calibration.shortfall * variances))
+            expected, where = NULL_LEVEL, f"on the {SCALES[scale]} scale, "
+        elif calibration.noise_z is not None and sums["is_checked"]:
+            z, expected, where = calibration.noise_z, TOLERATED_FALSE_POSITIVES, ""
+        else:
+            return cls()
+        count = int((z > (limit := scipy.special.ndtri(1 - NULL_LEVEL))).sum())
+        if not count or scipy.special.bdtrc(count - 1, len(z), expected) >= WARNING_P:
+            return cls(count / len(z))
+        widening = float(np.quantile(z, 1 - NULL_LEVEL) / limit)
+        done = (
+            f"{where}{count} of {len(z)} simulated traits without G×E had p < {NULL_LEVEL}, so the tests and the "
+            f"intervals of G×E take errors that are {widening:.2f} times as wide"
+        )
+        return cls(count / len(z), widening, (done,))
 
 
 def condense(totals: Totals, statistics: Mapping[str, Floats]) -> Totals:
@@ -140,43 +178,22 @@ def _estimate(
 ) -> Estimate:
     score, spread = float(mix @ sums["score"][scale]), float(mix @ sums["spread"][scale] @ mix)
     null = float(sums["null_variance"][scale, component]) * calibration.shortfall / calibration.times_counted**2
-    se = math.sqrt(max(spread - null, null)) / total
-    log_p = log_normal_tail(score / math.sqrt(null)) if null > 0 else math.nan
-    rejected = math.nan
-    if COMPONENTS[component] == "GxE":
-        rejected, doubts = _null_check(sums, scale, calibration)
-        warnings += doubts
+    check = NullCheck.of(sums, scale, calibration) if COMPONENTS[component] == "GxE" else NullCheck()
+    se = math.hypot(check.widening * math.sqrt(max(spread - null, null)), calibration.notable_error * score) / total
+    log_p = log_normal_tail(score / math.sqrt(null) / check.widening) if null > 0 else math.nan
+    rejected, warnings = check.rejected, warnings + check.warnings
     counted = math.nan if calibration.noise_z is None else calibration.times_counted
     return Estimate(COMPONENTS[component], SCALES[scale], score / total, se, log_p, rejected, counted, warnings)
-
-
-def _null_check(sums: Mapping[str, Floats], scale: int, calibration: Calibration) -> tuple[float, tuple[str, ...]]:
-    """The share of traits without G×E in which the test finds it: the trait's own null traits, or the noise probes."""
-    if sums["simulated_scores"].shape[1]:
-        with np.errstate(divide="ignore", invalid="ignore"):
-            z = sums["simulated_scores"][scale] / np.sqrt(calibration.shortfall * sums["simulated_variances"][scale])
-        expected, where, advice = NULL_LEVEL, f"on the {SCALES[scale]} scale, ", "; look for outliers"
-    elif calibration.noise_z is not None and sums["is_checked"]:
-        z, expected, where, advice = calibration.noise_z, TOLERATED_FALSE_POSITIVES, "", ""
-    else:
-        return math.nan, ()
-    count = int((z > scipy.special.ndtri(1 - NULL_LEVEL)).sum())
-    if not count or scipy.special.bdtrc(count - 1, len(z), expected) >= WARNING_P:
-        return count / len(z), ()
-    return count / len(z), (
-        f"{where}{count} of {len(z)} simulated traits without G×E had p < {NULL_LEVEL}, so the test of G×E may be "
-        f"too liberal here{advice}",
-    )
 
 
 def _probe_warnings(calibrations: list[Calibration]) -> list[str]:
     if any(math.isnan(one.times_counted) for one in calibrations):
         return ["the blocks find no variance even in probes that are all genetic, so there is no estimate"]
-    if (error := max(one.relative_error for one in calibrations)) < NOTABLE_PROBE_ERROR:
+    if not (error := max(one.notable_error for one in calibrations)):
         return []
     return [
         "so few samples inform these variants, as with a rare exposure, that `times_counted` is uncertain by "
-        f"{error:.0%}, and with it the scale of the estimates; their p-values do not depend on it"
+        f"{error:.0%}; the intervals include that, and the p-values do not depend on it"
     ]
 
 

@@ -15,6 +15,7 @@ For the standard errors, each sample's products are kept only as sums in bins. A
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from enum import IntEnum
 from typing import Any
 
@@ -22,7 +23,7 @@ import numpy as np
 
 from gxeflow.analyses import latent
 from gxeflow.analyses.regression import Totals
-from gxeflow.analyses.robust.estimation import Calibration
+from gxeflow.analyses.robust.estimation import Calibration, NullCheck
 from gxeflow.analyses.statistics import is_binary, log_chi2_tails, log_normal_tail, weighted_residuals
 from gxeflow.arrays import Floats, Integers
 
@@ -35,6 +36,7 @@ CLEARLY_POSITIVE = 3  # standard errors
 WIDEST_SE = 0.25  # of a heritability or a correlation that is given
 LIABILITY_ROUNDS, MOST_LIABILITY_GXE = 8, 0.2
 ESTIMATES = ("G", "GxE", "amplification", "rest", "a", "h2_low", "h2_high", "rg")
+RATIOS = {"a", "rg"}  # in which κ cancels
 SAMPLES_PREVALENCE = "the sizes assume that the population has the sample's share of cases; see `prevalence`"
 UNCALIBRATED = "without probes there are no sizes; see `robust.calibrate`"
 
@@ -90,10 +92,13 @@ class LatentScale:
 
 def findings(totals: Totals, statistics: Mapping[str, Floats]) -> list[dict[str, Any]]:
     """Give each trait's figures for `findings.tsv`. Those that begin with `log_p` are logarithms of p-values."""
-    calibration = Calibration.of(totals.probe_sums, 0, statistics["squares"].shape[2])
+    of_g, of_gxe = (
+        Calibration.of(totals.probe_sums, component, statistics["squares"].shape[2]) for component in (0, 1)
+    )
     rows = []
     for index in range(len(statistics["squares"])):
         own = {name: values[index] for name, values in (*totals.sums.items(), *statistics.items())}
+        calibration = replace(of_g, shortfall=of_g.shortfall * NullCheck.of(own, 0, of_gxe).widening ** 2)
         with np.errstate(divide="ignore", invalid="ignore"):
             sizes, tests = (
                 one | other for one, other in zip(_split(own, calibration), _exposure(own, calibration), strict=True)
@@ -142,7 +147,10 @@ def _split(own: Mapping[str, Any], calibration: Calibration) -> tuple[Sizes, dic
         sizes[name] = value, np.sqrt(np.maximum(np.square(gradient @ parts).sum() - floor, floor))
 
     z_amplification = np.divide(*sizes.pop("covariance"))
+    for name in sizes.keys() - RATIOS:
+        sizes[name] = sizes[name][0], np.hypot(sizes[name][1], calibration.notable_error * sizes[name][0])
     is_known = {name: sizes[name][1] <= WIDEST_SE for name in ("h2_low", "h2_high", "rg")}
+    is_known |= {name: is_known[name] and sizes[name][0] <= 1 for name in ("h2_low", "h2_high")}
     is_positive = {name: sizes[name][0] > CLEARLY_POSITIVE * sizes[name][1] for name in ("G", "h2_low", "h2_high")}
     is_known |= {"a": is_positive["G"], "rg": is_known["rg"] and is_positive["h2_low"] and is_positive["h2_high"]}
     return {name: both for name, both in sizes.items() if is_known.get(name, True)}, {

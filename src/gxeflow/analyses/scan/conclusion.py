@@ -73,7 +73,7 @@ class Conclusion:
             self._runs.variants, rows, stratified, males.doses(self._options["x_males"]) if males else None
         )
         leads = self.findings.leads(self._options, linkage, plotted if with_regions else None)
-        checks = LeadChecks(model, trait, males.is_male if males else None)
+        checks = LeadChecks(model, trait, males)
         for lead in (lead for lead in leads if lead["test"] == "interaction"):
             lead |= self._judged(checks, trait, lead, linkage)
         return leads

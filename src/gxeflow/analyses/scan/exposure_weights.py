@@ -12,16 +12,16 @@ from gxeflow.analyses.scan.weights import Basis, Products, Run, TraitWeights, We
 
 
 class ExposureWeights:
-    """The weights of one design, which its traits share."""
+    """The weights of one design, which its traits share. A male's halved dose on X would pass for an effect on sex."""
 
     def __init__(self, trait: TraitWeights, matrix: WeightMatrix) -> None:
         design, terms = trait.model.design, trait.projection.terms
         columns = torch.linalg.qr(torch.from_numpy(design.columns[:, design.plain]).to(terms)).Q
         basis, residuals = Basis(trait.rows, terms[:, :1], columns), terms[:, 1:] - columns @ (columns.T @ terms[:, 1:])
-        self.scores = matrix.add(trait.rows, residuals.shape[1], lambda: residuals)
+        self.scores = matrix.add(trait.rows, residuals.shape[1], lambda: residuals, counts=True)
         self.noise = residuals.square().mean(0)
         squares = (residuals.square() / self.noise).unbind(1)
-        self.products = [Products(basis, weight, matrix) for weight in (terms[:, 0], *squares)]
+        self.products = [Products(basis, weight, matrix, counts=True) for weight in (terms[:, 0], *squares)]
         self.spreads = torch.stack([columns.T @ (weight[:, None] * columns) for weight in squares])
         self.kinship = torch.zeros_like(self.noise)
         for term, own in enumerate(residuals.T.cpu().numpy() if design.relatives else ()):

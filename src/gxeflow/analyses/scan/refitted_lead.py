@@ -13,9 +13,10 @@ from gxeflow.analyses.scan.null_model import NullDesign, NullFit
 from gxeflow.analyses.scan.trends import Slopes
 from gxeflow.analyses.scan.verdicts import SLACK, Effects
 from gxeflow.analyses.statistics import weighted_gram
-from gxeflow.arrays import Flags, Floats
+from gxeflow.arrays import Floats
 from gxeflow.cohort.variables import with_intercept
 from gxeflow.errors import ConvergenceError
+from gxeflow.genotypes.sex import Males
 from gxeflow.wording import Verdict
 
 if TYPE_CHECKING:
@@ -102,10 +103,10 @@ class Refit:
 
 
 class LeadChecks:
-    """Gives one scan's interaction leads their verdicts. `is_male` is known if the scan has variants on X."""
+    """Gives one scan's interaction leads their verdicts. There are `males` if the scan has variants on X."""
 
-    def __init__(self, model: "TraitModel", trait: Floats, is_male: Flags | None) -> None:
-        self._model, self._trait, self._is_male = model, trait, is_male
+    def __init__(self, model: "TraitModel", trait: Floats, males: Males | None) -> None:
+        self._model, self._trait, self._males = model, trait, males
         self._deviations = model.design.terms.std(0)
 
     def cells(
@@ -120,7 +121,10 @@ class LeadChecks:
             self._model.design,
             verdicts.standardised_slopes(slopes, self._deviations[tested]),
         )
-        males = self._is_male if on_x and self._is_male is not None and np.ptp(self._is_male * 1) else None
+        sexes = self._males if on_x else None
+        males = sexes.is_male if sexes and sexes.are_known and np.ptp(sexes.is_male * 1) else None
+        is_halved = males is not None and g[males].max() <= 1.25
+        diploid = np.where(males, 2 * g, g) if males is not None and is_halved else g
         design = design if males is None else design.with_sex(males)
         lead = Refit(model.family, design, self._trait, g, design.columns, design.terms / self._deviations, tested)
         try:
@@ -128,21 +132,27 @@ class LeadChecks:
             # Whatever the scan allowed for beyond this refit, such as relatives or a skewed tail, holds for each check.
             factor = min(1, verdicts.z_of(log_p) / max(z, 1e-9))
             dominant = replace(lead, x=_with_heterozygotes(lead.x, g))
-            own, other = self._checks(dominant, lead, slopes, factor), {}
+            # With males as 0 and 1, every variant would seem to have an effect on sex.
+            on_exposure = replace(lead, g=diploid).on_the_exposure()
+            own, other = self._checks(dominant, lead, on_exposure, slopes, factor), {}
             if stronger is not None and LINKED < abs(np.corrcoef(g, stronger)[0, 1]) < SAME_VARIANT:
                 beside = np.column_stack([dominant.x, (stronger - stronger.mean()) / stronger.std()])
                 tagging = replace(lead, x=with_intercept(_with_heterozygotes(beside, stronger)[:, 1:])[0])
                 own[Verdict.DOMINANCE].append(factor * tagging.effects.z(lead.effects.direction))
             if males is not None:
-                recoded = np.where(males, g * (0.5 if g[males].max() > 1.25 else 2), g)
-                other = self._checks(replace(dominant, g=recoded), lead, slopes, factor)
+                recoded = diploid if is_halved else np.where(males, g / 2, g)
+                other = self._checks(replace(dominant, g=recoded), lead, on_exposure, slopes, factor)
+            elif sexes and not sexes.are_known:
+                other = {Verdict.SCALE: [np.nan]}
         except ConvergenceError:
             return {"verdict": Verdict.WEAKENED}
         is_size_only = verdicts.is_size_only(lead.effects, _ends(lead.terms[:, tested]), slopes)
         return verdicts.verdict_cells(own, other, is_size_only=is_size_only) | model.family.describe_lead(lead)
 
     @staticmethod
-    def _checks(refit: Refit, lead: Refit, slopes: Slopes, factor: float) -> dict[Verdict, list[float]]:
+    def _checks(
+        refit: Refit, lead: Refit, on_exposure: tuple[Floats, Floats], slopes: Slopes, factor: float
+    ) -> dict[Verdict, list[float]]:
         direction, family = lead.effects.direction, refit.family
 
         def rescaled(z: float) -> float:
@@ -151,7 +161,7 @@ class LeadChecks:
         prior = family.spread_of_c(refit, slopes)
         by_rival = {
             Verdict.DOMINANCE: [refit.effects],
-            Verdict.EXPOSURE: [verdicts.beyond_the_exposure(refit.effects, slopes, lead.on_the_exposure(), prior)],
+            Verdict.EXPOSURE: [verdicts.beyond_the_exposure(refit.effects, slopes, on_exposure, prior)],
             Verdict.SCALE: [*verdicts.beyond_the_genome(refit.effects, slopes), *family.less_amplification(refit)],
         }
         found = {name: [one.z(direction) for one in own] for name, own in by_rival.items()}

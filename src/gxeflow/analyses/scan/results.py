@@ -30,6 +30,8 @@ class ScanResults(SimpleNamespace):
     @classmethod
     def joined(cls, runs: Sequence["ScanResults"]) -> "ScanResults":
         runs = [run for run in runs if len(run)] or runs[:1]  # an empty one was never tested, and lacks arrays
+        if len(runs) == 1:
+            return runs[0]
         return cls(**{name: np.concatenate([getattr(run, name) for run in runs]) for name in vars(runs[0])})
 
     def __len__(self) -> int:

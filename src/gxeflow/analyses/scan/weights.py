@@ -100,7 +100,9 @@ class Basis(NamedTuple):
 class Products:
     """The weights that give Q′ diag(v) Z and Z′ diag(v) Z, for a weight v on each sample and Z = g∘[1, e…]."""
 
-    def __init__(self, projection: "Projection | Basis", weight: Tensor, weights: WeightMatrix) -> None:
+    def __init__(
+        self, projection: "Projection | Basis", weight: Tensor, weights: WeightMatrix, *, counts: bool = False
+    ) -> None:
         rows, terms, basis = projection.rows, projection.terms, projection.basis
         self._weight, self._terms, self._basis, width = weight, terms, basis, terms.shape[1]
         self._pairs = torch.tril_indices(width, width, device=terms.device)
@@ -110,13 +112,15 @@ class Products:
             def make() -> Tensor:
                 return ((weight[:, None] * terms)[:, :, None] * columns[:, None, :]).flatten(1)
 
-            return weights.add(rows, width * columns.shape[1], make, kind)
+            return weights.add(rows, width * columns.shape[1], make, kind, counts=counts)
 
         # Q begins with 1 and e, which take the variant's mean and so are never coarse.
         n_fine = min(width, basis.shape[1]) if weights.may_be_coarse else basis.shape[1]
         self._cross = [cross(LINEAR, basis[:, :n_fine])]
         self._cross += [cross(COARSE, basis[:, n_fine:])] if n_fine < basis.shape[1] else []
-        self._own = weights.add(rows, len(left), lambda: weight[:, None] * terms[:, left] * terms[:, right], QUADRATIC)
+        self._own = weights.add(
+            rows, len(left), lambda: weight[:, None] * terms[:, left] * terms[:, right], QUADRATIC, counts=counts
+        )
 
     @property
     def errors(self) -> Tensor | None:
