@@ -1,12 +1,14 @@
 """Independent pieces of NumPy work on several cores."""
 
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import lru_cache
 from typing import Any, Self, TypeVar
 
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -25,6 +27,12 @@ def planning_threads() -> int:
     return min(MOST_PLANNING_THREADS, cores or 1)
 
 
+@lru_cache(1)
+def _libraries(n_modules: int) -> ThreadpoolController:
+    """Finding them takes milliseconds, and there can be new ones only after an import."""
+    return ThreadpoolController()
+
+
 def in_threads(function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
     """Map `function` over the items on several threads, in order.
 
@@ -35,7 +43,7 @@ def in_threads(function: Callable[[Item], Result], items: Iterable[Item], thread
         yield from map(function, items)
         return
     pending: deque[Future[Result]] = deque()
-    with threadpool_limits(1, user_api="blas"), ThreadPoolExecutor(threads) as pool:
+    with _libraries(len(sys.modules)).limit(limits=1, user_api="blas"), ThreadPoolExecutor(threads) as pool:
         for item in items:
             pending.append(pool.submit(function, item))
             if len(pending) > threads:

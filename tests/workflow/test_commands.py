@@ -51,14 +51,14 @@ def test_a_fault_found_by_a_job_is_the_last_thing_said(tmp_path):
 
 def test_cuda_without_a_card_fails_at_once(tmp_path):
     study = Study.simulated(tmp_path, device="cuda")
-    assert_fails_saying(study.command("run", CUDA_VISIBLE_DEVICES=""), "no GPU is visible")
+    assert_fails_saying(study.command("run", "--cores", "1", CUDA_VISIBLE_DEVICES=""), "no GPU is visible")
     assert not (study.output / "work" / "stores").exists()
 
 
 def test_a_second_run_in_the_same_folder_is_refused(tmp_path):
     study = Study.simulated(tmp_path)
     with exclusive(study.plan.paths):
-        assert_fails_saying(study.command("run"), "another run")
+        assert_fails_saying(study.command("run", "--cores", "1"), "another run")
 
 
 def test_simulated_variance_is_recovered(tmp_path):

@@ -175,6 +175,11 @@ properties:
         minimum: 0
         maximum: 1
         default: 0
+      filter:
+        description: "`pass` leaves out the sites that failed a VCF's or a .pvar's FILTER, and `all` uses them."
+        type: string
+        enum: [pass, all]
+        default: pass
       keep: {description: A file of the only variant IDs to use., format: path, type: [string, "null"], default: null}
       drop: {description: A file of variant IDs to leave out., format: path, type: [string, "null"], default: null}
       regions:

@@ -77,7 +77,7 @@ CHECKPOINTS = (Look, Kinship, CutBlocks, Ancestry, SharedAncestry)  # their resu
 READ_BY_TABLES = ("lead_p", "clump_kb", "clump_r2", "genome_assembly")
 READ_BY_PLANNER = ("genotypes", "condition", "predictions", "adjust_exposures", "x_males")
 READ_BY_FAMILIES = tuple(key for family in FAMILIES.values() for key in family.own_keys)
-READ_BY_CUTTING = ("keep", "drop", "regions", *PRUNING_KEYS)
+READ_BY_CUTTING = ("filter", "keep", "drop", "regions", *PRUNING_KEYS)
 
 
 class Schedule:

@@ -19,7 +19,7 @@ SCALES = ("raw", "rank")
 COMPONENTS = ("G", "GxE")
 MOST_LEVERAGE = 0.95
 
-FEWEST_PROBES, MOST_PROBES = 16, 256  # of each kind
+FEWEST_PROBES, MOST_PROBES = 16, 128  # of each kind
 MOST_PROBE_VALUES = 8_000_000  # of each kind, to bound their memory
 PROBED_VARIANTS = 32_768  # κ is a mean over the variants, and so many at random give it within a fraction of 1%
 NOISE_SAMPLES = 8192  # the most for which a block stores the noise probes' r u
