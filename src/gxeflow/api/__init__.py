@@ -75,6 +75,7 @@ def robust(
     calibrate: bool = ROBUST["calibrate"],
     info: float = QC["info"],
     hwe: float = QC["hwe"],
+    filter: Literal["pass", "all"] = QC["filter"],
     kinship: Table | Literal["none"] | None = None,
     prevalence: Mapping[str, float] | None = None,
     components: Literal[0] | None = ANCESTRY["components"],
@@ -109,6 +110,7 @@ def robust(
             component's variance, and to divide by that.
         info: The lowest imputation quality that is kept.
         hwe: The lowest Hardy–Weinberg p-value that is kept.
+        filter: `pass` leaves out the sites that failed a VCF's or a .pvar's FILTER, and `all` uses them.
         kinship: Related pairs, which are kept and allowed for: a frame of KING's table, or [pairs, 3] with two
             samples and their kinship. Samples are IDs if the genotypes have them, and else row numbers from 0.
             By default any are found, and with `"none"` they are not.
@@ -139,6 +141,7 @@ def monsterlm(
     block_borders: Borders = DEFAULTS["block_borders"],
     info: float = QC["info"],
     hwe: float = QC["hwe"],
+    filter: Literal["pass", "all"] = QC["filter"],
 ) -> VarianceResult:
     """The published estimator of Di Scipio and others, Nature Communications 2023. It underestimates G×E.
 
@@ -168,6 +171,7 @@ def ols(
     block_borders: Borders = DEFAULTS["block_borders"],
     info: float = QC["info"],
     hwe: float = QC["hwe"],
+    filter: Literal["pass", "all"] = QC["filter"],
 ) -> VarianceResult:
     """In each block, least squares of each trait on [1, G, G∘E, E, covariates].
 
@@ -233,6 +237,7 @@ def scan(
     scale: Literal["raw", "rank"] = SCAN["scale"],
     info: float = QC["info"],
     hwe: float = QC["hwe"],
+    filter: Literal["pass", "all"] = QC["filter"],
     kinship: Table | Literal["none"] | None = None,
     predictions: bool = SCAN["predictions"],
     chromosomes: ArrayLike | None = None,
@@ -310,6 +315,7 @@ def ancestry(
     ld_step: int = QC["ld_step"],
     info: float = QC["info"],
     hwe: float = QC["hwe"],
+    filter: Literal["pass", "all"] = QC["filter"],
 ) -> AncestryResult:
     """Principal components of the standardised genotypes, to use as covariates; and k-means clusters on them.
 
