@@ -24,6 +24,8 @@ EVERYONE = "all"  # the `group` that is no ancestry cluster
 LEVEL = 0.05  # which a study shares among its pairs
 LONGEST_BYTES = 64
 FORMULA_STARTS = ("=", "+", "-", "@")
+# Signs alone, such as -/-; +ve and -ve; and a signed number, perhaps with words after it, such as -5 to 0.
+_NO_FORMULA = re.compile(r".|[-+/]+|[-+](ve|(\d[\d.,]*|\.\d+)([eE][-+]?\d+)?(%| ?[^\W\d][\w .%-]*)?)")
 
 
 class Verdict(StrEnum):
@@ -104,12 +106,17 @@ def file_name_part(name: str) -> str:
     )
 
 
+def is_formula(name: str) -> bool:
+    """Whether a spreadsheet would run a cell that holds this name."""
+    return name.lstrip().startswith(FORMULA_STARTS) and not _NO_FORMULA.fullmatch(name.strip())
+
+
 def warn_of_formulas(kind: str, names: Iterable[str]) -> list[str]:
     """A warning if a spreadsheet would take one of the names for a formula.
 
     Names are written as they are, so that programs can match them.
     """
-    risky = (name for name in names if name.startswith(FORMULA_STARTS) and not re.fullmatch(r"[-+][\d.]*|.", name))
+    risky = filter(is_formula, names)
     return [
         f"the {kind} {name[:40]!r} is written to the tables as it is, and a spreadsheet would run it as a formula; "
         "import them as text"
