@@ -57,16 +57,27 @@ def write_table(path, rng, ids, effect):
     return table
 
 
-def write_indexed(vcf, target):
+def write_vcf(path, records, samples):
+    """A record is its fields, with blanks between them."""
+    lines = ["##fileformat=VCFv4.2", *(f"##contig=<ID={name}>" for name in ("1", "2", "X"))]
+    lines += ['##FILTER=<ID=LowQual,Description="">', '##FILTER=<ID=GENOTYPED,Description="">']
+    for key, number, kind in (("GT", 1, "String"), ("DS", "A", "Float"), ("HDS", ".", "Float")):
+        lines.append(f'##FORMAT=<ID={key},Number={number},Type={kind},Description="">')
+    rows = [f"#CHROM POS ID REF ALT QUAL FILTER INFO FORMAT {' '.join(samples)}", *records]
+    path.write_text("\n".join([*lines, *(row.replace(" ", "\t") for row in rows), ""]))
+    return path
+
+
+def write_indexed(vcf, target, suffix=".csi"):
     reader = cyvcf2.VCF(str(vcf))
     writer = cyvcf2.Writer(str(target), reader, "wb" if target.suffix == ".bcf" else "wz")
     for record in reader:
         writer.write_record(record)
     writer.close()
-    write_csi(target)
+    write_index(target, suffix)
     return target
 
 
-def write_csi(path):
+def write_index(path, suffix=".csi"):
     """cyvcf2 has no call for this, but its copy of htslib has."""
-    assert ctypes.CDLL(cyvcf2.cyvcf2.__file__).bcf_index_build(bytes(path), 14) == 0
+    assert ctypes.CDLL(cyvcf2.cyvcf2.__file__).bcf_index_build(bytes(path), 14 if suffix == ".csi" else 0) == 0

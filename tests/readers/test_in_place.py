@@ -1,17 +1,21 @@
 """Reading variants in any order from BGEN, PGEN and indexed VCF files; regions, lists and QC."""
 
 import gzip
+import os
 import sqlite3
+import struct
+from contextlib import closing
 from math import comb
 
 import bgen
 import numpy as np
 import pytest
-from imputed_files import imputed, plink2, write_bgen, write_indexed
+from imputed_files import imputed, plink2, write_bgen, write_indexed, write_vcf
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gxeflow import read_genotypes
 from gxeflow.errors import InputError
+from gxeflow.files import isolation
 from gxeflow.genotypes.encoding import Encoding
 from gxeflow.genotypes.quality import hardy_weinberg
 from gxeflow.genotypes.regions import LAST_POSITION, Regions
@@ -46,6 +50,7 @@ def test_an_index_that_is_not_the_files_is_refused(tmp_path, chances):
         "DELETE FROM Variant WHERE rsid = 'rs3'": "g.bgen.bgi: lists 11 of the 12 variants",
         "UPDATE Variant SET position = 5 WHERE rsid = 'rs3'": "variant rs3 at 1:5: another variant stands in its place",
         "UPDATE Metadata SET file_size = 1": "g.bgen.bgi: is not the index of g.bgen",
+        "UPDATE Variant SET allele1 = 'G', allele2 = 'A'": "g.bgen.bgi: is not the index of g.bgen",
         "DROP TABLE Variant": "g.bgen.bgi: the index is damaged",
     }.items():
         index.write_bytes(sound)
@@ -54,6 +59,13 @@ def test_an_index_that_is_not_the_files_is_refused(tmp_path, chances):
         database.close()
         with pytest.raises(InputError, match=message):
             read_genotypes(path).to_numpy()
+    index.write_bytes(sound)
+    os.utime(index, (1e9, 1e9))
+    assert read_genotypes(path, regions="1").shape == (30, 12)
+    with closing(sqlite3.connect(index)) as database:
+        database.executescript("DROP TABLE Metadata; DELETE FROM Variant WHERE position > 5000")
+    with pytest.raises(InputError, match=r"g.bgen.bgi: lists 5 of the 12 variants"):
+        read_genotypes(path, regions="1")
     index.write_bytes(sound)
     path.write_bytes(data[:-5])
     with pytest.raises(InputError, match="variant rs11 at 01:12000: the file is truncated"):
@@ -121,6 +133,48 @@ def test_an_indexed_vcf_gives_what_the_plain_one_does(write, tmp_path, stored, n
     assert_array_equal(read_genotypes(path, regions=["1:6-10", "23"]).to_numpy(), expected[:, [1, 2, 3, 4, 6]])
     assert read_genotypes(path, ids="v3").variant_ids.tolist() == ["v3:G", "v3:T"]
     assert stored(plain).encoding is (Encoding.DOSAGES if field else Encoding.CALLS)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("name", "suffix"), [("g.vcf.gz", ".tbi"), ("g.vcf.gz", ".csi"), ("g.bcf", ".csi")])
+def test_a_vcfs_index_is_judged_by_its_content_and_not_its_date(tmp_path, monkeypatch, name, suffix):
+    monkeypatch.setattr(isolation, "CAN_FORK", False)
+
+    def written(positions):
+        records = [f"1 {at} v A C . . . GT:HDS 0|1:0.25,1 1:0.75" for at in positions]
+        return write_indexed(write_vcf(tmp_path / "plain.vcf", records, "ab"), tmp_path / name, suffix)
+
+    path, index = written([10, 20_000, 40_000]), tmp_path / (name + suffix)
+    os.utime(index, (1e9, 1e9))
+    assert read_genotypes(path, regions=["1", "2", "X"]).to_numpy().tolist() == [[1.25] * 3, [1.5] * 3]
+    stale = index.read_bytes()
+    for positions in ([10, 20_000, 40_000, 60_000], [10, 20_000], [10, 20_000, 50_000]):
+        written(positions)
+        index.write_bytes(stale)
+        with pytest.raises(InputError, match=f"{index.name}: is not the index of {name} as it is now"):
+            read_genotypes(path, regions="1")
+
+
+def test_an_index_need_not_count_its_records(tmp_path):
+    plain = write_vcf(tmp_path / "plain.vcf", ["1 5 v A C . . . GT 0/1 1/1"], "ab")
+    path, index = write_indexed(plain, tmp_path / "g.vcf.gz", ".tbi"), tmp_path / "g.vcf.gz.tbi"
+    data = gzip.decompress(index.read_bytes())
+    at = data.index(struct.pack("<II", 37450, 2))
+    index.write_bytes(gzip.compress(data[:38] + struct.pack("<I", 1) + data[42:at] + data[at + 40 :]))
+    assert read_genotypes(path).to_numpy().tolist() == [[1], [2]]
+
+
+def test_a_bgen_variant_with_one_allele_has_no_copies_of_another(tmp_path):
+    def variant(position, alleles, probabilities):
+        block = struct.pack("<IH6B", 2, len(alleles), 2, 2, 2, 2, 0, 8) + bytes(probabilities)
+        names = b"".join(struct.pack("<H", 1) + text for text in (b"v", b"v", b"1"))
+        listed = b"".join(struct.pack("<I", 1) + allele.encode() for allele in alleles)
+        return names + struct.pack("<IH", position, len(alleles)) + listed + struct.pack("<I", len(block)) + block
+
+    header = struct.pack("<4I4sI", 20, 20, 2, 2, b"bgen", 2 << 2)
+    (tmp_path / "g.bgen").write_bytes(header + variant(1, "A", []) + variant(2, "AG", [0, 255, 0, 0]))
+    found = read_genotypes(tmp_path / "g.bgen")
+    assert found.to_numpy().tolist() == [[0, 1], [0, 2]] and found.variants.counted_allele.tolist() == ["0", "G"]
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import os
 import sqlite3
 import struct
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from gxeflow.arrays import Integers
+from gxeflow.arrays import Integers, evenly_spaced
 from gxeflow.cohort.ids import SampleIds, checked_ids, same_samples
 from gxeflow.errors import InputError
 from gxeflow.files.matrix import check_declared_shape
@@ -23,7 +23,7 @@ from gxeflow.genotypes.encoding import Encoding
 from gxeflow.genotypes.formats import bgen_values
 from gxeflow.genotypes.formats.bgen_values import PLAIN, ZLIB, damaged
 from gxeflow.genotypes.formats.companions import read_oxford_samples
-from gxeflow.genotypes.formats.in_place import InPlace, Page
+from gxeflow.genotypes.formats.in_place import REMAKE_INDEX, InPlace, Page, stale_index
 from gxeflow.genotypes.formats.sites import Site
 from gxeflow.genotypes.formats.source import Description
 from gxeflow.genotypes.regions import Regions
@@ -32,8 +32,8 @@ from gxeflow.genotypes.variants import normalise_chromosome
 _HEADER = struct.Struct("<4I4s")  # offset of the variants, header length, variants, samples, magic
 _MAGICS = (b"bgen", bytes(4))
 _LONGEST_ALLELE = 1 << 24
+_CHECKED_CHROMOSOMES = 30
 _INDEXED = "chromosome, position, rsid, allele1, allele2, file_start_position, number_of_alleles, size_in_bytes"
-_STALE = "make it anew, or delete it, as it is not needed"
 
 
 def companions(path: Path, sample_files: Sequence[Path] = ()) -> list[Path]:
@@ -84,10 +84,10 @@ class Reader(InPlace):
         )
 
     def _indexed_chromosomes(self) -> list[str]:
-        if self.index:
-            with suppress(sqlite3.Error), _connected(self.index) as database:  # `sites` says what is wrong with it
-                return [normalise_chromosome(str(name)) for name in _chromosomes(database)]
-        return []
+        if not self.index:
+            return []
+        with self._checked(self.index) as database:
+            return [normalise_chromosome(str(name)) for name in _chromosomes(database)]
 
     def _samples(self) -> SampleIds | None:
         """The samples' IDs, if any are known.
@@ -154,43 +154,63 @@ class Reader(InPlace):
             raise damaged("they are not of the file's samples")
         name, rsid, chromosome, position = _text(file, 2), _text(file, 2), _text(file, 2), _number(file, 4)
         alleles = [_text(file, 4) for _ in range(2 if self._layout == 1 else _number(file, 2))]
-        if len(alleles) < 2:
-            raise InputError("has fewer than two alleles")
+        if not alleles:
+            raise InputError("has no alleles")
         size = 6 * self.n_samples if (self._layout, self._compression) == (1, PLAIN) else _number(file, 4)
         return Site(chromosome, position, name if rsid in ("", ".") else rsid, alleles, address), size
 
     def _indexed(self, index: Path, regions: Regions | None) -> Iterator[Site]:
         count = 0
+        with self._checked(index) as database, self._open() as file:
+            for row in _rows(database, regions):
+                count, site = count + 1, self._listed_site(row, index)
+                if not site.name or row[-2] != 2:  # the index lacks the other name, and further alleles
+                    file.seek(site.address)
+                    site = self._read_site(file)[0]
+                yield site
+        if regions is None:
+            self._require_all(count, index)
+
+    def _listed_site(self, row: Any, index: Path) -> Site:
+        chromosome, position, name, *alleles, start, n_alleles, size = row
+        if start + size > self._size:
+            cause = f"the file is truncated before this variant's end, or {index.name} is not its index"
+            raise InputError(cause, file=self.path, place=f"variant {name} at {chromosome}:{position}")
+        return Site(chromosome, position, "" if name == "." else name, alleles[:n_alleles], start)
+
+    def _require_all(self, count: int, index: Path) -> None:
+        if count != self.n_sites:
+            cause = f"lists {count:,} of the {self.n_sites:,} variants of its file; {REMAKE_INDEX}"
+            raise InputError(cause, file=index)
+
+    @contextmanager
+    def _checked(self, index: Path) -> Iterator[sqlite3.Connection]:
+        """Open the index, and refuse one that was made of another file. Dates say nothing, as copying changes them."""
         try:
-            with _connected(index) as database:
-                self._check_index(database, index)
+            with closing(sqlite3.connect(f"{index.absolute().as_uri()}?immutable=1", uri=True)) as database:
+                database.text_factory = decode
                 with self._open() as file:
-                    for chromosome, position, name, *alleles, start, n_alleles, size in _rows(database, regions):
-                        count += 1
-                        if start + size > self._size:
-                            cause = f"the file is truncated before this variant's end, or {index.name} is not its index"
-                            raise InputError(cause, file=self.path, place=f"variant {name} at {chromosome}:{position}")
-                        if n_alleles == 2 and name not in ("", "."):
-                            yield Site(chromosome, position, name, alleles, start)
-                        else:  # the index lacks further alleles and the other name
-                            file.seek(start)
-                            yield self._read_site(file)[0]
+                    start, stated = file.read(1000), _metadata(database)
+                    # A file that is shorter than its index says may be truncated, which its last variant will show.
+                    if any(size < self._size or not start.startswith(own[: len(start)]) for size, own in stated):
+                        raise stale_index(index, self.path)
+                    if not all(self._stands(self._listed_site(row, index), file) for row in _ends(database)):
+                        raise stale_index(index, self.path)
+                if [size for size, _ in stated] != [self._size]:  # counting reads the whole index
+                    self._require_all(database.execute("SELECT count(*) FROM Variant").fetchone()[0], index)
+                yield database
         except (sqlite3.Error, TypeError) as error:
-            raise InputError(f"the index is damaged ({error}); {_STALE}", file=index) from error
-        if regions is None and count != self.n_sites:
-            raise InputError(f"lists {count:,} of the {self.n_sites:,} variants of its file; {_STALE}", file=index)
+            raise InputError(f"the index is damaged ({error}); {REMAKE_INDEX}", file=index) from error
 
-    def _check_index(self, database: sqlite3.Connection, index: Path) -> None:
-        """Refuse an index that was made of another file.
-
-        A file that is shorter than its index says passes: it may be truncated, which its first lost variant will show.
-        """
-        if database.execute("SELECT 1 FROM sqlite_master WHERE name = 'Metadata'").fetchone():
-            with self._open() as file:
-                start = file.read(1000)
-            for size, first_bytes in database.execute("SELECT file_size, first_1000_bytes FROM Metadata"):
-                if size < self._size or not start.startswith(first_bytes[: len(start)]):
-                    raise InputError(f"is not the index of {self.path.name} as it is now; {_STALE}", file=index)
+    def _stands(self, listed: Site, file: BinaryIO) -> bool:
+        """Whether the file has a site where, and as, the index lists it."""
+        file.seek(listed.address)
+        try:
+            site = self._read_site(file)[0]
+        except (InputError, EOFError):
+            return False
+        is_same_place = site.chromosome in ("", str(listed.chromosome)) and site.position == listed.position
+        return is_same_place and site.alleles[:2] == listed.alleles
 
     # Values
 
@@ -242,7 +262,7 @@ class Reader(InPlace):
         address, allele = page.addresses[row].tolist()
         file.seek(address)
         site, block = self._read_block(file)
-        if site.position != page.variants.position[row] or allele >= len(site.alleles):
+        if site.position != page.variants.position[row] or allele >= max(2, len(site.alleles)):
             raise InputError("another variant stands in its place: the file is damaged, or its index stale")
         data = self._inflated(block, len(site.alleles))
         if self._layout == 1:
@@ -286,10 +306,17 @@ def _chromosomes(database: sqlite3.Connection) -> Iterator[str]:
         (name,) = database.execute("SELECT min(chromosome) FROM Variant WHERE chromosome > ?", [name]).fetchone()
 
 
-def _connected(index: Path) -> closing[sqlite3.Connection]:
-    database = sqlite3.connect(f"{index.absolute().as_uri()}?immutable=1", uri=True)
-    database.text_factory = decode
-    return closing(database)
+def _ends(database: sqlite3.Connection) -> list[Any]:
+    """The row of the last variant of some chromosomes. Nearly any change before it would move it."""
+    names = list(_chromosomes(database))
+    search = f"SELECT {_INDEXED} FROM Variant WHERE chromosome = ? ORDER BY position DESC LIMIT 1"
+    return [database.execute(search, [names[at]]).fetchone() for at in evenly_spaced(len(names), _CHECKED_CHROMOSOMES)]
+
+
+def _metadata(database: sqlite3.Connection) -> list[tuple[int, bytes]]:
+    """The size and the first bytes of the file that was indexed, which early indexes do not state."""
+    is_stated = database.execute("SELECT 1 FROM sqlite_master WHERE name = 'Metadata'").fetchone()
+    return database.execute("SELECT file_size, first_1000_bytes FROM Metadata").fetchall() if is_stated else []
 
 
 def _bytes(file: BinaryIO, size: int) -> bytes:

@@ -22,8 +22,13 @@ from gxeflow.genotypes.regions import Regions
 from gxeflow.genotypes.variants import Variants, count_by_chromosome
 
 SITES_IN_A_PAGE = 1 << 16
+REMAKE_INDEX = "make it anew, or delete it, as it is not needed"
 
 _of_thread = threading.local()
+
+
+def stale_index(index: Path, source: Path) -> InputError:
+    return InputError(f"is not the index of {source.name} as it is now; {REMAKE_INDEX}", file=index)
 
 
 @dataclass(frozen=True)

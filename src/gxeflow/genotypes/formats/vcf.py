@@ -240,7 +240,8 @@ def _field(
         values = None
     if values is None or values.dtype.kind != "f":
         raise InputError(f"the header must declare {key} in a ##FORMAT line, with Type=Float")
-    found = _CONVERTERS[key](values, n_alleles, is_haploid)
+    # htslib pads a haploid sample's values with a signalling NaN, on which NumPy's arithmetic warns.
+    found = _CONVERTERS[key](np.where(np.isnan(values), np.float32(np.nan), values), n_alleles, is_haploid)
     for column in np.flatnonzero(((found < -_ROUNDING) | (found > 2 + _ROUNDING)).any(axis=0))[:1]:
         limit = "1, as its call is haploid" if is_haploid[column] else "2"
         raise InputError(f"the dosage ({key}) of sample {str(samples[column])!r} must be 0 to {limit}")

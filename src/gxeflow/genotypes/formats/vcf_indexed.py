@@ -15,6 +15,7 @@ from gxeflow.genotypes.encoding import Encoding, pack_codes, to_codes
 from gxeflow.genotypes.formats.in_place import InPlace, Page
 from gxeflow.genotypes.formats.sites import Site
 from gxeflow.genotypes.formats.source import Description
+from gxeflow.genotypes.formats.tabix import Index
 from gxeflow.genotypes.formats.vcf import (
     DOSAGE_KEYS,
     companions,
@@ -34,24 +35,28 @@ class Reader(InPlace):
     """Reads an indexed VCF or BCF in place. A site's address is its number among the records at its position."""
 
     seeks_slowly = True
+    index: Path
 
     def __init__(self, path: Path, sample_files: Sequence[Path] = ()) -> None:
         self.path, (self.index,) = path, companions(path)
+        self._names = np.array(names_and_sites(path, set())[0])
+        self.n_samples, index = len(self._names), Index.read(self.index)
         with closing(open_vcf(path)) as reader:
-            self._names = np.array(names_and_sites(path, set())[0])
-            self.n_samples = len(self._names)
             has_dosages = any(f"##FORMAT=<ID={key}," in reader.raw_header for key in DOSAGE_KEYS)
-            self.encoding = Encoding.FLOAT32 if has_dosages else Encoding.CALLS
-            try:
-                self.n_sites, self._contigs = reader.num_records, list(reader.seqnames)
-            except Exception as error:  # cyvcf2 raises the base class
-                raise InputError(f"the index is damaged ({error}); make it anew", file=self.index) from error
+            self._declared = list(reader.seqnames)
+        self.encoding = Encoding.FLOAT32 if has_dosages else Encoding.CALLS
+        self.n_sites, self._spellings = index.n_records, dict[str, list[str]]()
+        for name in index.contigs or self._declared:
+            self._spellings.setdefault(normalise_chromosome(name), []).append(name)
 
     def describe(self) -> Description:
         samples, first = checked_ids(self._names, None, file=self.path), next(self.sites(None), None)
         chromosome = normalise_chromosome(first.chromosome) if first else None
-        are_calls, indexed = self.encoding is Encoding.CALLS or None, list(map(normalise_chromosome, self._contigs))
-        return Description(self.n_samples, self.n_sites, samples, None, are_calls, True, chromosome, None, indexed)
+        if first:
+            Index.read(self.index).check(self.path)
+        indexed = list(dict.fromkeys([*map(normalise_chromosome, self._declared), *self._spellings]))
+        n_sites, are_calls = self.n_sites or sum(1 for _ in self.sites(None)), self.encoding is Encoding.CALLS or None
+        return Description(self.n_samples, n_sites, samples, None, are_calls, True, chromosome, None, indexed)
 
     def sites(self, regions: Regions | None) -> Iterator[Site]:
         listed = names_and_sites(self.path, set())[1] if regions is None else self._in_regions(regions)
@@ -60,17 +65,16 @@ class Reader(InPlace):
 
     def _in_regions(self, regions: Regions) -> Iterator[Site]:
         with closing(open_vcf(self.path)) as reader:
-            for chromosome in dict.fromkeys([*map(normalise_chromosome, self._contigs), *regions.intervals]):
+            for chromosome in self._spellings:
                 for first, last in regions.on(chromosome):
                     yield from map(site_of, self._between(reader, chromosome, first, last))
 
     def _between(self, reader: Any, chromosome: str, first: int, last: int) -> Iterator[Any]:
         """Yield the records whose positions lie from `first` to `last`.
 
-        A search also finds long records that begin earlier, and a header need not list every contig.
+        A search also finds long records that begin earlier. cyvcf2 warns of one on a contig that the index lacks.
         """
-        spellings = [name for name in self._contigs if normalise_chromosome(name) == chromosome]
-        for name in spellings or (chromosome, f"chr{chromosome}"):
+        for name in self._spellings.get(chromosome, ()):
             found = records(reader(f"{name}:{max(first, 1)}-{max(last, 1)}"), self.path, f" from {name}:{first}")
             yield from (record for record in found if first <= record.POS <= last)
 
