@@ -28,6 +28,7 @@ TEXTS = {
     "sample_file": [["bgen.sample"]],
     "annotations": [{"other": "some.txt"}, {"first": "some.bed", "second": "some.txt"}],
     "prevalence": [{"case": 0.1}],
+    "trait_types": [{"case": {"type": "quantitative"}}, {"case": {"type": "binary"}}],
     "samples.sex": ["smoker"],
     "genes": [None, "some.bed"],
     "output": ["moved"],

@@ -132,9 +132,9 @@ def test_a_refused_trait_is_warned_of_and_the_others_go_on(arrays):
 def test_what_may_be_misread_is_warned_of(arrays):
     g, y, e = arrays
     with pytest.warns(UserWarning) as caught:
-        gxeflow.monsterlm(numbered(np.tile(g, 2)), pd.DataFrame(np.r_[-9, y[1:] + 20]), e, block_size=10, device="cpu")
+        gxeflow.monsterlm(numbered(np.tile(g, 2)), pd.DataFrame(y), e, block_size=10, device="cpu")
     said = "\n".join(str(warning.message) for warning in caught)
-    assert all(words in said for words in ("by position", "'trait1': -9 lies far", "LD crosses 1 of 1 block borders"))
+    assert all(words in said for words in ("by position", "LD crosses 1 of 1 block borders"))
 
 
 @pytest.mark.parametrize("kind", [str, "category", pd.CategoricalDtype(["control", "case"], ordered=True)])
@@ -143,6 +143,17 @@ def test_cases_are_the_cases(arrays, kind):
     words, level = pd.Series(np.where(y > 0, "case", "control")).astype(kind), pd.qcut(e, 2, labels=["z", "a"])
     found, expected = (gxeflow.scan(g, *given, device="cpu") for given in ((words, level), (y > 0, level == "a")))
     np.testing.assert_allclose(found.variants[["beta", "beta_g"]], expected.variants[["beta", "beta_g"]])
+
+
+@pytest.mark.parametrize("n_values", [2, 3])
+def test_a_quantitative_trait_gets_least_squares_whatever_its_values(arrays, n_values):
+    g, _, e = arrays
+    y, e, place = g[:, 0] % n_values, e > 0, np.resize([11001, 11002, 11003], 200)
+    settled = {"trait_types": {"trait": {"type": "quantitative"}}, "numeric": ["covariate"]}
+    found = gxeflow.scan(g[:, 1:2], y, e, place, exposure_by_covariates=False, device="cpu", **settled)
+    expected = np.linalg.lstsq(np.column_stack([np.ones(200), place - 11002, e, g[:, 1], g[:, 1] * e]), y)[0][-1]
+    np.testing.assert_allclose(found.variants.beta, expected, rtol=1e-6)
+    assert found.samples.cases.isna().all()
 
 
 def test_variants_at_position_zero_are_leads_of_their_own(tmp_path):
@@ -181,6 +192,11 @@ def named(values, prefix="s"):
         (lambda g, y, e: {"genotypes": np.where(g.T[:, ::-1].T == 0, -1, g)}, "-1 is the only value outside 0 to 2"),
         (lambda g, y, e: {"genotypes": named(g), "traits": named(y)[::-1]}, "exposures: has no sample IDs, while"),
         (lambda g, y, e: {"genotypes": numbered(g), "traits": pd.Series(y)[1:]}, "traits: has an index of row numbers"),
+        (lambda g, y, e: {"traits": np.r_[-9, y[1:] + 20]}, "traits: column 'trait': -9 looks like a code.*`numeric`"),
+        (lambda g, y, e: {"traits": g[:, 0]}, "traits: column 'trait': has only 0, 1 and 2.*`trait_types`"),
+        (lambda g, y, e: {"covariates": g[:, 0] + np.int32(11001)}, "codes of groups.*pandas category.*`numeric`"),
+        (lambda g, y, e: {"numeric": ["age"]}, "numeric: 'age' is not among the traits"),
+        (lambda g, y, e: {"trait_types": {"y": {"type": "binary"}}}, "trait_types.y: is not among the traits"),
         (lambda g, y, e: {"max_missing": 5}, "max_missing: must be at most 1, not 5"),
         (lambda g, y, e: {"missing": "shred"}, "missing: cannot be 'shred'; did you mean `shared`"),
         (lambda g, y, e: {"chromosomes": [1, 2]}, "chromosomes: must name one for each of the 10 variants"),

@@ -176,6 +176,11 @@ def validate_config(
     raise InputError(cause, file=file or "config", place=f"{line}key `{name}`" if name else None)
 
 
+def is_quantitative(config: Mapping[str, Any], trait: str) -> bool:
+    """Whether the config says that a trait is quantitative, whatever its values."""
+    return config["trait_types"].get(trait) == {"type": "quantitative"}
+
+
 def _types(rule: Mapping[str, Any]) -> list[str]:
     types = rule.get("type", [])
     return [types] if isinstance(types, str) else types
@@ -203,8 +208,11 @@ def _conflicts(config: Config) -> Iterator[tuple[KeyPath, str]]:
         yield ("scan", "condition"), f"may have {MOST_CONDITIONS}, not {len(scan['condition']):,}"
     for name in config["tables"]["reference"].keys() - {*config["traits"], *config["exposures"], *config["covariates"]}:
         yield ("tables", "reference", name), "is not among the traits, exposures and covariates"
-    for name in config["prevalence"].keys() - set(config["traits"]):
-        yield ("prevalence", name), "is not among the traits"
+    for key in ("prevalence", "trait_types"):
+        for name in (name for name in config[key] if name not in config["traits"]):
+            yield (key, name), f"is not among the traits{_suggestion(name, config['traits'])}"
+    for name in (name for name in config["prevalence"] if is_quantitative(config, name)):
+        yield ("prevalence", name), "is only for a binary trait, and `trait_types` makes this one quantitative"
     if "joint" in analyses and not 2 <= n_exposures <= MOST_JOINT:
         yield ("exposures",), f"`joint` takes from 2 to {MOST_JOINT} exposures, not {n_exposures}"
     if len(config["annotations"]) > MOST_ANNOTATIONS:
@@ -263,6 +271,8 @@ def _explain(fault: ValidationError) -> tuple[KeyPath, str]:
             return keys, "has no value; give it one, or remove the key"
         case "enum":
             return keys, f"cannot be {found!r}{_suggestion(str(found), [str(item) for item in expected])}"
+        case "type" if rule.get("required"):
+            return keys, f"must be a section such as {{{rule['required'][0]}: …}}, not {found!r}"
         case "type":
             return keys, f"must be {' or '.join(TYPE_NAMES[name] for name in _types(rule))}, not {found!r}"
         case "minimum" | "maximum" | "exclusiveMinimum" | "exclusiveMaximum" as bound:

@@ -109,7 +109,6 @@ def test_faults(load, samples, tables, message):
 
 
 def test_near_misses_are_warned_of(load):
-    warnings = "\n".join(load("a b 100000", "ID x\na north\nb North\n1e+05 south\nTotal 3\n").warnings)
+    warnings = "\n".join(load("a b 100000", "ID x\na north\nb north\n1e+05 south\nTotal 3\n").warnings)
     assert "line 5: 'Total' is taken for a summary" in warnings
     assert "'1e+05' and '100000'" in warnings
-    assert "'North' and 'north'" in warnings

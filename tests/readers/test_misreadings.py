@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from imputed_files import plink2
 from numpy.testing import assert_array_equal
@@ -11,7 +12,7 @@ from numpy.testing import assert_array_equal
 from gxeflow import InputError, TableOptions, read_genotypes, read_table
 from gxeflow.cohort.ids import SampleIds
 from gxeflow.cohort.join import load_cohort
-from gxeflow.cohort.missing_codes import doubtful_values
+from gxeflow.cohort.missing_codes import evident_codes
 from gxeflow.cohort.selection import listed_samples
 from gxeflow.cohort.variables import independent_columns
 from gxeflow.genotypes.formats import Description
@@ -23,10 +24,10 @@ TREES = [f"{plot}{side}{tree}" for plot in (10, 11) for side in "EN" for tree in
 
 @pytest.fixture
 def joined(write):
-    def joined(ids, text, fid=None):
+    def joined(ids, text, fid=None, **options):
         samples = SampleIds(np.array(ids), None if fid is None else np.array(fid))
         return load_cohort(
-            {Path("g"): Description(len(ids), 1, samples)}, [write("t.csv", text)], ["x"], TableOptions()
+            {Path("g"): Description(len(ids), 1, samples)}, [write("t.csv", text)], ["x"], TableOptions(**options)
         )
 
     return joined
@@ -66,23 +67,85 @@ def test_a_column_of_parents_is_not_taken_for_the_ids(joined):
     assert cohort.columns["x"].values.tolist() == list(range(6))
 
 
+def animals(first=0):
+    """A frame with the IDs 1 to 40, in a column of no usual name, and with row numbers from `first`."""
+    return pd.DataFrame({"animal": range(1, 41), "x": np.arange(40) + 0.5}, range(first, first + 40))
+
+
+NUMBERS = list(map(str, range(1, 41)))
+REORDERINGS = {
+    "shuffled": lambda frame: frame.sample(frac=1, random_state=1),
+    "filtered": lambda frame: frame[frame.animal % 7 != 3],
+    "renumbered": lambda frame: frame.sample(frac=1, random_state=1).set_axis(frame.index),
+    "sorted by ID": lambda frame: frame.set_axis(frame.index[::-1]),
+}
+
+
+@pytest.mark.parametrize("header", ["", "Unnamed: 0", "index", "X", "row_id", "id"])
+@pytest.mark.parametrize("first", [0, 1])
+def test_row_numbers_are_not_taken_for_ids(joined, header, first):
+    for change in REORDERINGS.values():
+        frame = change(animals(first))
+        text = frame.to_csv(index_label=header)
+        expected = animals().x.where(animals().animal.isin(frame.animal))
+        assert_array_equal(joined(NUMBERS, text, id_column="animal").columns["x"].values, expected)
+        try:
+            assert_array_equal(joined(NUMBERS, text).columns["x"].values, expected)
+        except InputError as error:
+            assert "set `tables.id_column` to 'animal'" in str(error)
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_row_names_alone_are_ids_only_if_row_numbers_would_not_match_as_well(joined, write, first):
+    frame = REORDERINGS["shuffled"](animals(first)[["x"]])
+    with pytest.raises(InputError, match=r"may count the rows and not be sample IDs; set `tables\.id_column`"):
+        joined(NUMBERS, frame.to_csv())
+    assert read_table(write("t.csv", frame.to_csv())).index.name is None
+    for ids, options in ((range(first, first + 40), {"id_column": "row.names"}), (range(first, 120, 3), {})):
+        text = frame.set_axis([ids[row - first] for row in frame.index]).to_csv()
+        assert_array_equal(joined(list(map(str, ids)), text, **options).columns["x"].values, animals().x)
+
+
 @pytest.mark.parametrize(
-    ("text", "is_cut"), [("a,1402.9\nb,14", True), ("a,1\nb,2\n", False), ("a,1\nb,2\nc,3", False)]
+    "text",
+    [
+        animals().to_csv(),
+        animals()[["x"]].to_csv(),
+        animals().rename(columns={"animal": "ID"}).assign(rank=range(40, 0, -1)).to_csv(index=False),
+        REORDERINGS["shuffled"](animals()).rename(columns={"animal": "ID"}).to_csv(),
+    ],
+    ids=["IDs in order", "no IDs", "a ranking", "named IDs"],
 )
-def test_a_table_that_may_be_cut_in_its_last_cell(joined, text, is_cut):
-    assert (
-        any(
-            "cut short inside the last cell of line 3" in line for line in joined(list("abc"), f"ID,x\n{text}").warnings
-        )
-        == is_cut
-    )
+def test_row_numbers_that_contradict_nothing_are_passed_over(joined, text):
+    assert_array_equal(joined(NUMBERS, text).columns["x"].values, animals().x)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("ID,x\na,1402.9\nb,14", [1402.9, np.nan]),
+        ("ID,x\na,1402.9\nb,-", [1402.9, np.nan]),
+        ("ID,x\na,north\nb,nor", [0, np.nan]),
+        ("x,ID\n1,a\n2,bc\n3,bd\n4,b", [1, np.nan]),
+        ("ID,x\na,1402.9\nb,14\n", [1402.9, 14]),
+        ("ID,x\na,1402.9\nb,1397.2", [1402.9, 1397.2]),
+        ("ID,x\na,0\nb,1", [0, 1]),
+        ("ID,x,y\na,1402.9,0.25\nb,14,0", [1402.9, 14]),
+        ("ID,x\na,1402.9\nc,1397.2\nb,14", [1402.9, 14]),
+    ],
+)
+def test_a_last_cell_that_looks_cut_is_missing(joined, text, expected):
+    cohort = joined(list("abc"), text)
+    assert_array_equal(cohort.columns["x"].values[:2], expected)
+    assert any("cut short" in line for line in cohort.warnings) == np.isnan(expected[1])
 
 
 @pytest.mark.parametrize(
     ("values", "codes"),
     [
-        *((AGES, [code]) for code in (7777, 888, 999.9, -8, -313)),
+        *((AGES, [code]) for code in (7777, 888, 999.9, 9998, 1000, 32767, -1, -8, -313)),
         (AGES, [-8, 777, 888]),
+        (FLAGS, [9]),
         (FLAGS, [99]),
         (FLAGS + 1, [8, 9]),
         (DAYS, [-2, -1]),
@@ -90,24 +153,37 @@ def test_a_table_that_may_be_cut_in_its_last_cell(joined, text, is_cut):
         (DAYS % 5 + 1, [7, 8, 9]),
         (AGES % 30 + 40, [77, 88, 99]),
         (AGES, range(-9, 0)),
+        (np.r_[AGES, 300], [7777]),
         (RNG.lognormal(size=1000).round(2), [-3, -1]),
+        (RNG.lognormal(size=1000).round(2), [999]),
+        (RNG.standard_normal(1000), [-99, 99]),
     ],
 )
-def test_a_repeated_value_far_from_the_rest_is_named(values, codes):
-    said = doubtful_values(np.r_[values, np.repeat(codes, 20), np.nan])
-    assert said.partition(" lie")[0].replace(" and", ",") == ", ".join(map(str, codes))
+def test_a_code_for_missing_is_found(values, codes):
+    assert evident_codes(np.r_[values, np.repeat(codes, 20), np.nan]) == list(codes)
 
 
-@pytest.mark.parametrize(
-    "values",
-    [
-        *(AGES, FLAGS, DAYS - 3, 99 * FLAGS, RNG.integers(-2, 3, 1000), np.r_[AGES, 300]),
-        *(RNG.lognormal(0, 2, 5000), RNG.poisson(2, 5000), RNG.standard_t(3, 5000).round(1)),
-        FLAGS * RNG.exponential(20, 1000).round(),
-    ],
-)
-def test_ordinary_columns_are_not_doubted(values):
-    assert doubtful_values(values.astype(float)) is None
+@pytest.mark.parametrize("size", [60, 3000])
+def test_ordinary_columns_have_no_codes(size):
+    for rng in map(np.random.default_rng, range(5)):
+        skewed, is_user = rng.lognormal(0, 1, size), rng.random(size) < 0.3
+        ladders = (
+            [0, 99],
+            [-1, 0, 1],
+            [-2, -1, 0, 1, 2, 3],
+            [0, 1, 2, 4, 8],
+            [0, 5, 10, 20, 40, 80],
+            [0, 1, 10, 100, 1000],
+        )
+        for values in (
+            *(rng.choice(ladder, size) for ladder in ladders),
+            *(np.r_[AGES, 300], AGES**2, AGES + 1920, rng.integers(1, 6, size), rng.integers(0, 100, size)),
+            *(skewed**2, skewed.round(1), (skewed * 150).round().clip(0, 999), (skewed * 10).round().clip(0, 99)),
+            *(rng.poisson(2, size), rng.negative_binomial(1, 0.3, size), rng.standard_t(3, size).round(1)),
+            *(is_user * rng.exponential(20, size).round(), ~is_user * rng.normal(500, 20, size).round()),
+            rng.normal(4, 3, size).round(),
+        ):
+            assert evident_codes(values.astype(float)) == []
 
 
 def test_the_codes_of_stata_sas_and_excel_are_missing(write, caplog):
@@ -140,14 +216,10 @@ def test_samples_told_apart_by_sid(write_bed, write, calls, tmp_path):
     write_bed(calls[:3]).rename(path := tmp_path / "g.pgen")
     write("g.psam", "#IID\tSID\na\tblood\na\ttumour\nb\tblood\n")
     described = {path: read_genotypes(path).files[path].description}
-    for text, expected in {
-        "IID,x\nb,2\na,1\n": [1, 1, 2],
-        "IID,SID,x\na,tumour,3\nb,blood,2\na,blood,1\n": [1, 3, 2],
-    }.items():
-        assert (
-            load_cohort(described, [write("t.csv", text)], ["x"], TableOptions()).columns["x"].values.tolist()
-            == expected
-        )
+    table = write("t.csv", "IID,SID,x\na,tumour,3\nb,blood,2\na,blood,1\n")
+    assert load_cohort(described, [table], ["x"], TableOptions()).columns["x"].values.tolist() == [1, 3, 2]
+    with pytest.raises(InputError, match=r"line 3: 'a' has several samples in .*; add a column SID"):
+        load_cohort(described, [write("t.csv", "IID,x\nb,2\na,1\n")], ["x"], TableOptions())
     assert listed_samples(write("drop.txt", "a\n"), described[path].samples, []).tolist() == [True, True, False]
 
 

@@ -155,6 +155,20 @@ def test_labels_and_declared_missing_values(tmp_path, suffix):
     assert_array_equal(read_table(path, options=TableOptions(numeric=("event",))).event, [1, 0, np.nan, 1])
 
 
+@pytest.mark.parametrize("suffix", ["sav", "dta", "RData"])
+def test_a_labelled_code_among_numbers(r, tmp_path, suffix):
+    path, values = tmp_path / f"t.{suffix}", [61.0, 98, 93, 85, 70]
+    labels = {85: "85 or more", 98: "Refused"}
+    if suffix == "RData":
+        named = r.vector(np.array(list(labels), float), names=r.vector(list(labels.values())))
+        r.save(path, t=r.frame(5, {"x": r.vector(np.array(values), labels=named)}))
+    else:
+        getattr(pyreadstat, f"write_{suffix}")(pd.DataFrame({"x": values}), path, variable_value_labels={"x": labels})
+    with pytest.raises(InputError, match=r"column 'x', row 2: 98 looks like .* add \['Refused'\] to `tables.missing`"):
+        read_table(path, options=TableOptions(numeric=("x",)))
+    assert_array_equal(read_table(path, options=TableOptions(missing=("Refused",))).x, [61, np.nan, 93, 85, 70])
+
+
 def test_arrows_types(tmp_path):
     columns = {"eid": pa.array([2**60 + 1, 2**60 + 2]), "flag": [True, None], "scans": [[1], [2, 3]]}
     columns["dose"] = pa.DictionaryArray.from_arrays([1, 0], ["small", "large"], ordered=True)

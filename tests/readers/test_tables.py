@@ -73,6 +73,7 @@ def test_ordinary_spellings_give_the_clean_result(write, spelling):
         ("ID x\na -999\nb 3\nc 4\n", "-999 looks like", {"missing": ("-999",)}, [np.nan, 3, 4]),
         ("ID x\na 1\nb <0.5\nc <0.5\n", "'x', line 3: '<0.5'", {"missing": ("<0.5",)}, [1, np.nan, np.nan]),
         ("ID x\na 01\nb 1\nc 3+\n", "tables.categorical", {"categorical": ("x",)}, ["01", "1", "3+"]),
+        ("ID x\na No\nb no\nc no\n", "line 2: .* spelt almost alike", {"categorical": ("x",)}, ["No", "no", "no"]),
         ("eid sample x\na 5 1\nb 6 2\n", "tables.id_column", {"id_column": "eid"}, [1, 2]),
         ("x\n1,25\n2,5\n", "tables.separator", {"decimal": ","}, [1.25, 2.5]),
         ("x\n1,25\n2,5\n", "tables.separator", {"separator": ","}, [25, 5]),
@@ -95,6 +96,8 @@ def test_an_ambiguity_names_the_key_that_settles_it(write, text, message, option
         ("M\nF\nM\n", ["M", "F", "M"]),
         ("ID x\na -9\nb 1\nc 2\n", [np.nan, 1, 2]),
         ("ID x\na -9\nb M\nc F\n", ["nan", "M", "F"]),
+        ("ID x\na -9\nb -8\nc -11\nd 4\n", [-9, -8, -11, 4]),
+        ("ID x\na AA\nb Aa\nc aa\n", ["AA", "Aa", "aa"]),
         ("ID x\na TRUE\nb FALSE\n", [1, 0]),
         ("ID x\na None\nb statin\n", ["None", "statin"]),
         ("ID;x;y\na;0,5;0.5\nb;2;1.5\nc;3;2.5\n", [0.5, 2, 3]),
@@ -113,9 +116,11 @@ def test_what_needs_no_option(write, text, expected):
     assert_array_equal(read_table(write("x.txt", text))["x"].tolist(), expected)
 
 
-def test_a_code_that_the_config_leaves_out_is_a_value_with_a_warning(write, caplog):
-    frame = read_table(write("t.txt", "ID x y\na -9 <1\nb 25 2\nc 31 3\n"), options=TableOptions(missing=("<1",)))
-    assert frame.x.tolist() == [-9, 25, 31] and "column 'x': -9 lies far" in caplog.text
+def test_a_code_that_the_config_leaves_out_is_refused_until_it_is_settled(write):
+    path = write("t.txt", "ID x y\na -9 <1\nb 25 2\nc 26 3\n")
+    with pytest.raises(InputError, match=r"column 'x', line 2: -9 looks like a code.*add \['-9'\] to `tables.missing`"):
+        read_table(path, options=TableOptions(missing=("<1",)))
+    assert read_table(path, options=TableOptions(missing=("<1",), numeric=("x",))).x.tolist() == [-9, 25, 26]
 
 
 def test_other_encodings_and_separators_can_be_named(write):
@@ -168,7 +173,7 @@ def test_numbers_are_rounded_as_python_rounds_them(write, either_kernel):
 def test_cells_survive_any_quoting_and_chunking(write, monkeypatch, either_kernel, seed):
     rng = np.random.default_rng(seed)
     monkeypatch.setattr(lines, "CHUNK_BYTES", int(rng.integers(1, 90)))
-    labels = ["x" + "".join(rng.choice(list('ab ,;\t"é'), 4)) + "\ny" * (row % 5 == 4) + "z" for row in range(30)]
+    labels = ["x" + "".join(rng.choice(list('ab ,;\t"é'), 4)) + "\ny" * (row % 5 == 4) + f"{row}z" for row in range(30)]
     text = io.StringIO()
     writer = csv.writer(text, delimiter=",;\t"[seed % 3], lineterminator=["\n", "\r\n"][seed % 2])
     writer.writerows([("ID", "label", "x"), *((f"s{row}", label, row) for row, label in enumerate(labels))])

@@ -238,16 +238,22 @@ def test_a_readers_warning_reaches_the_results(tmp_path, value, words):
 
 
 @pytest.mark.parametrize(
-    ("column", "values", "words"),
+    ("column", "values", "words", "settled"),
     [
-        ("trait1", [1, 2, 0], "column 'trait1': has only 0, 1 and 2"),
-        ("exposure", [0, 1, 1, 0, -3], "column 'exposure': -3 lies far"),
-        ("exposure", [0, 1, 2], None),
-        ("exposure", [-1, 0, 1], None),
+        (
+            "trait1",
+            [1, 2, 0],
+            "has only 0, 1 and 2.*`trait_types`",
+            {"trait_types": {"trait1": {"type": "quantitative"}}},
+        ),
+        ("exposure", [0, 1, 1, 0, -3], "-3 looks like a code.*`tables.missing`", {"tables": {"missing": [-3]}}),
+        ("age", [*range(40, 70), 7777], "7777 looks like a code.*`tables.numeric`", {"tables": {"numeric": ["age"]}}),
+        ("age", range(11001, 11008), "`tables.categorical`.*`tables.numeric`", {"tables": {"categorical": ["age"]}}),
     ],
 )
-def test_other_programs_codes_are_warned_of(tmp_path, column, values, words):
-    study = Study.simulated(tmp_path, **SMALL)
+def test_other_programs_codes_are_refused_until_a_key_settles_them(study, column, values, words, settled):
     study.edit_table(lambda frame: frame.assign(**{column: np.resize(values, len(frame))}))
-    said = warnings_of(study)
-    assert words in said if words else "column" not in said
+    with pytest.raises(GxeflowError, match=f"traits.tsv: column '{column}'.*{words}"):
+        study.run_in_process()
+    plan = study.set(**settled).plan
+    assert plan.scans and not plan.notes

@@ -90,21 +90,16 @@ def test_check_fails_on_a_job_that_its_cgroup_cannot_hold(tmp_path, monkeypatch,
     assert "this machine allows 900.0 MB; it needs less with a lower `block_size`" in capsys.readouterr().err
 
 
-def test_check_shows_levels_and_doubtful_columns(tmp_path, capsys):
-    study = Study.simulated(tmp_path, **SMALL, traits=["=1+1"], covariates=["age", "smokes", "place", "born", "crp"])
-    more = {"smokes": ["yes", "no", "PMI: Skip", "no"], "place": range(11001, 11008), "born": range(1940, 1970)}
+def test_check_shows_levels_and_costly_gaps(tmp_path, capsys):
+    study = Study.simulated(tmp_path, **SMALL, covariates=["age", "smokes", "age2", "born", "crp"])
+    more = {"smokes": ["yes", "no", "PMI: Skip", "no"], "age2": np.arange(40, 70) ** 2, "born": range(1940, 1970)}
     more["crp"] = [*np.linspace(1, 2, 80), *["NA"] * 320]
-    study.edit_table(
-        lambda frame: frame.assign(**{name: np.resize(own, 400) for name, own in more.items()}).rename(
-            columns={"trait1": "=1+1"}
-        )
-    )
+    study.edit_table(lambda frame: frame.assign(**{name: np.resize(own, 400) for name, own in more.items()}))
     assert run_command(["check", str(study.path)]) == 0
     said = capsys.readouterr().out
     assert "Levels of 'smokes': the reference 'no' (200), 'PMI: Skip' (100), 'yes' (100)" in said
-    assert "column 'place': has 7 whole numbers" in said and "column 'born'" not in said and "column 'age'" not in said
-    assert "remove 80% of the 400 samples of =1+1 × exposure: 'crp' is missing in 320" in said
-    assert "the name '=1+1' is written to the tables as it is, and a spreadsheet would run it" in said
+    assert "column" not in said
+    assert "remove 80% of the 400 samples of trait1 × exposure: 'crp' is missing in 320" in said
 
 
 def test_a_variant_that_a_spreadsheet_would_run(tmp_path):

@@ -52,6 +52,16 @@ properties:
     type: object
     additionalProperties: {type: number, exclusiveMinimum: 0, exclusiveMaximum: 1}
     default: {}
+  trait_types:
+    description: "Traits, each with its type, `quantitative` or `binary`, such as `{score: {type: quantitative}}`. One that is not listed is binary if it has two values."
+    type: object
+    additionalProperties:
+      type: object
+      additionalProperties: false
+      required: [type]
+      properties:
+        type: {type: string, enum: [quantitative, binary]}
+    default: {}
   annotations:
     description: For `partition`, up to 100 names, each with a BED file of regions or a list of variant IDs.
     format: path
@@ -80,7 +90,7 @@ properties:
         type: [string, "null"]
         default: null
       missing:
-        description: Further codes for a missing value. Once this is set, -9 is missing only if listed.
+        description: Further codes or labels for a missing value, in every column. Once this is set, -9 is missing only if listed, and `[]` makes every number a value.
         type: [array, "null"]
         items: {type: string}
         default: null
@@ -104,7 +114,7 @@ properties:
         default: []
       numeric:
         <<: *some_names
-        description: Columns of a Stata, SPSS or SAS file to take as numbers, even though every value has a label.
+        description: Columns to take as quantities, even though their numbers look like codes, or have labels in a Stata, SPSS or SAS file.
         minItems: 0
         default: []
       reference:

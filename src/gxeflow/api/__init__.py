@@ -23,6 +23,7 @@ from gxeflow.genotypes.genes import NO_GENES, Genes
 
 Device = Literal["auto", "cpu", "cuda"]
 Borders = Literal["even", "low_ld"]
+TraitTypes = Mapping[str, Mapping[str, str]]
 
 SCANNED_AT_ONCE = 1024
 DEFAULTS = defaults()
@@ -79,6 +80,8 @@ def robust(
     kinship: Table | Literal["none"] | None = None,
     prevalence: Mapping[str, float] | None = None,
     components: Literal[0] | None = ANCESTRY["components"],
+    trait_types: TraitTypes | None = None,
+    numeric: Sequence[str] = (),
 ) -> VarianceResult:
     """The shares of each trait's variance that G and G×E explain, by the recommended leave-one-out estimator.
 
@@ -116,6 +119,9 @@ def robust(
             By default any are found, and with `"none"` they are not.
         prevalence: For diseases whose cases were oversampled, each one's share of cases in the population.
         components: 0 adds no ancestry components to the covariates.
+        trait_types: Traits, each with its type, `quantitative` or `binary`, as `{"score": {"type": "quantitative"}}`.
+            One that is not listed is binary if it has two values. A vector without a name is called `trait`.
+        numeric: Columns to take as quantities, even though their numbers look like codes for missing or for groups.
 
     Raises:
         InputError: An argument is faulty, or no trait can be analysed. If only some cannot, there is a warning,
@@ -142,6 +148,8 @@ def monsterlm(
     info: float = QC["info"],
     hwe: float = QC["hwe"],
     filter: Literal["pass", "all"] = QC["filter"],
+    trait_types: TraitTypes | None = None,
+    numeric: Sequence[str] = (),
 ) -> VarianceResult:
     """The published estimator of Di Scipio and others, Nature Communications 2023. It underestimates G×E.
 
@@ -172,6 +180,8 @@ def ols(
     info: float = QC["info"],
     hwe: float = QC["hwe"],
     filter: Literal["pass", "all"] = QC["filter"],
+    trait_types: TraitTypes | None = None,
+    numeric: Sequence[str] = (),
 ) -> VarianceResult:
     """In each block, least squares of each trait on [1, G, G∘E, E, covariates].
 
@@ -248,6 +258,8 @@ def scan(
     sex: Table | None = None,
     x_males: Literal[1, 2] = SCAN["x_males"],
     components: Literal[0] | None = ANCESTRY["components"],
+    trait_types: TraitTypes | None = None,
+    numeric: Sequence[str] = (),
 ) -> ScanResult:
     """Marginal, interaction and joint tests of each variant, in the model of GEM (Westerman and others, 2021).
 

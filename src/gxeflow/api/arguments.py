@@ -15,7 +15,7 @@ from gxeflow.arrays import Flags, Integers
 from gxeflow.cohort.columns import ordered_levels
 from gxeflow.cohort.join import refuse_row_order
 from gxeflow.cohort.kinship import KINSHIP_COLUMNS
-from gxeflow.cohort.missing_codes import doubtful_values
+from gxeflow.cohort.missing_codes import describe_codes, evident_codes
 from gxeflow.cohort.relatives import THIRD_DEGREE, Relatives
 from gxeflow.cohort.selection import withdrawn
 from gxeflow.cohort.tables import sample_index
@@ -34,6 +34,8 @@ Matrix: TypeAlias = ArrayLike | pd.DataFrame | GenotypeMatrix
 Table: TypeAlias = ArrayLike | pd.Series | pd.DataFrame
 Annotation: TypeAlias = str | PathLike[str] | ArrayLike | Collection[str]
 
+UNNAMED = (None, "", "Unnamed: 0", "index", "level_0")  # as pandas calls row numbers that it has made a column
+
 
 @dataclass(frozen=True)
 class Rows:
@@ -51,7 +53,7 @@ class Rows:
     @property
     def has_ids(self) -> bool:
         """Unnamed whole numbers are what pandas leaves of row numbers, however much they look like IDs."""
-        return self.index is not None and (self.index.name is not None or self.index.dtype.kind not in "iu")
+        return self.index is not None and (self.index.name not in UNNAMED or self.index.dtype.kind not in "iu")
 
     @property
     def is_plain(self) -> bool:
@@ -131,12 +133,20 @@ def population_of(
                 cause = f"differs from the column of that name in {sources[name]}"
                 raise InputError(cause, file=argument, place=f"column {name!r}")
             columns[name], sources[name] = variable, argument
-            if variable.levels is None and (doubt := doubtful_values(variable.values)):
-                warnings.append(f"{argument}: column {name!r}: {doubt}; if it means missing, make it NaN")
     listed = {"withdrawn": ~samples.withdrawn} if samples.withdrawn is not None and samples.withdrawn.any() else {}
     listed[NOT_IN_TABLES] = np.logical_and.reduce([places >= 0 for places in rows.values()])
     names = {argument: list(map(str, frame.columns)) for argument, frame in frames.items()}
     return Population(None, samples.count, listed, columns, sources), names
+
+
+def refuse_missing_codes(population: Population, numeric: Collection[str]) -> None:
+    """Refuse numbers that stand for missing, in any column that is not among the `numeric`."""
+    for name in (name for name in numeric if name not in population.columns):
+        raise InputError(f"{name!r} is not among the traits, exposures and covariates", file="numeric")
+    for name, column in population.columns.items():
+        if column.levels is None and name not in numeric and (codes := evident_codes(column.values)):
+            cause = f"{describe_codes(codes)} for missing. If so, write NaN, and if not, list this column in `numeric`"
+            raise InputError(cause, file=population.files[name], place=f"column {name!r}")
 
 
 def relatives_of(kinship: Table, samples: Rows) -> Relatives:

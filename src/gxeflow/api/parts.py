@@ -1,13 +1,13 @@
 """The functions that part G×E: by annotation, and among exposures."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from gxeflow.api import ANCESTRY, DEFAULTS, MISSING, QC, ROBUST, Device
+from gxeflow.api import ANCESTRY, DEFAULTS, MISSING, QC, ROBUST, Device, TraitTypes
 from gxeflow.api.arguments import Annotation, Matrix, Table
 from gxeflow.api.study import ArrayStudy, settings_of
 
@@ -44,6 +44,8 @@ def partition(
     kinship: Table | Literal["none"] | None = None,
     components: Literal[0] | None = ANCESTRY["components"],
     device: Device = DEFAULTS["device"],
+    trait_types: TraitTypes | None = None,
+    numeric: Sequence[str] = (),
 ) -> PartsResult:
     """G and G×E in each annotation and bin of allele frequency, with their enrichment and its test.
 
@@ -77,6 +79,8 @@ def joint(
     kinship: Table | Literal["none"] | None = None,
     components: Literal[0] | None = ANCESTRY["components"],
     device: Device = DEFAULTS["device"],
+    trait_types: TraitTypes | None = None,
+    numeric: Sequence[str] = (),
 ) -> PartsResult:
     """The G×E of 2 to 40 exposures: in all, and each one's part alone and given the others.
 

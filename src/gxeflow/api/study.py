@@ -20,7 +20,15 @@ from gxeflow.analyses.robust.predictions import name_among
 from gxeflow.analyses.scan import gwas_ssf
 from gxeflow.analyses.scan.conclusion import Conclusion, TestedRuns
 from gxeflow.analyses.scan.results import ScanResults
-from gxeflow.api.arguments import Annotation, Held, genotypes_of, marked, population_of, relatives_of
+from gxeflow.api.arguments import (
+    Annotation,
+    Held,
+    genotypes_of,
+    marked,
+    population_of,
+    refuse_missing_codes,
+    relatives_of,
+)
 from gxeflow.api.cohort import allow_for_cohort
 from gxeflow.arrays import Flags, Floats
 from gxeflow.config import Config, defaults, validate_config
@@ -36,7 +44,7 @@ from gxeflow.jobs.scanning import Prepared, test_blocks
 from gxeflow.pipeline import results, sizing
 from gxeflow.pipeline.batches import add_analyses, sex_of
 from gxeflow.pipeline.block_files import BlockList
-from gxeflow.pipeline.doubts import codings
+from gxeflow.pipeline.doubts import IN_PYTHON, refuse_codes
 from gxeflow.pipeline.hardware import choose_hardware, require_local_cards
 from gxeflow.pipeline.keys import UserFile
 from gxeflow.pipeline.null_models import NullModels
@@ -61,7 +69,8 @@ def settings_of(arguments: Mapping[str, Any], section: str) -> dict[str, Any]:
         return {key: arguments[own] for key, own in names.items() if own in arguments}
 
     top = {key: arguments[key] for key in ("block_size", "block_borders", "device") if key in arguments}
-    top |= {"prevalence": arguments["prevalence"]} if arguments.get("prevalence") else {}
+    top |= {key: arguments[key] for key in ("prevalence", "trait_types") if arguments.get(key)}
+    top |= {"tables": {"numeric": arguments["numeric"]}} if "numeric" in arguments else {}
     return top | {name: own for name in ("qc", section) if (own := taken(name))}
 
 
@@ -72,7 +81,8 @@ def plan_for(n_samples: int, settings: Mapping[str, Any]) -> Plan:
         config: Config = validate_config(names | _plain(settings))
     except InputError as error:
         key = str(error.place).removeprefix("key ").strip("`")
-        raise InputError(error.cause, file=ARGUMENTS.get(key, key.rpartition(".")[2])) from None
+        name = key if key.startswith(("prevalence", "trait_types")) else key.rpartition(".")[2]
+        raise InputError(error.cause, file=ARGUMENTS.get(key, name)) from None
     if config["device"] == "cuda":
         require_local_cards()
     return Plan("arrays", config, choose_hardware(config, on_cluster=False), n_samples)
@@ -118,6 +128,8 @@ class ArrayStudy:
         settings = {**settings, "samples": samples, "ancestry": {"components": components}}
         together = max(32, TRAIT_VALUES_AT_ONCE // held.samples.count)  # each batch of traits builds every A anew
         plan = plan_for(held.samples.count, {**settings, **names, "traits_per_job": together})
+        refuse_missing_codes(population, plan.config["tables"]["numeric"])
+        refuse_codes(population, plan.config, IN_PYTHON)
         everyone = np.ones(held.samples.count, dtype=bool)
         plan = replace(plan, qc_set=set_key(everyone), sex=sex_of(population, plan.config))
         if not (kinship is None or isinstance(kinship, str)):
@@ -127,7 +139,7 @@ class ArrayStudy:
             plan.sources[key] = GenotypeFile(key, in_memory, key, int(held.selected[key].sum()))
         plan, population, self._doubts = allow_for_cohort(plan, population, held)
         self._plan = plan
-        plan.notes.extend([*doubts, *codings(population, names["traits"])])
+        plan.notes.extend(doubts)
         sample_sets = add_analyses(plan, population, {}) | {set_key(everyone): everyone}
         self._data = HeldData(population.columns, population.relatives, sample_sets, held.rows)
         self._conditions = _conditions(ids, held) if (ids := plan.config["scan"]["condition"]) else {}

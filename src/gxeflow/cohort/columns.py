@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,7 +10,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from gxeflow.cohort.missing_codes import PLINK_MISSING, Fault, doubtful_values, settle_usual_codes
+from gxeflow.cohort.missing_codes import (
+    PLINK_MISSING,
+    Fault,
+    blank_minus_nine,
+    describe_codes,
+    evident_codes,
+    means_no_answer,
+)
 from gxeflow.errors import InputError
 from gxeflow.files.text.words import (
     MISSING_AMONG_NUMBERS,
@@ -80,6 +87,9 @@ def interpret_column(
         if (number := to_number(text.replace(",", "."))) is not None:
             with np.errstate(over="ignore"):  # Stata, for one, stores 999.9 in single precision
                 values[np.isin(values, [number, float(np.float32(number))])] = np.nan
+    for value, label in raw.value_labels.items():
+        if label in (options.missing or ()) or (label and is_missing(label)):
+            values[values == value] = np.nan
 
     has_numbers = bool((~np.isnan(values) & ((values != PLINK_MISSING) | (options.missing is not None))).any())
     if has_numbers:
@@ -87,9 +97,9 @@ def interpret_column(
     if not words:
         if np.isinf(values).any():
             raise fault(np.isinf(values), "the value is infinite (Inf); correct it, or write it as NA")
-        notes = settle_usual_codes(values, fault) if options.missing is None else []
-        if doubt := doubtful_values(values):
-            notes.append(f"{doubt}; list any code for missing in `tables.missing`")
+        notes = blank_minus_nine(values, fault) if options.missing is None else []
+        if options.missing != ():
+            _refuse_codes(values, raw.value_labels, fault, is_numeric=name in options.numeric)
         warnings += [f"{table.path}: column {name!r}: {note}" for note in notes]
         if name in options.reference:
             cause = "holds numbers, and so has no reference level; list it in `tables.categorical` too"
@@ -110,11 +120,29 @@ def interpret_column(
         levels = (first, *(level for level in levels if level != first))
     is_logical = not (raw.is_factor or first) and all(level.lower() in _TRUTH for level in levels)
     value_of = {level: _TRUTH[level.lower()] if is_logical else index for index, level in enumerate(levels)}
-    if not is_logical:
-        warnings += [f"{table.path}: column {name!r}: {note}" for note in _similar_levels(levels)]
+    if not is_logical and name not in options.categorical and (alike := _spelt_alike(levels)):
+        rarer = min((np.isin(codes, [code for code in words if words[code] == one]) for one in alike), key=np.sum)
+        advice = "correct one, or list the column in `tables.categorical` if they are two categories"
+        raise fault(rarer, f"{alike[0]!r} and {alike[1]!r} are spelt almost alike; {advice}")
     by_code = np.full(len(raw.labels) + 1, np.nan)
     by_code[list(words)] = [value_of[word] for word in words.values()]
     return Column(table.path, by_code[codes], None if is_logical else levels)
+
+
+def _refuse_codes(values: NDArray[np.float64], labels: Mapping[float, str], fault: Fault, *, is_numeric: bool) -> None:
+    """Refuse the numbers that stand for missing. In a column that is said to be numeric, only labels can show that."""
+    codes = [code for code in evident_codes(values) if code in labels or not is_numeric]
+    codes = sorted({*codes, *(code for code, label in labels.items() if means_no_answer(label) and code in values)})
+    if not codes:
+        return
+    # A label is the safer one to list, since the same number may be a value in another column.
+    listed = [labels.get(code) or f"{code:.10g}" for code in codes]
+    otherwise = "set it to []" if any(code in labels for code in codes) else "list this column in `tables.numeric`"
+    raise fault(
+        np.isin(values, codes),
+        f"{describe_codes(codes)} for missing. If so, add {listed} to `tables.missing`, which holds for every column; "
+        f"if not, {otherwise}",
+    )
 
 
 def ordered_levels(words: Iterable[str], *, keep_order: bool = False) -> tuple[str, ...]:
@@ -124,13 +152,14 @@ def ordered_levels(words: Iterable[str], *, keep_order: bool = False) -> tuple[s
     )
 
 
-def _similar_levels(levels: tuple[str, ...]) -> list[str]:
+def _spelt_alike(levels: Iterable[str]) -> tuple[str, str] | None:
+    """Two levels that differ only in case, spaces or a last point, unless they are genotypes such as Aa and aa."""
     first_spelling: dict[str, str] = {}
     for level in levels:
         key = "".join(unicodedata.normalize("NFKC", level).casefold().split()).rstrip(".")
-        if first_spelling.setdefault(key, level) != level:
-            return [f"{first_spelling[key]!r} and {level!r} are spelt almost alike, but count as two categories"]
-    return []
+        if first_spelling.setdefault(key, level) != level and not re.fullmatch(r"(\w+)/\1|(\w)\2", key):
+            return first_spelling[key], level
+    return None
 
 
 def _refuse_text_among_numbers(

@@ -124,7 +124,6 @@ def _read(
         found, about = _read_stat(path, options, usecols=names)
         schema = (table := pa.table({name: pa.array(found[name], from_pandas=True) for name in names})).schema
         labels = {name: _blank_missing_labels(own, options) for name, own in about.variable_value_labels.items()}
-        labels = {name: own for name, own in labels.items() if name not in options.numeric}
     elif FRAME_FORMATS[format_suffix(path)] == "Parquet":  # each text is held once, however often it is repeated
         schema = parquet.read_schema(path)
         plain = [name for name in names if not types.is_dictionary(schema.field(name).type)]
@@ -136,7 +135,10 @@ def _read(
     factors, columns, texts = {one.name for one in schema if types.is_dictionary(one.type)}, {}, {}
     for column in parsed:
         name = header.names[column]
-        columns[column] = _column(arrays[name], labels.get(name, {}), is_factor=name in factors)
+        own = labels.get(name, {})
+        found = _column(arrays[name], {} if name in options.numeric else own, is_factor=name in factors)
+        named = {value: label.strip() for value, label in own.items() if not isinstance(value, str)}
+        columns[column] = replace(found, value_labels=named)
     for column in as_text:
         name = header.names[column]
         texts[column] = _texts(arrays[name], labels.get(name, {}) if name in options.categorical else {})

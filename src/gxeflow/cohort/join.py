@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gxeflow.cohort.columns import Column, interpret_column, refuse_numbers_with_units
+from gxeflow.cohort.cut_cell import without_cut_cell
 from gxeflow.cohort.ids import SampleIds, match_samples
 from gxeflow.cohort.tables import Table, TableOptions, load_table, open_table, require_columns
-from gxeflow.cohort.unnamed_ids import with_ids_from_any_column
+from gxeflow.cohort.unnamed_ids import refuse_row_numbers, with_ids_from_any_column
 from gxeflow.errors import InputError
-from gxeflow.files.text.lines import ends_within_a_line
 from gxeflow.files.text.words import family_column
 from gxeflow.threads import in_threads, planning_threads
 
@@ -71,14 +71,15 @@ def join_cohort(
     for table in tables:
         warnings += table.warnings
         if known is not None:
+            if table.id_name != options.id_column:
+                refuse_row_numbers(table, known)
             table = with_ids_from_any_column(table, known, warnings)
         if known is not None and table.samples is not None:
             matched = match_samples(known, known_from, table.samples, table.path, warnings)
-            if (matched < 0).any() and table.lines is not None and ends_within_a_line(table.path):
-                warnings.append(
-                    f"{table.path}: lacks some samples, and its last line has no end, so it may have been cut short "
-                    f"inside the last cell of {table.place(table.rows[-1])}"
-                )
+            if (matched < 0).any():
+                table = without_cut_cell(table, warnings)
+                matched[matched >= len(table.rows)] = -1
+            _refuse_shared_rows(known, known_from, matched, table)
             table_rows = np.where(matched >= 0, table.rows[matched], -1)[kept]
             if 2 * (count := int((table_rows >= 0).sum())) < len(kept):
                 warnings.append(f"{table.path}: has only {count:,} of the {len(kept):,} genotyped samples")
@@ -106,6 +107,14 @@ def join_cohort(
         {name: columns[name] for name in names},
         warnings,
     )
+
+
+def _refuse_shared_rows(known: SampleIds, known_from: Path, rows: NDArray[np.int64], table: Table) -> None:
+    """Refuse a row that several samples of one person would share, since that person would count several times."""
+    if known.sid is not None and (uses := np.bincount(rows[rows >= 0])).max(initial=0) > 1:
+        name = str(known.iid[rows == uses.argmax()][0])
+        cause = f"{name!r} has several samples in {known_from}; add a column SID after the IDs, to say which is meant"
+        raise InputError(cause, file=table.path, place=table.place(table.rows[uses.argmax()]))
 
 
 def _take_column(table: Table, rows: NDArray[np.int64], options: TableOptions, name: str) -> tuple[Column, list[str]]:

@@ -192,5 +192,5 @@ def _read_r(
             if index in parsed and vector.is_text:
                 raw[index] = RawColumn.of_texts(texts[index], is_factor=vector.inherits("factor"))
             elif index in parsed:
-                raw[index] = RawColumn(file.numbers(vector))
+                raw[index] = RawColumn(file.numbers(vector), value_labels=file.value_labels(vector))
     return RawColumns(raw, {index: texts[index] for index in as_text}, np.zeros(n_rows, dtype=bool))

@@ -20,7 +20,7 @@ from gxeflow.cohort.ids import SampleIds, checked_ids
 from gxeflow.errors import InputError
 from gxeflow.files.opening import format_suffix
 from gxeflow.files.text.lines import MOST_ROWS, Dialect
-from gxeflow.files.text.words import are_row_numbers, family_column, id_columns, is_summary
+from gxeflow.files.text.words import are_row_numbers, family_column, id_columns, is_summary, resemble_row_numbers
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -44,8 +44,8 @@ class TableOptions:
     """Settles what a table leaves ambiguous. None means: work it out from the file.
 
     `missing` adds to the usual codes; when given, even empty, -9 is missing only if it is listed.
-    `reference` has columns of categories, each with the level that comes first. `numeric` has those whose value
-    labels are to be passed over.
+    `reference` has columns of categories, each with the level that comes first. `numeric` has those whose numbers
+    are quantities, though they have labels or look like codes.
     """
 
     id_column: str | None = None
@@ -76,7 +76,7 @@ class TableOptions:
 class RawColumn:
     """Cells not yet judged: each is a number, an index into `labels`, or missing (NaN and -1).
 
-    A factor `is_ordered` if the file gives its labels an order.
+    A factor `is_ordered` if the file gives its labels an order. `value_labels` are what the file calls some numbers.
     """
 
     numbers: NDArray[np.float64]
@@ -84,6 +84,7 @@ class RawColumn:
     labels: Sequence[str] = ()
     is_factor: bool = False
     is_ordered: bool = False
+    value_labels: Mapping[float, str] = field(default_factory=dict)
 
     @classmethod
     def of_texts(cls, texts: Sequence[str], *, is_factor: bool = False) -> "RawColumn":
@@ -122,7 +123,7 @@ class TableFile:
 class Table:
     """A table whose chosen columns have been read.
 
-    `rows` are the rows that are not empty, and `samples` has one ID for each.
+    `rows` are the rows that are not empty, and `samples` has one ID for each, from the column `id_name`.
     """
 
     file: TableFile
@@ -133,6 +134,7 @@ class Table:
     lines: NDArray[np.int64] | None
     decimal: str
     warnings: list[str]
+    id_name: str | None = None
 
     @property
     def path(self) -> Path:
@@ -173,6 +175,9 @@ def read_table(
         log.warning(warning)
     if table.samples is None:
         return pd.DataFrame(data, index=pd.RangeIndex(len(rows)))
+    iid = table.samples.iid.tolist()
+    if table.id_name == ROW_NAMES != options.id_column and resemble_row_numbers(iid):
+        return pd.DataFrame(data, index=pd.Index(map(int, iid)))  # with no name, it is not taken for IDs
     return pd.DataFrame(data, index=sample_index(table.samples))
 
 
@@ -265,4 +270,5 @@ def load_table(table_file: TableFile, names: Sequence[str], options: TableOption
         name: RawColumn.of_texts(raw.texts[column], is_factor=True) if column in factors else raw.columns[column]
         for name, column in column_of.items()
     }
-    return Table(table_file, columns, rows, len(raw.is_empty), samples, raw.lines, raw.decimal, warnings)
+    id_name = None if iid is None or samples is None else table_file.names[iid]
+    return Table(table_file, columns, rows, len(raw.is_empty), samples, raw.lines, raw.decimal, warnings, id_name)

@@ -14,6 +14,7 @@ from gxeflow.analyses.scan.families import family_name
 from gxeflow.analyses.statistics import is_binary
 from gxeflow.arrays import Flags, spans
 from gxeflow.cohort.relatives import NO_RELATIVES
+from gxeflow.config import is_quantitative
 from gxeflow.errors import InputError
 from gxeflow.genotypes.sex import maleness_of_column
 from gxeflow.pipeline.doubts import costly_gaps
@@ -193,7 +194,8 @@ def _add_trait_set(plan: Plan, trait_set: TraitSet, cluster: str, analyses: Sequ
         n_weights = count_weights(context, plan.config["scan"])
         for trait, values in zip(traits, trait_set.traits.values(), strict=True):
             stem = f"{file_name_part(trait.name)}.{file_name_part(exposure)}"
-            plan.scans.append(PlannedScan(trait, exposure, predictors, family_name(values), n_weights, stem))
+            family = family_name(values, is_quantitative=is_quantitative(plan.config, trait.name))
+            plan.scans.append(PlannedScan(trait, exposure, predictors, family, n_weights, stem))
     for analysis in analyses:
         if analysis not in BLOCK_ANALYSES or context.exposure_levels:
             continue

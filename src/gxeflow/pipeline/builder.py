@@ -72,7 +72,7 @@ def build_plan(key: str, config: Config, hardware: Hardware, inputs: Inputs) -> 
     may_lack = {path for path in only_scanned if _has_only_sex_chromosomes(descriptions[path], autosomes or HUMAN)}
     cohort = join_cohort(descriptions, tables.result(), names, options, may_lack)
     population = Population.of(cohort, select_samples(cohort, config["samples"], inputs.kinship))
-    warnings = [*cohort.warnings, *doubts.codings(population, config["traits"])]
+    doubts.refuse_codes(population, config, doubts.IN_A_CONFIG)
     sources, rows, needed_whole = {}, {}, inputs.genotypes if computes_kinship(config) else []
     for path, found in descriptions.items():
         convert = Convert(inputs.companions[path], found.n_samples, found.in_place)
@@ -99,9 +99,10 @@ def build_plan(key: str, config: Config, hardware: Hardware, inputs: Inputs) -> 
         autosomes=autosomes,
         sex=sex_of(population, config),
         kinship_set=set_key(population.selected()) if computes_kinship(config) else None,
-        notes=warnings,
+        notes=cohort.warnings,
     )
     plan = replace(plan, awaits_look=plan.may_find_relatives or plan.may_find_structure)
+    doubts.refuse_formulas(plan, population, str(next(iter(descriptions))))
     return _completed(replace(plan, study=_study_key(plan, population)), population, {}, rows)
 
 
@@ -145,12 +146,8 @@ def _completed(plan: Plan, population: Population, clusters: Mapping[str, Flags]
     plan = replace(plan, qc_set=qc_set, unrelated_set=None if unrelated is None else set_key(unrelated))
     if plan.awaits_ancestry and not plan.finds_structure:
         population, clusters = _stand_ins(plan, population)
-    lists_samples = bool(plan.kinship_set or plan.n_components)
-    formulas = (
-        one for one in doubts.formulas(population, plan.config, lists_samples=lists_samples) if one not in plan.notes
-    )
     spanned = tuple(Values(name, digest(population.columns[name])) for name in plan.spanning)
-    plan = replace(plan, notes=[*plan.notes, *formulas], spanned=spanned)
+    plan = replace(plan, notes=list(plan.notes), spanned=spanned)
     sample_sets = add_analyses(plan, population, clusters)
     analysed, compared = np.logical_or.reduce(list(sample_sets.values())), population.selected(but_for=RELATED)
     plan = replace(plan, survey_set=set_key(analysed))

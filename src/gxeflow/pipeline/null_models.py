@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gxeflow.analyses.scan.families import family_name
 from gxeflow.analyses.scan.family import TraitModel, fit_null
 from gxeflow.analyses.scan.null_model import NullDesign, NullFit, null_design
 from gxeflow.arrays import Flags, Floats
@@ -73,7 +72,7 @@ class NullModels:
             self.trait(null)[kept],
         )
         is_enough = len(trait) > design.columns.shape[1] + 2 and np.ptp(terms, 0).all() and np.ptp(trait) > 0
-        if not (is_enough and family_name(trait) == null.family_name):
+        if not (is_enough and null.family.takes(trait)):
             return TraitModel.of(members, null.family, design, NullFit(np.empty(0), failure="too few samples"))
         if present is not None:
             fresh, renewed = (

@@ -11,6 +11,7 @@ from gxeflow.analyses.scan.null_model import count_cases
 from gxeflow.analyses.statistics import Observation, is_binary
 from gxeflow.arrays import Flags, Floats
 from gxeflow.cohort.variables import Context, Variable, independent_columns, restricted
+from gxeflow.config import is_quantitative
 from gxeflow.errors import InputError
 from gxeflow.pipeline.plan import Pair, Plan
 from gxeflow.pipeline.population import Population, set_key
@@ -135,7 +136,9 @@ def _trait_set(
         elif determined[trait]:
             source = "the exposures" if context.others else f"the exposure {exposure!r}"
             refusal = fault(trait, f"the trait follows from {source} and any covariates")
-        notes = [*shared_notes, *_coding("trait", trait, used[trait])]
+        as_numbers = is_quantitative(plan.config, trait)
+        coding = [] if as_numbers and used[trait].levels is None else _coding("trait", trait, used[trait])
+        notes = [*shared_notes, *coding]
         if refusal:
             pairs.append(Pair(trait, exposure, counts[trait], notes, refusal, analyses))
             continue
@@ -144,7 +147,7 @@ def _trait_set(
             notes.append(fault(exposure, f"the exposure {cause}, so it is skipped by {' and '.join(skipped)}"))
         caveats = {name: _caveats(name, used[trait].values, plan) for name in analyses if name not in skipped}
         values = used[trait].values
-        n_cases = count_cases(family_of(values, plan.config["scan"]).classes(values))
+        n_cases = count_cases(family_of(values, plan.config["scan"], is_quantitative=as_numbers).classes(values))
         pairs.append(Pair(trait, exposure, counts[trait], notes, None, [], skipped, caveats, n_cases))
     traits = {pair.trait: used[pair.trait].values for pair in pairs if not pair.refusal}
     return replace(trait_set, traits=traits, pairs=pairs)
@@ -160,7 +163,8 @@ def _objection(variable: Variable, redundant: bool) -> str | None:
     if variable.levels is not None and len(variable.levels) > 2:
         shown = ", ".join(map(repr, variable.levels[:3]))
         cause = f"has {len(variable.levels):,} categories ({shown}…), but must be numeric or have two"
-        return f"{cause}. If they are the labels of numbers, list it in `tables.numeric`"
+        advice = "If they are the labels of numbers, list it in `tables.numeric`"
+        return f"{cause}. List any that mean missing in `tables.missing`. {advice}"
     if redundant:
         return FOLLOWS_FROM_COVARIATES
     return None

@@ -111,6 +111,13 @@ class RFile:
                 values[(low <= values) & (values <= high)] = np.nan
         return values
 
+    def value_labels(self, vector: RObject) -> dict[float, str]:
+        """The labels that haven keeps for some of a vector's numbers."""
+        labelled = vector.attributes.get("labels")
+        if labelled is None or not labelled.is_numeric or "names" not in labelled.attributes:
+            return {}
+        return dict(zip(self.numbers(labelled).tolist(), self.texts(labelled.attributes["names"]), strict=False))
+
     def texts(self, vector: RObject) -> list[str]:
         """Read any vector as text, with the empty string for NA."""
         self._check_length(vector.length)

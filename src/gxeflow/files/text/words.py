@@ -27,6 +27,11 @@ _ID_NAME = re.compile(
 _FID_NAME = re.compile(r"fid|id1|famid|familyid")
 _ENDS_IN_ID = re.compile(r".*([^A-Za-z][Ii][Dd]|[a-z]I[Dd])")
 
+# What pandas, R, SAS, spreadsheets and people call a column of row numbers.
+_COUNTER_NAME = re.compile(
+    r"(row|line|obs|rec|record)(s|id|no|num|number|names?|index)?|index|idx|id|unnamed\d*|level\d|[xv]?\d*|n[or]?"
+)
+
 _SUMMARY = re.compile(r"((grand|sub) ?)?totals?:?|sum|mean|average|median", re.IGNORECASE)
 
 
@@ -102,6 +107,27 @@ def family_column(names: Sequence[str]) -> int | None:
 def are_row_numbers(names: Sequence[str]) -> bool:
     """Whether these are the labels that R (from 1) or pandas (from 0) gives to unnamed rows."""
     return any(all(name == str(row) for row, name in enumerate(names, first)) for first in (0, 1))
+
+
+def may_name_row_numbers(name: str) -> bool:
+    return bool(_COUNTER_NAME.fullmatch(plain_name(name)))
+
+
+def as_whole_numbers(names: Sequence[str]) -> list[int]:
+    """The names as numbers, if each is written as a row's number would be, and otherwise none."""
+    is_plain = all(name.isdecimal() and len(name) < 10 and (name[0] != "0" or name == "0") for name in names)
+    return list(map(int, names)) if is_plain else []
+
+
+def resemble_row_numbers(names: Sequence[str], n_samples: int = 0) -> bool:
+    """Whether these could be what sorting or filtering leaves of row numbers.
+
+    Those lie close together from near 0, or else within the `n_samples` of the cohort.
+    """
+    if not (numbers := as_whole_numbers(names)):
+        return False
+    step = (max(numbers) - min(numbers) + 1) / len(numbers)
+    return max(numbers) <= n_samples or (step <= 10 and min(numbers) <= 10 * step - 9)
 
 
 def is_summary(name: str) -> bool:

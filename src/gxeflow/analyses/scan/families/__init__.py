@@ -12,9 +12,9 @@ NAMES = ("logistic", "linear")
 FAMILIES: dict[str, type[Family]] = {name: import_module(f"{__name__}.{name}").FAMILY for name in NAMES}
 
 
-def family_name(trait: Floats) -> str:
-    return next(name for name, family in FAMILIES.items() if family.takes(trait))
+def family_name(trait: Floats, *, is_quantitative: bool = False) -> str:
+    return "linear" if is_quantitative else next(name for name, family in FAMILIES.items() if family.takes(trait))
 
 
-def family_of(trait: Floats, options: Mapping[str, Any]) -> Family:
-    return FAMILIES[family_name(trait)].of(options)
+def family_of(trait: Floats, options: Mapping[str, Any], *, is_quantitative: bool = False) -> Family:
+    return FAMILIES[family_name(trait, is_quantitative=is_quantitative)].of(options)
