@@ -1,10 +1,12 @@
 """Running whole studies: through the real commands, or job by job in this process, which is much quicker."""
 
+import copy
 import os
 import re
 import subprocess
 import sys
 from collections import Counter
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +28,12 @@ CHECKOUT = Path(__file__).resolve().parents[1]
 ENDING = {"summarize": 1, "report": 1}  # the jobs that follow any change
 EARLY = ("convert", *(kind.rule for kind in CHECKPOINTS))
 EMULATED = {"GXEFLOW_EMULATE_GPUS": "1", "CUDA_VISIBLE_DEVICES": "0,1,2,3"}
+
+
+@lru_cache(maxsize=8)
+def _config_in(path, _content):
+    """A run asks for its plan after every checkpoint, and checking a config takes longer than most small jobs."""
+    return read_config(path)
 
 
 class Study:
@@ -52,7 +60,7 @@ class Study:
 
     @property
     def plan(self):
-        return current_plan(read_config(self.path), on_cluster=False)
+        return current_plan(copy.deepcopy(_config_in(self.path, self.path.read_bytes())), on_cluster=False)
 
     @property
     def schedule(self):
@@ -73,6 +81,7 @@ class Study:
     def run_in_process(self, *, before="report"):
         """Run the jobs that Snakemake would, up to the rule `before`. Return that rule's first, if it has several."""
         with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(os, "fsync", lambda _: None)  # dozens of tiny files would each wait for the disk
             if before:  # drawing is most of a small scan's time, and a later report draws what is not there
                 patch.setattr("gxeflow.jobs.scan_table._keep_figure", lambda *_: None)
             return self._run_jobs(before)

@@ -77,6 +77,7 @@ REORDERINGS = {
     "shuffled": lambda frame: frame.sample(frac=1, random_state=1),
     "filtered": lambda frame: frame[frame.animal % 7 != 3],
     "renumbered": lambda frame: frame.sample(frac=1, random_state=1).set_axis(frame.index),
+    "with a stray row": lambda frame: frame[::-1].reindex(["-", *frame.index[::-1]]).astype({"animal": "Int64"}),
     "sorted by ID": lambda frame: frame.set_axis(frame.index[::-1]),
 }
 
@@ -86,7 +87,7 @@ REORDERINGS = {
 def test_row_numbers_are_not_taken_for_ids(joined, header, first):
     for change in REORDERINGS.values():
         frame = change(animals(first))
-        text = frame.to_csv(index_label=header)
+        text = frame.to_csv(index_label=header, na_rep="-")
         expected = animals().x.where(animals().animal.isin(frame.animal))
         assert_array_equal(joined(NUMBERS, text, id_column="animal").columns["x"].values, expected)
         try:

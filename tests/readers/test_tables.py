@@ -181,8 +181,14 @@ def test_cells_survive_any_quoting_and_chunking(write, monkeypatch, either_kerne
     assert (frame["label"].tolist(), frame["x"].tolist()) == (labels, list(range(30)))
 
 
+@pytest.fixture
+def one_thread(monkeypatch):
+    """Handing a tiny file from thread to thread takes longer than reading it."""
+    monkeypatch.setattr("gxeflow.cohort.table_formats.one_ahead", iter)
+
+
 @pytest.mark.parametrize("separator", ",;\t")
-def test_any_name_survives_the_header(write, separator):
+def test_any_name_survives_the_header(write, one_thread, separator):
     rng = np.random.default_rng(0)
     for trial in range(60):
         names = ["".join(rng.choice(list("a1 /{}\"'\t,;|#$.é-"), 4)).strip() + "x'"[trial % 2] for _ in range(3)]
@@ -196,7 +202,7 @@ def test_any_name_survives_the_header(write, separator):
 
 
 @pytest.mark.parametrize("text", [CLEAN, "a b\n0 1\n2 NA\n", "1\n2\n", '"";"x"\n"a";0,5\n'])
-def test_damage_gives_a_result_or_a_message(write, fuzz, text):
+def test_damage_gives_a_result_or_a_message(write, fuzz, one_thread, text):
     def read_bare(path):
         return (matrix := bare_text_matrix(path)) and list(matrix.runs())
 

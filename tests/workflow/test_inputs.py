@@ -149,7 +149,7 @@ def test_cases_coded_1_and_2_are_binary(study, tmp_path):
     other = Study.simulated(tmp_path / "other", **SMALL)
     for each, base in ((study, 1), (other, 0)):
         each.edit_table(lambda frame, base=base: frame.assign(trait1=base + (frame.trait1.astype(float) > 0)))
-        each.run_in_process()
+        each.set(analyses=["scan"]).run_in_process()
     pd.testing.assert_frame_equal(scan(study), scan(other))
     assert "trait 'trait1' is binary: 2 against 1" in study.table("notes").note.tolist()
 
@@ -181,7 +181,7 @@ def test_haploid_males_on_x_are_coded_0_and_2(study, matrix, tmp_path):
 
 
 def test_swapped_alleles_flip_effects_but_not_p_values(study, matrix, clean, tmp_path):
-    study.set(genotypes=write_vcf(tmp_path / "g.vcf", matrix, swapped=True)).run_in_process()
+    study.set(genotypes=write_vcf(tmp_path / "g.vcf", matrix, swapped=True), analyses=["scan"]).run_in_process()
     ours, expected = scan(study), scan(clean)
     assert ours.effect_allele.equals(expected.other_allele) and ours.other_allele.equals(expected.effect_allele)
     effects, p_values = ["beta", "beta_g", "beta_marginal"], ["p_value", "p_joint", "p_marginal"]

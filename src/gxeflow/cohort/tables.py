@@ -177,6 +177,8 @@ def read_table(
         return pd.DataFrame(data, index=pd.RangeIndex(len(rows)))
     iid = table.samples.iid.tolist()
     if table.id_name == ROW_NAMES != options.id_column and resemble_row_numbers(iid):
+        if not all(map(str.isdecimal, iid)):
+            raise InputError("most row names may be row numbers; set `tables.id_column`", file=table.path)
         return pd.DataFrame(data, index=pd.Index(map(int, iid)))  # with no name, it is not taken for IDs
     return pd.DataFrame(data, index=sample_index(table.samples))
 

@@ -114,9 +114,10 @@ def may_name_row_numbers(name: str) -> bool:
 
 
 def as_whole_numbers(names: Sequence[str]) -> list[int]:
-    """The names as numbers, if each is written as a row's number would be, and otherwise none."""
-    is_plain = all(name.isdecimal() and len(name) < 10 and (name[0] != "0" or name == "0") for name in names)
-    return list(map(int, names)) if is_plain else []
+    """The numbers among the names, if all but a few, such as a row of units, are written as a row's number is."""
+    numbers = [name for name in names if name.isdecimal() and len(name) < 10]
+    is_padded = any(name[0] == "0" != name for name in numbers)
+    return [] if is_padded or len(numbers) < 0.9 * len(names) else list(map(int, numbers))
 
 
 def resemble_row_numbers(names: Sequence[str], n_samples: int = 0) -> bool:
