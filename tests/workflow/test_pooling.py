@@ -110,7 +110,9 @@ def test_two_halves_pool_to_the_whole_and_to_a_report(halves, tmp_path, capsys):
 
 def test_the_numbers_are_those_of_dense_algebra(halves, tmp_path):
     cohorts = [halves / name for name in ("one", "other", "whole")]
-    gxeflow.meta(cohorts, tmp_path)
+    with pytest.raises(InputError, match="and whole cannot be pooled: they seem to share samples"):
+        gxeflow.meta(cohorts, tmp_path)
+    gxeflow.meta([path / FILE for path in cohorts], tmp_path, distinct_samples=True)
     own = [read(path / FILE).set_index("id") for path in cohorts]
     centres = [read_metadata(path / f"{FILE}-meta.yaml")["interaction"]["exposure_centre"] for path in cohorts]
     for row in read(tmp_path / FILE).query("n_cohorts == 3").itertuples():
@@ -219,6 +221,8 @@ def named(frame):
         (named, {"exposure_centre": 600, "exposure_sd": 96}, "600 ± 96, so it seems to be coded differently"),
         (named, {"exposure_levels": ["no", "yes"]}, r"coded differently, as a number and as \[no, yes\]"),
         (named, {"scale": "rank"}, "rank-normalised in only one"),
+        (named, {"conditioned_on": ["rs7"]}, r"differ in `conditioned_on`, \[\] and \[rs7\].*--same-model"),
+        (lambda frame: frame.eval("se_marginal = 18 * se_marginal"), {}, "the trait's standard deviation is"),
         (named, {"exposure": "age"}, "share no trait and exposure"),
         (lambda frame: frame.assign(effect_allele=None), {}, "lack positions or alleles"),
         (lambda frame: frame.drop(columns="se_g"), {}, "has no column 'se_g'"),
@@ -271,8 +275,23 @@ def test_an_exported_cohort_pools_as_itself(halves, tmp_path, saved):
     gxeflow.meta([halves / "one", tmp_path / "theirs.out"], tmp_path / "found")
     found, expected = (read(tmp_path / name / FILE) for name in ("found", "expected"))
     assert ((found.beta_g - expected.beta_g) / found.se_g).abs().max() < 0.05  # GEM's file tells the mean only roughly
-    columns = ["id", "n", "direction", "beta", "standard_error", "p_joint", "p_marginal", "p_heterogeneity"]
+    columns = ["id", "n_called", "direction", "beta", "standard_error", "p_joint", "p_marginal", "p_heterogeneity"]
     pd.testing.assert_frame_equal(found[columns], expected[columns], rtol=2e-3, atol=1e-6)
+
+
+def test_a_cohorts_lead_of_all_contrasts_and_its_verdict_are_carried(halves, tmp_path):
+    other = shutil.copytree(halves / "other", tmp_path / "other")
+    leads = read(other / "lead_variants.tsv").query("test == 'interaction' and exposure == 'exposure'")[:1]
+    of_diet = leads.assign(exposure="diet", contrast="all", verdict="scale")
+    pd.concat([leads.assign(verdict="dominance"), of_diet]).to_csv(
+        other / "lead_variants.tsv", sep="\t", index=False, na_rep="NA"
+    )
+    found = gxeflow.meta([halves / "one", other], tmp_path / "pooled")
+    carried = found.replication.query("exposure == 'diet' and lead_contrast == 'all' and verdict == 'scale'")
+    assert carried.contrast.tolist() == ["meat vs fish", "nuts vs fish"] and carried.p_others.notna().all()
+    lead = found.lead_variants.query("test == 'interaction'").iloc[0]
+    assert (lead.verdict, lead.n, lead.direction) == ("dominance", 6000, "++") and 0 < float(lead.p_heterogeneity) < 1
+    assert lead.cohort_verdicts.endswith("other: dominance")
 
 
 def test_the_first_releases_scans_are_pooled_and_exported(tmp_path, caplog):
@@ -331,6 +350,7 @@ def test_the_mice_are_exported_as_gem_wrote_them_and_pool_with_its_files(tmp_pat
         [study.output, *(data / f"peers/gem.{trait}.tsv" for trait in ("MCH", "CD8_high"))],
         tmp_path / "pooled",
         same_strand=True,
+        distinct_samples=True,
     )
     assert "CD8 × male is not pooled" in found.notes.note[0]
     assert found.cohorts.query("trait == 'CD8_high'").n_cases.tolist() == [435, 435]
@@ -357,7 +377,7 @@ def test_gems_example_is_exported_as_gem_wrote_it(tmp_path):
     assert_allclose(
         pd.read_csv(path, sep="\t", comment="#").INFO, read(study.output / "scan/pheno2.cov1.tsv.gz")["info"]
     )
-    found = gxeflow.meta([study.output, data / "my_example.out"], tmp_path / "pooled")
+    found = gxeflow.meta([study.output, data / "my_example.out"], tmp_path / "pooled", distinct_samples=True)
     assert "so there is no joint test" in " ".join(found.notes.note)
 
 

@@ -25,7 +25,7 @@ COLUMNS = (
     *("effect_allele_frequency", "p_value", "rsid", "variant_id", "id", "n", "neg_log_10_p_value", "beta_g", "se_g"),
     *("cov_g_gxe", "p_joint", "beta_marginal", "se_marginal", "p_marginal", "refitted", "n_cases", "info"),
     *("model_se_marginal", "model_se_g", "model_standard_error", "model_cov_g_gxe"),
-    *("p_exposure", "p_excess", "beta_exposure", "se_exposure"),
+    *("p_exposure", "p_excess", "beta_exposure", "se_exposure", "n_called"),
 )
 
 

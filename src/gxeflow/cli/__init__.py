@@ -84,14 +84,16 @@ def _parser() -> argparse.ArgumentParser:
     meta.add_argument("--clump-kb", type=float, metavar="KB", help="a lead's reach (default: as `scan.clump_kb`)")
     meta.add_argument("--genes", type=Path, metavar="FILE", help="a GTF, GFF or BED file, to name the leads' genes")
     meta.add_argument("--same-strand", action="store_true", help="all are on one strand, so keep every A/T and C/G")
-    meta.add_argument(
-        "--same-units", action="store_true", help="pool exposures whose means or deviations are far apart"
-    )
+    meta.add_argument("--same-units", action="store_true", help="pool what seems to be in other units, or reversed")
+    meta.add_argument("--same-model", action="store_true", help="pool scans whose conditions or doses on X differ")
+    meta.add_argument("--distinct-samples", action="store_true", help="pool cohorts that seem to share samples")
+    meta.add_argument("--genomic-control", action="store_true", help="widen each cohort's errors by its own inflation")
     meta.add_argument("--autosomes", type=int, metavar="N", help="those of the species, for GEM's files")
 
     export = command("export", "write a study's scans for another program to pool")
     export.add_argument("results", type=Path, metavar="RESULTS", help="the study's output folder")
     export.add_argument("--format", choices=["gem"], default="gem", help="GEM's, which METAGEM reads")
+    export.add_argument("--variants", type=Path, metavar="FILE", help="a table whose order of alleles to follow")
     export.add_argument("--output", type=Path, required=True, metavar="FOLDER")
 
     clean = command("clean", "delete the intermediate files that the study no longer needs", config=True)

@@ -32,7 +32,8 @@ def init(options: Namespace) -> None:
 def meta(options: Namespace) -> None:
     from gxeflow.pooling.results import meta
 
-    names = ("lead_p", "clump_kb", "genes", "same_strand", "same_units", "autosomes")
+    names: tuple[str, ...] = ("lead_p", "clump_kb", "genes", "same_strand", "same_units", "autosomes")
+    names += ("same_model", "distinct_samples", "genomic_control")
     given = {name: value for name in names if (value := getattr(options, name)) is not None}
     found = meta(options.results, options.output, **given)
     for row in found.notes[found.notes.level == "warning"].fillna("").drop_duplicates("note").itertuples():
@@ -45,7 +46,7 @@ def export(options: Namespace) -> None:
     from gxeflow.pooling.gem import export
     from gxeflow.wording import counted
 
-    written = export(options.results, options.output, format=options.format)
+    written = export(options.results, options.output, format=options.format, variants=options.variants)
     print(f"Wrote {counted(len(written), 'file')} to {options.output}")
 
 

@@ -11,7 +11,7 @@ from gxeflow.analyses.scan import gwas_ssf
 from gxeflow.analyses.scan.column import Withheld
 from gxeflow.analyses.scan.conclusion import Conclusion, TestedRuns
 from gxeflow.analyses.scan.family import TraitModel
-from gxeflow.analyses.scan.metadata import write_metadata
+from gxeflow.analyses.scan.metadata import catalog_notes, write_metadata
 from gxeflow.analyses.scan.null_model import PREDICTION
 from gxeflow.analyses.scan.results import ScanResults
 from gxeflow.arrays import Flags
@@ -20,6 +20,7 @@ from gxeflow.files.formatting import Texts
 from gxeflow.files.hdf5 import create_file, open_file, write_arrays
 from gxeflow.files.records import stored_as, write_record
 from gxeflow.genotypes.blocks import Labels, VariantSet
+from gxeflow.genotypes.formats import format_of
 from gxeflow.genotypes.qc import qc_note
 from gxeflow.jobs.prepare import null_models, read_males, read_null_fit
 from gxeflow.pipeline.manifest import checksum
@@ -82,6 +83,13 @@ class _StoredRuns:
         self.passes[number], self.emulated = passes, self.emulated or provenance["emulated"]
         return labels if passes.all() else {name: column[passes] for name, column in labels.items()}, results
 
+    @property
+    def knows_reference(self) -> bool:
+        """Whether the genotypes' format, or a table of their variants, says which allele is REF."""
+        blocks = self._task.blocks
+        is_stated = all(format_of(file.path).module in ("pgen", "vcf") for file in blocks.files)
+        return is_stated or "reference_allele" in self._scope.labels(blocks.labels[0])
+
     def variants(self, number: int) -> VariantSet:
         return self._scope.blocks([self._task.blocks.parts[number]])[0].part(np.flatnonzero(self.passes[number]))
 
@@ -121,9 +129,8 @@ def scan_table(task: ScanTable, scope: Scope) -> None:
             raise InputError(f"no variant passes: {'; '.join(qc_notes[:3])}", place="key `qc`")
 
     for term, name in enumerate(names[:-1]):
-        write_metadata(
-            paths[term], name, _metadata(task, model, conclusion, term), paths[len(names) + term], conformity
-        )
+        own = _metadata(task, model, conclusion, term, reference_known=stored.knows_reference)
+        write_metadata(paths[term], name, own, paths[len(names) + term], conformity)
     checksums = dict(zip([*names, *(f"{name}-meta.yaml" for name in names[:-1])], map(checksum, paths), strict=True))
     inflation = list(findings.inflation())
     warnings = [*findings.warnings(qc), *conformity.warnings()]
@@ -134,7 +141,8 @@ def scan_table(task: ScanTable, scope: Scope) -> None:
     leads = conclusion.leads(rows, models.trait(null), males, with_regions=True)
     write_arrays(scope.path(task.points), points := findings.points())
     _keep_figure(task, scope, ReportedScan(task.trait, task.exposure, task.stem, leads, points, findings.withheld))
-    found = leads, inflation, fit.notes, warnings, dict(findings.withheld)
+    notes = [*fit.notes, *catalog_notes(options["genome_assembly"], conformity)]
+    found = leads, inflation, notes, warnings, dict(findings.withheld)
     write_record(scope.path(task.summary), ScanSummary(checksums, *found, stored.emulated, qc_notes))
     scope.sign(task.receipt, paths)
 
@@ -153,7 +161,9 @@ def _qc_notes(parts: Iterable[Part], passes: Iterable[Flags]) -> list[str]:
     ]
 
 
-def _metadata(task: ScanTable, model: TraitModel, conclusion: Conclusion, contrast: int) -> dict[str, Any]:
+def _metadata(
+    task: ScanTable, model: TraitModel, conclusion: Conclusion, contrast: int, *, reference_known: bool
+) -> dict[str, Any]:
     options, design, fit = task.options.values, model.design, model.fit
     term, n_samples = contrast + (conclusion.layout.own_term or 0), len(fit.residual)
     samples: dict[str, Any] = {"sample_size": n_samples, "case_control_study": fit.n_cases is not None}
@@ -176,6 +186,7 @@ def _metadata(task: ScanTable, model: TraitModel, conclusion: Conclusion, contra
         "autosomes": task.blocks.autosomes,
         "x_males": options["x_males"],
         "conditioned_on": options["condition"],
+        "reference_known": reference_known,
     }
     if design.apart:
         interaction["adjusted_interactions"] = [name for name in design.apart if name != task.exposure]

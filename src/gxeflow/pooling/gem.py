@@ -18,10 +18,12 @@ from gxeflow.files.atomic import writing
 from gxeflow.files.formatting import Field, LogP, Texts, format_lines
 from gxeflow.genotypes.variants import HUMAN
 from gxeflow.pipeline.manifest import Manifest
+from gxeflow.pooling.allele_order import in_order, read_order
 from gxeflow.pooling.matching import gem_levels
 from gxeflow.pooling.reading import batches, moved, numbers
-from gxeflow.pooling.scans import ERRORS, GEM_LABELS, GEM_SUFFIX, CohortScan, gem_names, scans_in
+from gxeflow.pooling.scans import DISPERSION, ERRORS, GEM_LABELS, GEM_SUFFIX, CohortScan, gem_names, scans_in
 from gxeflow.threads import in_threads, planning_threads
+from gxeflow.wording import counted
 
 log = logging.getLogger(__name__)
 
@@ -29,13 +31,20 @@ FORMATS = ("gem",)
 TESTS = {"p_marginal": "P_Value_Marginal", "p_value": "P_Value_Interaction", "p_joint": "P_Value_Joint"}
 
 
-def export(results: str | PathLike[str], output: str | PathLike[str], *, format: Literal["gem"] = "gem") -> list[Path]:
+def export(
+    results: str | PathLike[str],
+    output: str | PathLike[str],
+    *,
+    format: Literal["gem"] = "gem",
+    variants: str | PathLike[str] | None = None,
+) -> list[Path]:
     """Write each of a study's scans in GEM's format, with main effects where the exposure is 0. Returns the files.
 
     Args:
         results: A study's output folder, or one of its scans' files.
         output: The folder to write. It may hold an earlier export, which is replaced.
         format: The program whose files these are to pass for.
+        variants: A .bim, a .pvar or a table of variants, whose order of alleles the files follow.
     """
     if format not in FORMATS:
         raise InputError(f"cannot be {format!r}; the choices are {', '.join(FORMATS)}", file="format")
@@ -47,12 +56,14 @@ def export(results: str | PathLike[str], output: str | PathLike[str], *, format:
         raise InputError(f"no scan can be exported: each {cause}", file=source)
     for scan in (scan for scan in scans if not scan.has_main_effect):
         log.warning("%s: is not exported: it %s", scan.path, cause)
-    manifest = Manifest(Path(output).expanduser(), [scan.path for scan in scans])
+    table = Path(variants).expanduser() if variants else None
+    listed = read_order(table, usable[0].autosomes) if table else None
+    manifest = Manifest(Path(output).expanduser(), [*(scan.path for scan in scans), *filter(None, [table])])
     names = [scan.path.name.removesuffix(".tsv.gz") + GEM_SUFFIX for scan in usable]
     manifest.refuse_strangers(["export"], names)
     with manifest.staging() as staging:
         found = in_threads(
-            lambda at: list(_write(usable[at], staging / names[at])), range(len(usable)), planning_threads()
+            lambda at: list(_write(usable[at], staging / names[at], listed)), range(len(usable)), planning_threads()
         )
         for warning in dict.fromkeys(warning for own in found for warning in own):
             log.warning("%s", warning)
@@ -60,7 +71,7 @@ def export(results: str | PathLike[str], output: str | PathLike[str], *, format:
     return [manifest.folder / name for name in names]
 
 
-def _write(scan: CohortScan, path: Path) -> Iterator[str]:
+def _write(scan: CohortScan, path: Path, listed: set[str] | None) -> Iterator[str]:
     """Write one scan, and yield any warnings. METAGEM takes no missing value, so such a row is left out."""
     with closing(batches(scan, scan.columns, block_bytes=1 << 20)) as parts:
         first = next(parts, None)
@@ -68,12 +79,14 @@ def _write(scan: CohortScan, path: Path) -> Iterator[str]:
         raise InputError("has no variant that was tested", file=scan.path)
     # Tests that an earlier version made have columns with no values.
     known = {name for name in first.schema.names if first[name].null_count < len(first)}
-    n_rows = n_written = 0
+    n_rows = n_written = n_listed = 0
     with writing(path), path.open("wb") as file:
         if "dispersion" in scan.details:
-            file.write(f"#dispersion: {scan.details['dispersion']:.7g}\n".encode())
+            file.write(f"{DISPERSION} {scan.details['dispersion']:.7g}\n".encode())
         file.write(("\t".join(map(_word, _columns(scan, first, known))) + "\n").encode())
-        for rows in batches(scan, scan.columns):
+        for as_scanned in batches(scan, scan.columns):
+            rows, n_found = in_order(as_scanned, listed)
+            n_listed += n_found
             fields = list(_columns(scan, rows, known).values())
             is_whole = np.logical_and.reduce([_is_given(one) for one in fields])
             file.write(
@@ -83,6 +96,16 @@ def _write(scan: CohortScan, path: Path) -> Iterator[str]:
     if not n_written:
         raise InputError(
             "its variants lack positions or alleles, which GEM's format needs; see the key `variants`", file=scan.path
+        )
+    if not n_listed:
+        cause = "none of its variants is in `--variants`, by position and alleles; their assemblies may differ"
+        raise InputError(cause, file=scan.path)
+    if n_listed < n_written:
+        yield f"{scan.path}: `--variants` lacks {counted(n_written - n_listed, 'variant')}, whose alleles stay as they are"
+    if listed is None and not scan.details.get("reference_known"):
+        yield (
+            "the scans do not say which allele is REF, and METAGEM matches a variant only where the cohorts have the "
+            "same effect allele; give every cohort's export the same `--variants`"
         )
     if n_written < n_rows:
         yield f"{scan.path}: {n_rows - n_written:,} variants lack a position, an allele or a number, and are left out"
@@ -102,7 +125,7 @@ def _columns(scan: CohortScan, rows: pa.RecordBatch, known: set[str]) -> dict[st
     if scan.autosomes <= HUMAN:
         found["CHR"] = pc.replace_substring_regex(rows["chromosome"], "^25$", "26")  # MT, as PLINK numbers it
     found["POS"] = rows["base_pair_location"].cast(pa.int64(), safe=False).cast(pa.string())
-    found |= {"N_Samples": numbers(rows, "n"), "AF": numbers(rows, "effect_allele_frequency")}
+    found |= {"N_Samples": _called(scan, rows), "AF": numbers(rows, "effect_allele_frequency")}
     for own, spelt in _strata(scan).items():
         if f"n_in_{own}" in known:
             found[f"N_{spelt}"], found[f"AF_{spelt}"] = (
@@ -132,6 +155,15 @@ def _columns(scan: CohortScan, rows: pa.RecordBatch, known: set[str]) -> dict[st
     found |= {"Beta_G": beta_g, names["beta"]: beta, **errors, **tests}
     # Hard calls have none, and count as certain.
     return found | ({"INFO": np.nan_to_num(numbers(rows, "info"), nan=1)} if "info" in scan.columns else {})
+
+
+def _called(scan: CohortScan, rows: pa.RecordBatch) -> Floats:
+    """Count the samples with a call, as GEM does. A scan that lacks their number may have it for each stratum."""
+    by_strata = [numbers(rows, f"n_in_{name}") for name in _strata(scan)]
+    found = numbers(rows, "n_called")
+    for counts in [*([np.sum(by_strata, 0)] if by_strata else []), numbers(rows, "n")]:
+        found = np.where(np.isnan(found), counts, found)
+    return found
 
 
 def _wald_tests(

@@ -3,23 +3,28 @@
 import filecmp
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from gxeflow.errors import InputError
+from gxeflow.files.text.words import to_number
 from gxeflow.genotypes.variants import HUMAN
+from gxeflow.pooling.parts import joined
 from gxeflow.pooling.reading import batches, moved, numbers
 from gxeflow.pooling.scans import CohortScan, scans_in
 from gxeflow.wording import counted, significant
 
 # Cohorts that are further apart than these, in the exposure's deviation and in its mean, seem to use other units.
 MOST_SD_RATIO, MOST_SDS_APART = 2, 5
+# Two shares of exposed samples mirror each other if they are this far apart, and add up to 1 within this.
+LEAST_APART, MOST_FROM_MIRRORED = 0.3, 0.1
 ASSEMBLIES = {"36": "NCBI36", "18": "NCBI36", "37": "GRCh37", "19": "GRCh37", "38": "GRCh38"}
 UNNAMED = "trait"
 
@@ -55,7 +60,9 @@ class Pool:
         return float(mean), float(np.sqrt(((sizes - 1) @ sds**2 + sizes @ (means - mean) ** 2) / (sizes.sum() - 1)))
 
 
-def find_pools(paths: Sequence[Path], notes: list[str], *, same_units: bool, autosomes: int | None) -> list[Pool]:
+def find_pools(
+    paths: Sequence[Path], notes: list[str], options: Mapping[str, Any], autosomes: int | None
+) -> list[Pool]:
     """A pool for each trait and exposure that two cohorts or more have. `notes` gets the other scans."""
     if len(paths) < 2:
         raise InputError("pooling needs the results of two cohorts or more")
@@ -71,19 +78,20 @@ def find_pools(paths: Sequence[Path], notes: list[str], *, same_units: bool, aut
     for scan in scans:
         found.setdefault((_trait_of(scan, scans), scan.exposure.casefold()), []).append(scan)
     pools = []
-    for (trait, _), own in found.items():
+    for (trait, _), files in found.items():
+        own = joined(files)
         if len({scan.cohort for scan in own}) < 2:
             notes.append(f"{trait} × {own[0].exposure} is not pooled, since only {own[0].cohort} has it")
             continue
-        for one, other in combinations(own, 2):
-            for cause in _objections(one, other, same_units) if one.cohort != other.cohort else ():
-                raise InputError(
-                    f"{one.cohort} and {other.cohort} cannot be pooled: {cause}", place=f"{trait} × {one.exposure}"
-                )
+        pairs = [(one, other) for one, other in combinations(own, 2) if one.cohort != other.cohort]
+        for one, other in [*pairs, *((scan, part) for scan in own for part in scan.other_parts)]:
+            refuse(one, other, f"{trait} × {one.exposure}", _objections(one, other, options))
         pools += [
             Pool(trait, [scan for scan in own if scan.contrast == name])
             for name in dict.fromkeys(scan.contrast for scan in own)
         ]
+    if not pools and len(found) == 1 and own[0].other_parts:
+        raise InputError(f"pooling needs two cohorts or more, and these are the parts of one, {own[0].cohort}")
     if not pools:
         listed = (
             f"{scan.cohort} has {scan.trait or 'a trait'} × {scan.exposure}"
@@ -91,6 +99,12 @@ def find_pools(paths: Sequence[Path], notes: list[str], *, same_units: bool, aut
         )
         raise InputError(f"the cohorts share no trait and exposure by name: {'; '.join(listed)}")
     return pools
+
+
+def refuse(one: CohortScan, other: CohortScan, place: str, causes: Iterable[str]) -> None:
+    """Raise the first of the objections to pooling two scans, if there is one."""
+    for cause in causes:
+        raise InputError(f"{one.cohort} and {other.cohort} cannot be pooled: {cause}", place=place)
 
 
 def _trait_of(scan: CohortScan, scans: Sequence[CohortScan]) -> str:
@@ -126,6 +140,8 @@ def _with_sample_facts(scan: CohortScan) -> CohortScan:
         se_g, se, cov = (numbers(rows, kind + name) for name in ("se_g", "standard_error", "cov_g_gxe"))
         mean = float(np.nanmedian(-cov / se**2))
         scan = replace(scan, mean=mean, sd=float(np.nanmedian(moved(se, se_g, se, se, cov, mean)[1] / se)))
+    else:
+        scan = replace(scan, sd=float(np.nanmedian(numbers(rows, "se_marginal") / numbers(rows, "standard_error"))))
     if scan.levels and sum(counts.values()):
         values, weights = [float(level) for level, _ in strata.values()], list(counts.values())
         mean, sd = float(np.average(values, weights=weights)), float(np.sqrt(np.cov(values, aweights=weights, ddof=0)))
@@ -139,11 +155,12 @@ def _assembly(name: str) -> str:
     return ASSEMBLIES.get(found[1], name) if found else name.strip().casefold()
 
 
-def _objections(one: CohortScan, other: CohortScan, same_units: bool) -> Iterator[str]:
+def _objections(one: CohortScan, other: CohortScan, options: Mapping[str, Any]) -> Iterator[str]:
     has_gem = one.is_gem or other.is_gem
     if filecmp.cmp(one.path, other.path, shallow=False):
         yield "their files are the same"
-    if set(one.checksums) & set(other.checksums) and len({*one.checksums, *other.checksums}) > 1:
+    is_part = any(other is part for part in one.other_parts)
+    if set(one.checksums) & set(other.checksums) and len({*one.checksums, *other.checksums}) > 1 and not is_part:
         yield "a cohort is in both, as it has been pooled already"
     if one.assembly and other.assembly and _assembly(one.assembly) != _assembly(other.assembly):
         yield f"their assemblies differ, {one.assembly} and {other.assembly}; lift one over"
@@ -158,16 +175,39 @@ def _objections(one: CohortScan, other: CohortScan, same_units: bool) -> Iterato
             f"as [{', '.join(scan.levels)}]" if scan.levels else "as a number" for scan in (one, other)
         )
         yield f"the exposure is coded differently, {coded}; `tables.reference` chooses which level comes first"
-    spreads = [(scan.mean, scan.sd) for scan in (one, other) if scan.mean is not None and scan.sd]
-    if len(spreads) == 2 and not same_units and not (one.levels and other.levels):
-        means, sds = np.array(spreads).T
-        if sds.max() > MOST_SD_RATIO * sds.min() or np.ptp(means) > MOST_SDS_APART * sds.max():
-            spelt = " and ".join(f"{significant(mean)} ± {significant(sd)}" for mean, sd in spreads)
-            centred = ", or GEM was not run with `--center 0`" if has_gem else ""
+    if not options["same_units"]:
+        yield from _exposure_units(one, other)
+    for name, key in (("conditioned_on", "condition"), ("adjusted_interactions", "adjust_exposures")):
+        terms = [sorted(scan.details.get(name) or ()) for scan in (one, other)]
+        if terms[0] != terms[1] and not has_gem and not is_part and not options["same_model"]:
+            spelt = " and ".join(f"[{', '.join(own)}]" for own in terms)
+            yield f"their models differ in `{name}`, {spelt}; set `scan.{key}` alike, or give `--same-model`"
+
+
+def _exposure_units(one: CohortScan, other: CohortScan) -> Iterator[str]:
+    means, sds = np.array([(scan.mean, scan.sd or None) for scan in (one, other)], float).T
+    if one.levels and other.levels:
+        words = _coded_words([one, other])
+        if words and np.ptp(means) > LEAST_APART and abs(means.sum() - 1) < MOST_FROM_MIRRORED:
             yield (
-                f"the exposure is {spelt}, so it seems to be coded differently or in other units{centred}; "
+                f"GEM's 1 would stand for {words[1]!r}, but {means[0]:.0%} and {means[1]:.0%} of their samples have "
+                "that, so it seems to be coded in reverse; `tables.reference` chooses the level that is 0, and "
                 "`--same-units` overrules this"
             )
+    elif sds.max() > MOST_SD_RATIO * sds.min() or np.ptp(means) > MOST_SDS_APART * sds.max():
+        spreads = zip(means.tolist(), sds.tolist(), strict=True)
+        spelt = " and ".join(f"{significant(mean)} ± {significant(sd)}" for mean, sd in spreads)
+        centred = ", or GEM was not run with `--center 0`" if one.is_gem or other.is_gem else ""
+        yield (
+            f"the exposure is {spelt}, so it seems to be coded differently or in other units{centred}; "
+            "`--same-units` overrules this"
+        )
+
+
+def _coded_words(scans: Sequence[CohortScan]) -> Sequence[str]:
+    """Give the levels that GEM's 0 and 1 are taken for, if some scans are GEM's and another's levels are words."""
+    words = next((scan.levels for scan in scans if scan.levels and not scan.is_gem), [])
+    return words if any(scan.is_gem for scan in scans) and None in map(to_number, words) else []
 
 
 def _same_levels(one: CohortScan, other: CohortScan) -> bool:
@@ -190,19 +230,12 @@ def gem_levels(levels: Sequence[str]) -> list[float]:
         return list(map(float, range(len(levels))))
 
 
-def doubts(pool: Pool) -> Iterator[str]:
-    """Yield warnings of what was assumed in order to pool the scans."""
+def readings(pool: Pool) -> Iterator[str]:
+    """Yield notes on how the cohorts' files were read."""
     for scan in pool.scans:
+        if scan.other_parts:
+            yield f"{counted(len(scan.parts), 'file')} are the parts of one cohort, {scan.cohort}"
         if scan.trait is None and pool.trait != UNNAMED and pool.trait not in scan.path.name:
             yield f"{scan.cohort} does not name its trait, and is taken to be of {pool.trait}"
-    words = next((scan.levels for scan in pool.scans if scan.levels and not scan.is_gem), None)
-    if words and any(scan.is_gem for scan in pool.scans) and not words[0].lstrip("-").replace(".", "").isdecimal():
+    if words := _coded_words(pool.scans):
         yield f"GEM's files are taken to code {words[0]!r} as 0 and {words[1]!r} as 1"
-    if lacking := [scan for scan in pool.scans if not scan.has_main_effect and not scan.contrast]:
-        yield (
-            f"{counted(len(lacking), 'cohort')}, such as {lacking[0].cohort}, gave no main effect for this exposure "
-            "alone, so there is no joint test; run GEM with one exposure and `--output-style meta`"
-        )
-    for name in ("conditioned_on", "adjusted_interactions"):
-        if len({frozenset(scan.details.get(name, ())) for scan in pool.scans if not scan.is_gem}) > 1:
-            yield f"the cohorts' models differ in `{name}` of their metadata, so their effects may not be of one thing"

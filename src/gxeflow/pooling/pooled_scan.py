@@ -6,6 +6,7 @@ import pickle
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import combinations
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,14 +26,17 @@ from gxeflow.arrays import Floats, Integers, evenly_spaced
 from gxeflow.errors import InputError
 from gxeflow.files.formatting import Texts
 from gxeflow.genotypes.blocks import Labels
-from gxeflow.pooling.alleles import MOST_DIFFERENCE, REASONS, Aligned, SetAside, align
-from gxeflow.pooling.matching import Pool
+from gxeflow.pooling.alleles import REASONS, Aligned, SetAside, align
+from gxeflow.pooling.evidence import Sample, file_objections, row_objections
+from gxeflow.pooling.matching import Pool, refuse
+from gxeflow.pooling.own_findings import own_leads
 from gxeflow.pooling.reading import numbers
 from gxeflow.pooling.replication import Found, Replication
-from gxeflow.pooling.spill import BY_OWN_RULE, Spilled, assembly_objections, gathered, position_of, spill, stretches
-from gxeflow.pooling.verdicts import pooled_verdict
+from gxeflow.pooling.spill import BY_OWN_RULE, Spilled, gathered, position_of, spill, stretches
+from gxeflow.pooling.verdicts import pooled_verdict, with_cohorts_verdicts
 from gxeflow.pooling.weighting import Effects, heterogeneity, pooled_column, pooled_effect
 from gxeflow.threads import in_threads, planning_threads
+from gxeflow.wording import counted
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +44,7 @@ HETEROGENEITY = [Column(f"p_heterogeneity{suffix}", kind="p") for suffix in ("",
 POOLED_COLUMNS = (Column("n_cohorts"), Column("direction", kind="label"), *HETEROGENEITY)
 IN_LEADS = ("n", "direction", "p_heterogeneity")
 PILOT_STRETCHES = 22  # the most from which the genome's trends are taken
+SAMPLED = 200_000  # variants of those stretches, by which the cohorts are compared
 SET_ASIDE_COLUMNS = (
     COLUMNS["id"],
     Column("note", kind="label"),
@@ -47,7 +52,7 @@ SET_ASIDE_COLUMNS = (
     Column("cohort", kind="label"),
 )
 MOST_THREADS = 4  # each holds a stretch
-DISAGREEING = 0.1  # a share of a cohort's variants
+BY_CHANCE = 0.01  # the most of their variants that cohorts on different assemblies share
 
 
 class _Tested(NamedTuple):
@@ -81,7 +86,11 @@ class _Stretch(NamedTuple):
 
 @dataclass
 class PooledScan:
-    """`counts` [cohorts, 6] is of the rows set aside, and of those used: all, swapped, flipped, shared, disagreeing."""
+    """The pooling of one trait and exposure.
+
+    `counts` [cohorts, 6] is of the rows set aside, and of those used: all, swapped, flipped, shared, and those whose
+    alleles are symbols that some cohort lacks.
+    """
 
     pool: Pool
     options: Mapping[str, Any]
@@ -97,7 +106,8 @@ class PooledScan:
         judged = *IN_LEADS, "beta_exposure", "se_exposure"
         in_leads = [replace(one, in_leads=one.name) if one.name in judged else one for one in self.columns]
         self.findings = Findings(in_leads, [None], self.options["lead_p"])
-        self.replication = Replication(self.pool, self.options)
+        self._own_leads = list(map(own_leads, self.pool.scans))
+        self.replication = Replication(self.pool, self._own_leads, self.options)
         self.conformity, self.counts = gwas_ssf.Conformity(), np.zeros((len(self.pool.scans), 6))
         self._hits: dict[Place, list[dict[str, Any]]] = {}
 
@@ -105,17 +115,15 @@ class PooledScan:
         """Pool the cohorts into the two files, and return the leads."""
         scans, threads = self.pool.scans, min(MOST_THREADS, planning_threads())
         log.info("%s: reading %d cohorts", self.pool.name, len(scans))
-        cohorts = list(
-            in_threads(lambda at: spill(scans[at], self.scratch / f"{at}.arrow"), range(len(scans)), threads)
+        spilling = partial(spill, genomic_control=self.options["genomic_control"])
+        self.cohorts = cohorts = list(
+            in_threads(lambda at: spilling(scans[at], self.scratch / f"{at}.arrow"), range(len(scans)), threads)
         )
         for one, other in combinations(cohorts, 2):
-            for cause in assembly_objections(one, other):
-                raise InputError(
-                    f"{one.scan.cohort} and {other.scan.cohort} cannot be pooled: {cause}", place=self.pool.name
-                )
+            refuse(one.scan, other.scan, self.pool.name, file_objections(one, other, self.options))
         log.info("%s: pooling %s rows", self.pool.name, f"{sum(cohort.n_rows for cohort in cohorts):,}")
         runs = list(stretches(cohorts))
-        self._trends = self._find_trends(cohorts, runs, threads)
+        self._trends = self._pilot(cohorts, runs, threads)
         with gwas_ssf.open_files([tested_path, set_aside_path], [self.columns, SET_ASIDE_COLUMNS]) as files:
             pooled = in_threads(lambda run: self._pooled(cohorts, run, *runs[run]), range(len(runs)), threads)
             for run, stretch in enumerate(pooled):
@@ -129,15 +137,36 @@ class PooledScan:
             lead |= self._verdict(lead) if lead["test"] == "interaction" else {}
         return leads
 
-    def _find_trends(self, cohorts: list[Spilled], runs: list[tuple[str, int, int]], threads: int) -> Trends:
+    def _pilot(self, cohorts: list[Spilled], runs: list[tuple[str, int, int]], threads: int) -> Trends:
+        """Pool some stretches ahead of the rest, to compare the cohorts and to find the genome's trends."""
         trends, pilot = Trends(np.array([self.pool.exposure[1]])), evenly_spaced(len(runs), PILOT_STRETCHES)
+        samples = []
         tested = in_threads(lambda run: self._tested(cohorts, *runs[run]), pilot, threads)
         for run, found in zip(pilot, tested, strict=True):
             if found and len(found.results):
                 trends.add(run, found.labels, found.results)
                 if not trends.deviations[0] > 0:  # GEM's files do not give it, but their errors show it
                     trends.deviations[0] = np.median(found.pooled.se_marginal / found.pooled.standard_error)
+                # Genomic control would hide the noise that cohorts share.
+                as_given = (
+                    Effects.of(found.table, has_main_effect=False).take(found.aligned.rows, found.aligned.is_reversed)
+                    if self.options["genomic_control"]
+                    else found.used
+                )
+                keys = found.table["key"].to_numpy()
+                samples.append(
+                    Sample.of(keys, found.cohort, found.aligned, as_given, len(cohorts), SAMPLED // len(pilot))
+                )
+        if samples:
+            self._compare(Sample.joined(samples))
         return trends
+
+    def _compare(self, sample: Sample) -> None:
+        for (first, one), (second, other) in combinations(enumerate(self.pool.scans), 2):
+            # Errors that genomic control has widened make true effects look like shared noise.
+            is_controlled = any(scan.details.get("genomic_control") for scan in (one, other))
+            options = {**self.options, "distinct_samples": self.options["distinct_samples"] or is_controlled}
+            refuse(one, other, self.pool.name, row_objections(sample.of_pair(first, second), options))
 
     def _verdict(self, lead: Mapping[str, Any]) -> dict[str, Any]:
         centre, (deviation,), levels = self.pool.exposure[0], self._trends.deviations, None
@@ -147,7 +176,9 @@ class PooledScan:
         elif len(self.pool.first.levels or ()) >= 2:
             levels = -deviation, deviation
         is_binary = any(scan.is_binary for scan in self.pool.scans)
-        return pooled_verdict(lead, self._trends.of_variant(*lead["place"]), deviation, levels, is_binary=is_binary)
+        cells = pooled_verdict(lead, self._trends.of_variant(*lead["place"]), deviation, levels, is_binary=is_binary)
+        by_cohort = {scan.cohort: own or () for scan, own in zip(self.pool.scans, self._own_leads, strict=True)}
+        return cells | with_cohorts_verdicts({**lead, **cells}, by_cohort, 1000 * self.options["clump_kb"])
 
     def _kept(self, run: int) -> Path:
         return self.scratch / f"{run}.pickle"
@@ -175,25 +206,48 @@ class PooledScan:
                 "the cohorts share no variant, by position and alleles; their assemblies may differ",
                 place=self.pool.name,
             )
+        for scan, (_, used, _, _, shared, _) in zip(self.pool.scans, self.counts, strict=True):
+            is_stated = scan.assembly and sum(bool(one.assembly) for one in self.pool.scans) > 1
+            if used and shared < BY_CHANCE * self.counts[:, 1][self.counts[:, 1] > 0].min() and not is_stated:
+                cause = (
+                    f"shares only {shared:,.0f} of its {used:,.0f} variants with the other cohorts, by position and "
+                    "alleles, so its assembly seems to differ; lift it over, or leave it out"
+                )
+                raise InputError(cause, file=scan.path)
 
     def warnings(self) -> Iterator[str]:
-        for scan, (set_aside, used, _, _, shared, disagreeing) in zip(self.pool.scans, self.counts, strict=True):
-            if 10 * shared < min(self.counts[:, 1]) or not shared:
-                yield f"{scan.cohort} shares only {shared:,.0f} of its {used:,.0f} variants; has it another assembly?"
+        """Yield what could not be pooled."""
+        for scan, (set_aside, used, *_, symbolic) in zip(self.pool.scans, self.counts, strict=True):
             if 4 * set_aside > used:
                 yield f"{set_aside:,.0f} of the variants of {scan.cohort} are set aside; the withheld file says why"
-            if disagreeing > DISAGREEING * shared:
+            if symbolic:
                 yield (
-                    f"{disagreeing / shared:.0%} of the frequencies of {scan.cohort} are over {MOST_DIFFERENCE} from "
-                    "the first cohort's. Another ancestry does that, and so do mislabelled alleles"
+                    f"{scan.cohort} spells the alleles of {counted(int(symbolic), 'variant')} with symbols, such as I "
+                    "and D for indels, which are not pooled with cohorts that spell them otherwise; give their bases"
                 )
+        if lacking := [scan for scan in self.pool.scans if not scan.has_main_effect and not scan.contrast]:
+            yield (
+                f"{counted(len(lacking), 'cohort')}, such as {lacking[0].cohort}, gave no main effect for this "
+                "exposure alone, so there is no joint test; run GEM with one exposure and `--output-style meta`"
+            )
+
+    def _effects(self, table: pa.Table, cohort: Integers) -> Effects:
+        """Read the effects, under any genomic control, and move them to the exposure's mean over all cohorts."""
+        scans, has_main = self.pool.scans, self.pool.has_main_effect
+        effects, centres = Effects.of(table, has_main_effect=has_main), np.array([scan.centre for scan in scans])
+        if self.options["genomic_control"]:
+            if has_main:
+                means = np.array([scan.mean for scan in scans])
+                effects, centres = effects.moved((means - centres)[cohort]), means
+            factors = np.sqrt(np.fmax([one.inflation for one in self.cohorts], 1))
+            effects = effects.controlled(*factors[cohort].T)
+        return effects.moved(self.pool.exposure[0] - centres[cohort]) if has_main else effects
 
     def _tested(self, cohorts: list[Spilled], chromosome: str, first: int, last: int) -> _Tested | None:
         if (found := gathered(cohorts, first, last)) is None:
             return None
-        (table, cohort), pool, has_main = found, self.pool, self.pool.has_main_effect
-        shifts = pool.exposure[0] - np.array([scan.centre for scan in pool.scans])
-        effects = Effects.of(table, shifts[cohort] if has_main else None)
+        (table, cohort), has_main = found, self.pool.has_main_effect
+        effects = self._effects(table, cohort)
         frequency = effects.effect_allele_frequency
         aligned = align(table, cohort, frequency, effects.are_usable, same_strand=self.options["same_strand"])
         rows, starts, used = aligned.rows, aligned.starts, effects.take(aligned.rows, aligned.is_reversed)
@@ -249,7 +303,7 @@ class PooledScan:
             aligned.is_reversed,
             aligned.is_flipped,
             np.repeat(sizes > 1, sizes),
-            aligned.disagrees,
+            aligned.is_symbolic & np.repeat(sizes < len(cohorts), sizes),
         )
         counts = [np.bincount(cohort, aligned.set_aside > 0, len(cohorts))]
         counts += [np.bincount(cohort[rows], own, len(cohorts)) for own in flags]

@@ -1,7 +1,10 @@
 """The rows of a cohort's scan, as Arrow's columns under gxeflow's names."""
 
+import io
 import re
+from codecs import BOM_UTF8
 from collections.abc import Generator, Iterable
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +24,26 @@ BYTES_AT_ONCE = 1 << 24
 ABSENT = ["", ".", MISSING, "NA", "nan", "NaN", "-nan"]
 
 
+class _Joined(io.RawIOBase):
+    """GEM's files joined end to end, in which each later header becomes a comment. Lines keep their numbers."""
+
+    def __init__(self, stream: io.BufferedIOBase, n_header_lines: int) -> None:
+        lines = [stream.readline() for _ in range(n_header_lines)]
+        self._stream, self._left = stream, memoryview(b"".join(lines))
+        self._header = lines[-1].removeprefix(BOM_UTF8).strip()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if not self._left:
+            block = self._stream.read(len(buffer)) + self._stream.readline()
+            self._left = memoryview(block.replace(BOM_UTF8 + self._header, b"#").replace(self._header, b"#"))
+        size = min(len(buffer), len(self._left))
+        buffer[:size], self._left = self._left[:size], self._left[size:]
+        return size
+
+
 def batches(
     scan: CohortScan, names: Iterable[str], *, block_bytes: int = BYTES_AT_ONCE
 ) -> Generator[pa.RecordBatch, None, None]:
@@ -35,14 +58,15 @@ def batches(
         csv.ReadOptions(
             use_threads=False, block_size=block_bytes, skip_rows=scan.header.n_lines, column_names=scan.header.names
         ),
-        csv.ParseOptions(delimiter=scan.header.separator),
+        csv.ParseOptions(delimiter=scan.header.separator, invalid_row_handler=_skip_comment if scan.is_gem else None),
         csv.ConvertOptions(
             column_types=types, include_columns=list(types), null_values=ABSENT, strings_can_be_null=True
         ),
     )
     with open_stream(scan.path) as stream:
         try:
-            for batch in csv.open_csv(stream, *options):
+            lines = io.BufferedReader(_Joined(stream, scan.header.n_lines)) if scan.is_gem else stream
+            for batch in csv.open_csv(lines, *options):
                 found = {name: batch[own] for name, own in wanted.items()}
                 found |= {
                     name: pc.divide(found[name], by) for name, by in divisors.items() if by != 1 and name in found
@@ -51,6 +75,10 @@ def batches(
         except pa.ArrowInvalid as error:
             if "Empty CSV file" not in str(error):
                 raise _fault(scan, str(error)) from error
+
+
+def _skip_comment(row: csv.InvalidRow) -> str:
+    return "skip" if row.text.startswith("#") else "error"
 
 
 def _fault(scan: CohortScan, message: str) -> InputError:

@@ -1,8 +1,7 @@
 """Whether each cohort's own leads are found in the other cohorts."""
 
-import csv
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,11 +12,10 @@ from scipy.special import chdtri, log_ndtr
 from gxeflow.analyses.rows import p_value_cells
 from gxeflow.analyses.scan.follow_up import clump
 from gxeflow.arrays import Integers
-from gxeflow.files.opening import reading
 from gxeflow.files.tsv import p_value_text
 from gxeflow.pooling.alleles import Aligned
 from gxeflow.pooling.matching import Pool
-from gxeflow.pooling.scans import CohortScan
+from gxeflow.pooling.own_findings import OwnLead
 from gxeflow.pooling.spill import position_of
 from gxeflow.pooling.weighting import Effects
 from gxeflow.wording import LEVEL
@@ -26,7 +24,7 @@ TESTS = {"interaction": 1, "joint": 2}  # with their degrees of freedom
 COLUMNS = (
     *("trait", "exposure", "contrast", "cohort", "test", "id", "chromosome", "base_pair_location", "effect_allele"),
     *("other_allele", "beta", "standard_error", "p_value", "neg_log_10_p_value", "n_others", "beta_others"),
-    *("se_others", "p_others", "neg_log_10_p_others", "same_direction", "replicates"),
+    *("se_others", "p_others", "neg_log_10_p_others", "same_direction", "replicates", "verdict", "lead_contrast"),
 )
 Found = tuple[tuple[int, str], dict[str, Any]]  # a cohort's number and a test, and a row
 
@@ -37,8 +35,15 @@ class Replication:
     A cohort's leads are those of its `lead_variants.tsv`. Without one, its hits are clumped by distance.
     """
 
-    def __init__(self, pool: Pool, options: Mapping[str, Any]) -> None:
-        self._pool, self._options, self._listed = pool, options, list(map(_listed_leads, pool.scans))
+    def __init__(self, pool: Pool, leads: Sequence[Sequence[OwnLead] | None], options: Mapping[str, Any]) -> None:
+        self._pool, self._options = pool, options
+        # A variant that leads for this contrast and for all of them is listed as the first.
+        self._listed = [
+            None
+            if own is None
+            else {(one.test, one.id, one.position): one for one in sorted(own, key=lambda one: one.contrast != "all")}
+            for own in leads
+        ]
         self._found: dict[tuple[int, str], list[dict[str, Any]]] = {}
 
     def find(
@@ -63,7 +68,8 @@ class Replication:
                 about = {name: table[name][row].as_py() for name in ("id", "effect_allele", "other_allele")}
                 about |= {"chromosome": chromosome, "base_pair_location": position_of(table["key"][row].as_py())}
                 listed = self._listed[cohort[row]]
-                if listed is None or (test, about["id"], about["base_pair_location"]) in listed:
+                if listed is None or (own := listed.get((test, about["id"], about["base_pair_location"]))):
+                    about |= {"verdict": own.verdict, "lead_contrast": own.contrast} if listed and own else {}
                     log_p = -statistics[row] / 2 if df == 2 else math.log(2) + log_ndtr(-math.sqrt(statistics[row]))
                     about |= {"beta": effects.beta[row], "standard_error": effects.standard_error[row], "log_p": log_p}
                     about |= _in_the_others(aligned, used, places[row], df) if places[row] >= 0 else {"n_others": 0}
@@ -109,21 +115,3 @@ def _in_the_others(aligned: Aligned, used: Effects, place: int, df: int) -> dict
         "neg_log_10_p_others": log_p / -math.log(10),
         "same_direction": bool(agreement[0] > 0),
     }
-
-
-def _listed_leads(scan: CohortScan) -> set[tuple[str, str, int]] | None:
-    """The scan's leads as (test, ID, position), if the scan lies in its study's folder."""
-    path = scan.path.parent.with_name("lead_variants.tsv") if scan.path.parent.name == "scan" else None
-    if path is None or not path.is_file():
-        return None
-    wanted = scan.trait, scan.exposure, scan.compared or "NA"
-    with reading(path), path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-        rows = csv.DictReader(file, delimiter="\t")
-        if not {"trait", "exposure", "contrast", "test", "id", "base_pair_location"} <= set(rows.fieldnames or ()):
-            return None
-        own = (row for row in rows if (row["trait"], row["exposure"], row["contrast"]) == wanted)
-        return {
-            (row["test"], row["id"], int(row["base_pair_location"]))
-            for row in own
-            if row["base_pair_location"].isdecimal()
-        }

@@ -1,7 +1,7 @@
 """`gxeflow meta`: a folder like a study's, from several cohorts' scans."""
 
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -13,7 +13,7 @@ import pandas as pd
 from gxeflow.analyses.scan.findings import INFLATION_COLUMNS, LEAD_COLUMNS
 from gxeflow.analyses.scan.gwas_ssf import file_name, published_chromosome, withheld_file_name
 from gxeflow.analyses.scan.inflation import INFLATED, is_inflated
-from gxeflow.analyses.scan.metadata import write_metadata
+from gxeflow.analyses.scan.metadata import NOT_REPORTED, catalog_notes, write_metadata
 from gxeflow.config import defaults, validate_config
 from gxeflow.errors import InputError
 from gxeflow.files.tsv import write_tsv
@@ -27,22 +27,25 @@ from gxeflow.pipeline.manifest import Manifest
 from gxeflow.pipeline.paths import Paths
 from gxeflow.pipeline.verdicts import leads_in_cohort
 from gxeflow.pooling import replication
-from gxeflow.pooling.matching import Pool, doubts, find_pools
+from gxeflow.pooling.matching import Pool, find_pools, readings
+from gxeflow.pooling.own_findings import own_warnings
 from gxeflow.pooling.pooled_scan import IN_LEADS, PooledScan
-from gxeflow.report.findings import ReportedScan, StudyResults, headlines, read_result_table
+from gxeflow.pooling.spill import Spilled
+from gxeflow.report.findings import ReportedScan, StudyResults, headlines
 from gxeflow.wording import EVERYONE, file_name_part
 
 COLUMNS = {
-    "lead_variants": (*LEAD_COLUMNS, *IN_LEADS),
+    "lead_variants": (*LEAD_COLUMNS, *IN_LEADS, "cohort_verdicts"),
     "inflation": INFLATION_COLUMNS,
     "replication": replication.COLUMNS,
     "cohorts": (
         *("trait", "exposure", "contrast", "cohort", "file", "errors", "n", "n_cases", "exposure_mean", "exposure_sd"),
-        *("n_variants", "n_swapped", "n_flipped", "n_set_aside"),
+        *("n_variants", "n_swapped", "n_flipped", "n_set_aside", "n_shared", "trait_sd", "lambda", "lambda_marginal"),
     ),
     "notes": results.COLUMNS["notes"],
 }
 SCAN = defaults()["scan"]
+OF_THE_MODEL = ("x_males", "conditioned_on", "adjusted_interactions")
 BY_CONTRAST = "each contrast is pooled on its own, with no main effect, and no joint test or test of them all"
 
 
@@ -69,6 +72,9 @@ def meta(
     same_strand: bool = False,
     same_units: bool = False,
     autosomes: int | None = None,
+    same_model: bool = False,
+    distinct_samples: bool = False,
+    genomic_control: bool = False,
 ) -> MetaResult:
     """Pool the scans that the cohorts share, by trait and exposure, with fixed effects.
 
@@ -79,8 +85,11 @@ def meta(
         clump_kb: A lead takes the weaker variants within this distance. There are no genotypes to give their LD.
         genes: A GTF, GFF or BED file, to name the genes near the leads.
         same_strand: Whether all are known to be on one strand, so that no A/T or C/G variant is in doubt.
-        same_units: Whether to pool an exposure whose mean or deviation suggests other units.
+        same_units: Whether to pool a trait or an exposure that seems to be in other units, or coded in reverse.
         autosomes: Those of the species, for GEM's files. By default, those of the other cohorts, or 22.
+        same_model: Whether to pool scans that differ in what they condition on, or in the males' dose on X.
+        distinct_samples: Whether the cohorts are known to share no samples, although their files suggest it.
+        genomic_control: Whether to widen each cohort's errors by its own λ, where that is over 1.
 
     Raises:
         InputError: A file is faulty, or the cohorts cannot be pooled. The output folder is then as it was.
@@ -99,13 +108,14 @@ def meta(
         | {"scan": {"lead_p": lead_p, "clump_kb": clump_kb, "clump_r2": 0}, "genes": genes, "autosomes": autosomes},
         file=Path("meta"),
     )
+    options = config["scan"] | {"same_strand": same_strand, "same_units": same_units, "same_model": same_model}
+    options |= {"distinct_samples": distinct_samples, "genomic_control": genomic_control}
     known, pools = (
         Genes.read(Path(genes).expanduser()) if genes else NO_GENES,
-        find_pools(paths, unshared, same_units=same_units, autosomes=autosomes),
+        find_pools(paths, unshared, options, autosomes),
     )
     species = pools[0].first.autosomes
     known = known.renamed(lambda name: published_chromosome(with_letter(name, species), species))
-    options = config["scan"] | {"same_strand": same_strand}
     tables: results.Tables = {name: [] for name in COLUMNS}
     tables["notes"] += [{"note": note, "level": "note"} for note in unshared]
     with manifest.staging() as staging:
@@ -163,27 +173,22 @@ def _pool(
     with tempfile.TemporaryDirectory(dir=paths.output) as scratch:
         pooled = PooledScan(pool, options, Path(scratch))
         leads = pooled.write(tested, set_aside)
-    write_metadata(tested, tested.name, _metadata(pool), Path(f"{tested}-meta.yaml"), pooled.conformity)
+    metadata = _metadata(pool, genomic_control=options["genomic_control"])
+    write_metadata(tested, tested.name, metadata, Path(f"{tested}-meta.yaml"), pooled.conformity)
     which = {"analysis": "scan", "trait": pool.trait, "exposure": pool.first.exposure, "contrast": pooled.contrast}
     inflation = list(pooled.findings.inflation())
-    carried = [which | {"note": note, "level": "warning", "group": EVERYONE} for note in _own_warnings(pool)]
+    warned = dict.fromkeys(note for scan in pool.scans for note in own_warnings(scan))
+    carried = [which | {"note": note, "level": "warning", "group": EVERYONE} for note in warned]
     leads = list(map(dict, leads_in_cohort((lead | which for lead in leads), carried)))
     tables["notes"] += carried
     tables["lead_variants"] += [lead | genes.nearest(lead) for lead in leads]
     tables["inflation"] += [row | which for row in inflation]
     tables["replication"] += [which | row for row in pooled.replication.rows()]
-    for scan, counts in zip(pool.scans, pooled.counts.astype(int).tolist(), strict=True):
-        about = {
-            "cohort": scan.cohort,
-            "file": scan.path,
-            "errors": scan.errors,
-            "n": scan.n_samples,
-            "n_cases": scan.n_cases,
-        }
-        counted = dict(zip(("n_set_aside", "n_variants", "n_swapped", "n_flipped"), counts, strict=False))
-        tables["cohorts"].append(which | about | {"exposure_mean": scan.mean, "exposure_sd": scan.sd} | counted)
-    warnings = [*doubts(pool), *pooled.warnings()]
-    notes = [(note, "warning") for note in warnings] + ([(BY_CONTRAST, "note")] if pooled.contrast else [])
+    for cohort, counts in zip(pooled.cohorts, pooled.counts.astype(int).tolist(), strict=True):
+        tables["cohorts"].append(which | _cohort_row(cohort, counts))
+    remarks = [*readings(pool), *([BY_CONTRAST] if pooled.contrast else [])]
+    remarks += catalog_notes(metadata["genome_assembly"], pooled.conformity)
+    notes = [(note, "warning") for note in pooled.warnings()] + [(note, "note") for note in remarks]
     if any(is_inflated(row) for row in inflation if (row["test"], row["maf"]) == ("interaction", "all")):
         notes.append((f"{INFLATED}; so do relatives and ancestry that a cohort did not allow for", "warning"))
     tables["notes"] += [which | {"note": note, "level": level, "group": EVERYONE} for note, level in notes]
@@ -191,19 +196,23 @@ def _pool(
     return ReportedScan(pool.trait, exposure, stem, leads, pooled.findings.points(), pooled.findings.withheld)
 
 
-def _own_warnings(pool: Pool) -> Iterator[str]:
-    """Yield each cohort's warnings on this scan, if its `notes.tsv` came with it."""
-    for scan in pool.scans:
-        paths = Paths(scan.path.parent.parent)
-        if scan.is_gem or scan.path.parent != paths.scans or not paths.table("notes").is_file():
-            continue
-        for row in read_result_table(paths.table("notes")).to_dict("records"):
-            about = {"analysis": "scan", "trait": scan.trait, "exposure": scan.exposure}
-            if row.get("level") == "warning" and all(row.get(name, own) in (own, "NA") for name, own in about.items()):
-                yield f"{row['note']} (in {scan.cohort})"
+def _cohort_row(cohort: Spilled, counts: Sequence[int]) -> dict[str, Any]:
+    scan = cohort.scan
+    return {
+        "cohort": scan.cohort,
+        "file": scan.path,
+        "errors": scan.errors,
+        "n": scan.n_samples,
+        "n_cases": scan.n_cases,
+        "exposure_mean": scan.mean,
+        "exposure_sd": scan.sd,
+        "trait_sd": None if scan.is_binary else cohort.trait_spread,
+        **dict(zip(("n_set_aside", "n_variants", "n_swapped", "n_flipped", "n_shared"), counts, strict=False)),
+        **dict(zip(("lambda", "lambda_marginal"), cohort.inflation, strict=True)),
+    }
 
 
-def _metadata(pool: Pool) -> dict[str, Any]:
+def _metadata(pool: Pool, *, genomic_control: bool) -> dict[str, Any]:
     """Give the metadata that a study's scan has, so that a pooled scan can be pooled again or exported."""
     first, scans = pool.first, pool.scans
     n_samples, n_cases = sum(scan.n_samples or 0 for scan in scans), sum(scan.n_cases or np.nan for scan in scans)
@@ -213,7 +222,7 @@ def _metadata(pool: Pool) -> dict[str, Any]:
     term = f"{first.exposure}={first.contrast}" if first.contrast else first.exposure
     return {
         "trait_description": [pool.trait],
-        "genome_assembly": next((scan.assembly for scan in scans if scan.assembly), "NR"),
+        "genome_assembly": next((scan.assembly for scan in scans if scan.assembly), NOT_REPORTED),
         "samples": [samples],
         "interaction": {
             "exposure": first.exposure,
@@ -225,6 +234,8 @@ def _metadata(pool: Pool) -> dict[str, Any]:
             "errors": "robust" if all(scan.errors == "robust" for scan in scans) else "model",
             "scale": first.details.get("scale", "raw"),
             "autosomes": first.autosomes,
+            **{name: first.details[name] for name in OF_THE_MODEL if name in first.details},
+            "genomic_control": genomic_control or any(scan.details.get("genomic_control") for scan in scans),
             "cohorts": [scan.cohort for scan in scans],
             "sources": [checksum for scan in scans for checksum in scan.checksums],
             **({} if pool.has_main_effect else {"main_effect": None, "covariance": None}),

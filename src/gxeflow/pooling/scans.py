@@ -18,10 +18,12 @@ from gxeflow.files.text.words import to_number
 from gxeflow.genotypes.variants import HUMAN
 
 METADATA_SUFFIX, GEM_SUFFIX = "-meta.yaml", ".gem.tsv"
+DISPERSION = "#dispersion:"
 MOST_TITLE_LINES, LONGEST_HEADER = 20, 1 << 20
 TEXTS = ("id", "chromosome", "effect_allele", "other_allele")
+EFFECTS = ("beta_marginal", "beta_g", "beta")
 ERRORS = ("se_marginal", "se_g", "standard_error", "cov_g_gxe")
-NUMBERS = ("base_pair_location", "n", "effect_allele_frequency", "beta_marginal", "beta_g", "beta", *ERRORS)
+NUMBERS = ("base_pair_location", "n", "effect_allele_frequency", *EFFECTS, *ERRORS)
 OF_MAIN_EFFECT = ("beta_g", "se_g", "cov_g_gxe")
 GEM_LABELS = {
     "id": "SNPID",
@@ -35,11 +37,12 @@ GEM_LABELS = {
 
 
 class Header(NamedTuple):
-    """A file's header line. `n_lines` counts it and the lines above it."""
+    """A file's header line. `n_lines` counts it and the lines above it, which may give GEM's `dispersion`."""
 
     names: list[str]
     separator: str
     n_lines: int
+    dispersion: float | None
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,8 @@ class CohortScan:
 
     Its main effects are where the exposure is at `centre`. `contrast` names one level of several. What GEM's files do
     not say is None, until `matching.py` has worked it out from their rows. The file's interactions are for `unit` of
-    the exposure. `checksums` are those of the file and of any that were pooled into it.
+    the exposure. `checksums` are those of the file and of any that were pooled into it. `other_parts` are the
+    cohort's further files, if it has one for each chromosome.
     """
 
     cohort: str
@@ -72,6 +76,11 @@ class CohortScan:
     autosomes: int = HUMAN
     unit: float = 1
     checksums: Sequence[str] = ()
+    other_parts: Sequence["CohortScan"] = ()
+
+    @property
+    def parts(self) -> list["CohortScan"]:
+        return [self, *self.other_parts]
 
     @property
     def compared(self) -> str | None:
@@ -93,15 +102,18 @@ def gem_names(exposure: str) -> dict[str, str]:
 
 def read_header(path: Path, name: str) -> Header | None:
     """The first line that has a column of this name."""
+    dispersion = None
     with open_stream(path) as stream:
         for number in range(1, MOST_TITLE_LINES + 2):
             line = decode(stream.readline(LONGEST_HEADER)).removeprefix("\ufeff").partition("\r")[0].rstrip("\n")
+            if line.startswith(DISPERSION):
+                dispersion = to_number(line.removeprefix(DISPERSION).strip())
             for separator in "\t,; ":
                 names = [
                     cell.strip() for cell in next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator), [])
                 ]
                 if len(names) > 1 and name.casefold() in map(str.casefold, names):
-                    return Header(names, separator, number)
+                    return Header(names, separator, number, dispersion)
     return None
 
 
@@ -178,15 +190,19 @@ def _of_gem(path: Path) -> Iterator[CohortScan]:
     own = {name.casefold(): name for name in header.names}
     if len(own) < len(header.names):
         raise InputError("has two columns of one name", file=path, place=f"line {header.n_lines}")
-    exposures = [found[1] for name in header.names if (found := re.fullmatch(r"(?i)Beta_G[-.](.+)", name))]
+    matches = (re.fullmatch(r"(?i)(?:robust_)?Beta_G[-.](.+)", name) for name in header.names)
+    exposures = list(dict.fromkeys(found[1] for found in matches if found))
     if not exposures:
         raise InputError("has no column Beta_G-EXPOSURE; GEM writes one from version 1.3", file=path)
     own |= {name.replace("_g.", "_g-"): spelt for name, spelt in own.items()}  # as R saves a table
     for exposure in exposures:
-        wanted = GEM_LABELS | gem_names(exposure) | {"rsid": "RSID", "info": "INFO"}
+        wanted = GEM_LABELS | gem_names(exposure) | {"rsid": "RSID", "info": "INFO", "n_called": GEM_LABELS["n"]}
         errors = "robust" if f"robust_{wanted['standard_error']}".casefold() in own else "model"
         wanted |= {f"model_{name}": wanted[name] for name in ERRORS}
-        wanted |= {name: f"robust_{wanted[name]}" for name in ERRORS if errors == "robust"}
+        if errors == "robust":
+            # METAGEM pools by each kind of errors, so its files have a set of effects for each.
+            has_own_effects = any(f"robust_{wanted[name]}".casefold() in own for name in EFFECTS)
+            wanted |= {name: f"robust_{wanted[name]}" for name in (*ERRORS, *(EFFECTS if has_own_effects else ()))}
         columns = {name: own[spelt.casefold()] for name, spelt in wanted.items() if spelt.casefold() in own}
         for name in (name for name in (*TEXTS, *NUMBERS) if name not in (*columns, *OF_MAIN_EFFECT)):
             raise InputError(f"has no column {wanted[name]}", file=path, place=f"line {header.n_lines}")
@@ -199,6 +215,8 @@ def _of_gem(path: Path) -> Iterator[CohortScan]:
         if path.name.endswith(suffix := f".{exposure}{GEM_SUFFIX}"):  # as `export` names it
             trait = trait or path.name.removesuffix(suffix)
         is_binary = any(is_case is not None for _, is_case in strata.values()) if strata else None
+        if is_binary is None and header.dispersion not in (None, 1):
+            is_binary = False
         about: dict[str, Any] = {"levels": levels or None, "is_binary": is_binary, "details": {"strata": strata}}
         yield CohortScan(
             str(path), path, header, columns | {name: name for name in strata}, trait, exposure, errors, True, **about

@@ -7,24 +7,29 @@ slice of every batch, whatever order the cohort's own file was in.
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gxeflow.analyses.scan.spread import Distribution
 from gxeflow.analyses.scan.tests import COLUMNS
-from gxeflow.arrays import Integers
+from gxeflow.analyses.statistics import log_chi2_tails
+from gxeflow.arrays import Floats, Integers
 from gxeflow.errors import InputError
 from gxeflow.files.atomic import writing
 from gxeflow.genotypes.regions import LAST_POSITION
-from gxeflow.pooling.reading import batches, chromosomes, log_p_values, numbers
-from gxeflow.pooling.scans import NUMBERS, TEXTS, CohortScan
+from gxeflow.pooling.reading import batches, chromosomes, log_p_values, moved, numbers
+from gxeflow.pooling.scans import NUMBERS, OF_MAIN_EFFECT, TEXTS, CohortScan
 
 ROWS_AT_ONCE = 1_000_000  # of all the cohorts together
 MARK_EVERY = 500  # rows
 POSITION_BITS, FIRST_CONTIG = 32, 1000
 FIRST_NAMED, MOST_NAMED = 2000, 100_000  # of the rs numbers by which assemblies are compared
+SPREADS_IN_A_BATCH, COMMON = 2000, 0.05
+CONTROLLED = (("beta", "standard_error"), ("beta_marginal", "se_marginal"))
 BY_OWN_RULE = [column for column in COLUMNS.values() if column.pooling not in (None, "model")]
 # Each column that is kept, with the function that reads it.
 STORED = dict.fromkeys(NUMBERS[1:], numbers) | {
@@ -36,7 +41,9 @@ STORED = dict.fromkeys(NUMBERS[1:], numbers) | {
 class Spilled:
     """A row's `key` is its chromosome's code and then its position. One that has no place has a position of 0.
 
-    `marks` are the keys of evenly spaced rows, and `named` has the positions of some rs numbers.
+    `marks` are the keys of evenly spaced rows, and `named` has the positions of some rs numbers. `extents` has each
+    chromosome's first and last key. `spreads` has some rows' minor frequencies, and the trait's deviation by each.
+    `inflation` has the λ of the interaction and of the marginal test, if genomic control was asked for.
     """
 
     scan: CohortScan
@@ -46,6 +53,15 @@ class Spilled:
     marks: list[Integers] = field(default_factory=list)
     chromosomes: dict[int, str] = field(default_factory=dict)
     named: dict[str, int] = field(default_factory=dict)
+    extents: dict[int, tuple[int, int]] = field(default_factory=dict)
+    spreads: list[Floats] = field(default_factory=list)
+    inflation: tuple[float, ...] = (np.nan, np.nan)
+
+    @cached_property
+    def trait_spread(self) -> float:
+        """The standard deviation of the trait's noise, by the common variants if there are any."""
+        minor, spreads = np.hstack([np.empty((2, 0)), *self.spreads])
+        return float(np.median(spreads[minor >= min(COMMON, np.median(minor))])) if len(minor) else np.nan
 
     def rows(self, first: int, last: int) -> list[pa.RecordBatch]:
         with pa.memory_map(str(self.path)) as mapped:
@@ -57,11 +73,12 @@ class Spilled:
             return found
 
 
-def spill(scan: CohortScan, path: Path) -> Spilled:
+def spill(scan: CohortScan, path: Path, *, genomic_control: bool) -> Spilled:
     found, n_usable = Spilled(scan, path), 0
+    tests = {names: Distribution() for names in CONTROLLED if genomic_control}
     fields = {"key": pa.int64()} | dict.fromkeys(("id", *TEXTS[2:]), pa.string()) | dict.fromkeys(STORED, pa.float64())
     with writing(path), pa.ipc.new_file(str(path), schema := pa.schema(fields)) as file:
-        for rows in filter(len, batches(scan, [*TEXTS, *NUMBERS, *STORED, *(["rsid"] if scan.is_gem else [])])):
+        for rows in filter(len, _rows_of_all_parts(scan)):
             keys, ids = _keys(found, rows), rows["id"]
             if "rsid" in rows.schema.names:
                 ids = pc.if_else(pc.starts_with(rows["rsid"], "rs").fill_null(False), rows["rsid"], ids)
@@ -73,6 +90,10 @@ def spill(scan: CohortScan, path: Path) -> Spilled:
                 batch, keys = batch.take(np.argsort(keys, kind="stable")), np.sort(keys)
             file.write_batch(batch)
             _note_names(found, batch)
+            _note_extents(found, keys)
+            found.spreads.append(_spreads(batch))
+            for (effect, error), spread in tests.items():
+                spread.add(_log_p(numbers(batch, effect), numbers(batch, error)))
             found.n_rows += len(keys)
             found.ranges.append((int(keys[0]), int(keys[-1])))
             found.marks.append(keys[::MARK_EVERY].copy())
@@ -82,7 +103,44 @@ def spill(scan: CohortScan, path: Path) -> Spilled:
             "its variants lack positions or alleles, by which cohorts are matched; see the key `variants`",
             file=scan.path,
         )
+    if tests:
+        found.inflation = tuple(spread.inflation() if spread.count else np.nan for spread in tests.values())
     return found
+
+
+def _rows_of_all_parts(scan: CohortScan) -> Iterator[pa.RecordBatch]:
+    """Yield the rows of each of a cohort's files, with the main effects where the cohort's are said to be."""
+    for part in scan.parts:
+        for rows in batches(part, [*TEXTS, *NUMBERS, *STORED, *(["rsid"] if part.is_gem else [])]):
+            own = dict(zip(rows.schema.names, rows.columns, strict=True))
+            if part.centre != scan.centre and scan.has_main_effect:
+                beta_g, se_g, cov = (numbers(rows, name) for name in OF_MAIN_EFFECT)
+                beta, se = numbers(rows, "beta"), numbers(rows, "standard_error")
+                own |= zip(OF_MAIN_EFFECT, moved(beta_g, se_g, beta, se, cov, scan.centre - part.centre), strict=True)
+            yield pa.record_batch(own)
+
+
+@np.errstate(all="ignore")
+def _log_p(effect: Floats, error: Floats) -> Floats:
+    statistics = (effect / error) ** 2
+    return log_chi2_tails(statistics[np.isfinite(statistics)], 1)
+
+
+@np.errstate(all="ignore")
+def _spreads(batch: pa.RecordBatch) -> Floats:
+    """A marginal effect's error is the deviation of the trait's noise, over √n times that of the genotype."""
+    some = batch.take(np.arange(0, len(batch), max(1, len(batch) // SPREADS_IN_A_BATCH)))
+    se, n, frequency, info = (numbers(some, name) for name in ("se_marginal", "n", "effect_allele_frequency", "info"))
+    spreads = se * np.sqrt(2 * frequency * (1 - frequency) * n * np.where(info > 0, info.clip(max=1), 1))
+    return np.array([np.minimum(frequency, 1 - frequency), spreads])[:, np.isfinite(spreads) & (spreads > 0)]
+
+
+def _note_extents(found: Spilled, keys: Integers) -> None:
+    for code in found.chromosomes:
+        start, end = np.searchsorted(keys, [(code << POSITION_BITS) + 1, code + 1 << POSITION_BITS])
+        if start < end:
+            ends = int(keys[start]), int(keys[end - 1]), *found.extents.get(code, ())
+            found.extents[code] = min(ends), max(ends)
 
 
 def position_of(keys: Integers) -> Integers:
@@ -109,16 +167,6 @@ def _note_names(found: Spilled, batch: pa.RecordBatch) -> None:
     for part in [some, batch.slice(0, FIRST_NAMED * (not found.n_rows))]:
         pairs = zip(part["id"].to_pylist(), position_of(part["key"].to_numpy()).tolist(), strict=True)
         found.named |= {name: position for name, position in pairs if position and name.startswith("rs")}
-
-
-def assembly_objections(one: Spilled, other: Spilled) -> Iterator[str]:
-    """Object to two cohorts whose rs numbers are at other positions, whatever their metadata say."""
-    shared = sorted(one.named.keys() & other.named.keys())
-    if 2 * len(apart := [name for name in shared if one.named[name] != other.named[name]]) > max(4, len(shared)):
-        yield (
-            f"their assemblies seem to differ: {len(apart):,} of {len(shared):,} rs numbers are at other positions, "
-            f"such as {apart[0]} at {one.named[apart[0]]:,} and {other.named[apart[0]]:,}; lift one over"
-        )
 
 
 def stretches(cohorts: Sequence[Spilled]) -> Iterator[tuple[str, int, int]]:

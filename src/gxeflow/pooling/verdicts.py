@@ -1,15 +1,41 @@
-"""A pooled lead's verdict, as far as summary statistics allow: they show neither dominance nor any other scale."""
+"""A pooled lead's verdict. Summary statistics show neither dominance nor any other scale, but the cohorts' own do."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from gxeflow.analyses.scan import verdicts
 from gxeflow.analyses.scan.trends import Slopes
+from gxeflow.pooling.own_findings import OwnLead
 from gxeflow.wording import Verdict
 
 NORMAL_ENDS = np.array([[-1.2816], [1.2816]])  # the 10% and 90% points
+RIVALS = (Verdict.COHORT, Verdict.X_CODING, Verdict.DOMINANCE, Verdict.EXPOSURE, Verdict.SCALE)
+TELLING = 6  # the least −log10 p of a cohort's lead whose verdict counts, since a weak one fails its checks anyway
+SHOWN_Z = 3  # of a pooled lead in a cohort, if that cohort's lead nearby is to be the same signal
+
+
+def with_cohorts_verdicts(
+    lead: Mapping[str, Any], own_leads: Mapping[str, Sequence[OwnLead]], reach: float
+) -> dict[str, Any]:
+    """Give a judged lead the rival that a cohort found for the same signal, unless it has one already."""
+    found = {}
+    for effect in lead["effects"]:
+        distances = {
+            own: abs(own.position - lead["base_pair_location"])
+            for own in own_leads[effect["stratum"]]
+            if own.verdict and own.chromosome == lead["chromosome"] and own.neg_log_10_p_value >= TELLING
+        }
+        limit = reach if abs(effect["beta"]) > SHOWN_Z * effect["standard_error"] else 0
+        if near := [own for own, distance in distances.items() if distance <= limit]:
+            found[effect["stratum"]] = min(near, key=lambda own: (distances[own], own.contrast == "all")).verdict
+    verdict, given = lead["verdict"], set(found.values())
+    if Verdict.COHORT in given or verdict not in RIVALS:
+        verdict = next((one for one in RIVALS if one in given), verdict)
+    if verdict == Verdict.HOLDS and Verdict.WEAKENED in given and Verdict.HOLDS not in given:
+        verdict = Verdict.WEAKENED
+    return {"verdict": verdict, "cohort_verdicts": "; ".join(f"{name}: {own}" for name, own in found.items()) or None}
 
 
 def pooled_verdict(

@@ -32,15 +32,24 @@ class Effects:
     n: Floats
 
     @classmethod
-    def of(cls, table: pa.Table, shifts: Floats | None) -> "Effects":
-        """Read the effects. `shifts` takes each row's exposure to the common centre."""
-        found = cls(*(numbers(table, one.name) for one in fields(cls)))
-        beta_g, se_g, cov = np.zeros(len(table)), np.ones(len(table)), np.zeros(len(table))
-        if shifts is not None:
-            beta_g, se_g, cov = moved(
-                found.beta_g, found.se_g, found.beta, found.standard_error, found.cov_g_gxe, shifts
-            )
-        return replace(found, beta_g=beta_g, se_g=se_g, cov_g_gxe=cov)
+    def of(cls, table: pa.Table, *, has_main_effect: bool) -> "Effects":
+        found, zeros = cls(*(numbers(table, one.name) for one in fields(cls))), np.zeros(len(table))
+        return found if has_main_effect else replace(found, beta_g=zeros, se_g=zeros + 1, cov_g_gxe=zeros)
+
+    def moved(self, by: Floats) -> "Effects":
+        """Give the main effects where the exposure is higher by so much."""
+        beta_g, se_g, cov = moved(self.beta_g, self.se_g, self.beta, self.standard_error, self.cov_g_gxe, by)
+        return replace(self, beta_g=beta_g, se_g=se_g, cov_g_gxe=cov)
+
+    def controlled(self, interaction: Floats, marginal: Floats) -> "Effects":
+        """Widen the errors by these factors. A main effect at its cohort's mean takes that of the marginal effect."""
+        return replace(
+            self,
+            standard_error=self.standard_error * interaction,
+            se_marginal=self.se_marginal * marginal,
+            se_g=self.se_g * marginal,
+            cov_g_gxe=self.cov_g_gxe * interaction * marginal,
+        )
 
     @property
     def _columns(self) -> list[Floats]:

@@ -35,7 +35,7 @@ from gxeflow.wording import (
 TEXT_COLUMNS = {"analysis", "trait", "exposure", "component", "scale", "group", "chromosome", "model", "step", "note"}
 TEXT_COLUMNS |= {"level", "reason", "test", "contrast", "maf", "IID", "FID", "gpus_emulated", "annotation", "part"}
 TEXT_COLUMNS |= {"cohort", "file", "id", "effect_allele", "other_allele", "replicates", "errors"}
-TEXT_COLUMNS |= {"same_direction", "gene", "verdict", "direction"}
+TEXT_COLUMNS |= {"same_direction", "gene", "verdict", "direction", "cohort_verdicts", "lead_contrast"}
 
 MOST_SENTENCES, MOST_NAMED = 6, 3
 PAIR = ["trait", "exposure"]
@@ -133,9 +133,10 @@ def panel_title(lead: Mapping[str, Any]) -> list[str]:
     return lines
 
 
-def read_result_table(path: Path) -> pd.DataFrame:
+def read_result_table(path: Path, numbers: Iterable[str] | None = None) -> pd.DataFrame:
+    """Read a table. The columns that are `numbers` are by default all that are not known to be text."""
     frame = pd.read_csv(path, sep="\t", dtype=object, na_filter=False)
-    for name in set(frame) - TEXT_COLUMNS:
+    for name in set(frame) - TEXT_COLUMNS if numbers is None else set(frame) & set(numbers):
         frame[name] = frame[name].replace("NA", "nan").astype(float)
     return frame
 

@@ -27,7 +27,7 @@ BYTES_PER_WEIGHT = 17  # in float64, as int8 slices, and in the basis that they 
 BYTES_PER_COARSE_WEIGHT = 11  # the same on average, where most are in float32
 COARSE_FROM_SAMPLES = 20_000
 
-STORED_BYTES = 98  # of one test
+STORED_BYTES = 102  # of one test
 
 
 def count_weights(context: Context, options: Mapping[str, Any]) -> int:

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from io import BufferedIOBase
 from pathlib import Path
 from typing import Any
@@ -40,6 +40,7 @@ _FIRST_IN_A_FRAME = (
     *(*_FREQUENCY, "beta", "standard_error", "p_value", "neg_log_10_p_value", "beta_g", "se_g", "cov_g_gxe"),
     *("p_joint", "p_all_contrasts", *_MARGINAL, "note"),
 )
+POSITION_BITS = 54
 COMPRESSION = 1  # digits compress little better at higher levels, which take three times as long
 CHROMOSOME_NUMBERS = {"X": "23", "XY": "23", "PAR1": "23", "PAR2": "23", "Y": "24", "MT": "25"}
 _RSID, _VARIANT_ID, _NEEDS_QUOTES = re.compile(r"rs[0-9]+"), re.compile(r"\w+", re.ASCII), re.compile('[\t\r\n"]')
@@ -95,7 +96,7 @@ class VariantTexts:
         number_of = {str(number): number for number in range(1, 26 if autosomes <= HUMAN else HUMAN + 1)}
         numbers, at = np.array([number_of.get(name, 0) for name in chromosome], np.int64), labels.get("position", 0)
         are_bases = np.array([not (one + two).strip("ACGTacgt") for one, two in zip(effect, other, strict=True)], bool)
-        order = np.where((numbers > 0) & (at > 0) & are_bases, (numbers << 54) + at, 0)
+        order = np.where((numbers > 0) & (at > 0) & are_bases, (numbers << POSITION_BITS) + at, 0)
         return cls(Texts.of(ids), Texts.of(places), Texts.of(names), order)
 
 
@@ -105,11 +106,15 @@ class Conformity:
 
     n_invalid: int = 0
     is_sorted: bool = True
+    n_rows: int = 0
+    chromosomes: set[int] = field(default_factory=set)
     _last: int = 0
 
     def add(self, order: Integers) -> None:
         valid = np.r_[self._last, order[order > 0]]
         self.n_invalid += len(order) + 1 - len(valid)
+        self.n_rows += len(order)
+        self.chromosomes.update(np.flatnonzero(np.bincount(valid[1:] >> POSITION_BITS)).tolist())
         self.is_sorted, self._last = self.is_sorted and bool((np.diff(valid) >= 0).all()), int(valid[-1])
 
     def warnings(self) -> list[str]:
@@ -156,7 +161,7 @@ def lines(
 ) -> NDArray[np.uint8]:
     """Spell the rows of the chosen variants, for one term of the exposure."""
 
-    def field(column: Column) -> Field:
+    def spelt(column: Column) -> Field:
         if column.kind == "label":
             return getattr(texts if hasattr(texts, column.array) else results, column.array)
         if not hasattr(results, column.array):
@@ -168,7 +173,7 @@ def lines(
             return LogP(values)
         return -values / math.log(10) if column.kind == "height" else values if np.ndim(values) else str(values)
 
-    return format_lines(list(map(field, columns)), chosen)
+    return format_lines(list(map(spelt, columns)), chosen)
 
 
 def _reasons(withheld: NDArray[Any], chosen: Flags) -> Texts:

@@ -16,8 +16,10 @@ from gxeflow.analyses.scan.gwas_ssf import Conformity
 from gxeflow.files.atomic import write_text
 from gxeflow.files.opening import reading
 from gxeflow.files.records import FORMAT_VERSION
+from gxeflow.genotypes.variants import HUMAN
 
 NOT_REPORTED = "NR"
+FEWEST_IN_CATALOG = 100_000  # variants
 
 
 class _Dumper(yaml.SafeDumper):
@@ -51,6 +53,18 @@ def write_metadata(data: Path, name: str, own: Mapping[str, Any], path: Path, ro
         "author_notes": yaml.safe_dump(notes | {"interaction": interaction}, sort_keys=False, allow_unicode=True),
     }
     write_text(path, yaml.dump(about, Dumper=_Dumper, sort_keys=False, allow_unicode=True))
+
+
+def catalog_notes(assembly: str, rows: Conformity) -> list[str]:
+    """Say what the GWAS Catalog asks of a valid file beyond its format, if this one lacks any of it."""
+    wanted = []
+    if assembly == NOT_REPORTED:
+        wanted.append("a `genome_assembly` in its metadata, which `scan.genome_assembly` fills in")
+    if (lacking := sorted(set(range(1, HUMAN + 1)) - rows.chromosomes)) and rows.chromosomes != {HUMAN + 1}:
+        wanted.append(f"every autosome, and this lacks {', '.join(map(str, lacking))}")
+    if rows.n_rows < FEWEST_IN_CATALOG:
+        wanted.append(f"{FEWEST_IN_CATALOG:,} variants or more")
+    return [f"to take a scan, the GWAS Catalog needs {'; '.join(wanted)}"] if wanted and not rows.warnings() else []
 
 
 def read_metadata(path: Path) -> dict[str, Any]:

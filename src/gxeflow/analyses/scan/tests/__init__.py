@@ -8,7 +8,7 @@ from itertools import groupby
 from gxeflow.analyses.scan.column import Column, Layout, VariantTest
 
 # In the order of their columns, so a new one goes last.
-NAMES = ("interaction", "strata", "exposure")
+NAMES = ("interaction", "strata", "exposure", "calls")
 TESTS: list[VariantTest] = [import_module(f"{__name__}.{name}").TEST for name in NAMES]
 COLUMNS = {column.name: column for test in TESTS for column in test.columns}
 
