@@ -113,9 +113,10 @@ def _trait_units(one: Spilled, other: Spilled) -> Iterator[str]:
     low, high = SPREADS_OF_LOG_ODDS
     may_be_log_odds = kinds == [None, None] and low <= spreads.min() and spreads.max() <= high
     if spreads.max() > MOST_SD_RATIO * spreads.min() and not may_be_log_odds:
+        spelt = " and ".join(map(significant, spreads.tolist()))
         yield (
-            f"by their errors, the trait's standard deviation is {' and '.join(map(significant, spreads.tolist()))}, so it "
-            "seems to be in other units or on another scale; `--same-units` overrules this"
+            f"by their errors, the trait's standard deviation is {spelt}, so it seems to be in other units or on "
+            "another scale; `--same-units` overrules this"
         )
 
 

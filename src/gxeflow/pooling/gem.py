@@ -101,7 +101,7 @@ def _write(scan: CohortScan, path: Path, listed: set[str] | None) -> Iterator[st
         cause = "none of its variants is in `--variants`, by position and alleles; their assemblies may differ"
         raise InputError(cause, file=scan.path)
     if n_listed < n_written:
-        yield f"{scan.path}: `--variants` lacks {counted(n_written - n_listed, 'variant')}, whose alleles stay as they are"
+        yield f"{scan.path}: `--variants` lacks {counted(n_written - n_listed, 'variant')}, whose order is kept"
     if listed is None and not scan.details.get("reference_known"):
         yield (
             "the scans do not say which allele is REF, and METAGEM matches a variant only where the cohorts have the "
