@@ -147,7 +147,7 @@ def _completed(plan: Plan, population: Population, clusters: Mapping[str, Flags]
     if plan.awaits_ancestry and not plan.finds_structure:
         population, clusters = _stand_ins(plan, population)
     spanned = tuple(Values(name, digest(population.columns[name])) for name in plan.spanning)
-    plan = replace(plan, notes=list(plan.notes), spanned=spanned)
+    plan = replace(plan, notes=list(plan.notes), spanned=spanned)  # a copy, since the analyses add to it
     sample_sets = add_analyses(plan, population, clusters)
     analysed, compared = np.logical_or.reduce(list(sample_sets.values())), population.selected(but_for=RELATED)
     plan = replace(plan, survey_set=set_key(analysed))
