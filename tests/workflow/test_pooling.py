@@ -283,9 +283,7 @@ def test_a_cohorts_lead_of_all_contrasts_and_its_verdict_are_carried(halves, tmp
     other = shutil.copytree(halves / "other", tmp_path / "other")
     leads = read(other / "lead_variants.tsv").query("test == 'interaction' and exposure == 'exposure'")[:1]
     of_diet = leads.assign(exposure="diet", contrast="all", verdict="scale")
-    pd.concat([leads.assign(verdict="dominance"), of_diet]).to_csv(
-        other / "lead_variants.tsv", sep="\t", index=False, na_rep="NA"
-    )
+    pd.concat([leads.assign(verdict="dominance"), of_diet]).to_csv(other / "lead_variants.tsv", sep="\t", index=False)
     found = gxeflow.meta([halves / "one", other], tmp_path / "pooled")
     carried = found.replication.query("exposure == 'diet' and lead_contrast == 'all' and verdict == 'scale'")
     assert carried.contrast.tolist() == ["meat vs fish", "nuts vs fish"] and carried.p_others.notna().all()

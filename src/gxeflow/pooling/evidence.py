@@ -3,7 +3,8 @@
 Each objection needs strong evidence, which true effects, LD and another ancestry do not give.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,8 @@ from scipy.special import chdtr
 from gxeflow.arrays import Floats, Integers
 from gxeflow.genotypes.variants import HUMAN
 from gxeflow.pooling.alleles import Aligned
-from gxeflow.pooling.matching import MOST_SD_RATIO
+from gxeflow.pooling.matching import Pool
+from gxeflow.pooling.objections import MOST_SD_RATIO, refuse
 from gxeflow.pooling.spill import Spilled
 from gxeflow.pooling.strands import clearly_agree
 from gxeflow.pooling.weighting import Effects
@@ -60,8 +62,22 @@ class Sample(NamedTuple):
         return Sample(self.keys[shared], *(own[[[one], [other]], shared].astype(float) for own in self[1:]))
 
 
-def file_objections(one: Spilled, other: Spilled, options: Mapping[str, Any]) -> Iterator[str]:
-    """Yield the objections that need no variant to be aligned."""
+def compare_files(pool: Pool, cohorts: Sequence[Spilled], options: Mapping[str, Any]) -> None:
+    """Raise any objection that needs no variant to be aligned."""
+    for one, other in combinations(cohorts, 2):
+        refuse(one.scan, other.scan, pool.name, _file_objections(one, other, options))
+
+
+def compare_rows(pool: Pool, sample: Sample, options: Mapping[str, Any]) -> None:
+    """Raise any objection from the variants that two cohorts share."""
+    for (first, one), (second, other) in combinations(enumerate(pool.scans), 2):
+        # Errors that genomic control has widened make true effects look like shared noise.
+        is_controlled = any(scan.details.get("genomic_control") for scan in (one, other))
+        own = {**options, "distinct_samples": options["distinct_samples"] or is_controlled}
+        refuse(one, other, pool.name, _row_objections(sample.of_pair(first, second), own))
+
+
+def _file_objections(one: Spilled, other: Spilled, options: Mapping[str, Any]) -> Iterator[str]:
     yield from _assemblies(one, other)
     if not options["distinct_samples"]:
         yield from _parts_of_one_cohort(one, other)
@@ -120,8 +136,7 @@ def _trait_units(one: Spilled, other: Spilled) -> Iterator[str]:
         )
 
 
-def row_objections(pair: Sample, options: Mapping[str, Any]) -> Iterator[str]:
-    """Yield the objections from the variants that two cohorts share."""
+def _row_objections(pair: Sample, options: Mapping[str, Any]) -> Iterator[str]:
     one, other = pair.frequency
     n_mirrored, n_alike = clearly_agree(1 - one, other).sum(), clearly_agree(one, other).sum()
     if n_mirrored >= FEWEST_MIRRORED and n_alike <= MOST_EXCEPTIONS * n_mirrored:

@@ -19,7 +19,7 @@ from gxeflow.files.formatting import Field, LogP, Texts, format_lines
 from gxeflow.genotypes.variants import HUMAN
 from gxeflow.pipeline.manifest import Manifest
 from gxeflow.pooling.allele_order import in_order, read_order
-from gxeflow.pooling.matching import gem_levels
+from gxeflow.pooling.objections import gem_levels
 from gxeflow.pooling.reading import batches, moved, numbers
 from gxeflow.pooling.scans import DISPERSION, ERRORS, GEM_LABELS, GEM_SUFFIX, CohortScan, gem_names, scans_in
 from gxeflow.threads import in_threads, planning_threads

@@ -1,9 +1,8 @@
-"""Which of the cohorts' scans are of one trait and exposure, and whether they can be pooled."""
+"""Which of the cohorts' scans are of one trait and exposure."""
 
-import filecmp
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,20 +11,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
+from gxeflow.arrays import Floats
 from gxeflow.errors import InputError
-from gxeflow.files.text.words import to_number
-from gxeflow.genotypes.variants import HUMAN
+from gxeflow.pooling.objections import coded_words, refuse, stated_objections
 from gxeflow.pooling.parts import joined
 from gxeflow.pooling.reading import batches, moved, numbers
 from gxeflow.pooling.scans import CohortScan, scans_in
-from gxeflow.wording import counted, significant
+from gxeflow.wording import counted
 
-# Cohorts that are further apart than these, in the exposure's deviation and in its mean, seem to use other units.
-MOST_SD_RATIO, MOST_SDS_APART = 2, 5
-# Two shares of exposed samples mirror each other if they are this far apart, and add up to 1 within this.
-LEAST_APART, MOST_FROM_MIRRORED = 0.3, 0.1
-ASSEMBLIES = {"36": "NCBI36", "18": "NCBI36", "37": "GRCh37", "19": "GRCh37", "38": "GRCh38"}
 UNNAMED = "trait"
 
 
@@ -80,18 +75,18 @@ def find_pools(
     pools = []
     for (trait, _), files in found.items():
         own = joined(files)
+        if len(own) == 1 and len(own[0].parts) == len(scans):
+            raise InputError(f"pooling needs two cohorts or more, and these are the parts of one, {own[0].cohort}")
         if len({scan.cohort for scan in own}) < 2:
             notes.append(f"{trait} × {own[0].exposure} is not pooled, since only {own[0].cohort} has it")
             continue
         pairs = [(one, other) for one, other in combinations(own, 2) if one.cohort != other.cohort]
         for one, other in [*pairs, *((scan, part) for scan in own for part in scan.other_parts)]:
-            refuse(one, other, f"{trait} × {one.exposure}", _objections(one, other, options))
+            refuse(one, other, f"{trait} × {one.exposure}", stated_objections(one, other, options))
         pools += [
             Pool(trait, [scan for scan in own if scan.contrast == name])
             for name in dict.fromkeys(scan.contrast for scan in own)
         ]
-    if not pools and len(found) == 1 and own[0].other_parts:
-        raise InputError(f"pooling needs two cohorts or more, and these are the parts of one, {own[0].cohort}")
     if not pools:
         listed = (
             f"{scan.cohort} has {scan.trait or 'a trait'} × {scan.exposure}"
@@ -99,12 +94,6 @@ def find_pools(
         )
         raise InputError(f"the cohorts share no trait and exposure by name: {'; '.join(listed)}")
     return pools
-
-
-def refuse(one: CohortScan, other: CohortScan, place: str, causes: Iterable[str]) -> None:
-    """Raise the first of the objections to pooling two scans, if there is one."""
-    for cause in causes:
-        raise InputError(f"{one.cohort} and {other.cohort} cannot be pooled: {cause}", place=place)
 
 
 def _trait_of(scan: CohortScan, scans: Sequence[CohortScan]) -> str:
@@ -129,7 +118,7 @@ def _with_sample_facts(scan: CohortScan) -> CohortScan:
     A main effect is most precise at the exposure's mean, and its error there is the deviation times the interaction's.
     """
     with closing(batches(scan, scan.columns, block_bytes=1 << 20)) as parts:
-        if not (rows := next(parts, None)) or not (sizes := np.nan_to_num(numbers(rows, "n"), posinf=0)).any():
+        if not (rows := next(parts, None)) or not (sizes := _placed_sizes(rows)).any():
             raise InputError("has no variant with a number of samples", file=scan.path)
     fullest, strata = int(np.argmax(sizes)), scan.details["strata"]
     counts = {name: np.nan_to_num(numbers(rows, name)[fullest]) for name in strata}
@@ -150,84 +139,10 @@ def _with_sample_facts(scan: CohortScan) -> CohortScan:
     return scan if scan.levels and len(scan.levels) == 2 else replace(scan, levels=scan.levels and [])
 
 
-def _assembly(name: str) -> str:
-    found = re.fullmatch(r"(?i)(?:GRCh|hg|b|build|NCBI) ?(\d\d)(?:\.p\d+)?", name.strip())
-    return ASSEMBLIES.get(found[1], name) if found else name.strip().casefold()
-
-
-def _objections(one: CohortScan, other: CohortScan, options: Mapping[str, Any]) -> Iterator[str]:
-    has_gem = one.is_gem or other.is_gem
-    if filecmp.cmp(one.path, other.path, shallow=False):
-        yield "their files are the same"
-    is_part = any(other is part for part in one.other_parts)
-    if set(one.checksums) & set(other.checksums) and len({*one.checksums, *other.checksums}) > 1 and not is_part:
-        yield "a cohort is in both, as it has been pooled already"
-    if one.assembly and other.assembly and _assembly(one.assembly) != _assembly(other.assembly):
-        yield f"their assemblies differ, {one.assembly} and {other.assembly}; lift one over"
-    if (one.autosomes > HUMAN) != (other.autosomes > HUMAN):
-        yield "only one takes chromosomes 23 to 25 for X, Y and MT; set `autosomes` alike"
-    if {one.is_binary, other.is_binary} == {True, False}:
-        yield "the trait is binary in one, and quantitative in the other"
-    if one.details.get("scale", "raw") != other.details.get("scale", "raw") and not has_gem:
-        yield "the trait is rank-normalised in only one; set `scan.scale` alike"
-    if bool(one.contrast) != bool(other.contrast) or not _same_levels(one, other):
-        coded = " and ".join(
-            f"as [{', '.join(scan.levels)}]" if scan.levels else "as a number" for scan in (one, other)
-        )
-        yield f"the exposure is coded differently, {coded}; `tables.reference` chooses which level comes first"
-    if not options["same_units"]:
-        yield from _exposure_units(one, other)
-    for name, key in (("conditioned_on", "condition"), ("adjusted_interactions", "adjust_exposures")):
-        terms = [sorted(scan.details.get(name) or ()) for scan in (one, other)]
-        if terms[0] != terms[1] and not has_gem and not is_part and not options["same_model"]:
-            spelt = " and ".join(f"[{', '.join(own)}]" for own in terms)
-            yield f"their models differ in `{name}`, {spelt}; set `scan.{key}` alike, or give `--same-model`"
-
-
-def _exposure_units(one: CohortScan, other: CohortScan) -> Iterator[str]:
-    means, sds = np.array([(scan.mean, scan.sd or None) for scan in (one, other)], float).T
-    if one.levels and other.levels:
-        words = _coded_words([one, other])
-        if words and np.ptp(means) > LEAST_APART and abs(means.sum() - 1) < MOST_FROM_MIRRORED:
-            yield (
-                f"GEM's 1 would stand for {words[1]!r}, but {means[0]:.0%} and {means[1]:.0%} of their samples have "
-                "that, so it seems to be coded in reverse; `tables.reference` chooses the level that is 0, and "
-                "`--same-units` overrules this"
-            )
-    elif sds.max() > MOST_SD_RATIO * sds.min() or np.ptp(means) > MOST_SDS_APART * sds.max():
-        spreads = zip(means.tolist(), sds.tolist(), strict=True)
-        spelt = " and ".join(f"{significant(mean)} ± {significant(sd)}" for mean, sd in spreads)
-        centred = ", or GEM was not run with `--center 0`" if one.is_gem or other.is_gem else ""
-        yield (
-            f"the exposure is {spelt}, so it seems to be coded differently or in other units{centred}; "
-            "`--same-units` overrules this"
-        )
-
-
-def _coded_words(scans: Sequence[CohortScan]) -> Sequence[str]:
-    """Give the levels that GEM's 0 and 1 are taken for, if some scans are GEM's and another's levels are words."""
-    words = next((scan.levels for scan in scans if scan.levels and not scan.is_gem), [])
-    return words if any(scan.is_gem for scan in scans) and None in map(to_number, words) else []
-
-
-def _same_levels(one: CohortScan, other: CohortScan) -> bool:
-    """Whether two scans' exposures have the same levels.
-
-    GEM takes only numbers, so its 0 and 1 may stand for any two words.
-    """
-    if one.levels is None or other.levels is None:
-        return True
-    if one.is_gem or other.is_gem:
-        return gem_levels(one.levels) == gem_levels(other.levels)
-    return list(one.levels[:1]) == list(other.levels[:1]) and set(one.levels) == set(other.levels)
-
-
-def gem_levels(levels: Sequence[str]) -> list[float]:
-    """The numbers that the levels have in the model."""
-    try:
-        return list(map(float, levels))
-    except ValueError:
-        return list(map(float, range(len(levels))))
+def _placed_sizes(rows: pa.RecordBatch) -> Floats:
+    """Give each row's samples, or 0 for a row that names no variant, such as a spreadsheet's totals."""
+    has_allele = rows["effect_allele"].is_valid().to_numpy(zero_copy_only=False)
+    return np.nan_to_num(numbers(rows, "n"), posinf=0) * (has_allele | ~has_allele.any())
 
 
 def readings(pool: Pool) -> Iterator[str]:
@@ -237,5 +152,5 @@ def readings(pool: Pool) -> Iterator[str]:
             yield f"{counted(len(scan.parts), 'file')} are the parts of one cohort, {scan.cohort}"
         if scan.trait is None and pool.trait != UNNAMED and pool.trait not in scan.path.name:
             yield f"{scan.cohort} does not name its trait, and is taken to be of {pool.trait}"
-    if words := _coded_words(pool.scans):
+    if words := coded_words(pool.scans):
         yield f"GEM's files are taken to code {words[0]!r} as 0 and {words[1]!r} as 1"

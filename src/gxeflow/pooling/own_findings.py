@@ -1,15 +1,18 @@
 """A cohort's own leads and warnings, where its scan lies in its study's folder."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
+
+import pandas as pd
 
 from gxeflow.analyses.scan.gwas_ssf import published_chromosome
 from gxeflow.errors import InputError
 from gxeflow.files.opening import reading
 from gxeflow.pipeline.paths import Paths
 from gxeflow.pooling.scans import CohortScan
-from gxeflow.report.findings import read_result_table
 
+NUMBERS = ("base_pair_location", "neg_log_10_p_value")
 NEEDED_OF_LEADS = {"trait", "exposure", "contrast", "test", "id", "chromosome", "base_pair_location"}
 
 
@@ -62,11 +65,15 @@ def _rows(scan: CohortScan, table: str, needed: set[str]) -> Sequence[Mapping[An
     paths = Paths(folder.parent)
     if scan.is_gem or folder != paths.scans or not (path := paths.table(table)).is_file():
         return None
+    types: dict[str, type] = defaultdict(lambda: str, dict.fromkeys(NUMBERS, float))
+    gaps = {name: ["", "NA"] for name in NUMBERS}
     with reading(path):
         try:
-            frame = read_result_table(path, numbers=("base_pair_location", "neg_log_10_p_value"))
+            frame = pd.read_csv(
+                path, sep="\t", dtype=types, na_values=gaps, keep_default_na=False, encoding_errors="replace"
+            )
         except ValueError as error:
             raise InputError(f"is not as gxeflow wrote it ({str(error).strip()[:100]})", file=path) from error
     for name in sorted(needed - set(frame)):
         raise InputError(f"has no column {name!r}, so it is not as gxeflow wrote it", file=path, place="line 1")
-    return frame.to_dict("records")
+    return frame.replace("", "NA").to_dict("records")  # a spreadsheet may have left gaps empty

@@ -4,10 +4,9 @@ import logging
 import math
 import pickle
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import combinations
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,12 +22,12 @@ from gxeflow.analyses.scan.results import ScanResults
 from gxeflow.analyses.scan.tests import COLUMNS, exposure, interaction
 from gxeflow.analyses.scan.trends import Trends
 from gxeflow.arrays import Floats, Integers, evenly_spaced
-from gxeflow.errors import InputError
 from gxeflow.files.formatting import Texts
 from gxeflow.genotypes.blocks import Labels
 from gxeflow.pooling.alleles import REASONS, Aligned, SetAside, align
-from gxeflow.pooling.evidence import Sample, file_objections, row_objections
-from gxeflow.pooling.matching import Pool, refuse
+from gxeflow.pooling.coverage import require_shared
+from gxeflow.pooling.evidence import Sample, compare_files, compare_rows
+from gxeflow.pooling.matching import Pool
 from gxeflow.pooling.own_findings import own_leads
 from gxeflow.pooling.reading import numbers
 from gxeflow.pooling.replication import Found, Replication
@@ -36,7 +35,6 @@ from gxeflow.pooling.spill import BY_OWN_RULE, Spilled, gathered, position_of, s
 from gxeflow.pooling.verdicts import pooled_verdict, with_cohorts_verdicts
 from gxeflow.pooling.weighting import Effects, heterogeneity, pooled_column, pooled_effect
 from gxeflow.threads import in_threads, planning_threads
-from gxeflow.wording import counted
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +50,6 @@ SET_ASIDE_COLUMNS = (
     Column("cohort", kind="label"),
 )
 MOST_THREADS = 4  # each holds a stretch
-BY_CHANCE = 0.01  # the most of their variants that cohorts on different assemblies share
 
 
 class _Tested(NamedTuple):
@@ -99,10 +96,10 @@ class PooledScan:
     def __post_init__(self) -> None:
         self.contrast = self.pool.first.compared
         of_cohorts = {name for scan in self.pool.scans for name in scan.columns}
+        of_cohorts |= {one.name for one in exposure.COLUMNS}
         further = (one for one in COLUMNS.values() if one.name in of_cohorts and one not in interaction.COLUMNS)
         self.columns = [*(one for one in interaction.COLUMNS if one.pooling), *POOLED_COLUMNS]
         self.columns += [one for one in further if one.pooling]
-        self.columns += [one for one in exposure.COLUMNS if one not in self.columns]
         judged = *IN_LEADS, "beta_exposure", "se_exposure"
         in_leads = [replace(one, in_leads=one.name) if one.name in judged else one for one in self.columns]
         self.findings = Findings(in_leads, [None], self.options["lead_p"])
@@ -119,8 +116,7 @@ class PooledScan:
         self.cohorts = cohorts = list(
             in_threads(lambda at: spilling(scans[at], self.scratch / f"{at}.arrow"), range(len(scans)), threads)
         )
-        for one, other in combinations(cohorts, 2):
-            refuse(one.scan, other.scan, self.pool.name, file_objections(one, other, self.options))
+        compare_files(self.pool, cohorts, self.options)
         log.info("%s: pooling %s rows", self.pool.name, f"{sum(cohort.n_rows for cohort in cohorts):,}")
         runs = list(stretches(cohorts))
         self._trends = self._pilot(cohorts, runs, threads)
@@ -130,7 +126,7 @@ class PooledScan:
                 for file, lines in zip(files, stretch.lines, strict=True) if stretch else ():
                     file.write(lines)
                 self._add(run, stretch)
-        self._require_shared()
+        require_shared(self.pool, self.counts, self.findings.withheld)
         leads = self.findings.leads(self.options, None, lambda run: pickle.loads(self._kept(run).read_bytes()))
         for lead in leads:
             lead |= {"contrast": self.contrast, "effects": self._hits[Place(*lead["place"])], "n": int(lead["n"])}
@@ -147,26 +143,16 @@ class PooledScan:
                 trends.add(run, found.labels, found.results)
                 if not trends.deviations[0] > 0:  # GEM's files do not give it, but their errors show it
                     trends.deviations[0] = np.median(found.pooled.se_marginal / found.pooled.standard_error)
-                # Genomic control would hide the noise that cohorts share.
-                as_given = (
-                    Effects.of(found.table, has_main_effect=False).take(found.aligned.rows, found.aligned.is_reversed)
-                    if self.options["genomic_control"]
-                    else found.used
-                )
-                keys = found.table["key"].to_numpy()
-                samples.append(
-                    Sample.of(keys, found.cohort, found.aligned, as_given, len(cohorts), SAMPLED // len(pilot))
-                )
+                samples.append(self._sample(found, SAMPLED // len(pilot)))
         if samples:
-            self._compare(Sample.joined(samples))
+            compare_rows(self.pool, Sample.joined(samples), self.options)
         return trends
 
-    def _compare(self, sample: Sample) -> None:
-        for (first, one), (second, other) in combinations(enumerate(self.pool.scans), 2):
-            # Errors that genomic control has widened make true effects look like shared noise.
-            is_controlled = any(scan.details.get("genomic_control") for scan in (one, other))
-            options = {**self.options, "distinct_samples": self.options["distinct_samples"] or is_controlled}
-            refuse(one, other, self.pool.name, row_objections(sample.of_pair(first, second), options))
+    def _sample(self, found: _Tested, n_wanted: int) -> Sample:
+        aligned, used = found.aligned, found.used
+        if self.options["genomic_control"]:  # which would hide the noise that cohorts share
+            used = Effects.of(found.table, has_main_effect=False).take(aligned.rows, aligned.is_reversed)
+        return Sample.of(found.table["key"].to_numpy(), found.cohort, aligned, used, len(self.cohorts), n_wanted)
 
     def _verdict(self, lead: Mapping[str, Any]) -> dict[str, Any]:
         centre, (deviation,), levels = self.pool.exposure[0], self._trends.deviations, None
@@ -195,41 +181,6 @@ class PooledScan:
         self.replication.add(stretch.own_hits)
         labels = {name: stretch.labels[name] for name in ("id", "position")}
         self._kept(run).write_bytes(pickle.dumps((labels, self.findings.plotted(stretch.results))))
-
-    def _require_shared(self) -> None:
-        for scan, (set_aside, used, *_) in zip(self.pool.scans, self.counts, strict=True):
-            if set_aside and not used:
-                cause = f"none of its variants can be pooled, chiefly as: {self.findings.withheld.most_common(1)[0][0]}"
-                raise InputError(cause, file=scan.path)
-        if not self.counts[:, 4].any():
-            raise InputError(
-                "the cohorts share no variant, by position and alleles; their assemblies may differ",
-                place=self.pool.name,
-            )
-        for scan, (_, used, _, _, shared, _) in zip(self.pool.scans, self.counts, strict=True):
-            is_stated = scan.assembly and sum(bool(one.assembly) for one in self.pool.scans) > 1
-            if used and shared < BY_CHANCE * self.counts[:, 1][self.counts[:, 1] > 0].min() and not is_stated:
-                cause = (
-                    f"shares only {shared:,.0f} of its {used:,.0f} variants with the other cohorts, by position and "
-                    "alleles, so its assembly seems to differ; lift it over, or leave it out"
-                )
-                raise InputError(cause, file=scan.path)
-
-    def warnings(self) -> Iterator[str]:
-        """Yield what could not be pooled."""
-        for scan, (set_aside, used, *_, symbolic) in zip(self.pool.scans, self.counts, strict=True):
-            if 4 * set_aside > used:
-                yield f"{set_aside:,.0f} of the variants of {scan.cohort} are set aside; the withheld file says why"
-            if symbolic:
-                yield (
-                    f"{scan.cohort} spells the alleles of {counted(int(symbolic), 'variant')} with symbols, such as I "
-                    "and D for indels, which are not pooled with cohorts that spell them otherwise; give their bases"
-                )
-        if lacking := [scan for scan in self.pool.scans if not scan.has_main_effect and not scan.contrast]:
-            yield (
-                f"{counted(len(lacking), 'cohort')}, such as {lacking[0].cohort}, gave no main effect for this "
-                "exposure alone, so there is no joint test; run GEM with one exposure and `--output-style meta`"
-            )
 
     def _effects(self, table: pa.Table, cohort: Integers) -> Effects:
         """Read the effects, under any genomic control, and move them to the exposure's mean over all cohorts."""

@@ -78,7 +78,7 @@ def batches(
 
 
 def _skip_comment(row: csv.InvalidRow) -> str:
-    return "skip" if row.text.startswith("#") else "error"
+    return "skip" if row.text.startswith("#") or row.text.isspace() else "error"
 
 
 def _fault(scan: CohortScan, message: str) -> InputError:

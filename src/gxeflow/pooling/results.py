@@ -27,6 +27,7 @@ from gxeflow.pipeline.manifest import Manifest
 from gxeflow.pipeline.paths import Paths
 from gxeflow.pipeline.verdicts import leads_in_cohort
 from gxeflow.pooling import replication
+from gxeflow.pooling.coverage import unpooled
 from gxeflow.pooling.matching import Pool, find_pools, readings
 from gxeflow.pooling.own_findings import own_warnings
 from gxeflow.pooling.pooled_scan import IN_LEADS, PooledScan
@@ -188,7 +189,7 @@ def _pool(
         tables["cohorts"].append(which | _cohort_row(cohort, counts))
     remarks = [*readings(pool), *([BY_CONTRAST] if pooled.contrast else [])]
     remarks += catalog_notes(metadata["genome_assembly"], pooled.conformity)
-    notes = [(note, "warning") for note in pooled.warnings()] + [(note, "note") for note in remarks]
+    notes = [(note, "warning") for note in unpooled(pool, pooled.counts)] + [(note, "note") for note in remarks]
     if any(is_inflated(row) for row in inflation if (row["test"], row["maf"]) == ("interaction", "all")):
         notes.append((f"{INFLATED}; so do relatives and ancestry that a cohort did not allow for", "warning"))
     tables["notes"] += [which | {"note": note, "level": level, "group": EVERYONE} for note, level in notes]

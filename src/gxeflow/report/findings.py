@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from gxeflow.analyses import VARIANCE_ANALYSES
@@ -133,12 +134,15 @@ def panel_title(lead: Mapping[str, Any]) -> list[str]:
     return lines
 
 
-def read_result_table(path: Path, numbers: Iterable[str] | None = None) -> pd.DataFrame:
-    """Read a table. The columns that are `numbers` are by default all that are not known to be text."""
+def read_result_table(path: Path) -> pd.DataFrame:
     frame = pd.read_csv(path, sep="\t", dtype=object, na_filter=False)
-    for name in set(frame) - TEXT_COLUMNS if numbers is None else set(frame) & set(numbers):
-        frame[name] = frame[name].replace("NA", "nan").astype(float)
-    return frame
+    cells = zip(frame, frame.to_numpy().T, strict=True)
+    return pd.DataFrame(
+        {
+            name: frame[name] if name in TEXT_COLUMNS else np.where(own == "NA", "nan", own).astype(float)
+            for name, own in cells
+        }
+    )
 
 
 def headlines(results: StudyResults) -> list[str]:
@@ -342,6 +346,9 @@ def _replication(results: StudyResults) -> list[str]:
     table = results.tables["replication"].query("test == 'interaction'")
     if table.empty:
         return ["No cohort has an interaction lead of its own."]
+    # A variant that leads for several contrasts counts once, by its best.
+    best_first = table.sort_values("replicates", key=lambda own: own.map({"True": 0, "False": 1}))
+    table = best_first.drop_duplicates([*PAIR, "cohort", "id", "chromosome", "base_pair_location"])
     tested = table[table.replicates != "NA"]
     line = (
         f"Of the cohorts' own {counted(len(table), 'interaction lead')}, {len(tested):,} could be tested in the others"
