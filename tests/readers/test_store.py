@@ -109,9 +109,8 @@ def test_hdf5_orientation(calls, write_h5, caplog):
     assert read_genotypes(write_h5(X=calls.T)).shape == (9, 23)
     from_r = {"rhdf5-NA.OK": 1}
     assert read_genotypes(write_h5(from_r, X=calls), n_samples=23).shape == (23, 9)
-    assert not caplog.text
     assert_array_equal(read_genotypes(write_h5(from_r, X=calls[:9]), n_samples=9).to_numpy(), calls[:9].T)
-    assert "rhdf5 transposes" in caplog.text
+    assert read_genotypes(write_h5(X=calls.T), n_samples=23).shape == (23, 9) and not caplog.text
 
 
 @pytest.mark.parametrize(("code", "dtype"), [(-9, "f4"), (-128, "i1"), (-(2**31), "i4")])

@@ -175,9 +175,10 @@ def test_nothing_selected_or_passing_is_an_error(study):
         study.set(qc={"maf": 0.5}).run_in_process()
 
 
-def test_a_variant_in_two_files_is_warned_of(study, chances):
+def test_a_variant_in_two_files_is_refused(study, chances):
     write_bgen(study.folder / "h.bgen", chances[:3], ids=IDS)
-    assert "share 3 variants" in notes(study.set(genotypes=study.folder / "*.bgen").run_in_process())
+    with pytest.raises(InputError, match=r"g.bgen and .*h.bgen share 3 variants or more, such as rs0.*`genotypes`"):
+        study.set(genotypes=study.folder / "*.bgen").run_in_process()
 
 
 def test_damage_names_its_variant_and_loses_no_finished_block(study, monkeypatch):

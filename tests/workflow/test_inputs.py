@@ -14,7 +14,7 @@ from studies import Study, assert_same_numbers
 from gxeflow import read_genotypes
 from gxeflow.analyses.scan.metadata import read_metadata
 from gxeflow.cli import run_command
-from gxeflow.errors import GxeflowError
+from gxeflow.errors import GxeflowError, InputError
 from gxeflow.wording import file_name_part
 
 SMALL = {"samples": 300, "variants": 12, "n_traits": 1, "analyses": ["monsterlm", "scan"]}
@@ -217,7 +217,7 @@ def warnings_of(study):
     return "\n".join(study.run_in_process().table("notes").query("level == 'warning'").note)
 
 
-def test_variants_in_two_files_are_warned_of(tmp_path):
+def test_variants_in_two_files_are_refused(tmp_path):
     study = Study.simulated(tmp_path, qc={"maf": 0}, **SMALL)
     for suffix in (".bed", ".fam"):
         shutil.copy(tmp_path / f"chr1{suffix}", tmp_path / f"copy{suffix}")
@@ -225,16 +225,15 @@ def test_variants_in_two_files_are_warned_of(tmp_path):
     sites.loc[:1, [4, 5]], sites.loc[2, 4] = ["G", "A"], "T"  # two with their alleles swapped, and another variant
     sites.to_csv(tmp_path / "copy.bim", sep="\t", header=False, index=False)
     assert "share" not in warnings_of(study)
-    said = warnings_of(study.set(genotypes=tmp_path / "*.bed"))
-    assert all(words in said for words in ("chr1.bed", "copy.bed", "share 11 variant"))
+    with pytest.raises(InputError, match=r"(chr1|copy).bed and .*(chr1|copy).bed share 11 variants"):
+        study.set(genotypes=tmp_path / "*.bed").run_in_process()
 
 
-@pytest.mark.parametrize(("value", "words"), [(-9, "-9 is read as missing"), (2.001, "calls_4 has values above 2")])
-def test_a_readers_warning_reaches_the_results(tmp_path, value, words):
+def test_a_readers_warning_reaches_the_results(tmp_path):
     calls = np.random.default_rng(0).integers(0, 3, (300, 6)).astype(float)
-    calls[7, 3] = value
+    calls[7, 3] = -9
     np.savetxt(tmp_path / "calls.txt", calls, fmt="%g")
-    assert words in warnings_of(Study.simulated(tmp_path, genotypes=tmp_path / "calls.txt", **SMALL))
+    assert "-9 is read as missing" in warnings_of(Study.simulated(tmp_path, genotypes=tmp_path / "calls.txt", **SMALL))
 
 
 @pytest.mark.parametrize(

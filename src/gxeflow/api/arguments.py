@@ -2,7 +2,8 @@
 
 import copy
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -27,7 +28,15 @@ from gxeflow.genotypes.blocks import VariantSet, variants_of
 from gxeflow.genotypes.matrix import GenotypeMatrix
 from gxeflow.genotypes.reader import Genotypes, InMemory
 from gxeflow.genotypes.selection import IdList
-from gxeflow.genotypes.variants import HUMAN, Variants, evident_autosomes, normalise_chromosomes, text_array
+from gxeflow.genotypes.species import Numbered, signs_of_other_species
+from gxeflow.genotypes.variants import (
+    HUMAN,
+    Variants,
+    evident_autosomes,
+    letters_for,
+    normalise_chromosomes,
+    text_array,
+)
 from gxeflow.pipeline.population import NOT_IN_TABLES, Population
 
 Matrix: TypeAlias = ArrayLike | pd.DataFrame | GenotypeMatrix
@@ -221,6 +230,7 @@ class Held:
     selected: dict[str, Flags]
     samples: Rows
     autosomes: int = HUMAN
+    companions: Mapping[str, Sequence[Path]] = field(default_factory=dict)
 
 
 def genotypes_of(genotypes: Matrix, chromosomes: ArrayLike | None) -> Held:
@@ -230,13 +240,22 @@ def genotypes_of(genotypes: Matrix, chromosomes: ArrayLike | None) -> Held:
         if (names := np.asarray(chromosomes)).shape != (sum(counts),) or pd.isna(names).any():
             raise InputError(f"must name one for each of the {sum(counts):,} variants", file="chromosomes")
         names = normalise_chromosomes([str(name).removesuffix(".0") for name in names])
-        held = replace(held, autosomes=evident_autosomes(set(names.tolist())) or held.autosomes)
-        names = np.asarray(Variants(names, names).with_letters(held.autosomes).chromosome)
         for (key, chosen), own in zip(held.selected.items(), np.split(names, np.cumsum(counts)), strict=False):
             held.files[key] = file = copy.copy(held.files[key])
             file.variants = replace(file.variants, chromosome=np.zeros(len(chosen), names.dtype))
             np.asarray(file.variants.chromosome)[chosen] = own
+        held = replace(held, autosomes=_autosomes_of(set(names.tolist()), held))
+        for file in held.files.values():
+            file.variants = file.variants.with_letters(held.autosomes)
     return held
+
+
+def _autosomes_of(written: set[str], held: Held) -> int:
+    """No argument states the autosomes of `chromosomes`, so numbers that cannot be a human's are kept."""
+    files = {key: Numbered(partial(list, [(0, file.variants)]), file.values) for key, file in held.files.items()}
+    if (evident := evident_autosomes(written)) or held.autosomes != HUMAN:
+        return evident or held.autosomes
+    return max(map(int, letters_for(written, HUMAN))) if any(signs_of_other_species(written, files)) else HUMAN
 
 
 def marked(annotations: Iterable[Annotation], held: Held, blocks: Sequence[VariantSet]) -> list[Flags]:
@@ -284,7 +303,11 @@ def _of_files(matrix: GenotypeMatrix) -> Held:
     ids, near = None if matrix.samples is None else sample_index(matrix.samples), matrix.files[paths[0]].description
     gone = None if matrix.samples is None else withdrawn(matrix.samples)
     samples = Rows(matrix.shape[0], ids, near.unused_samples, str(paths[0]), gone)
-    return Held(files, {str(path): matrix.rows[path] for path in paths}, selected, samples, matrix.autosomes)
+    rows, companions = (
+        {str(path): matrix.rows[path] for path in paths},
+        {str(path): matrix.files[path].companions for path in paths},
+    )
+    return Held(files, rows, selected, samples, matrix.autosomes, companions)
 
 
 def _of_array(genotypes: ArrayLike | pd.DataFrame) -> Held:

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import groupby
 from typing import Any
 
@@ -35,9 +35,11 @@ from gxeflow.config import Config, defaults, validate_config
 from gxeflow.errors import InputError
 from gxeflow.genotypes.annotations import marks_of
 from gxeflow.genotypes.blocks import Labels
+from gxeflow.genotypes.find_ploidy import with_found_ploidy
 from gxeflow.genotypes.genes import Genes
-from gxeflow.genotypes.qc import Blocking, Screened, cut_genome, screen
-from gxeflow.genotypes.selection import Conditions
+from gxeflow.genotypes.qc import Blocking, Screened, cut_genome, refuse_stray_values, screen
+from gxeflow.genotypes.reader import Genotypes
+from gxeflow.genotypes.selection import Conditions, filter_notes, refuse_formulas
 from gxeflow.genotypes.sex import Males
 from gxeflow.jobs.predictions import by_chromosome
 from gxeflow.jobs.scanning import Prepared, test_blocks
@@ -90,9 +92,12 @@ def plan_for(n_samples: int, settings: Mapping[str, Any]) -> Plan:
 
 def blocks_of(held: Held, config: Config) -> Blocking:
     """Apply QC and cut the blocks, except that a scan of files that have not been read yet applies QC as it goes."""
-    screened = {}
+    screened, n_failed = {}, 0
     for key, file in held.files.items():
-        rows, selected = held.rows[key], held.selected[key]
+        failed = held.selected[key] & file.variants.filtered_out(config["qc"]["filter"])
+        rows, selected, n_failed = held.rows[key], held.selected[key] & ~failed, n_failed + int(failed.sum())
+        refuse_formulas(file.variants, selected, file.name, "leave it out")
+        refuse_stray_values(file)
         if fits_blocks(config) or file.moments is not None:
             screened[key] = screen(
                 file, rows, config["qc"], on_all_samples=len(rows) == file.n_samples, selected=selected
@@ -100,10 +105,11 @@ def blocks_of(held: Held, config: Config) -> Blocking:
         else:
             screened[key] = Screened(file, rows, np.full(len(selected), np.nan), selected, "")
     if not any(one.passes.any() for one in screened.values()):
-        raise InputError(NONE_PASSES, file="genotypes")
+        raise InputError("; ".join([NONE_PASSES, *filter_notes(n_failed)]), file="genotypes")
     found = cut_genome(screened, config, measure_borders=bool(set(config["analyses"]) & set(VARIANCE_ANALYSES)))
     is_screened = fits_blocks(config) or all(file.moments is not None for file in held.files.values())
-    return replace(found, scan_blocks=[replace(block, is_screened=is_screened) for block in found.scan_blocks])
+    scan_blocks = [replace(block, is_screened=is_screened) for block in found.scan_blocks]
+    return replace(found, scan_blocks=scan_blocks, notes=[*found.notes, *filter_notes(n_failed)])
 
 
 class ArrayStudy:
@@ -130,20 +136,25 @@ class ArrayStudy:
         plan = plan_for(held.samples.count, {**settings, **names, "traits_per_job": together})
         refuse_missing_codes(population, plan.config["tables"]["numeric"])
         refuse_codes(population, plan.config, IN_PYTHON)
-        everyone = np.ones(held.samples.count, dtype=bool)
-        plan = replace(plan, qc_set=set_key(everyone), sex=sex_of(population, plan.config))
+        plan = replace(plan, sex=sex_of(population, plan.config))
         if not (kinship is None or isinstance(kinship, str)):
             population = population.with_pairs(relatives_of(kinship, held.samples), plan.config["samples"])
         for key, file in held.files.items():
-            in_memory = Convert((UserFile(key, ""),), file.n_samples)
+            in_memory = Convert(
+                tuple(UserFile(str(one), "") for one in (key, *held.companions.get(key, ()))), file.n_samples
+            )
             plan.sources[key] = GenotypeFile(key, in_memory, key, int(held.selected[key].sum()))
         plan, population, self._doubts = allow_for_cohort(plan, population, held)
-        self._plan = plan
+        screened = population.selected()
+        self._plan = plan = replace(plan, qc_set=set_key(screened))
         plan.notes.extend(doubts)
-        sample_sets = add_analyses(plan, population, {}) | {set_key(everyone): everyone}
+        sample_sets = add_analyses(plan, population, {}) | {set_key(screened): screened}
         self._data = HeldData(population.columns, population.relatives, sample_sets, held.rows)
+        held = replace(held, files={key: self._with_ploidy(held, key) for key in held.files})
         self._conditions = _conditions(ids, held) if (ids := plan.config["scan"]["condition"]) else {}
-        self._blocking = found = blocks_of(held, plan.config)
+        self._blocking = found = blocks_of(
+            replace(held, rows={key: own[screened] for key, own in held.rows.items()}), plan.config
+        )
         if "partition" in plan.config["analyses"]:
             named = zip(found.blocks, marked(annotations, held, found.blocks), strict=True)
             self._blocking = replace(found, blocks=[replace(one, marks=marks_of(one, own)) for one, own in named])
@@ -158,6 +169,10 @@ class ArrayStudy:
             pair.warnings.pop("robust", None)  # they are about estimates
         results.add_pairs(plan, self._tables)
         results.add_block_notes(self._schedule, self._tables)
+
+    def _with_ploidy(self, held: Held, key: str) -> Genotypes:
+        file, stated = held.files[key], partial(self._data.stated_sexes, self._plan.sources[key], self._plan.sex)
+        return with_found_ploidy(file, [(0, file.variants)], stated, lambda _: ~held.selected[key])
 
     def regress(self) -> Iterator[pd.DataFrame]:
         """Fit every batch, and yield the coefficients; or, before a scan, keep its predictions."""

@@ -12,7 +12,6 @@ import numpy as np
 
 from gxeflow.errors import InputError
 from gxeflow.files.hdf5 import open_unlocked
-from gxeflow.files.isolation import announce
 from gxeflow.files.matrix import RUN_VALUES, Matrix, Runs, check_declared_shape
 from gxeflow.files.opening import require_file
 
@@ -26,7 +25,6 @@ _RHDF5_MARK = "rhdf5-NA.OK"
 @contextmanager
 def open_hdf5(path: Path, cache_bytes: int | None = None) -> Iterator[h5py.File]:
     require_file(path)
-    announce(path)
     opened = partial(h5py.File, path, "r", rdcc_nbytes=cache_bytes, rdcc_nslots=100_003)
     try:
         with open_unlocked(opened) as file:

@@ -13,7 +13,7 @@ from typing import Any, cast
 from gxeflow.errors import InputError
 
 ZIP_MAGIC = b"PK\x03\x04"
-_SUFFIXES = {".gz", ".bgz", ".bz2", ".xz", ".zst"}
+_SUFFIXES = (".zst", ".gz", ".bgz", ".bz2", ".xz")
 # What each decompressor raises for damaged data. Which of them xopen loads depends on the platform.
 _DECOMPRESSION_ERRORS = {
     "zlib": "error",
@@ -31,6 +31,11 @@ _UNSUPPORTED = {
 
 def _without_compression_suffix(path: Path) -> Path:
     return path.with_suffix("") if path.suffix.lower() in _SUFFIXES else path
+
+
+def plain_or_compressed(path: Path) -> Path | None:
+    """The file of that name, or else of that name with a compression's suffix, if there is one."""
+    return next(filter(Path.is_file, (Path(f"{path}{suffix}") for suffix in ("", *_SUFFIXES))), None)
 
 
 def format_suffix(path: Path) -> str:

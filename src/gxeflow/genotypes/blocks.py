@@ -110,7 +110,8 @@ def take_across(blocks: Iterable[VariantSet], places: Integers) -> list[VariantS
 
 
 def labels_of(variants: Variants) -> Labels:
-    return {name: column for name, column in zip(LABELS, vars(variants).values(), strict=True) if column is not None}
+    columns = {"id": variants.ids} | {name: getattr(variants, name) for name in LABELS[1:]}
+    return {name: column for name, column in columns.items() if column is not None}
 
 
 def variants_of(labels: Labels) -> Variants:

@@ -169,16 +169,14 @@ def narrowest(values: NDArray[np.floating[Any]]) -> tuple[Encoding, NDArray[Any]
 
 
 def _write_descriptions(file: h5py.File, source: Source, moments: Moments) -> None:
-    variants, is_above_two = source.variants(), moments.maximum > 2
     file.attrs["n_samples"] = source.description.n_samples
-    file.attrs["allele_counts"] = not ((moments.minimum < 0) | is_above_two).any()
+    file.attrs["allele_counts"] = not moments.is_out_of_range.any()
     _write_group(file, "moments", moments)
-    _write_group(file, "variants", variants)
+    _write_group(file, "variants", source.variants())
     if source.description.samples is not None:
         _write_group(file, "samples", source.description.samples)
-    if is_above_two.any() and not (moments.minimum < 0).any():
-        name = variants.ids[is_above_two.argmax()]
-        source.warn(f"{name} has values above 2, so the file is not taken for allele counts and gets no QC")
+    if source.haploid:
+        file.create_group("haploid").update(source.haploid)
     # The store keeps the warnings, since a conversion is not repeated and its log is seldom read.
     file.attrs["warnings"] = json.dumps(source.warnings)
 

@@ -18,7 +18,7 @@ from gxeflow.files.records import stored_as
 from gxeflow.files.text.lines import decode, line_chunks, numbered_lines
 from gxeflow.genotypes.blocks import CONTIGS
 from gxeflow.genotypes.regions import read_bed
-from gxeflow.genotypes.variants import chromosome_order, normalise_chromosome
+from gxeflow.genotypes.variants import chromosome_order, normalise_chromosome, sequence_of
 
 MOST_GENES = 1_000_000
 _FEATURE = re.compile(rb"([^#\t][^\t]*)\t[^\t]*\t([^\t]*)\t(\d{1,15})\t(\d{1,15})\t[^\t]*\t([^\t]*)\t[^\t]*\t(.*)")
@@ -77,13 +77,16 @@ class Genes:
     def _bounds(self) -> dict[str, Integers]:
         return {name: np.array([gene[1:3] for gene in own]).T for name, own in self.by_chromosome.items()}
 
+    def _sequence(self, chromosome: str) -> str:
+        return chromosome if chromosome in self.by_chromosome else sequence_of(chromosome)
+
     def within(self, chromosome: str, first: float, last: float) -> list[Gene]:
-        firsts, lasts = self._bounds.get(chromosome, np.empty((2, 0)))
+        firsts, lasts = self._bounds.get(chromosome := self._sequence(chromosome), np.empty((2, 0)))
         return [self.by_chromosome[chromosome][at] for at in np.flatnonzero((firsts <= last) & (lasts >= first))]
 
     def nearest(self, lead: Mapping[str, Any]) -> dict[str, Any]:
         """The `gene` and `gene_distance` of a lead's row. Of equals, one that codes comes first, then the shortest."""
-        chromosome, position = lead.get("chromosome"), lead.get("base_pair_location")
+        chromosome, position = self._sequence(lead.get("chromosome", "")), lead.get("base_pair_location")
         if chromosome not in self._bounds or not position:
             return {}
         firsts, lasts = self._bounds[chromosome]
@@ -94,7 +97,9 @@ class Genes:
 
     def warnings(self, chromosomes: Iterable[str]) -> list[str]:
         """A warning if the genes lie on none of the `chromosomes` that are scanned."""
-        if not self.file or not (ours := set(chromosomes)).isdisjoint([*self.by_chromosome, CONTIGS]):
+        if not self.file or not (ours := set(map(self._sequence, chromosomes))).isdisjoint(
+            [*self.by_chromosome, CONTIGS]
+        ):
             return []
         theirs, own = (", ".join(sorted(names, key=chromosome_order)[:5]) for names in (self.by_chromosome, ours))
         return [f"{self.file}: has the chromosomes {theirs}, and the scan {own or 'none'}, so no lead has a gene"]

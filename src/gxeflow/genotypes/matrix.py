@@ -37,6 +37,7 @@ from gxeflow.genotypes.formats.source import Source, float_runs
 from gxeflow.genotypes.reader import Genotypes, Listed, PackedRows, Store
 from gxeflow.genotypes.regions import Regions
 from gxeflow.genotypes.selection import IdList
+from gxeflow.genotypes.species import Numbered, refuse_doubtful_species
 from gxeflow.genotypes.variants import HUMAN, Variants, evident_autosomes
 
 Name = str | PathLike[str]
@@ -51,16 +52,21 @@ class _File:
     description: Description
     source: Source | None
     _genotypes: Genotypes | None
+    companions: list[Path]
     autosomes: int = HUMAN
 
     @classmethod
     def open(cls, path: Path, n_samples: int | None, sample_files: Sequence[Path], regions: Regions | None) -> "_File":
+        beside = companion_files(path, sample_files)[1:]
+
         def opened() -> "_File":
             if reader := open_in_place(path, sample_files):
                 description = refuse_empty(reader.describe(), path)
-                return cls(path, description, None, Listed.of_pages(reader, list(reader.pages(regions))))
+                return cls(path, description, None, Listed.of_pages(reader, list(reader.pages(regions))), beside)
             source = open_source(path, n_samples=n_samples)
-            return cls(path, source.description, *((None, PackedRows(source)) if source.rows else (source, None)))
+            if source.rows:
+                return cls(path, source.description, None, PackedRows(source), beside)
+            return cls(path, source.description, source, None, beside)
 
         if format_of(path).may_crash:  # an open file cannot be handed back, so this is only a trial
             isolated(path, lambda: len(opened()._written), keep_log=False)
@@ -73,6 +79,10 @@ class _File:
     @property
     def written_chromosomes(self) -> set[str]:
         return {*self.description.known_chromosomes, *self._written.chromosomes}
+
+    @property
+    def numbered(self) -> Numbered:
+        return Numbered(lambda: [(0, self._written)], lambda places: self.genotypes.values(places))
 
     @cached_property
     def variants(self) -> Variants:
@@ -121,9 +131,10 @@ class GenotypeMatrix:
         for message in lost:
             warnings.warn(message, stacklevel=3)
         self.files, self._anchor = files, anchor
-        self.autosomes = (
-            autosomes or evident_autosomes(name for one in files.values() for name in one.written_chromosomes) or HUMAN
-        )
+        written = {name for one in files.values() for name in one.written_chromosomes}
+        if not autosomes:
+            refuse_doubtful_species(written, {str(path): file.numbered for path, file in files.items()})
+        self.autosomes = autosomes or evident_autosomes(written) or HUMAN
         for file in files.values():
             file.autosomes = self.autosomes
         self.places = {path: np.flatnonzero(~file.variants.is_withdrawn) for path, file in files.items()}

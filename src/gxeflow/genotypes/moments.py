@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+ROUNDING = 0.02  # how far a dosage that was printed to a few decimals may lie outside 0 to 2
+
 
 @dataclass(frozen=True)
 class Moments:
@@ -86,6 +88,11 @@ class Moments:
 
     def __len__(self) -> int:
         return len(self.count)
+
+    @property
+    def is_out_of_range(self) -> NDArray[np.bool_]:
+        """Flag the variants with values outside 0 to 2. Where all values are tiny, negative ones are not rounding."""
+        return (self.minimum < -ROUNDING * (self.maximum >= 1).any()) | (self.maximum > 2 + ROUNDING)
 
     @property
     def mean(self) -> NDArray[np.float64]:

@@ -82,7 +82,9 @@ class Loader:
     def _load_and_judge(self, judge: Judge, key: str, rows: Tensor, threads: int) -> Quality:
         file, places = self.variants.files[key], self.variants.pieces[key]
         is_chosen, is_diploid = judge.samples(key, file), self.variants.chromosome not in PARTLY_HAPLOID
-        if not (rows.is_cuda and file.encoding is Encoding.DOSAGES):
+        if not (rows.is_cuda and file.encoding is Encoding.DOSAGES) or any(
+            one.has(places).any() for one in file.ploidy
+        ):
             by_piece = partial(judge, file=file, is_chosen=is_chosen, is_diploid=is_diploid)
             return Quality.concatenate(_load_in_threads(file, places, rows, threads, by_piece))
         _load_in_threads(file, places, rows, threads)  # every core is needed for decoding, so the card counts
@@ -202,7 +204,7 @@ def _picked(rows: Tensor, samples: Integers) -> Tensor:
     return kernels_for(rows.device).take_columns(rows, torch.from_numpy(samples))
 
 
-RowJudge = Callable[[NDArray[Any]], Quality]
+RowJudge = Callable[[NDArray[Any], Integers], Quality]
 
 
 def _load_in_threads(
@@ -221,11 +223,11 @@ def _load_in_threads(
 def _load(file: Genotypes, places: Integers, out: Tensor, judge: RowJudge | None) -> Quality | None:
     if not out.is_cuda:
         rows = file.read(places, out.numpy())
-        return judge(rows) if judge else None
+        return judge(rows, places) if judge else None
     torch.cuda.set_device(out.device)  # this thread would otherwise take memory on the first card too
     # Small buffers are far quicker to pin, and on a stream of its own the copy overlaps the card's work.
     staging = torch.empty(out.shape, dtype=out.dtype, pin_memory=True)
     rows = file.read(places, staging.numpy())
     with torch.cuda.stream(torch.cuda.Stream(out.device)):
         out.copy_(staging)
-    return judge(rows) if judge else None
+    return judge(rows, places) if judge else None

@@ -1,7 +1,6 @@
 """From genotype files to blocks: quality control, LD pruning, and cutting each chromosome."""
 
-from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import combinations, pairwise
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gxeflow.arrays import Flags, Floats, Integers, evenly_spaced, places_by_name, spans
+from gxeflow.errors import InputError
 from gxeflow.genotypes import linkage
 from gxeflow.genotypes.blocks import (
     CONTIGS,
@@ -24,14 +24,11 @@ from gxeflow.genotypes.blocks import (
 from gxeflow.genotypes.encoding import Encoding
 from gxeflow.genotypes.quality import Judge, Tally
 from gxeflow.genotypes.reader import RUN_BYTES, Genotypes
-from gxeflow.genotypes.variants import PARTLY_HAPLOID, Variants, chromosome_order
+from gxeflow.genotypes.variants import PARTLY_HAPLOID, UNKNOWN_ALLELE, Variants, chromosome_order
 from gxeflow.threads import in_threads, job_threads
 from gxeflow.wording import counted
 
-X_NOTE = (
-    "chromosome X is analysed like the others, with males as the files code them, unless a scan has `x_males: 1`; "
-    "a call that a file marks as haploid is 0 or 2"
-)
+X_NOTE = "chromosome X is analysed like the others, with a male's allele counted as 2, unless a scan has `x_males: 1`"
 HWE_NOTE = "`qc.hwe` is not applied to X, Y or MT, where males would pass for homozygotes"
 NOT_COUNTS = "not allele counts, so QC and min_cell_count are not applied"
 
@@ -69,21 +66,34 @@ def screen(
     selected = np.ones(file.n_variants, dtype=bool) if selected is None else selected
     chromosome = file.variants.chromosome if qc["hwe"] else None
     is_diploid = np.ones_like(selected) if chromosome is None else ~np.isin(chromosome, PARTLY_HAPLOID)
+    means, passes, unread = np.full(file.n_variants, np.nan), np.zeros_like(selected), np.flatnonzero(selected)
     if file.moments is not None and (file.encoding is Encoding.CALLS or not qc["hwe"]):
         tally = Tally.of_moments(file.moments if on_all_samples else file.moments_of(rows), file.encoding)
         found = tally.judged(file, qc, is_diploid)
         means, passes = found.means, found.passes & selected
-    else:
-        judge, places = Judge(qc, None if on_all_samples else {"": rows}), np.flatnonzero(selected)
-        is_chosen, means, passes = judge.samples("", file), np.full(file.n_variants, np.nan), np.zeros_like(selected)
-        runs = [
-            places[run] for run in spans(len(places), max(1 + 255 * file.seeks_slowly, RUN_BYTES // file.row_bytes))
-        ]
-        judged = in_threads(lambda own: judge(file.read(own), file, is_chosen, is_diploid[own]), runs, job_threads())
-        for own, found in zip(runs, judged, strict=True):
-            means[own], passes[own] = found.means, found.passes
+        unread = np.sort(np.concatenate([unread[:0], *(unread[one.has(unread)] for one in file.ploidy)]))
+    judge = Judge(qc, None if on_all_samples else {"": rows})
+    is_chosen, step = judge.samples("", file), max(1 + 255 * file.seeks_slowly, RUN_BYTES // file.row_bytes)
+    runs = [unread[run] for run in spans(len(unread), step)]
+    judged = in_threads(lambda own: judge(file.read(own), own, file, is_chosen, is_diploid[own]), runs, job_threads())
+    for own, found in zip(runs, judged, strict=True):
+        means[own], passes[own] = found.means, found.passes
     note = qc_note(file.name, int(passes.sum()), int(selected.sum()), allele_counts=file.allele_counts)
     return Screened(file, rows, means, passes, note)
+
+
+def refuse_stray_values(file: Genotypes) -> None:
+    """Refuse a file that only a few variants keep from being allele counts, and so from QC."""
+    if file.allele_counts or (moments := file.moments) is None:
+        return
+    is_stray = moments.is_out_of_range
+    if (~is_stray & (moments.maximum >= 1)).sum() >= 4 * is_stray.sum():
+        at = int(is_stray.argmax())
+        cause = (
+            f"has values from {moments.minimum[at]:g} to {moments.maximum[at]:g}, while nearly all variants count "
+            "alleles from 0 to 2; correct it, and write missing as NA"
+        )
+        raise InputError(cause, file=file.name, place=f"variant {file.variants.ids[at]}")
 
 
 def qc_note(file: str, n_passing: int, n_selected: int, *, allele_counts: bool) -> str:
@@ -99,6 +109,10 @@ def cut_genome(
 ) -> Blocking:
     """Prune and cut what passes QC, by the config's `qc`, `block_size` and `block_borders`."""
     chromosomes = [variants for variants in _chromosomes(screened) if len(variants)]
+    for whole in chromosomes:
+        for pair in combinations(sorted(whole.pieces), 2):
+            sides = [whole.files[key].variants.take(whole.pieces[key]) for key in pair]
+            refuse_shared([whole.files[key].name for key in pair], sides)
     rows = {key: one.rows[evenly_spaced(len(one.rows), linkage.LD_SAMPLES)] for key, one in screened.items()}
     with ThreadPoolExecutor(threads) as pool:
         found = list(pool.map(lambda variants: _cut_chromosome(variants, rows, config, measure_borders), chromosomes))
@@ -110,7 +124,7 @@ def cut_genome(
     notes += chromosome_notes({block.chromosome for block in blocks}, config["qc"])
     at_borders = _border_warning([tagged for _, own in found for tagged in own], n_variants, config["block_borders"])
     of_files = [line for one in screened.values() for line in one.file.warnings]
-    return Blocking(blocks, unpruned, notes, at_borders, [*of_files, *_repeat_warnings(chromosomes)])
+    return Blocking(blocks, unpruned, notes, at_borders, of_files)
 
 
 def _chromosomes(screened: Mapping[str, Screened]) -> Iterator[VariantSet]:
@@ -176,37 +190,32 @@ def _border_warning(borders: list[Floats], n_variants: int, setting: str) -> str
     )
 
 
-def _repeat_warnings(chromosomes: list[VariantSet]) -> list[str]:
-    """Warn of variants that stand in two files, as when a glob catches a filtered copy too."""
-    counts: Counter[tuple[str, str]] = Counter()
-    for whole in chromosomes:
-        for pair in combinations(sorted(whole.pieces), 2):
-            shared = count_shared(*(whole.files[key].variants.take(whole.pieces[key]) for key in pair))
-            counts[whole.files[pair[0]].name, whole.files[pair[1]].name] += shared
-    return warn_of_repeats(counts)
-
-
-def warn_of_repeats(counts: Mapping[tuple[str, str], int]) -> list[str]:
-    return [
-        f"{one} and {other} share {counted(count, 'variant')}, by position and "
-        "alleles: each is tested twice, and its variance can be counted twice; name each variant in only one file"
-        for (one, other), count in counts.items()
-        if count
-    ]
-
-
-def count_shared(*sides: Variants) -> int:
+def refuse_shared(files: Sequence[str], sides: Sequence[Variants]) -> None:
+    """Refuse a variant that stands in both of two files, as when a glob catches a filtered copy too."""
     positions = [variants.position for variants in sides if variants.position is not None]
     if len(positions) < 2 or positions[0].max() < positions[1].min() or positions[1].max() < positions[0].min():
-        return 0
+        return
     common = np.intersect1d(positions[0], positions[1])
     one, other = (
         _sites(variants.take(np.isin(own, common[common > 0]))) for variants, own in zip(sides, positions, strict=True)
     )
-    return len(one & other)
+    if shared := [name for site, name in one.items() if site in other]:
+        raise InputError(
+            f"{files[0]} and {files[1]} share {counted(len(shared), 'variant')} or more, such as {shared[0]}, which "
+            "would count twice; name only one of them in `genotypes`, or list those variants in `qc.drop`"
+        )
 
 
-def _sites(variants: Variants) -> set[frozenset[object]]:
-    """Whichever allele is counted."""
-    known = (variants.chromosome, variants.position, variants.counted_allele, variants.other_allele)
-    return set(map(frozenset, zip(*(column.tolist() for column in known if column is not None), strict=True)))
+def _sites(variants: Variants) -> dict[tuple[str, int, frozenset[str]], str]:
+    """Map each placed variant's site to its ID. Where the alleles are not known, the ID stands for them."""
+    assert variants.chromosome is not None and variants.position is not None
+    unknown = np.full(len(variants), UNKNOWN_ALLELE)
+    alleles = (unknown if column is None else column for column in (variants.counted_allele, variants.other_allele))
+    rows = zip(
+        *(column.tolist() for column in (variants.chromosome, variants.position, variants.ids, *alleles)), strict=True
+    )
+    return {
+        (chromosome, position, frozenset([name] if UNKNOWN_ALLELE in pair else map(str.upper, pair))): name
+        for chromosome, position, name, *pair in rows
+        if chromosome != "0"
+    }

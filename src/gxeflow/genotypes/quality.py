@@ -86,15 +86,24 @@ class Tally:
             mean, spread = (total + unit * count) / count / unit, (squares - total**2 / count) / count / unit**2
         return cls(n_samples, count, mean, spread.clip(0), sums[:, 4:])
 
-    def judged(self, file: Genotypes, qc: Mapping[str, Any], is_diploid: Flags | bool) -> Quality:
-        info, passes = np.full(len(self.mean), np.nan), np.ones(len(self.mean), dtype=bool)
+    @property
+    def info(self) -> Floats:
+        """MaCH's r², if every sample has two copies."""
+        return _ratio(self.spread, self.mean * (2 - self.mean) / 2)
+
+    def judged(
+        self, file: Genotypes, qc: Mapping[str, Any], is_diploid: Flags | bool, info: Floats | None = None
+    ) -> Quality:
+        """Apply the limits of `qc`. Any `info` takes the place of the tally's own."""
+        no_info, passes = np.full(len(self.mean), np.nan), np.ones(len(self.mean), dtype=bool)
         if not file.allele_counts:
-            return Quality(self.mean, info, passes)
+            return Quality(self.mean, no_info, passes)
         passes &= np.nan_to_num(np.minimum(self.mean, 2 - self.mean) / 2) >= qc["maf"] - ROUNDING
         passes &= 1 - self.count / max(1, self.n_samples) <= qc["missing"] + ROUNDING
-        if file.encoding is not Encoding.CALLS:
-            expected = self.mean * (2 - self.mean) / 2
-            info = np.divide(self.spread, expected, out=info, where=expected > 0).clip(max=1)
+        if file.encoding is Encoding.CALLS:
+            info = no_info
+        else:
+            info = self.info if info is None else info
             passes &= np.nan_to_num(info) >= qc["info"] - ROUNDING
         if qc["hwe"] and (tested := passes & is_diploid).any():
             assert self.calls is not None
@@ -183,5 +192,31 @@ class Judge:
             is_chosen[self.rows[key][self.rows[key] >= 0]] = True
         return is_chosen
 
-    def __call__(self, rows: NDArray[Any], file: Genotypes, is_chosen: Flags, is_diploid: Flags | bool) -> Quality:
-        return Tally.of_rows(rows, file, is_chosen, with_calls=bool(self.qc["hwe"])).judged(file, self.qc, is_diploid)
+    def __call__(
+        self, rows: NDArray[Any], places: Integers, file: Genotypes, is_chosen: Flags, is_diploid: Flags | bool
+    ) -> Quality:
+        """Judge the `rows` of the file's variants at `places`."""
+        tally = Tally.of_rows(rows, file, is_chosen, with_calls=bool(self.qc["hwe"]))
+        info = tally.info
+        for stretch in file.ploidy if file.encoding is not Encoding.CALLS else ():
+            if (inside := stretch.has(places)).any():
+                groups = (is_chosen & own for own in (~stretch.is_haploid, stretch.is_haploid))
+                info[inside] = _info_by_copy(
+                    *(Tally.of_rows(rows[inside], file, own, with_calls=False) for own in groups)
+                )
+        return tally.judged(file, self.qc, is_diploid, info)
+
+
+def _info_by_copy(diploid: Tally, doubled: Tally) -> Floats:
+    """MaCH's r² where some samples have one copy, which is coded 0 to 2. As in Minimac, each copy counts once."""
+    copies = 2 * diploid.count + doubled.count
+    counted = np.nan_to_num(diploid.count * diploid.mean) + np.nan_to_num(doubled.count * doubled.mean) / 2
+    frequency = counted / np.maximum(copies, 1)
+    of_two, of_one = (
+        np.nan_to_num(own.count * (own.spread + (own.mean - 2 * frequency) ** 2)) for own in (diploid, doubled)
+    )
+    return _ratio(of_two + of_one / 4, copies * frequency * (1 - frequency))
+
+
+def _ratio(spread: Floats, expected: Floats) -> Floats:
+    return np.divide(spread, expected, out=np.full(len(spread), np.nan), where=expected > 0).clip(max=1)

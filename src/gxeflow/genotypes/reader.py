@@ -1,5 +1,6 @@
 """The one interface through which analyses read genotypes, and its kinds: a store, a file in place, an array."""
 
+import copy
 import json
 import threading
 from abc import ABC, abstractmethod
@@ -7,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import fields
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,6 +32,7 @@ from gxeflow.genotypes.formats import bed, open_in_place
 from gxeflow.genotypes.formats.in_place import InPlace, Page
 from gxeflow.genotypes.formats.source import CHANGED, Description, Source, checked_runs
 from gxeflow.genotypes.moments import Moments
+from gxeflow.genotypes.ploidy import HaploidStretch
 from gxeflow.genotypes.variants import Variants
 from gxeflow.progress import Progress
 from gxeflow.threads import in_threads, job_threads
@@ -47,7 +49,7 @@ class Genotypes(ABC):
     """Reads any variants of one file or array, for any of its samples. Reads may come from many threads at once.
 
     `name` is what messages call it. `allele_counts` is false for standardised or other real values.
-    `moments` is None until the values have been read.
+    `moments` is None until the values have been read, and are those of the file's own coding.
     """
 
     name: str
@@ -58,6 +60,7 @@ class Genotypes(ABC):
     warnings: list[str]
     variants: Variants
     moments: Moments | None = None
+    ploidy: Sequence[HaploidStretch] = ()
     seeks_slowly = False
 
     @abstractmethod
@@ -78,6 +81,17 @@ class Genotypes(ABC):
         if self.written_chromosomes:
             self.variants = self.variants.with_letters(autosomes)
 
+    def marked_haploid(self, variant: int) -> Flags:
+        """Flag the samples that the file itself says have one copy of a variant on X."""
+        return np.zeros(self.n_samples, dtype=bool)
+
+    def with_ploidy(self, stretches: Sequence[HaploidStretch]) -> Self:
+        if not stretches:
+            return self
+        file = copy.copy(self)
+        file.ploidy = stretches
+        return file
+
     @property
     def row_bytes(self) -> int:
         return self.encoding.row_width(self.n_samples) * self.encoding.dtype.itemsize
@@ -93,6 +107,9 @@ class Genotypes(ABC):
             raise ValueError(f"out must be contiguous {dtype} {shape}, not {out.dtype} {out.shape}")
         if len(variants):
             self._fill(variants, out)
+        for stretch in (one for one in self.ploidy if one.are_single):
+            inside = stretch.has(variants)
+            out[inside] = stretch.doubled(out[inside], self.encoding)
         return out
 
     def values(self, variants: Integers | None = None, samples: Integers | None = None) -> NDArray[np.floating[Any]]:
@@ -155,7 +172,7 @@ class Store(Genotypes):
         self.path, self.name = Path(path), str(source or path)
         with open_file(self.path, STORE_KIND) as file:
             self.n_samples, self.n_variants = int(file.attrs["n_samples"]), len(file["moments/count"])
-            self.allele_counts = bool(file.attrs["allele_counts"])
+            self.allele_counts = bool(file.attrs["allele_counts"]) or not self.moments.is_out_of_range.any()
             self.warnings = json.loads(file.attrs.get("warnings", "[]"))
             self._bed_state = tuple(file.attrs.get("bed_state", ()))
             if self._bed_state:
@@ -177,6 +194,14 @@ class Store(Genotypes):
     def moments(self) -> Moments:  # type: ignore[override]
         stored = self._group("moments")
         return Moments(*(stored[field.name] for field in fields(Moments)))
+
+    @cached_property
+    def _haploid(self) -> dict[str, Flags]:
+        return self._group("haploid")
+
+    def marked_haploid(self, variant: int) -> Flags:
+        is_marked = self._haploid and self._haploid["variants"][variant]
+        return self._haploid["samples"] if is_marked else super().marked_haploid(variant)
 
     def _group(self, name: str) -> dict[str, Any]:
         with open_file(self.path, STORE_KIND) as file:
@@ -250,7 +275,11 @@ class Listed(Genotypes):
     def variants(self) -> Variants:  # type: ignore[override]
         empty = np.empty(0, dtype=str)
         nothing = Variants(empty, empty, np.empty(0, np.int64), empty, empty)
-        return Variants.concatenate([nothing, *(variants for _, variants in self.pages())])
+        return Variants.concatenate([variants for _, variants in self.pages()] or [nothing])
+
+    def marked_haploid(self, variant: int) -> Flags:
+        number = int(np.searchsorted(self._starts, variant, "right")) - 1
+        return self._file.marked_haploid(self._page(number).take(variant - self._starts[[number]]))
 
     def _fill(self, variants: Integers, out: NDArray[Any]) -> None:
         _require_state(self._file.path, self._state)
@@ -299,8 +328,8 @@ class InMemory(Genotypes):
             else:
                 packed.append(pack_codes(codes))
                 moments.append(Moments.of_counts(count_calls(packed[-1], self.n_samples), self.n_samples))
-        self.moments = found = Moments.concatenate(moments)
-        self.allele_counts = not ((found.minimum < 0) | (found.maximum > 2)).any()
+        self.moments = Moments.concatenate(moments)
+        self.allele_counts = not self.moments.is_out_of_range.any()
         if len(packed) == len(runs):
             self.encoding, self._matrix = Encoding.CALLS, np.concatenate(packed).T
         else:

@@ -4,7 +4,9 @@ import csv
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 
@@ -12,7 +14,7 @@ from gxeflow.arrays import Flags, Integers
 from gxeflow.errors import InputError
 from gxeflow.files.text.lines import decode, numbered_lines
 from gxeflow.files.text.words import is_missing, plain_name
-from gxeflow.genotypes.variants import HUMAN, Variants, normalise_chromosome, with_letter
+from gxeflow.genotypes.variants import HUMAN, Variants, normalise_chromosome, sequence_of, with_letter
 
 LAST_POSITION = 2**31 - 2
 MOST_TITLE_LINES = 20
@@ -47,6 +49,8 @@ class Regions:
     intervals: dict[str, Integers]
     autosomes: int
 
+    READING: ClassVar[int] = 1  # raised when the same regions would take other variants of an indexed file
+
     @classmethod
     def parse(cls, entries: Sequence[str], autosomes: int = HUMAN, place: str = "key `qc.regions`") -> "Regions":
         return cls._merged((one for entry in entries for one in _intervals(entry, place)), autosomes)
@@ -58,30 +62,37 @@ class Regions:
     @classmethod
     def _merged(cls, intervals: Iterable[Interval], autosomes: int) -> "Regions":
         found: dict[str, list[list[int]]] = {}
-        for chromosome, first, last in sorted(
-            (with_letter(name, autosomes), first, last) for name, first, last in intervals
-        ):
-            own = found.setdefault(chromosome, [])
-            if own and first <= own[-1][1] + 1:
-                own[-1][1] = max(own[-1][1], last)
-            else:
-                own.append([first, last])
-        return cls({chromosome: np.array(own) for chromosome, own in found.items()}, autosomes)
+        for name, first, last in intervals:
+            found.setdefault(with_letter(name, autosomes), []).append([first, last])
+        return cls({chromosome: np.array(_joined(found[chromosome])) for chromosome in sorted(found)}, autosomes)
 
     def on(self, chromosome: str) -> list[list[int]]:
-        """The intervals of a chromosome, however a file spells it."""
-        found = self.intervals.get(with_letter(normalise_chromosome(chromosome), self.autosomes))
-        return [] if found is None else found.tolist()
+        """The intervals of a chromosome, however a file spells it. Those on X hold its pseudoautosomal regions too."""
+        name = with_letter(normalise_chromosome(chromosome), self.autosomes)
+        own = (self.intervals[one].tolist() for one in {name, sequence_of(name)} & self.intervals.keys())
+        return _joined(chain(*own))
 
     def contain(self, variants: Variants, file: str) -> Flags:
         if variants.chromosome is None or variants.position is None:
             raise InputError("has no chromosomes and positions to select regions by; see `variants`", file=file)
         inside = np.zeros(len(variants), dtype=bool)
-        for chromosome in self.intervals.keys() & set(variants.chromosome.tolist()):
-            own, (firsts, lasts) = variants.chromosome == chromosome, self.intervals[chromosome].T
-            positions = variants.position[own]
-            inside[own] = np.searchsorted(firsts, positions, "right") > np.searchsorted(lasts, positions)
+        for chromosome in variants.chromosomes:
+            if intervals := self.on(chromosome):
+                own, (firsts, lasts) = variants.chromosome == chromosome, np.array(intervals).T
+                positions = variants.position[own]
+                inside[own] = np.searchsorted(firsts, positions, "right") > np.searchsorted(lasts, positions)
         return inside
+
+
+def _joined(intervals: Iterable[list[int]]) -> list[list[int]]:
+    """The intervals in order, with those that touch as one."""
+    found: list[list[int]] = []
+    for first, last in sorted(intervals):
+        if found and first <= found[-1][1] + 1:
+            found[-1][1] = max(found[-1][1], last)
+        else:
+            found.append([first, last])
+    return found
 
 
 def region_files(entries: Iterable[str]) -> list[Path]:

@@ -14,8 +14,8 @@ from gxeflow.errors import InputError
 from gxeflow.files.records import stored_as
 from gxeflow.files.text.lines import decode, line_chunks
 from gxeflow.genotypes.regions import Regions, region_files
-from gxeflow.genotypes.variants import Variants, chromosome_order
-from gxeflow.wording import counted
+from gxeflow.genotypes.variants import Variants, chromosome_order, sequence_of
+from gxeflow.wording import FORMULA_STARTS, counted, is_formula
 
 if TYPE_CHECKING:
     from gxeflow.genotypes.reader import Genotypes
@@ -61,8 +61,24 @@ def selection_files(qc: Mapping[str, Any]) -> list[Path]:
     return [*(Path(qc[key]).expanduser() for key in ("keep", "drop") if qc[key]), *region_files(qc["regions"])]
 
 
+def filter_notes(count: int) -> list[str]:
+    return [f"{counted(count, 'variant')} failed FILTER: left out, unless `qc.filter` is `all`"] if count else []
+
+
+def refuse_formulas(variants: Variants, is_used: Flags, file: str, remedy: str) -> None:
+    """Refuse a label that a spreadsheet would run if it stood in a result table."""
+    labels = {"ID": variants.ids, "chromosome": variants.chromosome}
+    for kind, column in (*labels.items(), ("allele", variants.counted_allele), ("allele", variants.other_allele)):
+        if column is None:
+            continue
+        doubtful = np.flatnonzero(is_used & np.isin(column.astype("U1"), (*FORMULA_STARTS, " ", "\t")))
+        for row in (row for row in doubtful.tolist() if is_formula(str(column[row]))):
+            cause = f"a spreadsheet would run the {kind} {str(column[row])[:40]!r} as a formula; change it, or {remedy}"
+            raise InputError(cause, file=file, place=f"variant {str(variants.ids[row])[:40]}")
+
+
 class Selection:
-    """By `qc.regions`, `keep` and `drop`. It remembers what it has met, to warn of what named nothing."""
+    """By `qc.regions`, `keep`, `drop` and `filter`. It remembers what it has met, to say what it left out."""
 
     def __init__(self, qc: Mapping[str, Any], autosomes: int) -> None:
         self._qc, self._regions = qc, Regions.parse(qc["regions"], autosomes) if qc["regions"] else None
@@ -70,26 +86,41 @@ class Selection:
         self._n_named, self._chromosomes = Counter[str](), set[str]()
 
     def __call__(self, variants: Variants, file: str) -> Flags:
-        return self.wanted(variants, file) & self.spared(variants)
+        chosen = self.wanted(variants, file)
+        chosen[chosen] = self.spared(variants if chosen.all() else variants.take(chosen), file)
+        return chosen
 
     def wanted(self, variants: Variants, file: str) -> Flags:
         """By the regions and the keep list."""
         chosen = self._regions.contain(variants, file) if self._regions else np.ones(len(variants), dtype=bool)
         if self._regions and variants.chromosome is not None:
-            self._chromosomes.update(variants.chromosome[chosen].tolist())
+            names = set(variants.chromosome[chosen].tolist())
+            self._chromosomes.update(names, map(sequence_of, names))
         return chosen & self._named("keep", variants) if "keep" in self._lists else chosen
 
-    def spared(self, variants: Variants) -> Flags:
-        """By the drop list, and by their positions."""
-        self._n_named["withdrawn"] += int((is_withdrawn := variants.is_withdrawn).sum())
-        return ~(is_withdrawn | self._named("drop", variants) if "drop" in self._lists else is_withdrawn)
+    def spared(self, variants: Variants, file: str) -> Flags:
+        """Flag those of the wanted variants that the drop list, their positions and their FILTER leave."""
+        is_left = ~self._named("drop", variants) if "drop" in self._lists else np.ones(len(variants), dtype=bool)
+        for reason, fails in (
+            ("withdrawn", variants.is_withdrawn),
+            ("filter", variants.filtered_out(self._qc["filter"])),
+        ):
+            self._n_named[reason] += int((is_left & fails).sum())
+            is_left &= ~fails
+        refuse_formulas(variants, is_left, file, "list it in `qc.drop`")
+        return is_left
+
+    def is_dropped(self, variants: Variants) -> Flags:
+        """Flag the variants that the drop list names or that have been withdrawn, without counting them."""
+        return variants.is_withdrawn | ("drop" in self._lists and self._lists["drop"].names(variants))
 
     def _named(self, key: str, variants: Variants) -> Flags:
         is_named = self._lists[key].names(variants)
         self._n_named[key] += int(is_named.sum())
         return is_named
 
-    def warnings(self) -> Iterator[str]:
+    def notes(self) -> Iterator[str]:
+        yield from filter_notes(self._n_named["filter"])
         if count := self._n_named["withdrawn"]:
             yield f"{counted(count, 'variant')} with a negative position: left out, as in PLINK"
         for key in self._lists:

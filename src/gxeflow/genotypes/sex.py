@@ -9,6 +9,7 @@ from gxeflow.arrays import Flags, Floats, evenly_spaced
 from gxeflow.errors import InputError
 from gxeflow.files.records import stored_as
 from gxeflow.genotypes.blocks import SampleRows, VariantSet, take_across
+from gxeflow.linalg.packing import CALLED_WITHIN
 
 MOST_VARIANTS = 600
 LOWEST_FREQUENCY = 0.05
@@ -59,6 +60,7 @@ def maleness_of_column(values: Floats, levels: Sequence[str] | None) -> Floats:
 def find_males(on_x: Sequence[VariantSet], rows: SampleRows, stated: Floats, *, is_by_key: bool) -> Males:
     """`stated` is each sample's `maleness`. The calls decide where it is unknown."""
     seen, expected, totals = np.zeros((2, len(stated))), np.zeros(2), np.zeros(len(stated))
+    n_doubtful = 0
     for part in take_across(on_x, np.array(evenly_spaced(sum(map(len, on_x)), MOST_VARIANTS))):
         is_absent = rows[next(iter(part.pieces))] < 0
         for values in part.values(rows):
@@ -68,13 +70,15 @@ def find_males(on_x: Sequence[VariantSet], rows: SampleRows, stated: Floats, *, 
             seen += [(calls[is_common] == count).sum(0) for count in (1, 2)]
             expected += [(2 * frequency * (1 - frequency))[is_common].sum(), (frequency**2)[is_common].sum()]
             totals += (~np.isnan(calls)).sum(0)
+            n_doubtful += int((np.abs(values - calls)[is_common] > CALLED_WITHIN).sum())
     lacks_ones, lacks_twos = (seen < RARELY * expected[:, None]) & (totals > 0)
     is_haploid = lacks_ones | ((seen[1] == 0) & lacks_twos & (expected[1] > TELLING))
     of_males, of_females = (
         is_haploid[own].sum() / max(1, own.sum()) for own in ((stated == 1) & (totals > 0), stated == 0)
     )
-    # Inbred lines all seem haploid, and males that were imputed as diploid none.
-    is_contradicted = (of_females > MANY and is_haploid[totals > 0].mean() < 1 - SOME) or MANY < of_males < 1 - MANY
+    # Inbred lines all seem haploid, males that were imputed as diploid none, and males of poor dosages only some.
+    is_contradicted = of_females > MANY and is_haploid[totals > 0].mean() < 1 - SOME
+    is_contradicted |= MANY < of_males < 1 - MANY and n_doubtful < SOME * expected[0] * (totals > 0).sum()
     if is_contradicted and expected[0] > TELLING:
         if is_by_key:
             cause = (

@@ -16,6 +16,7 @@ from gxeflow.files.text.layout import BLANKS, Layout, detect_layout, named_colum
 from gxeflow.files.text.lines import PLAIN, decode, numbered_lines
 from gxeflow.files.text.words import is_missing
 from gxeflow.genotypes.formats.companions import read_bim
+from gxeflow.genotypes.formats.sites import fails_filter
 from gxeflow.genotypes.variants import UNKNOWN_ALLELE, Variants, generated_ids, normalise_chromosomes, text_array
 
 __all__ = ["annotate", "read_variant_table"]
@@ -57,6 +58,8 @@ def read_variant_table(path: Path) -> Variants:
         if (column := named_column(layout, [name])) is not None:
             column_of["id"] = column
             break
+    if format_suffix(path) == ".pvar" and (column := named_column(layout, ["filter"])) is not None:
+        column_of["filter"] = column
     columns, lines = read_texts(layout, list(column_of.values()))
     if not len(lines):
         raise InputError("has a header but no rows", file=path)
@@ -70,6 +73,7 @@ def read_variant_table(path: Path) -> Variants:
         positions,
         *_alleles(texts, lines, path),
         _upper(text_array(texts["ref"])) if "ref" in texts else None,
+        np.array(list(map(fails_filter, texts["filter"]))) if "filter" in texts else None,
     )
 
 
@@ -241,9 +245,7 @@ def _filled(variants: Variants, path: Path, table: Variants, rows: NDArray[np.in
         counted, other = variants.counted_allele, left
     elif variants.counted_allele is not None:
         counted, other = variants.counted_allele, variants.other_allele
-    return Variants(
-        variants.ids, taken(table.chromosome), taken(table.position), counted, other, taken(table.reference_allele)
-    )
+    return replace(table.take(rows), ids=variants.ids, counted_allele=counted, other_allele=other)
 
 
 def _upper(alleles: NDArray[Any]) -> NDArray[Any]:

@@ -15,7 +15,8 @@ from gxeflow.files.opening import file_stem
 HUMAN = 22  # autosomes
 _SPELLINGS = {"M": "MT", "0X": "X", "0Y": "Y"}  # 0X is BGEN 1.1's
 _NUMBERED = ("X", "Y", "XY", "MT")  # PLINK gives these the numbers after the last autosome
-AFTER_AUTOSOMES = ("X", "Y", "XY", "PAR1", "PAR2", "MT")
+AFTER_AUTOSOMES = ("PAR1", "XY", "X", "PAR2", "Y", "MT")  # XY is before X, so that its rows can be put among those
+PSEUDOAUTOSOMAL = ("PAR1", "PAR2", "XY")
 PARTLY_HAPLOID = ("X", "Y", "MT")
 LONGEST_FIXED_WIDTH = 64
 UNKNOWN_ALLELE = "0"  # as in a .bim
@@ -25,7 +26,8 @@ UNKNOWN_ALLELE = "0"  # as in a .bim
 class Variants:
     """The labels of some variants. One entry a variant in each array. Values count copies of `counted_allele`.
 
-    The reference is `other_allele`, as far as is known, unless there is a `reference_allele`.
+    The reference is `other_allele`, as far as is known, unless there is a `reference_allele`. Only formats
+    that have a FILTER have `failed_filter`.
     """
 
     ids: NDArray[Any]
@@ -34,6 +36,7 @@ class Variants:
     counted_allele: NDArray[Any] | None = None
     other_allele: NDArray[Any] | None = None
     reference_allele: NDArray[Any] | None = None
+    failed_filter: NDArray[np.bool_] | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -47,6 +50,10 @@ class Variants:
     def is_withdrawn(self) -> NDArray[np.bool_]:
         """Which variants have a negative position, PLINK's mark of one to leave out."""
         return np.zeros(len(self), dtype=bool) if self.position is None else self.position < 0
+
+    def filtered_out(self, setting: str) -> NDArray[np.bool_]:
+        """Flag the variants that a `setting` of `qc.filter` leaves out."""
+        return np.zeros(len(self), dtype=bool) if self.failed_filter is None or setting == "all" else self.failed_filter
 
     def with_letters(self, autosomes: int) -> "Variants":
         renamed = letters_for(self.chromosomes, autosomes)
@@ -94,6 +101,11 @@ def with_letter(name: str, autosomes: int) -> str:
     return {str(number): letter for number, letter in enumerate(_NUMBERED, autosomes + 1)}.get(name, name)
 
 
+def sequence_of(name: str) -> str:
+    """The chromosome on which a chromosome's positions are counted. That of the pseudoautosomal regions is X."""
+    return "X" if name in PSEUDOAUTOSOMAL else name
+
+
 def letters_for(names: Iterable[str], autosomes: int) -> dict[str, str]:
     """Map each name that is a number for X, Y, XY or MT to that letter."""
     return {name: letter for name in names if (letter := with_letter(name, autosomes)) != name}
@@ -111,7 +123,7 @@ def normalise_chromosomes(names: Sequence[str]) -> NDArray[Any]:
 
 
 def chromosome_order(name: str) -> tuple[int, int, str]:
-    """Sort key: autosomes by number, X, Y, XY, MT, then contigs and the unplaced `0` by name."""
+    """Sort key: autosomes by number, those in `AFTER_AUTOSOMES`, then contigs and the unplaced `0` by name."""
     name = normalise_chromosome(name)
     if name.isdecimal() and name != "0":
         return 0, int(name), ""

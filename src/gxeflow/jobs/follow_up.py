@@ -4,13 +4,13 @@ from gxeflow.files.hdf5 import write_arrays
 from gxeflow.files.records import write_record
 from gxeflow.genotypes.genes import Genes
 from gxeflow.genotypes.selection import Conditions
-from gxeflow.jobs.genotypes import open_stores
+from gxeflow.jobs.genotypes import open_stores, with_ploidy
 from gxeflow.pipeline import tasks
 from gxeflow.pipeline.scope import Scope
 
 
 def condition(task: tasks.Condition, scope: Scope) -> None:
-    stores, rows = open_stores(task.genotypes, scope).files, scope.data.rows(task.genotypes.files)
+    stores, rows = with_ploidy(open_stores(task.genotypes, scope), task, scope), scope.data.rows(task.genotypes.files)
     write_arrays(scope.path(task.variants), Conditions.read(task.ids, stores, rows))
 
 

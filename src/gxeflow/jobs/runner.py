@@ -17,7 +17,6 @@ from typing import TYPE_CHECKING
 
 from gxeflow.errors import GxeflowError, InputError, PreemptedError
 from gxeflow.files.atomic import write_text
-from gxeflow.files.isolation import CRASHED, OPENED
 from gxeflow.pipeline.schedule import Schedule
 from gxeflow.pipeline.task import Task
 
@@ -30,7 +29,6 @@ log = logging.getLogger("gxeflow")
 QUIET_VARIABLE = "GXEFLOW_QUIET_JOBS"
 USAGE_LINE = re.compile(r"Finished in ([\d.]+) s, with at most (\d+) MB")
 PROGRESS_LINE = re.compile(r"^\S+ \S+ INFO (.*)$", re.MULTILINE)
-IN_A_READER = re.compile(r"Current thread.*\n(  File .*\n)*?  File .*gxeflow/(genotypes/formats|files)/")
 WARNING_LINE = re.compile(r"^\S+ \S+ WARNING (.*)$", re.MULTILINE)
 
 
@@ -110,7 +108,8 @@ def _open_log(path: Path, name: str) -> None:
 
 
 def _peak_mb() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+    peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
 
 
 # Reading a job's log
@@ -125,13 +124,6 @@ def read_usage(log: Path) -> tuple[float, float] | None:
 def read_progress(log: Path) -> str | None:
     """Give the latest that the job has said of its progress."""
     return next(reversed(PROGRESS_LINE.findall(_text(log))), None)
-
-
-def read_crash(log: Path) -> str | None:
-    """Make the message for a job whose latest attempt crashed in the library of a format."""
-    before, crashed, stack = _text(log).rpartition(" DEBUG Started ")[2].partition("Fatal Python error")
-    opened = re.findall(f" DEBUG {OPENED}(.*)", before)
-    return f"{opened[-1]}: {CRASHED} (more in {log})" if crashed and opened and IN_A_READER.search(stack) else None
 
 
 def read_warnings(log: Path) -> list[str]:

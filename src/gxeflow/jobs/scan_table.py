@@ -22,6 +22,7 @@ from gxeflow.files.records import stored_as, write_record
 from gxeflow.genotypes.blocks import Labels, VariantSet
 from gxeflow.genotypes.formats import format_of
 from gxeflow.genotypes.qc import qc_note
+from gxeflow.genotypes.variants import PSEUDOAUTOSOMAL
 from gxeflow.jobs.prepare import null_models, read_males, read_null_fit
 from gxeflow.pipeline.manifest import checksum
 from gxeflow.pipeline.paths import Paths
@@ -108,22 +109,26 @@ def scan_table(task: ScanTable, scope: Scope) -> None:
     models, stored = null_models(scope, null), _StoredRuns(task, scope)
     model = models.model(null, models.design(null), fit)
     runs = TestedRuns(len(task.blocks.parts), stored.results, stored.variants)
-    conclusion, conformity = Conclusion(model, task.exposure, options, runs), gwas_ssf.Conformity()
+    conclusion = Conclusion(model, task.exposure, options, runs)
     levels = conclusion.design.stratum_names[1:] if len(conclusion.layout.contrasts) > 1 else [""]
     names = [*(gwas_ssf.file_name(task.stem, level) for level in levels), gwas_ssf.withheld_file_name(task.stem)]
     paths = [numbered_file(scope.paths, task, number) for number in range(len(names) + len(levels))]
     findings, columns = conclusion.findings, [conclusion.columns] * len(levels) + [gwas_ssf.WITHHELD_COLUMNS]
 
-    with gwas_ssf.open_files(paths[: len(names)], columns) as (*files, of_withheld):
+    with gwas_ssf.open_files(paths[: len(names)], columns) as (*opened, of_withheld):
+        files = list(map(gwas_ssf.InOrder, opened))
 
         def write(number: int, labels: Labels, results: ScanResults) -> None:
             texts, is_tested = stored.texts(number), results.withheld == Withheld.NO
             for term, file in enumerate(files):
-                file.write(gwas_ssf.lines(conclusion.columns, texts, results, is_tested, term).data)
+                take = file.hold if task.blocks.parts[number].block.chromosome in PSEUDOAUTOSOMAL else file.write
+                take(gwas_ssf.lines(conclusion.columns, texts, results, is_tested, term), texts.order[is_tested])
             of_withheld.write(gwas_ssf.lines(gwas_ssf.WITHHELD_COLUMNS, texts, results, ~is_tested).data)
-            conformity.add(texts.order[is_tested])
 
         conclusion.gather(write)
+        for file in files:
+            file.finish()
+        conformity = files[0].conformity
         qc_notes = _qc_notes(task.blocks.parts, stored.passes.values()) if task.applied_qc else []
         if not findings.n_variants:
             raise InputError(f"no variant passes: {'; '.join(qc_notes[:3])}", place="key `qc`")

@@ -11,7 +11,7 @@ from snakemake_interface_logger_plugins.common import LogEvent
 
 from gxeflow.errors import GxeflowError
 from gxeflow.files.records import read_record
-from gxeflow.jobs.runner import read_crash, scope_of
+from gxeflow.jobs.runner import scope_of
 from gxeflow.launch import slurm
 from gxeflow.pipeline.output_folder import Headlines, recorded_failures
 from gxeflow.pipeline.paths import Paths
@@ -112,8 +112,6 @@ def cause_of(paths: Paths, task: Task, error: logging.LogRecord, hopeless: Mappi
     """Say why a job failed, from what it left and from Snakemake's record of its failure."""
     if (recorded := paths.failure(task)).exists():
         return recorded.read_text(encoding="utf-8")
-    if crash := read_crash(paths.log(task)):
-        return crash
     if message := vars(error)["rule_msg"]:
         return slurm.explain(message, hopeless or {}, job=task.description, rule=vars(error)["rule_name"])
     return f"{task.description}: the job {NO_CAUSE}"

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import h5py
 
-from gxeflow.files.hdf5 import open_file, read_values, write_values
+from gxeflow.files.hdf5 import load_arrays, open_file, read_values, store_arrays, write_values
 from gxeflow.genotypes.blocks import Block, Labels, VariantSet
 from gxeflow.genotypes.encoding import Encoding
+from gxeflow.genotypes.ploidy import HaploidStretch
 from gxeflow.genotypes.variants import HUMAN
 from gxeflow.pipeline.keys import digest
 
@@ -36,11 +37,19 @@ class BlockWriter:
     def add(self, variants: VariantSet, read_labels: Callable[[], Labels]) -> str:
         """Store a block, unless it is there already, and return its digest."""
         means = {"means": variants.means} if variants.is_screened else {}
-        if (key := digest(variants.pieces, means)) not in self._labels:
+        ploidy = {
+            f"ploidy/{name}/{number}": stretch
+            for name, places in variants.pieces.items()
+            for number, stretch in enumerate(variants.files[name].ploidy)
+            if stretch.has(places).any()
+        }
+        if (key := digest(variants.pieces, means, *ploidy.values())) not in self._labels:
             labels, group = read_labels(), self._file.create_group(key)
             self._labels[key] = digest(labels)
             group.create_group("pieces").update(variants.pieces)
             group.update(means)
+            for name, stretch in ploidy.items():
+                store_arrays(group.create_group(name), stretch)
             if self._labels[key] not in self._file:
                 for name, values in labels.items():
                     write_values(self._file, f"{self._labels[key]}/{name}", values)
@@ -55,6 +64,10 @@ class BlockWriter:
 
 def labels_in(group: h5py.Group) -> Labels:
     return {name: read_values(item) for name, item in group.items()}
+
+
+def ploidy_in(block: h5py.Group, file: str) -> list[HaploidStretch]:
+    return [load_arrays(group, HaploidStretch) for group in block.get(f"ploidy/{file}", {}).values()]
 
 
 def read_block_list(path: Path) -> BlockList:

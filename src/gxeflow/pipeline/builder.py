@@ -75,10 +75,10 @@ def build_plan(key: str, config: Config, hardware: Hardware, inputs: Inputs) -> 
     doubts.refuse_codes(population, config, doubts.IN_A_CONFIG)
     sources, rows, needed_whole = {}, {}, inputs.genotypes if computes_kinship(config) else []
     for path, found in descriptions.items():
-        convert = Convert(inputs.companions[path], found.n_samples, found.in_place)
+        convert = Convert(inputs.companions[path], found.n_samples, found.in_place, reading=format_of(path).reading)
         if found.in_place and qc["regions"] and path not in needed_whole and _has_index(path):
             regions = Settings({"regions": qc["regions"]}, inputs.named["qc.regions"])
-            convert = replace(convert, regions=regions, autosomes=autosomes)
+            convert = replace(convert, regions=regions, autosomes=autosomes, reading=convert.reading + Regions.READING)
         own, shape = cohort.rows[path], (found.n_variants, found.chromosomes and lettered(found.chromosomes))
         sources[path] = GenotypeFile(convert.key, convert, digest(own), *shape, found.hard_calls, bool((own < 0).any()))
         rows[sources[path].rows] = own

@@ -298,13 +298,13 @@ class Plan:
     @cached_property
     def blocking(self) -> CutBlocks:
         size, borders = block_size_of(self.config), self.config["block_borders"]
-        return CutBlocks(self.fitted, self.settings("qc"), size, borders, self.qc_set)
+        return CutBlocks(self.fitted, self.settings("qc"), size, self.sex, borders, self.qc_set)
 
     @cached_property
     def scan_blocking(self) -> CutBlocks:
         if not self.scans_unscreened:
             return self.blocking
-        return CutBlocks(self.scanned, self.settings("qc", without=PRUNING_KEYS), block_size_of(self.config))
+        return CutBlocks(self.scanned, self.settings("qc", without=PRUNING_KEYS), block_size_of(self.config), self.sex)
 
     @cached_property
     def blockings(self) -> list[CutBlocks]:
@@ -315,7 +315,7 @@ class Plan:
     @cached_property
     def condition(self) -> Condition | None:
         ids = self.config["scan"]["condition"]
-        return Condition(tuple(ids), self.scanned) if ids else None
+        return Condition(tuple(ids), self.scanned, self.sex) if ids else None
 
     @cached_property
     def genes(self) -> Genes | None:

@@ -69,7 +69,6 @@ VARIANTS_FOR_A_CPU_JOB = 100_000
 USUAL_CHUNK_SIZE = 250_000
 MOST_VARIANTS_FOR_A_CARD = 2_500_000  # a job holds the places of all its variants
 TRAITS_IN_A_SCAN, TRAITS_FOR_A_CARD = 32, 256  # fewer would leave a card waiting for the genotypes
-SAMPLE_LISTS = (".fam", ".psam", ".sample")
 
 CHECKPOINTS = (Look, Kinship, CutBlocks, Ancestry, SharedAncestry)  # their results decide which other jobs there are
 
@@ -318,11 +317,7 @@ class Schedule:
         on_x = Blocks(
             tuple(part for part in self.scan_blocks.parts if part.block.chromosome == "X" and part.block.allele_counts)
         )
-        lists = (
-            tuple(one for one in file.convert.files if one.path.suffix.casefold() in SAMPLE_LISTS)
-            for file in on_x.files
-        )
-        return FindMales(on_x, self.plan.sex, tuple(lists)) if on_x.parts else None
+        return FindMales(on_x, self.plan.sex) if on_x.parts else None
 
     def _prediction(self, scan: PlannedScan) -> Prediction | None:
         if not scan.predicted_by:

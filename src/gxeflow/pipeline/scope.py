@@ -50,7 +50,10 @@ class Scope:
         opened, found = cache(self.genotypes), []
         with self._block_files() as stored:
             for part in parts:
-                whole, files = stored[part.whole], {one.name: opened(one) for one in part.files}
+                whole = stored[part.whole]
+                files = {
+                    one.name: opened(one).with_ploidy(block_files.ploidy_in(whole, one.name)) for one in part.files
+                }
                 pieces, is_screened = {name: whole["pieces"][name][:] for name in files}, "means" in whole
                 means = whole["means"][:] if is_screened else np.broadcast_to(np.nan, part.block.n_variants)
                 found.append(VariantSet(part.block.chromosome, files, pieces, means, is_screened).part(part.places))

@@ -15,8 +15,9 @@ from gxeflow.arrays import Flags, Floats, Integers
 from gxeflow.cohort.relatives import NO_RELATIVES, Relatives
 from gxeflow.cohort.variables import Context, Variable, context_of, filled_covariates, restricted
 from gxeflow.files.hdf5 import load_arrays, open_file
+from gxeflow.files.opening import format_suffix
 from gxeflow.genotypes.blocks import SampleRows, VariantSet
-from gxeflow.genotypes.formats.companions import read_sexes
+from gxeflow.genotypes.formats.companions import SAMPLE_LISTS, read_sexes
 from gxeflow.genotypes.sex import Males, find_males, maleness, maleness_of_column
 from gxeflow.pipeline.tasks import Balance, DesignModel, DesignTraits, FindMales, GenotypeFile, Predictors, Values
 
@@ -70,14 +71,22 @@ class StudyData(ABC):
         """Find the males among all genotyped samples, from the task's blocks on X."""
         rows = self.rows(task.blocks.files)
         stated = np.full(len(next(iter(rows.values()))), np.nan)
-        if task.sex:
-            column = self._columns([task.sex.name])[task.sex.name]
-            stated = maleness_of_column(column.values, column.levels)
-        for file, lists in () if task.sex else zip(task.blocks.files, task.lists, strict=True):
-            for listed in (maleness(read_sexes(one.path)) for one in lists):
-                if len(listed) == file.convert.n_samples:
-                    stated = np.where(np.isnan(stated) & (rows[file.name] >= 0), listed[rows[file.name]], stated)
+        by_file = [(file.name, self.stated_sexes(file, task.sex)) for file in task.blocks.files]
+        stretches = ((key, one) for block in blocks for key in block.pieces for one in block.files[key].ploidy)
+        by_file += [(key, one.is_haploid.astype(float)) for key, one in stretches if one.chromosome == "X"]
+        for key, own in by_file:
+            stated = np.where(np.isnan(stated) & (rows[key] >= 0), own[rows[key]], stated)
         return find_males(blocks, rows, stated, is_by_key=task.sex is not None)
+
+    def stated_sexes(self, file: GenotypeFile, column: Values | None) -> Floats:
+        """Give the `maleness` of each of a file's own samples, from the column, or with none from the file's list."""
+        stated = np.full(file.convert.n_samples, np.nan)
+        if column:
+            own, rows = self._columns([column.name])[column.name], self._rows(file.rows)
+            stated[rows[rows >= 0]] = maleness_of_column(own.values, own.levels)[rows >= 0]
+            return stated
+        lists = (one.path for one in file.convert.files[1:] if format_suffix(one.path) in SAMPLE_LISTS)
+        return next((listed for path in lists if len(listed := maleness(read_sexes(path))) == len(stated)), stated)
 
     def _among(self, members: Flags, wanted: Sequence[Values]) -> dict[str, Variable]:
         rows, columns = np.flatnonzero(members), self._columns([one.name for one in wanted])

@@ -32,8 +32,8 @@ Needs = Iterable[Keyed | None]
 class Convert(Task, module="genotypes", stage="Converting genotypes"):
     """`files` are a genotype file and its companions. One that is read `in_place` gets an index for a store.
 
-    With `regions`, the index lists only those. A store outlives the version of gxeflow that wrote it, so raise
-    `reading` when a reader would store other values.
+    With `regions`, the index lists only those. A store outlives the version of gxeflow that wrote it, so its key
+    has the format's `reading`.
     """
 
     files: tuple[UserFile, ...]
@@ -139,6 +139,7 @@ class CutBlocks(Task, module="genotypes", stage="QC and blocks"):
     genotypes: GenotypeSet
     qc: Settings
     size: int
+    sex: Values | None
     borders: str | None = None
     samples: str | None = None
 
@@ -484,6 +485,7 @@ class Predict(Task, module="predictions", stage="Scanning"):
 class Condition(Task, module="follow_up", stage="Conditioning"):
     ids: tuple[str, ...]
     genotypes: GenotypeSet
+    sex: Values | None
 
     variants = Output("work/conditions/{key}.h5")
 
@@ -493,11 +495,10 @@ class Condition(Task, module="follow_up", stage="Conditioning"):
 
 @dataclass(frozen=True, eq=False)
 class FindMales(Task, module="follow_up", stage="Scanning"):
-    """`blocks` are those on X, `sex` is any column that the config names, and `lists` has each file's samples."""
+    """`blocks` are those on X, and `sex` is any column that the config names."""
 
     blocks: Blocks
     sex: Values | None
-    lists: tuple[tuple[UserFile, ...], ...]
 
     males = Output("work/males/{key}.h5")
 

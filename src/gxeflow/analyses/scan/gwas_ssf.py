@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from io import BufferedIOBase
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +45,7 @@ POSITION_BITS = 54
 COMPRESSION = 1  # digits compress little better at higher levels, which take three times as long
 CHROMOSOME_NUMBERS = {"X": "23", "XY": "23", "PAR1": "23", "PAR2": "23", "Y": "24", "MT": "25"}
 _RSID, _VARIANT_ID, _NEEDS_QUOTES = re.compile(r"rs[0-9]+"), re.compile(r"\w+", re.ASCII), re.compile('[\t\r\n"]')
+_ROW = re.compile(rb'(?:[^"\n]++|"[^"]*+")*+\n')  # a quoted field may hold a line's end
 
 
 def published_chromosome(name: str, autosomes: int) -> str:
@@ -127,6 +129,35 @@ class Conformity:
             "the scan's files are not valid GWAS-SSF, as the variants are not in order of chromosome and position"
         )
         return [] if self.is_sorted else [unsorted]
+
+
+class InOrder:
+    """Writes a file's rows, with those that were `held` back put among the later ones by their `order`."""
+
+    def __init__(self, file: BufferedIOBase) -> None:
+        self.conformity, self._file = Conformity(), file
+        self._held, self._order = list[bytes](), np.empty(0, np.int64)
+
+    def hold(self, rows: NDArray[np.uint8], order: Integers) -> None:
+        self._held, self._order = self._held + _split(rows), np.r_[self._order, order]
+
+    def write(self, rows: NDArray[np.uint8], order: Integers) -> None:
+        if (is_due := self._order <= order.max(initial=-1)).any():
+            every, order = [*compress(self._held, is_due), *_split(rows)], np.r_[self._order[is_due], order]
+            self._held, self._order = list(compress(self._held, ~is_due)), self._order[~is_due]
+            places = np.argsort(order, kind="stable")
+            rows, order = np.frombuffer(b"".join(every[at] for at in places.tolist()), np.uint8), order[places]
+        self._file.write(rows.data)
+        self.conformity.add(order)
+
+    def finish(self) -> None:
+        places = np.argsort(self._order, kind="stable")
+        self._file.writelines(self._held[at] for at in places.tolist())
+        self.conformity.add(self._order[places])
+
+
+def _split(rows: NDArray[np.uint8]) -> list[bytes]:
+    return _ROW.findall(rows.tobytes())
 
 
 def file_name(stem: str, level: str | None = None) -> str:

@@ -36,6 +36,7 @@ __all__ = [
     "refuse_empty",
 ]
 _NOT_MATRICES = (".ped", ".tped", ".traw", ".gen")
+_READ_BY_OFFSET = ("bed", "pgen", "bgen")
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ class Format:
     beside: tuple[str, ...] = ()
     in_place: bool = False
     may_crash: bool = False
+    reading: int = 1  # raised when its reader would store something else, so that earlier stores are not used
 
     @property
     def reader(self) -> ModuleType:
@@ -54,9 +56,9 @@ class Format:
 
 FORMATS = (
     Format("bed", "PLINK 1's .bed", (".bed",), (".bim", ".fam")),
-    Format("pgen", "PLINK 2's .pgen", (".pgen",), (".pvar", ".psam"), in_place=True, may_crash=True),
+    Format("pgen", "PLINK 2's .pgen", (".pgen",), (".pvar", ".psam"), in_place=True, may_crash=True, reading=2),
     Format("bgen", "BGEN", (".bgen",), (".sample", ".bgi"), in_place=True),
-    Format("vcf", "VCF", (".vcf", ".bcf"), (".tbi", ".csi"), may_crash=True),
+    Format("vcf", "VCF", (".vcf", ".bcf"), (".tbi", ".csi"), may_crash=True, reading=2),
     Format("hdf5", "HDF5", (".h5", ".hdf5", ".hdf", ".he5"), may_crash=True),
     Format("rdata", "R data", (".rdata", ".rda", ".rds")),
 )
@@ -100,6 +102,8 @@ def companion_files(path: Path, sample_files: Sequence[Path] = ()) -> list[Path]
     """Every file that the genotypes are read from, `path` first. `sample_files` serve a BGEN that has none."""
     require_file(path)
     known = format_of(path)
+    if known.module in _READ_BY_OFFSET and path.suffix.lower() not in known.suffixes:
+        raise InputError("may not be compressed, though the files beside it may; decompress it", file=path)
     return [path, *(known.reader.companions(path, sample_files) if known.beside else ())]
 
 

@@ -13,11 +13,11 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from gxeflow.arrays import Integers, evenly_spaced
+from gxeflow.arrays import Flags, Integers, evenly_spaced
 from gxeflow.cohort.ids import SampleIds, checked_ids, same_samples
 from gxeflow.errors import InputError
 from gxeflow.files.matrix import check_declared_shape
-from gxeflow.files.opening import reading
+from gxeflow.files.opening import file_stem, plain_or_compressed, reading
 from gxeflow.files.text.lines import decode
 from gxeflow.genotypes.encoding import Encoding
 from gxeflow.genotypes.formats import bgen_values
@@ -38,13 +38,19 @@ _INDEXED = "chromosome, position, rsid, allele1, allele2, file_start_position, n
 
 def companions(path: Path, sample_files: Sequence[Path] = ()) -> list[Path]:
     """The .sample file, if there is one. UK Biobank adds the number of samples to its name."""
-    if (plain := path.with_suffix(".sample")).is_file():
+    if plain := plain_or_compressed(path.with_suffix(".sample")):
         return [plain]
-    found = sorted(path.parent.glob(f"{glob.escape(path.stem)}_s[0-9]*.sample"))
+    found = _sample_files(path.parent, f"{glob.escape(path.stem)}_s[0-9]*")
     if len(found) > 1 and not sample_files:
         cause = f"{found[0].name} and {found[1].name} could each list its samples; name one as `sample_file`"
         raise InputError(cause, file=path)
     return found if len(found) == 1 else list(sample_files)
+
+
+def _sample_files(folder: Path, pattern: str) -> list[Path]:
+    """The .sample files whose stems fit a pattern. A compressed copy of one is not another."""
+    stems = sorted({file_stem(path) for path in folder.glob(f"{pattern}.sample*")})
+    return list(filter(None, (plain_or_compressed(folder / f"{stem}.sample") for stem in stems)))
 
 
 class Reader(InPlace):
@@ -77,7 +83,7 @@ class Reader(InPlace):
 
     def describe(self) -> Description:
         samples, first = self._samples(), next(self._walk(), None)
-        near = None if samples else min(map(str, self.path.parent.glob("*.sample")), default=None)
+        near = None if samples else min(map(str, _sample_files(self.path.parent, "*")), default=None)
         chromosome = normalise_chromosome(first.chromosome) if first else None
         return Description(
             self.n_samples, self.n_sites, samples, None, None, True, chromosome, near, self._indexed_chromosomes()
@@ -246,6 +252,17 @@ class Reader(InPlace):
                     raise self.fault(page, row, cause) from None
                 except InputError as error:
                     raise self.fault(page, row, error.cause) from None
+
+    def marked_haploid(self, page: Page) -> Flags:
+        self.decode(
+            page, np.empty((1, self.encoding.row_width(self.n_samples)), self.encoding.dtype)
+        )  # names any fault
+        if self._layout == 1:
+            return super().marked_haploid(page)
+        with self._open() as file:
+            file.seek(page.addresses[0, 0])
+            site, block = self._read_block(file)
+        return bgen_values.ploidies(self._inflated(block, len(site.alleles)), self.n_samples) == 1
 
     def _read_together(self, file: BinaryIO, page: Page) -> tuple[bytes, Integers]:
         """The bytes of variants that lie close together, and where each one's block is in them, or else zeros."""

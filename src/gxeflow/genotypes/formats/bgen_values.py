@@ -134,6 +134,11 @@ def bits_of(data: bytes | memoryview, n_samples: int) -> int:
     return int.from_bytes(data[_HEAD + n_samples + 1 :][:1])
 
 
+def ploidies(data: bytes | memoryview, n_samples: int) -> NDArray[np.uint8]:
+    """Each sample's number of copies, from a block of layout 2."""
+    return np.frombuffer(data, np.uint8, n_samples, _HEAD) & np.uint8(_PLOIDY_BITS)
+
+
 def decode_layout_2(data: bytes | memoryview, n_alleles: int, allele: int, out: NDArray[Any]) -> None:
     """The allele's dosages, as a row of float32 or of `Encoding.DOSAGES`. A haploid sample's is doubled."""
     outcome = compiled(_write_dosages, any_order=True)(np.frombuffer(data, np.uint8), n_alleles, allele, out)

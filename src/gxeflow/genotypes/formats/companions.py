@@ -15,11 +15,11 @@ from numpy.typing import NDArray
 
 from gxeflow.cohort.ids import SampleIds, checked_ids
 from gxeflow.errors import InputError
-from gxeflow.files.opening import reading
+from gxeflow.files.opening import format_suffix, plain_or_compressed, reading
 from gxeflow.files.text.layout import are_column_types
 from gxeflow.files.text.lines import LIST_OF_SAMPLES, PLAIN, Dialect, decode, line_chunks, numbered_lines
 from gxeflow.files.text.words import plain_name
-from gxeflow.genotypes.formats.sites import Site
+from gxeflow.genotypes.formats.sites import Site, fails_filter
 from gxeflow.genotypes.variants import (
     LONGEST_FIXED_WIDTH,
     Variants,
@@ -28,16 +28,17 @@ from gxeflow.genotypes.variants import (
     text_array,
 )
 
+SAMPLE_LISTS = (".fam", ".psam", ".sample")
 _N_FIELDS = 6
 
 _SplitLines = Iterator[tuple[int, list[str]]]
 
 
 def file_beside(path: Path, *suffixes: str) -> Path:
-    """The file of the same name with the first of `suffixes` that exists."""
+    """The file of the same name with the first of `suffixes` that exists, compressed or not."""
     for suffix in suffixes:
-        if path.with_suffix(suffix).is_file():
-            return path.with_suffix(suffix)
+        if found := plain_or_compressed(path.with_suffix(suffix)):
+            return found
     raise InputError(f"needs {path.with_suffix(suffixes[0]).name} beside it, which is missing", file=path)
 
 
@@ -127,7 +128,7 @@ def _fields(path: Path, dialect: Dialect = PLAIN) -> Iterator[_Fields]:
         if len(edges):
             width = width or _usual_width(counts[counts > 0][:100].tolist())
             for row in np.flatnonzero((counts != width) & (counts != 0))[:1]:
-                others = f"a {path.suffix} file has" if width == _N_FIELDS else "the other lines have"
+                others = f"a {format_suffix(path)} file has" if width == _N_FIELDS else "the other lines have"
                 raise InputError(
                     f"has {counts[row]} fields, but {others} {width}", file=path, place=f"line {first_line + row}"
                 )
@@ -185,7 +186,7 @@ def read_pvar(path: Path) -> Iterator[Site]:
 
     Without the header line #CHROM, the file is a .bim.
     """
-    columns, count = None, 0
+    columns, of_filter, count = None, slice(0), 0
     for line, text in numbered_lines(path):
         if not (cells := decode(text).split()) or (
             columns is None and cells[0].startswith("#") and cells[0] != "#CHROM"
@@ -195,6 +196,7 @@ def read_pvar(path: Path) -> Iterator[Site]:
             if lacking := [name for name in _PVAR_NAMES if name not in cells]:
                 raise InputError(f"cannot be read as a .pvar: line {line} has no column {lacking[0]}", file=path)
             columns = list(map(cells.index, _PVAR_NAMES))
+            of_filter = slice(cells.index("FILTER"), cells.index("FILTER") + 1) if "FILTER" in cells else of_filter
             continue
         columns = columns or _BIM_COLUMNS.get(len(cells), _BIM_COLUMNS[6])
         if len(cells) <= max(columns):
@@ -202,7 +204,14 @@ def read_pvar(path: Path) -> Iterator[Site]:
         chromosome, position, name, ref, alt = map(cells.__getitem__, columns)
         if not _POSITION.fullmatch(position):
             raise InputError(f"cannot be read as a .pvar: line {line} has the position {position[:40]!r}", file=path)
-        yield Site(chromosome, int(float(position)), name, [ref, *alt.split(",")], count)
+        yield Site(
+            chromosome,
+            int(float(position)),
+            name,
+            [ref, *alt.split(",")],
+            count,
+            fails_filter("".join(cells[of_filter])),
+        )
         count += 1
 
 
@@ -245,7 +254,7 @@ def read_oxford_samples(path: Path) -> SampleIds:
 def read_sexes(path: Path) -> list[str]:
     """Read the column of sex in a .fam, .psam or .sample whose IDs have been read. It is empty if there is none."""
     rows = [cells for _, cells in _split_lines(path)]
-    if path.suffix.casefold() == ".sample":
+    if format_suffix(path) == ".sample":
         names, rows = rows[0], rows[2:]
     else:
         at = next((at for at, cells in enumerate(rows) if cells[0] in ("#FID", "#IID")), None)

@@ -29,8 +29,7 @@ def open_source(path: Path, n_samples: int | None) -> Source:
         iid, fid, variant_ids = (
             _names(datasets, pattern, matrix.shape, path) for pattern in (_SAMPLES_NAME, _FAMILIES_NAME, _VARIANTS_NAME)
         )
-    is_transposed, warning = _is_transposed(matrix, iid, variant_ids, n_samples)
-    if is_transposed:
+    if _is_transposed(matrix, iid, variant_ids, n_samples):
         matrix = matrix.transposed()
     shape = matrix.shape
     for names, count in ((iid, shape[0]), (fid, shape[0]), (variant_ids, shape[1])):
@@ -41,10 +40,7 @@ def open_source(path: Path, n_samples: int | None) -> Source:
         return Variants(generated_ids(path, shape[1]) if variant_ids is None else text_array(variant_ids))
 
     description = Description(*shape, None if iid is None else checked_ids(iid, fid, file=path))
-    source = Source(path, description, variants, matrix.runs, by_sample=matrix.by_row)
-    if warning:
-        source.warn(warning)
-    return source
+    return Source(path, description, variants, matrix.runs, by_sample=matrix.by_row)
 
 
 def _leaf(name: str) -> str:
@@ -97,22 +93,16 @@ def _names(
     return [str(int(number)) for number in dataset[:].tolist()]
 
 
-def _is_transposed(
-    matrix: Matrix, iid: list[str] | None, variant_ids: list[str] | None, n_samples: int | None
-) -> tuple[bool, str | None]:
-    """Whether the samples are the columns, and a warning if that is a guess.
+def _is_transposed(matrix: Matrix, iid: list[str] | None, variant_ids: list[str] | None, n_samples: int | None) -> bool:
+    """Whether the samples are the columns.
 
-    The number of IDs decides, else the expected `n_samples`, else who wrote the file.
+    The number of IDs decides, else the expected `n_samples`, else whether rhdf5 wrote the file, which transposes it.
     """
     rows, columns = matrix.shape
     if rows != columns and iid is not None:
-        return len(iid) == columns, None
+        return len(iid) == columns
     if rows != columns and variant_ids is not None:
-        return len(variant_ids) == rows, None
+        return len(variant_ids) == rows
     if rows != columns and n_samples in (rows, columns):
-        if n_samples == columns and not matrix.from_r:
-            return True, f"read as variants by samples, since {columns} samples were expected"
-        return n_samples == columns, None
-    if matrix.from_r:
-        return True, f"read as {rows} variants by {columns} samples, as rhdf5 transposes what it writes"
-    return False, None
+        return n_samples == columns
+    return matrix.from_r

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gxeflow.arrays import Integers, spans
+from gxeflow.arrays import Flags, Integers, spans
 from gxeflow.errors import InputError
 from gxeflow.files.matrix import RUN_VALUES
 from gxeflow.genotypes.encoding import Encoding, from_dosages
@@ -73,6 +73,10 @@ class InPlace(ABC):
     @abstractmethod
     def decode(self, page: Page, out: NDArray[Any]) -> None:
         """Write each variant's row in `encoding`. Many threads may do so at once."""
+
+    def marked_haploid(self, page: Page) -> Flags:
+        """Flag the samples that the file says have one copy of the page's only variant."""
+        return np.zeros(self.n_samples, dtype=bool)
 
     def pages(self, regions: Regions | None = None) -> Iterator[Page]:
         sites = self.sites(regions)

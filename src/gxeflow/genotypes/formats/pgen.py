@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gxeflow.arrays import spans
+from gxeflow.arrays import length, spans
 from gxeflow.errors import InputError
-from gxeflow.files.isolation import announce
+from gxeflow.files.isolation import briefly
 from gxeflow.files.jit import compiled
 from gxeflow.files.matrix import RUN_VALUES, check_declared_shape
 from gxeflow.files.opening import library, reading
 from gxeflow.files.text.lines import decode
+from gxeflow.files.workers import in_worker
 from gxeflow.genotypes.encoding import Encoding, pack_codes, packed_width
 from gxeflow.genotypes.formats.companions import file_beside, read_psam, read_pvar
 from gxeflow.genotypes.formats.in_place import InPlace, Page
@@ -33,7 +34,7 @@ _CODE_OF_CALL = np.array([3, 2, 0, 1], dtype=np.uint8)  # by the last two bits o
 
 
 def companions(path: Path, sample_files: Sequence[Path] = ()) -> list[Path]:
-    return [file_beside(path, ".pvar", ".pvar.zst", ".pvar.gz", ".bim"), file_beside(path, ".psam", ".fam")]
+    return [file_beside(path, ".pvar", ".bim"), file_beside(path, ".psam", ".fam")]
 
 
 class Reader(InPlace):
@@ -41,7 +42,7 @@ class Reader(InPlace):
 
     def __init__(self, path: Path, sample_files: Sequence[Path] = ()) -> None:
         self.path, (self._pvar, self._psam) = path, companions(path)
-        self._pgenlib = library("pgenlib", extra="pgen", path=path)
+        library("pgenlib", extra="pgen", path=path)
         with reading(path), path.open("rb") as file:
             header = file.read(12)
             if not header.startswith(MAGIC):
@@ -96,35 +97,45 @@ class Reader(InPlace):
         return np.cumsum([0, *(max(2, len(site.alleles)) for site in read_pvar(self._pvar))], dtype=np.uintp)
 
     def _open(self) -> Any:
-        announce(self.path)
-        offsets = self._allele_offsets if self.has_split_sites else None
+        pgenlib, offsets = (
+            library("pgenlib", extra="pgen", path=self.path),
+            self._allele_offsets if self.has_split_sites else None,
+        )
         try:
-            return self._pgenlib.PgenReader(os.fsencode(self.path), self.n_samples, allele_idx_offsets=offsets)
+            with briefly():
+                return pgenlib.PgenReader(os.fsencode(self.path), self.n_samples, allele_idx_offsets=offsets)
         except (RuntimeError, MemoryError) as error:
             raise InputError(_damage_message(error), file=self.path) from error
 
     def decode(self, page: Page, out: NDArray[Any]) -> None:
-        are_calls, runs = self.encoding is Encoding.CALLS, spans(len(page), max(1, RUN_VALUES // self.n_samples))
-        buffer = np.empty((runs[0].stop, self.n_samples), np.int8 if are_calls else np.float32)
-        for run in runs:
-            values = self._read(page.take(run), buffer[: run.stop - run.start], self.own_reader(self._open))
+        if self.has_split_sites:
+            _ = self._allele_offsets  # or each worker would read the .pvar for them
+        shape = min(len(page), max(1, RUN_VALUES // self.n_samples)), self.n_samples
+        are_calls = self.encoding is Encoding.CALLS
+        for run, buffer in in_worker(self.path, self._read_runs, page, shape, np.int8 if are_calls else np.float32):
             if are_calls:
-                out[run] = pack_codes(_CODE_OF_CALL[values & 3])
+                out[run] = pack_codes(_CODE_OF_CALL[buffer[: length(run)] & 3])
             else:
-                compiled(_to_steps)(values, out[run])
+                compiled(_to_steps)(buffer[: length(run)], out[run])
+
+    def _read_runs(self, page: Page, buffer: NDArray[Any]) -> Iterator[slice]:
+        for run in spans(len(page), len(buffer)):
+            self._read(page.take(run), buffer[: length(run)], self.own_reader(self._open))
+            yield run
 
     def _read(self, page: Page, out: NDArray[Any], reader: Any) -> NDArray[Any]:
         suffix = "" if self.encoding is Encoding.CALLS else "_dosages"
         if (page.addresses[:, 1] == 1).all():
             try:
-                # This call frees Python's lock.
-                getattr(reader, f"read{suffix}_list")(page.addresses[:, 0].astype(np.uint32), out)
+                with briefly():
+                    getattr(reader, f"read{suffix}_list")(page.addresses[:, 0].astype(np.uint32), out)
                 return out
             except RuntimeError:
                 reader = self._open()  # one at a time, to find which is damaged
         for row, (site, allele) in enumerate(page.addresses.tolist()):
             try:
-                getattr(reader, f"read{suffix}")(site, out[row], allele)
+                with briefly():
+                    getattr(reader, f"read{suffix}")(site, out[row], allele)
             except RuntimeError as error:
                 raise self.fault(page, row, _damage_message(error)) from error
         return out

@@ -4,6 +4,7 @@ import sys
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from gxeflow.files.matrix import RUN_VALUES
 from gxeflow.genotypes.variants import UNKNOWN_ALLELE, Variants, count_by_chromosome, normalise_chromosomes, text_array
 
 _UNNAMED = ("", ".")
+_NO_FAILURE = {"", ".", "PASS", "GENOTYPED", "GENOTYPED_ONLY"}  # Minimac3 marks the typed sites in FILTER
 
 POLYPLOID = "a sample has more than two copies, and only haploid and diploid calls are read"
 
@@ -25,6 +27,13 @@ class Site(NamedTuple):
     name: str
     alleles: Sequence[str]
     address: int = 0
+    failed_filter: bool = False
+
+
+@lru_cache(maxsize=1024)
+def fails_filter(field: str) -> bool:
+    """Whether a FILTER names a test that its site failed."""
+    return not _NO_FAILURE.issuperset(field.upper().split(";"))
 
 
 class Sites:
@@ -38,13 +47,16 @@ class Sites:
         self._counted: list[str] = []
         self._other: list[str] = []
         self._addresses = array("q")
+        self._failed = bytearray()
         for site in sites:
             self._add(*site)
 
     def __len__(self) -> int:
         return len(self._ids)
 
-    def _add(self, chromosome: str, position: int, name: str, alleles: Sequence[str], address: int) -> None:
+    def _add(
+        self, chromosome: str, position: int, name: str, alleles: Sequence[str], address: int, failed: bool
+    ) -> None:
         first, *rest = [UNKNOWN_ALLELE if allele in _UNNAMED else allele for allele in alleles]
         self.n_sites += 1
         for number, allele in enumerate(rest or [UNKNOWN_ALLELE], 1):
@@ -57,6 +69,7 @@ class Sites:
             self._positions.append(position)
             self._counted.append(allele)
             self._other.append(first)
+            self._failed.append(failed)
 
     def addresses(self) -> NDArray[np.int64]:
         """Each variant's site address and the number of its counted allele, as [variants, 2]."""
@@ -72,6 +85,7 @@ class Sites:
             np.array(self._positions, dtype=np.int64),
             text_array(self._counted),
             text_array(self._other),
+            failed_filter=np.array(self._failed, dtype=bool),
         )
 
 

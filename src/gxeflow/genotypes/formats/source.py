@@ -58,6 +58,7 @@ class Source:
     `rows`, if there is one, writes the packed calls of any variants to the array that it is given.
     If `may_round`, its dosages are estimates printed to a few decimals, and a store may keep them in two bytes.
     `warnings` holds what has been passed to `warn`, on opening the file or while reading it.
+    Once it has been read, `haploid` flags any `variants` on X at which it marks haploid calls, and those `samples`.
     """
 
     path: Path
@@ -69,6 +70,7 @@ class Source:
     warnings: list[str] = field(default_factory=list)
     may_round: bool = False
     rows: Callable[[NDArray[np.int64], NDArray[np.uint8]], None] | None = None
+    haploid: dict[str, NDArray[np.bool_]] = field(default_factory=dict)
 
     def warn(self, cause: str) -> None:
         warning = f"{self.path}: {cause}"

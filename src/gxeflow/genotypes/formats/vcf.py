@@ -8,7 +8,7 @@ A file with a .tbi or .csi index is read in place, by `vcf_indexed.py`.
 
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
@@ -17,13 +17,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gxeflow.arrays import Flags
 from gxeflow.cohort.ids import SampleIds, checked_ids
 from gxeflow.errors import InputError
-from gxeflow.files.isolation import announce
+from gxeflow.files.isolation import briefly
 from gxeflow.files.opening import library, open_stream, reading
 from gxeflow.files.text.lines import decode, numbered_lines
-from gxeflow.genotypes.formats.sites import POLYPLOID, Site, Sites, expected_counts, in_runs
+from gxeflow.genotypes.formats.sites import POLYPLOID, Site, Sites, expected_counts, fails_filter, in_runs
 from gxeflow.genotypes.formats.source import Description, Source
+from gxeflow.genotypes.moments import ROUNDING
+from gxeflow.genotypes.ploidy import FEWEST_HAPLOID
 from gxeflow.genotypes.variants import HUMAN, PARTLY_HAPLOID, normalise_chromosome, with_letter
 
 _BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
@@ -34,7 +37,6 @@ _AS_COLONS = bytes.maketrans(b"\t,", b"::")
 
 DOSAGE_KEYS = ("DS", "HDS", "GP")
 _MISSING, _NO_COPY = -1, -2  # in cyvcf2's array of alleles
-_ROUNDING = 0.02
 
 
 def companions(path: Path, sample_files: Sequence[Path] = ()) -> list[Path]:
@@ -52,7 +54,7 @@ def open_source(path: Path, n_samples: int | None) -> Source:
     description = Description(len(samples), len(sites), samples, sites.chromosomes(), hard_calls)
 
     def runs() -> Iterator[NDArray[np.float32]]:
-        return in_runs(_site_dosages(path, samples, sites.n_sites, source.warn))
+        return in_runs(_site_dosages(path, samples, sites.n_sites, source.haploid))
 
     source = Source(path, description, sites.variants, runs, may_round=True)
     return source
@@ -107,7 +109,7 @@ def _text_sites(path: Path, lines: Iterator[tuple[int, bytes]], names: list[str]
             cause = f"has {count} fields, but the header gives {len(names)}{ending}"
             raise InputError(cause, file=path, place=f"line {number}")
         *fixed, calls = line.split(b"\t", _FIXED_FIELDS)
-        chromosome, position, name, ref, alt, *_, keys = map(decode, fixed)
+        chromosome, position, name, ref, alt, _, filters, _, keys = map(decode, fixed)
         if "GT" in keys.split(":")[1:]:  # htslib ends the process if a sample's fields stop short of it
             raise InputError("GT must come first in FORMAT", file=path, place=f"line {number}")
         # cyvcf2 passes over a fault in the first record of a contig that the header omits, and then crashes.
@@ -121,7 +123,7 @@ def _text_sites(path: Path, lines: Iterator[tuple[int, bytes]], names: list[str]
         if not (position.isascii() and position.isdecimal() and len(position) < 16):
             raise InputError(f"the position {position[:40]!r} is not a whole number", file=path, place=f"line {number}")
         seen.update(keys.split(":"))
-        yield Site(chromosome, int(position), name, [ref, *alt.split(",")])
+        yield Site(chromosome, int(position), name, [ref, *alt.split(",")], 0, fails_filter(filters))
 
 
 def _first_empty_dosage(keys: list[str], calls: bytes) -> int | None:
@@ -154,24 +156,30 @@ def _binary_sites(path: Path, keys: set[str]) -> Iterator[Site]:
 
 
 def site_of(record: Any) -> Site:
-    return Site(record.CHROM, record.POS, record.ID or "", [record.REF, *record.ALT])
+    return Site(
+        record.CHROM, record.POS, record.ID or "", [record.REF, *record.ALT], 0, fails_filter(record.FILTER or "")
+    )
 
 
 def open_vcf(path: Path) -> Any:
     cyvcf2 = library("cyvcf2", extra="vcf", path=path)
-    announce(path)
     cyvcf2.cyvcf2.set_htslib_log_level(0)  # it warns of every contig and filter that the header omits
     try:
-        return cyvcf2.VCF(str(path.absolute()))  # htslib takes a name with a scheme for an address
+        with briefly():
+            return cyvcf2.VCF(str(path.absolute()))  # htslib takes a name with a scheme for an address
     except Exception as error:  # cyvcf2 raises the base class
         raise InputError(f"its header cannot be read as VCF ({error})", file=path) from error
 
 
-def records(reader: Any, path: Path, counted_from: str = "") -> Iterator[Any]:
-    count = 0
+def records(reader: Any, path: Path, counted_from: str = "", further_seconds: float = 0) -> Iterator[Any]:
+    """Yield the records of a file or of a search. With `further_seconds`, finding one may take that much longer."""
+    count, unread = 0, iter(reader)
     try:
-        for record in reader:
-            _ = record.CHROM, record.ID, record.REF, record.ALT, record.FORMAT  # decoding these can fail too
+        while True:
+            with briefly(further_seconds):
+                if (record := next(unread, None)) is None:
+                    return
+                _ = record.CHROM, record.ID, record.REF, record.ALT, record.FILTER, record.FORMAT  # these can fail too
             count += 1
             yield record
     except Exception as error:  # cyvcf2 raises the base class
@@ -180,20 +188,39 @@ def records(reader: Any, path: Path, counted_from: str = "") -> Iterator[Any]:
 
 
 def _site_dosages(
-    path: Path, samples: SampleIds, n_sites: int, warn: Callable[[str], None]
+    path: Path, samples: SampleIds, n_sites: int, haploid: dict[str, Flags]
 ) -> Iterator[NDArray[np.float32]]:
-    lacks_ploidy = False
+    """Yield each site's dosages, and then put in `haploid` what `Source` says of it."""
+    is_marked, n_marks = list[bool](), np.zeros(len(samples), np.int64)
     with closing(open_vcf(path)) as reader:
         # cyvcf2 crashes on the record that a blank last line makes.
         for number, record in enumerate(islice(records(reader, path), n_sites), 1):
             try:
-                yield record_dosages(record, samples.iid)
-                lacks_ploidy |= "GT" not in record.FORMAT and _as_human(record.CHROM) == "X"
+                dosages = record_dosages(record, samples.iid)
             except InputError as error:
                 place = f"record {number} ({record.CHROM}:{record.POS})"
                 raise InputError(error.cause, file=path, place=place) from None
-    if lacks_ploidy:
-        warn("without GT, haploid samples on X cannot be told, so DS is used as it stands")
+            marks = record_haploid(record, len(samples)) if _as_human(record.CHROM) == "X" else None
+            is_marked += [marks is not None and marks.mean() >= FEWEST_HAPLOID] * len(dosages)
+            if marks is not None and is_marked[-1]:
+                n_marks += marks * len(dosages)
+            yield dosages
+    if any(is_marked):
+        haploid.update(variants=np.array(is_marked), samples=2 * n_marks > sum(is_marked))
+
+
+def record_haploid(record: Any, n_samples: int) -> Flags:
+    """Flag the samples for which a record, whose dosages could be read, has the values of one copy."""
+    if "GT" in record.FORMAT:
+        return _has_one_copy(record.genotype.array()[:, :-1])
+    for key, n_values in (("HDS", 1), ("GP", 1 + len(record.ALT))):
+        if key in record.FORMAT and (values := record.format(key)) is not None and values.dtype.kind == "f":
+            return np.count_nonzero(~np.isnan(values), axis=1) == n_values
+    return np.zeros(n_samples, dtype=bool)
+
+
+def _has_one_copy(alleles: NDArray[np.int16]) -> Flags:
+    return (alleles[:, 1:2] == _NO_COPY).all(axis=1)
 
 
 def _as_human(chromosome: str) -> str:
@@ -242,7 +269,7 @@ def _field(
         raise InputError(f"the header must declare {key} in a ##FORMAT line, with Type=Float")
     # htslib pads a haploid sample's values with a signalling NaN, on which NumPy's arithmetic warns.
     found = _CONVERTERS[key](np.where(np.isnan(values), np.float32(np.nan), values), n_alleles, is_haploid)
-    for column in np.flatnonzero(((found < -_ROUNDING) | (found > 2 + _ROUNDING)).any(axis=0))[:1]:
+    for column in np.flatnonzero(((found < -ROUNDING) | (found > 2 + ROUNDING)).any(axis=0))[:1]:
         limit = "1, as its call is haploid" if is_haploid[column] else "2"
         raise InputError(f"the dosage ({key}) of sample {str(samples[column])!r} must be 0 to {limit}")
     return found
@@ -254,7 +281,7 @@ def _calls(alleles: NDArray[np.int16], n_alternates: int) -> tuple[NDArray[np.fl
     if alleles.max() > n_alternates:
         raise InputError(f"a call has allele {alleles.max()}, but ALT lists {n_alternates}")
     first, second = alleles[:, 0], alleles[:, min(1, alleles.shape[1] - 1)]
-    has_one = (second == _NO_COPY) | (alleles.shape[1] == 1)
+    has_one = _has_one_copy(alleles)
     second = np.where(has_one, first, second)
     counted = np.arange(1, max(n_alternates, 1) + 1, dtype=np.int16)[:, None]
     dosages = (first == counted).astype(np.float32) + (second == counted)
@@ -278,7 +305,7 @@ def _from_probabilities(values: NDArray[np.float32], n_alleles: int, is_haploid:
     has_one_copy = np.count_nonzero(~np.isnan(values), axis=1) == n_alleles
     # Before version 4.3 the standard put GP on the Phred scale, though imputation programs never did.
     total = np.nansum(values, axis=1, keepdims=True)
-    return expected_counts(values / np.where(np.abs(total - 1) <= _ROUNDING, total, np.nan), n_alleles, has_one_copy)
+    return expected_counts(values / np.where(np.abs(total - 1) <= ROUNDING, total, np.nan), n_alleles, has_one_copy)
 
 
 _CONVERTERS = {"DS": _from_dosages, "HDS": _from_haplotypes, "GP": _from_probabilities}
