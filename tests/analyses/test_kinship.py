@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from cohorts import DEVICES, variant_set
 
-from gxeflow.analyses.kinship import find, planes, survey
+from gxeflow.analyses.kinship import find, measure, survey
 from gxeflow.errors import InputError
 from gxeflow.genotypes.autosomes import Ends
 from gxeflow.linalg.allocation import Allocation
@@ -35,7 +35,7 @@ def dense_king(matrix):
 
 
 def found_in(matrix, allocation, lowest=0.0442):
-    return find.find_pairs([variant_set(matrix)], {"matrix": np.arange(len(matrix))}, lowest, allocation)
+    return find.find_pairs(variant_set(matrix).files, {"matrix": np.arange(len(matrix))}, lowest, allocation)
 
 
 @pytest.mark.parametrize("device", [None, *DEVICES], ids=str)
@@ -43,9 +43,10 @@ def found_in(matrix, allocation, lowest=0.0442):
 def test_every_pair_above_the_cutoff_is_listed_with_its_kinship(device, screened, monkeypatch):
     """Without a device, bits are counted."""
     monkeypatch.setattr(find, "cpu_has_integer_products", lambda: False)
+    monkeypatch.setattr(find, "TAIL_ALLOWANCE", 0)
     monkeypatch.setattr(find, "count_screened", lambda n_samples: screened)
     monkeypatch.setattr(find, "TILE_SAMPLES", dict.fromkeys(("cpu", "cuda"), 96))
-    monkeypatch.setattr(planes, "SAMPLES_IN_TILE", 64)
+    monkeypatch.setattr(measure, "SAMPLES_IN_TILE", 64)
     rng = np.random.default_rng(0)
     matrix = with_pairs(rng, of_three_ancestries(rng, 301, 20_001), [1, *np.linspace(0.05, 0.5, 120)])
     matrix[rng.random(matrix.shape) < rng.choice([0, 0.02, 0.4], (301, 1), p=[0.5, 0.45, 0.05])] = np.nan
@@ -60,14 +61,15 @@ def test_every_pair_above_the_cutoff_is_listed_with_its_kinship(device, screened
     np.testing.assert_array_equal(found.opposite, (np.abs(matrix[first] - matrix[second]) == 2).sum(1))
 
 
-def test_uncertain_dosages_count_as_missing():
+def test_uncertain_dosages_count_as_missing(monkeypatch):
+    monkeypatch.setattr(find, "TAIL_ALLOWANCE", 0)
     rng = np.random.default_rng(1)
     calls = with_pairs(rng, of_three_ancestries(rng, 40, 700), [0.5, 0.9])
-    doubt = rng.choice([0, 0.05, 0.3], calls.shape)
+    doubt = rng.permuted(np.tile([0, 0, 0.05, 0.05, 0.05, 0.05, 0.05, 0.3], (700, 5)), axis=1).T
     found = found_in(calls + doubt * np.where(calls == 2, -1, 1), Allocation(), 0.15)
     expected = dense_king(np.where(doubt > 0.1, np.nan, calls))
     np.testing.assert_allclose(found.kinship, expected[np.triu(expected > 0.15, 1)])
-    assert len(found.kinship) >= 2 and "only 700 variants" in found.notes[0]
+    assert len(found.kinship) >= 2
 
 
 def test_what_gives_no_kinship_is_refused(monkeypatch):
@@ -76,7 +78,39 @@ def test_what_gives_no_kinship_is_refused(monkeypatch):
         found_in(rng.standard_normal((20, 50)), Allocation())
     monkeypatch.setattr(find, "MOST_CANDIDATES", 10)
     with pytest.raises(InputError, match=r"samples.kinship`: over 10 pairs may be related"):
-        found_in(rng.binomial(2, 0.5, (50, 20)), Allocation())
+        found_in(with_pairs(rng, rng.binomial(2, 0.5, (50, 2000)), [1] * 11), Allocation())
+    assert not found_in(rng.binomial(2, 0.5, (50, 20)), Allocation()).are_resolved
+
+
+def imputed(rng, n, m):
+    frequency, spread = rng.uniform(0.05, 0.5, m), 1 / rng.uniform(0.3, 0.99, m) - 1
+    return rng.beta(frequency * spread, (1 - frequency) * spread, (2, n, m)).sum(0)
+
+
+def with_repeats(rng, n, m):
+    calls = rng.binomial(2, rng.beta(0.3, 3, m).clip(0.002, 0.5), (n, m))
+    calls[:, ::25] = rng.random((n, m // 25)) < 0.97
+    return calls
+
+
+ROUGH = {
+    "imputed": lambda rng: imputed(rng, 120, 8000),
+    "collapsed repeats": lambda rng: with_repeats(rng, 120, 8000),
+    "few variants": lambda rng: rng.binomial(2, rng.uniform(0.1, 0.5, 1000), (1500, 1000)),
+    "inbred": lambda rng: 2 * rng.binomial(1, rng.uniform(0.1, 0.5, 4000), (120, 4000)),
+    "selfed": lambda rng: np.where(rng.random((120, 4000)) < 0.1, 1, 2 * rng.binomial(1, 0.4, (120, 4000))),
+}
+
+
+@pytest.mark.parametrize("kind", ROUGH)
+def test_rough_genotypes_give_their_relatives_and_no_strangers(kind):
+    matrix = ROUGH[kind](rng := np.random.default_rng(5)).astype(np.float32)
+    assert not has_relatives(matrix) and not len(found_in(matrix, Allocation()).first)
+    n_pairs = len(matrix) // 12
+    found = found_in(with_pairs(rng, matrix, [1, 0.5] * n_pairs), Allocation())
+    assert found.first.tolist() == list(range(0, 4 * n_pairs, 2)) == (found.second - 1).tolist()
+    np.testing.assert_allclose(found.kinship.reshape(-1, 2).mean(0), [0.5, 0.25], atol=0.025)
+    assert has_relatives(matrix)
 
 
 def has_relatives(matrix):

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gxeflow.cohort.ids import SampleIds
-from gxeflow.cohort.kinship import break_pairs
+from gxeflow.cohort.kinship import break_pairs, read_kinship
 from gxeflow.cohort.selection import listed_relatives, listed_samples, with_relatives
 from gxeflow.errors import InputError
 
@@ -189,3 +189,10 @@ def test_kings_two_tables_make_one_list_of_pairs(write):
     pairs = listed_relatives([within, between, write("none.kin0", "ID1 ID2 Kinship\n")], SAMPLES, warnings).above(0.05)
     found = zip(SAMPLES.iid[pairs.first], SAMPLES.iid[pairs.second], pairs.kinship, strict=True)
     assert list(found) == [("a", "b", 0.25), ("a", "d", 0.1)] and not warnings
+
+
+@pytest.mark.parametrize("text", ["i.s\tj.s\tkin\na\tb\t2.5e-01\n", 'i\tj\tkin\n{"s":"a"}\t{"s":"b"}\t0.25\n'])
+def test_hails_kinship_tables_are_read(tmp_path, text):
+    (tmp_path / "pairs.tsv").write_text(text)
+    found = read_kinship(tmp_path / "pairs.tsv", [])
+    assert (found.iid, found.kinship.tolist()) == (["a", "b"], [0.25])

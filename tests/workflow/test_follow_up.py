@@ -225,6 +225,25 @@ def test_genes_are_read_from_each_kind_of_file(tmp_path, name, text):
     assert "no lead has a gene" in genes.warnings(["2"])[0] and not genes.warnings(["2", "X"])
 
 
+def test_one_name_at_two_loci_is_two_genes_and_a_lifted_file_is_of_its_new_assembly(tmp_path):
+    exons = [
+        ("A", "1", 100),
+        ("B", "2", 150),
+        ("A", "3", 160),
+        ("A", "1", 900),
+        ("A", "4", 5000),
+        ("A", "4", 9_000_000),
+    ]
+    lines = (
+        f'1\tU\texon\t{at}\t{at + 9}\t.\t+\t.\tgene_id "{name}"; transcript_id "{own}";\n' for name, own, at in exons
+    )
+    (path := tmp_path / "lifted.gtf").write_text("##of the genome (GRCh38), mapped to GRCh37\n" + "".join(lines))
+    found = [gene[:3] for gene in Genes.read(path, "hg19").by_chromosome["1"]]
+    assert found == [("A", 100, 909), ("B", 150, 159), ("A", 5000, 5009), ("A", 9_000_000, 9_000_009)]
+    with pytest.raises(InputError, match="says GRCh37"):
+        Genes.read(path, "GRCh38.p14")
+
+
 @pytest.mark.parametrize(
     ("name", "text", "words"),
     [

@@ -87,7 +87,9 @@ def the_mice(folder, **config):
     return Study(folder, **files, traits=["CD8"], exposures=["male"], **{"analyses": ["scan"]} | config)
 
 
-def test_auto_lists_the_pairs_of_plink_and_drops_as_its_table_does(tmp_path):
+def test_auto_lists_the_pairs_of_plink_and_drops_as_its_table_does(tmp_path, monkeypatch):
+    monkeypatch.setattr("gxeflow.analyses.kinship.find.TAIL_ALLOWANCE", 0)  # one chromosome resolves no pairs
+    monkeypatch.setattr("gxeflow.analyses.kinship.planes.TOO_HETEROZYGOUS", 100)
     mice = shared("data/mice/chr19")
     (tmp_path / "some.txt").write_text("".join(mice.with_suffix(".fam").read_text().splitlines(True)[::4]))
     plink2(tmp_path, f"--bfile {mice} --keep some.txt --make-king-table --king-table-filter 0.0442 --out king")

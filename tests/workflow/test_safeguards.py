@@ -13,6 +13,7 @@ import pytest
 from studies import Study, assert_fails_saying
 
 from gxeflow import GxeflowError, machine
+from gxeflow.analyses.cost import Cost
 from gxeflow.cli import run_command
 from gxeflow.launch import room, slurm
 from gxeflow.linalg import support
@@ -63,10 +64,55 @@ def test_jobs_that_slurm_has_dropped_or_will_never_start(monkeypatch):
     queue = "2 BeginTime\n3 QOSMaxWallDurationPerJobLimit\n4 QOSMaxJobsPerUserLimit"
     monkeypatch.setattr(slurm, "ask", lambda *words: asked.append(words) or queue)
     states = watch.amend({"1": "PREEMPTED", "2": "PREEMPTED", "3": "PENDING", "4": "PENDING", "5": "CANCELLED by 0"})
-    assert list(states.values()) == ["CANCELLED", "PREEMPTED", "PENDING", "PENDING", "CANCELLED"]
+    assert list(states.values()) == ["CANCELLED", "PREEMPTED", "CANCELLED", "PENDING", "CANCELLED"]
     assert asked[1:] == [("scancel", "3")] and [watch.pause_for(9, job, "") for job in "135"] == [0, None, None]
     said = slurm.explain("SLURM-job '3' failed, SLURM status is: 'CANCELLED'", watch.hopeless, job="scan", rule="scan")
     assert "never start it, for the reason QOSMaxWallDurationPerJobLimit" in said
+
+
+HOPELESS = "QOSMinGRES QOSMinCpuNotSatisfied InvalidQOS JobHoldMaxRequeue PartitionNodeLimit ReservationDeleted"
+WAITING = "Priority Resources None QOSGrpGRES QOSMaxGRESPerUser AssocMaxJobsLimit PartitionDown JobHeldUser"
+
+
+@pytest.mark.parametrize("state", ["PENDING", "REQUEUE_HOLD"])
+def test_only_the_reasons_that_cannot_pass_end_a_job(monkeypatch, state):
+    reasons = ["launch failed requeued held", *HOPELESS.split(), "InvalidAccount", *WAITING.split()]
+    monkeypatch.setattr(slurm, "ask", lambda *_: "\n".join(f"{job} {reason}" for job, reason in enumerate(reasons)))
+    watch, states = slurm.QueueWatch(), dict.fromkeys(map(str, range(len(reasons))), state)
+    watch.amend(states)
+    assert list(watch.hopeless.values()) == reasons[:7]
+    monkeypatch.setattr(slurm, "SECONDS_TO_PASS", 0)
+    watch.amend(states)
+    assert list(watch.hopeless.values()) == reasons[:8]
+
+
+def test_a_line_that_names_the_cluster_is_no_row():
+    assert room.ask("printf", "CLUSTER: second\n") == "" and room.ask("printf", "CLUSTER: a\n7 None\n") == "7 None"
+
+
+def test_a_job_that_outlasts_its_partition_is_reported():
+    short = room.Room("the partition short", minutes=30, threads=4)
+    assert not list(room.excesses("scan", [(Cost(1e9, seconds=7000), short)]))
+    (said,) = room.excesses("scan", [(Cost(1e9, seconds=7000, serial_seconds=650), short)])
+    assert "takes up to 40 min, and the partition short allows 30 min" in said and "`scan.chunk_size`" in said
+
+
+@pytest.mark.parametrize(
+    ("config", "words"),
+    [
+        ({"genes": "junk.gtf"}, "junk.gtf"),
+        ({"genes": "other.gtf", "scan": {"genome_assembly": "hg19"}}, "says GRCh38, and the variants are on hg19"),
+        ({"scan": {"condition": ["sim1_1", "nope"]}}, "no variant has the ID 'nope'"),
+        ({"analyses": ["partition"], "annotations": {"far": "far.bed"}}, "none of its chromosomes"),
+    ],
+)
+def test_check_tries_the_genes_and_the_variants_that_are_named(tmp_path, monkeypatch, capsys, config, words):
+    monkeypatch.chdir(tmp_path)
+    texts = {"junk.gtf": "not genes\n", "other.gtf": "#!genome-build GRCh38.p14\n", "far.bed": "9\t0\t5\n"}
+    for name, text in texts.items():
+        (tmp_path / name).write_text(text)
+    study = Study.simulated(tmp_path, samples=100, variants=5, **{"analyses": ["scan"]} | config)
+    assert main(["check", str(study.path)]) == 1 and words in capsys.readouterr().err
 
 
 def test_a_partitions_limits(monkeypatch):

@@ -40,8 +40,11 @@ class Cost:
     def memory_mb(self, attempt: int = 1) -> int:
         return math.ceil(1.2 * self.memory_bytes * 1.5 ** (attempt - 1) / 1e6)
 
+    def wall_seconds(self, most_threads: float = math.inf) -> float:
+        return self.seconds / min(self.threads(), most_threads) + self.serial_seconds
+
     def minutes(self, attempt: int = 1) -> int:
-        return math.ceil((10 + 2 * (self.seconds / self.threads() + self.serial_seconds) / 60) * 2 ** (attempt - 1))
+        return math.ceil((10 + 2 * self.wall_seconds() / 60) * 2 ** (attempt - 1))
 
 
 def host_bytes(problem: Problem, squares: float) -> float:

@@ -7,7 +7,7 @@ from gxeflow.analyses.look import look_at
 from gxeflow.api.arguments import Held
 from gxeflow.arrays import Flags, Floats
 from gxeflow.cohort.variables import filled_covariates
-from gxeflow.genotypes.autosomes import Ends, diploid_variants
+from gxeflow.genotypes.autosomes import Ends
 from gxeflow.genotypes.blocks import SampleRows
 from gxeflow.pipeline import cohort_findings
 from gxeflow.pipeline.plan import Plan
@@ -32,7 +32,7 @@ def allow_for_cohort(plan: Plan, population: Population, held: Held) -> tuple[Pl
     rows, covariates = of_samples(population.selected())
     if task := plan.kinship:
         with plan.hardware.allocate() as allocation:
-            pairs = find_pairs(diploid_variants(held.files), rows, task.lowest, allocation, by_default=True)
+            pairs = find_pairs(held.files, rows, task.lowest, allocation, by_default=True)
         plan, population = cohort_findings.with_pairs(plan, population, pairs)
     if plan.finds_structure:
         unrelated = None if population.unrelated is None else population.unrelated[population.selected()]

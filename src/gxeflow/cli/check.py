@@ -16,6 +16,7 @@ from gxeflow.pipeline.hardware import choose_hardware, require_cluster_cards, re
 from gxeflow.pipeline.loading import current_plan
 from gxeflow.pipeline.plan import Plan
 from gxeflow.pipeline.population import read_population
+from gxeflow.pipeline.references import try_references
 from gxeflow.pipeline.schedule import Schedule
 from gxeflow.pipeline.tasks import AbMatrix
 from gxeflow.wording import EVERYONE, counted, duration
@@ -50,6 +51,7 @@ def check(options: Namespace) -> None:
         require_cluster_cards(plan.config["slurm"])
     elif plan.hardware.local_cards:
         require_local_cards()
+    try_references(plan)
     expected = forecast(plan)
     _print_inputs(plan)
     _print_needs(plan, expected)
@@ -147,7 +149,7 @@ def _if_found(plan: Plan, schedule: Schedule) -> Iterator[str]:
         if job:
             cost = cost_of(schedule, job)
             where = "a card" if cost.gpus else f"{counted(cost.threads(), 'core')} and no card"
-            time = duration(cost.seconds / cost.threads() + cost.serial_seconds)
+            time = duration(cost.wall_seconds())
             needs = f"up to {time} and {naturalsize(1e6 * cost.memory_mb())} with {where}"
             yield f"If the genotypes show {found} takes {needs}; `{key}` can settle that beforehand"
 

@@ -1,6 +1,7 @@
-"""Tables of pairwise kinship, as KING, PLINK 2 and UK Biobank write them, and whom to drop from related pairs."""
+"""Tables of pairwise kinship, as KING, PLINK 2, Hail and others write them, and whom to drop from related pairs."""
 
 import heapq
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +13,8 @@ from gxeflow.files.text.cells import read_texts
 from gxeflow.files.text.layout import detect_layout, named_column
 from gxeflow.files.text.words import is_missing, to_number
 
-KINSHIP_COLUMNS = ("iid1", "id1"), ("iid2", "id2"), ("kinship",)
+KINSHIP_COLUMNS = ("iid1", "id1", "is", "i"), ("iid2", "id2", "js", "j"), ("kinship", "kin")
+_KEYED = re.compile(r'\{"s": ?"(.*)"\}')  # as Hail writes a sample unless its table is flattened
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,8 @@ def read_kinship(path: Path, warnings: list[str]) -> Kinship:
     columns = [column for column in wanted if column is not None]
     if len(columns) < len(wanted):
         raise InputError(
-            "is not a KING kinship table: it needs a header with ID1 and ID2 (or IID1 and IID2) and Kinship",
+            "is not a KING kinship table: it needs a header with ID1 and ID2 (or IID1 and IID2, or i.s and j.s) "
+            "and Kinship (or kin)",
             file=path,
             place=f"line {layout.first_line - (layout.header is not None)}",
         )
@@ -52,7 +55,8 @@ def read_kinship(path: Path, warnings: list[str]) -> Kinship:
             f"{lines[is_unknown.argmax()]}, and are taken for unrelated"
         )
     is_within_families = len(fids) == 1 and len(set(fids[0])) > 1
-    return Kinship(first + second, fids[0] + fids[-1] if fids else None, kinship, lines, is_within_families)
+    iids = [keyed[1] if (keyed := _KEYED.fullmatch(name)) else name for name in first + second]
+    return Kinship(iids, fids[0] + fids[-1] if fids else None, kinship, lines, is_within_families)
 
 
 def _coefficients(texts: list[str], lines: NDArray[np.int64], path: Path) -> NDArray[np.float64]:

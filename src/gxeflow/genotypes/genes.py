@@ -21,6 +21,10 @@ from gxeflow.genotypes.regions import read_bed
 from gxeflow.genotypes.variants import chromosome_order, normalise_chromosome, sequence_of
 
 MOST_GENES = 1_000_000
+LONGEST_INTRON = 1_300_000
+_ASSEMBLY = re.compile(r"(?i)(?<![a-z\d])(GRC[hm]\d\d|NCBI3[67]|hg\d\d|mm\d\d?|b3[678]|T2T)(?![a-z\d])")
+_UCSC = {"hg18": "ncbi36", "hg19": "grch37", "hg38": "grch38", "mm10": "grcm38", "mm39": "grcm39"}
+_UCSC |= {"b36": "ncbi36", "b37": "grch37", "b38": "grch38", "mm9": "ncbi37"}
 _FEATURE = re.compile(rb"([^#\t][^\t]*)\t[^\t]*\t([^\t]*)\t(\d{1,15})\t(\d{1,15})\t[^\t]*\t([^\t]*)\t[^\t]*\t(.*)")
 _GENE_TYPE = re.compile(rb"\w*gene")
 _ATTRIBUTE = re.compile(r'(\w+)(?: +"([^"]*)"|[= ]([^;]*))')
@@ -45,24 +49,28 @@ class Genes:
     by_chromosome: dict[str, list[Gene]]
 
     @classmethod
-    def read(cls, path: Path) -> "Genes":
-        """Read the genes of a GTF, GFF or BED file.
+    def read(cls, path: Path, assembly: str = "") -> "Genes":
+        """Read the genes of a GTF, GFF or BED file, unless its header names another `assembly`.
 
         Entries of one name that overlap, as a gene's transcripts do, become one.
         """
-        lines = (line for _, line in islice(numbered_lines(path), 1000))
+        lines = [line for _, line in islice(numbered_lines(path), 1000)]
+        _require_assembly(path, lines, assembly)
         if format_suffix(path) in (".gtf", ".gff", ".gff3") or any(map(_FEATURE.match, lines)):
-            entries = _limited(_features(path, genes_only=True), path) or _joined(_features(path, genes_only=False))
+            entries = _limited((one[:2] for one in _features(path, genes_only=True)), path)
+            entries = entries or _limited(_transcripts(_features(path, genes_only=False)), path)
         else:
             entries = _limited(_named_regions(path), path)
         if not entries:
             raise InputError("names no genes", file=path)
         found: dict[str, list[Gene]] = {}
+        latest: dict[tuple[str, str], int] = {}
         for chromosome, gene in sorted(entries):
             own = found.setdefault(chromosome, [])
-            if own and own[-1].name == gene.name and gene.first <= own[-1].last:
-                own[-1] = own[-1]._replace(last=max(own[-1].last, gene.last))
+            if (at := latest.get((chromosome, gene.name))) is not None and gene.first <= own[at].last:
+                own[at] = own[at]._replace(last=max(own[at].last, gene.last))
             else:
+                latest[chromosome, gene.name] = len(own)
                 own.append(gene)
         return cls(str(path), found)
 
@@ -114,16 +122,31 @@ def _limited(entries: Iterator[tuple[str, Gene]], path: Path) -> list[tuple[str,
     return found
 
 
-def _joined(parts: Iterable[tuple[str, Gene]]) -> list[tuple[str, Gene]]:
-    """The genes of a file that has only their transcripts or exons."""
-    found: dict[tuple[str, str], Gene] = {}
-    for chromosome, part in parts:
-        gene = found.get((chromosome, part.name), part)
-        found[chromosome, part.name] = gene._replace(first=min(gene.first, part.first), last=max(gene.last, part.last))
-    return [(chromosome, gene) for (chromosome, _), gene in found.items()]
+def _require_assembly(path: Path, lines: Iterable[bytes], assembly: str) -> None:
+    """A file that was lifted over names its own assembly last."""
+    header = " ".join(decode(line) for line in lines if line.startswith((b"#", b"track")))
+    theirs, ours = (_ASSEMBLY.findall(text)[-1:] for text in (header, assembly))
+    if theirs and ours and len({_UCSC.get(name.lower(), name.lower()) for name in (*theirs, *ours)}) > 1:
+        cause = (
+            f"its header says {theirs[0]}, and the variants are on {assembly}; name a file of that assembly as `genes`"
+        )
+        raise InputError(cause, file=path)
 
 
-def _features(path: Path, *, genes_only: bool) -> Iterator[tuple[str, Gene]]:
+def _transcripts(parts: Iterable[tuple[str, Gene, str]]) -> Iterator[tuple[str, Gene]]:
+    """Join the exons of a file that has no lines for genes. One name may stand at several loci."""
+    joined: dict[tuple[str, str, str], Gene] = {}
+    for chromosome, part, transcript in parts:
+        gene = joined.get(key := (chromosome, part.name, transcript), part)
+        if max(gene.first - part.last, part.first - gene.last) > LONGEST_INTRON:
+            yield chromosome, gene
+            gene = part
+        joined[key] = gene._replace(first=min(gene.first, part.first), last=max(gene.last, part.last))
+    yield from ((chromosome, gene) for (chromosome, *_), gene in joined.items())
+
+
+def _features(path: Path, *, genes_only: bool) -> Iterator[tuple[str, Gene, str]]:
+    """Yield each line's chromosome, its extent as a gene, and any transcript that it is part of."""
     number = 0
     for chunk in line_chunks(path):
         for line in chunk.split(b"\n")[:-1]:
@@ -147,7 +170,7 @@ def _features(path: Path, *, genes_only: bool) -> Iterator[tuple[str, Gene]]:
 
 def _gene(
     chromosome: str, kind: str, first: str, last: str, strand: str, attributes: str
-) -> Iterator[tuple[str, Gene]]:
+) -> Iterator[tuple[str, Gene, str]]:
     attributes = attributes[1:-1].replace('""', '"') if attributes.startswith('"') else attributes  # a spreadsheet's
     known = {key: quoted or unquote(plain.strip()) for key, quoted, plain in _ATTRIBUTE.findall(attributes)}
     if name := next(filter(None, map(known.get, _NAMES)), None):
@@ -155,7 +178,7 @@ def _gene(
         accession = _HUMAN_ACCESSION.fullmatch(chromosome)
         is_coding = biotype == "protein_coding" and kind not in ("pseudogene", "ncRNA_gene")
         gene = Gene(name, int(first), int(last), strand if strand in ("+", "-") else "", is_coding)
-        yield normalise_chromosome(accession[1] if accession else chromosome), gene
+        yield normalise_chromosome(accession[1] if accession else chromosome), gene, known.get("transcript_id", "")
 
 
 def _named_regions(path: Path) -> Iterator[tuple[str, Gene]]:

@@ -151,11 +151,18 @@ class Conditions:
                 if sum(map(len, found)) > MOST_FOR_AN_ID * len(ids):
                     cause = f"its IDs name over {MOST_FOR_AN_ID} variants each, as in {file.name}"
                     raise InputError(cause, place="key `scan.condition`")
-        for name in (name for name in ids if not any(IdList([[name]]).names(one).any() for one in found)):
-            cause = f"no variant has the ID {name!r} in the files that are scanned, or in any `qc.regions` of them"
-            raise InputError(cause, place="key `scan.condition`")
+        require_named(ids, found)
         names, seen = [str(name) for one in found for name in one.ids.tolist()], Counter[str]()
         for number, name in enumerate(names):
             seen[name] += 1
             names[number] += f" ({seen[name]})" * (seen[name] > 1)
         return cls(names, np.vstack(parts, dtype=float))
+
+
+def require_named(ids: Sequence[str], parts: Sequence[Variants]) -> None:
+    """Refuse an ID of `scan.condition` that none of the variants has."""
+    wanted = IdList([ids])
+    found = [part.take(np.flatnonzero(wanted.names(part))) for part in parts]
+    for name in (name for name in ids if not any(IdList([[name]]).names(one).any() for one in found)):
+        cause = f"no variant has the ID {name!r} in the files that are scanned, or in any `qc.regions` of them"
+        raise InputError(cause, place="key `scan.condition`")

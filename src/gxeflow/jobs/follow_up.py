@@ -19,4 +19,4 @@ def find_males(task: tasks.FindMales, scope: Scope) -> None:
 
 
 def genes(task: tasks.Genes, scope: Scope) -> None:
-    write_record(scope.path(task.genes), Genes.read(task.file.path))
+    write_record(scope.path(task.genes), Genes.read(task.file.path, task.assembly))

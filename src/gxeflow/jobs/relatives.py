@@ -10,7 +10,6 @@ from gxeflow.analyses.look import look_at
 from gxeflow.arrays import evenly_spaced
 from gxeflow.files.hdf5 import write_arrays
 from gxeflow.files.records import write_record
-from gxeflow.genotypes.autosomes import diploid_variants
 from gxeflow.jobs.genotypes import open_whole_stores
 from gxeflow.pipeline import tasks
 from gxeflow.pipeline.scope import Scope
@@ -26,11 +25,11 @@ def look(task: tasks.Look, scope: Scope) -> None:
 
 
 def kinship(task: tasks.Kinship, scope: Scope) -> None:
-    """Compare the samples on all autosomal variants. QC cannot choose, as it sees no relatives that are dropped."""
-    parts = diploid_variants(open_whole_stores(task.genotypes, scope))
+    """Compare the samples on the sound autosomal variants. QC comes later, as it sees no relatives that are dropped."""
+    files = open_whole_stores(task.genotypes, scope)
     rows = scope.data.rows(task.genotypes.files, task.samples)
     with scope.hardware.allocate() as allocation:
-        found = find_pairs(parts, rows, task.lowest, allocation, by_default=task.by_default)
+        found = find_pairs(files, rows, task.lowest, allocation, by_default=task.by_default)
     write_arrays(scope.path(task.pairs), found, allocation.provenance)
 
 

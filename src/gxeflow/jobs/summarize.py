@@ -13,7 +13,7 @@ from gxeflow.analyses import BLOCK_ANALYSES
 from gxeflow.analyses.ancestry import Ancestry, ancestry_table
 from gxeflow.analyses.kinship import FoundPairs, Impression, Survey, kinship_table
 from gxeflow.analyses.regression import BlockFit, Design, Targets
-from gxeflow.arrays import Integers
+from gxeflow.arrays import Flags, Integers
 from gxeflow.errors import GxeflowError
 from gxeflow.files.atomic import write_text
 from gxeflow.files.hdf5 import create_file, read_arrays, write_values
@@ -73,8 +73,10 @@ def write_results(schedule: Schedule, scope: Scope) -> list[Row]:
             tables["notes"].append({"note": EMULATION_NOTE})
         _write_ancestry(schedule, scope, tables, staged.table("ancestry"))
         # Under a maker of its own, so that it stays when a later config names it.
-        if plan.kinship and cohort_findings.UNRESOLVED not in plan.doubts:
-            _write_kinship(plan, plan.kinship, scope, tables, path := staged.table("kinship"))
+        if plan.kinship and (pairs := read_arrays(scope.path(plan.kinship.pairs), FoundPairs)).are_resolved:
+            _write_kinship(
+                plan, pairs, scope.data.members(plan.kinship.samples), tables, path := staged.table("kinship")
+            )
             manifest.publish(Kinship.rule, more={path.name: Incoming(path)})
         look, survey = plan.look, schedule.survey
         seen = read_record(scope.path(look.impression), Impression) if look and scope.paths.has(look) else None
@@ -109,11 +111,11 @@ def _write_ancestry(schedule: Schedule, scope: Scope, tables: Tables, path: Path
     tables["notes"] += [{"note": note} for note in notes]
 
 
-def _write_kinship(plan: Plan, task: Kinship, scope: Scope, tables: Tables, path: Path) -> None:
-    found, rows = read_arrays(scope.path(task.pairs), FoundPairs), scope.data.members(task.samples).nonzero()[0]
-    write_tsv(path, *kinship_table(found, read_population(plan, with_columns=False).ids, rows))
-    note = f"kinship.tsv lists {counted(len(found.kinship), 'related pair')}, from {found.n_variants:,} variants"
-    tables["notes"] += [{"note": note}, *({"note": warning, "level": "warning"} for warning in found.notes)]
+def _write_kinship(plan: Plan, found: FoundPairs, compared: Flags, tables: Tables, path: Path) -> None:
+    write_tsv(path, *kinship_table(found, read_population(plan, with_columns=False).ids, compared.nonzero()[0]))
+    pairs = counted(len(found.kinship), "related pair")
+    note = f"kinship.tsv lists {pairs}, from {found.n_variants:,} variants, with a kinship over {found.lowest:.3g}"
+    tables["notes"].append({"note": note})
 
 
 def read_genes(schedule: Schedule, scope: Scope) -> Genes:

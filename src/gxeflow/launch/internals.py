@@ -5,7 +5,7 @@ import sys
 import threading
 import traceback
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -83,7 +83,9 @@ def given_resource(workflow: Any, name: str, rule: str | None = None) -> str | N
 
 
 def watch_executor(
-    amend: Callable[[dict[str, str]], dict[str, str]], pause_for: Callable[[int, str | None, str], float | None]
+    amend: Callable[[dict[str, str]], dict[str, str]],
+    pause_for: Callable[[int, str | None, str], float | None],
+    hopeless: Container[str],
 ) -> None:
     """Hook into the executor's status checks and failures, for which it has no settings.
 
@@ -91,6 +93,7 @@ def watch_executor(
         amend: Takes each job's state by its Slurm ID, and gives the states that the executor is to act on.
         pause_for: Takes a failed job's number, its Slurm ID and the message. If it gives seconds, the job has not
             failed, and is submitted again after them.
+        hopeless: The Slurm IDs of the jobs that are to get no further attempt.
     """
     plugin: Any = importlib.import_module("snakemake_executor_plugin_slurm")
     query, report = plugin.query_job_status, plugin.Executor.report_job_error
@@ -104,6 +107,8 @@ def watch_executor(
             executor._job_submission_executor.submit(executor.run_job, job)
 
     def report_or_submit(executor: Any, job_info: Any, msg: str | None = None, **more: Any) -> None:
+        if job_info.external_jobid in hopeless:
+            job_info.job.attempt = job_info.job.restart_times + 1
         if (seconds := pause_for(job_info.job.jobid, job_info.external_jobid, msg or "")) is None:
             report(executor, job_info, msg=msg, **more)
             return

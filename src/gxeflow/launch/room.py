@@ -1,6 +1,7 @@
 """The most that one job can have, on this machine or in a partition of Slurm, and the jobs that need more."""
 
 import math
+import re
 import shutil
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,8 +13,10 @@ from humanize import naturalsize
 
 from gxeflow import machine
 from gxeflow.analyses.cost import Cost
+from gxeflow.wording import duration
 
 SECONDS_TO_ANSWER = 300
+_NODES = re.compile(r"(\S+) +(\d+)\+? +([\d:-]+|[A-Za-z/]+) +(\d+)\+?")
 
 # The keys that make a rule's jobs smaller.
 SMALLER_WITH = {
@@ -24,6 +27,13 @@ SMALLER_WITH = {
     "shared_ancestry": "a lower `ancestry.variants`",
     "ancestry": "lower `ancestry.components` or `ancestry.variants`",
     "cut_blocks": "fewer `genotypes`, or a lower `qc.ld_window`",
+}
+SHORTER_WITH = {
+    **dict.fromkeys(("ab_matrix", "solve"), "a lower `block_size`"),
+    "ab_solve": "a lower `blocks_per_job`",
+    "scan": "a lower `scan.chunk_size` or `traits_per_job`",
+    "convert": "a file for each chromosome",
+    "kinship": "a table as `samples.kinship`",
 }
 FEWER_SAMPLES = "fewer `covariates`, or fewer samples by `samples.keep`"
 
@@ -45,7 +55,9 @@ def in_partition(names: str | None) -> Room:
     """Find a partition's largest node and time limit. None is the default one. Without Slurm, there is no limit."""
     wanted, nodes = names.split(",") if names else None, []
     for line in (ask("sinfo", "--noheader", "--exact", "--format=%P %m %l %c") or "").splitlines():
-        name, memory, limit, cpus = (field.rstrip("+") for field in line.split())
+        if not (row := _NODES.fullmatch(line.strip())):  # a site's wrapper may print more
+            continue
+        name, memory, limit, cpus = row.groups()
         if name.rstrip("*") in wanted if wanted else name.endswith("*"):
             # A site that does not schedule by memory leaves each node's at 1.
             nodes.append((int(memory) if int(memory) > 1 else math.inf, _minutes(limit), int(cpus) or math.inf))
@@ -67,12 +79,21 @@ def partition_of(site: Mapping[str, Any], cost: Cost, default: str | None = None
 
 
 def excesses(rule: str, jobs: Sequence[tuple[Cost, Room]]) -> Iterator[str]:
-    """Report a job that has no room. It may do without its margin of memory, but not with less than its estimate."""
+    """Report a job that has no room. It may do without its margins, but not with less than its estimates."""
     cost, room = max(jobs, key=lambda job: job[0].memory_bytes / job[1].memory_mb)
     if cost.memory_bytes > 1e6 * room.memory_mb:
         yield (
             f"a job of `{rule}` needs up to {naturalsize(cost.memory_bytes)} of memory, and {room.name} allows "
             f"{naturalsize(1e6 * room.memory_mb)}; it needs less with {SMALLER_WITH.get(rule, FEWER_SAMPLES)}"
+        )
+    seconds, room = max(
+        ((cost.wall_seconds(room.threads), room) for cost, room in jobs), key=lambda job: job[0] / job[1].minutes
+    )
+    if seconds > 60 * room.minutes:
+        remedy = f", or it needs less with {SHORTER_WITH[rule]}" if rule in SHORTER_WITH else ""
+        yield (
+            f"a job of `{rule}` takes up to {duration(seconds)}, and {room.name} allows {duration(60 * room.minutes)}; "
+            f"choose another partition under `slurm`{remedy}"
         )
 
 
@@ -84,4 +105,5 @@ def ask(*command: str) -> str | None:
         done = subprocess.run(command, capture_output=True, text=True, check=False, timeout=SECONDS_TO_ANSWER)
     except subprocess.TimeoutExpired:
         return None
-    return done.stdout.strip() if done.returncode == 0 else None
+    # Where SLURM_CLUSTERS is set, each cluster's rows have its name above them, even with `--noheader`.
+    return re.sub(r"(?m)^CLUSTER: .*\n?", "", done.stdout).strip() if done.returncode == 0 else None

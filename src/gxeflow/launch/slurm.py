@@ -24,7 +24,23 @@ SECONDS_TO_END, LONGEST_PAUSE, MOST_PAUSES = 120, 120, 720  # a day
 
 # Slurm's states, its reasons for holding a job, and its refusals.
 DISPLACED = ("PREEMPTED", "NODE_FAIL")
-NEVER_STARTS = re.compile(r"Partition(TimeLimit|Config)|Max\w*Per(Job|Node|Limit)|BadConstraints|NotAllowed")
+HELD = ("PENDING", "REQUEUED", "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT")
+# The reasons that no other job's ending can lift, each with what the user can do.
+NEVER_STARTS = {
+    r"Partition(\w+Limit|Config|M\w+Nodes)|Max\w*Per(Job|Node|Limit)|BadConstraints|DeadLine": (
+        "choose another partition under `slurm`, or ask for less with `--set-resources {rule}:runtime=N` or "
+        "`{rule}:mem_mb=N`"
+    ),
+    r"QOSMin": "its QOS wants larger jobs, or ones with a GPU; choose another partition under `slurm`",
+    r"Invalid(Account|QOS)|NotAllowed|RequiresReservation|ReservationDeleted": (
+        "check the account and the partitions under `slurm`, and any QOS or reservation"
+    ),
+    r"(?i)requeued[ _]held|JobHoldMaxRequeue|JobLaunchFailure|DependencyNeverSatisfied|requeued in (held|special)": (
+        "it is held after a fault of the cluster; run again to go on"
+    ),
+}
+# Without accounting, some versions give this reason until the backfill scheduler comes by, every 30 s.
+PASSING, SECONDS_TO_PASS = "InvalidAccount", 45
 QUEUE_IS_FULL = re.compile(r"SubmitJob|MaxJobCount|temporarily (unable|unavailable)")
 
 # The executor's messages.
@@ -69,7 +85,7 @@ class ExecutorSetup(logging.Handler):
         if ask("sacct", "--noheader", "--starttime=now") is None:  # no accounting: sacct would never answer
             self._workflow.executor_settings.status_command = "squeue"
         self._watch.name = run_id[1]
-        watch_executor(self._watch.amend, self._watch.pause_for)
+        watch_executor(self._watch.amend, self._watch.pause_for, self._watch.hopeless)
 
 
 @dataclass
@@ -82,20 +98,27 @@ class QueueWatch:
     name: str = ""
     hopeless: dict[str, str] = field(default_factory=dict)
     _displaced: set[str] = field(default_factory=set)
+    _doubted_since: dict[str, float] = field(default_factory=dict)
     _refusals: Counter[int] = field(default_factory=Counter)
 
     def amend(self, states: dict[str, str]) -> dict[str, str]:
         states = {job: state.partition(" ")[0] for job, state in states.items()}  # sacct says `CANCELLED by 1000`
-        if any(state in ("PENDING", *DISPLACED) and job not in self._displaced for job, state in states.items()):
+        if any(state in (*HELD, *DISPLACED) and job not in self._displaced for job, state in states.items()):
             listing = ask("squeue", "--noheader", f"--name={self.name}", "--format=%i %r")
             reasons = {line.partition(" ")[0]: line.partition(" ")[2] for line in (listing or "").splitlines()}
             for job, state in states.items() if listing is not None else ():
                 if state in DISPLACED and job not in reasons:  # Slurm will not queue it again
                     self._displaced.add(job)
-                elif state == "PENDING" and NEVER_STARTS.search(reasons.get(job, "")):
+                elif state in HELD and self._never_starts(job, reasons.get(job, "")):
                     self.hopeless[job] = reasons[job]
                     ask("scancel", job)
-        return states | dict.fromkeys(self._displaced & states.keys(), "CANCELLED")
+        return states | dict.fromkeys((self._displaced | self.hopeless.keys()) & states.keys(), "CANCELLED")
+
+    def _never_starts(self, job: str, reason: str) -> bool:
+        if reason == PASSING:
+            return time.monotonic() - self._doubted_since.setdefault(job, time.monotonic()) >= SECONDS_TO_PASS
+        self._doubted_since.pop(job, None)
+        return bool(_advice_for(reason))
 
     def pause_for(self, number: int, job: str | None, message: str) -> float | None:
         if job in self._displaced:
@@ -107,6 +130,10 @@ class QueueWatch:
             print(f"gxeflow: Slurm takes no more jobs for now ({reason}), so the rest wait", file=sys.stderr)
         self._refusals[number] += 1
         return min(2 ** self._refusals[number], LONGEST_PAUSE) if self._refusals[number] <= MOST_PAUSES else None
+
+
+def _advice_for(reason: str) -> str:
+    return next((advice for pattern, advice in NEVER_STARTS.items() if re.search(pattern, reason)), "")
 
 
 def end_abandoned_jobs(paths: Paths) -> None:
@@ -137,10 +164,8 @@ def explain(message: str, hopeless: Mapping[str, str], *, job: str, rule: str) -
         reasons = refusal[1].replace("sbatch: error: ", "").splitlines()
         return f"key `slurm`: Slurm refused a job: {'; '.join(reasons)}"
     if (number := JOB_ID.search(message)) and number[1] in hopeless:
-        return (
-            f"{job}: Slurm would never start it, for the reason {hopeless[number[1]]}; choose another partition under "
-            f"`slurm`, or ask for less with `--set-resources {rule}:runtime=N` or `{rule}:mem_mb=N`"
-        )
+        reason = hopeless[number[1]]
+        return f"{job}: Slurm would never start it, for the reason {reason}; {_advice_for(reason).format(rule=rule)}"
     if state := STATE.search(message):
         advice = ADVICE.get(state[1], "it gave no cause, so it was probably killed; run again to go on")
         return f"{job}: Slurm ended it as {state[1]}; {advice.format(rule=rule)}"

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from gxeflow.analyses.ancestry import MOST_SHARED, Ancestry
-from gxeflow.analyses.kinship import NONE, TABLES, FoundPairs, Impression, kinship_word
+from gxeflow.analyses.kinship import AUTO, NONE, TABLES, FoundPairs, Impression, kinship_word
 from gxeflow.cohort.relatives import Relatives
 from gxeflow.cohort.selection import keeps_relatives
 from gxeflow.cohort.variables import Variable
@@ -13,7 +13,11 @@ from gxeflow.pipeline.plan import Plan
 from gxeflow.pipeline.population import Population, set_key
 from gxeflow.wording import FOUND_ANCESTRY, FOUND_RELATIVES, MANY_RELATIVES, MORE_ANCESTRY, counted
 
-UNRESOLVED = f"{MANY_RELATIVES}, and the variants are too few to tell which; name a table as `samples.kinship`"
+UNRESOLVED = (
+    f"{MANY_RELATIVES}, and the variants are too few or too badly imputed to tell which; name a table as "
+    "`samples.kinship`"
+)
+NO_PAIRS = "the variants are too few, or too badly imputed, to tell relatives from strangers, so no pairs are used"
 TOO_SHORT = (
     "the variants are too few, or lie too near each other, to show all ancestry; it must be among the covariates"
 )
@@ -43,8 +47,10 @@ def with_pairs(plan: Plan, population: Population, found: FoundPairs) -> tuple[P
         Relatives.of(places[found.first], places[found.second], found.kinship),
         replace(plan, awaits_kinship=False),
     )
-    if not found.are_resolved:
+    if not found.are_resolved and kinship_word(settings) is None:
         plan = replace(plan, doubts=[*plan.doubts, UNRESOLVED])
+    elif not found.are_resolved:  # the next look says whether there are any
+        plan = replace(plan, remedies=[*plan.remedies, NO_PAIRS])
     elif pairs and kinship_word(settings) is None:
         treatment = "kept, and allowed for" if keeps_relatives(settings) else "broken by dropping samples"
         done = f"{FOUND_RELATIVES}: {counted(len(pairs), 'pair')} with a kinship over {found.lowest:.3g}, {treatment}"
@@ -73,6 +79,7 @@ def doubts(plan: Plan, last_look: Impression | None) -> list[str]:
     remedies = {
         NONE: "remove `samples.kinship: none`",
         TABLES: "`samples.kinship` lacks their pairs, so complete or remove it",
+        AUTO: "the variants do not show all their pairs, so name a table as `samples.kinship`",
     }
     if last_look and last_look.has_relatives and (word in remedies or (word is None and not plan.adjusts)):
         remedy = remedies[word] if word and plan.adjusts else "set `samples.kinship: auto`"

@@ -8,7 +8,7 @@ from typing import Any
 
 from gxeflow.analyses import BLOCK_ANALYSES
 from gxeflow.analyses.ancestry import SHARED_VARIANTS
-from gxeflow.analyses.kinship import AUTO, FEWEST_SURVEYED, NONE, TABLES, kinship_word
+from gxeflow.analyses.kinship import AUTO, FEWEST_SURVEYED, kinship_word
 from gxeflow.analyses.regression import Effort
 from gxeflow.cohort.relatives import lowest_kinship
 from gxeflow.files.records import stored_as
@@ -275,7 +275,7 @@ class Plan:
     @cached_property
     def look(self) -> Look | None:
         """The look that it awaits, or else the one for what the config leaves unadjusted, if it may leave any."""
-        is_off = not self.may_find_structure or kinship_word(self.config["samples"]) in (NONE, TABLES)
+        is_off = not self.may_find_structure or kinship_word(self.config["samples"]) is not None
         if not (self.awaits_look or (is_off and self.can_look and not self.is_provisional)):
             return None
         return Look(self.fitted, self.unrelated_set or self.qc_set, self.spanned, bool(self.config["qc"]["regions"]))
@@ -319,7 +319,7 @@ class Plan:
 
     @cached_property
     def genes(self) -> Genes | None:
-        return Genes(*self.files["genes"]) if "genes" in self.files else None
+        return Genes(self.files["genes"][0], self.config["scan"]["genome_assembly"]) if "genes" in self.files else None
 
     # Analyses
 

@@ -118,7 +118,7 @@ class Look(Task, module="relatives", stage="Looking at the cohort"):
 
 @dataclass(frozen=True, eq=False)
 class Kinship(Task, module="relatives", stage="Kinship"):
-    """The pairs among `samples` whose kinship is at least `lowest`. `by_default`, that limit rises with the noise."""
+    """The pairs among `samples` whose kinship is over `lowest`, and over their noise. `by_default`, nobody asked."""
 
     genotypes: GenotypeSet
     samples: str
@@ -618,6 +618,7 @@ class ScanTable(Task, module="scan_table", stage="Tables"):
 @dataclass(frozen=True, eq=False)
 class Genes(Task, module="follow_up", stage="Genes"):
     file: UserFile
+    assembly: str
 
     genes = Output("work/genes/{key}.json")
     names_its_files = True

@@ -1,7 +1,8 @@
 """Kinship from the genotypes: KING-robust (Manichaikul and others, Bioinformatics 2010), as PLINK 2 computes it.
 
 Over the variants at which both samples are called, it is ½ − Σ(g₁ − g₂)² / 4h, where h is the smaller of their counts
-of heterozygous calls. `find.py` lists the related pairs. `survey.py` only looks whether there are many.
+of heterozygous calls. `measure.py` extends it to inbred lines, and `find.py` lists the related pairs.
+`survey.py` only looks whether there are many.
 """
 
 from collections.abc import Iterator, Mapping
@@ -48,7 +49,6 @@ class FoundPairs:
     both_heterozygous: Integers
     opposite: Integers
     n_variants: int
-    notes: list[str]
     lowest: float
     are_resolved: bool
 

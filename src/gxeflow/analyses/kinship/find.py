@@ -2,9 +2,8 @@
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -12,12 +11,14 @@ from scipy.special import ndtri
 from torch import Tensor
 
 from gxeflow.analyses.kinship import MOST_CANDIDATES, MOST_VARIANTS, VARIANTS_AT_ONCE, FoundPairs, count_screened
-from gxeflow.analyses.kinship.planes import Pairs, Screen, count_pairs, king_robust, most_telling, read_planes
-from gxeflow.analyses.kinship.survey import random_samples
-from gxeflow.arrays import evenly_spaced, length, round_up, spans
+from gxeflow.analyses.kinship.measure import Screen, inbred_yardsticks, kinship_of
+from gxeflow.analyses.kinship.planes import Pairs, Planes, count_pairs, most_telling, read_planes, sound_variants
+from gxeflow.arrays import Floats, evenly_spaced, length, round_up, spans
 from gxeflow.cohort.relatives import THIRD_DEGREE
 from gxeflow.errors import InputError
+from gxeflow.genotypes.autosomes import Ends, diploid_variants
 from gxeflow.genotypes.blocks import SampleRows, VariantSet, take_across
+from gxeflow.genotypes.reader import Genotypes
 from gxeflow.linalg.allocation import Allocation
 from gxeflow.linalg.hardware import cpu_has_integer_products
 from gxeflow.linalg.kernels import multiply_bytes
@@ -27,11 +28,10 @@ from gxeflow.progress import Progress
 log = logging.getLogger(__name__)
 
 MARGIN = 5  # standard deviations
-FEW_VARIANTS = 5000
 TILE_SAMPLES = {"cpu": 2048, "cuda": 16_384}
 TILE_MULTIPLE = 32  # a card's integer products take no other shapes
 PLACE = "key `samples.kinship`"
-FIRST_DEGREE = 0.177  # the lowest kinship that KING counts as such
+FIRST_DEGREE, COPIES = 0.177, 0.45  # the lowest kinships of such pairs
 NOISE_SAMPLES, FEWEST_ABOVE_ZERO = 200, 100
 TAIL_ALLOWANCE = 1.15  # LD makes the tail heavier than a normal one
 
@@ -41,88 +41,85 @@ class _TooManyPairs(InputError):
 
 
 def find_pairs(
-    parts: Sequence[VariantSet], rows: SampleRows, lowest: float, allocation: Allocation, *, by_default: bool = False
+    files: Mapping[str, Genotypes], rows: SampleRows, lowest: float, allocation: Allocation, *, by_default: bool = False
 ) -> FoundPairs:
-    """Find the pairs of samples whose kinship is above `lowest`. `parts` must lie on the autosomes.
+    """Find the pairs of samples whose kinship is above `lowest`, and above what noise gives strangers.
 
-    Where nobody asked for them, the limit rises with the noise, and pairs that cannot be resolved are no error.
+    Where nobody asked for them, genotypes that give no kinship are no error, and close relatives must all be shown.
     """
-    if not by_default:
-        return _pairs_above(parts, rows, lowest, allocation)
-    parts = [part for part in parts if part.block.allele_counts]
-    if (lowest := max(lowest, _reached_by_chance(parts, rows))) <= FIRST_DEGREE:
-        with suppress(_TooManyPairs):
-            return replace(_pairs_above(parts, rows, lowest, allocation), notes=[])
-    none = np.empty(0, np.int64)
-    return FoundPairs(none, none, np.empty(0), none, none, none, sum(map(len, parts)), [], lowest, are_resolved=False)
-
-
-def _reached_by_chance(parts: Sequence[VariantSet], rows: SampleRows) -> float:
-    """Give the kinship that one sample in two hundred would have with some stranger.
-
-    Ancestry only lowers a kinship, so the noise is taken from those above 0.
-    """
-    n_samples, threads, some = (
-        len(next(iter(rows.values()))),
+    parts, threads = (
+        diploid_variants({key: file for key, file in files.items() if file.allele_counts}),
         torch.get_num_threads(),
-        random_samples(rows, NOISE_SAMPLES),
     )
-    planes = read_planes(most_telling(parts, some, count_screened(n_samples), threads)[0], some, threads)
-    first, second = np.triu_indices(len(planes), 1)
-    kinship = king_robust(count_pairs(np.zeros((len(first), 5), np.int32), planes, (first, second), threads))
-    noise = np.median(kinship[kinship > 0]) / ndtri(0.75) if (kinship > 0).sum() >= FEWEST_ABOVE_ZERO else 0
-    return float(TAIL_ALLOWANCE * noise * -ndtri(0.005 / n_samples))
-
-
-def _pairs_above(parts: Sequence[VariantSet], rows: SampleRows, lowest: float, allocation: Allocation) -> FoundPairs:
-    for file in (part.files[key] for part in parts for key in part.pieces):
-        if not file.allele_counts:
-            raise InputError("holds other values than counts of alleles, so it gives no kinship", file=file.name)
+    for file in (file for file in files.values() if not (file.allele_counts or by_default)):
+        raise InputError("holds other values than counts of alleles, so it gives no kinship", file=file.name)
     if not (n_variants := sum(map(len, parts))):
         raise InputError("`auto` needs variants on the autosomes, and there are none", place=PLACE)
     if n_variants > MOST_VARIANTS:
-        parts, n_variants = take_across(parts, np.array(evenly_spaced(n_variants, MOST_VARIANTS))), MOST_VARIANTS
-    first, second = _candidates(parts, rows, lowest, allocation)
-    involved, places = np.unique([first, second], return_inverse=True)
-    counts, threads = np.zeros((len(first), 5), np.int32), torch.get_num_threads()
+        parts = take_across(parts, np.array(evenly_spaced(n_variants, MOST_VARIANTS)))
+    wanted = count_screened(len(next(iter(rows.values())))) * (THIRD_DEGREE / max(lowest, THIRD_DEGREE / 4)) ** 2
+    chosen, spread = most_telling(parts, rows, int(wanted), threads)
+    planes, n_chosen = read_planes(chosen, rows, threads), sum(map(len, chosen))
+    yardsticks = inbred_yardsticks(planes, threads)
+    lowest = max(lowest, _reached_by_chance(planes, yardsticks, is_long=Ends.of(files).is_long))
+    if lowest <= (FIRST_DEGREE if by_default else COPIES):
+        screen = Screen.of(planes, n_chosen, lowest - MARGIN * spread, yardsticks, allow_for_gaps=True)
+        with suppress(*[_TooManyPairs] * by_default):
+            candidates = _candidates(screen, allocation)
+            # Measured yardsticks hold only for the variants that they were measured on.
+            counted = (
+                chosen if yardsticks is not None or not len(candidates[0]) else sound_variants(parts, rows, threads)
+            )
+            return _pairs_above(lowest, candidates, counted, rows, yardsticks)
+    none = np.empty(0, np.int64)
+    return FoundPairs(none, none, np.empty(0), none, none, none, n_chosen, lowest, are_resolved=False)
+
+
+def _reached_by_chance(planes: Planes, yardsticks: Floats | None, *, is_long: bool) -> float:
+    """Give the kinship that one sample in two hundred would have with some stranger.
+
+    The noise shows in how the two halves of the variants differ, which ancestry and relatives hardly change. Unless
+    the genome `is_long`, LD joins the halves, and all kinship above 0 is taken for noise.
+    """
+    some = np.random.default_rng(0).permutation(len(planes))[:NOISE_SAMPLES]
+    first, second = np.triu_indices(len(some), 1)
+    pairs, yardsticks = (first, second), None if yardsticks is None else yardsticks[some]
+    one, other = (count_pairs(half.copy(), pairs, 1) for half in np.array_split(planes[some], 2, axis=2))
+    of_one, of_other, whole = (kinship_of(counts, pairs, yardsticks) for counts in (one, other, one + other))
+    if not (is_known := np.isfinite(of_one) & np.isfinite(of_other)).any():
+        return math.inf if len(first) else 0
+    differences, whole = (of_one[is_known] - of_other[is_known]) / 2, whole[is_known]
+    deviation = np.median(np.abs(differences - np.median(differences)))
+    if not is_long and (whole > 0).sum() >= FEWEST_ABOVE_ZERO:
+        deviation = max(deviation, np.median(whole[whole > 0]))
+    return float(TAIL_ALLOWANCE * deviation / ndtri(0.75) * -ndtri(0.005 / len(planes)))
+
+
+def _pairs_above(
+    lowest: float, candidates: Pairs, parts: Sequence[VariantSet], rows: SampleRows, yardsticks: Floats | None
+) -> FoundPairs:
+    (first, second), n_variants, threads = candidates, sum(map(len, parts)), torch.get_num_threads()
+    involved, places = np.unique(candidates, return_inverse=True)
+    counts = np.zeros((len(first), 5), np.int32)
     own, progress = {key: one[involved] for key, one in rows.items()}, Progress(log, "Counting", "variants", n_variants)
     for run in spans(n_variants, VARIANTS_AT_ONCE) if len(first) else ():
         planes = read_planes(take_across(parts, np.arange(run.start, run.stop)), own, threads)
-        count_pairs(counts, planes, (places[0], places[1]), threads)
+        counts += count_pairs(planes, (places[0], places[1]), threads)
         progress.advance(length(run))
-    kinship = king_robust(counts)
+    kinship = kinship_of(counts, candidates, yardsticks)
     listed = np.flatnonzero(kinship > lowest)
-    notes = []
-    if n_variants < FEW_VARIANTS:
-        notes.append(
-            f"kinship from only {n_variants:,} variants is so noisy that unrelated pairs can pass for relatives"
-        )
     both, opposite, called = counts[listed, 2:].T.astype(np.int64)
-    return FoundPairs(
-        first[listed],
-        second[listed],
-        kinship[listed],
-        called,
-        both,
-        opposite,
-        n_variants,
-        notes,
-        lowest,
-        are_resolved=True,
-    )
+    pairs = first[listed], second[listed], kinship[listed]
+    return FoundPairs(*pairs, called, both, opposite, n_variants, lowest, are_resolved=True)
 
 
-def _candidates(parts: Sequence[VariantSet], rows: SampleRows, lowest: float, allocation: Allocation) -> Pairs:
+def _candidates(screen: Screen, allocation: Allocation) -> Pairs:
     """The pairs that pass the screen, in ascending order, with the earlier sample of each first."""
-    n_samples, threads = len(next(iter(rows.values()))), torch.get_num_threads()
-    wanted = count_screened(n_samples) * (THIRD_DEGREE / max(lowest, THIRD_DEGREE / 4)) ** 2
-    chosen, spread = most_telling(parts, rows, int(wanted), threads)
-    planes, n_chosen = read_planes(chosen, rows, threads), sum(map(len, chosen))
-    screen = Screen.of(planes, n_chosen, lowest - MARGIN * spread, allow_for_gaps=True)
+    n_samples, threads = len(screen.planes), torch.get_num_threads()
     has_products = bool(allocation.devices) or cpu_has_integer_products()
     progress, found, count = Progress(log, "Comparing", "samples", len(screen.order)), [np.empty(0, np.int64)], 0
     for done, (one, other) in _by_products(screen, allocation) if has_products else screen.by_bit_counts(threads):
-        found.append(np.minimum(one, other) * len(planes) + np.maximum(one, other))
+        found.append(np.minimum(one, other) * n_samples + np.maximum(one, other))
         if (count := count + len(one)) > MOST_CANDIDATES:
             raise _TooManyPairs(
                 f"over {MOST_CANDIDATES:,} pairs may be related, which is more than `auto` takes. Too few variants, "
@@ -130,8 +127,8 @@ def _candidates(parts: Sequence[VariantSet], rows: SampleRows, lowest: float, al
                 place=PLACE,
             )
         progress.advance(done)
-    log.debug("%d variants leave %d pairs to be counted", n_chosen, count)
-    first, second = np.divmod(np.sort(np.concatenate(found)), len(planes))
+    log.debug("%d pairs are left to be counted", count)
+    first, second = np.divmod(np.sort(np.concatenate(found)), n_samples)
     return first, second
 
 

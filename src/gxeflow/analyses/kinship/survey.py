@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gxeflow.analyses.kinship import FEWEST_SURVEYED
-from gxeflow.analyses.kinship.planes import Screen, count_pairs, king_robust, most_telling, read_planes
+from gxeflow.analyses.kinship.measure import Screen, inbred_yardsticks, kinship_of
+from gxeflow.analyses.kinship.planes import count_pairs, most_telling, read_planes
 from gxeflow.arrays import Floats, evenly_spaced
 from gxeflow.genotypes.autosomes import END_SHARE, Ends
 from gxeflow.genotypes.blocks import SampleRows, VariantSet, take_across
@@ -34,6 +35,8 @@ def has_relatives(genome: Ends, rows: SampleRows, threads: int) -> bool:
     n_examined = min(n_samples, math.isqrt(2 * PAIRS_FOR_EACH_SAMPLE * n_samples))
     examined, counts = random_samples(rows, n_examined), (SUSPECTING_VARIANTS, CONFIRMING_VARIANTS)
     ends = [most_telling(end, examined, count, threads)[0] for end, count in zip(genome.parts, counts, strict=True)]
+    if not all(ends):
+        return False
     directions = [_directions(end, random_samples(rows, CORRELATED_SAMPLES)) for end in ends]
     if min(own.shape[1] for own in directions) < min(FEWEST_DIRECTIONS, n_samples / 2):
         return False  # a few haplotypes are all that there is
@@ -51,13 +54,13 @@ def random_samples(rows: SampleRows, most: int) -> SampleRows:
 
 def _confirmed_kinship(ends: Sequence[Sequence[VariantSet]], rows: SampleRows, threads: int) -> float:
     """The kinships at one end, summed over the pairs that seem related at the other. Any ancestry only lowers it."""
-    suspecting, confirming = (read_planes(end, rows, threads) for end in ends)
-    screen, totals = Screen.of(suspecting, sum(map(len, ends[0])), SUSPECTED[0], allow_for_gaps=False), np.zeros(3)
+    measured = [
+        (planes, inbred_yardsticks(planes, threads)) for planes in (read_planes(end, rows, threads) for end in ends)
+    ]
+    (suspecting, its_yardsticks), totals = measured[0], np.zeros(len(SUSPECTED))
+    screen = Screen.of(suspecting, sum(map(len, ends[0])), SUSPECTED[0], its_yardsticks, allow_for_gaps=False)
     for _, pairs in screen.by_bit_counts(threads):
-        suspected, confirmed = (
-            king_robust(count_pairs(np.zeros((len(pairs[0]), 5), np.int32), planes, pairs, 1))
-            for planes in (suspecting, confirming)
-        )
+        suspected, confirmed = (kinship_of(count_pairs(planes, pairs, 1), pairs, own) for planes, own in measured)
         totals += [confirmed[(suspected > level) & np.isfinite(confirmed)].sum() for level in SUSPECTED]
     return float(totals.max())
 
