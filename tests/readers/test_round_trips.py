@@ -35,7 +35,7 @@ class Draw:
     def names(self, count):
         """Distinct IDs of one style: with leading zeros, whole numbers, or with marks and accents."""
         form = self.one_of("{:05}", "{}", "s{}", "é-{}/b", "A.{}_x", "x" * 70 + "{}")
-        return [form.format(number) for number in (self.rng.permutation(count) * 7 + 10).tolist()]
+        return [form.format(number) for number in (self.rng.permutation(count) * 13 + 10).tolist()]
 
     def calls(self):
         return self.rng.choice([0, 1, 2, np.nan], (self.n, self.m))
@@ -135,7 +135,7 @@ def test_bare_text_as_numpy_reads_it(draw, write):
 
 def test_a_table_as_text_and_as_a_workbook(draw, write, tmp_path):
     ids, values = draw.names(draw.n), draw.rng.normal(30, 2, draw.n).round(draw.one_of(0, 2, 9)).tolist()
-    labels = ["x" + "".join(draw.rng.choice(list("a ,;|\t\"'é#"), 3)) + "z" for _ in ids]
+    labels = ["x" + "".join(draw.rng.choice(list("a ,;|\t\"'é#"), 3)) + f"z{row}" for row in range(draw.n)]
     rows = [["IID", "x", "label"], *zip(ids, values, labels, strict=True)]
     margin = [None] * draw.one_of(0, 2)
     rows = [["The cohort"], []] * draw.one_of(0, 1) + [[*margin, *row] for row in rows]

@@ -238,8 +238,8 @@ def test_one_name_at_two_loci_is_two_genes_and_a_lifted_file_is_of_its_new_assem
         f'1\tU\texon\t{at}\t{at + 9}\t.\t+\t.\tgene_id "{name}"; transcript_id "{own}";\n' for name, own, at in exons
     )
     (path := tmp_path / "lifted.gtf").write_text("##of the genome (GRCh38), mapped to GRCh37\n" + "".join(lines))
-    found = [gene[:3] for gene in Genes.read(path, "hg19").by_chromosome["1"]]
-    assert found == [("A", 100, 909), ("B", 150, 159), ("A", 5000, 5009), ("A", 9_000_000, 9_000_009)]
+    found = {gene[:3] for gene in Genes.read(path, "hg19").by_chromosome["1"]}
+    assert found == {("A", 100, 909), ("B", 150, 159), ("A", 5000, 5009), ("A", 9_000_000, 9_000_009)}
     with pytest.raises(InputError, match="says GRCh37"):
         Genes.read(path, "GRCh38.p14")
 

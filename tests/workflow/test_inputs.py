@@ -172,7 +172,7 @@ def test_haploid_males_on_x_are_coded_0_and_2(study, matrix, tmp_path):
     is_male = np.arange(300) % 2 == 0
     first = write_vcf(tmp_path / "a.vcf", matrix, columns=slice(6), chromosome="chrX", haploid=is_male)
     second = write_vcf(tmp_path / "b.vcf", matrix, columns=slice(6, None), chromosome="23", haploid=is_male)
-    study.set(genotypes=[first, second]).run_in_process()
+    study.set(genotypes=[first, second], autosomes=22).run_in_process()
     calls = matrix.to_numpy()
     calls[is_male] = 2 * np.sign(calls[is_male])
     np.testing.assert_allclose(scan(study).effect_allele_frequency, np.nanmean(calls, axis=0) / 2, rtol=1e-6)

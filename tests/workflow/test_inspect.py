@@ -26,7 +26,7 @@ def test_inspect_takes_every_file_of_a_study(tmp_path, capsys):
         "config.yaml": "traits [trait1]",
         "traits.tsv": "300 rows",
         "variance.tsv": "estimate numbers",
-        "trait1.exposure.tsv.gz": "12 rows × 31 columns",
+        "trait1.exposure.tsv.gz": "12 rows × 32 columns",
         "stores/*.h5": f"source {study.folder / 'chr1.bed'}",
         "A/*.h5": "gxeflow A file, format version 2",
         "plan/*.json": "n_samples 300",

@@ -62,7 +62,12 @@ def test_a_scan_that_is_dropped_and_wanted_again_is_not_written_again(tmp_path):
     assert results(study.output) == both
 
 
-def test_kinship_stays_for_the_config_that_names_it(tmp_path):
+@pytest.fixture
+def any_variants_resolve_pairs(monkeypatch):
+    monkeypatch.setattr("gxeflow.analyses.kinship.find.TAIL_ALLOWANCE", 0)
+
+
+def test_kinship_stays_for_the_config_that_names_it(tmp_path, any_variants_resolve_pairs):
     study = Study.simulated(tmp_path, **SMALL | {"variants": 300}, samples=60)
     study.set(samples={"kinship": "auto", "kinship_cutoff": 0.45}).run_in_process()
     table = study.output / "kinship.tsv"
@@ -72,7 +77,7 @@ def test_kinship_stays_for_the_config_that_names_it(tmp_path):
 
 
 @pytest.mark.product
-def test_every_result_is_listed_and_is_known_again_if_the_list_is_lost(tmp_path):
+def test_every_result_is_listed_and_is_known_again_if_the_list_is_lost(tmp_path, any_variants_resolve_pairs):
     settings = {"analyses": ["robust", "partition", "joint", "scan"], "exposures": ["exposure", "smoker"]}
     study = Study.simulated(tmp_path, n_traits=1, ancestry={"components": 1}, robust={"calibrate": False}, **settings)
     study.set(samples={"kinship": "auto", "kinship_cutoff": 0.45}).run_in_process(before=None)

@@ -14,7 +14,7 @@ from studies import Study, assert_fails_saying
 
 from gxeflow import GxeflowError, machine
 from gxeflow.analyses.cost import Cost
-from gxeflow.cli import run_command
+from gxeflow.cli import main, run_command
 from gxeflow.launch import room, slurm
 from gxeflow.linalg import support
 from gxeflow.linalg.hardware import Card
@@ -151,7 +151,8 @@ def test_check_shows_levels_and_costly_gaps(tmp_path, capsys):
 def test_a_variant_that_a_spreadsheet_would_run(tmp_path):
     study, bim = Study.simulated(tmp_path, **SMALL), tmp_path / "chr1.bim"
     bim.write_text(bim.read_text().replace("sim1_2", "@SUM(A1)"))
-    assert study.run_in_process().table("notes").note.str.contains("the variant '@SUM(A1)'", regex=False).any()
+    with pytest.raises(GxeflowError, match=r"chr1\.bed: variant @SUM\(A1\): a spreadsheet would run"):
+        study.run_in_process()
 
 
 @pytest.mark.parametrize(

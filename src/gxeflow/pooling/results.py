@@ -111,10 +111,9 @@ def meta(
     )
     options = config["scan"] | {"same_strand": same_strand, "same_units": same_units, "same_model": same_model}
     options |= {"distinct_samples": distinct_samples, "genomic_control": genomic_control}
-    known, pools = (
-        Genes.read(Path(genes).expanduser()) if genes else NO_GENES,
-        find_pools(paths, unshared, options, autosomes),
-    )
+    pools = find_pools(paths, unshared, options, autosomes)
+    assembly = next(filter(None, (scan.assembly for scan in pools[0].scans)), "")
+    known = Genes.read(Path(genes).expanduser(), assembly) if genes else NO_GENES
     species = pools[0].first.autosomes
     known = known.renamed(lambda name: published_chromosome(with_letter(name, species), species))
     tables: results.Tables = {name: [] for name in COLUMNS}
