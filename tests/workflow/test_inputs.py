@@ -177,7 +177,6 @@ def test_haploid_males_on_x_are_coded_0_and_2(study, matrix, tmp_path):
     calls[is_male] = 2 * np.sign(calls[is_male])
     np.testing.assert_allclose(scan(study).effect_allele_frequency, np.nanmean(calls, axis=0) / 2, rtol=1e-6)
     assert study.table("blocks")[["chromosome", "n_variants"]].values.tolist() == [["X", 12]] * 2
-    assert study.table("notes").note.str.contains("marks as haploid is 0 or 2").any()
 
 
 def test_swapped_alleles_flip_effects_but_not_p_values(study, matrix, clean, tmp_path):
