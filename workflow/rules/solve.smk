@@ -26,7 +26,7 @@ rule solve:
         job.conda
     threads: job.threads
     resources:
-        **job.resources(gpus=lambda input: read_count(*input.gpu_count)),
+        **job.resources(gpus=lambda input: read_count(input.gpu_count)),
     params:
         job=job.arguments,
     shell:

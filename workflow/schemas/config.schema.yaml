@@ -405,7 +405,7 @@ properties:
     minimum: 1
     default: null
   blocks_per_job:
-    description: "The most blocks in one fused job. The parts that `robust` cuts a block into count as one. Null is one job for each card of this machine, and otherwise 16, or fewer to keep a CPU job short."
+    description: "The most blocks in one job. In a fused one, the parts that `robust` cuts a block into count as one, and null is one job for each card of this machine, and otherwise 16, or fewer to keep a CPU job short."
     type: [integer, "null"]
     minimum: 1
     default: null

@@ -11,6 +11,7 @@ from gxeflow.analyses.cost import Cost
 from gxeflow.config import read_config
 from gxeflow.errors import GxeflowError
 from gxeflow.launch.room import Room, excesses, partition_of
+from gxeflow.pipeline.bundles import Bundles
 from gxeflow.pipeline.costs import cost_of
 from gxeflow.pipeline.hardware import choose_hardware, require_cluster_cards, require_local_cards
 from gxeflow.pipeline.loading import current_plan
@@ -39,8 +40,9 @@ def forecast(plan: Plan) -> Forecast:
     # The stand-ins of a provisional plan are as large as anything that could take their place.
     settled = replace(plan, awaits_look=False, awaits_kinship=False, awaits_ancestry=False)
     schedule = Schedule(settled) if exact else Schedule.at_most(settled)
-    for job in (*filter(None, [plan.look if plan.is_provisional else None]), *schedule.jobs()):
-        jobs.setdefault(job.rule, []).append(cost_of(schedule, job))
+    bundles = Bundles(schedule)
+    for job in bundles.jobs([*filter(None, [plan.look if plan.is_provisional else None]), *schedule.jobs()]):
+        jobs.setdefault(job.rule, []).append(bundles.cost(job))
     return Forecast(schedule, exact, jobs)
 
 

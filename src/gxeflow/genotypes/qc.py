@@ -1,9 +1,10 @@
 """From genotype files to blocks: quality control, LD pruning, and cutting each chromosome."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import combinations, pairwise
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -24,9 +25,9 @@ from gxeflow.genotypes.blocks import (
 from gxeflow.genotypes.encoding import Encoding
 from gxeflow.genotypes.quality import Judge, Tally
 from gxeflow.genotypes.reader import RUN_BYTES, Genotypes
-from gxeflow.genotypes.variants import PARTLY_HAPLOID, UNKNOWN_ALLELE, Variants, chromosome_order
+from gxeflow.genotypes.repeats import Stretch, refuse_repeats
+from gxeflow.genotypes.variants import PARTLY_HAPLOID, chromosome_order
 from gxeflow.threads import in_threads, job_threads
-from gxeflow.wording import counted
 
 X_NOTE = "chromosome X is analysed like the others, with a male's allele counted as 2, unless a scan has `x_males: 1`"
 HWE_NOTE = "`qc.hwe` is not applied to X, Y or MT, where males would pass for homozygotes"
@@ -110,9 +111,9 @@ def cut_genome(
     """Prune and cut what passes QC, by the config's `qc`, `block_size` and `block_borders`."""
     chromosomes = [variants for variants in _chromosomes(screened) if len(variants)]
     for whole in chromosomes:
-        for pair in combinations(sorted(whole.pieces), 2):
-            sides = [whole.files[key].variants.take(whole.pieces[key]) for key in pair]
-            refuse_shared([whole.files[key].name for key in pair], sides)
+        readers = {key: partial(whole.files[key].variants.take, places) for key, places in whole.pieces.items()}
+        if len(readers) > 1:
+            refuse_repeats(Stretch.of(whole.files[key].name, read(), read) for key, read in readers.items())
     rows = {key: one.rows[evenly_spaced(len(one.rows), linkage.LD_SAMPLES)] for key, one in screened.items()}
     with ThreadPoolExecutor(threads) as pool:
         found = list(pool.map(lambda variants: _cut_chromosome(variants, rows, config, measure_borders), chromosomes))
@@ -188,34 +189,3 @@ def _border_warning(borders: list[Floats], n_variants: int, setting: str) -> str
         f"{len(r2):,} of {n_variants:,} variants are partly counted twice, which raises the estimates; "
         f"{remedy} would lessen that"
     )
-
-
-def refuse_shared(files: Sequence[str], sides: Sequence[Variants]) -> None:
-    """Refuse a variant that stands in both of two files, as when a glob catches a filtered copy too."""
-    positions = [variants.position for variants in sides if variants.position is not None]
-    if len(positions) < 2 or positions[0].max() < positions[1].min() or positions[1].max() < positions[0].min():
-        return
-    common = np.intersect1d(positions[0], positions[1])
-    one, other = (
-        _sites(variants.take(np.isin(own, common[common > 0]))) for variants, own in zip(sides, positions, strict=True)
-    )
-    if shared := [name for site, name in one.items() if site in other]:
-        raise InputError(
-            f"{files[0]} and {files[1]} share {counted(len(shared), 'variant')} or more, such as {shared[0]}, which "
-            "would count twice; name only one of them in `genotypes`, or list those variants in `qc.drop`"
-        )
-
-
-def _sites(variants: Variants) -> dict[tuple[str, int, frozenset[str]], str]:
-    """Map each placed variant's site to its ID. Where the alleles are not known, the ID stands for them."""
-    assert variants.chromosome is not None and variants.position is not None
-    unknown = np.full(len(variants), UNKNOWN_ALLELE)
-    alleles = (unknown if column is None else column for column in (variants.counted_allele, variants.other_allele))
-    rows = zip(
-        *(column.tolist() for column in (variants.chromosome, variants.position, variants.ids, *alleles)), strict=True
-    )
-    return {
-        (chromosome, position, frozenset([name] if UNKNOWN_ALLELE in pair else map(str.upper, pair))): name
-        for chromosome, position, name, *pair in rows
-        if chromosome != "0"
-    }

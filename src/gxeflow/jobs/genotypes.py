@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from itertools import combinations, groupby, product
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -17,9 +17,10 @@ from gxeflow.genotypes.convert import convert as write_store
 from gxeflow.genotypes.convert import write_index
 from gxeflow.genotypes.find_ploidy import with_found_ploidy
 from gxeflow.genotypes.formats import guarded, open_in_place
-from gxeflow.genotypes.qc import chromosome_notes, cut_genome, refuse_shared, refuse_stray_values, screen
+from gxeflow.genotypes.qc import chromosome_notes, cut_genome, refuse_stray_values, screen
 from gxeflow.genotypes.reader import Genotypes, Store
 from gxeflow.genotypes.regions import Regions
+from gxeflow.genotypes.repeats import Stretch, refuse_repeats
 from gxeflow.genotypes.selection import Selection
 from gxeflow.genotypes.species import Numbered, refuse_doubtful_species
 from gxeflow.genotypes.variants import (
@@ -87,17 +88,13 @@ def _cut_screened(
     return BlockList(blocks, scan_blocks, notes + found.notes, found.border_warning, found.warnings)
 
 
-class _Stretch(NamedTuple):
-    """The blocks of one chromosome in one file, each with the range of its positions."""
-
-    blocks: dict[str, Block]
-    ranges: list[tuple[int, int]]
-
-
 def _cut_unscreened(
     task: CutBlocks, stores: Mapping[str, Genotypes], selection: Selection, writer: BlockWriter
 ) -> BlockList:
-    pieces: dict[tuple[str | None, str], _Stretch] = {}
+    def written(key: str) -> Variants:
+        return variants_of(writer.labels(key))
+
+    pieces, stretches = dict[tuple[str | None, str], dict[str, Block]](), dict[str, Stretch]()
     for store, genotypes in stores.items():
         for uncut, all_labels in cut_unscreened(store, genotypes, selection.wanted, task.size):
             # Dropped only now, so that leaving out a damaged variant moves no other block's borders.
@@ -105,30 +102,19 @@ def _cut_unscreened(
                 continue
             variants, labels = uncut.part(spared), all_labels.take(spared)
             key = writer.add(variants, partial(labels_of, labels))
-            piece = pieces.setdefault((variants.chromosome, store), _Stretch({}, []))
-            piece.blocks[key] = variants.block
-            piece.ranges.append((0, 0) if labels.position is None else (labels.position.min(), labels.position.max()))
+            pieces.setdefault((variants.chromosome, store), {})[key] = variants.block
+            stretches[key] = Stretch.of(genotypes.name, labels, partial(written, key))
     if not pieces:
         raise InputError(
             f"no variant is selected{''.join(f'; {line}' for line in selection.notes())}", place="key `qc`"
         )
-    order = sorted(pieces, key=lambda key: (key[0] is None, chromosome_order(key[0] or ""), pieces[key].ranges[0][0]))
-    for chromosome, alike in groupby(order, key=lambda key: key[0]):
-        for one, other in combinations(alike, 2) if chromosome else ():
-            for pair in _overlapping(pieces[one], pieces[other]):
-                refuse_shared(
-                    [stores[key[1]].name for key in (one, other)], [variants_of(writer.labels(key)) for key in pair]
-                )
-    blocks = {key: block for piece in order for key, block in pieces[piece].blocks.items()}
+    starts = {piece: stretches[next(iter(own))].first for piece, own in pieces.items()}
+    order = sorted(pieces, key=lambda piece: (piece[0] is None, chromosome_order(piece[0] or ""), starts[piece]))
+    for _, alike in groupby(order, key=lambda piece: piece[0]):
+        refuse_repeats(stretches[key] for piece in alike for key in pieces[piece])
+    blocks = {key: block for piece in order for key, block in pieces[piece].items()}
     warnings = [line for store in stores.values() for line in store.warnings]
     return BlockList({}, blocks, chromosome_notes({name for name, _ in order}, task.qc.values), None, warnings)
-
-
-def _overlapping(one: _Stretch, other: _Stretch) -> list[tuple[str, str]]:
-    pairs = product(*(zip(piece.blocks, piece.ranges, strict=True) for piece in (one, other)))
-    return [
-        (a, b) for (a, (a_first, a_last)), (b, (b_first, b_last)) in pairs if a_first <= b_last and b_first <= a_last
-    ]
 
 
 class Stores(NamedTuple):

@@ -70,8 +70,7 @@ def ab_vectors(task: tasks.AbVectors, scope: Scope) -> None:
     with saved_state(scope, task.model, task) as journal:
         b = model.driver(task.batch, _targets(scope, [task.batch]), Allocation()).right_hand_sides(loader, journal)
     write_arrays(scope.path(task.vectors), RightHandSides(b.numpy()), {"job": task.description})
-    gpus = task.hardware.gpus_for([sizing.problem(task.model, task.part, [task.batch])])
-    write_text(scope.path(task.gpu_count), f"{gpus}\n")
+    write_text(scope.path(task.gpu_count), f"{sizing.count_gpus(task)}\n")
 
 
 def solve(task: tasks.Solve, scope: Scope) -> None:

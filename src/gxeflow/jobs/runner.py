@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING
 
 from gxeflow.errors import GxeflowError, InputError, PreemptedError
 from gxeflow.files.atomic import write_text
+from gxeflow.pipeline.bundles import Bundles
 from gxeflow.pipeline.schedule import Schedule
 from gxeflow.pipeline.task import Task
 
@@ -60,7 +61,7 @@ def do(schedule: Schedule, task: Task) -> None:
 
 
 def run_job(schedule: Schedule, task: Task, *, threads: int, log_path: Path) -> None:
-    name, record = task.description, schedule.plan.paths.failure(task)
+    name, record, current = task.description, schedule.plan.paths.failure(task), task
     if torch := sys.modules.get("torch"):  # a warm start has read the environment already
         torch.set_num_threads(threads)
     signal.signal(signal.SIGTERM, _end)
@@ -72,14 +73,15 @@ def run_job(schedule: Schedule, task: Task, *, threads: int, log_path: Path) -> 
         function_of(type(task))
         gc.freeze()
         gc.enable()
-        do(schedule, task)
+        for current in Bundles(schedule).work_of(task):
+            do(schedule, current)
     except Exception as error:
         log.debug("Failed", exc_info=True)
         message = str(error)
         if not isinstance(error, GxeflowError):
             message = f"{type(error).__name__}: {message.splitlines()[0] if message else ''} (more in {log_path})"
         if not task.names_its_files:
-            message = f"{name}: {message}"
+            message = f"{current.description}: {message}"
         with suppress(GxeflowError):  # the disk may be full
             write_text(record, message)
             if QUIET_VARIABLE in os.environ:

@@ -1,6 +1,6 @@
 """One kind of job in Snakemake's terms: what each directive of its rule is given."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +9,6 @@ from gxeflow.bundle import ENVIRONMENTS
 from gxeflow.launch import slurm
 from gxeflow.launch.internals import given_resource, reruns_by_time_alone
 from gxeflow.launch.room import Room, in_partition, partition_of
-from gxeflow.pipeline.costs import cost_of
 from gxeflow.pipeline.task import Output, Task
 from gxeflow.pipeline.tasks import Summarize
 
@@ -19,9 +18,9 @@ if TYPE_CHECKING:
 CARD_JOBS = "card_jobs"  # a local resource: further jobs would hold cores while they wait for a card
 
 
-def read_count(file: str) -> int:
-    """Read a number of GPUs. Until its file is written this raises, and Snakemake asks again later."""
-    return int(Path(file).read_text())
+def read_count(files: Iterable[str]) -> int:
+    """Read the GPUs that a job's blocks need. Until the files are written this raises, and Snakemake asks again."""
+    return max(int(Path(file).read_text()) for file in files)
 
 
 class Directives:
@@ -68,8 +67,9 @@ class Directives:
 
     def _needed(self, task: Task) -> list[Task]:
         if task.is_single or task not in self._needs:
-            schedule = self._study.schedule_of(task)
-            needed = self._study.known(schedule.jobs_for(task.needs()), schedule)
+            schedule, bundles = self._study.schedule_of(task), self._study.bundles_of(task)
+            needs = (need for one in bundles.work_of(task) for need in one.needs())
+            needed = self._study.known(bundles.jobs(schedule.jobs_for(needs)), schedule)
             unlisted = {job.rule for job in needed if type(job) not in self._listed}
             assert not unlisted, f"the rule `{task.rule}` has no input from {unlisted}"
             self._needs[task] = [] if self._is_spared(task, needed) else needed
@@ -150,5 +150,5 @@ class Directives:
 
     def _cost(self, wildcards: Any) -> Cost:
         if (task := self._task(wildcards)).is_single or task not in self._costs:
-            self._costs[task] = cost_of(self._study.schedule_of(task), task)
+            self._costs[task] = self._study.bundles_of(task).cost(task)
         return self._costs[task]

@@ -8,7 +8,7 @@ import sysconfig
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,7 @@ from gxeflow.launch.directives import CARD_JOBS, Directives
 from gxeflow.launch.internals import Invocation, cancel_scheduler_timers, logger_plugin
 from gxeflow.launch.room import Room
 from gxeflow.launch.terminal import Terminal
+from gxeflow.pipeline.bundles import Bundles
 from gxeflow.pipeline.hardware import require_cluster_cards, require_local_cards
 from gxeflow.pipeline.keys import digest
 from gxeflow.pipeline.loading import current_plan, find_job, latest
@@ -55,6 +56,7 @@ class Study:
         self.workflow, self.invocation, self._checkpoints = workflow, Invocation.of(workflow), checkpoints
         self._under_conda = "CONDA" in {method.name for method in workflow.deployment_settings.deployment_method}
         self.started, self._schedules = time.time(), dict[str, Schedule]()
+        self._bundles = cache(Bundles)
         self._watch, self._tasks = slurm.QueueWatch(), dict[str, tuple[Task, Schedule]]()
         self._folder_lock, self._failed = (
             ExitStack(),
@@ -104,6 +106,9 @@ class Study:
     def schedule_of(self, task: Task) -> Schedule:
         """Give a schedule that has the job. One that was started before the look ended may not be in the latest."""
         return self.schedule if task.is_single else self._tasks[task.key][1]
+
+    def bundles_of(self, task: Task) -> Bundles:
+        return self._bundles(self.schedule_of(task))
 
     def _prepare_run(self) -> None:
         self._folder_lock.enter_context(exclusive(self.paths))

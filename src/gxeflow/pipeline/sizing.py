@@ -7,11 +7,15 @@ from gxeflow.analyses import BLOCK_ANALYSES
 from gxeflow.arrays import filled_in_turn
 from gxeflow.linalg.memory import SUMMED_BYTES_PER_VALUE, SUMMED_HOST_BYTES, SUMMED_SHARE, Problem
 from gxeflow.pipeline.hardware import Hardware
-from gxeflow.pipeline.tasks import AbSolve, DesignModel, DesignTraits, Fitting, Part
+from gxeflow.pipeline.tasks import AbSolve, AbVectors, DesignModel, DesignTraits, Fitting, Part
 
 
 def problem(model: DesignModel, part: Part, batches: Iterable[DesignTraits] = ()) -> Problem:
     return model.size.problem(part.block, sum(batch.n_targets for batch in batches))
+
+
+def count_gpus(task: AbVectors) -> int:
+    return task.hardware.gpus_for([problem(task.model, task.part, [task.batch])])
 
 
 def passes(fittings: Sequence[Fitting], hardware: Hardware) -> list[list[Fitting]]:
