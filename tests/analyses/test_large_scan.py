@@ -7,7 +7,7 @@ import torch
 from cohorts import DEVICES, columns_of
 from scipy.special import expit
 
-from gxeflow.analyses.scan import equations, scanner, weights
+from gxeflow.analyses.scan import run, scanner, weights
 from gxeflow.analyses.scan.cost import COARSE_FROM_SAMPLES
 from gxeflow.analyses.scan.families import family_of, saddlepoint
 from gxeflow.analyses.scan.family import TraitModel, fit_null
@@ -42,9 +42,33 @@ def log_p(results):
     return np.column_stack([results.log_p, results.log_p_joint, results.log_p_marginal])
 
 
+def assert_within_the_bounds(coarse, exact):
+    """As they are printed, z and standard errors are close. Leads and small interaction p-values are exact."""
+    assert coarse.withheld.tolist() == exact.withheld.tolist()
+    is_exact = (exact.log_p.min(1) < np.log(1e-4)) | (exact.log_p_joint < np.log(5e-8))
+    assert (coarse.digits[is_exact] == 7).all() and (coarse.exposure_digits[is_exact] == 7).all()
+    np.testing.assert_allclose(log_p(coarse)[is_exact], log_p(exact)[is_exact], rtol=0, atol=1e-7)
+    pairs = ("beta", "se"), ("beta_g", "se_g"), ("beta_marginal", "se_marginal"), ("beta_exposure", "se_exposure")
+    for names in pairs:
+        digits = coarse.exposure_digits if "se_exposure" in names else coarse.digits
+        as_printed = np.vectorize(lambda value, count: float(f"{value:.{count}g}"))
+        beta, se = (as_printed(getattr(coarse, name).T, digits) for name in names)
+        true_beta, true_se = (getattr(exact, name).T for name in names)
+        np.testing.assert_allclose(beta / se, true_beta / true_se, rtol=0, atol=0.005)
+        np.testing.assert_allclose(se, true_se, rtol=0.002)
+        assert not (np.abs(getattr(coarse, names[1]).T / true_se - 1) > 10.0 ** (1 - digits.astype(int)) / 2).any()
+    return is_exact
+
+
+def counting_exact(monkeypatch):
+    counts, values = [], run.Run.values
+    monkeypatch.setattr(run.Run, "values", lambda *call, **more: counts.append(len(call[2])) or values(*call, **more))
+    return counts
+
+
 @pytest.mark.parametrize("arithmetic", ["integer", "float32", *["avx2"] * ("avx2" in cohorts.ARITHMETICS)])
 @pytest.mark.parametrize("errors", ["robust", "model"])
-def test_coarse_weights_keep_seven_digits_of_small_p_values(device, monkeypatch, arithmetic, errors):
+def test_coarse_weights_keep_to_the_bounds_whatever_the_covariates_explain(device, monkeypatch, arithmetic, errors):
     """Among the covariates are ancestry, a lead variant, one that nearly copies a variant, and a rare level."""
     rng = np.random.default_rng(0)
     matrix, e = cohorts.genotypes(rng, N, 120, missing=0.01), cohorts.exposure(rng, N, "age")
@@ -54,19 +78,29 @@ def test_coarse_weights_keep_seven_digits_of_small_p_values(device, monkeypatch,
     copy, level = known[:, 1] + 0.01 * rng.standard_normal(N), np.arange(N) < 15
     covariates = np.column_stack([ancestry, known[:, 0], copy, level, rng.standard_normal(N)])
     y = 0.3 * cohorts.traits(rng, matrix, e, 1)[:, 0] + ancestry + rng.standard_normal(N)
-    refined, make_exact = [], equations._Summed.make_exact
-    monkeypatch.setattr(
-        equations._Summed, "make_exact", lambda *call: (refined.append(len(call[2])), make_exact(*call))
-    )
     coarse = scan(matrix, y, e, covariates, device, arithmetic, errors=errors)
-    assert 0 < sum(refined) < 120
     monkeypatch.setattr(weights, "COARSE_FROM_SAMPLES", N + 1)
-    exact = scan(matrix, y, e, covariates, device, "float32", errors=errors)
-    assert coarse.withheld.tolist() == exact.withheld.tolist()
-    is_small = log_p(exact) < np.log(0.01)
-    assert is_small.sum() > 50
-    np.testing.assert_allclose(log_p(coarse)[is_small], log_p(exact)[is_small], rtol=0, atol=1e-7)
-    np.testing.assert_allclose(log_p(coarse), log_p(exact), rtol=0, atol=1e-4)
+    is_exact = assert_within_the_bounds(coarse, scan(matrix, y, e, covariates, device, "float32", errors=errors))
+    assert is_exact.sum() > 5 and (coarse.digits < 7).sum() > 30
+
+
+@pytest.mark.parametrize(("fst", "exposure"), [(1e-4, "skewed"), (0.1, "normal"), (0.1, "skewed"), (0.1, "binary")])
+def test_mixed_ancestry_and_skewed_columns_keep_to_the_bounds_and_most_need_no_second_pass(
+    device, monkeypatch, fst, exposure
+):
+    rng = np.random.default_rng(4)
+    group, p = rng.choice(3, N, p=[0.7, 0.2, 0.1]), rng.uniform(0.05, 0.5, 150)
+    matrix = rng.binomial(2, rng.beta(p * (1 - fst) / fst, (1 - p) * (1 - fst) / fst, (3, 150))[group]).astype(float)
+    matrix[rng.random(matrix.shape) < 0.02 * (group[:, None] == 2)] = np.nan
+    covariates = np.column_stack([np.eye(3)[group, 1:], np.zeros((N, 3))]) + 0.02 * rng.standard_normal((N, 5))
+    e = rng.standard_normal(N) + 0.3 * group
+    y = np.exp(0.6 * rng.standard_normal(N) * np.sqrt(0.8 + 0.2 * e**2))
+    e = {"skewed": np.where(e < -0.5, 0, np.exp(e)), "normal": e, "binary": 1.0 * (e > 1.2)}[exposure]
+    taken_again = counting_exact(monkeypatch)
+    coarse = scan(matrix, y, e, covariates, device)
+    assert sum(taken_again) < len(p) / 4
+    monkeypatch.setattr(weights, "COARSE_FROM_SAMPLES", N + 1)
+    assert_within_the_bounds(coarse, scan(matrix, y, e, covariates, device, "float32"))
 
 
 @pytest.mark.parametrize(
@@ -84,11 +118,8 @@ def test_dosages_in_whole_steps_give_the_numbers_of_float64(device, monkeypatch,
     whole = scan(matrix, y, e, covariates, device, arithmetic, unit)
     monkeypatch.setattr(weights, "COARSE_FROM_SAMPLES", N + 1)
     exact = scan(matrix, y, e, covariates, device, "float32")
-    is_small = log_p(exact) < np.log(0.01)
-    assert whole.withheld.tolist() == exact.withheld.tolist() and whole.withheld[1] and is_small.sum() > 10
+    assert assert_within_the_bounds(whole, exact).sum() > 3 and whole.withheld[1]
     np.testing.assert_allclose(whole.frequency, exact.frequency, rtol=1e-12)
-    np.testing.assert_allclose(log_p(whole)[is_small], log_p(exact)[is_small], rtol=0, atol=1e-7)
-    np.testing.assert_allclose(log_p(whole), log_p(exact), rtol=0, atol=1e-4)
 
 
 def test_the_series_gives_the_tails_of_the_whole_saddlepoint(device, monkeypatch):

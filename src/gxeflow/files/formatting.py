@@ -46,28 +46,30 @@ class Texts:
 
 
 @dataclass(frozen=True)
-class LogP:
-    """Natural logarithms, to be written as p-values, however small."""
+class Numbers:
+    """Values with their significant `digits`. If they `are_log_p`, they are written as p-values, however small."""
 
     values: Floats
+    digits: Floats | int = DIGITS
+    are_log_p: bool = False
 
 
-Field = Texts | LogP | Floats | str
+Field = Texts | Numbers | Floats | str
 
 
 def format_lines(fields: Sequence[Field], chosen: Flags) -> NDArray[np.uint8]:
     """The chosen rows as the bytes of tab-separated lines.
 
-    Numbers are as by `%.7g`, p-values as by `%.6e`, and NaN is `MISSING`.
+    With seven digits, numbers are as by `%.7g` and p-values as by `%.6e`. NaN is `MISSING`.
     """
-    texts, numbers, layout = [Texts.of([MISSING]), Texts.of(["inf"])], list[Floats](), []
+    texts, numbers, layout = [Texts.of([MISSING]), Texts.of(["inf"])], list[Numbers](), []
     for field in fields:
         if isinstance(field, str | Texts):
             layout.append((TEXT, len(texts)))
             texts.append(Texts.of([field]) if isinstance(field, str) else field)
         else:
-            layout.append((LOG_P if isinstance(field, LogP) else NUMBER, len(numbers)))
-            numbers.append(field.values if isinstance(field, LogP) else field)
+            numbers.append(field if isinstance(field, Numbers) else Numbers(field))
+            layout.append((LOG_P if numbers[-1].are_log_p else NUMBER, len(numbers) - 1))
     rows, starts = np.flatnonzero(chosen), np.cumsum([0, *(len(one.data) for one in texts)])
     offsets = np.concatenate([one.offsets + start for one, start in zip(texts, starts, strict=False)])
     columns = np.cumsum([0, *(len(one.offsets) for one in texts)])
@@ -75,9 +77,10 @@ def format_lines(fields: Sequence[Field], chosen: Flags) -> NDArray[np.uint8]:
     out = np.empty(room + len(rows) * (len(fields) + LONGEST_NUMBER * len(numbers)), np.uint8)
     write: Any = compiled(_write) if len(rows) * len(fields) >= COMPILE_FROM_FIELDS else _write
     data = np.concatenate([one.data for one in texts])
-    return out[
-        : write(out, rows, np.array(layout), np.array(numbers or [np.empty(0)], dtype=float), data, offsets, columns)
-    ]
+    values, counts = (np.empty((len(numbers), len(chosen)), kind) for kind in (float, np.uint8))
+    for column, one in enumerate(numbers):
+        values[column], counts[column] = one.values, one.digits
+    return out[: write(out, rows, np.array(layout), values, counts, data, offsets, columns)]
 
 
 def _write(
@@ -85,6 +88,7 @@ def _write(
     rows: Integers,
     layout: Integers,
     numbers: Floats,
+    counts: NDArray[np.uint8],
     data: NDArray[np.uint8],
     offsets: Integers,
     columns: Integers,
@@ -116,19 +120,19 @@ def _write(
             count += 1
         return digits(at + 2, abs(exponent), count, count)
 
-    def rounded(size: float, exponent: int) -> int:
-        shift = DIGITS - 1 - exponent
+    def rounded(size: float, exponent: int, count: int) -> int:
+        shift = count - 1 - exponent
         if shift > 300:
             size, shift = size * 1e100, shift - 100
         return int(np.rint(size * POWERS_OF_TEN[shift] if shift >= 0 else size / POWERS_OF_TEN[-shift]))
 
-    def number(at: int, size: float) -> int:
+    def number(at: int, size: float, count: int) -> int:
         exponent = int(np.floor(np.log10(size))) if size else 0
-        whole, count = rounded(size, exponent), DIGITS
-        if whole >= 10**DIGITS:
+        whole = rounded(size, exponent, count)
+        if whole >= POWERS_OF_TEN[count]:
             exponent += 1
-            whole = rounded(size, exponent)
-        is_plain = -4 <= exponent < DIGITS
+            whole = rounded(size, exponent, count)
+        is_plain = -4 <= exponent < count
         before_point = max(1, exponent + 1) if is_plain else 1
         while count > before_point and whole % 10 == 0:
             whole, count = whole // 10, count - 1
@@ -140,21 +144,21 @@ def _write(
     for row in rows:
         for field in range(len(layout)):
             kind, column = layout[field, 0], layout[field, 1]
-            value = 0.0 if kind == TEXT else numbers[column, row]
+            value, count = (0.0, 0) if kind == TEXT else (numbers[column, row], int(counts[column, row]))
             if kind == TEXT or np.isnan(value):
                 at = text(at, column if kind == TEXT else 0, row)
             elif kind == LOG_P:
                 decimal = min(max(value / np.log(10), -1e15), 0.0)
                 exponent = int(np.floor(decimal))
-                whole = rounded(10 ** (decimal - exponent), 0)
-                if whole >= 10**DIGITS:
+                whole = rounded(10 ** (decimal - exponent), 0, count)
+                if whole >= POWERS_OF_TEN[count]:
                     whole, exponent = whole // 10, exponent + 1
-                at = exponent_part(digits(at, whole, DIGITS, 1), exponent)
+                at = exponent_part(digits(at, whole, count, 1), exponent)
             else:
                 if value < 0:
                     out[at] = MINUS
                     at += 1
-                at = text(at, 1, row) if np.isinf(value) else number(at, abs(value))
+                at = text(at, 1, row) if np.isinf(value) else number(at, abs(value), count)
             out[at] = TAB
             at += 1
         out[at - 1] = LINE_FEED

@@ -104,7 +104,10 @@ def _test_alike(
         designs = dict(prepared.designs(tests.null for tests in chosen))
         return in_threads(lambda tests: model_of(tests, designs.pop(tests.null)), chosen, job_threads())
 
-    settings, runs = (first.null.options.values, first.qc.values), list[Scanned[ScanTests]]()
+    settings, runs = (
+        (first.null.options.values | {"lead_p": first.exact_below}, first.qc.values),
+        list[Scanned[ScanTests]](),
+    )
     n_weights = {tests: tests.n_weights for tests in scans}
     doses = males.doses(1) if males else None
     for found in scan_blocks(list(blocks.values()), rows, n_weights, models_of, *settings, allocation, qc_rows, doses):

@@ -285,6 +285,34 @@ def read_filled(source: Columns, chosen: Tensor, shift: Tensor, fill: Tensor) ->
     return read(some, slice(0, source.n_samples), slice(0, len(chosen)))
 
 
+def read_some_samples(source: Columns, samples: Tensor, shift: Tensor, fill: Tensor) -> Tensor:
+    """Read [sets, columns, samples] in float32, as `read_filled` does, for `samples` [sets, a multiple of 32].
+
+    `fill` is [sets, columns].
+    """
+    samples, shift, fill = (part.to(source.device) for part in (samples, shift, fill))
+    if isinstance(source, CodedColumns):  # each column of each set becomes a column of its own
+        words = source.codes.take(samples.flatten()).words[:, :-1].reshape(fill.numel(), -1)
+        levels = (source.levels - shift[:, None])[:, None].repeat(1, len(samples), 1)
+        levels[:, :, MISSING] = fill.T
+        values = torch.empty((len(source), *samples.shape), device=source.device)
+        codes = Codes(torch.nn.functional.pad(words, (0, 1)), samples.shape[1])
+        CodedColumns(codes, levels.flatten(0, 1), False).fill(
+            values.flatten(0, 1), slice(0, codes.n_samples), slice(None)
+        )
+        return values.transpose(0, 1)
+    if isinstance(source, DosageColumns):
+        steps = source.rows[:, samples]
+        values, is_gap = (
+            torch.addcdiv((1 - shift).float()[:, None, None], steps, source.units.float()[:, None, None]),
+            steps == NO_DOSAGE,
+        )
+    else:
+        assert isinstance(source, DenseColumns)
+        is_gap = (values := (source.values[:, samples] - shift[:, None, None]).float()).isnan()
+    return torch.where(is_gap, fill.T.float()[..., None], values).transpose(0, 1)
+
+
 def whole_columns(source: Columns) -> list[slice]:
     """Runs of columns that are small enough to `read` for all samples."""
     entries = 1 << (24 if source.device.type == "cuda" else 21)

@@ -15,9 +15,7 @@ from gxeflow.linalg.memory import PANEL_MULTIPLE
 from gxeflow.linalg.packing import MISSING
 from gxeflow.linalg.workspace import HOST, Workspace
 
-# The int8 slices that hold a weight: one in float64 to 2⁻³⁸ of its column's largest, and a `coarsened` one exactly.
-SLICES = {torch.float64: 5, torch.float32: 4}
-COARSE_BITS = 20  # below a column's root mean square. Sums in float32 are about as precise
+MOST_SLICES = 5  # of int8, which hold a weight to 2⁻³⁸ of its column's largest
 INTEGER_SAMPLES = {"cpu": 8256, "cuda": 131072}
 DIGIT_SAMPLES = 131008  # the products of so many digits and slices fit int32
 FLOAT_SAMPLES = {"cpu": 2048, "cuda": 16384}
@@ -35,21 +33,10 @@ class Sums:
     gaps: Tensor
 
 
-def coarsened(weights: Tensor) -> tuple[Tensor, Tensor]:
-    """Round weights [samples, k] to whole steps, and return them in float32 with each column's step.
-
-    They are rounded up or down at random, so that the errors cancel in any sum, even where many weights are equal.
-    """
-    typical = torch.linalg.vector_norm(weights, dim=0) / len(weights) ** 0.5
-    steps = torch.maximum(_powers_of_two(typical, -COARSE_BITS), _steps(weights, SLICES[torch.float32]))
-    chances = torch.rand((len(weights), 1), generator=torch.Generator().manual_seed(0)).to(weights.device)
-    return (weights / steps).add_(chances).floor_().mul_(steps).float(), steps
-
-
 class WeightedSums:
     """Sums g less its whole-number shift, to the `power` 1 or 2, times fixed weights.
 
-    The weights [samples, k] are in float64 or `coarsened`.
+    The weights [samples, k] are in float64, or are whole numbers in float32.
 
     Coded columns are multiplied with int8 slices of the weights, so their sums do not depend on any order. On a
     card, so are the digits of dosages. A processor is faster with those in floating point.
@@ -59,13 +46,16 @@ class WeightedSums:
         self._weights, self._power, self._workspace = weights, power, workspace
 
     @cached_property
-    def _sliced(self) -> tuple[Tensor, Tensor]:
-        return _slices(self._weights)
+    def _slicing(self) -> "_Slicing":
+        return _Slicing(self._weights)
 
     @cached_property
-    def _packed(self) -> tuple[Any, Tensor]:
-        slices, units = _slices(self._weights)
-        return kernels_for(HOST).Avx2Slices(slices[: round_up(units.numel(), 16)]), units
+    def _slices(self) -> Tensor:
+        return self._slicing.cut(self._weights)
+
+    @cached_property
+    def _packed(self) -> Any:
+        return kernels_for(HOST).Avx2Slices(self._slicing.cut(self._weights)[: round_up(len(self._slicing), 16)])
 
     def __call__(self, source: Columns, shift: Tensor) -> Sums:
         if isinstance(source, CodedColumns):
@@ -98,31 +88,31 @@ class WeightedSums:
         return Sums(observed * source.n_samples, self._of_gaps(*source.gaps))
 
     def _by_digits(self, source: DosageColumns) -> Tensor:
-        slices, units = self._sliced
-        total, digits = units.new_zeros((len(source), units.shape[1])), _Digits.of(source)
+        slices, digits = self._slices, _Digits.of(source)
+        total = slices.new_zeros((len(source), self._weights.shape[1]), dtype=torch.float64)
         for digit in digits:
             for samples, tile in DesignMatrix([digit], self._workspace).tiles(torch.int8, DIGIT_SAMPLES):
                 found = multiply_bytes(tile, slices[:, samples.start : samples.start + tile.shape[1]])
-                total += _joined(found[: len(source)], units * 256**digit.number)
+                total.add_(self._slicing.joined(found[: len(source)]), alpha=256**digit.number)
         return total.mul_((digits[0].signs / source.units**source.power).to(total.device)[:, None])
 
     def _design(self, source: CodedColumns, levels: Tensor) -> DesignMatrix:
         return DesignMatrix([CodedColumns(source.codes, levels, False)], self._workspace)
 
     def _by_torch(self, source: CodedColumns, levels: Tensor) -> Tensor:
-        slices, units = self._sliced
+        slices = self._slices
         shape = (round_up(len(source), PANEL_MULTIPLE), len(slices))
         total = torch.zeros(shape, dtype=torch.int32, device=slices.device)  # two million samples × 4 × 128 still fit
         for samples, tile in self._design(source, levels).tiles(torch.int8, INTEGER_SAMPLES[slices.device.type]):
             total += multiply_bytes(tile, slices[:, samples.start : samples.start + tile.shape[1]])
-        return _joined(total[: len(source)], units)
+        return self._slicing.joined(total[: len(source)])
 
     def _by_avx2(self, source: CodedColumns, levels: Tensor) -> Tensor:
-        packed, units = self._packed
+        packed = self._packed
         total = -packed.excess.repeat(len(source), 1)
         for samples, tile in self._design(source, levels + packed.offset).tiles(torch.int8, INTEGER_SAMPLES["cpu"]):
             packed.add(total, tile, samples.start)
-        return _joined(total, units)
+        return self._slicing.joined(total)
 
     def _of_values(self, source: DenseColumns, shift: Tensor) -> Sums:
         weights = self._weights
@@ -175,39 +165,46 @@ class _Digits:
         kernels_for(self.device).dosage_digits(out, *chosen, self.source.power, self.number, samples)
 
 
-def _steps(weights: Tensor, n_slices: int) -> Tensor:
-    """The step to which each column of weights is rounded.
+class _Slicing:
+    """How each column of weights is cut into int8 slices, which are its digits in base 256 in units of its step.
 
-    It is a power of two, which keeps weights of 0 and 1, and so the counts that they give, exact.
+    Whole numbers get only as many as they need. The slices of all columns' lowest digits come first, and so on.
     """
-    return _powers_of_two(torch.maximum(weights.amax(0), -weights.amin(0)) * (1 - 2.0**-23), 2 - 8 * n_slices)
 
+    def __init__(self, weights: Tensor) -> None:
+        sizes = torch.maximum(weights.amax(0), -weights.amin(0)).double()
+        is_whole = sizes < 2**23
+        if weights.dtype == torch.float64:
+            is_whole &= weights.frac().abs_().amax(0) == 0
+        # A card's own power function is not exact.
+        exponents = torch.frexp(sizes * (1 - 2.0**-23)).exponent.tolist()
+        steps = sizes.new_tensor([2.0 ** (exponent + 2 - 8 * MOST_SLICES) for exponent in exponents])
+        self._steps = steps.masked_fill(is_whole, 1)
+        reaches = (127 * (256**count // 255) for count in range(1, MOST_SLICES))
+        beyond = [(sizes / self._steps > reach).nonzero()[:, 0] for reach in reaches]
+        self._columns = [torch.arange(len(sizes), device=sizes.device), *(own for own in beyond if len(own))]
 
-def _powers_of_two(sizes: Tensor, shift: int) -> Tensor:
-    """The least power of two above each size, times 2 to the `shift`. A card's own power function is not exact."""
-    exponents = torch.frexp(sizes).exponent.tolist()
-    return torch.tensor([2.0 ** (exponent + shift) for exponent in exponents], dtype=torch.float64, device=sizes.device)
+    def __len__(self) -> int:
+        return sum(map(len, self._columns))
 
+    def cut(self, weights: Tensor) -> Tensor:
+        """Give the slices [slices, samples], padded."""
+        n_samples, k = weights.shape
+        shape = (round_up(len(self), PANEL_MULTIPLE), round_up(n_samples, SAMPLE_MULTIPLE))
+        slices = torch.zeros(shape, dtype=torch.int8, device=weights.device)
+        by_digit = slices[: len(self)].split(list(map(len, self._columns)))
+        for samples in spans(n_samples, max(1, SLICED_AT_ONCE[weights.device.type] // k)):
+            whole = (weights[samples] / self._steps).round_().long()
+            for columns, out in zip(self._columns, by_digit, strict=True):
+                digit = whole.to(torch.int8)  # the lowest byte, from −128 to 127
+                out[:, samples] = digit.T[columns]
+                whole.sub_(digit).bitwise_right_shift_(8)
+        return slices
 
-def _slices(weights: Tensor) -> tuple[Tensor, Tensor]:
-    """Cut weights into int8 slices [slices × k, samples], padded, and return them with their units [slices, k].
-
-    Each weight is the sum of its slices times their units.
-    """
-    (n_samples, k), count = weights.shape, SLICES[weights.dtype]
-    shape = (round_up(count * k, PANEL_MULTIPLE), round_up(n_samples, SAMPLE_MULTIPLE))
-    slices, steps = torch.zeros(shape, dtype=torch.int8, device=weights.device), _steps(weights, count)
-    for samples in spans(n_samples, max(1, SLICED_AT_ONCE[weights.device.type] // k)):
-        whole = (weights[samples] / steps).round_().long()
-        for index in range(count):
-            digit = whole.to(torch.int8)  # the lowest byte, from −128 to 127
-            slices[index * k : (index + 1) * k, samples] = digit.T
-            whole.sub_(digit).bitwise_right_shift_(8)
-    return slices, torch.stack([steps * 256**index for index in range(count)])
-
-
-def _joined(by_slice: Tensor, units: Tensor) -> Tensor:
-    sums = units.new_zeros((len(by_slice), units.shape[1]))
-    for part, unit in zip(by_slice.split(units.shape[1], dim=1), units, strict=False):
-        sums.addcmul_(part, unit)
-    return sums
+    def joined(self, by_slice: Tensor) -> Tensor:
+        """Turn the sums [rows, slices] into those of the weights."""
+        lowest, *higher = by_slice[:, : len(self)].split(list(map(len, self._columns)), dim=1)
+        sums = lowest.double()
+        for number, (columns, part) in enumerate(zip(self._columns[1:], higher, strict=True), 1):
+            sums.index_add_(1, columns, part.double(), alpha=256**number)
+        return sums.mul_(self._steps)

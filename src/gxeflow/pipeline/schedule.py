@@ -9,6 +9,7 @@ from itertools import groupby
 
 from gxeflow.analyses import BLOCK_ANALYSES
 from gxeflow.analyses.kinship import FEWEST_SURVEYED
+from gxeflow.analyses.scan.cost import COARSE_FROM_SAMPLES
 from gxeflow.analyses.scan.families import FAMILIES
 from gxeflow.arrays import filled_in_turn, length, round_up, spans
 from gxeflow.errors import GxeflowError
@@ -66,6 +67,7 @@ from gxeflow.pipeline.tasks import (
 MODEST_BYTES, MODEST_BYTES_WITH_SAMPLES, MODEST_JOBS = 50 * GB, 1 * GB, 300
 USUAL_BLOCKS_PER_JOB = 16
 VARIANTS_FOR_A_CPU_JOB = 100_000
+USUAL_LEAD_P = 5e-8  # a stricter one repeats no test
 USUAL_CHUNK_SIZE = 250_000
 MOST_VARIANTS_FOR_A_CARD = 2_500_000  # a job holds the places of all its variants
 TRAITS_IN_A_SCAN, TRAITS_FOR_A_CARD = 32, 256  # fewer would leave a card waiting for the genotypes
@@ -305,9 +307,10 @@ class Schedule:
     def tables(self) -> list[ScanTable]:
         plan, found = self.plan, []
         qc, options = plan.settings("qc", without=READ_BY_CUTTING), plan.settings("scan", without=SCAN_RUN_KEYS)
+        exact_below = max(USUAL_LEAD_P, options.values["lead_p"]) if plan.n_samples >= COARSE_FROM_SAMPLES else 1
         for scan, null in zip(plan.scans, self.nulls, strict=True):
             halved = self.males if options.values["x_males"] == 1 else None
-            tests = ScanTests(null, self._prediction(scan), qc, plan.qc_set, scan.n_weights, halved)
+            tests = ScanTests(null, self._prediction(scan), qc, plan.qc_set, scan.n_weights, halved, exact_below)
             of_scan = self.scan_blocks, options, plan.scans_unscreened, self.males
             found.append(ScanTable(tests, scan.exposure, scan.stem, *of_scan))
         return found

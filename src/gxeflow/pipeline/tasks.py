@@ -534,7 +534,7 @@ class ScanTests(Subject):
     """The tests of one trait. Its pieces are their results in single blocks, under those blocks' keys.
 
     Any QC that is applied as the scan goes sees `qc_samples`, or with None all that a file has. `halved` finds
-    the males, if their alleles on X count as 1.
+    the males, if their alleles on X count as 1. A variant is exact if it could be a lead at `exact_below`.
     """
 
     null: NullModel
@@ -543,6 +543,7 @@ class ScanTests(Subject):
     qc_samples: str | None
     n_weights: int
     halved: FindMales | None
+    exact_below: float
 
     folder = "tests"
 

@@ -15,7 +15,7 @@ from gxeflow.analyses.statistics import log_chi2_tails
 from gxeflow.arrays import Floats
 from gxeflow.errors import InputError
 from gxeflow.files.atomic import writing
-from gxeflow.files.formatting import Field, LogP, Texts, format_lines
+from gxeflow.files.formatting import Field, Numbers, Texts, format_lines
 from gxeflow.genotypes.variants import HUMAN
 from gxeflow.pipeline.manifest import Manifest
 from gxeflow.pooling.allele_order import in_order, read_order
@@ -168,10 +168,10 @@ def _called(scan: CohortScan, rows: pa.RecordBatch) -> Floats:
 
 def _wald_tests(
     beta_g: Floats, beta: Floats, marginal: Floats, se_marginal: Floats, se_g: Floats, se: Floats, cov: Floats
-) -> Iterator[LogP]:
-    yield LogP(log_chi2_tails((marginal / se_marginal) ** 2, 1))
-    yield LogP(log_chi2_tails((beta / se) ** 2, 1))
-    yield LogP(-((beta_g * se) ** 2 - 2 * beta_g * beta * cov + (beta * se_g) ** 2) / ((se_g * se) ** 2 - cov**2) / 2)
+) -> Iterator[Numbers]:
+    joint = ((beta_g * se) ** 2 - 2 * beta_g * beta * cov + (beta * se_g) ** 2) / ((se_g * se) ** 2 - cov**2)
+    for log_p in (log_chi2_tails((marginal / se_marginal) ** 2, 1), log_chi2_tails((beta / se) ** 2, 1), -joint / 2):
+        yield Numbers(log_p, are_log_p=True)
 
 
 def _strata(scan: CohortScan) -> dict[str, str]:
@@ -192,7 +192,7 @@ def _strata(scan: CohortScan) -> dict[str, str]:
 def _is_given(field: Field | pa.Array) -> np.ndarray:
     if isinstance(field, pa.Array):
         return field.is_valid().to_numpy(zero_copy_only=False)
-    return np.isfinite(field.values if isinstance(field, LogP) else field)  # type: ignore[arg-type]
+    return np.isfinite(field.values if isinstance(field, Numbers) else field)  # type: ignore[arg-type]
 
 
 def _word(text: str) -> str:

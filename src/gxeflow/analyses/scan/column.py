@@ -11,7 +11,10 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from gxeflow.analyses.scan.null_model import Stratum
 
 if TYPE_CHECKING:
-    from gxeflow.analyses.scan.weights import Run, TraitWeights, WeightMatrix
+    from gxeflow.analyses.scan.run import Run
+    from gxeflow.analyses.scan.weights import TraitWeights, WeightMatrix
+
+FEWEST_DIGITS = 4  # that a result is printed with
 
 
 class Withheld(IntEnum):
@@ -81,6 +84,7 @@ class Column:
         by: Whether the array has a second axis, for the terms of the exposure or for the counted strata.
         narrow: If set, the array is stored in float32, which keeps the seven digits that are written. It is first
             divided by this power of `se_marginal`, so that a trait in any units fits that range.
+        digits: The array that says how many digits of each variant are true, in a scan where that is not all.
         when: Which scans' files have it.
         in_leads: Its name in `lead_variants.tsv`, if it has one.
         pooling: How `meta` combines the cohorts' values: by its own model of the effects, as the `beta_NAME` or the
@@ -94,6 +98,7 @@ class Column:
     kind: Literal["number", "p", "height", "flag", "reason", "label"] = "number"
     by: Literal["term", "stratum"] | None = None
     narrow: int | None = None
+    digits: str | None = None
     when: Callable[[Layout], bool] = lambda layout: True
     in_leads: str | None = None
     shown: Shown | None = None

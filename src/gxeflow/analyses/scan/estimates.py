@@ -77,15 +77,17 @@ def _diagonal(matrices: Tensor) -> Tensor:
     return matrices.diagonal(dim1=1, dim2=2)
 
 
+class Estimates(NamedTuple):
+    """The fits that are tested, those with the model's errors if they are others, and any reasons to withhold them."""
+
+    fitted: Fitted
+    by_model: Fitted | None
+    withheld: Tensor
+
+
 def estimate(
-    equations: VariantEquations,
-    withheld: Tensor,
-    frequency: Tensor,
-    *,
-    robust: bool,
-    squares: Tensor | None,
-    df: Tensor,
-) -> ScanResults:
+    equations: VariantEquations, withheld: Tensor, *, robust: bool, squares: Tensor | None, df: Tensor
+) -> Estimates:
     """Take one Newton step. `squares` is r′r where the dispersion is estimated, and `df` is n less X's columns."""
     a, u, b = equations.a, equations.u, equations.b
     width, (inverse, usable) = u.shape[1], invert(a, equations.sizes)
@@ -109,7 +111,7 @@ def estimate(
     if added := equations.added_variances():
         variances = [(whole + added[0], alone + added[1][:, 0, 0]) for whole, alone in variances]
     fits = (Fitted(beta, whole, beta_marginal, alone) for whole, alone in variances)
-    return tabulate(next(fits), next(fits, None), withheld, frequency, df=None if robust or squares is None else df)
+    return Estimates(next(fits), next(fits, None), withheld)
 
 
 def wald_statistic(beta: Tensor, covariance: Tensor, columns: slice | list[int]) -> Tensor:

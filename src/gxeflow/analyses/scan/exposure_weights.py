@@ -6,9 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gxeflow.analyses.scan.adjusted import Adjusted, is_close_enough, true_digits
 from gxeflow.analyses.scan.estimates import DEGENERATE
 from gxeflow.analyses.scan.null_model import NullFit, kinship_term
-from gxeflow.analyses.scan.weights import Basis, Products, Run, TraitWeights, WeightMatrix
+from gxeflow.analyses.scan.run import Run
+from gxeflow.analyses.scan.weights import Basis, Products, TraitWeights, WeightMatrix
+from gxeflow.files.formatting import DIGITS
 
 
 class ExposureWeights:
@@ -22,7 +25,6 @@ class ExposureWeights:
         self.noise = residuals.square().mean(0)
         squares = (residuals.square() / self.noise).unbind(1)
         self.products = [Products(basis, weight, matrix, counts=True) for weight in (terms[:, 0], *squares)]
-        self.spreads = torch.stack([columns.T @ (weight[:, None] * columns) for weight in squares])
         self.kinship = torch.zeros_like(self.noise)
         for term, own in enumerate(residuals.T.cpu().numpy() if design.relatives else ()):
             self.kinship[term] = kinship_term(design.relatives, NullFit(own), np.ones((len(own), 1))).item()
@@ -30,14 +32,20 @@ class ExposureWeights:
     @staticmethod
     def effects(alike: Sequence["ExposureWeights"], run: Run) -> dict[str, Tensor]:
         """Give the effects and their errors, as [traits, variants, terms]."""
-        by_weight = (Products.of(own, run) for own in zip(*(one.products for one in alike), strict=True))
-        (fitted, size), *weighted = ((cross[:, :, 0], own[:, :, 0, 0]) for cross, own in by_weight)
-        left, spreads = size - fitted.square().sum(2), run.each([one.spreads for one in alike])[:, 0]
-        left = left.where(left > DEGENERATE * size, torch.nan)[..., None]
-        middle = [
-            own + ((fitted @ spreads[:, term] - 2 * cross) * fitted).sum(2)
-            for term, (cross, own) in enumerate(weighted)
-        ]
-        variances = torch.stack(middle, 2) * run.each([one.noise for one in alike])
-        variances += left * run.each([one.kinship for one in alike])
-        return {"beta_exposure": run.at([one.scores for one in alike]) / left, "se_exposure": variances.sqrt() / left}
+        adjusted, scores = (
+            Adjusted(run, *zip(*(one.products for one in alike), strict=True)),
+            run.at([one.scores for one in alike]),
+        )
+
+        def fitted() -> dict[str, Tensor]:
+            left, *middle = (matrix[..., 0] for matrix in adjusted.matrices)
+            left = left.where(left > DEGENERATE * adjusted.own[..., 0], torch.nan)
+            variances = torch.cat(middle, 2) * run.each([one.noise for one in alike])
+            variances += left * run.each([one.kinship for one in alike])
+            return {"beta_exposure": scores / left, "se_exposure": variances.sqrt() / left}
+
+        if not adjusted.is_coarse:
+            return fitted()
+        error, (beta, se) = adjusted.error(), fitted().values()
+        adjusted.make_exact(~(run.is_exact | is_close_enough(error, (beta / se).abs().amax(2))))
+        return fitted() | {"exposure_digits": true_digits(error).masked_fill_(run.is_exact, DIGITS).byte()}

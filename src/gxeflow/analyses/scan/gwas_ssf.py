@@ -14,13 +14,13 @@ import numpy as np
 from numpy.typing import NDArray
 from xopen import xopen
 
-from gxeflow.analyses.scan.column import REASONS, Column, Withheld
+from gxeflow.analyses.scan.column import FEWEST_DIGITS, REASONS, Column, Withheld
 from gxeflow.analyses.scan.results import ScanResults
 from gxeflow.analyses.scan.tests import COLUMNS
 from gxeflow.analyses.scan.tests.interaction import PLACE
 from gxeflow.arrays import Flags, Integers
 from gxeflow.files.atomic import atomic_path
-from gxeflow.files.formatting import MISSING, Field, LogP, Texts, format_lines
+from gxeflow.files.formatting import DIGITS, MISSING, Field, Numbers, Texts, format_lines
 from gxeflow.genotypes.blocks import Labels
 from gxeflow.genotypes.variants import HUMAN
 from gxeflow.wording import file_name_part
@@ -200,9 +200,12 @@ def lines(
         values = results.values(column, term)
         if column.kind == "reason":
             return _reasons(values, chosen)
-        if column.kind == "p":
-            return LogP(values)
-        return -values / math.log(10) if column.kind == "height" else values if np.ndim(values) else str(values)
+        if not np.ndim(values):
+            return str(values)
+        digits = getattr(results, column.digits or "", DIGITS)
+        if column.kind == "p":  # it moves further than its z does
+            return Numbers(values, digits - ((digits > FEWEST_DIGITS) & (digits < DIGITS)) * 1, are_log_p=True)
+        return Numbers(-values / math.log(10) if column.kind == "height" else values, digits)
 
     return format_lines(list(map(spelt, columns)), chosen)
 

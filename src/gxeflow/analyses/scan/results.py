@@ -14,7 +14,7 @@ from gxeflow.arrays import Floats
 _BY_TERM = {column.array for column in COLUMNS.values() if column.by == "term"}
 _NARROW = {column.array: column.narrow for column in COLUMNS.values() if column.narrow is not None}
 _STORED_TYPES = {column.array: "u1" for column in COLUMNS.values() if column.kind in ("flag", "reason")}
-_STORED_TYPES |= dict.fromkeys(_NARROW, "f4")
+_STORED_TYPES |= dict.fromkeys(_NARROW, "f4") | {column.digits: "u1" for column in COLUMNS.values() if column.digits}
 
 
 class ScanResults(SimpleNamespace):

@@ -13,8 +13,9 @@ from gxeflow.analyses.scan.column import Withheld
 from gxeflow.analyses.scan.cost import HOST_BYTES, weight_bytes
 from gxeflow.analyses.scan.family import TraitModel
 from gxeflow.analyses.scan.results import ScanResults
+from gxeflow.analyses.scan.run import Run
 from gxeflow.analyses.scan.tests import TESTS
-from gxeflow.analyses.scan.weights import Projection, Run, TraitWeights, WeightMatrix
+from gxeflow.analyses.scan.weights import Projection, TraitWeights, WeightMatrix
 from gxeflow.arrays import Floats, Key, filled_in_turn, length, spans
 from gxeflow.genotypes.blocks import SampleRows, Split, VariantSet
 from gxeflow.genotypes.on_device import read_ahead, run_length
@@ -143,6 +144,7 @@ class Scanner:
                     shift,
                     are_counts=allele_counts,
                     scratch_bytes=scratch_bytes,
+                    lead_p=self._options["lead_p"],
                     doses=self._doses,
                 )
                 self._screen(run)

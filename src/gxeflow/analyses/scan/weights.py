@@ -4,24 +4,27 @@ All that a test needs of a variant is a sum over samples of g or g² times somet
 one matrix product serves every variant, trait and exposure.
 
 Most of the weights only adjust a variant for the covariates, which explain little of it, so an error in them hardly
-reaches a test. In a large study those are coarse. `equations.py` takes their sums again where it could matter.
+reaches a test. In a large study those are coarse. `adjusted.py` says what that may have done to each variant, and a
+test has the sums taken again where it could matter.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from gxeflow.analyses.scan.cost import COARSE_FROM_SAMPLES
 from gxeflow.analyses.scan.family import TraitModel
-from gxeflow.linalg.columns import Columns, read_filled
-from gxeflow.linalg.sums import Sums, WeightedSums, coarsened
+from gxeflow.linalg.coarse import Coarse
+from gxeflow.linalg.columns import Columns
+from gxeflow.linalg.sums import Sums, WeightedSums
 from gxeflow.linalg.workspace import Workspace
 
-ROUNDING_SPREAD = 6**-0.5  # of a coarse weight, in its steps
+if TYPE_CHECKING:
+    from gxeflow.analyses.scan.run import Run
 
 
 class Kind(NamedTuple):
@@ -36,11 +39,11 @@ LINEAR, QUADRATIC, COARSE = Kind(1), Kind(2), Kind(1, is_coarse=True)
 
 @dataclass(eq=False)
 class Place:
-    """The columns that some weights take in their matrix. Coarse ones have `errors`, the spread of their rounding."""
+    """The columns that some weights take in their matrix. Coarse ones have the rest of their `rounding`."""
 
     kind: Kind
     span: slice
-    errors: Tensor | None = None
+    rounding: Coarse | None = None
 
 
 class WeightMatrix:
@@ -50,18 +53,21 @@ class WeightMatrix:
     """
 
     def __init__(self, n_samples: int, workspace: Workspace, doses: Tensor | None = None) -> None:
-        self._n_samples, self._workspace, self._doses = n_samples, workspace, doses
+        self._n_samples, self._workspace, self.doses = n_samples, workspace, doses
         self._shared: dict[int, Any] = {}
-        self.may_be_coarse = n_samples >= COARSE_FROM_SAMPLES
-        self._makers: dict[Kind, list[tuple[Place, Tensor, Callable[[], Tensor]]]] = {}
+        self._makers: dict[Kind, list[tuple[Place, Tensor, Callable[[], Tensor | Coarse]]]] = {}
         self._products: dict[Kind, WeightedSums] = {}
 
     def add(
         self, rows: Tensor, width: int, make: Callable[[], Tensor], kind: Kind = LINEAR, *, counts: bool = False
     ) -> Place:
         """Reserve `width` columns. `make` is called later, for their values [rows, width] at the samples `rows`."""
-        if self._doses is not None and not counts:
-            make = partial(lambda plain, doses: plain() * doses[rows, None] ** kind.power, make, self._doses)
+        if self.doses is not None and not counts:
+            make = partial(lambda plain, doses: plain() * doses[rows, None] ** kind.power, make, self.doses)
+        return self.reserve(rows, width, make, kind)
+
+    def reserve(self, rows: Tensor, width: int, make: Callable[[], Tensor | Coarse], kind: Kind) -> Place:
+        """Do as `add` does, for weights that have any doses in them."""
         makers = self._makers.setdefault(kind, [])
         start = makers[-1][0].span.stop if makers else 0
         makers.append((Place(kind, slice(start, start + width)), rows, make))
@@ -78,10 +84,9 @@ class WeightMatrix:
             makers, dtype = self._makers.pop(kind), torch.float32 if kind.is_coarse else torch.float64
             matrix = torch.zeros((self._n_samples, makers[-1][0].span.stop), dtype=dtype, device=self._workspace.device)
             for place, rows, make in makers:
-                values = make()
-                if kind.is_coarse:
-                    values, steps = coarsened(values)
-                    place.errors = ROUNDING_SPREAD * steps
+                if isinstance(values := make(), Coarse):
+                    place.rounding = values._replace(whole=matrix[:, place.span], apart=rows[values.apart])
+                    values = values.whole
                 matrix[:, place.span].index_copy_(0, rows, values)
             self._products[kind] = WeightedSums(matrix, kind.power, self._workspace)
 
@@ -105,41 +110,46 @@ class Products:
     ) -> None:
         rows, terms, basis = projection.rows, projection.terms, projection.basis
         self._weight, self._terms, self._basis, width = weight, terms, basis, terms.shape[1]
+        self._dosed = weight if counts or weights.doses is None else weight * weights.doses[rows]
         self._pairs = torch.tril_indices(width, width, device=terms.device)
         left, right = self._pairs
-
-        def cross(kind: Kind, columns: Tensor) -> Place:
-            def make() -> Tensor:
-                return ((weight[:, None] * terms)[:, :, None] * columns[:, None, :]).flatten(1)
-
-            return weights.add(rows, width * columns.shape[1], make, kind, counts=counts)
-
-        # Q begins with 1 and e, which take the variant's mean and so are never coarse.
-        n_fine = min(width, basis.shape[1]) if weights.may_be_coarse else basis.shape[1]
-        self._cross = [cross(LINEAR, basis[:, :n_fine])]
-        self._cross += [cross(COARSE, basis[:, n_fine:])] if n_fine < basis.shape[1] else []
+        make, kind = (self._coarse, COARSE) if len(rows) >= COARSE_FROM_SAMPLES else (self._cross_weights, LINEAR)
+        self.cross = weights.reserve(rows, width * basis.shape[1] + kind.is_coarse, make, kind)
         self._own = weights.add(
             rows, len(left), lambda: weight[:, None] * terms[:, left] * terms[:, right], QUADRATIC, counts=counts
         )
 
-    @property
-    def errors(self) -> Tensor | None:
-        """The error [terms, coarse columns of Q] of each sum, for a variant whose squares add up to 1."""
-        return None if (errors := self._cross[-1].errors) is None else errors.view(self._terms.shape[1], -1)
+    def _cross_weights(self) -> Tensor:
+        return ((self._dosed[:, None] * self._terms)[:, :, None] * self._basis[:, None, :]).flatten(1)
+
+    def _coarse(self) -> Coarse:
+        """Q begins with 1 and e, which take the variant's mean and so need more digits."""
+        (_, width), k = self._terms.shape, self._basis.shape[1]
+        sizes, is_fine = (
+            (self._weight @ self._terms.square() / len(self._weight)).sqrt(),
+            torch.arange(k, device=self._basis.device) < width,
+        )
+        return Coarse.of(self._cross_weights(), sizes.repeat_interleave(k), is_fine.repeat(width))
+
+    @cached_property
+    def spread(self) -> Tensor:
+        """Q′ diag(v) Q."""
+        return self._basis.T @ (self._weight[:, None] * self._basis)
 
     @staticmethod
     def of(alike: Sequence["Products"], run: "Run") -> tuple[Tensor, Tensor]:
-        """Give the two products, as [traits, variants, terms, columns of Q] and [traits, variants, terms, terms]."""
+        """Give each trait's two matrices, as [traits, variants, terms, columns of Q or terms]."""
         lower, (left, right) = run.at([one._own for one in alike]), alike[0]._pairs
         width = alike[0]._terms.shape[1]
         own = lower.new_empty((*lower.shape[:2], width, width))
         own[..., left, right] = own[..., right, left] = lower
-        crosses = zip(*(one._cross for one in alike), strict=True)
-        return torch.cat([run.at(places).unflatten(2, (width, -1)) for places in crosses], dim=3), own
+        return run.at([one.cross for one in alike]).unflatten(2, (width, -1)), own
 
     def exactly(self, values: Tensor) -> Tensor:
-        """Take Q′ diag(v) Z in float64, from the variants' values [variants, samples]."""
-        return (values[:, None] * (self._terms.T * self._weight).contiguous()) @ self._basis
+        """Take the sums at `cross` in float64, from the variants' values [variants, samples]."""
+        if len(values) > self._basis.shape[1]:
+            return values @ self._cross_weights()
+        return ((values[:, None] * (self._terms.T * self._dosed).contiguous()) @ self._basis).flatten(1)
 
 
 class Projection:
@@ -157,14 +167,19 @@ class Projection:
         self.stratum_sizes = strata.sum(0)
         self.strata = weights.add(self.rows, strata.shape[1], lambda: strata, counts=True)
         self.products = Products(self, weight, weights)
+        is_coarse = self.products.cross.kind.is_coarse
+        self.squares = weights.add(self.rows, 1, lambda: ones[:, None], QUADRATIC, counts=True) if is_coarse else None
 
 
 class TraitWeights:
-    """One trait's model on the device. `rows` has its samples' places among those that are scanned."""
+    """One trait's model on the device. `rows` has its samples' places among those that are scanned.
+
+    `products` lists all that its tests use, so that a variant is read only once to make them exact.
+    """
 
     def __init__(self, model: TraitModel, projection: Projection, *, sandwich: bool) -> None:
         self.model, self.projection, self.rows, self.has_sandwich = model, projection, projection.rows, sandwich
-        self.residual = torch.from_numpy(model.fit.residual).to(self.rows.device)
+        self.residual, self.products = torch.from_numpy(model.fit.residual).to(self.rows.device), [projection.products]
 
     @property
     def form(self) -> tuple[Any, ...]:
@@ -179,77 +194,5 @@ class TraitWeights:
             self.model.family,
             fit.kinship_term is None,
             self.has_sandwich,
+            projection.squares is None,
         )
-
-
-class Run:
-    """A run of variants with their sums, for some traits of one form.
-
-    The traits take each step together, since on a card the time goes into starting it. So tensors are [traits,
-    variants, …]. The sums are of g less `shift`, a whole number near its mean, which keeps them from cancelling.
-
-    Attributes:
-        called, copies: The samples with a call, and their copies of the allele, in each stratum of the exposure.
-        fill: What a missing call counts as, less the shift: the mean of the trait's samples.
-        withheld, frequency: What the screening of the variants found, as [traits × variants].
-    """
-
-    withheld: Tensor
-    frequency: Tensor
-
-    def __init__(
-        self,
-        traits: Sequence[TraitWeights],
-        genotypes: Columns,
-        sums: Mapping[Kind, Sums],
-        shift: Tensor,
-        *,
-        are_counts: bool,
-        scratch_bytes: int,
-        doses: Tensor | None = None,
-    ) -> None:
-        self._doses = doses
-        self.traits, self.genotypes, self._sums, self.shift = traits, genotypes, sums, shift
-        self.are_counts, self.scratch_bytes = are_counts, scratch_bytes
-        self._strata = [one.projection.strata for one in traits]
-        self.called, self.copies = self.counted(self._strata, [one.projection.stratum_sizes for one in traits])
-
-    @cached_property
-    def fill(self) -> Tensor:
-        return self._stacked(self._strata).observed.sum(2) / self.called.sum(2).clamp_min(1)
-
-    def at(self, places: Sequence[Place]) -> Tensor:
-        """Give the sums [traits, variants, weights] at one place for each trait, with missing calls filled."""
-        found, fill = self._stacked(places), self.fill.square() if places[0].kind is QUADRATIC else self.fill
-        return found.observed.addcmul_(fill[..., None], found.gaps)
-
-    def counted(self, places: Sequence[Place], sizes: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        """Count the called samples, and the copies of the allele, in groups whose indicators stand at the places."""
-        found = self._stacked(places)
-        called = self.each(sizes) - found.gaps
-        return called, found.observed + self.shift[:, None] * called
-
-    def _stacked(self, places: Sequence[Place]) -> Sums:
-        own = self._sums[places[0].kind]
-        return Sums(*(torch.stack([part[:, place.span] for place in places]) for part in (own.observed, own.gaps)))
-
-    def each(self, values: Sequence[Any]) -> Tensor:
-        """Stack a number or a tensor for each trait as [traits, 1, …]."""
-        is_tensor = isinstance(values[0], Tensor)
-        return (torch.stack(list(values)) if is_tensor else self.traits[0].residual.new_tensor(values))[:, None]
-
-    def in_a_row(self, values: Sequence[float]) -> Tensor:
-        """Repeat a number for each trait as [traits × variants]."""
-        return self.each(values).expand(-1, len(self.shift)).flatten()
-
-    def values(self, trait: int, chosen: Tensor) -> Tensor:
-        """Read [chosen variants, the trait's samples], less their shifts, with missing calls filled."""
-        rows = self.traits[trait].rows
-        values = read_filled(self.genotypes, chosen, self.shift[chosen], self.fill[trait, chosen]).to(rows.device)
-        values = values if self._doses is None else values * self._doses
-        return values if len(rows) == self.genotypes.n_samples else values.index_select(1, rows)
-
-    def by_trait(self, **arrays: Any) -> list[dict[str, Any]]:
-        """Turn tensors or arrays [traits, variants, …] into what a test's `estimate` returns."""
-        found = {name: one.cpu().numpy() if isinstance(one, Tensor) else one for name, one in arrays.items()}
-        return [{name: values[trait] for name, values in found.items()} for trait in range(len(self.traits))]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from gxeflow.analyses.scan.column import Column, VariantTest
 
 if TYPE_CHECKING:
-    from gxeflow.analyses.scan.weights import Run
+    from gxeflow.analyses.scan.run import Run
 
 COLUMNS = (Column("n_called", narrow=0, pooling="sum"),)
 

@@ -1,19 +1,22 @@
 """Each variant's effect on the exposure, given the covariates, and the columns that `trends.py` adds to it."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from gxeflow.analyses.scan.column import Column, VariantTest
 
 if TYPE_CHECKING:
     from gxeflow.analyses.scan.exposure_weights import ExposureWeights
-    from gxeflow.analyses.scan.weights import Run, TraitWeights, WeightMatrix
+    from gxeflow.analyses.scan.run import Run
+    from gxeflow.analyses.scan.weights import TraitWeights, WeightMatrix
 
+_by_term = partial(Column, by="term", digits="exposure_digits")
 COLUMNS = (
-    Column("p_exposure", "log_p_exposure", "p", by="term", in_leads="p_exposure", pooling="model"),
-    Column("p_excess", "log_p_excess", "p", by="term", in_leads="p_excess", pooling="model"),
-    Column("beta_exposure", by="term", narrow=0, pooling="effect"),
-    Column("se_exposure", by="term", narrow=0, pooling="effect"),
+    _by_term("p_exposure", "log_p_exposure", "p", in_leads="p_exposure", pooling="model"),
+    _by_term("p_excess", "log_p_excess", "p", in_leads="p_excess", pooling="model", digits="digits"),
+    _by_term("beta_exposure", narrow=0, pooling="effect"),
+    _by_term("se_exposure", narrow=0, pooling="effect"),
 )
 
 
@@ -24,7 +27,9 @@ def count_weights(n_terms: int, n_null_columns: int) -> int:
 def add_weights(trait: "TraitWeights", matrix: "WeightMatrix") -> "ExposureWeights":
     from gxeflow.analyses.scan.exposure_weights import ExposureWeights
 
-    return matrix.shared(trait.model.design, lambda: ExposureWeights(trait, matrix))
+    weights = matrix.shared(trait.model.design, lambda: ExposureWeights(trait, matrix))
+    trait.products += weights.products
+    return weights
 
 
 def estimate(run: "Run", weights: Sequence["ExposureWeights"]) -> list[dict[str, Any]]:

@@ -11,7 +11,8 @@ from gxeflow.analyses.scan.column import Column, Layout, Shown, VariantTest
 
 if TYPE_CHECKING:
     from gxeflow.analyses.scan.equations import ScoreWeights
-    from gxeflow.analyses.scan.weights import Run, TraitWeights, WeightMatrix
+    from gxeflow.analyses.scan.run import Run
+    from gxeflow.analyses.scan.weights import TraitWeights, WeightMatrix
 
 PLACE = "chromosome\tbase_pair_location\teffect_allele\tother_allele"
 INTERACTION = Shown("interaction", regions=40)
@@ -26,36 +27,38 @@ def _is_adjusted(layout: Layout) -> bool:
 
 
 _pooled = partial(Column, pooling="model")
-_of_model = partial(Column, when=lambda layout: layout.has_sandwich)
+_estimate = partial(_pooled, digits="digits")
+_of_model = partial(Column, digits="digits", when=lambda layout: layout.has_sandwich)
 _unwritten = partial(Column, when=lambda layout: False)
 COLUMNS = (
     _pooled(PLACE, "places", "label"),
-    _pooled("beta", by="term", in_leads="beta_interaction"),
-    _pooled("standard_error", "se", by="term", in_leads="se_interaction"),
+    _estimate("beta", by="term", in_leads="beta_interaction"),
+    _estimate("standard_error", "se", by="term", in_leads="se_interaction"),
     _pooled("effect_allele_frequency", "frequency", narrow=0, in_leads="effect_allele_frequency"),
-    _pooled("p_value", "log_p", "p", by="term", in_leads="p_interaction", shown=INTERACTION),
+    _estimate("p_value", "log_p", "p", by="term", in_leads="p_interaction", shown=INTERACTION),
     _pooled("rsid\tvariant_id\tid", "names", "label"),
     _pooled("n"),
-    _pooled("neg_log_10_p_value", "log_p", "height", by="term"),
-    _pooled("beta_g", narrow=1, in_leads="beta_g"),
-    _pooled("se_g", narrow=1, in_leads="se_g"),
-    _pooled("cov_g_gxe", by="term", narrow=2, in_leads="cov_g_gxe"),
-    _pooled("p_joint", "log_p_joint", "p", in_leads="p_joint", shown=Shown("joint", regions=10)),
-    _pooled("beta_marginal", in_leads="beta_marginal"),
-    _pooled("se_marginal", in_leads="se_marginal"),
-    _pooled("p_marginal", "log_p_marginal", "p", in_leads="p_marginal", shown=Shown("marginal", has_leads=False)),
+    _estimate("neg_log_10_p_value", "log_p", "height", by="term"),
+    _estimate("beta_g", narrow=1, in_leads="beta_g"),
+    _estimate("se_g", narrow=1, in_leads="se_g"),
+    _estimate("cov_g_gxe", by="term", narrow=2, in_leads="cov_g_gxe"),
+    _estimate("p_joint", "log_p_joint", "p", in_leads="p_joint", shown=Shown("joint", regions=10)),
+    _estimate("beta_marginal", in_leads="beta_marginal"),
+    _estimate("se_marginal", in_leads="se_marginal"),
+    _estimate("p_marginal", "log_p_marginal", "p", in_leads="p_marginal", shown=Shown("marginal", has_leads=False)),
     Column(
         "p_all_contrasts",
         "log_p_all",
         "p",
         when=_has_contrasts,
+        digits="digits",
         in_leads="p_interaction",
         shown=INTERACTION._replace(contrast="all"),
     ),
     _pooled("refitted", kind="flag"),
     Column("n_cases", pooling="sum"),
     Column("info", pooling="mean"),
-    Column("p_all_exposures", "log_p_exposures", "p", when=_is_adjusted, shown=Shown("all exposures")),
+    Column("p_all_exposures", "log_p_exposures", "p", when=_is_adjusted, digits="digits", shown=Shown("all exposures")),
     _of_model("model_se_marginal", narrow=1),
     _of_model("model_se_g", narrow=1),
     _of_model("model_standard_error", "model_se", by="term", narrow=1),

@@ -10,7 +10,8 @@ from gxeflow.analyses.scan.column import Column, VariantTest
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from gxeflow.analyses.scan.weights import Place, Run, TraitWeights, WeightMatrix
+    from gxeflow.analyses.scan.run import Run
+    from gxeflow.analyses.scan.weights import Place, TraitWeights, WeightMatrix
 
 COLUMNS = (
     Column("n_in_{}", "n_in", by="stratum", narrow=0),

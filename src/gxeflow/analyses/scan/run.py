@@ -1,0 +1,118 @@
+"""A run of variants with their sums, from which each test takes what it needs."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gxeflow.analyses.scan.weights import QUADRATIC, Kind, Place, TraitWeights
+from gxeflow.arrays import spans
+from gxeflow.linalg.coarse import APART, Coarse
+from gxeflow.linalg.columns import Columns, read_filled, read_some_samples
+from gxeflow.linalg.sums import Sums
+
+
+class Run:
+    """A run of variants with their sums, for some traits of one form.
+
+    The traits take each step together, since on a card the time goes into starting it. So tensors are [traits,
+    variants, …]. The sums are of g less `shift`, a whole number near its mean, which keeps them from cancelling.
+
+    Attributes:
+        called, copies: The samples with a call, and their copies of the allele, in each stratum of the exposure.
+        fill: What a missing call counts as, less the shift: the mean of the trait's samples.
+        is_exact: Whether [traits, variants] have had their coarse sums taken again.
+        lead_p: The largest p-value of a lead.
+        withheld, frequency: What the screening of the variants found, as [traits × variants].
+    """
+
+    withheld: Tensor
+    frequency: Tensor
+
+    def __init__(
+        self,
+        traits: Sequence[TraitWeights],
+        genotypes: Columns,
+        sums: Mapping[Kind, Sums],
+        shift: Tensor,
+        *,
+        are_counts: bool,
+        scratch_bytes: int,
+        lead_p: float,
+        doses: Tensor | None = None,
+    ) -> None:
+        self._doses, self.lead_p, self._exact = doses, lead_p, dict[tuple[int, Place], list[tuple[Tensor, Tensor]]]()
+        self.is_exact = torch.zeros((len(traits), len(shift)), dtype=torch.bool, device=shift.device)
+        self.traits, self.genotypes, self._sums, self.shift = traits, genotypes, sums, shift
+        self.are_counts, self.scratch_bytes = are_counts, scratch_bytes
+        self._strata = [one.projection.strata for one in traits]
+        self.called, self.copies = self.counted(self._strata, [one.projection.stratum_sizes for one in traits])
+
+    @cached_property
+    def fill(self) -> Tensor:
+        return self._stacked(self._strata).observed.sum(2) / self.called.sum(2).clamp_min(1)
+
+    def at(self, places: Sequence[Place]) -> Tensor:
+        """Give the sums [traits, variants, weights] at one place for each trait, with missing calls filled."""
+        found, fill = self._stacked(places), self.fill.square() if places[0].kind is QUADRATIC else self.fill
+        sums = found.observed.addcmul_(fill[..., None], found.gaps)
+        if not (roundings := [place.rounding for place in places if place.rounding]):
+            return sums
+        sums = Coarse.without_nudges(sums)
+        for some in spans(len(places), max(1, self.scratch_bytes // (16 * APART * len(self.shift)))):
+            apart, weights = (
+                torch.stack([getattr(one, name) for one in roundings[some]]) for name in ("apart", "of_apart")
+            )
+            sums[some] += read_some_samples(self.genotypes, apart, self.shift, fill[some]).to(sums.device) @ weights
+        return sums.mul_(self.each([one.steps for one in roundings]))
+
+    def make_exact(self, chosen: Tensor) -> None:
+        """Take the coarse sums of some [traits, variants] again, in float64."""
+        chosen, self.is_exact = chosen & ~self.is_exact, self.is_exact | chosen
+        at_once = max(
+            1, self.scratch_bytes // (32 * (2 + self.traits[0].projection.terms.shape[1]) * self.genotypes.n_samples)
+        )
+        for trait, variants in enumerate(chosen.nonzero()[:, 1].split(chosen.sum(1).tolist())):
+            for some in variants.split(at_once) if len(variants) else ():
+                values = self.values(trait, some, dosed=False)
+                for products in self.traits[trait].products:
+                    self._exact.setdefault((trait, products.cross), []).append((some, products.exactly(values)))
+
+    def correct(self, places: Sequence[Place], sums: Tensor) -> None:
+        """Put any sums that have been made exact into those that `at` gave."""
+        for trait, place in enumerate(places):
+            for variants, exact in self._exact.pop((trait, place), ()):
+                sums[trait, variants] = exact
+
+    def counted(self, places: Sequence[Place], sizes: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """Count the called samples, and the copies of the allele, in groups whose indicators stand at the places."""
+        found = self._stacked(places)
+        called = self.each(sizes) - found.gaps
+        return called, found.observed + self.shift[:, None] * called
+
+    def _stacked(self, places: Sequence[Place]) -> Sums:
+        own = self._sums[places[0].kind]
+        return Sums(*(torch.stack([part[:, place.span] for place in places]) for part in (own.observed, own.gaps)))
+
+    def each(self, values: Sequence[Any]) -> Tensor:
+        """Stack a number or a tensor for each trait as [traits, 1, …]."""
+        is_tensor = isinstance(values[0], Tensor)
+        return (torch.stack(list(values)) if is_tensor else self.traits[0].residual.new_tensor(values))[:, None]
+
+    def in_a_row(self, values: Sequence[float]) -> Tensor:
+        """Repeat a number for each trait as [traits × variants]."""
+        return self.each(values).expand(-1, len(self.shift)).flatten()
+
+    def values(self, trait: int, chosen: Tensor, *, dosed: bool = True) -> Tensor:
+        """Read [chosen variants, the trait's samples], less their shifts, with missing calls filled."""
+        rows = self.traits[trait].rows
+        values = read_filled(self.genotypes, chosen, self.shift[chosen], self.fill[trait, chosen]).to(rows.device)
+        values = values * self._doses if dosed and self._doses is not None else values
+        return values if len(rows) == self.genotypes.n_samples else values.index_select(1, rows)
+
+    def by_trait(self, **arrays: Any) -> list[dict[str, Any]]:
+        """Turn tensors or arrays [traits, variants, …] into what a test's `estimate` returns."""
+        found = {name: one.cpu().numpy() if isinstance(one, Tensor) else one for name, one in arrays.items()}
+        return [{name: values[trait] for name, values in found.items()} for trait in range(len(self.traits))]

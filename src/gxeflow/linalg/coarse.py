@@ -1,0 +1,48 @@
+"""Weights in a single byte each, for sums in which an error of a few per cent in each term averages out.
+
+A byte cannot span a column with a long tail. So the samples with the largest weights are set apart, and their terms are
+summed in floating point.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+APART = 2048  # samples. The more there are in all, the less the others' rounding matters
+IN_ONE_BYTE, IN_TWO_BYTES = 126, 32_000  # steps, which leave room to round up
+NUDGES = 128
+ROUNDING_SPREAD = 12**-0.5  # in steps
+LARGEST_STEP = 1e-3  # as a share of a column's scale
+
+
+class Coarse(NamedTuple):
+    """Weights [samples, k] in units of each column's step.
+
+    `whole` has them rounded, with zeros for the samples that are `apart`, and `of_apart` has those samples' own.
+    Each sample's weights are nudged at random before they are rounded, and a last column of `whole` has the nudges.
+    Once those are taken out again, the errors are uniform and cancel in any sum, even where many weights are equal.
+    """
+
+    whole: Tensor
+    steps: Tensor
+    apart: Tensor
+    of_apart: Tensor
+
+    @classmethod
+    def of(cls, weights: Tensor, scales: Tensor, is_fine: Tensor) -> "Coarse":
+        """A column gets two bytes if it `is_fine`, or if its rounding would be large beside its entry of `scales`."""
+        sizes, magnitudes = torch.linalg.vector_norm(weights, dim=0), weights.abs()
+        apart = (magnitudes * (sizes / scales**2 * ~is_fine)).amax(1).topk(APART).indices
+        largest = magnitudes.index_fill_(0, apart, 0).amax(0)
+        is_fine = is_fine | (largest / IN_ONE_BYTE > LARGEST_STEP * scales)
+        steps = (largest / torch.where(is_fine, IN_TWO_BYTES, IN_ONE_BYTE)).maximum(sizes * 2.0**-40).clamp_min(1e-300)
+        draws = torch.randint(NUDGES, (len(weights), 1), generator=torch.Generator().manual_seed(0))
+        scaled, nudges = (weights / steps).float(), (2.0 * draws + 1 - NUDGES).to(weights.device)
+        whole = torch.cat([scaled.add(nudges, alpha=0.5 / NUDGES).round_(), nudges], dim=1)
+        return cls(whole.index_fill_(0, apart, 0), steps, apart, scaled[apart])
+
+    @staticmethod
+    def without_nudges(sums: Tensor) -> Tensor:
+        """Turn sums […, k + 1] with the columns of `whole` into those […, k] with the weights."""
+        return sums[..., :-1].sub(sums[..., -1:], alpha=0.5 / NUDGES)
