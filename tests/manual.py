@@ -102,7 +102,7 @@ def _lay_out_files(folder):
     for name in ("cohort.kin0", "data/king.kin0"):
         (folder / name).write_text(f"ID1\tID2\tKinship\n{table.IID[10]}\t{table.IID[11]}\t0.25\n")
 
-    (folder / "genes.bed").write_text("chr1\t0\t100000000\n")
+    (folder / "genes.bed").write_text("chr1\t0\t100000000\tGENE\n")
     ids = pd.read_csv(folder / "data" / "chr1.bim", sep="\t", header=None)[1]
     ids.to_csv(folder / "hapmap3.txt", header=False, index=False)
     ids[:3].to_csv(folder / "failed.txt", header=False, index=False)

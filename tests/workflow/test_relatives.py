@@ -150,5 +150,6 @@ def test_a_scan_that_is_inflated_beyond_its_g_is_in_the_headlines(tmp_path):
     study = Study(tmp_path, genotypes=tmp_path / "g.txt", phenotypes=tmp_path / "t.tsv", **columns)
     study.set(robust={"calibrate": False, "null_traits": 0}).run_in_process(before=None)
     assert (study.table("inflation").query("test == 'marginal' and maf == 'all'")["lambda"] > 1.3).all()
-    first = read_record(study.plan.paths.headlines, Headlines).lines[0]
-    assert first.startswith("For stratified × e, the marginal tests are inflated far beyond")
+    doubt, inflated, *_ = read_record(study.plan.paths.headlines, Headlines).lines
+    assert doubt.startswith("The genotypes show more ancestry")
+    assert inflated.startswith("For stratified × e, the marginal tests are inflated far beyond")

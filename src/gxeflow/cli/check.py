@@ -41,7 +41,7 @@ def forecast(plan: Plan) -> Forecast:
     settled = replace(plan, awaits_look=False, awaits_kinship=False, awaits_ancestry=False)
     schedule = Schedule(settled) if exact else Schedule.at_most(settled)
     bundles = Bundles(schedule)
-    for job in bundles.jobs([*filter(None, [plan.look if plan.is_provisional else None]), *schedule.jobs()]):
+    for job in (*filter(None, [plan.look if plan.is_provisional else None]), *bundles.jobs(schedule.jobs())):
         jobs.setdefault(job.rule, []).append(bundles.cost(job))
     return Forecast(schedule, exact, jobs)
 

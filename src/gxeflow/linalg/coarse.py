@@ -9,7 +9,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-APART = 2048  # samples. The more there are in all, the less the others' rounding matters
 IN_ONE_BYTE, IN_TWO_BYTES = 126, 32_000  # steps, which leave room to round up
 NUDGES = 128
 ROUNDING_SPREAD = 12**-0.5  # in steps
@@ -30,10 +29,10 @@ class Coarse(NamedTuple):
     of_apart: Tensor
 
     @classmethod
-    def of(cls, weights: Tensor, scales: Tensor, is_fine: Tensor) -> "Coarse":
+    def of(cls, weights: Tensor, scales: Tensor, is_fine: Tensor, n_apart: int) -> "Coarse":
         """A column gets two bytes if it `is_fine`, or if its rounding would be large beside its entry of `scales`."""
         sizes, magnitudes = torch.linalg.vector_norm(weights, dim=0), weights.abs()
-        apart = (magnitudes * (sizes / scales**2 * ~is_fine)).amax(1).topk(APART).indices
+        apart = (magnitudes * (sizes / scales**2 * ~is_fine)).amax(1).topk(n_apart).indices.sort().values
         largest = magnitudes.index_fill_(0, apart, 0).amax(0)
         is_fine = is_fine | (largest / IN_ONE_BYTE > LARGEST_STEP * scales)
         steps = (largest / torch.where(is_fine, IN_TWO_BYTES, IN_ONE_BYTE)).maximum(sizes * 2.0**-40).clamp_min(1e-300)

@@ -270,46 +270,51 @@ def read(source: Columns, samples: slice, columns: slice) -> Tensor:
     return out
 
 
-def read_filled(source: Columns, chosen: Tensor, shift: Tensor, fill: Tensor) -> Tensor:
+def read_filled(source: Columns, chosen: Tensor, shift: Tensor, fill: Tensor, samples: Tensor | None = None) -> Tensor:
     """Read [chosen columns, samples] of imputed data, less each one's `shift`, with `fill` for a missing entry."""
     chosen, shift, fill = (part.to(source.device) for part in (chosen, shift, fill))
+    samples = None if samples is None else samples.to(source.device)
     if isinstance(source, DenseColumns):
-        values = source.values[chosen] - shift[:, None]
+        values = (source.values[chosen] if samples is None else source.values[chosen[:, None], samples]) - shift[
+            :, None
+        ]
         return torch.where(values.isnan(), fill[:, None], values)
     if isinstance(source, DosageColumns):
-        return read(DosageColumns(source.rows[chosen], fill, shift), slice(0, source.n_samples), slice(0, len(chosen)))
+        rows = source.rows[chosen]
+        rows = rows if samples is None else torch.cat([rows.index_select(1, samples), rows[:, -1:]], dim=1)
+        return _read_all(DosageColumns(rows, fill, shift))
     assert isinstance(source, CodedColumns)
-    levels = source.levels[chosen] - shift[:, None]
+    codes, levels = Codes(source.codes.words[chosen], source.n_samples), source.levels[chosen] - shift[:, None]
     levels[:, MISSING] = fill
-    some = CodedColumns(Codes(source.codes.words[chosen], source.n_samples), levels, linear=False)
-    return read(some, slice(0, source.n_samples), slice(0, len(chosen)))
+    return _read_all(CodedColumns(codes if samples is None else codes.take(samples), levels, linear=False))
 
 
-def read_some_samples(source: Columns, samples: Tensor, shift: Tensor, fill: Tensor) -> Tensor:
+def _read_all(source: Columns) -> Tensor:
+    return read(source, slice(0, source.n_samples), slice(0, len(source)))
+
+
+def read_some_samples(source: Columns, columns: slice, samples: Tensor, shift: Tensor, fill: Tensor) -> Tensor:
     """Read [sets, columns, samples] in float32, as `read_filled` does, for `samples` [sets, a multiple of 32].
 
     `fill` is [sets, columns].
     """
     samples, shift, fill = (part.to(source.device) for part in (samples, shift, fill))
     if isinstance(source, CodedColumns):  # each column of each set becomes a column of its own
-        words = source.codes.take(samples.flatten()).words[:, :-1].reshape(fill.numel(), -1)
-        levels = (source.levels - shift[:, None])[:, None].repeat(1, len(samples), 1)
+        taken = Codes(source.codes.words[columns], source.n_samples).take(samples.flatten())
+        codes = Codes(torch.nn.functional.pad(taken.words[:, :-1].reshape(fill.numel(), -1), (0, 1)), samples.shape[1])
+        levels = (source.levels[columns] - shift[:, None])[:, None].repeat(1, len(samples), 1)
         levels[:, :, MISSING] = fill.T
-        values = torch.empty((len(source), *samples.shape), device=source.device)
-        codes = Codes(torch.nn.functional.pad(words, (0, 1)), samples.shape[1])
-        CodedColumns(codes, levels.flatten(0, 1), False).fill(
-            values.flatten(0, 1), slice(0, codes.n_samples), slice(None)
-        )
+        values = torch.empty((len(shift), *samples.shape), device=source.device)
+        every = CodedColumns(codes, levels.flatten(0, 1), linear=False)
+        every.fill(values.flatten(0, 1), slice(0, codes.n_samples), slice(0, len(every)))
         return values.transpose(0, 1)
     if isinstance(source, DosageColumns):
-        steps = source.rows[:, samples]
-        values, is_gap = (
-            torch.addcdiv((1 - shift).float()[:, None, None], steps, source.units.float()[:, None, None]),
-            steps == NO_DOSAGE,
-        )
+        steps = source.rows[columns].index_select(1, samples.flatten()).unflatten(1, samples.shape)
+        offsets, units = (one.float()[:, None, None] for one in (1 - shift, source.rows[columns, -1]))
+        values, is_gap = torch.addcdiv(offsets, steps, units), steps == NO_DOSAGE
     else:
         assert isinstance(source, DenseColumns)
-        is_gap = (values := (source.values[:, samples] - shift[:, None, None]).float()).isnan()
+        is_gap = (values := (source.values[columns, samples] - shift[:, None, None]).float()).isnan()
     return torch.where(is_gap, fill.T.float()[..., None], values).transpose(0, 1)
 
 

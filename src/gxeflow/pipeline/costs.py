@@ -289,7 +289,7 @@ def scan_table(schedule: "Schedule", task: tasks.ScanTable) -> Cost:
     n_variants, n_samples = schedule.plan.n_scanned, task.tests.null.predictors.n_samples
     memory = PYTHON_BYTES + 200 * min(n_variants, 1e6) + 8 * n_samples * task.tests.n_weights
     memory += 4 * min(n_samples, CLUMPING_SAMPLES) * min(n_variants, VARIANTS_HELD)
-    memory += 40 * FITTED_AT_ONCE * n_samples
+    memory += 24 * FITTED_AT_ONCE * n_samples
     return Cost(memory, serial_seconds=n_variants / 1e5 + n_samples / 1e3, disk_bytes=120 * n_variants)
 
 

@@ -70,11 +70,15 @@ def true_digits(error: Tensor) -> Tensor:
     return error.log10().neg_().floor_().nan_to_num_(0).clamp_(FEWEST_DIGITS, DIGITS - 1)
 
 
-def is_close_enough(error: Tensor, z: Tensor) -> Tensor:
-    """Say whether results keep to the bounds once printed. `z` is the largest of each variant's."""
-    rounding = 10 ** (1 - true_digits(error))  # of an effect and its standard error together
-    moved = DEVIATIONS * error
-    return (moved + rounding / 2 <= MOST_SE_ERROR) & ((moved + rounding) * z.nan_to_num() <= MOST_Z_ERROR)
+def is_close_enough(error: Tensor, z: Tensor, effects: Tensor, errors: Tensor) -> Tensor:
+    """Say whether some `effects` and their standard `errors` […, k] keep to the bounds once they are printed.
+
+    `z` is the largest of any combination of the effects, since the error in one may come from another.
+    """
+    digits, moved = true_digits(error)[..., None], DEVIATIONS * error
+    of_effects, of_errors = (0.5 * 10 ** (one.abs().log10().floor() + 1 - digits) for one in (effects, errors))
+    printing = ((of_effects + of_errors * effects.abs() / errors) / errors).nan_to_num().amax(-1)
+    return (moved + 5 * 10**-FEWEST_DIGITS <= MOST_SE_ERROR) & (moved * z.nan_to_num() + printing <= MOST_Z_ERROR)
 
 
 def _steps(alike: Sequence[Products]) -> Tensor:

@@ -12,7 +12,7 @@ from gxeflow.analyses.scan.adjusted import Adjusted, is_close_enough, true_digit
 from gxeflow.analyses.scan.estimates import Fitted, VariantEquations, estimate, tabulate, wald_statistic
 from gxeflow.analyses.scan.results import ScanResults
 from gxeflow.analyses.scan.run import Run
-from gxeflow.analyses.scan.weights import Products, TraitWeights, WeightMatrix
+from gxeflow.analyses.scan.weights import MANY_APART, Products, TraitWeights, WeightMatrix
 from gxeflow.arrays import spans
 from gxeflow.files.formatting import DIGITS
 
@@ -31,7 +31,9 @@ class ScoreWeights:
         self.squares = float(residual @ residual)
         self.kinship_term = None if kinship_term is None else residual.new_tensor(kinship_term)
         self.noise = max(self.squares / len(residual) / projection.mean_weight, 1e-300)
-        self.products = [Products(projection, residual**2 / self.noise, matrix)] if trait.has_sandwich else []
+        self.products = (
+            [Products(projection, residual**2 / self.noise, matrix, MANY_APART)] if trait.has_sandwich else []
+        )
         trait.products += self.products
 
 
@@ -87,8 +89,13 @@ class _Summed:
         """Take possible leads again, and any variant that rounding may have moved too far. Gives the true digits."""
         run, error = self._run, self.adjusted.error()
         loosest = 0 if run.traits[0].model.fit.allows_sandwich else EXACT_BELOW_IF_SKEWED
-        is_notable, z = (own.view_as(error) for own in _strengths(self.estimates.fitted, max(run.lead_p, loosest)))
-        self.adjusted.make_exact(is_notable | ~is_close_enough(error, z))
+        fitted = self.estimates.fitted
+        (is_notable, z), effects = (
+            _strengths(fitted, max(run.lead_p, loosest)),
+            torch.column_stack([fitted.beta, fitted.beta_marginal]),
+        )
+        errors = torch.column_stack([fitted.variance.diagonal(dim1=1, dim2=2), fitted.marginal_variance]).sqrt_()
+        self.adjusted.make_exact((is_notable | ~is_close_enough(error.flatten(), z, effects, errors)).view_as(error))
         self._solve()
         return true_digits(error).masked_fill_(run.is_exact, DIGITS)
 

@@ -10,7 +10,7 @@ from gxeflow.analyses.scan.adjusted import Adjusted, is_close_enough, true_digit
 from gxeflow.analyses.scan.estimates import DEGENERATE
 from gxeflow.analyses.scan.null_model import NullFit, kinship_term
 from gxeflow.analyses.scan.run import Run
-from gxeflow.analyses.scan.weights import Basis, Products, TraitWeights, WeightMatrix
+from gxeflow.analyses.scan.weights import FEW_APART, Basis, Products, TraitWeights, WeightMatrix
 from gxeflow.files.formatting import DIGITS
 
 
@@ -24,7 +24,7 @@ class ExposureWeights:
         self.scores = matrix.add(trait.rows, residuals.shape[1], lambda: residuals, counts=True)
         self.noise = residuals.square().mean(0)
         squares = (residuals.square() / self.noise).unbind(1)
-        self.products = [Products(basis, weight, matrix, counts=True) for weight in (terms[:, 0], *squares)]
+        self.products = [Products(basis, weight, matrix, FEW_APART, counts=True) for weight in (terms[:, 0], *squares)]
         self.kinship = torch.zeros_like(self.noise)
         for term, own in enumerate(residuals.T.cpu().numpy() if design.relatives else ()):
             self.kinship[term] = kinship_term(design.relatives, NullFit(own), np.ones((len(own), 1))).item()
@@ -47,5 +47,5 @@ class ExposureWeights:
         if not adjusted.is_coarse:
             return fitted()
         error, (beta, se) = adjusted.error(), fitted().values()
-        adjusted.make_exact(~(run.is_exact | is_close_enough(error, (beta / se).abs().amax(2))))
+        adjusted.make_exact(~(run.is_exact | is_close_enough(error, (beta / se).abs().amax(2), beta, se)))
         return fitted() | {"exposure_digits": true_digits(error).masked_fill_(run.is_exact, DIGITS).byte()}

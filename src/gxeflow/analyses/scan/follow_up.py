@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gxeflow.analyses.scan.stratified import Stratified
+from gxeflow.analyses.scan.stratified import Stratified, centred_by_run
 from gxeflow.arrays import Floats, Integers, evenly_spaced, spans
 from gxeflow.genotypes.blocks import Labels, SampleRows, VariantSet
 
 CLUMPING_SAMPLES = 10_000  # which give an r² of 0.1 to within 0.006
-VARIANTS_HELD, FITTED_AT_ONCE = 3000, 16
+VARIANTS_HELD, FITTED_AT_ONCE = 3000, 32
 REGION_POINTS = 400
 
 # Gives a run's labels, and its log p under the name of each test that is plotted.
@@ -50,7 +50,9 @@ class Linkage:
         for run, own in groupby(places, key=lambda place: place.run):
             variants = self._variants(run).part(np.array([place.row for place in own]))
             is_absent = rows[next(iter(variants.pieces))] < 0
-            yield from (np.where(is_absent, np.nan, values) for values in variants.values(rows))
+            yield from (
+                np.where(is_absent, np.nan, values) if is_absent.any() else values for values in variants.values(rows)
+            )
 
     def of_lead(self, place: Place) -> tuple[Floats, Floats, bool]:
         """Give a variant's values with NaN for a gap, its values as the scan took them, and if they count alleles."""
@@ -72,9 +74,8 @@ class Linkage:
             self._held.clear()
         new, found = sorted(set(places) - self._held.keys()), list[NDArray[np.float32]]()
         for values in self._values(new, self._some):
-            means = np.nansum(values, 1, keepdims=True) / (~np.isnan(values)).sum(1, keepdims=True).clip(1)
-            centred = np.nan_to_num(values - means.astype(values.dtype), copy=False)
-            centred /= np.linalg.norm(centred, axis=1, keepdims=True).clip(1e-30)
+            centred = centred_by_run(values, [slice(0, values.shape[1])], values.dtype).values
+            centred /= np.sqrt(np.vecdot(centred, centred)).clip(1e-30)[:, None]
             found += list(centred.astype(np.float32, copy=False))
         self._held |= zip(new, found, strict=True)
         return np.array([self._held[place] for place in places])
@@ -85,7 +86,7 @@ class Linkage:
         rows = {key: own[self._stratified.order] for key, own in self._rows.items()}
         alike = (list(own) for _, own in groupby(ordered, key=lambda place: self._doses(place) is None))
         for some in (own[run] for own in alike for run in spans(len(own), FITTED_AT_ONCE)):
-            values, doses = np.vstack(list(self._values(some, rows)), dtype=float), self._doses(some[0])
+            values, doses = np.vstack(list(self._values(some, rows))), self._doses(some[0])
             doses = None if doses is None else doses[self._stratified.order]
             found += self._stratified.rows(values, doses, allele_counts=self._variants(some[0].run).block.allele_counts)
         return dict(zip(ordered, found, strict=True))

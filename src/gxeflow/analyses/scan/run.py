@@ -9,9 +9,11 @@ from torch import Tensor
 
 from gxeflow.analyses.scan.weights import QUADRATIC, Kind, Place, TraitWeights
 from gxeflow.arrays import spans
-from gxeflow.linalg.coarse import APART, Coarse
+from gxeflow.linalg.coarse import Coarse
 from gxeflow.linalg.columns import Columns, read_filled, read_some_samples
 from gxeflow.linalg.sums import Sums
+
+APART_AT_ONCE = {"cpu": 1 << 20, "cuda": 1 << 28}  # entries
 
 
 class Run:
@@ -61,11 +63,11 @@ class Run:
         if not (roundings := [place.rounding for place in places if place.rounding]):
             return sums
         sums = Coarse.without_nudges(sums)
-        for some in spans(len(places), max(1, self.scratch_bytes // (16 * APART * len(self.shift)))):
-            apart, weights = (
-                torch.stack([getattr(one, name) for one in roundings[some]]) for name in ("apart", "of_apart")
-            )
-            sums[some] += read_some_samples(self.genotypes, apart, self.shift, fill[some]).to(sums.device) @ weights
+        apart, weights = (torch.stack([getattr(one, name) for one in roundings]) for name in ("apart", "of_apart"))
+        entries = min(APART_AT_ONCE[sums.device.type], self.scratch_bytes // 16)
+        for some in spans(len(self.shift), max(1, entries // apart.numel())):
+            values = read_some_samples(self.genotypes, some, apart, self.shift[some], fill[:, some])
+            sums[:, some] += values.to(sums.device) @ weights
         return sums.mul_(self.each([one.steps for one in roundings]))
 
     def make_exact(self, chosen: Tensor) -> None:
@@ -108,9 +110,9 @@ class Run:
     def values(self, trait: int, chosen: Tensor, *, dosed: bool = True) -> Tensor:
         """Read [chosen variants, the trait's samples], less their shifts, with missing calls filled."""
         rows = self.traits[trait].rows
-        values = read_filled(self.genotypes, chosen, self.shift[chosen], self.fill[trait, chosen]).to(rows.device)
-        values = values * self._doses if dosed and self._doses is not None else values
-        return values if len(rows) == self.genotypes.n_samples else values.index_select(1, rows)
+        some = None if len(rows) == self.genotypes.n_samples else rows
+        values = read_filled(self.genotypes, chosen, self.shift[chosen], self.fill[trait, chosen], some).to(rows.device)
+        return values.mul_(self._doses[rows]) if dosed and self._doses is not None else values
 
     def by_trait(self, **arrays: Any) -> list[dict[str, Any]]:
         """Turn tensors or arrays [traits, variants, …] into what a test's `estimate` returns."""

@@ -7,18 +7,18 @@ while the variant's effect is free in each stratum and need not follow a line.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from gxeflow.analyses.rows import Z_95, p_value_cells
 from gxeflow.analyses.scan.null_model import CASES, NullDesign, NullFit, kinship_term
 from gxeflow.analyses.statistics import log_chi2_tails, weighted_gram
-from gxeflow.arrays import Floats, Integers
+from gxeflow.arrays import Flags, Floats, Integers, length, spans
 from gxeflow.cohort.variables import with_intercept
 
 EFFECT_COLUMNS = (
@@ -26,6 +26,7 @@ EFFECT_COLUMNS = (
     *("exposure_mean", "beta", "standard_error", "ci_low", "ci_high", "p_value", "neg_log_10_p_value"),
     *("n", "n_cases", "effect_allele_frequency"),
 )
+ENTRIES_IN_CACHE = 1 << 15
 DEGENERATE = 1e-7  # of a column's variance, left by the others
 
 
@@ -41,6 +42,31 @@ def strata_of(design: NullDesign) -> tuple[list[str], Integers]:
     spelt = [f"{edge:z.10g}" for edge in edges.round(digits)]
     names = [f"≤ {spelt[0]}", *(f"{low} to {high}" for low, high in pairwise(spelt)), f"> {spelt[-1]}"]
     return names, np.searchsorted(edges, values)
+
+
+class Centred(NamedTuple):
+    """Values [variants, samples] less their `means` in each run of samples, with 0 at the `gaps`."""
+
+    values: NDArray[Any]
+    means: Floats
+    gaps: tuple[Integers, Integers]
+
+
+def count_in_runs(places: tuple[Integers, Integers], n_variants: int, runs: Sequence[slice]) -> Integers:
+    """Count some (variants, samples) as [variants, runs]."""
+    cells = places[0] * len(runs) + np.searchsorted([run.stop for run in runs], places[1], side="right")
+    return np.bincount(cells, minlength=n_variants * len(runs)).reshape(n_variants, -1)
+
+
+def centred_by_run(values: NDArray[Any], runs: Sequence[slice], dtype: DTypeLike = float) -> Centred:
+    variants, samples = np.divmod(np.flatnonzero(np.isnan(values)), values.shape[1])
+    z, gaps = values.astype(dtype), (variants, samples)
+    z[gaps], counts = 0, list(map(length, runs)) - count_in_runs(gaps, len(z), runs)
+    means = np.stack([z[:, run].sum(1) for run in runs], 1) / counts.clip(1)
+    for run, mean in zip(runs, means.T, strict=True):
+        z[:, run] -= mean[:, None].astype(dtype)
+    z[gaps] = 0
+    return Centred(z, means, gaps)
 
 
 class WorkingFit(NamedTuple):
@@ -89,21 +115,24 @@ class Stratified:
         centres = self._sums(self._own.terms[None, self.order, 0]) / self._indicators.sum(0) + self._own.centres[0]
         return np.where(bool(self._own.stratum_names), np.nan, centres)
 
-    def _sums(self, values: NDArray[Any]) -> Floats:
+    def _sums(self, values: NDArray[Any]) -> NDArray[Any]:
         return np.stack([values[:, run].sum(1) for run in self.runs], 1)
 
     def rows(
         self, values: Floats, doses: Floats | None = None, *, allele_counts: bool
     ) -> Iterator[list[dict[str, Any]]]:
         """Give a row for each stratum, for each variant of `values` [variants, samples in order], times any `doses`."""
-        is_called = ~np.isnan(values)
-        z, counts = np.where(is_called, values, 0), self._sums(is_called)
-        means = self._sums(z) / counts.clip(1)
-        for run, mean in zip(self.runs, means.T, strict=True):
-            np.subtract(z[:, run], mean[:, None], out=z[:, run], where=is_called[:, run])
-        z *= 1 if doses is None else doses  # only after the centring, so that z does not go with sex
+        z, means, gaps = centred_by_run(values, self.runs)
+        if doses is not None:  # only after the centring, so that z does not go with sex
+            z *= doses
         beta, se = self.estimates(z, values, allele_counts=allele_counts)
-        n_cases = self._sums(is_called & self.classes[CASES]) if CASES in self.classes else None
+
+        def called(is_chosen: Flags) -> Integers:
+            own = is_chosen[gaps[1]]
+            return self._sums(is_chosen[None]) - count_in_runs((gaps[0][own], gaps[1][own]), len(z), self.runs)
+
+        counts = called(np.ones(z.shape[1], bool))
+        n_cases = called(self.classes[CASES]) if CASES in self.classes else None
         frequency = np.where((counts > 0) & allele_counts, means / 2, np.nan)
         columns: dict[str, Any] = {"stratum": self._names, "exposure_mean": self._centres}
         columns |= {"beta": beta, "standard_error": se, "ci_low": beta - Z_95 * se, "ci_high": beta + Z_95 * se}
@@ -119,25 +148,29 @@ class Stratified:
         """Give [effects or errors, variants, strata]. z has the `values` centred by stratum, and 0 for a gap."""
         return self.one_step(z, self._null)
 
-    def _moments(self, z: Floats, weights: Floats | None) -> tuple[Floats, Floats]:
-        """Give each variant's Z′WZ and Z′WX, where each column of Z has its values in one stratum."""
-        weighted = z if weights is None else z * weights
-        squares = np.stack([np.vecdot(weighted[:, run], z[:, run]) for run in self.runs], 1)
-        products = np.stack([np.dot(weighted[:, run], self.x[run]) for run in self.runs], 1)
+    def _moments(self, z: Floats, weights: Sequence[Floats | None]) -> tuple[Floats, Floats]:
+        """Give each variant's Z′WZ and Z′WX for each of some weights. A column of Z has its values in one stratum."""
+        squares = np.zeros((len(weights), len(z), len(self.runs)))
+        products = np.zeros((*squares.shape, self.x.shape[1]))
+        for stratum, run in enumerate(self.runs):
+            for some in spans(length(run), max(1, ENTRIES_IN_CACHE // len(z))):
+                own, x = z[:, run][:, some], self.x[run][some]
+                weighted = np.array([own if one is None else own * one[run][some] for one in weights])
+                squares[..., stratum] += np.vecdot(weighted, own)
+                products[..., stratum, :] += np.dot(weighted.reshape(-1, len(x)), x).reshape(*weighted.shape[:2], -1)
         return squares[..., None] * np.eye(len(self.runs)), products
 
     def one_step(self, z: Floats, fit: WorkingFit) -> Floats:
         """Take one Newton step for z [variants, samples], and give [effects or errors, variants, strata]."""
-        squares, products = self._moments(z, fit.weights)
+        (squares, *noise), (products, *mixed) = self._moments(z, [fit.weights, *[fit.residual**2] * self._sandwich])
         slopes = products @ fit.inverse
         a = squares - slopes @ products.mT
-        u = np.stack([np.dot(z[:, run], fit.residual[run]) for run in self.runs], 1)
+        u = np.stack([z[:, run] @ fit.residual[run] for run in self.runs], 1)
         is_known = np.linalg.diagonal(a) > DEGENERATE * np.linalg.diagonal(squares)
         precision = np.linalg.pinv(a * is_known[:, None] * is_known[..., None], rcond=1e-10, hermitian=True)
         beta, middle = (precision @ u[..., None])[..., 0], a
         if self._sandwich:
-            squares, products = self._moments(z, fit.residual**2)
-            middle = squares - slopes @ products.mT - products @ slopes.mT + slopes @ fit.spread @ slopes.mT
+            middle = noise[0] - slopes @ mixed[0].mT - mixed[0] @ slopes.mT + slopes @ fit.spread @ slopes.mT
         elif self._fit.has_dispersion:
             df = len(fit.residual) - self.x.shape[1] - is_known.sum(1)
             middle = a * ((fit.residual @ fit.residual - (u * beta).sum(1)) / df.clip(1))[:, None, None]

@@ -26,6 +26,8 @@ from gxeflow.linalg.workspace import Workspace
 if TYPE_CHECKING:
     from gxeflow.analyses.scan.run import Run
 
+FEW_APART, MANY_APART = 256, 2048  # enough for the tails of a covariate, and of its products with e and r²
+
 
 class Kind(NamedTuple):
     """The power of g that some weights multiply, and their precision. Weights of one kind share a matrix."""
@@ -103,11 +105,21 @@ class Basis(NamedTuple):
 
 
 class Products:
-    """The weights that give Q′ diag(v) Z and Z′ diag(v) Z, for a weight v on each sample and Z = g∘[1, e…]."""
+    """The weights that give Q′ diag(v) Z and Z′ diag(v) Z, for a weight v on each sample and Z = g∘[1, e…].
+
+    If they are coarse, `n_apart` samples are set apart.
+    """
 
     def __init__(
-        self, projection: "Projection | Basis", weight: Tensor, weights: WeightMatrix, *, counts: bool = False
+        self,
+        projection: "Projection | Basis",
+        weight: Tensor,
+        weights: WeightMatrix,
+        n_apart: int,
+        *,
+        counts: bool = False,
     ) -> None:
+        self._n_apart = n_apart
         rows, terms, basis = projection.rows, projection.terms, projection.basis
         self._weight, self._terms, self._basis, width = weight, terms, basis, terms.shape[1]
         self._dosed = weight if counts or weights.doses is None else weight * weights.doses[rows]
@@ -129,7 +141,7 @@ class Products:
             (self._weight @ self._terms.square() / len(self._weight)).sqrt(),
             torch.arange(k, device=self._basis.device) < width,
         )
-        return Coarse.of(self._cross_weights(), sizes.repeat_interleave(k), is_fine.repeat(width))
+        return Coarse.of(self._cross_weights(), sizes.repeat_interleave(k), is_fine.repeat(width), self._n_apart)
 
     @cached_property
     def spread(self) -> Tensor:
@@ -166,7 +178,7 @@ class Projection:
         strata = torch.from_numpy(design.strata).to(device)
         self.stratum_sizes = strata.sum(0)
         self.strata = weights.add(self.rows, strata.shape[1], lambda: strata, counts=True)
-        self.products = Products(self, weight, weights)
+        self.products = Products(self, weight, weights, MANY_APART)
         is_coarse = self.products.cross.kind.is_coarse
         self.squares = weights.add(self.rows, 1, lambda: ones[:, None], QUADRATIC, counts=True) if is_coarse else None
 
