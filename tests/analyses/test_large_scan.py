@@ -128,10 +128,28 @@ def test_the_series_gives_the_tails_of_the_whole_saddlepoint(device, monkeypatch
     y = (rng.random(N) < expit(-3.2 + 0.3 * e + (matrix - matrix.mean(0)) @ rng.normal(0, 0.1, 100))).astype(float)
     tails, by_series = [], saddlepoint._log_tail_by_series
     monkeypatch.setattr(saddlepoint, "_log_tail_by_series", lambda *call: tails.append(by_series(*call)) or tails[-1])
-    quick = scan(matrix, y, e, None, device, refit=False)
-    assert 0.3 < np.isfinite(np.concatenate(tails)).mean() < 1
+    short = scan(matrix, y, e, None, device, refit=False)
+    monkeypatch.setattr(weights, "COARSE_FROM_SAMPLES", N + 1)
+    n_short, quick = sum(np.isfinite(one).sum() for one in tails[::2]), scan(matrix, y, e, None, device, refit=False)
+    assert_within_the_bounds(short, quick)
+    np.testing.assert_allclose(log_p(short), log_p(quick), rtol=0, atol=1e-3)
+    assert n_short > 10 and 0.3 < np.isfinite(np.concatenate(tails)).mean() < 1
     monkeypatch.setattr(saddlepoint, "available", lambda device: False)
     np.testing.assert_allclose(log_p(quick), log_p(scan(matrix, y, e, None, device, refit=False)), rtol=0, atol=1e-6)
+
+
+def test_small_effects_are_refitted_only_if_notable_and_one_step_is_close(device, monkeypatch):
+    rng = np.random.default_rng(5)
+    matrix, e = rng.binomial(2, np.geomspace(0.01, 0.5, 60), (2 * N, 60)).astype(float), rng.standard_normal(2 * N)
+    effects = (matrix - matrix.mean(0)) / matrix.std(0) @ np.append(np.full(59, 0.05), 0.1)
+    y = (rng.random(2 * N) < expit(-1.6 + 0.5 * e + effects)).astype(float)
+    spared = scan(matrix, y, e, None, device)
+    monkeypatch.setattr(weights, "COARSE_FROM_SAMPLES", 2 * N + 1)
+    every = scan(matrix, y, e, None, device)
+    is_lead = every.log_p_joint < np.log(5e-8)
+    assert is_lead.any() and spared.refitted[is_lead].all() and (every.refitted - spared.refitted).sum() > 10
+    np.testing.assert_allclose(log_p(spared)[is_lead], log_p(every)[is_lead], rtol=1e-7)
+    np.testing.assert_allclose(spared.beta / spared.se, every.beta / every.se, rtol=0, atol=0.1)
 
 
 def test_refits_are_the_same_with_all_pairs_of_columns_at_hand(device, monkeypatch):

@@ -263,14 +263,16 @@ class ScaledColumns:
             target /= self.scale[columns, None].to(out.dtype)
 
 
-def read(source: Columns, samples: slice, columns: slice) -> Tensor:
-    """The chosen entries as a new float64 [columns, samples] tensor."""
-    out = torch.empty((length(columns), length(samples)), dtype=torch.float64, device=source.device)
+def read(source: Columns, samples: slice, columns: slice, dtype: torch.dtype = torch.float64) -> Tensor:
+    """The chosen entries as a new [columns, samples] tensor."""
+    out = torch.empty((length(columns), length(samples)), dtype=dtype, device=source.device)
     source.fill(out, samples, columns)
     return out
 
 
-def read_filled(source: Columns, chosen: Tensor, shift: Tensor, fill: Tensor, samples: Tensor | None = None) -> Tensor:
+def read_filled(
+    source: Columns, chosen: Tensor, shift: Tensor, fill: Tensor, samples: Tensor | None, dtype: torch.dtype
+) -> Tensor:
     """Read [chosen columns, samples] of imputed data, less each one's `shift`, with `fill` for a missing entry."""
     chosen, shift, fill = (part.to(source.device) for part in (chosen, shift, fill))
     samples = None if samples is None else samples.to(source.device)
@@ -278,19 +280,19 @@ def read_filled(source: Columns, chosen: Tensor, shift: Tensor, fill: Tensor, sa
         values = (source.values[chosen] if samples is None else source.values[chosen[:, None], samples]) - shift[
             :, None
         ]
-        return torch.where(values.isnan(), fill[:, None], values)
+        return torch.where(values.isnan(), fill[:, None], values).to(dtype)
     if isinstance(source, DosageColumns):
         rows = source.rows[chosen]
         rows = rows if samples is None else torch.cat([rows.index_select(1, samples), rows[:, -1:]], dim=1)
-        return _read_all(DosageColumns(rows, fill, shift))
+        return _read_all(DosageColumns(rows, fill, shift), dtype)
     assert isinstance(source, CodedColumns)
     codes, levels = Codes(source.codes.words[chosen], source.n_samples), source.levels[chosen] - shift[:, None]
     levels[:, MISSING] = fill
-    return _read_all(CodedColumns(codes if samples is None else codes.take(samples), levels, linear=False))
+    return _read_all(CodedColumns(codes if samples is None else codes.take(samples), levels, linear=False), dtype)
 
 
-def _read_all(source: Columns) -> Tensor:
-    return read(source, slice(0, source.n_samples), slice(0, len(source)))
+def _read_all(source: Columns, dtype: torch.dtype) -> Tensor:
+    return read(source, slice(0, source.n_samples), slice(0, len(source)), dtype)
 
 
 def read_some_samples(source: Columns, columns: slice, samples: Tensor, shift: Tensor, fill: Tensor) -> Tensor:

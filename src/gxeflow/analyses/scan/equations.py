@@ -1,7 +1,7 @@
 """The sums behind the marginal, interaction and joint tests, from the weights that they need to their results."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import torch
@@ -18,7 +18,7 @@ from gxeflow.files.formatting import DIGITS
 
 EXACT_BELOW = 1e-4  # in an interaction's p-value
 MARGIN = 1.1  # for what rounding may have done to a p-value
-EXACT_BELOW_IF_SKEWED = 1e-3  # in any test, where a saddlepoint is still to move it
+EXACT_BELOW_IF_SKEWED = 1e-5  # in the joint test, where a saddlepoint is still to move it
 
 
 class ScoreWeights:
@@ -43,13 +43,13 @@ class TestedTrait(NamedTuple):
     Attributes:
         counts: Reads some variants, as [variants, samples] with missing calls filled.
         loadings: Takes some variants and a combination of the columns of Z = [g, g∘e…] for each. It gives those
-            combinations less their fit on X, as [variants, samples].
+            combinations less their fit on X, as [variants, samples] of some type.
     """
 
     weights: TraitWeights
     equations: VariantEquations
     counts: Callable[[Tensor], Tensor]
-    loadings: Callable[[Tensor, Tensor], Tensor]
+    loadings: Callable[[Tensor, Tensor, torch.dtype], Tensor]
     scratch_bytes: int
 
 
@@ -102,18 +102,17 @@ class _Summed:
     def of_trait(self, trait: int) -> TestedTrait:
         run, parts = self._run, (part for part in vars(self._equations).values() if part is not None)
         equations = VariantEquations(*(part.unflatten(0, run.fill.shape)[trait] for part in parts))
-        readers = partial(self._counts, trait), partial(self._loadings, trait)
-        return TestedTrait(run.traits[trait], equations, *readers, run.scratch_bytes)
+        projection = run.traits[trait].projection
+        columns = cache(lambda dtype: (projection.terms.T.to(dtype), projection.basis.T.to(dtype)))
+
+        def loadings(chosen: Tensor, mix: Tensor, dtype: torch.dtype) -> Tensor:
+            (terms, basis), slopes = columns(dtype), (mix[:, :, None] * self.adjusted.fitted[trait, chosen]).sum(1)
+            return run.values(trait, chosen, dtype).mul_(mix.to(dtype) @ terms).sub_(slopes.to(dtype) @ basis)
+
+        return TestedTrait(run.traits[trait], equations, partial(self._counts, trait), loadings, run.scratch_bytes)
 
     def _counts(self, trait: int, chosen: Tensor) -> Tensor:
         return self._run.values(trait, chosen).add_(self._run.shift[chosen, None])
-
-    def _loadings(self, trait: int, chosen: Tensor, mix: Tensor) -> Tensor:
-        projection, slopes = (
-            self._run.traits[trait].projection,
-            (mix[:, :, None] * self.adjusted.fitted[trait, chosen]).sum(1),
-        )
-        return self._run.values(trait, chosen).mul_(mix @ projection.terms.T).sub_(slopes @ projection.basis.T)
 
 
 def _strengths(fitted: Fitted, lead_p: float) -> tuple[Tensor, Tensor]:

@@ -107,11 +107,13 @@ class Run:
         """Repeat a number for each trait as [traits × variants]."""
         return self.each(values).expand(-1, len(self.shift)).flatten()
 
-    def values(self, trait: int, chosen: Tensor, *, dosed: bool = True) -> Tensor:
+    def values(self, trait: int, chosen: Tensor, dtype: torch.dtype = torch.float64, *, dosed: bool = True) -> Tensor:
         """Read [chosen variants, the trait's samples], less their shifts, with missing calls filled."""
         rows = self.traits[trait].rows
         some = None if len(rows) == self.genotypes.n_samples else rows
-        values = read_filled(self.genotypes, chosen, self.shift[chosen], self.fill[trait, chosen], some).to(rows.device)
+        values = read_filled(self.genotypes, chosen, self.shift[chosen], self.fill[trait, chosen], some, dtype).to(
+            rows.device
+        )
         return values.mul_(self._doses[rows]) if dosed and self._doses is not None else values
 
     def by_trait(self, **arrays: Any) -> list[dict[str, Any]]:

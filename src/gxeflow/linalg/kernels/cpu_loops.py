@@ -178,14 +178,14 @@ def sum_over_gaps(
 
 @njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
 def power_sums(first: int, last: int, out: Array, values: Array, weights: Array) -> None:
-    powers = np.empty(POWERS_IN_CACHE)
+    powers = np.empty(POWERS_IN_CACHE, values.dtype)
     for start in range(0, values.shape[1], POWERS_IN_CACHE):
         for row in range(first, last):
             base = values[row, start : start + POWERS_IN_CACHE]
             for k in range(len(base)):
                 powers[k] = base[k]
             for j in range(len(weights)):
-                own, total = weights[j, start : start + POWERS_IN_CACHE], 0.0
+                own, total = weights[j, start : start + POWERS_IN_CACHE], values.dtype.type(0)
                 for k in range(len(base)):
                     powers[k] *= base[k]
                     total += powers[k] * own[k]

@@ -146,7 +146,8 @@ class Logistic(Family):
 
         if not tested.weights.model.fit.allows_sandwich:
             saddlepoint.correct(results, tested.equations, tested.loadings, tested.weights.residual)
-        if self.refit_below and (unsure := refit.could_mislead(results, self.refit_below)).any():
+        terms = tested.weights.projection.terms
+        if self.refit_below and (unsure := refit.could_mislead(results, self.refit_below, terms)).any():
             refitter = refit.Refitter(tested.weights, tested.equations)
             refitter.refit(results, unsure, tested.counts, tested.scratch_bytes)
 

@@ -23,20 +23,30 @@ from gxeflow.analyses.scan.results import ScanResults
 from gxeflow.analyses.scan.weights import TraitWeights
 from gxeflow.analyses.statistics import CERTAIN, log_chi2_tails
 from gxeflow.arrays import Flags, spans
+from gxeflow.files.formatting import DIGITS
 from gxeflow.linalg.logistic import Designs, Logistic
 
 # One step's error grows with the main effect. Beyond this log odds ratio, a weaker p-value is enough for a refit.
 LARGE_EFFECT, LARGE_EFFECT_BELOW = 0.5, 0.01
+# A z is moved by a few hundredths of the log odds ratios times their z. In a large study, this much needs no refit.
+NEARLY_LINEAR = 1
 # Copies of either allele, among the cases or the controls of any exposure group.
 PENALISED_BELOW = 20
 RATIOS_BELOW = 500  # for a trait with under a tenth of cases
 ENTRIES_AT_ONCE = {"cpu": 1 << 24, "cuda": 1 << 29}
 
 
-def could_mislead(results: ScanResults, below: float) -> Flags:
+def could_mislead(results: ScanResults, below: float, terms: Tensor) -> Flags:
+    """Choose the variants to refit. `terms` are 1 and those of the exposure, as [samples, terms]."""
     tests = np.column_stack([results.log_p, results.log_p_all, results.log_p_joint, results.log_p_marginal])
     is_large = (np.abs(results.beta_marginal) > LARGE_EFFECT) & (results.log_p_marginal < math.log(LARGE_EFFECT_BELOW))
-    return (tests <= math.log(below)).any(1) | is_large
+    chosen = (tests <= math.log(below)).any(1) | is_large
+    if not (may_be_rough := results.get("digits") < DIGITS).any():
+        return chosen
+    # A term's reach is where most of its variance lies, which is far out if it is skewed.
+    reaches = (terms.square().square_().sum(0) / terms.square().sum(0)).sqrt().cpu().numpy()
+    effects, errors = np.column_stack([results.beta_g, results.beta]), np.column_stack([results.se_g, results.se])
+    return chosen & ~(may_be_rough & (effects**2 / errors @ reaches <= NEARLY_LINEAR))
 
 
 class _Solved(NamedTuple):

@@ -2,10 +2,12 @@
 
 A score T = Σ z (y − μ) has the cumulant generating function K(t) = Σ over samples of K₁(z t). Where every z t is
 small, as for all but rare variants in a large study, K is its power series, which takes one pass over the samples.
+A variant that need not be exact first tries a short one, in float32.
 """
 
 import math
 from collections.abc import Callable
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -17,18 +19,20 @@ from gxeflow.analyses.scan.estimates import VariantEquations, invert
 from gxeflow.analyses.scan.results import ScanResults
 from gxeflow.analyses.statistics import log_chi2_tails
 from gxeflow.arrays import Floats, spans
+from gxeflow.files.formatting import DIGITS
 from gxeflow.linalg.kernels import available, kernels_for
 
 CORRECTED_BELOW = 0.05  # for larger p the normal tail is good, and the saddlepoint formula unstable
 ENTRIES_AT_ONCE = {"cpu": 1 << 20, "cuda": 1 << 25}
 # K₁'s series converges within π at least, so up to this z t, the terms after these are under 1e-9.
 POWERS, SERIES_REACH = np.arange(2, 17), 1.0
+SHORT_SERIES, LAST_TERMS = 7, 1e-4  # its powers, and the most that the last two may add to K
 SERIES_STEPS = 12
 ITERATIONS = 60
 TOLERANCE = 1e-6  # in standard deviations of the score
 
 # Takes variants and a combination of Z's columns for each; returns those combinations as [variants, samples].
-Loadings = Callable[[Tensor, Tensor], Tensor]
+Loadings = Callable[[Tensor, Tensor, torch.dtype], Tensor]
 
 
 def correct(results: ScanResults, equations: VariantEquations, loadings: Loadings, residual: Tensor) -> None:
@@ -38,7 +42,8 @@ def correct(results: ScanResults, equations: VariantEquations, loadings: Loading
     widen a score's distribution, and are taken to leave its shape.
     """
     chances = torch.where(residual > 0, 1 - residual, -residual).clamp(1e-15, 1 - 1e-15)
-    series = _taylor_coefficients(chances) if available(chances.device) else None
+    series = cache(partial(_taylor_coefficients, chances))
+    may_be_rough = torch.from_numpy(results.get("digits") < DIGITS).to(chances.device)
     step = max(1, ENTRIES_AT_ONCE[chances.device.type] // len(chances))
     a, u, shared, width = equations.a, equations.u, equations.shared, equations.u.shape[1]
     tested = torch.from_numpy(results.withheld == Withheld.NO).to(a.device)
@@ -51,15 +56,19 @@ def correct(results: ScanResults, equations: VariantEquations, loadings: Loading
         if shared is not None:
             scores /= (1 + (directions[:, :, None] * shared * directions[:, None]).sum((1, 2))).sqrt()
         normal, log_tail = scores.square().cpu().numpy(), torch.full_like(scores, -torch.inf)
-        chosen = (scores.square() > chdtri(terms, CORRECTED_BELOW)).nonzero()[:, 0]
-        if series is not None and len(chosen):
-            parts = [_cumulants(loadings(some, directions[some]), series) for some in chosen.split(step)]
-            by_series = _log_tail_by_series(torch.cat(parts).cpu().numpy(), scores[chosen].cpu().numpy(), terms == 1)
-            log_tail[chosen] = log_tail.new_tensor(by_series)
-            chosen = chosen[log_tail[chosen].isnan()]
+        is_open = scores.square() > chdtri(terms, CORRECTED_BELOW)
+        for dtype, is_taken in ((torch.float32, may_be_rough), (torch.float64, True)) if available(a.device) else ():
+            if len(chosen := (is_open & is_taken).nonzero()[:, 0]):
+                parts = [
+                    _cumulants(loadings(some, directions[some], dtype), series(dtype)) for some in chosen.split(step)
+                ]
+                cumulants, own = (one.double().cpu().numpy() for one in (torch.cat(parts), scores[chosen]))
+                log_tail[chosen] = log_tail.new_tensor(_log_tail_by_series(cumulants, own, terms == 1))
+                is_open[chosen] = log_tail[chosen].isnan()
+        chosen = is_open.nonzero()[:, 0]
         for run in spans(len(chosen), step):
             some = chosen[run]
-            arguments = (loadings(some, directions[some]), chances, scores[some])
+            arguments = (loadings(some, directions[some], torch.float64), chances, scores[some])
             log_tail[some] = log_two_sided(*arguments) - math.log(2) if terms == 1 else log_upper_tail(*arguments)
         found = log_tail.cpu().numpy()
         squares = np.where(np.isfinite(found), np.minimum(ndtri_exp(found), 0) ** 2, normal)
@@ -87,41 +96,51 @@ def correct(results: ScanResults, equations: VariantEquations, loadings: Loading
     results.log_p_all = results.log_p[:, 0] if width == 2 else corrected(beta, width - 1)[0]
 
 
-def _taylor_coefficients(chances: Tensor) -> Tensor:
-    """[POWERS, samples] of K₁: each sample's cumulants over their factorials. They are polynomials in its chance."""
+@cache
+def _polynomials() -> Floats:
+    """[POWERS, degrees]: each of a sample's cumulants over its factorial, as a polynomial in the sample's chance."""
     variance = cumulant = np.polynomial.Polynomial([0, 1, -1])
     table = np.zeros((len(POWERS), POWERS[-1] + 1))
     for row, power in zip(table, POWERS, strict=True):
         row[: power + 1], cumulant = cumulant.coef.astype(float) / math.factorial(power), variance * cumulant.deriv()
+    return table
+
+
+def _taylor_coefficients(chances: Tensor, dtype: torch.dtype) -> Tensor:
+    """[powers, samples] of K₁. The series in float32 is the short one."""
+    table = _polynomials() if dtype == torch.float64 else _polynomials()[:SHORT_SERIES, : SHORT_SERIES + 2]
     powers = chances.expand(table.shape[1], -1).clone()
     powers[0] = 1
-    return chances.new_tensor(table) @ powers.cumprod_(0)
+    return (chances.new_tensor(table) @ powers.cumprod_(0)).to(dtype)
 
 
 def _cumulants(loadings: Tensor, series: Tensor) -> Tensor:
-    """[tests, POWERS and one more]: the coefficients of K, and then the largest loading."""
+    """[tests, powers and one more]: the coefficients of K, and then the largest loading, or 0 for the short series."""
+    sums = kernels_for(loadings.device).power_sums(loadings, series)
+    if len(series) == SHORT_SERIES:
+        return torch.nn.functional.pad(sums, (0, 1))
     largest = torch.linalg.vector_norm(loadings, torch.inf, dim=1) if loadings.is_cuda else loadings.abs().amax(1)
-    return torch.column_stack([kernels_for(loadings.device).power_sums(loadings, series), largest])
+    return torch.column_stack([sums, largest])
 
 
 def _log_tail_by_series(cumulants: Floats, scores: Floats, two_sided: bool) -> Floats:
     """The upper tail, or the mean of both. It is NaN where the series does not reach the saddlepoint."""
-    coefficients, largest, tails = cumulants[:, :-1], cumulants[:, -1], []
+    coefficients, largest, powers = cumulants[:, :-1], cumulants[:, -1], POWERS[: cumulants.shape[1] - 1]
+    factors = [(coefficients * [math.perm(power, order) for power in powers]).T for order in range(3)]
+    scores = np.array([scores, -scores] if two_sided else [scores])
 
     def derivative(order: int, tilt: Floats) -> Floats:
-        factors = [math.perm(power, order) for power in POWERS]
-        return np.polynomial.polynomial.polyval(tilt, (coefficients * factors).T, tensor=False) * tilt ** (2 - order)
+        return np.polynomial.polynomial.polyval(tilt, factors[order], tensor=False) * tilt ** (2 - order)
 
-    for score in (scores, -scores) if two_sided else (scores,):
-        with np.errstate(all="ignore"):
-            tilt = score.clip(-SERIES_REACH / largest, SERIES_REACH / largest)
-            for _ in range(SERIES_STEPS):
-                tilt = tilt - (derivative(1, tilt) - score) / derivative(2, tilt)
-            w = np.sqrt(2 * (tilt * score - derivative(0, tilt)))
-            z_star = w + np.log(np.abs(tilt) * np.sqrt(derivative(2, tilt)) / w) / w
-            holds = (np.abs(tilt) * largest <= SERIES_REACH) & (np.abs(derivative(1, tilt) - score) < TOLERANCE)
-            tails.append(np.where(holds, log_ndtr(-z_star), np.nan))
-    return logsumexp(tails, axis=0) - math.log(len(tails))
+    with np.errstate(all="ignore"):
+        tilt = scores.clip(-SERIES_REACH / largest, SERIES_REACH / largest)
+        for _ in range(SERIES_STEPS):
+            tilt = tilt - (derivative(1, tilt) - scores) / derivative(2, tilt)
+        w = np.sqrt(2 * (tilt * scores - derivative(0, tilt)))
+        z_star = w + np.log(np.abs(tilt) * np.sqrt(derivative(2, tilt)) / w) / w
+        holds = (np.abs(tilt) * largest <= SERIES_REACH) & (np.abs(derivative(1, tilt) - scores) < TOLERANCE)
+        holds &= np.abs(coefficients[:, -2:] * tilt[..., None] ** powers[-2:]).sum(2) <= LAST_TERMS
+        return logsumexp(np.where(holds, log_ndtr(-z_star), np.nan), axis=0) - math.log(len(scores))
 
 
 def log_two_sided(loadings: Tensor, chances: Tensor, scores: Tensor) -> Tensor:
