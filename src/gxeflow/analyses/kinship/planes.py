@@ -24,7 +24,7 @@ SAMPLES_FOR_FREQUENCIES = 500
 OFFERED_FOR_EACH_CHOSEN = 3
 PAIRS_AT_ONCE = 4096
 MOST_UNCERTAIN = 0.2  # of a variant's dosages. Those that are left of a worse one are too often heterozygous
-TOO_HETEROZYGOUS = 4  # standard errors. No ancestry or family does that, and a collapsed repeat does
+TOO_HETEROZYGOUS = 5  # standard errors. No ancestry or family does that, and a collapsed repeat does
 
 
 def _runs(parts: Sequence[VariantSet]) -> Iterator[tuple[str, Genotypes, Integers]]:
