@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from cohorts import DEVICES, variant_set
 
+from gxeflow.analyses.ancestry.shared import find_shared
 from gxeflow.analyses.kinship import find, measure, survey
 from gxeflow.errors import InputError
 from gxeflow.genotypes.autosomes import Ends
@@ -98,6 +99,7 @@ ROUGH = {
     "collapsed repeats": lambda rng: with_repeats(rng, 120, 8000),
     "few variants": lambda rng: rng.binomial(2, rng.uniform(0.1, 0.5, 1000), (1500, 1000)),
     "inbred": lambda rng: 2 * rng.binomial(1, rng.uniform(0.1, 0.5, 4000), (120, 4000)),
+    "coded 0 and 1": lambda rng: rng.binomial(1, rng.uniform(0.1, 0.9, 4000), (120, 4000)),
     "selfed": lambda rng: np.where(rng.random((120, 4000)) < 0.1, 1, 2 * rng.binomial(1, 0.4, (120, 4000))),
 }
 
@@ -111,6 +113,15 @@ def test_rough_genotypes_give_their_relatives_and_no_strangers(kind):
     assert found.first.tolist() == list(range(0, 4 * n_pairs, 2)) == (found.second - 1).tolist()
     np.testing.assert_allclose(found.kinship.reshape(-1, 2).mean(0), [0.5, 0.25], atol=0.025)
     assert has_relatives(matrix)
+
+
+def test_dosages_that_give_no_kinship_still_show_ancestry():
+    rng, rows = np.random.default_rng(6), {"matrix": np.arange(200)}
+    frequency = rng.uniform(0.3, 0.7, (2, 600))[rows["matrix"] % 2]
+    matrix = rng.beta(4 * frequency, 4 * (1 - frequency), (2, 200, 600)).sum(0)
+    assert not found_in(matrix, Allocation()).are_resolved and not has_relatives(matrix)
+    ends = Ends.of(variant_set(matrix).files)
+    assert len(find_shared(ends, rows, np.empty((200, 0)), None, 600, Allocation()).explained) == 1
 
 
 def has_relatives(matrix):

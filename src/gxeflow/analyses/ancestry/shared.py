@@ -124,7 +124,9 @@ def agreed_by_ends(
     directions = np.zeros((n_samples, among_used.shape[1]))
     directions[unrelated] = among_used
     basis, is_used = (torch.from_numpy(one).to(allocation.device) for one in (directions, unrelated))
-    chosen = [most_telling(end, rows, most_variants, torch.get_num_threads())[0] for end in ends.parts]
+    chosen = [
+        most_telling(end, rows, most_variants, torch.get_num_threads(), for_kinship=False)[0] for end in ends.parts
+    ]
     one, other = (_leading(end, rows, basis, is_used[:, None], count, allocation) for end in chosen)
 
     left, correlations, right = torch.linalg.svd(one.vectors.T @ other.vectors)

@@ -12,7 +12,15 @@ from torch import Tensor
 
 from gxeflow.analyses.kinship import MOST_CANDIDATES, MOST_VARIANTS, VARIANTS_AT_ONCE, FoundPairs, count_screened
 from gxeflow.analyses.kinship.measure import Screen, inbred_yardsticks, kinship_of
-from gxeflow.analyses.kinship.planes import Pairs, Planes, count_pairs, most_telling, read_planes, sound_variants
+from gxeflow.analyses.kinship.planes import (
+    Pairs,
+    Planes,
+    count_pairs,
+    most_telling,
+    read_planes,
+    sound_variants,
+    with_two_copies,
+)
 from gxeflow.arrays import Floats, evenly_spaced, length, round_up, spans
 from gxeflow.cohort.relatives import THIRD_DEGREE
 from gxeflow.errors import InputError
@@ -47,10 +55,8 @@ def find_pairs(
 
     Where nobody asked for them, genotypes that give no kinship are no error, and close relatives must all be shown.
     """
-    parts, threads = (
-        diploid_variants({key: file for key, file in files.items() if file.allele_counts}),
-        torch.get_num_threads(),
-    )
+    parts = with_two_copies(diploid_variants({key: file for key, file in files.items() if file.allele_counts}), rows)
+    threads = torch.get_num_threads()
     for file in (file for file in files.values() if not (file.allele_counts or by_default)):
         raise InputError("holds other values than counts of alleles, so it gives no kinship", file=file.name)
     if not (n_variants := sum(map(len, parts))):

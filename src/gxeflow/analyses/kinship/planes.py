@@ -1,6 +1,7 @@
 """Samples' hard calls as planes of bits, and what is counted from those."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,7 +10,9 @@ from numpy.typing import NDArray
 from gxeflow.arrays import Flags, Floats, Integers, evenly_spaced, round_up, spans
 from gxeflow.genotypes.blocks import SampleRows, VariantSet, take_across
 from gxeflow.genotypes.encoding import Encoding, pack_codes, to_codes
+from gxeflow.genotypes.ploidy import HaploidStretch
 from gxeflow.genotypes.reader import Genotypes
+from gxeflow.genotypes.sex import TELLING
 from gxeflow.linalg.kernels import cpu_pairs
 from gxeflow.linalg.kernels.cpu_pairs import VARIANTS_IN_WORD
 from gxeflow.linalg.packing import CALLED_WITHIN
@@ -20,7 +23,7 @@ Values: TypeAlias = NDArray[np.floating[Any]]
 Pairs: TypeAlias = tuple[Integers, Integers]
 
 BYTES_AT_ONCE = 1 << 24
-SAMPLES_FOR_FREQUENCIES = 500
+SAMPLES_FOR_FREQUENCIES, VARIANTS_FOR_CODING = 500, 200
 OFFERED_FOR_EACH_CHOSEN = 3
 PAIRS_AT_ONCE = 4096
 MOST_UNCERTAIN = 0.2  # of a variant's dosages. Those that are left of a worse one are too often heterozygous
@@ -50,6 +53,27 @@ def _assessed(file: Genotypes, values: Values) -> tuple[Floats, Floats, Flags]:
     expected = 2 * frequency * (1 - frequency)
     is_even = (calls == 1).sum(1) <= expected * (called + TOO_HETEROZYGOUS * np.sqrt(called))
     return expected, called / values.shape[1], is_even & (called >= (1 - MOST_UNCERTAIN) * given)
+
+
+def with_two_copies(parts: Sequence[VariantSet], rows: SampleRows) -> Sequence[VariantSet]:
+    """Double genotypes that are coded 0 and 1, as those of haploids and inbred lines often are.
+
+    As they stand, each 1 would be a heterozygous call, and all strangers would seem related.
+    """
+    some = {key: own[evenly_spaced(len(own), SAMPLES_FOR_FREQUENCIES)] for key, own in rows.items()}
+    probed, expected = np.array(evenly_spaced(sum(map(len, parts)), VARIANTS_FOR_CODING), np.int64), 0.0
+    for values in (run for part in take_across(parts, probed) for run in part.values(some)):
+        if (values > 1 + CALLED_WITHIN).any():
+            return parts
+        expected += (np.nansum(values, 1) ** 2 / (4 * (~np.isnan(values)).sum(1)).clip(1)).sum()
+    if expected <= TELLING:  # rare variants have no homozygotes either
+        return parts
+
+    def doubled(file: Genotypes) -> Genotypes:
+        everyone = np.ones(file.n_samples, dtype=bool)
+        return file.with_ploidy([HaploidStretch("", np.array([0, file.n_variants]), everyone, are_single=True)])
+
+    return [replace(part, files={key: doubled(file) for key, file in part.files.items()}) for part in parts]
 
 
 def sound_variants(parts: Sequence[VariantSet], rows: SampleRows, threads: int) -> list[VariantSet]:
@@ -86,21 +110,17 @@ def read_planes(parts: Sequence[VariantSet], rows: SampleRows, threads: int) -> 
 
 
 def most_telling(
-    parts: Sequence[VariantSet], rows: SampleRows, count: int, threads: int
+    parts: Sequence[VariantSet], rows: SampleRows, count: int, threads: int, *, for_kinship: bool = True
 ) -> tuple[list[VariantSet], float]:
-    """Choose at most `count` common, sound and well-called variants from all over the genome.
+    """Choose at most `count` common and well-called variants from all over the genome, and `for_kinship` sound ones.
 
     Also gives the standard deviation by which a kinship from them differs from that of all the variants.
     """
     n_variants = sum(map(len, parts))
     offered = np.array(evenly_spaced(n_variants, OFFERED_FOR_EACH_CHOSEN * count), np.int64)
     heterozygous, called, is_sound = _assess_all(take_across(parts, offered), rows, threads)
-    offered, n_offered, heterozygous, called = (
-        offered[is_sound > 0],
-        len(offered),
-        heterozygous[is_sound > 0],
-        called[is_sound > 0],
-    )
+    n_offered, is_usable = len(offered), (is_sound > 0) | (not for_kinship)
+    offered, heterozygous, called = offered[is_usable], heterozygous[is_usable], called[is_usable]
     chosen = np.sort(np.argsort(-heterozygous * called**10, kind="stable")[:count])
     own, weight = heterozygous[chosen], called[chosen] ** 2
     total, in_all = max(1, own @ weight), max(1, heterozygous @ called**2 * n_variants / max(1, n_offered))

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from gxeflow.analyses.kinship import FEWEST_SURVEYED
 from gxeflow.analyses.kinship.measure import Screen, inbred_yardsticks, kinship_of
-from gxeflow.analyses.kinship.planes import count_pairs, most_telling, read_planes
+from gxeflow.analyses.kinship.planes import count_pairs, most_telling, read_planes, with_two_copies
 from gxeflow.arrays import Floats, evenly_spaced
 from gxeflow.genotypes.autosomes import END_SHARE, Ends
 from gxeflow.genotypes.blocks import SampleRows, VariantSet, take_across
@@ -34,7 +34,8 @@ def has_relatives(genome: Ends, rows: SampleRows, threads: int) -> bool:
     n_samples = len(next(iter(rows.values())))
     n_examined = min(n_samples, math.isqrt(2 * PAIRS_FOR_EACH_SAMPLE * n_samples))
     examined, counts = random_samples(rows, n_examined), (SUSPECTING_VARIANTS, CONFIRMING_VARIANTS)
-    ends = [most_telling(end, examined, count, threads)[0] for end, count in zip(genome.parts, counts, strict=True)]
+    offered = [with_two_copies(end, examined) for end in genome.parts]
+    ends = [most_telling(end, examined, count, threads)[0] for end, count in zip(offered, counts, strict=True)]
     if not all(ends):
         return False
     directions = [_directions(end, random_samples(rows, CORRELATED_SAMPLES)) for end in ends]
