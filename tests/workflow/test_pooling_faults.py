@@ -161,7 +161,12 @@ def test_gems_0_and_1_are_refused_for_words_whose_shares_they_mirror(tmp_path):
 def test_a_cohorts_files_are_one_cohort_whether_apart_or_joined():
     parts = ["#dispersion: 0.9\n" + own.to_csv(sep="\t", index=False) for _, own in gem(2).groupby("CHR")]
     effects = np.mean([gem(seed)["Beta_G-e"] for seed in (1, 2)], 0)
-    for names in ["west.out"], ["west.chr1.out", "west.chr2.out"], ["site2_1.out", "site2_2.out"]:
+    for names in (
+        ["west.out"],
+        ["west.chr1.out", "west.chr2.out"],
+        ["site2_1.out", "site2_2.out"],
+        ["c1_v2.out", "c2_v2.out"],
+    ):
         files = dict(zip(names, parts if names[1:] else ["".join(parts) + "  \n"], strict=True))
         assert pool({"east.out": gem(1), **files}).cohorts.n.tolist() == [5000, 5000]
         assert_allclose(pooled_scan().beta, effects, rtol=1e-6)

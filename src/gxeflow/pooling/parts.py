@@ -27,7 +27,7 @@ def _without_chromosome(scan: CohortScan) -> str:
         found = rows["chromosome"].unique().drop_null().to_pylist() if (rows := next(blocks, None)) else []
     if len(found) != 1:
         return name
-    return re.sub(rf"(.*[_./-]|^)0?{re.escape(found[0].removeprefix('chr'))}(?![^\W_])", r"\1*", name, count=1)
+    return re.sub(rf"((?:.*[_./-]|^)c?)0?{re.escape(found[0].removeprefix('chr'))}(?![^\W_])", r"\1*", name, count=1)
 
 
 def _whole(name: str, parts: Sequence[CohortScan]) -> CohortScan:
