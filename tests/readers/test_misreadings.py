@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 from gxeflow import InputError, TableOptions, read_genotypes, read_table
 from gxeflow.cohort.ids import SampleIds
 from gxeflow.cohort.join import load_cohort
-from gxeflow.cohort.missing_codes import evident_codes
+from gxeflow.cohort.missing_codes import evident_codes, means_no_answer
 from gxeflow.cohort.selection import listed_samples
 from gxeflow.cohort.variables import independent_columns
 from gxeflow.genotypes.formats import Description
@@ -96,6 +96,13 @@ def test_row_numbers_are_not_taken_for_ids(joined, header, first):
             assert "set `tables.id_column` to 'animal'" in str(error)
 
 
+@pytest.mark.parametrize(("counter", "name"), [("Entry", "record_id"), ("rn", "line"), ("ID", "line")])
+def test_a_count_of_the_rows_does_not_outweigh_the_ids_whatever_their_names(joined, counter, name):
+    frame = REORDERINGS["renumbered"](animals(1)).rename(columns={"animal": name})
+    with pytest.raises(InputError, match=f"set `tables.id_column` .*to '{name}'"):
+        joined(NUMBERS, frame.to_csv(index_label=counter))
+
+
 @pytest.mark.parametrize("first", [0, 1])
 def test_row_names_alone_are_ids_only_if_row_numbers_would_not_match_as_well(joined, write, first):
     frame = REORDERINGS["shuffled"](animals(first)[["x"]])
@@ -114,8 +121,9 @@ def test_row_names_alone_are_ids_only_if_row_numbers_would_not_match_as_well(joi
         animals()[["x"]].to_csv(),
         animals().rename(columns={"animal": "ID"}).assign(rank=range(40, 0, -1)).to_csv(index=False),
         REORDERINGS["shuffled"](animals()).rename(columns={"animal": "ID"}).to_csv(),
+        REORDERINGS["renumbered"](animals(1)).rename(columns={"animal": "ID"}).to_csv(index_label="S.No"),
     ],
-    ids=["IDs in order", "no IDs", "a ranking", "named IDs"],
+    ids=["IDs in order", "no IDs", "a ranking", "named IDs", "serial numbers"],
 )
 def test_row_numbers_that_contradict_nothing_are_passed_over(joined, text):
     assert_array_equal(joined(NUMBERS, text).columns["x"].values, animals().x)
@@ -144,7 +152,7 @@ def test_a_last_cell_that_looks_cut_is_missing(joined, text, expected):
 @pytest.mark.parametrize(
     ("values", "codes"),
     [
-        *((AGES, [code]) for code in (7777, 888, 999.9, 9998, 1000, 32767, -1, -8, -313)),
+        *((AGES, [code]) for code in (7777, 888, 999.9, 9998, 1000, 32767, 255, -1, -8, -313)),
         (AGES, [-8, 777, 888]),
         (FLAGS, [9]),
         (FLAGS, [99]),
@@ -185,6 +193,12 @@ def test_ordinary_columns_have_no_codes(size):
             rng.normal(4, 3, size).round(),
         ):
             assert evident_codes(values.astype(float)) == []
+
+
+def test_an_answer_is_not_taken_for_the_lack_of_one():
+    lacking = "Refused", "Declined", "Don't know", "Missing", "Missing data", "Valid skip", "Skipped", "Not applicable"
+    answers = "Rapid decline", "Missing teeth", "Never skip", "Skips breakfast", "Not applied", "Unknown primary"
+    assert all(map(means_no_answer, lacking)) and not any(map(means_no_answer, answers))
 
 
 def test_the_codes_of_stata_sas_and_excel_are_missing(write, caplog):

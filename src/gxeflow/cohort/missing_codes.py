@@ -14,11 +14,14 @@ MANY_VALUES = 10  # fewer may be a ladder of doses, whose steps can be of any si
 TAIL_SAMPLES = 20
 UNLIKELY_GAP = 7  # times the one that is expected
 
-# Such as 8, 77, 98, 555, 9996 and 999.9.
-_CODE = re.compile(r"[7-9]|([5-9])\1|(\d)\2{2,}|9+[5-8]|9{2,}\d|8{2,}[79]|(?P<digit>[7-9])+\.(?P=digit)+")
+# Such as 8, 77, 98, 555, 9996 and 999.9, and the largest numbers that one or two bytes hold.
+_CODE = re.compile(
+    r"[7-9]|([5-9])\1|(\d)\2{2,}|9+[5-8]|9{2,}\d|8{2,}[79]|(?P<digit>[7-9])+\.(?P=digit)+|255|32767|65535"
+)
 _NO_ANSWER = re.compile(
-    r"refus|declin|prefer\w* not|(do ?n.?t|not) know|unknown|missing|not (app|ask|answ|ascert|avail|stated|record)|"
-    r"no (answer|response|data)|inapplicable|skip|^dk$",
+    r"refus|declined|declines? to|prefer\w* not|(do ?n.?t|not) know|no (answer|response|data)|inapplicable|^dk$|"
+    r"not (applic|app\b|ask|answ|ascert|avail|stated|record)|(^|valid |legitimate |logical )skip\b|skipped|"
+    r"(unknown|missing)(?! (?!data|value|answer|response|or |and |by |due |if |for |in )[a-z])",
     re.IGNORECASE,
 )
 

@@ -94,10 +94,11 @@ def with_ids_from_any_column(table: Table, known: SampleIds, warnings: list[str]
     holders = dict(_columns_with_ids(table, spellings, MOST if are_counts else SOME))
     holders = {column: cells for column, cells in holders.items() if table.file.names[column] != table.id_name}
     # Row numbers say nothing beside a column that may name the samples, nor if they count from 0 and the IDs do not.
+    # A column that merely counts the rows may have any name, and so cannot outweigh another.
     named = {column: cells for column, cells in holders.items() if not may_name_row_numbers(table.file.names[column])}
-    holders = named or {
-        column: cells for column, cells in holders.items() if cells[0] in iid or not are_row_numbers(cells)
-    }
+    if all(map(are_row_numbers, named.values())):
+        named |= {column: cells for column, cells in holders.items() if cells[0] in iid or not are_row_numbers(cells)}
+    holders = named
     contrary = {column: cells for column, cells in holders.items() if _loosely(cells) not in spellings}
     if not contrary and (table.samples is None or not holders):
         return table
@@ -113,6 +114,8 @@ def with_ids_from_any_column(table: Table, known: SampleIds, warnings: list[str]
         return replace(table, samples=checked_ids(cells, None, file=table.path, lines=lines), id_name=name)
     lack = "has no column with a usual name for sample IDs" if table.samples is None else "no sample ID in common"
     other_way = ", or remove that column to match by row order" if table.samples is None else ""
+    if contrary and column not in contrary:
+        other_way = f", or to {table.file.names[_likeliest(table, contrary, set(iid))]!r} if that has"
     raise InputError(f"{lack}, but {_advice(table, column)}{other_way}", file=table.path)
 
 

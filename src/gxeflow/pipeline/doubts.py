@@ -17,8 +17,9 @@ NOTABLE_LOSS = 0.25
 IN_A_CONFIG = "If they are codes, list it in `tables.categorical`, and if not, in `tables.numeric`"
 IN_PYTHON = "If they are codes, make it a pandas category, and if not, list it in `numeric`"
 
-_GROUPS = "cent(re|er)|site|batch|plate|chip|array|region|cohort|clinic|hospital|herd|cage|ethnicity|race|country"
-_NAMES_A_GROUP = re.compile(rf"(.* )?({_GROUPS}) ?(id|code|no|num|number)?( \d+)*")
+_GROUPS = "cent(re|er)|site|batch|plate|chip|array|region|cohort|herd|cage|ethnic(ity| group| background)|race|country"
+_PLACES, _NUMBERED = "clinic|hospital", " ?(id|code|no|num|number)"  # `sbp_clinic` says where a quantity was measured
+_NAMES_A_GROUP = re.compile(rf"((.* )?({_GROUPS})({_NUMBERED})?|{_PLACES}|(.* )?({_PLACES}){_NUMBERED})( \d+)*")
 _NAMES_A_QUANTITY = re.compile(r"\b(n|num|number|count|dist|distance|km|to|in|at|per|from|age) ")
 _NAMES_A_TIME = re.compile(r"\b(days?|date|time|years?)\b")
 

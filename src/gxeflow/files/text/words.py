@@ -27,9 +27,10 @@ _ID_NAME = re.compile(
 _FID_NAME = re.compile(r"fid|id1|famid|familyid")
 _ENDS_IN_ID = re.compile(r".*([^A-Za-z][Ii][Dd]|[a-z]I[Dd])")
 
-# What pandas, R, SAS, spreadsheets and people call a column of row numbers.
+# What pandas, R, SAS, spreadsheets and people call a column of row numbers. A `line` is a breeder's sample.
 _COUNTER_NAME = re.compile(
-    r"(row|line|obs|rec|record)(s|id|no|num|number|names?|index)?|index|idx|id|unnamed\d*|level\d|[xv]?\d*|n[or]?"
+    r"(row|obs|rec|record)(s|id|n[or]|num|number|names?|index)?|(line|s[lr]?|serial|seq)(n[or]|num|number)|seq|rn|"
+    r"index|idx|id|objectid|unnamed\d*|(index)?level\d|(c|col|column|var)\d+|[xv]?\d*|i|n[or]?"
 )
 
 _SUMMARY = re.compile(r"((grand|sub) ?)?totals?:?|sum|mean|average|median", re.IGNORECASE)
