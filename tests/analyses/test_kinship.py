@@ -119,7 +119,7 @@ def test_dosages_that_give_no_kinship_still_show_ancestry():
     rng, rows = np.random.default_rng(6), {"matrix": np.arange(200)}
     frequency = rng.uniform(0.3, 0.7, (2, 600))[rows["matrix"] % 2]
     matrix = rng.beta(4 * frequency, 4 * (1 - frequency), (2, 200, 600)).sum(0)
-    assert not found_in(matrix, Allocation()).are_resolved and not has_relatives(matrix)
+    assert not found_in(matrix, Allocation()).are_resolved and has_relatives(matrix) is None
     ends = Ends.of(variant_set(matrix).files)
     assert len(find_shared(ends, rows, np.empty((200, 0)), None, 600, Allocation()).explained) == 1
 

@@ -135,3 +135,8 @@ def test_a_library_that_fails_while_a_file_is_streamed_names_it_and_harms_no_lat
         list(in_worker(Path("g.pgen"), reader.read, fault))
     steps = [(step, buffer.tolist()) for step, buffer in in_worker(Path("g.pgen"), reader.read, None, (2,))]
     assert steps == [("first", [7, 7]), ("second", [7, 7])]
+
+
+def test_a_study_says_that_its_dosages_are_too_uncertain_to_show_relatives():
+    found = gxeflow.scan(np.random.default_rng(3).beta(2, 2, (2, N, 200)).sum(0), Y, E, device="cpu")
+    assert found.notes.note.str.contains("too badly imputed, to tell relatives").sum() == 1

@@ -34,6 +34,8 @@ def after_looking(plan: Plan, population: Population, seen: Impression) -> Plan:
         plan = replace(plan, choices=[*plan.choices, TOO_SHORT])
     if seen.has_structure and not seen.is_long and plan.may_find_structure:
         plan = replace(plan, doubts=[*plan.doubts, ANCESTRY_OR_LD])
+    if seen.has_relatives is None and kinship_word(plan.config["samples"]) is None:
+        plan = replace(plan, remedies=[*plan.remedies, f"{NO_PAIRS}; name a table of any as `samples.kinship`"])
     if seen.has_relatives and kinship_word(plan.config["samples"]) is None:
         plan = replace(plan, awaits_kinship=True, kinship_set=set_key(population.selected()))
     if seen.has_structure and seen.is_long and plan.config["ancestry"]["components"] is None:

@@ -58,10 +58,11 @@ class FoundPairs:
 class Impression:
     """What a brief look at the genotypes found: enough relatives to matter, and ancestry beyond the covariates.
 
-    Unless the genome `is_long`, that ancestry may be one region's LD.
+    Unless the genome `is_long`, that ancestry may be one region's LD. `has_relatives` is None if the variants are
+    too badly imputed to show any.
     """
 
-    has_relatives: bool
+    has_relatives: bool | None
     has_structure: bool
     is_long: bool
 

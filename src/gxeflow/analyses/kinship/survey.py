@@ -23,8 +23,8 @@ NOTABLE_CORRELATION = 1.75  # times what chance gives
 LD_WINDOWS, LD_WINDOW, LD_SAMPLES, LD_CENTRES = 8, 2048, 1000, 128
 
 
-def has_relatives(genome: Ends, rows: SampleRows, threads: int) -> bool:
-    """Say whether enough of the samples seem to be related.
+def has_relatives(genome: Ends, rows: SampleRows, threads: int) -> bool | None:
+    """Say whether enough of the samples seem to be related, or give None if too few variants are sound to show it.
 
     Relatives are alike at both ends of the genome. Chance and LD make samples alike at only one. Unless the genome
     is long, LD may reach from end to end, and only close pairs count.
@@ -36,8 +36,8 @@ def has_relatives(genome: Ends, rows: SampleRows, threads: int) -> bool:
     examined, counts = random_samples(rows, n_examined), (SUSPECTING_VARIANTS, CONFIRMING_VARIANTS)
     offered = [with_two_copies(end, examined) for end in genome.parts]
     ends = [most_telling(end, examined, count, threads)[0] for end, count in zip(offered, counts, strict=True)]
-    if not all(ends):
-        return False
+    if min(sum(map(len, end)) for end in ends) < FEWEST_DIRECTIONS:
+        return None
     directions = [_directions(end, random_samples(rows, CORRELATED_SAMPLES)) for end in ends]
     if min(own.shape[1] for own in directions) < min(FEWEST_DIRECTIONS, n_samples / 2):
         return False  # a few haplotypes are all that there is
