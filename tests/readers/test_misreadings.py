@@ -196,7 +196,7 @@ def test_ordinary_columns_have_no_codes(size):
 
 
 def test_an_answer_is_not_taken_for_the_lack_of_one():
-    lacking = "Refused", "Declined", "Don't know", "Missing", "Missing data", "Valid skip", "Skipped", "Not applicable"
+    lacking = "Refused", "Declined", "Don't know", "Missing", "Missing info", "Valid skip", "Skipped", "Not applicable"
     answers = "Rapid decline", "Missing teeth", "Never skip", "Skips breakfast", "Not applied", "Unknown primary"
     assert all(map(means_no_answer, lacking)) and not any(map(means_no_answer, answers))
 

@@ -21,7 +21,7 @@ _CODE = re.compile(
 _NO_ANSWER = re.compile(
     r"refus|declined|declines? to|prefer\w* not|(do ?n.?t|not) know|no (answer|response|data)|inapplicable|^dk$|"
     r"not (applic|app\b|ask|answ|ascert|avail|stated|record)|(^|valid |legitimate |logical )skip\b|skipped|"
-    r"(unknown|missing)(?! (?!data|value|answer|response|or |and |by |due |if |for |in )[a-z])",
+    r"(unknown|missing)(?! (?!data|value|answer|response|info|status|(or|and|by|due|if|for|from|in) )[a-z])",
     re.IGNORECASE,
 )
 
