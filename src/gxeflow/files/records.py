@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import fields
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
@@ -47,6 +47,10 @@ def kind_of(record: type) -> str:
     return _KINDS[record]
 
 
+def fields_of(record: Any) -> Fields:
+    return {one.name: getattr(record, one.name) for one in fields(record)}
+
+
 def write_record(path: Path, record: Any) -> None:
     stamp = {
         "gxeflow_format": kind_of(type(record)),
@@ -54,7 +58,7 @@ def write_record(path: Path, record: Any) -> None:
         "gxeflow": __version__,
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
     }
-    write_text(path, json.dumps(stamp | {"content": asdict(record)}))
+    write_text(path, json.dumps(stamp | {"content": record}, default=fields_of))
 
 
 def read_record(path: Path, record: type[Record]) -> Record:

@@ -121,7 +121,7 @@ class Genotypes(ABC):
             return rows if samples is None else rows.take(samples, axis=1)
         if samples is None:
             return np.ascontiguousarray(unpack(rows, self.n_samples))
-        if 8 * len(samples) > self.n_samples:
+        if 2 * len(samples) > self.n_samples:
             return unpack(rows, self.n_samples).take(samples, axis=1)
         return VALUE_OF_CODE.take(rows.take(samples // 4, axis=1) >> (2 * (samples % 4)).astype(np.uint8) & 3)
 

@@ -127,8 +127,8 @@ class CodedColumns:
     def __len__(self) -> int:
         return len(self.codes)
 
-    def fill(self, out: Tensor, samples: slice, columns: slice) -> None:
-        kernels_for(self.device).expand(out, self.codes.words[columns], self.levels[columns], samples)
+    def fill(self, out: Tensor, samples: slice, columns: slice, weights: Tensor | None = None) -> None:
+        kernels_for(self.device).expand(out, self.codes.words[columns], self.levels[columns], samples, weights)
 
 
 @dataclass(frozen=True, eq=False)
@@ -253,10 +253,16 @@ class ScaledColumns:
                 chosen = slice(columns.start + run.start, columns.start + run.stop)
                 out[run, : length(samples)] = read(self, samples, chosen)
             return
-        self.base.fill(out, samples, columns)
-        target = out[:, : length(samples)]
-        if self.weights is not None:
-            target *= self.weights[samples].to(out.dtype)
+        target, weights = (
+            out[:, : length(samples)],
+            None if self.weights is None else self.weights[samples].to(out.dtype).contiguous(),
+        )
+        if isinstance(self.base, CodedColumns):  # in one pass
+            self.base.fill(out, samples, columns, weights)
+        else:
+            self.base.fill(out, samples, columns)
+            if weights is not None:
+                target *= weights
         if self.centre is not None:
             target -= self.centre[columns, None]
         if self.scale is not None:

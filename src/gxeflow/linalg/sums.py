@@ -54,6 +54,10 @@ class WeightedSums:
         return self._slicing.cut(self._weights)
 
     @cached_property
+    def _by_sample(self) -> Tensor:
+        return self._slices.T.contiguous()
+
+    @cached_property
     def _packed(self) -> Any:
         return kernels_for(HOST).Avx2Slices(self._slicing.cut(self._weights)[: round_up(len(self._slicing), 16)])
 
@@ -77,6 +81,8 @@ class WeightedSums:
         return Sums(self._design(source, levels).project(weights, weights.dtype) * source.n_samples, of_gaps)
 
     def _of_gaps(self, offsets: Tensor, gaps: Tensor) -> Tensor:
+        if offsets.is_cuda and len(gaps) and self._weights.dtype == torch.float32:  # a quarter of the bytes to read
+            return self._slicing.joined(kernels_for(offsets.device).sum_listed_rows(self._by_sample, offsets, gaps))
         offsets, gaps = (part.to(self._weights.device).long() for part in (offsets, gaps))
         return torch.nn.functional.embedding_bag(gaps, self._weights, offsets[:-1], mode="sum")
 

@@ -7,7 +7,7 @@ file, and none can be stale.
 
 import hashlib
 import json
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, is_dataclass
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, ClassVar
@@ -16,6 +16,7 @@ import numpy as np
 
 from gxeflow.bundle import PACKAGE
 from gxeflow.errors import InputError
+from gxeflow.files.records import fields_of
 
 KEY_PATTERN = "[0-9a-f]{16}"
 HASHED_UP_TO_BYTES = 1 << 26
@@ -30,13 +31,9 @@ def _as_json(value: Any) -> Any:
     if isinstance(value, Keyed):
         return value.key
     if is_dataclass(value):
-        return [type(value).__name__, _fields_of(value)]
+        return [type(value).__name__, fields_of(value)]
     array = np.ascontiguousarray(value.astype(str) if value.dtype == object else value)
     return [array.dtype.str, array.shape, hashlib.sha256(array.ravel().view(np.uint8).data).hexdigest()]
-
-
-def _fields_of(value: Any) -> dict[str, Any]:
-    return {one.name: getattr(value, one.name) for one in fields(value)}
 
 
 @cache
@@ -55,7 +52,7 @@ class Keyed:
 
     @cached_property
     def key(self) -> str:
-        return digest(self.depends_on_code and code_digest(), type(self).__name__, _fields_of(self))
+        return digest(self.depends_on_code and code_digest(), type(self).__name__, fields_of(self))
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and self.key == other.key

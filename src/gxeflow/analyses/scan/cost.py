@@ -24,7 +24,7 @@ from gxeflow.linalg.memory import GB
 # A scan takes its traits in as few passes as keep their weights within this much memory.
 HOST_BYTES = 8 * GB
 BYTES_PER_WEIGHT = 17  # in float64, as int8 slices, and in the basis that they are made from
-BYTES_PER_COARSE_WEIGHT = 9  # the same on average, where most are in float32 and one slice
+BYTES_PER_COARSE_WEIGHT = 10  # the same on average, where most are in float32 and one slice
 COARSE_FROM_SAMPLES = 20_000
 
 STORED_BYTES = 102  # of one test

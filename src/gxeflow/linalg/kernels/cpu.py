@@ -58,9 +58,14 @@ def count_codes(words: Tensor) -> Tensor:
     return _by_rows(cpu_loops.count_codes, torch.empty_like(words), words)
 
 
-def expand(out: Tensor, words: Tensor, levels: Tensor, samples: slice) -> None:
-    """Write each sample's level to the first columns of `out`. `samples` starts on a word."""
+def expand(out: Tensor, words: Tensor, levels: Tensor, samples: slice, weights: Tensor | None) -> None:
+    """Write each sample's level, times any weight of its own, to the first columns of `out`.
+
+    `samples` starts on a word.
+    """
     _by_rows(cpu_loops.expand, out, words, levels.to(out.dtype), samples.start, samples.stop)
+    if weights is not None:
+        out[:, : len(weights)] *= weights
 
 
 def expand_dosages(out: Tensor, rows: Tensor, shift: Tensor, gap: Tensor, power: int, samples: slice) -> None:

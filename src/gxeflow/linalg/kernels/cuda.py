@@ -32,9 +32,9 @@ def count_codes(words: Tensor) -> Tensor:
     return out
 
 
-def expand(out: Tensor, words: Tensor, levels: Tensor, samples: slice) -> None:
+def expand(out: Tensor, words: Tensor, levels: Tensor, samples: slice, weights: Tensor | None) -> None:
     halves = words.view(torch.int32)
-    arguments = (halves, halves.stride(0), levels.to(out.dtype), samples.start // 16)
+    arguments = (halves, halves.stride(0), levels.to(out.dtype), samples.start // 16, weights)
     _launch(cuda_programs.expand, out, length(samples), 2048, *arguments)
 
 
@@ -91,6 +91,14 @@ def sum_over_gaps(words: Tensor, n_samples: int, offsets: Tensor, gaps: Tensor) 
     arguments = (len(sums), missing, by_byte.view(torch.int32), offsets, gaps)
     _launch(cuda_programs.sum_over_gaps, sums, width // 4, 64, *arguments, warps=2)
     return sums[:, : len(words)], missing[:, : len(words)]
+
+
+def sum_listed_rows(matrix: Tensor, offsets: Tensor, listed: Tensor) -> Tensor:
+    """Add up the rows `listed[offsets[j]:offsets[j + 1]]` of a contiguous int8 matrix, for each j, in int32."""
+    out = matrix.new_zeros((len(offsets) - 1, matrix.shape[1]), dtype=torch.int32)
+    if len(listed):
+        _launch(cuda_programs.sum_listed_rows, out, out.shape[1], 128, len(out), matrix, offsets, listed, warps=2)
+    return out
 
 
 def power_sums(values: Tensor, weights: Tensor) -> Tensor:

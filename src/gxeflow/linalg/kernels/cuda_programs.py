@@ -46,13 +46,16 @@ def count_codes(out, stride, width, blocks, words, BLOCK: tl.constexpr):
 
 
 @triton.jit(do_not_specialize=["blocks", "halves_stride", "first_half"])
-def expand(out, stride, width, blocks, halves, halves_stride, levels, first_half, BLOCK: tl.constexpr):
+def expand(out, stride, width, blocks, halves, halves_stride, levels, first_half, weights, BLOCK: tl.constexpr):
     row, k = _place(blocks, BLOCK)
     codes = tl.load(halves + row * halves_stride + first_half + (k >> 4), mask=k < width, other=0) >> (2 * (k & 15))
     odd, level = (codes & 1) == 1, levels + 4 * row
     lower = tl.where(odd, tl.load(level + 1), tl.load(level))
     upper = tl.where(odd, tl.load(level + 3), tl.load(level + 2))
-    tl.store(out + row * stride + k, tl.where((codes & 2) == 2, upper, lower), mask=k < width)
+    values = tl.where((codes & 2) == 2, upper, lower)
+    if weights is not None:
+        values = values * tl.load(weights + k, mask=k < width, other=0)
+    tl.store(out + row * stride + k, values, mask=k < width)
 
 
 @triton.jit(do_not_specialize=["width", "blocks", "row_stride", "start"])
@@ -170,6 +173,20 @@ def sum_over_gaps(sums, stride, width, blocks, n_rows, missing, quads, offsets, 
     column = 4 * k[:, None] + tl.arange(0, 4)[None, :]
     tl.store(sums + row * stride + column, total, mask=(k < width)[:, None])
     tl.store(missing + row * stride + column, absent, mask=(k < width)[:, None])
+
+
+@triton.jit(do_not_specialize=["blocks", "n_rows"])
+def sum_listed_rows(out, stride, width, blocks, n_rows, matrix, offsets, listed, BLOCK: tl.constexpr):
+    # Neighbouring programs share columns, which then stay in cache.
+    row, k = (tl.program_id(0) % n_rows).to(tl.int64), (tl.program_id(0) // n_rows) * BLOCK + tl.arange(0, BLOCK)
+    first, last = tl.load(offsets + row), tl.load(offsets + row + 1)
+    total = tl.zeros((GAPS_AT_ONCE, BLOCK), tl.int32)
+    for start in range(first, last, GAPS_AT_ONCE):
+        place = start + tl.arange(0, GAPS_AT_ONCE)
+        chosen = tl.load(listed + place, mask=place < last, other=0).to(tl.int64)
+        inside = (place < last)[:, None] & (k < width)[None, :]
+        total += tl.load(matrix + chosen[:, None] * width + k[None, :], mask=inside, other=0).to(tl.int32)
+    tl.store(out + row * stride + k, tl.sum(total, axis=0), mask=k < width)
 
 
 @triton.jit(do_not_specialize=["n_rows", "n_samples"])
