@@ -18,7 +18,7 @@ from numpy.typing import DTypeLike, NDArray
 from gxeflow.analyses.rows import Z_95, p_value_cells
 from gxeflow.analyses.scan.null_model import CASES, NullDesign, NullFit, kinship_term
 from gxeflow.analyses.statistics import log_chi2_tails, weighted_gram
-from gxeflow.arrays import Flags, Floats, Integers, length, spans
+from gxeflow.arrays import Flags, Floats, Integers, length
 from gxeflow.cohort.variables import with_intercept
 
 EFFECT_COLUMNS = (
@@ -148,16 +148,21 @@ class Stratified:
         """Give [effects or errors, variants, strata]. z has the `values` centred by stratum, and 0 for a gap."""
         return self.one_step(z, self._null)
 
+    def _pieces(self, n_variants: int) -> Iterator[tuple[int, slice]]:
+        """Cut each stratum's samples into pieces that stay in the cache."""
+        step = max(1, ENTRIES_IN_CACHE // n_variants)
+        for stratum, run in enumerate(self.runs):
+            yield from ((stratum, slice(at, min(at + step, run.stop))) for at in range(run.start, run.stop, step))
+
     def _moments(self, z: Floats, weights: Sequence[Floats | None]) -> tuple[Floats, Floats]:
         """Give each variant's Z′WZ and Z′WX for each of some weights. A column of Z has its values in one stratum."""
         squares = np.zeros((len(weights), len(z), len(self.runs)))
         products = np.zeros((*squares.shape, self.x.shape[1]))
-        for stratum, run in enumerate(self.runs):
-            for some in spans(length(run), max(1, ENTRIES_IN_CACHE // len(z))):
-                own, x = z[:, run][:, some], self.x[run][some]
-                weighted = np.array([own if one is None else own * one[run][some] for one in weights])
-                squares[..., stratum] += np.vecdot(weighted, own)
-                products[..., stratum, :] += np.dot(weighted.reshape(-1, len(x)), x).reshape(*weighted.shape[:2], -1)
+        for stratum, some in self._pieces(len(z)):
+            own, x = z[:, some], self.x[some]
+            weighted = np.array([own if one is None else own * one[some] for one in weights])
+            squares[..., stratum] += np.vecdot(weighted, own)
+            products[..., stratum, :] += np.dot(weighted.reshape(-1, len(x)), x).reshape(*weighted.shape[:2], -1)
         return squares[..., None] * np.eye(len(self.runs)), products
 
     def one_step(self, z: Floats, fit: WorkingFit) -> Floats:

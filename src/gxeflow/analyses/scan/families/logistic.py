@@ -6,17 +6,16 @@ convergence.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from gxeflow.analyses.scan.column import Withheld
 from gxeflow.analyses.scan.families.linear import Linear
+from gxeflow.analyses.scan.families.logistic_strata import LogisticStrata
 from gxeflow.analyses.scan.family import Family
 from gxeflow.analyses.scan.null_model import CASES, NullDesign, NullFit
 from gxeflow.analyses.scan.refitted_lead import Refit
-from gxeflow.analyses.scan.stratified import Stratified, WorkingFit
 from gxeflow.analyses.scan.verdicts import Effects
 from gxeflow.analyses.statistics import CERTAIN, ITERATION_LIMIT, LogisticFit, fit_logistic, is_binary, weighted_gram
 from gxeflow.arrays import Flags, Floats
@@ -32,32 +31,6 @@ SADDLEPOINT_NOTE = (
 )
 REFIT_BELOW = 1e-3
 SEPARATED_BY_CURVE = 0.01  # a curve that does fit may still leave the most extreme exposures no risk
-
-
-class LogisticStrata(Stratified):
-    """Runs each lead's regression to convergence."""
-
-    @cached_property
-    def _null_slopes(self) -> Floats:
-        return fit_logistic(self.x, self.classes[CASES]).slopes
-
-    def estimates(self, z: Floats, values: Floats, *, allele_counts: bool) -> Floats:
-        return np.stack([self._converged(*one, allele_counts) for one in zip(z, values, strict=True)], 1)
-
-    def _converged(self, z: Floats, values: Floats, allele_counts: bool) -> Floats:
-        """Give [effects or errors, strata]. They are NaN where an allele has no case or no control."""
-        cases, apart = self.classes[CASES], np.zeros((len(z), len(self.runs)))
-        for own, run in zip(apart.T, self.runs, strict=True):
-            is_called = ~np.isnan(values[run])
-            classes = [values[run][is_called & (cases[run] == is_case)] for is_case in (False, True)]
-            z[run] *= all(min(one.sum(), (2 - one).sum()) >= 0.5 if allele_counts else len(one) for one in classes)
-            own[run] = z[run]
-        sizes = np.sqrt(np.mean(apart**2, 0)).clip(1e-300)
-        fit = fit_logistic(np.hstack([self.x, apart / sizes]), cases, self._null_slopes)
-        weights, residual = fit.misfit * (1 - fit.misfit), np.where(cases, fit.misfit, -fit.misfit)
-        inverse = np.linalg.pinv(weighted_gram(self.x, weights)).astype(float)
-        se = self.one_step(z[None], WorkingFit(residual, weights, inverse, weighted_gram(self.x, residual**2)))[1, 0]
-        return np.where(np.isnan(se) | (not fit.converged), np.nan, [fit.slopes[-len(sizes) :] / sizes, se])
 
 
 @dataclass(frozen=True)
