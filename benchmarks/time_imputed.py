@@ -21,7 +21,7 @@ from zlib_ng import zlib_ng
 from gxeflow.genotypes.formats.bgen import Reader
 
 GENOME = 10_000_000
-MOST_DIFFERENCE = 1e-3  # in a t statistic. PLINK 2 rounds each dosage to 1 / 16,384
+MOST_DIFFERENCE = 0.005  # in a t statistic, which is the scan's own bound
 INFLATERS = {
     "zlib-ng": lambda data, size: zlib_ng.decompress(data, bufsize=size + 1),
     "libdeflate": deflate.zlib_decompress,

@@ -91,4 +91,4 @@ def _is_in_both_classes(values: Floats, cases: Flags, allele_counts: bool) -> Fl
     """Say whether cases and controls alike have both alleles of each variant, or any value if it counts none."""
     classes = np.column_stack([cases, ~cases]).astype(values.dtype)
     called, copies = ~np.isnan(values) @ classes, np.nan_to_num(values) @ classes
-    return (np.minimum(copies, 2 * called - copies) >= 0.5 if allele_counts else called > 0).all(1)
+    return (np.minimum(copies, 2 * called - copies) if allele_counts else called).min(1) >= 0.5
