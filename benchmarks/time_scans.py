@@ -56,7 +56,7 @@ def scan_against_plink(folder: Path, tools: Tools) -> Lines:
     for name, options in {"by default": {}, "in PLINK's model": PLINKS_MODEL}.items():
         seconds[name] = (run := cohort.scan("rough.tsv", traits, "drinks", scan=options)).seconds
         yield f"gxeflow run {name}: {run.seconds:.1f} s, {run.gb:.2f} GB"
-    table = pd.read_csv(cohort.folder / "rough.tsv", sep="\t", usecols=["IID", "drinks", *COVARIATES, *traits])
+    table = pd.read_csv(cohort.folder / "rough.tsv", sep="\t")[["IID", "drinks", *COVARIATES, *traits]]
     table.insert(0, "FID", table.IID)
     table.to_csv(cohort.folder / "plink.tsv", sep="\t", index=False, na_rep="NA")
     columns = "--pheno", "plink.tsv", "--pheno-name", *traits, "--covar", "plink.tsv", "--covar-name", "drinks"
