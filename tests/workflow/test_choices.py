@@ -75,7 +75,8 @@ def test_a_biobank_is_fused_into_few_jobs_and_little_disk(tmp_path):
     costs = forecast(plan).jobs
     assert not {"ab_matrix", "solve"} & set(costs) and sum(map(len, costs.values())) <= 300
     assert min(len(costs["scan"]), len(costs["ab_solve"])) >= 4  # so that several nodes can share the work
-    assert sum(job.disk_bytes for job in costs["ab_solve"]) < 5 * GB and costs["convert"][0].disk_bytes < GB / 10
+    assert sum(job.disk_bytes for job in costs["ab_solve"]) < 5 * GB
+    assert sum(job.disk_bytes for job in costs["convert"]) < len(plan.sources) * GB / 10
 
 
 def test_monsterlm_stays_staged_until_its_matrices_would_fill_a_disk(tmp_path):

@@ -24,7 +24,7 @@ from gxeflow.linalg.memory import GB
 # A scan takes its traits in as few passes as keep their weights within this much memory.
 HOST_BYTES = 8 * GB
 BYTES_PER_WEIGHT = 17  # in float64, as int8 slices, and in the basis that they are made from
-BYTES_PER_COARSE_WEIGHT = 10  # the same on average, where most are in float32 and one slice
+BYTES_PER_COARSE_WEIGHT = 8.8  # the same on average, where most are in float32 and one slice, which a card holds twice
 COARSE_FROM_SAMPLES = 20_000
 
 STORED_BYTES = 102  # of one test
@@ -40,7 +40,7 @@ def count_weights(context: Context, options: Mapping[str, Any]) -> int:
     return sum(test.count_weights(terms, null_columns) for test in TESTS) + 2 * len(context.others)
 
 
-def weight_bytes(n_samples: int, n_weights: int) -> int:
+def weight_bytes(n_samples: int, n_weights: int) -> float:
     is_mostly_coarse = n_samples >= COARSE_FROM_SAMPLES and n_weights >= 64
     return n_samples * n_weights * (BYTES_PER_COARSE_WEIGHT if is_mostly_coarse else BYTES_PER_WEIGHT)
 
