@@ -90,10 +90,8 @@ class _Summed:
         run, error = self._run, self.adjusted.error()
         loosest = 0 if run.traits[0].model.fit.allows_sandwich else EXACT_BELOW_IF_SKEWED
         fitted = self.estimates.fitted
-        (is_notable, z), effects = (
-            _strengths(fitted, max(run.lead_p, loosest)),
-            torch.column_stack([fitted.beta, fitted.beta_marginal]),
-        )
+        is_notable, z = _strengths(fitted, max(run.lead_p, loosest))
+        effects = torch.column_stack([fitted.beta, fitted.beta_marginal])
         errors = torch.column_stack([fitted.variance.diagonal(dim1=1, dim2=2), fitted.marginal_variance]).sqrt_()
         self.adjusted.make_exact((is_notable | ~is_close_enough(error.flatten(), z, effects, errors)).view_as(error))
         self._solve()

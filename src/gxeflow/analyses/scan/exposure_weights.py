@@ -32,10 +32,8 @@ class ExposureWeights:
     @staticmethod
     def effects(alike: Sequence["ExposureWeights"], run: Run) -> dict[str, Tensor]:
         """Give the effects and their errors, as [traits, variants, terms]."""
-        adjusted, scores = (
-            Adjusted(run, *zip(*(one.products for one in alike), strict=True)),
-            run.at([one.scores for one in alike]),
-        )
+        adjusted = Adjusted(run, *zip(*(one.products for one in alike), strict=True))
+        scores = run.at([one.scores for one in alike])
 
         def fitted() -> dict[str, Tensor]:
             left, *middle = (matrix[..., 0] for matrix in adjusted.matrices)

@@ -73,9 +73,8 @@ class Run:
     def make_exact(self, chosen: Tensor) -> None:
         """Take the coarse sums of some [traits, variants] again, in float64."""
         chosen, self.is_exact = chosen & ~self.is_exact, self.is_exact | chosen
-        at_once = max(
-            1, self.scratch_bytes // (32 * (2 + self.traits[0].projection.terms.shape[1]) * self.genotypes.n_samples)
-        )
+        arrays = 2 + self.traits[0].projection.terms.shape[1]
+        at_once = max(1, self.scratch_bytes // (32 * arrays * self.genotypes.n_samples))
         for trait, variants in enumerate(chosen.nonzero()[:, 1].split(chosen.sum(1).tolist())):
             for some in variants.split(at_once) if len(variants) else ():
                 values = self.values(trait, some, dosed=False)
@@ -111,9 +110,8 @@ class Run:
         """Read [chosen variants, the trait's samples], less their shifts, with missing calls filled."""
         rows = self.traits[trait].rows
         some = None if len(rows) == self.genotypes.n_samples else rows
-        values = read_filled(self.genotypes, chosen, self.shift[chosen], self.fill[trait, chosen], some, dtype).to(
-            rows.device
-        )
+        values = read_filled(self.genotypes, chosen, self.shift[chosen], self.fill[trait, chosen], some, dtype)
+        values = values.to(rows.device)
         return values.mul_(self._doses[rows]) if dosed and self._doses is not None else values
 
     def by_trait(self, **arrays: Any) -> list[dict[str, Any]]:
