@@ -2,7 +2,7 @@
 
 import json
 import os
-import tarfile
+import shutil
 from pathlib import Path
 
 import h5py
@@ -26,8 +26,7 @@ EARLIER_STORES = {"chr1.bed": "acad48974afeea3d", "dosages.txt": "2928eb241a2ecf
 @pytest.fixture(params=range(1, FORMAT_VERSION + 1))
 def version(request, tmp_path, monkeypatch):
     """Unpack a study that was finished in one version into the working directory."""
-    with tarfile.open(Path(__file__).with_name(f"version{request.param}.tar.xz")) as archive:
-        archive.extractall(tmp_path, filter="data")
+    shutil.unpack_archive(Path(__file__).with_name(f"version{request.param}.tar.xz"), tmp_path)
     monkeypatch.chdir(tmp_path)
     return request.param
 

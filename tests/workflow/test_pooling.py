@@ -2,7 +2,6 @@
 
 import gzip
 import shutil
-import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -294,8 +293,7 @@ def test_a_cohorts_lead_of_all_contrasts_and_its_verdict_are_carried(halves, tmp
 
 def test_the_first_releases_scans_are_pooled_and_exported(tmp_path, caplog):
     for name in ("one", "other"):
-        with tarfile.open(Path(__file__).parents[1] / "formats/version1.tar.xz") as archive:
-            archive.extractall(tmp_path / name, filter="data")
+        shutil.unpack_archive(Path(__file__).parents[1] / "formats/version1.tar.xz", tmp_path / name)
     old = read(tmp_path / "one/results" / FILE)
     old.assign(beta_marginal=0).to_csv(tmp_path / "other/results" / FILE, sep="\t", index=False, na_rep="#NA")
     gxeflow.meta([tmp_path / "one/results", tmp_path / "other/results"], tmp_path / "pooled")
