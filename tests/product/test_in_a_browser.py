@@ -1,7 +1,6 @@
 """The report in Chromium."""
 
 import os
-import re
 import shutil
 
 import pytest
@@ -48,12 +47,13 @@ def open_report(browser, study, tmp_path):
     return page
 
 
-def hover(page, points):
-    """Moves to the first of a plot's points, and gives the text that appears."""
-    point = page.locator(points).first
+def hover(page, points, number=0):
+    """Moves to one of a plot's points, and gives the text that appears."""
+    point = page.locator(points).nth(number)
     point.scroll_into_view_if_needed()
     box = point.bounding_box()
     page.mouse.move(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2, steps=3)
+    page.wait_for_timeout(120)  # Plotly draws a label every 50 ms at most
     return page.locator(f"{points.split()[0]} .hovertext").text_content()
 
 
@@ -98,7 +98,8 @@ def test_the_mices_report_leads_from_the_overview_to_a_region(browser, tmp_path)
     lead, diamonds = leads.iloc[0], "#manhattan-joint .scatterlayer .trace:last-child .point"
     expect(page.locator(diamonds)).to_have_count(len(leads))
     assert lead.id in page.locator("#manhattan-joint .annotation").all_text_contents()
-    assert re.match(rf"rs\d+{lead.chromosome}:{lead.base_pair_location // 10**6},\d+,\d+p = ", hover(page, diamonds))
+    assert all("Click for its region" in hover(page, diamonds, number) for number in range(len(leads)))
+    assert hover(page, diamonds).startswith(f"{lead.id}{lead.chromosome}:{lead.base_pair_location:,}p = ")
     page.mouse.down()
     page.mouse.up()
     expect(page.locator("#lead-title")).to_have_text(lead.id)

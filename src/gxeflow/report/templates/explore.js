@@ -7,6 +7,7 @@ const LD_BANDS = [
   [0.6, "0.6 to 0.8", "#FDAE61"], [0.8, "0.8 to 1", "#D73027"],
 ];
 const MOST_LABELS = 12, GENE_LANES = 5, DIAMOND = 9, Z_95 = 1.96;
+const DIAMOND_REACH = 0.8; // from the centre to just beyond a corner, as a share of the size
 const SETTINGS = {
   responsive: true, displaylogo: false, showTips: false, typesetMath: false,
   modeBarButtons: [["zoom2d", "pan2d", "zoomOut2d", "resetScale2d", "toImage"]], toImageButtonOptions: { format: "svg" },
@@ -90,6 +91,28 @@ function draw(id, traces, layout) {
   }, SETTINGS);
 }
 
+/**
+ * Makes the diamonds of one trace hide what they cover, since Plotly names the smallest point under the pointer.
+ * Gives a function from a mouse event to the number of the diamond under it, or −1.
+ */
+function raiseDiamonds(view, curveNumber) {
+  const { x, y, marker } = view.data[curveNumber], area = view.querySelector(".nsewdrag");
+  const diamondAt = ({ clientX, clientY }) => {
+    const { left, top } = area.getBoundingClientRect(), { xaxis, yaxis } = view._fullLayout;
+    const distances = x.map((_, at) => Math.abs(left + xaxis.d2p(x[at]) - clientX) + Math.abs(top + yaxis.d2p(y[at]) - clientY));
+    const nearest = Math.min(...distances);
+    return nearest <= DIAMOND_REACH * marker.size ? distances.indexOf(nearest) : -1;
+  };
+  const name = (event) => {
+    const pointNumber = diamondAt(event);
+    if (pointNumber < 0) return;
+    event.stopPropagation();
+    Plotly.Fx.hover(view, [{ curveNumber, pointNumber }]);
+  };
+  for (const kind of ["mouseover", "mousemove"]) area.parentNode.addEventListener(kind, name, { capture: true });
+  return diamondAt;
+}
+
 const titled = (text) => ({ title: { text, standoff: 6 } });
 const dots = (x, y, marker, more) => ({ type: "scatter", mode: "markers", x, y, marker, hoverinfo: "skip", ...more });
 const level = (y, color) => ({ type: "line", xref: "paper", x0: 0, x1: 1, y0: y, y1: y, line: { color, width: 1, dash: "dash" } });
@@ -149,10 +172,9 @@ async function drawManhattan(pair, number, test) {
       xanchor: lead.x < length / 25 ? "left" : lead.x > 24 * length / 25 ? "right" : "center",
     })),
   });
-  view.on("plotly_click", ({ points: [point] }) => {
-    // A diamond may cover other points, and Plotly then names one of those.
-    const pixels = ({ x, height }) => Math.hypot(point.xaxis.d2p(x) - point.xaxis.d2p(point.x), point.yaxis.d2p(height) - point.yaxis.d2p(point.y));
-    const lead = leads.find((one) => one.x === point.x) ?? leads.find((one) => pixels(one) < DIAMOND);
+  const diamondAt = raiseDiamonds(view, view.data.length - 1);
+  view.on("plotly_click", ({ event, points: [point] }) => {
+    const lead = leads[diamondAt(event)] ?? leads.find((one) => one.x === point.x);
     if (lead) location.hash = `pair-${number}-lead-${pair.leads.indexOf(lead)}`;
   });
 }
@@ -185,7 +207,7 @@ function geneTrack(genes, first, last) {
   return traces;
 }
 
-function drawRegion(lead, region, plots) {
+async function drawRegion(lead, region, plots) {
   const points = region.id.map((id, at) => ({ id, position: region.position[at], height: region.height[at], r2: region.r2?.[at] }));
   const trace = (own, marker, name) => dots(own.map((one) => one.position / 1e6), own.map((one) => one.height), marker, {
     name, hoverinfo: "text", showlegend: Boolean(region.r2),
@@ -200,12 +222,13 @@ function drawRegion(lead, region, plots) {
     : [trace(others, { size: 7, color: GREY, line: edge })];
   const first = Math.min(...region.position), last = Math.max(...region.position), margin = (last - first) / 30 || 1000;
   const genes = geneTrack(region.genes, first, last);
-  return draw("region", [...bands, trace([itself], { size: 13, symbol: "diamond", color: LEAD, line: edge }, "lead"), ...genes], {
+  const view = await draw("region", [...bands, trace([itself], { size: 13, symbol: "diamond", color: LEAD, line: edge }, "lead"), ...genes], {
     xaxis: { ...titled(`Chromosome ${plain(lead.chromosome)}, Mb`), range: [(first - margin) / 1e6, (last + margin) / 1e6], anchor: genes.length ? "y2" : "y" },
     yaxis: { ...titled(heightOf(lead.test in plots ? lead.test : "interaction")), rangemode: "tozero", domain: [genes.length ? 0.32 : 0, 1] },
     yaxis2: { domain: [0, 0.3], range: [0.6 - GENE_LANES, 0.9], visible: false, fixedrange: true },
     shapes: [level(study.threshold, LINE)], showlegend: Boolean(region.r2), legend: { orientation: "h", y: 1, yanchor: "bottom", font: { size: 10 } },
   });
+  raiseDiamonds(view, bands.length);
 }
 
 function drawEffects(pair, lead) {
