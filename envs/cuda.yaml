@@ -28,5 +28,6 @@ dependencies:
       - cyvcf2>=0.31
       - deflate>=0.9,<0.10
       - xopen>=2.1
+      - xxhash>=3.4
       - zlib-ng>=0.4
       - backports.zstd>=1

@@ -16,7 +16,7 @@ from gxeflow.pipeline.costs import cost_of
 from gxeflow.pipeline.hardware import choose_hardware, require_cluster_cards, require_local_cards
 from gxeflow.pipeline.loading import current_plan
 from gxeflow.pipeline.plan import Plan
-from gxeflow.pipeline.population import read_population
+from gxeflow.pipeline.population import read_categorical
 from gxeflow.pipeline.references import try_references
 from gxeflow.pipeline.schedule import Schedule
 from gxeflow.pipeline.tasks import AbMatrix
@@ -87,12 +87,12 @@ def _print_inputs(plan: Plan) -> None:
     print(f"Sample sets: {len(sample_sets)}\n")
     rows = [(pair.trait, pair.exposure, f"{min(pair.remaining.values()):,}") for pair in plan.pairs]
     _print_table([("trait", "exposure", "samples"), *rows])
-    for name, column in read_population(plan).columns.items():
-        if column.levels is not None:
-            sizes = np.bincount(column.values[~np.isnan(column.values)].astype(int), minlength=len(column.levels))
-            levels = [f"{level!r} ({size:,})" for level, size in zip(column.levels, sizes, strict=True)]
-            more = [f"and {len(levels) - MOST_LEVELS:,} more"] if len(levels) > MOST_LEVELS else []
-            print(f"Levels of {name!r}: the reference", ", ".join(levels[:MOST_LEVELS] + more), end="\n\n")
+    for name, column in read_categorical(plan).items():
+        known = column.levels or ()
+        sizes = np.bincount(column.values[~np.isnan(column.values)].astype(int), minlength=len(known))
+        levels = [f"{level!r} ({size:,})" for level, size in zip(known, sizes, strict=True)]
+        more = [f"and {len(levels) - MOST_LEVELS:,} more"] if len(levels) > MOST_LEVELS else []
+        print(f"Levels of {name!r}: the reference", ", ".join(levels[:MOST_LEVELS] + more), end="\n\n")
 
 
 def _print_needs(plan: Plan, expected: Forecast) -> None:

@@ -179,14 +179,20 @@ class Context:
         return {self.exposure_name: self.exposure} | {name: other.values for name, other in self.others.items()}
 
 
-def restricted(variable: Variable, rows: Integers) -> Variable:
+def restricted(variable: Variable, rows: Integers, out: Floats | None = None) -> Variable:
     """Take the values at `rows`, with only the levels that they have. A missing value stays NaN."""
-    values = variable.values.take(rows)
+    values = variable.values.take(rows, out=out, mode="clip")  # the usual mode copies `out`
     if variable.levels is None:
         return Variable(values)
     known = ~np.isnan(values)
     present, values[known] = np.unique(values[known].astype(np.int64), return_inverse=True)
     return Variable(values, [variable.levels[level] for level in present])
+
+
+def restricted_together(variables: Mapping[str, Variable], names: Sequence[str], rows: Integers) -> dict[str, Variable]:
+    """Restrict several variables into one array, whose memory is far quicker to obtain than that of many."""
+    matrix = np.empty((len(names), len(rows)))
+    return {name: restricted(variables[name], rows, out) for name, out in zip(names, matrix, strict=True)}
 
 
 def context_of(exposures: Mapping[str, Variable], covariates: Mapping[str, Variable], relatives: Relatives) -> Context:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
+from xxhash import xxh3_128
 
 from gxeflow.bundle import PACKAGE
 from gxeflow.errors import InputError
@@ -33,7 +34,8 @@ def _as_json(value: Any) -> Any:
     if is_dataclass(value):
         return [type(value).__name__, fields_of(value)]
     array = np.ascontiguousarray(value.astype(str) if value.dtype == object else value)
-    return [array.dtype.str, array.shape, hashlib.sha256(array.ravel().view(np.uint8).data).hexdigest()]
+    # A biobank's plan hashes gigabytes of columns, which takes SHA-256 ten times as long.
+    return [array.dtype.str, array.shape, xxh3_128(array.ravel().view(np.uint8).data).hexdigest()]
 
 
 @cache

@@ -13,7 +13,7 @@ from gxeflow.cohort.ids import SampleIds
 from gxeflow.cohort.join import Cohort
 from gxeflow.cohort.relatives import NO_RELATIVES, Relatives
 from gxeflow.cohort.selection import RELATED, Selection, with_relatives
-from gxeflow.cohort.variables import Context, Variable, context_of, restricted
+from gxeflow.cohort.variables import Context, Variable, context_of, restricted_together
 from gxeflow.files.hdf5 import create_file, open_file, read_values, store_arrays, write_values
 from gxeflow.pipeline.keys import digest
 from gxeflow.pipeline.plan import Plan
@@ -75,11 +75,9 @@ class Population:
 
     def context(self, members: Flags, exposure: str, covariates: Sequence[str]) -> tuple[Context, Predictors]:
         """Make a sample set's context, and the name by which a job can have the same one made."""
-        rows, taken = np.flatnonzero(members), dict.fromkeys([exposure, *self.together])
-        used = [
-            {name: restricted(self.columns[name], rows) for name in names}
-            for names in (taken, (name for name in covariates if name not in taken))
-        ]
+        rows, taken = np.flatnonzero(members), list(dict.fromkeys([exposure, *self.together]))
+        others = [name for name in covariates if name not in taken]
+        used = [restricted_together(self.columns, names, rows) for names in (taken, others)]
         relatives = self.relatives.among(members)
         exposures, adjusted = (tuple(Values(name, digest(column)) for name, column in own.items()) for own in used)
         named = Predictors(set_key(members), len(rows), exposures, adjusted, digest(relatives) if relatives else None)
@@ -117,6 +115,11 @@ def write_population(
             file[f"sample_sets/{key}"] = members
         for key, own in rows.items():
             file[f"rows/{key}"] = own.astype(np.int32)
+
+
+def read_categorical(plan: Plan) -> dict[str, Variable]:
+    with open_file(plan.cohort, KIND) as file:
+        return read_columns(file, [name for name, levels in json.loads(file["names"][()]).items() if levels])
 
 
 def read_population(plan: Plan, *, with_columns: bool = True) -> Population:

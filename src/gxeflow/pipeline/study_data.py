@@ -13,7 +13,7 @@ from gxeflow.analyses import BLOCK_ANALYSES
 from gxeflow.analyses.regression import Design, Targets
 from gxeflow.arrays import Flags, Floats, Integers
 from gxeflow.cohort.relatives import NO_RELATIVES, Relatives
-from gxeflow.cohort.variables import Context, Variable, context_of, filled_covariates, restricted
+from gxeflow.cohort.variables import Context, Variable, context_of, filled_covariates, restricted_together
 from gxeflow.files.hdf5 import load_arrays, open_file
 from gxeflow.files.opening import format_suffix
 from gxeflow.genotypes.blocks import SampleRows, VariantSet
@@ -89,8 +89,8 @@ class StudyData(ABC):
         return next((listed for path in lists if len(listed := maleness(read_sexes(path))) == len(stated)), stated)
 
     def _among(self, members: Flags, wanted: Sequence[Values]) -> dict[str, Variable]:
-        rows, columns = np.flatnonzero(members), self._columns([one.name for one in wanted])
-        return {one.name: restricted(columns[one.name], rows) for one in wanted}
+        names = [one.name for one in wanted]
+        return restricted_together(self._columns(names), names, np.flatnonzero(members))
 
     def design(self, model: DesignModel) -> Design:
         return BLOCK_ANALYSES[model.analysis].design(model.name, self.context(model.predictors), model.options)

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from xxhash import xxh3_128
 
 from gxeflow.cohort.ids import SampleIds, checked_ids
 from gxeflow.errors import InputError
@@ -58,7 +59,7 @@ def _by_content(parse: Callable[[Path], SampleIds]) -> Callable[[Path], SampleId
 
     def read(path: Path) -> SampleIds:
         with reading(path), path.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").digest()
+            digest = hashlib.file_digest(file, xxh3_128).digest()
         with lock:
             return parsed(_ByContent(digest, path))
 
