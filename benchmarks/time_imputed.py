@@ -45,6 +45,9 @@ class Imputed:
             "sample_file": SAMPLE_FILE,
             "phenotypes": "traits.tsv",
             "analyses": ["scan"],
+            # Copies of the same variants at both ends of the genome look like relatives.
+            "samples": {"kinship": "none"},
+            "ancestry": {"components": 0},
         }
         config |= {"traits": [f"y{number}" for number in range(n_traits)], "exposures": ["e"], "covariates": COVARIATES}
         (self.folder / "study.yaml").write_text(yaml.safe_dump(config | changes))

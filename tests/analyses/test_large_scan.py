@@ -122,6 +122,27 @@ def test_dosages_in_whole_steps_give_the_numbers_of_float64(device, monkeypatch,
     np.testing.assert_allclose(whole.frequency, exact.frequency, rtol=1e-12)
 
 
+@pytest.mark.parametrize("missing", [0, 0.02])
+def test_traits_with_shared_and_with_other_samples_keep_to_the_bounds_in_one_pass(device, monkeypatch, missing):
+    rng, n, options = np.random.default_rng(6), N + 2000, cohorts.settings("scan")
+    matrix, e = rng.binomial(255, np.linspace(0.1, 0.9, 12), (n, 12)) * 2 / 255, np.exp(rng.standard_normal(n))
+    matrix[rng.random(matrix.shape) < missing] = np.nan
+    covariates, traits = rng.standard_normal((n, 2)), rng.standard_normal((3, n))
+    sets = [np.arange(n) >= 1000, np.arange(n) < n - 2000]
+    designs, models = [null_design(cohorts.context(e[own], covariates[own]), options) for own in sets], []
+    for y, number in zip(traits, (0, 1, 0), strict=True):
+        own, design = y[sets[number]], designs[number]
+        family = family_of(own, options)
+        models.append(TraitModel.of(sets[number], family, design, fit_null(family, design, own)))
+    workspace = Workspace((device,), Workspace.on_cpu(12).placement)
+    columns = DosageColumns.of(torch.from_numpy(to_dosages(matrix.T, 255)).to(device))
+    together = scanner.Scanner(models, options, {"maf": 0, "missing": 1}, workspace)(columns, np.nanmean(matrix, 0))
+    monkeypatch.setattr(weights, "COARSE_FROM_SAMPLES", n + 1)
+    for found, y, own in zip(together, traits, (sets[0], sets[1], sets[0]), strict=True):
+        assert (found.digits < 7).any()
+        assert_within_the_bounds(found, scan(matrix[own], y[own], e[own], covariates[own], device, "float32"))
+
+
 def test_the_series_gives_the_tails_of_the_whole_saddlepoint(device, monkeypatch):
     rng = np.random.default_rng(1)
     matrix, e = rng.binomial(2, np.geomspace(0.002, 0.5, 100), (N, 100)).astype(float), rng.standard_normal(N)

@@ -317,9 +317,12 @@ def read_some_samples(source: Columns, columns: slice, samples: Tensor, shift: T
         every.fill(values.flatten(0, 1), slice(0, codes.n_samples), slice(0, len(every)))
         return values.transpose(0, 1)
     if isinstance(source, DosageColumns):
-        steps = source.rows[columns].index_select(1, samples.flatten()).unflatten(1, samples.shape)
+        steps = source.rows[columns].gather(1, samples.flatten().expand(len(shift), -1)).unflatten(1, samples.shape)
         offsets, units = (one.float()[:, None, None] for one in (1 - shift, source.rows[columns, -1]))
-        values, is_gap = torch.addcdiv(offsets, steps, units), steps == NO_DOSAGE
+        values = steps.float().div_(units).add_(offsets)
+        if not len(source.gaps[1]):
+            return values.transpose(0, 1)
+        is_gap = steps == NO_DOSAGE
     else:
         assert isinstance(source, DenseColumns)
         is_gap = (values := (source.values[columns, samples] - shift[:, None, None]).float()).isnan()

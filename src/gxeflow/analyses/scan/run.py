@@ -58,7 +58,14 @@ class Run:
 
     def at(self, places: Sequence[Place]) -> Tensor:
         """Give the sums [traits, variants, weights] at one place for each trait, with missing calls filled."""
-        found, fill = self._stacked(places), self.fill.square() if places[0].kind is QUADRATIC else self.fill
+        traits = {place: trait for trait, place in enumerate(places)}
+        if len(traits) == len(places):
+            return self._filled(places, self.fill)
+        distinct = list(traits)  # traits of one sample set share places
+        return self._filled(distinct, self.fill[list(traits.values())])[list(map(distinct.index, places))]
+
+    def _filled(self, places: Sequence[Place], fill: Tensor) -> Tensor:
+        found, fill = self._stacked(places), fill.square() if places[0].kind is QUADRATIC else fill
         sums = found.observed.addcmul_(fill[..., None], found.gaps)
         if not (roundings := [place.rounding for place in places if place.rounding]):
             return sums
