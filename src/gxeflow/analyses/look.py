@@ -7,7 +7,7 @@ import numpy as np
 from gxeflow.analyses.ancestry import count_looked_at
 from gxeflow.analyses.ancestry.shared import agreed_by_ends
 from gxeflow.analyses.kinship import Impression
-from gxeflow.analyses.kinship.survey import has_relatives
+from gxeflow.analyses.kinship.survey import has_relatives, random_places
 from gxeflow.arrays import Floats
 from gxeflow.genotypes.autosomes import Ends
 from gxeflow.genotypes.blocks import SampleRows
@@ -22,7 +22,7 @@ def look_at(
 ) -> Impression:
     """`covariates` is [samples at `rows`, k]. One short region, if the study `is_regional`, cannot show relatives."""
     ends, count = Ends.of(files), count_looked_at(len(covariates))
-    some = np.sort(np.random.default_rng(0).permutation(len(covariates))[:count])
+    some = random_places(len(covariates), count)
     own_rows, everyone = {key: own[some] for key, own in rows.items()}, np.ones(len(some), dtype=bool)
     has_structure = False
     if ends.is_long or not ends.has_positions:

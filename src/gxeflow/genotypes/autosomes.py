@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gxeflow.arrays import Integers
 from gxeflow.genotypes.blocks import VariantSet, take_across
 from gxeflow.genotypes.variants import AFTER_AUTOSOMES, PARTLY_HAPLOID
 
@@ -18,10 +17,6 @@ LONG_CHROMOSOME, MANY_VARIANTS = 25_000_000, 10_000  # in bases, or with no posi
 END_SHARE, EVEN_ENOUGH = 0.4, 0.2
 
 
-def _unscreened(key: str, file: "Genotypes", places: Integers) -> VariantSet:
-    return VariantSet(None, {key: file}, {key: places}, np.broadcast_to(np.nan, len(places)), is_screened=False)
-
-
 def diploid_variants(files: Mapping[str, "Genotypes"]) -> list[VariantSet]:
     """Pick the variants on the autosomes or, as PLINK 2 does, in the pseudoautosomal regions."""
     parts = []
@@ -30,7 +25,7 @@ def diploid_variants(files: Mapping[str, "Genotypes"]) -> list[VariantSet]:
         for start, page in file.pages():
             is_haploid = np.isin([""] if page.chromosome is None else page.chromosome, PARTLY_HAPLOID)
             by_page.append(start + np.flatnonzero(~(is_haploid | page.is_withdrawn)))
-        parts.append(_unscreened(key, file, np.concatenate(by_page)))
+        parts.append(VariantSet.unscreened(key, file, np.concatenate(by_page)))
     return list(filter(len, parts))
 
 
@@ -60,7 +55,7 @@ class Ends:
                 rows = np.arange(0, len(page), step)
                 own = np.full(len(rows), key) if page.chromosome is None else page.chromosome[rows]
                 is_taken = ~(np.isin(own, AFTER_AUTOSOMES) | np.broadcast_to(page.is_withdrawn, len(page))[rows])
-                parts.append(_unscreened(key, file, start + (rows := rows[is_taken])))
+                parts.append(VariantSet.unscreened(key, file, start + (rows := rows[is_taken])))
                 names.append(np.array([numbers.setdefault(name, len(numbers)) for name in own[is_taken].tolist()], int))
                 positions.append(np.zeros_like(rows) if page.position is None else page.position[rows])
         name, position = np.concatenate(names), np.concatenate(positions)

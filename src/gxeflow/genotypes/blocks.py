@@ -65,6 +65,11 @@ class VariantSet:
     marks: Flags | None = None
     penalties: Floats | None = None
 
+    @classmethod
+    def unscreened(cls, key: str, file: "Genotypes", places: Integers) -> "VariantSet":
+        """Some variants of one file, before any QC."""
+        return cls(None, {key: file}, {key: places}, np.broadcast_to(np.nan, len(places)), is_screened=False)
+
     def __len__(self) -> int:
         return len(self.means)
 

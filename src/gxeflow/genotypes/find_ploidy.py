@@ -59,7 +59,8 @@ def _on_x(
                 yield HaploidStretch("X", _borders(own), is_haploid, are_single=False)
         return
     sexes = stated()
-    males = find_males([_variants(file, parts[0])], {"": np.arange(file.n_samples)}, sexes, is_by_key=False)
+    on_x = VariantSet.unscreened("", file, parts[0])
+    males = find_males([on_x], {"": np.arange(file.n_samples)}, sexes, is_by_key=False)
     is_male = males.is_male if males.are_known else sexes == 1
     are_stated = (sexes[is_male] == 1).sum() > is_male.sum() / 2
     for own in parts if is_male.any() else ():
@@ -94,7 +95,8 @@ class _Coding:
 
     @classmethod
     def of(cls, file: Genotypes, places: Integers, is_haploid: Flags) -> "_Coding":
-        some, found = _variants(file, places[evenly_spaced(len(places), COMPARED_VARIANTS)]), np.zeros(8)
+        some = VariantSet.unscreened("", file, places[evenly_spaced(len(places), COMPARED_VARIANTS)])
+        found = np.zeros(8)
         for values in some.values({"": np.arange(file.n_samples)}):
             groups = values[:, is_haploid], values[:, ~is_haploid], values
             one, two, both = (Moments.of_values(np.ascontiguousarray(own)) for own in groups)
@@ -106,10 +108,6 @@ class _Coding:
         # Poorly imputed dosages also stay under 1, but keep their mean.
         is_single = expected > TELLING and seen < 0.01 * expected and (mean < 0.75 * diploid_mean or not has_diploid)
         return cls(is_single, has_diploid, spread, diploid_spread, whole_spread > 1.1 * most_spread)
-
-
-def _variants(file: Genotypes, places: Integers) -> VariantSet:
-    return VariantSet(None, {"": file}, {"": places}, np.broadcast_to(np.nan, len(places)), is_screened=False)
 
 
 def _borders(places: Integers) -> Integers:

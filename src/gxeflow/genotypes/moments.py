@@ -10,6 +10,11 @@ from numpy.typing import NDArray
 ROUNDING = 0.02  # how far a dosage that was printed to a few decimals may lie outside 0 to 2
 
 
+def out_of_range(minimum: NDArray[np.float64], maximum: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """Flag the ranges that reach outside 0 to 2. Where all values are tiny, negative ones are not rounding."""
+    return (minimum < -ROUNDING * (maximum >= 1).any()) | (maximum > 2 + ROUNDING)
+
+
 @dataclass(frozen=True)
 class Moments:
     """Each variant's count, sums and range.
@@ -91,8 +96,7 @@ class Moments:
 
     @property
     def is_out_of_range(self) -> NDArray[np.bool_]:
-        """Flag the variants with values outside 0 to 2. Where all values are tiny, negative ones are not rounding."""
-        return (self.minimum < -ROUNDING * (self.maximum >= 1).any()) | (self.maximum > 2 + ROUNDING)
+        return out_of_range(self.minimum, self.maximum)
 
     @property
     def mean(self) -> NDArray[np.float64]:

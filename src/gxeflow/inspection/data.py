@@ -27,7 +27,7 @@ from gxeflow.genotypes.formats import companion_files, format_of, open_source
 from gxeflow.genotypes.formats import hdf5 as hdf5_format
 from gxeflow.genotypes.formats.companions import read_bim, read_fam, read_oxford_samples, read_psam
 from gxeflow.genotypes.formats.source import Source, checked_runs
-from gxeflow.genotypes.moments import ROUNDING
+from gxeflow.genotypes.moments import out_of_range
 from gxeflow.genotypes.reader import STORE_KIND
 from gxeflow.genotypes.variant_table import read_variant_table
 from gxeflow.genotypes.variants import Variants, count_by_chromosome
@@ -85,11 +85,7 @@ def _value_facts(source: Source) -> Iterator[Fact]:
         n_present += run.size - int(np.isnan(run).sum())
         lowest, highest = np.fmin.reduce(run, None, initial=lowest), np.fmax.reduce(run, None, initial=highest)
         are_calls = are_calls and to_codes(run) is not None
-    kind = (
-        "dosages"
-        if lowest >= -ROUNDING * (highest >= 1) and highest <= 2 + ROUNDING
-        else "real values, which get no QC,"
-    )
+    kind = "real values, which get no QC," if out_of_range(np.array(lowest), np.array(highest)) else "dosages"
     yield "Values", "hard calls" if are_calls else f"{kind} from {lowest:.6g} to {highest:.6g}"
     n_missing = n_samples * n_variants - n_present
     yield "Missing", f"{n_missing:,} ({n_missing / (n_samples * n_variants):.2%})"

@@ -55,12 +55,16 @@ def _assessed(file: Genotypes, values: Values) -> tuple[Floats, Floats, Flags]:
     return expected, called / values.shape[1], is_even & (called >= (1 - MOST_UNCERTAIN) * given)
 
 
+def _for_frequencies(rows: SampleRows) -> SampleRows:
+    return {key: own[evenly_spaced(len(own), SAMPLES_FOR_FREQUENCIES)] for key, own in rows.items()}
+
+
 def with_two_copies(parts: Sequence[VariantSet], rows: SampleRows) -> Sequence[VariantSet]:
     """Double genotypes that are coded 0 and 1, as those of haploids and inbred lines often are.
 
     As they stand, each 1 would be a heterozygous call, and all strangers would seem related.
     """
-    some = {key: own[evenly_spaced(len(own), SAMPLES_FOR_FREQUENCIES)] for key, own in rows.items()}
+    some = _for_frequencies(rows)
     probed, expected = np.array(evenly_spaced(sum(map(len, parts)), VARIANTS_FOR_CODING), np.int64), 0.0
     for values in (run for part in take_across(parts, probed) for run in part.values(some)):
         if (values > 1 + CALLED_WITHIN).any():
@@ -82,7 +86,7 @@ def sound_variants(parts: Sequence[VariantSet], rows: SampleRows, threads: int) 
 
 
 def _assess_all(parts: Sequence[VariantSet], rows: SampleRows, threads: int) -> Floats:
-    some = {key: own[evenly_spaced(len(own), SAMPLES_FOR_FREQUENCIES)] for key, own in rows.items()}
+    some = _for_frequencies(rows)
 
     def assessed(run: tuple[str, Genotypes, Integers]) -> Floats:
         key, file, places = run

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from gxeflow.analyses.kinship import FEWEST_SURVEYED
 from gxeflow.analyses.kinship.measure import Screen, inbred_yardsticks, kinship_of
 from gxeflow.analyses.kinship.planes import count_pairs, most_telling, read_planes, with_two_copies
-from gxeflow.arrays import Floats, evenly_spaced
+from gxeflow.arrays import Floats, Integers, evenly_spaced
 from gxeflow.genotypes.autosomes import END_SHARE, Ends
 from gxeflow.genotypes.blocks import SampleRows, VariantSet, take_across
 
@@ -46,10 +46,13 @@ def has_relatives(genome: Ends, rows: SampleRows, threads: int) -> bool | None:
     return has_families or _confirmed_kinship(ends, examined, threads) >= enough
 
 
-def random_samples(rows: SampleRows, most: int) -> SampleRows:
+def random_places(n_samples: int, most: int) -> Integers:
     """Choose at most `most` samples at random, not evenly spaced, as a family's members often stand together."""
-    n_samples = len(next(iter(rows.values())))
-    chosen = np.sort(np.random.default_rng(0).permutation(n_samples)[:most])
+    return np.sort(np.random.default_rng(0).permutation(n_samples)[:most])
+
+
+def random_samples(rows: SampleRows, most: int) -> SampleRows:
+    chosen = random_places(len(next(iter(rows.values()))), most)
     return {key: own[chosen] for key, own in rows.items()}
 
 
