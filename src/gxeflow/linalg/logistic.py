@@ -10,8 +10,8 @@ from torch import Tensor
 from gxeflow.arrays import spans
 
 ENTRIES_AT_ONCE = {"cpu": 1 << 20, "cuda": 1 << 25}
-FITS_FOR_PAIRS = 6  # for fewer, reading the products of all pairs of columns takes longer than weighting the columns
-ITERATIONS = 100
+FITS_FOR_PAIRS = 16  # for fewer, making the products of all pairs of columns takes longer than weighting the columns
+ITERATIONS, APPROACHING_STEPS = 100, 8
 CONVERGED = 1e-10  # the square of the last step, in standard errors
 # Steps in any sample's log odds. The longest grows with the iterations, as a nearly separated fit must go far.
 FIRST_LONGEST_STEP, STEP_GROWTH = 4, 1.1
@@ -57,14 +57,16 @@ class Designs:
         """Each fit's X′v, as [fits, columns], for `values` [fits, samples]."""
         return torch.cat([values @ self.shared.T, (self.own * values[:, None]).sum(2)], dim=1)
 
-    def gram(self, weights: Tensor) -> Tensor:
-        """Each fit's weighted Gram, as [fits, columns, columns].
+    def gram(self, weights: Tensor, of_shared: Tensor | None = None) -> Tensor:
+        """Each fit's weighted Gram, as [fits, columns, columns]. `of_shared` stands in for its costly first block.
 
         Batched products of few, long rows would leave most of a card idle.
         """
         k, weighted = len(self.shared), self.own * weights[:, None]
         gram = weights.new_empty((len(self), k + weighted.shape[1], k + weighted.shape[1]))
-        if self.pairs is not None and len(self) >= FITS_FOR_PAIRS:
+        if of_shared is not None:
+            gram[:, :k, :k] = of_shared
+        elif self.pairs is not None and len(self) >= FITS_FOR_PAIRS:
             left, right = torch.tril_indices(k, k, device=weights.device)
             gram[:, left, right] = gram[:, right, left] = weights @ self.pairs.T
         else:
@@ -114,7 +116,8 @@ class _Point(NamedTuple):
 class Logistic:
     """The outcome that the regressions share.
 
-    `cases` [samples] is 0 or 1, and every model adds `offset` to its log odds.
+    `cases` [samples] is 0 or 1, and every model adds `offset` to its log odds. Fits are quickest if their shared
+    columns are orthonormal under the weights that the offset alone gives.
     """
 
     offset: Tensor
@@ -127,16 +130,15 @@ class Logistic:
         The coefficients of the columns in `zero` are held at 0. Those columns still count in the penalty.
         """
         shapes = start.shape, *[(*start.shape, start.shape[1])] * 2, start.shape[:1]
-        found, free = Maxima(*(start.new_full(shape, torch.nan) for shape in shapes)), torch.ones_like(start[0])
-        free[list(zero)] = 0
-        active, beta, step = torch.arange(len(x), device=start.device), start * free, torch.zeros_like(start)
+        found, free = Maxima(*(start.new_full(shape, torch.nan) for shape in shapes)), _free(start, zero)
+        beta = start * free if self.penalised else self._approach(x, start, free)[0]
+        active, step = torch.arange(len(x), device=start.device), torch.zeros_like(start)
         best = torch.full_like(start[:, 0], -torch.inf)
         for iteration in range(ITERATIONS):
             longest = FIRST_LONGEST_STEP * STEP_GROWTH**iteration
             point = self._at(x, beta + step)
             gains = point.likelihood >= best - 1e-11 * best.abs()
-            curvature = point.curvature * free * free[:, None] + torch.diag(1 - free)
-            newton = (_invert(curvature)[0] @ (point.score * free)[..., None])[..., 0]
+            newton = _newton_step(point.curvature, point.score, free)
             reach = x.times(newton).abs_().amax(1)
             beta, best = torch.where(gains[:, None], beta + step, beta), point.likelihood.where(gains, best)
             step = torch.where(gains[:, None], newton * (longest / reach).clamp_max(1)[:, None], step / 2)
@@ -155,12 +157,41 @@ class Logistic:
             x, (active, beta, step, best) = x[~done], (part[~done] for part in (active, beta, step, best))
         return found
 
+    def highest(self, x: Designs, start: Tensor, zero: Sequence[int]) -> Tensor:
+        """Give only the likelihoods that `fit` would."""
+        if not self.penalised:
+            beta, has_arrived = self._approach(x, start, _free(start, zero))
+            if has_arrived:
+                return self._likelihood(x.times(beta).add_(self.offset))
+        return self.fit(x, start, zero=zero).likelihood
+
+    def _approach(self, x: Designs, start: Tensor, free: Tensor) -> tuple[Tensor, bool]:
+        """Take cheap steps for as long as they shrink, and say whether all have reached their maxima.
+
+        A fit's own columns hardly change the Gram of the shared ones, so these steps take that for the identity.
+        """
+        identity, beta = torch.eye(len(x.shared)).to(start), start * free
+        step, last = torch.zeros_like(start), torch.full_like(start[:, 0], torch.inf)
+        for _ in range(APPROACHING_STEPS):
+            risk = x.times(beta + step).add_(self.offset).sigmoid_()
+            score = x.project(self.cases - risk)
+            newton = _newton_step(x.gram(torch.addcmul(risk, risk, risk, value=-1), identity), score, free)
+            shrinks = (size := (score * newton).sum(1)) < last
+            beta, last = torch.where(shrinks[:, None], beta + step, beta), size.where(shrinks, last)
+            step = newton.where(shrinks[:, None], 0)
+            if not (shrinks & (size >= CONVERGED)).any():
+                break
+        has_arrived = bool((last < CONVERGED).all())
+        return beta + step if has_arrived else beta, has_arrived
+
+    def _likelihood(self, odds: Tensor) -> Tensor:
+        return torch.nn.functional.logsigmoid(odds.mul_(2 * self.cases - 1)).sum(1)
+
     def _at(self, x: Designs, beta: Tensor) -> _Point:
         odds = x.times(beta).add_(self.offset)
         risk = odds.sigmoid()
         weights, residual = torch.addcmul(risk, risk, risk, value=-1), self.cases - risk
-        likelihood = torch.nn.functional.logsigmoid(odds.mul_(2 * self.cases - 1)).sum(1)
-        curvature = x.gram(weights)
+        likelihood, curvature = self._likelihood(odds), x.gram(weights)
         (inverse, half_log_determinant), adjusted = _invert(curvature), residual
         if self.penalised:
             leverages = x.quadratic_forms(inverse).mul_(weights)
@@ -168,6 +199,18 @@ class Logistic:
             curvature = x.gram(weights * (1 + leverages))
         likelihood = likelihood.where(half_log_determinant.isfinite(), torch.nan)
         return _Point(likelihood, x.project(adjusted), curvature, inverse, residual)
+
+
+def _free(start: Tensor, zero: Sequence[int]) -> Tensor:
+    free = torch.ones_like(start[0])
+    free[list(zero)] = 0
+    return free
+
+
+def _newton_step(curvature: Tensor, score: Tensor, free: Tensor) -> Tensor:
+    """The step in the `free` coefficients, which is NaN where their curvature is not positive."""
+    inverse, half_log_determinant = _invert(curvature * free * free[:, None] + torch.diag(1 - free))
+    return (inverse @ (score * free)[..., None])[..., 0].where(half_log_determinant.isfinite()[:, None], torch.nan)
 
 
 def _invert(matrices: Tensor) -> tuple[Tensor, Tensor]:

@@ -73,10 +73,11 @@ class Refitter:
         self._cases, self._offset = (residual > 0).double(), -torch.logit(residual.abs()) * residual.sign()
         self._terms = terms.T.contiguous()
         self._weights = residual.abs() * (1 - residual.abs())
-        # Orthonormal under the null's weights, and without the columns that only separated samples had.
-        sizes, directions = torch.linalg.eigh(x.T @ (self._weights[:, None] * x))
-        kept = sizes > 0.5  # the others have only the weight that separated samples are given
-        self._basis = (directions[:, kept] / sizes[kept].sqrt()).T @ x.T
+        self._basis = x.T.contiguous()  # orthonormal under the null's weights
+        if not isinstance(self._used, slice):
+            sizes, directions = torch.linalg.eigh(x.T @ (self._weights[:, None] * x))
+            kept = sizes > 0.5  # the others have only the weight that separated samples are given
+            self._basis = (directions[:, kept] / sizes[kept].sqrt()).T @ x.T
 
     def refit(self, results: ScanResults, chosen: Flags, read: Callable[[Tensor], Tensor], most_bytes: int) -> None:
         """Replace the chosen variants' results. `read` gives their values, as [variants, samples]."""
@@ -157,7 +158,7 @@ class Refitter:
             for number, columns in enumerate(tests):
                 keeps_g = len(self._basis) not in columns
                 within = start[by_ratio] if keeps_g else torch.zeros_like(start[by_ratio])  # the null model
-                statistic = 2 * (highest - model.fit(designs, within, zero=columns).likelihood).clamp_min(0)
+                statistic = 2 * (highest - model.highest(designs, within, columns)).clamp_min(0)
                 if added is not None:
                     related, apart = (
                         wald_statistic(solved.beta[by_ratio], one[by_ratio], columns)
