@@ -48,7 +48,7 @@ class Adjusted:
         """Give one deviation of the relative error in each effect and its standard error. It is NaN if unbounded."""
         run, squares = self._run, self.fitted.square()
         sizes = ROUNDING_SPREAD**2 * run.at([one.projection.squares for one in run.traits if one.projection.squares])
-        steps = [_steps(own).view(len(own), *squares.shape[2:]).square() for own in self._products]
+        steps = [torch.stack([one.squared_steps for one in own]) for own in self._products]
         errors = []
         for number, (matrix, (_, own)) in enumerate(zip(self.matrices, self._sums, strict=True)):
             # Errors are set against what the fit, and the other terms, leave of each term.
@@ -79,10 +79,6 @@ def is_close_enough(error: Tensor, z: Tensor, effects: Tensor, errors: Tensor) -
     of_effects, of_errors = (0.5 * 10 ** (one.abs().log10().floor() + 1 - digits) for one in (effects, errors))
     printing = ((of_effects + of_errors * effects.abs() / errors) / errors).nan_to_num().amax(-1)
     return (moved + 5 * 10**-FEWEST_DIGITS <= MOST_SE_ERROR) & (moved * z.nan_to_num() + printing <= MOST_Z_ERROR)
-
-
-def _steps(alike: Sequence[Products]) -> Tensor:
-    return torch.stack([one.cross.rounding.steps for one in alike if one.cross.rounding])
 
 
 def _inner(left: Tensor, right: Tensor) -> Tensor:

@@ -19,8 +19,9 @@ class ExposureWeights:
 
     def __init__(self, trait: TraitWeights, matrix: WeightMatrix) -> None:
         design, terms = trait.model.design, trait.projection.terms
-        columns = torch.linalg.qr(torch.from_numpy(design.columns[:, design.plain]).to(terms)).Q
-        basis, residuals = Basis(trait.rows, terms[:, :1], columns), terms[:, 1:] - columns @ (columns.T @ terms[:, 1:])
+        plain = torch.from_numpy(design.columns[:, design.plain]).to(terms)
+        basis = Basis(trait.rows, terms[:, :1], plain, terms[:, 0])
+        residuals = terms[:, 1:] - basis.basis @ (basis.basis.T @ terms[:, 1:])
         self.scores = matrix.add(trait.rows, residuals.shape[1], lambda: residuals, counts=True)
         self.noise = residuals.square().mean(0)
         squares = (residuals.square() / self.noise).unbind(1)

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from gxeflow.analyses.scan.run import Run
 
 FEW_APART, MANY_APART = 256, 2048  # enough for the tails of a covariate, and of its products with e and r²
+WITHIN_Q = 1e-12  # the share of a product's sum of squares that Q may leave
 
 
 class Kind(NamedTuple):
@@ -96,23 +97,58 @@ class WeightMatrix:
         return {kind: product(genotypes, shift) for kind, product in self._products.items()}
 
 
-class Basis(NamedTuple):
-    """Columns Q that variants are adjusted for and `terms` [1, e…] that they multiply, in the samples at `rows`."""
+class Distinct(NamedTuple):
+    """The `places` of those products of a term with a column of Q that the others follow from, by `spreading`.
 
-    rows: Tensor
-    terms: Tensor
-    basis: Tensor
+    Where X has a covariate's product with e, e times that covariate is a combination of Q's own columns. With an
+    exposure in categories, nearly every product is.
+    """
+
+    places: Tensor
+    spreading: Tensor  # [distinct products, all products]
+
+    @classmethod
+    def of(cls, terms: Tensor, basis: Tensor, weight: Tensor) -> "Distinct":
+        """Q is orthonormal under `weight`. Products with its first columns are kept, as they need more digits."""
+        (_, width), k = terms.shape, basis.shape[1]
+        spreading, places = torch.eye(width * k).to(basis), list(range(k))
+        for term in range(1, width):
+            weighted = basis * (weight * terms[:, term])[:, None]
+            fit, squares = basis.T @ weighted, terms[:, term] @ weighted.mul_(basis)
+            follows = (squares - fit.square().sum(0) <= WITHIN_Q * squares).tolist()
+            for column in range(k):
+                if follows[column] and column >= width:
+                    spreading[:k, term * k + column] = fit[:, column]
+                else:
+                    places.append(term * k + column)
+        return cls(torch.tensor(places, device=basis.device), spreading[places])
+
+    @property
+    def are_all(self) -> bool:
+        return len(self.places) == self.spreading.shape[1]
+
+
+class Basis:
+    """Columns Q that variants are adjusted for and `terms` [1, e…] that they multiply, in the samples at `rows`.
+
+    Q is orthonormal under `weight`. The products are `distinct` only in a study that is large enough for coarse ones.
+    """
+
+    def __init__(self, rows: Tensor, terms: Tensor, columns: Tensor, weight: Tensor) -> None:
+        self.rows, self.terms, root = rows, terms, weight.sqrt()[:, None]
+        self.basis = torch.linalg.qr(columns * root).Q / root
+        self.distinct = Distinct.of(terms, self.basis, weight) if len(rows) >= COARSE_FROM_SAMPLES else None
 
 
 class Products:
     """The weights that give Q′ diag(v) Z and Z′ diag(v) Z, for a weight v on each sample and Z = g∘[1, e…].
 
-    If they are coarse, `n_apart` samples are set apart.
+    If they are coarse, `n_apart` samples are set apart, and only the `Distinct` products are summed.
     """
 
     def __init__(
         self,
-        projection: "Projection | Basis",
+        projection: Basis,
         weight: Tensor,
         weights: WeightMatrix,
         n_apart: int,
@@ -125,8 +161,13 @@ class Products:
         self._dosed = weight if counts or weights.doses is None else weight * weights.doses[rows]
         self._pairs = torch.tril_indices(width, width, device=terms.device)
         left, right = self._pairs
-        make, kind = (self._coarse, COARSE) if len(rows) >= COARSE_FROM_SAMPLES else (self._cross_weights, LINEAR)
-        self.cross = weights.reserve(rows, width * basis.shape[1] + kind.is_coarse, make, kind)
+        self._distinct = projection.distinct
+        if self._distinct:
+            self.cross = weights.reserve(
+                rows, len(self._distinct.places) + 1, partial(self._coarse, self._distinct), COARSE
+            )
+        else:
+            self.cross = weights.reserve(rows, width * basis.shape[1], self._cross_weights, LINEAR)
         self._own = weights.add(
             rows, len(left), lambda: weight[:, None] * terms[:, left] * terms[:, right], QUADRATIC, counts=counts
         )
@@ -134,14 +175,19 @@ class Products:
     def _cross_weights(self) -> Tensor:
         return ((self._dosed[:, None] * self._terms)[:, :, None] * self._basis[:, None, :]).flatten(1)
 
-    def _coarse(self) -> Coarse:
+    def _coarse(self, distinct: Distinct) -> Coarse:
         """Q begins with 1 and e, which take the variant's mean and so need more digits."""
         (_, width), k = self._terms.shape, self._basis.shape[1]
-        sizes, is_fine = (
-            (self._weight @ self._terms.square() / len(self._weight)).sqrt(),
-            torch.arange(k, device=self._basis.device) < width,
-        )
-        return Coarse.of(self._cross_weights(), sizes.repeat_interleave(k), is_fine.repeat(width), self._n_apart)
+        term, column = distinct.places // k, distinct.places % k
+        sizes = (self._weight @ self._terms.square() / len(self._weight)).sqrt()
+        products = self._basis.T[column].mul_((self._terms.T * self._dosed)[term]).T
+        return Coarse.of(products, sizes[term], column < width, self._n_apart)
+
+    @cached_property
+    def squared_steps(self) -> Tensor:
+        """The square of the step by which each of the coarse sums [terms, columns of Q] is in effect rounded."""
+        assert self._distinct and self.cross.rounding
+        return (self.cross.rounding.steps.square() @ self._distinct.spreading.square()).view(self._terms.shape[1], -1)
 
     @cached_property
     def spread(self) -> Tensor:
@@ -155,7 +201,10 @@ class Products:
         width = alike[0]._terms.shape[1]
         own = lower.new_empty((*lower.shape[:2], width, width))
         own[..., left, right] = own[..., right, left] = lower
-        return run.at([one.cross for one in alike]).unflatten(2, (width, -1)), own
+        cross = run.at([one.cross for one in alike])
+        if (distinct := alike[0]._distinct) and not distinct.are_all:
+            cross = cross @ torch.stack([one._distinct.spreading for one in alike if one._distinct])
+        return cross.unflatten(2, (width, -1)), own
 
     def exactly(self, values: Tensor) -> Tensor:
         """Take the sums at `cross` in float64, from the variants' values [variants, samples]."""
@@ -164,17 +213,17 @@ class Products:
         return ((values[:, None] * (self._terms.T * self._dosed).contiguous()) @ self._basis).flatten(1)
 
 
-class Projection:
+class Projection(Basis):
     """A basis Q of the null model's columns with Q′WQ = I, and the columns that count alleles by stratum."""
 
     def __init__(self, model: TraitModel, weights: WeightMatrix, device: torch.device) -> None:
         design = model.design
-        self.rows = torch.from_numpy(model.members).nonzero()[:, 0].to(device)
-        ones = torch.ones(len(self.rows), dtype=torch.float64, device=device)
-        self.terms = torch.column_stack([ones, torch.from_numpy(design.terms).to(device)])
+        rows = torch.from_numpy(model.members).nonzero()[:, 0].to(device)
+        ones = torch.ones(len(rows), dtype=torch.float64, device=device)
+        terms = torch.column_stack([ones, torch.from_numpy(design.terms).to(device)])
         weight = torch.from_numpy(model.fit.weights).to(device) if len(model.fit.weights) else ones
-        root, self.mean_weight = weight.sqrt()[:, None], float(weight.mean())
-        self.basis = torch.linalg.qr(torch.from_numpy(design.columns).to(device) * root).Q / root
+        super().__init__(rows, terms, torch.from_numpy(design.columns).to(device), weight)
+        self.mean_weight = float(weight.mean())
         strata = torch.from_numpy(design.strata).to(device)
         self.stratum_sizes = strata.sum(0)
         self.strata = weights.add(self.rows, strata.shape[1], lambda: strata, counts=True)
@@ -206,5 +255,5 @@ class TraitWeights:
             self.model.family,
             fit.kinship_term is None,
             self.has_sandwich,
-            projection.squares is None,
+            projection.distinct and len(projection.distinct.places),
         )
