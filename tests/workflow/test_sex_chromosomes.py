@@ -4,6 +4,7 @@ import bgen
 import numpy as np
 import pandas as pd
 import pytest
+from cohorts import DEVICE_NAMES
 from imputed_files import write_indexed, write_table, write_vcf
 from numpy.testing import assert_allclose
 from studies import Study
@@ -49,8 +50,9 @@ def write_x(folder, haplotypes, *, with_calls):
     return write_vcf(folder / "g.vcf", records, IDS)
 
 
+@pytest.mark.parametrize("device", DEVICE_NAMES)
 @pytest.mark.parametrize("kind", ["vcf", "bcf", "single, by a column", "bgen", "doubled, by a list"])
-def test_info_counts_each_copy_of_x_once(tmp_path, haplotypes, kind):
+def test_info_counts_each_copy_of_x_once(tmp_path, haplotypes, kind, device):
     path, sex = write_x(tmp_path, haplotypes, with_calls="single" not in kind), None
     if kind == "bcf":
         path = write_indexed(path, tmp_path / "g.bcf")
@@ -66,7 +68,7 @@ def test_info_counts_each_copy_of_x_once(tmp_path, haplotypes, kind):
         lines = (f"{one} {0 if kind == 'bgen' else 2 - male}\n" for one, male in zip(IDS, IS_MALE, strict=True))
         (tmp_path / "g.sample").write_text("ID sex\n0 D\n" + "".join(lines))
     y, e = np.random.default_rng(1).standard_normal((2, N))
-    found = gxeflow.scan(gxeflow.read_genotypes(path), y, e, sex=sex, **ALONE).variants
+    found = gxeflow.scan(gxeflow.read_genotypes(path), y, e, sex=sex, **ALONE | {"device": device}).variants
     assert_allclose(found["info"], expected_info(haplotypes), rtol=1e-6)
     assert_allclose(found.effect_allele_frequency, haplotypes.mean((1, 2)), rtol=1e-6)
     assert abs(found["info"][4:].mean() - 0.6) < 0.02
