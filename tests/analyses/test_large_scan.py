@@ -1,5 +1,7 @@
 """The shortcuts that a scan takes for many samples, each against the exact arithmetic."""
 
+from dataclasses import replace
+
 import cohorts
 import numpy as np
 import pytest
@@ -22,9 +24,9 @@ pytestmark = pytest.mark.parametrize("device", DEVICES, ids=str)
 N = COARSE_FROM_SAMPLES
 
 
-def scan(matrix, y, e, covariates, device, arithmetic=None, unit=None, **options):
+def scan(matrix, y, e, covariates, device, arithmetic=None, unit=None, levels=(), **options):
     options = cohorts.settings("scan", **options)
-    design = null_design(cohorts.context(e, covariates), options)
+    design = null_design(replace(cohorts.context(e, covariates), exposure_levels=levels), options)
     family = family_of(y, options)
     model = TraitModel.of(np.ones(len(y), bool), family, design, fit_null(family, design, y))
     forced = arithmetic if device.type == "cpu" else None
@@ -103,8 +105,24 @@ def test_mixed_ancestry_and_skewed_columns_keep_to_the_bounds_and_most_need_no_s
     assert_within_the_bounds(coarse, scan(matrix, y, e, covariates, device, "float32"))
 
 
+@pytest.mark.parametrize(("shares", "n_distinct"), [((0.95, 0.05), 10), ((0.5, 0.3, 0.1, 0.07, 0.03), 40)])
+def test_with_categories_most_products_follow_from_others_within_the_bounds(device, monkeypatch, shares, n_distinct):
+    rng = np.random.default_rng(7)
+    group, covariates = rng.choice(len(shares), N, p=shares), rng.standard_normal((N, 3))
+    matrix = rng.binomial(2, expit(rng.uniform(-2, 0, 100) + covariates[:, :1] * rng.normal(0, 0.2, 100))).astype(float)
+    y, levels = rng.standard_normal(N) * (1 + group / 3) + covariates[:, 0], list("abcde")[: len(shares)]
+    arguments, made, distinct = (matrix, y, 1.0 * group, covariates, device), [], weights.Distinct.of
+    monkeypatch.setattr(weights.Distinct, "of", lambda *call: made.append(distinct(*call)) or made[-1])
+    taken_again = counting_exact(monkeypatch)
+    coarse = scan(*arguments, levels=levels)
+    assert len(made[0].places) == n_distinct
+    assert sum(taken_again) < 25
+    monkeypatch.setattr(weights, "COARSE_FROM_SAMPLES", N + 1)
+    assert_within_the_bounds(coarse, scan(*arguments, "float32", levels=levels))
+
+
 @pytest.mark.parametrize(
-    ("unit", "arithmetic"), [(255, "integer"), (16_384, "integer"), (30_000, "integer"), (255, None)]
+    ("unit", "arithmetic"), [(255, "integer"), (16_384, "integer"), (30_000, "integer"), (255, None), (30_000, None)]
 )
 def test_dosages_in_whole_steps_give_the_numbers_of_float64(device, monkeypatch, unit, arithmetic):
     rng = np.random.default_rng(3)
@@ -182,6 +200,21 @@ def test_refits_are_the_same_with_all_pairs_of_columns_at_hand(device, monkeypat
     singly = scan(matrix, y, e, covariates, device, lead_p=0.1)
     assert paired.refitted.all()
     np.testing.assert_allclose(log_p(paired), log_p(singly), rtol=1e-8)
+
+
+@pytest.mark.parametrize("share", [0.02, 0.3])
+def test_refits_do_not_depend_on_the_cheap_steps_that_begin_them(device, monkeypatch, share):
+    rng = np.random.default_rng(8)
+    matrix, e = rng.binomial(2, np.geomspace(0.005, 0.5, 20), (4000, 20)).astype(float), rng.standard_normal(4000)
+    covariates = np.column_stack([matrix[:, -1] + rng.standard_normal(4000), np.exp(e + rng.standard_normal(4000))])
+    odds = (matrix - matrix.mean(0))[:, 1::6] @ [2.5, -1.5, 1, 1.2] + 0.4 * matrix[:, 10] * e + 0.3 * covariates[:, 0]
+    y = (rng.random(4000) < expit(np.log(share) + odds)).astype(float)
+    quick = scan(matrix, y, e, covariates, device, lead_p=0.1)
+    monkeypatch.setattr(logistic, "APPROACHING_STEPS", 0)
+    plain = scan(matrix, y, e, covariates, device, lead_p=0.1)
+    assert quick.refitted.sum() > 15 and quick.withheld.tolist() == plain.withheld.tolist()
+    np.testing.assert_allclose(log_p(quick), log_p(plain), rtol=1e-4)
+    np.testing.assert_allclose(quick.beta, plain.beta, rtol=1e-7)
 
 
 def test_sums_of_powers(device):

@@ -1,10 +1,11 @@
-"""The integer Grams for processors without VNNI."""
+"""The processor's own integer products."""
 
 import numpy as np
 import pytest
 import torch
 
 from gxeflow.arrays import spans
+from gxeflow.linalg import shorts
 from gxeflow.linalg.hardware import cpu_has_avx2
 from gxeflow.linalg.kernels import cpu, cpu_tables
 
@@ -18,10 +19,10 @@ def gram(monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     monkeypatch.setattr(cpu, "SMALLEST_SHARED_WORK", 0)
 
-    def gram(values, products, panel_rows=64):
+    def gram(values, add, panel_rows=64):
         total = torch.zeros((ROWS, ROWS), dtype=torch.float64)
         panels = [(rows, total[rows, : rows.stop].clone()) for rows in spans(ROWS, panel_rows)]
-        rounding = sum(products.add(panels, tile.contiguous()) for tile in torch.from_numpy(values).split(9984, dim=1))
+        rounding = sum(add(panels, tile.contiguous()) for tile in torch.from_numpy(values).split(9984, dim=1))
         for rows, panel in panels:
             total[rows, : rows.stop] = panel
         return total.tril().numpy(), rounding[:ROWS].numpy()
@@ -34,7 +35,7 @@ def gram(monkeypatch):
 def test_grams_of_counts_are_exact(codes, panel_rows, gram):
     rng = np.random.default_rng(0)
     counts = (rng.choice(codes, (224, 12_032)) - rng.integers(3, size=(224, 1))).astype(np.int8)
-    found, rounding = gram(counts, cpu.TableProducts(), panel_rows)
+    found, rounding = gram(counts, cpu.add_gram_of_counts, panel_rows)
     np.testing.assert_array_equal(found, np.tril(counts[:ROWS].astype(float) @ counts[:ROWS].astype(float).T))
     assert not rounding.any()
 
@@ -44,7 +45,7 @@ def test_a_gram_of_counts_with_more_columns_than_are_taken_at_once():
     counts = torch.from_numpy(np.random.default_rng(0).integers(-1, 2, (size, 128), np.int8))
     rows = slice(size - 200, size)
     panel = torch.zeros((200, size), dtype=torch.float64)
-    cpu.TableProducts().add([(rows, panel)], counts)
+    cpu.add_gram_of_counts([(rows, panel)], counts)
     assert torch.equal(panel, (counts[rows].double() @ counts.double().T).tril(rows.start))
 
 
@@ -52,7 +53,7 @@ def test_grams_of_real_values_never_overflow_and_state_their_rounding(gram):
     values = np.random.default_rng(1).standard_normal((224, 12_032)).astype(np.float32)
     values[0], values[1], values[2], values[3] = 0, 1, -1, np.arange(12_032) == 7
     values[4] *= 1e6
-    found, rounding = gram(values, cpu.Avx2Products())
+    found, rounding = gram(values, shorts.add_gram)
     exact = np.tril(values[:ROWS].astype(float) @ values[:ROWS].astype(float).T)
     norms = np.sqrt(exact.diagonal())
     # By Cauchy and Schwarz, with a rounding that is at most √3 times its typical size.
@@ -60,6 +61,37 @@ def test_grams_of_real_values_never_overflow_and_state_their_rounding(gram):
     assert (np.abs(found - exact) <= bound + bound.T + 1e-6 * np.outer(norms, norms)).all()
     assert (rounding[1:] < 1e-7 * norms[1:] ** 2).all()
     np.testing.assert_allclose(found[5:, 5:], exact[5:, 5:], rtol=0, atol=2e-5 * 12_032)
+
+
+@pytest.mark.parametrize(("n_rows", "inner", "outer"), [(1, 1, 1), (7, 513, 33), (200, 1100, 31), (13, 35, 1099)])
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("triangular", [False, True])
+def test_rough_products_have_four_digits_whatever_the_sizes_of_rows_and_columns(
+    monkeypatch, n_rows, inner, outer, transposed, triangular
+):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    rng = np.random.default_rng(4)
+    left = rng.standard_normal((n_rows, inner)) * 10 ** rng.uniform(-8, 8, (n_rows, 1))
+    right = rng.standard_normal((inner, outer + 3)) * 10 ** rng.uniform(-8, 8, outer + 3)
+    left[0], right[:, 0], right[:, 2] = 1, 1, 0
+    left = np.tril(left, inner - n_rows) if triangular else left
+    operands = [torch.from_numpy(one).float() for one in (left, right.copy("F") if transposed else right)]
+    found = shorts.multiply(operands[0], operands[1][:, :outer]).numpy()
+    norms = np.outer(np.linalg.norm(left, axis=1), np.linalg.norm(right[:, :outer], axis=0))
+    assert (np.abs(found - left @ right[:, :outer]) <= 2.5e-4 * norms).all()
+
+
+@pytest.mark.parametrize(("n_rows", "width", "n_packed"), [(1, 1, 1), (5, 1025, 33), (100, 700, 1030)])
+@pytest.mark.parametrize("extreme", [False, True])
+def test_products_of_dosages_and_slices_are_exact(n_rows, width, n_packed, extreme):
+    rng = np.random.default_rng(5)
+    dosages = rng.integers(-30_000, -29_999 if extreme else 30_001, (n_rows, width + 1), np.int16)
+    slices = rng.integers(-128, -127 if extreme else 128, (n_packed, width), np.int16)
+    padded = torch.from_numpy(np.pad(slices, [(0, 0), (0, width % 2)]))
+    rows, packed = shorts.Rows.exact(torch.from_numpy(dosages), width), shorts.Rows.exact(padded, width).packed()
+    np.testing.assert_array_equal(
+        shorts.multiply_rows(rows, packed, torch.float64), dosages[:, :-1].astype(float) @ slices.T
+    )
 
 
 @pytest.mark.parametrize("n_rows", [1, 31, 32, 221, 224])

@@ -53,6 +53,17 @@ def test_gaps_are_listed_in_long_columns_however_many_there_are(device):
     np.testing.assert_array_equal(gaps.cpu(), absent.T.nonzero()[1])
 
 
+@given(seed=seeds, n=st.integers(1, 300), share=st.sampled_from([0.05, 0.3, 0.7, 0.97, 1]))
+def test_samples_in_ascending_order_close_up_and_leave_zeros_after_them(device, seed, n, share):
+    rng = np.random.default_rng(seed)
+    codes, chosen = rng.integers(4, size=(3, 4 * n)), np.union1d(np.flatnonzero(rng.random(4 * n) < share), [0])
+    packed = torch.from_numpy((codes.reshape(3, n, 4) << [0, 2, 4, 6]).sum(2).astype(np.uint8))
+    words = Codes.gather([(packed, torch.from_numpy(chosen))], (len(chosen), 3), device, recoding=(2, 3, 1, 0)).words
+    found = (words.cpu().numpy()[..., None] >> np.arange(0, 64, 2) & 3).reshape(3, -1)
+    np.testing.assert_array_equal(found[:, : len(chosen)], np.array([2, 3, 1, 0])[codes[:, chosen]])
+    assert not found[:, len(chosen) :].any()
+
+
 def test_gathering_recodes(device):
     packed = torch.tensor([[0b11_10_01_00]], dtype=torch.uint8)
     codes = Codes.gather([(packed, torch.tensor([3, 0, 1, 2, 0]))], (5, 1), device, recoding=(2, 3, 1, 0))

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.linalg import solve_triangular
 
+from gxeflow.linalg.kernels import multiply_roughly
 from gxeflow.linalg.panels import Panels, SymmetricMatrix
 
 HOST_BLOCK = 128
@@ -65,10 +66,12 @@ class Factor:
         return part
 
     def whiten(self, tile: Tensor) -> None:
-        """Overwrite X′ [columns, samples] with L⁻¹ X′, in the tile's own precision."""
+        """Overwrite X′ [columns, samples] with L⁻¹ X′, in the tile's own precision, or roughly if that is float32."""
         for rows, panel in self.lower:
             left, inverse = (part.to(tile.device, tile.dtype) for part in (panel[:, : rows.start], panel[:, rows]))
-            tile[rows] = inverse @ (tile[rows] - left @ tile[: rows.start] if rows.start else tile[rows])
+            if rows.start:
+                tile[rows] -= multiply_roughly(left, tile[: rows.start])
+            tile[rows] = multiply_roughly(inverse, tile[rows])
 
     def solve(self, vectors: Tensor) -> Tensor:
         """Solve for A⁻¹ V on the kept columns, and zero on the others."""
@@ -83,6 +86,23 @@ class Factor:
             x[:, rows] = solved
             x[:, : rows.start] -= (solved @ panel[:, : rows.start]).to(x.device)
         return x.T
+
+
+def solve_lower(lower: Tensor, right: Tensor) -> Tensor:
+    """Solve a lower triangular system for many columns, roughly if they are of float32 on a CPU."""
+    if right.is_cuda or right.dtype != torch.float32:
+        return solve_triangular(lower, right, upper=False)
+    return multiply_roughly(_inverse(lower), right)
+
+
+def _inverse(lower: Tensor) -> Tensor:
+    """Invert a lower triangle by halves, since solving for the identity would multiply its zeros too."""
+    if len(lower) <= HOST_BLOCK:
+        return solve_triangular(lower, torch.eye(len(lower), dtype=lower.dtype), upper=False)
+    top, bottom, inverse = slice(0, len(lower) // 2), slice(len(lower) // 2, None), lower.new_zeros(lower.shape)
+    inverse[top, top], inverse[bottom, bottom] = _inverse(lower[top, top]), _inverse(lower[bottom, bottom])
+    inverse[bottom, top] = -(inverse[bottom, bottom] @ lower[bottom, top]) @ inverse[top, top]
+    return inverse
 
 
 def factor_block(block: Tensor, floors: Tensor) -> tuple[Tensor, Tensor]:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gxeflow.arrays import length, round_up, spans
 from gxeflow.linalg.columns import Columns
-from gxeflow.linalg.kernels import kernels_for
+from gxeflow.linalg.kernels import kernels_for, multiply_roughly
 from gxeflow.linalg.memory import PANEL_MULTIPLE
 from gxeflow.linalg.workspace import HOST, Workspace
 
@@ -119,9 +119,9 @@ class DesignMatrix:
         """Multiply two matrices. Sums of float16 could overflow, so they are returned in float32."""
         if left.dtype == torch.float16:
             return torch.mm(left, right, out_dtype=torch.float32) if left.is_cuda else left.float() @ right.float()
-        if left.dtype == torch.float64 and len(left) <= FEW_ROWS and self.workspace.arithmetic == "avx2":
+        if left.dtype == torch.float64 and len(left) <= FEW_ROWS and self.workspace.has_short_products:
             return kernels_for(HOST).multiply_by_few(left, right)
-        return left @ right
+        return multiply_roughly(left, right) if self.workspace.has_short_products else left @ right
 
 
 def _fill(term: Columns, out: Tensor, samples: slice) -> None:

@@ -102,7 +102,7 @@ def cpu_has_avx2() -> bool:
 def cpu_arithmetic() -> Arithmetic:
     """The fastest arithmetic for a Gram on this processor.
 
-    On matrix units one bfloat16 product beats three of int8. On vector units it is the other way round.
+    Real values are multiplied in bfloat16 on matrix units, and in int16 on vector units.
     """
     if _features() & {"amx_bf16", "bf16"}:
         return "bfloat16"

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gxeflow.arrays import round_up
 from gxeflow.linalg.design_matrix import DesignMatrix
-from gxeflow.linalg.kernels import kernels_for
+from gxeflow.linalg.kernels import kernels_for, short_products
 from gxeflow.linalg.memory import PANEL_MULTIPLE
 from gxeflow.linalg.panels import SymmetricMatrix
 from gxeflow.linalg.workspace import HOST, Workspace
@@ -17,8 +17,6 @@ from gxeflow.linalg.workspace import HOST, Workspace
 # On the CPU, rows a power of two apart would evict each other from the cache.
 FLOAT_SAMPLES = {"cpu": 8256, "cuda": 16384}
 COUNT_SAMPLES = {"cpu": 16448, "cuda": 65536}
-# Karatsuba's identity: the square of 128 h + l from those of h, l and h + l.
-SLICE_WEIGHTS = (128.0 * 127, -127.0, 128.0)
 
 
 def multiply_counts(left: Tensor, right: Tensor, workspace: Workspace) -> Tensor:
@@ -47,12 +45,10 @@ def sum_cheaply(design: DesignMatrix, name: str) -> tuple[SymmetricMatrix, Tenso
     if arithmetic == "float16":
         return _sum(design, name, torch.float16, samples)
     with _float32_products_in("bf16" if arithmetic == "bfloat16" else "ieee"):
-        return _sum(design, name, torch.float32, samples, sliced=arithmetic == "integer")
+        return _sum(design, name, torch.float32, samples)
 
 
-def _sum(
-    design: DesignMatrix, name: str, dtype: torch.dtype, most_samples: int, *, sliced: bool = False
-) -> tuple[SymmetricMatrix, Tensor]:
+def _sum(design: DesignMatrix, name: str, dtype: torch.dtype, most_samples: int) -> tuple[SymmetricMatrix, Tensor]:
     workspace, done = design.workspace, 0
     total = SymmetricMatrix(design.n_columns, workspace)
     noise = torch.zeros(design.n_columns, dtype=torch.float64)
@@ -61,15 +57,18 @@ def _sum(
         total.restore(saved)
         noise, done = torch.from_numpy(saved["noise"]), int(saved["done"])
     workspace.journal.track(name, lambda: {"done": done, "noise": noise, **total.snapshot()})
-    by_avx2 = workspace.arithmetic == "avx2" and dtype != torch.float64
-    own_loops = kernels_for(HOST).TableProducts if dtype == torch.int8 else kernels_for(HOST).Avx2Products
-    on_cpu = own_loops() if by_avx2 else _CpuProducts(sliced)
-    bytes_per_entry = dtype.itemsize + (3 if sliced else by_avx2 * dtype.itemsize)
+    if dtype == torch.float32 and workspace.has_short_products and workspace.arithmetic != "bfloat16":
+        add_on_cpu = short_products().add_gram
+    elif dtype == torch.int8 and workspace.arithmetic == "avx2":
+        add_on_cpu = kernels_for(HOST).add_gram_of_counts
+    else:
+        add_on_cpu = _LibraryProducts().add
+    bytes_per_entry = dtype.itemsize * (2 if workspace.has_short_products else 1)
     for samples, tile in design.tiles(dtype, most_samples, start=done, bytes_per_entry=bytes_per_entry):
         if tile.is_cuda:
             _add_on_card(total, tile)
         else:
-            noise += on_cpu.add(total, tile)[: design.n_columns]
+            noise += add_on_cpu(total, tile)[: design.n_columns]
         done = samples.stop
         workspace.journal.tick("X′X", done, design.n_samples)
     workspace.journal.forget(name)
@@ -86,39 +85,26 @@ def _add_on_card(total: SymmetricMatrix, tile: Tensor) -> None:
         panel += block[: len(panel), : rows.stop].to(panel.device)
 
 
-class _CpuProducts:
-    """Adds up the Gram of tiles on the CPU.
+class _LibraryProducts:
+    """Adds up the Gram of tiles with torch's products on the CPU.
 
-    It reuses its buffers, since fresh memory can cost more than the products that fill it.
-
-    If `sliced`, it takes the exact Gram of the tile rounded to 14 bits, from three int8 products.
+    It reuses its buffer, since fresh memory can cost more than the products that fill it.
     """
 
-    def __init__(self, sliced: bool) -> None:
-        self._sliced = sliced
-        self._buffers: dict[torch.dtype, Tensor] = {}
-
-    def _buffer(self, dtype: torch.dtype, *shape: int) -> Tensor:
-        size = torch.Size(shape).numel()
-        if dtype not in self._buffers or len(self._buffers[dtype]) < size:
-            self._buffers[dtype] = torch.empty(size, dtype=dtype)
-        return self._buffers[dtype][:size].view(shape)
+    def __init__(self) -> None:
+        self._buffer = torch.empty(0)
 
     def add(self, total: SymmetricMatrix, tile: Tensor) -> Tensor:
-        """Add a tile's Gram to `total`, and return each row's sum of squared roundings."""
-        kernels = kernels_for(tile.device)
-        parts, steps = tile[None], torch.ones(len(tile), dtype=torch.float64)
-        if self._sliced:
-            parts = self._buffer(torch.int8, 3, *tile.shape)
-            steps = kernels.slice_to_integers(tile, parts)
-        weights, integer = SLICE_WEIGHTS if self._sliced else (1.0,), parts.dtype == torch.int8
-        for rows, panel in reversed(list(total)):
-            blocks = self._buffer(torch.int32 if integer else parts.dtype, len(parts), rows.stop, len(panel))
-            for part, block in zip(parts, blocks, strict=True):
-                # The library repacks its second operand at every call, so that is the small one.
-                (torch._int_mm if integer else torch.mm)(part[: rows.stop], part[rows].T, out=block)
-            kernels.add_transposed(panel, blocks, weights, steps[rows], steps)
-        return self._sliced * tile.shape[1] * steps**2 / 12
+        """Add a tile's Gram to `total`, and return each row's sum of squared roundings, which is zero."""
+        is_integer, size = tile.dtype == torch.int8, max(panel.numel() for _, panel in total)
+        if len(self._buffer) < size:
+            self._buffer = torch.empty(size, dtype=torch.int32 if is_integer else tile.dtype)
+        for rows, panel in total:
+            block = self._buffer[: panel.numel()].view(panel.T.shape)
+            # The library repacks its second operand at every call, so that is the small one.
+            (torch._int_mm if is_integer else torch.mm)(tile[: rows.stop], tile[rows].T, out=block)
+            kernels_for(HOST).add_transposed(panel, block)
+        return torch.zeros(len(tile), dtype=torch.float64)
 
 
 @contextmanager

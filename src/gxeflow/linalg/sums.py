@@ -10,9 +10,9 @@ from torch import Tensor
 from gxeflow.arrays import round_up, spans
 from gxeflow.linalg.columns import CodedColumns, Columns, DenseColumns, DosageColumns
 from gxeflow.linalg.design_matrix import SAMPLE_MULTIPLE, DesignMatrix
-from gxeflow.linalg.kernels import kernels_for, multiply_bytes
+from gxeflow.linalg.kernels import kernels_for, multiply_bytes, short_products
 from gxeflow.linalg.memory import PANEL_MULTIPLE
-from gxeflow.linalg.packing import MISSING
+from gxeflow.linalg.packing import MISSING, NO_DOSAGE
 from gxeflow.linalg.workspace import HOST, Workspace
 
 MOST_SLICES = 5  # of int8, which hold a weight to 2⁻³⁸ of its column's largest
@@ -38,8 +38,8 @@ class WeightedSums:
 
     The weights [samples, k] are in float64, or are whole numbers in float32.
 
-    Coded columns are multiplied with int8 slices of the weights, so their sums do not depend on any order. On a
-    card, so are the digits of dosages. A processor is faster with those in floating point.
+    Coded columns are multiplied with int8 slices of the weights, so their sums do not depend on any order. So are
+    dosages: on a card by their digits, and on a processor whole, though it is faster with their squares in float64.
     """
 
     def __init__(self, weights: Tensor, power: int, workspace: Workspace) -> None:
@@ -60,6 +60,13 @@ class WeightedSums:
     @cached_property
     def _packed(self) -> Any:
         return kernels_for(HOST).Avx2Slices(self._slicing.cut(self._weights)[: round_up(len(self._slicing), 16)])
+
+    @cached_property
+    def _as_shorts(self) -> tuple[Any, Tensor]:
+        """The slices, packed for products in int16, and the sums of the weights that they hold."""
+        slices = self._slicing.cut(self._weights)[: len(self._slicing)]
+        packed = short_products().Rows.exact(slices.short(), len(self._weights)).packed()
+        return packed, self._slicing.joined(torch.stack([row.sum() for row in slices])[None])
 
     def __call__(self, source: Columns, shift: Tensor) -> Sums:
         if isinstance(source, CodedColumns):
@@ -90,8 +97,17 @@ class WeightedSums:
         shifted = replace(source, gap=torch.zeros_like(shift), shift=shift, power=self._power)
         if self._workspace.device.type == "cuda" or self._workspace.forced_arithmetic == "integer":
             return Sums(self._by_digits(shifted), self._of_gaps(*source.gaps))
+        if self._power == 1 and self._workspace.has_short_products:
+            return self._by_shorts(source, shift)
         observed = DesignMatrix([shifted], self._workspace).project(self._weights, self._weights.dtype)
         return Sums(observed * source.n_samples, self._of_gaps(*source.gaps))
+
+    def _by_shorts(self, source: DosageColumns, shift: Tensor) -> Sums:
+        (packed, totals), of_gaps, shorts = self._as_shorts, self._of_gaps(*source.gaps), short_products()
+        rows = source.rows.masked_fill(source.rows == NO_DOSAGE, 0) if len(source.gaps[1]) else source.rows
+        found = shorts.multiply_rows(shorts.Rows.exact(rows, source.n_samples), packed, torch.float64)
+        about_one = self._slicing.joined(found).div_(source.units[:, None])
+        return Sums(about_one.addcmul_(1 - shift[:, None], totals - of_gaps), of_gaps)
 
     def _by_digits(self, source: DosageColumns) -> Tensor:
         slices, digits = self._slices, _Digits.of(source)

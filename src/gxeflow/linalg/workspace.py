@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from gxeflow.linalg import kernels
-from gxeflow.linalg.hardware import Arithmetic, cpu_arithmetic, cpu_has_integer_products
+from gxeflow.linalg.hardware import Arithmetic, cpu_arithmetic, cpu_has_avx2, cpu_has_integer_products
 from gxeflow.linalg.memory import Placement, place_on_cpu
 
 State = Mapping[str, Any]
@@ -69,6 +69,11 @@ class Workspace:
         if self.device.type == "cuda":
             return True
         return self.forced_arithmetic == "integer" if self.forced_arithmetic else cpu_has_integer_products()
+
+    @property
+    def has_short_products(self) -> bool:
+        """Whether the products in int16 can be used."""
+        return self.device.type == "cpu" and self.arithmetic != "float32" and cpu_has_avx2()
 
     @property
     def rough_dtype(self) -> torch.dtype:

@@ -22,7 +22,9 @@ from gxeflow.cohort.variables import orthonormal_basis
 from gxeflow.genotypes.blocks import SampleRows, Split, VariantSet
 from gxeflow.genotypes.on_device import Loader, read_ahead
 from gxeflow.linalg.allocation import Allocation
+from gxeflow.linalg.cholesky import solve_lower
 from gxeflow.linalg.columns import count_observed, read, standardised
+from gxeflow.linalg.kernels import multiply_roughly
 from gxeflow.progress import Progress
 
 log = logging.getLogger(__name__)
@@ -61,7 +63,7 @@ class _Stretch:
             own, reach = slice(*edges[number : number + 2]), min(NEAR_VARIANTS, NEAR_VARIANTS**2 // size)
             first, end = edges[max(0, number - NEAR_BLOCKS)], edges[min(len(sizes), number + NEAR_BLOCKS + 1)]
             near = slice(max(first, own.start - reach), min(end, own.stop + reach))
-            self._blocks.append((own, near, values[own] @ values[near].T / self._n_samples))
+            self._blocks.append((own, near, multiply_roughly(values[own], values[near].T) / self._n_samples))
 
     def _inner(self) -> Iterator[tuple[slice, slice, Tensor, slice]]:
         for own, near, across in self._blocks:
@@ -79,7 +81,7 @@ class _Stretch:
         total, by_own = penalties.new_zeros((2, len(penalties)))
         for own, near, across, inner in self._inner():
             factor = torch.linalg.cholesky_ex(across[:, inner] + penalties[own].diag()).L
-            counted = torch.linalg.solve_triangular(factor, across, upper=False).square_().sum(0)
+            counted = solve_lower(factor, across).square_().sum(0)
             rank = ((across[:, inner].diagonal() - counted[inner]) / penalties[own]).sum()
             # Fewer samples than the fit has would make the block seem to shrink more than it will.
             as_in_fit = ((1 - rank / self._n_fitted) / (1 - rank / self._n_samples)) ** 2
@@ -126,8 +128,8 @@ def balance(blocks: Sequence[VariantSet], rows: SampleRows, covariates: Floats, 
 
     def values(part: Loader) -> Tensor:
         genotypes = part.columns(some, device)
-        over_calls = (count_observed(genotypes) / (len(chosen) - 1)).sqrt()[:, None]
-        return (read(standardised(genotypes), slice(0, len(chosen)), slice(0, len(genotypes))) * over_calls).to(dtype)
+        over_calls = (count_observed(genotypes) / (len(chosen) - 1)).sqrt().to(dtype)[:, None]
+        return read(standardised(genotypes), slice(0, len(chosen)), slice(0, len(genotypes)), dtype).mul_(over_calls)
 
     pilot = evenly_spaced(len(stretches), PILOT_STRETCHES)
     turns = [pilot, *([number] for number in range(len(stretches)) if number not in pilot)]

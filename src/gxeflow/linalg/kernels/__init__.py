@@ -11,13 +11,21 @@ from types import ModuleType
 import torch
 from torch import Tensor
 
+from gxeflow.linalg.hardware import cpu_has_avx2
+
 log = logging.getLogger(__name__)
 
 HOPPER = 9  # its compute capability
+SHORTS_FROM = 64  # rows, from which rounding a matrix to int16 pays
 
 
 def kernels_for(device: torch.device) -> ModuleType:
     return importlib.import_module(f"{__name__}.{device.type}")
+
+
+def short_products() -> ModuleType:
+    """The CPU's products in int16. They are imported on use, as Numba takes long to load."""
+    return importlib.import_module("gxeflow.linalg.shorts")
 
 
 @cache
@@ -34,6 +42,18 @@ def available(device: torch.device) -> bool:
         log.warning("Triton does not run here, so the CPU will feed the GPU, slowly: %s", error)
         return False
     return True
+
+
+def multiply_roughly(left: Tensor, right: Tensor) -> Tensor:
+    """Multiply two matrices. Large ones of float32 on a CPU get about four digits, in half the time or less."""
+    if (
+        left.is_cuda
+        or left.dtype != torch.float32
+        or min(*left.shape, *right.shape) < SHORTS_FROM
+        or not cpu_has_avx2()
+    ):
+        return left @ right
+    return short_products().multiply(left, right)
 
 
 def multiply_bytes(left: Tensor, right: Tensor) -> Tensor:

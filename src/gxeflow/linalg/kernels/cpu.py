@@ -17,7 +17,7 @@ SMALLEST_SHARED_WORK, SMALLEST_TASK, TASKS_FOR_A_THREAD = 1 << 16, 1 << 20, 8
 RUN_ALONG_ROWS, RUN_ACROSS_ROWS = 4096, 16  # the processor can fetch ahead in only so many rows
 
 
-def _run_tasks(tasks: Sequence[Callable[[], None]]) -> None:
+def run_tasks(tasks: Sequence[Callable[[], None]]) -> None:
     """Run the tasks on torch's number of threads.
 
     Each thread takes the next task as it comes free, since cores that other users share differ in speed.
@@ -37,25 +37,28 @@ def _run_tasks(tasks: Sequence[Callable[[], None]]) -> None:
         helper.result()
 
 
-def _by_rows(loop: Callable[..., None], out: Tensor, *arguments: Any, work: int = 0) -> Tensor:
+def by_rows(loop: Callable[..., None], out: Tensor, *arguments: Any, work: int = 0) -> Tensor:
     arrays = [item.numpy() if isinstance(item, Tensor) else item for item in (out, *arguments)]
     threads, rows, work = torch.get_num_threads(), len(out), work or out.numel()
     if min(threads, rows) <= 1 or work < SMALLEST_SHARED_WORK:
         loop(0, rows, *arrays)
         return out
     n_tasks = max(threads, min(TASKS_FOR_A_THREAD * threads, work // SMALLEST_TASK))
-    _run_tasks([partial(loop, part.start, part.stop, *arrays) for part in spans(rows, -(-rows // n_tasks))])
+    run_tasks([partial(loop, part.start, part.stop, *arrays) for part in spans(rows, -(-rows // n_tasks))])
     return out
 
 
 def take_samples(out: Tensor, packed: Tensor, samples: Tensor, recoding: int) -> None:
     """Fill the words `out` with chosen samples of bytes `packed`. Code c becomes bits 2c, 2c+1 of `recoding`."""
-    _by_rows(cpu_loops.take_samples, out, packed, samples, recoding)
+    if (masks := cpu_loops.plan_squeezing(samples.numpy())).size:
+        by_rows(cpu_loops.squeeze_samples, out, packed, masks, recoding)
+    else:
+        by_rows(cpu_loops.take_samples, out, packed, samples, recoding)
 
 
 def count_codes(words: Tensor) -> Tensor:
     """Count the codes in each word, and pack those counts into one word."""
-    return _by_rows(cpu_loops.count_codes, torch.empty_like(words), words)
+    return by_rows(cpu_loops.count_codes, torch.empty_like(words), words)
 
 
 def expand(out: Tensor, words: Tensor, levels: Tensor, samples: slice, weights: Tensor | None) -> None:
@@ -63,7 +66,8 @@ def expand(out: Tensor, words: Tensor, levels: Tensor, samples: slice, weights: 
 
     `samples` starts on a word.
     """
-    _by_rows(cpu_loops.expand, out, words, levels.to(out.dtype), samples.start, samples.stop)
+    assert out.stride(1) == 1 or out.shape[1] == 1
+    by_rows(cpu_loops.expand, out, words, levels.to(out.dtype), samples.start, samples.stop)
     if weights is not None:
         out[:, : len(weights)] *= weights
 
@@ -71,7 +75,7 @@ def expand(out: Tensor, words: Tensor, levels: Tensor, samples: slice, weights: 
 def expand_dosages(out: Tensor, rows: Tensor, shift: Tensor, gap: Tensor, power: int, samples: slice) -> None:
     """Write the entries of `DosageColumns` to the first columns of `out`."""
     by_row = (torch.stack([rows[:, -1] * (1 - shift), rows[:, -1].double(), gap], dim=1)).to(out.dtype)
-    _by_rows(cpu_loops.expand_dosages, out, rows, by_row, power == 2, samples.start, samples.stop)
+    by_rows(cpu_loops.expand_dosages, out, rows, by_row, power == 2, samples.start, samples.stop)
 
 
 def dosage_digits(
@@ -85,18 +89,18 @@ def dosage_digits(
 
 def take_columns(rows: Tensor, columns: Tensor) -> Tensor:
     """Gather `rows[:, columns]`, which torch takes several times as long over."""
-    return _by_rows(cpu_loops.take_columns, rows.new_empty((len(rows), len(columns))), rows, columns)
+    return by_rows(cpu_loops.take_columns, rows.new_empty((len(rows), len(columns))), rows, columns)
 
 
 def look_up(out: Tensor, index: Tensor, table: Tensor, samples: slice) -> None:
     """Write `table[index[:, samples]]` to the first columns of `out`."""
-    _by_rows(cpu_loops.look_up, out, index, table, samples.start, samples.stop)
+    by_rows(cpu_loops.look_up, out, index, table, samples.start, samples.stop)
 
 
 def list_gaps(words: Tensor, offsets: Tensor) -> Tensor:
     """The missing samples of each column in turn, those of column j from `offsets[j]` on."""
     gaps = torch.empty(int(offsets[-1]), dtype=torch.int32)
-    _by_rows(cpu_loops.list_gaps, words, offsets, gaps)
+    by_rows(cpu_loops.list_gaps, words, offsets, gaps)
     return gaps
 
 
@@ -106,16 +110,16 @@ def sum_over_gaps(words: Tensor, n_samples: int, offsets: Tensor, gaps: Tensor) 
     The columns are those of `words`, and list j is `gaps[offsets[j]:offsets[j + 1]]`.
     """
     by_sample = torch.empty((words.shape[1], 32, len(words)), dtype=torch.uint8)
-    _by_rows(cpu_loops.transpose_codes, by_sample, words)
+    by_rows(cpu_loops.transpose_codes, by_sample, words)
     sums, missing = torch.zeros((2, len(offsets) - 1, len(words)), dtype=torch.int32)
-    _by_rows(cpu_loops.sum_over_gaps, sums, missing, by_sample.flatten(0, 1)[:n_samples], offsets, gaps)
+    by_rows(cpu_loops.sum_over_gaps, sums, missing, by_sample.flatten(0, 1)[:n_samples], offsets, gaps)
     return sums, missing
 
 
 def power_sums(values: Tensor, weights: Tensor) -> Tensor:
     """Sum `values[row]` to the power j + 2, times `weights[j]`, over the samples. The result is [rows, k]."""
     out = values.new_zeros((len(values), len(weights)))
-    return _by_rows(cpu_loops.power_sums, out, values.contiguous(), weights.contiguous(), work=values.numel())
+    return by_rows(cpu_loops.power_sums, out, values.contiguous(), weights.contiguous(), work=values.numel())
 
 
 class ProductRanks:
@@ -126,75 +130,31 @@ class ProductRanks:
         self._merged, self._ties = torch.empty_like(words), torch.empty(words.shape, dtype=torch.uint32)
         n_marks = -(-words.shape[1] // cpu_ranks.WORDS_PER_MARK)
         self._marks = torch.empty((len(words), 2, n_marks, 4), dtype=torch.int32)
-        _by_rows(cpu_ranks.merge_columns, self._merged, self._ties, self._marks, words, levels, factor)
+        by_rows(cpu_ranks.merge_columns, self._merged, self._ties, self._marks, words, levels, factor)
 
     def write(self, out: Tensor, table: Tensor, samples: slice, columns: slice) -> None:
         """Write `table[2 × rank]` to the first columns of `out`. `samples` starts on a word."""
         chosen = (part[columns] for part in (self._words, self._merged, self._ties, self._marks, self._levels))
-        _by_rows(cpu_ranks.read_scores, out, *chosen, self._n_samples, table, samples.start, samples.stop)
+        by_rows(cpu_ranks.read_scores, out, *chosen, self._n_samples, table, samples.start, samples.stop)
 
 
-def slice_to_integers(values: Tensor, slices: Tensor) -> Tensor:
-    """Round each row of `values` to 14 bits: step × (128 × high + low).
-
-    `slices` (int8 [3, rows, samples]) receives high, low and their sum. Returns each row's step.
-    """
-    steps = torch.empty(len(values), dtype=torch.float64)
-    _by_rows(cpu_loops.slice_to_integers, values, slices, steps)
-    return steps
-
-
-class Avx2Products:
-    """Adds up the Gram of float32 tiles with AVX2.
-
-    It reuses its buffers, since fresh memory can cost more than the products that fill it.
-    """
-
-    def __init__(self) -> None:
-        self._buffers: list[Tensor] = []
-
-    def add(self, panels: Iterable[tuple[slice, Tensor]], tile: Tensor) -> Tensor:
-        """Add the lower triangle of tile tile′ to its panels, and return each row's sum of squared roundings.
-
-        `tile` is float32, and none may be larger than the first.
-        """
-        n_chunks = -(-tile.shape[1] // (2 * cpu_avx2.WORDS))
-        self._buffers = self._buffers or [
-            torch.zeros((n_chunks, -(-len(tile) // rows), cpu_avx2.WORDS, rows), dtype=torch.int32)
-            for rows in (cpu_avx2.NARROW, cpu_avx2.WIDE)
+def add_gram_of_counts(panels: Iterable[tuple[slice, Tensor]], tile: Tensor) -> Tensor:
+    """Add the exact Gram of an int8 tile in which each row lies within three neighbouring values that include 0."""
+    assert tile.shape[1] <= cpu_tables.MOST_SAMPLES
+    patterns = torch.empty((tile.shape[1] // cpu_tables.CHUNK, len(tile), cpu_tables.TABLES), dtype=torch.uint8)
+    packed = tuple(part.numpy() for part in (patterns, *torch.empty((2, len(tile)), dtype=torch.int64)))
+    by_rows(cpu_tables.find_patterns, tile, *packed)
+    run_tasks(
+        [
+            partial(cpu_tables.add_products, part.numpy(), top, start, packed)
+            for rows, panel in panels
+            for top, part in zip(
+                range(rows.start, rows.stop, cpu_tables.LANES), panel.split(cpu_tables.LANES), strict=True
+            )
+            for start in range(0, top + len(part), cpu_tables.COLUMNS_AT_ONCE)
         ]
-        packed = tuple(buffer[:n_chunks].numpy() for buffer in self._buffers)
-        steps = torch.ones((n_chunks, len(tile) + cpu_avx2.WIDE))
-        _by_rows(cpu_avx2.pack_values, tile, *packed, steps)
-        _run_tasks(
-            [
-                partial(cpu_avx2.add_products, panel.numpy(), rows.start, start, packed, steps.numpy())
-                for rows, panel in panels
-                for start in range(0, rows.stop, cpu_avx2.COLUMNS_AT_ONCE)
-            ]
-        )
-        return steps[:, : len(tile)].double().square().mean(0) * (tile.shape[1] / 12)
-
-
-class TableProducts:
-    """Adds up the exact Gram of int8 tiles in which each row lies within three neighbouring values that include 0."""
-
-    def add(self, panels: Iterable[tuple[slice, Tensor]], tile: Tensor) -> Tensor:
-        assert tile.shape[1] <= cpu_tables.MOST_SAMPLES
-        patterns = torch.empty((tile.shape[1] // cpu_tables.CHUNK, len(tile), cpu_tables.TABLES), dtype=torch.uint8)
-        packed = tuple(part.numpy() for part in (patterns, *torch.empty((2, len(tile)), dtype=torch.int64)))
-        _by_rows(cpu_tables.find_patterns, tile, *packed)
-        _run_tasks(
-            [
-                partial(cpu_tables.add_products, part.numpy(), top, start, packed)
-                for rows, panel in panels
-                for top, part in zip(
-                    range(rows.start, rows.stop, cpu_tables.LANES), panel.split(cpu_tables.LANES), strict=True
-                )
-                for start in range(0, top + len(part), cpu_tables.COLUMNS_AT_ONCE)
-            ]
-        )
-        return torch.zeros(len(tile), dtype=torch.float64)
+    )
+    return torch.zeros(len(tile), dtype=torch.float64)
 
 
 class Avx2Slices:
@@ -210,7 +170,7 @@ class Avx2Slices:
         self.excess = self.offset * torch.stack([row.sum() for row in slices]).int()
 
     def add(self, total: Tensor, tile: Tensor, first_sample: int) -> None:
-        _by_rows(cpu_avx2.multiply_slices, total, tile, self._wide, first_sample // 4, work=tile.numel())
+        by_rows(cpu_avx2.multiply_slices, total, tile, self._wide, first_sample // 4, work=tile.numel())
 
 
 def multiply_by_few(few: Tensor, matrix: Tensor) -> Tensor:
@@ -223,11 +183,11 @@ def multiply_by_few(few: Tensor, matrix: Tensor) -> Tensor:
     n_steps = matrix.shape[1] // narrow
     sums = few.new_zeros((n_steps, len(groups), narrow, wide))
     run = RUN_ALONG_ROWS if matrix.stride(0) == 1 else RUN_ACROSS_ROWS
-    _by_rows(cpu_avx2.multiply_doubles, sums, matrix.T, groups, run, work=matrix.numel())
+    by_rows(cpu_avx2.multiply_doubles, sums, matrix.T, groups, run, work=matrix.numel())
     found = sums.permute(1, 3, 0, 2).reshape(len(groups) * wide, n_steps * narrow)[: len(few)]
     return torch.cat([found, few @ matrix[:, n_steps * narrow :]], dim=1)
 
 
-def add_transposed(out: Tensor, blocks: Tensor, weights: tuple[float, ...], row_scales: Tensor, scales: Tensor) -> None:
-    """Add to `out[i, j]` the weighted sum of `blocks[:, j, i]`, times `row_scales[i]` and `scales[j]`."""
-    _by_rows(cpu_loops.add_transposed, out, blocks, weights, row_scales, scales)
+def add_transposed(out: Tensor, block: Tensor) -> None:
+    """Add the transposed `block` to `out`, which torch takes several times as long over."""
+    by_rows(cpu_loops.add_transposed, out, block)

@@ -1,8 +1,8 @@
-"""Products on processors with AVX2 but no VNNI, for which torch has no fast integer product.
+"""Products on processors with AVX2 but no VNNI, for which torch has no fast product of bytes.
 
-One instruction multiplies 32 pairs of bytes or 16 of int16, where float32 has 8. So counts meet the slices of
-weights as bytes, and the real values of a Gram are rounded to int16. A step multiplies one word of four bytes from
-each of a few rows, the narrow side, with one from each of more rows, the wide side. `cpu.py` describes the loops.
+One instruction multiplies 32 pairs of bytes, where float32 has 8. So counts meet the slices of weights as bytes. A step
+multiplies one word of four bytes from each of a few rows, the narrow side, with one from each of more rows, the wide
+side. `cpu.py` describes the loops.
 """
 
 from itertools import product
@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
@@ -23,9 +23,7 @@ UNROLLED = 2  # any further, and the compiler runs out of registers
 OFFSET = 3  # makes the counts unsigned
 WORDS_WITH_SLICES = 16  # a lane of int16 holds so many pairs of products of 7 and 128
 WIDE_DOUBLES = WIDE // 2
-LARGEST_VALUE, LARGEST_NORM = 32_000, 46_300  # two rows of that norm have a product within int32
 BYTES, SHORTS, INTS = (ir.VectorType(ir.IntType(bits), 256 // bits) for bits in (8, 16, 32))
-FLOATS = ir.VectorType(ir.FloatType(), INTS.count)
 DOUBLES = ir.VectorType(ir.DoubleType(), 4)
 PLACES = [(row, half) for row in range(NARROW) for half in range(WIDE // INTS.count)]
 
@@ -41,43 +39,19 @@ def _repeated(builder: Any, place: Any, kind: Any) -> Any:
     return repeated(builder, builder.load(place, align=1), kind)
 
 
-def _sum_products(
-    builder: Any, lefts: list[Any], left_step: int, wide: Any, n_words: int, *, of_bytes: bool
-) -> list[Any]:
-    """Emit the code that sums products in int32, for each of `PLACES`.
-
-    Each narrow row begins at one of `lefts`, with its words `left_step` apart.
-    """
-    held = [cgutils.alloca_once_value(builder, (SHORTS if of_bytes else INTS)(None)) for _ in PLACES]
-    with cgutils.for_range_slice(builder, INDEX(0), INDEX(n_words), INDEX(UNROLLED)) as (word, _):
-        starts = [at(builder, left, builder.mul(word, INDEX(left_step)), INTS.element) for left in lefts]
+def _sum_products(builder: Any, lefts: list[Any], wide: Any) -> list[Any]:
+    """Emit the code that sums `WORDS_WITH_SLICES` products in int32, for each of `PLACES`."""
+    held = [cgutils.alloca_once_value(builder, SHORTS(None)) for _ in PLACES]
+    with cgutils.for_range_slice(builder, INDEX(0), INDEX(WORDS_WITH_SLICES), INDEX(UNROLLED)) as (word, _):
+        starts = [at(builder, left, word, INTS.element) for left in lefts]
         right = builder.gep(wide, [builder.mul(word, INDEX(WIDE))])
         for ahead, ((row, half), total) in product(range(UNROLLED), zip(PLACES, held, strict=True)):
-            left = _repeated(builder, at(builder, starts[row], ahead * left_step, INTS.element), INTS)
+            left = _repeated(builder, at(builder, starts[row], ahead, INTS.element), INTS)
             vector = builder.load(at(builder, right, ahead * WIDE // INTS.count + half, INTS), align=1)
-            builder.store(
-                builder.add(builder.load(total), _multiply_pairs(builder, left, vector, of_bytes=of_bytes)), total
-            )
-    totals, ones = [builder.load(total) for total in held], SHORTS([1] * SHORTS.count)
-    return [_multiply_pairs(builder, total, ones, of_bytes=False) for total in totals] if of_bytes else totals
-
-
-@intrinsic
-def _step(_context: Any, sums: Any, narrow: Any, wide: Any, narrow_scales: Any, wide_scales: Any) -> Any:
-    """Adds to `sums` [NARROW, WIDE] the products of `narrow` [WORDS, NARROW] with `wide` [WORDS, WIDE], scaled."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        sums, narrow, wide, of_narrow, of_wide = (one.data for one in arrays_of(context, builder, signature, arguments))
-        lefts = [at(builder, narrow, row, INTS.element) for row in range(NARROW)]
-        for number, whole in enumerate(_sum_products(builder, lefts, NARROW, wide, WORDS, of_bytes=False)):
-            (row, half), target = PLACES[number], at(builder, sums, number, FLOATS)
-            row_scale = _repeated(builder, at(builder, of_narrow, row, FLOATS.element), FLOATS)
-            scaled = builder.fmul(builder.sitofp(whole, FLOATS), row_scale)
-            scaled = builder.fmul(scaled, builder.load(at(builder, of_wide, half, FLOATS), align=1))
-            builder.store(builder.fadd(builder.load(target, align=1), scaled), target, align=1)
-        return context.get_dummy_value()
-
-    return types.none(sums, narrow, wide, narrow_scales, wide_scales), generate
+            found = _multiply_pairs(builder, left, vector, of_bytes=True)
+            builder.store(builder.add(builder.load(total), found), total)
+    ones = SHORTS([1] * SHORTS.count)
+    return [_multiply_pairs(builder, builder.load(total), ones, of_bytes=False) for total in held]
 
 
 @intrinsic
@@ -91,7 +65,7 @@ def _step_with_slices(_context: Any, sums: Any, counts: Any, wide: Any) -> Any:
         with cgutils.for_range_slice(builder, INDEX(0), n_words, INDEX(WORDS_WITH_SLICES)) as (word, _):
             lefts = [at(builder, row, word, INTS.element) for row in rows]
             right = builder.gep(wide.data, [builder.mul(word, INDEX(WIDE))])
-            for number, whole in enumerate(_sum_products(builder, lefts, 1, right, WORDS_WITH_SLICES, of_bytes=True)):
+            for number, whole in enumerate(_sum_products(builder, lefts, right)):
                 target = at(builder, sums.data, number, INTS)
                 builder.store(builder.add(builder.load(target, align=1), whole), target, align=1)
         return context.get_dummy_value()
@@ -121,52 +95,6 @@ def _step_of_doubles(_context: Any, sums: Any, narrow: Any, wide: Any) -> Any:
         return context.get_dummy_value()
 
     return types.none(sums, narrow, wide), generate
-
-
-@njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc"})
-def pack_values(first: int, last: int, tile: Array, narrow: Array, wide: Array, steps: Array) -> None:
-    """Round a tile's rows to int16, and pack them into `narrow` and `wide`.
-
-    Those are [chunks, groups of rows, WORDS, rows]. `steps` [chunks, rows] gets the step of each rounding.
-    """
-    values, largest = np.empty(2 * WORDS, np.int16), np.empty(1, np.int32)
-    words, size = values.view(np.int32), largest.view(np.float32)
-    for chunk in range(len(narrow)):
-        for row in range(first, last):
-            source = tile[row, chunk * len(values) : (chunk + 1) * len(values)]
-            bits, top, squares = source.view(np.int32), np.int32(0), np.float32(0)
-            for k in range(len(source)):
-                top = max(top, np.int32(bits[k] & 0x7FFFFFFF))  # floats order as their bits do, and this vectorises
-                squares += source[k] * source[k]
-            largest[0] = top
-            steps[chunk, row] = max(size[0] / LARGEST_VALUE, np.sqrt(squares) / LARGEST_NORM)
-            inverse = np.float32(1 / steps[chunk, row] if top else 0)
-            values[len(source) :] = 0
-            for k in range(len(source)):
-                values[k] = np.int32(np.rint(source[k] * inverse))
-            for k in range(WORDS):
-                wide[chunk, row // WIDE, k, row % WIDE] = narrow[chunk, row // NARROW, k, row % NARROW] = words[k]
-
-
-@allocating
-def add_products(panel: Array, top: int, start: int, packed: tuple[Array, Array], steps: Array) -> None:
-    """Add the packed rows' products to the run of the panel's columns that begins at `start`.
-
-    The panel's rows, which are the wide side, begin at `top`.
-    """
-    (narrow, wide), stop = packed, min(start + COLUMNS_AT_ONCE, panel.shape[1])
-    sums = np.zeros((-(-len(panel) // WIDE), COLUMNS_AT_ONCE // NARROW, NARROW, WIDE), np.float32)
-    for chunk in range(len(narrow)):
-        for group in range(len(sums)):
-            row = top + WIDE * group
-            right, right_steps = wide[chunk, row // WIDE], steps[chunk, row:]
-            for column in range(start, min(stop, row + WIDE), NARROW):
-                own, left = sums[group, (column - start) // NARROW], narrow[chunk, column // NARROW]
-                _step(own, left, right, steps[chunk, column:], right_steps)
-    for row in range(len(panel)):
-        found = sums[row // WIDE].reshape(COLUMNS_AT_ONCE, WIDE)
-        for column in range(min(stop, top + row + 1) - start):
-            panel[row, np.uint64(start + column)] += found[column, row % WIDE]
 
 
 @allocating

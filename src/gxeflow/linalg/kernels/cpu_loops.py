@@ -15,8 +15,9 @@ allocating = njit(cache=True, nogil=True, error_model="numpy")
 # Counting references to arrays costs more than these loops do, most of all between threads.
 compiled = njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
 
-LARGEST_SLICED = 63 * 128 + 63
-POWERS_IN_CACHE = 1024
+POWERS_IN_CACHE, POWERS_AT_ONCE = 1024, 4
+STAGES = 5  # that move a sample by any distance within a word
+SQUEEZED_FROM_SHARE = 0.125
 TRANSPOSED_RUN = 8  # more rows a power of two apart would evict each other from the cache
 BYTE_SUM_ROWS = 85  # so many codes of up to 3 fit one byte
 INDEX = ir.IntType(64)
@@ -52,22 +53,17 @@ def lowest_bit(bits: int) -> int:
 
 
 @compiled
-def take_samples(first: int, last: int, out: Array, packed: Array, samples: Array, recoding: int) -> None:
-    in_place = 0  # the words whose samples stand where they stood
-    while in_place < len(samples) and samples[in_place] == in_place:
-        in_place += 1
-    in_place //= 32
+def _recoded(old: int, recoding: int) -> int:
     zero, one, two, three = recoding & 3, (recoding >> 2) & 3, (recoding >> 4) & 3, (recoding >> 6) & 3
+    low, high = old & LOW_BITS, (old >> 1) & LOW_BITS
+    return (LOW_BITS & ~(low | high)) * zero | (low & ~high) * one | (high & ~low) * two | (low & high) * three
+
+
+@compiled
+def take_samples(first: int, last: int, out: Array, packed: Array, samples: Array, recoding: int) -> None:
     for row in range(first, last):
         source = packed[row]
-        for word in range(in_place):
-            old = np.int64(0)
-            for k in range(8):
-                old |= np.int64(source[np.uint64(8 * word + k)]) << (8 * k)
-            low, high = old & LOW_BITS, (old >> 1) & LOW_BITS
-            neither = LOW_BITS & ~(low | high)
-            out[row, word] = neither * zero | (low & ~high) * one | (high & ~low) * two | (low & high) * three
-        for word in range(in_place, out.shape[1]):
+        for word in range(out.shape[1]):
             chosen = samples[32 * word : 32 * word + 32]
             codes = np.int64(0)
             for k in range(len(chosen)):
@@ -75,6 +71,53 @@ def take_samples(first: int, last: int, out: Array, packed: Array, samples: Arra
                 code = (source[np.uint32(sample >> 2)] >> (2 * (sample & 3))) & 3
                 codes |= ((recoding >> (2 * np.int64(code))) & 3) << (2 * k)
             out[row, word] = codes
+
+
+@allocating
+def plan_squeezing(samples: Array) -> Array:
+    """Plan how each word's chosen samples close up, if they ascend, and are enough for that to pay. Else it is empty.
+
+    The result is [1 + STAGES, words]. Its first row masks the chosen ones, and row s + 1 those that then move by 2ˢ.
+    """
+    is_apt = len(samples) > 0 and SQUEEZED_FROM_SHARE * samples[-1] <= len(samples)
+    for k in range(1, len(samples)):
+        is_apt &= samples[k - 1] < samples[k]
+    masks = np.zeros((1 + STAGES, samples[-1] // 32 + 1 if is_apt else 0), np.uint64)
+    for sample in samples if is_apt else samples[:0]:
+        masks[0, sample >> 5] |= np.uint64(3 << 2 * (sample & 31))
+    for word in range(masks.shape[1]):
+        kept = masks[0, word]
+        gaps = ~kept << np.uint64(2)
+        for stage in range(STAGES):
+            is_odd = gaps  # whether a sample has an odd number of the remaining gaps before it
+            for width in (2, 4, 8, 16, 32):
+                is_odd ^= is_odd << np.uint64(width)
+            masks[1 + stage, word] = moving = is_odd & kept
+            kept, gaps = kept ^ moving | moving >> np.uint64(2 << stage), gaps & ~is_odd
+    return masks
+
+
+@allocating
+def squeeze_samples(first: int, last: int, out: Array, packed: Array, masks: Array, recoding: int) -> None:
+    words = np.zeros(masks.shape[1], np.uint64)
+    as_bytes, n_bytes = words.view(np.uint8), min(8 * len(words), packed.shape[1])
+    for row in range(first, last):
+        source, target = packed[row], out[row]
+        for k in range(n_bytes):
+            as_bytes[k] = source[k]
+        for k in range(len(words)):
+            codes = np.uint64(_recoded(np.int64(words[k]), recoding)) & masks[0, k]
+            for stage in range(STAGES):
+                moving = codes & masks[1 + stage, k]
+                codes = codes ^ moving | moving >> np.uint64(2 << stage)
+            words[k] = codes
+        place, held = np.uint64(0), np.uint64(0)
+        for k in range(len(words)):
+            word, used = place >> np.uint64(6), place & np.uint64(63)
+            place += popcount(masks[0, k])
+            target[word] = held = held | words[k] << used
+            held = held if place >> np.uint64(6) == word else words[k] >> np.uint64(1) >> np.uint64(63) - used
+        target[place >> np.uint64(6)] = held
 
 
 @compiled
@@ -86,6 +129,25 @@ def count_codes(first: int, last: int, out: Array, words: Array) -> None:
             out[row, word] = ones | twos << COUNT_BITS | threes << 2 * COUNT_BITS
 
 
+@intrinsic
+def _expand_word(_context: Any, target: Any, word: Any, codes: Any, zero: Any, one: Any, two: Any, three: Any) -> Any:
+    """Writes the levels of 32 `codes` to that `word` of the target. Left to itself, the compiler takes them singly."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        target, word, codes, *levels = arrays_of(context, builder, signature, arguments)
+        lanes, values = (ir.VectorType(kind, 32) for kind in (ir.IntType(8), levels[0].type))
+        packed = builder.bitcast(codes, ir.VectorType(lanes.element, 8))
+        spread = builder.shuffle_vector(packed, packed, ir.VectorType(ir.IntType(32), 32)([k // 4 for k in range(32)]))
+        masks = (lanes([bit << 2 * (k % 4) for k in range(32)]) for bit in (1, 2))
+        is_odd, is_high = (builder.icmp_unsigned("==", builder.and_(spread, mask), mask) for mask in masks)
+        zero, one, two, three = (repeated(builder, level, values) for level in levels)
+        chosen = builder.select(is_high, builder.select(is_odd, three, two), builder.select(is_odd, one, zero))
+        builder.store(chosen, at(builder, target.data, word, values), align=1)
+        return context.get_dummy_value()
+
+    return types.none(target, word, codes, zero, one, two, three), generate
+
+
 @compiled
 def expand(first: int, last: int, out: Array, words: Array, levels: Array, start: int, stop: int) -> None:
     for row in range(first, last):
@@ -93,10 +155,7 @@ def expand(first: int, last: int, out: Array, words: Array, levels: Array, start
         source, target = words[row, start >> 5 :], out[row]
         whole = (stop - start) >> 5
         for word in range(whole):
-            codes, run = source[word], target[32 * word : 32 * word + 32]
-            for k in range(32):
-                odd = (codes >> (2 * k)) & 1
-                run[k] = (three if odd else two) if (codes >> (2 * k)) & 2 else (one if odd else zero)
+            _expand_word(target, word, source[word], zero, one, two, three)
         for k in range((stop - start) & 31):
             target[32 * whole + k] = levels[row, (source[whole] >> (2 * k)) & 3]
 
@@ -176,7 +235,23 @@ def sum_over_gaps(
                 some_sums[k] = some_missing[k] = 0
 
 
-@njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+@njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"}, _nrt=False)
+def _add_powers(out: Array, base: Array, powers: Array, weights: Array, start: int) -> None:
+    """Add the next `POWERS_AT_ONCE` sums. Where fewer are left, the last weights stand in for the others."""
+    last = len(weights) - 1
+    w0, w1, w2, w3 = weights[0], weights[min(1, last)], weights[min(2, last)], weights[min(3, last)]
+    t0 = t1 = t2 = t3 = base.dtype.type(0)
+    for k in range(len(base)):
+        at, p0 = np.uint64(start + k), powers[k] * base[k]
+        p1 = p0 * base[k]
+        p2 = p1 * base[k]
+        powers[k] = p3 = p2 * base[k]
+        t0, t1, t2, t3 = t0 + p0 * w0[at], t1 + p1 * w1[at], t2 + p2 * w2[at], t3 + p3 * w3[at]
+    for j in range(min(POWERS_AT_ONCE, len(out))):
+        out[j] += (t0, t1, t2, t3)[j]
+
+
+@allocating
 def power_sums(first: int, last: int, out: Array, values: Array, weights: Array) -> None:
     powers = np.empty(POWERS_IN_CACHE, values.dtype)
     for start in range(0, values.shape[1], POWERS_IN_CACHE):
@@ -184,41 +259,14 @@ def power_sums(first: int, last: int, out: Array, values: Array, weights: Array)
             base = values[row, start : start + POWERS_IN_CACHE]
             for k in range(len(base)):
                 powers[k] = base[k]
-            for j in range(len(weights)):
-                own, total = weights[j, start : start + POWERS_IN_CACHE], values.dtype.type(0)
-                for k in range(len(base)):
-                    powers[k] *= base[k]
-                    total += powers[k] * own[k]
-                out[row, j] += total
-
-
-@allocating
-def slice_to_integers(first: int, last: int, values: Array, slices: Array, steps: Array) -> None:
-    largest = np.empty(1, np.int32)
-    for row in range(first, last):
-        source, high, low, both = values[row], slices[0, row], slices[1, row], slices[2, row]
-        # Floats order as their bits do, and an integer maximum vectorises.
-        bits, top = source.view(np.int32), np.int32(0)
-        for k in range(len(bits)):
-            top = max(top, np.int32(bits[k] & 0x7FFFFFFF))
-        largest[0] = top
-        steps[row] = largest.view(np.float32)[0] / LARGEST_SLICED
-        inverse = np.float32(1 / steps[row] if top else 0)
-        for k in range(len(source)):
-            rounded = np.int32(np.rint(source[k] * inverse))
-            upper = (rounded + 64) >> 7
-            high[k], low[k], both[k] = upper, rounded - 128 * upper, rounded - 127 * upper
+            for j in range(0, len(weights), POWERS_AT_ONCE):
+                _add_powers(out[row, j:], base, powers, weights[j:], start)
 
 
 @compiled
-def add_transposed(
-    first: int, last: int, out: Array, blocks: Array, weights: tuple[float, ...], row_scales: Array, scales: Array
-) -> None:
+def add_transposed(first: int, last: int, out: Array, block: Array) -> None:
     for left in range(0, out.shape[1], TRANSPOSED_RUN):
         for row in range(first, last):
-            target, run = out[row, left : left + TRANSPOSED_RUN], blocks[:, left : left + TRANSPOSED_RUN, row]
+            target, run = out[row, left : left + TRANSPOSED_RUN], block[left : left + TRANSPOSED_RUN, row]
             for k in range(len(target)):
-                total = 0.0
-                for part in range(len(weights)):
-                    total += weights[part] * run[part, k]
-                target[k] += total * row_scales[row] * scales[np.uint64(left + k)]
+                target[k] += run[k]
