@@ -85,7 +85,7 @@ def test_threads_do_not_change_the_answer(monkeypatch):
     alone = [
         cohorts.fit(monsterlm, design, matrix, y, cohorts.small_tiles(DEVICES[0]), cheap=True).r2 for design in designs
     ]
-    monkeypatch.setattr("gxeflow.linalg.kernels.cpu.SMALLEST_SHARED_WORK", 0)
+    monkeypatch.setattr("gxeflow.linalg.parallel.SMALLEST_SHARED_WORK", 0)
     monkeypatch.setattr("torch.get_num_threads", lambda: 3)
     shared = [
         cohorts.fit(monsterlm, design, matrix, y, cohorts.small_tiles(DEVICES[0]), cheap=True).r2 for design in designs

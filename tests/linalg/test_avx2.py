@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from gxeflow.arrays import spans
-from gxeflow.linalg import shorts
+from gxeflow.linalg import parallel, shorts
 from gxeflow.linalg.hardware import cpu_has_avx2
 from gxeflow.linalg.kernels import cpu, cpu_tables
 
@@ -17,7 +17,7 @@ ROWS = 221
 def gram(monkeypatch):
     """The lower triangle and the rounding, from a wide tile and a narrower one, on three threads."""
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
-    monkeypatch.setattr(cpu, "SMALLEST_SHARED_WORK", 0)
+    monkeypatch.setattr(parallel, "SMALLEST_SHARED_WORK", 0)
 
     def gram(values, add, panel_rows=64):
         total = torch.zeros((ROWS, ROWS), dtype=torch.float64)
@@ -98,7 +98,7 @@ def test_products_of_dosages_and_slices_are_exact(n_rows, width, n_packed, extre
 @pytest.mark.parametrize("extreme", [False, True])
 def test_products_of_counts_and_slices_are_exact(monkeypatch, n_rows, extreme):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
-    monkeypatch.setattr(cpu, "SMALLEST_SHARED_WORK", 0)
+    monkeypatch.setattr(parallel, "SMALLEST_SHARED_WORK", 0)
     rng = np.random.default_rng(2)
     counts = rng.integers(4 if extreme else -3, 5, (-(-n_rows // 32) * 32, 2752))
     slices = rng.integers(-128, -127 if extreme else 128, (48, 2752))
@@ -113,7 +113,7 @@ def test_products_of_counts_and_slices_are_exact(monkeypatch, n_rows, extreme):
 @pytest.mark.parametrize("transposed", [False, True])
 def test_products_with_few_rows_equal_numpy(monkeypatch, n_rows, inner, outer, transposed):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
-    monkeypatch.setattr(cpu, "SMALLEST_SHARED_WORK", 0)
+    monkeypatch.setattr(parallel, "SMALLEST_SHARED_WORK", 0)
     rng = np.random.default_rng(3)
     few = rng.standard_normal((inner, n_rows)).T
     padded = rng.standard_normal((outer, inner + 3)).T if transposed else rng.standard_normal((inner, outer + 3))

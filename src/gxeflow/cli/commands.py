@@ -125,6 +125,7 @@ def warm(options: Namespace) -> None:
         "gxeflow.report.gallery",
         "matplotlib.backends.backend_agg",
         "matplotlib.backends.backend_pdf",
+        "gxeflow.linalg.kernels.cpu",
         "gxeflow.linalg.shorts",
         "scipy.special",
         "pydantic.type_adapter",

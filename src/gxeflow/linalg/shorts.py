@@ -9,8 +9,8 @@ from torch import Tensor
 
 from gxeflow.arrays import length, round_up, spans
 from gxeflow.linalg.kernels import cpu_shorts
-from gxeflow.linalg.kernels.cpu import by_rows, run_tasks
 from gxeflow.linalg.kernels.cpu_shorts import CHUNK, GROUP, NARROW, WIDE, WORDS
+from gxeflow.linalg.parallel import by_rows, run_tasks
 
 # Of one task, whose sums and operands stay in the second cache.
 ROWS_AT_ONCE, COLUMNS_AT_ONCE, ROUNDED_COLUMNS_AT_ONCE = 16 * NARROW, 32 * WIDE, 4 * WIDE

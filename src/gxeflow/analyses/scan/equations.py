@@ -15,6 +15,7 @@ from gxeflow.analyses.scan.run import Run
 from gxeflow.analyses.scan.weights import MANY_APART, Products, TraitWeights, WeightMatrix
 from gxeflow.arrays import spans
 from gxeflow.files.formatting import DIGITS
+from gxeflow.linalg.parallel import count_apart, run_apart
 
 EXACT_BELOW = 1e-4  # in an interaction's p-value
 MARGIN = 1.1  # for what rounding may have done to a p-value
@@ -60,8 +61,11 @@ def test_and_refine(run: Run, weights: Sequence[ScoreWeights]) -> list[ScanResul
     every = tabulate(*summed.estimates, run.frequency, df=df)
     every = every if digits is None else every.with_arrays(digits=digits.flatten().byte().cpu().numpy())
     found = [every.part(own) for own in spans(len(every), len(run.shift))]
-    for trait, results in enumerate(found):
-        run.traits[trait].model.family.refine(results, summed.of_trait(trait))
+
+    def refine(trait: int) -> None:
+        first.model.family.refine(found[trait], summed.of_trait(trait))
+
+    run_apart([partial(refine, trait) for trait in range(len(found))], run.shift.device)
     return found
 
 
@@ -107,7 +111,8 @@ class _Summed:
             (terms, basis), slopes = columns(dtype), (mix[:, :, None] * self.adjusted.fitted[trait, chosen]).sum(1)
             return run.values(trait, chosen, dtype).mul_(mix.to(dtype) @ terms).sub_(slopes.to(dtype) @ basis)
 
-        return TestedTrait(run.traits[trait], equations, partial(self._counts, trait), loadings, run.scratch_bytes)
+        scratch_bytes = run.scratch_bytes // count_apart(len(run.traits), run.shift.device)
+        return TestedTrait(run.traits[trait], equations, partial(self._counts, trait), loadings, scratch_bytes)
 
     def _counts(self, trait: int, chosen: Tensor) -> Tensor:
         return self._run.values(trait, chosen).add_(self._run.shift[chosen, None])

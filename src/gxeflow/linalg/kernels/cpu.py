@@ -1,51 +1,16 @@
 """The kernels for the CPU. Each splits the rows of its output among the threads that torch was given."""
 
-from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from gxeflow.arrays import spans
-from gxeflow.linalg.hardware import shared_pool
 from gxeflow.linalg.kernels import cpu_avx2, cpu_loops, cpu_ranks, cpu_tables
 from gxeflow.linalg.packing import DIGIT_BIAS, NO_DOSAGE
+from gxeflow.linalg.parallel import by_rows, run_tasks
 
-SMALLEST_SHARED_WORK, SMALLEST_TASK, TASKS_FOR_A_THREAD = 1 << 16, 1 << 20, 8
 RUN_ALONG_ROWS, RUN_ACROSS_ROWS = 4096, 16  # the processor can fetch ahead in only so many rows
-
-
-def run_tasks(tasks: Sequence[Callable[[], None]]) -> None:
-    """Run the tasks on torch's number of threads.
-
-    Each thread takes the next task as it comes free, since cores that other users share differ in speed.
-    """
-    threads, waiting = torch.get_num_threads(), iter(tasks)
-
-    def work() -> None:
-        for task in waiting:
-            task()
-
-    helpers = [shared_pool(threads - 1).submit(work) for _ in range(min(threads, len(tasks)) - 1)]
-    try:
-        work()
-    finally:
-        deque(waiting, maxlen=0)  # after an interruption, the others must not go on
-    for helper in helpers:
-        helper.result()
-
-
-def by_rows(loop: Callable[..., None], out: Tensor, *arguments: Any, work: int = 0) -> Tensor:
-    arrays = [item.numpy() if isinstance(item, Tensor) else item for item in (out, *arguments)]
-    threads, rows, work = torch.get_num_threads(), len(out), work or out.numel()
-    if min(threads, rows) <= 1 or work < SMALLEST_SHARED_WORK:
-        loop(0, rows, *arrays)
-        return out
-    n_tasks = max(threads, min(TASKS_FOR_A_THREAD * threads, work // SMALLEST_TASK))
-    run_tasks([partial(loop, part.start, part.stop, *arrays) for part in spans(rows, -(-rows // n_tasks))])
-    return out
 
 
 def take_samples(out: Tensor, packed: Tensor, samples: Tensor, recoding: int) -> None:

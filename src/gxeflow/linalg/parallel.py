@@ -1,0 +1,70 @@
+"""Sharing work on the CPU among the threads that torch was given."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gxeflow.arrays import spans
+from gxeflow.linalg.hardware import shared_pool
+
+SMALLEST_SHARED_WORK, SMALLEST_TASK, TASKS_FOR_A_THREAD = 1 << 16, 1 << 20, 8
+
+
+def run_tasks(tasks: Sequence[Callable[[], None]]) -> None:
+    """Run the tasks on torch's number of threads.
+
+    Each thread takes the next task as it comes free, since cores that other users share differ in speed.
+    """
+    threads, waiting = torch.get_num_threads(), iter(tasks)
+
+    def work() -> None:
+        for task in waiting:
+            task()
+
+    helpers = [shared_pool(threads - 1).submit(work) for _ in range(min(threads, len(tasks)) - 1)]
+    try:
+        work()
+    finally:
+        deque(waiting, maxlen=0)  # after an interruption, the others must not go on
+    for helper in helpers:
+        helper.result()
+
+
+def by_rows(loop: Callable[..., None], out: Tensor, *arguments: Any, work: int = 0) -> Tensor:
+    """Share out the rows of `out` for a compiled loop, which takes the first and the last of them and then arrays."""
+    arrays = [item.numpy() if isinstance(item, Tensor) else item for item in (out, *arguments)]
+    threads, rows, work = torch.get_num_threads(), len(out), work or out.numel()
+    if min(threads, rows) <= 1 or work < SMALLEST_SHARED_WORK:
+        loop(0, rows, *arrays)
+        return out
+    n_tasks = max(threads, min(TASKS_FOR_A_THREAD * threads, work // SMALLEST_TASK))
+    run_tasks([partial(loop, part.start, part.stop, *arrays) for part in spans(rows, -(-rows // n_tasks))])
+    return out
+
+
+def count_apart(n_tasks: int, device: torch.device) -> int:
+    """Count the tasks that `run_apart` runs at once. It takes them in turn if they would leave most threads idle."""
+    threads = torch.get_num_threads()
+    return min(n_tasks, threads) if device.type == "cpu" and 2 * n_tasks > threads else 1
+
+
+def run_apart(tasks: Sequence[Callable[[], None]], device: torch.device) -> None:
+    """Run tasks of many small steps, each on one thread, since waking others for a step costs more than it saves."""
+    threads = torch.get_num_threads()
+
+    def alone(task: Callable[[], None]) -> None:
+        torch.set_num_threads(1)  # of the thread that calls it
+        try:
+            task()
+        finally:
+            torch.set_num_threads(threads)
+
+    if count_apart(len(tasks), device) > 1:
+        run_tasks([partial(alone, task) for task in tasks])
+        return
+    for task in tasks:
+        task()
