@@ -15,6 +15,7 @@ from gxeflow.analyses.scan.run import Run
 from gxeflow.analyses.scan.weights import MANY_APART, Products, TraitWeights, WeightMatrix
 from gxeflow.arrays import spans
 from gxeflow.files.formatting import DIGITS
+from gxeflow.linalg.kernels import kernels_for
 from gxeflow.linalg.parallel import count_apart, run_apart
 
 EXACT_BELOW = 1e-4  # in an interaction's p-value
@@ -105,11 +106,14 @@ class _Summed:
         run, parts = self._run, (part for part in vars(self._equations).values() if part is not None)
         equations = VariantEquations(*(part.unflatten(0, run.fill.shape)[trait] for part in parts))
         projection = run.traits[trait].projection
-        columns = cache(lambda dtype: (projection.terms.T.to(dtype), projection.basis.T.to(dtype)))
+        columns = cache(lambda dtype: [part.T.to(dtype).contiguous() for part in (projection.terms, projection.basis)])
 
         def loadings(chosen: Tensor, mix: Tensor, dtype: torch.dtype) -> Tensor:
             (terms, basis), slopes = columns(dtype), (mix[:, :, None] * self.adjusted.fitted[trait, chosen]).sum(1)
-            return run.values(trait, chosen, dtype).mul_(mix.to(dtype) @ terms).sub_(slopes.to(dtype) @ basis)
+            values, mix, slopes = run.values(trait, chosen, dtype), mix.to(dtype), slopes.to(dtype)
+            if values.is_cuda:
+                return values.mul_(mix @ terms).sub_(slopes @ basis)
+            return kernels_for(values.device).scale_and_add(values, mix, terms, -slopes, basis)
 
         scratch_bytes = run.scratch_bytes // count_apart(len(run.traits), run.shift.device)
         return TestedTrait(run.traits[trait], equations, partial(self._counts, trait), loadings, scratch_bytes)

@@ -81,6 +81,11 @@ def sum_over_gaps(words: Tensor, n_samples: int, offsets: Tensor, gaps: Tensor) 
     return sums, missing
 
 
+def scale_and_add(values: Tensor, mix: Tensor, terms: Tensor, slopes: Tensor, basis: Tensor) -> Tensor:
+    """Overwrite `values` with values ∘ (mix terms) + slopes basis, in one pass."""
+    return by_rows(cpu_loops.scale_and_add, values, *(part.contiguous() for part in (mix, terms, slopes, basis)))
+
+
 def power_sums(values: Tensor, weights: Tensor) -> Tensor:
     """Sum `values[row]` to the power j + 2, times `weights[j]`, over the samples. The result is [rows, k]."""
     out = values.new_zeros((len(values), len(weights)))

@@ -14,8 +14,9 @@ Array = NDArray[Any]
 allocating = njit(cache=True, nogil=True, error_model="numpy")
 # Counting references to arrays costs more than these loops do, most of all between threads.
 compiled = njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
+fusing = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"}, _nrt=False)
 
-POWERS_IN_CACHE, POWERS_AT_ONCE = 1024, 4
+RUN_IN_CACHE, POWERS_AT_ONCE = 1024, 4
 STAGES = 5  # that move a sample by any distance within a word
 SQUEEZED_FROM_SHARE = 0.125
 TRANSPOSED_RUN = 8  # more rows a power of two apart would evict each other from the cache
@@ -235,7 +236,36 @@ def sum_over_gaps(
                 some_sums[k] = some_missing[k] = 0
 
 
-@njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"}, _nrt=False)
+@fusing
+def _add_combination(target: Array, factors: Array, rows: Array, start: int) -> None:
+    """Add a combination of `rows`, from their column `start`. Four at a time spare most of the stores."""
+    whole = len(rows) // 4 * 4
+    for j in range(0, whole, 4):
+        f0, f1, f2, f3 = factors[j], factors[j + 1], factors[j + 2], factors[j + 3]
+        r0, r1, r2, r3 = rows[j, start:], rows[j + 1, start:], rows[j + 2, start:], rows[j + 3, start:]
+        for k in range(len(target)):
+            target[k] += f0 * r0[k] + f1 * r1[k] + f2 * r2[k] + f3 * r3[k]
+    for j in range(whole, len(rows)):
+        factor, row = factors[j], rows[j, start:]
+        for k in range(len(target)):
+            target[k] += factor * row[k]
+
+
+@allocating
+def scale_and_add(first: int, last: int, values: Array, mix: Array, terms: Array, slopes: Array, basis: Array) -> None:
+    scales = np.empty(RUN_IN_CACHE, values.dtype)
+    for start in range(0, values.shape[1], RUN_IN_CACHE):
+        for row in range(first, last):
+            target = values[row, start : start + RUN_IN_CACHE]
+            for k in range(len(scales)):
+                scales[k] = 0
+            _add_combination(scales[: len(target)], mix[row], terms, start)
+            for k in range(len(target)):
+                target[k] *= scales[k]
+            _add_combination(target, slopes[row], basis, start)
+
+
+@fusing
 def _add_powers(out: Array, base: Array, powers: Array, weights: Array, start: int) -> None:
     """Add the next `POWERS_AT_ONCE` sums. Where fewer are left, the last weights stand in for the others."""
     last = len(weights) - 1
@@ -253,10 +283,10 @@ def _add_powers(out: Array, base: Array, powers: Array, weights: Array, start: i
 
 @allocating
 def power_sums(first: int, last: int, out: Array, values: Array, weights: Array) -> None:
-    powers = np.empty(POWERS_IN_CACHE, values.dtype)
-    for start in range(0, values.shape[1], POWERS_IN_CACHE):
+    powers = np.empty(RUN_IN_CACHE, values.dtype)
+    for start in range(0, values.shape[1], RUN_IN_CACHE):
         for row in range(first, last):
-            base = values[row, start : start + POWERS_IN_CACHE]
+            base = values[row, start : start + RUN_IN_CACHE]
             for k in range(len(base)):
                 powers[k] = base[k]
             for j in range(0, len(weights), POWERS_AT_ONCE):

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from gxeflow.linalg.kernels.cpu_loops import INDEX, Array, allocating, arrays_of, at, compiled, repeated
+from gxeflow.linalg.kernels.cpu_loops import INDEX, Array, allocating, arrays_of, at, compiled, fusing, repeated
 
 # The sums of NARROW rows with two vectors of the wide side fill the registers. Their chunks fit the first cache.
 NARROW, GROUP, WORDS = 6, 16, 256
@@ -96,7 +96,7 @@ def _step_for(largest: float, squares: float) -> float:
     return max(largest / LARGEST_VALUE, np.sqrt(squares) / LARGEST_NORM, 1e-30)
 
 
-@njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc"}, _nrt=False)
+@fusing
 def _round_chunk(target: Array, source: Array, bits: Array) -> np.float32:
     top, squares = np.int32(0), np.float32(0)
     for k in range(len(source)):
