@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from gxeflow.machine import find_room_for_caches
+from gxeflow.machine import find_room_for_caches, let_idle_threads_sleep
 
 if TYPE_CHECKING:
     from gxeflow.api import AncestryResult, ScanResult, VarianceResult, ancestry, monsterlm, ols, robust, scan
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 __version__ = "0.3.0"
 
 find_room_for_caches()
+let_idle_threads_sleep()
 
 __all__ = [
     "SNAKEFILE",

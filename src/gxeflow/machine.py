@@ -1,4 +1,4 @@
-"""What this process may use of its machine: memory, and somewhere to keep compiled kernels."""
+"""What this process may use of its machine: memory, cores, and somewhere to keep compiled kernels."""
 
 import os
 import tempfile
@@ -18,6 +18,12 @@ def memory_bytes() -> int:
             with suppress(OSError, ValueError):  # no such file, or `max`
                 limits.append(int((CGROUPS / controllers / folder / name).read_text()))
     return min(limits)
+
+
+def let_idle_threads_sleep() -> None:
+    """Keep torch's idle threads from taking the cores from the compiled loops. It reads this when it is imported."""
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "5000")
 
 
 def find_room_for_caches() -> None:

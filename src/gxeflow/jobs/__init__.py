@@ -6,10 +6,7 @@ This module has only the environment of a job, which must be set before the nume
 import os
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
-TUNING = {
-    "GOMP_SPINCOUNT": "5000",  # torch's idle threads would otherwise take the cores from the compiled loops
-    "THP_MEM_ALLOC_ENABLE": "1",  # huge pages for large tensors
-}
+TUNING = {"THP_MEM_ALLOC_ENABLE": "1"}  # huge pages for large tensors
 
 
 def job_environment(threads: int) -> dict[str, str]:
