@@ -12,9 +12,10 @@ import pandas as pd
 import yaml
 from runs import Lines, Measured, Tools, measure, small_card
 
-PER_FILE = 50_000
+PER_FILE, SMALL_CARD_GB = 50_000, 16
 TIMED, GENOME = (100_000, 300_000), 1_500_000  # few disks have room for the genome's 122 GB
 TRUTH = {"G": 0.20, "G×E": 0.05, "no G×E": 0.0}
+ROUGH_TRAITS = [f"{'hhhsk'[number % 5]}{number}" for number in range(100)]  # with loci, skewed, and diseases
 MOST_ERROR = 0.005  # of the mean over the traits
 
 
@@ -97,21 +98,26 @@ def dense_study(folder: Path, tools: Tools) -> Lines:
     return _timed(Biobank(folder, tools, dense=True))
 
 
-def small_card_study(folder: Path, tools: Tools) -> Lines:
-    return _timed(Biobank(folder, tools), gpu_memory_gb=16)
+def genome_studies(folder: Path, tools: Tools) -> Lines:
+    """1.5 million variants, which are links to 100,000 and so are read from the page cache."""
+    cohort = Biobank(folder, tools, variants=TIMED[0]).compile()
+    if not (cohort.folder / "genome").exists():
+        measure(sys.executable, tools.make_biobank.with_name("roughen.py"), cohort.folder, "--genome", cwd=folder)
+    # The copies would pass for ancestry and relatives.
+    tidy = {"genotypes": "genome/part*.bed", "ancestry": {"components": 0}, "samples": {"kinship": "none"}}
+    rough = tidy | {"phenotypes": "rough.tsv", "traits": ROUGH_TRAITS}
+    studies = {"tidy": tidy, "rough": rough, "rough, with drinks": rough | {"exposures": ["drinks"]}}
+    for name, config in (studies | {"tidy, on a small card": tidy | {"gpu_memory_gb": SMALL_CARD_GB}}).items():
+        with small_card(SMALL_CARD_GB) if "gpu_memory_gb" in config else nullcontext():
+            run = cohort.set(GENOME, **config).command("run")
+        yield f"{name}: {_described(run.seconds, run.gb, cohort.work_gb())}"
 
 
-def _timed(cohort: Biobank, **config: float) -> Lines:
+def _timed(cohort: Biobank) -> Lines:
     cohort.compile()
-    found = []
     for variants in TIMED:
-        with small_card(config["gpu_memory_gb"]) if config else nullcontext():
-            run = cohort.set(variants, **config).run_cold()
-        found.append((run.seconds, run.gb, cohort.work_gb()))
-        yield f"{variants:,} variants: {_described(*found[-1])}"
-    reach = (GENOME - TIMED[0]) / (TIMED[1] - TIMED[0])
-    line = (small + reach * (large - small) for small, large in zip(*found, strict=True))
-    yield f"{GENOME:,} variants, by the straight line through those: {_described(*line)}"
+        run = cohort.set(variants).run_cold()
+        yield f"{variants:,} variants, from a cold cache: {_described(run.seconds, run.gb, cohort.work_gb())}"
     estimates = cohort.estimates()
     yield ", ".join(f"{estimates[kind]:.4f} for a {kind} of {truth}" for kind, truth in TRUTH.items())
     if any(abs(estimates[kind] - truth) > MOST_ERROR for kind, truth in TRUTH.items()):
