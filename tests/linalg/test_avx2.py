@@ -81,6 +81,13 @@ def test_rough_products_have_four_digits_whatever_the_sizes_of_rows_and_columns(
     assert (np.abs(found - left @ right[:, :outer]) <= 2.5e-4 * norms).all()
 
 
+@pytest.mark.parametrize("transposed", [False, True])
+def test_rough_products_keep_a_nan_and_the_digits_of_tiny_values(transposed):
+    left, right = torch.ones((3, 600)), torch.ones((2, 600)).T if transposed else torch.ones((600, 2))
+    left[1], right[5, 1] = 1e-24, torch.nan
+    np.testing.assert_allclose(shorts.multiply(left, right), [[600, np.nan], [6e-22, np.nan], [600, np.nan]], rtol=1e-3)
+
+
 @pytest.mark.parametrize(("n_rows", "width", "n_packed"), [(1, 1, 1), (5, 1025, 33), (100, 700, 1030)])
 @pytest.mark.parametrize("extreme", [False, True])
 def test_products_of_dosages_and_slices_are_exact(n_rows, width, n_packed, extreme):

@@ -14,7 +14,9 @@ from gxeflow.genotypes.quality import sum_steps
 from gxeflow.linalg.columns import CodedColumns, Codes, ScaledColumns, read, standardised
 from gxeflow.linalg.kernels import available, kernels_for, multiply_bytes
 from gxeflow.linalg.packing import NO_DOSAGE
+from gxeflow.linalg.parallel import run_apart
 from gxeflow.linalg.ranks import RankedProduct, rank_normalised, ranked_by_sorting
+from gxeflow.linalg.sums import WeightedSums
 
 pytestmark = pytest.mark.parametrize("device", DEVICES, ids=str)
 seeds = st.integers(0, 2**32)
@@ -62,6 +64,23 @@ def test_samples_in_ascending_order_close_up_and_leave_zeros_after_them(device, 
     found = (words.cpu().numpy()[..., None] >> np.arange(0, 64, 2) & 3).reshape(3, -1)
     np.testing.assert_array_equal(found[:, : len(chosen)], np.array([2, 3, 1, 0])[codes[:, chosen]])
     assert not found[:, len(chosen) :].any()
+
+
+def test_the_coarse_weights_of_many_gaps_add_up_exactly(device):
+    rng = np.random.default_rng(0)
+    absent, weights = rng.random((9000, 5)) < [0, 0.9, 0, 0.3, 0], rng.integers(30_000, 32_000, (9000, 3))
+    sums = WeightedSums(torch.from_numpy(weights).to(device, torch.float32), 1, cohorts.small_tiles(device))
+    found = sums(columns_of(np.where(absent, np.nan, 1), device), torch.zeros(5, dtype=torch.float64))
+    np.testing.assert_array_equal(found.gaps.cpu(), absent.T @ weights)
+
+
+def test_tasks_that_run_apart_have_one_thread_each_and_restore_the_count(device):
+    before, seen = torch.get_num_threads(), []
+    torch.set_num_threads(3)
+    run_apart([lambda: seen.append(torch.get_num_threads())] * 4, device)
+    after = torch.get_num_threads()
+    torch.set_num_threads(before)
+    assert (seen, after) == ([1 if device.type == "cpu" else 3] * 4, 3)
 
 
 def test_gathering_recodes(device):

@@ -57,7 +57,8 @@ def run_apart(tasks: Sequence[Callable[[], None]], device: torch.device) -> None
     threads = torch.get_num_threads()
 
     def alone(task: Callable[[], None]) -> None:
-        torch.set_num_threads(1)  # of the thread that calls it
+        torch.get_num_threads()  # a new thread's first call takes the count that any thread set last
+        torch.set_num_threads(1)
         try:
             task()
         finally:

@@ -18,6 +18,7 @@ from gxeflow.linalg.workspace import HOST, Workspace
 MOST_SLICES = 5  # of int8, which hold a weight to 2⁻³⁸ of its column's largest
 INTEGER_SAMPLES = {"cpu": 8256, "cuda": 131072}
 DIGIT_SAMPLES = 131008  # the products of so many digits and slices fit int32
+EXACT_IN_FLOAT32 = 512  # so many whole weights of two bytes add up exactly
 FLOAT_SAMPLES = {"cpu": 2048, "cuda": 16384}
 SLICED_AT_ONCE = {"cpu": 1 << 19, "cuda": 1 << 25}
 
@@ -91,7 +92,13 @@ class WeightedSums:
         if offsets.is_cuda and len(gaps) and self._weights.dtype == torch.float32:  # a quarter of the bytes to read
             return self._slicing.joined(kernels_for(offsets.device).sum_listed_rows(self._by_sample, offsets, gaps))
         offsets, gaps = (part.to(self._weights.device).long() for part in (offsets, gaps))
-        return torch.nn.functional.embedding_bag(gaps, self._weights, offsets[:-1], mode="sum")
+        starts = offsets[:-1]
+        if self._weights.dtype == torch.float64 or not len(gaps):
+            return torch.nn.functional.embedding_bag(gaps, self._weights, starts, mode="sum")
+        parts = torch.cat([starts, torch.arange(0, len(gaps), EXACT_IN_FLOAT32, device=starts.device)]).unique()
+        found = torch.nn.functional.embedding_bag(gaps, self._weights, parts, mode="sum").double()
+        columns = torch.searchsorted(starts, parts, right=True) - 1
+        return found.new_zeros((len(starts), found.shape[1])).index_add_(0, columns, found)
 
     def _of_dosages(self, source: DosageColumns, shift: Tensor) -> Sums:
         shifted = replace(source, gap=torch.zeros_like(shift), shift=shift, power=self._power)

@@ -62,9 +62,10 @@ def test_and_refine(run: Run, weights: Sequence[ScoreWeights]) -> list[ScanResul
     every = tabulate(*summed.estimates, run.frequency, df=df)
     every = every if digits is None else every.with_arrays(digits=digits.flatten().byte().cpu().numpy())
     found = [every.part(own) for own in spans(len(every), len(run.shift))]
+    scratch_bytes = run.scratch_bytes // count_apart(len(found), run.shift.device)
 
     def refine(trait: int) -> None:
-        first.model.family.refine(found[trait], summed.of_trait(trait))
+        first.model.family.refine(found[trait], summed.of_trait(trait, scratch_bytes))
 
     run_apart([partial(refine, trait) for trait in range(len(found))], run.shift.device)
     return found
@@ -102,7 +103,7 @@ class _Summed:
         self._solve()
         return true_digits(error).masked_fill_(run.is_exact, DIGITS)
 
-    def of_trait(self, trait: int) -> TestedTrait:
+    def of_trait(self, trait: int, scratch_bytes: int) -> TestedTrait:
         run, parts = self._run, (part for part in vars(self._equations).values() if part is not None)
         equations = VariantEquations(*(part.unflatten(0, run.fill.shape)[trait] for part in parts))
         projection = run.traits[trait].projection
@@ -115,7 +116,6 @@ class _Summed:
                 return values.mul_(mix @ terms).sub_(slopes @ basis)
             return kernels_for(values.device).scale_and_add(values, mix, terms, -slopes, basis)
 
-        scratch_bytes = run.scratch_bytes // count_apart(len(run.traits), run.shift.device)
         return TestedTrait(run.traits[trait], equations, partial(self._counts, trait), loadings, scratch_bytes)
 
     def _counts(self, trait: int, chosen: Tensor) -> Tensor:

@@ -20,6 +20,7 @@ from gxeflow.linalg.kernels.cpu_loops import INDEX, Array, allocating, arrays_of
 NARROW, GROUP, WORDS = 6, 16, 256
 WIDE, CHUNK = 2 * GROUP, 2 * WORDS
 LARGEST_VALUE, LARGEST_NORM = 32_000, 46_300  # two chunks of that norm have a product within int32
+SQUARES_UNDERFLOW = 1e-15
 WORD = ir.IntType(32)
 
 
@@ -93,7 +94,8 @@ def add_products(sums: Array, rows: Array, row_steps: Array, lengths: Array, wid
 
 @compiled
 def _step_for(largest: float, squares: float) -> float:
-    return max(largest / LARGEST_VALUE, np.sqrt(squares) / LARGEST_NORM, 1e-30)
+    norm = largest * np.sqrt(CHUNK) if largest < SQUARES_UNDERFLOW else np.sqrt(squares)
+    return max(norm / LARGEST_NORM, largest / LARGEST_VALUE, 1e-30)  # in this order, a NaN is kept
 
 
 @fusing
