@@ -2,7 +2,7 @@
 
 Real values are rounded by chunks, each with its own step. One multiplication takes a word of two entries from each of a
 few rows as they lie, the narrow side, and a word from each of more rows, the wide side. That side is packed as
-[chunks, groups of rows, WORDS, GROUP]. `cpu.py` describes the loops.
+[chunks, groups of rows, WORDS, GROUP]. `linalg/shorts.py` calls the loops.
 """
 
 from itertools import product

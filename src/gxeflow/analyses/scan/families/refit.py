@@ -73,8 +73,9 @@ class Refitter:
         self._cases, self._offset = (residual > 0).double(), -torch.logit(residual.abs()) * residual.sign()
         self._terms = terms.T.contiguous()
         self._weights = residual.abs() * (1 - residual.abs())
-        self._basis = x.T.contiguous()  # orthonormal under the null's weights
-        if not isinstance(self._used, slice):
+        if is_used.all():
+            self._basis = x.T.contiguous()  # orthonormal under the null's weights
+        else:
             sizes, directions = torch.linalg.eigh(x.T @ (self._weights[:, None] * x))
             kept = sizes > 0.5  # the others have only the weight that separated samples are given
             self._basis = (directions[:, kept] / sizes[kept].sqrt()).T @ x.T
