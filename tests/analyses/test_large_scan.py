@@ -17,7 +17,7 @@ from gxeflow.analyses.scan.null_model import null_design
 from gxeflow.genotypes.encoding import to_dosages
 from gxeflow.linalg import logistic
 from gxeflow.linalg.columns import DosageColumns
-from gxeflow.linalg.kernels import kernels_for
+from gxeflow.linalg.kernels import kernels_for, row_products, tilted_sums
 from gxeflow.linalg.workspace import Workspace
 
 pytestmark = pytest.mark.parametrize("device", DEVICES, ids=str)
@@ -177,6 +177,20 @@ def test_the_series_gives_the_tails_of_the_whole_saddlepoint(device, monkeypatch
     np.testing.assert_allclose(log_p(quick), log_p(scan(matrix, y, e, None, device, refit=False)), rtol=0, atol=1e-6)
 
 
+def test_the_search_in_float32_gives_the_tails_of_a_skewed_exposure(device, monkeypatch):
+    rng = np.random.default_rng(6)
+    matrix, e = rng.binomial(2, np.geomspace(0.005, 0.5, 200), (N, 200)).astype(float), rng.lognormal(0, 1, N)
+    y = (rng.random(N) < 0.02).astype(float)
+    searched, search = [], saddlepoint.log_tail_by_search
+    monkeypatch.setattr(
+        saddlepoint, "log_tail_by_search", lambda z, *rest: searched.extend(z.dtype for _ in z) or search(z, *rest)
+    )
+    rough = scan(matrix, y, e, None, device, refit=False)
+    assert searched.count(torch.float32) > 5
+    monkeypatch.setattr(weights, "COARSE_FROM_SAMPLES", N + 1)
+    assert_within_the_bounds(rough, scan(matrix, y, e, None, device, refit=False))
+
+
 def test_small_effects_are_refitted_only_if_notable_and_one_step_is_close(device, monkeypatch):
     rng = np.random.default_rng(5)
     matrix, e = rng.binomial(2, np.geomspace(0.01, 0.5, 60), (2 * N, 60)).astype(float), rng.standard_normal(2 * N)
@@ -222,3 +236,31 @@ def test_sums_of_powers(device):
     values, factors = rng.uniform(-1, 1, (7, 2500)), rng.standard_normal((15, 2500))
     found = kernels_for(device).power_sums(*(torch.from_numpy(part).to(device) for part in (values, factors)))
     np.testing.assert_allclose(found.cpu(), (values[:, None] ** np.arange(2, 17)[:, None] * factors).sum(2), atol=1e-10)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-3), (torch.float64, 1e-10)])
+def test_the_loops_over_a_few_long_rows(device, dtype, tolerance):
+    rng, n = np.random.default_rng(4), 4999
+    values, mix, terms, slopes, basis = (
+        rng.standard_normal(shape) for shape in [(19, n), (19, 2), (2, n), (19, 5), (5, n)]
+    )
+
+    def on_device(*arrays):
+        return [torch.tensor(one, dtype=dtype, device=device) for one in arrays]
+
+    found = kernels_for(device).scale_and_add(*on_device(values, mix, terms, slopes, basis))
+    np.testing.assert_allclose(found.cpu(), values * (mix @ terms) + slopes @ basis, atol=tolerance)
+    left, right = rng.standard_normal((2, 3, 5, n))
+    found = row_products(*(one[:, 1:] for one in on_device(left, right)))
+    np.testing.assert_allclose(found.cpu(), left[:, 1:] @ right[:, 1:].mT, atol=tolerance)
+    rows, tilts, logits = np.array([3, 0, 3]), np.array([2.0, 5, -4]), rng.normal(-3, 1, n)
+    z, own_tilts, own_logits = on_device(values / 10, tilts, logits)
+    found = tilted_sums(z, torch.from_numpy(rows).to(device), own_tilts, own_logits, with_cumulant=True)
+    z, chances = values[rows] / 10, expit(logits)
+    tilted = expit(logits + (moved := z * tilts[:, None]))
+    expected = (
+        z * (tilted - chances),
+        z**2 * tilted * (1 - tilted),
+        np.log1p(chances * np.expm1(moved)) - moved * chances,
+    )
+    np.testing.assert_allclose(found.cpu(), np.sum(expected, 2), atol=tolerance)

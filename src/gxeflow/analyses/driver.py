@@ -24,6 +24,7 @@ from gxeflow.linalg.least_squares import least_squares
 from gxeflow.linalg.workspace import HOST, Journal, Workspace
 
 Key = TypeVar("Key")
+SMALL_SHARE = 0.01  # of a card
 
 
 @dataclass(frozen=True)
@@ -151,7 +152,12 @@ def fit_blocks(
     A fit is yielded before its journal closes, so that its saved state lasts until the caller has stored it.
     Drivers in a row that hold one `Design` object share its A, and must share their journal.
     """
-    with read_ahead(blocks, HOST, pinned=allocation.device.type == "cuda") as loaded:
+    # Small blocks go straight to a card, so that the copy overlaps its work.
+    is_small = max(Loader(block).preload_bytes for block in blocks) <= SMALL_SHARE * min(
+        allocation.card_bytes, default=0
+    )
+    home = allocation.device if is_small else HOST
+    with read_ahead(blocks, home, pinned=home != allocation.device) as loaded:
         for number, block in enumerate(loaded):
             equations = None
             for key, driver in drivers(number).items():

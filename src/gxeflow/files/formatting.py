@@ -19,7 +19,14 @@ MISSING = "#NA"
 LONGEST_NUMBER = 28
 COMPILE_FROM_FIELDS = 20_000  # below this, the interpreter finishes before Numba has loaded
 POWERS_OF_TEN = np.array([float(f"1e{power}") for power in range(309)])
-TAB, LINE_FEED, PLUS, MINUS, POINT, ZERO, LETTER_E = b"\t\n+-.0e"
+TAB, LINE_FEED, PLUS, MINUS, POINT, LETTER_E = b"\t\n+-.e"
+
+# Text is written in words of eight bytes, and what is too much is then overwritten.
+WORD = 8
+LEADING_ZEROS = int.from_bytes(b"0.000000", "little")
+_DIGITS = np.arange(10_000)[:, None] // [1000, 100, 10, 1] % 10
+FOUR_DIGITS = (ord("0") + _DIGITS) @ 256 ** np.arange(4)
+TRAILING_ZEROS = (_DIGITS[:, ::-1].cumsum(1) == 0).sum(1).astype(np.uint8)
 
 
 @dataclass(frozen=True)
@@ -74,51 +81,64 @@ def format_lines(fields: Sequence[Field], chosen: Flags) -> NDArray[np.uint8]:
     offsets = np.concatenate([one.offsets + start for one, start in zip(texts, starts, strict=False)])
     columns = np.cumsum([0, *(len(one.offsets) for one in texts)])
     room = sum(len(one.data) * (len(rows) if len(one.offsets) == 2 else 1) for one in texts)
-    out = np.empty(room + len(rows) * (len(fields) + LONGEST_NUMBER * len(numbers)), np.uint8)
+    out = np.empty(WORD + room + len(rows) * (len(fields) + LONGEST_NUMBER * len(numbers)), np.uint8)
     write: Any = compiled(_write) if len(rows) * len(fields) >= COMPILE_FROM_FIELDS else _write
-    data = np.concatenate([one.data for one in texts])
+    data = np.concatenate([*(one.data for one in texts), np.zeros(WORD, np.uint8)])
     values, counts = (np.empty((len(numbers), len(chosen)), kind) for kind in (float, np.uint8))
     for column, one in enumerate(numbers):
         values[column], counts[column] = one.values, one.digits
-    return out[: write(out, rows, np.array(layout), values, counts, data, offsets, columns)]
+    with np.errstate(divide="ignore"):
+        exponents = np.log10(np.abs(values))
+    return out[
+        : write(out, _words(out), rows, np.array(layout), values, exponents, counts, _words(data), offsets, columns)
+    ]
+
+
+def _words(data: NDArray[np.uint8]) -> Integers:
+    """View some bytes as the word that begins at each."""
+    return np.ndarray(len(data) - WORD + 1, "<i8", data, strides=(1,))
 
 
 def _write(
     out: NDArray[np.uint8],
+    words: Integers,
     rows: Integers,
     layout: Integers,
     numbers: Floats,
+    exponents: Floats,
     counts: NDArray[np.uint8],
-    data: NDArray[np.uint8],
+    data: Integers,
     offsets: Integers,
     columns: Integers,
 ) -> int:
-    """Write the lines to `out`, and return the number of bytes.
+    """Write the lines to `out`, whose `words` are the same memory, and return the number of bytes.
 
     The texts of field j have their offsets at `columns[j]` and on.
     """
 
     def text(at: int, column: int, row: int) -> int:
         first = columns[column] + (row if columns[column + 1] - columns[column] > 2 else 0)
-        for place in range(offsets[first], offsets[first + 1]):
-            out[at] = data[place]
-            at += 1
-        return at
+        start, size = offsets[first], offsets[first + 1] - offsets[first]
+        for done in range(0, size, WORD):
+            words[at + done] = data[start + done]
+        return at + size
 
-    def digits(at: int, whole: int, count: int, before_point: int) -> int:
+    def spelt(whole: int, count: int) -> int:
+        return (FOUR_DIGITS[whole // 10_000] | FOUR_DIGITS[whole % 10_000] << 32) >> 8 * (WORD - count)
+
+    def with_point(at: int, digits: int, count: int, before_point: int) -> int:
         """Write `count` digits, with a point after so many of them unless those are all."""
-        for place in range(count - 1, -1, -1):
-            out[at + place + (place >= before_point)] = ZERO + whole % 10
-            whole //= 10
-        if before_point < count:
-            out[at + before_point] = POINT
-        return at + count + (before_point < count)
+        words[at], words[at + before_point] = digits, POINT | digits >> 8 * before_point << 8
+        return at + max(count, before_point) + (before_point < count)
 
     def exponent_part(at: int, exponent: int) -> int:
-        out[at], out[at + 1], count = LETTER_E, MINUS if exponent < 0 else PLUS, 2
-        while abs(exponent) >= POWERS_OF_TEN[count]:
+        out[at], out[at + 1], size, count = LETTER_E, MINUS if exponent < 0 else PLUS, abs(exponent), 2
+        while size >= POWERS_OF_TEN[count]:
             count += 1
-        return digits(at + 2, abs(exponent), count, count)
+        if count > WORD:
+            words[at + 2], size = spelt(size // 10**WORD, count - WORD), size % 10**WORD
+        words[at + 2 + max(0, count - WORD)] = spelt(size, min(count, WORD))
+        return at + 2 + count
 
     def rounded(size: float, exponent: int, count: int) -> int:
         shift = count - 1 - exponent
@@ -126,19 +146,19 @@ def _write(
             size, shift = size * 1e100, shift - 100
         return int(np.rint(size * POWERS_OF_TEN[shift] if shift >= 0 else size / POWERS_OF_TEN[-shift]))
 
-    def number(at: int, size: float, count: int) -> int:
-        exponent = int(np.floor(np.log10(size))) if size else 0
+    def number(at: int, size: float, exponent: int, count: int) -> int:
         whole = rounded(size, exponent, count)
         if whole >= POWERS_OF_TEN[count]:
             exponent += 1
             whole = rounded(size, exponent, count)
-        is_plain = -4 <= exponent < count
-        before_point = max(1, exponent + 1) if is_plain else 1
-        while count > before_point and whole % 10 == 0:
-            whole, count = whole // 10, count - 1
-        if is_plain:
-            return digits(at, whole, count + max(0, -exponent), before_point)
-        return exponent_part(digits(at, whole, count, 1), exponent)
+        digits, zeros = spelt(whole, count), int(TRAILING_ZEROS[whole % 10_000])
+        needed = count - (zeros if zeros < 4 else 4 + int(TRAILING_ZEROS[whole // 10_000]))
+        if -4 <= exponent < 0:
+            words[at], words[at + 1 - exponent] = LEADING_ZEROS, digits
+            return at + 1 - exponent + needed
+        if 0 <= exponent < count:
+            return with_point(at, digits, needed, exponent + 1)
+        return exponent_part(with_point(at, digits, needed, 1), exponent)
 
     at = 0
     for row in rows:
@@ -150,15 +170,17 @@ def _write(
             elif kind == LOG_P:
                 decimal = min(max(value / np.log(10), -1e15), 0.0)
                 exponent = int(np.floor(decimal))
-                whole = rounded(10 ** (decimal - exponent), 0, count)
+                whole = rounded(np.exp((decimal - exponent) * np.log(10)), 0, count)
                 if whole >= POWERS_OF_TEN[count]:
                     whole, exponent = whole // 10, exponent + 1
-                at = exponent_part(digits(at, whole, count, 1), exponent)
+                at = exponent_part(with_point(at, spelt(whole, count), count, 1), exponent)
             else:
-                if value < 0:
-                    out[at] = MINUS
-                    at += 1
-                at = text(at, 1, row) if np.isinf(value) else number(at, abs(value), count)
+                out[at] = MINUS
+                at += int(value < 0)
+                if np.isinf(value):
+                    at = text(at, 1, row)
+                else:
+                    at = number(at, abs(value), int(np.floor(exponents[column, row])) if value else 0, count)
             out[at] = TAB
             at += 1
         out[at - 1] = LINE_FEED

@@ -18,6 +18,7 @@ VALUE_OF_CODE = np.array([2, np.nan, 1, 0], dtype=np.float32)
 _VALUES_OF_BYTE = VALUE_OF_CODE[(np.arange(256)[:, None] >> np.arange(0, 8, 2)) & 3]
 _LOW_BITS = np.uint64(0x5555_5555_5555_5555)
 _CACHE_BYTES = 1 << 18
+_COMPILE_FROM_WIDTH = 1 << 14
 USUAL_UNITS = (30_000, 16_384, 255)  # four decimals, PLINK 2's steps, and those of an 8-bit BGEN
 
 
@@ -73,6 +74,28 @@ def unpack(packed: NDArray[np.uint8], n_samples: int) -> NDArray[np.float32]:
     """Unpack hard calls into allele counts [variants, n_samples], with NaN for missing."""
     values = _VALUES_OF_BYTE.take(packed, axis=0)
     return values.reshape(len(packed), 4 * packed.shape[1])[:, :n_samples]
+
+
+def unpack_some(packed: NDArray[np.uint8], samples: NDArray[np.int64]) -> NDArray[np.float32]:
+    """Unpack the calls of some samples, in their order. Those at negative places get any value."""
+    if packed.shape[1] < _COMPILE_FROM_WIDTH and len(samples) > 2 * packed.shape[1]:
+        return unpack(packed, 4 * packed.shape[1]).take(samples, axis=1)
+    places, shifts = samples.clip(0) >> 2, 2 * (samples & 3).astype(np.uint8)
+    if packed.shape[1] < _COMPILE_FROM_WIDTH:
+        return VALUE_OF_CODE.take(packed.take(places, axis=1) >> shifts & 3)
+    if places.max(initial=0) >= packed.shape[1]:
+        raise IndexError("a sample lies beyond the packed rows")
+    out = np.empty((len(packed), len(samples)), np.float32)
+    compiled(_unpack_some)(out, packed, places.astype(np.uint32), shifts)
+    return out
+
+
+def _unpack_some(
+    out: NDArray[np.float32], packed: NDArray[np.uint8], places: NDArray[np.uint32], shifts: NDArray[np.uint8]
+) -> None:
+    for variant in range(len(packed)):
+        for at in range(len(places)):
+            out[variant, at] = VALUE_OF_CODE[packed[variant, places[at]] >> shifts[at] & 3]
 
 
 def to_dosages(values: NDArray[np.floating[Any]], unit: int = USUAL_UNITS[0]) -> NDArray[np.int16]:

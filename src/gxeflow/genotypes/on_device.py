@@ -27,7 +27,7 @@ from gxeflow.linalg.packing import MISSING
 PLINK_CODES = (2, MISSING, 1, 0)
 BYTES_AT_ONCE = 1 << 24
 DOSAGE_BYTES_FOR_A_CARD = 1 << 26  # each piece takes a millisecond of Python, which holds up all the decoding threads
-VARIANTS_AT_ONCE = {"cpu": 2048, "cuda": 12800}
+VARIANTS_AT_ONCE = {"cpu": 2048, "cuda": 25600}
 RUN_BYTES_ON_A_CARD = 8 * RUN_BYTES
 RUNS_IN_FREE_MEMORY = 16  # up to four are held at once, beside their tiles and sums
 _TYPES = {

@@ -19,7 +19,6 @@ from gxeflow.errors import InputError
 from gxeflow.files.hdf5 import open_file, read_values
 from gxeflow.files.opening import reading
 from gxeflow.genotypes.encoding import (
-    VALUE_OF_CODE,
     Encoding,
     clear_padding,
     count_calls,
@@ -27,6 +26,7 @@ from gxeflow.genotypes.encoding import (
     pack_codes,
     to_codes,
     unpack,
+    unpack_some,
 )
 from gxeflow.genotypes.formats import bed, open_in_place
 from gxeflow.genotypes.formats.in_place import InPlace, Page
@@ -119,11 +119,7 @@ class Genotypes(ABC):
             return from_dosages(rows if samples is None else rows.take(np.append(samples, self.n_samples), axis=1))
         if self.encoding is not Encoding.CALLS:
             return rows if samples is None else rows.take(samples, axis=1)
-        if samples is None:
-            return np.ascontiguousarray(unpack(rows, self.n_samples))
-        if 2 * len(samples) > self.n_samples:
-            return unpack(rows, self.n_samples).take(samples, axis=1)
-        return VALUE_OF_CODE.take(rows.take(samples // 4, axis=1) >> (2 * (samples % 4)).astype(np.uint8) & 3)
+        return np.ascontiguousarray(unpack(rows, self.n_samples)) if samples is None else unpack_some(rows, samples)
 
     def moments_of(self, samples: Integers) -> Moments:
         """Each variant's moments over `samples`, which are distinct and may be in any order."""

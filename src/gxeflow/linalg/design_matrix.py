@@ -1,7 +1,7 @@
 """A design matrix X that is never formed: its products are taken tile by tile, over runs of samples."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import accumulate
 
 import torch
@@ -18,6 +18,7 @@ SAMPLE_MULTIPLE = 64
 PRODUCT_TILE_SAMPLES = {"cpu": 3136, "cuda": 65536}
 # Tensor cores truncate their running sums. Over longer runs of samples, that shrinks X′y enough to bias a genome.
 HALF_PRECISION_SAMPLES = 4096
+HELD_SHARE = 0.15  # of a card's spare memory
 FEW_ROWS = 32  # beyond these, the library's product is as fast as the AVX2 loop
 
 
@@ -25,11 +26,12 @@ FEW_ROWS = 32  # beyond these, the library's product is as fast as the AVX2 loop
 class DesignMatrix:
     """The matrix X, as runs of columns side by side.
 
-    Every product is divided by the number of samples, as A and b are.
+    Every product is divided by the number of samples, as A and b are. `held` is all of X′, padded, if it is kept.
     """
 
     terms: Sequence[Columns]
     workspace: Workspace
+    held: Tensor | None = None
 
     @property
     def n_samples(self) -> int:
@@ -45,7 +47,22 @@ class DesignMatrix:
         return [slice(stop - len(term), stop) for term, stop in zip(self.terms, stops, strict=True)]
 
     def leading(self, n_terms: int) -> "DesignMatrix":
-        return DesignMatrix(self.terms[:n_terms], self.workspace)
+        return DesignMatrix(self.terms[:n_terms], self.workspace, self.held)
+
+    def holding(self, dtype: torch.dtype) -> "DesignMatrix":
+        """Expand X once for all its products in half precision, if it is a small part of a card."""
+        shape = round_up(self.n_columns, PANEL_MULTIPLE), round_up(self.n_samples, SAMPLE_MULTIPLE)
+        if dtype != torch.float16 or 2 * shape[0] * shape[1] > HELD_SHARE * self.workspace.placement.spare_bytes:
+            return self
+        held = torch.empty(shape, dtype=dtype, device=self.workspace.device)
+        return replace(self, held=self._filled(held, slice(0, self.n_samples)))
+
+    def _filled(self, tile: Tensor, samples: slice) -> Tensor:
+        for term, span in zip(self.terms, self.term_spans, strict=True):
+            _fill(term, tile[span], samples)
+        tile[self.n_columns :] = 0
+        tile[:, length(samples) :] = 0
+        return tile
 
     def tiles(
         self, dtype: torch.dtype, most_samples: int, *, start: int = 0, bytes_per_entry: int | None = None
@@ -61,40 +78,54 @@ class DesignMatrix:
         for step in spans(self.n_samples - start, width):
             samples = slice(start + step.start, start + step.stop)
             padded = round_up(length(samples), SAMPLE_MULTIPLE)
-            tile = buffer[: rows * padded].view(rows, padded)
-            for term, span in zip(self.terms, self.term_spans, strict=True):
-                _fill(term, tile[span], samples)
-            tile[self.n_columns :] = 0
-            tile[:, length(samples) :] = 0
-            yield samples, tile
+            yield samples, self._filled(buffer[: rows * padded].view(rows, padded), samples)
 
     def product_tiles(self, task: str, dtype: torch.dtype = torch.float64) -> Iterator[tuple[slice, Tensor]]:
         """Yield (samples, X[samples]′) without padding."""
-        for samples, tile in self.tiles(dtype, PRODUCT_TILE_SAMPLES[self.workspace.device.type]):
-            yield samples, tile[: self.n_columns, : length(samples)]
+        return self._product_tiles(task, dtype, self.n_columns)
+
+    def _product_tiles(self, task: str, dtype: torch.dtype, rows: int) -> Iterator[tuple[slice, Tensor]]:
+        width, held = PRODUCT_TILE_SAMPLES[self.workspace.device.type], self.held
+        tiles: Iterable[tuple[slice, Tensor]] = self.tiles(dtype, width)
+        if held is not None and held.dtype == dtype:
+            tiles = ((samples, held[:, samples]) for samples in spans(self.n_samples, width))
+        for samples, tile in tiles:
+            yield samples, tile[:rows, : length(samples)]
             self.workspace.journal.tick(task, samples.stop, self.n_samples)
+
+    def _rows_for(self, dtype: torch.dtype) -> int:
+        """Count the rows of a tile to multiply. Products in half precision are twice as fast with aligned sizes."""
+        return round_up(self.n_columns, PANEL_MULTIPLE if dtype == torch.float16 else 1)
 
     # The narrow operand comes first below, which is twice as fast on the CPU.
     # addmm_ is avoided throughout: on CUDA it fails for a single row.
 
     def project(self, targets: Tensor, dtype: torch.dtype = torch.float64) -> Tensor:
         """Compute X′Y / n, for Y of shape [samples, k]. With a lower `dtype`, Y should be of about unit size."""
-        total = torch.zeros((targets.shape[1], self.n_columns), dtype=torch.float64, device=self.workspace.device)
-        for samples, tile in self.product_tiles("X′y", dtype):
+        shape = targets.shape[1], self._rows_for(dtype)
+        total = torch.zeros(shape, dtype=torch.float64, device=self.workspace.device)
+        for samples, tile in self._product_tiles("X′y", dtype, shape[1]):
             self.add_products(total, targets[samples].to(tile.device, dtype).T, tile)
-        return total.T / self.n_samples
+        return total.T[: self.n_columns] / self.n_samples
 
     def add_products(self, total: Tensor, rows: Tensor, tile: Tensor) -> None:
         """Add the product of `rows` with the transposed `tile`, a sum over the samples, to `total`."""
-        for run in spans(tile.shape[1], HALF_PRECISION_SAMPLES if tile.dtype == torch.float16 else tile.shape[1]):
+        step = HALF_PRECISION_SAMPLES if tile.dtype == torch.float16 else tile.shape[1]
+        if tile.is_cuda and tile.dtype == torch.float16 and (even := tile.shape[1] // step * step):
+            left, right = (part[:, :even].unflatten(1, (-1, step)).transpose(0, 1) for part in (rows, tile))
+            total += torch.bmm(left, right.mT, out_dtype=torch.float32).sum(0)
+            rows, tile = rows[:, even:], tile[:, even:]
+        for run in spans(tile.shape[1], step):
             total += self.multiply(rows[:, run], tile[:, run].T)
 
     def predict(self, coefficients: Tensor, dtype: torch.dtype = torch.float64) -> Iterator[tuple[slice, Tensor]]:
         """Yield (samples, (X[samples] β)′), for β of shape [columns, k]. A lower `dtype` gives float32."""
         scale = coefficients.abs().amax(0).clamp_min(1e-300)[:, None]  # float16 has little range
-        rows = (coefficients.T / scale).to(dtype).contiguous()
+        rows = torch.nn.functional.pad(
+            (coefficients.T / scale).to(dtype), (0, self._rows_for(dtype) - self.n_columns)
+        ).contiguous()
         scale = scale.to(torch.promote_types(dtype, torch.float32))
-        for samples, tile in self.product_tiles("fitted values", dtype):
+        for samples, tile in self._product_tiles("fitted values", dtype, rows.shape[1]):
             yield samples, self.multiply(rows, tile).mul_(scale)
 
     def normal_product(self, vectors: Tensor) -> Tensor:

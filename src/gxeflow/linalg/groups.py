@@ -67,6 +67,15 @@ class Groups:
         """Deal the groups and the lone samples into bins in turn, and give each sample's bin."""
         return np.repeat(np.arange(len(self.borders) - 1) % n_bins, np.diff(self.borders))
 
+    def binned(self, values: "Tensor", n_bins: int) -> "Tensor":
+        """Add up `values` [rows, samples] in the bins that `dealt` gives."""
+        import torch
+
+        even = self.n_alone // n_bins * n_bins
+        bins = np.repeat(np.arange(len(self.borders) - 1 - even) % n_bins, np.diff(self.borders[even:]))
+        sums = values[:, :even].unflatten(1, (even // n_bins, n_bins)).sum(1)
+        return sums.index_add_(1, torch.from_numpy(bins).to(values.device), values[:, even:])
+
     def unparted(self, tiles: Iterable[tuple[slice, "Tensor"]]) -> Iterator[tuple[slice, "Tensor"]]:
         """Yield the tiles [rows, samples] cut anew, so that each group lies in one. A tile may overwrite the last."""
         import torch

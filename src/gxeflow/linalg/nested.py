@@ -74,7 +74,7 @@ def nest(design: DesignMatrix, gram: Gram, groups: Groups, penalties: Tensor, *,
 
     `penalties` [columns] is zero for the first term. No rank is needed, so columns may outnumber samples.
     """
-    fixed, first_terms = len(design.terms[0]), design.leading(2)
+    fixed = len(design.terms[0])
     is_damped = float(penalties[fixed:].min()) >= SMALLEST_ROUGH_PENALTY
     if gram.noise and not is_damped:
         gram.make_exact(design)
@@ -86,7 +86,8 @@ def nest(design: DesignMatrix, gram: Gram, groups: Groups, penalties: Tensor, *,
 
     large = design.n_samples * design.n_columns**2 > exact_work
     dtype = design.workspace.rough_dtype if large and is_damped else torch.float64
-    inner, whole = regression(first_terms), regression(design)
+    design = design.holding(dtype)
+    inner, whole = regression(design.leading(2)), regression(design)
     leverages, hats = _leverages(whole, groups, dtype)
     _, second, third = leverages.sum(1).tolist()
     return Nested(inner, whole, leverages, (fixed, second, third), dtype, groups, hats)

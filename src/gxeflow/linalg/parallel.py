@@ -1,8 +1,9 @@
 """Sharing work on the CPU among the threads that torch was given."""
 
+import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -12,14 +13,15 @@ from gxeflow.arrays import spans
 from gxeflow.linalg.hardware import shared_pool
 
 SMALLEST_SHARED_WORK, SMALLEST_TASK, TASKS_FOR_A_THREAD = 1 << 16, 1 << 20, 8
+STREAMS_ON_A_CARD = 3
 
 
-def run_tasks(tasks: Sequence[Callable[[], None]]) -> None:
-    """Run the tasks on torch's number of threads.
+def run_tasks(tasks: Sequence[Callable[[], None]], threads: int = 0) -> None:
+    """Run the tasks on so many threads, or else on torch's number of them.
 
     Each thread takes the next task as it comes free, since cores that other users share differ in speed.
     """
-    threads, waiting = torch.get_num_threads(), iter(tasks)
+    threads, waiting = threads or torch.get_num_threads(), iter(tasks)
 
     def work() -> None:
         for task in waiting:
@@ -49,12 +51,17 @@ def by_rows(loop: Callable[..., None], out: Tensor, *arguments: Any, work: int =
 def count_apart(n_tasks: int, device: torch.device) -> int:
     """Count the tasks that `run_apart` runs at once. It takes them in turn if they would leave most threads idle."""
     threads = torch.get_num_threads()
-    return min(n_tasks, threads) if device.type == "cpu" and 2 * n_tasks > threads else 1
+    if device.type == "cuda":
+        return min(n_tasks, threads, STREAMS_ON_A_CARD)
+    return min(n_tasks, threads) if 2 * n_tasks > threads else 1
 
 
 def run_apart(tasks: Sequence[Callable[[], None]], device: torch.device) -> None:
-    """Run tasks of many small steps, each on one thread, since waking others for a step costs more than it saves."""
-    threads = torch.get_num_threads()
+    """Run tasks of many small steps, each on one thread, since waking others for a step costs more than it saves.
+
+    On a card each thread has its own stream, so that one's long steps fill the gaps between another's short ones.
+    """
+    threads, count = torch.get_num_threads(), count_apart(len(tasks), device)
 
     def alone(task: Callable[[], None]) -> None:
         torch.get_num_threads()  # a new thread's first call takes the count that any thread set last
@@ -64,8 +71,21 @@ def run_apart(tasks: Sequence[Callable[[], None]], device: torch.device) -> None
         finally:
             torch.set_num_threads(threads)
 
-    if count_apart(len(tasks), device) > 1:
+    def in_a_stream(task: Callable[[], None]) -> None:
+        with torch.cuda.stream(stream := _stream_of(threading.get_ident(), device)):
+            task()
+        stream.synchronize()
+
+    if count <= 1:
+        for task in tasks:
+            task()
+    elif device.type == "cuda":
+        torch.cuda.current_stream(device).synchronize()
+        run_tasks([partial(in_a_stream, task) for task in tasks], count)
+    else:
         run_tasks([partial(alone, task) for task in tasks])
-        return
-    for task in tasks:
-        task()
+
+
+@cache
+def _stream_of(thread: int, device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)

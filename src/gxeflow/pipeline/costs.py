@@ -28,7 +28,8 @@ from gxeflow.analyses.robust import BALANCING_SAMPLES, LARGEST_OWN_BLOCK, STRETC
 from gxeflow.analyses.robust.estimation import NOISE_SAMPLES, PROBED_VARIANTS
 from gxeflow.analyses.robust.predictions import STORED_BYTES as PREDICTED_BYTES
 from gxeflow.analyses.scan.cost import cost as scan_cost
-from gxeflow.analyses.scan.follow_up import CLUMPING_SAMPLES, FITTED_AT_ONCE, VARIANTS_HELD
+from gxeflow.analyses.scan.follow_up import CLUMPING_SAMPLES, VARIANTS_HELD
+from gxeflow.analyses.scan.stratified import BYTES_FOR_A_SAMPLE
 from gxeflow.arrays import round_up
 from gxeflow.genotypes.blocks import RUN_BYTES, block_size_of
 from gxeflow.genotypes.linkage import LD_SAMPLES
@@ -289,7 +290,7 @@ def scan_table(schedule: "Schedule", task: tasks.ScanTable) -> Cost:
     n_variants, n_samples = schedule.plan.n_scanned, task.tests.null.predictors.n_samples
     memory = PYTHON_BYTES + 200 * min(n_variants, 1e6) + 8 * n_samples * task.tests.n_weights
     memory += 4 * min(n_samples, CLUMPING_SAMPLES) * min(n_variants, VARIANTS_HELD)
-    memory += 24 * FITTED_AT_ONCE * n_samples
+    memory += BYTES_FOR_A_SAMPLE * n_samples
     return Cost(memory, serial_seconds=n_variants / 1e5 + n_samples / 1e3, disk_bytes=120 * n_variants)
 
 

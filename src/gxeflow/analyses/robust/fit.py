@@ -49,7 +49,7 @@ def fit_leaving_one_out(equations: Equations, options: Options) -> BlockFit:
     weights = Weights.of(nested, torch.from_numpy(design.exposures[E]).to(x.workspace.device))
     # Low precision, and each sample's r u in float32, need targets of unit size, whatever their units.
     unit = targets.square().mean(0).clamp_min(1e-300)
-    dtype = nested.dtype
+    x, dtype = nested.whole.design, nested.dtype
     size, scaled = unit.sqrt(), (targets / unit.sqrt()).T.to(_wide(dtype)).contiguous()
     b = x.project(scaled.T, dtype) * size if equations.stored_b is None else by_scale(equations.b[:, :-1])
     inner, whole = (regression.solve(b, targets) for regression in (nested.inner, nested.whole))

@@ -13,6 +13,7 @@ from gxeflow.analyses.regression import E
 from gxeflow.analyses.robust.findings import N_BINS, Fitted
 from gxeflow.analyses.robust.odds import Odds, Weights
 from gxeflow.arrays import spans
+from gxeflow.linalg.kernels import row_products
 from gxeflow.linalg.nested import Nested, group_products
 
 ENTRIES_AT_ONCE = {"cpu": 1 << 18, "cuda": 1 << 24}  # of traits × samples
@@ -29,17 +30,16 @@ class _Predicted(NamedTuple):
     @classmethod
     def of(cls, columns: Tensor, fitted: Tensor, odds: Odds) -> "_Predicted":
         own = odds.times(columns)
-        return cls(columns, (fitted + odds.times(fitted) - own).mul_(odds.factors), _products(columns, own) * odds.unit)
+        return cls(
+            columns,
+            odds.times(fitted).add_(fitted).sub_(own).mul_(odds.factors),
+            row_products(columns, own) * odds.unit,
+        )
 
     def sums(self) -> tuple[Tensor, Tensor]:
         """Give S [traits, k, k], and the [traits, k, k, k, k] whose form in v is the variance of v′Sv in mere noise."""
-        products = _products(self.columns, self.predictions)
+        products = row_products(self.columns, self.predictions)
         return (products + products.mT) / 2, 2 * self.noise[:, :, :, None, None] * self.noise[:, None, None]
-
-
-def _products(left: Tensor, right: Tensor) -> Tensor:
-    """Give left right′ for each trait. A batched matrix product is slow for so few rows."""
-    return torch.stack([(row[:, None] * right).sum(2) for row in left.unbind(1)], 1).double()
 
 
 def take_rival_sums(
@@ -73,7 +73,6 @@ def take_rival_sums(
 
     given = weights.of_g(further.dtype)
     unadjusted = _odds_without_exposure(nested, weights, fixed[:n_plain], fixed[of_exposure], lost)
-    bins = torch.from_numpy(nested.groups.dealt(N_BINS)).to(further.device)
     found = list[tuple[Tensor, ...]]()
     for run in spans(n_traits, max(1, ENTRIES_AT_ONCE[further.device.type] // n_samples)):
         latent = _Predicted.of(columns[run, :N_LATENT], own_fitted[run, :N_LATENT] + restoring[run] @ lost, given)
@@ -84,8 +83,8 @@ def take_rival_sums(
         every = _Predicted.of(next(both), next(both), unadjusted)
         (x0, x1), (u0, u1) = latent.columns.unbind(1), latent.predictions.unbind(1)
         of_trait = every.columns[:, Fitted.TRAIT] * every.predictions[:, Fitted.TRAIT]
-        terms = torch.stack([x0 * u0, (x0 * u1 + x1 * u0) / 2, x1 * u1, of_trait], 1)
-        binned = terms.new_zeros((*terms.shape[:2], N_BINS)).index_add_(2, bins, terms)
+        terms = x0 * u0, (x0 * u1).addcmul_(x1, u0).div_(2), x1 * u1, of_trait
+        binned = torch.stack([nested.groups.binned(term, N_BINS) for term in terms], 1)
         found.append((binned, latent.sums()[1], *every.sums()))
     names = "binned_products", "latent_null", "unadjusted_products", "unadjusted_null"
     return {name: torch.cat(own) for name, own in zip(names, zip(*found, strict=True), strict=True)}

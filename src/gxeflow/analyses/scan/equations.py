@@ -15,7 +15,7 @@ from gxeflow.analyses.scan.run import Run
 from gxeflow.analyses.scan.weights import MANY_APART, Products, TraitWeights, WeightMatrix
 from gxeflow.arrays import spans
 from gxeflow.files.formatting import DIGITS
-from gxeflow.linalg.kernels import kernels_for
+from gxeflow.linalg.kernels import available, kernels_for
 from gxeflow.linalg.parallel import count_apart, run_apart
 
 EXACT_BELOW = 1e-4  # in an interaction's p-value
@@ -112,7 +112,7 @@ class _Summed:
         def loadings(chosen: Tensor, mix: Tensor, dtype: torch.dtype) -> Tensor:
             (terms, basis), slopes = columns(dtype), (mix[:, :, None] * self.adjusted.fitted[trait, chosen]).sum(1)
             values, mix, slopes = run.values(trait, chosen, dtype), mix.to(dtype), slopes.to(dtype)
-            if values.is_cuda:
+            if not available(values.device):
                 return values.mul_(mix @ terms).sub_(slopes @ basis)
             return kernels_for(values.device).scale_and_add(values, mix, terms, -slopes, basis)
 

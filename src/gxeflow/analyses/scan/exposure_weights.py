@@ -19,7 +19,7 @@ class ExposureWeights:
 
     def __init__(self, trait: TraitWeights, matrix: WeightMatrix) -> None:
         design, terms = trait.model.design, trait.projection.terms
-        plain = torch.from_numpy(design.columns[:, design.plain]).to(terms)
+        plain = torch.stack([torch.from_numpy(design.columns[:, place]).to(terms) for place in design.plain]).T
         basis = Basis(trait.rows, terms[:, :1], plain, terms[:, 0])
         residuals = terms[:, 1:] - basis.basis @ (basis.basis.T @ terms[:, 1:])
         self.scores = matrix.add(trait.rows, residuals.shape[1], lambda: residuals, counts=True)

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gxeflow.analyses.scan.stratified import Stratified, centred_by_run
+from gxeflow.analyses.scan.centred import Centred
+from gxeflow.analyses.scan.stratified import Stratified
 from gxeflow.arrays import Floats, Integers, evenly_spaced, spans
 from gxeflow.genotypes.blocks import Labels, SampleRows, VariantSet
 
 CLUMPING_SAMPLES = 10_000  # which give an r² of 0.1 to within 0.006
-VARIANTS_HELD, FITTED_AT_ONCE = 3000, 32
+VARIANTS_HELD = 3000
 REGION_POINTS = 400
 
 # Gives a run's labels, and its log p under the name of each test that is plotted.
@@ -74,7 +75,7 @@ class Linkage:
             self._held.clear()
         new, found = sorted(set(places) - self._held.keys()), list[NDArray[np.float32]]()
         for values in self._values(new, self._some):
-            centred = centred_by_run(values, [slice(0, values.shape[1])], values.dtype).values
+            centred = Centred(values, [slice(0, values.shape[1])]).written_out(values.dtype)
             centred /= np.sqrt(np.vecdot(centred, centred)).clip(1e-30)[:, None]
             found += list(centred.astype(np.float32, copy=False))
         self._held |= zip(new, found, strict=True)
@@ -85,7 +86,7 @@ class Linkage:
         ordered, found = sorted(set(places)), list[list[dict[str, Any]]]()
         rows = {key: own[self._stratified.order] for key, own in self._rows.items()}
         alike = (list(own) for _, own in groupby(ordered, key=lambda place: self._doses(place) is None))
-        for some in (own[run] for own in alike for run in spans(len(own), FITTED_AT_ONCE)):
+        for some in (own[run] for own in alike for run in spans(len(own), self._stratified.at_once)):
             values, doses = np.vstack(list(self._values(some, rows))), self._doses(some[0])
             doses = None if doses is None else doses[self._stratified.order]
             found += self._stratified.rows(values, doses, allele_counts=self._variants(some[0].run).block.allele_counts)

@@ -7,18 +7,18 @@ while the variant's effect is free in each stratum and need not follow a line.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
 
 from gxeflow.analyses.rows import Z_95, p_value_cells
+from gxeflow.analyses.scan.centred import Centred
 from gxeflow.analyses.scan.null_model import CASES, NullDesign, NullFit, kinship_term
 from gxeflow.analyses.statistics import log_chi2_tails, weighted_gram
-from gxeflow.arrays import Flags, Floats, Integers, length
+from gxeflow.arrays import Floats, Integers
 from gxeflow.cohort.variables import with_intercept
 
 EFFECT_COLUMNS = (
@@ -26,7 +26,7 @@ EFFECT_COLUMNS = (
     *("exposure_mean", "beta", "standard_error", "ci_low", "ci_high", "p_value", "neg_log_10_p_value"),
     *("n", "n_cases", "effect_allele_frequency"),
 )
-ENTRIES_IN_CACHE = 1 << 15
+BYTES_FOR_A_SAMPLE = 768  # of the variants that are fitted at once
 DEGENERATE = 1e-7  # of a column's variance, left by the others
 
 
@@ -44,31 +44,6 @@ def strata_of(design: NullDesign) -> tuple[list[str], Integers]:
     return names, np.searchsorted(edges, values)
 
 
-class Centred(NamedTuple):
-    """Values [variants, samples] less their `means` in each run of samples, with 0 at the `gaps`."""
-
-    values: NDArray[Any]
-    means: Floats
-    gaps: tuple[Integers, Integers]
-
-
-def count_in_runs(places: tuple[Integers, Integers], n_variants: int, runs: Sequence[slice]) -> Integers:
-    """Count some (variants, samples) as [variants, runs]."""
-    cells = places[0] * len(runs) + np.searchsorted([run.stop for run in runs], places[1], side="right")
-    return np.bincount(cells, minlength=n_variants * len(runs)).reshape(n_variants, -1)
-
-
-def centred_by_run(values: NDArray[Any], runs: Sequence[slice], dtype: DTypeLike = float) -> Centred:
-    variants, samples = np.divmod(np.flatnonzero(np.isnan(values)), values.shape[1])
-    z, gaps = values.astype(dtype), (variants, samples)
-    z[gaps], counts = 0, list(map(length, runs)) - count_in_runs(gaps, len(z), runs)
-    means = np.stack([z[:, run].sum(1) for run in runs], 1) / counts.clip(1)
-    for run, mean in zip(runs, means.T, strict=True):
-        z[:, run] -= mean[:, None].astype(dtype)
-    z[gaps] = 0
-    return Centred(z, means, gaps)
-
-
 class WorkingFit(NamedTuple):
     """A fit to take a Newton step from. `inverse` is that of X′WX, and `spread` is X′R²X with the residuals in R."""
 
@@ -83,6 +58,8 @@ class Stratified:
 
     Samples are taken in `order`, which makes each stratum a run of them.
     """
+
+    at_once = 64  # variants
 
     def __init__(self, whole: NullDesign, own: NullDesign, fit: NullFit, *, sandwich: bool) -> None:
         self._whole, self._own, self._fit, self._sandwich = whole, own, fit, sandwich
@@ -112,28 +89,17 @@ class Stratified:
 
     @cached_property
     def _centres(self) -> Floats:
-        centres = self._sums(self._own.terms[None, self.order, 0]) / self._indicators.sum(0) + self._own.centres[0]
+        centres = np.array([self._own.terms[self.order[run], 0].mean() for run in self.runs]) + self._own.centres[0]
         return np.where(bool(self._own.stratum_names), np.nan, centres)
-
-    def _sums(self, values: NDArray[Any]) -> NDArray[Any]:
-        return np.stack([values[:, run].sum(1) for run in self.runs], 1)
 
     def rows(
         self, values: Floats, doses: Floats | None = None, *, allele_counts: bool
     ) -> Iterator[list[dict[str, Any]]]:
         """Give a row for each stratum, for each variant of `values` [variants, samples in order], times any `doses`."""
-        z, means, gaps = centred_by_run(values, self.runs)
-        if doses is not None:  # only after the centring, so that z does not go with sex
-            z *= doses
-        beta, se = self.estimates(z, values, allele_counts=allele_counts)
-
-        def called(is_chosen: Flags) -> Integers:
-            own = is_chosen[gaps[1]]
-            return self._sums(is_chosen[None]) - count_in_runs((gaps[0][own], gaps[1][own]), len(z), self.runs)
-
-        counts = called(np.ones(z.shape[1], bool))
-        n_cases = called(self.classes[CASES]) if CASES in self.classes else None
-        frequency = np.where((counts > 0) & allele_counts, means / 2, np.nan)
+        z = Centred(values, self.runs, doses)
+        beta, se = self.estimates(z, allele_counts=allele_counts)
+        counts, n_cases = z.called(), z.called(self.classes[CASES]) if CASES in self.classes else None
+        frequency = np.where((counts > 0) & allele_counts, z.means / 2, np.nan)
         columns: dict[str, Any] = {"stratum": self._names, "exposure_mean": self._centres}
         columns |= {"beta": beta, "standard_error": se, "ci_low": beta - Z_95 * se, "ci_high": beta + Z_95 * se}
         columns |= {"n": counts, "n_cases": n_cases, "effect_allele_frequency": frequency}
@@ -144,33 +110,19 @@ class Stratified:
                 for number, own in enumerate(log_p)
             ]
 
-    def estimates(self, z: Floats, values: Floats, *, allele_counts: bool) -> Floats:
-        """Give [effects or errors, variants, strata]. z has the `values` centred by stratum, and 0 for a gap."""
+    def estimates(self, z: Centred, *, allele_counts: bool) -> Floats:
+        """Give [effects or errors, variants, strata]."""
         return self.one_step(z, self._null)
 
-    def _pieces(self, n_variants: int) -> Iterator[tuple[int, slice]]:
-        """Cut each stratum's samples into pieces that stay in the cache."""
-        step = max(1, ENTRIES_IN_CACHE // n_variants)
-        for stratum, run in enumerate(self.runs):
-            yield from ((stratum, slice(at, min(at + step, run.stop))) for at in range(run.start, run.stop, step))
-
-    def _moments(self, z: Floats, weights: Sequence[Floats | None]) -> tuple[Floats, Floats]:
-        """Give each variant's Z′WZ and Z′WX for each of some weights. A column of Z has its values in one stratum."""
-        squares = np.zeros((len(weights), len(z), len(self.runs)))
-        products = np.zeros((*squares.shape, self.x.shape[1]))
-        for stratum, some in self._pieces(len(z)):
-            own, x = z[:, some], self.x[some]
-            weighted = np.array([own if one is None else own * one[some] for one in weights])
-            squares[..., stratum] += np.vecdot(weighted, own)
-            products[..., stratum, :] += np.dot(weighted.reshape(-1, len(x)), x).reshape(*weighted.shape[:2], -1)
-        return squares[..., None] * np.eye(len(self.runs)), products
-
-    def one_step(self, z: Floats, fit: WorkingFit) -> Floats:
-        """Take one Newton step for z [variants, samples], and give [effects or errors, variants, strata]."""
-        (squares, *noise), (products, *mixed) = self._moments(z, [fit.weights, *[fit.residual**2] * self._sandwich])
+    def one_step(self, z: Centred, fit: WorkingFit) -> Floats:
+        """Take one Newton step, and give what `estimates` does."""
+        weights = np.ones(len(fit.residual)) if fit.weights is None else fit.weights
+        u, own, (products, *mixed) = z.moments(
+            self.x, np.array([weights, *[fit.residual**2] * self._sandwich]), fit.residual
+        )
+        squares, *noise = own[..., None] * np.eye(len(self.runs))
         slopes = products @ fit.inverse
         a = squares - slopes @ products.mT
-        u = np.stack([z[:, run] @ fit.residual[run] for run in self.runs], 1)
         is_known = np.linalg.diagonal(a) > DEGENERATE * np.linalg.diagonal(squares)
         precision = np.linalg.pinv(a * is_known[:, None] * is_known[..., None], rcond=1e-10, hermitian=True)
         beta, middle = (precision @ u[..., None])[..., 0], a

@@ -64,3 +64,32 @@ def multiply_bytes(left: Tensor, right: Tensor) -> Tensor:
     if left.is_cuda and torch.cuda.get_device_capability(left.device)[0] == HOPPER and available(left.device):
         return kernels_for(left.device).multiply_bytes(left, right)
     return torch._int_mm(left, right.T)
+
+
+def tilted_sums(loadings: Tensor, rows: Tensor, tilts: Tensor, logits: Tensor, *, with_cumulant: bool) -> Tensor:
+    """Give K′, K″ and perhaps K in float64, as [2 or 3, rows], for some rows z of `loadings` at their `tilts`.
+
+    K is the cumulant generating function of Σ z (y − μ), for independent y of 0 or 1 with these `logits`.
+    """
+    if loadings.is_cuda and available(loadings.device):
+        return kernels_for(loadings.device).tilted_sums(loadings, rows, tilts, logits, with_cumulant)
+    z, chances = loadings[rows], logits.sigmoid()
+    shifted, found = torch.addcmul(logits, z, tilts[:, None]), list[Tensor]()
+    if with_cumulant:
+        after, before = (torch.nn.functional.softplus(one, threshold=40) for one in (shifted, logits))
+        found.append(after.sub_(before).addcmul_(z * chances, tilts[:, None], value=-1).sum(1))
+    tilted = shifted.sigmoid_()
+    slope = (tilted - chances).mul_(z).sum(1)
+    return torch.stack(
+        [slope, tilted.addcmul_(tilted, tilted.clone(), value=-1).mul_(z.square_()).sum(1), *found]
+    ).double()
+
+
+def row_products(left: Tensor, right: Tensor) -> Tensor:
+    """Give left right′ in float64 for each of some matrices [matrices, a few rows, samples].
+
+    A batched matrix product is slow for so few rows.
+    """
+    if left.is_cuda and left.dtype == torch.float32 and available(left.device):
+        return kernels_for(left.device).row_products(left, right)
+    return torch.stack([(row[:, None] * right).sum(2) for row in left.unbind(1)], 1).double()

@@ -22,8 +22,10 @@ def _launch(program: Any, out: Tensor, width: int, block: int, *arguments: Any, 
 
 def take_samples(out: Tensor, packed: Tensor, samples: Tensor, recoding: int) -> None:
     halves = out.view(torch.int32)
-    arguments = (packed, packed.stride(0), samples, len(samples), recoding)
-    _launch(cuda_programs.take_samples, halves, halves.shape[1], 256, *arguments, warps=8)
+    (n_rows, width), rows, block = halves.shape, 8, 128
+    arguments = (halves, halves.stride(0), n_rows, width, packed, packed.stride(0), samples, len(samples), recoding)
+    with torch.cuda.device(out.device):
+        cuda_programs.take_samples[(-(-n_rows // rows) * -(-width // block),)](*arguments, ROWS=rows, BLOCK=block)
 
 
 def count_codes(words: Tensor) -> Tensor:
@@ -101,14 +103,42 @@ def sum_listed_rows(matrix: Tensor, offsets: Tensor, listed: Tensor) -> Tensor:
     return out
 
 
+def scale_and_add(values: Tensor, mix: Tensor, terms: Tensor, slopes: Tensor, basis: Tensor) -> Tensor:
+    (n_rows, n_samples), rows, block = values.shape, 8, 2048 // values.itemsize
+    arguments = (values, *(part.contiguous() for part in (mix, terms, slopes, basis)), n_rows, n_samples)
+    with torch.cuda.device(values.device):
+        program = cuda_programs.scale_and_add[-(-n_rows // rows), -(-n_samples // block)]
+        program(*arguments, len(terms), len(basis), ROWS=rows, BLOCK=block)
+    return values
+
+
 def power_sums(values: Tensor, weights: Tensor) -> Tensor:
-    (n_rows, n_samples), rows, block = values.shape, 4, 1024
+    (n_rows, n_samples), rows, block = values.shape, 32 // values.itemsize, 256
     grid = -(-n_rows // rows), -(-n_samples // block)
     parts = values.new_empty((grid[1], n_rows, len(weights)))
     arguments = (parts, values.contiguous(), weights.contiguous(), n_rows, n_samples)
     with torch.cuda.device(values.device):
-        cuda_programs.power_sums[grid](*arguments, POWERS=len(weights), ROWS=rows, BLOCK=block)
+        cuda_programs.power_sums[grid](*arguments, POWERS=len(weights), ROWS=rows, BLOCK=block, num_warps=1)
     return parts.sum(0)
+
+
+def tilted_sums(loadings: Tensor, rows: Tensor, tilts: Tensor, logits: Tensor, with_cumulant: bool) -> Tensor:
+    block = 2048
+    parts = loadings.new_empty((2 + with_cumulant, len(rows), -(-len(logits) // block)))
+    arguments = (parts, loadings.contiguous(), rows, tilts, logits, len(logits))
+    with torch.cuda.device(loadings.device):
+        cuda_programs.tilted_sums[tuple(parts.shape[1:])](*arguments, WITH_CUMULANT=with_cumulant, BLOCK=block)
+    return parts.sum(2, dtype=torch.float64)
+
+
+def row_products(left: Tensor, right: Tensor) -> Tensor:
+    (count, height, n_samples), run = left.shape, 2048
+    assert left.shape == right.shape and left.stride(2) == right.stride(2) == 1 and height <= 16
+    parts = left.new_empty((-(-n_samples // run), count, height, height))
+    arguments = (parts, left, *left.stride()[:2], right, *right.stride()[:2], height, n_samples)
+    with torch.cuda.device(left.device):
+        cuda_programs.row_products[tuple(parts.shape[:2])](*arguments, RUN=run, BLOCK=64, num_warps=1)
+    return parts.sum(0, dtype=torch.float64)
 
 
 class ProductRanks:

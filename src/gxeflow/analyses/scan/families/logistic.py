@@ -118,7 +118,9 @@ class Logistic(Family):
         from gxeflow.analyses.scan.families import refit, saddlepoint
 
         if not tested.weights.model.fit.allows_sandwich:
-            saddlepoint.correct(results, tested.equations, tested.loadings, tested.weights.residual)
+            saddlepoint.correct(
+                results, tested.equations, tested.loadings, tested.weights.residual, tested.scratch_bytes
+            )
         terms = tested.weights.projection.terms
         if self.refit_below and (unsure := refit.could_mislead(results, self.refit_below, terms)).any():
             refitter = refit.Refitter(tested.weights, tested.equations)

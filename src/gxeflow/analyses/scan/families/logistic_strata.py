@@ -4,21 +4,26 @@ A lead with small effects hardly changes the information of the null model's own
 together with that held fixed, which needs no Gram. Any that does not soon converge is fitted by Newton's method.
 """
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 from scipy.special import expit
 
+from gxeflow.analyses.scan.centred import Centred
 from gxeflow.analyses.scan.null_model import CASES
 from gxeflow.analyses.scan.stratified import Stratified, WorkingFit
 from gxeflow.analyses.statistics import CERTAIN, LogisticFit, fit_logistic, weighted_gram
 from gxeflow.arrays import Flags, Floats
 
+ENTRIES_IN_CACHE = 1 << 15
 QUICK_STEPS = 12
 CONVERGED = 1e-14  # the square of the last step, in standard errors
 
 
 class LogisticStrata(Stratified):
+    at_once = 32
+
     @cached_property
     def _without_variant(self) -> LogisticFit:
         return fit_logistic(self.x, self.classes[CASES])
@@ -28,8 +33,9 @@ class LogisticStrata(Stratified):
         misfit = self._without_variant.misfit
         return np.linalg.pinv(weighted_gram(self.x, misfit * (1 - misfit))).astype(float)
 
-    def estimates(self, z: Floats, values: Floats, *, allele_counts: bool) -> Floats:
+    def estimates(self, centred: Centred, *, allele_counts: bool) -> Floats:
         """They are NaN where an allele has no case or no control."""
+        z, values = centred.written_out(), centred.values
         for run in self.runs:
             z[~_is_in_both_classes(values[:, run], self.classes[CASES][run], allele_counts), run] = 0
         found = np.full((2, len(z), len(self.runs)), np.nan)
@@ -39,7 +45,9 @@ class LogisticStrata(Stratified):
                 weights = np.abs(residual) * (1 - np.abs(residual))
                 inverse = np.linalg.pinv(weighted_gram(self.x, weights)).astype(float)
                 spread = weighted_gram(self.x, residual**2) if self._sandwich else np.empty(0)
-                errors = self.one_step(own[None], WorkingFit(residual, weights, inverse, spread))[1, 0]
+                errors = self.one_step(Centred(own[None], self.runs), WorkingFit(residual, weights, inverse, spread))[
+                    1, 0
+                ]
                 found[:, lead] = np.where(np.isnan(errors), np.nan, [slopes, errors])
         return found
 
@@ -77,6 +85,12 @@ class LogisticStrata(Stratified):
             scores[:, stratum] += np.vecdot(residual, part)
             squares[:, stratum] += np.vecdot(weighted, part)
         return risks, of_shared, scores, squares[..., None] * np.eye(len(self.runs)), products
+
+    def _pieces(self, n_variants: int) -> Iterator[tuple[int, slice]]:
+        """Cut each stratum's samples into pieces that stay in the cache."""
+        step = max(1, ENTRIES_IN_CACHE // n_variants)
+        for stratum, run in enumerate(self.runs):
+            yield from ((stratum, slice(at, min(at + step, run.stop))) for at in range(run.start, run.stop, step))
 
     def _fitted_by_newton(self, z: Floats) -> tuple[Floats, Floats] | None:
         cases, apart = self.classes[CASES], np.zeros((len(z), len(self.runs)))

@@ -2,98 +2,118 @@
 
 A score T = Σ z (y − μ) has the cumulant generating function K(t) = Σ over samples of K₁(z t). Where every z t is
 small, as for all but rare variants in a large study, K is its power series, which takes one pass over the samples.
-A variant that need not be exact first tries a short one, in float32.
+Otherwise each step of a search for the saddlepoint takes a pass. A variant that need not be exact tries both in
+float32.
 """
 
 import math
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
 import torch
-from scipy.special import chdtri, log_ndtr, logsumexp, ndtri_exp
+from scipy.special import chdtri, log_ndtr, ndtri_exp
 from torch import Tensor
 
 from gxeflow.analyses.scan.column import Withheld
 from gxeflow.analyses.scan.estimates import VariantEquations, invert
 from gxeflow.analyses.scan.results import ScanResults
 from gxeflow.analyses.statistics import log_chi2_tails
-from gxeflow.arrays import Floats, spans
+from gxeflow.arrays import Flags, Floats, Integers, spans
 from gxeflow.files.formatting import DIGITS
-from gxeflow.linalg.kernels import available, kernels_for
+from gxeflow.linalg.kernels import available, kernels_for, tilted_sums
 
 CORRECTED_BELOW = 0.05  # for larger p the normal tail is good, and the saddlepoint formula unstable
-ENTRIES_AT_ONCE = {"cpu": 1 << 20, "cuda": 1 << 25}
+ENTRIES_AT_ONCE = {"cpu": 1 << 20, "cuda": 1 << 28}
 # K₁'s series converges within π at least, so up to this z t, the terms after these are under 1e-9.
 POWERS, SERIES_REACH = np.arange(2, 17), 1.0
 SHORT_SERIES, LAST_TERMS = 7, 1e-4  # its powers, and the most that the last two may add to K
 SERIES_STEPS = 12
 ITERATIONS = 60
-TOLERANCE = 1e-6  # in standard deviations of the score
+TOLERANCE, FLOAT32_TOLERANCE = 1e-6, 1e-4  # in standard deviations of the score
+ENDLESS = 1e30  # a tilt at which every sample has the outcome that its loading favours
 
 # Takes variants and a combination of Z's columns for each; returns those combinations as [variants, samples].
 Loadings = Callable[[Tensor, Tensor, torch.dtype], Tensor]
 
 
-def correct(results: ScanResults, equations: VariantEquations, loadings: Loadings, residual: Tensor) -> None:
+def correct(
+    results: ScanResults, equations: VariantEquations, loadings: Loadings, residual: Tensor, most_bytes: int
+) -> None:
     """Replace the model-based tests in `results`. Standard errors are rescaled to agree with the new p-values.
 
     A test of several terms is corrected along the direction in which their scores were observed to lie. Relatives
     widen a score's distribution, and are taken to leave its shape.
     """
-    chances = torch.where(residual > 0, 1 - residual, -residual).clamp(1e-15, 1 - 1e-15)
-    series = cache(partial(_taylor_coefficients, chances))
-    may_be_rough = torch.from_numpy(results.get("digits") < DIGITS).to(chances.device)
-    step = max(1, ENTRIES_AT_ONCE[chances.device.type] // len(chances))
     a, u, shared, width = equations.a, equations.u, equations.shared, equations.u.shape[1]
-    tested = torch.from_numpy(results.withheld == Withheld.NO).to(a.device)
-    inverse = invert(a, equations.sizes)[0].where(tested[:, None, None], torch.nan)
-
-    def corrected(directions: Tensor, terms: int) -> tuple[Floats, Floats]:
-        """The log p of the score along each direction, and the factor by which its spread has been widened."""
-        directions = directions / (directions[:, :, None] * a * directions[:, None]).sum((1, 2)).sqrt()[:, None]
-        scores = (directions * u).sum(1)
-        if shared is not None:
-            scores /= (1 + (directions[:, :, None] * shared * directions[:, None]).sum((1, 2))).sqrt()
-        normal, log_tail = scores.square().cpu().numpy(), torch.full_like(scores, -torch.inf)
-        is_open = scores.square() > chdtri(terms, CORRECTED_BELOW)
-        for dtype, is_taken in ((torch.float32, may_be_rough), (torch.float64, True)) if available(a.device) else ():
-            if len(chosen := (is_open & is_taken).nonzero()[:, 0]):
-                parts = [
-                    _cumulants(loadings(some, directions[some], dtype), series(dtype)) for some in chosen.split(step)
-                ]
-                cumulants, own = (one.double().cpu().numpy() for one in (torch.cat(parts), scores[chosen]))
-                log_tail[chosen] = log_tail.new_tensor(_log_tail_by_series(cumulants, own, terms == 1))
-                is_open[chosen] = log_tail[chosen].isnan()
-        chosen = is_open.nonzero()[:, 0]
-        for run in spans(len(chosen), step):
-            some = chosen[run]
-            arguments = (loadings(some, directions[some], torch.float64), chances, scores[some])
-            log_tail[some] = log_two_sided(*arguments) - math.log(2) if terms == 1 else log_upper_tail(*arguments)
-        found = log_tail.cpu().numpy()
-        squares = np.where(np.isfinite(found), np.minimum(ndtri_exp(found), 0) ** 2, normal)
-        return log_chi2_tails(squares, terms), np.sqrt(
-            np.divide(normal, squares, out=np.ones(len(u)), where=squares > 0)
-        )
-
-    marginal = torch.zeros_like(u)
+    tested = torch.from_numpy(results.withheld == Withheld.NO).to(a.device)[:, None, None]
+    precision = inverse = invert(a, equations.sizes)[0].where(tested, torch.nan)
+    if shared is not None:
+        precision = invert(a + shared, equations.sizes)[0].where(tested, torch.nan)
+    marginal, joint = torch.zeros_like(u), (precision * u[:, None]).sum(2)
     marginal[:, 0] = u.new_tensor(results.se_marginal)
-    results.log_p_marginal, widening = corrected(marginal, 1)
-    results.se_marginal *= widening
-    for term in range(width - 1):
-        results.log_p[:, term], widening = corrected(inverse[:, 1 + term], 1)
-        results.se[:, term] *= widening
-        results.cov_g_gxe[:, term] *= widening
-    spread = a if shared is None else a + shared
-    precision = (
-        inverse if shared is None else invert(spread, equations.sizes)[0].where(tested[:, None, None], torch.nan)
-    )
-    beta = (precision * u[:, None]).sum(2)
-    results.log_p_joint = corrected(beta, width)[0]
-    # What the interactions add to the marginal fit: the part of that direction on which g's own effect has no bearing.
-    of_g = (precision * a[:, None, 0]).sum(2) if shared is not None else torch.eye(width).to(u)[:1]
-    beta -= of_g * ((of_g * u).sum(1) / (of_g * a[:, 0]).sum(1))[:, None]
-    results.log_p_all = results.log_p[:, 0] if width == 2 else corrected(beta, width - 1)[0]
+    tests = [(marginal, 1), *((inverse[:, term], 1) for term in range(1, width)), (joint, width)]
+    if width > 2:
+        # What the interactions add to the marginal fit: the part of it on which g's own effect has no bearing.
+        of_g = (precision * a[:, None, 0]).sum(2) if shared is not None else torch.eye(width).to(u)[:1]
+        tests.append((joint - of_g * ((of_g * u).sum(1) / (of_g * a[:, 0]).sum(1))[:, None], width - 1))
+
+    def spread(matrices: Tensor, along: Tensor) -> Tensor:
+        return (along[..., None] * matrices * along[..., None, :]).sum((2, 3))
+
+    directions, terms = torch.stack([own for own, _ in tests]), np.array([count for _, count in tests])
+    directions /= spread(a, directions).sqrt()[..., None]
+    scores = (directions * u).sum(2) / (1 if shared is None else (1 + spread(shared, directions)).sqrt())
+    normal = (found := scores.cpu().numpy()) ** 2
+    test, variant = np.nonzero(normal > chdtri(terms, CORRECTED_BELOW)[:, None])
+
+    def read(chosen: Integers, dtype: torch.dtype) -> Tensor:
+        places = torch.from_numpy(np.array([test[chosen], variant[chosen]])).to(a.device)
+        return loadings(places[1], directions[places[0], places[1]], dtype)
+
+    chances = torch.where(residual > 0, 1 - residual, -residual).clamp(1e-15, 1 - 1e-15)
+    may_be_rough, squares = results.get("digits")[variant] < DIGITS, normal.copy()
+    tails = _log_tails(read, chances, found[test, variant], terms[test] == 1, may_be_rough, most_bytes)
+    squares[test, variant] = np.where(np.isfinite(tails), np.minimum(ndtri_exp(tails), 0) ** 2, normal[test, variant])
+    log_p = list(map(log_chi2_tails, squares, terms.tolist()))
+    widening = np.sqrt(np.divide(normal, squares, out=np.ones(normal.shape), where=squares > 0))
+    results.log_p_marginal, results.log_p_joint = log_p[0], log_p[width]
+    results.log_p[:] = np.transpose(log_p[1:width])
+    results.log_p_all = results.log_p[:, 0] if width == 2 else log_p[-1]
+    results.se_marginal *= widening[0]
+    results.se *= widening[1:width].T
+    results.cov_g_gxe *= widening[1:width].T
+
+
+def _log_tails(
+    read: Callable[[Integers, torch.dtype], Tensor],
+    chances: Tensor,
+    scores: Floats,
+    two_sided: Flags,
+    may_be_rough: Flags,
+    most_bytes: int,
+) -> Floats:
+    """Give each test's upper tail, or the mean of both, by the cheapest way that holds. `read` gives its loadings."""
+    found, device = np.full(len(scores), np.nan), chances.device
+
+    def in_runs(is_taken: Flags, dtype: torch.dtype) -> list[Integers]:
+        chosen = np.flatnonzero(np.isnan(found) & is_taken)
+        entries = min(ENTRIES_AT_ONCE[device.type], most_bytes // (2 * dtype.itemsize))
+        return [chosen[run] for run in spans(len(chosen), max(1, entries // len(chances)))]
+
+    # On a card, the search in float32 takes less time than the long series does.
+    by_long_series = ~(may_be_rough & (device.type == "cuda"))
+    for dtype, is_taken in (
+        ((torch.float32, may_be_rough), (torch.float64, by_long_series)) if available(device) else ()
+    ):
+        if runs := in_runs(is_taken, dtype):
+            series, chosen = _taylor_coefficients(chances, dtype), np.concatenate(runs)
+            cumulants = torch.cat([_cumulants(read(some, dtype), series) for some in runs]).double().cpu().numpy()
+            found[chosen] = _log_tail_by_series(cumulants, scores[chosen], two_sided[chosen])
+    for dtype, is_taken in ((torch.float32, may_be_rough), (torch.float64, np.ones_like(may_be_rough))):
+        for some in in_runs(is_taken, dtype):
+            found[some] = log_tail_by_search(read(some, dtype), chances, scores[some], two_sided[some])
+    return found
 
 
 @cache
@@ -123,11 +143,11 @@ def _cumulants(loadings: Tensor, series: Tensor) -> Tensor:
     return torch.column_stack([sums, largest])
 
 
-def _log_tail_by_series(cumulants: Floats, scores: Floats, two_sided: bool) -> Floats:
+def _log_tail_by_series(cumulants: Floats, scores: Floats, two_sided: Flags) -> Floats:
     """The upper tail, or the mean of both. It is NaN where the series does not reach the saddlepoint."""
     coefficients, largest, powers = cumulants[:, :-1], cumulants[:, -1], POWERS[: cumulants.shape[1] - 1]
     factors = [(coefficients * [math.perm(power, order) for power in powers]).T for order in range(3)]
-    scores = np.array([scores, -scores] if two_sided else [scores])
+    scores = np.array([scores, np.where(two_sided, -scores, scores)])
 
     def derivative(order: int, tilt: Floats) -> Floats:
         return np.polynomial.polynomial.polyval(tilt, factors[order], tensor=False) * tilt ** (2 - order)
@@ -136,45 +156,56 @@ def _log_tail_by_series(cumulants: Floats, scores: Floats, two_sided: bool) -> F
         tilt = scores.clip(-SERIES_REACH / largest, SERIES_REACH / largest)
         for _ in range(SERIES_STEPS):
             tilt = tilt - (derivative(1, tilt) - scores) / derivative(2, tilt)
-        w = np.sqrt(2 * (tilt * scores - derivative(0, tilt)))
-        z_star = w + np.log(np.abs(tilt) * np.sqrt(derivative(2, tilt)) / w) / w
+        tails = _log_tail(tilt, scores, derivative(0, tilt), derivative(2, tilt))
         holds = (np.abs(tilt) * largest <= SERIES_REACH) & (np.abs(derivative(1, tilt) - scores) < TOLERANCE)
         holds &= np.abs(coefficients[:, -2:] * tilt[..., None] ** powers[-2:]).sum(2) <= LAST_TERMS
-        return logsumexp(np.where(holds, log_ndtr(-z_star), np.nan), axis=0) - math.log(len(scores))
+        return np.logaddexp(*np.where(holds, tails, np.nan)) - math.log(2)
 
 
-def log_two_sided(loadings: Tensor, chances: Tensor, scores: Tensor) -> Tensor:
-    """log P(|T| ≥ |score|) for each row z of `loadings` [tests, samples], scaled so that T has variance 1.
+def _log_tail(tilt: Floats, scores: Floats, cumulant: Floats, curvature: Floats) -> Floats:
+    """The tail beyond each score, in Barndorff-Nielsen's form, from K and K″ at its saddlepoint."""
+    w = np.sqrt(2 * (tilt * scores - cumulant))
+    return log_ndtr(-w - np.log(np.abs(tilt) * np.sqrt(curvature) / w) / w)
 
-    It is −inf where neither tail has a saddlepoint.
+
+def log_tail_by_search(loadings: Tensor, chances: Tensor, scores: Floats, two_sided: Flags) -> Floats:
+    """Give log P(T ≥ |score|), or the mean of both tails, for each row of `loadings` [tests, samples].
+
+    Those are scaled so that T has variance 1. A tail with no saddlepoint counts as 0. Where float32 does not settle,
+    the result is NaN.
     """
-    tails = [log_upper_tail(sign * loadings, chances, scores.abs()) for sign in (1, -1)]
-    return torch.logaddexp(*tails).clamp_max(0)
+    rows = np.r_[np.arange(len(scores)), np.flatnonzero(two_sided)]
+    signs, logits = np.where(np.arange(len(rows)) < len(scores), 1.0, -1.0), torch.logit(chances).to(loadings.dtype)
+    is_rough, targets = loadings.dtype == torch.float32, np.abs(scores)[rows]
 
+    def at(chosen: Integers, tilts: Floats, *, with_cumulant: bool = False) -> Floats:
+        own = torch.from_numpy(rows[chosen]).to(loadings.device), loadings.new_tensor(signs[chosen] * tilts)
+        slope, *others = tilted_sums(loadings, *own, logits, with_cumulant=with_cumulant).cpu().numpy()
+        return np.array([slope * signs[chosen], *others])
 
-def log_upper_tail(loadings: Tensor, chances: Tensor, scores: Tensor) -> Tensor:
-    """log P(T ≥ score), for positive scores."""
-    logits, centre = torch.logit(chances), loadings @ chances
-    reachable = scores < (loadings.clamp_min(0).sum(1) - centre) * (1 - 1e-9)
-    tilt, low, high = scores.clone(), torch.zeros_like(scores), torch.full_like(scores, torch.inf)
-    curvature, active = torch.ones_like(scores), reachable.nonzero()[:, 0]
-    for _ in range(ITERATIONS):
-        if len(active) == 0:
-            break
-        z, t = loadings[active], tilt[active]
-        tilted = torch.addcmul(logits, z, t[:, None]).sigmoid_()
-        weighted = z * tilted
-        excess = weighted.sum(1) - centre[active] - scores[active]
-        curvature[active] = weighted.mul_(z).mul_(tilted.neg_().add_(1)).sum(1)
-        low[active], high[active] = low[active].where(excess > 0, t), t.where(excess > 0, high[active])
-        # Newton's step, unless it leaves the bracket or runs far ahead.
-        newton, ceiling = t - excess / curvature[active], torch.minimum(high[active], 4 * t)
-        proposed = newton.where((newton > low[active]) & (newton < ceiling), (low[active] + ceiling) / 2)
-        unsettled = excess.abs() > TOLERANCE
-        active = active[unsettled]
-        tilt[active] = proposed[unsettled]
-    shifted = torch.addcmul(logits, loadings, tilt[:, None])
-    cumulant = torch.nn.functional.softplus(shifted, threshold=40).sum(1) + torch.log1p(-chances).sum() - tilt * centre
-    w = (2 * (tilt * scores - cumulant)).sqrt()
-    z_star = w + (tilt * curvature.sqrt() / w).log() / w  # Barndorff-Nielsen's form
-    return torch.special.log_ndtr(-z_star).where(reachable & z_star.isfinite(), -torch.inf)
+    tilt, low, high = targets.copy(), np.zeros(len(rows)), np.full(len(rows), np.inf)
+    reach = at(np.arange(len(rows)), np.full(len(rows), ENDLESS))[0]
+    active = reachable = np.flatnonzero(targets < reach * (1 - 1e-9))
+    tails = np.full(len(rows), -np.inf)
+    with np.errstate(all="ignore"):
+        for _ in range(ITERATIONS):
+            if not len(active):
+                break
+            slope, curvature = at(active, t := tilt[active])[:2]
+            excess = slope - targets[active]
+            low[active], high[active] = np.where(excess > 0, [low[active], t], [t, high[active]])
+            # Newton's step on the logarithm, as a long tail makes K′ grow exponentially, unless it leaves the bracket.
+            newton, ceiling = t - np.log(slope / targets[active]) * slope / curvature, np.minimum(high[active], 4 * t)
+            proposed = np.where((newton > low[active]) & (newton < ceiling), newton, (low[active] + ceiling) / 2)
+            unsettled = np.abs(excess) > (FLOAT32_TOLERANCE if is_rough else TOLERANCE)
+            active = active[unsettled]
+            tilt[active] = proposed[unsettled]
+        if len(reachable):
+            _, curvature, cumulant = at(reachable, tilt[reachable], with_cumulant=True)
+            tails[reachable] = np.nan_to_num(
+                _log_tail(tilt[reachable], targets[reachable], cumulant, curvature), nan=-np.inf, neginf=-np.inf
+            )
+        tails[active] = np.nan if is_rough else tails[active]
+        upper, lower = np.split(tails, [len(scores)])
+        upper[two_sided] = np.minimum(np.logaddexp(upper[two_sided], lower), 0) - math.log(2)
+    return upper
