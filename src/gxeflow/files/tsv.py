@@ -16,7 +16,7 @@ def write_tsv(path: Path, columns: Sequence[str], rows: Iterable[Row]) -> None:
     with atomic_path(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, delimiter="\t", lineterminator="\n")
         writer.writerow(columns)
-        writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
+        writer.writerows(map(_cell, map(row.get, columns)) for row in rows)
 
 
 def p_value_text(log_p: float) -> str:
@@ -28,6 +28,6 @@ def p_value_text(log_p: float) -> str:
 
 
 def _cell(value: Any) -> str:
-    if value is None or (isinstance(value, float) and math.isnan(value)):
-        return "NA"
-    return repr(float(value) + 0.0) if isinstance(value, float) else str(value)
+    if isinstance(value, float):
+        return "NA" if math.isnan(value) else repr(float(value) + 0.0)
+    return "NA" if value is None else str(value)

@@ -72,7 +72,8 @@ def run_job(schedule: Schedule, task: Task, *, threads: int, log_path: Path) -> 
         gc.disable()  # collecting would slow the imports by a quarter
         function_of(type(task))
         gc.freeze()
-        gc.enable()
+        if not task.is_single:  # those hold millions of rows, and nothing large to collect
+            gc.enable()
         for current in Bundles(schedule).work_of(task):
             do(schedule, current)
     except Exception as error:

@@ -52,7 +52,7 @@ def count_apart(n_tasks: int, device: torch.device) -> int:
     """Count the tasks that `run_apart` runs at once. It takes them in turn if they would leave most threads idle."""
     threads = torch.get_num_threads()
     if device.type == "cuda":
-        return min(n_tasks, threads, STREAMS_ON_A_CARD)
+        return min(n_tasks, STREAMS_ON_A_CARD)
     return min(n_tasks, threads) if 2 * n_tasks > threads else 1
 
 
@@ -80,10 +80,17 @@ def run_apart(tasks: Sequence[Callable[[], None]], device: torch.device) -> None
         for task in tasks:
             task()
     elif device.type == "cuda":
+        _load_solvers(device)
         torch.cuda.current_stream(device).synchronize()
         run_tasks([partial(in_a_stream, task) for task in tasks], count)
     else:
         run_tasks([partial(alone, task) for task in tasks])
+
+
+@cache
+def _load_solvers(device: torch.device) -> None:
+    """torch loads them on first use, and fails if two threads do that at once."""
+    torch.linalg.cholesky_ex(torch.ones((1, 1), device=device))
 
 
 @cache

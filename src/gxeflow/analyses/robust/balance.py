@@ -10,6 +10,7 @@ times. Each of a few rounds raises the penalties of those that are counted more 
 
 import logging
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import accumulate, islice
 from typing import NamedTuple
 
@@ -25,6 +26,7 @@ from gxeflow.linalg.allocation import Allocation
 from gxeflow.linalg.cholesky import solve_lower
 from gxeflow.linalg.columns import count_observed, read, standardised
 from gxeflow.linalg.kernels import multiply_roughly
+from gxeflow.linalg.parallel import run_apart
 from gxeflow.progress import Progress
 
 log = logging.getLogger(__name__)
@@ -79,14 +81,20 @@ class _Stretch:
     def counts(self, penalties: Tensor) -> Tensor:
         """Give [2, variants]: how often each is counted in all, and how often by its own block."""
         total, by_own = penalties.new_zeros((2, len(penalties)))
-        for own, near, across, inner in self._inner():
+        by_block: dict[int, Tensor] = {}
+
+        def count(own: slice, near: slice, across: Tensor, inner: slice) -> None:
             factor = torch.linalg.cholesky_ex(across[:, inner] + penalties[own].diag()).L
             counted = solve_lower(factor, across).square_().sum(0)
             rank = ((across[:, inner].diagonal() - counted[inner]) / penalties[own]).sum()
             # Fewer samples than the fit has would make the block seem to shrink more than it will.
             as_in_fit = ((1 - rank / self._n_fitted) / (1 - rank / self._n_samples)) ** 2
-            total[near] += (counted - self._left[near] * rank / self._n_samples) * as_in_fit
+            by_block[own.start] = (counted - self._left[near] * rank / self._n_samples) * as_in_fit
             by_own[own] = counted[inner]
+
+        run_apart([partial(count, *block) for block in self._inner()], penalties.device)
+        for own, near, _ in self._blocks:
+            total[near] += by_block[own.start]
         return torch.stack([total, by_own]) / self._left.clamp_min(NOTHING_LEFT)
 
 

@@ -22,10 +22,8 @@ def _launch(program: Any, out: Tensor, width: int, block: int, *arguments: Any, 
 
 def take_samples(out: Tensor, packed: Tensor, samples: Tensor, recoding: int) -> None:
     halves = out.view(torch.int32)
-    (n_rows, width), rows, block = halves.shape, 8, 128
-    arguments = (halves, halves.stride(0), n_rows, width, packed, packed.stride(0), samples, len(samples), recoding)
-    with torch.cuda.device(out.device):
-        cuda_programs.take_samples[(-(-n_rows // rows) * -(-width // block),)](*arguments, ROWS=rows, BLOCK=block)
+    arguments = (packed, packed.stride(0), samples, len(samples), recoding)
+    _launch(cuda_programs.take_samples, halves, halves.shape[1], 256, *arguments, warps=8)
 
 
 def count_codes(words: Tensor) -> Tensor:
@@ -104,11 +102,8 @@ def sum_listed_rows(matrix: Tensor, offsets: Tensor, listed: Tensor) -> Tensor:
 
 
 def scale_and_add(values: Tensor, mix: Tensor, terms: Tensor, slopes: Tensor, basis: Tensor) -> Tensor:
-    (n_rows, n_samples), rows, block = values.shape, 8, 2048 // values.itemsize
-    arguments = (values, *(part.contiguous() for part in (mix, terms, slopes, basis)), n_rows, n_samples)
-    with torch.cuda.device(values.device):
-        program = cuda_programs.scale_and_add[-(-n_rows // rows), -(-n_samples // block)]
-        program(*arguments, len(terms), len(basis), ROWS=rows, BLOCK=block)
+    arguments = (mix.contiguous(), terms.contiguous(), len(terms), slopes @ basis)
+    _launch(cuda_programs.scale_and_add, values, values.shape[1], 2048, *arguments)
     return values
 
 

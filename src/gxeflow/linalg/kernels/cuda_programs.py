@@ -21,30 +21,16 @@ def _place(blocks, BLOCK: tl.constexpr):
     return (program // blocks).to(tl.int64), (program % blocks) * BLOCK + tl.arange(0, BLOCK)
 
 
-@triton.jit(do_not_specialize=["stride", "n_rows", "width", "packed_stride", "n_samples", "recoding"])
-def take_samples(
-    out,
-    stride,
-    n_rows,
-    width,
-    packed,
-    packed_stride,
-    samples,
-    n_samples,
-    recoding,
-    ROWS: tl.constexpr,
-    BLOCK: tl.constexpr,
-):
-    # A thread fills the same half word of several rows, so that it finds each sample's place only once.
-    band, half = _place(tl.cdiv(width, BLOCK), BLOCK)
-    half, row = half[:, None], band * ROWS + tl.arange(0, ROWS)[None, :]
-    source, found = packed + tl.minimum(row, n_rows - 1) * packed_stride, tl.zeros((BLOCK, ROWS), tl.int32)
-    for slot in tl.static_range(16):
-        wanted = half * 16 + slot < n_samples
-        sample = tl.load(samples + half * 16 + slot, mask=wanted, other=0)
-        code = (tl.load(source + (sample >> 2)).to(tl.int32) >> (2 * (sample & 3))) & 3
-        found |= tl.where(wanted, (recoding >> (2 * code)) & 3, 0) << (2 * slot)
-    tl.store(out + row * stride + half, found, mask=(half < width) & (row < n_rows))
+@triton.jit(do_not_specialize=["stride", "width", "blocks", "packed_stride", "n_samples", "recoding"])
+def take_samples(out, stride, width, blocks, packed, packed_stride, samples, n_samples, recoding, BLOCK: tl.constexpr):
+    row, half = _place(blocks, BLOCK)
+    slot = tl.arange(0, 16)[None, :]
+    position = half[:, None] * 16 + slot
+    wanted = position < n_samples
+    sample = tl.load(samples + position, mask=wanted, other=0)
+    code = (tl.load(packed + row * packed_stride + (sample >> 2)).to(tl.int32) >> (2 * (sample & 3))) & 3
+    code = tl.where(wanted, (recoding >> (2 * code)) & 3, 0)
+    tl.store(out + row * stride + half, tl.sum(code << (2 * slot), axis=1), mask=half < width)
 
 
 @triton.jit(do_not_specialize=["stride", "width", "blocks"])
@@ -218,24 +204,14 @@ def power_sums(
         tl.store(place + j, tl.sum(power * own[None, :], axis=1), mask=row < n_rows)
 
 
-@triton.jit
-def _multiplied(left, right, row, k, n_samples, depth, total):
-    for j in range(depth):
-        total += tl.load(left + row * depth + j) * tl.load(right + j * n_samples.to(tl.int64) + k)
-    return total
-
-
-@triton.jit(do_not_specialize=["n_rows", "n_samples", "n_terms", "n_columns"])
-def scale_and_add(
-    values, mix, terms, slopes, basis, n_rows, n_samples, n_terms, n_columns, ROWS: tl.constexpr, BLOCK: tl.constexpr
-):
-    row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
-    k = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)[None, :]
-    inside, place = (row < n_rows) & (k < n_samples), values + row * n_samples + k
-    row, k = tl.minimum(row, n_rows - 1), tl.minimum(k, n_samples - 1)
-    own = tl.load(place, mask=inside)
-    own *= _multiplied(mix, terms, row, k, n_samples, n_terms, tl.zeros_like(own))
-    tl.store(place, _multiplied(slopes, basis, row, k, n_samples, n_columns, own), mask=inside)
+@triton.jit(do_not_specialize=["stride", "width", "blocks", "n_terms"])
+def scale_and_add(values, stride, width, blocks, mix, terms, n_terms, added, BLOCK: tl.constexpr):
+    row, k = _place(blocks, BLOCK)
+    own, rest = tl.load(values + row * stride + k, mask=k < width), tl.load(added + row * width + k, mask=k < width)
+    scale = tl.zeros_like(own)
+    for term in range(n_terms):
+        scale += tl.load(mix + row * n_terms + term) * tl.load(terms + term * width + k, mask=k < width)
+    tl.store(values + row * stride + k, own * scale + rest, mask=k < width)
 
 
 @triton.jit
