@@ -16,6 +16,7 @@ PER_FILE, SMALL_CARD_GB = 50_000, 16
 TIMED, GENOME = (100_000, 300_000), 1_500_000  # few disks have room for the genome's 122 GB
 TRUTH = {"G": 0.20, "G×E": 0.05, "no G×E": 0.0}
 ROUGH_TRAITS = [f"{'hhhsk'[number % 5]}{number}" for number in range(100)]  # with loci, skewed, and diseases
+UNADJUSTED = {"ancestry": {"components": 0}, "samples": {"kinship": "none"}}  # a genome's copies would pass for both
 MOST_ERROR = 0.005  # of the mean over the traits
 
 
@@ -98,13 +99,16 @@ def dense_study(folder: Path, tools: Tools) -> Lines:
     return _timed(Biobank(folder, tools, dense=True))
 
 
-def genome_studies(folder: Path, tools: Tools) -> Lines:
+def genome_of(folder: Path, tools: Tools) -> Biobank:
     """1.5 million variants, which are links to 100,000 and so are read from the page cache."""
     cohort = Biobank(folder, tools, variants=TIMED[0]).compile()
     if not (cohort.folder / "genome").exists():
         measure(sys.executable, tools.make_biobank.with_name("roughen.py"), cohort.folder, "--genome", cwd=folder)
-    # The copies would pass for ancestry and relatives.
-    tidy = {"genotypes": "genome/part*.bed", "ancestry": {"components": 0}, "samples": {"kinship": "none"}}
+    return cohort
+
+
+def genome_studies(folder: Path, tools: Tools) -> Lines:
+    cohort, tidy = genome_of(folder, tools), {"genotypes": "genome/part*.bed", **UNADJUSTED}
     rough = tidy | {"phenotypes": "rough.tsv", "traits": ROUGH_TRAITS}
     studies = {"tidy": tidy, "rough": rough, "rough, with drinks": rough | {"exposures": ["drinks"]}}
     for name, config in (studies | {"tidy, on a small card": tidy | {"gpu_memory_gb": SMALL_CARD_GB}}).items():

@@ -4,6 +4,7 @@ phenotypes: traits.tsv
 traits: [trait1, trait2, trait3, trait4, trait5, trait6]
 exposures: [exposure, smoker]
 analyses: [robust, partition, monsterlm, scan]
+strata: [sex]
 traits_per_job: 1
 genes: genes.bed
 samples: {kinship: auto, kinship_cutoff: 0.3}

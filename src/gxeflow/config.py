@@ -41,6 +41,7 @@ BOUNDS = {
     "exclusiveMinimum": "more than",
     "exclusiveMaximum": "less than",
 }
+TYPE_OF_KEY = {"time": "survival", "entry": "survival", "offset": "count"}
 
 LARGEST_BYTES = 10_000_000
 MOST_VALUES = 1_000_000  # aliases can make a small file expand without bound
@@ -176,9 +177,14 @@ def validate_config(
     raise InputError(cause, file=file or "config", place=f"{line}key `{name}`" if name else None)
 
 
-def is_quantitative(config: Mapping[str, Any], trait: str) -> bool:
-    """Whether the config says that a trait is quantitative, whatever its values."""
-    return config["trait_types"].get(trait) == {"type": "quantitative"}
+def declared_type(config: Mapping[str, Any], trait: str) -> str | None:
+    """Give the type that the config says a trait has, whatever its values."""
+    return config["trait_types"].get(trait, {}).get("type")
+
+
+def further_columns(config: Mapping[str, Any], trait: str) -> dict[str, str]:
+    """Name the columns that go with a trait's own, such as its `time`, under their keys."""
+    return {key: name for key, name in config["trait_types"].get(trait, {}).items() if key != "type" and name}
 
 
 def _types(rule: Mapping[str, Any]) -> list[str]:
@@ -206,13 +212,24 @@ def _conflicts(config: Config) -> Iterator[tuple[KeyPath, str]]:
         yield ("scan", "adjust_exposures"), f"takes at most {MOST_ADJUSTED} exposures, not {n_exposures}"
     if len(scan["condition"]) > MOST_CONDITIONS:
         yield ("scan", "condition"), f"may have {MOST_CONDITIONS}, not {len(scan['condition']):,}"
-    for name in config["tables"]["reference"].keys() - {*config["traits"], *config["exposures"], *config["covariates"]}:
+    for name in config["tables"]["reference"].keys() - {
+        *config["traits"],
+        *config["exposures"],
+        *config["covariates"],
+        *config["strata"],
+    }:
         yield ("tables", "reference", name), "is not among the traits, exposures and covariates"
     for key in ("prevalence", "trait_types"):
         for name in (name for name in config[key] if name not in config["traits"]):
             yield (key, name), f"is not among the traits{_suggestion(name, config['traits'])}"
-    for name in (name for name in config["prevalence"] if is_quantitative(config, name)):
-        yield ("prevalence", name), "is only for a binary trait, and `trait_types` makes this one quantitative"
+    for name in config["trait_types"]:
+        kind, further = declared_type(config, name), further_columns(config, name)
+        if kind != "binary" and name in config["prevalence"]:
+            yield ("prevalence", name), f"is only for a binary trait, and `trait_types` makes this one {kind}"
+        for key in (key for key in further if TYPE_OF_KEY[key] != kind):
+            yield ("trait_types", name, key), f"is only for the type {TYPE_OF_KEY[key]}"
+        if kind == "survival" and "time" not in further:
+            yield ("trait_types", name), "needs `time`, the column that says when the event came or the follow-up ended"
     if "joint" in analyses and not 2 <= n_exposures <= MOST_JOINT:
         yield ("exposures",), f"`joint` takes from 2 to {MOST_JOINT} exposures, not {n_exposures}"
     if len(config["annotations"]) > MOST_ANNOTATIONS:

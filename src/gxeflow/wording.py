@@ -38,6 +38,8 @@ class Verdict(StrEnum):
     DOMINANCE = "dominance"
     EXPOSURE = "exposure"
     X_CODING = "x coding"
+    FRAILTY = "frailty"
+    FIRST_VISIT = "first visit"
     COHORT = "cohort"
     NONE = "none"
 
@@ -55,6 +57,8 @@ _MEANINGS = {
     Verdict.DOMINANCE: "cannot be told from dominance",
     Verdict.EXPOSURE: "cannot be told from an effect through the exposure",
     Verdict.X_CODING: "cannot be told from the coding of X in males",
+    Verdict.FRAILTY: "cannot be told from unmeasured differences in risk, which wear down a strong effect",
+    Verdict.FIRST_VISIT: "cannot be told from one with the exposure at the first visit, such as a birth cohort's",
     Verdict.COHORT: "cannot be told from relatives or ancestry that the analysis does not allow for",
     Verdict.NONE: "shows no sign of being there",
 }
@@ -91,6 +95,12 @@ def duration(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.1f} s"
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def scan_file_name(stem: str, level: str | None = None) -> str:
+    """Name a scan's file, or one contrast's. A level gets a mark if it could be taken for the withheld file."""
+    mark = "~" if level and level.casefold() == "withheld" else ""
+    return f"{stem}.{file_name_part(level)}{mark}.tsv.gz" if level else f"{stem}.tsv.gz"
 
 
 def file_name_part(name: str) -> str:

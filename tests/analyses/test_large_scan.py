@@ -15,7 +15,7 @@ from gxeflow.analyses.scan.families import family_of, saddlepoint
 from gxeflow.analyses.scan.family import TraitModel, fit_null
 from gxeflow.analyses.scan.null_model import null_design
 from gxeflow.genotypes.encoding import to_dosages
-from gxeflow.linalg import logistic
+from gxeflow.linalg import newton
 from gxeflow.linalg.columns import DosageColumns
 from gxeflow.linalg.kernels import kernels_for, row_products, tilted_sums
 from gxeflow.linalg.workspace import Workspace
@@ -210,7 +210,7 @@ def test_refits_are_the_same_with_all_pairs_of_columns_at_hand(device, monkeypat
     matrix, e, covariates = cohorts.genotypes(rng, 3000, 20), rng.standard_normal(3000), rng.standard_normal((3000, 2))
     y = (rng.random(3000) < 0.2).astype(float)
     paired = scan(matrix, y, e, covariates, device, lead_p=0.1)
-    monkeypatch.setattr(logistic, "FITS_FOR_PAIRS", 100)
+    monkeypatch.setattr(newton, "FITS_FOR_PAIRS", 100)
     singly = scan(matrix, y, e, covariates, device, lead_p=0.1)
     assert paired.refitted.all()
     np.testing.assert_allclose(log_p(paired), log_p(singly), rtol=1e-8)
@@ -224,7 +224,7 @@ def test_refits_do_not_depend_on_the_cheap_steps_that_begin_them(device, monkeyp
     odds = (matrix - matrix.mean(0))[:, 1::6] @ [2.5, -1.5, 1, 1.2] + 0.4 * matrix[:, 10] * e + 0.3 * covariates[:, 0]
     y = (rng.random(4000) < expit(np.log(share) + odds)).astype(float)
     quick = scan(matrix, y, e, covariates, device, lead_p=0.1)
-    monkeypatch.setattr(logistic, "APPROACHING_STEPS", 0)
+    monkeypatch.setattr(newton, "APPROACHING_STEPS", 0)
     plain = scan(matrix, y, e, covariates, device, lead_p=0.1)
     assert quick.refitted.sum() > 15 and quick.withheld.tolist() == plain.withheld.tolist()
     np.testing.assert_allclose(log_p(quick), log_p(plain), rtol=1e-4)

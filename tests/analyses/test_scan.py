@@ -14,7 +14,7 @@ from shared_material import reference
 
 from gxeflow.analyses.scan.column import Withheld
 from gxeflow.analyses.scan.families import family_of
-from gxeflow.analyses.scan.families.saddlepoint import log_tail_by_search
+from gxeflow.analyses.scan.families.saddlepoint import Outcomes, log_tail_by_search
 from gxeflow.analyses.scan.family import TraitModel, fit_null
 from gxeflow.analyses.scan.follow_up import clump
 from gxeflow.analyses.scan.null_model import null_design
@@ -204,7 +204,7 @@ def test_the_saddlepoint_matches_an_exact_tail():
     sd, mean = np.sqrt(loadings**2 @ (chances * (1 - chances))), loadings @ chances
     cuts = np.array([100, 160, 250])
     scaled = torch.from_numpy(np.tile(loadings / sd, (3, 1)))
-    found = log_tail_by_search(scaled, torch.from_numpy(chances), (cuts - 0.5 - mean) / sd, np.ones(3, bool))
+    found = log_tail_by_search(scaled, Outcomes(torch.from_numpy(chances)), (cuts - 0.5 - mean) / sd, np.ones(3, bool))
     np.testing.assert_allclose(2 * np.exp(found), [exact[500 + cut :].sum() for cut in cuts], rtol=0.1)
 
 

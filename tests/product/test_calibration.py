@@ -36,6 +36,12 @@ def test_artefacts_do_not_hold_and_true_interactions_do():
     assert len(printed.splitlines()) == len(rows)
 
 
+def test_events_and_visits_are_calibrated():
+    rows = "survival:siblings", "visits:rough"
+    printed = run("calibrate_designs.py", *rows, "--tests=25000", "--samples=2000", "--workers=1")
+    assert all(f"| `{row}` |" in printed for row in rows)
+
+
 def test_the_scan_is_calibrated_where_the_trait_is_not_linear():
     scenarios = ("curved", "skewed", "uneven_liability")
     printed = run("calibrate_scan.py", *scenarios, "--tests=20000", "--samples=3000", "--workers=1")

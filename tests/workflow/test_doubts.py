@@ -18,8 +18,9 @@ STUDY = {"genotypes": "g", "phenotypes": "t", "traits": "y", "exposures": "e", "
 
 def judge(name, values, **keys):
     column = Variable(np.resize(np.array(values, float), 600))
-    population = Population(None, 600, {NOT_IN_TABLES: np.ones(600, bool)}, {name: column}, {name: "t"})
-    refuse_codes(population, validate_config(STUDY | keys), IN_A_CONFIG)
+    columns = dict.fromkeys("ye", Variable(np.linspace(0, 1, 600))) | {name: column}
+    population = Population(None, 600, {NOT_IN_TABLES: np.ones(600, bool)}, columns, {name: "t"})
+    refuse_codes(population, validate_config(STUDY | {"covariates": [name] * (name not in "ye")} | keys), IN_A_CONFIG)
 
 
 @pytest.mark.parametrize(
@@ -58,7 +59,7 @@ def test_codes_of_groups_are_told_from_quantities(name, values, are_groups):
     [
         ([0.5, 1.5, 2.5], {"y": {"type": "binary"}}, "column 'y': is binary by `trait_types`.*but has 3$"),
         ([0, 1, 2], {"y": {"type": "binary"}}, "but has 3. If this is PLINK's coding"),
-        ([0, 1], {"y": {"type": "ordinal"}}, "`trait_types.y.type`: cannot be 'ordinal'; .*binary"),
+        ([0, 1], {"y": {"type": "ranked"}}, "`trait_types.y.type`: cannot be 'ranked'; .*binary"),
         ([0, 1], {"y": "binary"}, "`trait_types.y`: must be a section such as {type"),
         ([0, 1], {"y": {"kind": "binary"}}, "`trait_types.y.kind`: is not a known key"),
         ([0, 1], {"Y": {"type": "binary"}}, "`trait_types.Y`: is not among the traits; did you mean `y`"),

@@ -173,3 +173,28 @@ rule scan_table:
         job=job.arguments,
     shell:
         job.command
+
+
+job = study.job(tasks.CompareStrata)
+
+
+rule compare_strata:
+    """Test whether each variant's interaction differs between two strata, and draw their Miami plot."""
+    input:
+        scans=job.input(tasks.ScanTable.summary),
+        tests=job.input(tasks.Scan.receipt),
+        labels=job.input(tasks.ScanLabels.labels),
+        blocks=job.input(tasks.CutBlocks.blocks),
+    output:
+        receipt=job.output(tasks.CompareStrata.receipt),
+    log:
+        job.log,
+    conda:
+        job.conda
+    threads: job.threads
+    resources:
+        **job.resources(),
+    params:
+        job=job.arguments,
+    shell:
+        job.command

@@ -63,6 +63,7 @@ rule summarize:
         null_models=job.input(tasks.ScanNull.receipt),
         scans=job.input(tasks.ScanTable.summary),
         scan_files=job.input(tasks.ScanTable.receipt),
+        differences=job.input(tasks.CompareStrata.receipt),
         genes=job.input(tasks.Genes.genes),
         survey=job.input(tasks.Survey.survey),
     output:
@@ -91,6 +92,7 @@ rule report:
         tables=job.input(tasks.Summarize.done),
         scans=job.input(tasks.ScanTable.summary),
         scan_points=job.input(tasks.ScanTable.points),
+        differences=job.input(tasks.CompareStrata.receipt),
         genes=job.input(tasks.Genes.genes),
     output:
         page=job.output(tasks.Report.page),

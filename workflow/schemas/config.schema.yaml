@@ -53,15 +53,28 @@ properties:
     additionalProperties: {type: number, exclusiveMinimum: 0, exclusiveMaximum: 1}
     default: {}
   trait_types:
-    description: "Traits, each with its type, `quantitative` or `binary`, such as `{score: {type: quantitative}}`. One that is not listed is binary if it has two values."
+    description: "Traits, each with its type, such as `{pain: {type: ordinal}, cad: {type: survival, time: cad_age}}`. One that is not listed is binary if it has two values, and else quantitative."
     type: object
     additionalProperties:
       type: object
       additionalProperties: false
       required: [type]
       properties:
-        type: {type: string, enum: [quantitative, binary]}
+        type: {type: string, enum: [quantitative, binary, survival, ordinal, count]}
+        time: {type: string, minLength: 1}
+        entry: {type: [string, "null"], minLength: 1}
+        offset: {type: [string, "null"], minLength: 1}
     default: {}
+  derive:
+    description: "New columns, each from an expression of others, such as `{log_crp: log(crp)}`."
+    type: object
+    additionalProperties: {type: string, minLength: 1}
+    default: {}
+  strata:
+    <<: *some_names
+    description: Columns within each of whose levels every analysis is run again.
+    minItems: 0
+    default: []
   annotations:
     description: For `partition`, up to 100 names, each with a BED file of regions or a list of variant IDs.
     format: path
@@ -126,6 +139,11 @@ properties:
         description: The sheet to read, in the workbooks that have one of this name.
         type: [string, "null"]
         default: null
+      visit_column:
+        description: The column of each row's time, in a table that has several rows for a sample.
+        type: [string, "null"]
+        minLength: 1
+        default: null
 
   samples:
     description: Which samples every analysis uses. These apply in the order below, before QC.
@@ -134,6 +152,11 @@ properties:
     properties:
       keep: {description: A file of the only IDs to use., format: path, type: [string, "null"], default: null}
       drop: {description: A file of IDs to leave out., format: path, type: [string, "null"], default: null}
+      where:
+        description: "A condition that the samples must meet, such as `age >= 40 and sex == 'F'`."
+        type: [string, "null"]
+        minLength: 1
+        default: null
       kinship:
         description: KING kinship tables, as paths or globs; `auto`, to compute one from `genotypes`; or `none`. Null looks for relatives, and computes one if there are any.
         type: [array, "null"]
@@ -358,7 +381,7 @@ properties:
         minimum: 1
         default: null
       refit:
-        description: For a binary trait, run logistic regression to convergence for large effects and possible hits. False gives GEM's numbers.
+        description: For a trait that is not quantitative, run its regression to convergence for large effects and possible hits. False gives GEM's numbers.
         type: boolean
         default: true
       exposure_curve:

@@ -71,6 +71,12 @@ class Residualiser:
         return residual
 
 
+def widened_error(beta: Floats, se: Floats, log_p: Floats) -> Floats:
+    """Give the standard error, or that which the two-sided p-value implies if it is larger and can be told."""
+    z = -scipy.special.ndtri_exp(log_p - math.log(2))
+    return np.fmax(se, np.abs(beta) / np.where(z > 0.2, z, np.nan))
+
+
 def log_normal_tail(z: float) -> float:
     return float(scipy.special.log_ndtr(-z))
 
@@ -166,6 +172,10 @@ class LogisticFit:
     slopes: Floats
     misfit: Floats
     converged: bool
+
+    @property
+    def separated(self) -> Flags:
+        return self.misfit < CERTAIN
 
 
 def fit_logistic(x: Floats, cases: Flags, start: Floats | None = None) -> LogisticFit:

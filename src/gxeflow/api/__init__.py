@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Final, Literal
@@ -36,7 +36,8 @@ class VarianceResult:
     """Frames with the columns of the workflow's tables of the same names.
 
     `coefficients` has a row for each `trait`, `exposure`, `block`, `term` (`G`, `GxE` or `fixed`) and `id`, with
-    its `coefficient` and whether the column was `kept` as independent of the others.
+    its `coefficient` and whether the column was `kept` as independent of the others. `strata` has the result
+    of each stratum, as `COLUMN=LEVEL`.
     """
 
     variance: pd.DataFrame
@@ -47,6 +48,7 @@ class VarianceResult:
     missing: pd.DataFrame
     coefficients: pd.DataFrame
     findings: pd.DataFrame
+    strata: dict[str, "VarianceResult"] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         if self.variance.empty:
@@ -82,6 +84,11 @@ def robust(
     components: Literal[0] | None = ANCESTRY["components"],
     trait_types: TraitTypes | None = None,
     numeric: Sequence[str] = (),
+    table: pd.DataFrame | None = None,
+    derive: Mapping[str, str] | None = None,
+    where: str | None = None,
+    strata: Sequence[str] = (),
+    visit_column: str | None = None,
 ) -> VarianceResult:
     """The shares of each trait's variance that G and G×E explain, by the recommended leave-one-out estimator.
 
@@ -119,9 +126,16 @@ def robust(
             By default any are found, and with `"none"` they are not.
         prevalence: For diseases whose cases were oversampled, each one's share of cases in the population.
         components: 0 adds no ancestry components to the covariates.
-        trait_types: Traits, each with its type, `quantitative` or `binary`, as `{"score": {"type": "quantitative"}}`.
-            One that is not listed is binary if it has two values. A vector without a name is called `trait`.
+        trait_types: Traits, each with its type, as in a config: `{"cad": {"type": "survival", "time": "cad_age"}}`.
+            One that is not listed is binary if it has two values. A vector without a name is called `trait`. A
+            column that is named here, such as the `time`, may stand among the traits, and is not taken for one.
         numeric: Columns to take as quantities, even though their numbers look like codes for missing or for groups.
+        table: Further columns. With this or `derive`, the traits, exposures and covariates may be columns' names.
+        derive: New columns, each with its expression, as `{"log_crp": "log(crp)"}`.
+        where: An expression that the samples must meet, as `"age >= 40"`.
+        strata: Columns, within each level of which the analysis is done again.
+        visit_column: The column with the time of each visit. The frame that has it, and any with the same index,
+            have a row for each visit, and are indexed by its sample.
 
     Raises:
         InputError: An argument is faulty, or no trait can be analysed. If only some cannot, there is a warning,
@@ -150,6 +164,11 @@ def monsterlm(
     filter: Literal["pass", "all"] = QC["filter"],
     trait_types: TraitTypes | None = None,
     numeric: Sequence[str] = (),
+    table: pd.DataFrame | None = None,
+    derive: Mapping[str, str] | None = None,
+    where: str | None = None,
+    strata: Sequence[str] = (),
+    visit_column: str | None = None,
 ) -> VarianceResult:
     """The published estimator of Di Scipio and others, Nature Communications 2023. It underestimates G×E.
 
@@ -182,6 +201,11 @@ def ols(
     filter: Literal["pass", "all"] = QC["filter"],
     trait_types: TraitTypes | None = None,
     numeric: Sequence[str] = (),
+    table: pd.DataFrame | None = None,
+    derive: Mapping[str, str] | None = None,
+    where: str | None = None,
+    strata: Sequence[str] = (),
+    visit_column: str | None = None,
 ) -> VarianceResult:
     """In each block, least squares of each trait on [1, G, G∘E, E, covariates].
 
@@ -200,10 +224,14 @@ def ols(
 
 def _by_blocks(analysis: str, arguments: Mapping[str, Any]) -> VarianceResult:
     study = ArrayStudy(arguments, settings_of(arguments, analysis) | {"analyses": [analysis]})
-    coefficients = list(study.regress())
     names = ("variance", "variance_by_chromosome", "blocks", "samples", "notes", "missing", "findings")
-    frames = dict(zip(names, study.frames(*names, has_results=bool(coefficients)), strict=True))
-    return VarianceResult(**frames, coefficients=pd.concat(coefficients, ignore_index=True))
+
+    def made(stratum: str | None) -> VarianceResult:
+        frames: dict[str, Any] = study.frames(stratum, *names)
+        return VarianceResult(**frames, coefficients=pd.concat(study.rows[stratum], ignore_index=True))
+
+    study.regress()
+    return study.result(made)
 
 
 @dataclass(frozen=True, repr=False)
@@ -211,7 +239,8 @@ class ScanResult:
     """`variants` has a row for each trait, exposure, contrast and variant, with the columns of the scan's files.
 
     A withheld variant has its reason in `note`, and only its marginal test. The other frames have the columns of
-    the workflow's tables of the same names.
+    the workflow's tables of the same names, with `differences` for the files that compare two strata. `strata` has the
+    result of each stratum, as `COLUMN=LEVEL`.
     """
 
     variants: pd.DataFrame
@@ -222,6 +251,9 @@ class ScanResult:
     missing: pd.DataFrame
     lead_effects: pd.DataFrame = field(default_factory=pd.DataFrame)
     lead_cells: pd.DataFrame = field(default_factory=pd.DataFrame)
+    lead_survival: pd.DataFrame = field(default_factory=pd.DataFrame)
+    differences: pd.DataFrame = field(default_factory=pd.DataFrame)
+    strata: dict[str, "ScanResult"] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         shown = self.variants[["trait", "exposure", "id", "beta", "standard_error", "p_value", "p_joint"]]
@@ -260,10 +292,16 @@ def scan(
     components: Literal[0] | None = ANCESTRY["components"],
     trait_types: TraitTypes | None = None,
     numeric: Sequence[str] = (),
+    table: pd.DataFrame | None = None,
+    derive: Mapping[str, str] | None = None,
+    where: str | None = None,
+    strata: Sequence[str] = (),
+    visit_column: str | None = None,
 ) -> ScanResult:
     """Marginal, interaction and joint tests of each variant, in the model of GEM (Westerman and others, 2021).
 
-    A trait with two values gets a logistic model. An exposure may have several categories. `beta_g` is the
+    A trait with two values gets a logistic model, and `trait_types` and `visit_column` choose those of times to
+    event, ordered categories, counts and repeated measures. An exposure may have several categories. `beta_g` is the
     variant's effect at the exposure's mean.
 
     Args:
@@ -296,8 +334,17 @@ def scan(
 
 
 def _scanned(study: ArrayStudy, genes: Genes) -> ScanResult:
-    parts, names = [*study.regress(), *study.scan(genes)], [one.name for one in fields(ScanResult)[1:]]
-    return ScanResult(pd.concat(parts, ignore_index=True), *study.frames(*names, has_results=bool(parts)))
+    names = ("lead_variants", "inflation", "samples", "notes", "missing", "lead_effects", "lead_cells", "lead_survival")
+
+    def made(stratum: str | None) -> ScanResult:
+        frames: dict[str, Any] = study.frames(stratum, *names)
+        if study.differences and not stratum:
+            frames["differences"] = pd.concat(study.differences, ignore_index=True)
+        return ScanResult(pd.concat(study.rows[stratum], ignore_index=True), **frames)
+
+    study.regress()
+    study.scan(genes)
+    return study.result(made)
 
 
 @dataclass(frozen=True)

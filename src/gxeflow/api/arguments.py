@@ -16,7 +16,6 @@ from gxeflow.arrays import Flags, Integers
 from gxeflow.cohort.columns import ordered_levels
 from gxeflow.cohort.join import refuse_row_order
 from gxeflow.cohort.kinship import KINSHIP_COLUMNS
-from gxeflow.cohort.missing_codes import describe_codes, evident_codes
 from gxeflow.cohort.relatives import THIRD_DEGREE, Relatives
 from gxeflow.cohort.selection import withdrawn
 from gxeflow.cohort.tables import sample_index
@@ -37,7 +36,6 @@ from gxeflow.genotypes.variants import (
     normalise_chromosomes,
     text_array,
 )
-from gxeflow.pipeline.population import NOT_IN_TABLES, Population
 
 Matrix: TypeAlias = ArrayLike | pd.DataFrame | GenotypeMatrix
 Table: TypeAlias = ArrayLike | pd.Series | pd.DataFrame
@@ -127,40 +125,22 @@ def _require_one_order(arguments: Mapping[str, Rows]) -> None:
             raise InputError(cause, file=name)
 
 
-def population_of(
-    tables: Mapping[str, Table | None], samples: Rows, warnings: list[str]
-) -> tuple[Population, dict[str, list[str]]]:
-    """Also gives the names of the columns of each argument in `tables`."""
-    frames = {argument: _frame(table, argument) for argument, table in tables.items() if table is not None}
-    indexed = {argument for argument in frames if isinstance(tables[argument], pd.Series | pd.DataFrame)}
-    labels = {name: Rows(len(frame), frame.index if name in indexed else None) for name, frame in frames.items()}
-    rows, columns, sources = line_up(samples, labels, warnings), dict[str, Variable](), dict[str, str]()
-    for argument, frame in frames.items():
-        for label, column in frame.items():
-            name, variable = str(label), _variable(column, rows[argument], argument)
-            if name in columns and not np.array_equal(columns[name].values, variable.values, equal_nan=True):
-                cause = f"differs from the column of that name in {sources[name]}"
-                raise InputError(cause, file=argument, place=f"column {name!r}")
-            columns[name], sources[name] = variable, argument
-    listed = {"withdrawn": ~samples.withdrawn} if samples.withdrawn is not None and samples.withdrawn.any() else {}
-    listed[NOT_IN_TABLES] = np.logical_and.reduce([places >= 0 for places in rows.values()])
-    names = {argument: list(map(str, frame.columns)) for argument, frame in frames.items()}
-    return Population(None, samples.count, listed, columns, sources), names
-
-
-def refuse_missing_codes(population: Population, numeric: Collection[str]) -> None:
-    """Refuse numbers that stand for missing, in any column that is not among the `numeric`."""
-    for name in (name for name in numeric if name not in population.columns):
-        raise InputError(f"{name!r} is not among the traits, exposures and covariates", file="numeric")
-    for name, column in population.columns.items():
-        if column.levels is None and name not in numeric and (codes := evident_codes(column.values)):
-            cause = f"{describe_codes(codes)} for missing. If so, write NaN, and if not, list this column in `numeric`"
-            raise InputError(cause, file=population.files[name], place=f"column {name!r}")
+def samples_of_visits(samples: Rows, index: pd.Index, name: str) -> Integers:
+    """The genotyped sample, or −1, of each row of a table in long format."""
+    if samples.has_ids and Rows(len(index), index).has_ids:
+        codes = (distinct := index.unique()).get_indexer(index)
+        places, found = np.full(len(distinct), -1), _by_id(samples, Rows(len(distinct), distinct), name)
+        places[found[found >= 0]] = np.flatnonzero(found >= 0)
+        return places[codes]
+    if samples.has_ids or index.dtype.kind not in "iu" or not index.isin(range(samples.count)).all():
+        meant = "sample ID" if samples.has_ids else "row number in the genotypes, from 0"
+        raise InputError(f"has visits, so its index must hold each one's {meant}; use `set_index`", file=name)
+    return index.to_numpy(np.int64)
 
 
 def relatives_of(kinship: Table, samples: Rows) -> Relatives:
     """From rows of two samples and their kinship. The samples are IDs where the genotypes have those."""
-    frame = _frame(kinship, "kinship")
+    frame = frame_of(kinship, "kinship")
     names = [plain_name(str(name)) for name in frame.columns]
     places = [next((names.index(name) for name in own if name in names), -1) for own in KINSHIP_COLUMNS]
     if min(places) >= 0:
@@ -184,7 +164,7 @@ def relatives_of(kinship: Table, samples: Rows) -> Relatives:
     return Relatives.of(first[is_used], second[is_used], values[is_used])
 
 
-def _frame(table: Table, argument: str) -> pd.DataFrame:
+def frame_of(table: Table, argument: str) -> pd.DataFrame:
     """Columns without names are named after the argument."""
     noun = argument.removesuffix("s")
     if isinstance(table, pd.Series):
@@ -200,7 +180,7 @@ def _frame(table: Table, argument: str) -> pd.DataFrame:
     return frame.set_axis([noun] if values.ndim == 1 else [f"{noun}{j + 1}" for j in range(frame.shape[1])], axis=1)
 
 
-def _variable(column: pd.Series, rows: Integers, argument: str) -> Variable:
+def variable_of(column: pd.Series, rows: Integers, argument: str) -> Variable:
     """Words are categories in the order that a file's would have. Pandas categories keep their own."""
     place, levels = f"column {str(column.name)!r}", None
     if column.dtype.kind in "mMc":
@@ -218,7 +198,7 @@ def _variable(column: pd.Series, rows: Integers, argument: str) -> Variable:
     elif (faulty := words | np.isinf(values)).any():
         cause = f"has {column[faulty].astype(object).iloc[0]!r} among numbers; a missing value must be NaN"
         raise InputError(cause, file=argument, place=place)
-    return Variable(np.where(rows >= 0, values[rows], np.nan), levels)
+    return Variable(np.where(rows >= 0, values[rows], np.nan), levels, bool(is_category and column.cat.ordered))
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The functions that part G×E: by annotation, and among exposures."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import pandas as pd
@@ -20,6 +20,7 @@ class PartsResult:
     samples: pd.DataFrame
     notes: pd.DataFrame
     missing: pd.DataFrame
+    strata: dict[str, "PartsResult"] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return f"PartsResult.parts:\n{self.parts}"
@@ -46,6 +47,11 @@ def partition(
     device: Device = DEFAULTS["device"],
     trait_types: TraitTypes | None = None,
     numeric: Sequence[str] = (),
+    table: pd.DataFrame | None = None,
+    derive: Mapping[str, str] | None = None,
+    where: str | None = None,
+    strata: Sequence[str] = (),
+    visit_column: str | None = None,
 ) -> PartsResult:
     """G and G×E in each annotation and bin of allele frequency, with their enrichment and its test.
 
@@ -81,6 +87,11 @@ def joint(
     device: Device = DEFAULTS["device"],
     trait_types: TraitTypes | None = None,
     numeric: Sequence[str] = (),
+    table: pd.DataFrame | None = None,
+    derive: Mapping[str, str] | None = None,
+    where: str | None = None,
+    strata: Sequence[str] = (),
+    visit_column: str | None = None,
 ) -> PartsResult:
     """The G×E of 2 to 40 exposures: in all, and each one's part alone and given the others.
 
@@ -93,4 +104,7 @@ def joint(
 
 
 def _parts(study: ArrayStudy, table: str) -> PartsResult:
-    return PartsResult(*study.frames(table, "samples", "notes", "missing", has_results=bool(list(study.regress()))))
+    study.regress()
+    return study.result(
+        lambda stratum: PartsResult(*study.frames(stratum, table, "samples", "notes", "missing").values())  # type: ignore[arg-type]
+    )

@@ -1,12 +1,12 @@
 """A study of arrays: planned as the workflow plans one of files, and run by the same code without any jobs."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import cache, partial
 from itertools import groupby
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,8 @@ from gxeflow.analyses.driver import Driver, fit_blocks
 from gxeflow.analyses.kinship import NONE
 from gxeflow.analyses.regression import BlockFit, Design
 from gxeflow.analyses.robust.predictions import name_among
-from gxeflow.analyses.scan import gwas_ssf
+from gxeflow.analyses.scan import difference, gwas_ssf
+from gxeflow.analyses.scan.column import Withheld
 from gxeflow.analyses.scan.conclusion import Conclusion, TestedRuns
 from gxeflow.analyses.scan.results import ScanResults
 from gxeflow.api.arguments import (
@@ -25,11 +26,10 @@ from gxeflow.api.arguments import (
     Held,
     genotypes_of,
     marked,
-    population_of,
-    refuse_missing_codes,
     relatives_of,
 )
 from gxeflow.api.cohort import allow_for_cohort
+from gxeflow.api.columns import GivenColumns
 from gxeflow.arrays import Flags, Floats
 from gxeflow.config import Config, defaults, validate_config
 from gxeflow.errors import InputError
@@ -53,14 +53,16 @@ from gxeflow.pipeline.null_models import NullModels
 from gxeflow.pipeline.plan import Batch, Plan, fits_blocks
 from gxeflow.pipeline.population import set_key
 from gxeflow.pipeline.schedule import Schedule
+from gxeflow.pipeline.strata import add_strata
 from gxeflow.pipeline.study_data import HeldData
 from gxeflow.pipeline.summed_fits import FittedBlock
-from gxeflow.pipeline.tasks import Balance, Convert, GenotypeFile, Part, Prediction, ScanTable
+from gxeflow.pipeline.tasks import Balance, CompareStrata, Convert, GenotypeFile, Part, Prediction, ScanTable
 
 # The arguments that have another name than their keys in a config.
 ARGUMENTS = {"qc.missing": "max_missing", "scan.genotypes": ""}
 NONE_PASSES = "no variant passes `maf` and `max_missing`, and any `info` and `hwe`"
 TRAIT_VALUES_AT_ONCE = 1 << 22
+Result = TypeVar("Result")
 
 
 def settings_of(arguments: Mapping[str, Any], section: str) -> dict[str, Any]:
@@ -71,8 +73,8 @@ def settings_of(arguments: Mapping[str, Any], section: str) -> dict[str, Any]:
         return {key: arguments[own] for key, own in names.items() if own in arguments}
 
     top = {key: arguments[key] for key in ("block_size", "block_borders", "device") if key in arguments}
-    top |= {key: arguments[key] for key in ("prevalence", "trait_types") if arguments.get(key)}
-    top |= {"tables": {"numeric": arguments["numeric"]}} if "numeric" in arguments else {}
+    top |= {key: arguments[key] for key in ("prevalence", "trait_types", "derive", "strata") if arguments.get(key)}
+    top["tables"] = {key: arguments[key] for key in ("numeric", "visit_column") if key in arguments}
     return top | {name: own for name in ("qc", section) if (own := taken(name))}
 
 
@@ -82,12 +84,16 @@ def plan_for(n_samples: int, settings: Mapping[str, Any]) -> Plan:
     try:
         config: Config = validate_config(names | _plain(settings))
     except InputError as error:
-        key = str(error.place).removeprefix("key ").strip("`")
-        name = key if key.startswith(("prevalence", "trait_types")) else key.rpartition(".")[2]
-        raise InputError(error.cause, file=ARGUMENTS.get(key, name)) from None
+        raise _about_argument(error) from None
     if config["device"] == "cuda":
         require_local_cards()
     return Plan("arrays", config, choose_hardware(config, on_cluster=False), n_samples)
+
+
+def _about_argument(error: InputError) -> InputError:
+    key = str(error.place).removeprefix("key ").strip("`")
+    name = key if key.startswith(("prevalence", "trait_types", "derive")) else key.rpartition(".")[2]
+    return InputError(error.cause, file=ARGUMENTS.get(key, name))
 
 
 def blocks_of(held: Held, config: Config) -> Blocking:
@@ -113,14 +119,16 @@ def blocks_of(held: Held, config: Config) -> Blocking:
 
 
 class ArrayStudy:
-    """Gathers the rows of the result tables as `regress` or `scan` goes. `arguments` are those of the function."""
+    """Gathers the rows of the result tables as `regress` or `scan` goes. `arguments` are those of the function.
+
+    `rows` has the frames of coefficients or variants, for each stratum and, under None, for everyone.
+    """
 
     def __init__(
         self, arguments: Mapping[str, Any], settings: Mapping[str, Any], annotations: Iterable[Annotation] = ()
     ) -> None:
         held, doubts = genotypes_of(arguments["genotypes"], arguments["chromosomes"]), list[str]()
-        columns = {name: arguments[name] for name in ("traits", "exposures", "covariates")}
-        population, names = population_of(columns | {"sex": arguments.get("sex")}, held.samples, doubts)
+        names = dict((given := GivenColumns(arguments, held.samples)).names)
         kinship, components = arguments.get("kinship"), arguments.get("components")
         if isinstance(kinship, str) and kinship != NONE:
             raise InputError(f"must be pairs, None or {NONE!r}", file="kinship")
@@ -128,13 +136,16 @@ class ArrayStudy:
             raise InputError(
                 "must be None or 0; for a number of them, add `ancestry`'s to the covariates", file="components"
             )
-        samples = {"sex": names.pop("sex", [None])[0]}
+        samples = {"sex": names.pop("sex", [None])[0], "where": arguments.get("where")}
         if kinship is not None:
             samples |= {"kinship": NONE} if isinstance(kinship, str) else {"kinship": "pairs", "relatives": "keep"}
         settings = {**settings, "samples": samples, "ancestry": {"components": components}}
         together = max(32, TRAIT_VALUES_AT_ONCE // held.samples.count)  # each batch of traits builds every A anew
         plan = plan_for(held.samples.count, {**settings, **names, "traits_per_job": together})
-        refuse_missing_codes(population, plan.config["tables"]["numeric"])
+        try:
+            population = given.population(plan.config, doubts)
+        except InputError as error:
+            raise _about_argument(error) if error.file == "config" else error from None
         refuse_codes(population, plan.config, IN_PYTHON)
         plan = replace(plan, sex=sex_of(population, plan.config))
         if not (kinship is None or isinstance(kinship, str)):
@@ -148,8 +159,8 @@ class ArrayStudy:
         screened = population.selected()
         self._plan = plan = replace(plan, qc_set=set_key(screened))
         plan.notes.extend(doubts)
-        sample_sets = add_analyses(plan, population, {}) | {set_key(screened): screened}
-        self._data = HeldData(population.columns, population.relatives, sample_sets, held.rows)
+        sample_sets = add_analyses(plan, population, {}) | add_strata(plan, population) | {set_key(screened): screened}
+        self._data = HeldData(population.columns, population.long, population.relatives, sample_sets, held.rows)
         held = replace(held, files={key: self._with_ploidy(held, key) for key in held.files})
         self._conditions = _conditions(ids, held) if (ids := plan.config["scan"]["condition"]) else {}
         self._blocking = found = blocks_of(
@@ -164,25 +175,36 @@ class ArrayStudy:
         self._schedule = Schedule(plan, BlockList(fitted, scanned, found.notes, found.border_warning, found.warnings))
         self._penalties: dict[Balance, list[Floats]] = {}
         self._predictions: dict[Prediction, dict[str, NDArray[np.float32]]] = {}
-        self._tables: results.Tables = {name: [] for name in results.COLUMNS}
-        for pair in plan.pairs if plan.scans else ():
-            pair.warnings.pop("robust", None)  # they are about estimates
-        results.add_pairs(plan, self._tables)
-        results.add_block_notes(self._schedule, self._tables)
+        self.rows, self._tables = dict[str | None, list[pd.DataFrame]](), dict[str | None, results.Tables]()
+        self.differences: list[pd.DataFrame] = []
+        for stratum, view in self._schedule.views.items():
+            self.rows[stratum], self._tables[stratum] = [], {name: [] for name in results.COLUMNS}
+            for pair in view.plan.pairs if plan.scans else ():
+                pair.warnings.pop("robust", None)  # they are about estimates
+            results.add_pairs(view.plan, self._tables[stratum])
+            results.add_block_notes(view, self._tables[stratum])
+
+    @property
+    def strata(self) -> list[str]:
+        """Those that have any result."""
+        return [name for name in self.rows if name and self._has_results(name)]
+
+    def _has_results(self, stratum: str | None) -> bool:
+        return bool(self.rows[stratum] or any(map(self._tables[stratum].get, self._plan.own_tables)))
 
     def _with_ploidy(self, held: Held, key: str) -> Genotypes:
         file, stated = held.files[key], partial(self._data.stated_sexes, self._plan.sources[key], self._plan.sex)
         return with_found_ploidy(file, [(0, file.variants)], stated, lambda _: ~held.selected[key])
 
-    def regress(self) -> Iterator[pd.DataFrame]:
-        """Fit every batch, and yield the coefficients; or, before a scan, keep its predictions."""
+    def regress(self) -> None:
+        """Fit every batch, and keep the coefficients; or, before a scan, keep its predictions."""
         for key, batch in self._plan.batches.items():
             if key in self._schedule.too_wide and self._plan.scans:
                 raise InputError(self._schedule.too_wide[key], file="predictions")
             if key in self._schedule.too_wide:
-                results.refuse(batch, self._schedule.too_wide[key], self._tables)
+                results.refuse(batch, self._schedule.too_wide[key], self._tables[batch.stratum])
             else:
-                yield from self._regress(key, batch)
+                self.rows[batch.stratum] += self._regress(key, batch)
 
     def _regress(self, key: str, batch: Batch) -> Iterator[pd.DataFrame]:
         plan, fits, wholes = self._plan, self._schedule.fits[key], self._blocking.blocks
@@ -218,7 +240,7 @@ class ArrayStudy:
                     for part, found in zip(parts, by_block, strict=True)
                 )
                 if analysis.table:
-                    results.add_moments(plan, batch, fitted, targets.statistics, self._tables)
+                    results.add_moments(plan, batch, fitted, targets.statistics, self._tables[batch.stratum])
                     return
                 if "predicted_scale" in options:
                     own_fits = ((one.chromosome, fit) for one in fitted for fit in one.fits.values())
@@ -226,13 +248,13 @@ class ArrayStudy:
                         for trait, row in zip(batch.prepared.traits, values, strict=True):
                             self._predictions.setdefault(Prediction.of(fits[0], trait), {})[name] = row
                     return
-                totals = results.add_fits(batch, fitted, targets.statistics, self._tables)
+                totals = results.add_fits(batch, fitted, targets.statistics, self._tables[batch.stratum])
         for name, own in totals.fits.items() if totals else ():
             for number, (fit, variants) in enumerate(zip(own, blocks, strict=True), 1):
                 yield from _coefficients(batch, designs[name], number, variants.labels(), fit)
 
-    def scan(self, genes: Genes) -> Iterator[pd.DataFrame]:
-        """Test every variant, and yield the rows of each scan and contrast."""
+    def scan(self, genes: Genes) -> None:
+        """Test every variant, and keep the rows of each scan and contrast."""
         schedule, models, designs, fits = self._schedule, NullModels(self._data, self._conditions), {}, {}
         for null, design, fit in models.fits(dict.fromkeys(schedule.nulls)):
             designs[null], fits[null] = design, fit
@@ -240,7 +262,7 @@ class ArrayStudy:
         for table in schedule.tables:
             if failure := fits[table.tests.null].failure:
                 reason = f"{table.trait} × {table.exposure}: {failure}"
-                self._tables["missing"].append(results.which_scan(table) | {"reason": reason})
+                self._tables[table.stratum]["missing"].append(results.which_scan(table) | {"reason": reason})
             else:
                 sound.append(table)
         blocks = dict(zip(schedule.scan_blocks.parts, self._blocking.scan_blocks, strict=True))
@@ -263,12 +285,14 @@ class ArrayStudy:
             conclusion = Conclusion(
                 models.model(null, designs[null], fits[null]), table.exposure, table.options.values, tested
             )
-            yield from self._tabulated(
+            self.rows[table.stratum] += self._tabulated(
                 table, conclusion, models.trait(null), males(table.males) if table.males else None, genes
             )
-            results.add_scan_notes(table, fits[null].notes, [], self._tables)
+            results.add_scan_notes(table, fits[null].notes, [], self._tables[table.stratum])
+        for task in (task for task in schedule.comparisons if set(task.tables) <= set(sound)):
+            self.differences += _differences(task, labels, [list(filter(len, found[one.tests])) for one in task.tables])
         scanned = filter(None, (block.chromosome for block in blocks.values()))
-        self._tables["notes"] += [{"note": warning, "level": "warning"} for warning in genes.warnings(scanned)]
+        self._tables[None]["notes"] += [{"note": warning, "level": "warning"} for warning in genes.warnings(scanned)]
 
     def _prediction(self, prediction: Prediction, chromosome: str | None) -> NDArray[np.float32]:
         return self._predictions[prediction][name_among(chromosome, self._predictions[prediction])]
@@ -281,24 +305,47 @@ class ArrayStudy:
         rows = self._data.rows(self._plan.sources.values(), table.tests.null.predictors.samples)
         inflation = list(conclusion.findings.inflation())
         results.add_scan(
-            table, conclusion.leads(rows, trait, males, with_regions=False), inflation, genes, self._tables
+            table,
+            conclusion.leads(rows, trait, males, with_regions=False),
+            inflation,
+            genes,
+            self._tables[table.stratum],
         )
         doubts = conclusion.findings.warnings(table.tests.qc.values)
-        results.add_scan_notes(table, [], doubts, self._tables)
+        results.add_scan_notes(table, [], doubts, self._tables[table.stratum])
         for term, contrast in enumerate(conclusion.layout.contrasts):
             which = {"trait": table.trait, "exposure": table.exposure, "contrast": contrast}
             yield from (pd.DataFrame(which | gwas_ssf.as_numbers(conclusion.columns, *run, term)) for run in own)
 
-    def frames(self, *names: str, has_results: bool) -> list[pd.DataFrame]:
+    def frames(self, stratum: str | None, *names: str) -> dict[str, pd.DataFrame]:
         """Give the finished tables. Whatever is missing or doubtful is also raised or warned of."""
-        results.finish(self._plan, self._tables, self._doubts)
-        reasons = list(dict.fromkeys(row["reason"] for row in self._tables["missing"]))
-        if not (has_results or any(map(self._tables.get, self._plan.own_tables))):
+        tables = self._tables[stratum]
+        results.finish(self._schedule.views[stratum].plan, tables, self._doubts)
+        reasons = list(dict.fromkeys(row["reason"] for row in tables["missing"]))
+        if not self._has_results(stratum):
             raise InputError("\n".join(reasons))
-        doubts = dict.fromkeys(row["note"] for row in self._tables["notes"] if row["level"] == "warning")
+        doubts = dict.fromkeys(row["note"] for row in tables["notes"] if row["level"] == "warning")
         for message in (*reasons, *doubts):
-            warnings.warn(message, stacklevel=4)
-        return [results.as_frame(self._tables[name], results.COLUMNS[name]) for name in names]
+            warnings.warn(f"{stratum}: {message}" if stratum else message, stacklevel=6)
+        return {name: results.as_frame(tables[name], results.COLUMNS[name]) for name in names}
+
+    def result(self, make: Callable[[str | None], Result]) -> Result:
+        """Make everyone's result, with that of each stratum in its `strata`."""
+        found = make(None)
+        found.strata.update(zip(self.strata, map(make, self.strata), strict=True))  # type: ignore[attr-defined]
+        return found
+
+
+def _differences(
+    task: CompareStrata, labels: Sequence[Labels], runs: Sequence[Sequence[ScanResults]]
+) -> Iterator[pd.DataFrame]:
+    first, columns = task.tables[0], difference.columns_of(task.levels)
+    for own, *both in zip(labels, *runs, strict=True):
+        found = difference.compared(*map(first.own_part, both))
+        for term, contrast in enumerate(task.contrasts):
+            which = {"column": task.column, "trait": first.trait, "exposure": first.exposure}
+            numbers = gwas_ssf.as_numbers(columns, own, found, term, first=())
+            yield pd.DataFrame(which | {"contrast": contrast or None} | numbers)[found.withheld == Withheld.NO]
 
 
 def _conditions(ids: Sequence[str], held: Held) -> dict[str, Floats]:

@@ -59,10 +59,13 @@ def check(options: Namespace) -> None:
     _print_needs(plan, expected)
     _print_choices(plan, expected.schedule)
     notes = [*plan.notes, *(note for pair in plan.pairs for note in pair.notes)]
+    for name, stratum in plan.strata.items():
+        notes += [f"{name}, {pair.trait}: {pair.notes[-1]}" for pair in stratum.pairs if pair.skipped]
     for pair in plan.pairs:
         notes += [f"{pair.trait}: {warning}" for warnings in pair.warnings.values() for warning in warnings]
     faults = [pair.refusal for pair in plan.pairs if pair.refusal]
-    too_wide = [reason for key, reason in expected.schedule.too_wide.items() if plan.batches[key].cluster == EVERYONE]
+    wide = expected.schedule.views[None].too_wide
+    too_wide = [reason for key, reason in wide.items() if plan.batches[key].cluster == EVERYONE]
     if expected.exact:
         faults += too_wide
     else:
@@ -82,11 +85,12 @@ def _print_inputs(plan: Plan) -> None:
     print(f"Genotypes: {plan.n_samples:,} samples and {n_variants:,} variants in {len(plan.fitted.files)} file(s)")
     if plan.scanned_names:
         print(f"Genotypes of the scan: {plan.n_scanned:,} variants in {len(plan.scanned.files)} file(s)")
-    used = [*(batch.prepared.predictors for batch in plan.batches.values()), *(scan.predictors for scan in plan.scans)]
-    sample_sets = {predictors.samples for predictors in used}
-    print(f"Sample sets: {len(sample_sets)}\n")
+    print(f"Sample sets: {len(plan.sample_sets)}\n")
     rows = [(pair.trait, pair.exposure, f"{min(pair.remaining.values()):,}") for pair in plan.pairs]
     _print_table([("trait", "exposure", "samples"), *rows])
+    if plan.strata:
+        sizes_of = {name: max(min(one.remaining.values()) for one in own.pairs) for name, own in plan.strata.items()}
+        _print_table([("stratum", "most samples"), *((name, f"{size:,}") for name, size in sizes_of.items())])
     for name, column in read_categorical(plan).items():
         known = column.levels or ()
         sizes = np.bincount(column.values[~np.isnan(column.values)].astype(int), minlength=len(known))

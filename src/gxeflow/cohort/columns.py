@@ -47,6 +47,7 @@ class Column:
     file: Path
     values: NDArray[np.float64]
     levels: tuple[str, ...] | None = None
+    is_ordered: bool = False
 
 
 def interpret_column(
@@ -126,7 +127,12 @@ def interpret_column(
         raise fault(rarer, f"{alike[0]!r} and {alike[1]!r} are spelt almost alike; {advice}")
     by_code = np.full(len(raw.labels) + 1, np.nan)
     by_code[list(words)] = [value_of[word] for word in words.values()]
-    return Column(table.path, by_code[codes], None if is_logical else levels)
+    return Column(
+        table.path,
+        by_code[codes],
+        None if is_logical else levels,
+        raw.is_ordered and levels == tuple(dict.fromkeys(words.values())),
+    )
 
 
 def _refuse_codes(values: NDArray[np.float64], labels: Mapping[float, str], fault: Fault, *, is_numeric: bool) -> None:

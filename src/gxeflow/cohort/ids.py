@@ -36,6 +36,12 @@ class SampleIds:
     def take(self, rows: NDArray[np.int64]) -> "SampleIds":
         return SampleIds(**{name: column[rows] for name, column in vars(self).items() if column is not None})
 
+    def distinct(self) -> tuple["SampleIds", NDArray[np.int64]]:
+        """Give each sample once, and each row's place among those."""
+        places: dict[str, int] = {}
+        numbers = np.fromiter((places.setdefault(key, len(places)) for key in self.keys()), np.int64, len(self))
+        return self.take(np.unique(numbers, return_index=True)[1]), numbers
+
     def keys(self, *, with_family: bool = True, with_source: bool = False) -> list[str]:
         """One string for each sample, made of its IDs. Tabs part those, as they may hold spaces."""
         parts = [self.fid if with_family else None, self.iid, self.sid if with_source else None]
@@ -44,9 +50,16 @@ class SampleIds:
 
 
 def checked_ids(
-    iid: _Names, fid: _Names | None, *, file: Path, lines: NDArray[np.int64] | None = None, sid: _Names | None = None
+    iid: _Names,
+    fid: _Names | None,
+    *,
+    file: Path,
+    lines: NDArray[np.int64] | None = None,
+    sid: _Names | None = None,
+    may_repeat: bool = False,
+    advice: str = "",
 ) -> SampleIds:
-    """Refuse empty, overlong and repeated IDs. Without `lines`, a message counts rows."""
+    """Refuse empty, overlong and repeated IDs. Without `lines`, a message counts rows. `advice` is on repeats."""
 
     def place(*rows: int) -> str:
         numbers = " and ".join(str(row + 1 if lines is None else lines[row]) for row in rows)
@@ -63,13 +76,13 @@ def checked_ids(
     samples = SampleIds(as_array(iid), None if fid is None else as_array(fid))
     for row in np.flatnonzero(samples.iid == "")[:1].tolist():
         raise InputError("the sample ID is empty", file=file, place=place(row))
-    if _may_repeat(samples.iid):
+    if not may_repeat and _may_repeat(samples.iid):
         if sid is not None and len(set(samples.keys())) < len(samples):
             samples = replace(samples, sid=as_array(sid))
         first_row: dict[str, int] = {}
         for row, key in enumerate(samples.keys(with_source=True)):
             if first_row.setdefault(key, row) != row:
-                cause = f"duplicate sample ID {show_id(key)}"
+                cause = f"duplicate sample ID {show_id(key)}{advice}"
                 raise InputError(cause, file=file, place=place(first_row[key], row))
     return samples
 

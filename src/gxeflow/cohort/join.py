@@ -14,9 +14,12 @@ from gxeflow.cohort.cut_cell import without_cut_cell
 from gxeflow.cohort.ids import SampleIds, match_samples
 from gxeflow.cohort.tables import Table, TableOptions, load_table, open_table, require_columns
 from gxeflow.cohort.unnamed_ids import refuse_row_numbers, with_ids_from_any_column
+from gxeflow.cohort.variables import Variable
+from gxeflow.cohort.visits import NOT_LONG, LongTable
 from gxeflow.errors import InputError
 from gxeflow.files.text.words import family_column
 from gxeflow.threads import in_threads, planning_threads
+from gxeflow.wording import counted
 
 if TYPE_CHECKING:
     from gxeflow.genotypes.formats import Description
@@ -27,7 +30,7 @@ class Cohort:
     """The samples common to all genotype files, in the first file's order.
 
     `rows` gives each one's row in each genotype file, or −1 in one that may lack samples. `in_tables` says
-    whether any table has it.
+    whether any table has it. The columns of any table in `long` format are there, and not among the `columns`.
     """
 
     samples: SampleIds | None
@@ -37,6 +40,8 @@ class Cohort:
     in_tables: NDArray[np.bool_]
     columns: dict[str, Column]
     warnings: list[str]
+    long: LongTable = NOT_LONG
+    long_file: Path | None = None
 
 
 def load_cohort(
@@ -67,9 +72,16 @@ def join_cohort(
 
     columns: dict[str, Column] = {}
     in_tables = np.zeros(len(kept), dtype=bool)
-    known, known_from = samples, anchor
+    known, known_from, long, long_file = samples, anchor, NOT_LONG, None
     for table in tables:
         warnings += table.warnings
+        if options.visit_column in table.columns:
+            long, long_file = (
+                _joined_by_visit(table, samples and samples.take(kept), anchor, options, warnings),
+                table.path,
+            )
+            in_tables[long.visits.samples] = True
+            continue
         if known is not None:
             if table.id_name != options.id_column:
                 refuse_row_numbers(table, known)
@@ -104,9 +116,41 @@ def join_cohort(
         n_in_any_file,
         rows,
         in_tables,
-        {name: columns[name] for name in names},
+        {name: columns[name] for name in names if name in columns},
         warnings,
+        long,
+        long_file,
     )
+
+
+def _joined_by_visit(
+    table: Table, samples: SampleIds | None, genotypes: Path, options: TableOptions, warnings: list[str]
+) -> LongTable:
+    if samples is None or table.samples is None:
+        lacking = genotypes if samples is None else "it; `tables.id_column` can name their column"
+        raise InputError(f"has a row for each visit, and so needs sample IDs in {lacking}", file=table.path)
+    ids, time = table.samples, str(options.visit_column)
+    distinct, owners = ids.distinct()
+    matched, places = match_samples(samples, genotypes, distinct, table.path, warnings), np.full(len(distinct), -1)
+    places[matched[matched >= 0]] = np.flatnonzero(matched >= 0)
+    if 2 * (count := int((places >= 0).sum())) < len(samples):
+        warnings.append(f"{table.path}: has only {count:,} of the {len(samples):,} genotyped samples")
+    table = without_cut_cell(table, warnings)
+    of_rows, columns = places[owners[: len(table.rows)]], dict[str, Variable]()
+    take, names = partial(_take_column, table, np.where(of_rows >= 0, table.rows, -1), options), list(table.columns)
+    for name, (column, notes) in zip(names, in_threads(take, names, planning_threads()), strict=True):
+        columns[name] = Variable(column.values, column.levels, column.is_ordered)
+        warnings += notes
+    if count := int((np.isnan(columns[time].values) & (of_rows >= 0)).sum()):
+        warnings.append(f"{table.path}: column {time!r} is missing in {counted(count, 'row')}, so those are left out")
+
+    def fault(rows: NDArray[np.int64], cause: str) -> InputError:
+        lines = " and ".join(table.place(row) for row in sorted(table.rows[rows]))
+        return InputError(
+            f"sample {str(ids.iid[rows[0]])!r} {cause}", file=table.path, place=f"column {time!r}, {lines}"
+        )
+
+    return LongTable.of(of_rows, columns, time, fault)
 
 
 def _refuse_shared_rows(known: SampleIds, known_from: Path, rows: NDArray[np.int64], table: Table) -> None:
@@ -188,12 +232,26 @@ def join_genotypes(
     return anchor, {path: order[is_common] for path, order in rows.items()}, n_in_any_file
 
 
-def load_tables(paths: Sequence[Path], names: Sequence[str], options: TableOptions) -> list[Table]:
-    table_files, names = [open_table(path, options) for path in dict.fromkeys(paths)], list(dict.fromkeys(names))
-    require_columns(table_files, names)
+def load_tables(
+    paths: Sequence[Path],
+    names: Sequence[str] | Mapping[str, str],
+    options: TableOptions,
+    derived: Collection[str] = (),
+) -> list[Table]:
+    """`names` may say which key names each column. The `derived` are those that no table may have."""
+    table_files, keys = (
+        [open_table(path, options) for path in dict.fromkeys(paths)],
+        names if isinstance(names, Mapping) else {},
+    )
+    for name in (names := list(dict.fromkeys(names))):
+        require_columns(table_files, [name], keys.get(name, ""))
+    for table_file, name in ((one, name) for one in table_files for name in derived if name in one.names):
+        raise InputError(
+            f"has a column {name!r} already; give the new one of `derive` another name", file=table_file.path
+        )
     require_columns(table_files, [options.id_column] if options.id_column else [], "tables.id_column")
-    require_columns(table_files, options.categorical, "tables.categorical")
-    require_columns(table_files, options.numeric, "tables.numeric")
+    require_columns(table_files, (name for name in options.categorical if name not in derived), "tables.categorical")
+    require_columns(table_files, (name for name in options.numeric if name not in derived), "tables.numeric")
     for name in names:
         holders = [table_file.path for table_file in table_files if name in table_file.names]
         if len(holders) > 1:

@@ -23,7 +23,7 @@ from gxeflow.files.text.layout import BLANKS, refuse_markup
 from gxeflow.files.text.lines import LIST_OF_SAMPLES, decode, numbered_lines
 from gxeflow.files.text.words import clean, family_column, id_columns
 
-RELATED = "related"
+RELATED, UNMET = "related", "not meeting samples.where"
 _GENOTYPES = "the genotypes"
 
 _EXAMINED_LINES, _TITLE_LINES = 400, 20
@@ -45,7 +45,9 @@ class Selection:
     unrelated: Flags | None = None
 
 
-def select_samples(cohort: Cohort, settings: Mapping[str, Any], kinship_tables: Sequence[Path]) -> Selection:
+def select_samples(
+    cohort: Cohort, settings: Mapping[str, Any], kinship_tables: Sequence[Path], meets_where: Flags | None = None
+) -> Selection:
     left, steps = np.ones(cohort.n_samples, dtype=bool), {}
     if cohort.samples is not None and (is_withdrawn := withdrawn(cohort.samples)).any():
         steps["withdrawn"] = left = ~is_withdrawn
@@ -55,6 +57,8 @@ def select_samples(cohort: Cohort, settings: Mapping[str, Any], kinship_tables: 
             steps[step] = left = left & (listed_samples(path, cohort.samples, cohort.warnings) == (key == "keep"))
             if not left.any():
                 raise InputError("leaves no genotyped sample", file=path, place=f"key `samples.{key}`")
+    if meets_where is not None:
+        steps[UNMET] = left = left & meets_where
     if not kinship_tables:
         return Selection(steps)
     return with_relatives(steps, left, listed_relatives(kinship_tables, cohort.samples, cohort.warnings), settings)

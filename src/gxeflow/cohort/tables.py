@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 ROW_NAMES = "row.names"
+LONG_FORMAT = "; if a sample has a row for each visit, name the column of their times as `tables.visit_column`"
 
 _R_SUFFIXES = (".rdata", ".rda", ".rds")
 FRAME_FORMATS = {
@@ -45,7 +46,7 @@ class TableOptions:
 
     `missing` adds to the usual codes; when given, even empty, -9 is missing only if it is listed.
     `reference` has columns of categories, each with the level that comes first. `numeric` has those whose numbers
-    are quantities, though they have labels or look like codes.
+    are quantities, though they have labels or look like codes. In a table that has the `visit_column`, IDs may repeat.
     """
 
     id_column: str | None = None
@@ -57,6 +58,7 @@ class TableOptions:
     sheet: str | None = None
     reference: Mapping[str, str] = field(default_factory=dict, hash=False)
     numeric: tuple[str, ...] = ()
+    visit_column: str | None = None
 
     @property
     def dialect(self) -> Dialect:
@@ -188,7 +190,7 @@ def sample_index(samples: SampleIds) -> "pd.Index":
     import pandas as pd
 
     index = pd.Index(samples.iid, name="IID")
-    if index.is_unique:
+    if index.is_unique or (samples.sid is None and index.nunique() == len(set(samples.keys()))):
         return index
     return pd.MultiIndex.from_arrays([pd.Index(np.asarray(samples.fid), name="FID"), index])
 
@@ -267,7 +269,16 @@ def load_table(table_file: TableFile, names: Sequence[str], options: TableOption
     if iid is not None and (is_named or not are_row_numbers(texts(iid))):
         lines = None if raw.lines is None else raw.lines[rows]
         families, sources = (None if column is None else texts(column) for column in (fid, sid))
-        samples = checked_ids(texts(iid), families, file=table_file.path, lines=lines, sid=sources)
+        may_repeat = options.visit_column in table_file.names
+        samples = checked_ids(
+            texts(iid),
+            families,
+            file=table_file.path,
+            lines=lines,
+            sid=sources,
+            may_repeat=may_repeat,
+            advice=LONG_FORMAT,
+        )
     columns = {
         name: RawColumn.of_texts(raw.texts[column], is_factor=True) if column in factors else raw.columns[column]
         for name, column in column_of.items()

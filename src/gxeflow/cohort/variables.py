@@ -3,12 +3,16 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gxeflow.arrays import Flags, Floats, Integers, evenly_spaced, length, spans
 from gxeflow.cohort.relatives import NO_RELATIVES, Relatives
 from gxeflow.errors import InputError
+
+if TYPE_CHECKING:
+    from gxeflow.cohort.visits import Visits
 
 REDUNDANT = 1e-9
 TINY_LEVEL = 5
@@ -18,10 +22,11 @@ ROWS_IN_CACHE, PANEL = 4096, 128
 
 @dataclass(frozen=True)
 class Variable:
-    """Numbers, or indices into `levels` for a categorical variable."""
+    """Numbers, or indices into `levels` for a categorical variable. It `is_ordered` if its source says so."""
 
     values: Floats
     levels: Sequence[str] | None = None
+    is_ordered: bool = False
 
 
 @dataclass(frozen=True)
@@ -162,7 +167,7 @@ class Context:
 
     An exposure with more than two categories has `exposure_levels`, and its values are indices into them.
     One written as two words has `binary_labels`, for 0 and 1. `others` has any exposures that are taken with it,
-    and `conditions` any variants that a scan adjusts for.
+    and `conditions` any variants that a scan adjusts for. With `visits`, all but the relatives has a row for each.
     """
 
     exposure_name: str
@@ -173,6 +178,7 @@ class Context:
     relatives: Relatives = NO_RELATIVES
     others: Mapping[str, Variable] = field(default_factory=dict)
     conditions: Mapping[str, Floats] = field(default_factory=dict)
+    visits: "Visits | None" = None
 
     @property
     def exposures(self) -> dict[str, Floats]:
@@ -195,9 +201,14 @@ def restricted_together(variables: Mapping[str, Variable], names: Sequence[str],
     return {name: restricted(variables[name], rows, out) for name, out in zip(names, matrix, strict=True)}
 
 
-def context_of(exposures: Mapping[str, Variable], covariates: Mapping[str, Variable], relatives: Relatives) -> Context:
+def context_of(
+    exposures: Mapping[str, Variable],
+    covariates: Mapping[str, Variable],
+    relatives: Relatives,
+    visits: "Visits | None" = None,
+) -> Context:
     """Encode the columns of one sample set. The first of the `exposures` is analysed, with any others beside it."""
     (name, exposure), *others = exposures.items()
     labels, encoded = tuple(exposure.levels or ()), encode_covariates(covariates, len(exposure.values))
     levels, binary = (labels, ()) if len(labels) > 2 else ((), labels)
-    return Context(name, exposure.values, encoded, levels, binary, relatives, dict(others))
+    return Context(name, exposure.values, encoded, levels, binary, relatives, dict(others), visits=visits)

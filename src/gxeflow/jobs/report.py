@@ -12,8 +12,9 @@ from gxeflow.analyses.scan.spread import ScanPoints
 from gxeflow.files.atomic import write_text
 from gxeflow.files.hdf5 import read_arrays
 from gxeflow.files.records import read_record, write_record
+from gxeflow.jobs.compare_strata import exhibits_of
 from gxeflow.jobs.runner import read_usage
-from gxeflow.jobs.scan_table import ScanSummary
+from gxeflow.jobs.scan_table import ScanSummary, numbered_file
 from gxeflow.jobs.summarize import read_genes
 from gxeflow.pipeline.output_folder import Headlines, Provenance, manifest_of
 from gxeflow.pipeline.paths import TABLES, Paths
@@ -35,15 +36,25 @@ REPORTED = [name for name in TABLES if not name.startswith("lead_")]
 
 
 def report(task: Report, scope: Scope) -> None:
-    schedule, paths, manifest = task.schedule, scope.paths, manifest_of(task.schedule.plan)
-    tables, made = read_tables(paths, [*REPORTED, *schedule.plan.own_tables]), read_record(paths.provenance, Provenance)
-    scans, genes = list(_scans(schedule, scope)), read_genes(schedule, scope)
-    results = StudyResults(tables, scans, _usage(schedule), made.config, made.versions, genes)
-    by_scans = {f"scan.{table.stem}": paths.drawn(table) for table in schedule.tables}
-    kept = {name: read_arrays(path, gallery.Drawn) for name, path in by_scans.items() if path.exists()}
-    write_record(paths.headlines, Headlines(headlines(results)))
+    schedule, manifest = task.schedule, manifest_of(task.schedule.plan)
+    genes, usage = read_genes(schedule, scope), _usage(schedule)
     with manifest.staging() as folder:
-        write_report(results, Paths(folder), kept)
+        for stratum, view in schedule.views.items():
+            paths, kept = scope.paths.within(stratum), dict[str, gallery.Drawn]()
+            tables = read_tables(paths, [*REPORTED, *(one for one in view.plan.own_tables if "lead_" not in one)])
+            made, scans = read_record(paths.provenance, Provenance), list(_scans(view, scope, paths))
+            strata = [] if stratum else list(filter(None, schedule.views))
+            results = StudyResults(tables, scans, usage, made.config, made.versions, genes, stratum, strata)
+            for table in (table for table in view.tables if scope.paths.drawn(table).exists()):
+                kept[f"scan.{table.stem}"] = read_arrays(scope.paths.drawn(table), gallery.Drawn)
+            compared = []
+            for one in () if stratum else filter(scope.paths.has, schedule.comparisons):
+                compared += (own := exhibits_of(one))
+                for number, exhibit in enumerate(own, len(own)):
+                    kept[exhibit.name] = read_arrays(numbered_file(scope.paths, one, number), gallery.Drawn)
+            if not stratum:
+                write_record(paths.headlines, Headlines(headlines(results)))
+            write_report(results, Paths(folder).within(stratum), kept, compared)
         manifest.publish(Report.rule, folder)
 
 
@@ -56,9 +67,11 @@ def read_tables(paths: Paths, names: Iterable[str]) -> dict[str, pd.DataFrame]:
     return empty | {name: read_result_table(paths.table(name)) for name in names}
 
 
-def write_report(results: StudyResults, paths: Paths, kept: Mapping[str, gallery.Drawn]) -> None:
+def write_report(
+    results: StudyResults, paths: Paths, kept: Mapping[str, gallery.Drawn], more: Iterable[gallery.Exhibit] = ()
+) -> None:
     """Write the page and its figures, of which those in `kept` have been drawn already."""
-    exhibits = list(gallery.exhibits(results))
+    exhibits = [*gallery.exhibits(results), *more]
     others = _drawn([exhibit for exhibit in exhibits if exhibit.name not in kept])
     pictures = [(one, gallery.save(one, kept.get(one.name) or next(others), paths.figures)) for one in exhibits]
     write_text(paths.report, render(results, headlines(results), pictures))
@@ -77,11 +90,9 @@ def _drawn(exhibits: list[gallery.Exhibit]) -> Iterator[gallery.Drawn]:
         yield drawn
 
 
-def _scans(schedule: Schedule, scope: Scope) -> Iterator[ReportedScan]:
+def _scans(schedule: Schedule, scope: Scope, paths: Paths) -> Iterator[ReportedScan]:
     # Only the summary knows what the whole study leaves in doubt.
-    rows = pd.read_csv(
-        scope.paths.table("lead_variants"), sep="\t", usecols=[*PAIR, "verdict"], dtype=str, na_filter=False
-    )
+    rows = pd.read_csv(paths.table("lead_variants"), sep="\t", usecols=[*PAIR, "verdict"], dtype=str, na_filter=False)
     doubted = set(rows[rows.verdict == Verdict.COHORT][PAIR].itertuples(index=False, name=None))
     for table in filter(scope.paths.has, schedule.tables):
         points, found = (

@@ -28,9 +28,10 @@ from gxeflow.pipeline.manifest import checksum
 from gxeflow.pipeline.paths import Paths
 from gxeflow.pipeline.scope import Scope
 from gxeflow.pipeline.stored_tests import read_tests
-from gxeflow.pipeline.tasks import Part, ScanLabels, ScanTable
+from gxeflow.pipeline.tasks import CompareStrata, Part, ScanLabels, ScanTable
 from gxeflow.report import gallery
 from gxeflow.report.findings import ReportedScan
+from gxeflow.wording import scan_file_name
 
 LABELS_KIND = "scan labels"
 SPELT = ("ids", "places", "names")
@@ -54,9 +55,9 @@ class ScanSummary:
     qc_notes: list[str]
 
 
-def numbered_file(paths: Paths, task: ScanTable, number: int) -> Path:
+def numbered_file(paths: Paths, task: ScanTable | CompareStrata, number: int) -> Path:
     """Name a file by a key until it is published, since users' names cannot be trusted in a rule."""
-    return paths.of(task.summary).with_suffix(f".file{number}")
+    return paths.work / "tables" / f"{task.key}.file{number}"
 
 
 def scan_labels(task: ScanLabels, scope: Scope) -> None:
@@ -71,7 +72,7 @@ def scan_labels(task: ScanLabels, scope: Scope) -> None:
                 group.create_group(name).update(vars(getattr(texts, name)))
 
 
-class _StoredRuns:
+class StoredRuns:
     """Reads a scan's blocks by number. `passes` says which variants passed QC, in each block that has been read."""
 
     def __init__(self, task: ScanTable, scope: Scope) -> None:
@@ -106,12 +107,12 @@ def scan_table(task: ScanTable, scope: Scope) -> None:
     null, options, qc = task.tests.null, task.options.values, task.tests.qc.values
     if (fit := read_null_fit(scope.pieces, null)).failure:
         raise ConvergenceError(fit.failure)
-    models, stored = null_models(scope, null), _StoredRuns(task, scope)
+    models, stored = null_models(scope, null), StoredRuns(task, scope)
     model = models.model(null, models.design(null), fit)
     runs = TestedRuns(len(task.blocks.parts), stored.results, stored.variants)
     conclusion = Conclusion(model, task.exposure, options, runs)
     levels = conclusion.design.stratum_names[1:] if len(conclusion.layout.contrasts) > 1 else [""]
-    names = [*(gwas_ssf.file_name(task.stem, level) for level in levels), gwas_ssf.withheld_file_name(task.stem)]
+    names = [*(scan_file_name(task.stem, level) for level in levels), gwas_ssf.withheld_file_name(task.stem)]
     paths = [numbered_file(scope.paths, task, number) for number in range(len(names) + len(levels))]
     findings, columns = conclusion.findings, [conclusion.columns] * len(levels) + [gwas_ssf.WITHHELD_COLUMNS]
 
@@ -170,7 +171,7 @@ def _metadata(
     task: ScanTable, model: TraitModel, conclusion: Conclusion, contrast: int, *, reference_known: bool
 ) -> dict[str, Any]:
     options, design, fit = task.options.values, model.design, model.fit
-    term, n_samples = contrast + (conclusion.layout.own_term or 0), len(fit.residual)
+    term, n_samples = contrast + (conclusion.layout.own_term or 0), int(model.members.sum())
     samples: dict[str, Any] = {"sample_size": n_samples, "case_control_study": fit.n_cases is not None}
     if fit.n_cases is not None:
         samples |= {"case_count": fit.n_cases, "control_count": n_samples - fit.n_cases}
@@ -201,5 +202,5 @@ def _metadata(
         "samples": [samples],
         "adjusted_covariates": [*design.names[1:], PREDICTION] if task.tests.prediction else design.names[1:],
         "minor_allele_freq_lower_limit": task.tests.qc.values["maf"],
-        "interaction": interaction | model.family.describe(fit),
+        "interaction": interaction | model.family.describe(fit) | {"trait_type": model.family.declared_as},
     }

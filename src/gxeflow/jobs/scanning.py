@@ -96,8 +96,7 @@ def _test_alike(
             model = prepared.models.refitted(tests.null, design, present, prediction, is_male)
         else:
             model = prepared.models.model(tests.null, design, prepared.fit(tests.null))
-        cases = {} if model.fit.n_cases is None else {"n_cases": model.fit.n_cases}
-        sizes[tests] = {"n": int(model.members.sum()), **cases}
+        sizes[tests] = {"n": int(model.members.sum()), **model.fit.counts}
         return model
 
     def models_of(chosen: list[ScanTests]) -> Iterator[TraitModel]:
@@ -110,7 +109,18 @@ def _test_alike(
     )
     n_weights = {tests: tests.n_weights for tests in scans}
     doses = males.doses(1) if males else None
-    for found in scan_blocks(list(blocks.values()), rows, n_weights, models_of, *settings, allocation, qc_rows, doses):
+    scanned = scan_blocks(
+        list(blocks.values()),
+        rows,
+        n_weights,
+        models_of,
+        *settings,
+        allocation,
+        qc_rows,
+        doses,
+        lambda one: one.stratum,
+    )
+    for found in scanned:
         runs.append(found)
         if found.run.stop == (part := parts[found.block]).block.n_variants:
             qualities = [run.quality for run in runs if run.quality]

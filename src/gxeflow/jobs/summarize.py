@@ -24,7 +24,7 @@ from gxeflow.genotypes.genes import NO_GENES, Genes
 from gxeflow.genotypes.variants import with_letter
 from gxeflow.jobs.scan_table import ScanSummary, numbered_file
 from gxeflow.pipeline import cohort_findings, results
-from gxeflow.pipeline.manifest import Incoming
+from gxeflow.pipeline.manifest import Incoming, Manifest
 from gxeflow.pipeline.output_folder import Provenance, first_failure, forget_summary, manifest_of
 from gxeflow.pipeline.paths import TABLES, Paths
 from gxeflow.pipeline.plan import Batch, Plan
@@ -55,49 +55,63 @@ def write_results(schedule: Schedule, scope: Scope) -> list[Row]:
     plan, manifest = schedule.plan, manifest_of(schedule.plan)
     forget_summary(plan.paths)
     manifest.publish(Report.rule)
+    missing, moved, top = list[Row](), dict[str, Incoming](), Paths(Path())
+    with manifest.staging() as folder:
+        for stratum, view in schedule.views.items():
+            tables, summaries = _write_tables(schedule, view, scope, manifest, Paths(folder).within(stratum))
+            missing += tables["missing"]
+            # The scans' files are moved, and go back if they are ever outdated. Copies would double their disk.
+            for table, summary in summaries.items():
+                for number, (name, known) in enumerate(summary.files.items()):
+                    path = numbered_file(plan.paths, table, number)
+                    moved[str(top.within(stratum).scans / name)] = Incoming(path, known, returns=True)
+            if not Paths(folder).provenance.exists():
+                manifest.publish(Summarize.rule)
+                return missing
+        for task in filter(scope.paths.has, schedule.comparisons):
+            for number, name in enumerate(task.file_names):
+                moved[str(top.strata / name)] = Incoming(numbered_file(plan.paths, task, number), returns=True)
+        manifest.publish(Summarize.rule, folder, moved)
+    return missing
+
+
+def _write_tables(
+    whole: Schedule, schedule: Schedule, scope: Scope, manifest: Manifest, staged: Paths
+) -> tuple[Tables, dict[ScanTable, ScanSummary]]:
+    """Write the tables of everyone or of one stratum, which is one of the `whole` schedule's views, if it has any."""
+    plan, summaries = schedule.plan, dict[ScanTable, ScanSummary]()
     tables: Tables = {name: [] for name in COLUMNS}
     results.add_pairs(plan, tables)
-    with manifest.staging() as folder:
-        staged, summaries = Paths(folder), dict[ScanTable, ScanSummary]()
-        if schedule.is_settled:
-            results.add_block_notes(schedule, tables)
-            with create_file(staged.coefficients, KIND, {"config": plan.config}) as file:
-                _write_variants(file, schedule, scope)
-                for key in plan.batches:
-                    _add_batch(schedule, scope, key, tables, file)
-            summaries = _add_scans(schedule, scope, tables)
-        if not (tables["blocks"] or summaries or any(map(tables.get, plan.own_tables))):
-            manifest.publish(Summarize.rule)
-            return tables["missing"]
-        if any(row["gpus_emulated"] for row in tables["blocks"]) or any(one.emulated for one in summaries.values()):
-            tables["notes"].append({"note": EMULATION_NOTE})
-        _write_ancestry(schedule, scope, tables, staged.table("ancestry"))
-        # Under a maker of its own, so that it stays when a later config names it.
-        if plan.kinship and (pairs := read_arrays(scope.path(plan.kinship.pairs), FoundPairs)).are_resolved:
-            _write_kinship(
-                plan, pairs, scope.data.members(plan.kinship.samples), tables, path := staged.table("kinship")
-            )
-            manifest.publish(Kinship.rule, more={path.name: Incoming(path)})
-        look, survey = plan.look, schedule.survey
-        seen = read_record(scope.path(look.impression), Impression) if look and scope.paths.has(look) else None
-        ld = read_record(scope.path(survey.survey), Survey).ld_score if survey and scope.paths.has(survey) else None
-        results.finish(plan, tables, cohort_findings.doubts(plan, seen), ld)
-        for name in tables.keys() & {*TABLES, *plan.own_tables}:
-            write_tsv(staged.table(name), COLUMNS[name], tables[name])
-        inputs = [file.name for source in plan.sources.values() for file in source.convert.files]
-        write_record(staged.provenance, Provenance(plan.config, inputs, library_versions()))
-        # The scans' files are moved, and go back if they are ever outdated. Copies would double the disk they take.
-        scans = {
-            f"{staged.scans.name}/{name}": Incoming(numbered_file(plan.paths, table, number), known, returns=True)
-            for table, summary in summaries.items()
-            for number, (name, known) in enumerate(summary.files.items())
-        }
-        manifest.publish(Summarize.rule, folder, scans)
-    return tables["missing"]
+    if schedule.is_settled:
+        results.add_block_notes(schedule, tables)
+        with create_file(staged.coefficients, KIND, {"config": plan.config}) as file:
+            _write_variants(file, schedule, scope)
+            for key in plan.batches:
+                _add_batch(whole, scope, key, tables, file)
+        summaries = _add_scans(whole, schedule.tables, scope, tables)
+    if not (tables["blocks"] or summaries or plan.stratum or any(map(tables.get, plan.own_tables))):
+        return tables, summaries
+    if any(row["gpus_emulated"] for row in tables["blocks"]) or any(one.emulated for one in summaries.values()):
+        tables["notes"].append({"note": EMULATION_NOTE})
+    _write_ancestry(schedule, scope, tables, staged.table("ancestry"))
+    # Under a maker of its own, so that it stays when a later config names it.
+    task = None if plan.stratum else plan.kinship
+    if task and (pairs := read_arrays(scope.path(task.pairs), FoundPairs)).are_resolved:
+        _write_kinship(plan, pairs, scope.data.members(task.samples), tables, path := staged.table("kinship"))
+        manifest.publish(Kinship.rule, more={path.name: Incoming(path)})
+    look, survey = plan.look, schedule.survey
+    seen = read_record(scope.path(look.impression), Impression) if look and scope.paths.has(look) else None
+    ld = read_record(scope.path(survey.survey), Survey).ld_score if survey and scope.paths.has(survey) else None
+    results.finish(plan, tables, cohort_findings.doubts(plan, seen), ld)
+    for name in tables.keys() & {*TABLES, *plan.own_tables}:
+        write_tsv(staged.table(name), COLUMNS[name], tables[name])
+    inputs = [file.name for source in plan.sources.values() for file in source.convert.files]
+    write_record(staged.provenance, Provenance(plan.config, inputs, library_versions()))
+    return tables, summaries
 
 
 def _write_ancestry(schedule: Schedule, scope: Scope, tables: Tables, path: Path) -> None:
-    if not ((task := schedule.ancestry) and schedule.plan.n_components):
+    if schedule.plan.stratum or not ((task := schedule.ancestry) and schedule.plan.n_components):
         write_tsv(path, ("IID", "cluster"), [])
         return
     found, population = (
@@ -126,11 +140,13 @@ def read_genes(schedule: Schedule, scope: Scope) -> Genes:
     return read_record(scope.path(task.genes), Genes).renamed(lambda name: with_letter(name, autosomes))
 
 
-def _add_scans(schedule: Schedule, scope: Scope, tables: Tables) -> dict[ScanTable, ScanSummary]:
+def _add_scans(
+    schedule: Schedule, scans: Sequence[ScanTable], scope: Scope, tables: Tables
+) -> dict[ScanTable, ScanSummary]:
     genes, summaries = read_genes(schedule, scope), {}
     scanned = filter(None, (part.block.chromosome for part in schedule.scan_blocks.parts))
     tables["notes"] += [{"note": warning, "level": "warning"} for warning in genes.warnings(scanned)]
-    for table in schedule.tables:
+    for table in scans:
         if not scope.paths.has(table):
             reason = first_failure(scope.paths, schedule.upstream([table])) or "its jobs did not finish"
             tables["missing"].append(results.which_scan(table) | {"reason": reason})

@@ -14,15 +14,16 @@ from gxeflow.analyses.scan.families import family_name
 from gxeflow.analyses.statistics import is_binary
 from gxeflow.arrays import Flags, spans
 from gxeflow.cohort.relatives import NO_RELATIVES
-from gxeflow.config import is_quantitative
+from gxeflow.config import further_columns
 from gxeflow.errors import InputError
 from gxeflow.genotypes.sex import maleness_of_column
 from gxeflow.pipeline.doubts import costly_gaps
 from gxeflow.pipeline.keys import digest
 from gxeflow.pipeline.plan import AS_PUBLISHED, Batch, Model, Pair, Plan, PlannedScan
-from gxeflow.pipeline.population import Population
+from gxeflow.pipeline.population import Population, set_key
 from gxeflow.pipeline.sample_sets import TraitSet, form_trait_sets, weighted_trait_set
 from gxeflow.pipeline.tasks import DesignModel, DesignTraits, Trait, Values
+from gxeflow.pipeline.trait_types import type_of
 from gxeflow.wording import EVERYONE, file_name_part
 
 USUAL_TRAITS = 32
@@ -72,7 +73,7 @@ def add_analyses(plan: Plan, population: Population, clusters: Mapping[str, Flag
                     if pair.refusal and not pairs[trait].refusal:
                         pairs[trait].notes.append(f"cluster {name} is not analysed on its own: {pair.refusal}")
     losses = [warning for warning in costly_gaps(plan, population) if warning not in plan.notes]
-    if not plan.batches and not plan.scans:
+    if not (plan.batches or plan.scans or plan.stratum):
         raise InputError("\n".join(dict.fromkeys([*losses, *(pair.refusal or pair.notes[-1] for pair in plan.pairs)])))
     plan.notes.extend(losses)
     if config["scan"]["predictions"]:
@@ -144,7 +145,8 @@ def _add_exposure(
     def add(one: TraitSet, names: Sequence[str]) -> None:
         if one.traits and names:
             sample_sets[one.sample_set] = one.members
-            _add_trait_set(plan, one.with_context(population, plan, exposure), cluster, names)
+            sample_sets.update({} if one.visits is None else {set_key(one.visits): one.visits})
+            _add_trait_set(plan, population, one.with_context(population, plan, exposure), cluster, names)
 
     weighting = [name for name in analyses if name in BLOCK_ANALYSES and BLOCK_ANALYSES[name].weights_gaps]
     trait_sets = []
@@ -186,18 +188,30 @@ def _unless_small(trait_set: TraitSet, smallest: int) -> TraitSet:
     return replace(trait_set, traits={}, pairs=pairs)
 
 
-def _add_trait_set(plan: Plan, trait_set: TraitSet, cluster: str, analyses: Sequence[str]) -> None:
+def _add_trait_set(
+    plan: Plan, population: Population, trait_set: TraitSet, cluster: str, analyses: Sequence[str]
+) -> None:
     context, predictors = trait_set.context, trait_set.predictors
     assert context is not None and predictors is not None
-    traits, exposure = [Values(name, digest(own)) for name, own in trait_set.traits.items()], context.exposure_name
+    every, exposure = [Values(name, digest(own)) for name, own in trait_set.traits.items()], context.exposure_name
     if "scan" in analyses:
         n_weights = count_weights(context, plan.config["scan"])
-        for trait, values in zip(traits, trait_set.traits.values(), strict=True):
+        levels = list(population.among([exposure], trait_set.members, trait_set.visits)[exposure].levels or ())
+        for trait, values in zip(every, trait_set.traits.values(), strict=True):
             stem = f"{file_name_part(trait.name)}.{file_name_part(exposure)}"
-            family = family_name(values, is_quantitative=is_quantitative(plan.config, trait.name))
-            plan.scans.append(PlannedScan(trait, exposure, predictors, family, n_weights, stem))
-    for analysis in analyses:
-        if analysis not in BLOCK_ANALYSES or context.exposure_levels:
+            family, names = (
+                family_name(values, type_of(population, plan.config, trait.name)),
+                further_columns(plan.config, trait.name),
+            )
+            columns = population.among(list(names.values()), trait_set.members, None)
+            further = {key: Values(name, digest(columns[name])) for key, name in names.items()}
+            scan = PlannedScan(
+                trait, exposure, predictors, family, n_weights, stem, None, further, levels, plan.stratum
+            )
+            plan.scans.append(scan)
+    for analysis in (name for name in analyses if name in BLOCK_ANALYSES):
+        skipped = {pair.trait for pair in trait_set.pairs if analysis in pair.skipped}
+        if not (traits := [trait for trait in every if trait.name not in skipped]):
             continue
         models, owner = [], BLOCK_ANALYSES[analysis].models_of or analysis
         split = BLOCK_ANALYSES[owner].split(context, plan.options(owner), plan.config["block_size"], plan.n_variants)
@@ -213,7 +227,9 @@ def _add_trait_set(plan: Plan, trait_set: TraitSet, cluster: str, analyses: Sequ
             own = tuple(Trait(one.name, one.digest, prevalence.get(one.name)) for one in traits[run])
             prepared = DesignTraits(analysis, predictors, own, plan.fit_settings(analysis))
             observed = [int((~np.isnan(trait_set.traits[trait.name])).sum()) for trait in traits[run]]
-            plan.batches[digest(prepared, cluster)] = Batch(prepared, models, observed, cluster)
+            plan.batches[digest(prepared, cluster, plan.stratum)] = Batch(
+                prepared, models, observed, cluster, plan.stratum
+            )
 
 
 def _add_predictions(plan: Plan) -> None:

@@ -42,8 +42,11 @@ from gxeflow.pipeline.paths import Paths
 from gxeflow.pipeline.plan import RUN_KEYS, SCAN_RUN_KEYS, Plan, computes_kinship, fits_blocks
 from gxeflow.pipeline.population import Population, read_population, set_key, write_population
 from gxeflow.pipeline.schedule import Schedule
+from gxeflow.pipeline.strata import add_strata
+from gxeflow.pipeline.study_columns import StudyColumns, finite
 from gxeflow.pipeline.study_data import StoredData
 from gxeflow.pipeline.tasks import Convert, GenotypeFile, Values
+from gxeflow.pipeline.trait_types import with_checked_traits
 from gxeflow.threads import in_threads, planning_threads
 
 KIND = "description"
@@ -52,14 +55,13 @@ KIND = "description"
 def build_plan(key: str, config: Config, hardware: Hardware, inputs: Inputs) -> Plan:
     """Make a study's first plan, and write it and its data under the output folder."""
     paths, options = Paths(Path(config["output"])), TableOptions(**config["tables"])
-    names, qc = [*config["traits"], *config["exposures"], *config["covariates"]], config["qc"]
-    names += [config["samples"]["sex"]] if config["samples"]["sex"] not in (None, *names) else []
+    study_columns, qc = StudyColumns(config), config["qc"]
     if qc["regions"]:
         Regions.parse(qc["regions"])  # so that a faulty one is refused before any job starts
     # A reader that is isolated forks, which is safe only while no other thread is at work.
     forks = any(map(is_frame, inputs.tables)) or any(format_of(path).may_crash for path in inputs.companions)
     with ThreadPoolExecutor(1) as pool:
-        tables = pool.submit(load_tables, inputs.tables, names, options)
+        tables = pool.submit(load_tables, inputs.tables, study_columns.read, options, config["derive"])
         if forks:
             tables.exception()
         descriptions = _describe_all(inputs, options, paths, 1 if forks else planning_threads())
@@ -70,8 +72,10 @@ def build_plan(key: str, config: Config, hardware: Hardware, inputs: Inputs) -> 
     lettered = partial(count_by_chromosome, autosomes=autosomes or HUMAN)
     only_scanned = set(inputs.scanned or inputs.genotypes) - set(inputs.genotypes if fits_blocks(config) else ())
     may_lack = {path for path in only_scanned if _has_only_sex_chromosomes(descriptions[path], autosomes or HUMAN)}
-    cohort = join_cohort(descriptions, tables.result(), names, options, may_lack)
-    population = Population.of(cohort, select_samples(cohort, config["samples"], inputs.kinship))
+    cohort = join_cohort(descriptions, tables.result(), list(study_columns.read), options, may_lack)
+    population, meets_where = study_columns(Population.of(cohort))
+    population = population.selecting(select_samples(cohort, config["samples"], inputs.kinship, meets_where))
+    population = with_checked_traits(finite(population, config), config)
     doubts.refuse_codes(population, config, doubts.IN_A_CONFIG)
     sources, rows, needed_whole = {}, {}, inputs.genotypes if computes_kinship(config) else []
     for path, found in descriptions.items():
@@ -126,7 +130,9 @@ def successor(first: Plan, key: str) -> Plan:
         write_record(plan.paths.plan(key), plan := replace(plan, cohort_key=first.key))
         return plan
     population, sources = read_population(first), first.sources.values()
-    plan = replace(plan, models={}, batches={}, scans=[], pairs=[], choices=[], cohort_key="")
+    plan = replace(
+        plan, models={}, batches={}, scans=[], pairs=[], choices=[], strata={}, comparisons=[], cohort_key=""
+    )
     if first.awaits_kinship and first.kinship:
         pairs = read_arrays(first.paths.of(first.kinship.pairs), FoundPairs)
         plan, population = cohort_findings.with_pairs(plan, population, pairs)
@@ -148,8 +154,9 @@ def _completed(plan: Plan, population: Population, clusters: Mapping[str, Flags]
         population, clusters = _stand_ins(plan, population)
     spanned = tuple(Values(name, digest(population.columns[name])) for name in plan.spanning)
     plan = replace(plan, notes=list(plan.notes), spanned=spanned)  # a copy, since the analyses add to it
-    sample_sets = add_analyses(plan, population, clusters)
-    analysed, compared = np.logical_or.reduce(list(sample_sets.values())), population.selected(but_for=RELATED)
+    sample_sets = add_analyses(plan, population, clusters) | add_strata(plan, population)
+    analysed = np.logical_or.reduce([sample_sets[key] for key in plan.sample_sets])
+    compared = population.selected(but_for=RELATED)
     plan = replace(plan, survey_set=set_key(analysed))
     others = {qc_set: selected, plan.unrelated_set: unrelated, plan.survey_set: analysed, set_key(compared): compared}
     sample_sets |= {key: members for key, members in others.items() if key and members is not None}

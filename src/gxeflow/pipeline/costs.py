@@ -294,6 +294,11 @@ def scan_table(schedule: "Schedule", task: tasks.ScanTable) -> Cost:
     return Cost(memory, serial_seconds=n_variants / 1e5 + n_samples / 1e3, disk_bytes=120 * n_variants)
 
 
+def compare_strata(schedule: "Schedule", task: tasks.CompareStrata) -> Cost:
+    rows = schedule.plan.n_scanned * len(task.contrasts)
+    return Cost(2 * PYTHON_BYTES, serial_seconds=5 + rows / 1e5, disk_bytes=60 * rows)
+
+
 def summarize(schedule: "Schedule", task: tasks.Summarize) -> Cost:
     plan, batches = schedule.plan, [batch.prepared for batch in schedule.plan.batches.values()]
     sizes = [16 * plan.n_variants * len(batch.traits) for batch in batches]
@@ -311,6 +316,6 @@ def summarize(schedule: "Schedule", task: tasks.Summarize) -> Cost:
 
 def report(schedule: "Schedule", task: tasks.Report) -> Cost:
     plan = schedule.plan
-    figures = len(plan.pairs) / 10 + bool(plan.scans)
+    figures = (len(plan.pairs) / 10 + bool(plan.scans)) * (1 + len(plan.strata))
     cost = Cost(2 * PYTHON_BYTES + 200 * plan.n_samples, 2 * figures, disk_bytes=1e6 * (1 + figures + len(plan.scans)))
     return replace(cost, memory_bytes=cost.memory_bytes + cost.threads() * PYTHON_BYTES / 2)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gxeflow.arrays import Floats
+from gxeflow.config import declared_type
 from gxeflow.errors import InputError
 from gxeflow.pipeline.plan import Pair, Plan
 from gxeflow.pipeline.population import Population
@@ -27,12 +28,14 @@ _NAMES_A_TIME = re.compile(r"\b(days?|date|time|years?)\b")
 def refuse_codes(population: Population, config: Mapping[str, Any], advice: str) -> None:
     """Refuse a trait that its values do not show to be of its type, and a quantity that is really a group's number."""
     selected = population.selected()
-    for name, column in population.columns.items():
-        is_trait, declared = name in config["traits"], config["trait_types"].get(name, {}).get("type")
+    for name in dict.fromkeys([*config["traits"], *config["exposures"], *config["covariates"]]):
+        column, is_trait, declared = population.columns[name], name in config["traits"], declared_type(config, name)
         some = column.values[:1000]  # which rule out most columns, without a sort
         if declared != "binary" and (column.levels is not None or (some > np.floor(some)).any()):
             continue
         known = column.values[selected & population.has(name)]
+        if name in (long := population.long).columns:
+            known = long.columns[name].values[selected[long.visits.samples] & population.visits_with([name])]
         values, cause = np.unique(known), None
         if is_trait:
             cause = _objection_to_trait(name, values, declared, has_levels=column.levels is not None)

@@ -9,7 +9,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -150,6 +150,9 @@ class Manifest:
             self.save()
             for name, one in arriving.items():
                 _move(one.path, self.folder / name)
+            for folder in sorted(self.folder.glob("strata/**/"), reverse=True):
+                with suppress(OSError):  # it has files
+                    folder.rmdir()
 
     def save(self) -> None:
         if self._files or self.exists:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gxeflow.analyses.scan.family import TraitModel, fit_null
+from gxeflow.analyses.scan.family import Family, TraitModel, fit_null
 from gxeflow.analyses.scan.null_model import NullDesign, NullFit, null_design
 from gxeflow.arrays import Flags, Floats
 from gxeflow.pipeline.study_data import StudyData
@@ -42,13 +42,13 @@ class NullModels:
 
         def fit_all(own: list[NullModel]) -> list[tuple[NullModel, NullDesign, NullFit]]:
             design = self.design(own[0])
-            fits = in_threads(lambda null: fit_null(null.family, design, self.trait(null)), own, inner)
+            fits = in_threads(lambda null: fit_null(self.family(null), design, self.trait(null)), own, inner)
             return [(null, design, fit) for null, fit in zip(own, fits, strict=True)]
 
         return chain.from_iterable(in_threads(fit_all, sharing, outer))
 
     def model(self, null: NullModel, design: NullDesign, fit: NullFit) -> TraitModel:
-        return TraitModel.of(self.data.members(null.predictors.samples), null.family, design, fit)
+        return TraitModel.of(self.data.members(null.predictors.samples), self.family(null), design, fit)
 
     def refitted(
         self,
@@ -65,25 +65,31 @@ class NullModels:
         The exposure keeps its centre and its categories, so that the effects mean the same in every file.
         """
         members = self.data.members(null.predictors.samples)
-        kept = slice(None) if present is None else present[members]
+        kept = slice(None) if present is None else design.by_row(present[members])
+        family = self.family(null, kept)
         members, terms, trait = (
             members if present is None else members & present,
             design.terms[kept],
             self.trait(null)[kept],
         )
         is_enough = len(trait) > design.columns.shape[1] + 2 and np.ptp(terms, 0).all() and np.ptp(trait) > 0
-        if not (is_enough and null.family.takes(trait)):
-            return TraitModel.of(members, null.family, design, NullFit(np.empty(0), failure="too few samples"))
+        if not (is_enough and family.takes(trait)):
+            return TraitModel.of(members, family, design, NullFit(np.empty(0), failure="too few samples"))
         if present is not None:
             fresh, renewed = (
                 self.design(null, present),
-                ("columns", "names", "n_curved", "n_squares", "plain", "relatives"),
+                ("columns", "names", "n_curved", "n_squares", "plain", "relatives", "visits"),
             )
             design = replace(design, **{name: getattr(fresh, name) for name in renewed})
             design = replace(design, terms=terms, strata=design.strata[kept])
         design = design if prediction is None else design.predicting(prediction[members])
         design = design if is_male is None else design.with_sex(is_male[members])
-        return TraitModel.of(members, null.family, design, fit_null(null.family, design, trait))
+        return TraitModel.of(members, family, design, fit_null(family, design, trait))
+
+    def family(self, null: NullModel, kept: Flags | slice = slice(None)) -> Family:
+        """Give the family the trait's further columns."""
+        further = {key: self.data.traits(null.predictors, [one])[kept, 0] for key, one in null.further.items()}
+        return replace(null.family, further=further)
 
     def trait(self, null: NullModel) -> Floats:
         return self.data.traits(null.predictors, [null.trait])[:, 0]

@@ -75,8 +75,11 @@ def refuse_later_results(paths: Paths) -> None:
 
 def guard_results(plan: Plan) -> None:
     """Refuse a study that would write over an input, or over any other file of the user's."""
-    manifest, scans = manifest_of(plan), (f"{plan.paths.scans.name}/{scan.stem}.tsv.gz" for scan in plan.scans)
-    manifest.refuse_strangers([Summarize.rule, Report.rule, Kinship.rule], [*plan.results, *scans])
+    top = Paths(Path())
+    names = [top.within(stratum).output / name for stratum in (None, *plan.strata) for name in plan.results]
+    names += [top.within(scan.stratum).scans / f"{scan.stem}.tsv.gz" for scan in plan.scans]
+    names += [top.strata / f"{one.stem}.tsv.gz" for one in plan.comparisons]
+    manifest_of(plan).refuse_strangers([Summarize.rule, Report.rule, Kinship.rule], map(str, names))
 
 
 def take_stock(plan: Plan) -> None:

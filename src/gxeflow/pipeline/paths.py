@@ -80,6 +80,14 @@ class Paths:
         return self.output / "scan"
 
     @property
+    def strata(self) -> Path:
+        return self.output / "strata"
+
+    def within(self, stratum: str | None) -> "Paths":
+        """Give the places of one stratum's results, or with None of everyone's."""
+        return Paths(self.strata / stratum) if stratum else self
+
+    @property
     def figures(self) -> Path:
         return self.output / "figures"
 

@@ -1,7 +1,7 @@
 """The plan: all that is known of a study before any job has run, small enough to read at once."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -60,6 +60,7 @@ class Batch:
     models: list[str]
     n_observed: list[int]
     cluster: str
+    stratum: str | None = None
 
     @property
     def analysis(self) -> str:
@@ -84,6 +85,7 @@ class PlannedScan:
 
     `predicted_by` is the key of the batch of `robust` whose predictions it adjusts for. Where the exposures are
     adjusted for each other, all of a trait's scans have the `predictors` of the first, and so share its tests.
+    `further` has the columns that go with the trait's own, such as its `time`, and `levels` any of the exposure.
     """
 
     trait: Values
@@ -93,6 +95,9 @@ class PlannedScan:
     n_weights: int
     stem: str
     predicted_by: str | None = None
+    further: dict[str, Values] = field(default_factory=dict)
+    levels: list[str] = field(default_factory=list)
+    stratum: str | None = None
 
 
 @dataclass(frozen=True)
@@ -112,6 +117,27 @@ class Pair:
     skipped: list[str] = field(default_factory=list)
     warnings: dict[str, list[str]] = field(default_factory=dict)
     n_cases: int | None = None
+
+
+@dataclass(frozen=True)
+class Stratum:
+    """The samples that have one level of a column. Its batches and scans stand among the plan's, if it `has_any`."""
+
+    column: str
+    level: str
+    pairs: list[Pair]
+    notes: list[str]
+    choices: list[str]
+    has_any: bool
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Two strata's scans of one pair, by their places in the plan. `stem` begins the names of its files."""
+
+    first: int
+    second: int
+    stem: str
 
 
 def widest_encoding(sources: Iterable[GenotypeFile]) -> Encoding:
@@ -158,6 +184,7 @@ class Plan:
         first_look: The look that an earlier plan awaited.
         spanned: The columns of `spanning`, in all genotyped samples.
         remedies, doubts: What was done about the cohort's relatives and ancestry, and what could not be.
+        strata: Each under the name of its folder. `within` gives the plan of one, which has that name as its `stratum`.
     """
 
     key: str
@@ -194,6 +221,20 @@ class Plan:
     spanned: tuple[Values, ...] = ()
     remedies: list[str] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
+    strata: dict[str, Stratum] = field(default_factory=dict)
+    comparisons: list[Comparison] = field(default_factory=list)
+    stratum: str | None = None
+
+    def within(self, stratum: str | None) -> "Plan":
+        """Keep only the analyses of one stratum, or with None those of everyone."""
+        batches = {key: batch for key, batch in self.batches.items() if batch.stratum == stratum}
+        models = {key: self.models[key] for batch in batches.values() for key in batch.models}
+        scans = [scan for scan in self.scans if scan.stratum == stratum]
+        own = replace(self, stratum=stratum, batches=batches, models=models, scans=scans, comparisons=[])
+        if stratum is None:
+            return own
+        found = self.strata[stratum]
+        return replace(own, pairs=found.pairs, notes=found.notes, choices=found.choices)
 
     @cached_property
     def paths(self) -> Paths:
@@ -212,6 +253,15 @@ class Plan:
         """Give a section of the config to a task. A key is in it, and so in the task's key, unless it is named."""
         values = {name: value for name, value in self.config.get(section, {}).items() if name not in without}
         return Settings(values, tuple(file for name in values for file in self.files.get(f"{section}.{name}", ())))
+
+    @property
+    def sample_sets(self) -> set[str]:
+        """Those that any analysis uses."""
+        used = [
+            *(batch.prepared.predictors for batch in self.batches.values()),
+            *(scan.predictors for scan in self.scans),
+        ]
+        return {predictors.samples for predictors in used}
 
     # Genotypes
 
@@ -366,7 +416,10 @@ class Plan:
     def own_tables(self) -> list[str]:
         """The result tables that a study has only if it asks for them."""
         tables = (BLOCK_ANALYSES[name].table for name in self.config["analyses"] if name in BLOCK_ANALYSES)
-        return [table.name for table in tables if table]
+        has_events = any(one["type"] == "survival" for one in self.config["trait_types"].values())
+        return [table.name for table in tables if table] + ["lead_survival"] * (
+            has_events and "scan" in self.config["analyses"]
+        )
 
     @property
     def results(self) -> list[str]:

@@ -11,7 +11,7 @@ from gxeflow.analyses.partition import disagreement
 from gxeflow.analyses.regression import Totals, add_sums
 from gxeflow.analyses.robust.predictions import unpredicted
 from gxeflow.analyses.rows import BLOCK_COLUMNS, VARIANCE_COLUMNS, block_row, variance_row
-from gxeflow.analyses.scan.cells import CELL_COLUMNS
+from gxeflow.analyses.scan.cells import CELL_COLUMNS, CURVE_COLUMNS
 from gxeflow.analyses.scan.findings import INFLATION_COLUMNS, LEAD_COLUMNS
 from gxeflow.analyses.scan.inflation import EXPLAINED_BY, INFLATED, is_inflated, unexplained_inflation
 from gxeflow.analyses.scan.stratified import EFFECT_COLUMNS
@@ -46,6 +46,7 @@ COLUMNS = {
     "inflation": INFLATION_COLUMNS,
     "lead_effects": EFFECT_COLUMNS,
     "lead_cells": CELL_COLUMNS,
+    "lead_survival": CURVE_COLUMNS,
     "findings": verdicts.COLUMNS,
 }
 COLUMNS |= {one.table.name: one.table.columns for one in BLOCK_ANALYSES.values() if one.table}
@@ -147,11 +148,12 @@ def add_moments(
 
 
 def refuse(batch: Batch, reason: str, tables: Tables) -> None:
-    """List the batch as missing. For a cluster it is only a note, since the user did not choose its size."""
-    if batch.cluster == EVERYONE:
+    """List the batch as missing. For a cluster or a stratum it is only a note, since its size was not chosen."""
+    if batch.cluster == EVERYONE and not batch.stratum:
         tables["missing"] += [which | {"reason": reason} for which in traits_of(batch)]
     else:
-        note = f"cluster {batch.cluster} is not analysed on its own by {batch.analysis}: {reason}"
+        group = batch.stratum or f"cluster {batch.cluster}"
+        note = f"{group} is not analysed on its own by {batch.analysis}: {reason}"
         tables["notes"] += [which | {"note": note} for which in traits_of(batch)]
 
 
@@ -162,6 +164,7 @@ def add_scan(scan: ScanTable, leads: Iterable[Row], inflation: Iterable[Row], ge
     tables["lead_effects"] += [row | effect for row in distinct.values() for effect in row["effects"]]
     interacting = {(row.get("chromosome"), row["x"]): row for row in rows if "cells" in row}
     tables["lead_cells"] += [row | cell for row in interacting.values() for cell in row["cells"]]
+    tables["lead_survival"] += [row | point for row in interacting.values() for point in row.get("curves", ())]
     tables["inflation"] += [which_scan(scan) | dict(row) for row in inflation]
 
 

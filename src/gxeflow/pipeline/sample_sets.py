@@ -11,8 +11,7 @@ from gxeflow.analyses.scan.null_model import count_cases
 from gxeflow.analyses.statistics import Observation, is_binary
 from gxeflow.arrays import Flags, Floats
 from gxeflow.cohort.variables import Context, Variable, independent_columns, restricted
-from gxeflow.config import is_quantitative
-from gxeflow.errors import InputError
+from gxeflow.pipeline import trait_types
 from gxeflow.pipeline.plan import Pair, Plan
 from gxeflow.pipeline.population import Population, set_key
 from gxeflow.pipeline.tasks import Predictors
@@ -26,7 +25,10 @@ FOLLOWS_FROM_COVARIATES = "is redundant: it follows from the covariates, so remo
 
 @dataclass(frozen=True)
 class TraitSet:
-    """The traits that share a sample set under one exposure. `traits` holds only those that are not refused."""
+    """The traits that share a sample set under one exposure. `traits` holds only those that are not refused.
+
+    Repeated measures share their `visits` too.
+    """
 
     sample_set: str
     members: Flags
@@ -34,29 +36,38 @@ class TraitSet:
     traits: dict[str, Floats]
     pairs: list[Pair]
     predictors: Predictors | None = None
+    visits: Flags | None = None
 
     def with_context(self, population: Population, plan: Plan, exposure: str) -> "TraitSet":
         if self.context:
             return self
-        context, predictors = population.context(self.members, exposure, plan.covariates)
+        context, predictors = population.context(self.members, exposure, plan.covariates, self.visits)
         return replace(self, context=context, predictors=predictors)
 
 
 def form_trait_sets(population: Population, plan: Plan, exposure: str, analyses: Sequence[str]) -> Iterator[TraitSet]:
     """Group the traits by their sample sets under this exposure. Each context is large, so callers should keep few."""
-    sharing: dict[str, tuple[Flags, dict[str, dict[str, int]]]] = {}
+    sharing: dict[tuple[str, str | None], tuple[TraitSet, dict[str, dict[str, int]]]] = {}
     later_steps = _later_steps(population, plan, exposure)
     for trait in plan.config["traits"]:
-        members = np.ones(plan.n_samples, dtype=bool)
+        members, visits = np.ones(plan.n_samples, dtype=bool), None
         remaining = {"genotyped": population.n_in_any_file, "not in every genotype file": plan.n_samples}
-        for step, passes in {**population.steps, "trait missing": population.has(trait), **later_steps}.items():
+        steps = {**population.steps, **trait_types.steps_of(population, plan.config, trait), **later_steps}
+        if trait in (long := population.long).columns:
+            visits = population.visits_with([trait])
+            for step, names in zip(later_steps, ([exposure, *population.together], plan.covariates), strict=True):
+                visits &= population.visits_with(names)
+                steps[step] = long.visits.have_any(visits, plan.n_samples)
+        for step, passes in steps.items():
             members &= passes
             remaining[step] = int(np.count_nonzero(members))
-        sharing.setdefault(set_key(members), (members, {}))[1][trait] = remaining
+        visits = None if visits is None else visits & members[long.visits.samples]
+        own = TraitSet(set_key(members), members, None, {}, [], visits=visits)
+        sharing.setdefault((own.sample_set, None if visits is None else set_key(visits)), (own, {}))[1][trait] = (
+            remaining
+        )
     return in_threads(
-        lambda key: _trait_set(population, plan, exposure, list(analyses), key, *sharing[key]),
-        sharing,
-        planning_threads(),
+        lambda own: _trait_set(population, plan, exposure, list(analyses), *own), sharing.values(), planning_threads()
     )
 
 
@@ -86,24 +97,22 @@ def _trait_set(
     plan: Plan,
     exposure: str,
     analyses: list[str],
-    sample_set: str,
-    members: Flags,
+    trait_set: TraitSet,
     counts: dict[str, dict[str, int]],
 ) -> TraitSet:
-    variables, n = population.columns, int(members.sum())
+    n = int(trait_set.members.sum())
 
     def fault(name: str, cause: str) -> str:
-        return str(InputError(cause, file=population.files[name], place=f"column {name!r}"))
+        return str(population.fault(name, cause))
 
     if n < FEWEST_SAMPLES:
         cause = f"only {n} genotyped samples have this trait, the exposure {exposure!r} and every covariate"
         pairs = [Pair(trait, exposure, counts[trait], [], fault(trait, cause), analyses) for trait in counts]
-        return TraitSet(sample_set, members, None, {}, pairs)
+        return replace(trait_set, pairs=pairs)
 
-    trait_set = TraitSet(sample_set, members, None, {}, []).with_context(population, plan, exposure)
-    context, rows = trait_set.context, np.flatnonzero(members)
+    trait_set = trait_set.with_context(population, plan, exposure)
+    context, used = trait_set.context, population.among([exposure, *counts], trait_set.members, trait_set.visits)
     assert context is not None
-    used = {name: restricted(variables[name], rows) for name in (exposure, *counts)}
     matrix = np.array([variable.values for variable in used.values()]).T
     # Too many categories are refused below, before anything is made of them.
     terms = _exposure_terms(context) if len(context.exposure_levels) <= MOST_CATEGORIES else matrix[:, :0]
@@ -114,6 +123,7 @@ def _trait_set(
         causes[exposure] = _objection_to_categories(context)
     determined = dict(zip(used, with_exposure, strict=True))
     shared_notes = [*context.covariates.notes, *_coding("exposure", exposure, used[exposure])]
+    shared_notes += _notes_on_visits(population, [exposure, *plan.covariates], context)
     if relatives := context.relatives:
         n_related = len(np.union1d(relatives.first, relatives.second))
         shared_notes.append(
@@ -136,21 +146,32 @@ def _trait_set(
         elif determined[trait]:
             source = "the exposures" if context.others else f"the exposure {exposure!r}"
             refusal = fault(trait, f"the trait follows from {source} and any covariates")
-        as_numbers = is_quantitative(plan.config, trait)
-        coding = [] if as_numbers and used[trait].levels is None else _coding("trait", trait, used[trait])
-        notes = [*shared_notes, *coding]
+        kind, values = trait_types.type_of(population, plan.config, trait), used[trait].values
+        coding = (
+            [] if kind not in (None, "binary") and used[trait].levels is None else _coding("trait", trait, used[trait])
+        )
+        notes = [*shared_notes, *coding, *trait_types.notes_on(trait, values, kind)]
         if refusal:
             pairs.append(Pair(trait, exposure, counts[trait], notes, refusal, analyses))
             continue
         if skipped := [name for name in analyses if name != "scan" and context.exposure_levels]:
             cause = f"has {len(context.exposure_levels)} categories, and only `scan` takes more than two"
             notes.append(fault(exposure, f"the exposure {cause}, so it is skipped by {' and '.join(skipped)}"))
+        elif skipped := [name for name in analyses if name != "scan" and kind in trait_types.ONLY_SCANNED]:
+            cause = f"is {trait_types.ONLY_SCANNED[str(kind)]}, for which only `scan` has a method"
+            notes.append(fault(trait, f"the trait {cause}, so it is skipped by {' and '.join(skipped)}"))
         caveats = {name: _caveats(name, used[trait].values, plan) for name in analyses if name not in skipped}
-        values = used[trait].values
-        n_cases = count_cases(family_of(values, plan.config["scan"], is_quantitative=as_numbers).classes(values))
+        n_cases = count_cases(family_of(values, plan.config["scan"], kind).classes(values))
         pairs.append(Pair(trait, exposure, counts[trait], notes, None, [], skipped, caveats, n_cases))
     traits = {pair.trait: used[pair.trait].values for pair in pairs if not pair.refusal}
     return replace(trait_set, traits=traits, pairs=pairs)
+
+
+def _notes_on_visits(population: Population, names: Sequence[str], context: Context) -> list[str]:
+    if visits := context.visits:
+        return [f"the {len(visits.starts):,} samples have {len(visits):,} visits"]
+    changing = ", ".join(repr(name) for name in dict.fromkeys(names) if name in population.long.columns)
+    return [f"a trait with one value for each sample takes the first known value of {changing}"] * bool(changing)
 
 
 def _caveats(analysis: str, trait: Floats, plan: Plan) -> list[str]:

@@ -37,6 +37,7 @@ from gxeflow.pipeline.tasks import (
     Annotate,
     Balance,
     Blocks,
+    CompareStrata,
     Convert,
     CutBlocks,
     DesignModel,
@@ -112,6 +113,15 @@ class Schedule:
             }
 
         return cls(plan, BlockList(blocks_of(plan.blocking), blocks_of(plan.scan_blocking)))
+
+    @cached_property
+    def views(self) -> dict[str | None, "Schedule"]:
+        """What each stratum has, and under None what everyone has. These are for the results, and make no jobs."""
+        found = {}
+        for name in (None, *(name for name, stratum in self.plan.strata.items() if stratum.has_any)):
+            found[name] = view = Schedule(self.plan.within(name))
+            view.pieces, view._lists, view._parts = self.pieces, self._lists, self._parts
+        return found
 
     # Blocks
 
@@ -300,7 +310,9 @@ class Schedule:
         options, found = plan.settings("scan", without=unread), []
         for scan in plan.scans:
             family = vars(FAMILIES[scan.family].of(plan.config["scan"]))
-            found.append(NullModel(scan.predictors, options, plan.condition, scan.trait, scan.family, family))
+            found.append(
+                NullModel(scan.predictors, options, plan.condition, scan.trait, scan.family, family, scan.further)
+            )
         return found
 
     @cached_property
@@ -310,9 +322,21 @@ class Schedule:
         exact_below = max(USUAL_LEAD_P, options.values["lead_p"]) if plan.n_samples >= COARSE_FROM_SAMPLES else 1
         for scan, null in zip(plan.scans, self.nulls, strict=True):
             halved = self.males if options.values["x_males"] == 1 else None
-            tests = ScanTests(null, self._prediction(scan), qc, plan.qc_set, scan.n_weights, halved, exact_below)
+            tests = ScanTests(
+                null, self._prediction(scan), qc, plan.qc_set, scan.n_weights, halved, exact_below, scan.stratum
+            )
             of_scan = self.scan_blocks, options, plan.scans_unscreened, self.males
             found.append(ScanTable(tests, scan.exposure, scan.stem, *of_scan))
+        return found
+
+    @cached_property
+    def comparisons(self) -> list[CompareStrata]:
+        plan, found = self.plan, []
+        for one in plan.comparisons:
+            strata = [plan.strata[str(plan.scans[at].stratum)] for at in (one.first, one.second)]
+            contrasts = tuple(levels[1:]) if len(levels := plan.scans[one.first].levels) > 2 else ("",)
+            tables, names = (self.tables[one.first], self.tables[one.second]), tuple(own.level for own in strata)
+            found.append(CompareStrata(tables, strata[0].column, names, contrasts, one.stem))
         return found
 
     @cached_property
@@ -333,14 +357,14 @@ class Schedule:
         """The scans that share a pass over the genotypes: some traits with all their exposures, by their places."""
         traits, hardware = self.plan.config["traits"], self.plan.hardware
         size = self.plan.config["traits_per_job"] or (TRAITS_FOR_A_CARD if hardware.on_gpu else TRAITS_IN_A_SCAN)
-        batches: dict[int, dict[NullModel, int]] = {}
-        for number, null in enumerate(self.nulls):
-            batches.setdefault(traits.index(null.trait.name) // size, {}).setdefault(null, number)
+        batches: dict[int, dict[tuple[NullModel, str | None], int]] = {}
+        for number, (null, scan) in enumerate(zip(self.nulls, self.plan.scans, strict=True)):
+            batches.setdefault(traits.index(null.trait.name) // size, {}).setdefault((null, scan.stratum), number)
         return [list(batch.values()) for batch in batches.values()]
 
     @cached_property
     def null_jobs(self) -> list[ScanNull]:
-        return [ScanNull(tuple(self.nulls[number] for number in batch)) for batch in self.scan_batches]
+        return [ScanNull(tuple(dict.fromkeys(self.nulls[number] for number in batch))) for batch in self.scan_batches]
 
     @cached_property
     def chunks(self) -> list[tuple[Part, ...]]:
@@ -407,7 +431,7 @@ class Schedule:
             yield from (model.design for model in plan.models.values())
             yield from (*(batch.prepared for batch in plan.batches.values()), *self.null_jobs)
         if self.is_settled:
-            yield from (self.survey, *self.feasible_fits, *self.tables)
+            yield from (self.survey, *self.feasible_fits, *self.tables, *self.comparisons)
 
     def checkpoints_before(self, kind: type[Task]) -> Iterator[Task | None]:
         """Name, in turn, the jobs that must have run before those of a kind are known."""

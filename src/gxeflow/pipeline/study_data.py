@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,6 +14,7 @@ from gxeflow.analyses.regression import Design, Targets
 from gxeflow.arrays import Flags, Floats, Integers
 from gxeflow.cohort.relatives import NO_RELATIVES, Relatives
 from gxeflow.cohort.variables import Context, Variable, context_of, filled_covariates, restricted_together
+from gxeflow.cohort.visits import NOT_LONG, LongTable, Visits
 from gxeflow.files.hdf5 import load_arrays, open_file
 from gxeflow.files.opening import format_suffix
 from gxeflow.genotypes.blocks import SampleRows, VariantSet
@@ -42,6 +43,9 @@ class StudyData(ABC):
     @abstractmethod
     def _relatives(self) -> Relatives: ...
 
+    @abstractmethod
+    def _long(self, names: Sequence[str]) -> LongTable: ...
+
     def rows(self, files: Iterable[GenotypeFile], samples: str | None = None) -> SampleRows:
         """Give the places that a sample set, or else every genotyped sample, has in each file."""
         chosen, own = self.members(samples) if samples else slice(None), {file.name: file.rows for file in files}
@@ -51,13 +55,17 @@ class StudyData(ABC):
     def context(self, predictors: Predictors, present: Flags | None = None) -> Context:
         """Make the context of a sample set, or of those of it that are `present`."""
         members = self.members(predictors.samples) if present is None else self.members(predictors.samples) & present
-        exposures, covariates = (self._among(members, own) for own in (predictors.exposures, predictors.covariates))
+        exposures, covariates = (
+            self._among(predictors, members, own) for own in (predictors.exposures, predictors.covariates)
+        )
+        visits = self._long([]).visits.of_some(self._visits(predictors, members)) if predictors.visits else None
         relatives = self._relatives().among(members) if predictors.relatives else NO_RELATIVES
-        return context_of(exposures or {"": Variable(np.full(members.sum(), np.nan))}, covariates, relatives)
+        return context_of(exposures or {"": Variable(np.full(members.sum(), np.nan))}, covariates, relatives, visits)
 
     def traits(self, predictors: Predictors, traits: Sequence[Values]) -> Floats:
-        """Read some traits, as [the sample set, traits]."""
-        return np.array([one.values for one in self._among(self.members(predictors.samples), traits).values()]).T
+        """Read some traits, as [the sample set or its visits, traits]."""
+        found = self._among(predictors, self.members(predictors.samples), traits)
+        return np.array([found[one.name].values for one in traits]).T
 
     def covariates(self, names: Sequence[Values], files: Iterable[GenotypeFile], samples: str | None) -> Floats:
         """Give some covariates as numbers without gaps, in a sample set or else in every genotyped sample."""
@@ -88,8 +96,14 @@ class StudyData(ABC):
         lists = (one.path for one in file.convert.files[1:] if format_suffix(one.path) in SAMPLE_LISTS)
         return next((listed for path in lists if len(listed := maleness(read_sexes(path))) == len(stated)), stated)
 
-    def _among(self, members: Flags, wanted: Sequence[Values]) -> dict[str, Variable]:
+    def _visits(self, predictors: Predictors, members: Flags) -> Flags:
+        assert predictors.visits
+        return self.members(predictors.visits.name) & members[self._long([]).visits.samples]
+
+    def _among(self, predictors: Predictors, members: Flags, wanted: Sequence[Values]) -> dict[str, Variable]:
         names = [one.name for one in wanted]
+        if predictors.visits:
+            return self._long(names).among(self._visits(predictors, members), names, self._columns(names))
         return restricted_together(self._columns(names), names, np.flatnonzero(members))
 
     def design(self, model: DesignModel) -> Design:
@@ -112,9 +126,15 @@ class HeldData(StudyData):
     """A study's data in memory, for the Python functions."""
 
     def __init__(
-        self, columns: Mapping[str, Variable], relatives: Relatives, sample_sets: Mapping[str, Flags], rows: SampleRows
+        self,
+        columns: Mapping[str, Variable],
+        long: LongTable,
+        relatives: Relatives,
+        sample_sets: Mapping[str, Flags],
+        rows: SampleRows,
     ) -> None:
         self._held, self._pairs, self._sample_sets, self._places = columns, relatives, sample_sets, rows
+        self._table = long
 
     def members(self, samples: str) -> Flags:
         return self._sample_sets[samples]
@@ -127,6 +147,9 @@ class HeldData(StudyData):
 
     def _relatives(self) -> Relatives:
         return self._pairs
+
+    def _long(self, names: Sequence[str]) -> LongTable:
+        return self._table
 
 
 class StoredData(StudyData):
@@ -155,10 +178,22 @@ class StoredData(StudyData):
         with open_file(self._path, KIND) as file:
             return read_relatives(file)
 
+    def _long(self, names: Sequence[str]) -> LongTable:
+        with open_file(self._path, KIND) as file:
+            return read_long(file, names)
 
-def read_columns(file: h5py.File, names: Iterable[str]) -> dict[str, Variable]:
+
+def read_columns(file: h5py.Group, names: Iterable[str]) -> dict[str, Variable]:
     levels = json.loads(file["names"][()])
     return {name: Variable(file["columns"][list(levels).index(name)], levels[name]) for name in names}
+
+
+def read_long(file: h5py.File, names: Collection[str]) -> LongTable:
+    """Read the visits, with those of the named columns that differ between them."""
+    if not (group := file.get("long")):
+        return NOT_LONG
+    own = [name for name in json.loads(group["names"][()]) if name in names]
+    return LongTable(Visits(group["samples"][()], group["times"][()]), read_columns(group, own))
 
 
 def read_relatives(file: h5py.File) -> Relatives:

@@ -19,8 +19,10 @@ from gxeflow.pipeline.hardware import Hardware
 from gxeflow.pipeline.keys import Keyed, Settings, UserFile, digest
 from gxeflow.pipeline.pieces import Subject
 from gxeflow.pipeline.task import Output, Task
+from gxeflow.wording import scan_file_name
 
 if TYPE_CHECKING:
+    from gxeflow.analyses.scan.results import ScanResults
     from gxeflow.pipeline.schedule import Schedule
 
 Needs = Iterable[Keyed | None]
@@ -233,7 +235,8 @@ class Trait(Values):
 class Predictors(Keyed):
     """A sample set with its covariates, and the digest of any related pairs in it.
 
-    The first of its `exposures` is the one that is analysed, and any others are taken with it.
+    The first of its `exposures` is the one that is analysed, and any others are taken with it. For repeated
+    measures, `visits` has the name of the set of rows that are used, and the digest of their samples and times.
     """
 
     samples: str
@@ -241,6 +244,7 @@ class Predictors(Keyed):
     exposures: tuple[Values, ...]
     covariates: tuple[Values, ...]
     relatives: str | None
+    visits: Values | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -516,6 +520,7 @@ class NullModel(Subject):
     trait: Values
     family_name: str
     family_settings: dict[str, Any]
+    further: dict[str, Values]
 
     folder = "nulls"
 
@@ -544,6 +549,7 @@ class ScanTests(Subject):
     n_weights: int
     halved: FindMales | None
     exact_below: float
+    stratum: str | None
 
     folder = "tests"
 
@@ -606,6 +612,15 @@ class ScanTable(Task, module="scan_table", stage="Tables"):
         return self.tests.null.trait.name
 
     @property
+    def stratum(self) -> str | None:
+        return self.tests.stratum
+
+    def own_part(self, results: "ScanResults") -> "ScanResults":
+        """Keep what is about its exposure, where several were tested together."""
+        names = [one.name for one in self.tests.null.predictors.exposures]
+        return results.of_exposure(names.index(self.exposure)) if len(names) > 1 else results
+
+    @property
     def scan_labels(self) -> ScanLabels:
         return ScanLabels(self.blocks)
 
@@ -613,7 +628,30 @@ class ScanTable(Task, module="scan_table", stage="Tables"):
         return self.tests, self.tests.null, self.tests.null.condition, self.scan_labels, self.males, *self.blocks.parts
 
     def about(self) -> list[str]:
-        return [f"{self.trait} × {self.exposure}"]
+        return [f"{self.trait} × {self.exposure}", *filter(None, [self.stratum])]
+
+
+@dataclass(frozen=True, eq=False)
+class CompareStrata(Task, module="compare_strata", stage="Tables"):
+    """One pair's scans in the two `levels` of a `column`. Each of the `contrasts` has a file. A lone one is empty."""
+
+    tables: tuple[ScanTable, ScanTable]
+    column: str
+    levels: tuple[str, ...]
+    contrasts: tuple[str, ...]
+    stem: str
+
+    receipt = Output("work/receipts/compare_strata/{key}.json")
+
+    @property
+    def file_names(self) -> list[str]:
+        return [scan_file_name(self.stem, level) for level in self.contrasts]
+
+    def needs(self) -> Needs:
+        return *self.tables, *(one.tests for one in self.tables), self.tables[0].scan_labels, self.tables[0].blocks
+
+    def about(self) -> list[str]:
+        return [self.tables[0].about()[0], self.column]
 
 
 @dataclass(frozen=True, eq=False)
@@ -670,4 +708,8 @@ class Report(Task, module="report", stage="Report"):
 
     def needs(self) -> Needs:
         schedule = self.schedule
-        return Summarize(schedule), schedule.plan.genes, *(schedule.tables if schedule.is_settled else ())
+        return (
+            Summarize(schedule),
+            schedule.plan.genes,
+            *((*schedule.tables, *schedule.comparisons) if schedule.is_settled else ()),
+        )

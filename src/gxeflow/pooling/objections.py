@@ -43,7 +43,11 @@ def stated_objections(one: CohortScan, other: CohortScan, options: Mapping[str, 
     if (one.autosomes > HUMAN) != (other.autosomes > HUMAN):
         yield "only one takes chromosomes 23 to 25 for X, Y and MT; set `autosomes` alike"
     if {one.is_binary, other.is_binary} == {True, False}:
-        yield "the trait is binary in one, and quantitative in the other"
+        yield f"the trait is binary in one, and {(other if one.is_binary else one).trait_type} in the other"
+    kinds = [scan.trait_type for scan in (one, other)]
+    if (one.is_unitless or other.is_unitless) and kinds[0] != kinds[1] and set(kinds) != {None, "binary"}:
+        spelt = " and ".join(kind or "GEM's" for kind in kinds)
+        yield f"the trait's types differ, {spelt}, and so do its effects' scales; set `trait_types` alike"
     if one.details.get("scale", "raw") != other.details.get("scale", "raw") and not has_gem:
         yield "the trait is rank-normalised in only one; set `scan.scale` alike"
     if bool(one.contrast) != bool(other.contrast) or not _same_levels(one, other):

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from gxeflow.analyses.scan.findings import INFLATION_COLUMNS, LEAD_COLUMNS
-from gxeflow.analyses.scan.gwas_ssf import file_name, published_chromosome, withheld_file_name
+from gxeflow.analyses.scan.gwas_ssf import published_chromosome, withheld_file_name
 from gxeflow.analyses.scan.inflation import INFLATED, is_inflated
 from gxeflow.analyses.scan.metadata import NOT_REPORTED, catalog_notes, write_metadata
 from gxeflow.config import defaults, validate_config
@@ -33,7 +33,7 @@ from gxeflow.pooling.own_findings import own_warnings
 from gxeflow.pooling.pooled_scan import IN_LEADS, PooledScan
 from gxeflow.pooling.spill import Spilled
 from gxeflow.report.findings import ReportedScan, StudyResults, headlines
-from gxeflow.wording import EVERYONE, file_name_part
+from gxeflow.wording import EVERYONE, file_name_part, scan_file_name
 
 COLUMNS = {
     "lead_variants": (*LEAD_COLUMNS, *IN_LEADS, "cohort_verdicts"),
@@ -146,7 +146,8 @@ def _stems(pools: Sequence[Pool]) -> list[str]:
     """Name the pooled scans' files as a study names its own."""
     pairs = (f"{file_name_part(pool.trait)}.{file_name_part(pool.first.exposure)}" for pool in pools)
     stems = (
-        file_name(pair, pool.first.contrast).removesuffix(".tsv.gz") for pair, pool in zip(pairs, pools, strict=True)
+        scan_file_name(pair, pool.first.contrast).removesuffix(".tsv.gz")
+        for pair, pool in zip(pairs, pools, strict=True)
     )
     return distinct_stems([(stem, pool.name, pool.first.contrast) for stem, pool in zip(stems, pools, strict=True)])
 
@@ -169,7 +170,7 @@ def _by_contrast(frames: Mapping[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
 def _pool(
     pool: Pool, stem: str, options: Mapping[str, Any], genes: Genes, paths: Paths, tables: results.Tables
 ) -> ReportedScan:
-    tested, set_aside = paths.scans / file_name(stem), paths.scans / withheld_file_name(stem)
+    tested, set_aside = paths.scans / scan_file_name(stem), paths.scans / withheld_file_name(stem)
     with tempfile.TemporaryDirectory(dir=paths.output) as scratch:
         pooled = PooledScan(pool, options, Path(scratch))
         leads = pooled.write(tested, set_aside)
@@ -206,7 +207,7 @@ def _cohort_row(cohort: Spilled, counts: Sequence[int]) -> dict[str, Any]:
         "n_cases": scan.n_cases,
         "exposure_mean": scan.mean,
         "exposure_sd": scan.sd,
-        "trait_sd": None if scan.is_binary else cohort.trait_spread,
+        "trait_sd": None if scan.is_unitless else cohort.trait_spread,
         **dict(zip(("n_set_aside", "n_variants", "n_swapped", "n_flipped", "n_shared"), counts, strict=False)),
         **dict(zip(("lambda", "lambda_marginal"), cohort.inflation, strict=True)),
     }
@@ -233,6 +234,7 @@ def _metadata(pool: Pool, *, genomic_control: bool) -> dict[str, Any]:
             "model": "fixed-effect meta-analysis",
             "errors": "robust" if all(scan.errors == "robust" for scan in scans) else "model",
             "scale": first.details.get("scale", "raw"),
+            "trait_type": first.trait_type,
             "autosomes": first.autosomes,
             **{name: first.details[name] for name in OF_THE_MODEL if name in first.details},
             "genomic_control": genomic_control or any(scan.details.get("genomic_control") for scan in scans),

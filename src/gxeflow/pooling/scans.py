@@ -45,6 +45,9 @@ class Header(NamedTuple):
     dispersion: float | None
 
 
+IN_TRAIT_UNITS = ("quantitative", "repeated")
+
+
 @dataclass(frozen=True)
 class CohortScan:
     """One file of tests. `columns` has its own name for each of gxeflow's that can be used.
@@ -86,6 +89,17 @@ class CohortScan:
     def compared(self) -> str | None:
         """The contrast as a study's tables name it."""
         return self.contrast and f"{self.contrast} vs {(self.levels or [''])[0]}"
+
+    @property
+    def trait_type(self) -> str | None:
+        """Its type in `trait_types`, where that is known. GEM and older scans have only two."""
+        plain = None if self.is_binary is None else "binary" if self.is_binary else "quantitative"
+        return self.details.get("trait_type") or plain
+
+    @property
+    def is_unitless(self) -> bool:
+        """Whether its effects are log ratios, or on a latent scale."""
+        return self.trait_type not in (None, *IN_TRAIT_UNITS)
 
     @property
     def has_main_effect(self) -> bool:

@@ -11,7 +11,8 @@ from gxeflow.pooling.own_findings import OwnLead
 from gxeflow.wording import Verdict
 
 NORMAL_ENDS = np.array([[-1.2816], [1.2816]])  # the 10% and 90% points
-RIVALS = (Verdict.COHORT, Verdict.X_CODING, Verdict.DOMINANCE, Verdict.EXPOSURE, Verdict.SCALE)
+RIVALS: tuple[Verdict, ...] = (Verdict.COHORT, Verdict.X_CODING, Verdict.DOMINANCE, Verdict.EXPOSURE, Verdict.SCALE)
+RIVALS += (Verdict.FRAILTY, Verdict.FIRST_VISIT)
 TELLING = 6  # the least −log10 p of a cohort's lead whose verdict counts, since a weak one fails its checks anyway
 SHOWN_Z = 3  # of a pooled lead in a cohort, if that cohort's lead nearby is to be the same signal
 

@@ -1,7 +1,7 @@
 """Everything that the report shows, and the findings in words."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -65,7 +65,8 @@ class ReportedScan:
 class StudyResults:
     """Everything that the report is made from. `usage` has a row for each job: its `rule`, `seconds` and `megabytes`.
 
-    Pooled results have the tables `cohorts` and `replication`.
+    Pooled results have the tables `cohorts` and `replication`. Everyone's name any `strata`, and a stratum's have its
+    name.
     """
 
     tables: Mapping[str, pd.DataFrame]
@@ -74,6 +75,8 @@ class StudyResults:
     config: Mapping[str, Any]
     versions: Mapping[str, str]
     genes: Genes = NO_GENES
+    stratum: str | None = None
+    strata: Sequence[str] = ()
 
     @property
     def is_pooled(self) -> bool:

@@ -3,8 +3,8 @@
 import base64
 import io
 import warnings
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from gxeflow import __version__
+from gxeflow.analyses.scan.spread import ScanPoints
 from gxeflow.arrays import spans
 from gxeflow.files.atomic import atomic_path
 from gxeflow.files.records import stored_as
@@ -25,6 +26,7 @@ from gxeflow.wording import EVERYONE, file_name_part
 
 TRAITS_IN_A_FIGURE = 25
 LEADS_IN_A_FIGURE = 12
+CURVES_IN_A_FIGURE = 4
 FIGURES_OF_PARTS = 8
 PAGE_DPI, PRINT_DPI = 130, 300
 MAKER = f"gxeflow {__version__}"
@@ -35,12 +37,13 @@ class Exhibit:
     """One figure of the report.
 
     A figure that is `dense` with points is shown as a bitmap, and any other as SVG. The page draws scans itself.
+    One that a job has drawn already needs no way to `draw` it.
     """
 
     section: str
     name: str
     caption: str
-    draw: Callable[[], Figure]
+    draw: Callable[[], Figure] | None
     dense: bool = False
 
     @property
@@ -65,12 +68,19 @@ def exhibits(results: StudyResults) -> Iterator[Exhibit]:
             caption,
             partial(plots.lead_effects, (interacting or strongest)[:LEADS_IN_A_FIGURE], is_pooled=results.is_pooled),
         )
+    if with_curves := [lead for lead in strongest if lead.get("curves")][:CURVES_IN_A_FIGURE]:
+        caption = "The share without the event, by copies of the effect allele, in each stratum of the exposure."
+        yield Exhibit("leads", "lead_survival", caption, partial(plots.survival, with_curves))
     yield from (scan_exhibit(scan, results.config["scan"]["lead_p"]) for scan in results.scans)
 
 
 def scan_exhibit(scan: ReportedScan, lead_p: float) -> Exhibit:
     plot = partial(plots.manhattan_and_quantiles, scan, lead_p)
     return Exhibit("scans", f"scan.{scan.stem}", f"{scan.trait} × {scan.exposure}", plot, dense=True)
+
+
+def with_miami(exhibit: Exhibit, points: ScanPoints, levels: Sequence[str], lead_p: float) -> Exhibit:
+    return replace(exhibit, draw=partial(plots.miami, points, levels, lead_p))
 
 
 def _variance(results: StudyResults) -> Iterator[Exhibit]:
@@ -140,6 +150,7 @@ def draw(exhibit: Exhibit) -> Drawn:
     pdf, image, picture = io.BytesIO(), io.BytesIO(), io.BytesIO()
     with matplotlib.rc_context(plots.STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")
+        assert exhibit.draw
         figure = exhibit.draw()
         figure.savefig(pdf, format="pdf", dpi=PRINT_DPI, metadata={"Creator": MAKER})
         figure.set_layout_engine("none")  # the first saving has settled it

@@ -139,6 +139,40 @@ def manhattan_and_quantiles(scan: ReportedScan, lead_p: float) -> Figure:
     return figure
 
 
+def miami(points: ScanPoints, levels: Sequence[str], lead_p: float) -> Figure:
+    """Two strata's interaction tests, one above the axis and one below it, and under them their difference."""
+    figure = Figure((WIDTH, 6))
+    grid = figure.add_gridspec(3, 2, left=0.07, right=0.99, top=0.98, bottom=0.08, wspace=0.17, width_ratios=[3, 1.1])
+    panels = [figure.add_subplot(grid[row, : 2 - row // 2]) for row in range(3)]
+    for axes, own, name in zip(panels, points.manhattan.values(), [*levels, "Difference"], strict=True):
+        _manhattan(axes, own, points, -np.log10(lead_p))
+        axes.set_ylabel(f"{_label(name, 16)}, −log10 p")
+    top = max(axes.get_ylim()[1] for axes in panels[:2])
+    panels[0].set(ylim=(0, top), xlabel="")
+    panels[1].set(ylim=(top, 0), xlabel="", xticks=[])
+    panels[1].spines[["top", "bottom"]].set_visible(False)
+    quantiles = figure.add_subplot(grid[2, 1])
+    quantiles.plot(*points.quantiles["difference"], color=COLOURS[0], **DOTS)
+    quantiles.axline((0, 0), slope=1, color="#555555", lw=0.8)
+    quantiles.set(xlim=0, ylim=0, xlabel="Expected −log10 p", ylabel="Observed")
+    return figure
+
+
+def survival(leads: Sequence[dict[str, Any]]) -> Figure:
+    """A row for each lead, with a panel for each stratum and a curve for each genotype."""
+    figure = Figure((WIDTH, 2.3 * len(leads)), layout="constrained")
+    for row, lead in zip(figure.subfigures(len(leads), squeeze=False)[:, 0], leads, strict=True):
+        strata = list(pd.DataFrame(lead["curves"]).groupby("stratum", sort=False))
+        row.suptitle(f"{_label(str(lead['id']))}: {_label(lead['trait'])} × {_label(lead['exposure'])}", size=9)
+        panels = row.subplots(1, len(strata), sharex=True, sharey=True, squeeze=False)[0]
+        for axes, (name, points) in zip(panels, strata, strict=True):
+            for copies, own in points.groupby("genotype"):
+                axes.step(own.time, own.survival, where="post", color=COLOURS[int(str(copies))], label=str(copies))
+            axes.set(title=_label(str(name), 16), xlabel="Time")
+        panels[0].legend(title="Copies", fontsize=8)
+    return figure
+
+
 def _manhattan(axes: Axes, own: Floats, points: ScanPoints, threshold: float) -> None:
     odd = np.searchsorted(points.edges, own[0]) % 2 == 1
     for chosen, colour in ((odd, COLOURS[0]), (~odd, COLOURS[5])):

@@ -1,35 +1,58 @@
 """An interaction lead's trait in each genotype and stratum of the exposure, as it was measured and with no model."""
 
 import math
-from collections.abc import Iterator, Sequence
 from typing import Any
 
-from gxeflow.analyses.rows import Z_95
-from gxeflow.arrays import Flags, Floats, Integers
+from numpy.typing import NDArray
 
-CELL_COLUMNS = (
-    *("trait", "exposure", "id", "chromosome", "base_pair_location", "effect_allele", "other_allele"),
-    *("genotype", "stratum", "n", "n_cases", "mean", "ci_low", "ci_high"),
+from gxeflow.analyses.rows import Z_95
+from gxeflow.analyses.scan.family import TraitModel
+from gxeflow.analyses.scan.null_model import NullDesign
+from gxeflow.analyses.scan.stratified import strata_of
+from gxeflow.arrays import Floats
+
+_OF_A_CELL = (
+    "trait",
+    "exposure",
+    "id",
+    "chromosome",
+    "base_pair_location",
+    "effect_allele",
+    "other_allele",
+    "genotype",
+    "stratum",
 )
+CELL_COLUMNS = (*_OF_A_CELL, "n", "n_cases", "mean", "ci_low", "ci_high")
+CURVE_COLUMNS = (*_OF_A_CELL, "time", "survival", "ci_low", "ci_high", "n_at_risk")
 FEWEST = 5  # the mean of fewer samples would come close to giving away one's own value
 
 
-def cells(
-    g: Floats, names: Sequence[str], strata: Integers, trait: Floats, cases: Flags | None
-) -> Iterator[dict[str, Any]]:
-    """Yield a row for each count of the allele in each stratum. A dosage counts as the nearest whole number."""
-    for genotype in range(3):
-        has_it = g.round() == genotype
-        for number, name in enumerate(names):
-            values = (trait if cases is None else cases)[has_it & (strata == number)]
-            row: dict[str, Any] = {"genotype": genotype, "stratum": name, "n": (count := len(values))}
-            row["n_cases"] = None if cases is None else int(values.sum())
-            if count >= FEWEST:
-                mean = centre = float(values.mean())
-                reach = Z_95 * float(values.std(ddof=1)) / math.sqrt(count)
-                if cases is not None:  # Wilson's interval, which holds with few cases
-                    share = Z_95**2 / count
-                    centre = (mean + share / 2) / (1 + share)
-                    reach = math.sqrt(share * mean * (1 - mean) + share**2 / 4) / (1 + share)
-                row |= {"mean": mean, "ci_low": centre - reach, "ci_high": centre + reach}
-            yield row
+def by_cell(model: TraitModel, own: NullDesign, g: Floats, trait: Floats) -> dict[str, list[dict[str, Any]]]:
+    """Give the `cells` and any `curves` of each count of the allele in each stratum of the exposure's `own` design.
+
+    A dosage counts as the nearest whole number, and a sample's visits in one stratum as their mean.
+    """
+    (names, strata), visits, cases = strata_of(own), model.design.visits, model.fit.affected
+    counts = model.design.by_row(g.round())
+    places = [(genotype, number) for genotype in range(3) for number in range(len(names))]
+    groups = [(counts == genotype) & (strata == number) for genotype, number in places]
+    cells, curves = [], []
+    for (genotype, number), inside, curve in zip(places, groups, model.family.curves(trait, groups), strict=True):
+        which, values = {"genotype": genotype, "stratum": names[number]}, (trait if cases is None else cases)[inside]
+        values = visits.of_some(inside).means(values) if visits and len(values) else values
+        cells.append(which | _summary(values, are_cases=cases is not None))
+        curves += [which | row for row in curve if len(values) >= FEWEST]
+    return {"cells": cells, "curves": curves}
+
+
+def _summary(values: NDArray[Any], *, are_cases: bool) -> dict[str, Any]:
+    row: dict[str, Any] = {"n": (count := len(values)), "n_cases": int(values.sum()) if are_cases else None}
+    if count < FEWEST:
+        return row
+    mean = centre = float(values.mean())
+    reach = Z_95 * float(values.std(ddof=1)) / math.sqrt(count)
+    if are_cases:  # Wilson's interval, which holds with few cases
+        share = Z_95**2 / count
+        centre = (mean + share / 2) / (1 + share)
+        reach = math.sqrt(share * mean * (1 - mean) + share**2 / 4) / (1 + share)
+    return row | {"mean": mean, "ci_low": centre - reach, "ci_high": centre + reach}

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from gxeflow.analyses.scan.null_model import Stratum
+from gxeflow.analyses.scan.null_model import EVENTS, Stratum
 
 if TYPE_CHECKING:
     from gxeflow.analyses.scan.run import Run
@@ -60,6 +60,10 @@ class Layout:
     has_sandwich: bool = False
     strata: dict[int, Stratum] = field(default_factory=dict)
 
+    @property
+    def has_events(self) -> bool:
+        return any(one.in_class == EVENTS for one in self.strata.values())
+
 
 class Shown(NamedTuple):
     """How a column of p-values appears in the findings. Each gets its λ and a quantile plot, under the name `test`.
@@ -81,7 +85,8 @@ class Column:
         name: Its header. A label has several, parted by tabs, and a column by stratum has `{}` for the stratum's name.
         array: The name of the array, if that is not `name`.
         kind: How the array is written. `p` and `height` take natural logarithms, and give p and −log10 p.
-        by: Whether the array has a second axis, for the terms of the exposure or for the counted strata.
+        by: Whether the array has a second axis, for the terms of the exposure, for the counted strata, or for those
+            of them that are whole categories of the exposure.
         narrow: If set, the array is stored in float32, which keeps the seven digits that are written. It is first
             divided by this power of `se_marginal`, so that a trait in any units fits that range.
         digits: The array that says how many digits of each variant are true, in a scan where that is not all.
@@ -96,7 +101,7 @@ class Column:
     name: str
     array: str = ""
     kind: Literal["number", "p", "height", "flag", "reason", "label"] = "number"
-    by: Literal["term", "stratum"] | None = None
+    by: Literal["term", "stratum", "level"] | None = None
     narrow: int | None = None
     digits: str | None = None
     when: Callable[[Layout], bool] = lambda layout: True

@@ -6,15 +6,13 @@ from dataclasses import replace
 from itertools import compress
 from typing import Any, NamedTuple
 
-from gxeflow.analyses.scan.cells import cells
+from gxeflow.analyses.scan.cells import by_cell
 from gxeflow.analyses.scan.column import Layout
 from gxeflow.analyses.scan.family import TraitModel
 from gxeflow.analyses.scan.findings import Findings
 from gxeflow.analyses.scan.follow_up import Linkage
-from gxeflow.analyses.scan.null_model import CASES
 from gxeflow.analyses.scan.refitted_lead import LeadChecks
 from gxeflow.analyses.scan.results import ScanResults
-from gxeflow.analyses.scan.stratified import strata_of
 from gxeflow.analyses.scan.tests import columns_of
 from gxeflow.analyses.scan.trends import Slopes, Trends
 from gxeflow.arrays import Floats
@@ -68,7 +66,7 @@ class Conclusion:
 
         model = self._model
         males = males and replace(males, is_male=males.is_male[model.members])
-        stratified = model.family.stratified(model.design, self.design, model.fit, sandwich=self.layout.has_sandwich)
+        stratified = model.family.stratified(model, self.design, trait, sandwich=self.layout.has_sandwich)
         linkage = Linkage(
             self._runs.variants, rows, stratified, males.doses(self._options["x_males"]) if males else None
         )
@@ -87,8 +85,7 @@ class Conclusion:
         found = checks.cells(
             filled, stronger and linkage.of_lead(stronger)[1], *about, on_x=lead.get("chromosome") == "X"
         )
-        by_cell = cells(g, *strata_of(self.design), trait, self._model.fit.classes.get(CASES)) if are_counts else ()
-        return found | {"cells": list(by_cell)}
+        return found | (by_cell(self._model, self.design, g, trait) if are_counts else {"cells": [], "curves": []})
 
     def _own(self, number: int) -> tuple[Labels, ScanResults]:
         (labels, results), term = self._runs.results(number), self.layout.own_term

@@ -12,7 +12,7 @@ from gxeflow.analyses.scan.adjusted import Adjusted, is_close_enough, true_digit
 from gxeflow.analyses.scan.estimates import Fitted, VariantEquations, estimate, tabulate, wald_statistic
 from gxeflow.analyses.scan.results import ScanResults
 from gxeflow.analyses.scan.run import Run
-from gxeflow.analyses.scan.weights import MANY_APART, Products, TraitWeights, WeightMatrix
+from gxeflow.analyses.scan.weights import TraitWeights, WeightMatrix
 from gxeflow.arrays import spans
 from gxeflow.files.formatting import DIGITS
 from gxeflow.linalg.kernels import available, kernels_for
@@ -28,14 +28,11 @@ class ScoreWeights:
 
     def __init__(self, trait: TraitWeights, matrix: WeightMatrix) -> None:
         projection, residual, kinship_term = trait.projection, trait.residual, trait.model.fit.kinship_term
-        terms = projection.terms
-        self.scores = matrix.add(trait.rows, terms.shape[1], lambda: residual[:, None] * terms)
-        self.squares = float(residual @ residual)
+        self.scores = matrix.add(trait.rows, projection.terms.shape[1], partial(projection.scores, residual))
+        self.squares = projection.sum_of_squares(residual)
         self.kinship_term = None if kinship_term is None else residual.new_tensor(kinship_term)
         self.noise = max(self.squares / len(residual) / projection.mean_weight, 1e-300)
-        self.products = (
-            [Products(projection, residual**2 / self.noise, matrix, MANY_APART)] if trait.has_sandwich else []
-        )
+        self.products = [projection.sandwich(residual, self.noise, matrix)] if trait.has_sandwich else []
         trait.products += self.products
 
 
@@ -59,13 +56,14 @@ def test_and_refine(run: Run, weights: Sequence[ScoreWeights]) -> list[ScanResul
     summed, first = _Summed(run, weights), run.traits[0]
     digits = summed.make_exact_where_needed() if summed.adjusted.is_coarse else None
     df = summed.df if first.model.fit.has_dispersion and not first.has_sandwich else None
-    every = tabulate(*summed.estimates, run.frequency, df=df)
+    levels = torch.cat([one.levels for one in run.traits]).repeat_interleave(len(run.shift), 0)
+    every = tabulate(*summed.estimates, run.frequency, df=df, levels=levels)
     every = every if digits is None else every.with_arrays(digits=digits.flatten().byte().cpu().numpy())
     found = [every.part(own) for own in spans(len(every), len(run.shift))]
     scratch_bytes = run.scratch_bytes // count_apart(len(found), run.shift.device)
 
     def refine(trait: int) -> None:
-        first.model.family.refine(found[trait], summed.of_trait(trait, scratch_bytes))
+        run.traits[trait].model.family.refine(found[trait], summed.of_trait(trait, scratch_bytes))
 
     run_apart([partial(refine, trait) for trait in range(len(found))], run.shift.device)
     return found

@@ -121,9 +121,12 @@ def wald_statistic(beta: Tensor, covariance: Tensor, columns: slice | list[int])
 
 
 def tabulate(
-    fitted: Fitted, by_model: Fitted | None, withheld: Tensor, frequency: Tensor, *, df: Tensor | None
+    fitted: Fitted, by_model: Fitted | None, withheld: Tensor, frequency: Tensor, *, df: Tensor | None, levels: Tensor
 ) -> ScanResults:
-    """Make Wald tests. With `df`, which is n less the columns of X, they are t and F tests."""
+    """Make Wald tests. With `df`, which is n less the columns of X, they are t and F tests.
+
+    `levels` [variants or 1, levels, terms] has the terms' values in each category of the exposure.
+    """
     beta, variance, beta_marginal, _ = fitted
     width, errors = beta.shape[1], fitted.errors
 
@@ -145,6 +148,9 @@ def tabulate(
     arrays |= {"log_p": singly, "log_p_all": singly[:, 0] if width == 2 else together(1), "log_p_joint": together(0)}
     arrays |= {"log_p_marginal": log_p((beta_marginal / errors["se_marginal"]) ** 2, 1, 1)}
     arrays |= {f"model_{name}": own for name, own in by_model.errors.items()} if by_model else {}
+    if levels.shape[1]:
+        spreads = (levels[..., None] * variance[:, None] * levels[..., None, :]).sum((2, 3))
+        arrays |= {"beta_in": (levels * beta[:, None]).sum(2), "se_in": spreads.sqrt()}
     results = ScanResults(**_on_host(arrays))
     return results.with_arrays(withheld=results.withheld.astype(np.int64))
 

@@ -2,15 +2,14 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from gxeflow.analyses.scan.adjusted import Adjusted, is_close_enough, true_digits
 from gxeflow.analyses.scan.estimates import DEGENERATE
-from gxeflow.analyses.scan.null_model import NullFit, kinship_term
+from gxeflow.analyses.scan.null_model import kinship_term
 from gxeflow.analyses.scan.run import Run
-from gxeflow.analyses.scan.weights import FEW_APART, Basis, Products, TraitWeights, WeightMatrix
+from gxeflow.analyses.scan.weights import FEW_APART, Products, TraitWeights, WeightMatrix, orthonormal
 from gxeflow.files.formatting import DIGITS
 
 
@@ -18,9 +17,9 @@ class ExposureWeights:
     """The weights of one design, which its traits share. A male's halved dose on X would pass for an effect on sex."""
 
     def __init__(self, trait: TraitWeights, matrix: WeightMatrix) -> None:
-        design, terms = trait.model.design, trait.projection.terms
+        design, terms = trait.model.design.by_sample, trait.projection.terms
         plain = torch.stack([torch.from_numpy(design.columns[:, place]).to(terms) for place in design.plain]).T
-        basis = Basis(trait.rows, terms[:, :1], plain, terms[:, 0])
+        basis = orthonormal(trait.rows, terms[:, :1], plain, terms[:, 0])
         residuals = terms[:, 1:] - basis.basis @ (basis.basis.T @ terms[:, 1:])
         self.scores = matrix.add(trait.rows, residuals.shape[1], lambda: residuals, counts=True)
         self.noise = residuals.square().mean(0)
@@ -28,7 +27,7 @@ class ExposureWeights:
         self.products = [Products(basis, weight, matrix, FEW_APART, counts=True) for weight in (terms[:, 0], *squares)]
         self.kinship = torch.zeros_like(self.noise)
         for term, own in enumerate(residuals.T.cpu().numpy() if design.relatives else ()):
-            self.kinship[term] = kinship_term(design.relatives, NullFit(own), np.ones((len(own), 1))).item()
+            self.kinship[term] = kinship_term(design.relatives, own[:, None], len(own)).item()
 
     @staticmethod
     def effects(alike: Sequence["ExposureWeights"], run: Run) -> dict[str, Tensor]:

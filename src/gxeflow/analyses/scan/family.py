@@ -1,8 +1,8 @@
 """What the scan asks of a kind of trait, and one trait's model as its family has fitted it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from gxeflow.analyses.scan.trends import Slopes
 from gxeflow.analyses.scan.verdicts import LOGISTIC_DEVIATION, USUAL_C, Effects
 from gxeflow.arrays import Flags, Floats
 from gxeflow.errors import ConvergenceError
+from gxeflow.wording import Verdict
 
 if TYPE_CHECKING:
     from gxeflow.analyses.scan.equations import TestedTrait
@@ -25,10 +26,16 @@ class Family(ABC):
     """A kind of trait. A subclass's fields are its settings.
 
     Attributes:
+        further: The columns that go with the trait's own, such as its `time`, in the samples of its model.
+        declared_as: The type by which `trait_types` asks for it.
         own_keys: The keys of the config's `scan` that only this family reads, so that they repeat no other's scans.
         stratified: The class that fits a lead's effect in each stratum of the exposure.
+        with_lead: The class of a trait's model with a lead in it.
     """
 
+    further: Mapping[str, Floats] = field(default_factory=dict, compare=False, kw_only=True)
+    declared_as: ClassVar[str | None] = None
+    with_lead: ClassVar[type[Refit]] = Refit
     own_keys: ClassVar[tuple[str, ...]] = ()
     stratified: ClassVar[type[Stratified]] = Stratified
 
@@ -66,6 +73,18 @@ class Family(ABC):
         """Say how large an interaction may be for each unit of a variant's effect on the exposure."""
         return np.full(len(lead.tested), USUAL_C * LOGISTIC_DEVIATION)
 
+    def own_rivals(self, lead: Refit) -> dict[Verdict, list[Effects]]:
+        """Give a lead's effects beyond any rivals that only this kind of trait has. The largest z of each counts."""
+        return {}
+
+    def scores(self, design: NullDesign, fit: NullFit, terms: Floats) -> tuple[Floats, float]:
+        """Give each sample's score for each of some `terms`, and the information of the intercept."""
+        return fit.residual[:, None] * terms, fit.weights.sum() or len(fit.residual)
+
+    def curves(self, trait: Floats, groups: Iterable[Flags]) -> Iterator[list[dict[str, Any]]]:
+        """Give any rows of `lead_survival.tsv` for each group of samples."""
+        return ([] for _ in groups)
+
     def describe_lead(self, lead: Refit) -> dict[str, Any]:
         """Give any further cells of an interaction lead's row."""
         return {}
@@ -100,4 +119,5 @@ def fit_null(family: Family, design: NullDesign, trait: Floats) -> NullFit:
         return NullFit(np.empty(0), failure=str(error))
     if not design.relatives:
         return fit
-    return replace(fit, kinship_term=kinship_term(design.relatives, fit, np.insert(design.terms, 0, 1, axis=1)))
+    scores = family.scores(design, fit, np.insert(design.terms, 0, 1, axis=1))
+    return replace(fit, kinship_term=kinship_term(design.relatives, *scores))

@@ -13,9 +13,9 @@ from gxeflow.analyses.scan.column import REASONS, Column, Shown, Withheld
 from gxeflow.analyses.scan.follow_up import Linkage, Place, TestReader, clump, region_around
 from gxeflow.analyses.scan.gwas_ssf import LABEL_COLUMNS
 from gxeflow.analyses.scan.results import ScanResults
-from gxeflow.analyses.scan.spread import Distribution, ScanPoints, Skyline
+from gxeflow.analyses.scan.spread import Distribution, ScanPoints, Skyline, places_of
 from gxeflow.analyses.scan.tests import COLUMNS
-from gxeflow.analyses.scan.verdicts import CHECKS
+from gxeflow.analyses.scan.verdicts import CHECKS, OWN_CHECKS
 from gxeflow.arrays import Flags, Floats, Integers
 from gxeflow.files.tsv import p_value_text
 from gxeflow.genotypes.blocks import CONTIGS, Labels
@@ -31,7 +31,7 @@ _FIRST_LEAD_COLUMNS = (
 )
 _OF_VERDICTS = ("verdict", *CHECKS.values(), "reri", "reri_se")
 _OF_TESTS = (one.in_leads for one in COLUMNS.values() if one.in_leads)
-LEAD_COLUMNS = tuple(dict.fromkeys([*_FIRST_LEAD_COLUMNS, *_OF_VERDICTS, *_OF_TESTS]))
+LEAD_COLUMNS = tuple(dict.fromkeys([*_FIRST_LEAD_COLUMNS, *_OF_VERDICTS, *_OF_TESTS, *OWN_CHECKS.values()]))
 INFLATION_COLUMNS = ("trait", "exposure", "test", "contrast", "maf", "n_variants", "lambda")
 FREQUENCY_BANDS = ((0, 0.01), (0.01, 0.05), (0.05, 0.2), (0.2, 0.5))
 REGION_REACH = 500_000
@@ -94,10 +94,7 @@ class Findings:
         may_be_hit = (results.get("log_p_marginal") <= self._threshold) | (results.withheld == Withheld.UNCONVERGED)
         by_refit = np.isin(results.withheld, [Withheld.NO_CARRIERS, Withheld.UNCONVERGED])
         self._withheld_hits += labels["id"][by_refit & may_be_hit].tolist()
-        positions = labels.get("position", np.full(len(results), np.nan)).astype(float)
-        chromosome = str(labels["chromosome"][0]) if "chromosome" in labels else ""
-        if chromosome and (labels["chromosome"] != chromosome).any():  # they are plotted in order, with no regions
-            chromosome, positions = CONTIGS, np.full(len(positions), np.nan)
+        chromosome, positions = places_of(labels)
         self._extents[run] = chromosome, positions.min(), positions.max()
         for name, log_p in self.plotted(results).items():
             n_before = self._skylines[name].add(chromosome, positions, log_p, labels["id"])

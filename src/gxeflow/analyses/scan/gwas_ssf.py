@@ -23,7 +23,6 @@ from gxeflow.files.atomic import atomic_path
 from gxeflow.files.formatting import DIGITS, MISSING, Field, Numbers, Texts, format_lines
 from gxeflow.genotypes.blocks import Labels
 from gxeflow.genotypes.variants import HUMAN
-from gxeflow.wording import file_name_part
 
 LABEL_COLUMNS = {
     "id": "id",
@@ -160,12 +159,6 @@ def _split(rows: NDArray[np.uint8]) -> list[bytes]:
     return _ROW.findall(rows.tobytes())
 
 
-def file_name(stem: str, level: str | None = None) -> str:
-    """Name a scan's file, or one contrast's. A level gets a mark if it could be taken for the withheld file."""
-    mark = "~" if level and level.casefold() == "withheld" else ""
-    return f"{stem}.{file_name_part(level)}{mark}.tsv.gz" if level else f"{stem}.tsv.gz"
-
-
 def withheld_file_name(stem: str) -> str:
     return f"{stem}.withheld.tsv.gz"
 
@@ -222,7 +215,9 @@ def as_field(value: str) -> str:
     return value or MISSING
 
 
-def as_numbers(columns: Iterable[Column], labels: Labels, results: ScanResults, term: int) -> dict[str, Any]:
+def as_numbers(
+    columns: Iterable[Column], labels: Labels, results: ScanResults, term: int, first: Iterable[str] = _FIRST_IN_A_FRAME
+) -> dict[str, Any]:
     """Give the same columns as arrays, for every variant, tested or withheld."""
 
     def array(column: Column) -> Any:
@@ -233,6 +228,6 @@ def as_numbers(columns: Iterable[Column], labels: Labels, results: ScanResults, 
             return values.astype(bool)
         return np.exp(values) if column.kind == "p" else values / -math.log(10) if column.kind == "height" else values
 
-    ordered = {name: COLUMNS[name] for name in _FIRST_IN_A_FRAME} | {column.name: column for column in columns}
+    ordered = {name: COLUMNS[name] for name in first} | {column.name: column for column in columns}
     found = {column: labels[name] for name, column in LABEL_COLUMNS.items() if name in labels}
     return found | {name: array(column) for name, column in ordered.items() if column.kind != "label"}

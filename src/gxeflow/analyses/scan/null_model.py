@@ -2,19 +2,23 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 
 from gxeflow.analyses.statistics import KNOTS, curve_terms, is_binary, standardise
 from gxeflow.arrays import Flags, Floats
 from gxeflow.cohort.relatives import NO_RELATIVES, Relatives
 from gxeflow.cohort.variables import Context, with_intercept
+from gxeflow.cohort.visits import Visits
 
+CONSTANT = 1e-9  # of a column's deviation, that the samples' means may have by rounding
 PREDICTION = "robust's prediction from the other chromosomes"
-CASES = "cases"  # the class of samples whose number a scan's files and tables give
+CASES, EVENTS = "cases", "events"  # the classes of samples whose numbers a scan's files and tables give
 
 
 class Stratum(NamedTuple):
@@ -43,7 +47,8 @@ class NullDesign:
     With several exposures, `apart` has each one's own design, of which only the terms and strata count. The strata of
     them all then stand side by side, and their curves begin with their `n_squares` squares.
 
-    `plain` has the places in X of the intercept and the covariates.
+    `plain` has the places in X of the intercept and the covariates. `level_terms` has the terms' values in each named
+    stratum. With `visits`, there is a row for each of those, and not for each sample.
     """
 
     columns: Floats
@@ -57,6 +62,26 @@ class NullDesign:
     apart: Mapping[str, "NullDesign"] = field(default_factory=dict)
     n_squares: int = 1
     plain: Sequence[int] = (0,)
+    level_terms: Floats = field(default_factory=lambda: np.empty((0, 1)))
+    visits: Visits | None = None
+
+    def by_row(self, values: NDArray[Any]) -> NDArray[Any]:
+        """Repeat each sample's value for each of its visits."""
+        return values[self.visits.samples] if self.visits else values
+
+    @property
+    def by_sample(self) -> "NullDesign":
+        """The covariates, the terms and the strata as means over each sample's visits."""
+        return self._of_means if self.visits else self
+
+    @cached_property
+    def _of_means(self) -> "NullDesign":
+        assert self.visits
+        covariates, terms = (self.visits.means(one) for one in (self.columns[:, self.plain[1:]], self.terms))
+        for means, whole in ((covariates, 1), (terms, self.terms.std(0))):
+            means *= means.std(0) > CONSTANT * whole
+        columns, strata = with_intercept(covariates, np.zeros((len(terms), 1)))[0], self.visits.means(self.strata)
+        return replace(self, columns=columns, terms=terms, strata=strata, plain=range(columns.shape[1]), visits=None)
 
     @property
     def n_stratifications(self) -> int:
@@ -80,7 +105,7 @@ class NullDesign:
 
     def with_sex(self, is_male: Flags) -> "NullDesign":
         """Add sex and its products with the exposure to the covariates, as far as those lack them."""
-        extra, width = is_male[:, None] * np.insert(self.terms, 0, 1, axis=1), len(self.names) - 1
+        extra, width = self.by_row(is_male)[:, None] * np.insert(self.terms, 0, 1, axis=1), len(self.names) - 1
         columns, kept = with_intercept(self.columns[:, 1:], extra)
         added, place = [j - width for j in kept if j >= width], len(self.names) - self.n_curved
         if not added:
@@ -121,6 +146,8 @@ class NullFit:
         n_dropped: How many columns of the exposure's curve the trait cannot support.
         classes: Named groups, such as controls and cases, that hold each sample once.
         kinship_term: Times a variant's weighted sum of squares, what relatives add to the covariance of its scores.
+        errors: The standard errors of the `slopes`, where the weights only come near to giving them.
+        matrices: Whatever else the family's own tests need, such as the covariance of visits.
         failure: Why there is no fit, if there is none.
     """
 
@@ -134,11 +161,22 @@ class NullFit:
     notes: list[str] = field(default_factory=list)
     classes: Mapping[str, Flags] = field(default_factory=dict)
     kinship_term: Floats | None = None
+    errors: Floats = field(default_factory=lambda: np.empty(0))
+    matrices: Floats = field(default_factory=lambda: np.empty(0))
     failure: str | None = None
 
     @property
     def n_cases(self) -> int | None:
         return count_cases(self.classes)
+
+    @property
+    def affected(self) -> Flags | None:
+        """The cases, or the samples that had the event."""
+        return self.classes.get(CASES, self.classes.get(EVENTS))
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {f"n_{name}": int(own.sum()) for name, own in self.classes.items() if name in (CASES, EVENTS)}
 
 
 def count_cases(classes: Mapping[str, Flags]) -> int | None:
@@ -163,6 +201,7 @@ def null_design(context: Context, options: Mapping[str, Any]) -> NullDesign:
             [one.centres[0] for one in apart.values()],
         )
         own = NullDesign(own.columns, list(apart), terms, strata, labels, centres, apart=apart)
+        own = replace(own, level_terms=scipy.linalg.block_diag(*(one.level_terms for one in apart.values())))
 
     covariates, named = context.covariates, list(zip(own.terms.T, own.names, strict=True))
     adjusted = covariates.values - covariates.values.mean(0)
@@ -175,7 +214,8 @@ def null_design(context: Context, options: Mapping[str, Any]) -> NullDesign:
     ):
         parts.append((one * other)[:, None])
         names.append(f"{name} × {other_name}")
-    for variant, values in context.conditions.items():
+    own = replace(own, visits=context.visits)
+    for variant, values in ((name, own.by_row(one)) for name, one in context.conditions.items()):
         known = ~np.isnan(values)
         centred = np.where(known, values - values[known].sum() / max(1, known.sum()), 0)
         parts += [centred[:, None], centred[:, None] * own.terms]
@@ -204,15 +244,18 @@ def _terms_of(name: str, exposure: Floats, levels: Sequence[str], labels: Sequen
         strata, stratum_names = np.ones((len(exposure), 1)), []
     terms = strata[:, 1:] if levels else exposure[:, None]
     names = [f"{name}={level}" for level in stratum_names[1:]] if levels else [name]
-    return NullDesign(terms[:, :0], names, terms - terms.mean(0), strata, stratum_names, terms.mean(0).tolist())
+    centres, in_levels = terms.mean(0), terms[strata.argmax(0)[: len(stratum_names)]]
+    return NullDesign(
+        terms[:, :0], names, terms - centres, strata, stratum_names, centres.tolist(), level_terms=in_levels - centres
+    )
 
 
-def kinship_term(pairs: Relatives, fit: NullFit, terms: Floats) -> Floats:
+def kinship_term(pairs: Relatives, by_sample: Floats, information: float) -> Floats:
     """Sum the products of relatives' scores, each times the correlation of their genotypes, which is twice the kinship.
 
-    Chance can make the sum negative, and that part is cut off.
+    Chance can make the sum negative, and that part is cut off. `by_sample` has the scores [samples, terms], and
+    `information` is the intercept's.
     """
-    by_sample = fit.residual[:, None] * terms
     one_way = np.dot(by_sample[pairs.first].T * (2 * pairs.kinship), by_sample[pairs.second])
     sizes, directions = np.linalg.eigh(one_way + one_way.T)
-    return (directions * sizes.clip(0)) @ directions.T / (fit.weights.sum() or len(fit.residual))
+    return (directions * sizes.clip(0)) @ directions.T / information

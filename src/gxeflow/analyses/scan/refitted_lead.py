@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -71,12 +71,19 @@ class Refit:
     def effects_from(self, residual: Floats, weights: Floats, slope: float = 0, noise: Floats | None = None) -> Effects:
         """Step from a fit in which g, standardised, has that `slope`."""
         z = self.g[:, None] * np.insert(self.terms, 0, 1, axis=1)
-        weights = weights if len(weights) else np.ones(len(residual))
-        noise = weights if noise is None and not self.fit.allows_sandwich else noise
-        values, covariance = one_step(z, self.x, residual, weights, noise)
+        values, covariance = self._step(z, residual, weights if len(weights) else np.ones(len(residual)), noise)
         values[0] += slope / self.g.std()
         kept = [0, *(1 + term for term in self.tested)]
         return Effects(values[kept], covariance[np.ix_(kept, kept)])
+
+    def _step(self, z: Floats, residual: Floats, weights: Floats, noise: Floats | None) -> tuple[Floats, Floats]:
+        return one_step(
+            z, self.x, residual, weights, weights if noise is None and not self.fit.allows_sandwich else noise
+        )
+
+    def adjusted_for(self, *columns: Floats) -> Self:
+        """Add those of some [samples, k] that are new to the model."""
+        return replace(self, x=with_intercept(self.x[:, 1:], *columns)[0])
 
     @cached_property
     def effects(self) -> Effects:
@@ -85,6 +92,11 @@ class Refit:
     def on_the_latent_scale(self) -> Effects:
         bins, x = latent.bins_of(self.trait), self.columns[:, 1:]
         return self.effects_from(*latent.scores_and_slopes(latent.fit_probit(bins, x), bins, x))
+
+    def on_the_scale_of_rates(self, counts: Floats, times: Floats, noise: Floats | None) -> Effects:
+        """Take effects to add to the rate of `counts` in `times`, and not to multiply it."""
+        slopes = np.linalg.lstsq(weighted_gram(self.columns, times), np.dot(counts, self.columns), rcond=1e-12)[0]
+        return self.effects_from(counts - times * (self.columns @ slopes), times, slopes[-1], noise)
 
     def beyond_the_growth_of(self, sizes: Floats) -> Effects:
         """Take out the amplification that there would be if effects grew with the exposure as these sizes do."""
@@ -95,10 +107,11 @@ class Refit:
 
     def on_the_exposure(self) -> tuple[Floats, Floats]:
         """Give the variant's effect on each tested term, given the covariates, and that effect's variance."""
-        plain, ones = self.design.columns[:, self.design.plain], np.ones(len(self.g))
-        terms = self.terms[:, list(self.tested)]
+        design, visits, g, terms = self.design.by_sample, self.design.visits, self.g, self.terms[:, list(self.tested)]
+        g, terms = (visits.means(g), visits.means(terms)) if visits else (g, terms)
+        plain, ones = design.columns[:, design.plain], np.ones(len(g))
         residuals = terms - plain @ np.linalg.solve(np.dot(plain.T, plain), np.dot(plain.T, terms))
-        steps = [one_step(self.g[:, None], plain, own, ones) for own in residuals.T]
+        steps = [one_step(g[:, None], plain, own, ones) for own in residuals.T]
         return np.array([one.item() for one, _ in steps]), np.array([one.item() for _, one in steps])
 
 
@@ -126,7 +139,11 @@ class LeadChecks:
         is_halved = males is not None and g[males].max() <= 1.25
         diploid = np.where(males, 2 * g, g) if males is not None and is_halved else g
         design = design if males is None else design.with_sex(males)
-        lead = Refit(model.family, design, self._trait, g, design.columns, design.terms / self._deviations, tested)
+        g, diploid = design.by_row(g), design.by_row(diploid)
+        males, stronger = (None if one is None else design.by_row(one) for one in (males, stronger))
+        lead = model.family.with_lead(
+            model.family, design, self._trait, g, design.columns, design.terms / self._deviations, tested
+        )
         try:
             z = lead.effects.z(lead.effects.direction)
             # Whatever the scan allowed for beyond this refit, such as relatives or a skewed tail, holds for each check.
@@ -166,6 +183,7 @@ class LeadChecks:
         }
         found = {name: [one.z(direction) for one in own] for name, own in by_rival.items()}
         found[Verdict.SCALE] += [rescaled(one.z(direction)) for one in family.on_other_scales(refit)]
+        found |= {name: [max(one.z(direction) for one in own)] for name, own in family.own_rivals(refit).items()}
         return {name: [factor * z for z in own] for name, own in found.items()}
 
 

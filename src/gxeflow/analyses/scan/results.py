@@ -49,7 +49,7 @@ class ScanResults(SimpleNamespace):
     def values(self, column: Column, term: int = 0) -> Floats:
         """Give one column's value for each variant, for one term of the exposure."""
         found = self.get(column.array)
-        return found if np.ndim(found) < 2 else found[:, column.stratum if column.by == "stratum" else term]
+        return found if np.ndim(found) < 2 else found[:, term if column.by in (None, "term") else column.stratum]
 
     def of_exposure(self, term: int) -> "ScanResults":
         """Keep the term of one among several exposures. The test of all terms becomes that of all exposures."""

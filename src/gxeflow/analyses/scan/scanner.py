@@ -15,6 +15,7 @@ from gxeflow.analyses.scan.family import TraitModel
 from gxeflow.analyses.scan.results import ScanResults
 from gxeflow.analyses.scan.run import Run
 from gxeflow.analyses.scan.tests import TESTS
+from gxeflow.analyses.scan.visit_weights import VisitProjection
 from gxeflow.analyses.scan.weights import Projection, TraitWeights, WeightMatrix
 from gxeflow.arrays import Floats, Key, filled_in_turn, length, spans
 from gxeflow.genotypes.blocks import SampleRows, Split, VariantSet
@@ -54,10 +55,12 @@ def scan_blocks(
     allocation: Allocation,
     qc_rows: SampleRows | None = None,
     doses: Floats | None = None,
+    stratum_of: Callable[[Key], str | None] = lambda _: None,
 ) -> Iterator[Scanned[Key]]:
     """Test the blocks' variants for the scans that `n_weights` names. `rows` has every genotyped sample.
 
-    QC sees the samples at `qc_rows`, or else all those of a file. Any `doses` multiply each sample's values.
+    QC sees the samples at `qc_rows`, or else all those of a file. Any `doses` multiply each sample's values. The
+    scans of a stratum take only its samples from what is read.
     """
     n_samples = len(next(iter(rows.values())))
     sizes = {key: weight_bytes(n_samples, count) for key, count in n_weights.items()}
@@ -65,6 +68,12 @@ def scan_blocks(
     step, run_bytes = run_length(blocks, allocation, 1 - taken)
     # Even runs, since each is read while the one before it is tested.
     runs = [(number, run) for number, block in enumerate(blocks) for run in Split(step, step).parts(len(block))]
+
+    def scanner_of(models: list[TraitModel], workspace: Workspace) -> tuple[Scanner, SampleRows]:
+        used = np.logical_or.reduce([model.members for model in models])
+        own = [replace(model, members=model.members[used]) for model in models]
+        scanner = Scanner(own, options, qc, workspace, None if doses is None else doses[used])
+        return scanner, {key: places[used] for key, places in rows.items()}
 
     def one_pass(keys: list[Key]) -> Iterator[Scanned[Key]]:
         """Scan some traits. This is a function so that their weights leave the card before the next are made."""
@@ -76,19 +85,20 @@ def scan_blocks(
         parts = [blocks[number].part(run) for number, run in runs]
         with read_ahead(parts, workspace.data_device, judge=Judge(qc, qc_rows)) as loaded:
             models = dict(zip(keys, models_of(keys), strict=True))
-            sound = {key: model for key, model in models.items() if not model.fit.failure}
-            used = np.logical_or.reduce([model.members for model in (sound or models).values()])
-            own = [replace(model, members=model.members[used]) for model in sound.values()]
-            scanner = Scanner(own, options, qc, workspace, None if doses is None else doses[used]) if sound else None
+            strata = dict[str | None, dict[Key, TraitModel]]()
+            for key, model in models.items():
+                if not model.fit.failure:
+                    strata.setdefault(stratum_of(key), {})[key] = model
+            scanners = [(own, *scanner_of(list(own.values()), workspace)) for own in strata.values()]
             log.debug("Prepared %d scan(s) in %.2f s", len(keys), time.perf_counter() - started)
-            used_rows, total = {key: own[used] for key, own in rows.items()}, sum(map(len, blocks))
+            total = sum(map(len, blocks))
             progress, started = Progress(log, "Scanning", "variants", total), time.perf_counter()
             for (number, run), part in zip(runs, loaded, strict=True):
-                found, n_passing = {}, len(part.variants)
-                if scanner and n_passing:
+                found, n_passing = dict[Key, ScanResults](), len(part.variants)
+                for own, scanner, used_rows in scanners if n_passing else ():
                     genotypes = part.columns(used_rows, workspace.data_device, imputed=False)
                     tested = scanner(genotypes, part.variants.means, allele_counts=part.block.allele_counts)
-                    found = dict(zip(sound, tested, strict=True))
+                    found |= zip(own, tested, strict=True)
                 for key in models.keys() - found.keys():
                     found[key] = ScanResults.untested(n_passing, Withheld.NO_MODEL)
                 yield Scanned(number, run, part.quality, {key: found[key] for key in keys})
@@ -119,9 +129,11 @@ class Scanner:
         self._by_form: dict[tuple[Any, ...], list[TraitWeights]] = {}
         projections: dict[int, Projection] = {}
         for model in models:
-            # A projection depends on the fit only through its weights.
-            if (key := id(model if len(model.fit.weights) else model.design)) not in projections:
-                projections[key] = Projection(model, matrix, workspace.device)
+            # A projection depends on the fit only through its weights, or the covariance of its visits.
+            if (key := id(model if len(model.fit.weights) or model.design.visits else model.design)) not in projections:
+                projections[key] = (VisitProjection if model.design.visits else Projection)(
+                    model, matrix, workspace.device
+                )
             trait = TraitWeights(model, projections[key], sandwich=model.has_sandwich(options))
             self._kept[trait] = [test.add_weights(trait, matrix) for test in TESTS]
             self._by_form.setdefault(trait.form, []).append(trait)
@@ -158,7 +170,7 @@ class Scanner:
         """Find each variant's frequency among a trait's samples, and any reason to withhold it."""
         copies, called = run.copies.flatten(0, 1), run.called.flatten(0, 1)
         n_called = called.sum(1)
-        n = run.in_a_row([len(one.residual) * one.model.design.n_stratifications for one in run.traits])
+        n = run.in_a_row([len(one.rows) * one.model.design.n_stratifications for one in run.traits])
         frequency = (copies.sum(1) / n_called / 2).where((n_called > 0) & run.are_counts, torch.nan)
         minor = torch.minimum(copies, 2 * called - copies).amin(1)
         withheld = torch.zeros_like(n_called, dtype=torch.int64)

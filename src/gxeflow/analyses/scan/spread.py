@@ -11,7 +11,7 @@ from scipy.special import chdtri
 
 from gxeflow.arrays import Floats
 from gxeflow.files.records import stored_as
-from gxeflow.genotypes.blocks import CONTIGS
+from gxeflow.genotypes.blocks import CONTIGS, Labels
 
 MOST_HELD = 1 << 18  # values that are taken in before they are merged
 BINS_PER_FOLD = 1 << 13
@@ -64,6 +64,17 @@ class ScanPoints:
             points[name], named[name] = skyline.points()
         (edges, origins, is_placed), quantiles = first.layout(), {name: one.quantiles() for name, one in tests.items()}
         return cls(points, first.chromosomes, edges, quantiles, origins.tolist(), is_placed, named, regions)
+
+
+def places_of(labels: Labels) -> tuple[str, Floats]:
+    """Give a run's chromosome and positions. Variants of several contigs are plotted in order, with no regions."""
+    chromosome, unknown = (
+        str(labels["chromosome"][0]) if "chromosome" in labels else "",
+        np.full(len(labels["id"]), np.nan),
+    )
+    if chromosome and (labels["chromosome"] != chromosome).any():
+        return CONTIGS, unknown
+    return chromosome, labels.get("position", unknown).astype(float)
 
 
 class Distribution:

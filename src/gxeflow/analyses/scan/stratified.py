@@ -7,19 +7,22 @@ while the variant's effect is free in each stratum and need not follow a line.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from gxeflow.analyses.rows import Z_95, p_value_cells
 from gxeflow.analyses.scan.centred import Centred
-from gxeflow.analyses.scan.null_model import CASES, NullDesign, NullFit, kinship_term
+from gxeflow.analyses.scan.null_model import NullDesign, kinship_term
 from gxeflow.analyses.statistics import log_chi2_tails, weighted_gram
 from gxeflow.arrays import Floats, Integers
 from gxeflow.cohort.variables import with_intercept
+
+if TYPE_CHECKING:
+    from gxeflow.analyses.scan.family import TraitModel
 
 EFFECT_COLUMNS = (
     *("trait", "exposure", "id", "chromosome", "base_pair_location", "effect_allele", "other_allele", "stratum"),
@@ -54,20 +57,21 @@ class WorkingFit(NamedTuple):
 
 
 class Stratified:
-    """Fits variants by stratum, in one Newton step. `own` is the exposure's part of the `whole` design.
+    """Fits variants by stratum, in one Newton step. `own` is the exposure's part of the model's design.
 
     Samples are taken in `order`, which makes each stratum a run of them.
     """
 
     at_once = 64  # variants
 
-    def __init__(self, whole: NullDesign, own: NullDesign, fit: NullFit, *, sandwich: bool) -> None:
-        self._whole, self._own, self._fit, self._sandwich = whole, own, fit, sandwich
+    def __init__(self, model: "TraitModel", own: NullDesign, trait: Floats, *, sandwich: bool) -> None:
+        self._family, self._whole, self._fit = model.family, model.design, model.fit
+        self._own, self._trait, self._sandwich = own, trait, sandwich
         self._names, strata = strata_of(own)
         self._indicators = strata[:, None] == np.arange(len(self._names))
         self.order = np.argsort(strata, kind="stable")
         self.runs = [slice(*ends) for ends in pairwise([0, *self._indicators.sum(0).cumsum()])]
-        self.classes = {name: members[self.order] for name, members in fit.classes.items()}
+        self.classes = {name: members[self.order] for name, members in model.fit.classes.items()}
 
     @cached_property
     def x(self) -> Floats:
@@ -85,11 +89,12 @@ class Stratified:
 
     @cached_property
     def _kinship(self) -> Floats:
-        return kinship_term(self._whole.relatives, self._fit, self._indicators.astype(float))
+        scores = self._family.scores(self._whole, self._fit, self._indicators.astype(float))
+        return kinship_term(self._whole.relatives, *scores)
 
     @cached_property
     def _centres(self) -> Floats:
-        centres = np.array([self._own.terms[self.order[run], 0].mean() for run in self.runs]) + self._own.centres[0]
+        centres = np.array([self._own.terms[inside, 0].mean() for inside in self._indicators.T]) + self._own.centres[0]
         return np.where(bool(self._own.stratum_names), np.nan, centres)
 
     def rows(
@@ -98,8 +103,9 @@ class Stratified:
         """Give a row for each stratum, for each variant of `values` [variants, samples in order], times any `doses`."""
         z = Centred(values, self.runs, doses)
         beta, se = self.estimates(z, allele_counts=allele_counts)
-        counts, n_cases = z.called(), z.called(self.classes[CASES]) if CASES in self.classes else None
-        frequency = np.where((counts > 0) & allele_counts, z.means / 2, np.nan)
+        (counts, means), affected = self._called(z), self._fit.affected
+        n_cases = None if affected is None else z.called(affected[self.order])
+        frequency = np.where((counts > 0) & allele_counts, means / 2, np.nan)
         columns: dict[str, Any] = {"stratum": self._names, "exposure_mean": self._centres}
         columns |= {"beta": beta, "standard_error": se, "ci_low": beta - Z_95 * se, "ci_high": beta + Z_95 * se}
         columns |= {"n": counts, "n_cases": n_cases, "effect_allele_frequency": frequency}
@@ -109,6 +115,10 @@ class Stratified:
                 {name: column[variant][number] for name, column in listed.items()} | p_value_cells(own)
                 for number, own in enumerate(log_p)
             ]
+
+    def _called(self, z: Centred) -> tuple[Integers, Floats]:
+        """Count the samples with a call in each stratum, and give their mean."""
+        return z.called(), z.means
 
     def estimates(self, z: Centred, *, allele_counts: bool) -> Floats:
         """Give [effects or errors, variants, strata]."""
@@ -121,16 +131,23 @@ class Stratified:
             self.x, np.array([weights, *[fit.residual**2] * self._sandwich]), fit.residual
         )
         squares, *noise = own[..., None] * np.eye(len(self.runs))
+        return self._solved(fit, u, squares, products, [*noise, *mixed], float(fit.residual @ fit.residual))
+
+    def _solved(
+        self, fit: WorkingFit, u: Floats, squares: Floats, products: Floats, sandwich: Sequence[Floats], total: float
+    ) -> Floats:
+        """Finish a step from Z′r, Z′WZ and Z′WX, any such pair for a `sandwich`, and the residuals' sum of squares."""
         slopes = products @ fit.inverse
         a = squares - slopes @ products.mT
         is_known = np.linalg.diagonal(a) > DEGENERATE * np.linalg.diagonal(squares)
         precision = np.linalg.pinv(a * is_known[:, None] * is_known[..., None], rcond=1e-10, hermitian=True)
         beta, middle = (precision @ u[..., None])[..., 0], a
         if self._sandwich:
-            middle = noise[0] - slopes @ mixed[0].mT - mixed[0] @ slopes.mT + slopes @ fit.spread @ slopes.mT
+            noise, mixed = sandwich
+            middle = noise - slopes @ mixed.mT - mixed @ slopes.mT + slopes @ fit.spread @ slopes.mT
         elif self._fit.has_dispersion:
             df = len(fit.residual) - self.x.shape[1] - is_known.sum(1)
-            middle = a * ((fit.residual @ fit.residual - (u * beta).sum(1)) / df.clip(1))[:, None, None]
+            middle = a * ((total - (u * beta).sum(1)) / df.clip(1))[:, None, None]
         if self._whole.relatives:
             middle = middle + a.sum((1, 2), keepdims=True) * self._kinship
         variance = np.linalg.diagonal(precision @ middle @ precision)

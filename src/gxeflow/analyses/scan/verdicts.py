@@ -27,6 +27,7 @@ CHECKS = {
     Verdict.EXPOSURE: "p_beyond_exposure",
     Verdict.X_CODING: "p_other_x_coding",
 }
+OWN_CHECKS = {Verdict.FRAILTY: "p_beyond_frailty", Verdict.FIRST_VISIT: "p_beyond_first_visit"}  # of one kind of trait
 
 
 class Effects(NamedTuple):
@@ -93,7 +94,7 @@ def verdict_cells(
     on_x = [z for each in other.values() for z in each]
     in_turn = [
         (Verdict.X_CODING, other.get(Verdict.DOMINANCE, [])),
-        *((name, own.get(name, [])) for name in (Verdict.DOMINANCE, Verdict.EXPOSURE, Verdict.SCALE)),
+        *((name, own.get(name, [])) for name in (Verdict.DOMINANCE, *OWN_CHECKS, Verdict.EXPOSURE, Verdict.SCALE)),
         (Verdict.X_CODING, on_x),
     ]
     log_p = [(name, log_normal_tail(np.min(z))) for name, z in in_turn if z]
@@ -102,7 +103,7 @@ def verdict_cells(
     if any(math.isnan(one) or (one > math.log(WEAKENED) and not on_x) for _, one in log_p):
         verdicts.append(Verdict.WEAKENED)
     verdicts.append(Verdict.SIZE_ONLY if is_size_only else Verdict.HOLDS)
-    return {"verdict": verdicts[0]} | {CHECKS[name]: p_value_text(one) for name, one in log_p}
+    return {"verdict": verdicts[0]} | {(CHECKS | OWN_CHECKS)[name]: p_value_text(one) for name, one in log_p}
 
 
 def is_size_only(effects: Effects, ends: Floats, slopes: Slopes) -> bool:

@@ -11,13 +11,14 @@ test has the sums taken again where it could matter.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
 from gxeflow.analyses.scan.cost import COARSE_FROM_SAMPLES
 from gxeflow.analyses.scan.family import TraitModel
+from gxeflow.arrays import Floats
 from gxeflow.linalg.coarse import Coarse
 from gxeflow.linalg.columns import Columns
 from gxeflow.linalg.sums import Sums, WeightedSums
@@ -26,6 +27,7 @@ from gxeflow.linalg.workspace import Workspace
 if TYPE_CHECKING:
     from gxeflow.analyses.scan.run import Run
 
+Kept = TypeVar("Kept")
 FEW_APART, MANY_APART = 256, 2048  # enough for the tails of a covariate, and of its products with e and r²
 WITHIN_Q = 1e-12  # the share of a product's sum of squares that Q may leave
 
@@ -128,16 +130,28 @@ class Distinct(NamedTuple):
         return len(self.places) == self.spreading.shape[1]
 
 
+@dataclass(eq=False)
 class Basis:
     """Columns Q that variants are adjusted for and `terms` [1, e…] that they multiply, in the samples at `rows`.
 
-    Q is orthonormal under `weight`. The products are `distinct` only in a study that is large enough for coarse ones.
+    The products are `distinct` only in a study that is large enough for coarse ones.
     """
 
-    def __init__(self, rows: Tensor, terms: Tensor, columns: Tensor, weight: Tensor) -> None:
-        self.rows, self.terms, root = rows, terms, weight.sqrt()[:, None]
-        self.basis = torch.linalg.qr(columns * root).Q / root
-        self.distinct = Distinct.of(terms, self.basis, weight) if len(rows) >= COARSE_FROM_SAMPLES else None
+    rows: Tensor
+    terms: Tensor
+    basis: Tensor
+    distinct: Distinct | None
+
+
+def orthonormal(rows: Tensor, terms: Tensor, columns: Tensor, weight: Tensor) -> Basis:
+    """Make a Q with Q′ diag(weight) Q = I."""
+    root = weight.sqrt()[:, None]
+    basis = torch.linalg.qr(columns * root).Q / root
+    return Basis(rows, terms, basis, Distinct.of(terms, basis, weight) if is_large(rows) else None)
+
+
+def is_large(rows: Tensor) -> bool:
+    return len(rows) >= COARSE_FROM_SAMPLES
 
 
 class Products:
@@ -160,7 +174,6 @@ class Products:
         self._weight, self._terms, self._basis, width = weight, terms, basis, terms.shape[1]
         self._dosed = weight if counts or weights.doses is None else weight * weights.doses[rows]
         self._pairs = torch.tril_indices(width, width, device=terms.device)
-        left, right = self._pairs
         self._distinct = projection.distinct
         if self._distinct:
             self.cross = weights.reserve(
@@ -168,9 +181,13 @@ class Products:
             )
         else:
             self.cross = weights.reserve(rows, width * basis.shape[1], self._cross_weights, LINEAR)
-        self._own = weights.add(
-            rows, len(left), lambda: weight[:, None] * terms[:, left] * terms[:, right], QUADRATIC, counts=counts
-        )
+        self._own = weights.add(rows, self._pairs.shape[1], self._own_weights, QUADRATIC, counts=counts)
+
+    def _own_weights(self) -> Tensor:
+        return self._weight[:, None] * self._terms[:, self._pairs[0]] * self._terms[:, self._pairs[1]]
+
+    def _products(self, term: Tensor, column: Tensor) -> Tensor:
+        return self._basis.T[column].mul_((self._terms.T * self._dosed)[term]).T
 
     def _cross_weights(self) -> Tensor:
         return ((self._dosed[:, None] * self._terms)[:, :, None] * self._basis[:, None, :]).flatten(1)
@@ -180,8 +197,7 @@ class Products:
         (_, width), k = self._terms.shape, self._basis.shape[1]
         term, column = distinct.places // k, distinct.places % k
         sizes = (self._weight @ self._terms.square() / len(self._weight)).sqrt()
-        products = self._basis.T[column].mul_((self._terms.T * self._dosed)[term]).T
-        return Coarse.of(products, sizes[term], column < width, self._n_apart)
+        return Coarse.of(self._products(term, column), sizes[term], column < width, self._n_apart)
 
     @cached_property
     def squared_steps(self) -> Tensor:
@@ -216,31 +232,55 @@ class Products:
 class Projection(Basis):
     """A basis Q of the null model's columns with Q′WQ = I, and the columns that count alleles by stratum."""
 
+    mean_weight = 1.0
+
     def __init__(self, model: TraitModel, weights: WeightMatrix, device: torch.device) -> None:
-        design = model.design
         rows = torch.from_numpy(model.members).nonzero()[:, 0].to(device)
-        ones = torch.ones(len(rows), dtype=torch.float64, device=device)
-        terms = torch.column_stack([ones, torch.from_numpy(design.terms).to(device)])
-        weight = torch.from_numpy(model.fit.weights).to(device) if len(model.fit.weights) else ones
-        super().__init__(rows, terms, torch.from_numpy(design.columns).to(device), weight)
-        self.mean_weight = float(weight.mean())
-        strata = torch.from_numpy(design.strata).to(device)
+        strata = torch.from_numpy(model.design.by_sample.strata).to(device)
         self.stratum_sizes = strata.sum(0)
-        self.strata = weights.add(self.rows, strata.shape[1], lambda: strata, counts=True)
-        self.products = Products(self, weight, weights, MANY_APART)
-        is_coarse = self.products.cross.kind.is_coarse
-        self.squares = weights.add(self.rows, 1, lambda: ones[:, None], QUADRATIC, counts=True) if is_coarse else None
+        self.strata = weights.add(rows, strata.shape[1], lambda: strata, counts=True)
+        self.products, ones = self._add_products(model, rows, weights), torch.ones_like(strata[:, :1])
+        self.squares = weights.add(rows, 1, lambda: ones, QUADRATIC, counts=True) if self.distinct else None
+
+    def _add_products(self, model: TraitModel, rows: Tensor, weights: WeightMatrix) -> Products:
+        terms = with_ones(model.design.terms, rows.device)
+        weight = torch.from_numpy(model.fit.weights).to(terms) if len(model.fit.weights) else terms[:, 0]
+        super().__init__(**vars(orthonormal(rows, terms, torch.from_numpy(model.design.columns).to(terms), weight)))
+        self.weight, self.mean_weight = weight, float(weight.mean())
+        return Products(self, weight, weights, MANY_APART)
+
+    def scores(self, residual: Tensor) -> Tensor:
+        """Give each sample's score for each term."""
+        return residual[:, None] * self.terms
+
+    def sum_of_squares(self, residual: Tensor) -> float:
+        return float(residual @ residual)
+
+    def sandwich(self, residual: Tensor, noise: float, weights: WeightMatrix) -> Products:
+        return Products(self, residual**2 / noise, weights, MANY_APART)
+
+
+def with_ones(terms: Floats, device: torch.device) -> Tensor:
+    return torch.nn.functional.pad(torch.from_numpy(terms).to(device), (1, 0), value=1)
 
 
 class TraitWeights:
     """One trait's model on the device. `rows` has its samples' places among those that are scanned.
 
-    `products` lists all that its tests use, so that a variant is read only once to make them exact.
+    `products` lists all that its tests use, so that a variant is read only once to make them exact. `levels`
+    has the terms' values in each category of the exposure.
     """
 
     def __init__(self, model: TraitModel, projection: Projection, *, sandwich: bool) -> None:
         self.model, self.projection, self.rows, self.has_sandwich = model, projection, projection.rows, sandwich
         self.residual, self.products = torch.from_numpy(model.fit.residual).to(self.rows.device), [projection.products]
+        self.levels = with_ones(model.design.level_terms, self.rows.device)[None]
+        self._kept: Any = None
+
+    def kept(self, make: Callable[[], Kept]) -> Kept:
+        """Make the one thing that the trait's family keeps from run to run, or give it again."""
+        self._kept = self._kept or make()
+        return self._kept
 
     @property
     def form(self) -> tuple[Any, ...]:
@@ -250,7 +290,8 @@ class TraitWeights:
         counted = tuple(self.model.design.counted_strata(fit.classes))
         return (
             *shapes,
-            len(self.model.design.plain),
+            len(self.model.design.by_sample.plain),
+            self.model.design.by_sample.terms.any(0).all(),
             counted,
             self.model.family,
             fit.kinship_term is None,

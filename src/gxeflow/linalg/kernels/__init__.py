@@ -66,17 +66,23 @@ def multiply_bytes(left: Tensor, right: Tensor) -> Tensor:
     return torch._int_mm(left, right.T)
 
 
-def tilted_sums(loadings: Tensor, rows: Tensor, tilts: Tensor, logits: Tensor, *, with_cumulant: bool) -> Tensor:
+def tilted_sums(
+    loadings: Tensor, rows: Tensor, tilts: Tensor, links: Tensor, *, with_cumulant: bool, are_counts: bool = False
+) -> Tensor:
     """Give K′, K″ and perhaps K in float64, as [2 or 3, rows], for some rows z of `loadings` at their `tilts`.
 
-    K is the cumulant generating function of Σ z (y − μ), for independent y of 0 or 1 with these `logits`.
+    K is the cumulant generating function of Σ z (y − μ), for independent y of 0 or 1 whose logits are the `links`, or
+    for Poisson counts whose log means are.
     """
     if loadings.is_cuda and available(loadings.device):
-        return kernels_for(loadings.device).tilted_sums(loadings, rows, tilts, logits, with_cumulant)
-    z, chances = loadings[rows], logits.sigmoid()
-    shifted, found = torch.addcmul(logits, z, tilts[:, None]), list[Tensor]()
+        return kernels_for(loadings.device).tilted_sums(loadings, rows, tilts, links, with_cumulant, are_counts)
+    z = loadings[rows]
+    if are_counts:
+        means, rise = links.exp(), (moved := z * tilts[:, None]).expm1()
+        return torch.stack([(z * rise) @ means, (rise + 1).mul_(z.square_()) @ means, (rise - moved) @ means]).double()
+    chances, shifted, found = links.sigmoid(), torch.addcmul(links, z, tilts[:, None]), list[Tensor]()
     if with_cumulant:
-        after, before = (torch.nn.functional.softplus(one, threshold=40) for one in (shifted, logits))
+        after, before = (torch.nn.functional.softplus(one, threshold=40) for one in (shifted, links))
         found.append(after.sub_(before).addcmul_(z * chances, tilts[:, None], value=-1).sum(1))
     tilted = shifted.sigmoid_()
     slope = (tilted - chances).mul_(z).sum(1)

@@ -117,12 +117,16 @@ def power_sums(values: Tensor, weights: Tensor) -> Tensor:
     return parts.sum(0)
 
 
-def tilted_sums(loadings: Tensor, rows: Tensor, tilts: Tensor, logits: Tensor, with_cumulant: bool) -> Tensor:
+def tilted_sums(
+    loadings: Tensor, rows: Tensor, tilts: Tensor, links: Tensor, with_cumulant: bool, are_counts: bool
+) -> Tensor:
     block = 2048
-    parts = loadings.new_empty((2 + with_cumulant, len(rows), -(-len(logits) // block)))
-    arguments = (parts, loadings.contiguous(), rows, tilts, logits, len(logits))
+    parts = loadings.new_empty((2 + with_cumulant, len(rows), -(-len(links) // block)))
+    arguments = (parts, loadings.contiguous(), rows, tilts, links, len(links))
     with torch.cuda.device(loadings.device):
-        cuda_programs.tilted_sums[tuple(parts.shape[1:])](*arguments, WITH_CUMULANT=with_cumulant, BLOCK=block)
+        cuda_programs.tilted_sums[tuple(parts.shape[1:])](
+            *arguments, WITH_CUMULANT=with_cumulant, ARE_COUNTS=are_counts, BLOCK=block
+        )
     return parts.sum(2, dtype=torch.float64)
 
 

@@ -220,16 +220,32 @@ def _softplus(x):
 
 
 @triton.jit(do_not_specialize=["n_samples"])
-def tilted_sums(parts, loadings, rows, tilts, logits, n_samples, WITH_CUMULANT: tl.constexpr, BLOCK: tl.constexpr):
+def tilted_sums(
+    parts,
+    loadings,
+    rows,
+    tilts,
+    links,
+    n_samples,
+    WITH_CUMULANT: tl.constexpr,
+    ARE_COUNTS: tl.constexpr,
+    BLOCK: tl.constexpr,
+):
     test, k = tl.program_id(0), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
     z = tl.load(loadings + tl.load(rows + test) * n_samples + k, mask=k < n_samples, other=0.0)
-    logit, moved = tl.load(logits + k, mask=k < n_samples, other=0.0), z * tl.load(tilts + test)
-    chance, tilted = tl.sigmoid(logit), tl.sigmoid(logit + moved)
+    link, moved = tl.load(links + k, mask=k < n_samples, other=0.0), z * tl.load(tilts + test)
+    if ARE_COUNTS:
+        mean = tl.exp(link)
+        rise = mean * libdevice.expm1(moved)
+        variance, cumulant = mean + rise, rise
+    else:
+        mean, tilted = tl.sigmoid(link), tl.sigmoid(link + moved)
+        rise, variance, cumulant = tilted - mean, tilted * (1 - tilted), _softplus(link + moved) - _softplus(link)
     place, step = parts + test * tl.num_programs(1) + tl.program_id(1), tl.num_programs(0) * tl.num_programs(1)
-    tl.store(place, tl.sum(z * (tilted - chance)))
-    tl.store(place + step, tl.sum(z * z * tilted * (1 - tilted)))
+    tl.store(place, tl.sum(z * rise))
+    tl.store(place + step, tl.sum(z * z * variance))
     if WITH_CUMULANT:
-        tl.store(place + 2 * step, tl.sum(_softplus(logit + moved) - _softplus(logit) - moved * chance))
+        tl.store(place + 2 * step, tl.sum(cumulant - moved * mean))
 
 
 @triton.jit(do_not_specialize=["height"])

@@ -21,7 +21,7 @@ C_BY_GROWTH = 0.6
 @dataclass(frozen=True)
 class Linear(Family):
     scale: str
-    own_keys = ("scale",)
+    declared_as, own_keys = "quantitative", ("scale",)
 
     @staticmethod
     def takes(trait: Floats) -> bool:

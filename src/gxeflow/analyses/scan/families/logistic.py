@@ -4,20 +4,19 @@ Where one class is small, `saddlepoint.py` corrects the tails. `refit.py` runs l
 convergence.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gxeflow.analyses.scan.column import Withheld
 from gxeflow.analyses.scan.families.linear import Linear
 from gxeflow.analyses.scan.families.logistic_strata import LogisticStrata
-from gxeflow.analyses.scan.family import Family
+from gxeflow.analyses.scan.families.nonlinear import Refitted, with_what_curve_fits
 from gxeflow.analyses.scan.null_model import CASES, NullDesign, NullFit
 from gxeflow.analyses.scan.refitted_lead import Refit
 from gxeflow.analyses.scan.verdicts import Effects
-from gxeflow.analyses.statistics import CERTAIN, ITERATION_LIMIT, LogisticFit, fit_logistic, is_binary, weighted_gram
+from gxeflow.analyses.statistics import ITERATION_LIMIT, fit_logistic, is_binary, weighted_gram
 from gxeflow.arrays import Flags, Floats
 from gxeflow.errors import ConvergenceError
 
@@ -29,22 +28,12 @@ SADDLEPOINT_BELOW = 0.1
 SADDLEPOINT_NOTE = (
     "under a tenth of the samples are in the rarer class, so the scan uses model errors with a saddlepoint correction"
 )
-REFIT_BELOW = 1e-3
-SEPARATED_BY_CURVE = 0.01  # a curve that does fit may still leave the most extreme exposures no risk
 
 
 @dataclass(frozen=True)
-class Logistic(Family):
-    """A variant is refitted if it has a p-value under `refit_below`, which is 0 for no refits."""
-
-    refit_below: float
-    own_keys = ("refit",)
+class Logistic(Refitted):
+    declared_as = "binary"
     stratified = LogisticStrata
-
-    @classmethod
-    def of(cls, options: Mapping[str, Any]) -> Self:
-        with_margin = max(REFIT_BELOW, min(1, 10 * options["lead_p"]))
-        return cls(with_margin if options["refit"] else 0)
 
     @staticmethod
     def takes(trait: Floats) -> bool:
@@ -55,8 +44,8 @@ class Logistic(Family):
 
     def fit_null(self, design: NullDesign, trait: Floats) -> NullFit:
         cases = self.classes(trait)[CASES]
-        fit, n_dropped = _with_what_curve_fits(design, cases)
-        separated, suspect = fit.misfit < CERTAIN, design.names[1 + int(np.abs(fit.slopes[1:]).argmax())]
+        fit, n_dropped = with_what_curve_fits(design, lambda x: fit_logistic(x, cases))
+        separated, suspect = fit.separated, design.names[1 + int(np.abs(fit.slopes[1:]).argmax())]
         if not fit.converged or separated[cases].all() or separated[~cases].all():
             raise ConvergenceError(
                 f"the logistic model has no solution within {ITERATION_LIMIT} iterations: {suspect!r} separates "
@@ -83,8 +72,7 @@ class Logistic(Family):
         )
 
     def describe(self, fit: NullFit) -> dict[str, Any]:
-        refits = ", or to convergence where refitted is 1" if self.refit_below else ""
-        return {"model": f"logistic, one Newton step from the null{refits}", "saddlepoint": not fit.allows_sandwich}
+        return {"model": self.model_name("logistic"), "saddlepoint": not fit.allows_sandwich}
 
     def on_other_scales(self, lead: Refit) -> list[Effects]:
         """Beside the liability there is the risk itself, on which effects may simply add."""
@@ -118,33 +106,13 @@ class Logistic(Family):
         from gxeflow.analyses.scan.families import refit, saddlepoint
 
         if not tested.weights.model.fit.allows_sandwich:
-            saddlepoint.correct(
-                results, tested.equations, tested.loadings, tested.weights.residual, tested.scratch_bytes
-            )
-        terms = tested.weights.projection.terms
-        if self.refit_below and (unsure := refit.could_mislead(results, self.refit_below, terms)).any():
-            refitter = refit.Refitter(tested.weights, tested.equations)
-            refitter.refit(results, unsure, tested.counts, tested.scratch_bytes)
+            # The errors are rescaled to agree with the new p-values.
+            widening = saddlepoint.correct(results, tested, saddlepoint.Outcomes.binary(tested.weights.residual))
+            results.se_marginal *= widening[0]
+            results.se *= widening[1:].T
+            results.cov_g_gxe *= widening[1:].T
+        if (unsure := self.to_refit(results, tested)).any():
+            refit.Refitter(tested.weights, tested.equations).refit(results, unsure, tested.counts, tested.scratch_bytes)
 
 
 FAMILY = Logistic
-
-
-def _with_what_curve_fits(design: NullDesign, cases: Flags) -> tuple[LogisticFit, int]:
-    """Fit the whole curve, else e² alone, else none, and count the columns that are dropped.
-
-    Beyond a knot with no cases, a spline has no finite fit.
-    """
-    fit = fit_logistic(design.columns, cases)
-    if not design.n_curved or (fit.converged and fit.misfit.min() >= CERTAIN):
-        return fit, 0
-    straight = fit_logistic(design.straightened(design.n_curved).columns, cases)
-
-    def holds(curved: LogisticFit) -> bool:
-        more_separated = (curved.misfit < CERTAIN).sum() - (straight.misfit < CERTAIN).sum()
-        return curved.converged and more_separated <= SEPARATED_BY_CURVE * len(cases)
-
-    if holds(fit):
-        return fit, 0
-    squared = fit_logistic(design.straightened(design.n_curved - design.n_squares).columns, cases)
-    return (squared, design.n_curved - design.n_squares) if holds(squared) else (straight, design.n_curved)

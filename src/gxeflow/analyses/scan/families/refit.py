@@ -8,7 +8,6 @@ are those of likelihood ratios. With fewer still, the likelihood gets Firth's pe
 Relatives add to the covariance what they add at the null model, and lower a ratio as they lower Wald's statistic.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -22,31 +21,23 @@ from gxeflow.analyses.scan.estimates import Fitted, VariantEquations, tabulate, 
 from gxeflow.analyses.scan.results import ScanResults
 from gxeflow.analyses.scan.weights import TraitWeights
 from gxeflow.analyses.statistics import CERTAIN, log_chi2_tails
-from gxeflow.arrays import Flags, spans
-from gxeflow.files.formatting import DIGITS
-from gxeflow.linalg.logistic import Designs, Logistic
+from gxeflow.arrays import Flags, Integers, spans
+from gxeflow.linalg.logistic import Logistic
+from gxeflow.linalg.newton import Designs
 
-# One step's error grows with the main effect. Beyond this log odds ratio, a weaker p-value is enough for a refit.
-LARGE_EFFECT, LARGE_EFFECT_BELOW = 0.5, 0.01
-# A z is moved by a few hundredths of the log odds ratios times their z. In a large study, this much needs no refit.
-NEARLY_LINEAR = 1
 # Copies of either allele, among the cases or the controls of any exposure group.
 PENALISED_BELOW = 20
 RATIOS_BELOW = 500  # for a trait with under a tenth of cases
 ENTRIES_AT_ONCE = {"cpu": 1 << 24, "cuda": 1 << 29}
 
 
-def could_mislead(results: ScanResults, below: float, terms: Tensor) -> Flags:
-    """Choose the variants to refit. `terms` are 1 and those of the exposure, as [samples, terms]."""
-    tests = np.column_stack([results.log_p, results.log_p_all, results.log_p_joint, results.log_p_marginal])
-    is_large = (np.abs(results.beta_marginal) > LARGE_EFFECT) & (results.log_p_marginal < math.log(LARGE_EFFECT_BELOW))
-    chosen = (tests <= math.log(below)).any(1) | is_large
-    if not (may_be_rough := results.get("digits") < DIGITS).any():
-        return chosen
-    # A term's reach is where most of its variance lies, which is far out if it is skewed.
-    reaches = (terms.square().square_().sum(0) / terms.square().sum(0)).sqrt().cpu().numpy()
-    effects, errors = np.column_stack([results.beta_g, results.beta]), np.column_stack([results.se_g, results.se])
-    return chosen & ~(may_be_rough & (effects**2 / errors @ reaches <= NEARLY_LINEAR))
+def in_runs(places: Integers, basis: Tensor, n_terms: int, most_bytes: int) -> tuple[list[Integers], Tensor | None]:
+    """Cut the variants into the runs that are fitted together, with any products of the `basis` that those share."""
+    entries = min(ENTRIES_AT_ONCE[basis.device.type], most_bytes // 8)
+    step = max(1, entries // (basis.shape[1] * (6 + 4 * n_terms)))  # a fit's arrays by sample
+    return [places[run] for run in spans(len(places), step)], Designs.pairs_of(
+        basis, min(step, len(places)), most_bytes
+    )
 
 
 class _Solved(NamedTuple):
@@ -65,7 +56,7 @@ class Refitter:
         model, projection, residual = weights.model, weights.projection, weights.residual
         self._robust, self._ratios_below = weights.has_sandwich, 0 if model.fit.allows_sandwich else RATIOS_BELOW
         self._equations, self._n_stratifications = equations, model.design.n_stratifications
-        is_used = residual.abs() >= CERTAIN
+        self._levels, is_used = weights.levels, residual.abs() >= CERTAIN
         self._used = slice(None) if is_used.all() else is_used.nonzero()[:, 0]
         strata = torch.from_numpy(model.design.strata).to(residual.device)
         x, terms, self._strata = (part[self._used] for part in (projection.basis, projection.terms, strata))
@@ -83,10 +74,8 @@ class Refitter:
     def refit(self, results: ScanResults, chosen: Flags, read: Callable[[Tensor], Tensor], most_bytes: int) -> None:
         """Replace the chosen variants' results. `read` gives their values, as [variants, samples]."""
         places, device = np.flatnonzero(chosen), self._offset.device
-        entries = min(ENTRIES_AT_ONCE[device.type], most_bytes // 8)
-        step = max(1, entries // (len(self._offset) * (6 + 4 * len(self._terms))))  # a fit's arrays by sample
-        pairs = Designs.pairs_of(self._basis, min(step, len(places)), most_bytes)
-        for some in (places[run] for run in spans(len(places), step)):
+        runs, pairs = in_runs(places, self._basis, len(self._terms), most_bytes)
+        for some in runs:
             variants, withheld, frequency = (
                 torch.from_numpy(part).to(device) for part in (some, results.withheld[some], results.frequency[some])
             )
@@ -118,7 +107,9 @@ class Refitter:
 
         fitted = Fitted(both.beta[:, k:], both.covariance[:, k:, k:], alone.beta[:, k], alone.covariance[:, k, k])
         by_model = fitted._replace(variance=both.by_model[:, k:, k:], marginal_variance=alone.by_model[:, k, k])
-        results = tabulate(fitted, by_model if self._robust else None, withheld, frequency, df=None)
+        results = tabulate(
+            fitted, by_model if self._robust else None, withheld, frequency, df=None, levels=self._levels
+        )
         walds = (results.log_p_marginal, results.log_p_joint, results.log_p_all, results.log_p)
         ratios = (alone.log_p[:, 0], both.log_p[:, 0], both.log_p[:, 1], both.log_p[:, -len(products) :])
         for wald, ratio in zip(walds, (part.cpu().numpy() for part in ratios), strict=True):

@@ -1,4 +1,4 @@
-"""Correcting the tests of a binary trait whose rarer class is small, where the normal tail is far too thin.
+"""Correcting the tests of a trait with few cases or events, where the normal tail is far too thin.
 
 A score T = Σ z (y − μ) has the cumulant generating function K(t) = Σ over samples of K₁(z t). Where every z t is
 small, as for all but rare variants in a large study, K is its power series, which takes one pass over the samples.
@@ -9,6 +9,7 @@ float32.
 import math
 from collections.abc import Callable
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,14 +17,14 @@ from scipy.special import chdtri, log_ndtr, ndtri_exp
 from torch import Tensor
 
 from gxeflow.analyses.scan.column import Withheld
-from gxeflow.analyses.scan.estimates import VariantEquations, invert
+from gxeflow.analyses.scan.equations import TestedTrait
+from gxeflow.analyses.scan.estimates import invert
 from gxeflow.analyses.scan.results import ScanResults
 from gxeflow.analyses.statistics import log_chi2_tails
 from gxeflow.arrays import Flags, Floats, Integers, spans
 from gxeflow.files.formatting import DIGITS
 from gxeflow.linalg.kernels import available, kernels_for, tilted_sums
 
-CORRECTED_BELOW = 0.05  # for larger p the normal tail is good, and the saddlepoint formula unstable
 ENTRIES_AT_ONCE = {"cpu": 1 << 20, "cuda": 1 << 28}
 # K₁'s series converges within π at least, so up to this z t, the terms after these are under 1e-9.
 POWERS, SERIES_REACH = np.arange(2, 17), 1.0
@@ -33,18 +34,32 @@ ITERATIONS = 60
 TOLERANCE, FLOAT32_TOLERANCE = 1e-6, 1e-4  # in standard deviations of the score
 ENDLESS = 1e30  # a tilt at which every sample has the outcome that its loading favours
 
-# Takes variants and a combination of Z's columns for each; returns those combinations as [variants, samples].
-Loadings = Callable[[Tensor, Tensor, torch.dtype], Tensor]
+
+class Outcomes(NamedTuple):
+    """The samples' outcomes under the null model: 0 or 1, or else Poisson counts, with these `means`.
+
+    For a p-value that is not `below` so much, the normal tail is good, and the saddlepoint formula unstable.
+    """
+
+    means: Tensor
+    are_counts: bool = False
+    below: float = 0.05
+
+    @classmethod
+    def binary(cls, residual: Tensor) -> "Outcomes":
+        return cls(torch.where(residual > 0, 1 - residual, -residual).clamp(1e-15, 1 - 1e-15))
 
 
 def correct(
-    results: ScanResults, equations: VariantEquations, loadings: Loadings, residual: Tensor, most_bytes: int
-) -> None:
-    """Replace the model-based tests in `results`. Standard errors are rescaled to agree with the new p-values.
+    results: ScanResults, trait: TestedTrait, outcomes: Outcomes, excess: Callable[[Tensor], Tensor] | None = None
+) -> Floats:
+    """Replace the p-values in `results`, and give the factors [g and the terms, variants] that widen the scores.
 
     A test of several terms is corrected along the direction in which their scores were observed to lie. Relatives
-    widen a score's distribution, and are taken to leave its shape.
+    widen a score's distribution, and are taken to leave its shape. So does any `excess`, which gives a score's variance
+    over the model's from the `directions` [tests, variants, terms].
     """
+    equations = trait.equations
     a, u, shared, width = equations.a, equations.u, equations.shared, equations.u.shape[1]
     tested = torch.from_numpy(results.withheld == Withheld.NO).to(a.device)[:, None, None]
     precision = inverse = invert(a, equations.sizes)[0].where(tested, torch.nan)
@@ -63,43 +78,46 @@ def correct(
 
     directions, terms = torch.stack([own for own, _ in tests]), np.array([count for _, count in tests])
     directions /= spread(a, directions).sqrt()[..., None]
-    scores = (directions * u).sum(2) / (1 if shared is None else (1 + spread(shared, directions)).sqrt())
+    variances = excess(directions) if excess else torch.ones_like(directions[..., 0])
+    scores = (directions * u).sum(2) / (variances if shared is None else variances + spread(shared, directions)).sqrt()
     normal = (found := scores.cpu().numpy()) ** 2
-    test, variant = np.nonzero(normal > chdtri(terms, CORRECTED_BELOW)[:, None])
+    test, variant = np.nonzero(normal > chdtri(terms, outcomes.below)[:, None])
 
     def read(chosen: Integers, dtype: torch.dtype) -> Tensor:
         places = torch.from_numpy(np.array([test[chosen], variant[chosen]])).to(a.device)
-        return loadings(places[1], directions[places[0], places[1]], dtype)
+        return trait.loadings(places[1], directions[places[0], places[1]], dtype)
 
-    chances = torch.where(residual > 0, 1 - residual, -residual).clamp(1e-15, 1 - 1e-15)
     may_be_rough, squares = results.get("digits")[variant] < DIGITS, normal.copy()
-    tails = _log_tails(read, chances, found[test, variant], terms[test] == 1, may_be_rough, most_bytes)
-    squares[test, variant] = np.where(np.isfinite(tails), np.minimum(ndtri_exp(tails), 0) ** 2, normal[test, variant])
+    tails = _log_tails(read, outcomes, found[test, variant], terms[test] == 1, may_be_rough, trait.scratch_bytes)
+    squares[test, variant] = as_squares(tails, normal[test, variant])
     log_p = list(map(log_chi2_tails, squares, terms.tolist()))
     widening = np.sqrt(np.divide(normal, squares, out=np.ones(normal.shape), where=squares > 0))
     results.log_p_marginal, results.log_p_joint = log_p[0], log_p[width]
     results.log_p[:] = np.transpose(log_p[1:width])
     results.log_p_all = results.log_p[:, 0] if width == 2 else log_p[-1]
-    results.se_marginal *= widening[0]
-    results.se *= widening[1:width].T
-    results.cov_g_gxe *= widening[1:width].T
+    return widening[:width]
+
+
+def as_squares(log_tails: Floats, normal: Floats) -> Floats:
+    """Give the squared deviates that have these tails, or the `normal` ones where there is no saddlepoint."""
+    return np.where(np.isfinite(log_tails), np.minimum(ndtri_exp(log_tails), 0) ** 2, normal)
 
 
 def _log_tails(
     read: Callable[[Integers, torch.dtype], Tensor],
-    chances: Tensor,
+    outcomes: Outcomes,
     scores: Floats,
     two_sided: Flags,
     may_be_rough: Flags,
     most_bytes: int,
 ) -> Floats:
     """Give each test's upper tail, or the mean of both, by the cheapest way that holds. `read` gives its loadings."""
-    found, device = np.full(len(scores), np.nan), chances.device
+    found, device = np.full(len(scores), np.nan), outcomes.means.device
 
     def in_runs(is_taken: Flags, dtype: torch.dtype) -> list[Integers]:
         chosen = np.flatnonzero(np.isnan(found) & is_taken)
         entries = min(ENTRIES_AT_ONCE[device.type], most_bytes // (2 * dtype.itemsize))
-        return [chosen[run] for run in spans(len(chosen), max(1, entries // len(chances)))]
+        return [chosen[run] for run in spans(len(chosen), max(1, entries // len(outcomes.means)))]
 
     # On a card, the search in float32 takes less time than the long series does.
     by_long_series = ~(may_be_rough & (device.type == "cuda"))
@@ -107,12 +125,12 @@ def _log_tails(
         ((torch.float32, may_be_rough), (torch.float64, by_long_series)) if available(device) else ()
     ):
         if runs := in_runs(is_taken, dtype):
-            series, chosen = _taylor_coefficients(chances, dtype), np.concatenate(runs)
+            series, chosen = _taylor_coefficients(outcomes, dtype), np.concatenate(runs)
             cumulants = torch.cat([_cumulants(read(some, dtype), series) for some in runs]).double().cpu().numpy()
             found[chosen] = _log_tail_by_series(cumulants, scores[chosen], two_sided[chosen])
     for dtype, is_taken in ((torch.float32, may_be_rough), (torch.float64, np.ones_like(may_be_rough))):
         for some in in_runs(is_taken, dtype):
-            found[some] = log_tail_by_search(read(some, dtype), chances, scores[some], two_sided[some])
+            found[some] = log_tail_by_search(read(some, dtype), outcomes, scores[some], two_sided[some])
     return found
 
 
@@ -126,9 +144,12 @@ def _polynomials() -> Floats:
     return table
 
 
-def _taylor_coefficients(chances: Tensor, dtype: torch.dtype) -> Tensor:
+def _taylor_coefficients(outcomes: Outcomes, dtype: torch.dtype) -> Tensor:
     """[powers, samples] of K₁. The series in float32 is the short one."""
     table = _polynomials() if dtype == torch.float64 else _polynomials()[:SHORT_SERIES, : SHORT_SERIES + 2]
+    chances = outcomes.means
+    if outcomes.are_counts:  # every cumulant is the mean
+        return (chances.new_tensor(table[:, 1:2]) * chances).to(dtype)
     powers = chances.expand(table.shape[1], -1).clone()
     powers[0] = 1
     return (chances.new_tensor(table) @ powers.cumprod_(0)).to(dtype)
@@ -168,19 +189,24 @@ def _log_tail(tilt: Floats, scores: Floats, cumulant: Floats, curvature: Floats)
     return log_ndtr(-w - np.log(np.abs(tilt) * np.sqrt(curvature) / w) / w)
 
 
-def log_tail_by_search(loadings: Tensor, chances: Tensor, scores: Floats, two_sided: Flags) -> Floats:
+def log_tail_by_search(loadings: Tensor, outcomes: Outcomes, scores: Floats, two_sided: Flags) -> Floats:
     """Give log P(T ≥ |score|), or the mean of both tails, for each row of `loadings` [tests, samples].
 
     Those are scaled so that T has variance 1. A tail with no saddlepoint counts as 0. Where float32 does not settle,
     the result is NaN.
     """
     rows = np.r_[np.arange(len(scores)), np.flatnonzero(two_sided)]
-    signs, logits = np.where(np.arange(len(rows)) < len(scores), 1.0, -1.0), torch.logit(chances).to(loadings.dtype)
+    signs, means = np.where(np.arange(len(rows)) < len(scores), 1.0, -1.0), outcomes.means
+    links = (means.log() if outcomes.are_counts else means.logit()).to(loadings.dtype)
     is_rough, targets = loadings.dtype == torch.float32, np.abs(scores)[rows]
 
     def at(chosen: Integers, tilts: Floats, *, with_cumulant: bool = False) -> Floats:
         own = torch.from_numpy(rows[chosen]).to(loadings.device), loadings.new_tensor(signs[chosen] * tilts)
-        slope, *others = tilted_sums(loadings, *own, logits, with_cumulant=with_cumulant).cpu().numpy()
+        slope, *others = (
+            tilted_sums(loadings, *own, links, with_cumulant=with_cumulant, are_counts=outcomes.are_counts)
+            .cpu()
+            .numpy()
+        )
         return np.array([slope * signs[chosen], *others])
 
     tilt, low, high = targets.copy(), np.zeros(len(rows)), np.full(len(rows), np.inf)
@@ -197,7 +223,7 @@ def log_tail_by_search(loadings: Tensor, chances: Tensor, scores: Floats, two_si
             # Newton's step on the logarithm, as a long tail makes K′ grow exponentially, unless it leaves the bracket.
             newton, ceiling = t - np.log(slope / targets[active]) * slope / curvature, np.minimum(high[active], 4 * t)
             proposed = np.where((newton > low[active]) & (newton < ceiling), newton, (low[active] + ceiling) / 2)
-            unsettled = np.abs(excess) > (FLOAT32_TOLERANCE if is_rough else TOLERANCE)
+            unsettled = ~(np.abs(excess) <= (FLOAT32_TOLERANCE if is_rough else TOLERANCE))
             active = active[unsettled]
             tilt[active] = proposed[unsettled]
         if len(reachable):

@@ -24,16 +24,19 @@ def count_weights(n_terms: int, n_null_columns: int) -> int:
     return (n_terms + 1) * (n_null_columns // (n_terms + 1) + 2)
 
 
-def add_weights(trait: "TraitWeights", matrix: "WeightMatrix") -> "ExposureWeights":
+def add_weights(trait: "TraitWeights", matrix: "WeightMatrix") -> "ExposureWeights | None":
+    """There is nothing to test where every sample has the same mean exposure over its visits."""
     from gxeflow.analyses.scan.exposure_weights import ExposureWeights
 
+    if not trait.model.design.by_sample.terms.any(0).all():
+        return None
     weights = matrix.shared(trait.model.design, lambda: ExposureWeights(trait, matrix))
     trait.products += weights.products
     return weights
 
 
 def estimate(run: "Run", weights: Sequence["ExposureWeights"]) -> list[dict[str, Any]]:
-    return run.by_trait(**weights[0].effects(weights, run))
+    return run.by_trait(**weights[0].effects(weights, run) if weights[0] else {})
 
 
 TEST = VariantTest(COLUMNS, count_weights, add_weights, estimate)

@@ -1,0 +1,122 @@
+"""A quantitative trait that is measured at several visits, by generalised least squares with errors by sample."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gxeflow.analyses.scan.centred import Centred
+from gxeflow.analyses.scan.families.linear import Linear
+from gxeflow.analyses.scan.null_model import NullDesign, NullFit
+from gxeflow.analyses.scan.refitted_lead import Refit
+from gxeflow.analyses.scan.stratified import Stratified, WorkingFit
+from gxeflow.analyses.scan.verdicts import Effects
+from gxeflow.analyses.scan.visit_covariance import VisitCovariance, fit_mixed_model
+from gxeflow.analyses.statistics import rank_normal
+from gxeflow.arrays import Floats, Integers
+from gxeflow.cohort.variables import with_intercept
+from gxeflow.wording import Verdict
+
+if TYPE_CHECKING:
+    from gxeflow.analyses.scan.family import TraitModel
+
+
+def covariance_of(design: NullDesign, fit: NullFit) -> VisitCovariance:
+    assert design.visits
+    return VisitCovariance.of(design.visits, fit.matrices)
+
+
+class VisitStrata(Stratified):
+    """Each visit has its own stratum, so a sample may be in several. All samples are therefore one run."""
+
+    at_once = 16
+
+    def __init__(self, model: "TraitModel", own: NullDesign, trait: Floats, *, sandwich: bool) -> None:
+        super().__init__(model, own, trait, sandwich=sandwich)
+        self._covariance = covariance_of(model.design, model.fit)
+        self._is_in = self._covariance.visits.sums(self._indicators.astype(float)).clip(0, 1)
+        self.order, self.runs = np.arange(len(self._is_in)), [slice(0, len(self._is_in))]
+
+    @cached_property
+    def x(self) -> Floats:
+        return with_intercept(self._whole.columns[:, 1:], self._indicators[:, 1:].astype(float))[0]
+
+    @cached_property
+    def _by_sample(self) -> tuple[WorkingFit, float, Floats, Floats, Floats, Floats]:
+        """The null fit with a mean for each stratum, its r′V⁻¹r, and by sample S′V⁻¹r, X′V⁻¹r, S′V⁻¹S and S′V⁻¹X."""
+        covariance, x, strata = self._covariance, self.x, self._indicators.astype(float)
+        residual = covariance.regression(x, self._fit.residual, gram := covariance.gram(x))[1]
+        scores, by_stratum = covariance.weighted(residual), covariance.weighted(strata).T
+
+        def sums(left: Floats, right: Floats) -> Floats:
+            return np.array([covariance.visits.sums(left * column) for column in right.T])
+
+        own, of_x = sums(scores, strata), sums(scores, x)
+        squares, products = (np.concatenate([sums(one, other) for one in by_stratum]) for other in (strata, x))
+        fit = WorkingFit(residual, None, np.linalg.inv(gram).astype(float), np.dot(of_x, of_x.T))
+        return fit, np.dot(scores, residual), own, of_x, squares, products
+
+    def _called(self, z: Centred) -> tuple[Integers, Floats]:
+        counts = ~np.isnan(z.values) @ self._is_in
+        return counts.astype(np.int64), np.nan_to_num(z.values) @ self._is_in / counts.clip(1)
+
+    def estimates(self, z: Centred, *, allele_counts: bool) -> Floats:
+        (fit, total, scores, of_x, squares, products), g = self._by_sample, z.written_out()
+        shape, parts = (len(g), len(scores), -1), g[:, None] * scores
+        sandwich = [parts @ parts.mT, np.dot(parts.reshape(-1, g.shape[1]), of_x.T).reshape(shape)]
+        sums = np.dot(g**2, squares.T).reshape(shape), np.dot(g, products.T).reshape(shape)
+        return self._solved(fit, parts.sum(2), *sums, sandwich, total)
+
+
+class VisitRefit(Refit):
+    def _step(self, z: Floats, residual: Floats, weights: Floats, noise: Floats | None) -> tuple[Floats, Floats]:
+        covariance = covariance_of(self.design, self.fit)
+        gram = covariance.gram(self.x)
+        z = np.array([covariance.regression(self.x, own, gram)[1] for own in z.T]).T
+        weighted = covariance.weighted(z)
+        inverse, parts = (
+            np.linalg.pinv(np.dot(weighted.T, z), hermitian=True),
+            covariance.visits.sums(weighted * residual[:, None]),
+        )
+        return inverse @ parts.sum(0), inverse @ np.dot(parts.T, parts) @ inverse
+
+
+@dataclass(frozen=True)
+class Repeated(Linear):
+    """A fit's `residual` has a row for each visit, and its `matrices` is the factor L of their covariance."""
+
+    declared_as, stratified, with_lead = "repeated", VisitStrata, VisitRefit
+
+    def fit_null(self, design: NullDesign, trait: Floats) -> NullFit:
+        assert design.visits
+        trait = rank_normal(trait) if self.scale == "rank" else trait
+        factor, slopes, residual = fit_mixed_model(design.visits, design.columns, trait - trait.mean())
+        return NullFit(residual, slopes=slopes[1:], has_dispersion=True, matrices=factor)
+
+    def describe(self, fit: NullFit) -> dict[str, Any]:
+        return {
+            "model": "linear, with a random intercept and slope",
+            "scale": self.scale,
+            "n_visits": len(fit.residual),
+        }
+
+    def scores(self, design: NullDesign, fit: NullFit, terms: Floats) -> tuple[Floats, float]:
+        covariance = covariance_of(design, fit)
+        scores = covariance.visits.sums(covariance.weighted(fit.residual)[:, None] * terms)
+        return scores, covariance.weighted(np.ones(len(terms))).sum()
+
+    def on_other_scales(self, lead: Refit) -> list[Effects]:
+        """Ranks stand in for the latent scale, which has no model for visits."""
+        return [replace(lead, family=replace(self, scale="raw" if self.scale == "rank" else "rank")).effects]
+
+    def own_rivals(self, lead: Refit) -> dict[Verdict, list[Effects]]:
+        """Given the variant's product with the exposure at the first visit, the interaction is with change alone."""
+        assert lead.design.visits
+        terms = lead.terms[:, list(lead.tested)]
+        if np.array_equal(first := lead.design.visits.firsts(terms), terms):
+            return {}
+        return {Verdict.FIRST_VISIT: [lead.adjusted_for(first, (lead.g - lead.g.mean())[:, None] * first).effects]}
+
+
+FAMILY = Repeated

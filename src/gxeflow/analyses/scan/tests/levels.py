@@ -1,0 +1,13 @@
+"""The number of events, and the variant's effect in each category of the exposure. `estimates.py` works those out."""
+
+from gxeflow.analyses.scan.column import Column, VariantTest
+
+COLUMNS = (
+    Column("n_events", when=lambda layout: layout.has_events, pooling="sum"),
+    Column("beta_in_{}", "beta_in", by="level", narrow=1, digits="digits"),
+    Column("se_in_{}", "se_in", by="level", narrow=1, digits="digits"),
+)
+
+TEST = VariantTest(
+    COLUMNS, lambda n_terms, n_null_columns: 0, lambda trait, matrix: None, lambda run, _: run.by_trait()
+)

@@ -1,0 +1,99 @@
+"""The rows of a table in long format, in which a sample has one for each visit."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gxeflow.arrays import Flags, Floats, Integers
+from gxeflow.cohort.variables import Variable, restricted
+
+
+@dataclass(frozen=True)
+class Visits:
+    """Each row's sample, in ascending order, and its time, which ascends within a sample."""
+
+    samples: Integers
+    times: Floats
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    @cached_property
+    def starts(self) -> Integers:
+        """The first row of each sample that has any."""
+        return np.flatnonzero(np.diff(self.samples, prepend=-1))
+
+    def sums(self, values: Floats) -> Floats:
+        """Add up [rows, …] by sample."""
+        return np.add.reduceat(values.T, self.starts, axis=-1).T
+
+    def means(self, values: Floats) -> Floats:
+        return (self.sums(values).T / np.diff(self.starts, append=len(self))).T
+
+    def firsts(self, values: NDArray[Any]) -> NDArray[Any]:
+        """Give each row the value of its sample's first."""
+        return np.repeat(values[self.starts], np.diff(self.starts, append=len(self)), axis=0)
+
+    def of_some(self, rows: Flags) -> "Visits":
+        """Keep some rows, and number the samples that are left from 0."""
+        return Visits(np.cumsum(np.diff(self.samples[rows], prepend=-1) > 0) - 1, self.times[rows])
+
+    def have_any(self, rows: Flags, n_samples: int) -> Flags:
+        return np.bincount(self.samples[rows], minlength=n_samples) > 0
+
+
+@dataclass(frozen=True)
+class LongTable:
+    """The visits of a cohort's samples, with the `columns` that have a value for each."""
+
+    visits: Visits = field(default_factory=lambda: Visits(np.empty(0, np.int64), np.empty(0)))
+    columns: Mapping[str, Variable] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls, samples: Integers, columns: Mapping[str, Variable], time: str, fault: Callable[[Integers, str], Exception]
+    ) -> "LongTable":
+        """Sort the rows that have a time and a sample, which is not −1. `fault` makes the error about some rows."""
+        rows, times = np.flatnonzero(samples >= 0), columns[time]
+        if times.levels is not None:
+            shown = ", ".join(map(repr, times.levels[:3]))
+            raise fault(rows[:1], f"needs each visit's time as a number, such as an age, but the column has {shown}")
+        rows = rows[~np.isnan(times.values[rows])]
+        rows = rows[np.lexsort((times.values[rows], samples[rows]))]
+        for at in np.flatnonzero((np.diff(samples[rows]) == 0) & (np.diff(times.values[rows]) == 0))[:1].tolist():
+            raise fault(rows[at : at + 2], f"has the visit {times.values[rows[at]]:g} twice")
+        return cls(Visits(samples, times.values), columns).taking(rows)
+
+    def taking(self, rows: Integers) -> "LongTable":
+        columns = {name: Variable(one.values[rows], one.levels, one.is_ordered) for name, one in self.columns.items()}
+        return LongTable(Visits(self.visits.samples[rows], self.visits.times[rows]), columns)
+
+    def by_visit(self, name: str, by_sample: Mapping[str, Variable]) -> Variable:
+        """Give a column's value at every visit, whether it is this table's or one of those `by_sample`."""
+        if name in self.columns:
+            return self.columns[name]
+        return Variable(by_sample[name].values[self.visits.samples], by_sample[name].levels)
+
+    def among(self, rows: Flags, names: Sequence[str], by_sample: Mapping[str, Variable]) -> dict[str, Variable]:
+        places = np.flatnonzero(rows)
+        return {
+            name: restricted(self.columns[name], places)
+            if name in self.columns
+            else restricted(by_sample[name], self.visits.samples[places])
+            for name in names
+        }
+
+    def first_known(self, name: str, n_samples: int) -> Variable:
+        """Give each sample the value of its first visit that has one."""
+        column, values = self.columns[name], np.full(n_samples, np.nan)
+        rows = np.flatnonzero(~np.isnan(column.values))
+        rows = rows[np.diff(self.visits.samples[rows], prepend=-1) > 0]
+        values[self.visits.samples[rows]] = column.values[rows]
+        return Variable(values, column.levels, column.is_ordered)
+
+
+NOT_LONG = LongTable()
