@@ -68,9 +68,12 @@ FITS = {
 
 
 @needs_r
-@pytest.mark.parametrize(("trait", "within"), [("event", 1e-6), ("pain", 1e-4), ("count", 1e-6)])
-def test_a_hit_is_fitted_as_r_fits_it(tmp_path, trait, within):
-    g, table = cohort(2, m=1)
+@pytest.mark.parametrize(
+    ("trait", "n", "within"),
+    [("event", 1500, 1e-6), ("event", COARSE_FROM_SAMPLES, 1e-6), ("pain", 1500, 1e-4), ("count", 1500, 1e-6)],
+)
+def test_a_hit_is_fitted_as_r_fits_it(tmp_path, trait, n, within):
+    g, table = cohort(2, n, m=1)
     both, alone = (FITS[trait].replace("TERMS", terms) for terms in ("g * e + c * e", "g + c * e"))
     program = f"""both <- {both}; alone <- {alone}; errors <- function(fit) sqrt(diag(vcov(fit)))
         c(coef(both)[c("g", "g:e")], errors(both)[c("g", "g:e")], coef(alone)["g"], errors(alone)["g"])"""

@@ -45,7 +45,7 @@ class Refit:
     """A trait's model with one variant g in it, from which its interactions are one step away.
 
     `x` has the other columns. `terms` are all those of the exposures, standardised, and `tested` are the places of
-    those by which the variant leads.
+    those by which the variant leads. `null` is the fit without the variant.
     """
 
     family: "Family"
@@ -55,6 +55,7 @@ class Refit:
     x: Floats
     terms: Floats
     tested: Sequence[int]
+    null: NullFit
 
     @cached_property
     def columns(self) -> Floats:
@@ -142,7 +143,7 @@ class LeadChecks:
         g, diploid = design.by_row(g), design.by_row(diploid)
         males, stronger = (None if one is None else design.by_row(one) for one in (males, stronger))
         lead = model.family.with_lead(
-            model.family, design, self._trait, g, design.columns, design.terms / self._deviations, tested
+            model.family, design, self._trait, g, design.columns, design.terms / self._deviations, tested, model.fit
         )
         try:
             z = lead.effects.z(lead.effects.direction)

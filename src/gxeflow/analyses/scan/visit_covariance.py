@@ -4,6 +4,7 @@ That is a random intercept and slope. It only weights the visits, since the test
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import scipy
@@ -36,16 +37,25 @@ class VisitCovariance:
             visits, np.array([first / np.sqrt(1 + top)[own], (second - slope[own] * first) / np.sqrt(left)[own]])
         )
 
+    @cached_property
+    def _shared(self) -> "scipy.sparse.csr_array":
+        """Every sample's U′, as [2 × samples, rows]."""
+        starts, size = self.visits.starts, len(self.visits)
+        places = np.tile(np.arange(size, dtype=np.int32), 2), np.r_[starts, starts + size, 2 * size].astype(np.int32)
+        return scipy.sparse.csr_array((self.shrinking.ravel(), *places), (2 * len(starts), size))
+
     def weighted(self, values: Floats) -> Floats:
         """Multiply [rows] or [rows, columns] by V⁻¹."""
         if values.ndim > 1:
             return np.array(list(map(self.weighted, values.T))).T
-        return values - sum(own * self.visits.sums(own * values)[self.visits.samples] for own in self.shrinking)
+        return values - self._shared.T @ (self._shared @ values)
 
     def gram(self, x: Floats, plain: Floats | None = None) -> Floats:
         """Give X′V⁻¹X. `plain` is X′X, if that is known."""
-        shared = (np.array([self.visits.sums(own * column) for column in x.T]) for own in self.shrinking)
-        return (np.dot(x.T, x) if plain is None else plain) - sum(np.dot(own, own.T) for own in shared)
+        shared = np.empty((x.shape[1], self._shared.shape[0]))
+        for row, column in zip(shared, x.T, strict=True):
+            row[:] = self._shared @ column
+        return (np.dot(x.T, x) if plain is None else plain) - np.dot(shared, shared.T)
 
     def regression(self, x: Floats, values: Floats, gram: Floats) -> tuple[Floats, Floats]:
         """Give the slopes and the residuals of generalised least squares."""

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from gxeflow.analyses.latent import LEAST_CHANCE, OUTER_CUT
+from gxeflow.analyses.scan.cost import COARSE_FROM_SAMPLES
 from gxeflow.analyses.scan.families.risk_sets import RiskSets
 from gxeflow.analyses.scan.weights import TraitWeights
 from gxeflow.linalg.newton import Designs, Point, Regressions, invert
@@ -152,10 +153,11 @@ class PartialLikelihood(Likelihood):
         return risks * self.sets.spread(1 / self.sets.sums(risks))
 
     @cached_property
-    def _of_null(self) -> Tensor:
+    def _of_null(self) -> tuple[Tensor, Tensor]:
+        """The null model's information, and the part that the risk sets' means have taken from it."""
         totals = self.sets.sums(risks := self.offset.exp())
-        means = self.sets.sums(risks * self.basis) / totals
-        return (self.basis * (risks * self.sets.spread(1 / totals))) @ self.basis.T - means @ means.T
+        taken = (means := self.sets.sums(risks * self.basis) / totals) @ means.T
+        return (self.basis * (risks * self.sets.spread(1 / totals))) @ self.basis.T - taken, taken
 
     def _derivatives(self, x: Designs, beta: Tensor, *, roughly: bool) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         rates, k = x.times(beta).add_(self.offset), len(x.shared)
@@ -163,12 +165,20 @@ class PartialLikelihood(Likelihood):
         weighted = torch.nn.functional.pad(x.own, (0, 0, 1, 0), value=1).mul_((risks := rates.exp())[:, None])
         totals = (sums := self.sets.sums(weighted))[:, :1]
         spread = self.sets.spread(sums / totals.square()).mul_(risks[:, None])
-        information = x.gram(expected := spread[:, 0], self._of_null if roughly else None)
+        information = x.gram(expected := spread[:, 0], self._of_null[0] if roughly else None)
         of_means = torch.stack([x.project(own) for own in spread[:, 1:].unbind(1)], 1)
         information[:, k:] -= of_means
         information[:, :k, k:] -= of_means[..., :k].mT
-        for run in () if roughly else x.runs():
-            means = self.sets.sums(risks[run, None] * x.shared) / totals[run]
-            information[run, :k, :k] -= means @ means.mT
+        if not roughly and len(self.events) < COARSE_FROM_SAMPLES:
+            for run in x.runs():
+                means = self.sets.sums(risks[run, None] * x.shared) / totals[run]
+                information[run, :k, :k] -= means @ means.mT
+        elif not roughly:
+            # The shared columns' means are the null's. They are made exact along the few directions that the own
+            # columns' errors depend on, which leaves those an error of the second order.
+            information[:, :k, :k] -= (taken := self._of_null[1])
+            along = (invert(information[:, :k, :k])[0] @ information[:, :k, k:]).mT
+            means = self.sets.sums((along @ x.shared).mul_(risks[:, None])) / totals
+            information[:, k:, k:] += along @ taken @ along.mT - means @ means.mT
         residual = self.events - expected
         return rates @ self.events - totals.log().sum((1, 2)), x.project(residual), information, residual

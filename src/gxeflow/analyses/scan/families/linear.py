@@ -27,9 +27,12 @@ class Linear(Family):
     def takes(trait: Floats) -> bool:
         return True
 
-    def fit_null(self, design: NullDesign, trait: Floats) -> NullFit:
+    def on_its_scale(self, trait: Floats) -> Floats:
         trait = rank_normal(trait) if self.scale == "rank" else trait
-        x, residual = design.columns, trait - trait.mean()
+        return trait - trait.mean()
+
+    def fit_null(self, design: NullDesign, trait: Floats) -> NullFit:
+        x, residual = design.columns, self.on_its_scale(trait)
         normal, slopes = np.dot(x.T, x), np.zeros(x.shape[1])  # `@` would hold Python's lock
         for _ in range(2):  # the second pass removes what rounding left of the first
             step = np.linalg.solve(normal, np.dot(residual, x))

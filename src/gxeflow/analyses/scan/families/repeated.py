@@ -13,13 +13,12 @@ from gxeflow.analyses.scan.refitted_lead import Refit
 from gxeflow.analyses.scan.stratified import Stratified, WorkingFit
 from gxeflow.analyses.scan.verdicts import Effects
 from gxeflow.analyses.scan.visit_covariance import VisitCovariance, fit_mixed_model
-from gxeflow.analyses.statistics import rank_normal
 from gxeflow.arrays import Floats, Integers
 from gxeflow.cohort.variables import with_intercept
 from gxeflow.wording import Verdict
 
 if TYPE_CHECKING:
-    from gxeflow.analyses.scan.family import TraitModel
+    from gxeflow.analyses.scan.family import Family, TraitModel
 
 
 def covariance_of(design: NullDesign, fit: NullFit) -> VisitCovariance:
@@ -70,9 +69,23 @@ class VisitStrata(Stratified):
 
 
 class VisitRefit(Refit):
+    """The visits keep the null model's covariance, which only weights them."""
+
+    @cached_property
+    def _covariance(self) -> VisitCovariance:
+        return covariance_of(self.design, self.null)
+
+    @cached_property
+    def _gram(self) -> Floats:
+        return self._covariance.gram(self.columns)
+
+    def fit_of(self, family: "Family") -> NullFit:
+        assert isinstance(family, Repeated)
+        slopes, residual = self._covariance.regression(self.columns, family.on_its_scale(self.trait), self._gram)
+        return replace(self.null, residual=residual, slopes=slopes[1:])
+
     def _step(self, z: Floats, residual: Floats, weights: Floats, noise: Floats | None) -> tuple[Floats, Floats]:
-        covariance = covariance_of(self.design, self.fit)
-        gram = covariance.gram(self.x)
+        covariance, gram = self._covariance, self._gram[:-1, :-1]
         z = np.array([covariance.regression(self.x, own, gram)[1] for own in z.T]).T
         weighted = covariance.weighted(z)
         inverse, parts = (
@@ -90,8 +103,7 @@ class Repeated(Linear):
 
     def fit_null(self, design: NullDesign, trait: Floats) -> NullFit:
         assert design.visits
-        trait = rank_normal(trait) if self.scale == "rank" else trait
-        factor, slopes, residual = fit_mixed_model(design.visits, design.columns, trait - trait.mean())
+        factor, slopes, residual = fit_mixed_model(design.visits, design.columns, self.on_its_scale(trait))
         return NullFit(residual, slopes=slopes[1:], has_dispersion=True, matrices=factor)
 
     def describe(self, fit: NullFit) -> dict[str, Any]:
@@ -108,7 +120,8 @@ class Repeated(Linear):
 
     def on_other_scales(self, lead: Refit) -> list[Effects]:
         """Ranks stand in for the latent scale, which has no model for visits."""
-        return [replace(lead, family=replace(self, scale="raw" if self.scale == "rank" else "rank")).effects]
+        fit = lead.fit_of(replace(self, scale="raw" if self.scale == "rank" else "rank"))
+        return [lead.effects_from(fit.residual, fit.weights, fit.slopes[-1])]
 
     def own_rivals(self, lead: Refit) -> dict[Verdict, list[Effects]]:
         """Given the variant's product with the exposure at the first visit, the interaction is with change alone."""
