@@ -14,7 +14,6 @@ import torch
 from torch import Tensor
 
 from gxeflow.analyses.latent import LEAST_CHANCE, OUTER_CUT
-from gxeflow.analyses.scan.cost import COARSE_FROM_SAMPLES
 from gxeflow.analyses.scan.families.risk_sets import RiskSets
 from gxeflow.analyses.scan.weights import TraitWeights
 from gxeflow.linalg.newton import Designs, Point, Regressions, invert
@@ -169,16 +168,13 @@ class PartialLikelihood(Likelihood):
         of_means = torch.stack([x.project(own) for own in spread[:, 1:].unbind(1)], 1)
         information[:, k:] -= of_means
         information[:, :k, k:] -= of_means[..., :k].mT
-        if not roughly and len(self.events) < COARSE_FROM_SAMPLES:
-            for run in x.runs():
-                means = self.sets.sums(risks[run, None] * x.shared) / totals[run]
-                information[run, :k, :k] -= means @ means.mT
-        elif not roughly:
-            # The shared columns' means are the null's. They are made exact along the few directions that the own
-            # columns' errors depend on, which leaves those an error of the second order.
+        if not roughly:
+            # The shared columns keep the null's means. What those miss along the few directions that the own columns'
+            # errors depend on is put right, to the second order, in the own columns' block.
             information[:, :k, :k] -= (taken := self._of_null[1])
-            along = (invert(information[:, :k, :k])[0] @ information[:, :k, k:]).mT
-            means = self.sets.sums((along @ x.shared).mul_(risks[:, None])) / totals
-            information[:, k:, k:] += along @ taken @ along.mT - means @ means.mT
+            along = information[:, k:, :k] @ (inverse := invert(information[:, :k, :k])[0])
+            sums = self.sets.sums((along @ x.shared).mul_(risks[:, None]))
+            missed = along @ taken - self.sets.spread(sums / totals.square()).mul_(risks[:, None]) @ x.shared.T
+            information[:, k:, k:] += missed @ (along - missed @ inverse).mT
         residual = self.events - expected
         return rates @ self.events - totals.log().sum((1, 2)), x.project(residual), information, residual
