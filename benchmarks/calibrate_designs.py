@@ -41,8 +41,8 @@ class Cohort:
 
     @classmethod
     def of(cls, name: str, n: int, rng: np.random.Generator) -> "Cohort":
-        m, options = 1 if name == "main_effect" else VARIANTS, dict[str, Any](kinship="none")
-        frequencies = np.full(m, 0.0115) if name == "rare" else rng.uniform(0.05, 0.5, m)
+        m, options = 1 if "main_effect" in name else VARIANTS, dict[str, Any](kinship="none")
+        frequencies = np.full(m, 0.0115) if "rare" in name else rng.uniform(0.05, 0.5, m)
         e, c, shared = rng.standard_normal(n), rng.standard_normal(n), np.zeros((n, len(TRAITS)))
         g = (rng.random((2, n, m), np.float32) < frequencies).sum(0, dtype=np.float32)
         if name == "siblings":
@@ -54,12 +54,12 @@ class Cohort:
                 np.tile(rng.normal(0, 0.8, (n // 2, len(TRAITS))), (2, 1)),
             )
             options["kinship"] = np.column_stack([pairs, np.full(n // 2, 0.25)])
-        predictor = (0.4 * e + 0.3 * c + (name == "main_effect") * np.log(3) * (g[:, 0] - g[:, 0].mean()))[:, None]
+        predictor = (0.4 * e + 0.3 * c + ("main_effect" in name) * np.log(3) * (g[:, 0] - g[:, 0].mean()))[:, None]
         exposure: Any = np.exp(0.6 * e) if name == "rough" else e
         if name == "imputed":
             g = (0.8 * g + 0.4 * frequencies + rng.normal(0, 0.1, g.shape)).clip(0, 2)
             exposure = np.array(["low", "middle", "high"])[np.digitize(e, [0, 1])]
-        share = {"rare": 0.01, "main_effect": 0.05}.get(name, 0.2)
+        share = 0.01 if "rare" in name else 0.05 if name == "main_effect" else 0.2
         table = pd.DataFrame({"e": exposure, "c": c, "normal": e})
         return cls(rng, g.astype(float), table, predictor + shared, share, options)
 
@@ -112,13 +112,14 @@ def visits(cohort: Cohort, name: str) -> tuple[pd.DataFrame, dict[str, Any]]:
 
 KINDS = {kind.__name__: kind for kind in (survival, ordinal, count, visits)}
 ROWS = [f"{kind}:{name}" for kind in KINDS for name in COHORTS if (kind, name) != ("visits", "main_effect")]
+ROWS += ["survival:rare_main_effect"]
 
 
 def rejections(row: str, given: argparse.Namespace, batch: int) -> Floats:
     """Count one cohort's interaction tests, and those that are under each level."""
     warnings.simplefilter("ignore", UserWarning)
     (kind, name), rng = row.split(":"), np.random.default_rng([given.seed, ROWS.index(row), batch])
-    cohort = Cohort.of(name, given.samples * (1 + (name == "rare")) // (1 + (name == "main_effect")), rng)
+    cohort = Cohort.of(name, given.samples * (1 + ("rare" in name)) // (1 + (name == "main_effect")), rng)
     table, options = KINDS[kind](cohort, name)
     if name == "imputed":
         table[TRAITS[:5]] = table[TRAITS[:5]].mask(rng.random((len(table), 5)) < 0.1)

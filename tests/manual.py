@@ -36,6 +36,8 @@ def follow_page(name, examples, readme, folder):
         _follow(language, text, folder)
     if name in ("README", "tutorial", "python"):
         assert "Findings" in (folder / "results" / "report.html").read_text()
+    if name in ("events", "visits", "scales", "subsets"):
+        assert len(pd.read_csv(folder / "results" / "inflation.tsv", sep="\t"))
     if name == "biobank":
         in_region = pd.read_csv(folder / "fto" / "scan" / "bmi.activity.tsv.gz", sep="\t").id.tolist()
         assert in_region == [f"rs{number}" for number in range(50, 60) if number % 5 != 4]  # `qc.info` still holds
@@ -92,7 +94,7 @@ def _lay_out_files(folder):
     rng = np.random.default_rng(0)
     table = pd.read_csv(folder / "data" / "traits.tsv", sep="\t")
     table = table.rename(columns={"trait1": "bmi", "trait2": "ldl", "exposure": "whr"})
-    table = table.assign(PC1=rng.random(600), PC2=rng.random(600))
+    table = _with_designs(table.assign(PC1=rng.random(600), PC2=rng.random(600)), folder)
     table.to_csv(folder / "data" / "traits.tsv", sep="\t", index=False)
 
     animals = table.rename(columns={"IID": "animal"}).assign(centre=rng.integers(3, size=600), вид="мышь")
@@ -121,6 +123,18 @@ def _lay_out_files(folder):
         rdata.write_rda(folder / f"{name}.RData", {name: values})
         with h5py.File(folder / f"{name}.h5", "w") as file:
             file[name] = values
+
+
+def _with_designs(table, folder):
+    rng, n = np.random.default_rng(1), len(table)
+    visits = table[["IID"]].loc[table.index.repeat(3)].assign(sbp=rng.normal(130, 15, 3 * n))
+    visits = visits.assign(
+        visit_age=np.repeat(table.age, 3) + np.tile([0, 4, 9], n), on_medication=rng.integers(2, size=3 * n)
+    )
+    visits.to_csv(folder / "data" / "visits.tsv", sep="\t", index=False)
+    table = table.assign(years=rng.uniform(1, 12, n), cad=rng.binomial(1, 0.3, n), pain=rng.integers(5, size=n))
+    table = table.assign(cad_age=table.age + table.years, admissions=rng.poisson(0.3 * table.years))
+    return table.assign(crp=rng.lognormal(size=n), sleep=rng.normal(6.5, 1, n))
 
 
 def _lay_out_biobank(folder):

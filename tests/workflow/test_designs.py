@@ -76,6 +76,13 @@ def test_each_kind_gives_pythons_numbers_and_is_reported_and_pooled(tmp_path, mo
         wanted = sum(one.beta_marginal * weight for one, weight in zip(each, weights, strict=True)) / sum(weights)
         np.testing.assert_allclose(own.beta_marginal, wanted[own.index], atol=1e-5)
     assert scan_of(tmp_path / "pooled", "scan/event.e").n_events.max() == table.event.sum()
+    gxeflow.export(halves[0], tmp_path / "gem")
+    exported, own = (
+        pd.read_csv(tmp_path / "gem/event.e.gem.tsv", sep="\t", comment="#"),
+        scan_of(halves[0], "scan/event.e"),
+    )
+    by_errors = 2 * norm.sf((exported["Beta_G-e"] / exported["robust_SE_Beta_G-e"]).abs())
+    assert (by_errors > 0.9999 * own.p_value)[own.p_value < 0.8].all()
     study.set(traits=["count"], trait_types={}).run_in_process()
     with pytest.raises(InputError, match="types differ, count and quantitative"):
         gxeflow.meta(halves, tmp_path / "mixed")

@@ -4,6 +4,7 @@ import io
 import re
 from codecs import BOM_UTF8
 from collections.abc import Generator, Iterable
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 from pyarrow import csv
 
 from gxeflow.analyses.scan.gwas_ssf import published_chromosome
+from gxeflow.analyses.statistics import widened_error
 from gxeflow.arrays import Floats, Integers
 from gxeflow.errors import InputError
 from gxeflow.files.formatting import MISSING
@@ -20,6 +22,7 @@ from gxeflow.files.opening import open_stream
 from gxeflow.genotypes.variants import HUMAN, evident_autosomes, normalise_chromosome, with_letter
 from gxeflow.pooling.scans import TEXTS, CohortScan
 
+_TESTS = (("beta", "standard_error", "p_value"), ("beta_marginal", "se_marginal", "p_marginal"))
 BYTES_AT_ONCE = 1 << 24
 ABSENT = ["", ".", MISSING, "NA", "nan", "NaN", "-nan"]
 
@@ -48,6 +51,8 @@ def batches(
     scan: CohortScan, names: Iterable[str], *, block_bytes: int = BYTES_AT_ONCE
 ) -> Generator[pa.RecordBatch, None, None]:
     """Yield a scan's rows in batches, with those of the named columns that it has: text or float64, with nulls."""
+    is_widened = scan.trait_type in ("survival", "count") and "standard_error" in (names := list(names))
+    names = [*names, *chain(*_TESTS)] if is_widened else names
     wanted = {name: scan.columns[name] for name in names if name in scan.columns}
     # The smallest p-values fit no float.
     texts = {*TEXTS, "rsid", "variant_id", "direction"} | {name for name in wanted if name.startswith("p_")}
@@ -71,10 +76,22 @@ def batches(
                 found |= {
                     name: pc.divide(found[name], by) for name, by in divisors.items() if by != 1 and name in found
                 }
+                found |= _errors_of_tests(pa.record_batch(found)) if is_widened else {}
                 yield pa.record_batch(found | ({"id": found["id"].fill_null(".")} if "id" in found else {}))
         except pa.ArrowInvalid as error:
             if "Empty CSV file" not in str(error):
                 raise _fault(scan, str(error)) from error
+
+
+def _errors_of_tests(rows: pa.RecordBatch) -> dict[str, pa.Array]:
+    """Widen the errors of events and counts to match their p-values, which alone hold for few events or outliers."""
+    interaction, marginal = (
+        widened_error(numbers(rows, effect), numbers(rows, error), log_p_values(rows, test)) / numbers(rows, error)
+        for effect, error, test in _TESTS
+    )
+    factors = {"standard_error": interaction, "se_marginal": marginal, "se_g": marginal}
+    factors["cov_g_gxe"] = interaction * marginal
+    return {name: pc.multiply(rows[name], pa.array(by)) for name, by in factors.items() if name in rows.schema.names}
 
 
 def _skip_comment(row: csv.InvalidRow) -> str:

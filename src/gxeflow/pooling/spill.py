@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from gxeflow.analyses.scan.spread import Distribution
 from gxeflow.analyses.scan.tests import COLUMNS
-from gxeflow.analyses.statistics import log_chi2_tails, widened_error
+from gxeflow.analyses.statistics import log_chi2_tails
 from gxeflow.arrays import Floats, Integers
 from gxeflow.errors import InputError
 from gxeflow.files.atomic import writing
@@ -111,26 +111,13 @@ def spill(scan: CohortScan, path: Path, *, genomic_control: bool) -> Spilled:
 def _rows_of_all_parts(scan: CohortScan) -> Iterator[pa.RecordBatch]:
     """Yield the rows of each of a cohort's files, with the main effects where the cohort's are said to be."""
     for part in scan.parts:
-        by_tests = part.trait_type in ("survival", "count")
-        more = ["rsid"] if part.is_gem else ["p_value", "p_marginal"] if by_tests else []
-        for rows in batches(part, [*TEXTS, *NUMBERS, *STORED, *more]):
-            rows = _with_errors_of_tests(rows) if by_tests else rows
+        for rows in batches(part, [*TEXTS, *NUMBERS, *STORED, *(["rsid"] if part.is_gem else [])]):
             own = dict(zip(rows.schema.names, rows.columns, strict=True))
             if part.centre != scan.centre and scan.has_main_effect:
                 beta_g, se_g, cov = (numbers(rows, name) for name in OF_MAIN_EFFECT)
                 beta, se = numbers(rows, "beta"), numbers(rows, "standard_error")
                 own |= zip(OF_MAIN_EFFECT, moved(beta_g, se_g, beta, se, cov, scan.centre - part.centre), strict=True)
             yield pa.record_batch(own)
-
-
-def _with_errors_of_tests(rows: pa.RecordBatch) -> pa.RecordBatch:
-    """Widen the errors of events and counts to match their p-values, which alone hold for few events or outliers."""
-    own, factors = dict(zip(rows.schema.names, rows.columns, strict=True)), []
-    for (effect, error), test in zip(CONTROLLED, ("p_value", "p_marginal"), strict=True):
-        own[error] = widened_error(numbers(rows, effect), se := numbers(rows, error), log_p_values(rows, test))
-        factors.append(own[error] / se)
-    own["se_g"] = numbers(rows, "se_g") * factors[1]
-    return pa.record_batch(own | {"cov_g_gxe": numbers(rows, "cov_g_gxe") * factors[0] * factors[1]})
 
 
 @np.errstate(all="ignore")
