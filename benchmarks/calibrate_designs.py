@@ -60,6 +60,7 @@ class Cohort:
             g = (0.8 * g + 0.4 * frequencies + rng.normal(0, 0.1, g.shape)).clip(0, 2)
             exposure = np.array(["low", "middle", "high"])[np.digitize(e, [0, 1])]
         share = 0.01 if "rare" in name else 0.05 if name == "main_effect" else 0.2
+        options |= {"maf": 0} if m == 1 else {}  # chance must not take the only variant
         table = pd.DataFrame({"e": exposure, "c": c, "normal": e})
         return cls(rng, g.astype(float), table, predictor + shared, share, options)
 

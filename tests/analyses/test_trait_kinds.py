@@ -275,6 +275,21 @@ def test_an_impossible_value_is_refused_with_its_sample(trait, column, value, ca
         scan(pd.DataFrame(g, table.index), table, trait, numeric=[column])
 
 
+@needs_r
+def test_all_may_have_the_event(tmp_path):
+    g, table = cohort(20, m=1, events=0.9)
+    g, table = g[table.event == 1], table[table.event == 1].reset_index(drop=True)
+    wanted = in_r(
+        tmp_path, table.assign(g=filled(g)[:, 0]), f"coef({FITS['event'].replace('TERMS', 'g * e + c')})['g:e']"
+    )
+    assert scan(g, table, "event", **PLAIN).variants.beta.tolist() == pytest.approx(wanted, rel=1e-6)
+
+
+def test_poissons_errors_come_with_a_warning():
+    with pytest.warns(UserWarning, match="takes counts to be Poisson's"):
+        scan(*cohort(21, n=200), "count", errors="model")
+
+
 def test_a_repeated_visit_is_refused():
     g, table = visited(14, n=50)
     with pytest.raises(gxeflow.InputError, match=r"column 'age', sample number 1.*twice"):

@@ -136,6 +136,7 @@ def test_strata_equal_separate_runs_and_two_are_compared(tmp_path, monkeypatch, 
     np.testing.assert_allclose(norm.isf(differences.p_difference / 2), z.abs()[differences.index], rtol=0.02)
     assert differences.p_difference.min() < 1e-8
     page = (study.output / "report.html").read_text()
+    assert "differs between two strata (p ≤ 5e-08) in 1 of 1 comparison" in page and "In the stratum sex=f" in page
     assert 'href="strata/sex%3Df/report.html"' in page and "figures/strata.sex.log_crp.e.pdf" in page
 
     found = gxeflow.scan(
@@ -151,6 +152,19 @@ def test_strata_equal_separate_runs_and_two_are_compared(tmp_path, monkeypatch, 
     assert set(study.run_in_process().done) == {"compare_strata", "summarize"}
     assert set(study.set(strata=[]).run_in_process().done) <= {"scan_null", "summarize"}
     assert not (study.output / "strata").exists()
+
+
+def test_a_stratum_goes_without_a_rare_event_and_without_its_own_exposure(tmp_path):
+    derive = {"breast": "event if sex == 'f' or c > 2.2 else 0", "onset": "1 + 0 * event"}
+    types = {name: {"type": "survival", "time": "end"} for name in derive}
+    settings = {"traits": list(derive), "exposures": ["e", "sex"], "scan": {"adjust_exposures": True}}
+    study = designed(tmp_path, **settings, derive=derive, trait_types=types, strata=["sex"])[0].run_in_process()
+    scanned = {path.relative_to(study.output).as_posix() for path in study.output.glob("strata/*/scan/*.e.tsv.gz")}
+    assert scanned == {
+        f"strata/sex={level}/scan/{name}.e.tsv.gz" for level, name in (("f", "breast"), ("f", "onset"), ("m", "onset"))
+    }
+    assert "too few for a model" in (study.output / "strata/sex=m/notes.tsv").read_text()
+    assert len(scan_of(study.output, "scan/onset.e")) > 30 and study.table("missing").empty
 
 
 def test_where_equals_a_keep_list(tmp_path):
@@ -172,6 +186,8 @@ def test_where_equals_a_keep_list(tmp_path):
         ({"derive": {"crp": "c + 1"}}, "crp"),
         ({"samples": {"where": "c"}}, "must be true or false"),
         ({"samples": {"where": "c > 99"}}, "leaves no genotyped sample"),
+        ({"traits": ["event"], "trait_types": kinds.types_of("event"), "covariates": ["end"]}, "has its own time"),
+        ({"traits": ["count"], "trait_types": {"count": {"type": "count", "offset": "end"}}}, "must be a logarithm"),
         ({"strata": ["c"]}, "must have 2 to 20"),
         ({"traits": ["event"], "trait_types": {"event": {"type": "survival"}}}, "time"),
         (

@@ -186,6 +186,7 @@ rule compare_strata:
         labels=job.input(tasks.ScanLabels.labels),
         blocks=job.input(tasks.CutBlocks.blocks),
     output:
+        summary=job.output(tasks.CompareStrata.summary),
         receipt=job.output(tasks.CompareStrata.receipt),
     log:
         job.log,

@@ -92,7 +92,8 @@ rule report:
         tables=job.input(tasks.Summarize.done),
         scans=job.input(tasks.ScanTable.summary),
         scan_points=job.input(tasks.ScanTable.points),
-        differences=job.input(tasks.CompareStrata.receipt),
+        differences=job.input(tasks.CompareStrata.summary),
+        miami_plots=job.input(tasks.CompareStrata.receipt),
         genes=job.input(tasks.Genes.genes),
     output:
         page=job.output(tasks.Report.page),

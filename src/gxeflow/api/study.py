@@ -320,6 +320,8 @@ class ArrayStudy:
     def frames(self, stratum: str | None, *names: str) -> dict[str, pd.DataFrame]:
         """Give the finished tables. Whatever is missing or doubtful is also raised or warned of."""
         tables = self._tables[stratum]
+        for name in () if stratum else (name for name in self.rows if name and not self._has_results(name)):
+            tables["missing"] += results.missing_in(name, self._tables[name])
         results.finish(self._schedule.views[stratum].plan, tables, self._doubts)
         reasons = list(dict.fromkeys(row["reason"] for row in tables["missing"]))
         if not self._has_results(stratum):

@@ -3,10 +3,12 @@
 from gxeflow.analyses.scan import difference, gwas_ssf
 from gxeflow.analyses.scan.column import Withheld
 from gxeflow.files.hdf5 import write_arrays
+from gxeflow.files.records import write_record
 from gxeflow.jobs.scan_table import StoredRuns, numbered_file
 from gxeflow.pipeline.scope import Scope
 from gxeflow.pipeline.tasks import CompareStrata
 from gxeflow.report import gallery
+from gxeflow.report.findings import Difference
 
 
 def compare_strata(task: CompareStrata, scope: Scope) -> None:
@@ -23,11 +25,15 @@ def compare_strata(task: CompareStrata, scope: Scope) -> None:
             for term, (file, plot) in enumerate(zip(files, plots, strict=True)):
                 file.write(gwas_ssf.lines(columns, texts, found, is_tested, term).data)
                 plot.add(labels, found, is_tested)
-    lead_p = task.tables[0].options.values["lead_p"]
+    lead_p, strongest = task.tables[0].options.values["lead_p"], list[tuple[float, str]]()
     for term, (exhibit, plot) in enumerate(zip(exhibits_of(task), plots, strict=True)):
-        drawn = gallery.draw(gallery.with_miami(exhibit, plot.points(), task.levels, lead_p))
+        drawn = gallery.draw(gallery.with_miami(exhibit, points := plot.points(), task.levels, lead_p))
+        named = points.named["difference"]
+        strongest += [(height, name) for height, name in zip(named["height"][:1], named["id"], strict=False)]
         write_arrays(path := numbered_file(scope.paths, task, len(plots) + term), drawn)
         paths.append(path)
+    about = task.tables[0].trait, task.tables[0].exposure, task.column
+    write_record(scope.path(task.summary), Difference(*about, *max(strongest, default=(0, ""))))
     scope.sign(task.receipt, paths)
 
 

@@ -5,6 +5,7 @@ import multiprocessing
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 
 import pandas as pd
 
@@ -24,7 +25,7 @@ from gxeflow.pipeline.scope import Scope
 from gxeflow.pipeline.tasks import Report
 from gxeflow.progress import Progress
 from gxeflow.report import gallery
-from gxeflow.report.findings import PAIR, ReportedScan, StudyResults, headlines, read_result_table
+from gxeflow.report.findings import PAIR, Difference, ReportedScan, StudyResults, headlines, read_result_table
 from gxeflow.report.page import render
 from gxeflow.threads import job_threads
 from gxeflow.wording import Verdict
@@ -37,23 +38,25 @@ REPORTED = [name for name in TABLES if not name.startswith("lead_")]
 
 def report(task: Report, scope: Scope) -> None:
     schedule, manifest = task.schedule, manifest_of(task.schedule.plan)
-    genes, usage = read_genes(schedule, scope), _usage(schedule)
+    genes, usage, strata = read_genes(schedule, scope), _usage(schedule), dict[str, StudyResults]()
     with manifest.staging() as folder:
-        for stratum, view in schedule.views.items():
-            paths, kept = scope.paths.within(stratum), dict[str, gallery.Drawn]()
+        for stratum, view in reversed(schedule.views.items()):  # everyone's comes last, and tells of the others
+            paths, by_scans = scope.paths.within(stratum), {one: scope.paths.drawn(one) for one in view.tables}
             tables = read_tables(paths, [*REPORTED, *(one for one in view.plan.own_tables if "lead_" not in one)])
             made, scans = read_record(paths.provenance, Provenance), list(_scans(view, scope, paths))
-            strata = [] if stratum else list(filter(None, schedule.views))
-            results = StudyResults(tables, scans, usage, made.config, made.versions, genes, stratum, strata)
-            for table in (table for table in view.tables if scope.paths.drawn(table).exists()):
-                kept[f"scan.{table.stem}"] = read_arrays(scope.paths.drawn(table), gallery.Drawn)
-            compared = []
-            for one in () if stratum else filter(scope.paths.has, schedule.comparisons):
-                compared += (own := exhibits_of(one))
-                for number, exhibit in enumerate(own, len(own)):
-                    kept[exhibit.name] = read_arrays(numbered_file(scope.paths, one, number), gallery.Drawn)
-            if not stratum:
+            results = StudyResults(tables, scans, usage, made.config, made.versions, genes, stratum)
+            drawn, compared = {f"scan.{one.stem}": path for one, path in by_scans.items() if path.exists()}, []
+            if stratum:
+                strata = {stratum: results, **strata}
+            else:
+                tasks = list(filter(scope.paths.has, schedule.comparisons))
+                differences = [read_record(scope.path(one.summary), Difference) for one in tasks]
+                results = replace(results, strata=strata, differences=differences)
                 write_record(paths.headlines, Headlines(headlines(results)))
+                for one in tasks:
+                    compared += (own := exhibits_of(one))
+                    drawn |= {exhibit.name: numbered_file(paths, one, at) for at, exhibit in enumerate(own, len(own))}
+            kept = {name: read_arrays(path, gallery.Drawn) for name, path in drawn.items()}
             write_report(results, Paths(folder).within(stratum), kept, compared)
         manifest.publish(Report.rule, folder)
 

@@ -57,17 +57,18 @@ def write_results(schedule: Schedule, scope: Scope) -> list[Row]:
     manifest.publish(Report.rule)
     missing, moved, top = list[Row](), dict[str, Incoming](), Paths(Path())
     with manifest.staging() as folder:
-        for stratum, view in schedule.views.items():
-            tables, summaries = _write_tables(schedule, view, scope, manifest, Paths(folder).within(stratum))
-            missing += tables["missing"]
+        for stratum, view in reversed(schedule.views.items()):  # everyone's come last, with what the strata lack
+            staged = Paths(folder).within(stratum)
+            tables, summaries = _write_tables(schedule, view, scope, manifest, staged, [] if stratum else missing)
+            missing = [*missing, *results.missing_in(stratum, tables)] if stratum else tables["missing"]
             # The scans' files are moved, and go back if they are ever outdated. Copies would double their disk.
             for table, summary in summaries.items():
                 for number, (name, known) in enumerate(summary.files.items()):
                     path = numbered_file(plan.paths, table, number)
                     moved[str(top.within(stratum).scans / name)] = Incoming(path, known, returns=True)
-            if not Paths(folder).provenance.exists():
-                manifest.publish(Summarize.rule)
-                return missing
+        if not Paths(folder).provenance.exists():
+            manifest.publish(Summarize.rule)
+            return missing
         for task in filter(scope.paths.has, schedule.comparisons):
             for number, name in enumerate(task.file_names):
                 moved[str(top.strata / name)] = Incoming(numbered_file(plan.paths, task, number), returns=True)
@@ -76,11 +77,12 @@ def write_results(schedule: Schedule, scope: Scope) -> list[Row]:
 
 
 def _write_tables(
-    whole: Schedule, schedule: Schedule, scope: Scope, manifest: Manifest, staged: Paths
+    whole: Schedule, schedule: Schedule, scope: Scope, manifest: Manifest, staged: Paths, missing: Sequence[Row]
 ) -> tuple[Tables, dict[ScanTable, ScanSummary]]:
     """Write the tables of everyone or of one stratum, which is one of the `whole` schedule's views, if it has any."""
     plan, summaries = schedule.plan, dict[ScanTable, ScanSummary]()
     tables: Tables = {name: [] for name in COLUMNS}
+    tables["missing"] += missing
     results.add_pairs(plan, tables)
     if schedule.is_settled:
         results.add_block_notes(schedule, tables)

@@ -157,6 +157,11 @@ def refuse(batch: Batch, reason: str, tables: Tables) -> None:
         tables["notes"] += [which | {"note": note} for which in traits_of(batch)]
 
 
+def missing_in(stratum: str, tables: Tables) -> list[Row]:
+    """Restate what a stratum lacks for the whole study's table."""
+    return [{**row, "reason": f"in {stratum}: {row['reason']}"} for row in tables["missing"]]
+
+
 def add_scan(scan: ScanTable, leads: Iterable[Row], inflation: Iterable[Row], genes: Genes, tables: Tables) -> None:
     rows = [which_scan(scan) | dict(row) | genes.nearest(row) for row in leads]
     tables["lead_variants"] += rows

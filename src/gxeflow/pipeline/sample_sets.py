@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gxeflow.analyses import BLOCK_ANALYSES
+from gxeflow.analyses.scan.cost import count_null_columns
 from gxeflow.analyses.scan.families import family_of
 from gxeflow.analyses.scan.null_model import count_cases
 from gxeflow.analyses.statistics import Observation, is_binary
@@ -136,17 +137,22 @@ def _trait_set(
     of_context = of_context or next(
         filter(None, (BLOCK_ANALYSES[name].objection(context) for name in analyses if name != "scan")), None
     )
-    pairs = []
+    pairs, n_columns = [], count_null_columns(context, plan.config["scan"])
+    predictors = {*context.exposures, *plan.covariates}
     for trait in counts:
-        refusal = of_context
+        refusal, kind, values = of_context, trait_types.type_of(population, plan.config, trait), used[trait].values
+        unfit = trait_types.objection_to_scan(plan.config, trait, values, predictors, n_columns)
         if causes[exposure]:
             refusal = fault(exposure, f"the exposure {causes[exposure]}")
+        elif unfit and "scan" in analyses:
+            refusal = fault(trait, f"the trait {unfit}")
+        elif kind == "survival":
+            pass  # all may have the event, since their times differ
         elif causes[trait]:
             refusal = fault(trait, f"the trait {causes[trait]}")
         elif determined[trait]:
             source = "the exposures" if context.others else f"the exposure {exposure!r}"
             refusal = fault(trait, f"the trait follows from {source} and any covariates")
-        kind, values = trait_types.type_of(population, plan.config, trait), used[trait].values
         coding = (
             [] if kind not in (None, "binary") and used[trait].levels is None else _coding("trait", trait, used[trait])
         )
@@ -160,7 +166,7 @@ def _trait_set(
         elif skipped := [name for name in analyses if name != "scan" and kind in trait_types.ONLY_SCANNED]:
             cause = f"is {trait_types.ONLY_SCANNED[str(kind)]}, for which only `scan` has a method"
             notes.append(fault(trait, f"the trait {cause}, so it is skipped by {' and '.join(skipped)}"))
-        caveats = {name: _caveats(name, used[trait].values, plan) for name in analyses if name not in skipped}
+        caveats = {name: _caveats(name, values, kind, plan) for name in analyses if name not in skipped}
         n_cases = count_cases(family_of(values, plan.config["scan"], kind).classes(values))
         pairs.append(Pair(trait, exposure, counts[trait], notes, None, [], skipped, caveats, n_cases))
     traits = {pair.trait: used[pair.trait].values for pair in pairs if not pair.refusal}
@@ -174,8 +180,10 @@ def _notes_on_visits(population: Population, names: Sequence[str], context: Cont
     return [f"a trait with one value for each sample takes the first known value of {changing}"] * bool(changing)
 
 
-def _caveats(analysis: str, trait: Floats, plan: Plan) -> list[str]:
-    return [] if analysis == "scan" else BLOCK_ANALYSES[analysis].caveats(trait, plan.options(analysis))
+def _caveats(analysis: str, trait: Floats, kind: str | None, plan: Plan) -> list[str]:
+    if analysis == "scan":
+        return trait_types.caveats_of_scan(plan.config, kind)
+    return BLOCK_ANALYSES[analysis].caveats(trait, plan.options(analysis))
 
 
 def _objection(variable: Variable, redundant: bool) -> str | None:

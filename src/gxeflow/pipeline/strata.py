@@ -21,6 +21,9 @@ def add_strata(plan: Plan, population: Population) -> dict[str, Flags]:
     sample_sets = dict[str, Flags]()
     for name, (column, level, members) in zip(distinct_stems(names), levels, strict=True):
         own = replace(plan, stratum=name, batches={}, scans=[], pairs=[], notes=[], choices=[])
+        others = [exposure for exposure in plan.config["exposures"] if exposure != column]
+        if others and plan.config["scan"]["adjust_exposures"] and "joint" not in plan.config["analyses"]:
+            own = replace(own, config=plan.config | {"exposures": others})  # or none could be adjusted for it
         within = replace(population, steps={**population.steps, "in another stratum": members})
         sample_sets |= add_analyses(own, within, {})
         plan.batches.update(own.batches)

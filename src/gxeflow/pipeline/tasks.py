@@ -641,6 +641,7 @@ class CompareStrata(Task, module="compare_strata", stage="Tables"):
     contrasts: tuple[str, ...]
     stem: str
 
+    summary = Output("work/differences/{key}.json")
     receipt = Output("work/receipts/compare_strata/{key}.json")
 
     @property

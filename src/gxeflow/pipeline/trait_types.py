@@ -1,6 +1,6 @@
 """Holding each trait's values to its type, and saying which analyses have a method for that."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -12,10 +12,13 @@ from gxeflow.arrays import Flags, Floats
 from gxeflow.cohort.variables import Variable
 from gxeflow.config import declared_type, further_columns
 from gxeflow.pipeline.population import Population
+from gxeflow.wording import counted
 
 REPEATED = "repeated"
 ONLY_SCANNED = {"survival": "a time to event", "count": "a count", REPEATED: "repeated measures"}
 FEW_VALUES = 12
+WIDEST_OFFSET = 8  # between its 5% and 95% points, which is a factor of 3,000
+NOT_SPREAD = "`scan.errors: model` takes counts to be Poisson's, so any further spread makes false interactions"
 
 
 def type_of(population: Population, config: Mapping[str, Any], trait: str) -> str | None:
@@ -41,6 +44,9 @@ def _refuse_changes(population: Population, trait: str, kind: str | None, furthe
     for name in (name for name in (trait, *further) if name in long.columns):
         values = long.columns[name].values
         known = ~np.isnan(values)
+        if name != trait:
+            cause = f"changes between visits, and {trait!r} can have only one for each sample; give it one row"
+            raise population.fault(name, cause)
         if kind == "quantitative" or not (kind or is_binary(values[known])):
             continue
         changed = long.visits.samples[known & (values != population.columns[name].values[long.visits.samples])]
@@ -67,8 +73,15 @@ def _refuse_values(population: Population, trait: str, kind: str, further: Mappi
     if kind == "count":
         refuse(trait, lambda values: values < 0, "is negative, which a count cannot be")
         refuse(trait, lambda values: values != np.floor(values), "is not a whole number, as a count must be")
+        for name in further.values():
+            known = columns[name].values[selected & population.has(name)]
+            if len(known) and (width := np.ptp(np.quantile(known, [0.05, 0.95]))) > WIDEST_OFFSET:
+                cause = f"spans {width:.3g}, too much for an offset, which must be a logarithm; `derive` can take that"
+                raise population.fault(name, cause)
     if kind == "survival":
-        refuse(trait, lambda values: ~np.isin(values, [0, 1]), "is not 0 or 1, as an event must be")
+        refuse(
+            trait, lambda values: ~np.isin(values, [0, 1]), "is not 0 or 1, as an event must be; `derive` can recode it"
+        )
         for name in further.values():
             refuse(name, lambda values: values < 0, "is negative, which a time cannot be")
         if "entry" in further:
@@ -83,6 +96,23 @@ def steps_of(population: Population, config: Mapping[str, Any], trait: str) -> d
     if "entry" in further:
         steps["no follow-up"] = population.columns[further["entry"]].values < population.columns[further["time"]].values
     return steps
+
+
+def objection_to_scan(
+    config: Mapping[str, Any], trait: str, values: Floats, predictors: Collection[str], n_columns: int
+) -> str | None:
+    """Say why a time to event or a count cannot have a model of these `predictors`, with so many columns in all."""
+    kind, time = declared_type(config, trait), further_columns(config, trait).get("time")
+    if time in predictors:
+        return f"has its own time, {time!r}, as an exposure or a covariate"
+    if kind in ("survival", "count") and (n_positive := np.count_nonzero(values)) <= n_columns:
+        noun = "events" if kind == "survival" else "counts above 0"
+        return f"has {noun} in {counted(int(n_positive), 'sample')}, too few for a model of {n_columns:,} columns"
+    return None
+
+
+def caveats_of_scan(config: Mapping[str, Any], kind: str | None) -> list[str]:
+    return [NOT_SPREAD] if kind == "count" and config["scan"]["errors"] == "model" else []
 
 
 def notes_on(trait: str, values: Floats, kind: str | None) -> list[str]:

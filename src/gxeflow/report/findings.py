@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from gxeflow.analyses import VARIANCE_ANALYSES
 from gxeflow.analyses.robust.findings import SAMPLES_PREVALENCE
 from gxeflow.analyses.rows import Z_95
 from gxeflow.analyses.scan.spread import ScanPoints
+from gxeflow.files.records import stored_as
 from gxeflow.genotypes.genes import NO_GENES, Genes
 from gxeflow.wording import (
     EVERYONE,
@@ -61,12 +62,24 @@ class ReportedScan:
         return self.trait, self.exposure
 
 
+@stored_as("Difference")
+@dataclass(frozen=True)
+class Difference:
+    """The variant whose interaction differs most clearly between a `column`'s two strata, with its −log10 p."""
+
+    trait: str
+    exposure: str
+    column: str
+    height: float
+    variant: str
+
+
 @dataclass(frozen=True)
 class StudyResults:
     """Everything that the report is made from. `usage` has a row for each job: its `rule`, `seconds` and `megabytes`.
 
-    Pooled results have the tables `cohorts` and `replication`. Everyone's name any `strata`, and a stratum's have its
-    name.
+    Pooled results have the tables `cohorts` and `replication`. Everyone's have those of any `strata`,
+    and a stratum's have its name.
     """
 
     tables: Mapping[str, pd.DataFrame]
@@ -76,7 +89,8 @@ class StudyResults:
     versions: Mapping[str, str]
     genes: Genes = NO_GENES
     stratum: str | None = None
-    strata: Sequence[str] = ()
+    strata: Mapping[str, "StudyResults"] = field(default_factory=dict)
+    differences: Sequence[Difference] = ()
 
     @property
     def is_pooled(self) -> bool:
@@ -155,6 +169,7 @@ def headlines(results: StudyResults) -> list[str]:
         *_joint(results.unless_in_doubt("exposures")),
         *_untested(results),
         *_scan(results),
+        *_strata(results),
         *_replication(results),
     ]
     if not lines and len(blocks := results.tables["blocks"]):
@@ -341,6 +356,29 @@ def _scan(results: StudyResults) -> list[str]:
         f"{best['trait']} × {best['exposure']} (p = {p_value(best['neg_log_10_p_value'])}).",
         *lines,
     ]
+
+
+def _strata(results: StudyResults) -> list[str]:
+    lines, limit = [], results.config["scan"]["lead_p"] if results.strata else 1
+    for name, own in results.strata.items():
+        counts = {
+            "pair": int((own.pair_findings.verdict == Verdict.HOLDS).sum()),
+            "interaction lead": len({lead["id"] for lead in own.leads if lead.get("verdict") == Verdict.HOLDS}),
+        }
+        if any(counts.values()):
+            held = " and ".join(counted(count, noun) for noun, count in counts.items() if count)
+            lines.append(f"In the stratum {name}, G×E holds for {held}.")
+    lines[MOST_SENTENCES:] = ["So it does in other strata."] * (len(lines) > MOST_SENTENCES)
+    if clear := [one for one in results.differences if one.height >= -math.log10(limit)]:
+        best = max(clear, key=lambda one: one.height)
+        lines.append(
+            f"A variant's interaction differs between two strata (p ≤ {limit:g}) in {len(clear):,} of "
+            f"{counted(len(results.differences), 'comparison')}. The strongest is {best.variant}, for {best.trait} × "
+            f"{best.exposure} by {best.column} (p = {p_value(best.height)})."
+        )
+    elif results.differences:
+        lines.append(f"No variant's interaction differs between two strata with p ≤ {limit:g}.")
+    return lines
 
 
 def _replication(results: StudyResults) -> list[str]:

@@ -30,13 +30,22 @@ COARSE_FROM_SAMPLES = 20_000
 STORED_BYTES = 102  # of one test
 
 
-def count_weights(context: Context, options: Mapping[str, Any]) -> int:
-    """Count the most columns that one trait adds to a scan's matrix of weights."""
-    terms = max(1, len(context.exposure_levels) - 1) + len(context.others)
+def _count_terms(context: Context) -> int:
+    return max(1, len(context.exposure_levels) - 1) + len(context.others)
+
+
+def count_null_columns(context: Context, options: Mapping[str, Any]) -> int:
+    """Count the most columns that the model without the variant has."""
+    terms = _count_terms(context)
     null_columns = 1 + terms + len(context.covariates.names) * (1 + options["exposure_by_covariates"] * terms)
     null_columns += len(curved_exposures(context, options)) * (1 + len(KNOTS)) + options["predictions"]
     null_columns += len(options["condition"]) * (1 + terms)
-    null_columns += options["exposure_by_covariates"] * math.comb(len(context.exposures), 2)
+    return null_columns + options["exposure_by_covariates"] * math.comb(len(context.exposures), 2)
+
+
+def count_weights(context: Context, options: Mapping[str, Any]) -> int:
+    """Count the most columns that one trait adds to a scan's matrix of weights."""
+    terms, null_columns = _count_terms(context), count_null_columns(context, options)
     return sum(test.count_weights(terms, null_columns) for test in TESTS) + 2 * len(context.others)
 
 

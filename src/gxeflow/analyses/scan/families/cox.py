@@ -55,7 +55,7 @@ class Cox(Refitted):
     def fit_null(self, design: NullDesign, trait: Floats) -> NullFit:
         sets = self.risk_sets(trait == 1)
         fit, null = null_fit_of_rates(design, trait, lambda columns: _fit_on(columns[:, 1:], trait, sets), "events")
-        errors = np.sqrt(np.linalg.pinv(fit.information, rcond=1e-15, hermitian=True).diagonal())
+        errors = np.sqrt(np.linalg.pinv(fit.information, rcond=1e-15, hermitian=True).diagonal().clip(0))
         x, terms, w = design.straightened(null.n_dropped).columns, np.insert(design.terms, 0, 1, axis=1), null.weights
         leverages = w * np.vecdot(x @ np.linalg.pinv(weighted_gram(x, w), hermitian=True), x)
         pooled = [weighted_gram(terms, own) for own in (null.residual**2, (w * (1 - leverages)).clip(0), w)]
