@@ -3,11 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
-from studies import Study, assert_same_numbers
+from studies import EMULATED, Study, assert_same_numbers
 
 from gxeflow.analyses.cost import Cost
 from gxeflow.cli.check import forecast
 from gxeflow.errors import GxeflowError, InputError
+from gxeflow.pipeline import costs
 
 
 def notes_of(study):
@@ -98,3 +99,12 @@ def test_a_retry_asks_for_more():
     cost = Cost(memory_bytes=2e9, seconds=5)
     for resource in (cost.memory_mb, cost.threads, cost.minutes):
         assert resource(1) < resource(2) < resource(3)
+
+
+def test_the_balance_hands_the_solve_all_the_cores_that_it_needs(tmp_path, monkeypatch):
+    for name, value in (EMULATED | {"CUDA_VISIBLE_DEVICES": "0"}).items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(costs, "pass_seconds", lambda _: 1e6)  # as for a biobank
+    study = Study.simulated(tmp_path, analyses=["robust"], device="cuda", gram_on="gpu", gpu_memory_gb=16)
+    jobs = forecast(study.plan).jobs
+    assert jobs["balance"][0].threads() == jobs["ab_solve"][0].threads() > costs.BALANCING_THREADS

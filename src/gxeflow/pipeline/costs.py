@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import astuple, replace
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from gxeflow.analyses.ancestry import cost as ancestry_cost
@@ -174,7 +175,10 @@ def balance(schedule: "Schedule", task: tasks.Balance) -> Cost:
     serial = n_variants * row_bytes / BYTES_PER_SECOND + (operations / GPU_OPERATIONS_PER_SECOND if on_gpu else 0)
     cost = Cost((CUDA_BYTES if on_gpu else TORCH_BYTES) + held, seconds, serial, int(on_gpu), 8 * n_variants)
     decodes = any(file.in_place for file in task.blocks.files)
-    return replace(cost, most_threads=BALANCING_THREADS) if on_gpu and not decodes else cost
+    # It hands its cores on with the card. If the solve needed more, the scans' tables would take each as it came free.
+    following = (job for job in schedule.fused if plan.hardware.local_cards and task in job.needs())
+    threads = max([BALANCING_THREADS, *(ab_solve(schedule, job).threads() for job in islice(following, 1))])
+    return replace(cost, most_threads=threads) if on_gpu and not decodes else cost
 
 
 def ab_matrix(schedule: "Schedule", task: tasks.AbMatrix) -> Cost:
