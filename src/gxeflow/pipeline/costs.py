@@ -259,7 +259,13 @@ def scan_null(schedule: "Schedule", task: tasks.ScanNull) -> Cost:
     n_weights = {null: scan.n_weights for null, scan in zip(schedule.nulls, plan.scans, strict=True)}
     entries = [null.predictors.n_samples * n_weights[null] for null in task.nulls]
     cost = Cost(PYTHON_BYTES + 8 * max(entries), disk_bytes=16 * plan.n_samples * len(entries))
-    return _by_traits(cost, len(entries), sum(entries) / 5e7, 8 * max(entries))
+    designs = [_design_of_visits(null, n_weights[null]) for null in task.nulls]
+    return _by_traits(cost, len(entries), (sum(entries) + sum(designs) / 4) / 5e7, 8 * max(entries) + 4 * max(designs))
+
+
+def _design_of_visits(null: tasks.NullModel, n_weights: int) -> int:
+    """Count about the bytes of a design that has a row for each visit, with a column for every four weights."""
+    return 2 * null.predictors.n_visits * n_weights
 
 
 def scan(schedule: "Schedule", task: tasks.Scan) -> Cost:
@@ -267,7 +273,9 @@ def scan(schedule: "Schedule", task: tasks.Scan) -> Cost:
     decodes = any(file.in_place for part in task.parts for file in part.files)
     cost = scan_cost(plan.n_samples, n_weights, blocks, on_gpu=plan.hardware.on_gpu, decodes=decodes)
     null_models = len({block.chromosome for block in blocks}) if any(one.prediction for one in task.tests) else 0
-    return replace(cost, serial_seconds=cost.serial_seconds + null_models * plan.n_samples * sum(n_weights) / 5e7)
+    designs = {one.null.design_key: _design_of_visits(one.null, one.n_weights) for one in task.tests}.values()
+    serial = cost.serial_seconds + (null_models * plan.n_samples * sum(n_weights) + sum(designs)) / 5e7
+    return replace(cost, memory_bytes=cost.memory_bytes + sum(designs) + 5 * max(designs), serial_seconds=serial)
 
 
 def scan_labels(schedule: "Schedule", task: tasks.ScanLabels) -> Cost:
@@ -294,8 +302,9 @@ def scan_table(schedule: "Schedule", task: tasks.ScanTable) -> Cost:
     n_variants, n_samples = schedule.plan.n_scanned, task.tests.null.predictors.n_samples
     memory = PYTHON_BYTES + 200 * min(n_variants, 1e6) + 8 * n_samples * task.tests.n_weights
     memory += 4 * min(n_samples, CLUMPING_SAMPLES) * min(n_variants, VARIANTS_HELD)
-    memory += BYTES_FOR_A_SAMPLE * n_samples
-    return Cost(memory, serial_seconds=n_variants / 1e5 + n_samples / 1e3, disk_bytes=120 * n_variants)
+    memory += BYTES_FOR_A_SAMPLE * n_samples + 8 * _design_of_visits(task.tests.null, task.tests.n_weights)
+    n_rows = n_samples + task.tests.null.predictors.n_visits
+    return Cost(memory, serial_seconds=n_variants / 1e5 + n_rows / 1e3, disk_bytes=120 * n_variants)
 
 
 def compare_strata(schedule: "Schedule", task: tasks.CompareStrata) -> Cost:

@@ -114,7 +114,9 @@ class Population:
             digest(relatives) if relatives else None,
             None if visits is None else Values(set_key(visits), digest(own)),
         )
-        named = Predictors(set_key(members), int(np.count_nonzero(members)), exposures, adjusted, pairs, rows)
+        named = Predictors(
+            set_key(members), int(np.count_nonzero(members)), exposures, adjusted, pairs, rows, len(own or ())
+        )
         return context_of(used[0], used[1], relatives, own), named
 
     def has(self, name: str) -> Flags:

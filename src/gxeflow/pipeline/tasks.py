@@ -245,6 +245,7 @@ class Predictors(Keyed):
     covariates: tuple[Values, ...]
     relatives: str | None
     visits: Values | None = None
+    n_visits: int = 0
 
 
 @dataclass(frozen=True, eq=False)
