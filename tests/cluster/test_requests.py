@@ -3,6 +3,9 @@
 import sysconfig
 from pathlib import Path
 
+import kinds
+import numpy as np
+import pandas as pd
 import pytest
 from clusters import SITE, local_twin, rules_of, small_study
 from studies import CHECKOUT, assert_fails_saying, assert_same_numbers
@@ -86,3 +89,18 @@ def test_a_refusal_by_slurm_is_the_last_thing_said(cluster, tmp_path):
     study = small_study(tmp_path, slurm={"cpu_partition": "absent"})
     assert_fails_saying(cluster.run(study), "key `slurm`", "invalid partition specified: absent")
     assert cluster.new_jobs() == []
+
+
+def test_events_visits_and_strata_give_the_numbers_of_a_local_run(cluster, tmp_path):
+    study, rng = small_study(tmp_path, samples=400, n_traits=1, analyses=["scan"], slurm=SITE), np.random.default_rng(0)
+    ids = pd.read_csv(study.config["phenotypes"], sep="\t").IID
+    table = kinds.visits(rng, kinds.with_traits(rng, kinds.people(rng, len(ids)).assign(IID=ids), 0))
+    table.to_csv(study.config["phenotypes"], sep="\t", index=False)
+    columns = {"traits": ["event", "sbp"], "exposures": ["e"], "covariates": ["c"], "strata": ["sex"]}
+    study.set(**columns, trait_types=kinds.types_of("event"), tables={"visit_column": "age"}, device="auto")
+    jobs, local = cluster.finish(study), local_twin(study)
+    assert rules_of(jobs)["scan"] == 1 and all(job.completed for job in jobs)
+    for name in ("sex.event.e", "sex.sbp.e"):
+        found, wanted = (pd.read_csv(one.output / f"strata/{name}.tsv.gz", sep="\t") for one in (study, local))
+        assert len(found)
+        pd.testing.assert_frame_equal(found, wanted)
