@@ -20,6 +20,7 @@ from gxeflow.cohort.relatives import THIRD_DEGREE, Relatives
 from gxeflow.cohort.selection import withdrawn
 from gxeflow.cohort.tables import sample_index
 from gxeflow.cohort.variables import Variable
+from gxeflow.cohort.visits import samples_of_rows
 from gxeflow.errors import InputError
 from gxeflow.files.text.words import plain_name
 from gxeflow.genotypes.annotations import named_in
@@ -128,10 +129,8 @@ def _require_one_order(arguments: Mapping[str, Rows]) -> None:
 def samples_of_visits(samples: Rows, index: pd.Index, name: str) -> Integers:
     """The genotyped sample, or −1, of each row of a table in long format."""
     if samples.has_ids and Rows(len(index), index).has_ids:
-        codes = (distinct := index.unique()).get_indexer(index)
-        places, found = np.full(len(distinct), -1), _by_id(samples, Rows(len(distinct), distinct), name)
-        places[found[found >= 0]] = np.flatnonzero(found >= 0)
-        return places[codes]
+        distinct = index.unique()
+        return samples_of_rows(_by_id(samples, Rows(len(distinct), distinct), name), distinct.get_indexer(index))
     if samples.has_ids or index.dtype.kind not in "iu" or not index.isin(range(samples.count)).all():
         meant = "sample ID" if samples.has_ids else "row number in the genotypes, from 0"
         raise InputError(f"has visits, so its index must hold each one's {meant}; use `set_index`", file=name)

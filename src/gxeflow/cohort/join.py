@@ -15,7 +15,7 @@ from gxeflow.cohort.ids import SampleIds, match_samples
 from gxeflow.cohort.tables import Table, TableOptions, load_table, open_table, require_columns
 from gxeflow.cohort.unnamed_ids import refuse_row_numbers, with_ids_from_any_column
 from gxeflow.cohort.variables import Variable
-from gxeflow.cohort.visits import NOT_LONG, LongTable
+from gxeflow.cohort.visits import NOT_LONG, LongTable, samples_of_rows
 from gxeflow.errors import InputError
 from gxeflow.files.text.words import family_column
 from gxeflow.threads import in_threads, planning_threads
@@ -131,12 +131,11 @@ def _joined_by_visit(
         raise InputError(f"has a row for each visit, and so needs sample IDs in {lacking}", file=table.path)
     ids, time = table.samples, str(options.visit_column)
     distinct, owners = ids.distinct()
-    matched, places = match_samples(samples, genotypes, distinct, table.path, warnings), np.full(len(distinct), -1)
-    places[matched[matched >= 0]] = np.flatnonzero(matched >= 0)
-    if 2 * (count := int((places >= 0).sum())) < len(samples):
+    matched = match_samples(samples, genotypes, distinct, table.path, warnings)
+    if 2 * (count := len(np.unique(matched[matched >= 0]))) < len(samples):
         warnings.append(f"{table.path}: has only {count:,} of the {len(samples):,} genotyped samples")
     table = without_cut_cell(table, warnings)
-    of_rows, columns = places[owners[: len(table.rows)]], dict[str, Variable]()
+    of_rows, columns = samples_of_rows(matched, owners)[: len(table.rows)], dict[str, Variable]()
     take, names = partial(_take_column, table, np.where(of_rows >= 0, table.rows, -1), options), list(table.columns)
     for name, (column, notes) in zip(names, in_threads(take, names, planning_threads()), strict=True):
         columns[name] = Variable(column.values, column.levels, column.is_ordered)

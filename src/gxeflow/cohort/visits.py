@@ -46,6 +46,16 @@ class Visits:
         return np.bincount(self.samples[rows], minlength=n_samples) > 0
 
 
+def samples_of_rows(matched: Integers, owners: Integers) -> Integers:
+    """Give each row's genotyped sample, or −1.
+
+    `owners` has each row's place among the table's distinct IDs, and `matched` each sample's, or −1.
+    """
+    samples = np.full(owners.max(initial=-1) + 1, -1)
+    samples[matched[matched >= 0]] = np.flatnonzero(matched >= 0)
+    return samples[owners]
+
+
 @dataclass(frozen=True)
 class LongTable:
     """The visits of a cohort's samples, with the `columns` that have a value for each."""

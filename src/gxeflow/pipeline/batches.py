@@ -62,7 +62,7 @@ def add_analyses(plan: Plan, population: Population, clusters: Mapping[str, Flag
     for name in config["prevalence"]:
         if not is_binary(population.columns[name].values[population.has(name)]):
             cause = "has a `prevalence`, which only a trait with two values can have"
-            raise InputError(cause, file=population.files[name], place=f"column {name!r}")
+            raise population.fault(name, cause)
     for exposure in config["exposures"]:
         pairs = _add_by_samples(plan, population, exposure, EVERYONE, config["analyses"], sample_sets)
         plan.pairs.extend(pairs.values())

@@ -43,7 +43,7 @@ def refuse_codes(population: Population, config: Mapping[str, Any], advice: str)
             cause = f"has {len(values)} whole numbers from {values[0]:.0f} to {values[-1]:.0f}, which look like the "
             cause += f"codes of groups. {advice}"
         if cause:
-            raise InputError(cause, file=population.files[name], place=f"column {name!r}")
+            raise population.fault(name, cause)
 
 
 def _objection_to_trait(name: str, values: Floats, declared: str | None, *, has_levels: bool) -> str | None:

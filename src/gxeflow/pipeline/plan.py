@@ -121,14 +121,13 @@ class Pair:
 
 @dataclass(frozen=True)
 class Stratum:
-    """The samples that have one level of a column. Its batches and scans stand among the plan's, if it `has_any`."""
+    """The samples that have one level of a column. Its batches and scans stand among the plan's."""
 
     column: str
     level: str
     pairs: list[Pair]
     notes: list[str]
     choices: list[str]
-    has_any: bool
 
 
 @dataclass(frozen=True)

@@ -117,8 +117,8 @@ class Schedule:
     @cached_property
     def views(self) -> dict[str | None, "Schedule"]:
         """What each stratum has, and under None what everyone has. These are for the results, and make no jobs."""
-        found = {}
-        for name in (None, *(name for name, stratum in self.plan.strata.items() if stratum.has_any)):
+        found, used = {}, {one.stratum for one in self.plan.scans} | {one.stratum for one in self.plan.batches.values()}
+        for name in (None, *(name for name in self.plan.strata if name in used)):
             found[name] = view = Schedule(self.plan.within(name))
             view.pieces, view._lists, view._parts = self.pieces, self._lists, self._parts
         return found

@@ -28,11 +28,10 @@ def add_strata(plan: Plan, population: Population) -> dict[str, Flags]:
         sample_sets |= add_analyses(own, within, {})
         plan.batches.update(own.batches)
         plan.scans.extend(own.scans)
-        is_used = bool(own.batches or own.scans)
-        if not is_used:
+        if not (own.batches or own.scans):
             reason = own.pairs[0].refusal or own.pairs[0].notes[-1]
             plan.notes.append(f"nothing can be analysed where {column!r} is {level}: {reason}")
-        plan.strata[name] = Stratum(column, level, list(map(_skipping, own.pairs)), own.notes, own.choices, is_used)
+        plan.strata[name] = Stratum(column, level, list(map(_skipping, own.pairs)), own.notes, own.choices)
     _add_comparisons(plan)
     return sample_sets
 

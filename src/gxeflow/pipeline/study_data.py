@@ -58,7 +58,10 @@ class StudyData(ABC):
         exposures, covariates = (
             self._among(predictors, members, own) for own in (predictors.exposures, predictors.covariates)
         )
-        visits = self._long([]).visits.of_some(self._visits(predictors, members)) if predictors.visits else None
+        visits = None
+        if predictors.visits:
+            every = self._long([]).visits
+            visits = every.of_some(self._rows_used(predictors.visits, members, every))
         relatives = self._relatives().among(members) if predictors.relatives else NO_RELATIVES
         return context_of(exposures or {"": Variable(np.full(members.sum(), np.nan))}, covariates, relatives, visits)
 
@@ -96,14 +99,14 @@ class StudyData(ABC):
         lists = (one.path for one in file.convert.files[1:] if format_suffix(one.path) in SAMPLE_LISTS)
         return next((listed for path in lists if len(listed := maleness(read_sexes(path))) == len(stated)), stated)
 
-    def _visits(self, predictors: Predictors, members: Flags) -> Flags:
-        assert predictors.visits
-        return self.members(predictors.visits.name) & members[self._long([]).visits.samples]
+    def _rows_used(self, chosen: Values, members: Flags, visits: Visits) -> Flags:
+        return self.members(chosen.name) & members[visits.samples]
 
     def _among(self, predictors: Predictors, members: Flags, wanted: Sequence[Values]) -> dict[str, Variable]:
         names = [one.name for one in wanted]
         if predictors.visits:
-            return self._long(names).among(self._visits(predictors, members), names, self._columns(names))
+            long = self._long(names)
+            return long.among(self._rows_used(predictors.visits, members, long.visits), names, self._columns(names))
         return restricted_together(self._columns(names), names, np.flatnonzero(members))
 
     def design(self, model: DesignModel) -> Design:

@@ -118,9 +118,7 @@ def _parts_of_one_cohort(one: Spilled, other: Spilled) -> Iterator[str]:
 
 def _trait_units(one: Spilled, other: Spilled) -> Iterator[str]:
     spreads, kinds = np.array([one.trait_spread, other.trait_spread]), [one.scan.is_binary, other.scan.is_binary]
-    if (
-        one.scan.is_unitless or other.scan.is_unitless
-    ):  # log ratios have no units, and their errors go with the share of cases
+    if one.scan.is_unitless or other.scan.is_unitless:  # the errors of log ratios go with the share of cases
         for own in (one, other):
             if own.scan.is_binary is None and own.trait_spread < LEAST_OF_LOG_ODDS:
                 yield (

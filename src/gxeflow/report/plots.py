@@ -133,8 +133,7 @@ def manhattan_and_quantiles(scan: ReportedScan, lead_p: float) -> Figure:
         _label_peaks(genome, points, [lead for lead in scan.leads if lead["test"] == test])
         for name in beside:
             quantiles.plot(*points.quantiles[name], color=next(colours), label=name, **DOTS)
-        quantiles.axline((0, 0), slope=1, color="#555555", lw=0.8)
-        quantiles.set(xlim=0, ylim=0, xlabel="Expected −log10 p", ylabel="Observed")
+        _against_expected(quantiles)
         quantiles.legend(loc="upper left", handletextpad=0, borderaxespad=0, markerscale=2, fontsize=8)
     return figure
 
@@ -153,8 +152,7 @@ def miami(points: ScanPoints, levels: Sequence[str], lead_p: float) -> Figure:
     panels[1].spines[["top", "bottom"]].set_visible(False)
     quantiles = figure.add_subplot(grid[2, 1])
     quantiles.plot(*points.quantiles["difference"], color=COLOURS[0], **DOTS)
-    quantiles.axline((0, 0), slope=1, color="#555555", lw=0.8)
-    quantiles.set(xlim=0, ylim=0, xlabel="Expected −log10 p", ylabel="Observed")
+    _against_expected(quantiles)
     return figure
 
 
@@ -171,6 +169,11 @@ def survival(leads: Sequence[dict[str, Any]]) -> Figure:
             axes.set(title=_label(str(name), 16), xlabel="Time")
         panels[0].legend(title="Copies", fontsize=8)
     return figure
+
+
+def _against_expected(axes: Axes) -> None:
+    axes.axline((0, 0), slope=1, color="#555555", lw=0.8)
+    axes.set(xlim=0, ylim=0, xlabel="Expected −log10 p", ylabel="Observed")
 
 
 def _manhattan(axes: Axes, own: Floats, points: ScanPoints, threshold: float) -> None:

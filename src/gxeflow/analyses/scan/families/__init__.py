@@ -1,7 +1,6 @@
 """The kinds of trait that a scan takes. Each is a `Family`, in a module that imports torch only on use."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
@@ -17,5 +16,5 @@ def family_name(trait: Floats, kind: str | None = None) -> str:
     return next(name for name, one in FAMILIES.items() if (one.declared_as == kind if kind else one.takes(trait)))
 
 
-def family_of(trait: Floats, options: Mapping[str, Any], kind: str | None = None, **further: Floats) -> Family:
-    return replace(FAMILIES[family_name(trait, kind)].of(options), further=further)
+def family_of(trait: Floats, options: Mapping[str, Any], kind: str | None = None) -> Family:
+    return FAMILIES[family_name(trait, kind)].of(options)
