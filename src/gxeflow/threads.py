@@ -3,7 +3,7 @@
 import os
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache
 from typing import Any, Self, TypeVar
@@ -52,7 +52,7 @@ def in_threads(function: Callable[[Item], Result], items: Iterable[Item], thread
             yield pending.popleft().result()
 
 
-def one_ahead(items: Iterator[Item]) -> Iterator[Item]:
+def one_ahead(items: Iterator[Item]) -> Generator[Item, None, None]:
     """Yield the items, making each in another thread while the one before it is used. None ends them."""
     with ThreadPoolExecutor(1) as pool:
         ahead = pool.submit(next, items, None)

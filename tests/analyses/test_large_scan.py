@@ -1,5 +1,6 @@
 """The shortcuts that a scan takes for many samples, each against the exact arithmetic."""
 
+import copy
 from dataclasses import replace
 
 import cohorts
@@ -10,12 +11,16 @@ from cohorts import DEVICES, columns_of
 from scipy.special import expit
 
 from gxeflow.analyses.scan import run, scanner, weights
-from gxeflow.analyses.scan.cost import COARSE_FROM_SAMPLES
+from gxeflow.analyses.scan.cost import COARSE_FROM_SAMPLES, COARSE_STORED_BYTES
 from gxeflow.analyses.scan.families import family_of, saddlepoint
 from gxeflow.analyses.scan.family import TraitModel, fit_null
+from gxeflow.analyses.scan.loadings import Loadings
 from gxeflow.analyses.scan.null_model import null_design
+from gxeflow.analyses.scan.results import ScanResults
+from gxeflow.genotypes import on_device
 from gxeflow.genotypes.encoding import to_dosages
 from gxeflow.linalg import newton
+from gxeflow.linalg.allocation import Allocation
 from gxeflow.linalg.columns import DosageColumns
 from gxeflow.linalg.kernels import kernels_for, row_products, tilted_sums
 from gxeflow.linalg.workspace import Workspace
@@ -229,6 +234,79 @@ def test_refits_do_not_depend_on_the_cheap_steps_that_begin_them(device, monkeyp
     assert quick.refitted.sum() > 15 and quick.withheld.tolist() == plain.withheld.tolist()
     np.testing.assert_allclose(log_p(quick), log_p(plain), rtol=1e-4)
     np.testing.assert_allclose(quick.beta, plain.beta, rtol=1e-7)
+
+
+def diseases_of_other_samples(rng, n, n_variants, options):
+    matrix = rng.binomial(2, np.geomspace(0.02, 0.5, n_variants), (n, n_variants)).astype(float)
+    e, covariates = rng.standard_normal(n), matrix[:, -2:] + rng.standard_normal((n, 2))
+    odds = -3 + 0.3 * e + (matrix - matrix.mean(0))[:, ::7].sum(1) * 0.4
+    matrix[rng.random(matrix.shape) < 0.01] = np.nan
+    models = []
+    for share in (1, 0.9, 0.85):
+        own, y = rng.random(n) < share, (rng.random(n) < expit(odds)).astype(float)
+        design, family = null_design(cohorts.context(e[own], covariates[own]), options), family_of(y, options)
+        models.append(TraitModel.of(own, family, design, fit_null(family, design, y[own])))
+    return matrix, models
+
+
+@pytest.mark.parametrize("is_dosed", [False, True])
+def test_the_short_series_is_that_of_the_loadings_for_traits_with_other_samples(device, monkeypatch, is_dosed):
+    rng, options, n = np.random.default_rng(9), cohorts.settings("scan", refit=False), N * 5 // 4 + 3
+    matrix, models = diseases_of_other_samples(rng, n, 150, options)
+    power_sums, compared = Loadings.power_sums, []
+
+    def checked(self, chosen, mix, weights):
+        found, z = power_sums(self, chosen, mix, weights), self.read(chosen, mix, torch.float64)
+        for row, own in enumerate(weights.double()):
+            compared.append((found[:, row] - z ** (row + 2) @ own).abs() / (z.abs() ** (row + 2) @ own.abs()))
+        return found
+
+    monkeypatch.setattr(Loadings, "power_sums", checked)
+    workspace, doses = (
+        Workspace((device,), Workspace.on_cpu(150).placement),
+        rng.choice([0.5, 1], n) if is_dosed else None,
+    )
+    testing = scanner.Scanner(models, options, {"maf": 0, "missing": 1}, workspace, doses)
+    testing(columns_of(matrix, device), np.nanmean(matrix, 0))
+    assert len(compared) == 3 * 7 and max(float(one.max()) for one in compared) < 5e-3
+    assert max(float(one.max()) for one in compared[::7]) < 1e-4  # the variance
+
+
+def test_suspects_that_wait_for_later_runs_are_refitted_as_in_one_run(device, monkeypatch):
+    options, qc = cohorts.settings("scan"), cohorts.settings("qc", maf=0)
+    matrix, models = diseases_of_other_samples(np.random.default_rng(4), 6000, 80, options)
+    variants, rows = cohorts.variant_set(matrix), {"matrix": np.arange(len(matrix))}
+    batches, refit = [], type(models[0].family).refit
+    allocation = Allocation((device,), (10**11,)) if device.type == "cuda" else Allocation()
+    monkeypatch.setattr(type(models[0].family), "refit", lambda *call: batches.append(len(call[1])) or refit(*call))
+
+    def scanned(run):
+        monkeypatch.setitem(on_device.VARIANTS_AT_ONCE, device.type, run)
+        found = scanner.scan_blocks(
+            [variants], rows, dict.fromkeys(range(3), 50), lambda _: models, options, qc, allocation
+        )
+        copies = [copy.deepcopy(one.results) for one in found]  # as they are when they are handed on
+        return [ScanResults.joined([one[trait] for one in copies]) for trait in range(3)]
+
+    waited, n_batches, at_once = scanned(5), len(batches), scanned(80)
+    assert n_batches <= 9 and sum(batches[:n_batches]) == sum(batches[n_batches:]) > 20
+    for one, other in zip(waited, at_once, strict=True):
+        for name, values in vars(one).items():
+            np.testing.assert_allclose(values, getattr(other, name), rtol=1e-6, err_msg=name)
+
+
+def test_stored_results_keep_the_exact_variants_digits_in_less_room(device):
+    rng = np.random.default_rng(7)
+    matrix, e = rng.binomial(2, 0.3, (N, 100)).astype(float), rng.standard_normal(N)
+    matrix[:, 5] = 1
+    found = scan(matrix, 0.3 * matrix[:, 3] * e + rng.standard_normal(N), e, None, device)
+    records, is_exact = found.as_records(), found.digits == 7
+    stored = ScanResults.of_records(records)
+    assert is_exact[3] and len(records) < 105 and records.itemsize <= COARSE_STORED_BYTES
+    for name, values in vars(found).items():
+        np.testing.assert_allclose(getattr(stored, name), values, rtol=2e-7, err_msg=name)
+    for name in ("beta", "se", "log_p", "log_p_joint", "beta_marginal"):
+        np.testing.assert_allclose(getattr(stored, name)[is_exact], getattr(found, name)[is_exact], rtol=1e-14)
 
 
 def test_sums_of_powers(device):

@@ -164,6 +164,7 @@ rule scan_table:
         receipt=job.output(tasks.ScanTable.receipt),
     log:
         job.log,
+    priority: job.longest_first
     conda:
         job.conda
     threads: job.threads

@@ -17,10 +17,11 @@ from gxeflow.analyses.regression import BlockAnalysis, BlockFit, Design, Options
 from gxeflow.analyses.terms import BlockMatrix, Constants, build_matrix
 from gxeflow.arrays import Floats
 from gxeflow.genotypes.blocks import SampleRows, VariantSet
-from gxeflow.genotypes.on_device import Loader, read_ahead
-from gxeflow.linalg.allocation import Allocation
+from gxeflow.genotypes.on_device import Loader, are_calls, read_ahead
+from gxeflow.linalg.allocation import LARGE_PROBLEM_COLUMNS, Allocation
 from gxeflow.linalg.gram import EXACT_WORK, Gram, build_gram
 from gxeflow.linalg.least_squares import least_squares
+from gxeflow.linalg.parallel import made_ahead
 from gxeflow.linalg.workspace import HOST, Journal, Workspace
 
 Key = TypeVar("Key")
@@ -152,11 +153,7 @@ def fit_blocks(
     A fit is yielded before its journal closes, so that its saved state lasts until the caller has stored it.
     Drivers in a row that hold one `Design` object share its A, and must share their journal.
     """
-    # Small blocks go straight to a card, so that the copy overlaps its work.
-    is_small = max(Loader(block).preload_bytes for block in blocks) <= SMALL_SHARE * min(
-        allocation.card_bytes, default=0
-    )
-    home = allocation.device if is_small else HOST
+    home = _home_of(blocks, allocation)
     with read_ahead(blocks, home, pinned=home != allocation.device) as loaded:
         for number, block in enumerate(loaded):
             equations = None
@@ -166,6 +163,31 @@ def fit_blocks(
                         equations = None  # there is room for only one A
                         equations = driver.equations(block, kept)
                     yield number, key, driver.solve(equations)
+
+
+def fit_together(
+    blocks: Sequence[VariantSet], drivers: Mapping[Key, Driver], allocation: Allocation, journal: Journal
+) -> Generator[dict[Key, BlockFit], None, None]:
+    """Yield each block's fits by some drivers that share its A.
+
+    A card builds a small block's A while it solves the one before. Such a block is too short to need a journal.
+    """
+    home, first = _home_of(blocks, allocation), next(iter(drivers.values()))
+    is_small = first.design.size.n_columns(max(map(len, blocks))) <= LARGE_PROBLEM_COLUMNS
+    overlaps = is_small and home.type == "cuda" and len(allocation.devices) == 1 and are_calls(blocks)
+    with read_ahead(blocks, home, pinned=home != allocation.device) as loaded:
+        built = (first.equations(block, Journal() if overlaps else journal) for block in loaded)
+        with made_ahead(built, home, if_so=overlaps) as ahead:
+            for equations in ahead:
+                fits = {key: driver.solve(equations) for key, driver in drivers.items()}
+                del equations  # there may be room for only one A
+                yield fits
+
+
+def _home_of(blocks: Sequence[VariantSet], allocation: Allocation) -> torch.device:
+    """Small blocks go straight to a card, so that the copy overlaps its work."""
+    largest = max(Loader(block).preload_bytes for block in blocks)
+    return allocation.device if largest <= SMALL_SHARE * min(allocation.card_bytes, default=0) else HOST
 
 
 def _least_squares(equations: Equations, r2_is_fitted_variance: bool) -> BlockFit:

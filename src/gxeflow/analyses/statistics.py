@@ -109,6 +109,8 @@ def log_f_tails(statistics: Floats, df_model: float, df_error: Floats | float) -
 def log_chi2_tails(statistics: Floats, df: int) -> Floats:
     if df == 1:
         return math.log(2) + scipy.special.log_ndtr(-np.sqrt(statistics))
+    if df == 2:
+        return np.maximum(statistics, 0) / -2
     with np.errstate(divide="ignore"):
         found = np.log(scipy.special.chdtrc(df, np.maximum(statistics, 0)))
     # Far out, Γ(a, x) = xᵃ⁻¹ e⁻ˣ (1 + (a − 1) / x + (a − 1)(a − 2) / x² + …).

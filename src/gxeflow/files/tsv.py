@@ -16,18 +16,20 @@ def write_tsv(path: Path, columns: Sequence[str], rows: Iterable[Row]) -> None:
     with atomic_path(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, delimiter="\t", lineterminator="\n")
         writer.writerow(columns)
-        writer.writerows(map(_cell, map(row.get, columns)) for row in rows)
+        writer.writerows(_cells(map(row.get, columns)) for row in rows)
 
 
 def p_value_text(log_p: float) -> str:
     """A p-value as text, spelt from its logarithm where it is too small for a float, so that it is not written as 0."""
     if not -math.inf < log_p < SMALLEST_LOG_P:
-        return _cell(math.exp(log_p))
+        return str(*_cells([math.exp(log_p)]))
     exponent, fraction = divmod(log_p / math.log(10), 1)
     return f"{10**fraction:.10f}e{int(exponent)}"
 
 
-def _cell(value: Any) -> str:
-    if isinstance(value, float):
-        return "NA" if math.isnan(value) else repr(float(value) + 0.0)
-    return "NA" if value is None else str(value)
+def _cells(values: Iterable[Any]) -> list[Any]:
+    """Spell what is missing, and take the sign from a zero."""
+    return [
+        (float(one) + 0.0 if one == one else "NA") if isinstance(one, float) else "NA" if one is None else one
+        for one in values
+    ]

@@ -145,6 +145,11 @@ class Loader:
                 yield torch.from_numpy(file.read(places[part], buffer[: len(places[part])])), samples
 
 
+def are_calls(blocks: Iterable[VariantSet]) -> bool:
+    """Say whether the blocks are hard calls, whose columns are copies and so outlive the buffers of `read_ahead`."""
+    return all(block.block.encoding is Encoding.CALLS for block in blocks)
+
+
 def run_length(blocks: Iterable[VariantSet], allocation: Allocation, free_share: float = 0.4) -> tuple[int, int]:
     """How many variants a job that streams the blocks takes at once, and their size in bytes.
 
@@ -172,7 +177,7 @@ def read_ahead(
     def wait_for_card() -> None:
         """Wait for the queued kernels, which may still use the memory that is about to be written."""
         if home.type == "cuda":
-            torch.cuda.synchronize(home)
+            torch.cuda.current_stream(home).synchronize()
 
     def load(index: int) -> Loader:
         if index < 2:

@@ -34,11 +34,13 @@ from gxeflow.pipeline.schedule import Schedule
 from gxeflow.pipeline.scope import Scope
 from gxeflow.pipeline.summed_fits import fitted_blocks, stored_stretches
 from gxeflow.pipeline.tasks import Blocks, GenomeFit, Kinship, Report, ScanTable, Summarize
+from gxeflow.threads import Background
 from gxeflow.wording import EVERYONE, counted
 
 LIBRARIES = ("snakemake", "torch", "numpy", "scipy", "numba", "h5py", "pandas")
 EMULATION_NOTE = "GXEFLOW_EMULATE_GPUS was on: CPU shards stood in for the GPUs"
 KIND = "coefficients"
+EFFECTS = "lead_effects"  # the longest table, which nothing else in the study changes
 
 
 def summarize(task: Summarize, scope: Scope) -> None:
@@ -81,16 +83,18 @@ def _write_tables(
 ) -> tuple[Tables, dict[ScanTable, ScanSummary]]:
     """Write the tables of everyone or of one stratum, which is one of the `whole` schedule's views, if it has any."""
     plan, summaries = schedule.plan, dict[ScanTable, ScanSummary]()
-    tables: Tables = {name: [] for name in COLUMNS}
+    tables = results.no_rows()
     tables["missing"] += missing
     results.add_pairs(plan, tables)
     if schedule.is_settled:
         results.add_block_notes(schedule, tables)
-        with create_file(staged.coefficients, KIND, {"config": plan.config}) as file:
-            _write_variants(file, schedule, scope)
-            for key in plan.batches:
-                _add_batch(whole, scope, key, tables, file)
-        summaries = _add_scans(whole, schedule.tables, scope, tables)
+        fitted, scanned = results.no_rows(), results.no_rows()
+        # The regressions mostly wait for NumPy and the disk, and the scans' rows for Python.
+        with Background() as background:
+            background.start(_add_batches, whole, schedule, scope, fitted, staged.coefficients)
+            summaries = _add_scans(whole, schedule.tables, scope, scanned)
+            write_tsv(staged.table(EFFECTS), COLUMNS[EFFECTS], scanned[EFFECTS])
+        tables = {name: [*rows, *fitted[name], *scanned[name]] for name, rows in tables.items()}
     if not (tables["blocks"] or summaries or plan.stratum or any(map(tables.get, plan.own_tables))):
         return tables, summaries
     if any(row["gpus_emulated"] for row in tables["blocks"]) or any(one.emulated for one in summaries.values()):
@@ -105,7 +109,7 @@ def _write_tables(
     seen = read_record(scope.path(look.impression), Impression) if look and scope.paths.has(look) else None
     ld = read_record(scope.path(survey.survey), Survey).ld_score if survey and scope.paths.has(survey) else None
     results.finish(plan, tables, cohort_findings.doubts(plan, seen), ld)
-    for name in tables.keys() & {*TABLES, *plan.own_tables}:
+    for name in tables.keys() & {*TABLES, *plan.own_tables} - ({EFFECTS} if schedule.is_settled else set()):
         write_tsv(staged.table(name), COLUMNS[name], tables[name])
     inputs = [file.name for source in plan.sources.values() for file in source.convert.files]
     write_record(staged.provenance, Provenance(plan.config, inputs, library_versions()))
@@ -158,6 +162,13 @@ def _add_scans(
         results.add_scan(table, summary.leads, summary.inflation, genes, tables)
         results.add_scan_notes(table, summary.notes, summary.warnings, tables)
     return summaries
+
+
+def _add_batches(whole: Schedule, schedule: Schedule, scope: Scope, tables: Tables, path: Path) -> None:
+    with create_file(path, KIND, {"config": schedule.plan.config}) as file:
+        _write_variants(file, schedule, scope)
+        for key in schedule.plan.batches:
+            _add_batch(whole, scope, key, tables, file)
 
 
 def _add_batch(schedule: Schedule, scope: Scope, key: str, tables: Tables, file: h5py.File) -> None:

@@ -3,16 +3,15 @@
 import logging
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import closing, nullcontext
+from contextlib import closing
 from dataclasses import replace
-from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from gxeflow.analyses import BLOCK_ANALYSES
-from gxeflow.analyses.driver import Driver, fit_blocks
+from gxeflow.analyses.driver import Driver, fit_together
 from gxeflow.analyses.regression import BlockFit, Totals, add_sums, on_host
 from gxeflow.arrays import Floats
 from gxeflow.jobs.fitted_blocks import read_fitted_blocks
@@ -115,11 +114,11 @@ def sum_and_store(task: AbSolve, scope: Scope, analyses: Mapping[str, Together],
         done, drivers = len(summer.fits), {name: one.driver for name, one in analyses.items()}
         blocks, started = read_fitted_blocks(scope, task.parts[done:], fittings), time.perf_counter()
         progress = Progress(log, "Fitting", "blocks", len(blocks))
-        fits = fit_blocks(blocks, lambda _: drivers, allocation, lambda *_: nullcontext(_OnlyTicks(journal)))
-        with closing(fits):
+        with closing(fit_together(blocks, drivers, allocation, _OnlyTicks(journal))) as fits:
             for number in range(done, len(own)):
+                journal.save_if_due()
                 # All are made before any is added, so that a saved state has as many blocks of each.
-                for _, name, fit in list(islice(fits, len(drivers))):
+                for name, fit in next(fits).items():
                     summers[name].add(fit)
                     if are_whole and following[number] != own[number]:
                         summers[name].end_chromosome()

@@ -109,6 +109,10 @@ class Directives:
         most = max(1, self._study.workflow.cores // shares) if cards and cost.gpus else MOST_THREADS
         return int(min(most, cost.threads(attempt), self._room(wildcards).threads))
 
+    def longest_first(self, wildcards: Any) -> float:
+        """Give a priority under 1, so that a long job does not start last and end alone."""
+        return 1 - 1 / (1 + self._cost(wildcards).serial_seconds)
+
     def resources(self, gpus: Callable[[Any], int] | None = None) -> dict[str, Any]:
         """Give the memory, time and place of a job. `gpus` counts its cards from its input, in place of its cost.
 

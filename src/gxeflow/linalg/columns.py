@@ -292,9 +292,15 @@ def read_filled(
         rows = rows if samples is None else torch.cat([rows.index_select(1, samples), rows[:, -1:]], dim=1)
         return _read_all(DosageColumns(rows, fill, shift), dtype)
     assert isinstance(source, CodedColumns)
-    codes, levels = Codes(source.codes.words[chosen], source.n_samples), source.levels[chosen] - shift[:, None]
-    levels[:, MISSING] = fill
+    codes, levels = Codes(source.codes.words[chosen], source.n_samples), filled_levels(source, chosen, shift, fill)
     return _read_all(CodedColumns(codes if samples is None else codes.take(samples), levels, linear=False), dtype)
+
+
+def filled_levels(source: CodedColumns, chosen: Tensor, shift: Tensor, fill: Tensor) -> Tensor:
+    """Give each code's value in the chosen columns, as `read_filled` reads it."""
+    levels = source.levels[chosen] - shift[:, None]
+    levels[:, MISSING] = fill
+    return levels
 
 
 def _read_all(source: Columns, dtype: torch.dtype) -> Tensor:

@@ -2,18 +2,23 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from functools import cache, partial
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from gxeflow.arrays import spans
 from gxeflow.linalg.hardware import shared_pool
+from gxeflow.threads import one_ahead
 
 SMALLEST_SHARED_WORK, SMALLEST_TASK, TASKS_FOR_A_THREAD = 1 << 16, 1 << 20, 8
 STREAMS_ON_A_CARD = 3
+URGENT = -1  # the priority of a stream whose steps are short
+
+Item = TypeVar("Item")
 
 
 def run_tasks(tasks: Sequence[Callable[[], None]], threads: int = 0) -> None:
@@ -87,6 +92,32 @@ def run_apart(tasks: Sequence[Callable[[], None]], device: torch.device) -> None
         run_tasks([partial(alone, task) for task in tasks])
 
 
+@contextmanager
+def made_ahead(items: Iterator[Item], device: torch.device, *, if_so: bool) -> Iterator[Iterator[Item]]:
+    """On a card, make each item while the one before it is used, so that each fills the other's gaps.
+
+    The making should have the long steps, since the user's steps go first.
+    """
+    if not (if_so and device.type == "cuda"):
+        yield items
+        return
+
+    def finished(own: Iterator[Item]) -> Iterator[Item]:
+        """An item passes between two streams, and so waits for its maker's steps, and is freed after its user's."""
+        for item in own:
+            torch.cuda.current_stream(device).synchronize()
+            yield item
+            torch.cuda.current_stream(device).synchronize()
+
+    _load_solvers(device)
+    torch.cuda.synchronize(device)
+    try:
+        with torch.cuda.stream(torch.cuda.Stream(device, URGENT)), closing(one_ahead(finished(items))) as ahead:
+            yield finished(ahead)
+    finally:
+        torch.cuda.synchronize(device)
+
+
 @cache
 def _load_solvers(device: torch.device) -> None:
     """torch loads them on first use, and fails if two threads do that at once."""
@@ -95,4 +126,4 @@ def _load_solvers(device: torch.device) -> None:
 
 @cache
 def _stream_of(thread: int, device: torch.device) -> torch.cuda.Stream:
-    return torch.cuda.Stream(device)
+    return torch.cuda.Stream(device, URGENT)

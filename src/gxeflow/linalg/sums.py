@@ -45,6 +45,9 @@ class WeightedSums:
 
     def __init__(self, weights: Tensor, power: int, workspace: Workspace) -> None:
         self._weights, self._power, self._workspace = weights, power, workspace
+        self._is_sliced = workspace.data_device.type == "cuda"
+        if self._is_sliced:  # a card keeps only the slices, which take less room and are faster to read
+            self._by_sample, self._weights = self._slices.T.contiguous(), weights[:0].clone()
 
     @cached_property
     def _slicing(self) -> "_Slicing":
@@ -53,10 +56,6 @@ class WeightedSums:
     @cached_property
     def _slices(self) -> Tensor:
         return self._slicing.cut(self._weights)
-
-    @cached_property
-    def _by_sample(self) -> Tensor:
-        return self._slices.T.contiguous()
 
     @cached_property
     def _packed(self) -> Any:
@@ -89,7 +88,7 @@ class WeightedSums:
         return Sums(self._design(source, levels).project(weights, weights.dtype) * source.n_samples, of_gaps)
 
     def _of_gaps(self, offsets: Tensor, gaps: Tensor) -> Tensor:
-        if offsets.is_cuda and len(gaps) and self._weights.dtype == torch.float32:  # a quarter of the bytes to read
+        if self._is_sliced:
             return self._slicing.joined(kernels_for(offsets.device).sum_listed_rows(self._by_sample, offsets, gaps))
         offsets, gaps = (part.to(self._weights.device).long() for part in (offsets, gaps))
         starts = offsets[:-1]
@@ -150,7 +149,7 @@ class WeightedSums:
         observed, of_gaps = shift.new_zeros((2, len(source), weights.shape[1]))
         for samples in spans(source.n_samples, FLOAT_SAMPLES[weights.device.type]):
             tile = source.values[:, samples].to(weights.device, dtype, copy=True).sub_(shift.to(dtype)[:, None])
-            own = weights[samples].to(dtype)
+            own = (self._slicing.joined(self._by_sample[samples]) if self._is_sliced else weights[samples]).to(dtype)
             if tile.sum().isnan():
                 of_gaps += tile.isnan().to(dtype) @ own
                 tile.nan_to_num_(0)

@@ -28,6 +28,7 @@ from gxeflow.analyses.regression import Effort
 from gxeflow.analyses.robust import BALANCING_SAMPLES, LARGEST_OWN_BLOCK, STRETCH_VARIANTS
 from gxeflow.analyses.robust.estimation import NOISE_SAMPLES, PROBED_VARIANTS
 from gxeflow.analyses.robust.predictions import STORED_BYTES as PREDICTED_BYTES
+from gxeflow.analyses.scan.conclusion import KEPT_BYTES
 from gxeflow.analyses.scan.cost import cost as scan_cost
 from gxeflow.analyses.scan.follow_up import CLUMPING_SAMPLES, VARIANTS_HELD
 from gxeflow.analyses.scan.stratified import BYTES_FOR_A_SAMPLE
@@ -46,6 +47,7 @@ PASSES_TO_SOLVE = 8
 SUMMING_THREADS = 3  # beside a card: one drives it, one reads and one adds up
 BALANCING_THREADS = 2  # beside a card: one drives it, and one reads
 COUNTED_BYTES_PER_SECOND = 1e9
+MANY_FILES = 16  # these fill a machine by themselves, and much of each one's time is on one thread
 PREPARING_THREADS = 8  # at most, so that they find room beside the jobs that feed a card
 LOOKING_THREADS = 4  # at most, so that it starts beside the first traits: all else waits for it
 
@@ -63,7 +65,8 @@ def convert(schedule: "Schedule", task: tasks.Convert) -> Cost:
     read = source.path.stat().st_size if packed else 8 * entries
     stored = 0 if packed else entries / 4 if source.hard_calls else 8 * entries
     counting = read / COUNTED_BYTES_PER_SECOND if packed else 0
-    return Cost(2 * PYTHON_BYTES + names, counting, read / BYTES_PER_SECOND, disk_bytes=stored + names / 4)
+    cost = Cost(2 * PYTHON_BYTES + names, counting, read / BYTES_PER_SECOND, disk_bytes=stored + names / 4)
+    return replace(cost, most_threads=1) if len(schedule.plan.sources) >= MANY_FILES else cost
 
 
 def cut_blocks(schedule: "Schedule", task: tasks.CutBlocks) -> Cost:
@@ -300,10 +303,15 @@ def genes(schedule: "Schedule", task: tasks.Genes) -> Cost:
 
 def scan_table(schedule: "Schedule", task: tasks.ScanTable) -> Cost:
     n_variants, n_samples = schedule.plan.n_scanned, task.tests.null.predictors.n_samples
-    memory = PYTHON_BYTES + 200 * min(n_variants, 1e6) + 8 * n_samples * task.tests.n_weights
+    memory = (
+        PYTHON_BYTES
+        + 200 * min(n_variants, 1e6)
+        + min(KEPT_BYTES, 400 * n_variants)
+        + 8 * n_samples * task.tests.n_weights
+    )
     memory += 4 * min(n_samples, CLUMPING_SAMPLES) * min(n_variants, VARIANTS_HELD)
     memory += BYTES_FOR_A_SAMPLE * n_samples + 8 * _design_of_visits(task.tests.null, task.tests.n_weights)
-    n_rows = n_samples + task.tests.null.predictors.n_visits
+    n_rows = n_samples * (1 + bool(task.tests.null.family_settings)) + task.tests.null.predictors.n_visits
     return Cost(memory, serial_seconds=n_variants / 1e5 + n_rows / 1e3, disk_bytes=120 * n_variants)
 
 

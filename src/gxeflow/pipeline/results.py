@@ -52,6 +52,10 @@ COLUMNS = {
 COLUMNS |= {one.table.name: one.table.columns for one in BLOCK_ANALYSES.values() if one.table}
 
 
+def no_rows() -> Tables:
+    return {name: [] for name in COLUMNS}
+
+
 def add_pairs(plan: Plan, tables: Tables) -> None:
     tables["notes"] += [{"note": note, "level": "warning"} for note in plan.notes]
     unseen = [TOO_SHORT] if plan.adjusts and not plan.can_look else []

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,8 @@ from gxeflow.files.hdf5 import provenance_of
 from gxeflow.genotypes.quality import Quality
 from gxeflow.pipeline.pieces import Pieces, address
 from gxeflow.pipeline.tasks import Part, ScanTests
+
+PACKING_THREADS = 3  # which keep up with a card
 
 
 class TestedBlock(NamedTuple):
@@ -34,10 +37,14 @@ class TestedBlock(NamedTuple):
 
 
 def store_tests(pieces: Pieces, blocks: Sequence[TestedBlock], provenance: Mapping[str, Any]) -> None:
-    with pieces.storing([(tests, one.part.key) for one in blocks for tests in one.results], provenance) as file:
+    with (
+        pieces.storing([(tests, one.part.key) for one in blocks for tests in one.results], provenance) as file,
+        ThreadPoolExecutor(PACKING_THREADS) as pool,
+    ):
         for part, quality, found, sizes in blocks:
-            for tests, runs in found.items():
-                stored = file.create_dataset(address(tests, part.key), data=ScanResults.joined(runs).as_records())
+            packed = pool.map(lambda runs: ScanResults.joined(runs).as_records(), found.values())
+            for tests, records in zip(found, packed, strict=True):
+                stored = file.create_dataset(address(tests, part.key), data=records)
                 stored.attrs["sizes"] = json.dumps(sizes[tests])
             if quality and part.key not in file:
                 file.create_group(part.key).update(vars(quality))

@@ -132,7 +132,7 @@ def _plots(points: ScanPoints) -> dict[str, Any]:
 def _runs(points: Floats, width: float, step: float) -> list[list[int]]:
     """The columns, and the lowest and highest rows, of each run of cells that have points. Small gaps are closed."""
     columns, rows = np.rint(points / [[width], [step]]).astype(int)
-    columns, rows = np.divmod(np.unique(columns * (CELLS_UP + 1) + rows.clip(0)), CELLS_UP + 1)
+    columns, rows = np.divmod(np.flatnonzero(np.bincount(columns * (CELLS_UP + 1) + rows.clip(0))), CELLS_UP + 1)
     starts = np.flatnonzero((np.diff(columns, prepend=-1) > 0) | (np.diff(rows, prepend=0) > 3))
     return [columns[starts].tolist(), rows[starts].tolist(), rows[np.append(starts, len(rows))[1:] - 1].tolist()]
 

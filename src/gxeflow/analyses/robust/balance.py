@@ -26,7 +26,7 @@ from gxeflow.linalg.allocation import Allocation
 from gxeflow.linalg.cholesky import solve_lower
 from gxeflow.linalg.columns import count_observed, read, standardised
 from gxeflow.linalg.kernels import multiply_roughly
-from gxeflow.linalg.parallel import run_apart
+from gxeflow.linalg.parallel import made_ahead, run_apart
 from gxeflow.progress import Progress
 
 log = logging.getLogger(__name__)
@@ -149,6 +149,8 @@ def balance(blocks: Sequence[VariantSet], rows: SampleRows, covariates: Floats, 
             read_values = torch.cat([values(part) for part in islice(loaded, len(own))])
             return _Stretch(read_values, list(map(len, own)), basis, len(covariates))
 
-        for turn in turns:
-            found |= zip(turn, _balance([next_stretch(stretches[number]) for number in turn], norms), strict=True)
+        built = ([next_stretch(stretches[number]) for number in turn] for turn in turns)
+        with made_ahead(built, device, if_so=True) as ahead:
+            for turn, own in zip(turns, ahead, strict=True):
+                found |= zip(turn, _balance(own, norms), strict=True)
     return torch.cat([found[number] for number in sorted(found)]).double().cpu().numpy() / MEAN_PENALTY

@@ -6,6 +6,8 @@ from dataclasses import replace
 from itertools import compress
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from gxeflow.analyses.scan.cells import by_cell
 from gxeflow.analyses.scan.column import Layout
 from gxeflow.analyses.scan.family import TraitModel
@@ -18,6 +20,8 @@ from gxeflow.analyses.scan.trends import Slopes, Trends
 from gxeflow.arrays import Floats
 from gxeflow.genotypes.blocks import Labels, SampleRows, VariantSet
 from gxeflow.genotypes.sex import Males
+
+KEPT_BYTES = 400_000_000  # of the first runs, which are then read only once
 
 
 class TestedRuns(NamedTuple):
@@ -42,6 +46,7 @@ class Conclusion:
         self.columns = list(columns_of(self.layout))
         self.findings = Findings(self.columns, design.contrasts, options["lead_p"])
         self._trends = Trends(design.terms.std(0))
+        self._kept, self._room = dict[int, tuple[Labels, ScanResults]](), KEPT_BYTES
 
     def gather(self, each: Callable[[int, Labels, ScanResults], None]) -> None:
         """Add every run to the `findings`, and hand it on to be written. A first pass finds the genome's trends."""
@@ -88,5 +93,11 @@ class Conclusion:
         return found | (by_cell(self._model, self.design, g, trait) if are_counts else {"cells": [], "curves": []})
 
     def _own(self, number: int) -> tuple[Labels, ScanResults]:
+        if number in self._kept:
+            return self._kept[number]
         (labels, results), term = self._runs.results(number), self.layout.own_term
-        return labels, results if term is None else results.of_exposure(term)
+        found = labels, results if term is None else results.of_exposure(term)
+        self._room -= sum(np.asarray(one).nbytes for one in (*labels.values(), *vars(results).values()))
+        if self._room >= 0:
+            self._kept[number] = found
+        return found

@@ -26,8 +26,9 @@ HOST_BYTES = 8 * GB
 BYTES_PER_WEIGHT = 17  # in float64, as int8 slices, and in the basis that they are made from
 BYTES_PER_COARSE_WEIGHT = 8.8  # the same on average, where most are in float32 and one slice, which a card holds twice
 COARSE_FROM_SAMPLES = 20_000
+MOST_RUNS_HELD = 6  # on the host, while their suspects wait for a refit
 
-STORED_BYTES = 102  # of one test
+STORED_BYTES, COARSE_STORED_BYTES = 102, 78  # of one test
 
 
 def _count_terms(context: Context) -> int:
@@ -59,8 +60,9 @@ def cost(n_samples: int, n_weights: Sequence[int], blocks: Sequence[Block], *, o
     n_variants, entries = sum(block.n_variants for block in blocks), n_samples * sum(n_weights)
     genotype_bytes = n_variants * n_samples * max(block.encoding for block in blocks).bytes_per_value
     held = min(HOST_BYTES, sum(weight_bytes(n_samples, one) for one in n_weights)) + 24 * n_samples * max(n_weights)
+    n_held = max(min(n_variants, USUAL_BLOCK_SIZE), *(one.n_variants for one in blocks))
     held += (
-        4 * STORED_BYTES * len(n_weights) * max(min(n_variants, USUAL_BLOCK_SIZE), *(one.n_variants for one in blocks))
+        STORED_BYTES * len(n_weights) * (4 * n_held + 2 * min(n_variants, MOST_RUNS_HELD * USUAL_BLOCK_SIZE) * on_gpu)
     )
     memory = TORCH_BYTES + (CUDA_BYTES if on_gpu else 0) + held + 4 * min(RUN_BYTES, genotype_bytes)
     operations = 2 * n_variants * entries
@@ -69,5 +71,7 @@ def cost(n_samples: int, n_weights: Sequence[int], blocks: Sequence[Block], *, o
     if decodes:  # a compressed file has about a sixth of those bytes
         seconds += n_variants * n_samples / DECODED_PER_SECOND
         serial -= 5 / 6 * genotype_bytes / BYTES_PER_SECOND
-    written = (STORED_BYTES + 10) * n_variants * len(n_weights)
+    written = (
+        ((COARSE_STORED_BYTES if n_samples >= COARSE_FROM_SAMPLES else STORED_BYTES) + 10) * n_variants * len(n_weights)
+    )
     return Cost(memory, seconds, serial, int(on_gpu), disk_bytes=written, decodes=decodes)

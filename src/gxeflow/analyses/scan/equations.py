@@ -1,7 +1,7 @@
 """The sums behind the marginal, interaction and joint tests, from the weights that they need to their results."""
 
-from collections.abc import Callable, Sequence
-from functools import cache, partial
+from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -10,12 +10,12 @@ from torch import Tensor
 
 from gxeflow.analyses.scan.adjusted import Adjusted, is_close_enough, true_digits
 from gxeflow.analyses.scan.estimates import Fitted, VariantEquations, estimate, tabulate, wald_statistic
+from gxeflow.analyses.scan.loadings import Loadings
 from gxeflow.analyses.scan.results import ScanResults
 from gxeflow.analyses.scan.run import Run
 from gxeflow.analyses.scan.weights import TraitWeights, WeightMatrix
 from gxeflow.arrays import spans
 from gxeflow.files.formatting import DIGITS
-from gxeflow.linalg.kernels import available, kernels_for
 from gxeflow.linalg.parallel import count_apart, run_apart
 
 EXACT_BELOW = 1e-4  # in an interaction's p-value
@@ -37,19 +37,11 @@ class ScoreWeights:
 
 
 class TestedTrait(NamedTuple):
-    """What a family is given to refine one trait's tests of a run of variants.
-
-    Attributes:
-        counts: Reads some variants, as [variants, samples] with missing calls filled.
-        loadings: Takes some variants and a combination of the columns of Z = [g, g∘e…] for each. It gives those
-            combinations less their fit on X, as [variants, samples] of some type.
-    """
+    """What a family is given to refine one trait's tests of a run of variants."""
 
     weights: TraitWeights
     equations: VariantEquations
-    counts: Callable[[Tensor], Tensor]
-    loadings: Callable[[Tensor, Tensor, torch.dtype], Tensor]
-    scratch_bytes: int
+    loadings: Loadings
 
 
 def test_and_refine(run: Run, weights: Sequence[ScoreWeights]) -> list[ScanResults]:
@@ -59,11 +51,20 @@ def test_and_refine(run: Run, weights: Sequence[ScoreWeights]) -> list[ScanResul
     levels = torch.cat([one.levels for one in run.traits]).repeat_interleave(len(run.shift), 0)
     every = tabulate(*summed.estimates, run.frequency, df=df, levels=levels)
     every = every if digits is None else every.with_arrays(digits=digits.flatten().byte().cpu().numpy())
-    found = [every.part(own) for own in spans(len(every), len(run.shift))]
-    scratch_bytes = run.scratch_bytes // count_apart(len(found), run.shift.device)
+    places, scratch_bytes = (
+        spans(len(every), len(run.shift)),
+        run.scratch_bytes // count_apart(len(weights), run.shift.device),
+    )
+    found = list(map(every.part, places))
 
     def refine(trait: int) -> None:
-        run.traits[trait].model.family.refine(found[trait], summed.of_trait(trait, scratch_bytes))
+        def counts(chosen: Tensor) -> Tensor:
+            return run.values(trait, chosen).add_(run.shift[chosen, None])
+
+        equations, own = summed.equations.part(places[trait]), run.traits[trait]
+        loadings = Loadings(run, trait, summed.adjusted.fitted[trait], scratch_bytes)
+        own.model.family.refine(found[trait], TestedTrait(own, equations, loadings))
+        run.backlogs[trait].add(found[trait], equations, counts, scratch_bytes)
 
     run_apart([partial(refine, trait) for trait in range(len(found))], run.shift.device)
     return found
@@ -85,9 +86,9 @@ class _Summed:
         parts = [a, self._scores, b, self.adjusted.own.diagonal(dim1=2, dim2=3)]
         if weights[0].kinship_term is not None:
             parts.append(a[..., :1, :1] * run.each([one.kinship_term for one in weights]))
-        self._equations = VariantEquations(*(part.flatten(0, 1) for part in parts))
+        self.equations = VariantEquations(*(part.flatten(0, 1) for part in parts))
         squares = run.in_a_row([one.squares for one in weights]) if run.traits[0].model.fit.has_dispersion else None
-        self.estimates = estimate(self._equations, run.withheld, robust=bool(others), squares=squares, df=self.df)
+        self.estimates = estimate(self.equations, run.withheld, robust=bool(others), squares=squares, df=self.df)
 
     def make_exact_where_needed(self) -> Tensor:
         """Take possible leads again, and any variant that rounding may have moved too far. Gives the true digits."""
@@ -100,24 +101,6 @@ class _Summed:
         self.adjusted.make_exact((is_notable | ~is_close_enough(error.flatten(), z, effects, errors)).view_as(error))
         self._solve()
         return true_digits(error).masked_fill_(run.is_exact, DIGITS)
-
-    def of_trait(self, trait: int, scratch_bytes: int) -> TestedTrait:
-        run, parts = self._run, (part for part in vars(self._equations).values() if part is not None)
-        equations = VariantEquations(*(part.unflatten(0, run.fill.shape)[trait] for part in parts))
-        projection = run.traits[trait].projection
-        columns = cache(lambda dtype: [part.T.to(dtype).contiguous() for part in (projection.terms, projection.basis)])
-
-        def loadings(chosen: Tensor, mix: Tensor, dtype: torch.dtype) -> Tensor:
-            (terms, basis), slopes = columns(dtype), (mix[:, :, None] * self.adjusted.fitted[trait, chosen]).sum(1)
-            values, mix, slopes = run.values(trait, chosen, dtype), mix.to(dtype), slopes.to(dtype)
-            if not available(values.device):
-                return values.mul_(mix @ terms).sub_(slopes @ basis)
-            return kernels_for(values.device).scale_and_add(values, mix, terms, -slopes, basis)
-
-        return TestedTrait(run.traits[trait], equations, partial(self._counts, trait), loadings, scratch_bytes)
-
-    def _counts(self, trait: int, chosen: Tensor) -> Tensor:
-        return self._run.values(trait, chosen).add_(self._run.shift[chosen, None])
 
 
 def _strengths(fitted: Fitted, lead_p: float) -> tuple[Tensor, Tensor]:

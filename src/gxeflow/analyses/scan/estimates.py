@@ -1,6 +1,7 @@
 """From each variant's A, u and B to estimates and tests, on the device that holds them."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -29,6 +30,17 @@ class VariantEquations:
     b: Tensor
     sizes: Tensor
     shared: Tensor | None = None
+
+    @classmethod
+    def joined(cls, runs: Sequence["VariantEquations"]) -> "VariantEquations":
+        return cls(*map(torch.cat, zip(*(run._tensors for run in runs), strict=True)))
+
+    @property
+    def _tensors(self) -> list[Tensor]:
+        return [one for one in vars(self).values() if one is not None]
+
+    def part(self, chosen: Tensor | slice) -> "VariantEquations":
+        return VariantEquations(*(one[chosen] for one in self._tensors))
 
     def added_variances(self, chosen: Tensor | slice = slice(None)) -> tuple[Tensor, Tensor] | None:
         """Give what relatives add to the covariance of the effects of [g, g∘e…], and to that of g alone."""
@@ -71,6 +83,10 @@ def invert(matrices: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
 
 def _product(left: Tensor, right: Tensor) -> Tensor:
     return (left[..., None] * right[:, None]).sum(2)
+
+
+def quadratic_form(matrices: Tensor, along: Tensor) -> Tensor:
+    return (along[..., None] * matrices * along[..., None, :]).sum((-1, -2))
 
 
 def _diagonal(matrices: Tensor) -> Tensor:
@@ -117,7 +133,7 @@ def estimate(
 def wald_statistic(beta: Tensor, covariance: Tensor, columns: slice | list[int]) -> Tensor:
     part = beta[:, columns]
     precision = invert(covariance[:, columns][:, :, columns], torch.zeros_like(part))[0]
-    return (part[:, :, None] * precision * part[:, None]).sum((1, 2))
+    return quadratic_form(precision, part)
 
 
 def tabulate(
@@ -149,7 +165,7 @@ def tabulate(
     arrays |= {"log_p_marginal": log_p((beta_marginal / errors["se_marginal"]) ** 2, 1, 1)}
     arrays |= {f"model_{name}": own for name, own in by_model.errors.items()} if by_model else {}
     if levels.shape[1]:
-        spreads = (levels[..., None] * variance[:, None] * levels[..., None, :]).sum((2, 3))
+        spreads = quadratic_form(variance[:, None], levels)
         arrays |= {"beta_in": (levels * beta[:, None]).sum(2), "se_in": spreads.sqrt()}
     results = ScanResults(**_on_host(arrays))
     return results.with_arrays(withheld=results.withheld.astype(np.int64))
@@ -157,7 +173,7 @@ def tabulate(
 
 def _on_host(tensors: dict[str, Tensor]) -> dict[str, np.ndarray]:
     """Copy float64 tensors by variant in one transfer, and into pinned memory, which a card fills far faster."""
-    table = torch.column_stack(list(tensors.values()))
+    table = torch.cat([one.reshape(len(one), -1).T for one in tensors.values()])
     table = torch.empty_like(table, device="cpu", pin_memory=True).copy_(table) if table.is_cuda else table
-    parts = table.split([math.prod(one.shape[1:]) for one in tensors.values()], dim=1)
-    return {name: part.view_as(one).numpy() for (name, one), part in zip(tensors.items(), parts, strict=True)}
+    parts = table.split([math.prod(one.shape[1:]) for one in tensors.values()])
+    return {name: part.T.view_as(one).numpy() for (name, one), part in zip(tensors.items(), parts, strict=True)}

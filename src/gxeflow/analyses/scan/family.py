@@ -19,6 +19,8 @@ from gxeflow.wording import Verdict
 if TYPE_CHECKING:
     from gxeflow.analyses.scan.equations import TestedTrait
     from gxeflow.analyses.scan.results import ScanResults
+    from gxeflow.analyses.scan.suspects import Suspects
+    from gxeflow.analyses.scan.weights import TraitWeights
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,15 @@ class Family(ABC):
         return {}
 
     def refine(self, results: "ScanResults", tested: "TestedTrait") -> None:
-        """Improve, in place, the results for which one Newton step and a normal tail are too rough."""
+        """Improve, in place, the p-values for which a normal tail is too rough."""
+        return
+
+    def to_refit(self, results: "ScanResults", trait: "TraitWeights") -> Flags:
+        """Choose the variants whose one Newton step could mislead."""
+        return np.zeros(len(results), bool)
+
+    def refit(self, results: "ScanResults", suspects: "Suspects") -> None:
+        """Replace, in place, the results of the variants that were chosen."""
         return
 
 

@@ -86,8 +86,11 @@ class Linkage:
         ordered, found = sorted(set(places)), list[list[dict[str, Any]]]()
         rows = {key: own[self._stratified.order] for key, own in self._rows.items()}
         alike = (list(own) for _, own in groupby(ordered, key=lambda place: self._doses(place) is None))
+        values = np.empty((0, 0))
         for some in (own[run] for own in alike for run in spans(len(own), self._stratified.at_once)):
-            values, doses = np.vstack(list(self._values(some, rows))), self._doses(some[0])
+            pieces, doses = list(self._values(some, rows)), self._doses(some[0])
+            fits = len(values) >= len(some) and values.dtype == np.result_type(*pieces)  # new memory is slow
+            values = np.concatenate(pieces, out=values[: len(some)] if fits else None)
             doses = None if doses is None else doses[self._stratified.order]
             found += self._stratified.rows(values, doses, allele_counts=self._variants(some[0].run).block.allele_counts)
         return dict(zip(ordered, found, strict=True))

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from gxeflow.analyses.scan.column import Column, Withheld
 from gxeflow.analyses.scan.tests import COLUMNS
-from gxeflow.arrays import Floats
+from gxeflow.arrays import Floats, Integers
+from gxeflow.files.formatting import DIGITS
 
 _BY_TERM = {column.array for column in COLUMNS.values() if column.by == "term"}
 _NARROW = {column.array: column.narrow for column in COLUMNS.values() if column.narrow is not None}
@@ -40,7 +41,7 @@ class ScanResults(SimpleNamespace):
     def with_arrays(self, **arrays: Any) -> "ScanResults":
         return ScanResults(**vars(self) | arrays)
 
-    def part(self, variants: slice) -> "ScanResults":
+    def part(self, variants: slice | Integers) -> "ScanResults":
         return ScanResults(**{name: values[variants] for name, values in vars(self).items()})
 
     def get(self, array: str) -> Floats:
@@ -58,16 +59,32 @@ class ScanResults(SimpleNamespace):
         return self.with_arrays(**own, log_p_all=alone, log_p_exposures=self.get("log_p_all"))
 
     def as_records(self) -> NDArray[np.void]:
-        """Pack the arrays for storing. The test of all terms is left out where there is only one."""
-        kept = self._scaled(-1)
+        """Pack the arrays for storing. The test of all terms is left out where there is only one.
+
+        Where only some variants are exact, all numbers are in float32. Further records, which have 0 `digits`, then
+        hold what that takes from the exact ones.
+        """
+        kept, is_rough = self._scaled(-1), hasattr(self, "digits")
         if "log_p" in kept and self.log_p.shape[1] == 1:
             del kept["log_p_all"]
-        kinds = [(name, _STORED_TYPES.get(name, "f8"), values.shape[1:]) for name, values in kept.items()]
-        return np.rec.fromarrays(list(kept.values()), dtype=np.dtype(kinds)).view(np.ndarray)
+        usual, exact = "f4" if is_rough else "f8", np.flatnonzero(self.get("digits") == DIGITS)
+        kinds = [(name, _STORED_TYPES.get(name, usual), values.shape[1:]) for name, values in kept.items()]
+        records = np.zeros(len(self) + len(exact), kinds)
+        for name, values in kept.items():
+            (column := records[name])[: len(self)] = values
+            if len(exact) and name not in _STORED_TYPES:
+                np.subtract(values[exact], column[exact], out=column[len(self) :], where=np.isfinite(column[exact]))
+        return records
 
     @classmethod
     def of_records(cls, stored: NDArray[np.void]) -> "ScanResults":
-        found = cls(**{name: stored[name].astype(float) for name in stored.dtype.names or ()})._scaled(1)
+        names = stored.dtype.names or ()
+        stored, rest = np.split(stored, [np.count_nonzero(stored["digits"]) if "digits" in names else len(stored)])
+        own = cls(**{name: stored[name].astype(float) for name in names})
+        exact = np.flatnonzero(own.get("digits") == DIGITS)
+        for name in names if len(rest) else ():
+            getattr(own, name)[exact] += rest[name]
+        found = own._scaled(1)
         alone = {"log_p_all": found["log_p"][:, 0]} if "log_p" in found else {}
         return cls(**alone | found | {"withheld": stored["withheld"].astype(np.int64)})
 

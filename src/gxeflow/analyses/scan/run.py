@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gxeflow.analyses.scan.suspects import Backlog
 from gxeflow.analyses.scan.weights import QUADRATIC, Kind, Place, TraitWeights
 from gxeflow.arrays import spans
 from gxeflow.linalg.coarse import Coarse
@@ -27,6 +28,7 @@ class Run:
         fill: What a missing call counts as, less the shift: the mean of the trait's samples.
         is_exact: Whether [traits, variants] have had their coarse sums taken again.
         lead_p: The largest p-value of a lead.
+        backlogs: Each trait's variants that wait for a refit.
         withheld, frequency: What the screening of the variants found, as [traits × variants].
     """
 
@@ -43,12 +45,13 @@ class Run:
         are_counts: bool,
         scratch_bytes: int,
         lead_p: float,
+        backlogs: Sequence[Backlog],
         doses: Tensor | None = None,
     ) -> None:
-        self._doses, self.lead_p, self._exact = doses, lead_p, dict[tuple[int, Place], list[tuple[Tensor, Tensor]]]()
+        self.doses, self.lead_p, self._exact = doses, lead_p, dict[tuple[int, Place], list[tuple[Tensor, Tensor]]]()
         self.is_exact = torch.zeros((len(traits), len(shift)), dtype=torch.bool, device=shift.device)
         self.traits, self.genotypes, self._sums, self.shift = traits, genotypes, sums, shift
-        self.are_counts, self.scratch_bytes = are_counts, scratch_bytes
+        self.are_counts, self.scratch_bytes, self.backlogs = are_counts, scratch_bytes, backlogs
         self._strata = [one.projection.strata for one in traits]
         self.called, self.copies = self.counted(self._strata, [one.projection.stratum_sizes for one in traits])
 
@@ -119,7 +122,7 @@ class Run:
         some = None if len(rows) == self.genotypes.n_samples else rows
         values = read_filled(self.genotypes, chosen, self.shift[chosen], self.fill[trait, chosen], some, dtype)
         values = values.to(rows.device)
-        return values.mul_(self._doses[rows]) if dosed and self._doses is not None else values
+        return values.mul_(self.doses[rows]) if dosed and self.doses is not None else values
 
     def by_trait(self, **arrays: Any) -> list[dict[str, Any]]:
         """Turn tensors or arrays [traits, variants, …] into what a test's `estimate` returns."""

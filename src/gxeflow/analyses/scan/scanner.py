@@ -2,34 +2,41 @@
 
 import logging
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Generic, NamedTuple
 
 import numpy as np
 import torch
 
 from gxeflow.analyses.scan.column import Withheld
-from gxeflow.analyses.scan.cost import HOST_BYTES, weight_bytes
+from gxeflow.analyses.scan.cost import HOST_BYTES, MOST_RUNS_HELD, weight_bytes
+from gxeflow.analyses.scan.families.nonlinear import Refitted
 from gxeflow.analyses.scan.family import TraitModel
 from gxeflow.analyses.scan.results import ScanResults
 from gxeflow.analyses.scan.run import Run
+from gxeflow.analyses.scan.suspects import Backlog
 from gxeflow.analyses.scan.tests import TESTS
 from gxeflow.analyses.scan.visit_weights import VisitProjection
-from gxeflow.analyses.scan.weights import Projection, TraitWeights, WeightMatrix
+from gxeflow.analyses.scan.weights import Kind, Projection, TraitWeights, WeightMatrix
 from gxeflow.arrays import Floats, Key, filled_in_turn, length, spans
 from gxeflow.genotypes.blocks import SampleRows, Split, VariantSet
-from gxeflow.genotypes.on_device import read_ahead, run_length
+from gxeflow.genotypes.on_device import Loader, are_calls, read_ahead, run_length
 from gxeflow.genotypes.quality import ROUNDING, Judge, Quality
 from gxeflow.linalg.allocation import Allocation
 from gxeflow.linalg.columns import Columns
-from gxeflow.linalg.memory import Problem
+from gxeflow.linalg.memory import GB, Problem
+from gxeflow.linalg.parallel import count_apart, made_ahead, run_apart
+from gxeflow.linalg.sums import Sums
 from gxeflow.linalg.workspace import Journal, Workspace
 from gxeflow.progress import Progress
 
 log = logging.getLogger(__name__)
 
 WEIGHTS_SHARE = 0.6  # of a card
+ROOM_FOR_TWO_RUNS = 25 * GB
 ENTRIES_AT_ONCE = {"cpu": 1 << 21, "cuda": 1 << 27}
 
 
@@ -93,22 +100,57 @@ def scan_blocks(
             log.debug("Prepared %d scan(s) in %.2f s", len(keys), time.perf_counter() - started)
             total = sum(map(len, blocks))
             progress, started = Progress(log, "Scanning", "variants", total), time.perf_counter()
-            for (number, run), part in zip(runs, loaded, strict=True):
-                found, n_passing = dict[Key, ScanResults](), len(part.variants)
-                for own, scanner, used_rows in scanners if n_passing else ():
-                    genotypes = part.columns(used_rows, workspace.data_device, imputed=False)
-                    tested = scanner(genotypes, part.variants.means, allele_counts=part.block.allele_counts)
-                    found |= zip(own, tested, strict=True)
+            device = workspace.data_device
+
+            def summed(part: Loader) -> tuple[Loader, list[Summed]]:
+                return part, [
+                    scanner.summed(part.columns(used, device, imputed=False), part.variants.means)
+                    for _, scanner, used in (scanners if len(part.variants) else ())
+                ]
+
+            def tested(where: tuple[int, slice], product: tuple[Loader, list[Summed]]) -> Scanned[Key]:
+                (part, sums), found = product, dict[Key, ScanResults]()
+                for (own, scanner, _), one in zip(scanners, sums, strict=False):
+                    found |= zip(own, scanner.test(one, allele_counts=part.block.allele_counts), strict=True)
                 for key in models.keys() - found.keys():
-                    found[key] = ScanResults.untested(n_passing, Withheld.NO_MODEL)
-                yield Scanned(number, run, part.quality, {key: found[key] for key in keys})
-                progress.advance(length(run))
-                log.debug("Tested a run of %d after %.3f s", length(run), time.perf_counter() - started)
+                    found[key] = ScanResults.untested(len(part.variants), Withheld.NO_MODEL)
+                progress.advance(length(where[1]))
+                log.debug("Tested a run of %d after %.3f s", length(where[1]), time.perf_counter() - started)
+                return Scanned(*where, part.quality, {key: found[key] for key in keys})
+
+            has_room = (1 - taken) * min(allocation.card_bytes, default=0) >= ROOM_FOR_TWO_RUNS
+            with made_ahead(map(summed, loaded), device, if_so=has_room and are_calls(blocks)) as ahead:
+                yield from _once_refitted(map(tested, runs, ahead), [scanner for _, scanner, _ in scanners])
         log.debug("Scanned %d variants in %.2f s", total, time.perf_counter() - started)
 
     # All scans at once, unless their weights would outgrow the memory.
     for keys in filled_in_turn(sizes, WEIGHTS_SHARE * allocation.card_bytes[0] if allocation.devices else HOST_BYTES):
         yield from one_pass(keys)
+
+
+def _once_refitted(runs: Iterable[Scanned[Key]], scanners: Sequence["Scanner"]) -> Iterator[Scanned[Key]]:
+    """Hold each run back until its suspects have been refitted. One leaves for each that comes, as storing is slow."""
+    held, n_settled = deque[Scanned[Key]](), 0
+    for run in runs:
+        held.append(run)
+        if (len(held) >= MOST_RUNS_HELD and not n_settled) or all(scanner.is_settled for scanner in scanners):
+            for scanner in scanners:
+                scanner.settle()
+            n_settled = len(held)
+        if n_settled:
+            n_settled -= 1
+            yield held.popleft()
+    for scanner in scanners:
+        scanner.settle()
+    yield from held
+
+
+class Summed(NamedTuple):
+    """A run's genotypes, and their sums with the weights, which are of g less `shift`."""
+
+    genotypes: Columns
+    sums: dict[Kind, Sums]
+    shift: torch.Tensor
 
 
 class Scanner:
@@ -138,13 +180,26 @@ class Scanner:
             self._kept[trait] = [test.add_weights(trait, matrix) for test in TESTS]
             self._by_form.setdefault(trait.form, []).append(trait)
         matrix.finish()
+        n_refitted = sum(isinstance(model.family, Refitted) for model in models)
+        waiting_bytes = workspace.placement.tile_bytes * (2 if workspace.device.type == "cuda" else 0.25)
+        self._backlogs = {trait: Backlog(trait, int(waiting_bytes / max(1, n_refitted))) for trait in self._kept}
 
     def __call__(self, genotypes: Columns, means: Floats, *, allele_counts: bool = True) -> list[ScanResults]:
-        """Give each model's results. `means` need only be near each variant's mean."""
+        """Give each model's results for one run."""
+        found = self.test(self.summed(genotypes, means), allele_counts=allele_counts)
+        self.settle()
+        return found
+
+    def summed(self, genotypes: Columns, means: Floats) -> Summed:
+        """Take a run's one product. `means` need only be near each variant's mean."""
         shift = torch.from_numpy(np.nan_to_num(means).round()).to(self._workspace.device)
         if self._doses is not None:  # a shift times the doses is no constant
             shift = torch.zeros_like(shift)
-        sums, scratch_bytes = self._matrix.sums(genotypes, shift), self._workspace.placement.tile_bytes
+        return Summed(genotypes, self._matrix.sums(genotypes, shift), shift)
+
+    def test(self, summed: Summed, *, allele_counts: bool) -> list[ScanResults]:
+        """Give each model's results. Those of its suspects change, in place, until it `is_settled`."""
+        (genotypes, sums, shift), scratch_bytes = summed, self._workspace.placement.tile_bytes
         found = {trait: ScanResults() for trait in self._kept}
         for (width, n_columns, *_), alike in self._by_form.items():
             entries = min(ENTRIES_AT_ONCE[shift.device.type], scratch_bytes // 32)
@@ -157,6 +212,7 @@ class Scanner:
                     are_counts=allele_counts,
                     scratch_bytes=scratch_bytes,
                     lead_p=self._options["lead_p"],
+                    backlogs=[self._backlogs[trait] for trait in alike[some]],
                     doses=self._doses,
                 )
                 self._screen(run)
@@ -165,6 +221,16 @@ class Scanner:
                     for trait, arrays in zip(run.traits, by_trait, strict=True):
                         vars(found[trait]).update(arrays)
         return list(found.values())
+
+    @property
+    def is_settled(self) -> bool:
+        return not any(self._backlogs.values())
+
+    def settle(self) -> None:
+        """Refit the suspects that still wait."""
+        waiting, device = list(filter(None, self._backlogs.values())), self._workspace.device
+        scratch_bytes = self._workspace.placement.tile_bytes // max(1, count_apart(len(waiting), device))
+        run_apart([partial(backlog.clear, scratch_bytes) for backlog in waiting], device)
 
     def _screen(self, run: Run) -> None:
         """Find each variant's frequency among a trait's samples, and any reason to withhold it."""

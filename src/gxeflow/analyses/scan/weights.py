@@ -90,10 +90,11 @@ class WeightMatrix:
             matrix = torch.zeros((self._n_samples, makers[-1][0].span.stop), dtype=dtype, device=self._workspace.device)
             for place, rows, make in makers:
                 if isinstance(values := make(), Coarse):
-                    place.rounding = values._replace(whole=matrix[:, place.span], apart=rows[values.apart])
+                    place.rounding = values._replace(whole=matrix.new_empty(0), apart=rows[values.apart])
                     values = values.whole
                 matrix[:, place.span].index_copy_(0, rows, values)
             self._products[kind] = WeightedSums(matrix, kind.power, self._workspace)
+            del matrix  # a card has no more use for it
 
     def sums(self, genotypes: Columns, shift: Tensor) -> dict[Kind, Sums]:
         return {kind: product(genotypes, shift) for kind, product in self._products.items()}

@@ -117,6 +117,32 @@ def power_sums(values: Tensor, weights: Tensor) -> Tensor:
     return parts.sum(0)
 
 
+def coded_power_sums(
+    words: Tensor,
+    columns: Tensor,
+    levels: Tensor,
+    mix: Tensor,
+    slopes: Tensor,
+    terms: Tensor,
+    basis: Tensor,
+    weights: Tensor,
+) -> Tensor:
+    """Do `scale_and_add` and `power_sums` for some `columns` of codes, without writing their values out.
+
+    The last three arguments have an entry for each sample of the `words`. The product with `basis` has three digits.
+    """
+    halves, (rows, block) = words.view(torch.int32), (64, 128)
+    grid, depth = (-(-len(columns) // rows), -(-terms.shape[1] // block)), max(16, 1 << (len(basis) - 1).bit_length())
+    parts = weights.new_empty((grid[1], len(weights), len(columns)))
+    by_row = (part.contiguous() for part in (columns, levels, mix, slopes))
+    arguments = (parts, halves, *by_row, terms, basis, weights, len(columns), terms.shape[1], len(basis))
+    with torch.cuda.device(words.device):
+        cuda_programs.coded_power_sums[grid](
+            *arguments, TERMS=len(terms), POWERS=len(weights), DEPTH=depth, ROWS=rows, BLOCK=block
+        )
+    return parts.sum(0).T
+
+
 def tilted_sums(
     loadings: Tensor, rows: Tensor, tilts: Tensor, links: Tensor, with_cumulant: bool, are_counts: bool
 ) -> Tensor:

@@ -204,6 +204,33 @@ def power_sums(
         tl.store(place + j, tl.sum(power * own[None, :], axis=1), mask=row < n_rows)
 
 
+@triton.jit(do_not_specialize=["n_rows", "n_basis"])
+def coded_power_sums(
+    parts, halves, columns, levels, mix, slopes, terms, basis, weights, n_rows, width, n_basis,
+    TERMS: tl.constexpr, POWERS: tl.constexpr, DEPTH: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr,
+):  # fmt: skip
+    row, k = tl.program_id(0) * ROWS + tl.arange(0, ROWS), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
+    own, inside, depth = tl.minimum(row, n_rows - 1), k < width, tl.arange(0, DEPTH)
+    left = tl.load(slopes + own[:, None] * n_basis + depth[None, :], mask=(depth < n_basis)[None, :], other=0.0)
+    is_known = (depth < n_basis)[:, None] & inside[None, :]
+    base = tl.dot(left, tl.load(basis + depth[:, None] * width + k[None, :], mask=is_known, other=0.0))
+    half = tl.minimum(tl.program_id(1) * (BLOCK // 16) + tl.arange(0, BLOCK // 16), width // 16 - 1)
+    packed = tl.load(halves + tl.load(columns + own)[:, None] * (width // 16) + half[None, :])
+    codes = tl.reshape(packed[:, :, None] >> (2 * tl.arange(0, 16))[None, None, :], (ROWS, BLOCK))
+    odd, level = (codes & 1) == 1, levels + 4 * own
+    lower = tl.where(odd, tl.load(level + 1)[:, None], tl.load(level)[:, None])
+    upper = tl.where(odd, tl.load(level + 3)[:, None], tl.load(level + 2)[:, None])
+    values = tl.where((codes & 2) == 2, upper, lower)
+    for term in tl.static_range(TERMS):
+        of_term = tl.load(terms + term * width + k, mask=inside, other=0.0)
+        base += values * tl.load(mix + own * TERMS + term)[:, None] * of_term[None, :]
+    power, place = base, parts + tl.program_id(1).to(tl.int64) * POWERS * n_rows + row
+    for j in tl.static_range(POWERS):
+        power = power * base
+        of_power = tl.load(weights + j * width + k, mask=inside, other=0.0)
+        tl.store(place + j * n_rows, tl.sum(power * of_power[None, :], axis=1), mask=row < n_rows)
+
+
 @triton.jit(do_not_specialize=["stride", "width", "blocks", "n_terms"])
 def scale_and_add(values, stride, width, blocks, mix, terms, n_terms, added, BLOCK: tl.constexpr):
     row, k = _place(blocks, BLOCK)

@@ -11,38 +11,32 @@ import torch
 from torch import Tensor
 
 from gxeflow.analyses.scan.column import Withheld
-from gxeflow.analyses.scan.equations import TestedTrait
 from gxeflow.analyses.scan.estimates import Fitted, tabulate
 from gxeflow.analyses.scan.families.likelihoods import Likelihood, Poisson
-from gxeflow.analyses.scan.families.refit import in_runs
 from gxeflow.analyses.scan.results import ScanResults
+from gxeflow.analyses.scan.suspects import Suspects, adjusted_products
 from gxeflow.analyses.statistics import log_chi2_tails
-from gxeflow.arrays import Flags, Integers
+from gxeflow.arrays import Integers
 from gxeflow.linalg.newton import Designs, invert
 
 # Takes some variants, their designs, and the coefficients of their fits with no interaction. It sets their p-values.
 Test = Callable[[Integers, Designs, Tensor], None]
 
 
-def refit(
-    results: ScanResults, chosen: Flags, tested: TestedTrait, model: Likelihood, test: Test | None = None
-) -> None:
-    """Replace the chosen variants' estimates, and their p-values by Wald's, unless they have another `test`."""
-    trait, device = tested.weights, model.basis.device
-    terms, first = trait.projection.terms[model.order].T.contiguous(), len(model.cuts) + len(model.basis)
-    places = np.flatnonzero(chosen & (results.withheld == Withheld.NO))
-    runs, pairs = in_runs(places, model.basis, 3 * len(terms), tested.scratch_bytes)
+def refit(results: ScanResults, suspects: Suspects, model: Likelihood, test: Test | None = None) -> None:
+    """Replace the variants' estimates, and their p-values by Wald's, unless they have another `test`."""
+    trait, device, projection = suspects.weights, model.basis.device, suspects.weights.projection
+    terms, first = projection.terms.T.contiguous(), len(model.cuts) + len(model.basis)
+    runs, pairs = suspects.in_runs(np.flatnonzero(results.withheld == Withheld.NO), model.basis, 3 * len(terms))
     for some in runs:
         variants = torch.from_numpy(some).to(device)
-        # Less their fit on X, which changes none of their coefficients and keeps the equations well conditioned.
-        mixes = torch.eye(len(terms)).to(terms)[:, None].expand(-1, len(some), -1)
-        z = torch.stack([tested.loadings(variants, mix, torch.float64)[:, model.order] for mix in mixes], 1)
+        z = adjusted_products(suspects.counts[variants], terms, projection.basis.T, projection.weight)[..., model.order]
         x, start = Designs(model.basis, z, pairs), model.cuts.expand(len(some), -1)
         main = with_main_effect(x)
         alone = model.fit(main, torch.nn.functional.pad(start, (0, len(model.basis) + 1)), sandwich=trait.has_sandwich)
         start = alone.beta.where(alone.beta.isfinite(), torch.nn.functional.pad(start, (0, len(model.basis) + 1)))
         both = model.fit(x, torch.nn.functional.pad(start, (0, len(terms) - 1)), sandwich=trait.has_sandwich)
-        added = tested.equations.added_variances(variants) or z.new_zeros((2, 1, 1, 1))
+        added = suspects.equations.added_variances(variants) or z.new_zeros((2, 1, 1, 1))
         fitted, by_model = (
             Fitted(
                 both.beta[:, first:],
@@ -79,14 +73,14 @@ def with_main_effect(x: Designs, *, lacks_intercept: bool = False) -> Designs:
 
 
 def test_by_sandwich(
-    results: ScanResults, tested: TestedTrait, model: Poisson, places: Integers, x: Designs, beta: Tensor
+    results: ScanResults, suspects: Suspects, model: Poisson, places: Integers, x: Designs, beta: Tensor
 ) -> None:
     """Test counts at the fit without the interaction. Wald's test has twice too many p under 1e-4 for skewed ones."""
     weights = with_main_effect(x).times(beta).add_(model.offset).exp_()
     z, gram = given_the_variant(x, weights)
     parts = invert(gram)[0] @ z.mul_((model.counts - weights)[:, None])
     step, covariance = parts.sum(2), parts @ parts.mT
-    if added := tested.equations.added_variances(torch.from_numpy(places).to(z.device)):
+    if added := suspects.equations.added_variances(torch.from_numpy(places).to(z.device)):
         covariance += added[0][:, 1:, 1:]
     of_all = (step[:, None] @ invert(covariance)[0] @ step[..., None])[:, 0, 0]
     results.log_p[places] = log_chi2_tails((step.square() / covariance.diagonal(0, 1, 2)).cpu().numpy(), 1)

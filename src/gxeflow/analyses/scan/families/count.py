@@ -16,8 +16,8 @@ from gxeflow.analyses.statistics import weighted_gram
 from gxeflow.arrays import Floats
 
 if TYPE_CHECKING:
-    from gxeflow.analyses.scan.equations import TestedTrait
     from gxeflow.analyses.scan.results import ScanResults
+    from gxeflow.analyses.scan.suspects import Suspects
 
 
 @dataclass(frozen=True)
@@ -49,13 +49,12 @@ class Count(Refitted):
     def on_other_scales(self, lead: Refit) -> list[Effects]:
         return [lead.on_the_scale_of_rates(lead.trait, self._times(lead.trait), None)]
 
-    def refine(self, results: "ScanResults", tested: "TestedTrait") -> None:
+    def refit(self, results: "ScanResults", suspects: "Suspects") -> None:
         from gxeflow.analyses.scan.families import converged, likelihoods
 
-        if (chosen := self.to_refit(results, tested)).any():
-            model = likelihoods.Poisson.of(tested.weights)
-            test = partial(converged.test_by_sandwich, results, tested, model) if tested.weights.has_sandwich else None
-            converged.refit(results, chosen, tested, model, test)
+        model = likelihoods.Poisson.of(suspects.weights)
+        test = partial(converged.test_by_sandwich, results, suspects, model) if suspects.weights.has_sandwich else None
+        converged.refit(results, suspects, model, test)
 
 
 FAMILY = Count

@@ -25,6 +25,7 @@ from gxeflow.wording import Verdict
 if TYPE_CHECKING:
     from gxeflow.analyses.scan.equations import TestedTrait
     from gxeflow.analyses.scan.results import ScanResults
+    from gxeflow.analyses.scan.suspects import Suspects
 
 # Frailty makes an interaction of minus the two main effects' product, times its variance and the hazard so far.
 MOST_FRAILTY = 4
@@ -68,6 +69,11 @@ class Cox(Refitted):
         from gxeflow.analyses.scan.families import cox_tests
 
         cox_tests.refine(self, results, tested)
+
+    def refit(self, results: "ScanResults", suspects: "Suspects") -> None:
+        from gxeflow.analyses.scan.families import cox_tests
+
+        cox_tests.refit(self, results, suspects)
 
     def on_other_scales(self, lead: Refit) -> list[Effects]:
         """Effects may add to the hazard, and not multiply it."""

@@ -13,11 +13,13 @@ from scipy.special import chdtri
 from torch import Tensor
 
 from gxeflow.analyses.scan.equations import TestedTrait
+from gxeflow.analyses.scan.estimates import quadratic_form
 from gxeflow.analyses.scan.families import converged, saddlepoint
 from gxeflow.analyses.scan.families.likelihoods import PartialLikelihood
 from gxeflow.analyses.scan.families.nonlinear import LEAST_WEIGHT
 from gxeflow.analyses.scan.null_model import EVENTS
 from gxeflow.analyses.scan.results import ScanResults
+from gxeflow.analyses.scan.suspects import Suspects
 from gxeflow.analyses.statistics import log_chi2_tails
 from gxeflow.arrays import Integers
 from gxeflow.linalg.newton import Designs, invert
@@ -38,11 +40,14 @@ def refine(family: "Cox", results: ScanResults, tested: TestedTrait) -> None:
 
     outcomes = saddlepoint.Outcomes(trait.projection.weight, are_counts=True, below=CORRECTED_BELOW)
     saddlepoint.correct(results, tested, outcomes, excess if is_pooled else None)
-    if (chosen := family.to_refit(results, tested)).any():
-        model = trait.kept(lambda: PartialLikelihood.of(trait, family.risk_sets(trait.model.fit.classes[EVENTS])))
-        converged.refit(
-            results, chosen, tested, model, partial(_test_given_the_variant, results, tested, model, is_pooled)
-        )
+
+
+def refit(family: "Cox", results: ScanResults, suspects: Suspects) -> None:
+    trait = suspects.weights
+    model = trait.kept(lambda: PartialLikelihood.of(trait, family.risk_sets(trait.model.fit.classes[EVENTS])))
+    converged.refit(
+        results, suspects, model, partial(_test_given_the_variant, results, suspects, model, family.is_pooled)
+    )
 
 
 def _each_term_alone(gram: Tensor) -> Tensor:
@@ -53,16 +58,12 @@ def _each_term_alone(gram: Tensor) -> Tensor:
 
 
 def _ratio(top: Tensor, bottom: Tensor, along: Tensor) -> Tensor:
-    return _form(top, along) / _form(bottom, along)
-
-
-def _form(matrices: Tensor, along: Tensor) -> Tensor:
-    return (along[..., None] * matrices * along[..., None, :]).sum((-1, -2))
+    return quadratic_form(top, along) / quadratic_form(bottom, along)
 
 
 def _test_given_the_variant(
     results: ScanResults,
-    tested: TestedTrait,
+    suspects: Suspects,
     model: PartialLikelihood,
     is_pooled: bool,
     places: Integers,
@@ -70,13 +71,13 @@ def _test_given_the_variant(
     beta: Tensor,
 ) -> None:
     weights = model.expected(converged.with_main_effect(x), beta).clamp_min_(LEAST_WEIGHT)
-    residual, terms = model.events - weights, tested.weights.projection.terms
+    residual, terms = model.events - weights, suspects.weights.projection.terms
     z, a = converged.given_the_variant(x, weights, lacks_intercept=True)
     u, n_terms = (z * residual[:, None]).sum(2), z.shape[1]
     # Each term alone, and then any several along the direction of their scores.
     directions = invert(a)[0]
     directions = torch.cat([directions, u[:, None] @ directions], 1) if n_terms > 1 else directions
-    directions /= _form(a[:, None], directions).sqrt()[..., None]
+    directions /= quadratic_form(a[:, None], directions).sqrt()[..., None]
     variances = torch.ones_like(directions[..., 0])
     if is_pooled:
         null = converged.with_main_effect(x, lacks_intercept=True)
@@ -88,8 +89,11 @@ def _test_given_the_variant(
         centred = torch.cat([-directions @ (gram[:, 1:, :1] / gram[:, :1, :1]), directions], 2)
         centred[:, :n_terms] = _each_term_alone(gram)[:, 1:]
         variances = _ratio(observed[:, None], expected[:, None], centred)
-    if (shared := tested.equations.shared) is not None:
-        own, variants = tested.equations.a[torch.from_numpy(places).to(a.device)], torch.from_numpy(places).to(a.device)
+    if (shared := suspects.equations.shared) is not None:
+        own, variants = (
+            suspects.equations.a[torch.from_numpy(places).to(a.device)],
+            torch.from_numpy(places).to(a.device),
+        )
         whole = torch.cat([-directions @ (own[:, 1:, :1] / own[:, :1, :1]), directions], 2)
         variances += _ratio(shared[variants, None], own[:, None], whole)
     scores = ((directions * u[:, None]).sum(2) / variances.sqrt()).cpu().numpy()

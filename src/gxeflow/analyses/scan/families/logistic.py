@@ -23,6 +23,7 @@ from gxeflow.errors import ConvergenceError
 if TYPE_CHECKING:
     from gxeflow.analyses.scan.equations import TestedTrait
     from gxeflow.analyses.scan.results import ScanResults
+    from gxeflow.analyses.scan.suspects import Suspects
 
 SADDLEPOINT_BELOW = 0.1
 SADDLEPOINT_NOTE = (
@@ -103,7 +104,7 @@ class Logistic(Refitted):
         return found if fit.converged else {}
 
     def refine(self, results: "ScanResults", tested: "TestedTrait") -> None:
-        from gxeflow.analyses.scan.families import refit, saddlepoint
+        from gxeflow.analyses.scan.families import saddlepoint
 
         if not tested.weights.model.fit.allows_sandwich:
             # The errors are rescaled to agree with the new p-values.
@@ -111,8 +112,11 @@ class Logistic(Refitted):
             results.se_marginal *= widening[0]
             results.se *= widening[1:].T
             results.cov_g_gxe *= widening[1:].T
-        if (unsure := self.to_refit(results, tested)).any():
-            refit.Refitter(tested.weights, tested.equations).refit(results, unsure, tested.counts, tested.scratch_bytes)
+
+    def refit(self, results: "ScanResults", suspects: "Suspects") -> None:
+        from gxeflow.analyses.scan.families import refit
+
+        refit.Refitter(suspects).refit(results)
 
 
 FAMILY = Logistic

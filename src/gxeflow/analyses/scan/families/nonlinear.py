@@ -16,8 +16,8 @@ from gxeflow.errors import ConvergenceError
 from gxeflow.files.formatting import DIGITS
 
 if TYPE_CHECKING:
-    from gxeflow.analyses.scan.equations import TestedTrait
     from gxeflow.analyses.scan.results import ScanResults
+    from gxeflow.analyses.scan.weights import TraitWeights
 
 REFIT_BELOW = 1e-3
 # One step's error grows with the main effect. Beyond this log ratio, a weaker p-value is enough for a refit.
@@ -48,8 +48,7 @@ class Refitted(Family):
         refits = ", or to convergence where refitted is 1" if self.refit_below else ""
         return f"{name}, one Newton step from the null{refits}"
 
-    def to_refit(self, results: "ScanResults", tested: "TestedTrait") -> Flags:
-        """Choose the variants whose one step could mislead."""
+    def to_refit(self, results: "ScanResults", trait: "TraitWeights") -> Flags:
         if not self.refit_below:
             return np.zeros(len(results), bool)
         tests = np.column_stack([results.log_p, results.log_p_all, results.log_p_joint, results.log_p_marginal])
@@ -60,7 +59,7 @@ class Refitted(Family):
         if not (may_be_rough := results.get("digits") < DIGITS).any():
             return chosen
         # A term's reach is where most of its variance lies, which is far out if it is skewed.
-        terms = tested.weights.projection.terms
+        terms = trait.projection.terms
         reaches = (terms.square().square_().sum(0) / terms.square().sum(0)).sqrt().cpu().numpy()
         effects, errors = np.column_stack([results.beta_g, results.beta]), np.column_stack([results.se_g, results.se])
         return chosen & ~(may_be_rough & (effects**2 / errors @ reaches <= NEARLY_LINEAR))

@@ -17,8 +17,8 @@ from gxeflow.analyses.statistics import weighted_gram
 from gxeflow.arrays import Floats
 
 if TYPE_CHECKING:
-    from gxeflow.analyses.scan.equations import TestedTrait
     from gxeflow.analyses.scan.results import ScanResults
+    from gxeflow.analyses.scan.suspects import Suspects
 
 
 @dataclass(frozen=True)
@@ -46,11 +46,10 @@ class Ordinal(Refitted):
     def spread_of_c(self, lead: Refit, slopes: Slopes) -> Floats:
         return np.full(len(lead.tested), USUAL_C)
 
-    def refine(self, results: "ScanResults", tested: "TestedTrait") -> None:
+    def refit(self, results: "ScanResults", suspects: "Suspects") -> None:
         from gxeflow.analyses.scan.families import converged, likelihoods
 
-        if (chosen := self.to_refit(results, tested)).any():
-            converged.refit(results, chosen, tested, tested.weights.kept(lambda: likelihoods.Probit.of(tested.weights)))
+        converged.refit(results, suspects, suspects.weights.kept(lambda: likelihoods.Probit.of(suspects.weights)))
 
 
 FAMILY = Ordinal

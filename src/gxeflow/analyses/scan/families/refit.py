@@ -8,7 +8,7 @@ are those of likelihood ratios. With fewer still, the likelihood gets Firth's pe
 Relatives add to the covariance what they add at the null model, and lower a ratio as they lower Wald's statistic.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,27 +17,16 @@ import torch
 from torch import Tensor
 
 from gxeflow.analyses.scan.column import Withheld
-from gxeflow.analyses.scan.estimates import Fitted, VariantEquations, tabulate, wald_statistic
+from gxeflow.analyses.scan.estimates import Fitted, tabulate, wald_statistic
 from gxeflow.analyses.scan.results import ScanResults
-from gxeflow.analyses.scan.weights import TraitWeights
+from gxeflow.analyses.scan.suspects import Suspects, adjusted_products
 from gxeflow.analyses.statistics import CERTAIN, log_chi2_tails
-from gxeflow.arrays import Flags, Integers, spans
 from gxeflow.linalg.logistic import Logistic
 from gxeflow.linalg.newton import Designs
 
 # Copies of either allele, among the cases or the controls of any exposure group.
 PENALISED_BELOW = 20
 RATIOS_BELOW = 500  # for a trait with under a tenth of cases
-ENTRIES_AT_ONCE = {"cpu": 1 << 24, "cuda": 1 << 29}
-
-
-def in_runs(places: Integers, basis: Tensor, n_terms: int, most_bytes: int) -> tuple[list[Integers], Tensor | None]:
-    """Cut the variants into the runs that are fitted together, with any products of the `basis` that those share."""
-    entries = min(ENTRIES_AT_ONCE[basis.device.type], most_bytes // 8)
-    step = max(1, entries // (basis.shape[1] * (6 + 4 * n_terms)))  # a fit's arrays by sample
-    return [places[run] for run in spans(len(places), step)], Designs.pairs_of(
-        basis, min(step, len(places)), most_bytes
-    )
 
 
 class _Solved(NamedTuple):
@@ -52,10 +41,11 @@ class _Solved(NamedTuple):
 class Refitter:
     """Refits variants for one binary trait. Samples that the null model separates are left out."""
 
-    def __init__(self, weights: TraitWeights, equations: VariantEquations) -> None:
+    def __init__(self, suspects: Suspects) -> None:
+        self._suspects, weights = suspects, suspects.weights
         model, projection, residual = weights.model, weights.projection, weights.residual
         self._robust, self._ratios_below = weights.has_sandwich, 0 if model.fit.allows_sandwich else RATIOS_BELOW
-        self._equations, self._n_stratifications = equations, model.design.n_stratifications
+        self._n_stratifications = model.design.n_stratifications
         self._levels, is_used = weights.levels, residual.abs() >= CERTAIN
         self._used = slice(None) if is_used.all() else is_used.nonzero()[:, 0]
         strata = torch.from_numpy(model.design.strata).to(residual.device)
@@ -71,19 +61,20 @@ class Refitter:
             kept = sizes > 0.5  # the others have only the weight that separated samples are given
             self._basis = (directions[:, kept] / sizes[kept].sqrt()).T @ x.T
 
-    def refit(self, results: ScanResults, chosen: Flags, read: Callable[[Tensor], Tensor], most_bytes: int) -> None:
-        """Replace the chosen variants' results. `read` gives their values, as [variants, samples]."""
-        places, device = np.flatnonzero(chosen), self._offset.device
-        runs, pairs = in_runs(places, self._basis, len(self._terms), most_bytes)
+    def refit(self, results: ScanResults) -> None:
+        device = self._offset.device
+        runs, pairs = self._suspects.in_runs(np.arange(len(results)), self._basis, len(self._terms))
         for some in runs:
             variants, withheld, frequency = (
                 torch.from_numpy(part).to(device) for part in (some, results.withheld[some], results.frequency[some])
             )
-            added = self._equations.added_variances(variants)
-            found = self._test(read(variants)[:, self._used], withheld, frequency, pairs, added or (None, None))
+            added = self._suspects.equations.added_variances(variants)
+            found = self._test(
+                self._suspects.counts[variants][:, self._used], withheld, frequency, pairs, added or (None, None)
+            )
             for name, values in vars(found).items():
                 getattr(results, name)[some] = values
-        results.refitted[places] = 1
+        results.refitted[:] = 1
 
     def _test(
         self, g: Tensor, withheld: Tensor, frequency: Tensor, pairs: Tensor | None, added: Sequence[Tensor | None]
@@ -91,9 +82,7 @@ class Refitter:
         copies, copies_in_a_group = self._fewest_copies(g, frequency)
         # With no carrier among the cases, only the penalty would shape the interaction, and it has several maxima.
         withheld = withheld.masked_fill((withheld == Withheld.NO) & (copies < 0.5), int(Withheld.NO_CARRIERS))
-        z = (g - g.mean(1, keepdim=True))[:, None] * self._terms
-        # Less their fit on X, which changes none of their coefficients and keeps the equations well conditioned.
-        z -= ((z * self._weights) @ self._basis.T) @ self._basis
+        z = adjusted_products(g, self._terms, self._basis, self._weights)
         x, k = Designs(self._basis, z, pairs), len(self._basis)
         products = list(range(k + 1, k + len(self._terms)))
         every = torch.ones_like(withheld, dtype=torch.bool)

@@ -7,7 +7,7 @@ float32.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import NamedTuple
 
@@ -18,14 +18,14 @@ from torch import Tensor
 
 from gxeflow.analyses.scan.column import Withheld
 from gxeflow.analyses.scan.equations import TestedTrait
-from gxeflow.analyses.scan.estimates import invert
+from gxeflow.analyses.scan.estimates import invert, quadratic_form
+from gxeflow.analyses.scan.loadings import Loadings
 from gxeflow.analyses.scan.results import ScanResults
 from gxeflow.analyses.statistics import log_chi2_tails
 from gxeflow.arrays import Flags, Floats, Integers, spans
 from gxeflow.files.formatting import DIGITS
 from gxeflow.linalg.kernels import available, kernels_for, tilted_sums
 
-ENTRIES_AT_ONCE = {"cpu": 1 << 20, "cuda": 1 << 28}
 # K₁'s series converges within π at least, so up to this z t, the terms after these are under 1e-9.
 POWERS, SERIES_REACH = np.arange(2, 17), 1.0
 SHORT_SERIES, LAST_TERMS = 7, 1e-4  # its powers, and the most that the last two may add to K
@@ -73,22 +73,19 @@ def correct(
         of_g = (precision * a[:, None, 0]).sum(2) if shared is not None else torch.eye(width).to(u)[:1]
         tests.append((joint - of_g * ((of_g * u).sum(1) / (of_g * a[:, 0]).sum(1))[:, None], width - 1))
 
-    def spread(matrices: Tensor, along: Tensor) -> Tensor:
-        return (along[..., None] * matrices * along[..., None, :]).sum((2, 3))
-
     directions, terms = torch.stack([own for own, _ in tests]), np.array([count for _, count in tests])
-    directions /= spread(a, directions).sqrt()[..., None]
+    directions /= quadratic_form(a, directions).sqrt()[..., None]
     variances = excess(directions) if excess else torch.ones_like(directions[..., 0])
-    scores = (directions * u).sum(2) / (variances if shared is None else variances + spread(shared, directions)).sqrt()
+    scores = (directions * u).sum(2) / (
+        variances if shared is None else variances + quadratic_form(shared, directions)
+    ).sqrt()
     normal = (found := scores.cpu().numpy()) ** 2
     test, variant = np.nonzero(normal > chdtri(terms, outcomes.below)[:, None])
 
-    def read(chosen: Integers, dtype: torch.dtype) -> Tensor:
-        places = torch.from_numpy(np.array([test[chosen], variant[chosen]])).to(a.device)
-        return trait.loadings(places[1], directions[places[0], places[1]], dtype)
-
+    places = torch.from_numpy(np.array([test, variant])).to(a.device)
+    tests_of = _Tests(trait.loadings, places[1], directions[places[0], places[1]])
     may_be_rough, squares = results.get("digits")[variant] < DIGITS, normal.copy()
-    tails = _log_tails(read, outcomes, found[test, variant], terms[test] == 1, may_be_rough, trait.scratch_bytes)
+    tails = _log_tails(tests_of, outcomes, found[test, variant], terms[test] == 1, may_be_rough)
     squares[test, variant] = as_squares(tails, normal[test, variant])
     log_p = list(map(log_chi2_tails, squares, terms.tolist()))
     widening = np.sqrt(np.divide(normal, squares, out=np.ones(normal.shape), where=squares > 0))
@@ -103,34 +100,43 @@ def as_squares(log_tails: Floats, normal: Floats) -> Floats:
     return np.where(np.isfinite(log_tails), np.minimum(ndtri_exp(log_tails), 0) ** 2, normal)
 
 
-def _log_tails(
-    read: Callable[[Integers, torch.dtype], Tensor],
-    outcomes: Outcomes,
-    scores: Floats,
-    two_sided: Flags,
-    may_be_rough: Flags,
-    most_bytes: int,
-) -> Floats:
-    """Give each test's upper tail, or the mean of both, by the cheapest way that holds. `read` gives its loadings."""
+class _Tests(NamedTuple):
+    """Each test's variant, and its combination of that variant's columns."""
+
+    loadings: Loadings
+    variants: Tensor
+    mixes: Tensor
+
+    def of(self, chosen: Integers) -> tuple[Tensor, Tensor]:
+        places = torch.from_numpy(chosen).to(self.variants.device)
+        return self.variants[places], self.mixes[places]
+
+    def in_runs(self, chosen: Integers, dtype: torch.dtype) -> Iterator[tuple[Integers, Tensor]]:
+        """Yield some of the chosen tests at a time, with their loadings."""
+        for run in spans(len(chosen), self.loadings.at_once(dtype)):
+            yield chosen[run], self.loadings.read(*self.of(chosen[run]), dtype)
+
+
+def _log_tails(tests: _Tests, outcomes: Outcomes, scores: Floats, two_sided: Flags, may_be_rough: Flags) -> Floats:
+    """Give each test's upper tail, or the mean of both, by the cheapest way that holds."""
     found, device = np.full(len(scores), np.nan), outcomes.means.device
 
-    def in_runs(is_taken: Flags, dtype: torch.dtype) -> list[Integers]:
-        chosen = np.flatnonzero(np.isnan(found) & is_taken)
-        entries = min(ENTRIES_AT_ONCE[device.type], most_bytes // (2 * dtype.itemsize))
-        return [chosen[run] for run in spans(len(chosen), max(1, entries // len(outcomes.means)))]
+    def left(is_taken: Flags | bool) -> Integers:
+        return np.flatnonzero(np.isnan(found) & is_taken)
 
+    def by_series(chosen: Integers, cumulants: Tensor) -> None:
+        found[chosen] = _log_tail_by_series(cumulants.double().cpu().numpy(), scores[chosen], two_sided[chosen])
+
+    if available(device) and len(chosen := left(may_be_rough)):
+        sums = tests.loadings.power_sums(*tests.of(chosen), _taylor_coefficients(outcomes, torch.float32))
+        by_series(chosen, torch.nn.functional.pad(sums, (0, 1)))
     # On a card, the search in float32 takes less time than the long series does.
-    by_long_series = ~(may_be_rough & (device.type == "cuda"))
-    for dtype, is_taken in (
-        ((torch.float32, may_be_rough), (torch.float64, by_long_series)) if available(device) else ()
-    ):
-        if runs := in_runs(is_taken, dtype):
-            series, chosen = _taylor_coefficients(outcomes, dtype), np.concatenate(runs)
-            cumulants = torch.cat([_cumulants(read(some, dtype), series) for some in runs]).double().cpu().numpy()
-            found[chosen] = _log_tail_by_series(cumulants, scores[chosen], two_sided[chosen])
-    for dtype, is_taken in ((torch.float32, may_be_rough), (torch.float64, np.ones_like(may_be_rough))):
-        for some in in_runs(is_taken, dtype):
-            found[some] = log_tail_by_search(read(some, dtype), outcomes, scores[some], two_sided[some])
+    if available(device) and len(chosen := left(~(may_be_rough & (device.type == "cuda")))):
+        series = _taylor_coefficients(outcomes, torch.float64)
+        by_series(chosen, torch.cat([_cumulants(own, series) for _, own in tests.in_runs(chosen, torch.float64)]))
+    for dtype, is_taken in ((torch.float32, may_be_rough), (torch.float64, True)):
+        for some, loadings in tests.in_runs(left(is_taken), dtype):
+            found[some] = log_tail_by_search(loadings, outcomes, scores[some], two_sided[some])
     return found
 
 
@@ -156,27 +162,31 @@ def _taylor_coefficients(outcomes: Outcomes, dtype: torch.dtype) -> Tensor:
 
 
 def _cumulants(loadings: Tensor, series: Tensor) -> Tensor:
-    """[tests, powers and one more]: the coefficients of K, and then the largest loading, or 0 for the short series."""
+    """[tests, powers and one more]: the coefficients of K, and then the largest loading."""
     sums = kernels_for(loadings.device).power_sums(loadings, series)
-    if len(series) == SHORT_SERIES:
-        return torch.nn.functional.pad(sums, (0, 1))
     largest = torch.linalg.vector_norm(loadings, torch.inf, dim=1) if loadings.is_cuda else loadings.abs().amax(1)
     return torch.column_stack([sums, largest])
 
 
 def _log_tail_by_series(cumulants: Floats, scores: Floats, two_sided: Flags) -> Floats:
-    """The upper tail, or the mean of both. It is NaN where the series does not reach the saddlepoint."""
+    """The upper tail, or the mean of both. It is NaN where the series does not reach the saddlepoint.
+
+    The short series has 0 for the largest loading, and is judged by its last terms alone.
+    """
     coefficients, largest, powers = cumulants[:, :-1], cumulants[:, -1], POWERS[: cumulants.shape[1] - 1]
     factors = [(coefficients * [math.perm(power, order) for power in powers]).T for order in range(3)]
     scores = np.array([scores, np.where(two_sided, -scores, scores)])
 
-    def derivative(order: int, tilt: Floats) -> Floats:
-        return np.polynomial.polynomial.polyval(tilt, factors[order], tensor=False) * tilt ** (2 - order)
+    def derivative(order: int, tilt: Floats, tests: Integers | slice = slice(None)) -> Floats:
+        return np.polynomial.polynomial.polyval(tilt, factors[order][:, tests], tensor=False) * tilt ** (2 - order)
 
     with np.errstate(all="ignore"):
-        tilt = scores.clip(-SERIES_REACH / largest, SERIES_REACH / largest)
+        tilt, active = scores.clip(-SERIES_REACH / largest, SERIES_REACH / largest), np.arange(len(largest))
         for _ in range(SERIES_STEPS):
-            tilt = tilt - (derivative(1, tilt) - scores) / derivative(2, tilt)
+            excess = derivative(1, own := tilt[:, active], active) - scores[:, active]
+            tilt[:, active] = own - excess / derivative(2, own, active)
+            if not len(active := active[(np.abs(excess) > TOLERANCE).any(0)]):
+                break
         tails = _log_tail(tilt, scores, derivative(0, tilt), derivative(2, tilt))
         holds = (np.abs(tilt) * largest <= SERIES_REACH) & (np.abs(derivative(1, tilt) - scores) < TOLERANCE)
         holds &= np.abs(coefficients[:, -2:] * tilt[..., None] ** powers[-2:]).sum(2) <= LAST_TERMS
