@@ -1,11 +1,12 @@
-"""Independent pieces of NumPy work on several cores."""
+"""Independent pieces of work on several cores."""
 
 import os
 import sys
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from functools import lru_cache
+from multiprocessing import get_context
 from typing import Any, Self, TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -14,6 +15,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 MOST_PLANNING_THREADS = 8  # a plan is made on a shared login node
+_INHERITED: list[Callable[[], Any]] = []  # by a forked process, so that no call need be pickled
 
 
 def job_threads() -> int:
@@ -50,6 +52,19 @@ def in_threads(function: Callable[[Item], Result], items: Iterable[Item], thread
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def in_processes(calls: Sequence[Callable[[], Result]], workers: int) -> list[Result]:
+    """Make calls that hold Python's lock side by side, the first in this process. Only on Linux is it safe to fork."""
+    if min(workers, len(calls)) <= 1 or sys.platform != "linux":
+        return [call() for call in calls]
+    with ProcessPoolExecutor(min(workers, len(calls) - 1), get_context("fork"), _INHERITED.extend, (calls,)) as pool:
+        others = pool.map(_call_inherited, range(1, len(calls)))
+        return [calls[0](), *others]
+
+
+def _call_inherited(number: int) -> Any:
+    return _INHERITED[number]()
 
 
 def one_ahead(items: Iterator[Item]) -> Generator[Item, None, None]:

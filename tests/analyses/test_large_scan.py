@@ -257,8 +257,8 @@ def test_the_short_series_is_that_of_the_loadings_for_traits_with_other_samples(
 
     def checked(self, chosen, mix, weights):
         found, z = power_sums(self, chosen, mix, weights), self.read(chosen, mix, torch.float64)
-        for row, own in enumerate(weights.double()):
-            compared.append((found[:, row] - z ** (row + 2) @ own).abs() / (z.abs() ** (row + 2) @ own.abs()))
+        powers = z[:, None] ** torch.arange(2, 9, device=device)[:, None] * weights
+        compared.append(((found - powers.sum(2)).abs() / powers.abs().sum(2)).amax(0))
         return found
 
     monkeypatch.setattr(Loadings, "power_sums", checked)
@@ -268,8 +268,8 @@ def test_the_short_series_is_that_of_the_loadings_for_traits_with_other_samples(
     )
     testing = scanner.Scanner(models, options, {"maf": 0, "missing": 1}, workspace, doses)
     testing(columns_of(matrix, device), np.nanmean(matrix, 0))
-    assert len(compared) == 3 * 7 and max(float(one.max()) for one in compared) < 5e-3
-    assert max(float(one.max()) for one in compared[::7]) < 1e-4  # the variance
+    assert len(compared) == 3 and torch.stack(compared).max() < 5e-3
+    assert torch.stack(compared)[:, 0].max() < 1e-4  # the variance
 
 
 def test_suspects_that_wait_for_later_runs_are_refitted_as_in_one_run(device, monkeypatch):

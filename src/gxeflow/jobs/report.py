@@ -1,11 +1,9 @@
 """From the result tables to the report and its figures."""
 
 import logging
-import multiprocessing
-import sys
 from collections.abc import Iterable, Iterator, Mapping
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from functools import partial
 
 import pandas as pd
 
@@ -23,12 +21,11 @@ from gxeflow.pipeline.results import COLUMNS
 from gxeflow.pipeline.schedule import Schedule
 from gxeflow.pipeline.scope import Scope
 from gxeflow.pipeline.tasks import Report
-from gxeflow.progress import Progress
 from gxeflow.report import gallery
 from gxeflow.report.findings import PAIR, Difference, ReportedScan, StudyResults, headlines, read_result_table
 from gxeflow.report.page import render
-from gxeflow.threads import job_threads
-from gxeflow.wording import Verdict
+from gxeflow.threads import in_processes, job_threads
+from gxeflow.wording import Verdict, counted
 
 log = logging.getLogger(__name__)
 
@@ -75,22 +72,11 @@ def write_report(
 ) -> None:
     """Write the page and its figures, of which those in `kept` have been drawn already."""
     exhibits = [*gallery.exhibits(results), *more]
-    others = _drawn([exhibit for exhibit in exhibits if exhibit.name not in kept])
+    undrawn = [partial(gallery.draw, exhibit) for exhibit in exhibits if exhibit.name not in kept]
+    log.info("Drawing %s", counted(len(undrawn), "figure"))
+    others = iter(in_processes(undrawn, job_threads()))
     pictures = [(one, gallery.save(one, kept.get(one.name) or next(others), paths.figures)) for one in exhibits]
     write_text(paths.report, render(results, headlines(results), pictures))
-
-
-def _drawn(exhibits: list[gallery.Exhibit]) -> Iterator[gallery.Drawn]:
-    """Draw in processes, since Matplotlib holds Python's lock. Only on Linux is it safe to fork them."""
-    progress, workers = Progress(log, "Drawing", "figures", len(exhibits)), min(job_threads(), len(exhibits))
-    if workers > 1 and sys.platform == "linux":
-        with ProcessPoolExecutor(workers, multiprocessing.get_context("fork")) as pool:
-            found: Iterable[gallery.Drawn] = list(pool.map(gallery.draw, exhibits))
-    else:
-        found = map(gallery.draw, exhibits)
-    for drawn in found:
-        progress.advance(1)
-        yield drawn
 
 
 def _scans(schedule: Schedule, scope: Scope, paths: Paths) -> Iterator[ReportedScan]:

@@ -28,6 +28,7 @@ log = logging.getLogger("gxeflow")
 
 # Set by a local run that reads its jobs' progress, warnings and failures from their files, and shows them itself.
 QUIET_VARIABLE = "GXEFLOW_QUIET_JOBS"
+NICENESS = 10
 USAGE_LINE = re.compile(r"Finished in ([\d.]+) s, with at most (\d+) MB")
 PROGRESS_LINE = re.compile(r"^\S+ \S+ INFO (.*)$", re.MULTILINE)
 WARNING_LINE = re.compile(r"^\S+ \S+ WARNING (.*)$", re.MULTILINE)
@@ -64,6 +65,8 @@ def run_job(schedule: Schedule, task: Task, *, threads: int, log_path: Path) -> 
     name, record, current = task.description, schedule.plan.paths.failure(task), task
     if torch := sys.modules.get("torch"):  # a warm start has read the environment already
         torch.set_num_threads(threads)
+    if task.gives_way and schedule.plan.hardware.local_cards:
+        os.nice(NICENESS)
     signal.signal(signal.SIGTERM, _end)
     started = time.perf_counter()
     try:

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gxeflow.analyses.scan.cost import weight_bytes
 from gxeflow.analyses.scan.family import TraitModel
 from gxeflow.analyses.scan.null_model import NullDesign, NullFit
-from gxeflow.analyses.scan.scanner import Scanned, scan_blocks
+from gxeflow.analyses.scan.scanner import WEIGHTS_SHARE, Scanned, scan_blocks
 from gxeflow.arrays import filled_in_turn
 from gxeflow.genotypes.blocks import USUAL_BLOCK_SIZE, VariantSet
 from gxeflow.genotypes.quality import Quality
@@ -46,6 +47,15 @@ def scan(task: Scan, scope: Scope) -> None:
         if parts and prepared.fit(tests.null).failure is None:
             lacking.setdefault(parts, []).append(tests)
     if lacking:
+        # Another job may have the card. One pass would hold all the designs anyway.
+        first = next(iter(lacking.values()))
+        if (
+            sum(weight_bytes(one.null.predictors.n_samples, one.n_weights) for one in first)
+            <= WEIGHTS_SHARE * scope.hardware.card_bytes
+        ):
+            prepared = prepared._replace(
+                designs=partial(_taken_or_made, models.designs(one.null for one in first), models)
+            )
         with scope.hardware.allocate() as allocation, Background() as writer:
             for parts, own in lacking.items():
                 sizes, held = {part: part.block.n_variants for part in parts}, list[TestedBlock]()
@@ -58,6 +68,13 @@ def scan(task: Scan, scope: Scope) -> None:
             allocation.release_memory()
     stored = [pieces.find(tests) for tests in task.tests]
     scope.sign(task.receipt, (own[part.key] for own in stored for part in task.parts if part.key in own))
+
+
+def _taken_or_made(
+    made: dict[NullModel, NullDesign], models: NullModels, nulls: Iterable[NullModel]
+) -> dict[NullModel, NullDesign]:
+    wanted = list(nulls)
+    return {null: made.pop(null) for null in set(wanted)} if made.keys() >= set(wanted) else models.designs(wanted)
 
 
 def test_blocks(

@@ -34,7 +34,7 @@ from gxeflow.pipeline.schedule import Schedule
 from gxeflow.pipeline.scope import Scope
 from gxeflow.pipeline.summed_fits import fitted_blocks, stored_stretches
 from gxeflow.pipeline.tasks import Blocks, GenomeFit, Kinship, Report, ScanTable, Summarize
-from gxeflow.threads import Background
+from gxeflow.threads import in_processes, job_threads
 from gxeflow.wording import EVERYONE, counted
 
 LIBRARIES = ("snakemake", "torch", "numpy", "scipy", "numba", "h5py", "pandas")
@@ -44,12 +44,12 @@ EFFECTS = "lead_effects"  # the longest table, which nothing else in the study c
 
 
 def summarize(task: Summarize, scope: Scope) -> None:
-    if missing := write_results(task.schedule, scope):
+    if missing := write_results(task.schedule, scope, job_threads()):
         raise GxeflowError("\n".join(dict.fromkeys(row["reason"] for row in missing)))
     write_text(scope.path(task.done), "")
 
 
-def write_results(schedule: Schedule, scope: Scope) -> list[Row]:
+def write_results(schedule: Schedule, scope: Scope, workers: int = 1) -> list[Row]:
     """Write the tables from whatever is finished, and return the rows of `missing.tsv`.
 
     If nothing is finished, there are no tables: those of other inputs must not pass for this run's.
@@ -61,7 +61,9 @@ def write_results(schedule: Schedule, scope: Scope) -> list[Row]:
     with manifest.staging() as folder:
         for stratum, view in reversed(schedule.views.items()):  # everyone's come last, with what the strata lack
             staged = Paths(folder).within(stratum)
-            tables, summaries = _write_tables(schedule, view, scope, manifest, staged, [] if stratum else missing)
+            tables, summaries = _write_tables(
+                schedule, view, scope, manifest, staged, [] if stratum else missing, workers
+            )
             missing = [*missing, *results.missing_in(stratum, tables)] if stratum else tables["missing"]
             # The scans' files are moved, and go back if they are ever outdated. Copies would double their disk.
             for table, summary in summaries.items():
@@ -79,7 +81,13 @@ def write_results(schedule: Schedule, scope: Scope) -> list[Row]:
 
 
 def _write_tables(
-    whole: Schedule, schedule: Schedule, scope: Scope, manifest: Manifest, staged: Paths, missing: Sequence[Row]
+    whole: Schedule,
+    schedule: Schedule,
+    scope: Scope,
+    manifest: Manifest,
+    staged: Paths,
+    missing: Sequence[Row],
+    workers: int,
 ) -> tuple[Tables, dict[ScanTable, ScanSummary]]:
     """Write the tables of everyone or of one stratum, which is one of the `whole` schedule's views, if it has any."""
     plan, summaries = schedule.plan, dict[ScanTable, ScanSummary]()
@@ -88,12 +96,16 @@ def _write_tables(
     results.add_pairs(plan, tables)
     if schedule.is_settled:
         results.add_block_notes(schedule, tables)
-        fitted, scanned = results.no_rows(), results.no_rows()
-        # The regressions mostly wait for NumPy and the disk, and the scans' rows for Python.
-        with Background() as background:
-            background.start(_add_batches, whole, schedule, scope, fitted, staged.coefficients)
-            summaries = _add_scans(whole, schedule.tables, scope, scanned)
-            write_tsv(staged.table(EFFECTS), COLUMNS[EFFECTS], scanned[EFFECTS])
+
+        def add_scans() -> Tables:
+            summaries.update(_add_scans(whole, schedule.tables, scope, own := results.no_rows()))
+            write_tsv(staged.table(EFFECTS), COLUMNS[EFFECTS], own[EFFECTS])
+            return own
+
+        def add_batches() -> Tables:
+            return _batch_rows(whole, schedule, scope, staged.coefficients)
+
+        scanned, fitted = in_processes([add_scans, add_batches], workers)
         tables = {name: [*rows, *fitted[name], *scanned[name]] for name, rows in tables.items()}
     if not (tables["blocks"] or summaries or plan.stratum or any(map(tables.get, plan.own_tables))):
         return tables, summaries
@@ -164,11 +176,14 @@ def _add_scans(
     return summaries
 
 
-def _add_batches(whole: Schedule, schedule: Schedule, scope: Scope, tables: Tables, path: Path) -> None:
+def _batch_rows(whole: Schedule, schedule: Schedule, scope: Scope, path: Path) -> Tables:
+    """Give the regressions' rows, and write their coefficients to `path`."""
+    tables = results.no_rows()
     with create_file(path, KIND, {"config": schedule.plan.config}) as file:
         _write_variants(file, schedule, scope)
         for key in schedule.plan.batches:
             _add_batch(whole, scope, key, tables, file)
+    return tables
 
 
 def _add_batch(schedule: Schedule, scope: Scope, key: str, tables: Tables, file: h5py.File) -> None:

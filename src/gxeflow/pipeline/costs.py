@@ -30,6 +30,7 @@ from gxeflow.analyses.robust.estimation import NOISE_SAMPLES, PROBED_VARIANTS
 from gxeflow.analyses.robust.predictions import STORED_BYTES as PREDICTED_BYTES
 from gxeflow.analyses.scan.conclusion import KEPT_BYTES
 from gxeflow.analyses.scan.cost import cost as scan_cost
+from gxeflow.analyses.scan.families.nonlinear import Refitted
 from gxeflow.analyses.scan.follow_up import CLUMPING_SAMPLES, VARIANTS_HELD
 from gxeflow.analyses.scan.stratified import BYTES_FOR_A_SAMPLE
 from gxeflow.arrays import round_up
@@ -311,7 +312,7 @@ def scan_table(schedule: "Schedule", task: tasks.ScanTable) -> Cost:
     )
     memory += 4 * min(n_samples, CLUMPING_SAMPLES) * min(n_variants, VARIANTS_HELD)
     memory += BYTES_FOR_A_SAMPLE * n_samples + 8 * _design_of_visits(task.tests.null, task.tests.n_weights)
-    n_rows = n_samples * (1 + bool(task.tests.null.family_settings)) + task.tests.null.predictors.n_visits
+    n_rows = n_samples * (1 + isinstance(task.tests.null.family, Refitted)) + task.tests.null.predictors.n_visits
     return Cost(memory, serial_seconds=n_variants / 1e5 + n_rows / 1e3, disk_bytes=120 * n_variants)
 
 
@@ -332,7 +333,9 @@ def summarize(schedule: "Schedule", task: tasks.Summarize) -> Cost:
     is_staged = not all(map(schedule.is_fused, schedule.staging))
     n_files = len(plan.sources) + (plan.n_variants / smallest if is_staged else 0)
     read = sum(sizes) + sum(by_sample) * n_files
-    return Cost(memory, serial_seconds=read / BYTES_PER_SECOND, disk_bytes=sum(sizes))
+    # A second process takes the regressions, while the first has the scans' leads.
+    leads = len(plan.scans) * plan.n_scanned / 1e7 if batches else 0
+    return Cost(memory + 1e8 * leads, leads, read / BYTES_PER_SECOND, disk_bytes=sum(sizes), most_threads=2)
 
 
 def report(schedule: "Schedule", task: tasks.Report) -> Cost:

@@ -46,6 +46,7 @@ class Task(Keyed):
         stage: The step of a study under which the terminal counts its jobs.
         on_gpu: Whether it takes GPUs, in a study that uses any.
         is_single: Whether a study has only one, whose files therefore have plain names.
+        gives_way: Whether it yields the cores to other jobs, since it runs beside those that feed a card.
         names_its_files: Whether its errors say enough without a description of the job.
     """
 
@@ -54,6 +55,7 @@ class Task(Keyed):
     stage: ClassVar[str]
     on_gpu: ClassVar[bool] = False
     is_single: ClassVar[bool] = False
+    gives_way: ClassVar[bool] = False
     names_its_files: ClassVar[bool] = False
 
     def __init_subclass__(cls, *, module: str, stage: str) -> None:

@@ -604,6 +604,7 @@ class ScanTable(Task, module="scan_table", stage="Tables"):
     applied_qc: bool
     males: FindMales | None
 
+    gives_way = True
     summary = Output("work/tables/{key}.json")
     points = Output("work/tables/{key}.h5")
     receipt = Output("work/receipts/scan_table/{key}.json")

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from gxeflow.arrays import Flags, Floats, Integers, length
+from gxeflow.arrays import Flags, Floats, Integers
 from gxeflow.files.jit import compiled
 
 COMPILE_FROM_ENTRIES = 1 << 18
@@ -46,16 +46,21 @@ class Centred:
 
     def called(self, is_chosen: Flags | None = None) -> Integers:
         """Count the samples that have a value, or the chosen ones among them, as [variants, runs]."""
+        if is_chosen is None:
+            return self._counts_and_totals[0].astype(np.int64)
         (variants, samples), n_runs = self._gaps, len(self.runs)
-        sizes = [length(run) if is_chosen is None else np.count_nonzero(is_chosen[run]) for run in self.runs]
         cells = variants * n_runs + np.searchsorted([run.stop for run in self.runs], samples, side="right")
-        cells = cells if is_chosen is None else cells[is_chosen[samples]]
-        return np.array(sizes) - np.bincount(cells, minlength=len(self.values) * n_runs).reshape(-1, n_runs)
+        lacking = np.bincount(cells[is_chosen[samples]], minlength=len(self.values) * n_runs).reshape(-1, n_runs)
+        return np.array([np.count_nonzero(is_chosen[run]) for run in self.runs]) - lacking
+
+    @cached_property
+    def _counts_and_totals(self) -> Floats:
+        total = compiled(_totals, any_order=True) if self._is_large else _totals_in_numpy
+        return np.stack([total(self.values, run.start, run.stop) for run in self.runs], 2)
 
     @cached_property
     def means(self) -> Floats:
-        total = compiled(_totals, any_order=True) if self._is_large else lambda *own: np.nansum(_part(*own), 1, float)
-        return np.stack([total(self.values, run.start, run.stop) for run in self.runs], 1) / self.called().clip(1)
+        return self._counts_and_totals[1] / self._counts_and_totals[0].clip(1)
 
     @property
     def _is_large(self) -> bool:
@@ -87,17 +92,18 @@ class Centred:
         return Moments(narrow[0], narrow[1 : 1 + len(weights)], wide[: len(weights)])
 
 
-def _part(values: NDArray[Any], start: int, stop: int) -> NDArray[Any]:
-    return values[:, start:stop]
+def _totals_in_numpy(values: NDArray[Any], start: int, stop: int) -> Floats:
+    return np.array([(~np.isnan(own := values[:, start:stop])).sum(1), np.nansum(own, 1, float)])
 
 
 def _totals(values: NDArray[Any], start: int, stop: int) -> Floats:
-    totals = np.zeros(len(values))
+    totals = np.zeros((2, len(values)))
     for variant in range(len(values)):
-        own, total = values[variant, start:stop], 0.0
+        own, count, total = values[variant, start:stop], 0, 0.0
         for at in range(len(own)):
+            count += own[at] == own[at]
             total += own[at] if own[at] == own[at] else 0.0
-        totals[variant] = total
+        totals[0, variant], totals[1, variant] = count, total
     return totals
 
 

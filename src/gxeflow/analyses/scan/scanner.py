@@ -180,6 +180,10 @@ class Scanner:
             self._kept[trait] = [test.add_weights(trait, matrix) for test in TESTS]
             self._by_form.setdefault(trait.form, []).append(trait)
         matrix.finish()
+        # Those with many short steps go first, while a card also works on the next run's product.
+        self._by_form = dict(
+            sorted(self._by_form.items(), key=lambda item: not isinstance(item[1][0].model.family, Refitted))
+        )
         n_refitted = sum(isinstance(model.family, Refitted) for model in models)
         waiting_bytes = workspace.placement.tile_bytes * (2 if workspace.device.type == "cuda" else 0.25)
         self._backlogs = {trait: Backlog(trait, int(waiting_bytes / max(1, n_refitted))) for trait in self._kept}

@@ -99,9 +99,11 @@ class Distribution:
         return values, np.append(self._counts, np.ones(len(values) - len(self._counts)))
 
     def _largest(self, ranks: Floats) -> Floats:
-        values, counts = self._all()
-        order = np.argsort(-values)
-        return values[order[np.searchsorted(counts[order].cumsum(), ranks)]]
+        # The merged values are in order, and sorting the others is far faster than finding their order.
+        new = np.sort(np.concatenate([[], *self._new]))
+        places = np.searchsorted(new, self._values)
+        values, counts = np.insert(new, places, self._values), np.insert(np.ones(len(new)), places, self._counts)
+        return values[::-1][np.searchsorted(counts[::-1].cumsum(), ranks)]
 
     def inflation(self) -> float:
         """λ of the median p-value, as a χ² with one degree."""

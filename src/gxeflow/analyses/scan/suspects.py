@@ -33,7 +33,7 @@ class Suspects(NamedTuple):
         entries = min(ENTRIES_AT_ONCE[basis.device.type], self.scratch_bytes // 4)
         step = max(1, entries // (basis.shape[1] * (6 + 4 * n_terms)))  # a fit's arrays by sample
         runs = np.array_split(places, -(-len(places) // step)) if len(places) else []
-        return runs, Designs.pairs_of(basis, min(step, len(places)), self.scratch_bytes)
+        return runs, Designs.pairs_of(basis, min(step, len(places)), self.scratch_bytes * (1 + basis.is_cuda))
 
 
 def adjusted_products(g: Tensor, terms: Tensor, basis: Tensor, weights: Tensor) -> Tensor:

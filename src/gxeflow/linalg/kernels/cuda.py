@@ -156,6 +156,21 @@ def tilted_sums(
     return parts.sum(2, dtype=torch.float64)
 
 
+def logistic_step(odds: Tensor, own: Tensor, slopes: Tensor, offset: Tensor, cases: Tensor) -> tuple[Tensor, Tensor]:
+    """Give each fit's residuals and then its weighted `own` columns, and those rows' products with the columns.
+
+    The log odds are `odds` [fits, samples], the `offset`, and `own` [fits, columns, samples] times the `slopes`.
+    """
+    (n_fits, width, n_samples), block = own.shape, 1024
+    rows, blocks = own.new_empty((n_fits, 1 + width, n_samples)), -(-n_samples // block)
+    parts, given = own.new_empty((n_fits, 1 + width, width, blocks)), (odds, own, slopes, offset, cases)
+    with torch.cuda.device(own.device):
+        cuda_programs.logistic_step[blocks, n_fits](
+            rows, parts, *(one.contiguous() for one in given), n_samples, WIDTH=width, BLOCK=block
+        )
+    return rows, parts.sum(3)
+
+
 def row_products(left: Tensor, right: Tensor) -> Tensor:
     (count, height, n_samples), run = left.shape, 2048
     assert left.shape == right.shape and left.stride(2) == right.stride(2) == 1 and height <= 16

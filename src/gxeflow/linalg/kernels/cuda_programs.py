@@ -275,6 +275,26 @@ def tilted_sums(
         tl.store(place + 2 * step, tl.sum(cumulant - moved * mean))
 
 
+@triton.jit(do_not_specialize=["n_samples"])
+def logistic_step(rows, parts, odds, own, slopes, offset, cases, n_samples, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
+    fit, k = tl.program_id(1).to(tl.int64), tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    inside, columns = k < n_samples, own + fit * WIDTH * n_samples + k
+    total = tl.load(odds + fit * n_samples + k, mask=inside, other=0.0) + tl.load(offset + k, mask=inside, other=0.0)
+    for j in tl.static_range(WIDTH):
+        total += tl.load(slopes + fit * WIDTH + j) * tl.load(columns + j * n_samples, mask=inside, other=0.0)
+    risk = 1 / (1 + tl.exp(-total))
+    for i in tl.static_range(WIDTH + 1):
+        if i == 0:
+            row = tl.load(cases + k, mask=inside, other=0.0) - risk
+        else:
+            row = risk * (1 - risk) * tl.load(columns + (i - 1) * n_samples, mask=inside, other=0.0)
+        place = fit * (WIDTH + 1) + i
+        tl.store(rows + place * n_samples + k, row, mask=inside)
+        for j in tl.static_range(WIDTH):
+            product = tl.sum(row * tl.load(columns + j * n_samples, mask=inside, other=0.0))
+            tl.store(parts + (place * WIDTH + j) * tl.num_programs(0) + tl.program_id(0), product)
+
+
 @triton.jit(do_not_specialize=["height"])
 def row_products(
     parts, left, left_step, left_stride, right, right_step, right_stride, height, n_samples,
