@@ -55,6 +55,13 @@ class People:
         return ((self.g - self.g.mean(0)) / self.g.std(0)).sum(1) / np.sqrt(self.g.shape[1])
 
 
+def admixed(rng: np.random.Generator, n: int, n_variants: int, rarest: float) -> People:
+    origin = rng.beta(0.5, 0.5, n)
+    ends = np.exp(rng.uniform(np.log(rarest), np.log(0.5), n_variants)) * rng.uniform(0.6, 1.4, (2, n_variants))
+    chances = np.column_stack([origin, 1 - origin]) @ ends
+    return People(rng, origin, (rng.random((2, n, n_variants), np.float32) < chances).sum(0, dtype=float))
+
+
 # Each gives the exposure, and [traits, samples] in which no variant interacts with it.
 
 
@@ -129,14 +136,11 @@ def null_tests(scenario: Scenario, n: int, options: dict[str, Any], rng: np.rand
     """Endless log p [tests, 3], of the interaction, the joint and the marginal test."""
     n_variants, rarest = (TRAITS, 0.1) if scenario.few else (2000, 0.01)
     while True:
-        origin = rng.beta(0.5, 0.5, n)
-        ends = np.exp(rng.uniform(np.log(rarest), np.log(0.5), n_variants)) * rng.uniform(0.6, 1.4, (2, n_variants))
-        chances = np.column_stack([origin, 1 - origin]) @ ends
-        people = People(rng, origin, (rng.random((2, n, n_variants), np.float32) < chances).sum(0, dtype=float))
+        origin = (people := admixed(rng, n, n_variants, rarest)).ancestry
         exposure, traits = scenario.simulate(people)
         design = null_design(Context("e", exposure, encode_covariates({"ancestry": Variable(origin)}, n)), options)
         kinds, everyone = ((family_of(trait, options), trait) for trait in traits), np.ones(n, dtype=bool)
-        models = [TraitModel.of(everyone, family, design, fit_null(family, design, y)) for family, y in kinds]
+        models = [TraitModel.of(everyone, family, design, fit_null(family, design, y), y.copy) for family, y in kinds]
         scanner = Scanner(models, options, {"maf": 0.01, "missing": 0.05}, Workspace.on_cpu(n_variants))
         for index, found in enumerate(scanner(columns_of(people.g, HOST), people.g.mean(0))):
             counted = (found.withheld == 0) & ((np.arange(n_variants) == index) | (not scenario.own))

@@ -21,6 +21,7 @@ from ruamel.yaml.resolver import VersionedResolver
 
 from gxeflow.bundle import SCHEMA
 from gxeflow.errors import InputError
+from gxeflow.wording import NO_EXPOSURE
 
 Config = dict[str, Any]
 KeyPath = tuple[str | int, ...]
@@ -177,6 +178,11 @@ def validate_config(
     raise InputError(cause, file=file or "config", place=f"{line}key `{name}`" if name else None)
 
 
+def exposures_of(config: Mapping[str, Any]) -> list[str]:
+    """Name the exposures. A study that has none gets a constant in their place."""
+    return config["exposures"] or [NO_EXPOSURE]
+
+
 def declared_type(config: Mapping[str, Any], trait: str) -> str | None:
     """Give the type that the config says a trait has, whatever its values."""
     return config["trait_types"].get(trait, {}).get("type")
@@ -197,6 +203,8 @@ def _conflicts(config: Config) -> Iterator[tuple[KeyPath, str]]:
     analyses, scan, n_exposures = config["analyses"], config["scan"], len(config["exposures"])
     if set("{}") & set(config["output"]):
         yield ("output",), "may not contain braces, which Snakemake takes for wildcards"
+    if not n_exposures and (analyses != ["scan"] or "variance" not in scan["tests"]):
+        yield ("exposures",), "may not be empty, unless `scan` is the only analysis and `scan.tests` has `variance`"
     if config["ancestry"]["clusters"] and not config["ancestry"]["components"]:
         yield ("ancestry", "clusters"), "clusters are found on components, so set `ancestry.components` too"
     if config["samples"]["relatives"] == "keep" and [name.lower() for name in config["samples"]["kinship"] or []] == [

@@ -21,6 +21,9 @@ FOUND_RELATIVES, FOUND_ANCESTRY = "relatives were found", "ancestry was found th
 HERITABLE_EXPOSURE = "the exposure is heritable"
 
 EVERYONE = "all"  # the `group` that is no ancestry cluster
+NO_EXPOSURE = "(none)"  # the `exposure` of a study that has none
+TWO_STEP = "two_step"
+OF_THE_INTERACTION = "interaction", TWO_STEP  # the tests whose leads get a verdict
 LEVEL = 0.05  # which a study shares among its pairs
 LONGEST_BYTES = 64
 FORMULA_STARTS = ("=", "+", "-", "@")
@@ -66,6 +69,15 @@ _MEANINGS = {
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def pair_name(trait: str, exposure: str) -> str:
+    return trait if exposure == NO_EXPOSURE else f"{trait} × {exposure}"
+
+
+def test_title(test: str) -> str:
+    """Name one of a scan's tests at the start of a label."""
+    return {TWO_STEP: "Two steps", "3df": "3 df"}.get(test, test.capitalize())
 
 
 def percent(share: float) -> str:

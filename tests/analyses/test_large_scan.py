@@ -33,7 +33,7 @@ def scan(matrix, y, e, covariates, device, arithmetic=None, unit=None, levels=()
     options = cohorts.settings("scan", **options)
     design = null_design(replace(cohorts.context(e, covariates), exposure_levels=levels), options)
     family = family_of(y, options)
-    model = TraitModel.of(np.ones(len(y), bool), family, design, fit_null(family, design, y))
+    model = TraitModel.of(np.ones(len(y), bool), family, design, fit_null(family, design, y), y.copy)
     forced = arithmetic if device.type == "cpu" else None
     workspace = Workspace((device,), Workspace.on_cpu(matrix.shape[1]).placement, forced_arithmetic=forced)
     testing = scanner.Scanner([model], options, {"maf": 0, "missing": 1}, workspace)
@@ -156,7 +156,7 @@ def test_traits_with_shared_and_with_other_samples_keep_to_the_bounds_in_one_pas
     for y, number in zip(traits, (0, 1, 0), strict=True):
         own, design = y[sets[number]], designs[number]
         family = family_of(own, options)
-        models.append(TraitModel.of(sets[number], family, design, fit_null(family, design, own)))
+        models.append(TraitModel.of(sets[number], family, design, fit_null(family, design, own), own.copy))
     workspace = Workspace((device,), Workspace.on_cpu(12).placement)
     columns = DosageColumns.of(torch.from_numpy(to_dosages(matrix.T, 255)).to(device))
     together = scanner.Scanner(models, options, {"maf": 0, "missing": 1}, workspace)(columns, np.nanmean(matrix, 0))
@@ -245,7 +245,7 @@ def diseases_of_other_samples(rng, n, n_variants, options):
     for share in (1, 0.9, 0.85):
         own, y = rng.random(n) < share, (rng.random(n) < expit(odds)).astype(float)
         design, family = null_design(cohorts.context(e[own], covariates[own]), options), family_of(y, options)
-        models.append(TraitModel.of(own, family, design, fit_null(family, design, y[own])))
+        models.append(TraitModel.of(own, family, design, fit_null(family, design, y[own]), y[own].copy))
     return matrix, models
 
 

@@ -34,7 +34,7 @@ def scan(matrix, traits, e, covariates=None, *, device=DEVICES[0], arithmetic=No
         adjusted = cohorts.context(e[used], None if covariates is None else covariates[used]).covariates
         design = null_design(Context("e", e[used], adjusted, levels), options)
         family = family_of(y[used], options)
-        models.append(TraitModel.of(used, family, design, fit_null(family, design, y[used])))
+        models.append(TraitModel.of(used, family, design, fit_null(family, design, y[used]), y[used].copy))
     scanner = Scanner(models, options, {"maf": 0, "missing": 1}, cohorts.small_tiles(device, arithmetic))
     return scanner(columns_of(matrix, device), np.nanmean(matrix, 0))
 

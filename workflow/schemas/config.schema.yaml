@@ -22,7 +22,8 @@ properties:
     description: Columns to explain.
   exposures:
     <<: *some_names
-    description: Columns that may interact with genotype. Every trait is run with every exposure.
+    description: Columns that may interact with genotype. Every trait is run with every exposure. It may be empty for a scan that tests `variance`.
+    minItems: 0
   analyses:
     <<: *some_names
     description: What to estimate.
@@ -406,6 +407,12 @@ properties:
         description: Adjust each chromosome's scan for what `robust` predicts of the trait from the others. That gains power, and takes longer.
         type: boolean
         default: false
+      tests:
+        description: Further tests of each variant, in the same pass.
+        type: array
+        items: {type: string, enum: [variance, curve, 3df, two_step]}
+        uniqueItems: true
+        default: []
 
   device:
     description: Where to solve. `auto` takes GPUs under Slurm, and otherwise those that are visible.

@@ -7,6 +7,7 @@ Sums over samples use `np.dot`: where the result is small, `@` holds Python's lo
 
 import math
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 import scipy
@@ -14,6 +15,10 @@ import scipy
 from gxeflow.arrays import Flags, Floats, spans
 from gxeflow.cohort.variables import ROWS_IN_CACHE, Context, with_intercept
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Numbers = TypeVar("Numbers", Floats, "Tensor")
 UNDERFLOW = 1e-280
 KNOTS = (0.1, 0.3, 0.5, 0.7, 0.9)  # of a spline, as quantiles
 
@@ -77,6 +82,17 @@ def widened_error(beta: Floats, se: Floats, log_p: Floats) -> Floats:
     return np.fmax(se, np.abs(beta) / np.where(z > 0.2, z, np.nan))
 
 
+def unskewed(t: Numbers, skew: Numbers) -> Numbers:
+    """Make a sum of this skewness nearly normal, where it was divided by its own sandwich error (Hall, 1992)."""
+    return t + skew * (t**2 / 3 + skew * t**3 / 27 + 1 / 6)
+
+
+def skewness(values: Floats) -> Floats:
+    """Of each column."""
+    centred = values - values.mean(0)
+    return (centred * (squares := centred**2)).mean(0) / squares.mean(0).clip(1e-200) ** 1.5
+
+
 def log_normal_tail(z: float) -> float:
     return float(scipy.special.log_ndtr(-z))
 
@@ -118,6 +134,16 @@ def log_chi2_tails(statistics: Floats, df: int) -> Floats:
     x = statistics[far] / 2
     series = 1 + np.cumprod((a - np.arange(1, 12)) / x[:, None], axis=1).sum(1)
     found[far] = (a - 1) * np.log(x) - x - scipy.special.gammaln(a) + np.log(series)
+    return found
+
+
+def chi2_of(log_p: Floats, df: int) -> Floats:
+    """Give the χ² statistics that have these tails."""
+    if df <= 2:
+        return -2 * log_p if df == 2 else scipy.special.ndtri_exp(log_p - math.log(2)) ** 2
+    found, far = scipy.special.chdtri(df, np.exp(log_p.clip(math.log(UNDERFLOW)))), log_p < math.log(UNDERFLOW)
+    for _ in range(8):  # far out, log p falls by nearly a half for each unit
+        found[far] += 2 * (log_chi2_tails(found[far], df) - log_p[far])
     return found
 
 

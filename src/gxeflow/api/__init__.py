@@ -263,7 +263,7 @@ class ScanResult:
 def scan(
     genotypes: Matrix,
     traits: Table,
-    exposures: Table,
+    exposures: Table | None = None,
     covariates: Table | None = None,
     *,
     errors: Literal["robust", "model"] = SCAN["errors"],
@@ -297,6 +297,7 @@ def scan(
     where: str | None = None,
     strata: Sequence[str] = (),
     visit_column: str | None = None,
+    tests: Sequence[Literal["variance", "curve", "3df", "two_step"]] = (),
 ) -> ScanResult:
     """Marginal, interaction and joint tests of each variant, in the model of GEM (Westerman and others, 2021).
 
@@ -323,6 +324,8 @@ def scan(
         genes: A GTF, GFF or BED file, to give each lead its nearest gene.
         sex: [samples], as male and female, or with 1 for a male. By default the calls on X show it.
         x_males: The dose of a male's allele on X.
+        tests: Further tests of each variant, each with its own leads and inflation. With `variance`, there need be
+            no `exposures`.
 
     The other arguments are those of `robust`.
     """

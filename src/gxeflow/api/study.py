@@ -128,7 +128,7 @@ class ArrayStudy:
         self, arguments: Mapping[str, Any], settings: Mapping[str, Any], annotations: Iterable[Annotation] = ()
     ) -> None:
         held, doubts = genotypes_of(arguments["genotypes"], arguments["chromosomes"]), list[str]()
-        names = dict((given := GivenColumns(arguments, held.samples)).names)
+        names = {"exposures": list[str]()} | (given := GivenColumns(arguments, held.samples)).names
         kinship, components = arguments.get("kinship"), arguments.get("components")
         if isinstance(kinship, str) and kinship != NONE:
             raise InputError(f"must be pairs, None or {NONE!r}", file="kinship")
@@ -288,7 +288,7 @@ class ArrayStudy:
             self.rows[table.stratum] += self._tabulated(
                 table, conclusion, models.trait(null), males(table.males) if table.males else None, genes
             )
-            results.add_scan_notes(table, fits[null].notes, [], self._tables[table.stratum])
+            results.add_scan_notes(table, [*fits[null].notes, *conclusion.notes], [], self._tables[table.stratum])
         for task in (task for task in schedule.comparisons if set(task.tables) <= set(sound)):
             self.differences += _differences(task, labels, [list(filter(len, found[one.tests])) for one in task.tables])
         scanned = filter(None, (block.chromosome for block in blocks.values()))

@@ -147,7 +147,7 @@ def scan_table(task: ScanTable, scope: Scope) -> None:
     leads = conclusion.leads(rows, models.trait(null), males, with_regions=True)
     write_arrays(scope.path(task.points), points := findings.points())
     _keep_figure(task, scope, ReportedScan(task.trait, task.exposure, task.stem, leads, points, findings.withheld))
-    notes = [*fit.notes, *catalog_notes(options["genome_assembly"], conformity)]
+    notes = [*fit.notes, *conclusion.notes, *catalog_notes(options["genome_assembly"], conformity)]
     found = leads, inflation, notes, warnings, dict(findings.withheld)
     write_record(scope.path(task.summary), ScanSummary(checksums, *found, stored.emulated, qc_notes))
     scope.sign(task.receipt, paths)
@@ -175,6 +175,15 @@ def _metadata(
     samples: dict[str, Any] = {"sample_size": n_samples, "case_control_study": fit.n_cases is not None}
     if fit.n_cases is not None:
         samples |= {"case_count": fit.n_cases, "control_count": n_samples - fit.n_cases}
+    about = {
+        "trait_description": [task.trait],
+        "genome_assembly": options["genome_assembly"],
+        "samples": [samples],
+        "adjusted_covariates": [*design.names[1:], PREDICTION] if task.tests.prediction else design.names[1:],
+        "minor_allele_freq_lower_limit": task.tests.qc.values["maf"],
+    }
+    if not conclusion.layout.has_exposure:
+        return about | {"interaction": None}
     dispersion = float(fit.residual @ fit.residual / np.subtract(*design.columns.shape)) if fit.has_dispersion else 1.0
     interaction = {
         "exposure": task.exposure,
@@ -196,11 +205,4 @@ def _metadata(
     }
     if design.apart:
         interaction["adjusted_interactions"] = [name for name in design.apart if name != task.exposure]
-    return {
-        "trait_description": [task.trait],
-        "genome_assembly": options["genome_assembly"],
-        "samples": [samples],
-        "adjusted_covariates": [*design.names[1:], PREDICTION] if task.tests.prediction else design.names[1:],
-        "minor_allele_freq_lower_limit": task.tests.qc.values["maf"],
-        "interaction": interaction | model.family.describe(fit) | {"trait_type": model.family.declared_as},
-    }
+    return about | {"interaction": interaction | model.family.describe(fit) | {"trait_type": model.family.declared_as}}

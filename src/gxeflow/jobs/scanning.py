@@ -121,7 +121,7 @@ def _test_alike(
         return in_threads(lambda tests: model_of(tests, designs.pop(tests.null)), chosen, job_threads())
 
     settings, runs = (
-        (first.null.options.values | {"lead_p": first.exact_below}, first.qc.values),
+        (first.null.options.values | {"lead_p": first.exact_below, "tests": first.further}, first.qc.values),
         list[Scanned[ScanTests]](),
     )
     n_weights = {tests: tests.n_weights for tests in scans}

@@ -14,7 +14,7 @@ from gxeflow.analyses.scan.families import family_name
 from gxeflow.analyses.statistics import is_binary
 from gxeflow.arrays import Flags, spans
 from gxeflow.cohort.relatives import NO_RELATIVES
-from gxeflow.config import further_columns
+from gxeflow.config import exposures_of, further_columns
 from gxeflow.errors import InputError
 from gxeflow.genotypes.sex import maleness_of_column
 from gxeflow.pipeline.doubts import costly_gaps
@@ -63,7 +63,7 @@ def add_analyses(plan: Plan, population: Population, clusters: Mapping[str, Flag
         if not is_binary(population.columns[name].values[population.has(name)]):
             cause = "has a `prevalence`, which only a trait with two values can have"
             raise population.fault(name, cause)
-    for exposure in config["exposures"]:
+    for exposure in exposures_of(config):
         pairs = _add_by_samples(plan, population, exposure, EVERYONE, config["analyses"], sample_sets)
         plan.pairs.extend(pairs.values())
         if analyses := [name for name in config["analyses"] if name in VARIANCE_ANALYSES]:
@@ -81,7 +81,7 @@ def add_analyses(plan: Plan, population: Population, clusters: Mapping[str, Flag
     if plan.taken_together("scan"):
         _share_tests(plan)
     _order_and_name_scans(plan)
-    plan.pairs.sort(key=lambda pair: (config["traits"].index(pair.trait), config["exposures"].index(pair.exposure)))
+    plan.pairs.sort(key=lambda pair: (config["traits"].index(pair.trait), exposures_of(config).index(pair.exposure)))
     return sample_sets
 
 
@@ -198,7 +198,7 @@ def _add_trait_set(
         n_weights = count_weights(context, plan.config["scan"])
         levels = list(population.among([exposure], trait_set.members, trait_set.visits)[exposure].levels or ())
         for trait, values in zip(every, trait_set.traits.values(), strict=True):
-            stem = f"{file_name_part(trait.name)}.{file_name_part(exposure)}"
+            stem = ".".join(map(file_name_part, [trait.name, exposure] if plan.config["exposures"] else [trait.name]))
             family, names = (
                 family_name(values, type_of(population, plan.config, trait.name)),
                 further_columns(plan.config, trait.name),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -48,7 +49,9 @@ class NullModels:
         return chain.from_iterable(in_threads(fit_all, sharing, outer))
 
     def model(self, null: NullModel, design: NullDesign, fit: NullFit) -> TraitModel:
-        return TraitModel.of(self.data.members(null.predictors.samples), self.family(null), design, fit)
+        return TraitModel.of(
+            self.data.members(null.predictors.samples), self.family(null), design, fit, partial(self.trait, null)
+        )
 
     def refitted(
         self,
@@ -74,7 +77,7 @@ class NullModels:
         )
         is_enough = len(trait) > design.columns.shape[1] + 2 and np.ptp(terms, 0).all() and np.ptp(trait) > 0
         if not (is_enough and family.takes(trait)):
-            return TraitModel.of(members, family, design, NullFit(np.empty(0), failure="too few samples"))
+            return TraitModel.of(members, family, design, NullFit(np.empty(0), failure="too few samples"), trait.copy)
         if present is not None:
             fresh, renewed = (
                 self.design(null, present),
@@ -84,7 +87,7 @@ class NullModels:
             design = replace(design, terms=terms, strata=design.strata[kept])
         design = design if prediction is None else design.predicting(prediction[members])
         design = design if is_male is None else design.with_sex(is_male[members])
-        return TraitModel.of(members, family, design, fit_null(family, design, trait))
+        return TraitModel.of(members, family, design, fit_null(family, design, trait), trait.copy)
 
     def family(self, null: NullModel, kept: Flags | slice = slice(None)) -> Family:
         """Give the family the trait's further columns."""

@@ -16,6 +16,7 @@ from gxeflow.analyses.scan.findings import INFLATION_COLUMNS, LEAD_COLUMNS
 from gxeflow.analyses.scan.inflation import EXPLAINED_BY, INFLATED, is_inflated, unexplained_inflation
 from gxeflow.analyses.scan.stratified import EFFECT_COLUMNS
 from gxeflow.arrays import Floats
+from gxeflow.config import exposures_of
 from gxeflow.files.tsv import Row
 from gxeflow.genotypes.annotations import EVERY_VARIANT
 from gxeflow.genotypes.genes import Genes
@@ -249,9 +250,13 @@ def which_scan(scan: ScanTable) -> dict[str, Any]:
 
 
 def _config_order(plan: Plan, row: Row) -> list[int]:
-    columns = {"analysis": "analyses", "trait": "traits", "exposure": "exposures"}
+    orders = {
+        "analysis": plan.config["analyses"],
+        "trait": plan.config["traits"],
+        "exposure": exposures_of(plan.config),
+    }
     cluster = 0 if row["group"] == EVERYONE else int(row["group"])
-    return [*(plan.config[key].index(row[column]) for column, key in columns.items()), cluster]
+    return [*(names.index(row[column]) for column, names in orders.items()), cluster]
 
 
 def _block_rows(batch: Batch, number: int, fitted: FittedBlock) -> Iterator[Row]:

@@ -17,7 +17,7 @@ from gxeflow.pipeline.plan import Pair, Plan
 from gxeflow.pipeline.population import Population, set_key
 from gxeflow.pipeline.tasks import Predictors
 from gxeflow.threads import in_threads, planning_threads
-from gxeflow.wording import counted
+from gxeflow.wording import NO_EXPOSURE, counted
 
 FEWEST_SAMPLES = 10
 MOST_CATEGORIES = 20
@@ -122,6 +122,8 @@ def _trait_set(
     causes = {name: _objection(used[name], redundant) for name, redundant in zip(used, explained, strict=True)}
     if context.exposure_levels:
         causes[exposure] = _objection_to_categories(context)
+    if exposure == NO_EXPOSURE:
+        causes[exposure] = None
     determined = dict(zip(used, with_exposure, strict=True))
     shared_notes = [*context.covariates.notes, *_coding("exposure", exposure, used[exposure])]
     shared_notes += _notes_on_visits(population, [exposure, *plan.covariates], context)
@@ -146,6 +148,8 @@ def _trait_set(
             refusal = fault(exposure, f"the exposure {causes[exposure]}")
         elif unfit and "scan" in analyses:
             refusal = fault(trait, f"the trait {unfit}")
+        elif exposure == NO_EXPOSURE and (kind not in (None, "quantitative") or (not kind and is_binary(values))):
+            refusal = fault(trait, "the trait is not one quantity for each sample, so only an exposure gives it a test")
         elif kind == "survival":
             pass  # all may have the event, since their times differ
         elif causes[trait]:

@@ -11,6 +11,7 @@ from gxeflow.analyses import BLOCK_ANALYSES
 from gxeflow.analyses.kinship import FEWEST_SURVEYED
 from gxeflow.analyses.scan.cost import COARSE_FROM_SAMPLES
 from gxeflow.analyses.scan.families import FAMILIES
+from gxeflow.analyses.scan.tests import chosen
 from gxeflow.arrays import filled_in_turn, length, round_up, spans
 from gxeflow.errors import GxeflowError
 from gxeflow.genotypes.blocks import (
@@ -77,7 +78,7 @@ CHECKPOINTS = (Look, Kinship, CutBlocks, Ancestry, SharedAncestry)  # their resu
 
 # The keys of `scan` and `qc` that the tests of a block do not read. Any other repeats them when it changes.
 READ_BY_TABLES = ("lead_p", "clump_kb", "clump_r2", "genome_assembly")
-READ_BY_PLANNER = ("genotypes", "condition", "predictions", "adjust_exposures", "x_males")
+READ_BY_PLANNER = ("genotypes", "condition", "predictions", "adjust_exposures", "x_males", "tests")
 READ_BY_FAMILIES = tuple(key for family in FAMILIES.values() for key in family.own_keys)
 READ_BY_CUTTING = ("filter", "keep", "drop", "regions", *PRUNING_KEYS)
 
@@ -320,10 +321,19 @@ class Schedule:
         plan, found = self.plan, []
         qc, options = plan.settings("qc", without=READ_BY_CUTTING), plan.settings("scan", without=SCAN_RUN_KEYS)
         exact_below = max(USUAL_LEAD_P, options.values["lead_p"]) if plan.n_samples >= COARSE_FROM_SAMPLES else 1
+        further = tuple(test.asked_as for test in chosen(options.values["tests"]) if test.asked_as and test.estimate)
         for scan, null in zip(plan.scans, self.nulls, strict=True):
             halved = self.males if options.values["x_males"] == 1 else None
             tests = ScanTests(
-                null, self._prediction(scan), qc, plan.qc_set, scan.n_weights, halved, exact_below, scan.stratum
+                null,
+                self._prediction(scan),
+                qc,
+                plan.qc_set,
+                scan.n_weights,
+                halved,
+                exact_below,
+                scan.stratum,
+                further,
             )
             of_scan = self.scan_blocks, options, plan.scans_unscreened, self.males
             found.append(ScanTable(tests, scan.exposure, scan.stem, *of_scan))

@@ -59,7 +59,7 @@ def _skipping(pair: Pair) -> Pair:
 def _add_comparisons(plan: Plan) -> None:
     found = []
     for column, names in groupby(plan.strata, key=lambda name: plan.strata[name].column):
-        if len(both := list(names)) != 2:
+        if len(both := list(names)) != 2 or not plan.config["exposures"]:
             continue
         first, second = (
             {(scan.trait.name, scan.exposure): at for at, scan in enumerate(plan.scans) if scan.stratum == name}

@@ -15,6 +15,7 @@ from gxeflow.cohort.visits import NOT_LONG, LongTable
 from gxeflow.config import declared_type, further_columns
 from gxeflow.errors import InputError
 from gxeflow.pipeline.population import Population
+from gxeflow.wording import NO_EXPOSURE
 
 if TYPE_CHECKING:
     from gxeflow.cohort.expressions import Expression
@@ -118,7 +119,10 @@ class StudyColumns:
         }
         files = {name: "derive" if name in config["derive"] else given.files[name] for name in names}
         kept = replace(long, columns=varying) if varying else NOT_LONG
-        return replace(given, columns={name: columns[name] for name in names}, files=files, long=kept), meets
+        columns = {name: columns[name] for name in names}
+        if not config["exposures"]:
+            columns[NO_EXPOSURE], files[NO_EXPOSURE] = Variable(np.zeros(given.n_samples)), "config"
+        return replace(given, columns=columns, files=files, long=kept), meets
 
     def _varies(self, name: str, long: LongTable, first: Variable) -> bool:
         """Say whether a column needs its visits. A measurement that is made only at a later one does."""

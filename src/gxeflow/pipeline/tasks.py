@@ -541,6 +541,7 @@ class ScanTests(Subject):
 
     Any QC that is applied as the scan goes sees `qc_samples`, or with None all that a file has. `halved` finds
     the males, if their alleles on X count as 1. A variant is exact if it could be a lead at `exact_below`.
+    `further` has those of `scan.tests` that need the genotypes.
     """
 
     null: NullModel
@@ -551,6 +552,7 @@ class ScanTests(Subject):
     halved: FindMales | None
     exact_below: float
     stratum: str | None
+    further: tuple[str, ...]
 
     folder = "tests"
 

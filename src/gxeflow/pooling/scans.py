@@ -147,6 +147,10 @@ def _of_gxeflow(described: Path, cohort: str) -> CohortScan:
     try:
         about = read_metadata(described)
         own, samples = about["interaction"], about["samples"][0]
+        if own is None:
+            raise InputError(
+                "is of a scan with no exposure, so it has no interaction to pool or export", file=described
+            )
         refuse_newer(described, own["format_version"])
         levels, centre = list(map(str, own["exposure_levels"])), float(own["exposure_centre"])
         contrast = str(own["term"]).removeprefix(f"{own['exposure']}=") if len(levels) > 2 else None

@@ -14,6 +14,7 @@ from gxeflow.analyses.rows import Z_95
 from gxeflow.analyses.scan.spread import ScanPoints
 from gxeflow.arrays import Floats
 from gxeflow.report.findings import ReportedScan, panel_title
+from gxeflow.wording import test_title
 
 WIDTH = 9.0  # inches
 # Okabe and Ito's, which colour-blind readers can tell apart.
@@ -125,11 +126,18 @@ def manhattan_and_quantiles(scan: ReportedScan, lead_p: float) -> Figure:
     """Draw a scan's plots. The layout is fixed, since working one out would double the time that these take."""
     points, panels = scan.points, scan.points.panels()
     figure, colours = Figure((WIDTH, 2.6 * len(panels))), cycle([COLOURS[0], COLOURS[2], COLOURS[7], COLOURS[3]])
-    margins = {"left": 0.07, "right": 0.99, "top": 0.97, "bottom": 0.09, "wspace": 0.17, "hspace": 0.28}
-    rows = figure.subplots(len(panels), 2, gridspec_kw=margins | {"width_ratios": [3, 1.1]})
+    margins = {
+        "left": 0.07,
+        "right": 0.99,
+        "top": 1 - 0.06 / len(panels),
+        "bottom": 0.18 / len(panels),
+        "wspace": 0.17,
+        "hspace": 0.28,
+    }
+    rows = figure.subplots(len(panels), 2, squeeze=False, gridspec_kw=margins | {"width_ratios": [3, 1.1]})
     for (genome, quantiles), (test, beside) in zip(rows, panels.items(), strict=True):
         _manhattan(genome, points.manhattan[test], points, -np.log10(lead_p))
-        genome.set_ylabel(f"{test.capitalize()}, −log10 p")
+        genome.set_ylabel(f"{test_title(test)}, −log10 p")
         _label_peaks(genome, points, [lead for lead in scan.leads if lead["test"] == test])
         for name in beside:
             quantiles.plot(*points.quantiles[name], color=next(colours), label=name, **DOTS)

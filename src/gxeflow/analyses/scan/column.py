@@ -8,9 +8,12 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from gxeflow.analyses.scan.null_model import EVENTS, Stratum
+from gxeflow.analyses.scan.null_model import EVENTS, NullDesign, Stratum
+from gxeflow.arrays import Floats
 
 if TYPE_CHECKING:
+    from gxeflow.analyses.scan.family import TraitModel
+    from gxeflow.analyses.scan.results import ScanResults
     from gxeflow.analyses.scan.run import Run
     from gxeflow.analyses.scan.weights import TraitWeights, WeightMatrix
 
@@ -53,12 +56,15 @@ class Layout:
         contrasts: A name for each term of the exposure, or None for its only one.
         own_term: Its place among the exposures, if those are adjusted for each other.
         strata: The strata whose alleles are counted, each under its place in the arrays by stratum.
+        tests: Those of `scan.tests` that apply to it.
     """
 
     contrasts: Sequence[str | None] = (None,)
     own_term: int | None = None
     has_sandwich: bool = False
     strata: dict[int, Stratum] = field(default_factory=dict)
+    tests: Sequence[str] = ()
+    has_exposure: bool = True
 
     @property
     def has_events(self) -> bool:
@@ -69,12 +75,14 @@ class Shown(NamedTuple):
     """How a column of p-values appears in the findings. Each gets its λ and a quantile plot, under the name `test`.
 
     One that has `regions` also gets a Manhattan plot, and a regional plot for so many of its strongest leads.
+    A column that `limits` an array of log p has that shown in its place, and takes the place of `lead_p` for it.
     """
 
     test: str
     contrast: str | None = None
     has_leads: bool = True
     regions: int = 0
+    limits: str | None = None
 
 
 @dataclass(frozen=True)
@@ -114,7 +122,21 @@ class Column:
         object.__setattr__(self, "array", self.array or self.name)
 
 
-@dataclass(frozen=True)
+@dataclass
+class Completion:
+    """Works a test out from a scan's stored results, for the exposure that has the `own` part of the model's design."""
+
+    model: "TraitModel"
+    own: NullDesign
+
+    def add(self, results: "ScanResults") -> None:
+        """See one run of variants. All are seen before any `arrays` are asked for."""
+
+    def arrays(self, results: "ScanResults") -> dict[str, Floats]:
+        return {}
+
+
+@dataclass(frozen=True, eq=False)
 class VariantTest:
     """All that the scan asks of a test.
 
@@ -123,9 +145,20 @@ class VariantTest:
         add_weights: Adds the weights by sample whose sums with g or g² it needs, for one trait. It returns whatever
             it must keep until `estimate`, such as their places.
         estimate: Gives each trait's arrays for a run of variants, from the run's sums and what was kept for each.
+        asked_as: Its name in `scan.tests`, unless every scan makes it.
+        objection: Says why it does not apply to a trait's model and to some of its exposures' terms, if it does not.
+        completion: Makes any arrays that follow from the others. A test that has nothing else repeats no scan.
     """
 
     columns: tuple[Column, ...]
-    count_weights: Callable[[int, int], int]
-    add_weights: Callable[["TraitWeights", "WeightMatrix"], Any]
-    estimate: Callable[["Run", Sequence[Any]], Sequence[dict[str, Any]]]
+    count_weights: Callable[[int, int], int] = lambda n_terms, n_null_columns: 0
+    add_weights: Callable[["TraitWeights", "WeightMatrix"], Any] = lambda trait, matrix: None
+    estimate: Callable[["Run", Sequence[Any]], Sequence[dict[str, Any]]] | None = None
+    asked_as: str | None = None
+    objection: Callable[["TraitModel", NullDesign], str | None] = lambda model, design: None
+    completion: type[Completion] = Completion
+
+
+def lack_of_exposure(model: "TraitModel", design: NullDesign) -> str | None:
+    """The objection of a test that needs an exposure."""
+    return None if design.centres else "it needs an exposure"

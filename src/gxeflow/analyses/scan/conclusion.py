@@ -15,11 +15,12 @@ from gxeflow.analyses.scan.findings import Findings
 from gxeflow.analyses.scan.follow_up import Linkage
 from gxeflow.analyses.scan.refitted_lead import LeadChecks
 from gxeflow.analyses.scan.results import ScanResults
-from gxeflow.analyses.scan.tests import columns_of
+from gxeflow.analyses.scan.tests import chosen, columns_of
 from gxeflow.analyses.scan.trends import Slopes, Trends
 from gxeflow.arrays import Floats
 from gxeflow.genotypes.blocks import Labels, SampleRows, VariantSet
 from gxeflow.genotypes.sex import Males
+from gxeflow.wording import OF_THE_INTERACTION, TWO_STEP
 
 KEPT_BYTES = 400_000_000  # of the first runs, which are then read only once
 
@@ -42,7 +43,12 @@ class Conclusion:
         is_own = (one.exposure in (None, exposure) and bool(one.level) == bool(design.stratum_names) for one in counted)
         term = list(whole.apart).index(exposure) if whole.apart else None
         strata = dict(compress(enumerate(counted), is_own))
-        self.layout = Layout(design.contrasts, term, model.has_sandwich(options), strata)
+        objections = {test: test.objection(model, design) for test in chosen(options["tests"])}
+        self.notes = [f"`{test.asked_as}` is not tested: {cause}" for test, cause in objections.items() if cause]
+        made = [test for test, cause in objections.items() if not cause]
+        asked = [test.asked_as for test in made if test.asked_as]
+        self._completions = [test.completion(model, design) for test in made]
+        self.layout = Layout(design.contrasts, term, model.has_sandwich(options), strata, asked, bool(whole.centres))
         self.columns = list(columns_of(self.layout))
         self.findings = Findings(self.columns, design.contrasts, options["lead_p"])
         self._trends = Trends(design.terms.std(0))
@@ -51,11 +57,20 @@ class Conclusion:
     def gather(self, each: Callable[[int, Labels, ScanResults], None]) -> None:
         """Add every run to the `findings`, and hand it on to be written. A first pass finds the genome's trends."""
         for number in range(self._runs.n_runs):
-            self._trends.add(number, *self._own(number))
-        for number in range(self._runs.n_runs):
             labels, results = self._own(number)
-            self.findings.add(labels, results := self._trends.completed(number, labels, results))
-            each(number, labels, results)
+            self._trends.add(number, labels, results)
+            for completion in self._completions if hasattr(results, "beta") else ():
+                completion.add(results)
+        for number in range(self._runs.n_runs):
+            self.findings.add(*(completed := self._completed(number)))
+            each(number, *completed)
+
+    def _completed(self, number: int) -> tuple[Labels, ScanResults]:
+        labels, results = self._own(number)
+        results = self._trends.completed(number, labels, results)
+        for completion in self._completions if hasattr(results, "beta") else ():
+            results = results.with_arrays(**completion.arrays(results))
+        return labels, results
 
     def leads(
         self, rows: SampleRows, trait: Floats, males: Males | None, *, with_regions: bool
@@ -66,7 +81,7 @@ class Conclusion:
         """
 
         def plotted(number: int) -> tuple[Labels, dict[str, Floats]]:
-            labels, results = self._own(number)
+            labels, results = self._completed(number) if self.layout.tests else self._own(number)
             return labels, self.findings.plotted(results)
 
         model = self._model
@@ -77,19 +92,18 @@ class Conclusion:
         )
         leads = self.findings.leads(self._options, linkage, plotted if with_regions else None)
         checks = LeadChecks(model, trait, males)
-        for lead in (lead for lead in leads if lead["test"] == "interaction"):
+        for lead in (lead for lead in leads if lead["test"] in OF_THE_INTERACTION):
             lead |= self._judged(checks, trait, lead, linkage)
         return leads
 
     def _judged(self, checks: LeadChecks, trait: Floats, lead: Mapping[str, Any], linkage: Linkage) -> dict[str, Any]:
         (g, filled, are_counts), stronger = linkage.of_lead(lead["place"]), self.findings.strongest_near(lead)
         contrasts, first = self.layout.contrasts, self.layout.own_term or 0
-        terms = [at for at, name in enumerate(contrasts) if lead["contrast"] in (name, "all")]
+        terms = [at for at, name in enumerate(contrasts) if lead["contrast"] in (name, "all", None)]
         slopes = Slopes(*(one[terms] for one in self._trends.of_variant(*lead["place"])))
         about = [first + term for term in terms], -lead["neg_log_10_p_value"] * math.log(10), slopes
-        found = checks.cells(
-            filled, stronger and linkage.of_lead(stronger)[1], *about, on_x=lead.get("chromosome") == "X"
-        )
+        limit, on_x = lead["two_step_limit"] if lead["test"] == TWO_STEP else None, lead.get("chromosome") == "X"
+        found = checks.cells(filled, stronger and linkage.of_lead(stronger)[1], *about, on_x=on_x, limit=limit)
         return found | (by_cell(self._model, self.design, g, trait) if are_counts else {"cells": [], "curves": []})
 
     def _own(self, number: int) -> tuple[Labels, ScanResults]:

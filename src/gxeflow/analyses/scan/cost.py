@@ -15,7 +15,7 @@ from gxeflow.analyses.cost import (
     Cost,
 )
 from gxeflow.analyses.scan.null_model import curved_exposures
-from gxeflow.analyses.scan.tests import TESTS
+from gxeflow.analyses.scan.tests import chosen
 from gxeflow.analyses.statistics import KNOTS
 from gxeflow.cohort.variables import Context
 from gxeflow.genotypes.blocks import RUN_BYTES, USUAL_BLOCK_SIZE, Block
@@ -47,7 +47,7 @@ def count_null_columns(context: Context, options: Mapping[str, Any]) -> int:
 def count_weights(context: Context, options: Mapping[str, Any]) -> int:
     """Count the most columns that one trait adds to a scan's matrix of weights."""
     terms, null_columns = _count_terms(context), count_null_columns(context, options)
-    return sum(test.count_weights(terms, null_columns) for test in TESTS) + 2 * len(context.others)
+    return sum(test.count_weights(terms, null_columns) for test in chosen(options["tests"])) + 2 * len(context.others)
 
 
 def weight_bytes(n_samples: int, n_weights: int) -> float:

@@ -12,7 +12,7 @@ from gxeflow.analyses.scan.adjusted import Adjusted, is_close_enough, true_digit
 from gxeflow.analyses.scan.estimates import Fitted, VariantEquations, estimate, tabulate, wald_statistic
 from gxeflow.analyses.scan.loadings import Loadings
 from gxeflow.analyses.scan.results import ScanResults
-from gxeflow.analyses.scan.run import Run
+from gxeflow.analyses.scan.run import Moments, Run
 from gxeflow.analyses.scan.weights import TraitWeights, WeightMatrix
 from gxeflow.arrays import spans
 from gxeflow.files.formatting import DIGITS
@@ -47,6 +47,7 @@ class TestedTrait(NamedTuple):
 def test_and_refine(run: Run, weights: Sequence[ScoreWeights]) -> list[ScanResults]:
     summed, first = _Summed(run, weights), run.traits[0]
     digits = summed.make_exact_where_needed() if summed.adjusted.is_coarse else None
+    run.fitted, run.moments = summed.estimates.fitted, summed.moments()
     df = summed.df if first.model.fit.has_dispersion and not first.has_sandwich else None
     levels = torch.cat([one.levels for one in run.traits]).repeat_interleave(len(run.shift), 0)
     every = tabulate(*summed.estimates, run.frequency, df=df, levels=levels)
@@ -90,6 +91,15 @@ class _Summed:
         squares = run.in_a_row([one.squares for one in weights]) if run.traits[0].model.fit.has_dispersion else None
         self.estimates = estimate(self.equations, run.withheld, robust=bool(others), squares=squares, df=self.df)
 
+    def moments(self) -> Moments:
+        """The first column of Q is a constant, whose square is the inverse of the weights' sum."""
+        along, constant = (
+            self.adjusted.fitted[..., 0, 0],
+            self._run.each([one.projection.basis[0, 0] for one in self._run.traits]),
+        )
+        squares = self.adjusted.own[..., 0, 0] - along.square()
+        return Moments(along * constant, squares * constant.square(), self.adjusted.matrices[0][..., 0, 0] / squares)
+
     def make_exact_where_needed(self) -> Tensor:
         """Take possible leads again, and any variant that rounding may have moved too far. Gives the true digits."""
         run, error = self._run, self.adjusted.error()
@@ -108,7 +118,7 @@ def _strengths(fitted: Fitted, lead_p: float) -> tuple[Tensor, Tensor]:
     (beta, variance, *alone), width = fitted, fitted.beta.shape[1]
     of_joint, of_interaction = min(1, MARGIN * lead_p), min(1, MARGIN * max(lead_p, EXACT_BELOW))
     joint, singly = wald_statistic(beta, variance, slice(None)), beta.square() / variance.diagonal(dim1=1, dim2=2)
-    is_notable = (joint >= chdtri(width, of_joint)) | (singly[:, 1:].amax(1) >= chdtri(1, of_interaction))
+    is_notable = (joint >= chdtri(width, of_joint)) | (singly[:, 1:] >= chdtri(1, of_interaction)).any(1)
     if width > 2:
         is_notable |= wald_statistic(beta, variance, slice(1, None)) >= chdtri(width - 1, of_interaction)
     return is_notable, torch.stack([joint, alone[0] ** 2 / alone[1]]).nan_to_num_().amax(0).sqrt_()

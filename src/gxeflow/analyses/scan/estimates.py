@@ -157,16 +157,22 @@ def tabulate(
     def together(first: int) -> Tensor:
         return log_p(wald_statistic(beta, variance, slice(first, None)), width - first)
 
-    singly = log_p((beta[:, 1:] / errors["se"]) ** 2, 1)
     arrays = {"withheld": withheld.double(), "frequency": frequency, "refitted": torch.zeros_like(frequency)}
-    arrays |= {"beta": beta[:, 1:], "beta_g": beta[:, 0], "beta_marginal": beta_marginal}
-    arrays |= {"cov_g_gxe": errors.pop("cov"), **errors}
-    arrays |= {"log_p": singly, "log_p_all": singly[:, 0] if width == 2 else together(1), "log_p_joint": together(0)}
+    arrays |= {"beta_marginal": beta_marginal, "se_marginal": errors["se_marginal"]}
     arrays |= {"log_p_marginal": log_p((beta_marginal / errors["se_marginal"]) ** 2, 1, 1)}
+    if width == 1:  # there is no exposure
+        return _as_results(arrays)
+    singly = log_p((beta[:, 1:] / errors["se"]) ** 2, 1)
+    arrays |= {"beta": beta[:, 1:], "beta_g": beta[:, 0], "cov_g_gxe": errors.pop("cov"), **errors}
+    arrays |= {"log_p": singly, "log_p_all": singly[:, 0] if width == 2 else together(1), "log_p_joint": together(0)}
     arrays |= {f"model_{name}": own for name, own in by_model.errors.items()} if by_model else {}
     if levels.shape[1]:
         spreads = quadratic_form(variance[:, None], levels)
         arrays |= {"beta_in": (levels * beta[:, None]).sum(2), "se_in": spreads.sqrt()}
+    return _as_results(arrays)
+
+
+def _as_results(arrays: dict[str, Tensor]) -> ScanResults:
     results = ScanResults(**_on_host(arrays))
     return results.with_arrays(withheld=results.withheld.astype(np.int64))
 

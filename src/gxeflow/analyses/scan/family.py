@@ -1,7 +1,7 @@
 """What the scan asks of a kind of trait, and one trait's model as its family has fitted it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -112,10 +112,13 @@ class TraitModel:
     family: Family
     design: NullDesign
     fit: NullFit
+    read_trait: Callable[[], Floats]
 
     @classmethod
-    def of(cls, members: Flags, family: Family, design: NullDesign, fit: NullFit) -> "TraitModel":
-        return cls(members, family, design.straightened(fit.n_dropped), fit)
+    def of(
+        cls, members: Flags, family: Family, design: NullDesign, fit: NullFit, read_trait: Callable[[], Floats]
+    ) -> "TraitModel":
+        return cls(members, family, design.straightened(fit.n_dropped), fit, read_trait)
 
     def has_sandwich(self, options: Mapping[str, Any]) -> bool:
         return options["errors"] == "robust" and self.fit.allows_sandwich

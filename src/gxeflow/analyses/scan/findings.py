@@ -14,13 +14,13 @@ from gxeflow.analyses.scan.follow_up import Linkage, Place, TestReader, clump, r
 from gxeflow.analyses.scan.gwas_ssf import LABEL_COLUMNS
 from gxeflow.analyses.scan.results import ScanResults
 from gxeflow.analyses.scan.spread import Distribution, ScanPoints, Skyline, places_of
-from gxeflow.analyses.scan.tests import COLUMNS
+from gxeflow.analyses.scan.tests import COLUMNS, chosen
 from gxeflow.analyses.scan.verdicts import CHECKS, OWN_CHECKS
 from gxeflow.arrays import Flags, Floats, Integers
 from gxeflow.files.tsv import p_value_text
 from gxeflow.genotypes.blocks import CONTIGS, Labels
 from gxeflow.genotypes.quality import POOR_INFO
-from gxeflow.wording import counted
+from gxeflow.wording import OF_THE_INTERACTION, counted
 
 # Programs rely on the order of these. The columns of further tests follow them.
 _FIRST_LEAD_COLUMNS = (
@@ -30,8 +30,11 @@ _FIRST_LEAD_COLUMNS = (
     *("beta_interaction", "se_interaction", "p_interaction", "p_joint", "beta_marginal", "se_marginal", "p_marginal"),
 )
 _OF_VERDICTS = ("verdict", *CHECKS.values(), "reri", "reri_se")
-_OF_TESTS = (one.in_leads for one in COLUMNS.values() if one.in_leads)
-LEAD_COLUMNS = tuple(dict.fromkeys([*_FIRST_LEAD_COLUMNS, *_OF_VERDICTS, *_OF_TESTS, *OWN_CHECKS.values()]))
+_OF_TESTS = (one.in_leads for test in chosen(()) for one in test.columns if one.in_leads)
+_OF_ASKED_TESTS = (one.in_leads for one in COLUMNS.values() if one.in_leads)
+LEAD_COLUMNS = tuple(
+    dict.fromkeys([*_FIRST_LEAD_COLUMNS, *_OF_VERDICTS, *_OF_TESTS, *OWN_CHECKS.values(), *_OF_ASKED_TESTS])
+)
 INFLATION_COLUMNS = ("trait", "exposure", "test", "contrast", "maf", "n_variants", "lambda")
 FREQUENCY_BANDS = ((0, 0.01), (0.01, 0.05), (0.05, 0.2), (0.2, 0.5))
 REGION_REACH = 500_000
@@ -58,6 +61,14 @@ class _Test(NamedTuple):
     @property
     def is_overall(self) -> bool:
         return self.shown.contrast in (None, "all")
+
+    def log_p(self, results: ScanResults) -> Floats:
+        """A withheld variant has only its marginal test."""
+        found = results.get(self.shown.limits) if self.shown.limits else results.values(self.column, self.term or 0)
+        return np.where(results.withheld == Withheld.NO, found, np.nan) if self.shown.has_leads else found
+
+    def are_hits(self, results: ScanResults, threshold: float) -> Flags:
+        return self.log_p(results) <= (np.log(results.values(self.column)) if self.shown.limits else threshold)
 
 
 def _tests(columns: Iterable[Column], contrasts: Sequence[str | None]) -> Iterator[_Test]:
@@ -106,11 +117,13 @@ class Findings:
         minor = np.minimum(frequency, 1 - frequency).round(7)  # as a stored frequency is
         bands = {f"{low:g}-{high:g}": (low < minor) & (minor <= high) for low, high in FREQUENCY_BANDS}
         for test in self._tests:
-            log_p = results.values(test.column, test.term or 0)
+            log_p = test.log_p(results)
             self._by_band[test.shown]["all"].add(log_p)
             for band, inside in bands.items():
                 self._by_band[test.shown][band].add(log_p[inside])
-            for index in np.flatnonzero(log_p <= self._threshold).tolist() if test.shown.has_leads else ():
+            for index in (
+                np.flatnonzero(test.are_hits(results, self._threshold)).tolist() if test.shown.has_leads else ()
+            ):
                 row = self._row(labels, results, index, test)
                 self._hits[test.shown].append(Hit(float(log_p[index]), Place(run, index), n_before + index, row))
 
@@ -126,12 +139,13 @@ class Findings:
 
     def are_hits(self, results: ScanResults) -> Flags:
         """Say which variants could become leads, by any test."""
-        log_p = (results.values(test.column, test.term or 0) for test in self._tests if test.shown.has_leads)
-        return np.logical_or.reduce([own <= self._threshold for own in log_p])
+        return np.logical_or.reduce(
+            [one.are_hits(results, self._threshold) for one in self._tests if one.shown.has_leads]
+        )
 
     def plotted(self, results: ScanResults) -> dict[str, Floats]:
         """Give the log p of the tests that have Manhattan and regional plots."""
-        return {name: results.values(test.column) for name, test in self._plotted.items()}
+        return {name: test.log_p(results) for name, test in self._plotted.items()}
 
     def _row(self, labels: Labels, results: ScanResults, index: int, test: _Test) -> dict[str, Any]:
         """Make a hit's row. `beta` and `standard_error` are its own test's, so a test of several terms has none."""
@@ -144,7 +158,7 @@ class Findings:
                 row[str(column.in_leads)] = p_value_text(value) if column.kind == "p" else value
                 if column.in_leads == "p_interaction":
                     row["interaction_height"] = value / -math.log(10)
-        if test.shown.test == "interaction" and test.term is not None:
+        if test.shown.test in OF_THE_INTERACTION and test.term is not None:
             row |= {"beta": row["beta_interaction"], "standard_error": row["se_interaction"]}
         return row
 

@@ -31,13 +31,15 @@ def write_metadata(data: Path, name: str, own: Mapping[str, Any], path: Path, ro
     """Describe the file `data`, which is published under `name`, by what every scan has and by its `own` entries."""
     with data.open("rb") as written:
         checksum = hashlib.file_digest(written, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
-    interaction = {
-        "format_version": FORMAT_VERSION,
-        "main_effect": "beta_g and se_g, where the exposure is at exposure_centre",
-        "covariance": "cov_g_gxe, of beta_g and beta",
-        **own["interaction"],
-    }
-    notes = {"note": f"beta, standard_error and p_value are those of the interaction with {interaction['term']}."}
+    notes: dict[str, Any] = {"note": "beta, standard_error and p_value are those of the variant.", "interaction": None}
+    if interaction := own["interaction"]:
+        notes["note"] = f"beta, standard_error and p_value are those of the interaction with {interaction['term']}."
+        notes["interaction"] = {
+            "format_version": FORMAT_VERSION,
+            "main_effect": "beta_g and se_g, where the exposure is at exposure_centre",
+            "covariance": "cov_g_gxe, of beta_g and beta",
+            **interaction,
+        }
     about = {
         "data_file_name": name,
         "data_file_md5sum": checksum,
@@ -50,7 +52,7 @@ def write_metadata(data: Path, name: str, own: Mapping[str, Any], path: Path, ro
         "genotyping_technology": [NOT_REPORTED],
         **{key: value for key, value in own.items() if key != "interaction"},
         "samples": [{"sample_ancestry_category": [NOT_REPORTED], **one} for one in own["samples"]],
-        "author_notes": yaml.safe_dump(notes | {"interaction": interaction}, sort_keys=False, allow_unicode=True),
+        "author_notes": yaml.safe_dump(notes, sort_keys=False, allow_unicode=True),
     }
     write_text(path, yaml.dump(about, Dumper=_Dumper, sort_keys=False, allow_unicode=True))
 

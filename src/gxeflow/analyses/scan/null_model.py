@@ -15,6 +15,7 @@ from gxeflow.arrays import Flags, Floats
 from gxeflow.cohort.relatives import NO_RELATIVES, Relatives
 from gxeflow.cohort.variables import Context, with_intercept
 from gxeflow.cohort.visits import Visits
+from gxeflow.wording import NO_EXPOSURE
 
 CONSTANT = 1e-9  # of a column's deviation, that the samples' means may have by rounding
 PREDICTION = "robust's prediction from the other chromosomes"
@@ -118,7 +119,7 @@ class NullDesign:
     @property
     def contrasts(self) -> list[str | None]:
         """A name for each of the exposure's terms, if it has several."""
-        if self.terms.shape[1] == 1:
+        if self.terms.shape[1] <= 1:
             return [None]
         return [f"{level} vs {self.stratum_names[0]}" for level in self.stratum_names[1:]]
 
@@ -187,7 +188,7 @@ def curved_exposures(context: Context, options: Mapping[str, Any]) -> dict[str, 
     """Pick the exposures that get a spline. Without one, a variant that affects e can seem to interact with it."""
     wanted = options["exposure_by_covariates"] if options["exposure_curve"] is None else options["exposure_curve"]
     exposures = context.exposures.items() if wanted and not context.exposure_levels else ()
-    return {name: values for name, values in exposures if not is_binary(values)}
+    return {name: values for name, values in exposures if name != NO_EXPOSURE and not is_binary(values)}
 
 
 def null_design(context: Context, options: Mapping[str, Any]) -> NullDesign:
@@ -234,6 +235,9 @@ def null_design(context: Context, options: Mapping[str, Any]) -> NullDesign:
 
 def _terms_of(name: str, exposure: Floats, levels: Sequence[str], labels: Sequence[str]) -> NullDesign:
     """Make a design that has only one exposure's terms and strata. Its `names` are those of the terms."""
+    if name == NO_EXPOSURE:
+        none = np.empty((len(exposure), 0))
+        return NullDesign(none, [], none, np.ones((len(exposure), 1)), [], [], level_terms=none[:0])
     if levels or is_binary(exposure):
         values = np.unique(exposure)
         strata = (exposure[:, None] == values).astype(float)

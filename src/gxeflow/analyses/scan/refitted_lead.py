@@ -124,11 +124,20 @@ class LeadChecks:
         self._deviations = model.design.terms.std(0)
 
     def cells(
-        self, g: Floats, stronger: Floats | None, tested: Sequence[int], log_p: float, slopes: Slopes, *, on_x: bool
+        self,
+        g: Floats,
+        stronger: Floats | None,
+        tested: Sequence[int],
+        log_p: float,
+        slopes: Slopes,
+        *,
+        on_x: bool,
+        limit: float | None = None,
     ) -> dict[str, Any]:
         """`g` has no gaps, `log_p` is the lead's in the scan, and `slopes` are those of the `tested` terms.
 
-        The lead may only tag the dominance of a `stronger` variant near it.
+        The lead may only tag the dominance of a `stronger` variant near it. One that only had to pass a lax `limit`
+        need leave less after each rival.
         """
         model, design, slopes = (
             self._model,
@@ -165,7 +174,9 @@ class LeadChecks:
         except ConvergenceError:
             return {"verdict": Verdict.WEAKENED}
         is_size_only = verdicts.is_size_only(lead.effects, _ends(lead.terms[:, tested]), slopes)
-        return verdicts.verdict_cells(own, other, is_size_only=is_size_only) | model.family.describe_lead(lead)
+        return verdicts.verdict_cells(own, other, is_size_only=is_size_only, limit=limit) | model.family.describe_lead(
+            lead
+        )
 
     @staticmethod
     def _checks(

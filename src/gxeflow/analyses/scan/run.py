@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from gxeflow.analyses.scan.estimates import Fitted
 from gxeflow.analyses.scan.suspects import Backlog
 from gxeflow.analyses.scan.weights import QUADRATIC, Kind, Place, TraitWeights
 from gxeflow.arrays import spans
@@ -15,6 +16,14 @@ from gxeflow.linalg.columns import Columns, read_filled, read_some_samples
 from gxeflow.linalg.sums import Sums
 
 APART_AT_ONCE = {"cpu": 1 << 20, "cuda": 1 << 28}  # entries
+
+
+class Moments(NamedTuple):
+    """The mean of g less its shift, its variance, and the share of that which X leaves, under each trait's weights."""
+
+    mean: Tensor
+    variance: Tensor
+    unexplained: Tensor
 
 
 class Run:
@@ -30,10 +39,13 @@ class Run:
         lead_p: The largest p-value of a lead.
         backlogs: Each trait's variants that wait for a refit.
         withheld, frequency: What the screening of the variants found, as [traits × variants].
+        fitted, moments: What the first test, that of the interaction, found. `fitted` is [traits × variants, …].
     """
 
     withheld: Tensor
     frequency: Tensor
+    fitted: Fitted
+    moments: Moments
 
     def __init__(
         self,

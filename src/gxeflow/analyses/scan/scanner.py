@@ -11,14 +11,14 @@ from typing import Any, Generic, NamedTuple
 import numpy as np
 import torch
 
-from gxeflow.analyses.scan.column import Withheld
+from gxeflow.analyses.scan.column import VariantTest, Withheld
 from gxeflow.analyses.scan.cost import HOST_BYTES, MOST_RUNS_HELD, weight_bytes
 from gxeflow.analyses.scan.families.nonlinear import Refitted
 from gxeflow.analyses.scan.family import TraitModel
 from gxeflow.analyses.scan.results import ScanResults
 from gxeflow.analyses.scan.run import Run
 from gxeflow.analyses.scan.suspects import Backlog
-from gxeflow.analyses.scan.tests import TESTS
+from gxeflow.analyses.scan.tests import chosen
 from gxeflow.analyses.scan.visit_weights import VisitProjection
 from gxeflow.analyses.scan.weights import Kind, Projection, TraitWeights, WeightMatrix
 from gxeflow.arrays import Floats, Key, filled_in_turn, length, spans
@@ -167,7 +167,7 @@ class Scanner:
         self._options, self._qc, self._workspace = options, qc, workspace
         self._doses = None if doses is None else torch.from_numpy(doses).to(workspace.device)
         self._matrix = matrix = WeightMatrix(len(models[0].members), workspace, self._doses)
-        self._kept: dict[TraitWeights, list[Any]] = {}  # by each test
+        self._kept: dict[TraitWeights, dict[VariantTest, Any]] = {}
         self._by_form: dict[tuple[Any, ...], list[TraitWeights]] = {}
         projections: dict[int, Projection] = {}
         for model in models:
@@ -177,7 +177,8 @@ class Scanner:
                     model, matrix, workspace.device
                 )
             trait = TraitWeights(model, projections[key], sandwich=model.has_sandwich(options))
-            self._kept[trait] = [test.add_weights(trait, matrix) for test in TESTS]
+            tests = (test for test in chosen(options["tests"]) if not test.objection(model, model.design))
+            self._kept[trait] = {test: test.add_weights(trait, matrix) for test in tests}
             self._by_form.setdefault(trait.form, []).append(trait)
         matrix.finish()
         # Those with many short steps go first, while a card also works on the next run's product.
@@ -220,9 +221,11 @@ class Scanner:
                     doses=self._doses,
                 )
                 self._screen(run)
-                for number, test in enumerate(TESTS):
-                    by_trait = test.estimate(run, [self._kept[trait][number] for trait in run.traits])
-                    for trait, arrays in zip(run.traits, by_trait, strict=True):
+                for test in self._kept[run.traits[0]]:
+                    kept = [self._kept[trait][test] for trait in run.traits]
+                    for trait, arrays in (
+                        zip(run.traits, test.estimate(run, kept), strict=True) if test.estimate else ()
+                    ):
                         vars(found[trait]).update(arrays)
         return list(found.values())
 

@@ -42,9 +42,9 @@ class ScanPoints:
     regions: Mapping[str, Mapping[str, list[Any]]] = field(default_factory=dict)
 
     def panels(self) -> dict[str, list[str]]:
-        """Pair each Manhattan plot with the tests in its quantile plot. A test that has none joins the second."""
+        """Pair each Manhattan plot with the tests in its quantile plot. Any other test joins the second."""
         found = {test: [test] for test in self.manhattan}
-        found[list(found)[1]] += [test for test in self.quantiles if test not in found]
+        found[list(found)[:2][-1]] += [test for test in self.quantiles if test not in found]
         return found
 
     def place_of(self, lead: Mapping[str, Any]) -> float:

@@ -20,6 +20,7 @@ from gxeflow.analyses.scan.null_model import NullDesign, kinship_term
 from gxeflow.analyses.statistics import log_chi2_tails, weighted_gram
 from gxeflow.arrays import Floats, Integers
 from gxeflow.cohort.variables import with_intercept
+from gxeflow.wording import EVERYONE
 
 if TYPE_CHECKING:
     from gxeflow.analyses.scan.family import TraitModel
@@ -37,6 +38,8 @@ def strata_of(design: NullDesign) -> tuple[list[str], Integers]:
     """Name the strata, and find each sample's. Equal values stay together, so there may be under four quartiles."""
     if design.stratum_names:
         return design.stratum_names, design.strata.argmax(1)
+    if not design.centres:
+        return [EVERYONE], np.zeros(len(design.terms), np.int64)
     values = design.terms[:, 0] + design.centres[0]
     edges = np.unique(np.quantile(values, [0.25, 0.5, 0.75], method="lower"))
     if edges[-1] == values.max():  # the highest value is then a stratum of its own
@@ -94,8 +97,9 @@ class Stratified:
 
     @cached_property
     def _centres(self) -> Floats:
-        centres = np.array([self._own.terms[inside, 0].mean() for inside in self._indicators.T]) + self._own.centres[0]
-        return np.where(bool(self._own.stratum_names), np.nan, centres)
+        if self._own.stratum_names or not self._own.centres:
+            return np.full(len(self._names), np.nan)
+        return np.array([self._own.terms[inside, 0].mean() for inside in self._indicators.T]) + self._own.centres[0]
 
     def rows(
         self, values: Floats, doses: Floats | None = None, *, allele_counts: bool

@@ -17,7 +17,7 @@ from gxeflow.arrays import Floats
 from gxeflow.files.tsv import p_value_text
 from gxeflow.wording import Verdict
 
-EXPLAINED, WEAKENED = 1e-3, 1e-5
+EXPLAINED, WEAKENED, GENOME_WIDE = 1e-3, 1e-5, 5e-8
 SLACK = 0.1  # no scale is exactly right, so a correction is uncertain by this share of itself
 USUAL_C = 0.3  # in deviations of the trait's noise: the spread of c where the genome does not show it
 LOGISTIC_DEVIATION = math.pi / math.sqrt(3)
@@ -87,9 +87,17 @@ def beyond_the_exposure(effects: Effects, slopes: Slopes, on_exposure: tuple[Flo
 
 
 def verdict_cells(
-    checks: Mapping[Verdict, Iterable[float]], other_coding: Mapping[Verdict, Iterable[float]], *, is_size_only: bool
+    checks: Mapping[Verdict, Iterable[float]],
+    other_coding: Mapping[Verdict, Iterable[float]],
+    *,
+    is_size_only: bool,
+    limit: float | None = None,
 ) -> dict[str, Any]:
-    """Make a lead's cells from each rival's z, with the samples as they are coded, and on X as they might be."""
+    """Make a lead's cells from each rival's z, with the samples as they are coded, and on X as they might be.
+
+    The limits are meant for a lead at 5e-8. For one that had a laxer `limit`, their logarithms shrink as its has.
+    """
+    share = min(1, math.log(limit or GENOME_WIDE) / math.log(GENOME_WIDE))
     own, other = ({name: list(z) for name, z in one.items()} for one in (checks, other_coding))
     on_x = [z for each in other.values() for z in each]
     in_turn = [
@@ -98,9 +106,9 @@ def verdict_cells(
         (Verdict.X_CODING, on_x),
     ]
     log_p = [(name, log_normal_tail(np.min(z))) for name, z in in_turn if z]
-    verdicts = [name for name, one in log_p if one > math.log(EXPLAINED)]
+    verdicts = [name for name, one in log_p if one > share * math.log(EXPLAINED)]
     # X has too few variants for chance to need the stricter limit. A check that could not be made confirms nothing.
-    if any(math.isnan(one) or (one > math.log(WEAKENED) and not on_x) for _, one in log_p):
+    if any(math.isnan(one) or (one > share * math.log(WEAKENED) and not on_x) for _, one in log_p):
         verdicts.append(Verdict.WEAKENED)
     verdicts.append(Verdict.SIZE_ONLY if is_size_only else Verdict.HOLDS)
     return {"verdict": verdicts[0]} | {(CHECKS | OWN_CHECKS)[name]: p_value_text(one) for name, one in log_p}

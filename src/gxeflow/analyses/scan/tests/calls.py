@@ -15,4 +15,4 @@ def estimate(run: "Run", weights: Sequence[None]) -> list[dict[str, Any]]:
     return run.by_trait(n_called=(run.called.sum(2) / run.traits[0].model.design.n_stratifications).round())
 
 
-TEST = VariantTest(COLUMNS, lambda n_terms, n_null_columns: 0, lambda trait, matrix: None, estimate)
+TEST = VariantTest(COLUMNS, estimate=estimate)

@@ -28,7 +28,7 @@ def add_weights(trait: "TraitWeights", matrix: "WeightMatrix") -> "ExposureWeigh
     """There is nothing to test where every sample has the same mean exposure over its visits."""
     from gxeflow.analyses.scan.exposure_weights import ExposureWeights
 
-    if not trait.model.design.by_sample.terms.any(0).all():
+    if not (trait.model.design.centres and trait.model.design.by_sample.terms.any(0).all()):
         return None
     weights = matrix.shared(trait.model.design, lambda: ExposureWeights(trait, matrix))
     trait.products += weights.products

@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -66,6 +67,20 @@ COLUMNS = (
     # Only the file of withheld variants has these.
     _unwritten("id", "ids", "label"),
     _unwritten("note", "withheld", "reason"),
+)
+
+
+# With no exposure, the file is that of an ordinary scan, whose effect is the marginal one.
+_NAMED = {column.name: column for column in COLUMNS}
+WITHOUT_EXPOSURE = (
+    _NAMED[PLACE],
+    replace(_NAMED["beta_marginal"], name="beta"),
+    replace(_NAMED["se_marginal"], name="standard_error"),
+    _NAMED["effect_allele_frequency"],
+    replace(_NAMED["p_marginal"], name="p_value"),
+    *(_NAMED[name] for name in ("rsid\tvariant_id\tid", "n")),
+    _estimate("neg_log_10_p_value", "log_p_marginal", "height"),
+    _NAMED["info"],
 )
 
 

@@ -8,6 +8,4 @@ COLUMNS = (
     Column("se_in_{}", "se_in", by="level", narrow=1, digits="digits"),
 )
 
-TEST = VariantTest(
-    COLUMNS, lambda n_terms, n_null_columns: 0, lambda trait, matrix: None, lambda run, _: run.by_trait()
-)
+TEST = VariantTest(COLUMNS)
