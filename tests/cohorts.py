@@ -19,6 +19,7 @@ from gxeflow.genotypes.reader import InMemory
 from gxeflow.linalg.hardware import cpu_has_avx2
 from gxeflow.linalg.memory import Placement
 from gxeflow.linalg.workspace import HOST, Journal, Workspace
+from gxeflow.simulation import plink
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 ARITHMETICS = ["integer", "bfloat16", "float32", *["avx2"] * cpu_has_avx2()]
@@ -46,6 +47,17 @@ def genotypes(rng, n, m, *, missing=0.02, copies=0, dosages=False):
     for k in range(copies):
         matrix[:, m - 1 - k] = 2 - matrix[:, k] if k % 2 and not dosages else matrix[:, k]
     return matrix
+
+
+def write_plink(bed, matrix, chromosomes, ids, positions, alleles):
+    """`alleles` has each variant's counted allele and then the other."""
+    rows = (plink.packed(np.nan_to_num(own).astype(np.uint8), np.flatnonzero(np.isnan(own))) for own in matrix.T)
+    bed.write_bytes(plink.MAGIC + b"".join(rows))
+    plink.write_lists(bed, (f"S{number}" for number in range(len(matrix))), ())
+    sites = zip(chromosomes, ids, positions, alleles, strict=True)
+    bed.with_suffix(".bim").write_text(
+        "".join(f"{on} {name} 0 {at} {own[0]} {own[1]}\n" for on, name, at, own in sites)
+    )
 
 
 def exposure(rng, n, kind):

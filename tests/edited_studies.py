@@ -27,6 +27,11 @@ TEXTS = {
     "variants": ["bare.bim"],
     "sample_file": [["bgen.sample"]],
     "annotations": [{"other": "some.txt"}, {"first": "some.bed", "second": "some.txt"}],
+    "scores": [{"own": "z"}, {"first": "score.txt", "second": "other.txt"}],
+    "sets.file": ["some.bed", "sets.txt"],
+    "sets.annotation": ["other_kinds.txt"],
+    "sets.masks": [{"all": ["LoF", "missense"]}],
+    "sets.genotypes": [["chr1.bed"]],
     "prevalence": [{"case": 0.1}],
     "trait_types": [{"case": {"type": "quantitative"}}, {"case": {"type": "binary"}}, {"case": {"type": "ordinal"}}],
     "derive": [{"z": "y"}, {"older": "age > 50"}],
@@ -75,6 +80,17 @@ BASE = {
 NEEDED = {
     "ols": {"analyses": ["ols", "monsterlm"]},
     "annotations": {"analyses": ["robust", "partition"]},
+    "scores": {"analyses": ["scores"], "scores": {"first": "score.txt"}},
+    "sets": {"analyses": ["sets"], "sets.maf": 0.5},
+    **{
+        f"sets.{key}": {
+            "analyses": ["sets"],
+            "sets.maf": 0.5,
+            "sets.annotation": "kinds.txt",
+            "sets.masks": {"m": ["LoF"]},
+        }
+        for key in ("annotation", "masks")
+    },
     "ancestry": {"ancestry.components": 1},
     "variants": {"genotypes": ["chr*.bed", "bare.txt"]},
     "samples.relatives": {"samples.kinship": ["pairs.kin0"]},
@@ -159,6 +175,11 @@ class EditedStudy(Study):
             "some.bed": [f"{1 + j % 2}\t{2000 * j}\t{2000 * j + 4000}\tPART{j}" for j in range(6)],
             "genes.bed": ["1\t3000\t5000\tGENE", "3\t0\t100\tOTHER"],
             "pairs.kin0": ["ID1 ID2 Kinship", *(f"S{j} S{j + 1} {0.25 / (1 + j % 4)}" for j in range(0, 30, 3))],
+            "score.txt": [f"v{1 + j % 2}_{j} A {j - 7}" for j in range(M)],
+            "other.txt": [f"v3_{j} G 0.{j + 1}" for j in range(M)],
+            "sets.txt": [f"SET{k} {k} 1 v{k}_1,v{k}_2,v{k}_5" for k in (1, 2)],
+            "kinds.txt": [f"v1_{j} GENE {'LoF' if j % 2 else 'missense'}" for j in range(M)],
+            "other_kinds.txt": [f"v1_{j} GENE {'missense' if j % 2 else 'LoF'}" for j in range(M)],
             "bgen.sample": ["ID_1 ID_2 missing", "0 0 0"],
         }
         for name, lines in files.items():

@@ -7,6 +7,7 @@ from gxeflow.machine import find_room_for_caches, let_idle_threads_sleep
 
 if TYPE_CHECKING:
     from gxeflow.api import AncestryResult, ScanResult, VarianceResult, ancestry, monsterlm, ols, robust, scan
+    from gxeflow.api.beyond import ScoresResult, SetsResult, scores, sets
     from gxeflow.api.parts import PartsResult, joint, partition
     from gxeflow.bundle import SNAKEFILE
     from gxeflow.cohort.tables import TableOptions, read_table
@@ -28,6 +29,8 @@ __all__ = [
     "MetaResult",
     "PartsResult",
     "ScanResult",
+    "ScoresResult",
+    "SetsResult",
     "TableOptions",
     "VarianceResult",
     "__version__",
@@ -42,11 +45,14 @@ __all__ = [
     "read_table",
     "robust",
     "scan",
+    "scores",
+    "sets",
 ]
 
 # Each name is imported on first use, as every job and every parse of the Snakefile imports this package.
 _MODULES = {
     "api": ("AncestryResult", "ScanResult", "VarianceResult", "ancestry", "monsterlm", "ols", "robust", "scan"),
+    "api.beyond": ("ScoresResult", "SetsResult", "scores", "sets"),
     "api.parts": ("PartsResult", "joint", "partition"),
     "bundle": ("SNAKEFILE",),
     "errors": ("GxeflowError", "InputError"),

@@ -47,7 +47,8 @@ TYPE_OF_KEY = {"time": "survival", "entry": "survival", "offset": "count"}
 LARGEST_BYTES = 10_000_000
 MOST_VALUES = 1_000_000  # aliases can make a small file expand without bound
 DEEPEST = 10
-MOST_ADJUSTED, MOST_JOINT, MOST_ANNOTATIONS, MOST_CONDITIONS = 12, 40, 100, 100
+MOST_ADJUSTED, MOST_JOINT, MOST_ANNOTATIONS, MOST_CONDITIONS, MOST_SCORES = 12, 40, 100, 100, 1000
+_LIKE_A_FILE = re.compile(r"(?i)/|\.(txt|tsv|csv|gz|zst|bz2|xz|score|xlsx)$")
 
 # What copying from a web page leaves. YAML would blame another line, or take it for part of a name.
 _PASTED = {
@@ -183,6 +184,17 @@ def exposures_of(config: Mapping[str, Any]) -> list[str]:
     return config["exposures"] or [NO_EXPOSURE]
 
 
+def score_files(config: Mapping[str, Any]) -> dict[str, Path]:
+    """Give the `scores` that are files. A path that does not exist counts too, so that it is reported as a path."""
+    paths = {name: Path(own).expanduser() for name, own in config["scores"].items() if "scores" in config["analyses"]}
+    return {name: path for name, path in paths.items() if _LIKE_A_FILE.search(str(path)) or path.is_file()}
+
+
+def score_columns(config: Mapping[str, Any]) -> dict[str, str]:
+    files = score_files(config)
+    return {name: own for name, own in config["scores"].items() if name not in files and "scores" in config["analyses"]}
+
+
 def declared_type(config: Mapping[str, Any], trait: str) -> str | None:
     """Give the type that the config says a trait has, whatever its values."""
     return config["trait_types"].get(trait, {}).get("type")
@@ -245,6 +257,21 @@ def _conflicts(config: Config) -> Iterator[tuple[KeyPath, str]]:
     for name in config["annotations"]:
         if re.fullmatch(r"all|maf [\d.]+-[\d.]+", name):
             yield ("annotations", name), "is the name of one that is always there; choose another"
+    yield from _conflicts_beyond_the_scan(config)
+
+
+def _conflicts_beyond_the_scan(config: Config) -> Iterator[tuple[KeyPath, str]]:
+    if "scores" in config["analyses"] and not 0 < len(config["scores"]) <= MOST_SCORES:
+        yield ("scores",), f"must name from 1 to {MOST_SCORES:,} scores, such as {{cad: PGS000018.txt.gz}}"
+    for name, column in score_columns(config).items():
+        if column in (*config["traits"], *config["exposures"], *config["covariates"]):
+            yield ("scores", name), f"{column!r} is a trait, an exposure or a covariate, so it cannot be a score too"
+    if "sets" in config["analyses"]:
+        own = config["sets"]
+        if not (own["file"] or own["annotation"] or config["genes"]):
+            yield ("sets", "file"), "is needed by `sets`, unless there are `genes`"
+        if bool(own["annotation"]) != bool(own["masks"]):
+            yield ("sets", "masks"), "and `sets.annotation` need each other"
 
 
 def _complete(value: Any, rule: Mapping[str, Any]) -> Any:

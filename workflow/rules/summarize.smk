@@ -66,6 +66,11 @@ rule summarize:
         differences=job.input(tasks.CompareStrata.receipt),
         genes=job.input(tasks.Genes.genes),
         survey=job.input(tasks.Survey.survey),
+        matched=job.input(tasks.MatchScores.receipt),
+        scores=job.input(tasks.ComputeScores.receipt),
+        score_tests=job.input(tasks.FitScores.receipt),
+        sets=job.input(tasks.ListSets.sets),
+        set_tests=job.input(tasks.FitSets.receipt),
     output:
         done=job.output(tasks.Summarize.done),
         results=study.paths.results,

@@ -27,7 +27,7 @@ properties:
   analyses:
     <<: *some_names
     description: What to estimate.
-    items: {type: string, enum: [ols, monsterlm, robust, scan, partition, joint]}
+    items: {type: string, enum: [ols, monsterlm, robust, scan, partition, joint, scores, sets]}
   covariates:
     <<: *some_names
     description: Columns to adjust for. Text columns become indicators.
@@ -82,8 +82,14 @@ properties:
     type: object
     additionalProperties: {type: string, minLength: 1}
     default: {}
+  scores:
+    description: For `scores`, up to 1,000 names, each with a file of weights from the PGS Catalog or for PLINK's --score, or with a column of the tables.
+    format: scores
+    type: object
+    additionalProperties: {type: string, minLength: 1}
+    default: {}
   genes:
-    description: A GTF, GFF or BED file, to name the genes near a scan's leads.
+    description: A GTF, GFF or BED file, to name the genes near a scan's leads, and to give `sets` its regions.
     format: path
     type: [string, "null"]
     minLength: 1
@@ -331,7 +337,7 @@ properties:
     additionalProperties: false
     properties:
       genotypes:
-        description: Other files for the scan alone, such as imputed ones beside array data.
+        description: Other files for the scan and the scores, such as imputed ones beside array data.
         type: [array, "null"]
         items: {type: string, minLength: 1}
         default: null
@@ -413,6 +419,40 @@ properties:
         items: {type: string, enum: [variance, curve, 3df, two_step]}
         uniqueItems: true
         default: []
+
+  sets:
+    description: The sets of rare variants.
+    type: object
+    additionalProperties: false
+    properties:
+      file:
+        description: A BED file of named regions, or regenie's set list. Null takes `genes`, or else the genes of the `annotation`.
+        format: path
+        type: [string, "null"]
+        minLength: 1
+        default: null
+      annotation:
+        description: regenie's annotation file, for the `masks`.
+        format: path
+        type: [string, "null"]
+        minLength: 1
+        default: null
+      masks:
+        description: "Names, each with the annotations that it includes, such as `{damaging: [LoF, missense]}`."
+        type: object
+        additionalProperties: {type: array, items: {type: string, minLength: 1}, minItems: 1}
+        default: {}
+      maf:
+        description: The highest minor allele frequency in a set. `qc.maf`, pruning and `scan.min_cell_count` do not apply.
+        type: number
+        exclusiveMinimum: 0
+        maximum: 0.5
+        default: 0.01
+      genotypes:
+        description: Other files for the sets alone, such as exomes. Null takes `scan.genotypes`, or else `genotypes`.
+        type: [array, "null"]
+        items: {type: string, minLength: 1}
+        default: null
 
   device:
     description: Where to solve. `auto` takes GPUs under Slurm, and otherwise those that are visible.

@@ -18,7 +18,7 @@ from gxeflow.pipeline.population import NOT_IN_TABLES, Population
 from gxeflow.pipeline.study_columns import StudyColumns, finite
 from gxeflow.pipeline.trait_types import with_checked_traits
 
-ROLES = ("traits", "exposures", "covariates", "sex")
+ROLES = ("traits", "exposures", "covariates", "sex", "scores")
 
 
 class GivenColumns:

@@ -34,7 +34,7 @@ from gxeflow.arrays import Flags, Floats
 from gxeflow.config import Config, defaults, validate_config
 from gxeflow.errors import InputError
 from gxeflow.genotypes.annotations import marks_of
-from gxeflow.genotypes.blocks import Labels
+from gxeflow.genotypes.blocks import Labels, VariantSet
 from gxeflow.genotypes.find_ploidy import with_found_ploidy
 from gxeflow.genotypes.genes import Genes
 from gxeflow.genotypes.qc import Blocking, Screened, cut_genome, refuse_stray_values, screen
@@ -44,10 +44,11 @@ from gxeflow.genotypes.sex import Males
 from gxeflow.jobs.predictions import by_chromosome
 from gxeflow.jobs.scanning import Prepared, test_blocks
 from gxeflow.pipeline import results, sizing
-from gxeflow.pipeline.batches import add_analyses, sex_of
+from gxeflow.pipeline.batches import add_analyses, columns_of_scores, sex_of
 from gxeflow.pipeline.block_files import BlockList
 from gxeflow.pipeline.doubts import IN_PYTHON, refuse_codes
 from gxeflow.pipeline.hardware import choose_hardware, require_local_cards
+from gxeflow.pipeline.inputs import named_files
 from gxeflow.pipeline.keys import UserFile
 from gxeflow.pipeline.null_models import NullModels
 from gxeflow.pipeline.plan import Batch, Plan, fits_blocks
@@ -92,19 +93,19 @@ def plan_for(n_samples: int, settings: Mapping[str, Any]) -> Plan:
 
 def _about_argument(error: InputError) -> InputError:
     key = str(error.place).removeprefix("key ").strip("`")
-    name = key if key.startswith(("prevalence", "trait_types", "derive")) else key.rpartition(".")[2]
+    name = key if key.startswith(("scores", "prevalence", "trait_types", "derive")) else key.rpartition(".")[2]
     return InputError(error.cause, file=ARGUMENTS.get(key, name))
 
 
 def blocks_of(held: Held, config: Config) -> Blocking:
     """Apply QC and cut the blocks, except that a scan of files that have not been read yet applies QC as it goes."""
-    screened, n_failed = {}, 0
+    screened, n_failed, is_screened = {}, 0, fits_blocks(config)
     for key, file in held.files.items():
         failed = held.selected[key] & file.variants.filtered_out(config["qc"]["filter"])
         rows, selected, n_failed = held.rows[key], held.selected[key] & ~failed, n_failed + int(failed.sum())
         refuse_formulas(file.variants, selected, file.name, "leave it out")
         refuse_stray_values(file)
-        if fits_blocks(config) or file.moments is not None:
+        if is_screened or (file.moments is not None and "scan" in config["analyses"]):
             screened[key] = screen(
                 file, rows, config["qc"], on_all_samples=len(rows) == file.n_samples, selected=selected
             )
@@ -113,7 +114,7 @@ def blocks_of(held: Held, config: Config) -> Blocking:
     if not any(one.passes.any() for one in screened.values()):
         raise InputError("; ".join([NONE_PASSES, *filter_notes(n_failed)]), file="genotypes")
     found = cut_genome(screened, config, measure_borders=bool(set(config["analyses"]) & set(VARIANCE_ANALYSES)))
-    is_screened = fits_blocks(config) or all(file.moments is not None for file in held.files.values())
+    is_screened |= "scan" in config["analyses"] and all(file.moments is not None for file in held.files.values())
     scan_blocks = [replace(block, is_screened=is_screened) for block in found.scan_blocks]
     return replace(found, scan_blocks=scan_blocks, notes=[*found.notes, *filter_notes(n_failed)])
 
@@ -137,6 +138,9 @@ class ArrayStudy:
                 "must be None or 0; for a number of them, add `ancestry`'s to the covariates", file="components"
             )
         samples = {"sex": names.pop("sex", [None])[0], "where": arguments.get("where")}
+        settings = (
+            {**settings, "scores": {name: name for name in names.pop("scores")}} if "scores" in names else settings
+        )
         if kinship is not None:
             samples |= {"kinship": NONE} if isinstance(kinship, str) else {"kinship": "pairs", "relatives": "keep"}
         settings = {**settings, "samples": samples, "ancestry": {"components": components}}
@@ -147,7 +151,14 @@ class ArrayStudy:
         except InputError as error:
             raise _about_argument(error) if error.file == "config" else error from None
         refuse_codes(population, plan.config, IN_PYTHON)
-        plan = replace(plan, sex=sex_of(population, plan.config))
+        files = {key: tuple(map(UserFile.of, own)) for key, own in named_files(plan.config) if key != "annotations"}
+        plan = replace(
+            plan,
+            sex=sex_of(population, plan.config),
+            score_columns=columns_of_scores(population, plan.config),
+            files=files,
+        )
+        self.sample_index = held.samples.index
         if not (kinship is None or isinstance(kinship, str)):
             population = population.with_pairs(relatives_of(kinship, held.samples), plan.config["samples"])
         for key, file in held.files.items():
@@ -160,7 +171,7 @@ class ArrayStudy:
         self._plan = plan = replace(plan, qc_set=set_key(screened))
         plan.notes.extend(doubts)
         sample_sets = add_analyses(plan, population, {}) | add_strata(plan, population) | {set_key(screened): screened}
-        self._data = HeldData(population.columns, population.long, population.relatives, sample_sets, held.rows)
+        self.data = HeldData(population.columns, population.long, population.relatives, sample_sets, held.rows)
         held = replace(held, files={key: self._with_ploidy(held, key) for key in held.files})
         self._conditions = _conditions(ids, held) if (ids := plan.config["scan"]["condition"]) else {}
         self._blocking = found = blocks_of(
@@ -172,17 +183,21 @@ class ArrayStudy:
         fitted, scanned = (
             {str(at): one.block for at, one in enumerate(own)} for own in (found.blocks, found.scan_blocks)
         )
-        self._schedule = Schedule(plan, BlockList(fitted, scanned, found.notes, found.border_warning, found.warnings))
+        self.schedule = Schedule(plan, BlockList(fitted, scanned, found.notes, found.border_warning, found.warnings))
         self._penalties: dict[Balance, list[Floats]] = {}
         self._predictions: dict[Prediction, dict[str, NDArray[np.float32]]] = {}
-        self.rows, self._tables = dict[str | None, list[pd.DataFrame]](), dict[str | None, results.Tables]()
+        self.rows, self.tables = dict[str | None, list[pd.DataFrame]](), dict[str | None, results.Tables]()
         self.differences: list[pd.DataFrame] = []
-        for stratum, view in self._schedule.views.items():
-            self.rows[stratum], self._tables[stratum] = [], {name: [] for name in results.COLUMNS}
+        for stratum, view in self.schedule.views.items():
+            self.rows[stratum], self.tables[stratum] = [], {name: [] for name in results.COLUMNS}
             for pair in view.plan.pairs if plan.scans else ():
                 pair.warnings.pop("robust", None)  # they are about estimates
-            results.add_pairs(view.plan, self._tables[stratum])
-            results.add_block_notes(view, self._tables[stratum])
+            results.add_pairs(view.plan, self.tables[stratum])
+            results.add_block_notes(view, self.tables[stratum])
+
+    @property
+    def blocks_to_test(self) -> list[VariantSet]:
+        return self._blocking.scan_blocks
 
     @property
     def strata(self) -> list[str]:
@@ -190,32 +205,32 @@ class ArrayStudy:
         return [name for name in self.rows if name and self._has_results(name)]
 
     def _has_results(self, stratum: str | None) -> bool:
-        return bool(self.rows[stratum] or any(map(self._tables[stratum].get, self._plan.own_tables)))
+        return bool(self.rows[stratum] or any(map(self.tables[stratum].get, self._plan.own_tables)))
 
     def _with_ploidy(self, held: Held, key: str) -> Genotypes:
-        file, stated = held.files[key], partial(self._data.stated_sexes, self._plan.sources[key], self._plan.sex)
+        file, stated = held.files[key], partial(self.data.stated_sexes, self._plan.sources[key], self._plan.sex)
         return with_found_ploidy(file, [(0, file.variants)], stated, lambda _: ~held.selected[key])
 
     def regress(self) -> None:
         """Fit every batch, and keep the coefficients; or, before a scan, keep its predictions."""
         for key, batch in self._plan.batches.items():
-            if key in self._schedule.too_wide and self._plan.scans:
-                raise InputError(self._schedule.too_wide[key], file="predictions")
-            if key in self._schedule.too_wide:
-                results.refuse(batch, self._schedule.too_wide[key], self._tables[batch.stratum])
+            if key in self.schedule.too_wide and self._plan.scans:
+                raise InputError(self.schedule.too_wide[key], file="predictions")
+            if key in self.schedule.too_wide:
+                results.refuse(batch, self.schedule.too_wide[key], self.tables[batch.stratum])
             else:
                 self.rows[batch.stratum] += self._regress(key, batch)
 
     def _regress(self, key: str, batch: Batch) -> Iterator[pd.DataFrame]:
-        plan, fits, wholes = self._plan, self._schedule.fits[key], self._blocking.blocks
+        plan, fits, wholes = self._plan, self.schedule.fits[key], self._blocking.blocks
         analysis, options = BLOCK_ANALYSES[batch.analysis], batch.prepared.options.values
-        targets, parts = self._data.targets(batch.prepared), fits[0].blocks.parts
-        rows = self._data.rows(plan.sources.values(), batch.prepared.predictors.samples)
+        targets, parts = self.data.targets(batch.prepared), fits[0].blocks.parts
+        rows = self.data.rows(plan.sources.values(), batch.prepared.predictors.samples)
         blocks, models = (
             [wholes[int(part.whole)].part(part.places) for part in parts],
             [one.fitting.model for one in fits],
         )
-        designs = {model.name: self._data.design(model) for model in models}
+        designs = {model.name: self.data.design(model) for model in models}
         probes = {
             model.name: analysis.probes(designs[model.name], wholes, rows)
             for model in models
@@ -225,7 +240,7 @@ class ArrayStudy:
         with plan.hardware.allocate(plan.hardware.gpus_for(problems)) as held:
             if balance := fits[0].fitting.balance:
                 if balance not in self._penalties:
-                    self._penalties[balance] = self._data.balanced(balance, blocks, held)
+                    self._penalties[balance] = self.data.balanced(balance, blocks, held)
                 blocks = [
                     replace(one, penalties=own) for one, own in zip(blocks, self._penalties[balance], strict=True)
                 ]
@@ -240,33 +255,33 @@ class ArrayStudy:
                     for part, found in zip(parts, by_block, strict=True)
                 )
                 if analysis.table:
-                    results.add_moments(plan, batch, fitted, targets.statistics, self._tables[batch.stratum])
+                    results.add_moments(plan, batch, fitted, targets.statistics, self.tables[batch.stratum])
                     return
                 if "predicted_scale" in options:
                     own_fits = ((one.chromosome, fit) for one in fitted for fit in one.fits.values())
-                    for name, values in by_chromosome(self._data, batch.prepared, own_fits, targets, *designs.values()):
+                    for name, values in by_chromosome(self.data, batch.prepared, own_fits, targets, *designs.values()):
                         for trait, row in zip(batch.prepared.traits, values, strict=True):
                             self._predictions.setdefault(Prediction.of(fits[0], trait), {})[name] = row
                     return
-                totals = results.add_fits(batch, fitted, targets.statistics, self._tables[batch.stratum])
+                totals = results.add_fits(batch, fitted, targets.statistics, self.tables[batch.stratum])
         for name, own in totals.fits.items() if totals else ():
             for number, (fit, variants) in enumerate(zip(own, blocks, strict=True), 1):
                 yield from _coefficients(batch, designs[name], number, variants.labels(), fit)
 
     def scan(self, genes: Genes) -> None:
         """Test every variant, and keep the rows of each scan and contrast."""
-        schedule, models, designs, fits = self._schedule, NullModels(self._data, self._conditions), {}, {}
+        schedule, models, designs, fits = self.schedule, NullModels(self.data, self._conditions), {}, {}
         for null, design, fit in models.fits(dict.fromkeys(schedule.nulls)):
             designs[null], fits[null] = design, fit
         sound = []
         for table in schedule.tables:
             if failure := fits[table.tests.null].failure:
                 reason = f"{table.trait} × {table.exposure}: {failure}"
-                self._tables[table.stratum]["missing"].append(results.which_scan(table) | {"reason": reason})
+                self.tables[table.stratum]["missing"].append(results.which_scan(table) | {"reason": reason})
             else:
                 sound.append(table)
         blocks = dict(zip(schedule.scan_blocks.parts, self._blocking.scan_blocks, strict=True))
-        males = cache(lambda task: self._data.males(task, [blocks[part] for part in task.blocks.parts]))
+        males = cache(lambda task: self.data.males(task, [blocks[part] for part in task.blocks.parts]))
         prepared = Prepared(models, lambda _: designs, fits.__getitem__, self._prediction, males)
         found, passing = {table.tests: list[ScanResults]() for table in sound}, dict[Part, Flags]()
         with self._plan.hardware.allocate() as held:
@@ -288,11 +303,11 @@ class ArrayStudy:
             self.rows[table.stratum] += self._tabulated(
                 table, conclusion, models.trait(null), males(table.males) if table.males else None, genes
             )
-            results.add_scan_notes(table, [*fits[null].notes, *conclusion.notes], [], self._tables[table.stratum])
+            results.add_scan_notes(table, [*fits[null].notes, *conclusion.notes], [], self.tables[table.stratum])
         for task in (task for task in schedule.comparisons if set(task.tables) <= set(sound)):
             self.differences += _differences(task, labels, [list(filter(len, found[one.tests])) for one in task.tables])
         scanned = filter(None, (block.chromosome for block in blocks.values()))
-        self._tables[None]["notes"] += [{"note": warning, "level": "warning"} for warning in genes.warnings(scanned)]
+        self.tables[None]["notes"] += [{"note": warning, "level": "warning"} for warning in genes.warnings(scanned)]
 
     def _prediction(self, prediction: Prediction, chromosome: str | None) -> NDArray[np.float32]:
         return self._predictions[prediction][name_among(chromosome, self._predictions[prediction])]
@@ -302,27 +317,27 @@ class ArrayStudy:
     ) -> Iterator[pd.DataFrame]:
         own = list[tuple[Labels, ScanResults]]()
         conclusion.gather(lambda _, labels, tested: own.append((labels, tested)))
-        rows = self._data.rows(self._plan.sources.values(), table.tests.null.predictors.samples)
+        rows = self.data.rows(self._plan.sources.values(), table.tests.null.predictors.samples)
         inflation = list(conclusion.findings.inflation())
         results.add_scan(
             table,
             conclusion.leads(rows, trait, males, with_regions=False),
             inflation,
             genes,
-            self._tables[table.stratum],
+            self.tables[table.stratum],
         )
         doubts = conclusion.findings.warnings(table.tests.qc.values)
-        results.add_scan_notes(table, [], doubts, self._tables[table.stratum])
+        results.add_scan_notes(table, [], doubts, self.tables[table.stratum])
         for term, contrast in enumerate(conclusion.layout.contrasts):
             which = {"trait": table.trait, "exposure": table.exposure, "contrast": contrast}
             yield from (pd.DataFrame(which | gwas_ssf.as_numbers(conclusion.columns, *run, term)) for run in own)
 
     def frames(self, stratum: str | None, *names: str) -> dict[str, pd.DataFrame]:
         """Give the finished tables. Whatever is missing or doubtful is also raised or warned of."""
-        tables = self._tables[stratum]
+        tables = self.tables[stratum]
         for name in () if stratum else (name for name in self.rows if name and not self._has_results(name)):
-            tables["missing"] += results.missing_in(name, self._tables[name])
-        results.finish(self._schedule.views[stratum].plan, tables, self._doubts)
+            tables["missing"] += results.missing_in(name, self.tables[name])
+        results.finish(self.schedule.views[stratum].plan, tables, self._doubts)
         reasons = list(dict.fromkeys(row["reason"] for row in tables["missing"]))
         if not self._has_results(stratum):
             raise InputError("\n".join(reasons))

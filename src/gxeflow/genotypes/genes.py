@@ -55,7 +55,8 @@ class Genes:
         Entries of one name that overlap, as a gene's transcripts do, become one.
         """
         lines = [line for _, line in islice(numbered_lines(path), 1000)]
-        _require_assembly(path, lines, assembly)
+        header = " ".join(decode(line) for line in lines if line.startswith((b"#", b"track")))
+        require_assembly(path, header, assembly)
         if format_suffix(path) in (".gtf", ".gff", ".gff3") or any(map(_FEATURE.match, lines)):
             entries = _limited((one[:2] for one in _features(path, genes_only=True)), path)
             entries = entries or _limited(_transcripts(_features(path, genes_only=False)), path)
@@ -122,14 +123,11 @@ def _limited(entries: Iterator[tuple[str, Gene]], path: Path) -> list[tuple[str,
     return found
 
 
-def _require_assembly(path: Path, lines: Iterable[bytes], assembly: str) -> None:
-    """A file that was lifted over names its own assembly last."""
-    header = " ".join(decode(line) for line in lines if line.startswith((b"#", b"track")))
+def require_assembly(path: Path, header: str, assembly: str) -> None:
+    """Refuse a file whose header names another assembly. One that was lifted over names its own last."""
     theirs, ours = (_ASSEMBLY.findall(text)[-1:] for text in (header, assembly))
     if theirs and ours and len({_UCSC.get(name.lower(), name.lower()) for name in (*theirs, *ours)}) > 1:
-        cause = (
-            f"its header says {theirs[0]}, and the variants are on {assembly}; name a file of that assembly as `genes`"
-        )
+        cause = f"its header says {theirs[0]}, and the variants are on {assembly}; name a file of that assembly"
         raise InputError(cause, file=path)
 
 

@@ -31,6 +31,7 @@ log = logging.getLogger(__name__)
 
 # The leads come from the scans' summaries, which have their regions too.
 REPORTED = [name for name in TABLES if not name.startswith("lead_")]
+UNREPORTED = ("lead_survival", "score_values")
 
 
 def report(task: Report, scope: Scope) -> None:
@@ -39,7 +40,7 @@ def report(task: Report, scope: Scope) -> None:
     with manifest.staging() as folder:
         for stratum, view in reversed(schedule.views.items()):  # everyone's comes last, and tells of the others
             paths, by_scans = scope.paths.within(stratum), {one: scope.paths.drawn(one) for one in view.tables}
-            tables = read_tables(paths, [*REPORTED, *(one for one in view.plan.own_tables if "lead_" not in one)])
+            tables = read_tables(paths, [*REPORTED, *(one for one in view.plan.own_tables if one not in UNREPORTED)])
             made, scans = read_record(paths.provenance, Provenance), list(_scans(view, scope, paths))
             results = StudyResults(tables, scans, usage, made.config, made.versions, genes, stratum)
             drawn, compared = {f"scan.{one.stem}": path for one, path in by_scans.items() if path.exists()}, []

@@ -22,6 +22,7 @@ from gxeflow.files.tsv import Row, write_tsv
 from gxeflow.genotypes.blocks import LABELS
 from gxeflow.genotypes.genes import NO_GENES, Genes
 from gxeflow.genotypes.variants import with_letter
+from gxeflow.jobs import summarize_beyond
 from gxeflow.jobs.scan_table import ScanSummary, numbered_file
 from gxeflow.pipeline import cohort_findings, results
 from gxeflow.pipeline.manifest import Incoming, Manifest
@@ -107,6 +108,11 @@ def _write_tables(
 
         scanned, fitted = in_processes([add_scans, add_batches], workers)
         tables = {name: [*rows, *fitted[name], *scanned[name]] for name, rows in tables.items()}
+        summarize_beyond.add_scores(whole, plan.stratum, scope, tables)
+        if "score_values" in plan.own_tables:
+            summarize_beyond.write_score_values(whole, scope, staged.table("score_values"))
+        if "sets" in plan.own_tables:
+            summarize_beyond.write_sets(whole, plan.stratum, scope, tables, staged.table("sets"))
     if not (tables["blocks"] or summaries or plan.stratum or any(map(tables.get, plan.own_tables))):
         return tables, summaries
     if any(row["gpus_emulated"] for row in tables["blocks"]) or any(one.emulated for one in summaries.values()):
@@ -121,7 +127,7 @@ def _write_tables(
     seen = read_record(scope.path(look.impression), Impression) if look and scope.paths.has(look) else None
     ld = read_record(scope.path(survey.survey), Survey).ld_score if survey and scope.paths.has(survey) else None
     results.finish(plan, tables, cohort_findings.doubts(plan, seen), ld)
-    for name in tables.keys() & {*TABLES, *plan.own_tables} - ({EFFECTS} if schedule.is_settled else set()):
+    for name in tables.keys() & {*TABLES, *plan.own_tables} - ({EFFECTS, "sets"} if schedule.is_settled else set()):
         write_tsv(staged.table(name), COLUMNS[name], tables[name])
     inputs = [file.name for source in plan.sources.values() for file in source.convert.files]
     write_record(staged.provenance, Provenance(plan.config, inputs, library_versions()))

@@ -24,6 +24,8 @@ SMALLER_WITH = {
     **dict.fromkeys(("design_traits", "predict", "summarize"), "a lower `traits_per_job`"),
     **dict.fromkeys(("scan", "scan_null", "scan_table"), "fewer `covariates`, or `scan.exposure_by_covariates: false`"),
     **dict.fromkeys(("look", "kinship", "balance", "survey"), "fewer samples by `samples.keep`"),
+    **dict.fromkeys(("match_scores", "compute_scores", "fit_scores"), "fewer `scores`"),
+    "fit_sets": "a lower `traits_per_job`",
     "shared_ancestry": "a lower `ancestry.variants`",
     "ancestry": "lower `ancestry.components` or `ancestry.variants`",
     "cut_blocks": "fewer `genotypes`, or a lower `qc.ld_window`",
@@ -32,6 +34,7 @@ SHORTER_WITH = {
     **dict.fromkeys(("ab_matrix", "solve"), "a lower `block_size`"),
     "ab_solve": "a lower `blocks_per_job`",
     "scan": "a lower `scan.chunk_size` or `traits_per_job`",
+    **dict.fromkeys(("fit_scores", "fit_sets"), "a lower `traits_per_job`"),
     "convert": "a file for each chromosome",
     "kinship": "a table as `samples.kinship`",
 }

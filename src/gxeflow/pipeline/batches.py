@@ -14,7 +14,7 @@ from gxeflow.analyses.scan.families import family_name
 from gxeflow.analyses.statistics import is_binary
 from gxeflow.arrays import Flags, spans
 from gxeflow.cohort.relatives import NO_RELATIVES
-from gxeflow.config import exposures_of, further_columns
+from gxeflow.config import exposures_of, further_columns, score_columns
 from gxeflow.errors import InputError
 from gxeflow.genotypes.sex import maleness_of_column
 from gxeflow.pipeline.doubts import costly_gaps
@@ -56,6 +56,12 @@ def sex_of(population: Population, config: Mapping[str, Any]) -> Values | None:
     return Values(name, digest(population.columns[name]))
 
 
+def columns_of_scores(population: Population, config: Mapping[str, Any]) -> dict[str, Values]:
+    for column in (own for own in score_columns(config).values() if population.columns[own].levels is not None):
+        raise population.fault(column, "is a score, and so must have numbers")
+    return {name: Values(own, digest(population.columns[own])) for name, own in score_columns(config).items()}
+
+
 def add_analyses(plan: Plan, population: Population, clusters: Mapping[str, Flags]) -> dict[str, Flags]:
     """Plan every analysis, and return the sample sets that they use."""
     config, sample_sets = plan.config, dict[str, Flags]()
@@ -73,7 +79,7 @@ def add_analyses(plan: Plan, population: Population, clusters: Mapping[str, Flag
                     if pair.refusal and not pairs[trait].refusal:
                         pairs[trait].notes.append(f"cluster {name} is not analysed on its own: {pair.refusal}")
     losses = [warning for warning in costly_gaps(plan, population) if warning not in plan.notes]
-    if not (plan.batches or plan.scans or plan.stratum):
+    if not (plan.batches or plan.scans or plan.beyond or plan.stratum):
         raise InputError("\n".join(dict.fromkeys([*losses, *(pair.refusal or pair.notes[-1] for pair in plan.pairs)])))
     plan.notes.extend(losses)
     if config["scan"]["predictions"]:
@@ -101,7 +107,9 @@ def _add_by_samples(
     found_pairs = bool(population.relatives) and kinship_word(plan.config["samples"]) is None
     for name in analyses:
         is_plain = name in AS_PUBLISHED and (found_pairs or (plan.finds_structure and plan.n_components > 0))
-        drops = bool(population.relatives) and name != "scan" and not BLOCK_ANALYSES[name].keeps_relatives
+        drops = bool(population.relatives) and (
+            name == "sets" or (name in BLOCK_ANALYSES and not BLOCK_ANALYSES[name].keeps_relatives)
+        )
         drops &= not (is_plain and found_pairs)
         joins = bool(plan.taken_together(name))
         if name == "scan" or not joins or exposure == plan.config["exposures"][0]:
@@ -194,7 +202,8 @@ def _add_trait_set(
     context, predictors = trait_set.context, trait_set.predictors
     assert context is not None and predictors is not None
     every, exposure = [Values(name, digest(own)) for name, own in trait_set.traits.items()], context.exposure_name
-    if "scan" in analyses:
+    skipped = {(pair.trait, name) for pair in trait_set.pairs for name in pair.skipped}
+    if modelled := [name for name in analyses if name not in BLOCK_ANALYSES]:
         n_weights = count_weights(context, plan.config["scan"])
         levels = list(population.among([exposure], trait_set.members, trait_set.visits)[exposure].levels or ())
         for trait, values in zip(every, trait_set.traits.values(), strict=True):
@@ -208,10 +217,10 @@ def _add_trait_set(
             scan = PlannedScan(
                 trait, exposure, predictors, family, n_weights, stem, None, further, levels, plan.stratum
             )
-            plan.scans.append(scan)
+            for name in (name for name in modelled if (trait.name, name) not in skipped):
+                (plan.scans if name == "scan" else plan.beyond).append(replace(scan, analysis=name))
     for analysis in (name for name in analyses if name in BLOCK_ANALYSES):
-        skipped = {pair.trait for pair in trait_set.pairs if analysis in pair.skipped}
-        if not (traits := [trait for trait in every if trait.name not in skipped]):
+        if not (traits := [trait for trait in every if (trait.name, analysis) not in skipped]):
             continue
         models, owner = [], BLOCK_ANALYSES[analysis].models_of or analysis
         split = BLOCK_ANALYSES[owner].split(context, plan.options(owner), plan.config["block_size"], plan.n_variants)
@@ -253,7 +262,8 @@ def _share_tests(plan: Plan) -> None:
 
 
 def _order_and_name_scans(plan: Plan) -> None:
-    plan.scans.sort(key=lambda scan: plan.config["traits"].index(scan.trait.name))
+    for own in (plan.scans, plan.beyond):
+        own.sort(key=lambda scan: plan.config["traits"].index(scan.trait.name))
     stems = distinct_stems([(scan.stem, scan.trait.name, scan.exposure) for scan in plan.scans])
     plan.scans[:] = [replace(scan, stem=stem) for scan, stem in zip(plan.scans, stems, strict=True)]
 

@@ -34,7 +34,7 @@ from gxeflow.genotypes.regions import Regions
 from gxeflow.genotypes.variant_table import read_variant_table
 from gxeflow.genotypes.variants import AFTER_AUTOSOMES, HUMAN, count_by_chromosome, evident_autosomes, with_letter
 from gxeflow.pipeline import cohort_findings, doubts
-from gxeflow.pipeline.batches import add_analyses, sex_of
+from gxeflow.pipeline.batches import add_analyses, columns_of_scores, sex_of
 from gxeflow.pipeline.hardware import Hardware
 from gxeflow.pipeline.inputs import Inputs, description_key
 from gxeflow.pipeline.keys import Settings, code_digest, digest
@@ -97,7 +97,9 @@ def build_plan(key: str, config: Config, hardware: Hardware, inputs: Inputs) -> 
         inputs=list(map(str, everything)),
         files=inputs.named,
         sources={source.name: source for source in sources.values()},
-        fitted_names=[sources[path].name for path in inputs.genotypes] if inputs.scanned else None,
+        fitted_names=[sources[path].name for path in inputs.genotypes] if inputs.scanned or inputs.of_sets else None,
+        set_names=[sources[path].name for path in inputs.of_sets] or None,
+        score_columns=columns_of_scores(population, config),
         scanned_names=[sources[path].name for path in inputs.scanned] or None,
         listed_chromosomes=lettered(listed),
         autosomes=autosomes,
@@ -131,7 +133,7 @@ def successor(first: Plan, key: str) -> Plan:
         return plan
     population, sources = read_population(first), first.sources.values()
     plan = replace(
-        plan, models={}, batches={}, scans=[], pairs=[], choices=[], strata={}, comparisons=[], cohort_key=""
+        plan, models={}, batches={}, scans=[], beyond=[], pairs=[], choices=[], strata={}, comparisons=[], cohort_key=""
     )
     if first.awaits_kinship and first.kinship:
         pairs = read_arrays(first.paths.of(first.kinship.pairs), FoundPairs)

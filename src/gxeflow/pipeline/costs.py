@@ -33,11 +33,14 @@ from gxeflow.analyses.scan.cost import cost as scan_cost
 from gxeflow.analyses.scan.families.nonlinear import Refitted
 from gxeflow.analyses.scan.follow_up import CLUMPING_SAMPLES, VARIANTS_HELD
 from gxeflow.analyses.scan.stratified import BYTES_FOR_A_SAMPLE
+from gxeflow.analyses.sets import MOST_ENTRIES
 from gxeflow.arrays import round_up
 from gxeflow.genotypes.blocks import RUN_BYTES, block_size_of
+from gxeflow.genotypes.encoding import Encoding
 from gxeflow.genotypes.linkage import LD_SAMPLES
 from gxeflow.linalg.memory import CPU_PANEL_ROWS, CPU_TILE_BYTES, SUMMED_BYTES_PER_VALUE, Problem, place_on_cards
 from gxeflow.pipeline import sizing, tasks
+from gxeflow.pipeline.keys import UserFile
 from gxeflow.pipeline.plan import Plan
 from gxeflow.pipeline.task import Task
 
@@ -321,6 +324,105 @@ def compare_strata(schedule: "Schedule", task: tasks.CompareStrata) -> Cost:
     return Cost(2 * PYTHON_BYTES, serial_seconds=5 + rows / 1e5, disk_bytes=60 * rows)
 
 
+def match_scores(schedule: "Schedule", task: tasks.MatchScores) -> Cost:
+    listed, rows = _indexing(task.files[0].blocks), [_count_weights(one.file) for one in task.files]
+    cost = replace(
+        listed, seconds=sum(rows) / 2e5, most_threads=min(len(rows), PREPARING_THREADS), disk_bytes=16 * sum(rows)
+    )
+    return replace(cost, memory_bytes=cost.memory_bytes + cost.threads() * 600 * max(rows))
+
+
+def _count_weights(file: UserFile) -> float:
+    """Guess a file's rows from its size."""
+    return (
+        file.path.stat().st_size / (10 if file.path.suffix in (".gz", ".zst", ".bz2", ".xz") else 20)
+        if file.path.exists()
+        else 0
+    )
+
+
+def _indexing(blocks: tasks.Blocks) -> Cost:
+    n_variants = sum(part.block.n_variants for part in blocks.parts)
+    return Cost(2 * PYTHON_BYTES + 200 * n_variants, serial_seconds=n_variants / 2e5)
+
+
+def compute_scores(schedule: "Schedule", task: tasks.ComputeScores) -> Cost:
+    plan, blocks, rows = (
+        schedule.plan,
+        task.scores[0].weights.blocks,
+        [_count_weights(one.weights.file) for one in task.scores],
+    )
+    entries, on_gpu = (
+        plan.n_samples * min(sum(rows), sum(part.block.n_variants for part in blocks.parts)),
+        plan.hardware.on_gpu,
+    )
+    stored, decodes = (
+        entries * max(part.block.encoding for part in blocks.parts).bytes_per_value,
+        any(one.in_place for one in blocks.files),
+    )
+    seconds = (
+        FEEDING_SECONDS if on_gpu else entries * (0.2 / ENTRIES_PER_SECOND + 4 * len(rows) / OPERATIONS_PER_SECOND)
+    )
+    memory = (
+        TORCH_BYTES
+        + CUDA_BYTES * on_gpu
+        + 4 * min(RUN_BYTES, stored)
+        + 16 * sum(rows)
+        + 24 * plan.n_samples * len(rows)
+    )
+    written, decoding = 8 * plan.n_samples * len(rows), decodes * entries / DECODED_PER_SECOND
+    return Cost(
+        memory, seconds + decoding, stored / BYTES_PER_SECOND / (1 + 5 * decodes), int(on_gpu), written, decodes=decodes
+    )
+
+
+def fit_scores(schedule: "Schedule", task: tasks.FitScores) -> Cost:
+    plan, n_rows = (
+        schedule.plan,
+        max(max(one.null.predictors.n_samples, one.null.predictors.n_visits) for one in task.tests),
+    )
+    n_columns, on_gpu = max(one.n_weights for one in plan.beyond) // 2, plan.hardware.on_gpu
+    fits = len(task.scores) * sum(2 + 10 * isinstance(one.null.family, Refitted) for one in task.tests)
+    seconds = n_rows * n_columns * (fits * (0.1 if on_gpu else 1) + 20 * len(task.tests)) / ENTRIES_PER_SECOND
+    cost = Cost(TORCH_BYTES + CUDA_BYTES * on_gpu, seconds, gpus=int(on_gpu), most_threads=PREPARING_THREADS)
+    held = n_rows * (24 * len(task.scores) + (2 + cost.threads()) * (40 * n_columns + 2400))
+    return replace(cost, memory_bytes=cost.memory_bytes + held, disk_bytes=1e4 * fits)
+
+
+def list_sets(schedule: "Schedule", task: tasks.ListSets) -> Cost:
+    cost, n_variants = _indexing(task.blocks), sum(part.block.n_variants for part in task.blocks.parts)
+    return replace(
+        cost,
+        memory_bytes=cost.memory_bytes + 500 * min(n_variants, 2e7),
+        disk_bytes=8 * n_variants * (1 + len(task.masks)),
+    )
+
+
+def fit_sets(schedule: "Schedule", task: tasks.FitSets) -> Cost:
+    listing, n_samples = task.tests[0].listing, schedule.plan.n_samples
+    own = [part.block for part in listing.blocks.parts if part.chromosome == task.chromosome]
+    n_variants, n_columns = (
+        sum(block.n_variants for block in own),
+        max(one.n_weights for one in schedule.plan.beyond) // 4,
+    )
+    entries, n_tests = n_samples * n_variants, len(task.tests) * max(1, len(listing.masks))
+    reading = entries / (40 * ENTRIES_PER_SECOND if own[0].encoding is Encoding.CALLS else DECODED_PER_SECOND)
+    cost = Cost(
+        0,
+        reading + n_tests * (n_variants / 1e4 + entries / 2e9),
+        entries / 4 / BYTES_PER_SECOND,
+        most_threads=PREPARING_THREADS,
+    )
+    held = 24 * n_samples * n_columns * (1 + len(task.tests)) + cost.threads() * (
+        PYTHON_BYTES + 64 * min(MOST_ENTRIES, 500 * n_samples)
+    )
+    return replace(
+        cost,
+        memory_bytes=PYTHON_BYTES + held + _indexing(listing.blocks).memory_bytes / 4,
+        disk_bytes=n_variants * n_tests,
+    )
+
+
 def summarize(schedule: "Schedule", task: tasks.Summarize) -> Cost:
     plan, batches = schedule.plan, [batch.prepared for batch in schedule.plan.batches.values()]
     sizes = [16 * plan.n_variants * len(batch.traits) for batch in batches]
@@ -333,6 +435,7 @@ def summarize(schedule: "Schedule", task: tasks.Summarize) -> Cost:
     is_staged = not all(map(schedule.is_fused, schedule.staging))
     n_files = len(plan.sources) + (plan.n_variants / smallest if is_staged else 0)
     read = sum(sizes) + sum(by_sample) * n_files
+    memory += 24 * len(plan.config["scores"]) * (plan.n_samples + 1e6) * ("scores" in plan.config["analyses"])
     # A second process takes the regressions, while the first has the scans' leads.
     leads = len(plan.scans) * plan.n_scanned / 1e7 if batches else 0
     return Cost(memory + 1e8 * leads, leads, read / BYTES_PER_SECOND, disk_bytes=sum(sizes), most_threads=2)

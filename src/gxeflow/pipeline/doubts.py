@@ -82,9 +82,11 @@ def refuse_formulas(plan: Plan, population: Population, ids_from: str) -> None:
     config, files = plan.config, population.files
     names = [(name, files[name], f"column {name!r}") for name in (*config["traits"], *config["exposures"])]
     names += [(name, "config", "key `annotations`") for name in config["annotations"]]
+    names += [(name, "config", "key `scores`") for name in config["scores"]]
+    names += [(name, "config", "key `sets.masks`") for name in config["sets"]["masks"]]
     for name in config["exposures"]:
         names += [(level, files[name], f"column {name!r}") for level in population.columns[name].levels or ()]
-    if population.ids and (plan.awaits_look or plan.awaits_kinship or plan.awaits_ancestry):
+    if population.ids and (plan.is_provisional or "scores" in config["analyses"]):
         for ids in (one for one in (population.ids.iid, population.ids.fid) if one is not None):
             rows = np.flatnonzero(population.selected() & np.isin(ids.astype("U1"), FORMULA_STARTS))
             names += [(name, ids_from, "the sample IDs") for name in ids[rows].tolist()]

@@ -6,10 +6,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from gxeflow.analyses import BLOCK_ANALYSES
+from gxeflow.analyses import BEYOND_THE_SCAN, BLOCK_ANALYSES
 from gxeflow.analyses.ancestry import SHARED_VARIANTS
 from gxeflow.analyses.kinship import AUTO, FEWEST_SURVEYED, kinship_word
 from gxeflow.analyses.regression import Effort
+from gxeflow.analyses.scores import COLUMNS as SCORE_COLUMNS
 from gxeflow.cohort.relatives import lowest_kinship
 from gxeflow.files.records import stored_as
 from gxeflow.genotypes.blocks import Split, block_size_of
@@ -37,6 +38,7 @@ RUN_KEYS = ("output", "device", "gram_on", "gpu_memory_gb", "blocks_per_job", "c
 SCAN_RUN_KEYS = ("chunk_size",)
 AS_PUBLISHED = ("ols", "monsterlm")  # which take no relatives or components that the config does not name
 PRUNING_KEYS = ("ld_r2", "ld_window", "ld_step")
+READ_BY_CUTTING = ("filter", "keep", "drop", "regions", *PRUNING_KEYS)
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,7 @@ class Batch:
 class PlannedScan:
     """The per-variant tests of one trait and exposure. `stem` begins the names of its files.
 
+    `scores` and `sets` have the same model, and so the same plan, under the name of their `analysis`.
     `predicted_by` is the key of the batch of `robust` whose predictions it adjusts for. Where the exposures are
     adjusted for each other, all of a trait's scans have the `predictors` of the first, and so share its tests.
     `further` has the columns that go with the trait's own, such as its `time`, and `levels` any of the exposure.
@@ -98,6 +101,7 @@ class PlannedScan:
     further: dict[str, Values] = field(default_factory=dict)
     levels: list[str] = field(default_factory=list)
     stratum: str | None = None
+    analysis: str = "scan"
 
 
 @dataclass(frozen=True)
@@ -147,8 +151,8 @@ def widest_encoding(sources: Iterable[GenotypeFile]) -> Encoding:
 
 
 def fits_blocks(config: dict[str, Any]) -> bool:
-    """Say whether anything but the scan reads `genotypes`."""
-    return config["analyses"] != ["scan"] or bool(config["ancestry"]["components"])
+    """Say whether anything needs the blocks of `genotypes` that QC has screened."""
+    return not BLOCK_ANALYSES.keys().isdisjoint(config["analyses"]) or bool(config["ancestry"]["components"])
 
 
 def computes_kinship(config: dict[str, Any]) -> bool:
@@ -171,7 +175,9 @@ class Plan:
         finds_structure: Whether it adds the components that the look found to be lacking.
         inputs: The names of all the user's files that the study reads.
         files: The state of those that are not genotypes or tables, under the dotted key that names them.
-        fitted_names, scanned_names: With `scan.genotypes`, the sources that each of the two keys names.
+        fitted_names, scanned_names, set_names: The sources of `genotypes` and of the scan's and the sets' own, if any.
+        score_columns: Those of the `scores` that are columns.
+        beyond: The pairs of `scores` and `sets`.
         listed_chromosomes: How many variants of each chromosome the `variants` file has.
         autosomes: None unless the config or the files' headers and lists have settled it.
         sex: The column that `samples.sex` names.
@@ -203,6 +209,8 @@ class Plan:
     sources: dict[str, GenotypeFile] = field(default_factory=dict)
     fitted_names: list[str] | None = None
     scanned_names: list[str] | None = None
+    set_names: list[str] | None = None
+    score_columns: dict[str, Values] = field(default_factory=dict)
     listed_chromosomes: dict[str, int] = field(default_factory=dict)
     autosomes: int | None = None
     sex: Values | None = None
@@ -213,6 +221,7 @@ class Plan:
     models: dict[str, Model] = field(default_factory=dict)
     batches: dict[str, Batch] = field(default_factory=dict)
     scans: list[PlannedScan] = field(default_factory=list)
+    beyond: list[PlannedScan] = field(default_factory=list)
     pairs: list[Pair] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     choices: list[str] = field(default_factory=list)
@@ -228,8 +237,8 @@ class Plan:
         """Keep only the analyses of one stratum, or with None those of everyone."""
         batches = {key: batch for key, batch in self.batches.items() if batch.stratum == stratum}
         models = {key: self.models[key] for batch in batches.values() for key in batch.models}
-        scans = [scan for scan in self.scans if scan.stratum == stratum]
-        own = replace(self, stratum=stratum, batches=batches, models=models, scans=scans, comparisons=[])
+        scans, beyond = ([one for one in own if one.stratum == stratum] for own in (self.scans, self.beyond))
+        own = replace(self, stratum=stratum, batches=batches, models=models, scans=scans, beyond=beyond, comparisons=[])
         if stratum is None:
             return own
         found = self.strata[stratum]
@@ -258,7 +267,7 @@ class Plan:
         """Those that any analysis uses."""
         used = [
             *(batch.prepared.predictors for batch in self.batches.values()),
-            *(scan.predictors for scan in self.scans),
+            *(scan.predictors for scan in (*self.scans, *self.beyond)),
         ]
         return {predictors.samples for predictors in used}
 
@@ -271,7 +280,7 @@ class Plan:
 
     @cached_property
     def scanned(self) -> GenotypeSet:
-        return self._genotype_set(self.scanned_names or self.sources)
+        return self._genotype_set(self.scanned_names or self.fitted_names or self.sources)
 
     def _genotype_set(self, names: Collection[str]) -> GenotypeSet:
         files, (variants,) = tuple(self.sources[name] for name in names), self.files.get("variants", [None])
@@ -351,15 +360,23 @@ class Plan:
 
     @cached_property
     def scan_blocking(self) -> CutBlocks:
-        if not self.scans_unscreened:
-            return self.blocking
-        return CutBlocks(self.scanned, self.settings("qc", without=PRUNING_KEYS), block_size_of(self.config), self.sex)
+        return self._unscreened(self.scanned) if self.scans_unscreened else self.blocking
+
+    def _unscreened(self, genotypes: GenotypeSet) -> CutBlocks:
+        return CutBlocks(genotypes, self.settings("qc", without=PRUNING_KEYS), block_size_of(self.config), self.sex)
+
+    @cached_property
+    def blockings_beyond(self) -> dict[str, CutBlocks]:
+        """The blocks of any scores from files and of any sets, which keep the variants that `qc.maf` would remove."""
+        found = {"scores": self.scanned} if self.config["scores"].keys() - self.score_columns.keys() else {}
+        found["sets"] = self._genotype_set(self.set_names) if self.set_names else self.scanned
+        return {name: self._unscreened(own) for name, own in found.items() if name in self.config["analyses"]}
 
     @cached_property
     def blockings(self) -> list[CutBlocks]:
         """The ways of cutting the genome that the study needs."""
-        both = [self.blocking, self.scan_blocking] if fits_blocks(self.config) else [self.scan_blocking]
-        return list(dict.fromkeys(both))
+        own = [self.blocking] * fits_blocks(self.config) + [self.scan_blocking] * ("scan" in self.config["analyses"])
+        return list(dict.fromkeys([*own, *self.blockings_beyond.values()]))
 
     @cached_property
     def condition(self) -> Condition | None:
@@ -368,7 +385,14 @@ class Plan:
 
     @cached_property
     def genes(self) -> Genes | None:
-        return Genes(self.files["genes"][0], self.config["scan"]["genome_assembly"]) if "genes" in self.files else None
+        is_read = "genes" in self.files and "scan" in self.config["analyses"]
+        return Genes(self.files["genes"][0], self.config["scan"]["genome_assembly"]) if is_read else None
+
+    @property
+    def set_files(self) -> tuple[UserFile | None, UserFile | None]:
+        """The file that lists the sets, and that of the annotations."""
+        listing, annotation = self.files.get("sets.file") or self.files.get("genes"), self.files.get("sets.annotation")
+        return listing[0] if listing else None, annotation[0] if annotation else None
 
     # Analyses
 
@@ -398,9 +422,8 @@ class Plan:
 
     def taken_together(self, analysis: str) -> list[str]:
         """List the exposures that an analysis takes at once, if it takes several."""
-        joins = (
-            self.config["scan"]["adjust_exposures"] if analysis == "scan" else BLOCK_ANALYSES[analysis].joins_exposures
-        )
+        joins = analysis == "scan" and self.config["scan"]["adjust_exposures"]
+        joins |= analysis in BLOCK_ANALYSES and BLOCK_ANALYSES[analysis].joins_exposures
         return self.config["exposures"] if joins and len(self.config["exposures"]) > 1 else []
 
     def effort(self, analysis: str) -> Effort:
@@ -414,11 +437,12 @@ class Plan:
     @property
     def own_tables(self) -> list[str]:
         """The result tables that a study has only if it asks for them."""
-        tables = (BLOCK_ANALYSES[name].table for name in self.config["analyses"] if name in BLOCK_ANALYSES)
+        analyses = self.config["analyses"]
+        tables = (BLOCK_ANALYSES[name].table for name in analyses if name in BLOCK_ANALYSES)
         has_events = any(one["type"] == "survival" for one in self.config["trait_types"].values())
-        return [table.name for table in tables if table] + ["lead_survival"] * (
-            has_events and "scan" in self.config["analyses"]
-        )
+        found = [table.name for table in tables if table] + ["lead_survival"] * (has_events and "scan" in analyses)
+        found += [*SCORE_COLUMNS, *["score_values"] * (not self.stratum)] * ("scores" in analyses)
+        return found + ["sets"] * ("sets" in analyses) + ["units"] * (not set(analyses).isdisjoint(BEYOND_THE_SCAN))
 
     @property
     def results(self) -> list[str]:

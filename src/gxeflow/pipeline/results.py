@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import groupby, pairwise
 from typing import TYPE_CHECKING, Any
 
-from gxeflow.analyses import BLOCK_ANALYSES, VARIANCE_ANALYSES
+from gxeflow.analyses import BLOCK_ANALYSES, VARIANCE_ANALYSES, scores, sets, units
 from gxeflow.analyses.partition import disagreement
 from gxeflow.analyses.regression import Totals, add_sums
 from gxeflow.analyses.robust.predictions import unpredicted
@@ -50,6 +50,7 @@ COLUMNS = {
     "lead_survival": CURVE_COLUMNS,
     "findings": verdicts.COLUMNS,
 }
+COLUMNS |= scores.COLUMNS | {"sets": sets.COLUMNS, "units": units.COLUMNS}
 COLUMNS |= {one.table.name: one.table.columns for one in BLOCK_ANALYSES.values() if one.table}
 
 
@@ -226,6 +227,7 @@ def finish(plan: Plan, tables: Tables, doubts: Sequence[str], ld_score: float | 
     tables["notes"] += [{"note": doubt, "level": "warning"} for doubt in doubts]
     _explain_inflation(plan, tables, ld_score)
     tables["lead_variants"] = verdicts.leads_in_cohort(tables["lead_variants"], tables["notes"])
+    tables["scores"] = verdicts.leads_in_cohort(verdicts.of_scores(tables["scores"]), tables["notes"])
     for name in ("variance", "variance_by_chromosome", "blocks", "missing", "partition", "findings"):
         tables[name].sort(key=lambda row: _config_order(plan, row))
     tables["findings"] = verdicts.judged(tables["findings"], doubts)

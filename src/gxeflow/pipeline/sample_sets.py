@@ -137,7 +137,7 @@ def _trait_set(
 
     of_context = next((fault(name, cause) for name, cause in _objections_to_several(context)), None)
     of_context = of_context or next(
-        filter(None, (BLOCK_ANALYSES[name].objection(context) for name in analyses if name != "scan")), None
+        filter(None, (BLOCK_ANALYSES[name].objection(context) for name in analyses if name in BLOCK_ANALYSES)), None
     )
     pairs, n_columns = [], count_null_columns(context, plan.config["scan"])
     predictors = {*context.exposures, *plan.covariates}
@@ -146,7 +146,7 @@ def _trait_set(
         unfit = trait_types.objection_to_scan(plan.config, trait, values, predictors, n_columns)
         if causes[exposure]:
             refusal = fault(exposure, f"the exposure {causes[exposure]}")
-        elif unfit and "scan" in analyses:
+        elif unfit and {"scan", "scores"} & set(analyses):
             refusal = fault(trait, f"the trait {unfit}")
         elif exposure == NO_EXPOSURE and (kind not in (None, "quantitative") or (not kind and is_binary(values))):
             refusal = fault(trait, "the trait is not one quantity for each sample, so only an exposure gives it a test")
@@ -164,11 +164,21 @@ def _trait_set(
         if refusal:
             pairs.append(Pair(trait, exposure, counts[trait], notes, refusal, analyses))
             continue
-        if skipped := [name for name in analyses if name != "scan" and context.exposure_levels]:
-            cause = f"has {len(context.exposure_levels)} categories, and only `scan` takes more than two"
+        skipped, lacking = list[str](), [name for name in analyses if name not in ("scan", "scores")]
+        if lacking and context.exposure_levels:
+            skipped, cause = (
+                lacking,
+                f"has {len(context.exposure_levels)} categories, and only `scan` and `scores` take more than two",
+            )
             notes.append(fault(exposure, f"the exposure {cause}, so it is skipped by {' and '.join(skipped)}"))
-        elif skipped := [name for name in analyses if name != "scan" and kind in trait_types.ONLY_SCANNED]:
-            cause = f"is {trait_types.ONLY_SCANNED[str(kind)]}, for which only `scan` has a method"
+        elif skipped := [
+            name for name in lacking if kind in trait_types.ONLY_SCANNED or (name, kind) == ("sets", "ordinal")
+        ]:
+            cause = (
+                f"is {trait_types.ONLY_SCANNED[kind]}, for which only `scan` and `scores` have a method"
+                if kind in trait_types.ONLY_SCANNED
+                else "is ordinal"
+            )
             notes.append(fault(trait, f"the trait {cause}, so it is skipped by {' and '.join(skipped)}"))
         caveats = {name: _caveats(name, values, kind, plan) for name in analyses if name not in skipped}
         n_cases = count_cases(family_of(values, plan.config["scan"], kind).classes(values))
@@ -187,7 +197,7 @@ def _notes_on_visits(population: Population, names: Sequence[str], context: Cont
 def _caveats(analysis: str, trait: Floats, kind: str | None, plan: Plan) -> list[str]:
     if analysis == "scan":
         return trait_types.caveats_of_scan(plan.config, kind)
-    return BLOCK_ANALYSES[analysis].caveats(trait, plan.options(analysis))
+    return BLOCK_ANALYSES[analysis].caveats(trait, plan.options(analysis)) if analysis in BLOCK_ANALYSES else []
 
 
 def _objection(variable: Variable, redundant: bool) -> str | None:

@@ -26,10 +26,11 @@ from gxeflow.genotypes.blocks import (
 )
 from gxeflow.genotypes.linkage import LD_SAMPLES
 from gxeflow.linalg.memory import GB
+from gxeflow.pipeline.beyond_the_scan import ScoreJobs, SetJobs
 from gxeflow.pipeline.block_files import BlockList, read_block_list
-from gxeflow.pipeline.keys import Keyed, digest
+from gxeflow.pipeline.keys import Keyed, Settings, digest
 from gxeflow.pipeline.pieces import Pieces, Subject
-from gxeflow.pipeline.plan import PRUNING_KEYS, SCAN_RUN_KEYS, Plan, PlannedScan, widest_encoding
+from gxeflow.pipeline.plan import READ_BY_CUTTING, SCAN_RUN_KEYS, Plan, PlannedScan, widest_encoding
 from gxeflow.pipeline.summed_fits import stored_stretches
 from gxeflow.pipeline.task import KINDS, Task
 from gxeflow.pipeline.tasks import (
@@ -39,6 +40,7 @@ from gxeflow.pipeline.tasks import (
     Balance,
     Blocks,
     CompareStrata,
+    Condition,
     Convert,
     CutBlocks,
     DesignModel,
@@ -80,7 +82,6 @@ CHECKPOINTS = (Look, Kinship, CutBlocks, Ancestry, SharedAncestry)  # their resu
 READ_BY_TABLES = ("lead_p", "clump_kb", "clump_r2", "genome_assembly")
 READ_BY_PLANNER = ("genotypes", "condition", "predictions", "adjust_exposures", "x_males", "tests")
 READ_BY_FAMILIES = tuple(key for family in FAMILIES.values() for key in family.own_keys)
-READ_BY_CUTTING = ("filter", "keep", "drop", "regions", *PRUNING_KEYS)
 
 
 class Schedule:
@@ -113,12 +114,18 @@ class Schedule:
                 for start in range(count_blocks(size, limits[name], low_ld=low_ld))
             }
 
-        return cls(plan, BlockList(blocks_of(plan.blocking), blocks_of(plan.scan_blocking)))
+        found = cls(plan, BlockList(blocks_of(plan.blocking), blocks_of(plan.scan_blocking)))
+        found._lists |= {own: BlockList({}, blocks_of(own)) for own in plan.blockings_beyond.values()}
+        return found
 
     @cached_property
     def views(self) -> dict[str | None, "Schedule"]:
         """What each stratum has, and under None what everyone has. These are for the results, and make no jobs."""
-        found, used = {}, {one.stratum for one in self.plan.scans} | {one.stratum for one in self.plan.batches.values()}
+        found, used = (
+            {},
+            {one.stratum for one in (*self.plan.scans, *self.plan.beyond)}
+            | {one.stratum for one in self.plan.batches.values()},
+        )
         for name in (None, *(name for name in self.plan.strata if name in used)):
             found[name] = view = Schedule(self.plan.within(name))
             view.pieces, view._lists, view._parts = self.pieces, self._lists, self._parts
@@ -155,7 +162,10 @@ class Schedule:
 
     @cached_property
     def scan_blocks(self) -> Blocks:
-        listed = self._list(self.plan.scan_blocking)
+        return self.blocks_to_test(self.plan.scan_blocking)
+
+    def blocks_to_test(self, blocking: CutBlocks) -> Blocks:
+        listed = self._list(blocking)
         return self._blocks_of(listed, listed.scan_blocks)
 
     def _blocks_of(self, listed: BlockList, own: dict[str, Block]) -> Blocks:
@@ -306,15 +316,17 @@ class Schedule:
     @cached_property
     def nulls(self) -> list[NullModel]:
         """The null model of each of the plan's scans."""
-        plan = self.plan
-        unread = *READ_BY_TABLES, *READ_BY_PLANNER, *READ_BY_FAMILIES, *SCAN_RUN_KEYS
-        options, found = plan.settings("scan", without=unread), []
-        for scan in plan.scans:
-            family = vars(FAMILIES[scan.family].of(plan.config["scan"]))
-            found.append(
-                NullModel(scan.predictors, options, plan.condition, scan.trait, scan.family, family, scan.further)
-            )
-        return found
+        return [self.null_of(scan, self.plan.condition) for scan in self.plan.scans]
+
+    def null_of(self, scan: PlannedScan, condition: Condition | None = None) -> NullModel:
+        family = vars(FAMILIES[scan.family].of(self.plan.config["scan"]))
+        return NullModel(scan.predictors, self._of_models, condition, scan.trait, scan.family, family, scan.further)
+
+    @cached_property
+    def _of_models(self) -> Settings:
+        return self.plan.settings(
+            "scan", without=(*READ_BY_TABLES, *READ_BY_PLANNER, *READ_BY_FAMILIES, *SCAN_RUN_KEYS)
+        )
 
     @cached_property
     def tables(self) -> list[ScanTable]:
@@ -386,6 +398,14 @@ class Schedule:
         n_jobs = round_up(math.ceil(sum(sizes.values()) / MOST_VARIANTS_FOR_A_CARD), cards)
         return [parts[run[0] : run[-1] + 1] for run in even_runs(len(parts), -(-len(parts) // n_jobs))]
 
+    @cached_property
+    def scores(self) -> ScoreJobs:
+        return ScoreJobs(self)
+
+    @cached_property
+    def sets(self) -> SetJobs:
+        return SetJobs(self)
+
     # Which job needs which
 
     @cached_property
@@ -402,7 +422,7 @@ class Schedule:
         for key in {scan.predicted_by for scan in self.plan.scans if scan.predicted_by}:
             predict = Predict(self.fits[key][0], self.too_wide.get(key))
             found |= {prediction: [predict] for prediction in predict.predictions}
-        return found
+        return found | self.scores.makers | self.sets.makers
 
     def _making(self, fit: GenomeFit) -> Iterable[Task]:
         if fit.fitting in self._makers or fit not in self.feasible_fits or stored_stretches(self.pieces, fit):
@@ -410,6 +430,9 @@ class Schedule:
         return (Solve(fit.fitting, part, self.plan.hardware) for part in fit.blocks.parts)
 
     def _cutting(self, part: Part) -> CutBlocks:
+        for blocking in self.plan.blockings_beyond.values():
+            if part.whole in self._list(blocking).scan_blocks:
+                return blocking
         is_fitted = part.whole in self._list(self.plan.blocking).blocks
         return self.plan.blocking if is_fitted else self.plan.scan_blocking
 
@@ -442,6 +465,7 @@ class Schedule:
             yield from (*(batch.prepared for batch in plan.batches.values()), *self.null_jobs)
         if self.is_settled:
             yield from (self.survey, *self.feasible_fits, *self.tables, *self.comparisons)
+            yield from (*self.scores.makers, *self.sets.makers, self.sets.listing)
 
     def checkpoints_before(self, kind: type[Task]) -> Iterator[Task | None]:
         """Name, in turn, the jobs that must have run before those of a kind are known."""

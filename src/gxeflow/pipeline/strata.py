@@ -20,7 +20,7 @@ def add_strata(plan: Plan, population: Population) -> dict[str, Flags]:
     names = [(f"{file_name_part(column)}={file_name_part(level)}", column, level) for column, level, _ in levels]
     sample_sets = dict[str, Flags]()
     for name, (column, level, members) in zip(distinct_stems(names), levels, strict=True):
-        own = replace(plan, stratum=name, batches={}, scans=[], pairs=[], notes=[], choices=[])
+        own = replace(plan, stratum=name, batches={}, scans=[], beyond=[], pairs=[], notes=[], choices=[])
         others = [exposure for exposure in plan.config["exposures"] if exposure != column]
         if others and plan.config["scan"]["adjust_exposures"] and "joint" not in plan.config["analyses"]:
             own = replace(own, config=plan.config | {"exposures": others})  # or none could be adjusted for it
@@ -28,7 +28,8 @@ def add_strata(plan: Plan, population: Population) -> dict[str, Flags]:
         sample_sets |= add_analyses(own, within, {})
         plan.batches.update(own.batches)
         plan.scans.extend(own.scans)
-        if not (own.batches or own.scans):
+        plan.beyond.extend(own.beyond)
+        if not (own.batches or own.scans or own.beyond):
             reason = own.pairs[0].refusal or own.pairs[0].notes[-1]
             plan.notes.append(f"nothing can be analysed where {column!r} is {level}: {reason}")
         plan.strata[name] = Stratum(column, level, list(map(_skipping, own.pairs)), own.notes, own.choices)

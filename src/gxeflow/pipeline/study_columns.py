@@ -12,7 +12,7 @@ from gxeflow.analyses.statistics import is_binary
 from gxeflow.arrays import Flags
 from gxeflow.cohort.variables import Variable
 from gxeflow.cohort.visits import NOT_LONG, LongTable
-from gxeflow.config import declared_type, further_columns
+from gxeflow.config import declared_type, further_columns, score_columns
 from gxeflow.errors import InputError
 from gxeflow.pipeline.population import Population
 from gxeflow.wording import NO_EXPOSURE
@@ -36,6 +36,7 @@ def named_columns(config: Mapping[str, Any]) -> dict[str, str]:
         ("samples.sex", config["samples"]["sex"]),
         *(("strata", name) for name in config["strata"]),
         *further,
+        *((f"scores.{name}", column) for name, column in score_columns(config).items()),
     ):
         if name:
             found.setdefault(name, key)

@@ -70,6 +70,10 @@ class StudyData(ABC):
         found = self._among(predictors, self.members(predictors.samples), traits)
         return np.array([found[one.name].values for one in traits]).T
 
+    def column(self, column: Values) -> Floats:
+        """Read a column of numbers, for every genotyped sample."""
+        return self._columns([column.name])[column.name].values
+
     def covariates(self, names: Sequence[Values], files: Iterable[GenotypeFile], samples: str | None) -> Floats:
         """Give some covariates as numbers without gaps, in a sample set or else in every genotyped sample."""
         everyone = np.ones(len(next(iter(self.rows(files).values()))), dtype=bool)

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Self, overload
 
 from gxeflow.pipeline.keys import Keyed, UserFile
 
+Needs = Iterable[Keyed | None]
 KINDS: dict[str, type["Task"]] = {}  # by rule, in an order that they could run in
 
 
@@ -66,7 +67,7 @@ class Task(Keyed):
     def outputs(self) -> list[File]:
         return [output.of(self) for output in vars(type(self)).values() if isinstance(output, Output)]
 
-    def needs(self) -> Iterable[Keyed | None]:
+    def needs(self) -> Needs:
         """Name what must exist first: other jobs, pieces of their work, and blocks. The job can open no others."""
         return ()
 

@@ -24,12 +24,19 @@ def judged(rows: Sequence[Row], doubts: Sequence[str]) -> list[Row]:
     return [{**row, **_judged(row, limit, list(doubts))} for row in rows]
 
 
+def of_scores(rows: Sequence[Row]) -> list[Row]:
+    """Give the verdict `none` to the scores whose interactions do not pass a level that is shared among all."""
+    height = -math.log10(LEVEL / max(1, len(rows)))
+    return [row if row["neg_log_10_p_value"] > height else {**row, "verdict": Verdict.NONE} for row in rows]
+
+
 def leads_in_cohort(leads: Iterable[Row], notes: Iterable[Row]) -> list[Row]:
     """Give the verdict `cohort` to the leads on which a note, of their pair or of the study, casts that doubt."""
     doubted = {(row.get("trait"), row.get("exposure")) for row in notes if row["note"].startswith(COHORT_DOUBTS)}
     return [
         {**row, "verdict": Verdict.COHORT}
-        if "verdict" in row and doubted & {(None, None), (row["trait"], row["exposure"])}
+        if row.get("verdict", Verdict.NONE) != Verdict.NONE
+        and doubted & {(None, None), (row["trait"], row["exposure"])}
         else row
         for row in leads
     ]

@@ -1,7 +1,7 @@
 """Telling which cohorts' rows are of one variant, and which of those count the other allele.
 
 A variant is a position and two alleles, in either order and on either strand. It takes the alleles of the first cohort
-that has it. `strands.py` deals with A/T and C/G. An insertion and a deletion can have the same alleles at one place,
+that has it. `strands.py` has A/T and C/G. An insertion and a deletion can have the same alleles at one place,
 and are then told apart by their order.
 """
 
@@ -12,9 +12,9 @@ import numpy as np
 import pyarrow as pa
 
 from gxeflow.arrays import Flags, Floats, Integers
+from gxeflow.genotypes.strands import MOST_DIFFERENCE, Witnesses, are_believed, clearly_agree
 from gxeflow.pooling.reading import coded
 from gxeflow.pooling.spill import position_of
-from gxeflow.pooling.strands import MOST_DIFFERENCE, Witnesses, are_believed, clearly_agree
 
 BASES = "ACGT"  # the complement of base k is 3 − k
 UNKNOWN_ALLELES = ("", "0", "N")

@@ -11,12 +11,12 @@ import numpy as np
 from scipy.special import chdtr
 
 from gxeflow.arrays import Floats, Integers
+from gxeflow.genotypes.strands import clearly_agree
 from gxeflow.genotypes.variants import HUMAN
 from gxeflow.pooling.alleles import Aligned
 from gxeflow.pooling.matching import Pool
 from gxeflow.pooling.objections import MOST_SD_RATIO, refuse
 from gxeflow.pooling.spill import Spilled
-from gxeflow.pooling.strands import clearly_agree
 from gxeflow.pooling.weighting import Effects
 from gxeflow.wording import significant
 

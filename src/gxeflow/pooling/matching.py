@@ -55,17 +55,20 @@ class Pool:
         return float(mean), float(np.sqrt(((sizes - 1) @ sds**2 + sizes @ (means - mean) ** 2) / (sizes.sum() - 1)))
 
 
+def cohort_names(paths: Sequence[Path]) -> list[str]:
+    """Name the cohorts by what their paths do not share."""
+    for path in (second for first, second in combinations(paths, 2) if first.samefile(second)):
+        raise InputError("is named twice", file=path)
+    shared = os.path.commonpath([os.path.abspath(path.parent) for path in paths])  # noqa: PTH100, which keeps links
+    return [os.path.relpath(path, shared) for path in paths]
+
+
 def find_pools(
     paths: Sequence[Path], notes: list[str], options: Mapping[str, Any], autosomes: int | None
 ) -> list[Pool]:
     """A pool for each trait and exposure that two cohorts or more have. `notes` gets the other scans."""
-    if len(paths) < 2:
-        raise InputError("pooling needs the results of two cohorts or more")
     found_in = [[_with_sample_facts(scan) if scan.is_gem else scan for scan in scans_in(path)] for path in paths]
-    for path in (second for first, second in combinations(paths, 2) if first.samefile(second)):
-        raise InputError("is named twice", file=path)
-    shared = os.path.commonpath([os.path.abspath(path.parent) for path in paths])  # noqa: PTH100, which keeps links
-    names = (os.path.relpath(path, shared) for path in paths)
+    names = cohort_names(paths)
     scans = [replace(scan, cohort=name) for own, name in zip(found_in, names, strict=True) for scan in own]
     autosomes = autosomes or max(scan.autosomes for scan in scans)
     scans = [replace(scan, autosomes=autosomes) if scan.is_gem else scan for scan in scans]

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gxeflow.arrays import Floats
 from gxeflow.errors import InputError
 from gxeflow.files.text.words import to_number
 from gxeflow.genotypes.variants import HUMAN
@@ -74,12 +75,16 @@ def _exposure_units(one: CohortScan, other: CohortScan) -> Iterator[str]:
                 "that, so it seems to be coded in reverse; `tables.reference` chooses the level that is 0, and "
                 "`--same-units` overrules this"
             )
-    elif sds.max() > MOST_SD_RATIO * sds.min() or np.ptp(means) > MOST_SDS_APART * sds.max():
+    else:
+        yield from unlike_spreads(means, sds, ", or GEM was not run with `--center 0`" * (one.is_gem or other.is_gem))
+
+
+def unlike_spreads(means: Floats, sds: Floats, other_cause: str = "") -> Iterator[str]:
+    if sds.max() > MOST_SD_RATIO * sds.min() or np.ptp(means) > MOST_SDS_APART * sds.max():
         spreads = zip(means.tolist(), sds.tolist(), strict=True)
         spelt = " and ".join(f"{significant(mean)} ± {significant(sd)}" for mean, sd in spreads)
-        centred = ", or GEM was not run with `--center 0`" if one.is_gem or other.is_gem else ""
         yield (
-            f"the exposure is {spelt}, so it seems to be coded differently or in other units{centred}; "
+            f"the exposure is {spelt}, so it seems to be coded differently or in other units{other_cause}; "
             "`--same-units` overrules this"
         )
 

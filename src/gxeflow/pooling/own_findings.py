@@ -1,7 +1,8 @@
 """A cohort's own leads and warnings, where its scan lies in its study's folder."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -65,8 +66,13 @@ def _rows(scan: CohortScan, table: str, needed: set[str]) -> Sequence[Mapping[An
     paths = Paths(folder.parent)
     if scan.is_gem or folder != paths.scans or not (path := paths.table(table)).is_file():
         return None
-    types: dict[str, type] = defaultdict(lambda: str, dict.fromkeys(NUMBERS, float))
-    gaps = {name: ["", "NA"] for name in NUMBERS}
+    return read_own_table(path, needed, NUMBERS).to_dict("records")
+
+
+def read_own_table(path: Path, needed: Collection[str], numbers: Collection[str]) -> pd.DataFrame:
+    """Read one of a study's result tables. All but the `numbers` stay text, with NA for a gap."""
+    types: dict[str, type] = defaultdict(lambda: str, dict.fromkeys(numbers, float))
+    gaps = {name: ["", "NA"] for name in numbers}
     with reading(path):
         try:
             frame = pd.read_csv(
@@ -74,6 +80,6 @@ def _rows(scan: CohortScan, table: str, needed: set[str]) -> Sequence[Mapping[An
             )
         except ValueError as error:
             raise InputError(f"is not as gxeflow wrote it ({str(error).strip()[:100]})", file=path) from error
-    for name in sorted(needed - set(frame)):
+    for name in sorted(set(needed) - set(frame)):
         raise InputError(f"has no column {name!r}, so it is not as gxeflow wrote it", file=path, place="line 1")
-    return frame.replace("", "NA").to_dict("records")  # a spreadsheet may have left gaps empty
+    return frame.replace("", "NA")  # a spreadsheet may have left gaps empty

@@ -26,9 +26,9 @@ from gxeflow.pipeline.batches import distinct_stems
 from gxeflow.pipeline.manifest import Manifest
 from gxeflow.pipeline.paths import Paths
 from gxeflow.pipeline.verdicts import leads_in_cohort
-from gxeflow.pooling import replication
+from gxeflow.pooling import beyond, replication
 from gxeflow.pooling.coverage import unpooled
-from gxeflow.pooling.matching import Pool, find_pools, readings
+from gxeflow.pooling.matching import Pool, cohort_names, find_pools, readings
 from gxeflow.pooling.own_findings import own_warnings
 from gxeflow.pooling.pooled_scan import IN_LEADS, PooledScan
 from gxeflow.pooling.spill import Spilled
@@ -61,6 +61,8 @@ class MetaResult:
     cohorts: pd.DataFrame
     inflation: pd.DataFrame
     notes: pd.DataFrame
+    scores: pd.DataFrame
+    sets: pd.DataFrame
 
 
 def meta(
@@ -77,7 +79,7 @@ def meta(
     distinct_samples: bool = False,
     genomic_control: bool = False,
 ) -> MetaResult:
-    """Pool the scans that the cohorts share, by trait and exposure, with fixed effects.
+    """Pool the scans, scores and burden tests that the cohorts share, by trait and exposure, with fixed effects.
 
     Args:
         cohorts: Each is a study's output folder, one of its scans' files, or a file that GEM wrote.
@@ -111,12 +113,21 @@ def meta(
     )
     options = config["scan"] | {"same_strand": same_strand, "same_units": same_units, "same_model": same_model}
     options |= {"distinct_samples": distinct_samples, "genomic_control": genomic_control}
-    pools = find_pools(paths, unshared, options, autosomes)
-    assembly = next(filter(None, (scan.assembly for scan in pools[0].scans)), "")
-    known = Genes.read(Path(genes).expanduser(), assembly) if genes else NO_GENES
-    species = pools[0].first.autosomes
-    known = known.renamed(lambda name: published_chromosome(with_letter(name, species), species))
-    tables: results.Tables = {name: [] for name in COLUMNS}
+    if len(paths) < 2:
+        raise InputError("pooling needs the results of two cohorts or more")
+    scanned = [path for path in paths if Paths(path).scans.is_dir() or not beyond.has_tables(path)]
+    is_scan_pooled = len(scanned) > 1 or not all(map(beyond.has_tables, paths))
+    pools = find_pools(scanned if len(scanned) > 1 else paths, unshared, options, autosomes) if is_scan_pooled else []
+    further = beyond.pool_tables(dict(zip(cohort_names(paths), paths, strict=True)), options, unshared)
+    if not (pools or further):
+        raise InputError("; ".join(["no test is in two of the cohorts", *unshared]))
+    known = NO_GENES
+    if genes and pools:
+        assembly, species = next(filter(None, (scan.assembly for scan in pools[0].scans)), ""), pools[0].first.autosomes
+        known = Genes.read(Path(genes).expanduser(), assembly)
+        known = known.renamed(lambda name: published_chromosome(with_letter(name, species), species))
+    tables: results.Tables = {name: [] for name in COLUMNS} | further
+    columns = COLUMNS | beyond.COLUMNS
     tables["notes"] += [{"note": note, "level": "note"} for note in unshared]
     with manifest.staging() as staging:
         scans = [
@@ -126,19 +137,21 @@ def meta(
         chromosomes = {name for scan in scans for name in scan.points.chromosomes}
         tables["notes"] += [{"note": warning, "level": "warning"} for warning in known.warnings(chromosomes)]
         for name, rows in tables.items():
-            write_tsv(Paths(staging).table(name), COLUMNS[name], rows)
-        frames = read_tables(Paths(staging), COLUMNS)
+            write_tsv(Paths(staging).table(name), columns[name], rows)
+        frames = read_tables(Paths(staging), tables)
+        pairs = [scan.pair for scan in scans] + [
+            (row["trait"], row["exposure"]) for own in further.values() for row in own
+        ]
         config |= {
-            name: list(dict.fromkeys(scan.pair[at] for scan in scans))
-            for at, name in enumerate(("traits", "exposures"))
+            name: list(dict.fromkeys(pair[at] for pair in pairs)) for at, name in enumerate(("traits", "exposures"))
         }
         usage = pd.DataFrame(columns=["rule", "seconds", "megabytes"])
         study = StudyResults(frames | _by_contrast(frames), scans, usage, config, library_versions(), known)
         write_report(study, Paths(staging), {})
         manifest.publish("meta", staging)
-    kept = ("lead_variants", "replication", "cohorts", "inflation", "notes")
+    kept = ("lead_variants", "replication", "cohorts", "inflation", "notes", "scores", "sets")
     return MetaResult(
-        manifest.folder, headlines(study), *(results.as_frame(tables[name], COLUMNS[name]) for name in kept)
+        manifest.folder, headlines(study), *(results.as_frame(tables.get(name, ()), columns[name]) for name in kept)
     )
 
 

@@ -130,15 +130,20 @@ def _log_tails(statistics: Floats, df: Integers) -> Floats:
     return log_p
 
 
+def log_heterogeneity(values: Floats, errors: Floats, starts: Integers) -> Floats:
+    """Give the log p of Cochran's Q for each run of rows. It is NaN for one cohort."""
+    sizes = np.diff(starts, append=len(values))
+    by_row = ((values - np.repeat(weighted_mean(values, errors**-2, starts)[0], sizes)) / errors) ** 2
+    return _log_tails(np.add.reduceat(by_row, starts), sizes - 1)
+
+
 def heterogeneity(rows: Effects, pooled: Effects, starts: Integers, *, has_main_effect: bool) -> list[Floats]:
-    """Give the log p of Q for the interaction, for both effects, and for the marginal one. It is NaN for one cohort."""
+    """Give the log p of Q for the interaction, for both effects, and for the marginal one."""
     sizes = np.diff(starts, append=len(rows.n))
-
-    def alone(values: Floats, errors: Floats) -> Floats:
-        return ((values - np.repeat(weighted_mean(values, errors**-2, starts)[0], sizes)) / errors) ** 2
-
     main, own = rows.beta_g - np.repeat(pooled.beta_g, sizes), rows.beta - np.repeat(pooled.beta, sizes)
     together = rows.weighted[0] * main**2 + 2 * rows.weighted[1] * main * own + rows.weighted[2] * own**2
-    terms = [(alone(rows.beta, rows.standard_error), 1), (together, 2 if has_main_effect else 0)]
-    terms.append((alone(rows.beta_marginal, rows.se_marginal), 1))
-    return [_log_tails(np.add.reduceat(by_row, starts), n_terms * (sizes - 1)) for by_row, n_terms in terms]
+    return [
+        log_heterogeneity(rows.beta, rows.standard_error, starts),
+        _log_tails(np.add.reduceat(together, starts), 2 * has_main_effect * (sizes - 1)),
+        log_heterogeneity(rows.beta_marginal, rows.se_marginal, starts),
+    ]

@@ -24,6 +24,7 @@ from gxeflow.wording import (
     LEVEL,
     MANY_RELATIVES,
     MORE_ANCESTRY,
+    OF_THE_INTERACTION,
     UNADJUSTED_SLOPES,
     UNEXPLAINED_INFLATION,
     UNEXPLAINED_INTERACTIONS,
@@ -38,6 +39,7 @@ TEXT_COLUMNS = {"analysis", "trait", "exposure", "component", "scale", "group", 
 TEXT_COLUMNS |= {"level", "reason", "test", "contrast", "maf", "IID", "FID", "gpus_emulated", "annotation", "part"}
 TEXT_COLUMNS |= {"cohort", "file", "id", "effect_allele", "other_allele", "replicates", "errors"}
 TEXT_COLUMNS |= {"same_direction", "gene", "verdict", "direction", "cohort_verdicts", "lead_contrast"}
+TEXT_COLUMNS |= {"score", "stratum", "set", "mask", "trait_type", "levels"}
 
 MOST_SENTENCES, MOST_NAMED = 6, 3
 PAIR = ["trait", "exposure"]
@@ -146,7 +148,7 @@ def panel_title(lead: Mapping[str, Any]) -> list[str]:
     lines = [f"{test[0].upper()}{test[1:]}: p = {p_value(lead['neg_log_10_p_value'])}"]
     if "verdict" in lead:
         lines.append(f"Verdict: {lead['verdict']}")
-    if lead["test"] != "interaction":
+    if lead["test"] not in OF_THE_INTERACTION and "interaction_height" in lead:
         lines.append(f"Interaction: p = {p_value(lead['interaction_height'])}")
     return lines
 

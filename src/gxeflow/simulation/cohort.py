@@ -19,12 +19,11 @@ from gxeflow.arrays import Flags, Floats, Integers, length, spans
 from gxeflow.errors import InputError
 from gxeflow.files.atomic import atomic_path, write_text
 from gxeflow.progress import Progress
+from gxeflow.simulation import planting, plink
 from gxeflow.simulation.scenarios import SCENARIOS, Scenario, Settings
 
 log = logging.getLogger(__name__)
 
-BED_MAGIC = b"\x6c\x1b\x01"
-BED_MISSING = 1
 SEGMENT = 800  # variants with a random stream of their own, so that the number of cores does not change the result
 SMALLEST_SHARED_WORK = 5e8
 MOST_CAUSAL = 2000
@@ -61,6 +60,7 @@ def write_cohort(folder: Path, settings: Settings) -> Path:
         files += [folder / name for name in ANNOTATIONS.values()]
     if scenario.related:
         files.append(folder / KINSHIP_TABLE)
+    files += [folder / name for name in planting.FILES.get(scenario.planted or "", ())]
     is_simulation = truth_path.is_file() and truth_path.read_bytes()[: len(TRUTH_HEADER)] in (
         b"",
         TRUTH_HEADER.encode(),
@@ -70,30 +70,42 @@ def write_cohort(folder: Path, settings: Settings) -> Path:
     write_text(truth_path, "")
 
     ids = [f"S{number:07d}" for number in range(1, n + 1)]
-    scores, hit = np.zeros((2, settings.traits, n)), None
+    scores, hit, hit_name, weights = np.zeros((2, settings.traits, n)), None, "", dict[str, float]()
     progress = Progress(log, "Simulating", "variants", settings.variants)
     effects = np.random.default_rng([settings.seed, 0, 1])
     with _workers(settings) as pool:
         for number, (bed, size) in enumerate(zip(beds, sizes, strict=True), 1):
-            write_text(bed.with_suffix(".fam"), "".join(f"{name}\t{name}\t0\t0\t0\t-9\n" for name in ids))
-            lines = (f"{number}\tsim{number}_{index}\t0\t{SPACING * index}\tA\tG\n" for index in range(1, size + 1))
-            write_text(bed.with_suffix(".bim"), "".join(lines))
+            names = [f"sim{number}_{index}" for index in range(1, size + 1)]
+            plink.write_lists(bed, ids, ((number, name, SPACING * index) for index, name in enumerate(names, 1)))
             with atomic_path(bed) as target:
-                target.write_bytes(BED_MAGIC)
+                target.write_bytes(plink.MAGIC)
                 segments = spans(size, SEGMENT)
                 written = pool.map(partial(_write_segment, target, settings, number), segments)
                 for segment, causal in zip(segments, written, strict=True):
                     places = segment.start + np.fromiter(causal, np.int64)
                     sizes_of_gxe = np.where(is_enriched(places), np.sqrt(scenario.enrichment), 1)
-                    _add_effects(scores, list(causal.values()), sizes_of_gxe, effects)
+                    of_first = _add_effects(scores, list(causal.values()), sizes_of_gxe, effects)
+                    weights |= zip((names[place] for place in places), of_first, strict=True)
                     progress.advance(length(segment))
                     if hit is None and causal:
-                        hit = causal[min(causal, key=lambda place: abs(place - HIT_PLACE))].astype(float)
+                        nearest = min(causal, key=lambda place: abs(place - HIT_PLACE))
+                        hit, hit_name = causal[nearest].astype(float), names[segment.start + nearest]
     if scenario.hit and hit is not None:
         others = np.array(list(map(standardise, scores[1])))
         scores[1] = np.sqrt(1 - scenario.hit) * others + np.sqrt(scenario.hit) * standardise(hit)
 
     found = simulate_phenotypes(np.random.default_rng([settings.seed, 0]), scores, scenario)
+    further: dict[str, Any] = {}
+    if scenario.planted and hit is not None:
+        causes, own = (
+            planting.Causal(hit_name, hit, weights, standardise(scores[0, 0])),
+            np.random.default_rng([settings.seed, 0, 2]),
+        )
+        planted = planting.plant(
+            scenario.planted, found.traits["trait1"], found.others["exposure"], causes, folder, ids, own
+        )
+        found.traits["trait1"], found.others["exposure"], further, truth = planted
+        found.truth["trait1"] |= truth
     columns = found.traits | found.others
     pattern = "\t".join(["%s", *["%.9g"] * len(columns)]) + "\n"
     rows = (pattern % (name, *row.tolist()) for name, row in zip(ids, np.array(list(columns.values())).T, strict=True))
@@ -126,7 +138,7 @@ def write_cohort(folder: Path, settings: Settings) -> Path:
         del config["block_size"]  # their jackknives need the many small blocks that they choose
     if scenario.unobserved:
         config["robust"] = {"missing": "shared"}
-    write_text(config_path, yaml.safe_dump(config, sort_keys=False, allow_unicode=True, width=10_000))
+    write_text(config_path, yaml.safe_dump(config | further, sort_keys=False, allow_unicode=True, width=10_000))
     return config_path
 
 
@@ -141,17 +153,13 @@ def _write_segment(bed: Path, settings: Settings, chromosome: int, segment: slic
     """Write a segment's genotypes, and return the allele counts of its causal variants, by their places in it."""
     rng, n = np.random.default_rng([settings.seed, chromosome, segment.start]), settings.samples
     row_bytes, causal, row = -(-n // 4), {}, b""
-    codes = np.zeros(4 * row_bytes, np.uint8)
     with bed.open("r+b") as file:
-        file.seek(len(BED_MAGIC) + segment.start * row_bytes)
+        file.seek(len(plink.MAGIC) + segment.start * row_bytes)
         scenario = SCENARIOS[settings.scenario]
         populations, n_pairs = populations_of(n, scenario), count_pairs(n, scenario)
         for place, counts in enumerate(mosaic_counts(rng, populations, length(segment), n_pairs)):
             if not row or rng.random() >= settings.redundant:
-                codes[:n] = 3 - counts - (counts >> 1)  # PLINK's codes for 0, 1 and 2 copies are 3, 2 and 0
-                codes[some_of(rng, n, settings.missing)] = BED_MISSING
-                quads = codes.view("<u4")
-                row = (quads | quads >> 6 | quads >> 12 | quads >> 18).astype(np.uint8).tobytes()
+                row = plink.packed(counts, some_of(rng, n, settings.missing))
                 if rng.random() < MOST_CAUSAL / settings.variants:
                     causal[place] = counts
             file.write(row)
@@ -160,14 +168,17 @@ def _write_segment(bed: Path, settings: Settings, chromosome: int, segment: slic
 
 def _add_effects(
     scores: Floats, causal: list[NDArray[np.uint8]], sizes_of_gxe: Floats, rng: np.random.Generator
-) -> None:
-    rows = scores.reshape(-1, scores.shape[2])
+) -> list[float]:
+    """Add the variants' effects to the scores, and give their main effects on the first trait."""
+    rows, of_first = scores.reshape(-1, scores.shape[2]), list[float]()
     for part in spans(len(causal), 128):
         values = np.array(causal[part], dtype=float)
         weights = rng.standard_normal((len(rows), len(values))) / np.maximum(values.std(1), 1e-3)
         weights[scores.shape[1] :] *= sizes_of_gxe[part]
         for samples in spans(rows.shape[1], 4096):
             rows[:, samples] += weights @ values[:, samples]
+        of_first += weights[0].tolist()
+    return of_first
 
 
 def mosaic_counts(

@@ -14,7 +14,8 @@ class Scenario:
     `enrichment` is how much more of G×E's variance a variant has in the annotation `enriched` than one outside it.
     `proxy` is the correlation of a second exposure, which does nothing, with the first. `related` is the share of the
     samples in pairs of parent and child, and `hit` that of G×E which one variant has. With `skewed_trait`, the second
-    trait is the exponential of one that the exposure raises, and so only seems to have G×E.
+    trait is the exponential of one that the exposure raises, and so only seems to have G×E. What is `planted`
+    is added to the first trait, and the config asks for the test that finds it.
     """
 
     interaction: bool = True
@@ -28,6 +29,7 @@ class Scenario:
     related: float = 0
     hit: float = 0
     skewed_trait: bool = False
+    planted: str | None = None
 
 
 SCENARIOS = {
@@ -43,6 +45,10 @@ SCENARIOS = {
     "annotation": Scenario(enrichment=16),
     "proxy": Scenario(proxy=0.6),
     "demo": Scenario(fewest_variants=0.5, enrichment=50, related=0.3, hit=0.2, skewed_trait=True),
+}
+SCENARIOS |= {
+    name: Scenario(interaction=False, planted=name)
+    for name in ("scores", "sets", "variance", "curve", "3df", "two_step")
 }
 
 

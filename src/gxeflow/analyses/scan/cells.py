@@ -46,13 +46,20 @@ def by_cell(model: TraitModel, own: NullDesign, g: Floats, trait: Floats) -> dic
 
 
 def _summary(values: NDArray[Any], *, are_cases: bool) -> dict[str, Any]:
-    row: dict[str, Any] = {"n": (count := len(values)), "n_cases": int(values.sum()) if are_cases else None}
+    if are_cases:
+        return risk_of(len(values), int(values.sum()))
+    row: dict[str, Any] = {"n": len(values), "n_cases": None}
+    if len(values) < FEWEST:
+        return row
+    mean, reach = float(values.mean()), Z_95 * float(values.std(ddof=1)) / math.sqrt(len(values))
+    return row | {"mean": mean, "ci_low": mean - reach, "ci_high": mean + reach}
+
+
+def risk_of(count: int, n_cases: int) -> dict[str, Any]:
+    """Give a cell's share of cases, with Wilson's interval, which holds where they are few."""
+    row: dict[str, Any] = {"n": count, "n_cases": n_cases}
     if count < FEWEST:
         return row
-    mean = centre = float(values.mean())
-    reach = Z_95 * float(values.std(ddof=1)) / math.sqrt(count)
-    if are_cases:  # Wilson's interval, which holds with few cases
-        share = Z_95**2 / count
-        centre = (mean + share / 2) / (1 + share)
-        reach = math.sqrt(share * mean * (1 - mean) + share**2 / 4) / (1 + share)
+    mean, share = n_cases / count, Z_95**2 / count
+    centre, reach = (mean + share / 2) / (1 + share), math.sqrt(share * mean * (1 - mean) + share**2 / 4) / (1 + share)
     return row | {"mean": mean, "ci_low": centre - reach, "ci_high": centre + reach}

@@ -102,8 +102,8 @@ class Conclusion:
         terms = [at for at, name in enumerate(contrasts) if lead["contrast"] in (name, "all", None)]
         slopes = Slopes(*(one[terms] for one in self._trends.of_variant(*lead["place"])))
         about = [first + term for term in terms], -lead["neg_log_10_p_value"] * math.log(10), slopes
-        limit, on_x = lead["two_step_limit"] if lead["test"] == TWO_STEP else None, lead.get("chromosome") == "X"
-        found = checks.cells(filled, stronger and linkage.of_lead(stronger)[1], *about, on_x=on_x, limit=limit)
+        is_lax, on_x = lead["test"] == TWO_STEP, lead.get("chromosome") == "X"
+        found = checks.cells(filled, stronger and linkage.of_lead(stronger)[1], *about, on_x=on_x, is_lax=is_lax)
         return found | (by_cell(self._model, self.design, g, trait) if are_counts else {"cells": [], "curves": []})
 
     def _own(self, number: int) -> tuple[Labels, ScanResults]:

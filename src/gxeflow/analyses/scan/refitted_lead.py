@@ -72,12 +72,13 @@ class Refit:
     def effects_from(self, residual: Floats, weights: Floats, slope: float = 0, noise: Floats | None = None) -> Effects:
         """Step from a fit in which g, standardised, has that `slope`."""
         z = self.g[:, None] * np.insert(self.terms, 0, 1, axis=1)
-        values, covariance = self._step(z, residual, weights if len(weights) else np.ones(len(residual)), noise)
+        values, covariance = self.step(z, residual, weights if len(weights) else np.ones(len(residual)), noise)
         values[0] += slope / self.g.std()
         kept = [0, *(1 + term for term in self.tested)]
         return Effects(values[kept], covariance[np.ix_(kept, kept)])
 
-    def _step(self, z: Floats, residual: Floats, weights: Floats, noise: Floats | None) -> tuple[Floats, Floats]:
+    def step(self, z: Floats, residual: Floats, weights: Floats, noise: Floats | None) -> tuple[Floats, Floats]:
+        """Give the effects of z given `x`, and their covariance."""
         return one_step(
             z, self.x, residual, weights, weights if noise is None and not self.fit.allows_sandwich else noise
         )
@@ -132,12 +133,12 @@ class LeadChecks:
         slopes: Slopes,
         *,
         on_x: bool,
-        limit: float | None = None,
+        is_lax: bool = False,
+        is_variant: bool = True,
     ) -> dict[str, Any]:
         """`g` has no gaps, `log_p` is the lead's in the scan, and `slopes` are those of the `tested` terms.
 
-        The lead may only tag the dominance of a `stronger` variant near it. One that only had to pass a lax `limit`
-        need leave less after each rival.
+        The lead may only tag the dominance of a `stronger` variant near it. One that `is_lax` is one of few tests.
         """
         model, design, slopes = (
             self._model,
@@ -158,7 +159,7 @@ class LeadChecks:
             z = lead.effects.z(lead.effects.direction)
             # Whatever the scan allowed for beyond this refit, such as relatives or a skewed tail, holds for each check.
             factor = min(1, verdicts.z_of(log_p) / max(z, 1e-9))
-            dominant = replace(lead, x=_with_heterozygotes(lead.x, g))
+            dominant = replace(lead, x=_with_heterozygotes(lead.x, g)) if is_variant else lead
             # With males as 0 and 1, every variant would seem to have an effect on sex.
             on_exposure = replace(lead, g=diploid).on_the_exposure()
             own, other = self._checks(dominant, lead, on_exposure, slopes, factor), {}
@@ -173,10 +174,11 @@ class LeadChecks:
                 other = {Verdict.SCALE: [np.nan]}
         except ConvergenceError:
             return {"verdict": Verdict.WEAKENED}
+        own = {name: z for name, z in own.items() if is_variant or name != Verdict.DOMINANCE}
         is_size_only = verdicts.is_size_only(lead.effects, _ends(lead.terms[:, tested]), slopes)
-        return verdicts.verdict_cells(own, other, is_size_only=is_size_only, limit=limit) | model.family.describe_lead(
-            lead
-        )
+        return verdicts.verdict_cells(
+            own, other, is_size_only=is_size_only, own_log_p=log_p if is_lax else -np.inf
+        ) | model.family.describe_lead(lead)
 
     @staticmethod
     def _checks(

@@ -91,13 +91,13 @@ def verdict_cells(
     other_coding: Mapping[Verdict, Iterable[float]],
     *,
     is_size_only: bool,
-    limit: float | None = None,
+    own_log_p: float = -math.inf,
 ) -> dict[str, Any]:
     """Make a lead's cells from each rival's z, with the samples as they are coded, and on X as they might be.
 
-    The limits are meant for a lead at 5e-8. For one that had a laxer `limit`, their logarithms shrink as its has.
+    The limits are meant for a lead at 5e-8. For a weaker `own_log_p`, their logarithms shrink in proportion.
     """
-    share = min(1, math.log(limit or GENOME_WIDE) / math.log(GENOME_WIDE))
+    share = min(1, own_log_p / math.log(GENOME_WIDE))
     own, other = ({name: list(z) for name, z in one.items()} for one in (checks, other_coding))
     on_x = [z for each in other.values() for z in each]
     in_turn = [

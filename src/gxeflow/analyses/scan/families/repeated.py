@@ -84,7 +84,7 @@ class VisitRefit(Refit):
         slopes, residual = self._covariance.regression(self.columns, family.on_its_scale(self.trait), self._gram)
         return replace(self.null, residual=residual, slopes=slopes[1:])
 
-    def _step(self, z: Floats, residual: Floats, weights: Floats, noise: Floats | None) -> tuple[Floats, Floats]:
+    def step(self, z: Floats, residual: Floats, weights: Floats, noise: Floats | None) -> tuple[Floats, Floats]:
         covariance, gram = self._covariance, self._gram[:-1, :-1]
         z = np.array([covariance.regression(self.x, own, gram)[1] for own in z.T]).T
         weighted = covariance.weighted(z)

@@ -1,0 +1,126 @@
+"""One trait and exposure with each score: the interaction, the score's effect in each stratum, and a verdict."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from gxeflow.analyses.rows import Z_95, p_value_cells
+from gxeflow.analyses.scan.cells import risk_of
+from gxeflow.analyses.scan.family import TraitModel
+from gxeflow.analyses.scan.refitted_lead import LeadChecks
+from gxeflow.analyses.scan.stratified import strata_of
+from gxeflow.analyses.scan.trends import Slopes
+from gxeflow.analyses.scores import TestedScore
+from gxeflow.analyses.scores.fit import Regressions
+from gxeflow.analyses.scores.training import TRAINED_HERE
+from gxeflow.analyses.statistics import log_chi2_tails
+from gxeflow.analyses.units import units_of
+from gxeflow.arrays import Floats
+from gxeflow.cohort.variables import with_intercept
+
+QUANTILES = 5
+# Shares of a trait's variance: from which a score's training is looked into, and beyond which it is plain.
+STRONG, TOO_STRONG = 0.1, 0.8
+UNKNOWN_SLOPES = Slopes(*np.array([[0], [np.inf], [0], [np.inf]]))
+
+
+class ScoreTester:
+    """Tests scores for one trait's model. Those with a p-value under `checked_below` get a verdict."""
+
+    def __init__(self, model: TraitModel, device: torch.device, checked_below: float) -> None:
+        self._model, self._regressions, self._limit = model, Regressions(model, device), math.log(checked_below)
+        design, (self._names, self._strata) = model.design, strata_of(model.design)
+        self._deviations, self._units = design.terms.std(0), units_of(model)
+        self._terms, self._covariates, self._indicators = (
+            torch.from_numpy(own.T * 1.0).to(device)
+            for own in (
+                design.terms / self._deviations,
+                design.columns[:, design.plain[1:]],
+                self._strata[:, None] == np.arange(len(self._names)),
+            )
+        )
+        sizes, affected = np.bincount(self._strata, minlength=len(self._names)), model.fit.affected
+        means = np.bincount(self._strata, design.terms[:, 0], len(sizes)) / sizes.clip(1) + design.centres[0]
+        self._of_strata: dict[str, Any] = {"stratum": self._names, "n": sizes.tolist()}
+        self._of_strata |= {} if design.stratum_names else {"exposure_mean": means.tolist()}
+        self._of_strata |= (
+            {}
+            if affected is None
+            else {"n_cases": np.bincount(self._strata, affected, len(sizes)).astype(int).tolist()}
+        )
+
+    def __call__(self, values: Floats, is_trained_here: Callable[[], bool]) -> Callable[[], TestedScore]:
+        """Fit a score of the model's samples. What is returned does the rest, which needs no card."""
+        if not np.ptp(values) > 0:
+            return lambda: TestedScore(refusal="it is the same in every sample")
+        standard = (values - values.mean()) / values.std()
+        s = self._terms.new_tensor(self._model.design.by_row(standard))[None]
+        adjusted = torch.cat([s.square(), s * self._covariates])
+        whole = self._regressions.effects(adjusted, torch.cat([s, s * self._terms])) / np.r_[1, self._deviations]
+        by_stratum = self._regressions.effects(torch.cat([adjusted, self._indicators]), s * self._indicators)
+        return lambda: self._finished((values - values.mean()) / values.std(), whole, by_stratum, is_trained_here)
+
+    def _finished(
+        self, s: Floats, whole: Floats, by_stratum: Floats, is_trained_here: Callable[[], bool]
+    ) -> TestedScore:
+        (beta, se), model = whole, self._model
+        if np.isnan(beta[1:]).all():
+            return TestedScore(
+                refusal="its interaction cannot be estimated: it follows from the covariates, or the cases are too few"
+            )
+        log_p, by_row, residual = log_chi2_tails((beta / se) ** 2, 1)[1:], model.design.by_row(s), model.fit.residual
+        explained = np.dot(by_row, residual) ** 2 / (np.dot(by_row, by_row) * np.dot(residual, residual))
+        if explained > TOO_STRONG:
+            return TestedScore(
+                refusal=f"it explains {explained:.0%} of the trait, so it was made from these samples' own values"
+            )
+        if (explained > STRONG or (log_p < self._limit).any()) and is_trained_here():
+            return TestedScore(refusal=TRAINED_HERE)
+        about, rows = {"n_samples": len(s), "beta_score": beta[0], "se_score": se[0]}, []
+        for term, contrast in enumerate(model.design.contrasts):
+            row = about | {"contrast": contrast, "beta": beta[1 + term], "standard_error": se[1 + term]}
+            rows.append(
+                row
+                | p_value_cells(log_p[term])
+                | (self._verdict(s, term, log_p[term]) if log_p[term] < self._limit else {})
+            )
+        return TestedScore(
+            {"scores": rows, "score_effects": list(self._effects(*by_stratum)), "score_cells": self._cells(s)},
+            units=self._units,
+        )
+
+    def _verdict(self, s: Floats, term: int, log_p: float) -> dict[str, Any]:
+        design = self._model.design
+        products = design.by_row(s)[:, None] * np.column_stack([design.by_row(s), design.columns[:, design.plain[1:]]])
+        columns = with_intercept(design.columns[:, 1:], products)[0]
+        names = [*design.names, *["the score"] * (columns.shape[1] - len(design.names))]
+        model = replace(self._model, design=replace(design, columns=columns, names=names, n_curved=0))
+        checks = LeadChecks(model, model.read_trait(), None)
+        return checks.cells(s, None, [term], log_p, UNKNOWN_SLOPES, on_x=False, is_lax=True, is_variant=False)
+
+    def _effects(self, beta: Floats, se: Floats) -> Iterator[dict[str, Any]]:
+        columns = self._of_strata | {
+            "beta": beta,
+            "standard_error": se,
+            "ci_low": beta - Z_95 * se,
+            "ci_high": beta + Z_95 * se,
+        }
+        for number, log_p in enumerate(log_chi2_tails((beta / se) ** 2, 1).tolist()):
+            yield {name: column[number] for name, column in columns.items()} | p_value_cells(log_p)
+
+    def _cells(self, s: Floats) -> list[dict[str, Any]]:
+        """Give the risk in each fifth of the score and each stratum, as it was observed."""
+        if (affected := self._model.fit.affected) is None:
+            return []
+        cells = (
+            np.searchsorted(np.quantile(s, np.arange(1, QUANTILES) / QUANTILES), s) * len(self._names) + self._strata
+        )
+        sizes, cases = (
+            np.bincount(own, minlength=QUANTILES * len(self._names)).tolist() for own in (cells, cells[affected])
+        )
+        places = ({"quintile": fifth, "stratum": name} for fifth in range(1, QUANTILES + 1) for name in self._names)
+        return [place | risk_of(*counts) for place, *counts in zip(places, sizes, cases, strict=True)]

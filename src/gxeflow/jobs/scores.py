@@ -1,0 +1,144 @@
+"""The jobs that match the scores' files to the genotypes, work out each sample's scores, and test them."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache, partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gxeflow.analyses.scan.family import TraitModel
+from gxeflow.analyses.scores import TestedScore
+from gxeflow.analyses.scores.matching import Matched, matched_or_refused
+from gxeflow.analyses.scores.training import follows_the_noise
+from gxeflow.arrays import Floats
+from gxeflow.genotypes.blocks import VariantSet
+from gxeflow.genotypes.index import VariantIndex
+from gxeflow.pipeline.null_models import NullModels
+from gxeflow.pipeline.pieces import ONLY, Pieces, address
+from gxeflow.pipeline.scope import Scope
+from gxeflow.pipeline.study_data import StudyData
+from gxeflow.pipeline.tasks import (
+    ComputeScores,
+    FitScores,
+    MatchScores,
+    NullModel,
+    ScoreColumn,
+    ScoreFile,
+    ScoreTests,
+    ScoreValues,
+)
+from gxeflow.threads import in_processes, in_threads, job_threads
+
+if TYPE_CHECKING:
+    from gxeflow.linalg.allocation import Allocation
+
+Score = ScoreValues | ScoreColumn
+
+
+def match_scores(task: MatchScores, scope: Scope) -> None:
+    if lacking := [file for file in task.files if not scope.pieces.find(file)]:
+        listed = lacking[0].blocks
+        index, blocks = VariantIndex(map(scope.labels, listed.labels), listed.autosomes), scope.blocks(listed.parts)
+        calls = [partial(matched_or_refused, one.file.path, one.assembly, index, blocks) for one in lacking]
+        for file, found in zip(lacking, in_processes(calls, job_threads()), strict=True):
+            if not file.file.has_changed:  # or the piece would outlive the job's failure
+                scope.pieces.store(file, ONLY, found, {})
+    scope.sign(task.receipt, (path for file in task.files for path in scope.pieces.find(file).values()))
+
+
+def read_matched(pieces: Pieces, file: ScoreFile) -> Matched:
+    return pieces.read(file, ONLY, Matched)[0]
+
+
+def compute_scores(task: ComputeScores, scope: Scope) -> None:
+    if lacking := [one for one in task.scores if not scope.pieces.find(one)]:
+        matched = {one: read_matched(scope.pieces, one.weights) for one in lacking}
+        with scope.hardware.allocate() as allocation:
+            found = computed(matched, scope.blocks(lacking[0].weights.blocks.parts), scope.data, allocation)
+        with scope.pieces.storing([(one, ONLY) for one in lacking], allocation.provenance) as file:
+            file.update({address(one, ONLY): values for one, values in found.items()})
+    scope.sign(task.receipt, (scope.pieces.find(one)[ONLY] for one in task.scores))
+
+
+def computed(
+    matched: Mapping[ScoreValues, Matched], blocks: Sequence[VariantSet], data: StudyData, allocation: "Allocation"
+) -> dict[ScoreValues, Floats]:
+    """Give each score of every genotyped sample. It is NaN for one that is left out, or if the score is refused."""
+    from gxeflow.analyses.scores.values import score_values
+
+    first, usable = next(iter(matched)), {score: own for score, own in matched.items() if not own.refusal}
+    files, chosen = first.weights.blocks.files, data.members(first.samples) if first.samples else slice(None)
+    found = {score: np.full(len(data.rows(files)[files[0].name]), np.nan) for score in matched}
+    if usable:
+        for score, values in zip(
+            usable,
+            score_values(blocks, data.rows(files, first.samples), list(usable.values()), allocation),
+            strict=True,
+        ):
+            found[score][chosen] = values
+    return found
+
+
+def read_values(pieces: Pieces, data: StudyData, score: Score) -> Floats:
+    if isinstance(score, ScoreColumn):
+        return data.column(score.column)
+    with pieces.opened(score, ONLY) as stored:
+        return stored[()]
+
+
+def fit_scores(task: FitScores, scope: Scope) -> None:
+    pieces = scope.pieces
+    wanted = {tests: [one for one in task.scores if one.key not in pieces.find(tests)] for tests in task.tests}
+    if lacking := {tests: own for tests, own in wanted.items() if own}:
+        blocks = scope.blocks(task.computed[0].weights.blocks.parts) if task.computed else []
+        values_of, matched_of = cache(partial(read_values, pieces, scope.data)), partial(read_matched, pieces)
+        with scope.hardware.allocate() as allocation:
+            for tests, found in tested_scores(lacking, values_of, matched_of, blocks, scope.data, allocation):
+                with pieces.storing([(tests, score.key) for score in found], allocation.provenance) as file:
+                    file.update({address(tests, score.key): json.dumps(vars(own)) for score, own in found.items()})
+    scope.sign(task.receipt, (pieces.find(tests)[one.key] for tests in task.tests for one in task.scores))
+
+
+def read_tested(pieces: Pieces, tests: ScoreTests, score: Score) -> TestedScore | None:
+    if score.key not in pieces.find(tests):
+        return None
+    with pieces.opened(tests, score.key) as stored:
+        return TestedScore(**json.loads(stored[()]))
+
+
+def tested_scores(
+    wanted: Mapping[ScoreTests, Sequence[Score]],
+    values_of: Callable[[Score], Floats],
+    matched_of: Callable[[ScoreFile], Matched],
+    blocks: Sequence[VariantSet],
+    data: StudyData,
+    allocation: "Allocation",
+) -> Iterator[tuple[ScoreTests, dict[Score, TestedScore]]]:
+    """Test each pair's scores. The job and the Python function share this."""
+    from gxeflow.analyses.scores.tested import ScoreTester
+
+    models = NullModels(data, {})
+    for null, design, fit in models.fits(dict.fromkeys(tests.null for tests in wanted)):
+        whole = models.model(null, design, fit)
+        for tests in (tests for tests in wanted if tests.null == null):
+
+            def is_trained_here(score: Score, null: NullModel = null, model: TraitModel = whole) -> bool:
+                if isinstance(score, ScoreColumn):
+                    return False
+                rows = data.rows(score.weights.blocks.files, null.predictors.samples)
+                return follows_the_noise(matched_of(score.weights), blocks, rows, model)
+
+            tester, started = (
+                cache(partial(ScoreTester, device=allocation.device, checked_below=tests.checked_below)),
+                list[Callable[[], TestedScore]](),
+            )
+            for score in wanted[tests]:
+                is_known = ~np.isnan(values := values_of(score))
+                model = whole if is_known[whole.members].all() else models.refitted(null, design, is_known, None)
+                if model.fit.failure:
+                    started.append(partial(TestedScore, refusal=model.fit.failure))
+                else:
+                    own = tester if model is whole else tester.__wrapped__
+                    started.append(own(model)(values[model.members], partial(is_trained_here, score)))
+            yield tests, dict(zip(wanted[tests], in_threads(lambda rest: rest(), started, job_threads()), strict=True))
