@@ -27,13 +27,15 @@ test-cluster: $(VENV)/.installed
 test-gwas-ssf: $(VENV)/.installed $(VENV)/.gwas-ssf
 	GWAS_SSF=$(abspath $(VENV))/gwas-ssf/bin/gwas-ssf $(BIN)/pytest -m gwas_ssf
 
-lint: $(VENV)/.linters
+# Needs npm, for the linter of the report's script.
+lint: $(VENV)/.linters $(VENV)/.oxlint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/snakefmt --check Snakefile workflow
 	$(BIN)/snakemake --lint
 	$(BIN)/lint-imports
+	$(VENV)/oxlint/node_modules/.bin/oxlint --deny-warnings src/gxeflow/report/script
 
 # Needs Graphviz. The graph is whole only once the checkpoints have run.
 rule-graph: $(VENV)/.installed
@@ -44,7 +46,7 @@ rule-graph: $(VENV)/.installed
 	$$run --rulegraph > rules.dot; tred rules.dot | dot -Tsvg -o $(abspath docs/rules.svg); rm -r $$study
 
 # All that the targets above install, so that they can then run side by side.
-tools: $(VENV)/.linters $(FOR_R) $(VENV)/.gwas-ssf
+tools: $(VENV)/.linters $(VENV)/.oxlint $(FOR_R) $(VENV)/.gwas-ssf
 
 $(VENV)/.installed: pyproject.toml
 	@mkdir -p $(VENV)
@@ -63,6 +65,10 @@ $(VENV)/.rpy2: $(VENV)/.installed
 
 $(VENV)/.linters: $(VENV)/.installed
 	$(BIN)/pip install --quiet --editable '.[lint]'
+	touch $@
+
+$(VENV)/.oxlint:
+	npm install --silent --no-save --prefix $(VENV)/oxlint oxlint@1
 	touch $@
 
 # The GWAS Catalog's validator needs older libraries than gxeflow does. It runs once, so compiling them would not pay.

@@ -1,5 +1,8 @@
 """The report of a large study, and how soon a browser opens it."""
 
+import base64
+import gzip
+import re
 import shutil
 import sys
 import time
@@ -45,10 +48,11 @@ def large_report(folder: Path, tools: Tools) -> Lines:
         write_arrays(path, replace(ScanPoints.of(skylines, spreads, {}), regions=read_arrays(path, ScanPoints).regions))
         plan.paths.drawn(table).unlink(missing_ok=True)  # so that the report draws it anew
     (job,) = study.jobs("report")
-    size, markup = plan.paths.report.stat().st_size, plan.paths.report.read_text()
+    size, packed = plan.paths.report.stat().st_size, re.findall(r'id="pair-\d+">(.*?)<', plan.paths.report.read_text())
+    pages = b"".join(gzip.decompress(base64.b64decode(one)) for one in packed)
     if size >= MOST_BYTES:
         sys.exit(f"The report has {size:,} bytes")
-    shown = "{} scans and {:,} regions".format(*map(markup.count, ('"allLeads":', '"genes":[')))
+    shown = f"""{pages.count(b'"kind":"manhattan"') // 2} scans and {pages.count(b'"kind":"region"'):,} regions"""
     yield f"100 traits, 1,000,000 variants: {size / 1e6:.1f} MB with {shown}, in {job.seconds:.0f} s"
     yield from _opened(plan.paths.report)
 

@@ -95,6 +95,12 @@ def p_value(neg_log_10: float) -> str:
     return f"{mantissa}e{int(carried) - whole}"
 
 
+def height_of(p: str | float | None) -> float:
+    """Give −log10 of a p-value that may be text too small for a float."""
+    mantissa, _, power = str("nan" if p in (None, "NA") else p).partition("e")
+    return math.inf if float(mantissa) == 0 else -math.log10(float(mantissa)) - int(power or 0)
+
+
 def significant(value: float) -> str:
     return UNKNOWN if math.isnan(value) else f"{value:.3g}".replace("-", "−", value < 0)
 

@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+from reports import data_of, plots_of
 from scipy import stats
 from studies import CHECKOUT, Study, run_command
 
@@ -183,7 +184,9 @@ def test_a_family_and_a_test_are_one_module_and_one_line_each(tmp_path):
     lead = study.table("lead_variants").query("test == 'spread'").iloc[0]
     assert lead.id == name and lead.p_spread == pytest.approx(p_value, rel=1e-6, abs=0)
     assert "spread" in set(study.table("inflation").test)
-    assert '["spread",["spread"]]' in (study.output / "report.html").read_text()
+    assert any(
+        plot["title"].endswith("spread test of each variant") for plot in plots_of(data_of(study.output, "pair")["0"])
+    )
     done = run_command(["gxeflow", "meta", *studies, "--output", "pooled", "--same-strand"], tmp_path, **environment)
     assert done.returncode == 0, done.stdout
     pooled = pd.read_csv(tmp_path / "pooled/scan/trait2.exposure.tsv.gz", sep="\t", index_col="id").query(

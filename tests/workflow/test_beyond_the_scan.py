@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import yaml
+from reports import data_of, plots_of, text_of
 from studies import Study
 
 import gxeflow
@@ -50,7 +51,9 @@ def test_a_study_with_no_exposure_has_a_file_for_each_trait(tmp_path):
 
 
 def test_a_study_of_scores_equals_python_s_and_repeats_only_what_changes(tmp_path):
-    study = planted(tmp_path, "scores").run_in_process()
+    study = planted(tmp_path, "scores").run_in_process(before=None)
+    assert "size only The score simulated for trait1 × exposure: interaction 0.1" in text_of(study.output)
+    assert len(plots_of(data_of(study.output, "pair")["0"])[0]["lines"]) == 4
     found, files = study.table("scores"), study.config["scores"]
     assert found.verdict.tolist() == ["size only", "none"] and found.beta[0] == pytest.approx(0.02**0.5, abs=0.05)
     own = gxeflow.scores(gxeflow.read_genotypes(study.config["genotypes"]), scores=files, **arguments(study))
@@ -70,7 +73,8 @@ def test_a_study_of_scores_equals_python_s_and_repeats_only_what_changes(tmp_pat
 
 
 def test_a_study_of_sets_beside_a_scan_equals_python_s_and_takes_a_new_trait_alone(tmp_path):
-    study = planted(tmp_path, "sets", analyses=["scan", "sets"], traits=["trait1"], traits_per_job=1).run_in_process()
+    study = planted(tmp_path, "sets", analyses=["scan", "sets"], traits=["trait1"], traits_per_job=1)
+    assert "GENE1, damaging, for trait1 × exposure: its rare" in text_of(study.run_in_process(before=None).output)
     found, options = study.table("sets"), dict(study.config["sets"])
     assert set(found[found.p_value < 1e-4].set) == {"GENE1", "GENE2"}
     own = gxeflow.sets(gxeflow.read_genotypes(options.pop("genotypes")), **options, **arguments(study))

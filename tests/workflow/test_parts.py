@@ -15,7 +15,8 @@ from gxeflow.genotypes.variants import Variants
 from gxeflow.jobs.report import read_tables
 from gxeflow.pipeline.leftovers import leftovers
 from gxeflow.pipeline.output_folder import Headlines
-from gxeflow.report.findings import StudyResults, headlines
+from gxeflow.report.findings import headlines
+from gxeflow.report.results import StudyResults
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

@@ -8,7 +8,7 @@ from gxeflow.jobs.scan_table import StoredRuns, numbered_file
 from gxeflow.pipeline.scope import Scope
 from gxeflow.pipeline.tasks import CompareStrata
 from gxeflow.report import gallery
-from gxeflow.report.findings import Difference
+from gxeflow.report.results import Difference
 
 
 def compare_strata(task: CompareStrata, scope: Scope) -> None:
@@ -43,5 +43,5 @@ def exhibits_of(task: CompareStrata) -> list[gallery.Exhibit]:
     return [
         gallery.Exhibit("strata", f"strata.{name.removesuffix('.tsv.gz')}", caption, None, dense=True)
         for name, level in zip(task.file_names, task.contrasts, strict=True)
-        for caption in [f"{pair}{level and f', {level}'}, by {task.column}"]
+        for caption in [f"{pair}{level and f', {level}'}: the interaction by {task.column}, and its difference"]
     ]

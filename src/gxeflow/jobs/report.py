@@ -4,13 +4,17 @@ import logging
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from gxeflow.analyses.scan.spread import ScanPoints
 from gxeflow.files.atomic import write_text
 from gxeflow.files.hdf5 import read_arrays
 from gxeflow.files.records import read_record, write_record
+from gxeflow.files.tsv import p_value_text
 from gxeflow.jobs.compare_strata import exhibits_of
 from gxeflow.jobs.runner import read_usage
 from gxeflow.jobs.scan_table import ScanSummary, numbered_file
@@ -20,10 +24,13 @@ from gxeflow.pipeline.paths import TABLES, Paths
 from gxeflow.pipeline.results import COLUMNS
 from gxeflow.pipeline.schedule import Schedule
 from gxeflow.pipeline.scope import Scope
+from gxeflow.pipeline.stored_tests import read_some_tests
 from gxeflow.pipeline.tasks import Report
 from gxeflow.report import gallery
-from gxeflow.report.findings import PAIR, Difference, ReportedScan, StudyResults, headlines, read_result_table
+from gxeflow.report.findings import headlines
+from gxeflow.report.methods import Methods
 from gxeflow.report.page import render
+from gxeflow.report.results import PAIR, Difference, ReportedScan, StudyResults, read_result_table
 from gxeflow.threads import in_processes, job_threads
 from gxeflow.wording import Verdict, counted
 
@@ -31,6 +38,7 @@ log = logging.getLogger(__name__)
 
 # The leads come from the scans' summaries, which have their regions too.
 REPORTED = [name for name in TABLES if not name.startswith("lead_")]
+MOST_LOOKED_UP = 30_000  # leads × scans
 UNREPORTED = ("lead_survival", "score_values")
 
 
@@ -42,7 +50,8 @@ def report(task: Report, scope: Scope) -> None:
             paths, by_scans = scope.paths.within(stratum), {one: scope.paths.drawn(one) for one in view.tables}
             tables = read_tables(paths, [*REPORTED, *(one for one in view.plan.own_tables if one not in UNREPORTED)])
             made, scans = read_record(paths.provenance, Provenance), list(_scans(view, scope, paths))
-            results = StudyResults(tables, scans, usage, made.config, made.versions, genes, stratum)
+            results = StudyResults(tables, scans, usage, made.config, made.versions, genes, stratum and _title(view))
+            results = replace(results, elsewhere=_elsewhere(view, scope, results))
             drawn, compared = {f"scan.{one.stem}": path for one, path in by_scans.items() if path.exists()}, []
             if stratum:
                 strata = {stratum: results, **strata}
@@ -63,7 +72,7 @@ def read_tables(paths: Paths, names: Iterable[str]) -> dict[str, pd.DataFrame]:
     """Read the named tables. Any other that the report shows is left empty."""
     empty = {
         name: pd.DataFrame(columns=list(COLUMNS.get(name, ["cluster"])))
-        for name in (*REPORTED, "partition", "exposures")
+        for name in (*REPORTED, *COLUMNS, "cohorts", "replication")
     }
     return empty | {name: read_result_table(paths.table(name)) for name in names}
 
@@ -77,7 +86,46 @@ def write_report(
     log.info("Drawing %s", counted(len(undrawn), "figure"))
     others = iter(in_processes(undrawn, job_threads()))
     pictures = [(one, gallery.save(one, kept.get(one.name) or next(others), paths.figures)) for one in exhibits]
-    write_text(paths.report, render(results, headlines(results), pictures))
+    write_text(paths.methods, (methods := Methods(results)).markdown)
+    write_text(paths.report, render(results, headlines(results), methods, pictures))
+
+
+def _title(view: Schedule) -> str:
+    stratum = view.plan.strata[str(view.plan.stratum)]
+    return f"{stratum.column}={stratum.level}"
+
+
+def _elsewhere(schedule: Schedule, scope: Scope, results: StudyResults) -> dict[tuple[int, ...], list[dict[str, Any]]]:
+    """Look the first leads up in every scan, if the tests are still stored."""
+    tables = [table for table in schedule.tables if scope.paths.has(table)]
+    if len(tables) < 2 or not results.config["exposures"]:
+        return {}
+    places = list(dict.fromkeys(tuple(lead["place"]) for lead in results.leads))[: MOST_LOOKED_UP // len(tables)]
+    found: dict[tuple[int, ...], list[dict[str, Any]]] = {place: [] for place in places}
+    for run, alike in groupby(sorted(places), key=lambda place: place[0]):
+        rows, part = [row for _, row in alike], tables[0].blocks.parts[run]
+        for table in tables:
+            if part.key not in scope.pieces.find(table.tests):
+                return {}
+            tests = table.own_part(read_some_tests(scope.pieces, table.tests, part, rows))
+            effects, errors = (
+                one[:, 0] if one.shape[1:] == (1,) else np.full(len(rows), np.nan)
+                for one in map(tests.get, ("beta", "se"))
+            )
+            columns = {
+                "beta_interaction": effects,
+                "se_interaction": errors,
+                "interaction_height": tests.get("log_p_all") / -np.log(10),
+            }
+            columns |= {name: tests.get(name) for name in ("beta_marginal", "se_marginal")}
+            for at, row in enumerate(rows):
+                which = {
+                    "trait": table.trait,
+                    "exposure": table.exposure,
+                    "p_marginal": p_value_text(tests.get("log_p_marginal")[at]),
+                }
+                found[run, row].append(which | {name: own[at] for name, own in columns.items()})
+    return found
 
 
 def _scans(schedule: Schedule, scope: Scope, paths: Paths) -> Iterator[ReportedScan]:
@@ -91,7 +139,7 @@ def _scans(schedule: Schedule, scope: Scope, paths: Paths) -> Iterator[ReportedS
         )
         in_doubt = {"verdict": Verdict.COHORT} if (table.trait, table.exposure) in doubted else {}
         leads = [lead | in_doubt if "verdict" in lead else lead for lead in found.leads]
-        yield ReportedScan(table.trait, table.exposure, table.stem, leads, points, found.withheld)
+        yield ReportedScan(table.trait, table.exposure, table.stem, leads, points, found.withheld, found.model)
 
 
 def _usage(schedule: Schedule) -> pd.DataFrame:

@@ -30,7 +30,7 @@ from gxeflow.pipeline.scope import Scope
 from gxeflow.pipeline.stored_tests import read_tests
 from gxeflow.pipeline.tasks import CompareStrata, Part, ScanLabels, ScanTable
 from gxeflow.report import gallery
-from gxeflow.report.findings import ReportedScan
+from gxeflow.report.results import ReportedScan
 from gxeflow.wording import scan_file_name
 
 LABELS_KIND = "scan labels"
@@ -53,6 +53,7 @@ class ScanSummary:
     withheld: dict[str, int]
     emulated: bool
     qc_notes: list[str]
+    model: dict[str, Any]
 
 
 def numbered_file(paths: Paths, task: ScanTable | CompareStrata, number: int) -> Path:
@@ -146,16 +147,24 @@ def scan_table(task: ScanTable, scope: Scope) -> None:
     )
     leads = conclusion.leads(rows, models.trait(null), males, with_regions=True)
     write_arrays(scope.path(task.points), points := findings.points())
-    _keep_figure(task, scope, ReportedScan(task.trait, task.exposure, task.stem, leads, points, findings.withheld))
+    overall = {
+        row["test"]: row["lambda"] for row in inflation if row["maf"] == "all" and row["contrast"] in (None, "all")
+    }
+    _keep_figure(
+        task, scope, ReportedScan(task.trait, task.exposure, task.stem, leads, points, findings.withheld), overall
+    )
     notes = [*fit.notes, *conclusion.notes, *catalog_notes(options["genome_assembly"], conformity)]
+    described = (own["interaction"] or model.family.describe(fit)) | {"n_samples": int(model.members.sum())}
     found = leads, inflation, notes, warnings, dict(findings.withheld)
-    write_record(scope.path(task.summary), ScanSummary(checksums, *found, stored.emulated, qc_notes))
+    write_record(scope.path(task.summary), ScanSummary(checksums, *found, stored.emulated, qc_notes, described))
     scope.sign(task.receipt, paths)
 
 
-def _keep_figure(task: ScanTable, scope: Scope, scan: ReportedScan) -> None:
+def _keep_figure(task: ScanTable, scope: Scope, scan: ReportedScan, inflation: dict[str, float]) -> None:
     """Draw the figure here, while the card works, so that the report need not."""
-    write_arrays(scope.paths.drawn(task), gallery.draw(gallery.scan_exhibit(scan, task.options.values["lead_p"])))
+    write_arrays(
+        scope.paths.drawn(task), gallery.draw(gallery.scan_exhibit(scan, task.options.values["lead_p"], inflation))
+    )
 
 
 def _qc_notes(parts: Iterable[Part], passes: Iterable[Flags]) -> list[str]:

@@ -96,6 +96,10 @@ class Paths:
         return self.output / "report.html"
 
     @property
+    def methods(self) -> Path:
+        return self.output / "methods.md"
+
+    @property
     def provenance(self) -> Path:
         return self.output / "provenance.json"
 

@@ -448,4 +448,9 @@ class Plan:
     def results(self) -> list[str]:
         """The names of all that it writes at the top of the output folder."""
         tables = [*self.own_tables, "kinship"] if self.kinship else self.own_tables
-        return [*RESULTS, self.paths.report.name, *(self.paths.table(name).name for name in tables)]
+        return [
+            *RESULTS,
+            self.paths.report.name,
+            self.paths.methods.name,
+            *(self.paths.table(name).name for name in tables),
+        ]

@@ -50,6 +50,12 @@ def store_tests(pieces: Pieces, blocks: Sequence[TestedBlock], provenance: Mappi
                 file.create_group(part.key).update(vars(quality))
 
 
+def read_some_tests(pieces: Pieces, tests: ScanTests, part: Part, rows: Sequence[int]) -> ScanResults:
+    """Read some ascending rows of a block's results, to seven digits."""
+    with pieces.opened(tests, part.key) as stored:
+        return ScanResults.of_records(stored[list(rows)])
+
+
 def read_tests(pieces: Pieces, tests: ScanTests, part: Part) -> tuple[TestedBlock, dict[str, Any]]:
     """Read one scan's results in one block, and the provenance of their file."""
     with pieces.opened(tests, part.key) as stored:

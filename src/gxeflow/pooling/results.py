@@ -32,7 +32,8 @@ from gxeflow.pooling.matching import Pool, cohort_names, find_pools, readings
 from gxeflow.pooling.own_findings import own_warnings
 from gxeflow.pooling.pooled_scan import IN_LEADS, PooledScan
 from gxeflow.pooling.spill import Spilled
-from gxeflow.report.findings import ReportedScan, StudyResults, headlines
+from gxeflow.report.findings import headlines
+from gxeflow.report.results import ReportedScan, StudyResults
 from gxeflow.wording import EVERYONE, file_name_part, scan_file_name
 
 COLUMNS = {
@@ -46,6 +47,7 @@ COLUMNS = {
     "notes": results.COLUMNS["notes"],
 }
 SCAN = defaults()["scan"]
+SETTINGS = ("lead_p", "clump_kb", "genomic_control", "same_strand", "same_units", "same_model", "distinct_samples")
 OF_THE_MODEL = ("x_males", "conditioned_on", "adjusted_interactions")
 BY_CONTRAST = "each contrast is pooled on its own, with no main effect, and no joint test or test of them all"
 
@@ -145,8 +147,11 @@ def meta(
         config |= {
             name: list(dict.fromkeys(pair[at] for pair in pairs)) for at, name in enumerate(("traits", "exposures"))
         }
+        config["meta"] = {name: options[name] for name in SETTINGS} | {"genes": config["genes"], "autosomes": autosomes}
         usage = pd.DataFrame(columns=["rule", "seconds", "megabytes"])
-        study = StudyResults(frames | _by_contrast(frames), scans, usage, config, library_versions(), known)
+        study = StudyResults(
+            frames | _by_contrast(frames), scans, usage, config, library_versions(), known, cohorts=cohort_names(paths)
+        )
         write_report(study, Paths(staging), {})
         manifest.publish("meta", staging)
     kept = ("lead_variants", "replication", "cohorts", "inflation", "notes", "scores", "sets")
@@ -207,7 +212,9 @@ def _pool(
         notes.append((f"{INFLATED}; so do relatives and ancestry that a cohort did not allow for", "warning"))
     tables["notes"] += [which | {"note": note, "level": level, "group": EVERYONE} for note, level in notes]
     exposure, leads = _shown(pool.first.exposure, pooled.contrast), [lead | {"contrast": None} for lead in leads]
-    return ReportedScan(pool.trait, exposure, stem, leads, pooled.findings.points(), pooled.findings.withheld)
+    return ReportedScan(
+        pool.trait, exposure, stem, leads, pooled.findings.points(), pooled.findings.withheld, metadata["interaction"]
+    )
 
 
 def _cohort_row(cohort: Spilled, counts: Sequence[int]) -> dict[str, Any]:

@@ -1,21 +1,14 @@
-"""Everything that the report shows, and the findings in words."""
+"""The findings in words, for the terminal and the top of the report."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
-from pathlib import Path
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from gxeflow.analyses import VARIANCE_ANALYSES
 from gxeflow.analyses.robust.findings import SAMPLES_PREVALENCE
 from gxeflow.analyses.rows import Z_95
-from gxeflow.analyses.scan.spread import ScanPoints
-from gxeflow.files.records import stored_as
-from gxeflow.genotypes.genes import NO_GENES, Genes
+from gxeflow.report.results import PAIR, StudyResults
 from gxeflow.wording import (
     EVERYONE,
     FOUND_ANCESTRY,
@@ -25,118 +18,32 @@ from gxeflow.wording import (
     MANY_RELATIVES,
     MORE_ANCESTRY,
     OF_THE_INTERACTION,
+    TWO_STEP,
     UNADJUSTED_SLOPES,
     UNEXPLAINED_INFLATION,
     UNEXPLAINED_INTERACTIONS,
     Verdict,
     counted,
     p_value,
+    pair_name,
     percent,
+    test_title,
 )
 
-# Names stay text even where they look like numbers, or are spelt NA.
-TEXT_COLUMNS = {"analysis", "trait", "exposure", "component", "scale", "group", "chromosome", "model", "step", "note"}
-TEXT_COLUMNS |= {"level", "reason", "test", "contrast", "maf", "IID", "FID", "gpus_emulated", "annotation", "part"}
-TEXT_COLUMNS |= {"cohort", "file", "id", "effect_allele", "other_allele", "replicates", "errors"}
-TEXT_COLUMNS |= {"same_direction", "gene", "verdict", "direction", "cohort_verdicts", "lead_contrast"}
-TEXT_COLUMNS |= {"score", "stratum", "set", "mask", "trait_type", "levels"}
-
 MOST_SENTENCES, MOST_NAMED = 6, 3
-PAIR = ["trait", "exposure"]
+DISAGREEMENT = 0.01  # the p-value of heterogeneity under which a pooled lead is flagged
+
+_FINDS = {
+    "joint": "The joint test, of a variant with its interaction,",
+    "3df": "The test that adds a variant's effect on the exposure",
+    "variance": "The test of a variant's effect on the trait's spread",
+    "curve": "The test of a U-shaped interaction",
+    TWO_STEP: "The interaction's test in two steps",
+}
 
 
-@dataclass(frozen=True)
-class ReportedScan:
-    """One scan, as the report shows it.
-
-    `leads` has rows of `lead_variants.tsv`, each with its `effects`. `withheld` counts variants by reason.
-    """
-
-    trait: str
-    exposure: str
-    stem: str
-    leads: list[dict[str, Any]]
-    points: ScanPoints
-    withheld: dict[str, int]
-
-    @property
-    def pair(self) -> tuple[str, str]:
-        return self.trait, self.exposure
-
-
-@stored_as("Difference")
-@dataclass(frozen=True)
-class Difference:
-    """The variant whose interaction differs most clearly between a `column`'s two strata, with its −log10 p."""
-
-    trait: str
-    exposure: str
-    column: str
-    height: float
-    variant: str
-
-
-@dataclass(frozen=True)
-class StudyResults:
-    """Everything that the report is made from. `usage` has a row for each job: its `rule`, `seconds` and `megabytes`.
-
-    Pooled results have the tables `cohorts` and `replication`. Everyone's have those of any `strata`,
-    and a stratum's have its name.
-    """
-
-    tables: Mapping[str, pd.DataFrame]
-    scans: list[ReportedScan]
-    usage: pd.DataFrame
-    config: Mapping[str, Any]
-    versions: Mapping[str, str]
-    genes: Genes = NO_GENES
-    stratum: str | None = None
-    strata: Mapping[str, "StudyResults"] = field(default_factory=dict)
-    differences: Sequence[Difference] = ()
-
-    @property
-    def is_pooled(self) -> bool:
-        return "cohorts" in self.tables
-
-    def sample_sizes(self) -> dict[tuple[str, str], dict[Any, Any]]:
-        """Each pair's `remaining` samples, with its `cases` and `controls`."""
-        return {(row["trait"], row["exposure"]): row for row in self.tables["samples"].to_dict("records")}
-
-    @property
-    def main_analysis(self) -> str | None:
-        return next((name for name in VARIANCE_ANALYSES if name in set(self.tables["variance"].analysis)), None)
-
-    @property
-    def pair_findings(self) -> pd.DataFrame:
-        return self.tables["findings"][self.tables["findings"].group == EVERYONE]
-
-    def unless_in_doubt(self, name: str) -> pd.DataFrame:
-        """Give a table without the traits and pairs whose G×E has a rival explanation."""
-        table, found = self.tables[name], self.pair_findings
-        doubted = found[~found.verdict.isin([Verdict.HOLDS, Verdict.NONE, "NA"])]
-        if name == "exposures":  # it has a total for each trait
-            return table[~table.trait.isin(set(doubted.trait) - set(found[found.verdict == Verdict.HOLDS].trait))]
-        return table[~pd.MultiIndex.from_frame(table[PAIR]).isin(pd.MultiIndex.from_frame(doubted[PAIR]))]
-
-    def main_estimates(self, table: str = "variance") -> pd.DataFrame:
-        """The estimates of the preferred analysis, for everyone, on its first scale."""
-        rows = self.tables[table]
-        rows = rows[(rows.analysis == self.main_analysis) & (rows.group == EVERYONE)]
-        return rows[rows.scale.isin(rows.scale.head(1))]
-
-    @cached_property
-    def leads(self) -> list[dict[str, Any]]:
-        """All leads: interactions that hold, other interactions, then joint tests, each strongest first."""
-        rows = [lead | {"trait": scan.trait, "exposure": scan.exposure} for scan in self.scans for lead in scan.leads]
-        rows = [row | self.genes.nearest(row) for row in rows]
-        return sorted(
-            rows,
-            key=lambda lead: (
-                lead["test"] != "interaction",
-                lead.get("verdict") != Verdict.HOLDS,
-                -lead["neg_log_10_p_value"],
-            ),
-        )
+class Detail(str):
+    """A sentence on single findings, in whose place the page has its lists."""
 
 
 def panel_title(lead: Mapping[str, Any]) -> list[str]:
@@ -144,24 +51,13 @@ def panel_title(lead: Mapping[str, Any]) -> list[str]:
 
     A joint test may lead by the main effect alone, so the interaction's p-value follows it.
     """
-    test = ", ".join(filter(None, [lead["test"], lead["contrast"]]))
-    lines = [f"{test[0].upper()}{test[1:]}: p = {p_value(lead['neg_log_10_p_value'])}"]
+    test = ", ".join(filter(None, [test_title(lead["test"]), lead["contrast"]]))
+    lines = [f"{test}: p = {p_value(lead['neg_log_10_p_value'])}"]
     if "verdict" in lead:
         lines.append(f"Verdict: {lead['verdict']}")
     if lead["test"] not in OF_THE_INTERACTION and "interaction_height" in lead:
         lines.append(f"Interaction: p = {p_value(lead['interaction_height'])}")
     return lines
-
-
-def read_result_table(path: Path) -> pd.DataFrame:
-    frame = pd.read_csv(path, sep="\t", dtype=object, na_filter=False)
-    cells = zip(frame, frame.to_numpy().T, strict=True)
-    return pd.DataFrame(
-        {
-            name: frame[name] if name in TEXT_COLUMNS else np.where(own == "NA", "nan", own).astype(float)
-            for name, own in cells
-        }
-    )
 
 
 def headlines(results: StudyResults) -> list[str]:
@@ -171,6 +67,9 @@ def headlines(results: StudyResults) -> list[str]:
         *_joint(results.unless_in_doubt("exposures")),
         *_untested(results),
         *_scan(results),
+        *_other_tests(results),
+        *_scores(results),
+        *_sets(results),
         *_strata(results),
         *_replication(results),
     ]
@@ -181,7 +80,7 @@ def headlines(results: StudyResults) -> list[str]:
     notes = results.tables["notes"]
     lines[:0] = _confounding(notes)
     if warnings := notes[notes.level == "warning"].note.nunique():
-        lines.append(f"{counted(warnings, 'warning')} in notes.tsv and the report may bear on these findings.")
+        lines.append(Detail(f"{counted(warnings, 'warning')} in notes.tsv and the report may bear on these findings."))
     return lines
 
 
@@ -200,11 +99,11 @@ def _others(verdicts: Iterable[tuple[str, str]], noun: str, subject: str) -> lis
     names: dict[str, list[str]] = {}
     for name, verdict in verdicts:
         names.setdefault(verdict, []).append(name)
-    lines = []
+    lines: list[str] = []
     for verdict in Verdict:
         if verdict not in (Verdict.HOLDS, Verdict.NONE) and (own := names.get(verdict)):
             listed = ", ".join(own[:MOST_NAMED]) + (f" and {len(own) - MOST_NAMED:,} more" if own[MOST_NAMED:] else "")
-            lines.append(f"In {counted(len(own), noun)}, {subject} {verdict.meaning}: {listed}.")
+            lines.append(Detail(f"In {counted(len(own), noun)}, {subject} {verdict.meaning}: {listed}."))
     return lines
 
 
@@ -215,26 +114,30 @@ def _pairs(results: StudyResults) -> list[str]:
     lines = [
         f"The robust estimator finds G×E that holds in {len(holding) or 'none'} of {counted(len(table), 'pair')} of "
         f"trait and exposure ({criterion}).",
-        *(_sizes(row) for _, row in holding.head(MOST_SENTENCES).iterrows()),
+        *(
+            Detail(f"{row.trait} × {row.exposure}: {sizes_of(row)}")
+            for _, row in holding.head(MOST_SENTENCES).iterrows()
+        ),
         *_others(zip(table.trait + " × " + table.exposure, table.verdict, strict=True), "pair", "the G×E"),
     ]
     lacking = table[table.verdict == Verdict.NONE] if len(table) <= MOST_SENTENCES else table[:0]
-    return lines + [_sizes(row) for _, row in lacking.iterrows()]
+    return lines + [f"{row.trait} × {row.exposure}: {sizes_of(row)}" for _, row in lacking.iterrows()]
 
 
-def _sizes(row: "pd.Series[Any]") -> str:
-    pair, p = f"{row.trait} × {row.exposure}", f"p = {p_value(row.neg_log_10_p_rest)}"
+def sizes_of(row: "pd.Series[Any]") -> str:
+    """Say how much G×E a row of `findings.tsv` has, if it holds or if there is none."""
+    p = f"p = {p_value(row.neg_log_10_p_rest)}"
     if math.isnan(row.rest):
-        return f"{pair}: {p} for G×E beyond amplification."
+        return f"{p} for G×E beyond amplification."
     assumed = " This assumes the sample's share of cases." if SAMPLES_PREVALENCE in row.note else ""
     if HERITABLE_EXPOSURE in row.note:
         assumed += f" The exposure is heritable, and without it G is {percent(row.G_without_exposure)} of the trait."
     estimate, se = (row.rest, row.rest_se) if row.verdict == Verdict.HOLDS else (row.GxE, row.GxE_se)
     interval = f"95% interval {percent(estimate - Z_95 * se)} to {percent(estimate + Z_95 * se)}"
     if row.verdict != Verdict.HOLDS:
-        return f"{pair}: no sign of G×E, at {percent(estimate)} ({interval}); G is {percent(row.G)}.{assumed}"
+        return f"no sign of G×E, at {percent(estimate)} ({interval}); G is {percent(row.G)}.{assumed}"
     return (
-        f"{pair}: G×E beyond amplification explains {percent(estimate)} of the latent variance ({interval}; {p}), "
+        f"G×E beyond amplification explains {percent(estimate)} of the latent variance ({interval}; {p}), "
         f"and G {percent(row.G)}.{assumed}"
     )
 
@@ -333,6 +236,8 @@ def _untested(results: StudyResults) -> list[str]:
 
 
 def _scan(results: StudyResults) -> list[str]:
+    if not results.config.get("exposures"):
+        return []
     scans = [scan for scan in results.scans if scan.points.manhattan["interaction"].size]
     lines = [f"{counted(n, 'scan')} could test no variant." for n in [len(results.scans) - len(scans)] if n]
     if not scans:
@@ -357,6 +262,67 @@ def _scan(results: StudyResults) -> list[str]:
         f"({limit}), in {n_scans} of {counted(len(scans), 'scan')}. The strongest is {best['id']}{near}, for "
         f"{best['trait']} × {best['exposure']} (p = {p_value(best['neg_log_10_p_value'])}).",
         *lines,
+    ]
+
+
+def disagrees(row: Mapping[Any, Any]) -> bool:
+    """Say whether the cohorts differ on a pooled interaction."""
+    return float(str(row.get("p_heterogeneity", "nan")).replace("NA", "nan")) < DISAGREEMENT
+
+
+def _other_tests(results: StudyResults) -> list[str]:
+    lines, made = (
+        [],
+        dict.fromkeys(test for scan in results.scans for test in scan.points.manhattan if test != "interaction"),
+    )
+    for test in made:
+        leads = sorted(
+            (lead for lead in results.leads if lead["test"] == test), key=lambda lead: -lead["neg_log_10_p_value"]
+        )
+        subject = _FINDS.get(test, f"The {test} test")
+        if leads:
+            best, count = leads[0], counted(len(leads), "lead")
+            strongest = (
+                f"{best['id']}, for {pair_name(best['trait'], best['exposure'])} (p = "
+                f"{p_value(best['neg_log_10_p_value'])})"
+            )
+            lines.append(f"{subject} has {count}. The strongest is {strongest}.")
+        elif test != "joint" or results.is_pooled:
+            lines.append(f"{subject} has no lead.")
+    if split := list(dict.fromkeys(str(lead["id"]) for lead in results.leads if disagrees(lead))):
+        lines.append(
+            f"The cohorts disagree on the interaction of {counted(len(split), 'lead')} (heterogeneity p < "
+            f"{DISAGREEMENT}), such as {split[0]}."
+        )
+    return lines
+
+
+def _scores(results: StudyResults) -> list[str]:
+    if (table := results.tables["scores"]).empty:
+        return []
+    found, count = table[table.verdict != Verdict.NONE], int((table.verdict == Verdict.HOLDS).sum())
+    names = (f"{row['score']} for {row['trait']} × {row['exposure']}" for row in found.to_dict("records"))
+    line = (
+        f"A polygenic score interacts in {len(found) or 'none'} of {counted(len(table), 'test')} ({_passing(table)[1]})"
+    )
+    held = f", and that holds in {count or 'none'}" if len(found) else ""
+    return [f"{line}{held}.", *_others(zip(names, found.verdict, strict=True), "score test", "the interaction")]
+
+
+def _sets(results: StudyResults) -> list[str]:
+    if results.sets.empty:
+        return ["No set of rare variants could be tested; sets.tsv says why."] * (not results.tables["sets"].empty)
+    passing, criterion = _passing(results.sets)
+    line = (
+        f"A set of rare variants interacts in {len(passing) or 'none'} of {counted(len(results.sets), 'test')} "
+        f"({criterion})."
+    )
+    return [line] + [
+        Detail(
+            f"The strongest is {best['set']}, {best['mask']}, for {best['trait']} × {best['exposure']} (p = "
+            f"{p_value(best['neg_log_10_p_value'])})."
+        )
+        for best in passing.head(1).to_dict("records")
     ]
 
 

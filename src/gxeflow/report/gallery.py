@@ -3,15 +3,17 @@
 import base64
 import io
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.transforms import Bbox
 from numpy.typing import NDArray
 from PIL import Image
 
@@ -21,14 +23,22 @@ from gxeflow.arrays import spans
 from gxeflow.files.atomic import atomic_path
 from gxeflow.files.records import stored_as
 from gxeflow.report import plots
-from gxeflow.report.findings import ReportedScan, StudyResults
-from gxeflow.wording import EVERYONE, file_name_part
+from gxeflow.report.results import PAIR, ReportedScan, StudyResults
+from gxeflow.report.sections import inflation_of, inflations
+from gxeflow.wording import EVERYONE, LEVEL, file_name_part, pair_name
 
 TRAITS_IN_A_FIGURE = 25
 LEADS_IN_A_FIGURE = 12
 CURVES_IN_A_FIGURE = 4
 FIGURES_OF_PARTS = 8
 PAGE_DPI, PRINT_DPI = 130, 300
+TITLES = {
+    "variance": "Variance explained",
+    "chromosomes": "Variance by chromosome",
+    "clusters": "Variance by ancestry cluster",
+}
+TITLES |= {"partition": "variance by annotation", "exposures": "G×E by exposure"}
+TITLE_INCHES, LONGEST_TITLE = 0.3, 120
 MAKER = f"gxeflow {__version__}"
 
 
@@ -42,7 +52,7 @@ class Exhibit:
 
     section: str
     name: str
-    caption: str
+    title: str
     draw: Callable[[], Figure] | None
     dense: bool = False
 
@@ -57,11 +67,11 @@ def exhibits(results: StudyResults) -> Iterator[Exhibit]:
     yield from _strongest("exposures", results.tables["exposures"], ["trait"], plots.exposures)
     if len(results.tables["ancestry"]):
         plot = partial(plots.components, results.tables["ancestry"])
-        yield Exhibit("ancestry", "ancestry", "The samples on the leading components.", plot, dense=True)
+        yield Exhibit("ancestry", "ancestry", "The samples on the leading components", plot, dense=True)
     leads = {(lead["trait"], lead["exposure"], lead["id"]): lead for lead in reversed(results.leads)}
     if strongest := [lead for lead in results.leads if leads[lead["trait"], lead["exposure"], lead["id"]] is lead]:
         interacting = [lead for lead in strongest if lead["test"] == "interaction"]
-        caption = f"The strongest leads of the {'interaction' if interacting else 'joint'} test, with 95% intervals."
+        caption = f"The strongest leads of the {(interacting or strongest)[0]['test']} test, with 95% intervals"
         yield Exhibit(
             "leads",
             "lead_variants",
@@ -69,14 +79,49 @@ def exhibits(results: StudyResults) -> Iterator[Exhibit]:
             partial(plots.lead_effects, (interacting or strongest)[:LEADS_IN_A_FIGURE], is_pooled=results.is_pooled),
         )
     if with_curves := [lead for lead in strongest if lead.get("curves")][:CURVES_IN_A_FIGURE]:
-        caption = "The share without the event, by copies of the effect allele, in each stratum of the exposure."
+        caption = "The share without the event, by copies of the effect allele, in each stratum of the exposure"
         yield Exhibit("leads", "lead_survival", caption, partial(plots.survival, with_curves))
-    yield from (scan_exhibit(scan, results.config["scan"]["lead_p"]) for scan in results.scans)
+    yield from _beyond_the_scan(results)
+    by_test = inflations(results)
+    yield from (scan_exhibit(scan, results.config["scan"]["lead_p"], by_test[scan.pair]) for scan in results.scans)
 
 
-def scan_exhibit(scan: ReportedScan, lead_p: float) -> Exhibit:
-    plot = partial(plots.manhattan_and_quantiles, scan, lead_p)
-    return Exhibit("scans", f"scan.{scan.stem}", f"{scan.trait} × {scan.exposure}", plot, dense=True)
+def _beyond_the_scan(results: StudyResults) -> Iterator[Exhibit]:
+    keys, effects = [*PAIR, "score"], results.tables["score_effects"]
+    if len(effects):
+        strongest = (
+            results.tables["scores"]
+            .sort_values("neg_log_10_p_value", ascending=False)
+            .drop_duplicates(keys)
+            .head(LEADS_IN_A_FIGURE)
+        )
+        panels = [
+            row | {"effects": effects[(effects[keys] == [row[key] for key in keys]).all(axis=1)]}
+            for row in strongest.to_dict("records")
+        ]
+        yield Exhibit(
+            "scores",
+            "scores",
+            "The scores' effects by exposure, with 95% intervals",
+            partial(plots.score_effects, panels),
+        )
+    for number, (_, rows) in enumerate(islice(results.sets.groupby(PAIR, sort=False), FIGURES_OF_PARTS), 1):
+        names = rows[PAIR].iloc[0].tolist()
+        plot = partial(plots.sets, rows, LEVEL / len(results.sets), inflation_of(rows.neg_log_10_p_value))
+        yield Exhibit(
+            "sets",
+            ".".join(["sets", str(number), *map(file_name_part, names)]),
+            f"{' × '.join(names)}: the tests of each set",
+            plot,
+            dense=True,
+        )
+
+
+def scan_exhibit(scan: ReportedScan, lead_p: float, inflation: Mapping[str, float]) -> Exhibit:
+    plot = partial(plots.manhattan_and_quantiles, scan, lead_p, inflation)
+    return Exhibit(
+        "scans", f"scan.{scan.stem}", f"{pair_name(*scan.pair)}: the tests of each variant", plot, dense=True
+    )
 
 
 def with_miami(exhibit: Exhibit, points: ScanPoints, levels: Sequence[str], lead_p: float) -> Exhibit:
@@ -105,7 +150,10 @@ def _variance(results: StudyResults) -> Iterator[Exhibit]:
                 )
             traits = list(dict.fromkeys(own.trait))
             for page, run in enumerate(pages := spans(len(traits), TRAITS_IN_A_FIGURE), 1):
-                name, caption = f"{section}.{number}.{file_name_part(exposure)}", f"Exposure: {exposure}"
+                name, caption = (
+                    f"{section}.{number}.{file_name_part(exposure)}",
+                    f"{TITLES[section]}, with the exposure {exposure}",
+                )
                 if section != "variance":
                     caption += f"; {results.main_analysis}"
                 if len(pages) > 1:
@@ -126,7 +174,7 @@ def _strongest(section: str, table: pd.DataFrame, keys: list[str], plot: Callabl
         yield Exhibit(
             section,
             ".".join([section, str(number), *map(file_name_part, names)]),
-            " × ".join(names),
+            f"{' × '.join(names)}: {TITLES[section]}",
             partial(plot, rows),
         )
 
@@ -152,10 +200,16 @@ def draw(exhibit: Exhibit) -> Drawn:
         warnings.filterwarnings("ignore", "Glyph .* missing")
         assert exhibit.draw
         figure = exhibit.draw()
-        figure.savefig(pdf, format="pdf", dpi=PRINT_DPI, metadata={"Creator": MAKER})
-        figure.set_layout_engine("none")  # the first saving has settled it
+        if engine := figure.get_layout_engine():
+            engine.execute(figure)
+            figure.set_layout_engine("none")
+        # The title stands above the figure, so that no layout need make room for it.
+        width, height = figure.get_size_inches()
+        figure.text(0.01, 1 + TITLE_INCHES / 3 / height, plots.label(exhibit.title, LONGEST_TITLE), weight="bold")
+        whole = Bbox.from_bounds(0, 0, width, height + TITLE_INCHES)
+        figure.savefig(pdf, format="pdf", dpi=PRINT_DPI, bbox_inches=whole, metadata={"Creator": MAKER})
         kind, field = ("png", "Software") if exhibit.dense else ("svg", "Creator")
-        figure.savefig(image, format=kind, dpi=PAGE_DPI, metadata={field: MAKER})
+        figure.savefig(image, format=kind, dpi=PAGE_DPI, bbox_inches=whole, metadata={field: MAKER})
     if exhibit.dense and exhibit.section != "scans":  # a palette takes a third of the room
         few_colours = Image.open(image).convert("RGB").quantize(64, Image.Quantize.MEDIANCUT, dither=Image.Dither.NONE)
         few_colours.save(picture, "png")

@@ -1,6 +1,6 @@
 """The report's plots, each as a Matplotlib figure."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import cycle
 from typing import Any
 
@@ -13,8 +13,9 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from gxeflow.analyses.rows import Z_95
 from gxeflow.analyses.scan.spread import ScanPoints
 from gxeflow.arrays import Floats
-from gxeflow.report.findings import ReportedScan, panel_title
-from gxeflow.wording import test_title
+from gxeflow.report.findings import panel_title
+from gxeflow.report.results import ReportedScan
+from gxeflow.wording import TWO_STEP, p_value, significant, test_title
 
 WIDTH = 9.0  # inches
 # Okabe and Ito's, which colour-blind readers can tell apart.
@@ -23,7 +24,7 @@ MARKERS = "osD^v"
 COMPONENT_TITLES = {"G": "G", "GxE": "G×E"}
 LONGEST_LABEL = 32
 DOTS: dict[str, Any] = {"marker": "o", "ls": "", "ms": 2.6, "mew": 0}
-MOST_SAMPLES = 20_000
+MOST_SAMPLES, MOST_LABELLED = 20_000, 6
 STYLE = {
     "axes.spines.right": False,
     "axes.spines.top": False,
@@ -74,9 +75,9 @@ def exposures(rows: pd.DataFrame) -> Figure:
     figure, names = Figure((WIDTH, 1.5 + 0.13 * len(rows)), layout="constrained"), list(dict.fromkeys(own.exposure))
     (parts, weights), lines = figure.subplots(1, 2, sharey=True, width_ratios=[2, 1]), np.arange(len(names))
     parts.axvspan(*(total.estimate + Z_95 * total.se * np.array([-1, 1])), color="#eeeeee", lw=0, label="All together")
-    for number, (part, label) in enumerate({"alone": "Alone", "unique": "Given the others"}.items()):
+    for number, (part, legend) in enumerate({"alone": "Alone", "unique": "Given the others"}.items()):
         one, look = own[own.part == part], {"fmt": MARKERS[number], "color": COLOURS[number], "ms": 4, "lw": 1.2}
-        parts.errorbar(one.estimate, lines + 0.3 * number - 0.15, xerr=Z_95 * one.se, label=label, **look)
+        parts.errorbar(one.estimate, lines + 0.3 * number - 0.15, xerr=Z_95 * one.se, label=legend, **look)
     _as_lines(parts, "G×E", names)
     weights.barh(lines, one.weight, 0.6, color=COLOURS[7])
     weights.axvline(0, color="#555555", lw=0.8)
@@ -89,14 +90,14 @@ def _as_lines(axes: Axes, title: str, names: Sequence[str]) -> None:
     """A line for each name, along which shares of variance lie."""
     axes.axvline(0, color="#555555", lw=0.8)
     axes.set(title=title, xlabel="Variance explained", ylim=(len(names) - 0.5, -0.5))
-    axes.set_yticks(range(len(names)), map(_label, names))
+    axes.set_yticks(range(len(names)), map(label, names))
     axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     axes.xaxis.set_major_formatter(_percent)
 
 
 def by_chromosome(rows: pd.DataFrame) -> Figure:
     traits, chromosomes = (list(dict.fromkeys(rows[name])) for name in ("trait", "chromosome"))
-    names = [_label(name.rpartition("/")[2], 20) for name in chromosomes]
+    names = [label(name.rpartition("/")[2], 20) for name in chromosomes]
     upright = len(names) * max(map(len, names)) > 90
     figure = Figure((WIDTH, 1.9 + 0.45 * len(traits) + upright * 0.07 * max(map(len, names))), layout="constrained")
     for axes, (component, title) in zip(figure.subplots(2, sharex=True), COMPONENT_TITLES.items(), strict=True):
@@ -116,13 +117,13 @@ def by_chromosome(rows: pd.DataFrame) -> Figure:
             colour = "white" if abs(value) > 0.6 * limit else "black"
             axes.text(column + 0.5, line + 0.5, f"{100 * value:z.1f}", ha="center", va="center", color=colour, size=7)
         axes.set(title=title, ylim=(len(traits), 0))
-        axes.set_yticks(np.arange(len(traits)) + 0.5, map(_label, traits))
+        axes.set_yticks(np.arange(len(traits)) + 0.5, map(label, traits))
     axes.set_xticks(np.arange(len(names)) + 0.5, names, rotation=90 * upright)
     axes.set_xlabel("Chromosome")
     return figure
 
 
-def manhattan_and_quantiles(scan: ReportedScan, lead_p: float) -> Figure:
+def manhattan_and_quantiles(scan: ReportedScan, lead_p: float, inflation: Mapping[str, float]) -> Figure:
     """Draw a scan's plots. The layout is fixed, since working one out would double the time that these take."""
     points, panels = scan.points, scan.points.panels()
     figure, colours = Figure((WIDTH, 2.6 * len(panels))), cycle([COLOURS[0], COLOURS[2], COLOURS[7], COLOURS[3]])
@@ -136,11 +137,16 @@ def manhattan_and_quantiles(scan: ReportedScan, lead_p: float) -> Figure:
     }
     rows = figure.subplots(len(panels), 2, squeeze=False, gridspec_kw=margins | {"width_ratios": [3, 1.1]})
     for (genome, quantiles), (test, beside) in zip(rows, panels.items(), strict=True):
-        _manhattan(genome, points.manhattan[test], points, -np.log10(lead_p))
+        _manhattan(genome, points.manhattan[test], points, None if test == TWO_STEP else -np.log10(lead_p))
         genome.set_ylabel(f"{test_title(test)}, −log10 p")
         _label_peaks(genome, points, [lead for lead in scan.leads if lead["test"] == test])
         for name in beside:
-            quantiles.plot(*points.quantiles[name], color=next(colours), label=name, **DOTS)
+            quantiles.plot(
+                *points.quantiles[name],
+                color=next(colours),
+                label=f"{name}, λ = {significant(inflation.get(name, np.nan))}",
+                **DOTS,
+            )
         _against_expected(quantiles)
         quantiles.legend(loc="upper left", handletextpad=0, borderaxespad=0, markerscale=2, fontsize=8)
     return figure
@@ -153,7 +159,7 @@ def miami(points: ScanPoints, levels: Sequence[str], lead_p: float) -> Figure:
     panels = [figure.add_subplot(grid[row, : 2 - row // 2]) for row in range(3)]
     for axes, own, name in zip(panels, points.manhattan.values(), [*levels, "Difference"], strict=True):
         _manhattan(axes, own, points, -np.log10(lead_p))
-        axes.set_ylabel(f"{_label(name, 16)}, −log10 p")
+        axes.set_ylabel(f"{label(name, 16)}, −log10 p")
     top = max(axes.get_ylim()[1] for axes in panels[:2])
     panels[0].set(ylim=(0, top), xlabel="")
     panels[1].set(ylim=(top, 0), xlabel="", xticks=[])
@@ -169,12 +175,12 @@ def survival(leads: Sequence[dict[str, Any]]) -> Figure:
     figure = Figure((WIDTH, 2.3 * len(leads)), layout="constrained")
     for row, lead in zip(figure.subfigures(len(leads), squeeze=False)[:, 0], leads, strict=True):
         strata = list(pd.DataFrame(lead["curves"]).groupby("stratum", sort=False))
-        row.suptitle(f"{_label(str(lead['id']))}: {_label(lead['trait'])} × {_label(lead['exposure'])}", size=9)
+        row.suptitle(f"{label(str(lead['id']))}: {label(lead['trait'])} × {label(lead['exposure'])}", size=9)
         panels = row.subplots(1, len(strata), sharex=True, sharey=True, squeeze=False)[0]
         for axes, (name, points) in zip(panels, strata, strict=True):
             for copies, own in points.groupby("genotype"):
                 axes.step(own.time, own.survival, where="post", color=COLOURS[int(str(copies))], label=str(copies))
-            axes.set(title=_label(str(name), 16), xlabel="Time")
+            axes.set(title=label(str(name), 16), xlabel="Time")
         panels[0].legend(title="Copies", fontsize=8)
     return figure
 
@@ -184,17 +190,18 @@ def _against_expected(axes: Axes) -> None:
     axes.set(xlim=0, ylim=0, xlabel="Expected −log10 p", ylabel="Observed")
 
 
-def _manhattan(axes: Axes, own: Floats, points: ScanPoints, threshold: float) -> None:
+def _manhattan(axes: Axes, own: Floats, points: ScanPoints, threshold: float | None) -> None:
     odd = np.searchsorted(points.edges, own[0]) % 2 == 1
     for chosen, colour in ((odd, COLOURS[0]), (~odd, COLOURS[5])):
         axes.plot(*own[:, chosen], color=colour, rasterized=True, clip_on=False, **DOTS)
-    axes.axhline(threshold, color=COLOURS[1], lw=0.8, ls="--")
+    if threshold is not None:
+        axes.axhline(threshold, color=COLOURS[1], lw=0.8, ls="--")
     middles, labelled = (points.edges[1:] + points.edges[:-1]) / 2, list[int]()
     for index, middle in enumerate(middles):
         if not labelled or middle - middles[labelled[-1]] > 0.028 * points.edges[-1]:
             labelled.append(index)
-    axes.set_xticks(middles[labelled], [_label(points.chromosomes[index]) for index in labelled], size=8)
-    axes.set(xlim=points.edges[[0, -1]], ylim=(0, 1.12 * own[1].max(initial=max(1, threshold))))
+    axes.set_xticks(middles[labelled], [label(points.chromosomes[index]) for index in labelled], size=8)
+    axes.set(xlim=points.edges[[0, -1]], ylim=(0, 1.12 * own[1].max(initial=max(1, threshold or 0))))
     axes.set_xlabel("Chromosome" if any(points.chromosomes) else "Variants, in order")
 
 
@@ -205,23 +212,73 @@ def _label_peaks(axes: Axes, points: ScanPoints, leads: Sequence[dict[str, Any]]
             taken.append(x)
             side = "left" if x < length / 16 else "right" if x > 15 * length / 16 else "center"
             where: dict[str, Any] = {"xytext": (0, 3), "textcoords": "offset points", "ha": side, "size": 7}
-            axes.annotate(_label(str(lead["id"]), 16), (x, lead["neg_log_10_p_value"]), **where)
+            axes.annotate(label(str(lead["id"]), 16), (x, lead["neg_log_10_p_value"]), **where)
 
 
 def lead_effects(leads: Sequence[dict[str, Any]], *, is_pooled: bool) -> Figure:
-    """No line joins the strata, since it would give noise a shape."""
-    n_rows = -(-len(leads) // 4)
+    panels = []
+    for lead in leads:
+        name = label(str(lead["id"]) + (f", {lead['gene']}" if "gene" in lead else ""), 28)
+        pooled = (
+            [{"stratum": "Pooled", "beta": lead["beta_interaction"], "standard_error": lead["se_interaction"]}]
+            if is_pooled
+            else []
+        )
+        lines = [name, label(lead["trait"], 28), *map(label, panel_title(lead))]
+        panels.append((lines, "Cohort" if is_pooled else lead["exposure"], pd.DataFrame([*lead["effects"], *pooled])))
+    return _by_stratum(panels, "Interaction" if is_pooled else "Effect of each allele")
+
+
+def score_effects(scores: Sequence[dict[Any, Any]]) -> Figure:
+    def lines(row: dict[Any, Any]) -> list[str]:
+        return [
+            label(row["score"], 28),
+            label(row["trait"], 28),
+            f"p = {p_value(row['neg_log_10_p_value'])}; {row['verdict']}",
+        ]
+
+    return _by_stratum(
+        [(lines(row), row["exposure"], row["effects"]) for row in scores], "Effect of a deviation of the score"
+    )
+
+
+def _by_stratum(panels: Sequence[tuple[list[str], str, pd.DataFrame]], effect: str) -> Figure:
+    """A panel has its title, its axis and its rows. No line joins them, since it would give noise a shape."""
+    n_rows = -(-len(panels) // 4)
     figure = Figure((WIDTH, 2.5 * n_rows), layout="constrained")
-    for number, lead in enumerate(leads, 1):
-        axes, rows = figure.add_subplot(n_rows, 4, number), pd.DataFrame(lead["effects"])
-        axes.errorbar(rows.index, rows.beta, Z_95 * rows.standard_error, fmt="o", color=COLOURS[0], ms=4, lw=1.2)
+    for number, (lines, across, rows) in enumerate(panels, 1):
+        axes, places = figure.add_subplot(n_rows, 4, number), range(len(rows))
+        axes.errorbar(places, rows.beta, Z_95 * rows.standard_error, fmt="o", color=COLOURS[0], ms=4, lw=1.2)
         axes.axhline(0, color="#555555", lw=0.8)
         slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if rows.stratum.str.len().sum() > 16 else {}
-        axes.set_xticks(rows.index, [_label(label, 16) for label in rows.stratum], size=8, **slant)
-        name = _label(str(lead["id"]) + (f", {lead['gene']}" if "gene" in lead else ""), 28)
-        axes.set_title("\n".join([name, _label(lead["trait"], 28), *map(_label, panel_title(lead))]), size=8)
-        axes.set(xlabel="Cohort" if is_pooled else _label(lead["exposure"], 24), xlim=(-0.5, len(rows) - 0.5))
-    figure.supylabel("Interaction" if is_pooled else "Effect of each allele", size=9)
+        axes.set_xticks(places, [label(own, 16) for own in rows.stratum], size=8, **slant)
+        axes.set_title("\n".join(lines), size=8)
+        axes.set(xlabel=label(across, 24), xlim=(-0.5, len(rows) - 0.5))
+    figure.supylabel(effect, size=9)
+    return figure
+
+
+def sets(rows: pd.DataFrame, limit: float, inflation: float) -> Figure:
+    """Draw one pair's sets, which come strongest first and are indexed in genome order."""
+    figure, heights = Figure((WIDTH, 2.8), layout="constrained"), rows.neg_log_10_p_value.to_numpy()
+    (genome, quantiles), places = figure.subplots(1, 2, width_ratios=[3, 1.1]), rows.index.to_series().rank().to_numpy()
+    chromosomes = pd.Series(places).groupby(rows.chromosome.to_numpy()).median().sort_values()
+    is_odd = rows.chromosome.isin(chromosomes.index[::2]).to_numpy()
+    for chosen, colour in ((is_odd, COLOURS[0]), (~is_odd, COLOURS[5])):
+        genome.plot(places[chosen], heights[chosen], color=colour, rasterized=True, **DOTS)
+    genome.axhline(-np.log10(limit), color=COLOURS[1], lw=0.8, ls="--")
+    for at in np.flatnonzero(rows.passes & ~rows.set.duplicated())[:MOST_LABELLED]:
+        genome.annotate(
+            label(rows.set.iloc[at], 16), (places[at], heights[at]), (3, 0), textcoords="offset points", size=7
+        )
+    genome.set_xticks(
+        chromosomes[:: 1 + len(chromosomes) // 25], map(label, chromosomes.index[:: 1 + len(chromosomes) // 25]), size=7
+    )
+    genome.set(xlabel="Chromosome", ylabel="Interaction, −log10 p", ylim=0)
+    expected = -np.log10((np.arange(len(rows)) + 0.5) / len(rows))
+    quantiles.plot(expected, heights, color=COLOURS[0], rasterized=True, label=f"λ = {significant(inflation)}", **DOTS)
+    _against_expected(quantiles)
+    quantiles.legend(loc="upper left", handletextpad=0, fontsize=8)
     return figure
 
 
@@ -249,7 +306,7 @@ def _percent(share: float, _place: float) -> str:
     return f"{round(100 * share, 8):zg}%".replace("-", "−")
 
 
-def _label(name: str, longest: int = LONGEST_LABEL) -> str:
+def label(name: str, longest: int = LONGEST_LABEL) -> str:
     """Shortened in the middle, since names of one family often differ only at the end."""
     text = "".join(character if character.isprintable() else " " for character in name)
     return text if len(text) <= longest else f"{text[: longest // 2]}…{text[1 - longest // 2 :]}"

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 COLUMNS = (
     *("trait", "exposure", "component", "annotation", "n_variants", "estimate", "se", "enrichment", "enrichment_se"),
-    *("p_value", "neg_log_10_p_value", "note"),
+    *("p_value", "neg_log_10_p_value", "note", "n_samples"),
 )
 FEWEST_BLOCKS = 8  # with fewer, the jackknife's test rejects too often
 CLEARLY_POSITIVE = 3  # standard errors. Nearer to 0, a ratio to the total could be anything

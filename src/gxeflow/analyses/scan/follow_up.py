@@ -15,7 +15,7 @@ from gxeflow.genotypes.blocks import Labels, SampleRows, VariantSet
 
 CLUMPING_SAMPLES = 10_000  # which give an r² of 0.1 to within 0.006
 VARIANTS_HELD = 3000
-REGION_POINTS = 400
+REGION_POINTS, MOST_MEASURED, IN_LD = 400, 2000, 0.2  # the last is an r²
 
 # Gives a run's labels, and its log p under the name of each test that is plotted.
 TestReader = Callable[[int], tuple[Labels, Mapping[str, Floats]]]
@@ -121,9 +121,10 @@ def clump(
 def region_around(
     lead: Place, position: int, runs: Mapping[int, tuple[Labels, Floats]], reach: float, linkage: Linkage | None
 ) -> dict[str, list[Any]]:
-    """Pick the points of a regional plot: the lead, the strongest variants near it, and an even sample of the rest.
+    """Pick the points of a regional plot: the lead, all in LD with it, the strongest, and an even sample of the rest.
 
-    `runs` has the labels and the log p of those that may hold any.
+    `runs` has the labels and the log p of those that may hold any. `counts` says how many variants lie within reach,
+    and for how many of the strongest the LD was measured.
     """
     found = list[tuple[float, Place, str, int]]()
     for run, (labels, log_p) in runs.items():
@@ -131,12 +132,25 @@ def region_around(
         columns = (column.tolist() for column in (log_p[rows], rows, labels["id"][rows], labels["position"][rows]))
         found += [(own, Place(run, row), str(name), at) for own, row, name, at in zip(*columns, strict=True)]
     found.sort(key=lambda point: (point[1] != lead, point[0]))
-    strong, weak = found[: REGION_POINTS // 2], sorted(found[REGION_POINTS // 2 :], key=lambda point: point[1])
-    log_ps, places, names, positions = zip(*strong, *weak[:: 1 + len(weak) // (REGION_POINTS // 2)], strict=True)
-    points = {"id": list(names), "position": list(positions), "height": as_heights(np.array(log_ps))}
-    return points | ({"r2": linkage.r2(lead, places).round(2).tolist()} if linkage else {})
-
-
-def as_heights(log_p: Floats) -> list[float]:
-    """Turn natural logarithms into −log10 p, rounded for a page."""
-    return (log_p.clip(-1e9, 0) / -np.log(10)).round(2).tolist()
+    measured = found[:MOST_MEASURED] if linkage else []
+    r2 = (
+        dict(
+            zip(
+                (point[1] for point in measured),
+                linkage.r2(lead, [point[1] for point in measured]).tolist(),
+                strict=True,
+            )
+        )
+        if linkage
+        else {}
+    )
+    strong, weak = (
+        found[: REGION_POINTS // 2],
+        sorted((measured or found)[REGION_POINTS // 2 :], key=lambda point: point[1]),
+    )
+    step = 1 + len(weak) // (REGION_POINTS // 2)
+    weak = [point for at, point in enumerate(weak) if not at % step or r2.get(point[1], 0) >= IN_LD]
+    log_ps, places, names, positions = zip(*strong, *weak, strict=True)
+    heights = (np.clip(log_ps, -1e9, 0) / -np.log(10)).tolist()
+    points = {"id": list(names), "position": list(positions), "height": heights, "counts": [len(found), len(measured)]}
+    return points | ({"r2": list(map(r2.__getitem__, places))} if linkage else {})

@@ -186,5 +186,5 @@ class Skyline:
             "id": list(map(str, names[top])),
             "chromosome": points[0, top].astype(int).tolist(),
         }
-        named |= {"x": x[top].astype(int).tolist(), "height": points[3, top].round(2).tolist()}
+        named |= {"x": x[top].astype(int).tolist(), "height": points[3, top].tolist()}
         return np.stack([x, points[3]]), named
