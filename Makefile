@@ -41,7 +41,7 @@ lint: $(VENV)/.linters $(VENV)/.oxlint
 rule-graph: $(VENV)/.installed
 	set -e; study=$$(mktemp -d); run="$(abspath $(BIN))/gxeflow run $(abspath docs/rules.yaml)"; \
 	$(BIN)/gxeflow simulate $$study --samples 2000 --variants 4000 --traits 6; cd $$study; \
-	printf '1\t0\t9000\tGENE\n' > genes.bed; \
+	printf '1\t0\t9000\tGENE\n' > genes.bed; awk '{print $$2, $$5, 1}' chr1.bim > weights.txt; \
 	sed -i 's/^2\b/X/' chr2.bim; for checkpoint in kinship cut_blocks ancestry look; do $$run --until $$checkpoint; done; \
 	$$run --rulegraph > rules.dot; tred rules.dot | dot -Tsvg -o $(abspath docs/rules.svg); rm -r $$study
 

@@ -14,6 +14,7 @@ from pathlib import Path
 import torch
 from baseline import FirstBlock, load_gpuls, whole_steps
 from runs import CORES, Lines, Tools, plan_of
+from time_beyond import exome_sets, further_tests, scores_against_plink
 from time_blocks import devices, dry_run, fused_ranks, one_gpu, redundant, scaling, staged_block, whole_run
 from time_designs import designs
 from time_features import features_on_cpu
@@ -28,7 +29,7 @@ from time_study import binary_scan, dense_study, genome_studies, study_plan, who
 
 ON_CPU = [study_plan, whole_run, fused_ranks, scaling, dry_run, scan_against_plink, shared_traits, large_report]
 ON_CPU += [imputed_against_plink, many_variants, kinship_against_plink, parts_on_cpu, ten_cohorts, diseases_on_cpu]
-ON_CPU += [features_on_cpu]
+ON_CPU += [features_on_cpu, further_tests, scores_against_plink, exome_sets]
 ON_GPU = [genome_studies, designs, whole_study, binary_scan, dense_study, robust_on_gpu, imputed_on_gpu]
 ON_GPU += [devices, one_gpu, staged_block, redundant, biobank_kinship, related_study, parts_on_gpu]
 SHARED = Path(__file__).parents[2] / "shared"

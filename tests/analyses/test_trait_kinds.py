@@ -322,4 +322,7 @@ def test_robust_takes_ordered_categories_and_says_what_it_cannot():
     traits = ["pain", "event", "count"]
     found = gxeflow.robust(g, traits, "e", table=table, trait_types=kinds.TYPES, **kinds.UNADJUSTED)
     assert found.findings.trait.tolist() == ["pain"] and found.missing.empty
-    assert set(found.notes[found.notes.note.str.contains("only `scan` has a method")].trait) == {"event", "count"}
+    assert set(found.notes[found.notes.note.str.contains("only `scan` and `scores` have a method")].trait) == {
+        "event",
+        "count",
+    }

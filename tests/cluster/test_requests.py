@@ -7,12 +7,15 @@ import kinds
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 from clusters import SITE, local_twin, rules_of, small_study
-from studies import CHECKOUT, assert_fails_saying, assert_same_numbers
+from studies import CHECKOUT, Study, assert_fails_saying, assert_same_numbers
 
 from gxeflow.config import read_config
 from gxeflow.pipeline.loading import current_plan
 from gxeflow.pipeline.schedule import Schedule
+from gxeflow.simulation.cohort import write_cohort
+from gxeflow.simulation.scenarios import Settings
 
 pytestmark = pytest.mark.cluster
 
@@ -102,5 +105,23 @@ def test_events_visits_and_strata_give_the_numbers_of_a_local_run(cluster, tmp_p
     assert rules_of(jobs)["scan"] == 1 and all(job.completed for job in jobs)
     for name in ("sex.event.e", "sex.sbp.e"):
         found, wanted = (pd.read_csv(one.output / f"strata/{name}.tsv.gz", sep="\t") for one in (study, local))
+        assert len(found)
+        pd.testing.assert_frame_equal(found, wanted)
+
+
+def test_scores_sets_and_further_tests_give_the_numbers_of_a_local_run(cluster, tmp_path):
+    written = write_cohort(tmp_path, Settings(1000, 60, 1, 1, scenario="sets"))
+    variants = pd.read_csv(tmp_path / "chr1.bim", sep="\t", header=None)[[1, 4]]
+    variants.assign(weight=np.random.default_rng(0).normal(size=60)).to_csv(
+        tmp_path / "w.txt", header=False, index=False
+    )
+    more = {"scores": {"some": str(tmp_path / "w.txt")}, "scan": {"tests": ["variance", "curve", "3df", "two_step"]}}
+    more |= {"analyses": ["scan", "scores", "sets"], "device": "auto", "slurm": SITE}
+    study = Study(tmp_path, **yaml.safe_load(written.read_text()) | more)
+    jobs, local = cluster.finish(study), local_twin(study)
+    assert all(job.completed for job in jobs) and {"match_scores", "list_sets", "fit_sets"} <= set(rules_of(jobs))
+    assert {job.rule for job in jobs if job.gpu_request} == {"scan", "compute_scores", "fit_scores"}
+    for name in ("scores.tsv", "sets.tsv", "scan/trait1.exposure.tsv.gz"):
+        found, wanted = (pd.read_csv(one.output / name, sep="\t") for one in (study, local))
         assert len(found)
         pd.testing.assert_frame_equal(found, wanted)

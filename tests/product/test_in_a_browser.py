@@ -143,9 +143,9 @@ def mice(browser, tmp_path_factory):
     data, folder = shared("data/mice"), tmp_path_factory.mktemp("mice")
     columns = {"traits": ["CD8", "MCH", "CD8_high"], "exposures": ["male"], "covariates": ["PC1"]}
     lines = (
-        f"{name}\t{start}\t{start + 30_000}\tGene{name}n{start // 20_000}\n"
+        f"{name}\t{start}\t{start + 30_000}\tGene{name}n{start // 10_000}\n"
         for name in (18, 19)
-        for start in range(0, 90_000_000, 20_000)
+        for start in range(0, 90_000_000, 10_000)
     )
     (genes := folder / "genes.bed").write_text("".join(lines))
     files = {"genotypes": data / "chr*.bed", "phenotypes": data / "traits.tsv", "genes": genes}
@@ -158,6 +158,7 @@ def page(mice):
     """The mice's report, open at the disease."""
     page, _ = mice
     resize(page, 1280)
+    page.locator("#leads input").fill("")
     follow(page, page.locator("#overview a.cell").nth(0))
     follow(page, page.locator("#overview a.cell").nth(2))
     yield page
@@ -206,14 +207,11 @@ def test_a_diamond_names_and_opens_its_own_lead_and_nothing_beside_it_does(page,
 
 
 def test_a_lead_s_page_has_its_units_its_neighbours_and_plots_that_save_with_titles(page, leads, mice):
-    lead = leads.query("test == 'joint'").iloc[0]
+    lead = leads.query("test == 'joint'").nlargest(10, "neg_log_10_p_value").nlargest(1, "n_clumped").iloc[0]
     follow(page, page.locator(f'#pair td a[href$="lead={lead.id}&test=joint"]'))
     said, region = page.locator("#lead").inner_text(), page.locator("#lead .plots > .region")
-    assert (
-        "log odds of CD8_high" in said
-        and "with every one that has r² ≥ 0.2" in said
-        and "genes fit" in region.text_content()
-    )
+    assert "log odds of CD8_high" in said and "with every one that has r² ≥ 0.2" in said
+    assert "genes fit" in region.text_content()
     assert "r² = 1" in hover(page, region, diamonds_of(region).first)
     effects = mice[1].table("lead_effects").query("trait == 'CD8_high' and id == @lead.id")
     assert page.locator("#lead .table", has_text="Frequency").locator("td:nth-child(3)").all_text_contents() == [
@@ -256,7 +254,7 @@ def test_tables_search_by_whole_words_sort_reset_and_download(page, leads, mice)
         "join": 0,
     }.items():
         box.fill(query)
-        expect(rows).to_have_count(count)
+        expect(rows).to_have_count(int(count))
     expect(page.locator("#leads [role=status]")).to_contain_text("None of these")
     box.fill((negative := effects[effects.str.startswith("-0.")].iloc[0])[:4])
     expect(rows.filter(has_text=negative.replace("-", "−")).first).to_be_visible()
@@ -313,5 +311,5 @@ def test_it_prints_whole(page, mice, tmp_path, paper):
         "one.getBoundingClientRect().right))"
     )
     page.evaluate("document.head.lastChild.remove()")
-    page.emulate_media(media="screen")
+    page.emulate_media(media="null")
     assert widest <= 182 / 25.4 * 96 + 1

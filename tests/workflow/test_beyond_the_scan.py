@@ -102,3 +102,11 @@ def test_meta_pools_scores_and_burdens_unless_their_units_differ(tmp_path, analy
     studies[1].run_in_process()
     with pytest.raises(gxeflow.InputError, match=f"the {analysis} of .* in other units"):
         gxeflow.meta(folders, tmp_path / "pooled")
+
+
+def test_ancestry_need_not_wait_for_the_blocks_of_sets(tmp_path):
+    study = planted(tmp_path, "sets", ancestry={"components": 1})
+    study.run_in_process(before="cut_blocks")
+    study.do(study.plan.blocking)
+    schedule = study.schedule
+    assert not schedule.has_blocks and study.plan.blocking in schedule.jobs_for(schedule.ancestry.needs())

@@ -134,7 +134,7 @@ def test_passes_runs_and_chunks_do_not_change_the_numbers(tmp_path, monkeypatch,
 def test_each_contrast_has_a_file_and_earlier_files_go(tmp_path):
     study = Study.simulated(tmp_path, traits=["trait1"], analyses=["scan"]).run_in_process()
     study.edit_table(lambda frame: frame.assign(**{"diet/type": np.resize(["fish", "meat", "vegan"], 400)}))
-    with pytest.raises(GxeflowError, match="only `scan` takes more than two"):
+    with pytest.raises(GxeflowError, match="only `scan` and `scores` take more than two"):
         study.set(exposures=["diet/type"], analyses=["robust"]).run_in_process()
     study.set(analyses=["scan", "robust", "monsterlm"], robust={"missing": "shared"}).run_in_process()
     assert sorted(path.name for path in study.output.glob("scan/*.gz")) == [

@@ -430,11 +430,11 @@ class Schedule:
         return (Solve(fit.fitting, part, self.plan.hardware) for part in fit.blocks.parts)
 
     def _cutting(self, part: Part) -> CutBlocks:
-        for blocking in self.plan.blockings_beyond.values():
-            if part.whole in self._list(blocking).scan_blocks:
-                return blocking
-        is_fitted = part.whole in self._list(self.plan.blocking).blocks
-        return self.plan.blocking if is_fitted else self.plan.scan_blocking
+        """The regressions' blocks come first, as ancestry may need them before the others are cut."""
+        if part.whole in self._list(self.plan.blocking).blocks:
+            return self.plan.blocking
+        beyond = (own for own in self.plan.blockings_beyond.values() if part.whole in self._list(own).scan_blocks)
+        return next(beyond, self.plan.scan_blocking)
 
     def jobs_for(self, needs: Iterable[Keyed | None]) -> list[Task]:
         """Find the jobs that make what a task needs."""

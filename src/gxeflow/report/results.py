@@ -167,4 +167,4 @@ def by_pair(rows: Iterable[dict[Any, Any]]) -> dict[tuple[str, str], list[dict[A
 def read_result_table(path: Path) -> pd.DataFrame:
     types: dict[str, type] = defaultdict(lambda: float, dict.fromkeys(TEXT_COLUMNS, str))
     gaps = {str(name): ["NA"] for name in pd.read_csv(path, sep="\t", nrows=0) if name not in TEXT_COLUMNS}
-    return pd.read_csv(path, sep="\t", dtype=types, na_values=gaps, keep_default_na=False, float_precision="round_trip")
+    return pd.read_csv(path, sep="\t", dtype=types, na_values=gaps, keep_default_na=False)

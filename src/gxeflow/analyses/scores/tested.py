@@ -36,7 +36,7 @@ class ScoreTester:
         design, (self._names, self._strata) = model.design, strata_of(model.design)
         self._deviations, self._units = design.terms.std(0), units_of(model)
         self._terms, self._covariates, self._indicators = (
-            torch.from_numpy(own.T * 1.0).to(device)
+            torch.from_numpy(np.ascontiguousarray(own.T, float)).to(device)
             for own in (
                 design.terms / self._deviations,
                 design.columns[:, design.plain[1:]],
@@ -59,9 +59,14 @@ class ScoreTester:
             return lambda: TestedScore(refusal="it is the same in every sample")
         standard = (values - values.mean()) / values.std()
         s = self._terms.new_tensor(self._model.design.by_row(standard))[None]
-        adjusted = torch.cat([s.square(), s * self._covariates])
-        whole = self._regressions.effects(adjusted, torch.cat([s, s * self._terms])) / np.r_[1, self._deviations]
-        by_stratum = self._regressions.effects(torch.cat([adjusted, self._indicators]), s * self._indicators)
+        n_adjusted, n_strata = 1 + len(self._covariates), len(self._indicators)
+        last = n_adjusted + n_strata
+        columns = torch.cat([s, self._covariates, self._indicators, self._indicators, torch.ones_like(s), self._terms])
+        columns[:n_adjusted] *= s
+        columns[last:] *= s
+        models = (slice(n_adjusted), slice(last + n_strata, None)), (slice(last), slice(last, last + n_strata))
+        whole, by_stratum = self._regressions.effects(columns, models)
+        whole /= np.r_[1, self._deviations]
         return lambda: self._finished((values - values.mean()) / values.std(), whole, by_stratum, is_trained_here)
 
     def _finished(

@@ -30,7 +30,6 @@ from gxeflow.linalg.packing import NO_DOSAGE
 MAGIC = b"\x6c\x1b"
 UNIT = 16_384
 _BED, _FIXED_WIDTH_CALLS, _VARIABLE_WIDTH = 0x01, 0x02, 0x10  # the third byte
-_CODE_OF_CALL = np.array([3, 2, 0, 1], dtype=np.uint8)  # by the last two bits of 0, 1, 2 and -9
 
 
 def companions(path: Path, sample_files: Sequence[Path] = ()) -> list[Path]:
@@ -114,7 +113,7 @@ class Reader(InPlace):
         are_calls = self.encoding is Encoding.CALLS
         for run, buffer in in_worker(self.path, self._read_runs, page, shape, np.int8 if are_calls else np.float32):
             if are_calls:
-                out[run] = pack_codes(_CODE_OF_CALL[buffer[: length(run)] & 3])
+                out[run] = _packed(buffer[: length(run)])
             else:
                 compiled(_to_steps)(buffer[: length(run)], out[run])
 
@@ -139,6 +138,14 @@ class Reader(InPlace):
             except RuntimeError as error:
                 raise self.fault(page, row, _damage_message(error)) from error
         return out
+
+
+def _packed(calls: NDArray[np.int8]) -> NDArray[np.uint8]:
+    """Pack pgenlib's 0, 1, 2 and -9 by their last two bits, which then become the .bed's codes 3, 2, 0 and 1."""
+    bits = pack_codes(calls.view(np.uint8) & np.uint8(3))
+    bits ^= ~(bits >> 1 & 0x55)
+    bits &= pack_codes(np.full((1, calls.shape[1]), 3, np.uint8))
+    return bits
 
 
 def _to_steps(values: NDArray[np.float32], out: NDArray[np.int16]) -> None:

@@ -46,6 +46,13 @@ addEventListener("resize", () => {
   clearTimeout(resizing);
   resizing = setTimeout(() => shown.width !== byId("overview").clientWidth && followInTurn({ isRedrawn: true }), 200);
 });
-addEventListener("beforeprint", () => document.querySelectorAll("details").forEach((one) => { one.open = true; }));
+addEventListener("beforeprint", () => {
+  for (const folded of document.querySelectorAll("details")) folded.open = true;
+  // If every cell could break anywhere, a wide table would break its short words and its numbers too.
+  for (const { classList, textContent } of document.querySelectorAll("th, td")) {
+    classList.toggle("breaks", /\S{13}/.test(textContent));
+    classList.toggle("wraps", textContent.includes(" "));
+  }
+});
 if (study.pairs.length) followInTurn();
 else document.body.ariaBusy = false;
