@@ -24,11 +24,6 @@ LEVEL, FAMILY_LEVEL, VARIANTS = 1e-3, 0.05, 2000
 COLUMNS = {"p_variance": "variance", "p_curve": "curve", "p_3df": "3df"}
 
 
-def skewed_both(people: People) -> tuple[Floats, Floats]:
-    e = np.exp(people.normal())
-    return e, np.exp(0.2 * np.log(e) + 0.8 * people.normal(TRAITS))
-
-
 def heavy_tails(people: People) -> tuple[Floats, Floats]:
     e = people.normal()
     return e, 0.3 * e + people.rng.standard_t(3, (TRAITS, len(e)))
@@ -61,7 +56,7 @@ def large_odds(people: People) -> tuple[Floats, Floats]:
 
 # In these, each trait has one common variant with a main effect, and only that test counts.
 OWN = (shifts, large_odds)
-PLAIN = scenarios.uneven_noise, scenarios.rare_exposure, skewed_both, heavy_tails, ancestry_noise
+PLAIN = scenarios.uneven_noise, scenarios.rare_exposure, scenarios.skewed_both, heavy_tails, ancestry_noise
 SCENARIOS = {one.__name__: one for one in (*PLAIN, common_cases, scenarios.rare_cases, rare_cases_skewed, *OWN)}
 
 

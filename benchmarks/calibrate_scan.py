@@ -96,6 +96,16 @@ def uneven_liability(people: People) -> tuple[Floats, Floats]:
     return e, (liability > np.quantile(liability, 0.98, axis=1, keepdims=True)).astype(float)
 
 
+def skewed_noise(people: People) -> tuple[Floats, Floats]:
+    e = people.normal()
+    return e, np.exp(0.2 * e + 0.8 * people.normal(TRAITS))
+
+
+def skewed_both(people: People) -> tuple[Floats, Floats]:
+    e, traits = skewed_noise(people)
+    return np.exp(e), traits
+
+
 def curved(people: People) -> tuple[Floats, Floats]:
     e = 0.7 * people.score() + 0.7 * people.normal()
     return e, 0.3 * e**2 + people.normal(TRAITS)
@@ -129,6 +139,8 @@ SCENARIOS = {simulate.__name__: Scenario(simulate) for simulate in PLAIN} | {
     "curved": Scenario(curved, few=True),
     "skewed": Scenario(skewed, few=True, options={"scale": "rank"}),
     "main_effect": Scenario(main_effect, few=True, own=True),
+    "skewed_noise": Scenario(skewed_noise),
+    "skewed_both": Scenario(skewed_both),
 }
 
 

@@ -1,5 +1,5 @@
 # An example study. `gxeflow simulate demo` writes the files that it names.
-# Relative paths start at the working directory. docs/configuration.md describes every key.
+# Relative paths start at the working directory. docs/reference/configuration.md describes every key.
 
 genotypes: demo/chr*.bed      # a path, a glob or a list
 phenotypes: demo/traits.tsv   # a path or a list, joined on sample ID

@@ -20,6 +20,8 @@ BLOCK = re.compile(r"^```(?!text)(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # CI runs make itself, and has neither conda nor, in these tests, a cluster.
 LEFT_OUT = re.compile(r"make |.*--sdm conda")
 QUEUES = re.compile(r"(gxeflow run|snakemake) .*--profile slurm")
+TABLE_OF_PAGE = dict.fromkeys(["events", "visits", "scales", "subsets", "scan"], "results/inflation.tsv")
+TABLE_OF_PAGE |= {"variance": "results/findings.tsv", "scores": "results/score_cells.tsv"}
 
 
 def run(folder, command):
@@ -36,8 +38,13 @@ def follow_page(name, examples, readme, folder):
         _follow(language, text, folder)
     if name in ("README", "tutorial", "python"):
         assert "Findings" in (folder / "results" / "report.html").read_text()
-    if name in ("events", "visits", "scales", "subsets"):
-        assert len(pd.read_csv(folder / "results" / "inflation.tsv", sep="\t"))
+    if name in TABLE_OF_PAGE:
+        assert len(pd.read_csv(folder / TABLE_OF_PAGE[name], sep="\t"))
+    if name == "sets":
+        found = pd.read_csv(folder / "results" / "sets.tsv", sep="\t")
+        assert set(found[found.p_value < 1e-4].set) == {"GENE1", "GENE2"}
+    if name == "further":
+        assert "curve" in set(pd.read_csv(folder / "cohort/results/lead_variants.tsv", sep="\t").test)
     if name == "biobank":
         in_region = pd.read_csv(folder / "fto" / "scan" / "bmi.activity.tsv.gz", sep="\t").id.tolist()
         assert in_region == [f"rs{number}" for number in range(50, 60) if number % 5 != 4]  # `qc.info` still holds
@@ -107,6 +114,7 @@ def _lay_out_files(folder):
     (folder / "genes.bed").write_text("chr1\t0\t100000000\tGENE\n")
     ids = pd.read_csv(folder / "data" / "chr1.bim", sep="\t", header=None)[1]
     ids.to_csv(folder / "hapmap3.txt", header=False, index=False)
+    (folder / "weights.txt").write_text("".join(f"{one} A {rng.normal():.3f}\n" for one in ids))
     ids[:3].to_csv(folder / "failed.txt", header=False, index=False)
 
     (folder / "blocks").mkdir()
@@ -134,7 +142,7 @@ def _with_designs(table, folder):
     visits.to_csv(folder / "data" / "visits.tsv", sep="\t", index=False)
     table = table.assign(years=rng.uniform(1, 12, n), cad=rng.binomial(1, 0.3, n), pain=rng.integers(5, size=n))
     table = table.assign(cad_age=table.age + table.years, admissions=rng.poisson(0.3 * table.years))
-    return table.assign(crp=rng.lognormal(size=n), sleep=rng.normal(6.5, 1, n))
+    return table.assign(crp=rng.lognormal(size=n), sleep=rng.normal(6.5, 1, n), cad_score=rng.normal(size=n))
 
 
 def _lay_out_biobank(folder):

@@ -112,7 +112,7 @@ def manual_table(rules):
 
 
 def test_the_configuration_page_agrees_with_the_schema():
-    page = (ROOT / "docs" / "configuration.md").read_text()
+    page = (ROOT / "docs/reference/configuration.md").read_text()
     assert page[page.index("| Key") :].splitlines() == list(manual_tables())
 
 

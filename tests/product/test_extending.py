@@ -1,4 +1,4 @@
-"""Adding to gxeflow as docs/architecture.md says: a new module, and its name where the page puts it."""
+"""Adding to gxeflow as docs/reference/architecture.md says: a new module, and its name where the page puts it."""
 
 import shutil
 

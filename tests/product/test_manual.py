@@ -8,7 +8,7 @@ from studies import CHECKOUT
 
 pytestmark = pytest.mark.product
 
-PAGES = [CHECKOUT / "README.md", CHECKOUT / "CHANGELOG.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+PAGES = [CHECKOUT / "README.md", CHECKOUT / "CHANGELOG.md", *sorted(CHECKOUT.glob("docs/**/*.md"))]
 EXAMPLES = {page.stem: BLOCK.findall(page.read_text()) for page in PAGES}
 
 
@@ -20,5 +20,5 @@ def test_a_page_can_be_followed(page, tmp_path):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_every_link_leads_somewhere(page):
     for name, anchor in re.findall(r"\]\(([\w/.]*)#?([\w-]*)\)", page.read_text()):
-        titles = re.findall(r"^#+ (.*)", (page.parent / (name or page.name)).read_text(), re.MULTILINE)
+        titles = re.findall(r"^#+ (.*)", (page.parent / (name or page.name)).read_text(errors="replace"), re.MULTILINE)
         assert anchor in ["", *(re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles)]

@@ -19,4 +19,4 @@ def test_every_kind_of_job_has_a_described_rule_and_a_place_in_the_manual(tmp_pa
         "all",
         *KINDS,
     }
-    assert all(f"`{rule}`" in (CHECKOUT / "docs/workflow.md").read_text() for rule in KINDS)
+    assert all(f"`{rule}`" in (CHECKOUT / "docs/reference/workflow.md").read_text() for rule in KINDS)

@@ -11,7 +11,7 @@ from gxeflow.linalg.hardware import Card
 
 ALWAYS_BUILT = range(8, 10)  # major capabilities, from the A100 to the H200
 OLD_CARDS = {"k80": (3, 7), "m40": (5, 2), "p100": (6, 0), "p40": (6, 1), "v100": (7, 0)}
-WAY_OUT = "docs/cluster.md says which torch serves which card; `device: cpu` needs none"
+WAY_OUT = "docs/reference/jobs.md says which torch serves which card; `device: cpu` needs none"
 
 
 def cards_named(text: str) -> list[Card]:
