@@ -208,3 +208,18 @@ def test_a_prevalence_undoes_the_oversampling_of_cases():
     assert abs(told.G - 0.2) < 0.03 and assumed.G > 0.3 and told.note is None
     with pytest.raises(InputError, match="only a trait with two values"):
         gxeflow.robust(data[0], pd.Series(liability[kept], name="d"), data[2], prevalence={"d": 0.05})
+
+
+def test_rare_carriers_who_lack_a_traits_long_tail_make_no_joint_lead():
+    rng, n = np.random.default_rng(3), 6000
+    g, e = rng.binomial(2, 0.3, (n, 20)).astype(float), rng.standard_normal(n)
+    y = np.exp(rng.standard_normal(n))
+    # Variant 0 has no effect that the model's error would show: its carriers merely have no large value.
+    g[:, 0] = np.isin(np.arange(n), rng.choice(np.flatnonzero(y < 2), 130, replace=False))
+    g[:, 1] = np.isin(np.arange(n), rng.choice(n, 400, replace=False))
+    y[g[:, 1] == 1] *= 0.1
+    y[np.flatnonzero(g[:, 0] + g[:, 1] == 0)[:3]] = 60
+    found = gxeflow.scan(g, y, e, kinship="none", components=0, clump_kb=0, device="cpu")
+    assert (found.variants.p_joint[:2] < 5e-8).all()
+    assert found.lead_variants.query("test == 'joint'").id.astype(int).tolist() == [1]
+    assert found.notes.note.str.contains("the joint leads leave out 1 variant, such as 0").sum() == 1

@@ -9,7 +9,7 @@ import shutil
 
 import numpy as np
 import pytest
-from edited_studies import NEEDED, EditedStudy, candidates, config_keys
+from edited_studies import BASE, NEEDED, EditedStudy, candidates, config_keys
 from studies import EMULATED
 
 from gxeflow.analyses.robust import estimation
@@ -67,6 +67,9 @@ def walk(study, edits, run=None):
             if study.assert_rerun_is_fresh(run):
                 break
             study.config = copy.deepcopy(working)
+            if not is_key:  # an edit of a file stays, and a file without IDs cannot go with one that it has reordered
+                study.config.pop("variants", None)
+                study.config["genotypes"] = BASE["genotypes"]
             study.set()
 
 

@@ -94,6 +94,12 @@ def test_every_result_is_listed_and_is_known_again_if_the_list_is_lost(tmp_path,
         study.run_in_process(before=None)
     assert mine.read_text() == "%PDF mine"
 
+    mine.unlink()
+    with (study.output / "methods.md").open("a") as methods:
+        methods.write("Our cohort is from one town.\n")
+    with pytest.raises(InputError, match=r"methods\.md: is not a file that gxeflow wrote"):
+        study.run_in_process(before=None)
+
 
 def test_export_and_meta_set_aside_a_file_that_has_taken_a_results_name(tmp_path):
     one, other = (

@@ -93,6 +93,11 @@ def skewness(values: Floats) -> Floats:
     return (centred * (squares := centred**2)).mean(0) / squares.mean(0).clip(1e-200) ** 1.5
 
 
+def skew_of_counts(frequency: Floats) -> Floats:
+    """Give that of allele counts in Hardy–Weinberg proportions, or 0 for values that have no frequency."""
+    return np.nan_to_num((1 - 2 * frequency) / np.sqrt(2 * frequency * (1 - frequency)).clip(1e-3))
+
+
 def log_normal_tail(z: float) -> float:
     return float(scipy.special.log_ndtr(-z))
 

@@ -29,7 +29,7 @@ from gxeflow.wording import counted
 READ_WHOLE_BYTES = 50_000_000
 _MODULE_OF_SUFFIX = {suffix: known.module for known in FORMATS for suffix in known.suffixes}
 
-_LOG_SUFFIXES = (".done", ".log", ".gpus")
+_PLAIN_SUFFIXES = (".done", ".log", ".gpus", ".md")
 MAX_DOCUMENT_BYTES = 1 << 28
 
 _FIGURE_ENDS = {".png": b"IEND", ".pdf": b"%%EOF", ".svg": b"</svg>"}
@@ -108,7 +108,7 @@ def _reader_of(suffix: str, start: bytes) -> Callable[[Path], Iterator[Fact]] | 
         return _yaml
     if suffix in (".html", ".htm"):
         return _page
-    return _lines if suffix in _LOG_SUFFIXES or start.startswith(b"#!") else None
+    return _lines if suffix in _PLAIN_SUFFIXES or start.startswith(b"#!") else None
 
 
 def _json(path: Path) -> Iterator[Fact]:

@@ -1,6 +1,7 @@
 """Taking over the output folders of releases 0.1.0 and 0.2.0, which have no manifest, and other keys for stores."""
 
 import hashlib
+import html
 import json
 import os
 import re
@@ -47,7 +48,7 @@ def results(folder: Path) -> Iterator[tuple[str, str]]:
             str(path.relative_to(folder)): ANY_MAKER for own in ("scan", "figures") for path in folder.glob(f"{own}/*")
         }
         makers |= dict.fromkeys([*RESULTS, *filter(None, map(_OWN_TABLES.get, config["analyses"]))], "summarize")
-        makers |= {"report.html": "report", "kinship.tsv": ANY_MAKER}
+        makers |= {"report.html": "report", "methods.md": "report", "kinship.tsv": ANY_MAKER}
     for name, (maker, prefix) in _LISTS.items():
         makers |= {prefix + own: maker for own in _content(folder / f".{name}.json").get("files", ())}
     return ((name, maker) for name, maker in makers.items() if _looks_like_a_result(folder / name))
@@ -65,11 +66,22 @@ def _looks_like_a_result(path: Path) -> bool:
         if path.suffix == ".h5":
             with open_file(path, "coefficients"):
                 return True
+        if path.suffix == ".md":
+            return _is_in_the_report(path)
         with open_stream(path) as stream:
             start = stream.read(-1 if path.suffix == ".pdf" else EXAMINED_BYTES)
     except InputError:
         return False
     return bool(re.search(_MARKS.get(path.suffix, _IN_A_FIGURE), start))
+
+
+def _is_in_the_report(methods: Path) -> bool:
+    """The methods are there to be edited, so they are gxeflow's only while the page beside them has every line."""
+    with suppress(OSError, UnicodeError):
+        page = html.unescape(Paths(methods.parent).report.read_text())
+        lines = methods.read_text().replace("\\", "").splitlines()
+        return all(line.removeprefix("- ") in page for line in lines if not line.startswith("#"))
+    return False
 
 
 def adopt_stores(paths: Paths, conversions: Iterable[Convert], autosomes: int | None) -> None:

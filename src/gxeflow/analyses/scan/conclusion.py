@@ -15,6 +15,7 @@ from gxeflow.analyses.scan.findings import Findings
 from gxeflow.analyses.scan.follow_up import Linkage
 from gxeflow.analyses.scan.refitted_lead import LeadChecks
 from gxeflow.analyses.scan.results import ScanResults
+from gxeflow.analyses.scan.skew import SkewGuard
 from gxeflow.analyses.scan.tests import chosen, columns_of
 from gxeflow.analyses.scan.trends import Slopes, Trends
 from gxeflow.arrays import Floats
@@ -44,15 +45,20 @@ class Conclusion:
         term = list(whole.apart).index(exposure) if whole.apart else None
         strata = dict(compress(enumerate(counted), is_own))
         objections = {test: test.objection(model, design) for test in chosen(options["tests"])}
-        self.notes = [f"`{test.asked_as}` is not tested: {cause}" for test, cause in objections.items() if cause]
+        self._notes = [f"`{test.asked_as}` is not tested: {cause}" for test, cause in objections.items() if cause]
         made = [test for test, cause in objections.items() if not cause]
         asked = [test.asked_as for test in made if test.asked_as]
         self._completions = [test.completion(model, design) for test in made]
         self.layout = Layout(design.contrasts, term, model.has_sandwich(options), strata, asked, bool(whole.centres))
         self.columns = list(columns_of(self.layout))
-        self.findings = Findings(self.columns, design.contrasts, options["lead_p"])
+        guard = SkewGuard(model) if model.fit.has_dispersion and self.layout.has_sandwich else None
+        self.findings = Findings(self.columns, design.contrasts, options["lead_p"], guard)
         self._trends = Trends(design.terms.std(0))
         self._kept, self._room = dict[int, tuple[Labels, ScanResults]](), KEPT_BYTES
+
+    @property
+    def notes(self) -> list[str]:
+        return [*self._notes, *self.findings.notes()]
 
     def gather(self, each: Callable[[int, Labels, ScanResults], None]) -> None:
         """Add every run to the `findings`, and hand it on to be written. A first pass finds the genome's trends."""

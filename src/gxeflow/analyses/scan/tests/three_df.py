@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gxeflow.analyses.scan.column import Column, Completion, Shown, VariantTest, lack_of_exposure
-from gxeflow.analyses.statistics import chi2_of, log_chi2_tails, skewness, unskewed
+from gxeflow.analyses.statistics import chi2_of, log_chi2_tails, skew_of_counts, skewness, unskewed
 from gxeflow.arrays import Floats
 
 if TYPE_CHECKING:
@@ -33,8 +33,7 @@ class Added(Completion):
         return skewness(terms) / root, skewness(residual[:, None] * np.insert(terms, 0, 1, axis=1)) / root
 
     def arrays(self, results: "ScanResults") -> dict[str, Floats]:
-        frequency, (of_terms, of_scores) = results.frequency[:, None], self._skews
-        of_g = np.nan_to_num((1 - 2 * frequency) / np.sqrt(2 * frequency * (1 - frequency)).clip(1e-3))
+        of_g, (of_terms, of_scores) = skew_of_counts(results.frequency[:, None]), self._skews
         df, count = 1 + self.model.design.terms.shape[1], len(of_terms)
         joint = chi2_of(results.log_p_joint, df)
         if hasattr(results, "model_se"):
