@@ -3,9 +3,7 @@
 import hashlib
 import math
 import re
-from collections.abc import Iterable
 from enum import StrEnum
-from itertools import islice
 
 UNKNOWN = "–"
 # Notes that begin so are among the headlines.
@@ -137,16 +135,3 @@ def file_name_part(name: str) -> str:
 def is_formula(name: str) -> bool:
     """Whether a spreadsheet would run a cell that holds this name."""
     return name.lstrip().startswith(FORMULA_STARTS) and not _NO_FORMULA.fullmatch(name.strip())
-
-
-def warn_of_formulas(kind: str, names: Iterable[str]) -> list[str]:
-    """A warning if a spreadsheet would take one of the names for a formula.
-
-    Names are written as they are, so that programs can match them.
-    """
-    risky = filter(is_formula, names)
-    return [
-        f"the {kind} {name[:40]!r} is written to the tables as it is, and a spreadsheet would run it as a formula; "
-        "import them as text"
-        for name in islice(risky, 1)
-    ]

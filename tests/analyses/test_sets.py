@@ -110,6 +110,24 @@ def test_masks_take_the_annotations_that_they_name(exome):
         gxeflow.sets(genotypes, y, e, annotation=folder / "kinds.txt", masks={"m": ["lof"]}, **PLAIN)
 
 
+def test_an_annotation_that_is_missing_or_in_another_case_is_not_passed_over(exome, tmp_path):
+    folder, genotypes, _, (e, _, y, _) = exome
+    options = {"annotation": tmp_path / "kinds.txt", "masks": {"m": ["LoF"]}} | PLAIN
+    options["annotation"].write_text(text := (folder / "kinds.txt").read_text())
+    notes = gxeflow.sets(genotypes, y, e, None, folder / "sets.txt", **options).notes.note
+    assert notes.str.contains(f"has no line for {GENES * SIZE - len(text.splitlines())} variants").sum() == 1
+    options["annotation"].write_text(text.replace("LoF", "LOF", 1))
+    with pytest.raises(gxeflow.InputError, match="has both 'LoF' and 'LOF'"):
+        gxeflow.sets(genotypes, y, e, None, folder / "sets.txt", **options)
+
+
+def test_a_first_set_that_lacks_a_cell_is_not_taken_for_a_title(exome, tmp_path):
+    _, genotypes, _, (e, _, y, _) = exome
+    (tmp_path / "sets.txt").write_text("A 100 v1,v2\nB 1 200.0 v3,v4\n")
+    with pytest.raises(gxeflow.InputError, match="line 1: a set must have"):
+        gxeflow.sets(genotypes, y, e, None, tmp_path / "sets.txt", **PLAIN)
+
+
 @pytest.mark.parametrize(
     ("text", "words"),
     [

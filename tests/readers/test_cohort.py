@@ -2,10 +2,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from joined_tables import load_cohort
 from numpy.testing import assert_array_equal
 
 from gxeflow.cohort.ids import SampleIds
-from gxeflow.cohort.join import load_cohort
 from gxeflow.cohort.tables import TableOptions
 from gxeflow.errors import InputError
 from gxeflow.genotypes.formats import Description

@@ -4,11 +4,11 @@ import csv
 
 import numpy as np
 import pytest
+from joined_tables import load_cohort
 from numpy.testing import assert_allclose, assert_array_equal
 from shared_material import shared
 
 from gxeflow import read_genotypes
-from gxeflow.cohort.join import load_cohort
 from gxeflow.cohort.tables import TableOptions, read_table
 from gxeflow.errors import InputError
 from gxeflow.files.text import cells

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from imputed_files import plink2
+from joined_tables import load_cohort
 from numpy.testing import assert_array_equal
 
 from gxeflow import InputError, TableOptions, read_genotypes, read_table
 from gxeflow.cohort.ids import SampleIds
-from gxeflow.cohort.join import load_cohort
 from gxeflow.cohort.missing_codes import evident_codes, means_no_answer
 from gxeflow.cohort.selection import listed_samples
 from gxeflow.cohort.variables import independent_columns

@@ -1,5 +1,4 @@
 from fractions import Fraction
-from functools import reduce
 
 import numpy as np
 import pytest
@@ -18,24 +17,22 @@ def exact_mean_and_variance(row):
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_merged_chunks_give_the_exact_moments_far_from_zero(seed):
+def test_the_moments_are_exact_far_from_zero(seed):
     rng = np.random.default_rng(seed)
     n = rng.integers(1, 50)
     values = rng.normal(size=(6, n)) + 10.0 ** rng.integers(1, 12, (6, 1))
     values[rng.random(values.shape) < np.linspace(0, 1, 6)[:, None]] = np.nan
-    chunks = np.split(values, np.sort(rng.integers(0, n + 1, 4)), axis=1)
-    merged = reduce(Moments.merge, (Moments.of_values(chunks[index]) for index in rng.permutation(5)))
+    found = Moments.of_values(values)
     mean, variance = np.transpose([exact_mean_and_variance(row) for row in values])
-    assert_allclose(merged.mean, mean, rtol=1e-15)
-    assert_allclose(merged.variance, variance, rtol=1e-13)
-    assert_array_equal(merged.count, (~np.isnan(values)).sum(axis=1))
-    assert_array_equal(merged.minimum, np.fmin.reduce(values, axis=1))
-    assert_array_equal(merged.maximum, np.fmax.reduce(values, axis=1))
+    assert_allclose(found.mean, mean, rtol=1e-15)
+    assert_allclose(found.variance, variance, rtol=1e-13)
+    assert_array_equal(found.count, (~np.isnan(values)).sum(axis=1))
+    assert_array_equal(found.minimum, np.fmin.reduce(values, axis=1))
+    assert_array_equal(found.maximum, np.fmax.reduce(values, axis=1))
 
 
 def test_a_constant_variant_has_no_variance_at_all():
-    parts = [Moments.of_values(np.full((1, n), 0.1)) for n in (3, 7)]
-    assert parts[0].merge(parts[1]).variance[0] == 0
+    assert Moments.of_values(np.full((1, 10), 0.1)).variance[0] == 0
 
 
 def test_files_of_different_samples_concatenate():

@@ -99,6 +99,7 @@ def test_faults_in_a_bim(calls, write_bed, stored, bim, message):
 def test_chromosomes_sort_in_genome_order():
     names = sorted(["chrUn_1", "M", "chr10", "x", "0", "02", "chry"], key=chromosome_order)
     assert list(map(normalise_chromosome, names)) == ["2", "10", "X", "Y", "MT", "0", "Un_1"]
+    assert normalise_chromosome("2.0") == "2"
 
 
 def test_hdf5_orientation(calls, write_h5, caplog):

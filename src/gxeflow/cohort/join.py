@@ -44,13 +44,6 @@ class Cohort:
     long_file: Path | None = None
 
 
-def load_cohort(
-    genotypes: Mapping[Path, "Description"], tables: Sequence[Path], names: Sequence[str], options: TableOptions
-) -> Cohort:
-    """Read the columns `names` from whichever table has each, aligned with the genotyped samples."""
-    return join_cohort(genotypes, load_tables(tables, names, options), names, options)
-
-
 def join_cohort(
     genotypes: Mapping[Path, "Description"],
     tables: Sequence[Table],

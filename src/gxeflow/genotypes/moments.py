@@ -1,4 +1,4 @@
-"""Per-variant sums that merge across chunks of samples without losing precision."""
+"""Per-variant sums that keep their precision far from zero."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -72,24 +72,6 @@ class Moments:
     def concatenate(cls, parts: Sequence["Moments"]) -> "Moments":
         """The variants of `parts`, one after another."""
         return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
-
-    def merge(self, other: "Moments") -> "Moments":
-        """The moments of the same variants, over the samples of both."""
-        shift = np.where(self.count >= other.count, self.shift, other.shift)
-        total, squares = np.zeros(len(self)), np.zeros(len(self))
-        for part in (self, other):
-            step = part.shift - shift
-            total += part.shifted_sum + part.count * step
-            squares += part.shifted_squares + step * (2 * part.shifted_sum + part.count * step)
-        return Moments(
-            self.n_samples + other.n_samples,
-            self.count + other.count,
-            shift,
-            total,
-            squares,
-            np.fmin(self.minimum, other.minimum),
-            np.fmax(self.maximum, other.maximum),
-        )
 
     def __len__(self) -> int:
         return len(self.count)

@@ -13,7 +13,7 @@ from gxeflow.arrays import Flags, Floats, Integers
 from gxeflow.errors import InputError
 from gxeflow.files.records import stored_as
 from gxeflow.files.text.lines import decode, line_chunks
-from gxeflow.genotypes.regions import Regions, region_files
+from gxeflow.genotypes.regions import Regions
 from gxeflow.genotypes.variants import Variants, chromosome_order, sequence_of
 from gxeflow.wording import FORMULA_STARTS, counted, is_formula
 
@@ -55,10 +55,6 @@ def _words(text: str) -> list[str]:
     """A comma, semicolon or apostrophe may part two cells, or belong to an ID."""
     text = text.replace('"', " ").replace("\ufeff", " ").replace("\u200b", " ")
     return text.split() + (re.sub("[,;|']", " ", text).split() if re.search("[,;|']", text) else [])
-
-
-def selection_files(qc: Mapping[str, Any]) -> list[Path]:
-    return [*(Path(qc[key]).expanduser() for key in ("keep", "drop") if qc[key]), *region_files(qc["regions"])]
 
 
 def filter_notes(count: int) -> list[str]:

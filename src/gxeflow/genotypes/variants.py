@@ -87,11 +87,11 @@ def generated_ids(path: Path, count: int) -> NDArray[Any]:
 def normalise_chromosome(name: str) -> str:
     """A chromosome's usual name.
 
-    `chr1` and `01` are `1`, `chrx` is `X`, and `M` is `MT`. What `23` is depends on the species.
+    `chr1`, `01` and `1.0` are `1`, `chrx` is `X`, and `M` is `MT`. What `23` is depends on the species.
     """
     bare = re.sub(r"(?i)^chr(?=.)", "", name.strip())
-    if bare.isdecimal():
-        bare = bare.lstrip("0") or "0"
+    if (whole := bare.removesuffix(".0")).isdecimal():
+        bare = whole.lstrip("0") or "0"
     known = _SPELLINGS.get(bare.upper(), bare.upper())
     return known if known in AFTER_AUTOSOMES else bare
 

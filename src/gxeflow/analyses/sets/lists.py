@@ -22,7 +22,7 @@ from gxeflow.wording import counted, is_formula
 EVERY_VARIANT, UNANNOTATED = "all", "NULL"  # the second is regenie's word
 OF_REGIONS = (".bed", ".gtf", ".gff", ".gff3")
 MOST_MEMBERS = 100_000_000
-_LISTED_SET = re.compile(r"([^\s,;]+)[\s,;]+[^\s,;]+[\s,;]+\d+[\s,;]+(.+)")
+_LISTED_SET = re.compile(r"([^\s,;]+)[\s,;]+[^\s,;]+[\s,;]+\d[\d.]*[\s,;]+(.+)")
 
 
 @stored_as("SetList")
@@ -58,7 +58,7 @@ def list_sets(
     source = file or annotation
     assert source is not None
     by_mask = {EVERY_VARIANT: np.unique(as_members(*_sets_in(file, index, assembly)))} if file else {}
-    n_listed = len(numbers)
+    n_listed, notes = len(numbers), list[str]()
     if annotation:
         (ids, genes, kinds), pairs = (columns := _annotations(annotation, masks)), index.named(columns[0])
         annotated = as_members(genes, pairs)
@@ -68,10 +68,13 @@ def list_sets(
                 f"none of its lines, such as {ids[-1][:40]!r} in {genes[-1][:40]!r}, is of a genotyped member of a set"
             )
             raise InputError(cause, file=annotation)
+        if n_bare := int((is_bare := ~np.isin(every, annotated)).sum()):
+            notes.append(
+                f"{annotation}: has no line for {counted(n_bare, 'variant')} of the sets, which count as {UNANNOTATED}"
+            )
         for name, wanted in masks.items():
             is_wanted = np.fromiter(map(set(wanted).__contains__, kinds), bool)[pairs[0]]
-            unannotated = (UNANNOTATED in wanted) & ~np.isin(every, annotated)
-            by_mask[name] = every[np.isin(every, annotated[is_wanted]) | unannotated]
+            by_mask[name] = every[np.isin(every, annotated[is_wanted]) | (is_bare & (UNANNOTATED in wanted))]
     entries = [
         (own % len(index), place, int(own[0]) // len(index), mask)
         for place, (mask, members) in enumerate(by_mask.items())
@@ -91,7 +94,7 @@ def list_sets(
     entries.sort(key=lambda entry: (first_of[entry[2]], entry[2], entry[1]))
     variants, _, sets, own_masks = zip(*entries, strict=True)
     firsts, n_empty = np.array([first_of[number] for number in sets]), (n_listed or len(names)) - len(first_of)
-    notes = [
+    notes += [
         f"{source}: {counted(n_empty, 'set')} with no variant in the genotypes, or in a mask, are left out"
     ] * bool(n_empty)
     places = index.chromosomes(firsts), index.positions(firsts), np.cumsum([0, *map(len, variants)])
@@ -107,7 +110,9 @@ def _sets_in(path: Path, index: VariantIndex, assembly: str) -> tuple[list[str],
     if format_suffix(path) not in OF_REGIONS:
         names, ids, fault = list[str](), list[str](), None
         for number, name, own in _listed(path):
-            fault = fault or (number if ids and not own else None)
+            if not name:  # a title or a header comes first, and names no variant
+                fault = fault or (number if ids or len(index.named(own)[0]) else None)
+                continue
             names += [name] * len(own)
             ids += own
             if len(ids) > MOST_MEMBERS:
@@ -125,11 +130,11 @@ def _sets_in(path: Path, index: VariantIndex, assembly: str) -> tuple[list[str],
 
 
 def _listed(path: Path) -> Iterator[tuple[int, str, list[str]]]:
-    """Yield each line that is not empty, with its set and IDs, of which a title or a header has none."""
+    """Yield each line that is not empty, with its set and IDs, or with no name and all its words if it is no set."""
     for number, line in numbered_lines(path):
         if (text := decode(line).replace('"', "").strip("\ufeff \t,;")) and not text.startswith("#"):
             found = _LISTED_SET.fullmatch(text)
-            yield number, found[1] if found else "", found[2].replace(",", " ").split() if found else []
+            yield number, found[1] if found else "", (found[2] if found else text).replace(",", " ").split()
 
 
 def _annotations(path: Path, masks: Mapping[str, Sequence[str]]) -> list[list[str]]:
@@ -147,4 +152,10 @@ def _annotations(path: Path, masks: Mapping[str, Sequence[str]]) -> list[list[st
     ):
         cause = f"has no annotation {name!r}, which the mask {mask!r} names; it has {', '.join(sorted(known)[:12])}"
         raise InputError(cause, file=path)
+    named = {name for own in masks.values() for name in own}
+    for name in sorted(named):
+        for other in sorted(one for one in known - named if one.casefold() == name.casefold()):
+            raise InputError(
+                f"has both {name!r} and {other!r}; spell them alike, or name both in `sets.masks`", file=path
+            )
     return columns
