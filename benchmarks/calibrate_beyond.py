@@ -48,6 +48,10 @@ def _skewed_noise(rng: np.random.Generator, mean: Floats, e: Floats) -> Floats:
     return mean + (np.exp(0.8 * rng.standard_normal(len(e))) - math.exp(0.32)) * np.exp(0.3 * np.tanh(e - e.mean()))
 
 
+def _log_normal(rng: np.random.Generator, mean: Floats, e: Floats) -> Floats:
+    return mean + np.exp(1.2 * rng.standard_normal(len(e)))
+
+
 def _cases(share: float) -> Simulate:
     return lambda rng, mean, e: 1.0 * (rng.random(len(e)) < expit(math.log(share) + mean - mean.mean()))
 
@@ -61,6 +65,7 @@ SCENARIOS: dict[str, tuple[Callable[[np.random.Generator, Floats], Floats], Simu
     "2% cases": (_normal, _cases(0.02)),
     "2% cases, skewed exposure": (_skewed, _cases(0.02)),
     "2% cases, 20% exposed": (_exposed, _cases(0.02)),
+    "very skewed trait, 20% exposed": (_exposed, _log_normal),
 }
 
 

@@ -221,3 +221,7 @@ def test_a_diseases_lead_has_its_cells_and_its_excess_risk(c):
     assert lead.reri == pytest.approx(reri(slopes), rel=1e-4) and lead.reri_se == pytest.approx(
         reri(draws).std(), rel=0.03
     )
+    swapped = gxeflow.scan(2 - c.g, y, e, c.age, kinship="none", components=0).lead_variants.query(
+        "test == 'interaction'"
+    )
+    assert swapped[["reri", "reri_se"]].iloc[0].tolist() == pytest.approx([lead.reri, lead.reri_se], rel=1e-4)

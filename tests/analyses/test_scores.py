@@ -175,8 +175,38 @@ def test_weights_that_were_trained_on_these_samples_are_refused(cohort, of_inter
     path = cohort.written(cohort.listed.assign(effect_weight=cohort.y @ z / (z**2).sum(0)))
     with pytest.raises(gxeflow.InputError, match="they were trained on them"):
         cohort.scored(path)
-    with pytest.raises(gxeflow.InputError, match="made from these samples' own values"):
+    with pytest.raises(gxeflow.InputError, match="made from the trait itself"):
         gxeflow.scores(cohort.g, cohort.y, cohort.e, scores=cohort.y + 0.1 * cohort.covariates[:, 0], **PLAIN)
+
+
+def test_a_lasso_that_was_trained_on_these_samples_is_refused(cohort):
+    g = standardise(cohort.dosages)
+    z = (y := cohort.y * np.exp(0.5 * cohort.e)) @ g / N**0.5 / y.std()
+    weights = np.sign(z) * (np.abs(z) - 1.3).clip(0) / cohort.dosages.std(0)
+    with pytest.raises(gxeflow.InputError, match="they were trained on them"):
+        cohort.scored(cohort.written(cohort.listed.assign(effect_weight=weights)[weights != 0]), y)
+
+
+@pytest.mark.parametrize(
+    ("kind", "is_ratio", "has_column"),
+    [("Odds Ratio", True, False), ("OR", False, False), ("OR", False, True), ("log(OR)", False, False)],
+)
+def test_a_header_that_names_a_ratio_may_have_its_logarithms(cohort, kind, is_ratio, has_column):
+    logs = cohort.listed.effect_weight.abs() * (3 if has_column or "log" in kind else 0.1) + 0.01
+    wanted = cohort.scored(cohort.written(cohort.listed.assign(effect_weight=logs))).score_values
+    listed = cohort.listed.assign(
+        effect_weight=np.exp(logs) if is_ratio else logs, **{"OR": np.exp(logs)} if has_column else {}
+    )
+    found = cohort.scored(cohort.written(listed, f"#weight_type={kind}\n"))
+    pd.testing.assert_frame_equal(found.score_values, wanted, rtol=1e-5)
+    assert found.notes.note.str.contains("logarithms").sum() == ("log" not in kind)
+
+
+def test_a_repeated_row_counts_once_and_rows_that_disagree_not_at_all(cohort):
+    clear = cohort.listed[cohort.is_clear]
+    found = cohort.scored(cohort.written(pd.concat([clear, clear[1:40], clear[:1].assign(effect_weight=0.5)])))
+    assert found.score_values.s.to_numpy() == pytest.approx(cohort.sums(clear.index[1:]), abs=1e-3)
+    assert found.notes.note.str.contains("39 left out as copies.*2 left out as one allele's rows").sum() == 1
 
 
 def test_the_verdict_tells_amplification_from_an_effect_that_changes_sign():

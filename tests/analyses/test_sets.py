@@ -41,6 +41,17 @@ def null_design(e, age):
     return np.column_stack([e**0, e, age, age * e, curve_terms(standardise(e))])
 
 
+def dense_tests(module, g, y, e, x):
+    """The reference's, except that allowing for skew adds at most 0.3 deviations to the burden's plain z."""
+    found, (columns, weights) = module.test_set(g, y, e, x, variances := module.noise(y, x)), module.pooled(g)
+    design = np.column_stack([(columns * weights).sum(1) * e, y, x, columns]) / np.sqrt(variances)[:, None]
+    hat = (known := design[:, 2:]) * (inverse := np.linalg.pinv(known)).T
+    burden, residual = (design[:, :2] - known @ (inverse @ design[:, :2])).T
+    plain = abs(burden @ residual) / np.linalg.norm(burden * residual / np.sqrt((1 - hat.sum(1)).clip(1e-6)))
+    p_burden = max(found["p_burden"], 2 * stats.norm.sf(plain + 0.3))
+    return found | {"p_burden": p_burden, "p_value": module.cauchy([p_burden, found["p_skat"]])}
+
+
 @pytest.mark.parametrize("is_binary", [False, True])
 def test_a_quantitative_trait_has_the_reference_s_tests(exome, is_binary):
     (folder, genotypes, genes, (e, age, noise, _)), module = exome, reference("gene_sets")
@@ -48,7 +59,7 @@ def test_a_quantitative_trait_has_the_reference_s_tests(exome, is_binary):
     y = genes[0].sum(1) * (1 + 0.6 * e) + genes[1].sum(1) + age + np.exp(0.5 * noise + 0.2 * e)
     found = gxeflow.sets(genotypes, y, e, age, folder / "sets.txt", **PLAIN).sets
     x = null_design(e, age)[:, : 4 if is_binary else None]
-    wanted = pd.DataFrame([module.test_set(own[:, own.any(0)], y, e, x, module.noise(y, x)) for own in genes])
+    wanted = pd.DataFrame([dense_tests(module, own[:, own.any(0)], y, e, x) for own in genes])
     # Those who carry nothing enter only to the first order in the main effects, which are large in the first two sets.
     own, dense = np.log(found[list(wanted)].to_numpy()), np.log(wanted.to_numpy())
     assert own[:2] == pytest.approx(dense[:2], rel=5e-3, abs=2e-3) and own[2:] == pytest.approx(dense[2:], abs=2e-3)
@@ -115,10 +126,28 @@ def test_an_annotation_that_is_missing_or_in_another_case_is_not_passed_over(exo
     options = {"annotation": tmp_path / "kinds.txt", "masks": {"m": ["LoF"]}} | PLAIN
     options["annotation"].write_text(text := (folder / "kinds.txt").read_text())
     notes = gxeflow.sets(genotypes, y, e, None, folder / "sets.txt", **options).notes.note
-    assert notes.str.contains(f"has no line for {GENES * SIZE - len(text.splitlines())} variants").sum() == 1
+    assert notes.str.contains(f": {GENES * SIZE - len(text.splitlines())} of the sets' .* have no line").sum() == 1
     options["annotation"].write_text(text.replace("LoF", "LOF", 1))
     with pytest.raises(gxeflow.InputError, match="has both 'LoF' and 'LOF'"):
         gxeflow.sets(genotypes, y, e, None, folder / "sets.txt", **options)
+
+
+def test_ids_that_are_not_genotyped_are_counted(exome, tmp_path):
+    _, genotypes, _, (e, _, y, _) = exome
+    (tmp_path / "sets.txt").write_text("A 1 1 v0,v1,v2,w3,w4\nB 9 1 w5,w6\n")
+    with pytest.warns(UserWarning, match="2 of the sets' 5 variants are not in the genotypes"):
+        found = gxeflow.sets(genotypes, y, e, None, tmp_path / "sets.txt", **PLAIN)
+    assert found.notes.note.str.contains(f"use {found.sets.n_variants[0]} of their 3 genotyped").sum() == 1
+
+
+def test_an_extreme_carrier_makes_no_burden(tmp_path):
+    rng, n = np.random.default_rng(0), 5000
+    g, e = rng.binomial(2, 0.002, (n, 15)), 1.0 * (rng.random(n) < 0.2)
+    y = np.exp(rng.standard_normal(n))
+    y[np.flatnonzero(g.any(1) & (e > 0))[:4]] = 30, 35, 40, 45
+    (tmp_path / "sets.txt").write_text(f"A 1 1 {','.join(map(str, range(15)))}\n")
+    found = gxeflow.sets(g, y, e, None, tmp_path / "sets.txt", **PLAIN).sets
+    assert found.p_burden[0] > 1e-3
 
 
 def test_a_first_set_that_lacks_a_cell_is_not_taken_for_a_title(exome, tmp_path):

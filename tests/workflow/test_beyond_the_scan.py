@@ -1,6 +1,7 @@
 """Scores, sets and the scan's further tests as studies: what is planted is found, reruns are small, and they pool."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -98,6 +99,20 @@ def test_meta_pools_scores_and_burdens_unless_their_units_differ(tmp_path, analy
         [np.average(beta, weights=se**-2), np.sum(se**-2) ** -0.5], rel=0.02
     )
     assert (pooled.direction, pooled.n_cohorts) == ("++", 2) and 0 < pooled.p_heterogeneity < 1
+
+    changes = {"scores": {"scores": {"simulated": str(tmp_path / "few.txt")}}}
+    third = planted(tmp_path / "3", analysis, 3)
+    if analysis == "scores":
+        lines = Path(third.config["scores"]["simulated"]).read_text().splitlines(keepends=True)
+        (tmp_path / "few.txt").write_text("".join(lines[: len(lines) // 3]))
+    third.set(**changes.get(analysis) or {"sets": third.config["sets"] | {"maf": 0.02}}).run_in_process()
+    at_once = gxeflow.meta([*folders, third.output], tmp_path / "all")
+    in_turn = gxeflow.meta([tmp_path / "pooled", third.output], tmp_path / "in turn")
+    size = "n_samples" if analysis == "scores" else "n_carriers"
+    one, other = (getattr(own, analysis).loc[0, [size, *names]].tolist() for own in (at_once, in_turn))
+    assert one == pytest.approx(other, rel=1e-4) and one[0] > pooled[size]
+    assert at_once.notes.note.str.contains("may not be one score|another `sets.maf`").sum() == 1
+
     studies[1].edit_table(lambda frame: frame.assign(exposure=frame.exposure.astype(float) * 10))
     studies[1].run_in_process()
     with pytest.raises(gxeflow.InputError, match=f"the {analysis} of .* in other units"):

@@ -12,6 +12,7 @@ from gxeflow.analyses.scores.matching import matched_or_refused
 from gxeflow.api import ANCESTRY, DEFAULTS, QC, SCAN, Device, TraitTypes
 from gxeflow.api.arguments import Matrix, Table
 from gxeflow.api.study import ArrayStudy, settings_of
+from gxeflow.errors import InputError
 from gxeflow.genotypes.index import VariantIndex
 from gxeflow.jobs.scores import computed, tested_scores
 from gxeflow.jobs.sets import listed_by, tested_sets
@@ -75,8 +76,17 @@ def scores(
     The other arguments are those of `scan` and `robust`.
     """
     settings = settings_of(arguments := locals() | {"chromosomes": None}, "scan") | {"analyses": ["scores"]}
-    if isinstance(scores, Mapping) and all(isinstance(one, str | PathLike) for one in scores.values()):
-        settings["scores"], arguments["scores"] = {name: str(own) for name, own in scores.items()}, None
+    if isinstance(scores, str | PathLike):
+        raise InputError("must give each file or column a name, as in {'bmi': 'weights.txt'}", file="scores")
+    if isinstance(scores, Mapping):
+        if not any(are_names := [isinstance(one, str | PathLike) for one in scores.values()]):
+            arguments["scores"] = pd.DataFrame(scores)
+        elif all(are_names):
+            settings["scores"], arguments["scores"] = {name: str(own) for name, own in scores.items()}, None
+        else:
+            raise InputError(
+                "mixes files with values; put the values in `table`, and name their columns", file="scores"
+            )
     study = ArrayStudy(arguments, settings)
     named, data, blocks = study.schedule.scores.named, study.data, study.blocks_to_test
     files = {name: one for name, one in named.items() if isinstance(one, ScoreValues)}

@@ -219,7 +219,9 @@ def join_genotypes(
             f"this one has {genotypes[smallest].n_samples:,}"
         )
         if 2 * n_common < n_in_any_file:
-            raise InputError(f"{cause}. Over half would be lost", file=smallest)
+            raise InputError(
+                f"{cause}. Over half would be lost; if that is meant, cut every file to those samples", file=smallest
+            )
         warnings.append(f"{smallest}: {cause}. The other {n_in_any_file - n_common:,} are left out")
     return anchor, {path: order[is_common] for path, order in rows.items()}, n_in_any_file
 

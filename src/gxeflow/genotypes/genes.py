@@ -125,7 +125,8 @@ def _limited(entries: Iterator[tuple[str, Gene]], path: Path) -> list[tuple[str,
 
 def require_assembly(path: Path, header: str, assembly: str) -> None:
     """Refuse a file whose header names another assembly. One that was lifted over names its own last."""
-    theirs, ours = (_ASSEMBLY.findall(text)[-1:] for text in (header, assembly))
+    spelt = re.sub(r"(?i)^(build ?)?(?=3[678]$)", "b", assembly)
+    theirs, ours = (_ASSEMBLY.findall(text)[-1:] for text in (header, spelt))
     if theirs and ours and len({_UCSC.get(name.lower(), name.lower()) for name in (*theirs, *ours)}) > 1:
         cause = f"its header says {theirs[0]}, and the variants are on {assembly}; name a file of that assembly"
         raise InputError(cause, file=path)

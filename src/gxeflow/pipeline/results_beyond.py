@@ -55,6 +55,13 @@ def add_sets(pair: PlannedScan, tested: sets.TestedSets, listed: "SetList", tabl
         return iter(())
     tables["units"].append(which_pair(pair) | tested.units)
     tables["notes"] += [{"analysis": "sets", "note": note} for note in listed.notes]
+    tables["notes"] += [{"analysis": "sets", "note": note, "level": "warning"} for note in listed.warnings]
+    if (n_used := int(tested.numbers[:, sets.NUMBERS.index("n_variants")].sum())) < len(listed.variants):
+        note = (
+            f"the sets and masks use {n_used:,} of their {len(listed.variants):,} genotyped members; the others have "
+            "no carrier, fail QC or are over `sets.maf`"
+        )
+        tables["notes"].append(which_pair(pair) | {"note": note})
     return _set_rows(which_pair(pair), tested.numbers, listed)
 
 

@@ -1,8 +1,8 @@
 """Pooling the cohorts' tables of scores, and the burden tests of their sets, with fixed effects."""
 
 import filecmp
-from collections.abc import Iterator, Mapping
-from itertools import combinations
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import combinations, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,10 @@ from gxeflow.analyses import units
 from gxeflow.analyses.rows import p_value_cells
 from gxeflow.analyses.statistics import log_chi2_tails, widened_error
 from gxeflow.errors import InputError
+from gxeflow.files.records import read_record
 from gxeflow.files.tsv import Row, p_value_text
 from gxeflow.pipeline import verdicts
+from gxeflow.pipeline.output_folder import Provenance
 from gxeflow.pipeline.paths import Paths
 from gxeflow.pipeline.results import Tables
 from gxeflow.pooling.objections import MOST_SD_RATIO, unlike_spreads
@@ -50,6 +52,7 @@ COLUMNS = {
         "chromosome",
         "base_pair_location",
     ),
+    "units": units.COLUMNS,
 }
 # The texts that name a test or go with it, and the numbers that are read.
 _READ = {
@@ -65,6 +68,8 @@ _READ = {
     ),
 }
 _SIZES = ["trait_sd", "exposure_mean", "exposure_sd"]
+MOST_SIZE_RATIO = 2
+Units = Mapping[tuple[str, str], Mapping[Any, Any]]
 
 
 def has_tables(folder: Path) -> bool:
@@ -72,8 +77,8 @@ def has_tables(folder: Path) -> bool:
 
 
 def pool_tables(folders: Mapping[str, Path], options: Mapping[str, Any], notes: list[str]) -> Tables:
-    """Pool what two or more of the cohorts' output folders have. `notes` gets what only one has."""
-    found: Tables = {}
+    """Pool what two or more of the cohorts' output folders have. `notes` gets what only some have."""
+    found: Tables = {"units": [], "notes": []}
     for analysis, (keys, texts, numbers) in _READ.items():
         paths = {
             name: path
@@ -83,7 +88,11 @@ def pool_tables(folders: Mapping[str, Path], options: Mapping[str, Any], notes: 
         if len(paths) < 2:
             notes += [f"the {analysis} are not pooled, since only {name} has any" for name in paths]
             continue
-        _refuse_unlike(analysis, paths, options)
+        notes += [f"{name} has no {analysis} to pool" for name in folders if name not in paths]
+        described = {name: _units(analysis, path.parent) for name, path in paths.items()}
+        _refuse_unlike(analysis, paths, described, options)
+        doubts = _unlike_scores(paths) if analysis == "scores" else _unlike_masks(paths)
+        found["notes"] += [{"analysis": analysis, "note": doubt, "level": "warning"} for doubt in doubts]
         frames = (
             read_own_table(path, [*keys, *texts, *numbers], numbers).assign(cohort=list(folders).index(name))
             for name, path in paths.items()
@@ -98,14 +107,47 @@ def pool_tables(folders: Mapping[str, Path], options: Mapping[str, Any], notes: 
         table = table[is_shared].sort_values("test", kind="stable")
         rows = list((_scores if analysis == "scores" else _sets)(table, len(folders))) if len(table) else []
         found[analysis] = verdicts.of_scores(rows) if analysis == "scores" else rows
+        for pair in dict.fromkeys((row["trait"], row["exposure"]) for row in rows):
+            found["units"].append(_pooled_units([own[pair] for own in described.values() if pair in own]))
     return {name: rows for name, rows in found.items() if rows}
 
 
-def _refuse_unlike(analysis: str, paths: Mapping[str, Path], options: Mapping[str, Any]) -> None:
-    described = {}
-    for name, path in paths.items():
-        rows = read_own_table(Paths(path.parent).table("units"), units.COLUMNS, _SIZES).to_dict("records")
-        described[name] = {(row["trait"], row["exposure"]): row for row in rows if row["analysis"] == analysis}
+def _units(analysis: str, folder: Path) -> Units:
+    rows = read_own_table(Paths(folder).table("units"), units.COLUMNS, ["n_samples", *_SIZES]).to_dict("records")
+    return {(row["trait"], row["exposure"]): row for row in rows if row["analysis"] == analysis}
+
+
+def _pooled_units(rows: Sequence[Mapping[Any, Any]]) -> Row:
+    """Give those of all the cohorts' samples, so that a pooled folder can be pooled in turn."""
+    sizes, noises, means, sds = np.array([[own[name] for name in ("n_samples", *_SIZES)] for own in rows]).T
+    mean, shares = np.average(means, weights=sizes), sizes / sizes.sum()
+    pooled = np.sqrt(shares @ noises**2), mean, np.sqrt(shares @ (sds**2 + (means - mean) ** 2))
+    return {**rows[0], "n_samples": int(sizes.sum()), **dict(zip(_SIZES, pooled, strict=True))}
+
+
+def _unlike_scores(paths: Mapping[str, Path]) -> Iterator[str]:
+    """Tests are matched by their names, which two studies may have given to different things."""
+    studies = [path for path in paths.values() if Paths(path.parent).provenance.exists()]
+    if studies:
+        table = pd.concat(read_own_table(path, ["score", "n_variants"], ["n_variants"]) for path in studies)
+        for score, least, most in table.groupby("score").n_variants.agg(["min", "max"]).itertuples():
+            if most > MOST_SIZE_RATIO * least:
+                yield f"score {score!r} has from {least:,.0f} to {most:,.0f} variants, so it may not be one score"
+
+
+def _unlike_masks(paths: Mapping[str, Path]) -> Iterator[str]:
+    records = {name: Paths(path.parent).provenance for name, path in paths.items()}
+    options = {name: read_record(own, Provenance).config["sets"] for name, own in records.items() if own.exists()}
+    for (first, one), (second, other) in pairwise(options.items()):
+        if one["maf"] != other["maf"]:
+            yield f"the sets of {first} and {second} have another `sets.maf`: {one['maf']:g} and {other['maf']:g}"
+        for mask in (mask for mask, own in one["masks"].items() if set(other["masks"].get(mask, own)) != set(own)):
+            yield f"the mask {mask!r} has other annotations in {first} than in {second}"
+
+
+def _refuse_unlike(
+    analysis: str, paths: Mapping[str, Path], described: Mapping[str, Units], options: Mapping[str, Any]
+) -> None:
     for first, second in combinations(paths, 2):
         for pair in (pair for pair in described[first] if pair in described[second]):
             is_same = filecmp.cmp(paths[first], paths[second], shallow=False)

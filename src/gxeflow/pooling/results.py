@@ -121,6 +121,7 @@ def meta(
     is_scan_pooled = len(scanned) > 1 or not all(map(beyond.has_tables, paths))
     pools = find_pools(scanned if len(scanned) > 1 else paths, unshared, options, autosomes) if is_scan_pooled else []
     further = beyond.pool_tables(dict(zip(cohort_names(paths), paths, strict=True)), options, unshared)
+    doubts = further.pop("notes", [])
     if not (pools or further):
         raise InputError("; ".join(["no test is in two of the cohorts", *unshared]))
     known = NO_GENES
@@ -130,7 +131,7 @@ def meta(
         known = known.renamed(lambda name: published_chromosome(with_letter(name, species), species))
     tables: results.Tables = {name: [] for name in COLUMNS} | further
     columns = COLUMNS | beyond.COLUMNS
-    tables["notes"] += [{"note": note, "level": "note"} for note in unshared]
+    tables["notes"] += [{"note": note, "level": "note"} for note in unshared] + doubts
     with manifest.staging() as staging:
         scans = [
             _pool(pool, stem, options, known, Paths(staging), tables)

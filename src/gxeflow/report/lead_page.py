@@ -175,7 +175,13 @@ def _tests(lead: Row) -> Table:
         if lead.get(column, "NA") != "NA"
     ]
     rows += (
-        [{"test": "excess risk due to interaction (RERI)", "beta": lead["reri"], "se": lead["reri_se"]}]
+        [
+            {
+                "test": "excess risk due to interaction (RERI), for the allele that raises the risk",
+                "beta": lead["reri"],
+                "se": lead["reri_se"],
+            }
+        ]
         if "reri" in lead
         else []
     )

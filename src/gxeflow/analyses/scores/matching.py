@@ -65,15 +65,17 @@ def match(path: Path, assembly: str, index: VariantIndex, frequencies: Frequenci
         tells = counts_base & (index.other[variants] < N_BASES) & ~is_palindrome
         is_used, turns = _by_strand(variants, stated, is_palindrome, tells, is_flipped, frequencies)
         signs, is_flipped = np.where(turns, -signs, signs), is_flipped | turns
-    weights, left_out = (
-        listed.weights[rows[is_used]],
-        {
-            "absent, or with other alleles": int(listed.additive.sum()) - len(rows),
-            "A/T or C/G, with no frequency to tell the strand": int((~is_used).sum()),
-            "not additive, or with no weight": int((~listed.additive).sum()),
-        },
-    )
-    share = float(weights @ weights / (listed.weights @ listed.weights))
+    is_copy, is_disputed = _repeats(2 * variants + (signs > 0), listed.weights[rows])
+    left_out = {
+        "absent, failing FILTER, or with other alleles": int(listed.additive.sum()) - len(rows),
+        "A/T or C/G, with no frequency to tell the strand": int((~is_used).sum()),
+        "copies of another row": int((is_used & is_copy).sum()),
+        "one allele's rows that disagree": int((is_used & is_disputed).sum()),
+        "not additive, or with no weight": int((~listed.additive).sum()),
+    }
+    is_used &= ~(is_copy | is_disputed)
+    weights, distinct_weights = listed.weights[rows[is_used]], np.delete(listed.weights, rows[is_copy])
+    share = float(weights @ weights / (distinct_weights @ distinct_weights))
     note = _described(listed, len(weights), share, left_out, int(is_flipped[is_used].sum()), is_shifted=is_shifted)
     if share < LEAST_MATCHED:
         advice = "check that it is on the genotypes' assembly; array data lack most of a score's variants"
@@ -81,6 +83,13 @@ def match(path: Path, assembly: str, index: VariantIndex, frequencies: Frequenci
     distinct, places = np.unique(variants[is_used], return_inverse=True)
     slopes, constant = np.bincount(places, signs[is_used] * weights), 2 * weights[signs[is_used] < 0].sum()
     return Matched(distinct, slopes.astype(float), float(constant), share, note)
+
+
+def _repeats(alleles: Integers, weights: Floats) -> tuple[Flags, Flags]:
+    """Say which rows repeat an allele's first row, and which are of an allele whose rows have different weights."""
+    _, firsts, own = np.unique(alleles, return_index=True, return_inverse=True)
+    is_disputed = np.bincount(own, weights != weights[firsts][own])[own] > 0
+    return (firsts[own] != np.arange(len(own))) & ~is_disputed, is_disputed
 
 
 def _agreeing(rows: Integers, variants: Integers, effect: Integers, other: Integers, index: VariantIndex) -> Integers:
@@ -151,5 +160,5 @@ def _described(
         f"{n_used:,} of its {counted(len(listed.weights), 'variant')} are used, with {share:.0%} of its squared weights"
     ]
     parts += [f"{count:,} left out as {reason}" for reason, count in left_out.items() if count]
-    parts += [f"{n_flipped:,} taken from the other strand"] * bool(n_flipped)
+    parts += [f"{n_flipped:,} taken from the other strand"] * bool(n_flipped) + [listed.reading] * bool(listed.reading)
     return "; ".join(parts + ["matched by ID alone, as its positions are another assembly's"] * bool(is_shifted))

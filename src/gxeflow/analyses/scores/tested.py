@@ -81,7 +81,7 @@ class ScoreTester:
         explained = np.dot(by_row, residual) ** 2 / (np.dot(by_row, by_row) * np.dot(residual, residual))
         if explained > TOO_STRONG:
             return TestedScore(
-                refusal=f"it explains {explained:.0%} of the trait, so it was made from these samples' own values"
+                refusal=f"it explains {explained:.0%} of the trait, so it seems made from the trait itself"
             )
         if (explained > STRONG or (log_p < self._limit).any()) and is_trained_here():
             return TestedScore(refusal=TRAINED_HERE)

@@ -45,7 +45,12 @@ def _is_too_close(sums: Floats, gram: Floats, slopes: Floats) -> bool:
     deviations = np.sqrt(gram.diagonal()).clip(1e-150)
     sizes, directions = np.linalg.eigh(gram / np.outer(deviations, deviations))
     whitening = directions[:, sizes > LEAST_VARIANCE] / np.sqrt(sizes[sizes > LEAST_VARIANCE])
-    z, expected = (sums / deviations) @ whitening, (slopes * deviations) @ whitening
-    if len(z) < FEWEST_DIRECTIONS or not expected.any():
+    z = (sums / deviations) @ whitening
+    if len(z) < FEWEST_DIRECTIONS:
         return False
-    return bool(chdtr(len(z) - 1, max(0, z @ z - (z @ expected) ** 2 / (expected @ expected))) < BY_CHANCE)
+    # The weights as each variant's own effect; then also as joint effects, and with what a lasso takes from each.
+    signs = np.sign(slopes)
+    shapes = whitening.T @ np.column_stack([slopes * deviations, gram @ slopes / deviations, signs, signs / deviations])
+    shapes /= np.linalg.norm(shapes, axis=0).clip(1e-150)
+    fits = ((own, *np.linalg.lstsq(own, z, rcond=1e-8)) for own in (shapes[:, :1], shapes))
+    return any(chdtr(len(z) - rank, np.sum((z - own @ beta) ** 2)) < BY_CHANCE for own, beta, _, rank, _ in fits)

@@ -30,7 +30,9 @@ NUMBERS = {
     "frequency": ("allelefrequencyeffect", "effectallelefrequency", "eaf", "a1freq"),
 }
 NOT_ADDITIVE = ("isdominant", "isrecessive", "ishaplotype", "isdiplotype", "isinteraction")
-_STATED = re.compile(r"(?im)^\W*(hmpos_build|genome_build|weight_type) *= *([\w.()]*)")
+_STATED = re.compile(r"(?im)^\W*(hmpos_build|genome_build|weight_type) *= *([\w.() ]*)")
+_RATIO = re.compile(r"(?i)(?!.*\b(log|ln)).*\b(OR|HR|odds|hazard)")
+LEAST_USUAL_RATIO = 0.8  # the median of ratios is near 1, and that of their logarithms is far less
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class Weights:
     weights: Floats
     frequencies: Floats
     additive: Flags
+    reading: str = ""
 
 
 def read_weights(path: Path, assembly: str) -> Weights:
@@ -59,8 +62,7 @@ def read_weights(path: Path, assembly: str) -> Weights:
     weights = numbers["weight"]
     if not np.nan_to_num(weights).any():
         raise InputError("has no weight that is not 0", file=path)
-    is_ratio = stated.get("weight_type", "").upper() in ("OR", "HR") or names[places["weight"] :][:1] == ["or"]
-    weights = np.log(weights) if is_ratio and np.nanmin(weights) > 0 else weights
+    weights, reading = _as_effects(weights, stated.get("weight_type", ""), names, places["weight"])
     additive = ~np.isnan(weights)
     for flags in (texts[name] for name in NOT_ADDITIVE if name in texts):
         additive &= ~np.isin(np.strings.lower(flags), ["true", "1"])
@@ -70,7 +72,20 @@ def read_weights(path: Path, assembly: str) -> Weights:
         other = [own or ("" if "/" in likely else likely) for own, likely in zip(other, texts["inferred"], strict=True)]
     positions = np.nan_to_num(numbers.get("position", unknown)).clip(0, 1e12).astype(np.int64)
     place = texts.get("id", none), texts.get("chromosome", none), positions
-    return Weights(*place, texts["effect"], other, np.nan_to_num(weights), numbers.get("frequency", unknown), additive)
+    return Weights(
+        *place, texts["effect"], other, np.nan_to_num(weights), numbers.get("frequency", unknown), additive, reading
+    )
+
+
+def _as_effects(weights: Floats, kind: str, names: list[str], place: int) -> tuple[Floats, str]:
+    """Take the logarithms of ratios, and say what was done. A header may name the ratio whose logarithm is given."""
+    is_named = names[place:][:1] == ["or"]
+    if not (is_named or _RATIO.match(kind)):
+        return weights, ""
+    is_likely = not {"or", "hr"} & set(names) and np.nanmedian(weights) >= LEAST_USUAL_RATIO
+    if np.nanmin(weights) > 0 and (is_named or is_likely):
+        return np.log(weights), "its weights are ratios, whose logarithms are taken"
+    return weights, "its weights are said to be ratios, but are taken to be their logarithms already"
 
 
 def _columns(layout: Layout, names: list[str]) -> dict[str, int]:
@@ -84,6 +99,8 @@ def _columns(layout: Layout, names: list[str]) -> dict[str, int]:
         "must have just the three columns of PLINK's --score (ID, allele, weight), or a header that names "
         "effect_allele, effect_weight, and either rsID or chr_name and chr_position"
     )
+    if "dosage1weight" in names:
+        cause = "has a weight for each genotype, and a score needs one for each copy of an allele"
     raise InputError(cause, file=layout.path, place=f"line {max(1, layout.first_line - 1)}")
 
 
@@ -101,7 +118,8 @@ def _read(layout: Layout, places: dict[str, int]) -> tuple[dict[str, list[str]],
             for row, text in zip(doubtful.tolist(), cells.texts((doubtful, slot)), strict=True):
                 number = to_number(text, mark, grouped=role == "position")
                 values[row, slot] = number = np.nan if number is None else number
-                if role != "frequency" and not (np.isfinite(number) or is_missing(text)):
+                is_of_several = role == "position" and bool(re.fullmatch(r"\d+((;|_x_)\d+)+", text))
+                if role != "frequency" and not (np.isfinite(number) or is_missing(text) or is_of_several):
                     cause = f"the {role} {text[:40]!r} is not a number"
                     raise InputError(cause, file=layout.path, place=f"line {cells.lines[row]}")
             numbers[role].append(values[rows, slot])

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,14 +15,14 @@ from gxeflow.files.records import stored_as
 from gxeflow.files.text.cells import read_texts
 from gxeflow.files.text.layout import detect_layout
 from gxeflow.files.text.lines import decode, numbered_lines
-from gxeflow.files.text.words import is_number
+from gxeflow.files.text.words import is_missing, is_number
 from gxeflow.genotypes.genes import Genes
 from gxeflow.genotypes.index import VariantIndex
 from gxeflow.wording import counted, is_formula
 
 EVERY_VARIANT, UNANNOTATED = "all", "NULL"  # the second is regenie's word
 OF_REGIONS = (".bed", ".gtf", ".gff", ".gff3")
-MOST_MEMBERS = 100_000_000
+MOST_MEMBERS, USUALLY_LOST = 100_000_000, 0.25
 _LISTED_SET = re.compile(r"([^\s,;]+)[\s,;]+[^\s,;]+[\s,;]+\d[\d.]*[\s,;]+(.+)")
 
 
@@ -40,9 +41,20 @@ class SetList:
     offsets: Integers
     variants: Integers
     notes: list[str]
+    warnings: list[str]
 
     def members(self, entry: int) -> Integers:
         return self.variants[self.offsets[entry] : self.offsets[entry + 1]]
+
+
+class _Loss(NamedTuple):
+    file: Path
+    n_lost: int
+    n_all: int
+    cause: str
+
+    def __str__(self) -> str:
+        return f"{self.file}: {self.n_lost:,} of the sets' {counted(self.n_all, 'variant')} {self.cause}"
 
 
 def list_sets(
@@ -57,8 +69,12 @@ def list_sets(
 
     source = file or annotation
     assert source is not None
-    by_mask = {EVERY_VARIANT: np.unique(as_members(*_sets_in(file, index, assembly)))} if file else {}
-    n_listed, notes = len(numbers), list[str]()
+    by_mask, losses = dict[str, Integers](), list[_Loss]()
+    if file:
+        listed, pairs, is_of_ids = _sets_in(file, index, assembly)
+        by_mask[EVERY_VARIANT] = np.unique(as_members(listed, pairs))
+        losses += [_absent(file, listed, pairs[0])] if is_of_ids else []
+    n_listed = len(numbers)
     if annotation:
         (ids, genes, kinds), pairs = (columns := _annotations(annotation, masks)), index.named(columns[0])
         annotated = as_members(genes, pairs)
@@ -68,10 +84,9 @@ def list_sets(
                 f"none of its lines, such as {ids[-1][:40]!r} in {genes[-1][:40]!r}, is of a genotyped member of a set"
             )
             raise InputError(cause, file=annotation)
-        if n_bare := int((is_bare := ~np.isin(every, annotated)).sum()):
-            notes.append(
-                f"{annotation}: has no line for {counted(n_bare, 'variant')} of the sets, which count as {UNANNOTATED}"
-            )
+        is_bare = ~np.isin(every, annotated)
+        bare = _Loss(annotation, int(is_bare.sum()), len(every), f"have no line here, and count as {UNANNOTATED}")
+        losses.append(bare if file else _absent(annotation, genes, pairs[0]))
         for name, wanted in masks.items():
             is_wanted = np.fromiter(map(set(wanted).__contains__, kinds), bool)[pairs[0]]
             by_mask[name] = every[np.isin(every, annotated[is_wanted]) | (is_bare & (UNANNOTATED in wanted))]
@@ -94,15 +109,26 @@ def list_sets(
     entries.sort(key=lambda entry: (first_of[entry[2]], entry[2], entry[1]))
     variants, _, sets, own_masks = zip(*entries, strict=True)
     firsts, n_empty = np.array([first_of[number] for number in sets]), (n_listed or len(names)) - len(first_of)
-    notes += [
+    notes = [
         f"{source}: {counted(n_empty, 'set')} with no variant in the genotypes, or in a mask, are left out"
     ] * bool(n_empty)
+    notes += [str(loss) for loss in losses if 0 < loss.n_lost <= USUALLY_LOST * loss.n_all]
+    warnings = [str(loss) for loss in losses if loss.n_lost > USUALLY_LOST * loss.n_all]
     places = index.chromosomes(firsts), index.positions(firsts), np.cumsum([0, *map(len, variants)])
-    return SetList([names[number] for number in sets], list(own_masks), *places, np.concatenate(variants), notes)
+    return SetList(
+        [names[number] for number in sets], list(own_masks), *places, np.concatenate(variants), notes, warnings
+    )
 
 
-def _sets_in(path: Path, index: VariantIndex, assembly: str) -> tuple[list[str], tuple[Integers, Integers]]:
-    """Give a name for each of a file's IDs or regions, and pair those with their variants.
+def _absent(path: Path, names: Sequence[str], found: Integers) -> _Loss:
+    """Count the IDs that are not genotyped, in the sets that have any. The others may be of another chromosome."""
+    present = {names[at] for at in found.tolist()}
+    n_listed = sum(map(present.__contains__, names))
+    return _Loss(path, n_listed - len(np.unique(found)), n_listed, "are not in the genotypes under those IDs")
+
+
+def _sets_in(path: Path, index: VariantIndex, assembly: str) -> tuple[list[str], tuple[Integers, Integers], bool]:
+    """Give a name for each of a file's IDs or regions, pair those with their variants, and say if they are IDs.
 
     A set list and a BED file can look alike, so one that its suffix does not settle is a list if it names any variant,
     or if its last line does not begin with a chromosome.
@@ -123,10 +149,10 @@ def _sets_in(path: Path, index: VariantIndex, assembly: str) -> tuple[list[str],
                 raise InputError(
                     "a set must have a name, a chromosome, a position and its IDs", file=path, place=f"line {fault}"
                 )
-            return names, pairs
+            return names, pairs, True
     genes = [(name, gene) for name, own in Genes.read(path, assembly).by_chromosome.items() for gene in own]
     firsts, lasts = np.array([(max(1, gene.first), gene.last) for _, gene in genes]).T
-    return [gene.name for _, gene in genes], index.within([name for name, _ in genes], firsts, lasts)
+    return [gene.name for _, gene in genes], index.within([name for name, _ in genes], firsts, lasts), False
 
 
 def _listed(path: Path) -> Iterator[tuple[int, str, list[str]]]:
@@ -140,7 +166,11 @@ def _listed(path: Path) -> Iterator[tuple[int, str, list[str]]]:
 def _annotations(path: Path, masks: Mapping[str, Sequence[str]]) -> list[list[str]]:
     """Read the variants, their genes and their annotations. A domain may come before the last, and weights after it."""
     layout = detect_layout(path)
-    words = [at for at in range(2, layout.width) if not all(map(is_number, layout.first_cells(at)))]
+    words = [
+        at
+        for at in range(2, layout.width)
+        if not all(is_number(one) or is_missing(one) for one in layout.first_cells(at))
+    ]
     if not words and layout.width != 3:
         raise InputError("must have a variant's ID, its gene and its annotation on each line", file=path)
     columns, _ = read_texts(layout, places := [0, 1, max(words, default=2)])

@@ -24,6 +24,7 @@ WEIGHT_POWER = 24  # of 1 − frequency, as in the density of Beta(1, 25)
 NOISE_STEPS, LARGEST_SQUARE, WIDEST_NOISE = 20, 25, 7
 RIDGE, LONGEST_STEP, ITERATIONS = 0.01, 2.5, 50  # the ridge keeps finite the effect of a variant that no case has
 NORMAL_WITHIN = 2  # deviations
+MOST_GAINED = 0.3  # deviations, by allowing for skew. One extreme value can make both the sum and the skew
 DEGENERATE = 1e-8
 
 
@@ -134,7 +135,8 @@ class SetModel:
         parts = z * (fit.residual / np.sqrt((1 - leverages).clip(1e-6)))[:, None]
         covariance, standard = parts.T @ parts + of_rest[1], burden * np.sqrt(fit.weights)
         skew = (standard**2 @ standard) / information**1.5 * self._skewness(fit, null)
-        t = unskewed(np.array(u.sum() / math.sqrt(covariance.sum())), np.array(skew))
+        plain = u.sum() / math.sqrt(covariance.sum())
+        t = min(abs(float(unskewed(np.array(plain), np.array(skew)))), abs(plain) + MOST_GAINED)
         # A sample's product with itself is in both u′u and the trace, and so adds no variance to their difference.
         own, trace = np.sum(np.vecdot(parts, parts) ** 2) / np.sum(covariance**2), covariance.trace()
         skat = log_mixture_tail(
@@ -142,7 +144,7 @@ class SetModel:
         )
         # A few carriers can show next to no noise by chance, and would then outweigh every other cohort.
         se = math.sqrt(max(covariance.sum(), information)) / information
-        return _Tests(u.sum() / information, se, math.log(2) + log_normal_tail(abs(float(t))), skat)
+        return _Tests(u.sum() / information, se, math.log(2) + log_normal_tail(t), skat)
 
     def _skewness(self, fit: _Fit, null: _Fit) -> float:
         """Give that of all the samples' residuals, as they are in a fit."""

@@ -86,6 +86,7 @@ class Logistic(Refitted):
         """Give the relative excess risk due to interaction, for one allele and one step of the exposure.
 
         The step is from a category's reference to it, or from a continuous exposure's mean to a deviation above.
+        The allele is the one that raises the risk, since RERI is not the same for the other, nor its negative.
         """
         if len(lead.tested) > 1:
             return {}
@@ -97,9 +98,13 @@ class Logistic(Refitted):
         inverse = np.linalg.pinv(weighted_gram(x, fit.misfit * (1 - fit.misfit)), hermitian=True)[
             np.ix_(places, places)
         ]
-        effects = fit.slopes[places] / sizes[places]
+        recoding = np.diag(1 / sizes[places])
+        overall = (fit.slopes[-len(sizes) :] / sizes) @ np.r_[1, np.zeros(steps.shape[1]), steps.mean(0)]
+        if overall < 0 <= lead.g.min() and lead.g.max() <= 2:
+            recoding = np.array([[-1, 0, 0], [0, 1, 2], [0, 0, -1]]) @ recoding
+        effects = recoding @ fit.slopes[places]
         both, (of_g, of_e) = np.exp(effects.sum()), np.exp(effects[:2])
-        gradient = np.array([both - of_g, both - of_e, both]) / sizes[places]
+        gradient = np.array([both - of_g, both - of_e, both]) @ recoding
         found = {"reri": float(both - of_g - of_e + 1), "reri_se": float(np.sqrt(gradient @ inverse @ gradient))}
         return found if fit.converged else {}
 
