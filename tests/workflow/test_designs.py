@@ -1,9 +1,12 @@
 """Whole studies of each kind of trait, with derived columns, subsets and strata."""
 
+import re
+
 import kinds
 import numpy as np
 import pandas as pd
 import pytest
+from reports import data_of, plots_of
 from scipy.stats import norm
 from studies import Study
 
@@ -62,6 +65,10 @@ def test_each_kind_gives_pythons_numbers_and_is_reported_and_pooled(tmp_path, mo
     assert set(study.table("lead_variants").query("test == 'interaction'").trait) == set(traits)
     np.testing.assert_allclose(study.table("lead_survival").survival, found.lead_survival.survival, rtol=1e-6)
     assert len(found.lead_survival) and (study.output / "figures/lead_survival.pdf").exists()
+    pages = (lead for pair in data_of(study.output, "pair").values() for lead in pair["leads"])
+    curves = [plot["steps"] for lead in pages for plot in plots_of(lead) if plot["kind"] == "curves"]
+    assert curves[0][0][2][-1] in found.lead_survival.survival.round(4).tolist()
+    assert re.search(r"\d events of ", (study.output / "methods.md").read_text())
 
     monkeypatch.setattr(results, "write_report", lambda *_: None)
     halves = [tmp_path / "one", tmp_path / "other"]

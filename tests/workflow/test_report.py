@@ -3,6 +3,7 @@
 import math
 import re
 import shutil
+from urllib.parse import unquote
 
 import numpy as np
 import pandas as pd
@@ -98,6 +99,29 @@ def test_what_is_skipped_or_dropped_is_said_in_its_place(tmp_path):
         and "a saddlepoint correction" in methods
         and "except by partition" in methods
     )
+
+
+def test_a_lead_s_page_has_its_strata_and_the_methods_what_each_left_out(tmp_path):
+    settings = {"analyses": ["scan"], "strata": ["smoker"], "covariates": ["age", "smoker"], "scan": {"lead_p": 1e-4}}
+    study = Study.simulated(tmp_path, samples=3000, variants=12, n_traits=1, **settings).run_in_process(before=None)
+    (pair,) = data_of(study.output, "pair").values()
+    lead, links = pair["leads"][0], [block["link"] for block in pair["blocks"] if "strata/" in block.get("link", "")]
+    drawn = next(plot for plot in plots_of(lead) if "by stratum" in plot["title"])
+    assert len(drawn["lines"]) == len(links) == 2 and "By smoker, the interaction of" in words_of(pair)
+    for (_, beta, *_), link in zip(drawn["lines"], links, strict=True):
+        folder = (study.output / unquote(link.partition("#")[0])).parent
+        tested = pd.read_csv(folder / "scan/trait1.exposure.tsv.gz", sep="\t").set_index("id")
+        assert beta == pytest.approx(tested.beta[lead["title"].partition(":")[0]], rel=1e-3)
+        assert re.search("smoker[^.]* was left out", (folder / "methods.md").read_text())
+
+
+def test_the_methods_give_the_kinship_that_the_variants_could_show(tmp_path):
+    study = Study.simulated(tmp_path, samples=1000, variants=1500, n_traits=1, scenario="demo", analyses=["scan"])
+    study.set(samples={"kinship": "auto", "relatives": "drop"}).run_in_process(before=None)
+    lowest = study.table("notes").note.str.extract("^kinship.tsv lists .* over (.*)")[0].dropna().item()
+    n_dropped = study.table("samples").query("step == 'related'").removed.item()
+    said = (study.output / "methods.md").read_text()
+    assert float(lowest) > 0.1 and f"kinship over {lowest} " in said and f"and {n_dropped} samples were dropped" in said
 
 
 def test_a_pooled_lead_has_a_forest_and_is_flagged_where_the_cohorts_disagree(tmp_path):

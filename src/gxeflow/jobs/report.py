@@ -25,12 +25,12 @@ from gxeflow.pipeline.results import COLUMNS
 from gxeflow.pipeline.schedule import Schedule
 from gxeflow.pipeline.scope import Scope
 from gxeflow.pipeline.stored_tests import read_some_tests
-from gxeflow.pipeline.tasks import Report
+from gxeflow.pipeline.tasks import Report, ScanTable
 from gxeflow.report import gallery
 from gxeflow.report.findings import headlines
 from gxeflow.report.methods import Methods
 from gxeflow.report.page import render
-from gxeflow.report.results import PAIR, Difference, ReportedScan, StudyResults, read_result_table
+from gxeflow.report.results import PAIR, Difference, ReportedScan, StudyResults, by_pair, read_result_table
 from gxeflow.threads import in_processes, job_threads
 from gxeflow.wording import Verdict, counted
 
@@ -58,7 +58,9 @@ def report(task: Report, scope: Scope) -> None:
             else:
                 tasks = list(filter(scope.paths.has, schedule.comparisons))
                 differences = [read_record(scope.path(one.summary), Difference) for one in tasks]
-                results = replace(results, strata=strata, differences=differences)
+                results = replace(
+                    results, strata=strata, differences=differences, in_strata=_in_strata(schedule, scope, results)
+                )
                 write_record(paths.headlines, Headlines(headlines(results)))
                 for one in tasks:
                     compared += (own := exhibits_of(one))
@@ -101,31 +103,46 @@ def _elsewhere(schedule: Schedule, scope: Scope, results: StudyResults) -> dict[
     if len(tables) < 2 or not results.config["exposures"]:
         return {}
     places = list(dict.fromkeys(tuple(lead["place"]) for lead in results.leads))[: MOST_LOOKED_UP // len(tables)]
-    found: dict[tuple[int, ...], list[dict[str, Any]]] = {place: [] for place in places}
-    for run, alike in groupby(sorted(places), key=lambda place: place[0]):
-        rows, part = [row for _, row in alike], tables[0].blocks.parts[run]
-        for table in tables:
-            if part.key not in scope.pieces.find(table.tests):
-                return {}
-            tests = table.own_part(read_some_tests(scope.pieces, table.tests, part, rows))
-            effects, errors = (
-                one[:, 0] if one.shape[1:] == (1,) else np.full(len(rows), np.nan)
-                for one in map(tests.get, ("beta", "se"))
-            )
-            columns = {
-                "beta_interaction": effects,
-                "se_interaction": errors,
-                "interaction_height": tests.get("log_p_all") / -np.log(10),
-            }
-            columns |= {name: tests.get(name) for name in ("beta_marginal", "se_marginal")}
-            for at, row in enumerate(rows):
-                which = {
-                    "trait": table.trait,
-                    "exposure": table.exposure,
-                    "p_marginal": p_value_text(tests.get("log_p_marginal")[at]),
-                }
-                found[run, row].append(which | {name: own[at] for name, own in columns.items()})
+    found: dict[tuple[int, ...], list[dict[str, Any]]] = {}
+    for table in tables:
+        for place, row in _tests_at(places, table, scope):
+            found.setdefault(place, []).append(row)
     return found
+
+
+def _in_strata(schedule: Schedule, scope: Scope, results: StudyResults) -> dict[tuple[Any, ...], list[dict[str, Any]]]:
+    """Look the first leads up in each stratum's scan of their own pair."""
+    views = [view for stratum, view in schedule.views.items() if stratum and results.config["exposures"]]
+    leads, found = by_pair(results.leads[: MOST_LOOKED_UP // max(1, len(views))]), dict[Any, Any]()
+    for view in views:
+        for table in filter(scope.paths.has, view.tables):
+            places = {tuple(lead["place"]) for lead in leads.get((table.trait, table.exposure), ())}
+            for place, row in _tests_at(places, table, scope):
+                found.setdefault((table.trait, table.exposure, *place), []).append(row | {"stratum": _title(view)})
+    return found
+
+
+def _tests_at(
+    places: Iterable[tuple[int, ...]], table: ScanTable, scope: Scope
+) -> Iterator[tuple[tuple[int, ...], dict[str, Any]]]:
+    for run, alike in groupby(sorted(places), key=lambda place: place[0]):
+        rows, part = [row for _, row in alike], table.blocks.parts[run]
+        if part.key not in scope.pieces.find(table.tests):
+            continue
+        tests = table.own_part(read_some_tests(scope.pieces, table.tests, part, rows))
+        effects, errors = (
+            one[:, 0] if one.shape[1:] == (1,) else np.full(len(rows), np.nan) for one in map(tests.get, ("beta", "se"))
+        )
+        columns = {"beta_interaction": effects, "se_interaction": errors}
+        columns |= {"interaction_height": tests.get("log_p_all") / -np.log(10)}
+        columns |= {name: tests.get(name) for name in ("beta_marginal", "se_marginal")}
+        for at, row in enumerate(rows):
+            which = {
+                "trait": table.trait,
+                "exposure": table.exposure,
+                "p_marginal": p_value_text(tests.get("log_p_marginal")[at]),
+            }
+            yield (run, row), which | {name: own[at] for name, own in columns.items()}
 
 
 def _scans(schedule: Schedule, scope: Scope, paths: Paths) -> Iterator[ReportedScan]:

@@ -72,7 +72,11 @@ def step_of_exposure(exposure: str, model: Mapping[str, Any], contrast: str | No
     levels = list(model.get("exposure_levels") or ())
     if len(levels) == 2 and not all(map(_is_number, levels)):
         contrast = f"{levels[1]} vs {levels[0]}"
-    return f"for {exposure} {contrast}" if contrast not in (None, "all") else f"per unit of {exposure}"
+    if contrast == "all":
+        return f"for each category of {exposure} against the first"
+    if model.get("term", exposure) != model.get("exposure", exposure) and ": " in exposure:  # a pooled contrast
+        return f"for {exposure}"
+    return f"for {exposure} {contrast}" if contrast else f"per unit of {exposure}"
 
 
 def _is_number(level: str) -> bool:

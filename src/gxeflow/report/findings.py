@@ -121,7 +121,7 @@ def _pairs(results: StudyResults) -> list[str]:
         *_others(zip(table.trait + " × " + table.exposure, table.verdict, strict=True), "pair", "the G×E"),
     ]
     lacking = table[table.verdict == Verdict.NONE] if len(table) <= MOST_SENTENCES else table[:0]
-    return lines + [f"{row.trait} × {row.exposure}: {sizes_of(row)}" for _, row in lacking.iterrows()]
+    return lines + [Detail(f"{row.trait} × {row.exposure}: {sizes_of(row)}") for _, row in lacking.iterrows()]
 
 
 def sizes_of(row: "pd.Series[Any]") -> str:
@@ -135,10 +135,22 @@ def sizes_of(row: "pd.Series[Any]") -> str:
     estimate, se = (row.rest, row.rest_se) if row.verdict == Verdict.HOLDS else (row.GxE, row.GxE_se)
     interval = f"95% interval {percent(estimate - Z_95 * se)} to {percent(estimate + Z_95 * se)}"
     if row.verdict != Verdict.HOLDS:
-        return f"no sign of G×E, at {percent(estimate)} ({interval}); G is {percent(row.G)}.{assumed}"
+        return f"no sign of G×E across the genome, at {percent(estimate)} ({interval}); G is {percent(row.G)}.{assumed}"
     return (
         f"G×E beyond amplification explains {percent(estimate)} of the latent variance ({interval}; {p}), "
         f"and G {percent(row.G)}.{assumed}"
+    )
+
+
+def doubt_of(row: "pd.Series[Any]", n_pairs: int) -> str:
+    """Say why a row of `findings.tsv` does not hold, and for the verdict `scale` by how much it misses."""
+    said = f"the G×E {Verdict(row.verdict).meaning}."
+    if row.verdict != Verdict.SCALE:
+        return said
+    size = "" if math.isnan(row.rest) else f", {percent(row.rest)} of the latent variance,"
+    return (
+        f"{said} The part beyond amplification{size} has p = {p_value(row.neg_log_10_p_rest)}, and needs "
+        f"{p_value(-math.log10(LEVEL / n_pairs))}."
     )
 
 
@@ -331,7 +343,9 @@ def _strata(results: StudyResults) -> list[str]:
     for name, own in results.strata.items():
         counts = {
             "pair": int((own.pair_findings.verdict == Verdict.HOLDS).sum()),
-            "interaction lead": len({lead["id"] for lead in own.leads if lead.get("verdict") == Verdict.HOLDS}),
+            "interaction lead": len(
+                {lead["id"] for lead in own.leads if lead["test"] == "interaction" and lead["verdict"] == Verdict.HOLDS}
+            ),
         }
         if any(counts.values()):
             held = " and ".join(counted(count, noun) for noun, count in counts.items() if count)

@@ -4,10 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from gxeflow import wording
 from gxeflow.analyses.scan.follow_up import IN_LD
-from gxeflow.analyses.scan.verdicts import CHECKS, EXPLAINED, OWN_CHECKS, WEAKENED
+from gxeflow.analyses.scan.verdicts import CHECKS, EXPLAINED, GENOME_WIDE, OWN_CHECKS, WEAKENED
 from gxeflow.report import blocks
 from gxeflow.report.blocks import Block
 from gxeflow.report.findings import DISAGREEMENT, disagrees
@@ -39,6 +40,8 @@ RIVALS = {
 }
 TESTS = {"interaction": "p_interaction", "joint": "p_joint", "marginal": "p_marginal", "on the exposure": "p_exposure"}
 TESTS |= {"variance": "p_variance", "curve": "p_curve", "3df": "p_3df"}
+ELSEWHERE = {"Interaction": interval("beta_interaction", "se_interaction"), "p": height("interaction_height")}
+ELSEWHERE |= {"Marginal effect": interval("beta_marginal", "se_marginal"), "Its p": p_value("p_marginal")}
 MOST_GENES_NAMED = 60
 
 
@@ -57,6 +60,7 @@ def lead_page(
         f"{test}: p = {height('neg_log_10_p_value')(lead)}.",
         f"Its limit is {wording.significant(lead['two_step_limit'])}." if lead["test"] == TWO_STEP else "",
         f"It is at {place(lead)}." if place(lead) else "",
+        f"Its alleles are {allele} and {lead['other_allele']}." if lead.get("other_allele") else "",
         (
             f"The frequency of {allele} is {significant('effect_allele_frequency')(lead)}, and its clump has "
             f"{counted(lead['n_clumped'], 'variant')}."
@@ -84,7 +88,7 @@ def lead_page(
     found = [
         {"text": f"Back to {pair}", "link": address(*scan.pair)},
         paragraph_of(facts),
-        *_verdict(lead),
+        *_verdict(lead, is_pooled=results.is_pooled),
         *(blocks.paragraph(one, "warning") for one in results.notes_on(*scan.pair, analysis="scan")),
         *([blocks.paragraph(_heterogeneity(lead), "warning" if disagrees(lead) else "")] if results.is_pooled else []),
         *blocks.plots(
@@ -103,7 +107,11 @@ def lead_page(
         ),
         blocks.heading("Its tests"),
         *blocks.table(_tests(lead)),
-        *_cells(lead),
+        *(_curves(lead, title) if lead.get("curves") and with_region else []),
+        *_cells(lead, has_events="n_events" in scan.model),
+        *_in_strata(
+            results.in_strata.get((*scan.pair, *lead["place"]), []), title, f"{units}, per {allele[:12]} and {step}"
+        ),
         *(
             _neighbours(lead, region, results)
             if region
@@ -122,25 +130,34 @@ def paragraph_of(sentences: Sequence[str]) -> Block:
     return blocks.paragraph(" ".join(filter(None, sentences)))
 
 
-def _verdict(lead: Row) -> Iterator[Block]:
+def _verdict(lead: Row, *, is_pooled: bool) -> Iterator[Block]:
     if "verdict" not in lead:
         return
     yield blocks.verdict(
         "The interaction", lead["verdict"], f"In the cohorts: {own}." if (own := lead.get("cohort_verdicts")) else ""
     )
+    names = RIVALS | ({Verdict.SCALE: "Amplification"} if is_pooled else {})
     rows = [
-        {"rival": RIVALS[rival], "p": lead[column]} for rival, column in (CHECKS | OWN_CHECKS).items() if column in lead
+        {"rival": names[rival], "p": lead[column]} for rival, column in (CHECKS | OWN_CHECKS).items() if column in lead
     ]
     yield from blocks.table(
         Table.of(
             "rivals", rows, {"Rival explanation": text("rival")}, {"p of the interaction that it leaves": p_value("p")}
         )
     )
-    if rows and lead["test"] != TWO_STEP:
+    if is_pooled:
+        untested = ["dominance", "another scale of the trait"]
+        untested += ["an effect on the exposure"] * (CHECKS[Verdict.EXPOSURE] not in lead)
+        judged = "only the cohorts' own verdicts" if lead.get("cohort_verdicts") else "no cohort has a verdict to"
+        yield blocks.paragraph(
+            f"The pooled tests cannot show {' or '.join(untested)}, and {judged} speak of those.", "warning"
+        )
+    if rows:
+        share = min(1, lead["neg_log_10_p_value"] / wording.height_of(GENOME_WIDE)) if lead["test"] == TWO_STEP else 1
         yield blocks.paragraph(
             (
-                f"A rival explains the interaction if it leaves p > {EXPLAINED:g}, and weakens it if it leaves p "
-                f"> {WEAKENED:g}."
+                f"A rival explains the interaction if it leaves p > {EXPLAINED**share:.2g}, and weakens it if it "
+                f"leaves p > {WEAKENED**share:.2g}."
             ),
             "soft",
         )
@@ -188,7 +205,7 @@ def _tests(lead: Row) -> Table:
     return Table.of("tests", rows, {"Test": text("test")}, {"Estimate": interval("beta", "se"), "p": p_value("p")})
 
 
-def observed(rows: Sequence[Row], by: Mapping[str, Any], file: str) -> Table:
+def observed(rows: Sequence[Row], by: Mapping[str, Any], file: str, *, has_events: bool = False) -> Table:
     """Make a table of the trait as it was measured, in cells of something and the exposure."""
     has_cases = any(number_in(row, "n_cases") >= 0 for row in rows)
     spell = wording.percent if has_cases else wording.significant
@@ -197,12 +214,38 @@ def observed(rows: Sequence[Row], by: Mapping[str, Any], file: str) -> Table:
         value, low, high = (spell(number_in(row, column)) for column in ("mean", "ci_low", "ci_high"))
         return value if value == wording.UNKNOWN else f"{value} ({low} to {high})"
 
-    numbers = {"Samples": whole("n"), "Cases": whole("n_cases"), "Risk" if has_cases else "Mean": mean}
+    count, share = ("Events", "Share, whatever the follow-up") if has_events else ("Cases", "Risk")
+    numbers = {"Samples": whole("n"), count: whole("n_cases"), share if has_cases else "Mean": mean}
     return Table.of("cells", rows, {**by, "Exposure": name("stratum")}, numbers, file)
 
 
-def _cells(lead: Row) -> list[Block]:
-    own = blocks.table(observed(lead.get("cells", []), {"Copies": text("genotype")}, "lead_cells.tsv"))
+def _curves(lead: Row, title: str) -> list[Block]:
+    plots = []
+    for stratum, rows in pd.DataFrame(lead["curves"]).groupby("stratum", sort=False):
+        steps = [
+            [f"Copies: {copies}", own.time.round(3).tolist(), own.survival.round(4).tolist()]
+            for copies, own in rows.groupby("genotype")
+        ]
+        plots.append(
+            {"kind": "curves", "title": f"{title}. Exposure: {stratum}", "axis": "Without the event", "steps": steps}
+        )
+    pairs_of_plots = (block for at in range(0, len(plots), 2) for block in blocks.plots(*plots[at : at + 2]))
+    return [blocks.heading("Survival by genotype and exposure"), *pairs_of_plots]
+
+
+def _in_strata(rows: Sequence[Row], title: str, axis: str) -> Iterator[Block]:
+    if rows:
+        effects = [{**row, "beta": row["beta_interaction"], "standard_error": row["se_interaction"]} for row in rows]
+        yield blocks.heading("In each stratum")
+        yield from blocks.plots(
+            blocks.intervals(f"{title}. The interaction by stratum, with 95% intervals", axis, effects)
+        )
+        yield from blocks.table(Table.of("strata", rows, {"Stratum": name("stratum")}, ELSEWHERE))
+
+
+def _cells(lead: Row, *, has_events: bool) -> list[Block]:
+    table = observed(lead.get("cells", []), {"Copies": text("genotype")}, "lead_cells.tsv", has_events=has_events)
+    own = blocks.table(table)
     return [blocks.heading("The trait by genotype and exposure, with no model"), *own] if own else []
 
 
@@ -260,9 +303,7 @@ def _elsewhere(rows: Sequence[Row], results: StudyResults) -> Iterator[Block]:
             yield blocks.paragraph(
                 "These are only the pairs in which it is a lead. The files in scan/ have the others.", "soft"
             )
-        numbers = {"Interaction": interval("beta_interaction", "se_interaction"), "p": height("interaction_height")}
-        numbers |= {"Marginal effect": interval("beta_marginal", "se_marginal"), "Its p": p_value("p_marginal")}
         strongest = sorted(rows, key=lambda row: -np.nan_to_num(row["interaction_height"]))
         yield from blocks.table(
-            Table.of("pairs", strongest, pair_columns({scan.pair for scan in results.scans}), numbers)
+            Table.of("pairs", strongest, pair_columns({scan.pair for scan in results.scans}), ELSEWHERE)
         )

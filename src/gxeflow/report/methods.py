@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator
+from itertools import chain
 
 from gxeflow.analyses.kinship import NONE, kinship_word
 from gxeflow.cohort.selection import keeps_relatives
-from gxeflow.report.results import StudyResults
+from gxeflow.report.results import PAIR, StudyResults
 from gxeflow.report.sections import inflations, samples_by_analysis
-from gxeflow.wording import FOUND_RELATIVES, LEVEL, TWO_STEP, counted
+from gxeflow.wording import FOUND_RELATIVES, LEVEL, MANY_RELATIVES, MORE_ANCESTRY, TWO_STEP, counted
 
 REFERENCES = {
     "Mölder et al., 2021": (
@@ -101,6 +102,12 @@ class Methods:
             + "\n"
         )
 
+    def _noted(self, pattern: str) -> list[str]:
+        """Give what the notes that begin so have in the pattern's group."""
+        return list(
+            dict.fromkeys(found[1] for note in self._results.tables["notes"].note if (found := re.match(pattern, note)))
+        )
+
     def _study(self) -> Iterator[str]:
         results, config, samples = self._results, self._config, self._config["samples"]
         sizes = [count for own in samples_by_analysis(results).values() for count in own.values()]
@@ -112,6 +119,8 @@ class Methods:
             f"samples{where}, using gxeflow "
             f"{results.versions['gxeflow']}, a workflow for Snakemake (Mölder et al., 2021)."
         )
+        if samples["keep"] or samples["drop"]:
+            yield "Samples were chosen by a list."
         if samples["where"]:
             yield f"Samples had to meet {samples['where']}."
         components = [f"{counted(results.n_components, 'principal component')} of the genotypes"] * bool(
@@ -119,19 +128,28 @@ class Methods:
         )
         adjusted = [*([_named(config["covariates"], "covariate")] if config["covariates"] else []), *components]
         yield f"We adjusted for {' and for '.join(adjusted)}." if adjusted else "There were no covariates."
+        if unused := self._noted(r"covariate '(.*)' is dropped"):
+            yield f"Where other terms implied it, {' or '.join(unused)} was left out."
         was_found = any(note.startswith(FOUND_RELATIVES) for note in results.tables["notes"].note)
         if (word := kinship_word(samples)) not in (None, NONE) or was_found:
             source = (
                 "were taken from a kinship table"
                 if word not in (None, "auto")
-                else "were found by KING's estimator (Manichaikul et al., 2010)"
+                else "were sought by KING's estimator (Manichaikul et al., 2010)"
             )
             dropping = [name for name in config["analyses"] if name in ("partition", "joint", "sets")]
             kept = "kept and allowed for" + f", except by {_listed(dropping)}, for which some were dropped" * bool(
                 dropping
             )
-            dropped = f"samples were dropped until no kinship was over {samples['kinship_cutoff']:g}"
-            yield f"Relatives {source}, and {kept if keeps_relatives(samples) else dropped}."
+            # Few variants cannot show the lower kinships that were asked for.
+            lowest = [*self._noted(r"kinship.tsv lists .* with a kinship over (.*)"), f"{samples['kinship_cutoff']:g}"][
+                0
+            ]
+            removed = results.tables["samples"].query("step == 'related'").removed
+            dropped = f"{_span(removed)} samples were dropped to leave no such pair"
+            yield f"Pairs with a kinship over {lowest} {source}, and {kept if keeps_relatives(samples) else dropped}."
+        for doubt, what in {MANY_RELATIVES: "relatives", MORE_ANCESTRY: "ancestry"}.items():
+            yield from [f"The genotypes showed {what} beyond what was allowed for."] * bool(self._noted(f"({doubt})"))
         if set(config["analyses"]) - {"scores", "sets"}:
             qc = config["qc"]
             limits = [
@@ -145,15 +163,19 @@ class Methods:
             yield f"Variants needed {_listed(limits)}{chosen}."
         if config["strata"] and not results.stratum:
             yield f"Every analysis was repeated within each level of {_listed(config['strata'])}."
+        if columns := dict.fromkeys(one.column for one in results.differences):
+            yield f"Each variant's interaction was compared between the levels of {_listed(columns)}, by a Wald test."
 
     def _variance(self) -> Iterator[str]:
         results, table = self._results, self._results.tables["variance"]
         pruned = f", pruned to r² ≤ {self._config['qc']['ld_r2']:g}" if self._config["qc"]["ld_r2"] else ""
         if len(own := table[table.analysis == "robust"]):
+            n_pairs, n_all = len(own.groupby(PAIR)), len(results.sample_sizes)
+            some = f" for {n_pairs:,} of the {n_all:,} pairs" * (n_pairs < n_all)
             calibrated = ", calibrated by simulated traits" * self._config["robust"]["calibrate"]
             yield (
                 "The variance explained by genotype (G) and by its interaction with the exposure (G×E) was "
-                f"estimated from {_span(own.n_variants)} "
+                f"estimated{some} from {_span(own.n_variants)} "
                 f"variants{pruned}, by leave-one-out ridge regression in blocks (Kline et al., 2020; Di "
                 f"Scipio et al., 2023){calibrated}."
             )
@@ -163,6 +185,8 @@ class Methods:
                 f"{_level(len(results.pair_findings))}, and was not accounted for by a heritable exposure, "
                 "relatives or ancestry."
             )
+            if shares := [f"{100 * share:g}% for {trait}" for trait, share in self._config["prevalence"].items()]:
+                yield f"Shares of liability assume a prevalence of {_listed(shares)}."
         if len(own := table[table.analysis == "monsterlm"]):
             yield (
                 f"G and G×E were estimated from {_span(own.n_variants)} variants{pruned} by MonsterLM (Di Scipio "
@@ -201,18 +225,22 @@ class Methods:
             [scan.model for scan in scans],
         )
         if self._config["exposures"]:
-            kinds = _listed(dict.fromkeys(MODELS.get(one["trait_type"], one["model"]) for one in models))
+            traits: dict[str, dict[str, None]] = {}
+            for scan in scans:
+                traits.setdefault(MODELS.get(scan.model["trait_type"], scan.model["model"]), {})[scan.trait] = None
+            kinds = _listed(f"{kind} for {_some(own)}" if len(traits) > 1 else kind for kind, own in traits.items())
             yield (
                 f"We tested {counts} variants for marginal, interaction and joint effects (Westerman et al., "
                 f"2021), by {kinds}, adjusting for {self._model()}."
             )
             errors = {
-                "a saddlepoint correction where cases or events were few (Dey et al., 2017)"
+                "the model's errors with a saddlepoint correction in the tails (Dey et al., 2017)"
                 if one["saddlepoint"]
                 else {"robust": "sandwich errors", "model": "the model's errors"}[one["errors"]]
                 for one in models
             }
-            yield f"Tests used {', or '.join(sorted(errors, reverse=True))}."
+            yield f"Tests used {', or '.join(sorted(errors))}{', according to the trait' * (len(errors) > 1)}."
+            yield from self._counts()
         else:
             yield f"We tested {counts} variants by linear regression."
         further = ["the interactions with the other exposures"] * any("adjusted_interactions" in one for one in models)
@@ -225,11 +253,35 @@ class Methods:
         ]:
             yield f"We also tested {'; and '.join(made)}."
         yield self._leads(f" and at r² ≥ {options['clump_r2']:g}" * bool(options["clump_r2"]))
+        if any(TWO_STEP in scan.points.manhattan for scan in scans):
+            yield "In two steps, a lead had to pass its own limit instead."
         if any("verdict" in lead for lead in results.leads):
+            own = {"survival": "frailty", "repeated": "the exposure at the first visit"}
+            rivals = [
+                "dominance",
+                *(words for kind, words in own.items() if any(one["trait_type"] == kind for one in models)),
+            ]
+            rivals.append("its effect on the exposure")
             yield (
                 "Each interaction lead was tested again beyond other scales of the trait, amplification, "
-                "dominance and its effect on the exposure."
+                f"{_listed(rivals)}."
             )
+
+    def _counts(self) -> Iterator[str]:
+        """Say how many cases or events each trait has, if those traits are few."""
+        results, cases, events = self._results, dict[str, list[float]](), dict[str, list[float]]()
+        for scan in results.scans:
+            if "n_events" in scan.model:
+                events.setdefault(scan.trait, []).append(scan.model["n_events"])
+            elif scan.model["trait_type"] == "binary":
+                cases.setdefault(scan.trait, []).append(results.sample_sizes[scan.pair]["cases"])
+        for noun, own in {"cases": cases, "events": events}.items():
+            if len(own) > MOST_NAMED:
+                yield f"There were {_span(chain(*own.values()))} {noun} for each of {len(own):,} traits."
+            elif own:
+                yield f"There were {_listed(f'{_span(counts)} {noun} of {trait}' for trait, counts in own.items())}."
+        if late := [trait for trait in events if self._config["trait_types"][trait].get("entry")]:
+            yield f"Follow-up had delayed entry for {_some(late)}."
 
     def _leads(self, linked: str = "") -> str:
         options = self._config["scan"]
@@ -286,7 +338,13 @@ class Methods:
                 )
             else:
                 yield "No genomic control was applied."
+            if any(test in scan.points.manhattan for scan in results.scans for test in ("variance", "curve")):
+                yield "Tests of a trait's spread or of a curved interaction were pooled by Fisher's method."
             yield self._leads()
+            yield (
+                "A lead's interaction was tested beyond amplification, and took any rival explanation that a cohort "
+                "had found. Each cohort's own leads were tested for replication in the other cohorts."
+            )
         if pooled := [
             words
             for table, words in {"scores": "polygenic scores", "sets": "burdens of rare variants"}.items()
@@ -303,6 +361,10 @@ def _listed(names: Iterable[str]) -> str:
 
 def _named(names: Collection[str], noun: str) -> str:
     return counted(len(names), noun) + f" ({_listed(names)})" * (0 < len(names) <= MOST_NAMED)
+
+
+def _some(traits: Collection[str]) -> str:
+    return _listed(traits) if len(traits) <= MOST_NAMED else counted(len(traits), "trait")
 
 
 def _span(counts: Iterable[float]) -> str:

@@ -29,7 +29,7 @@ from gxeflow.wording import EVERYONE, Verdict, pair_name
 PICTURE_BYTES = 3_000_000
 MOST_REMARKS, MOST_GENES = 100, 100_000
 # Each imports only from those before it.
-MODULES = ("dom", "search", "table", "plot", "genes", "manhattan", "region", "intervals", "pages", "main")
+MODULES = ("dom", "search", "table", "plot", "genes", "manhattan", "region", "intervals", "curves", "pages", "main")
 
 
 def render(results: StudyResults, lines: list[str], methods: Methods, pictures: Iterable[tuple[Exhibit, str]]) -> str:
@@ -72,6 +72,7 @@ def render(results: StudyResults, lines: list[str], methods: Methods, pictures: 
         tables=tables,
         shown_rows=SHOWN_ROWS,
         most_remarks=MOST_REMARKS,
+        n_analysed=max((row["remaining"] for row in results.sample_sizes.values()), default=0),
         n_genotyped=results.tables["samples"].remaining.max(),
         withheld=sum((Counter(scan.withheld) for scan in results.scans), Counter()).most_common(),
         meanings={

@@ -5,12 +5,14 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import quote
 
 import pandas as pd
 
 from gxeflow import wording
 from gxeflow.report import blocks, sections
 from gxeflow.report.blocks import Block
+from gxeflow.report.findings import doubt_of
 from gxeflow.report.lead_page import lead_page, observed
 from gxeflow.report.results import PAIR, ReportedScan, StudyResults, by_pair
 from gxeflow.report.scan_plots import scan_plots
@@ -91,8 +93,13 @@ def pairs_of(results: StudyResults) -> dict[tuple[str, str], Pair]:
 
 
 def _counts(pair: Pair) -> tuple[int, int]:
-    n_interactions = sum(lead["test"] == "interaction" for lead in pair.leads)
-    return n_interactions, len(pair.leads) - n_interactions
+    """Count the interaction leads and the others. A variant that leads for several contrasts counts once."""
+    counts = _by_test(pair)
+    return counts["interaction"], counts.total() - counts["interaction"]
+
+
+def _by_test(pair: Pair) -> Counter[str]:
+    return Counter(test for test, _ in dict.fromkeys((lead["test"], tuple(lead["place"])) for lead in pair.leads))
 
 
 def _cell(pair: Pair | None) -> Cell:
@@ -104,7 +111,7 @@ def _cell(pair: Pair | None) -> Cell:
     if verdict := pair.finding.get("verdict"):
         lines = [
             f"G×E {percent(pair.finding['GxE'])}, verdict: {verdict}"
-            if pair.finding["GxE"] == pair.finding["GxE"]
+            if pair.finding["GxE"] == pair.finding["GxE"] and verdict != Verdict.SCALE  # which the latent scale removes
             else f"{lines[0]}, verdict: {verdict}"
         ]
     lines += ["No variance: skipped"] * any("note" in row for row in pair.rows["estimates"])
@@ -146,7 +153,7 @@ def pages_of(pairs: dict[tuple[str, str], Pair], results: StudyResults) -> Itera
         )
         if "link" in lead and "region" in lead and room > 0 and (scan := pairs[lead["trait"], lead["exposure"]].scan):
             with_regions.add(lead["link"])
-            room -= len(scan.points.regions[lead["region"]]["id"])
+            room -= len(scan.points.regions[lead["region"]]["id"]) + len(lead.get("curves", ()))
     for pair in pairs.values():
         found, linked, leads = (
             [*_top(pair, results), *_variance(pair)],
@@ -177,7 +184,7 @@ def pages_of(pairs: dict[tuple[str, str], Pair], results: StudyResults) -> Itera
                     as_lead[lead["id"], lead.get("base_pair_location")].values()
                 )
                 leads.append(lead_page(lead, scan, results, others, with_region=lead["link"] in with_regions))
-        found += [*_scores(pair), *_sets(pair)]
+        found += [*_scores(pair), *_sets(pair), *_strata(pair, results)]
         yield {"title": pair_name(*pair.key), "link": address(*pair.key), "blocks": found, "leads": leads}
 
 
@@ -188,14 +195,20 @@ def _top(pair: Pair, results: StudyResults) -> Iterator[Block]:
             if math.isnan(sizes["cases"])
             else f": {whole('cases')(sizes)} cases and {whole('controls')(sizes)} controls"
         )
+        if pair.scan and (n_events := pair.scan.model.get("n_events")):
+            classes = f", with {counted(n_events, 'event')}"
         yield blocks.paragraph(f"{counted(int(sizes['remaining']), 'sample')}{classes}.", "soft")
+    said = ""
     if finding := pair.finding:
         said = text("note")(finding).removeprefix(f"the G×E {Verdict(finding['verdict']).meaning}").strip("; ")
-        yield blocks.verdict("The G×E", finding["verdict"], said and f"{said[0].upper()}{said[1:]}.")
+        misses = doubt_of(pd.Series(finding), len(results.pair_findings)).partition(". ")[2]
+        more = f"{misses} {said and f'{said[0].upper()}{said[1:]}.'}".strip()
+        yield blocks.verdict("The G×E", finding["verdict"], more)
     reasons = dict.fromkeys(f"{row['analysis']} has no result: {row['reason']}" for row in pair.rows["missing"])
     yield from (
         blocks.paragraph(one, "warning")
         for one in (*reasons, *results.notes_on(*pair.key), *results.notes_on("NA", "NA"))
+        if one not in said
     )
     yield from (
         blocks.paragraph(one, "soft")
@@ -244,7 +257,7 @@ def _variance(pair: Pair) -> Iterator[Block]:
 
 
 def _said_of_leads(pair: Pair, results: StudyResults) -> str:
-    counts, limit = Counter(lead["test"] for lead in pair.leads), f"p ≤ {results.config['scan']['lead_p']:g}"
+    counts, limit = _by_test(pair), f"p ≤ {results.config['scan']['lead_p']:g}"
     if not counts:
         return f"No variant is a lead, by any test ({limit})."
     said = "; ".join(f"{counted(count, 'lead')} by the {test} test" for test, count in counts.items())
@@ -292,3 +305,19 @@ def _sets(pair: Pair) -> Iterator[Block]:
             blocks.paragraph(f"{counted(len(pair.sets), 'test')}, with λ = {inflation}."),
         )
         yield from blocks.table(sections.sets_table(pair.sets, {}, MOST_SETS, len(pair.sets)))
+
+
+def _strata(pair: Pair, results: StudyResults) -> Iterator[Block]:
+    if not (strata := {name: own for name, own in results.strata.items() if pair.key in own.sample_sizes}):
+        return
+    yield blocks.heading("In each stratum")
+    for one in (one for one in results.differences if (one.trait, one.exposure) == pair.key):
+        yield blocks.paragraph(
+            f"By {one.column}, the interaction of {one.variant} differs most (p = {wording.p_value(one.height)})."
+        )
+    for folder, own in strata.items():
+        size = counted(int(own.sample_sizes[pair.key]["remaining"]), "sample")
+        yield {
+            "text": f"Open {own.stratum}, with {size}",
+            "link": f"strata/{quote(folder)}/report.html{address(*pair.key)}",
+        }

@@ -68,7 +68,8 @@ class StudyResults:
     """Everything that the report is made from. `usage` has a row for each job: its `rule`, `seconds` and `megabytes`.
 
     Pooled results have the tables `cohorts` and `replication`. Everyone's have those of any `strata`,
-    and a stratum's have its name. `elsewhere` has each pair's test of the interaction at some leads' places.
+    and a stratum's have its name. `elsewhere` has each pair's test of the interaction at some leads' places,
+    and `in_strata` has each stratum's, by a lead's trait, exposure and place.
     """
 
     tables: Mapping[str, pd.DataFrame]
@@ -82,6 +83,7 @@ class StudyResults:
     differences: Sequence[Difference] = ()
     elsewhere: Mapping[tuple[int, ...], list[dict[str, Any]]] = field(default_factory=dict)
     cohorts: Sequence[str] = ()
+    in_strata: Mapping[tuple[Any, ...], list[dict[str, Any]]] = field(default_factory=dict)
 
     @property
     def is_pooled(self) -> bool:

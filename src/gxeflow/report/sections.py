@@ -290,6 +290,7 @@ def _of_pooling(results: StudyResults, pair: Columns) -> list[Table]:
     own = {**pair, "Cohort": name("cohort")}
     of_leads = {
         "Test": text("test"),
+        "Contrast": name("contrast"),
         "Variant": name("id"),
         "Place": place,
         "Own verdict": text("verdict"),

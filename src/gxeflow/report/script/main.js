@@ -11,6 +11,8 @@ async function follow({ isRedrawn = false } = {}) {
   const address = new URLSearchParams(location.hash.slice(1));
   const named = study.pairs.findIndex(([trait, exposure]) => trait === address.get("trait") && exposure === address.get("exposure"));
   const number = named < 0 ? shown.number ?? study.first : named, width = byId("overview").clientWidth;
+  byId("unknown").hidden = named >= 0 || !address.has("trait");
+  if (!byId("unknown").hidden) byId("unknown").scrollIntoView();
   if (number === null || (named < 0 && shown.width === width)) return;
   const pair = number === shown.number ? shown.pair : await unpacked(`pair-${number}`);
   const lead = named < 0 ? shown.lead : pair.leads.find(({ link }) => canonical(link) === canonical(location.hash));
@@ -51,6 +53,7 @@ addEventListener("beforeprint", () => {
   // If every cell could break anywhere, a wide table would break its short words and its numbers too.
   for (const { classList, textContent } of document.querySelectorAll("th, td")) {
     classList.toggle("breaks", /\S{13}/.test(textContent));
+    classList.toggle("long", textContent.length > 80);
     classList.toggle("wraps", textContent.includes(" "));
   }
 });

@@ -30,7 +30,7 @@ function spaced(labels, [low, high], pixels) {
 /** Ticks that name the chromosomes, or give megabases once few are in view. */
 function ticks(genome, inView, [low, high], pixels) {
   const { chromosomes, edges, origins } = genome;
-  if (!genome.isPlaced || inView.length > 2) {
+  if (!genome.isPlaced || inView.length > 2 || (inView.length === 2 && chromosomes.length === 2 && low <= edges[0] && high >= edges[2])) {
     const names = inView.map((at) => ({ text: chromosomes[at], x: (Math.max(low, edges[at]) + Math.min(high, edges[at + 1])) / 2 }));
     return [chromosomes.some(Boolean) ? "Chromosome" : "Variants, in order", spaced(names, [low, high], pixels)];
   }

@@ -1,15 +1,16 @@
 // The page of a pair or of a lead, from the blocks that `pages.py` describes.
 
+import { drawCurves } from "./curves.js";
 import { element, prose } from "./dom.js";
 import { drawIntervals } from "./intervals.js";
 import { drawManhattan, drawQuantiles } from "./manhattan.js";
 import { drawRegion } from "./region.js";
 import { tableOf } from "./table.js";
 
-const DRAWERS = { manhattan: drawManhattan, quantiles: drawQuantiles, region: drawRegion, intervals: drawIntervals };
+const DRAWERS = { manhattan: drawManhattan, quantiles: drawQuantiles, region: drawRegion, intervals: drawIntervals, curves: drawCurves };
 
-function blockOf(block, drawings) {
-  if (block.table) return tableOf(block.table);
+function blockOf(block, title, drawings) {
+  if (block.table) return tableOf({ ...block.table, name: `${title} ${block.table.name}` });
   if (block.heading) return element("h3", block.heading);
   if (block.link) return element("p", element("a", block.text, { href: block.link }));
   if (!block.plots) return element("p", prose(block.text), { className: block.style ?? "" });
@@ -28,6 +29,6 @@ export function fill(section, page) {
   const drawings = [];
   for (const view of section.querySelectorAll(".js-plotly-plot")) Plotly.purge(view);
   section.hidden = !page;
-  section.replaceChildren(...(page ? [element("h2", page.title, { tabIndex: -1 }), ...page.blocks.map((block) => blockOf(block, drawings))] : []));
+  section.replaceChildren(...(page ? [element("h2", page.title, { tabIndex: -1 }), ...page.blocks.map((block) => blockOf(block, page.title, drawings))] : []));
   return drawings;
 }

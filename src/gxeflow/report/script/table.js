@@ -28,8 +28,8 @@ function asField(cell, isNumber) {
   return /[\t\n\r"]/.test(safe) ? `"${safe.replaceAll('"', '""')}"` : safe;
 }
 
-function download(table) {
-  const lines = [table.headers.map((name) => asField(name)), ...table.rows.map((row) => row.map((cell, at) => asField(cell, at >= table.texts)))];
+function download(table, rows) {
+  const lines = [table.headers.map((name) => asField(name)), ...rows.map((row) => row.map((cell, at) => asField(cell, at >= table.texts)))];
   const file = new Blob(lines.map((line) => `${line.join("\t")}\n`), { type: "text/tab-separated-values" });
   save(`${fileName(table.name)}.tsv`, URL.createObjectURL(file));
 }
@@ -48,9 +48,14 @@ export function enliven(holder, load) {
   let loaded, order;
   const data = () => (loaded ??= load());
 
-  async function refresh() {
+  async function chosen() {
     const table = await data(), matches = matcher(box.value), found = table.rows.filter((row) => matches(row.map(textOf)));
-    body.replaceChildren(...(order ? sorted(found, table, ...order) : found).slice(0, study.shownRows).map((row) => rowOf(row, table)));
+    return [table, order ? sorted(found, table, ...order) : found];
+  }
+
+  async function refresh() {
+    const [table, found] = await chosen();
+    body.replaceChildren(...found.slice(0, study.shownRows).map((row) => rowOf(row, table)));
     said.textContent = status(table, found.length, Boolean(box.value.trim()));
     holder.querySelector(".scroll").scrollTop = 0;
     linkRows();
@@ -64,7 +69,7 @@ export function enliven(holder, load) {
     },
   })));
   box.oninput = refresh;
-  const saving = element("button", "Download", { onclick: async () => download(await data()) });
+  const saving = element("button", "Download", { onclick: async () => download(...await chosen()) });
   holder.querySelector(".controls").prepend(...(body.rows.length > 5 ? [box] : []), saving);
   roving(buttons);
   linkRows();
