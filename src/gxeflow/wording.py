@@ -54,7 +54,7 @@ _MEANINGS = {
     Verdict.HOLDS: "is beyond every rival explanation that was tested",
     Verdict.WEAKENED: "is weakened by a rival explanation, though not explained by it",
     Verdict.SIZE_ONLY: "is a change of size only, which cannot be told from amplification",
-    Verdict.SCALE: "cannot be told from amplification or scale",
+    Verdict.SCALE: "is amplification or scale, which cannot be told apart",
     Verdict.DOMINANCE: "cannot be told from dominance",
     Verdict.EXPOSURE: "cannot be told from an effect through the exposure",
     Verdict.X_CODING: "cannot be told from the coding of X in males",

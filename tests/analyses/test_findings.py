@@ -173,7 +173,7 @@ def test_each_kind_of_pair_gets_its_verdict(large):
     }.items():
         for name, truth in truths.items():
             assert abs(found[name][trait] - truth) < 3 * found[f"{name}_se"][trait] + 0.005, (trait, name)
-    assert "sample's share of cases" in found.note["disease"] and "amplification or scale" in found.note["skewed"]
+    assert "sample's share of cases" in found.note["disease"] and "cannot be told apart" in found.note["skewed"]
 
 
 def test_what_goes_through_a_heritable_exposure_does_not_hold_even_beside_amplification(large):

@@ -303,7 +303,7 @@ def test_it_prints_whole(page, mice, tmp_path, paper):
     assert all(p_value(height) in words for height in every.neg_log_10_p_value)
     assert printed.count("Frequency") > 3  # a header on each page of the leads
     last_tick = page.locator("#pair .plots > .manhattan").first.locator(".xtick text").last.text_content()
-    assert last_tick.startswith("19:") and last_tick in words
+    assert last_tick == "19" and last_tick in words
     page.emulate_media(media="print")
     page.add_style_tag(content="body { width: 182mm; margin: 0 }")
     widest = page.evaluate(
