@@ -23,6 +23,7 @@ from gxeflow.arrays import spans
 from gxeflow.files.atomic import atomic_path
 from gxeflow.files.records import stored_as
 from gxeflow.report import plots
+from gxeflow.report.blocks import units_of_effects
 from gxeflow.report.results import PAIR, ReportedScan, StudyResults
 from gxeflow.report.sections import inflation_of, inflations
 from gxeflow.wording import EVERYONE, LEVEL, file_name_part, pair_name
@@ -72,11 +73,13 @@ def exhibits(results: StudyResults) -> Iterator[Exhibit]:
     if strongest := [lead for lead in results.leads if leads[lead["trait"], lead["exposure"], lead["id"]] is lead]:
         interacting = [lead for lead in strongest if lead["test"] == "interaction"]
         caption = f"The strongest leads of the {(interacting or strongest)[0]['test']} test, with 95% intervals"
+        units = {scan.pair: units_of_effects(scan.trait, scan.model) for scan in results.scans}
+        panels = [
+            lead | {"units": units[lead["trait"], lead["exposure"]]}
+            for lead in (interacting or strongest)[:LEADS_IN_A_FIGURE]
+        ]
         yield Exhibit(
-            "leads",
-            "lead_variants",
-            caption,
-            partial(plots.lead_effects, (interacting or strongest)[:LEADS_IN_A_FIGURE], is_pooled=results.is_pooled),
+            "leads", "lead_variants", caption, partial(plots.lead_effects, panels, is_pooled=results.is_pooled)
         )
     if with_curves := [lead for lead in strongest if lead.get("curves")][:CURVES_IN_A_FIGURE]:
         caption = "The share without the event, by copies of the effect allele, in each stratum of the exposure"

@@ -1,5 +1,6 @@
 """The report's plots, each as a Matplotlib figure."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from itertools import cycle
 from typing import Any
@@ -224,7 +225,7 @@ def lead_effects(leads: Sequence[dict[str, Any]], *, is_pooled: bool) -> Figure:
             if is_pooled
             else []
         )
-        lines = [name, label(lead["trait"], 28), *map(label, panel_title(lead))]
+        lines = [name, *textwrap.wrap(label(f"In {lead['units']}", 60), 30), *map(label, panel_title(lead))]
         panels.append((lines, "Cohort" if is_pooled else lead["exposure"], pd.DataFrame([*lead["effects"], *pooled])))
     return _by_stratum(panels, "Interaction" if is_pooled else "Effect of each allele")
 
