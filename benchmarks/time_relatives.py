@@ -50,10 +50,12 @@ def kinship_against_plink(folder: Path, tools: Tools) -> Lines:
     yield f"plink2: {plink.seconds:.0f} s, {plink.gb:.1f} GB; {plink.seconds / run.seconds:.1f} times as long"
     study.run()
     ours, theirs = (pd.read_csv(study.folder / name, sep="\t") for name in ("results/kinship.tsv", "plink2.kin0"))
+    lowest = read_arrays(next(study.folder.glob("results/work/kinship/*.h5")), FoundPairs).lowest
+    theirs = theirs[lowest < theirs.KINSHIP]  # gxeflow's limit rises with the noise
     both = ours.merge(theirs, left_on=["IID1", "IID2"], right_on=["IID2", "IID1"])
     if not len(ours) == len(theirs) == len(both) or not np.allclose(both.KINSHIP_x, both.KINSHIP_y, rtol=1e-5, atol=0):
         sys.exit(f"The tables differ: they have {len(ours):,} and {len(theirs):,} pairs, and {len(both):,} in common")
-    yield f"both list the same {len(both):,} pairs, with the same kinships"
+    yield f"both list the same {len(both):,} pairs over {lowest:.3f}, with the same kinships"
 
 
 def biobank_kinship(folder: Path, tools: Tools) -> Lines:
