@@ -53,7 +53,7 @@ class FirstBlock:
 
     def __post_init__(self) -> None:
         schedule = Schedule(self.plan)
-        self.part, fits = schedule.blocks.parts[0], next(iter(schedule.fits.values()))
+        self.part, fits = schedule.blocks.parts[0], next(iter(schedule.regressions.fits.values()))
         self.solves = [Solve(fit.fitting, self.part, self.plan.hardware) for fit in fits]  # of G, and of G×E
         scope, fitting = scope_of(schedule, self.solves[1]), self.solves[1].fitting
         (variants,) = scope.blocks([self.part])

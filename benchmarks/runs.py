@@ -146,7 +146,7 @@ class Study:
 
     def fits(self) -> dict[tuple[str, ...], BlockFit]:
         schedule = Schedule(self.plan)
-        stored = ((fit.fitting, part.key) for fit in schedule.feasible_fits for part in fit.blocks.parts)
+        stored = ((fit.fitting, part.key) for fit in schedule.regressions.feasible_fits for part in fit.blocks.parts)
         return {
             (fitting.key, label): schedule.pieces.read(fitting, label, BlockFit)[0]
             for fitting, label in stored

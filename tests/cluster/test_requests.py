@@ -82,7 +82,7 @@ def test_gram_on_gpu_stops_at_the_gpus_of_a_node(cluster, tmp_path):
     study = uneven_study(tmp_path, gpus_per_node=3).set(device="cuda", gram_on="gpu", blocks_per_job=2)
     study.run_in_process(before="ab_solve")
     jobs = {job.name: job for job in cluster.finish_rule(study, "ab_solve")}
-    fused = [jobs["ab_solve", task.key] for task in study.schedule.fused]
+    fused = [jobs["ab_solve", task.key] for task in study.schedule.regressions.fused]
     assert [(job["Partition"], job.gpu_request["TresPerJob"]) for job in fused] == [("gpu", "gpu:2"), ("gpu", "gpu:3")]
     assert len(jobs) == 2 and not (study.output / "work" / "A").exists()
     assert_same_numbers(study, local_twin(study))

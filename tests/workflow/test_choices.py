@@ -81,9 +81,11 @@ def test_a_biobank_is_fused_into_few_jobs_and_little_disk(tmp_path):
 
 def test_monsterlm_stays_staged_until_its_matrices_would_fill_a_disk(tmp_path):
     plan = Study.simulated(tmp_path, block_size=None).plan
-    assert not Schedule(as_a_biobank(plan, n_variants=150_000)).is_fused("monsterlm")
-    assert Schedule(as_a_biobank(plan)).is_fused("monsterlm")
-    assert not Schedule(as_a_biobank(replace(plan, config=plan.config | {"gram_on": "cpu"}))).is_fused("monsterlm")
+    assert not Schedule(as_a_biobank(plan, n_variants=150_000)).regressions.is_fused("monsterlm")
+    assert Schedule(as_a_biobank(plan)).regressions.is_fused("monsterlm")
+    assert not Schedule(as_a_biobank(replace(plan, config=plan.config | {"gram_on": "cpu"}))).regressions.is_fused(
+        "monsterlm"
+    )
 
 
 def test_every_local_card_gets_blocks_and_a_chunk(tmp_path, monkeypatch):

@@ -214,15 +214,15 @@ class ArrayStudy:
     def regress(self) -> None:
         """Fit every batch, and keep the coefficients; or, before a scan, keep its predictions."""
         for key, batch in self._plan.batches.items():
-            if key in self.schedule.too_wide and self._plan.scans:
-                raise InputError(self.schedule.too_wide[key], file="predictions")
-            if key in self.schedule.too_wide:
-                results.refuse(batch, self.schedule.too_wide[key], self.tables[batch.stratum])
+            if key in self.schedule.regressions.too_wide and self._plan.scans:
+                raise InputError(self.schedule.regressions.too_wide[key], file="predictions")
+            if key in self.schedule.regressions.too_wide:
+                results.refuse(batch, self.schedule.regressions.too_wide[key], self.tables[batch.stratum])
             else:
                 self.rows[batch.stratum] += self._regress(key, batch)
 
     def _regress(self, key: str, batch: Batch) -> Iterator[pd.DataFrame]:
-        plan, fits, wholes = self._plan, self.schedule.fits[key], self._blocking.blocks
+        plan, fits, wholes = self._plan, self.schedule.regressions.fits[key], self._blocking.blocks
         analysis, options = BLOCK_ANALYSES[batch.analysis], batch.prepared.options.values
         targets, parts = self.data.targets(batch.prepared), fits[0].blocks.parts
         rows = self.data.rows(plan.sources.values(), batch.prepared.predictors.samples)

@@ -64,7 +64,7 @@ def check(options: Namespace) -> None:
     for pair in plan.pairs:
         notes += [f"{pair.trait}: {warning}" for warnings in pair.warnings.values() for warning in warnings]
     faults = [pair.refusal for pair in plan.pairs if pair.refusal]
-    wide = expected.schedule.views[None].too_wide
+    wide = expected.schedule.views[None].regressions.too_wide
     too_wide = [reason for key, reason in wide.items() if plan.batches[key].cluster == EVERYONE]
     if expected.exact:
         faults += too_wide
@@ -131,8 +131,8 @@ def _print_needs(plan: Plan, expected: Forecast) -> None:
 
 
 def _print_choices(plan: Plan, schedule: Schedule) -> None:
-    for analysis, (stored, jobs) in schedule.staging.items() if plan.config["gram_on"] == "auto" else ():
-        if schedule.is_fused(analysis):
+    for analysis, (stored, jobs) in schedule.regressions.staging.items() if plan.config["gram_on"] == "auto" else ():
+        if schedule.regressions.is_fused(analysis):
             staged = f"staged, it would store {naturalsize(stored)} in {jobs:,} jobs"
             print(f"Chosen: `gram_on: auto` chose `gpu`, the fused route, for {analysis}; {staged}")
         else:

@@ -193,9 +193,9 @@ def _batch_rows(whole: Schedule, schedule: Schedule, scope: Scope, path: Path) -
 
 
 def _add_batch(schedule: Schedule, scope: Scope, key: str, tables: Tables, file: h5py.File) -> None:
-    batch, fits, pieces = schedule.plan.batches[key], schedule.fits[key], scope.pieces
-    if key in schedule.too_wide:
-        results.refuse(batch, schedule.too_wide[key], tables)
+    batch, fits, pieces = schedule.plan.batches[key], schedule.regressions.fits[key], scope.pieces
+    if key in schedule.regressions.too_wide:
+        results.refuse(batch, schedule.regressions.too_wide[key], tables)
         return
     are_stored = [part.key in pieces.find(fit.fitting) for fit in fits for part in fit.blocks.parts]
     done = len(are_stored) if stored_stretches(pieces, fits[0]) else sum(are_stored)

@@ -183,7 +183,7 @@ def balance(schedule: "Schedule", task: tasks.Balance) -> Cost:
     cost = Cost((CUDA_BYTES if on_gpu else TORCH_BYTES) + held, seconds, serial, int(on_gpu), 8 * n_variants)
     decodes = any(file.in_place for file in task.blocks.files)
     # It hands its cores on with the card. If the solve needed more, the scans' tables would take each as it came free.
-    following = (job for job in schedule.fused if plan.hardware.local_cards and task in job.needs())
+    following = (job for job in schedule.regressions.fused if plan.hardware.local_cards and task in job.needs())
     threads = max([BALANCING_THREADS, *(ab_solve(schedule, job).threads() for job in islice(following, 1))])
     return replace(cost, most_threads=threads) if on_gpu and not decodes else cost
 
@@ -432,7 +432,7 @@ def summarize(schedule: "Schedule", task: tasks.Summarize) -> Cost:
     memory = PYTHON_BYTES + 400 * n_labels + 2 * max(sizes, default=0) + 10 * max(by_sample, default=0)
     memory += max((_predicted_bytes(schedule, one) for one in batches), default=0) if schedule.has_blocks else 0
     smallest = min([block_size_of(plan.config), *(model.split.size for model in plan.models.values() if model.split)])
-    is_staged = not all(map(schedule.is_fused, schedule.staging))
+    is_staged = not all(map(schedule.regressions.is_fused, schedule.regressions.staging))
     n_files = len(plan.sources) + (plan.n_variants / smallest if is_staged else 0)
     read = sum(sizes) + sum(by_sample) * n_files
     memory += 24 * len(plan.config["scores"]) * (plan.n_samples + 1e6) * ("scores" in plan.config["analyses"])

@@ -5,14 +5,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
-from itertools import groupby
 
-from gxeflow.analyses import BLOCK_ANALYSES
 from gxeflow.analyses.kinship import FEWEST_SURVEYED
 from gxeflow.analyses.scan.cost import COARSE_FROM_SAMPLES
 from gxeflow.analyses.scan.families import FAMILIES
 from gxeflow.analyses.scan.tests import chosen
-from gxeflow.arrays import filled_in_turn, length, round_up, spans
+from gxeflow.arrays import filled_in_turn, length, round_up
 from gxeflow.errors import GxeflowError
 from gxeflow.genotypes.blocks import (
     CONTIGS,
@@ -25,19 +23,16 @@ from gxeflow.genotypes.blocks import (
     small_contigs,
 )
 from gxeflow.genotypes.linkage import LD_SAMPLES
-from gxeflow.linalg.memory import GB
 from gxeflow.pipeline.beyond_the_scan import ScoreJobs, SetJobs
 from gxeflow.pipeline.block_files import BlockList, read_block_list
 from gxeflow.pipeline.keys import Keyed, Settings, digest
 from gxeflow.pipeline.pieces import Pieces, Subject
 from gxeflow.pipeline.plan import READ_BY_CUTTING, SCAN_RUN_KEYS, Plan, PlannedScan, widest_encoding
+from gxeflow.pipeline.regression_jobs import RegressionJobs
 from gxeflow.pipeline.summed_fits import stored_stretches
 from gxeflow.pipeline.task import KINDS, Task
 from gxeflow.pipeline.tasks import (
-    AbSolve,
     Ancestry,
-    Annotate,
-    Balance,
     Blocks,
     CompareStrata,
     Condition,
@@ -46,7 +41,6 @@ from gxeflow.pipeline.tasks import (
     DesignModel,
     DesignTraits,
     FindMales,
-    Fitting,
     Genes,
     GenomeFit,
     Kinship,
@@ -55,7 +49,6 @@ from gxeflow.pipeline.tasks import (
     Part,
     Predict,
     Prediction,
-    Probes,
     Report,
     Scan,
     ScanNull,
@@ -66,11 +59,6 @@ from gxeflow.pipeline.tasks import (
     Survey,
 )
 
-# `gram_on: auto` stages an analysis while it stores no more than this. Where it keeps values for each sample, most
-# of its work comes after A, so a stored A saves little; and blocks of its own choosing can be very many.
-MODEST_BYTES, MODEST_BYTES_WITH_SAMPLES, MODEST_JOBS = 50 * GB, 1 * GB, 300
-USUAL_BLOCKS_PER_JOB = 16
-VARIANTS_FOR_A_CPU_JOB = 100_000
 USUAL_LEAD_P = 5e-8  # a stricter one repeats no test
 USUAL_CHUNK_SIZE = 250_000
 MOST_VARIANTS_FOR_A_CARD = 2_500_000  # a job holds the places of all its variants
@@ -203,114 +191,6 @@ class Schedule:
             return None
         return Survey(self.scan_blocks.unlabelled, plan.survey_set, config["qc"]["maf"])
 
-    # Regressions
-
-    @cached_property
-    def fits(self) -> dict[str, list[GenomeFit]]:
-        """For each batch, the fits of its models."""
-        plan, found = self.plan, dict[str, list[GenomeFit]]()
-        annotate = Annotate(plan.files.get("annotations", ()), self.blocks)
-        for key, batch in plan.batches.items():
-            for model in batch.models:
-                design = plan.models[model].design
-                probes = Probes(design, self.blocks.unlabelled) if plan.most_probes(design) else None
-                marks = annotate if BLOCK_ANALYSES[batch.analysis].is_annotated else None
-                balance = None
-                if probes and BLOCK_ANALYSES[batch.analysis].penalties:
-                    adjusted = replace(design.predictors, exposures=(), relatives=None)
-                    balance = Balance(batch.analysis, adjusted, self.parts(model))
-                fitting = Fitting(design, batch.prepared, probes, marks, balance)
-                found.setdefault(key, []).append(GenomeFit(fitting, self.parts(model)))
-        return found
-
-    @cached_property
-    def too_wide(self) -> dict[str, str]:
-        """The batches that have no more samples than some block has columns, each with the reason."""
-        reasons = {}
-        for key, batch in self.plan.batches.items():
-            widest = max(part.block.n_variants for part in self.parts(batch.models[0]).parts)
-            if BLOCK_ANALYSES[batch.analysis].is_penalised:
-                widest = 1  # only its fixed columns can be too many
-            sizes = (self.plan.models[name].design.size for name in batch.models)
-            size = max(sizes, key=lambda size: size.n_columns(widest))
-            if size.n_columns(widest) + 2 > batch.n_samples:
-                workable = (batch.n_samples - 2 - size.fixed_columns) // size.columns_per_variant
-                remedy = (
-                    f"set `block_size: {max(1, workable // 2)}`; it may be {workable} at most"
-                    if workable > 0
-                    else "use fewer covariates"
-                )
-                reasons[key] = (
-                    f"key `block_size`: a block of {widest:,} variants gives {batch.analysis} "
-                    f"{size.n_columns(widest):,} columns, too many for {batch.n_samples:,} samples; {remedy}"
-                )
-        return reasons
-
-    @cached_property
-    def feasible_fits(self) -> list[GenomeFit]:
-        return list(dict.fromkeys(fit for key, own in self.fits.items() if key not in self.too_wide for fit in own))
-
-    @cached_property
-    def staging(self) -> dict[str, tuple[float, int]]:
-        """For each analysis by blocks, about the bytes and the jobs that the staged route would take, before QC."""
-        plan, found = self.plan, dict[str, tuple[float, int]]()
-        for key, model in plan.models.items():
-            size, design = min(block_size_of(plan.config), plan.n_variants), model.design
-            size = model.split.size if model.split and size > model.split.whole_up_to else size
-            batches, blocks = [one for one in plan.batches.values() if key in one.models], plan.n_variants / size
-            by_sample = plan.effort(design.analysis).keeps_samples * sum(one.prepared.n_targets for one in batches)
-            stored = blocks * (4 * design.size.n_columns(size) ** 2 + 8 * design.size.n_samples * by_sample)
-            before = found.get(design.analysis, (0, 0))
-            found[design.analysis] = before[0] + stored, before[1] + math.ceil(blocks) * (1 + 2 * len(batches))
-        return found
-
-    def is_fused(self, analysis: str) -> bool:
-        analysis = BLOCK_ANALYSES[analysis].models_of or analysis
-        config, (stored, jobs) = self.plan.config, self.staging[analysis]
-        if config["gram_on"] != "auto":
-            return config["gram_on"] == "gpu"
-        if self.has_blocks and any(part.block.chromosome == CONTIGS for part in self.blocks.parts):
-            return True  # such blocks may be too small to be worth jobs of their own
-        if self.plan.effort(analysis).keeps_samples or BLOCK_ANALYSES[analysis].table:
-            return stored > MODEST_BYTES_WITH_SAMPLES or (jobs > MODEST_JOBS and not config["block_size"])
-        return stored > MODEST_BYTES
-
-    @cached_property
-    def fused(self) -> list[AbSolve]:
-        """The jobs of the fused route. Each takes some of the study's blocks, with all their parts."""
-        alike: dict[tuple[str, Blocks, bool], list[Fitting]] = {}
-        for fit in self.feasible_fits:
-            if self.is_fused((model := fit.fitting.model).analysis):
-                is_summed = self.plan.models[model.key].split is not None
-                alike.setdefault((model.predictors.samples, fit.blocks, is_summed), []).append(fit.fitting)
-        jobs = []
-        for (_, blocks, is_summed), fittings in alike.items():
-            start, n_parts = 0, Counter(part.whole for part in blocks.parts)
-            for wholes in self._blocks_of_jobs(len(alike), by_chromosome=is_summed):
-                span = start, (start := start + sum(n_parts[part.whole] for part in wholes))
-                own = (blocks, *span) if is_summed else (Blocks(blocks.parts[slice(*span)]), 0, span[1] - span[0])
-                jobs.append(AbSolve(tuple(fittings), *own, summed=is_summed))
-        return jobs
-
-    def _blocks_of_jobs(self, n_alike: int, *, by_chromosome: bool) -> list[list[Part]]:
-        """Share out the blocks. With `by_chromosome`, a job has whole chromosomes, or else a piece of only one."""
-        parts, hardware, most = self.blocks.parts, self.plan.hardware, self.plan.config["blocks_per_job"]
-        if not most and hardware.local_cards:  # each takes its whole share, and so starts only once
-            most = -(-len(parts) * n_alike // hardware.local_cards)
-        elif not most:
-            for_cpu = max(1, VARIANTS_FOR_A_CPU_JOB // max(part.block.n_variants for part in parts))
-            most = USUAL_BLOCKS_PER_JOB if hardware.on_gpu else min(USUAL_BLOCKS_PER_JOB, for_cpu)
-        groups = groupby(parts, key=lambda part: by_chromosome and part.chromosome)
-        jobs, room = list[list[Part]](), 0
-        for own in (list(group) for _, group in groups):
-            if len(own) <= room:
-                jobs[-1] += own
-                room -= len(own)
-            else:
-                jobs += [own[run] for run in spans(len(own), most)]
-                room = max(0, most - len(own))
-        return jobs
-
     # Scans
 
     @cached_property
@@ -371,7 +251,7 @@ class Schedule:
     def _prediction(self, scan: PlannedScan) -> Prediction | None:
         if not scan.predicted_by:
             return None
-        (fit,) = self.fits[scan.predicted_by]
+        (fit,) = self.regressions.fits[scan.predicted_by]
         return Prediction.of(fit, next(one for one in fit.fitting.batch.traits if one.name == scan.trait.name))
 
     @cached_property
@@ -398,6 +278,12 @@ class Schedule:
         n_jobs = round_up(math.ceil(sum(sizes.values()) / MOST_VARIANTS_FOR_A_CARD), cards)
         return [parts[run[0] : run[-1] + 1] for run in even_runs(len(parts), -(-len(parts) // n_jobs))]
 
+    # The other analyses
+
+    @cached_property
+    def regressions(self) -> RegressionJobs:
+        return RegressionJobs(self)
+
     @cached_property
     def scores(self) -> ScoreJobs:
         return ScoreJobs(self)
@@ -412,7 +298,7 @@ class Schedule:
     def _makers(self) -> dict[Subject, list[Task]]:
         """The jobs that make each subject's pieces, except for the staged route's solves."""
         found: dict[Subject, list[Task]] = {null: [job] for job in self.null_jobs for null in job.nulls}
-        for fused in self.fused:
+        for fused in self.regressions.fused:
             for fitting in fused.fittings:
                 found.setdefault(fitting, []).append(fused)
         for batch in self.scan_batches:
@@ -420,12 +306,16 @@ class Schedule:
             scans: list[Task] = [Scan(tests, chunk) for chunk in self.chunks]
             found |= dict.fromkeys(tests, scans)
         for key in {scan.predicted_by for scan in self.plan.scans if scan.predicted_by}:
-            predict = Predict(self.fits[key][0], self.too_wide.get(key))
+            predict = Predict(self.regressions.fits[key][0], self.regressions.too_wide.get(key))
             found |= {prediction: [predict] for prediction in predict.predictions}
         return found | self.scores.makers | self.sets.makers
 
     def _making(self, fit: GenomeFit) -> Iterable[Task]:
-        if fit.fitting in self._makers or fit not in self.feasible_fits or stored_stretches(self.pieces, fit):
+        if (
+            fit.fitting in self._makers
+            or fit not in self.regressions.feasible_fits
+            or stored_stretches(self.pieces, fit)
+        ):
             return self._makers.get(fit.fitting, ())  # or an earlier, fused run has made it
         return (Solve(fit.fitting, part, self.plan.hardware) for part in fit.blocks.parts)
 
@@ -464,7 +354,7 @@ class Schedule:
             yield from (model.design for model in plan.models.values())
             yield from (*(batch.prepared for batch in plan.batches.values()), *self.null_jobs)
         if self.is_settled:
-            yield from (self.survey, *self.feasible_fits, *self.tables, *self.comparisons)
+            yield from (self.survey, *self.regressions.feasible_fits, *self.tables, *self.comparisons)
             yield from (*self.scores.makers, *self.sets.makers, self.sets.listing)
 
     def checkpoints_before(self, kind: type[Task]) -> Iterator[Task | None]:

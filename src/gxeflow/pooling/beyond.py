@@ -21,7 +21,7 @@ from gxeflow.pipeline.paths import Paths
 from gxeflow.pipeline.results import Tables
 from gxeflow.pooling.objections import MOST_SD_RATIO, unlike_spreads
 from gxeflow.pooling.own_findings import read_own_table
-from gxeflow.pooling.weighting import log_heterogeneity, pooled_effect
+from gxeflow.pooling.weighting import log_heterogeneity, pooled_effect, pooled_moments
 from gxeflow.wording import Verdict, pair_name
 
 PAIR = ["trait", "exposure"]
@@ -120,8 +120,7 @@ def _units(analysis: str, folder: Path) -> Units:
 def _pooled_units(rows: Sequence[Mapping[Any, Any]]) -> Row:
     """Give those of all the cohorts' samples, so that a pooled folder can be pooled in turn."""
     sizes, noises, means, sds = np.array([[own[name] for name in ("n_samples", *_SIZES)] for own in rows]).T
-    mean, shares = np.average(means, weights=sizes), sizes / sizes.sum()
-    pooled = np.sqrt(shares @ noises**2), mean, np.sqrt(shares @ (sds**2 + (means - mean) ** 2))
+    pooled = np.sqrt(np.average(noises**2, weights=sizes)), *pooled_moments(sizes, means, sds, ddof=0)
     return {**rows[0], "n_samples": int(sizes.sum()), **dict(zip(_SIZES, pooled, strict=True))}
 
 

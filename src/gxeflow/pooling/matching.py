@@ -19,6 +19,7 @@ from gxeflow.pooling.objections import coded_words, refuse, stated_objections
 from gxeflow.pooling.parts import joined
 from gxeflow.pooling.reading import batches, moved, numbers
 from gxeflow.pooling.scans import CohortScan, scans_in
+from gxeflow.pooling.weighting import pooled_moments
 from gxeflow.wording import counted
 
 UNNAMED = "trait"
@@ -50,9 +51,7 @@ class Pool:
         known = [(scan.n_samples, scan.mean, scan.sd) for scan in self.scans if scan.mean is not None]
         if not known:
             return np.nan, np.nan
-        sizes, means, sds = np.array(known).T
-        mean = sizes @ means / sizes.sum()
-        return float(mean), float(np.sqrt(((sizes - 1) @ sds**2 + sizes @ (means - mean) ** 2) / (sizes.sum() - 1)))
+        return pooled_moments(*np.array(known).T, ddof=1)
 
 
 def cohort_names(paths: Sequence[Path]) -> list[str]:

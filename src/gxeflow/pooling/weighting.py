@@ -147,3 +147,9 @@ def heterogeneity(rows: Effects, pooled: Effects, starts: Integers, *, has_main_
         _log_tails(np.add.reduceat(together, starts), 2 * has_main_effect * (sizes - 1)),
         log_heterogeneity(rows.beta_marginal, rows.se_marginal, starts),
     ]
+
+
+def pooled_moments(sizes: Floats, means: Floats, sds: Floats, *, ddof: int) -> tuple[float, float]:
+    """Give the mean and the standard deviation of all the cohorts' samples. `ddof` is also that of their own."""
+    mean = sizes @ means / sizes.sum()
+    return float(mean), float(np.sqrt(((sizes - ddof) @ sds**2 + sizes @ (means - mean) ** 2) / (sizes.sum() - ddof)))

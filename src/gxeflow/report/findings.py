@@ -9,6 +9,7 @@ import pandas as pd
 from gxeflow.analyses.robust.findings import SAMPLES_PREVALENCE
 from gxeflow.analyses.rows import Z_95
 from gxeflow.report.results import PAIR, StudyResults
+from gxeflow.report.table import number_in
 from gxeflow.wording import (
     EVERYONE,
     FOUND_ANCESTRY,
@@ -142,14 +143,13 @@ def sizes_of(row: "pd.Series[Any]") -> str:
     )
 
 
-def doubt_of(row: "pd.Series[Any]", n_pairs: int) -> str:
-    """Say why a row of `findings.tsv` does not hold, and for the verdict `scale` by how much it misses."""
-    said = f"the G×E {Verdict(row.verdict).meaning}."
-    if row.verdict != Verdict.SCALE:
-        return said
-    size = "" if math.isnan(row.rest) else f", {percent(row.rest)} of the latent variance,"
+def shortfall_of(row: Mapping[Any, Any], n_pairs: int) -> str:
+    """Say by how much a row of `findings.tsv` misses, if its verdict is `scale`."""
+    if row["verdict"] != Verdict.SCALE:
+        return ""
+    size = "" if math.isnan(row["rest"]) else f", {percent(row['rest'])} of the latent variance,"
     return (
-        f"{said} The part beyond amplification{size} has p = {p_value(row.neg_log_10_p_rest)}, and needs "
+        f"The part beyond amplification{size} has p = {p_value(row['neg_log_10_p_rest'])}, and needs "
         f"{p_value(-math.log10(LEVEL / n_pairs))}."
     )
 
@@ -279,7 +279,7 @@ def _scan(results: StudyResults) -> list[str]:
 
 def disagrees(row: Mapping[Any, Any]) -> bool:
     """Say whether the cohorts differ on a pooled interaction."""
-    return float(str(row.get("p_heterogeneity", "nan")).replace("NA", "nan")) < DISAGREEMENT
+    return number_in(row, "p_heterogeneity") < DISAGREEMENT
 
 
 def _other_tests(results: StudyResults) -> list[str]:

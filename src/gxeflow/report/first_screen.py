@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import chain, zip_longest
 
 from gxeflow.report.blocks import step_of_exposure, units_of_effects
-from gxeflow.report.findings import disagrees, doubt_of, sizes_of
+from gxeflow.report.findings import disagrees, shortfall_of, sizes_of
 from gxeflow.report.results import StudyResults
 from gxeflow.report.table import address, height, interval, p_value, significant
 from gxeflow.wording import COHORT_DOUBTS, TWO_STEP, Verdict, height_of
@@ -49,7 +49,8 @@ def _first_of(warnings: list[str]) -> list[str]:
 def _pairs(results: StudyResults) -> Iterator[Finding]:
     table = results.pair_findings.sort_values("neg_log_10_p_rest", ascending=False, kind="stable")
     for _, row in table[~table.verdict.isin([Verdict.NONE, "NA"])].iterrows():
-        said = sizes_of(row) if row.verdict == Verdict.HOLDS else doubt_of(row, len(table))
+        doubt = f"the G×E {Verdict(row.verdict).meaning}. {shortfall_of(row.to_dict(), len(table))}".strip()
+        said = sizes_of(row) if row.verdict == Verdict.HOLDS else doubt
         warnings = _first_of(results.notes_on(row.trait, row.exposure, analysis="robust"))
         yield Finding(row.verdict, f"{row.trait} × {row.exposure}", address(row.trait, row.exposure), said, warnings)
 

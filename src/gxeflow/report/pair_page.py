@@ -12,7 +12,7 @@ import pandas as pd
 from gxeflow import wording
 from gxeflow.report import blocks, sections
 from gxeflow.report.blocks import Block
-from gxeflow.report.findings import doubt_of
+from gxeflow.report.findings import shortfall_of
 from gxeflow.report.lead_page import lead_page, observed
 from gxeflow.report.results import PAIR, ReportedScan, StudyResults, by_pair
 from gxeflow.report.scan_plots import scan_plots
@@ -201,7 +201,7 @@ def _top(pair: Pair, results: StudyResults) -> Iterator[Block]:
     said = ""
     if finding := pair.finding:
         said = text("note")(finding).removeprefix(f"the G×E {Verdict(finding['verdict']).meaning}").strip("; ")
-        misses = doubt_of(pd.Series(finding), len(results.pair_findings)).partition(". ")[2]
+        misses = shortfall_of(finding, len(results.pair_findings))
         more = f"{misses} {said and f'{said[0].upper()}{said[1:]}.'}".strip()
         yield blocks.verdict("The G×E", finding["verdict"], more)
     reasons = dict.fromkeys(f"{row['analysis']} has no result: {row['reason']}" for row in pair.rows["missing"])

@@ -132,25 +132,15 @@ def region_around(
         columns = (column.tolist() for column in (log_p[rows], rows, labels["id"][rows], labels["position"][rows]))
         found += [(own, Place(run, row), str(name), at) for own, row, name, at in zip(*columns, strict=True)]
     found.sort(key=lambda point: (point[1] != lead, point[0]))
-    measured = found[:MOST_MEASURED] if linkage else []
-    r2 = (
-        dict(
-            zip(
-                (point[1] for point in measured),
-                linkage.r2(lead, [point[1] for point in measured]).tolist(),
-                strict=True,
-            )
-        )
-        if linkage
-        else {}
-    )
-    strong, weak = (
-        found[: REGION_POINTS // 2],
-        sorted((measured or found)[REGION_POINTS // 2 :], key=lambda point: point[1]),
-    )
+    r2 = dict[Place, float]()
+    if linkage:
+        measured = [point[1] for point in found[:MOST_MEASURED]]
+        r2.update(zip(measured, linkage.r2(lead, measured).tolist(), strict=True))
+    strong, weak = found[: REGION_POINTS // 2], found[REGION_POINTS // 2 : MOST_MEASURED if linkage else None]
+    weak.sort(key=lambda point: point[1])
     step = 1 + len(weak) // (REGION_POINTS // 2)
     weak = [point for at, point in enumerate(weak) if not at % step or r2.get(point[1], 0) >= IN_LD]
     log_ps, places, names, positions = zip(*strong, *weak, strict=True)
     heights = (np.clip(log_ps, -1e9, 0) / -np.log(10)).tolist()
-    points = {"id": list(names), "position": list(positions), "height": heights, "counts": [len(found), len(measured)]}
+    points = {"id": list(names), "position": list(positions), "height": heights, "counts": [len(found), len(r2)]}
     return points | ({"r2": list(map(r2.__getitem__, places))} if linkage else {})
