@@ -97,10 +97,12 @@ def test_a_family_that_a_block_fits_exactly_is_omitted_and_nearly_redundant_vari
 
 @pytest.mark.parametrize("device", DEVICES, ids=str)
 @pytest.mark.parametrize("ridge", [0.5, 0.05])
-def test_low_precision_hardly_moves_robust(device, ridge, monkeypatch):
+@pytest.mark.parametrize("held", [False, True])
+def test_low_precision_hardly_moves_robust(device, ridge, held, monkeypatch):
     cohorts.take_low_precision(monkeypatch)
     _, matrix, e, y, table = related(3)
-    found, _ = fit_robust([matrix], y, e, None, table, cohorts.small_tiles(device), ridge=ridge)
+    workspace = cohorts.small_tiles(device, "float16", spare=10**9) if held else cohorts.small_tiles(device)
+    found, _ = fit_robust([matrix], y, e, None, table, workspace, ridge=ridge)
     assert_robust_matches(found, reference("relatives").estimate([matrix], y, e, NONE, table, None, ridge)[0], 3e-4)
 
 

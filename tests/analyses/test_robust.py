@@ -22,7 +22,7 @@ from gxeflow.analyses.robust.estimation import Calibration
 from gxeflow.analyses.robust.findings import findings
 from gxeflow.analyses.statistics import Observation
 from gxeflow.analyses.terms import build_matrix
-from gxeflow.linalg import nested
+from gxeflow.linalg import nested, products
 from gxeflow.linalg.gram import build_gram
 from gxeflow.linalg.groups import Groups
 from gxeflow.linalg.workspace import HOST, Workspace
@@ -218,6 +218,21 @@ def test_low_precision_moves_the_estimate_by_under_a_hundredth_of_its_error(
     cohorts.take_low_precision(monkeypatch)
     for key, rough in estimate([matrix], y, e, workspace=cohorts.small_tiles(device, arithmetic), **options).items():
         assert abs(rough.estimate - exact[key].estimate) < 0.01 * exact[key].se
+        assert rough.se == pytest.approx(exact[key].se, rel=1e-3)
+
+
+@pytest.mark.parametrize("device", DEVICES, ids=str)
+@pytest.mark.parametrize("ridge", [0.05, 0.5])
+def test_a_design_that_is_held_in_half_precision_gives_the_same_estimates(monkeypatch, device, ridge):
+    cohorts.take_few_probes(monkeypatch)
+    _, matrix, e, y = cohort(5, n=9001, m=120, copies=2)
+    exact, held = estimate([matrix], y, e, ridge=ridge, calibrate=True), []
+    cohorts.take_low_precision(monkeypatch)
+    monkeypatch.setattr(nested.Inverse, "of", lambda factor, of=nested.Inverse.of: held.append(1) or of(factor))
+    monkeypatch.setitem(products.FLOAT_SAMPLES, device.type, 4096)
+    workspace = cohorts.small_tiles(device, "float16", spare=10**9)
+    for key, rough in estimate([matrix], y, e, workspace=workspace, ridge=ridge, calibrate=True).items():
+        assert held and abs(rough.estimate - exact[key].estimate) < 0.01 * exact[key].se
         assert rough.se == pytest.approx(exact[key].se, rel=1e-3)
 
 

@@ -11,11 +11,13 @@ from hypothesis import strategies as st
 
 from gxeflow.files.jit import compiled
 from gxeflow.genotypes.quality import sum_steps
+from gxeflow.linalg.cholesky import inverse_forms_together
 from gxeflow.linalg.columns import CodedColumns, Codes, ScaledColumns, read, standardised
 from gxeflow.linalg.kernels import available, kernels_for, multiply_bytes
 from gxeflow.linalg.packing import NO_DOSAGE
 from gxeflow.linalg.parallel import run_apart
 from gxeflow.linalg.ranks import RankedProduct, rank_normalised, ranked_by_sorting
+from gxeflow.linalg.some_sums import Factored, add_some_samples, sum_some_columns
 from gxeflow.linalg.sums import WeightedSums
 
 pytestmark = pytest.mark.parametrize("device", DEVICES, ids=str)
@@ -146,3 +148,37 @@ def test_products_of_bytes_are_exact(device, shape):
     left, right = (rng.integers(-128, 128, (rows, depth + 128), np.int8) for rows in (height, width))
     found = multiply_bytes(*(torch.from_numpy(one).to(device)[:, 64:-64] for one in (left, right)))
     np.testing.assert_array_equal(found.cpu(), left[:, 64:-64].astype(float) @ right[:, 64:-64].T)
+
+
+@pytest.mark.parametrize("dosages", [False, True])
+@pytest.mark.parametrize(("n_terms", "k"), [(1, 5), (3, 70)])
+def test_sums_over_some_samples_or_some_columns_are_numpy_s(device, dosages, n_terms, k):
+    rng = np.random.default_rng(0)
+    matrix = cohorts.genotypes(rng, 2500, 90, dosages=dosages)
+    shift, fill = np.nanmean(matrix, 0).round(), rng.uniform(-0.5, 0.5, (2, 90))
+    values = np.where(np.isnan(matrix), fill[:, None], matrix - shift)
+    columns, there = columns_of(matrix, device), lambda array: torch.tensor(array, device=device)
+
+    apart = np.sort([rng.choice(2500, 64, replace=False) for _ in fill])
+    weights, sums = rng.standard_normal((2, 64, k), np.float32), there(np.ones((2, 90, k)))
+    add_some_samples(sums, columns, *map(there, (apart, weights, shift, fill)), 100_000)
+    expected = 1 + np.take_along_axis(values, apart[..., None], 1).mT @ weights
+    np.testing.assert_allclose(sums.cpu(), expected, atol=1e-4)
+
+    chosen, rows = rng.permutation(90)[:75], np.flatnonzero(rng.random(2500) < 0.9)
+    factors, basis = rng.standard_normal((n_terms, len(rows))), rng.standard_normal((k, len(rows)))
+    given = *map(there, (chosen, shift[chosen], fill[0, chosen], rows)), [Factored(there(factors), there(basis).T)]
+    expected = np.einsum("iv,ti,ki->vtk", values[0][np.ix_(rows, chosen)], factors, basis).reshape(75, -1)
+    for scratch_bytes in (10**6, 10**9):
+        np.testing.assert_allclose(sum_some_columns(columns, *given, scratch_bytes)[0].cpu(), expected, atol=1e-10)
+
+
+def test_blocks_of_any_sizes_are_solved_together_to_three_digits(device):
+    matrix = cohorts.genotypes(np.random.default_rng(0), 1000, 800, missing=0, copies=50)
+    ld, blocks = np.corrcoef(matrix.T), [(slice(0, 800), slice(None)), (slice(100, 107), slice(90, 300))]
+    systems = [(ld[own, own] + 0.1 * np.eye(own.stop - own.start), ld[own, near]) for own, near in blocks]
+    given = (
+        [torch.tensor(one, dtype=torch.float32, device=device) for one in own] for own in zip(*systems, strict=True)
+    )
+    for found, (a, b) in zip(inverse_forms_together(*given), systems, strict=True):
+        np.testing.assert_allclose(found.cpu(), (b * np.linalg.solve(a, b)).sum(0), rtol=2e-3)

@@ -4,11 +4,11 @@ For one model and block, X is [samples, columns] and the targets Y are [samples,
 A = X′X / n and b = X′Y / n. The staged jobs compute those one at a time, store them, and hand them back.
 """
 
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -25,6 +25,7 @@ from gxeflow.linalg.parallel import made_ahead
 from gxeflow.linalg.workspace import HOST, Journal, Workspace
 
 Key = TypeVar("Key")
+Made = TypeVar("Made")
 SMALL_SHARE = 0.01  # of a card
 
 
@@ -32,7 +33,7 @@ SMALL_SHARE = 0.01  # of a card
 class Equations:
     """One block's regression, ready to solve. `targets` [samples, k] is in the design's order.
 
-    `probes` is [probes, samples], if the analysis has any.
+    `probes` is [probes, samples], if the analysis has any. `shared` holds what the blocks have in common.
     """
 
     design: Design
@@ -43,6 +44,13 @@ class Equations:
     probes: Tensor | None
     variants: VariantSet
     constants: Constants
+    shared: dict[Hashable, Any] = field(default_factory=dict)
+
+    def once(self, key: Hashable, make: Callable[[], Made]) -> Made:
+        """Make something of the targets alone, or give it again if an earlier block has made it."""
+        if key not in self.shared:
+            self.shared[key] = make()
+        return self.shared[key]
 
     @cached_property
     def b(self) -> Tensor:
@@ -73,6 +81,7 @@ class Driver:
     ) -> None:
         self.design, self._n_targets = design, n_targets
         home, self._resident = allocation.device if resident else HOST, resident
+        self._shared: dict[Hashable, Any] = {}
         self._probes = None if probes is None else torch.from_numpy(probes).to(home)
         self._analysis, self._options, self._allocation = analysis, options, allocation
         self._rows = {key: own[design.order] for key, own in rows.items()}
@@ -118,7 +127,9 @@ class Driver:
     def solve(self, equations: Equations) -> BlockFit:
         """Fit this driver's targets. The equations may come from another driver with the same design."""
         targets = self._targets.to(equations.matrix.x.workspace.device)
-        equations = replace(equations, targets=targets, probes=self._probes)
+        equations = replace(
+            equations, targets=targets, probes=self._probes, shared=self._shared if self._resident else {}
+        )
         if not self._analysis.fit:
             return _least_squares(equations, self._analysis.r2_is_fitted_variance)
         fit = self._analysis.fit(equations, self._options)
@@ -130,11 +141,18 @@ class Driver:
 
     def _matrix(self, block: Loader, workspace: Workspace) -> BlockMatrix:
         genotypes = block.columns(self._rows, workspace.data_device)
-        return build_matrix(self.design, genotypes, workspace, self._constants(workspace.data_device))
+        matrix = build_matrix(self.design, genotypes, workspace, self._constants(workspace.data_device))
+        x, has_rough_passes = matrix.x, self._analysis.exact_work is not None
+        if has_rough_passes and x.n_samples * x.n_columns**2 > self._exact_work:
+            return replace(matrix, x=x.holding(workspace.rough_dtype))
+        return matrix
+
+    @property
+    def _exact_work(self) -> float:
+        return EXACT_WORK if self._analysis.exact_work is None else self._analysis.exact_work
 
     def _gram(self, matrix: BlockMatrix) -> Gram:
-        exact_work = self._analysis.exact_work
-        return build_gram(matrix.x, exact_work=EXACT_WORK if exact_work is None else exact_work)
+        return build_gram(matrix.x, exact_work=self._exact_work)
 
 
 def _right_hand_sides(design: Design, matrix: BlockMatrix, targets: Tensor) -> Tensor:

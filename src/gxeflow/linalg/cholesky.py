@@ -1,16 +1,24 @@
 """Cholesky factors that pass over dependent columns, built one panel at a time."""
 
 import copy
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.linalg import solve_triangular
 
-from gxeflow.linalg.kernels import multiply_roughly
+from gxeflow.arrays import length, round_up, spans
+from gxeflow.linalg.kernels import multiply_halves, multiply_roughly
+from gxeflow.linalg.memory import PANEL_MULTIPLE, SCRATCH_SHARE
 from gxeflow.linalg.panels import Panels, SymmetricMatrix
+from gxeflow.linalg.parallel import run_apart
 
-HOST_BLOCK = 128
+HOST_BLOCK, CARD_BLOCK = 128, 256
+BYTES_TOGETHER = 12  # for an entry: in float32, in float16, and as much again to spare
 
 
 class Factor:
@@ -88,11 +96,66 @@ class Factor:
         return x.T
 
 
-def solve_lower(lower: Tensor, right: Tensor) -> Tensor:
-    """Solve a lower triangular system for many columns, roughly if they are of float32 on a CPU."""
-    if right.is_cuda or right.dtype != torch.float32:
-        return solve_triangular(lower, right, upper=False)
-    return multiply_roughly(_inverse(lower), right)
+@dataclass(frozen=True, eq=False)
+class Inverse:
+    """A small factor's L⁻¹ as one matrix, with which a solve takes a card two steps in place of dozens."""
+
+    lower: Tensor
+    kept: Tensor
+
+    @classmethod
+    def of(cls, factor: Factor) -> "Inverse":
+        inverse = factor.pivots.new_zeros((factor.lower.size, factor.lower.size))
+        for rows, panel in factor.lower:
+            before, panel = slice(rows.start), panel.to(inverse.device)
+            inverse[rows, rows] = panel[:, rows]
+            if rows.start:
+                inverse[rows, before] = -(panel[:, rows] @ panel[:, before]) @ inverse[before, before]
+        return cls(inverse, factor.kept)
+
+    def leading(self, size: int) -> "Inverse":
+        return Inverse(self.lower[:size, :size], self.kept[:size])
+
+    def solve(self, vectors: Tensor) -> Tensor:
+        return self.lower.T @ (self.lower @ vectors)
+
+
+def inverse_forms(systems: Iterable[tuple[Tensor, Tensor]], card_bytes: float) -> Iterator[Tensor]:
+    """Give the diagonal of B′A⁻¹B for each positive A and its B. In float32 it has three or four digits."""
+    matrices, columns = zip(*systems, strict=True)
+    if columns[0].is_cuda and columns[0].dtype == torch.float32:
+        largest = max(map(len, matrices)) * 2 * max(one.shape[1] for one in columns)
+        runs = spans(len(matrices), max(1, int(SCRATCH_SHARE * card_bytes) // (BYTES_TOGETHER * largest)))
+        return chain.from_iterable(inverse_forms_together(matrices[run], columns[run]) for run in runs)
+    found = [torch.empty(0)] * len(matrices)
+
+    def work_out(number: int) -> None:
+        lower, right = torch.linalg.cholesky_ex(matrices[number]).L, columns[number]
+        is_rough = right.dtype == torch.float32
+        solved = multiply_roughly(_inverse(lower), right) if is_rough else solve_triangular(lower, right, upper=False)
+        found[number] = solved.square_().sum(0)
+
+    run_apart([partial(work_out, number) for number in range(len(matrices))], columns[0].device)
+    return iter(found)
+
+
+def inverse_forms_together(matrices: Sequence[Tensor], columns: Sequence[Tensor]) -> list[Tensor]:
+    """Turn every [A, B] into [L′, L⁻¹B] at once, band by band. One by one, a card would wait for each short step."""
+    size, width = (round_up(max(one.shape[1] for one in own), PANEL_MULTIPLE) for own in (matrices, columns))
+    work = columns[0].new_zeros((len(matrices), size, size + width))
+    work.diagonal(dim1=1, dim2=2).fill_(1)
+    for own, matrix, right in zip(work, matrices, columns, strict=True):
+        own[: len(matrix), : len(matrix)], own[: len(right), size : size + right.shape[1]] = matrix, right
+    done, squares = torch.empty_like(work, dtype=torch.float16), work.new_zeros((len(work), width))
+    for rows in spans(size, CARD_BLOCK):
+        band, above = work[:, rows, rows.start :], done[:, : rows.start, rows.start :]
+        if rows.start:
+            band -= multiply_halves(above[..., : length(rows)].mT, above)
+        lower = torch.linalg.cholesky_ex(band[..., : length(rows)]).L
+        identity = torch.eye(length(rows), device=work.device).expand_as(lower)
+        done[:, rows, rows.stop :] = solved = solve_triangular(lower, identity, upper=False) @ band[..., length(rows) :]
+        squares += solved[..., -width:].square().sum(1)
+    return [own[: right.shape[1]] for own, right in zip(squares, columns, strict=True)]
 
 
 def _inverse(lower: Tensor) -> Tensor:

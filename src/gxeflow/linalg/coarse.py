@@ -4,6 +4,7 @@ A byte cannot span a column with a long tail. So the samples with the largest we
 summed in floating point.
 """
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import torch
@@ -13,6 +14,12 @@ IN_ONE_BYTE, IN_TWO_BYTES = 126, 32_000  # steps, which leave room to round up
 NUDGES = 128
 ROUNDING_SPREAD = 12**-0.5  # in steps
 LARGEST_STEP = 1e-3  # as a share of a column's scale
+
+
+@lru_cache(1)
+def _nudges(n_samples: int, device: torch.device) -> Tensor:
+    draws = torch.randint(NUDGES, (n_samples, 1), generator=torch.Generator().manual_seed(0))
+    return (2.0 * draws + 1 - NUDGES).to(device)
 
 
 class Coarse(NamedTuple):
@@ -36,8 +43,7 @@ class Coarse(NamedTuple):
         largest = magnitudes.index_fill_(0, apart, 0).amax(0)
         is_fine = is_fine | (largest / IN_ONE_BYTE > LARGEST_STEP * scales)
         steps = (largest / torch.where(is_fine, IN_TWO_BYTES, IN_ONE_BYTE)).maximum(sizes * 2.0**-40).clamp_min(1e-300)
-        draws = torch.randint(NUDGES, (len(weights), 1), generator=torch.Generator().manual_seed(0))
-        scaled, nudges = (weights / steps).float(), (2.0 * draws + 1 - NUDGES).to(weights.device)
+        scaled, nudges = (weights / steps).float(), _nudges(len(weights), weights.device)
         whole = torch.cat([scaled.add(nudges, alpha=0.5 / NUDGES).round_(), nudges], dim=1)
         return cls(whole.index_fill_(0, apart, 0), steps, apart, scaled[apart])
 

@@ -62,6 +62,11 @@ class Codes:
         return Codes.gather([(self.words.view(torch.uint8), samples)], (len(samples), len(self)), self.device)
 
     @cached_property
+    def by_half(self) -> Tensor:
+        """The codes as int32 [runs of 16 samples, columns], in which one sample's lie together."""
+        return self.words.view(torch.int32).T.contiguous()
+
+    @cached_property
     def counts(self) -> Tensor:
         """How many samples have each code, as float64 [columns, 4]."""
         count_codes = kernels_for(self.device).count_codes
@@ -305,34 +310,6 @@ def filled_levels(source: CodedColumns, chosen: Tensor, shift: Tensor, fill: Ten
 
 def _read_all(source: Columns, dtype: torch.dtype) -> Tensor:
     return read(source, slice(0, source.n_samples), slice(0, len(source)), dtype)
-
-
-def read_some_samples(source: Columns, columns: slice, samples: Tensor, shift: Tensor, fill: Tensor) -> Tensor:
-    """Read [sets, columns, samples] in float32, as `read_filled` does, for `samples` [sets, a multiple of 32].
-
-    `fill` is [sets, columns].
-    """
-    samples, shift, fill = (part.to(source.device) for part in (samples, shift, fill))
-    if isinstance(source, CodedColumns):  # each column of each set becomes a column of its own
-        taken = Codes(source.codes.words[columns], source.n_samples).take(samples.flatten())
-        codes = Codes(torch.nn.functional.pad(taken.words[:, :-1].reshape(fill.numel(), -1), (0, 1)), samples.shape[1])
-        levels = (source.levels[columns] - shift[:, None])[:, None].repeat(1, len(samples), 1)
-        levels[:, :, MISSING] = fill.T
-        values = torch.empty((len(shift), *samples.shape), device=source.device)
-        every = CodedColumns(codes, levels.flatten(0, 1), linear=False)
-        every.fill(values.flatten(0, 1), slice(0, codes.n_samples), slice(0, len(every)))
-        return values.transpose(0, 1)
-    if isinstance(source, DosageColumns):
-        steps = source.rows[columns].gather(1, samples.flatten().expand(len(shift), -1)).unflatten(1, samples.shape)
-        offsets, units = (one.float()[:, None, None] for one in (1 - shift, source.rows[columns, -1]))
-        values = steps.float().div_(units).add_(offsets)
-        if not len(source.gaps[1]):
-            return values.transpose(0, 1)
-        is_gap = steps == NO_DOSAGE
-    else:
-        assert isinstance(source, DenseColumns)
-        is_gap = (values := (source.values[columns, samples] - shift[:, None, None]).float()).isnan()
-    return torch.where(is_gap, fill.T.float()[..., None], values).transpose(0, 1)
 
 
 def whole_columns(source: Columns) -> list[slice]:

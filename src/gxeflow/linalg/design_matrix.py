@@ -1,15 +1,15 @@
 """A design matrix X that is never formed: its products are taken tile by tile, over runs of samples."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
+from itertools import accumulate, chain
 
 import torch
 from torch import Tensor
 
 from gxeflow.arrays import length, round_up, spans
 from gxeflow.linalg.columns import Columns
-from gxeflow.linalg.kernels import kernels_for, multiply_roughly
+from gxeflow.linalg.kernels import kernels_for, multiply_halves, multiply_roughly
 from gxeflow.linalg.memory import PANEL_MULTIPLE
 from gxeflow.linalg.workspace import HOST, Workspace
 
@@ -19,6 +19,8 @@ PRODUCT_TILE_SAMPLES = {"cpu": 3136, "cuda": 65536}
 # Tensor cores truncate their running sums. Over longer runs of samples, that shrinks X′y enough to bias a genome.
 HALF_PRECISION_SAMPLES = 4096
 HELD_SHARE = 0.15  # of a card's spare memory
+BAND_ROWS = 512  # of a triangular product with a held X. Narrower bands skip more zeros, but slow the card
+BYTES_FOR_A_FITTED_VALUE = 16  # with what a caller makes of it
 FEW_ROWS = 32  # beyond these, the library's product is as fast as the AVX2 loop
 
 
@@ -51,6 +53,8 @@ class DesignMatrix:
 
     def holding(self, dtype: torch.dtype) -> "DesignMatrix":
         """Expand X once for all its products in half precision, if it is a small part of a card."""
+        if self.held is not None:
+            return self
         shape = round_up(self.n_columns, PANEL_MULTIPLE), round_up(self.n_samples, SAMPLE_MULTIPLE)
         if dtype != torch.float16 or 2 * shape[0] * shape[1] > HELD_SHARE * self.workspace.placement.spare_bytes:
             return self
@@ -81,17 +85,23 @@ class DesignMatrix:
             yield samples, self._filled(buffer[: rows * padded].view(rows, padded), samples)
 
     def product_tiles(self, task: str, dtype: torch.dtype = torch.float64) -> Iterator[tuple[slice, Tensor]]:
-        """Yield (samples, X[samples]′) without padding."""
-        return self._product_tiles(task, dtype, self.n_columns)
+        """Yield (samples, X[samples]′) without padding. The caller may overwrite them."""
+        for samples, tile in self._padded_tiles(task, dtype):
+            yield samples, tile[: self.n_columns, : length(samples)]
 
-    def _product_tiles(self, task: str, dtype: torch.dtype, rows: int) -> Iterator[tuple[slice, Tensor]]:
-        width, held = PRODUCT_TILE_SAMPLES[self.workspace.device.type], self.held
-        tiles: Iterable[tuple[slice, Tensor]] = self.tiles(dtype, width)
-        if held is not None and held.dtype == dtype:
-            tiles = ((samples, held[:, samples]) for samples in spans(self.n_samples, width))
-        for samples, tile in tiles:
-            yield samples, tile[:rows, : length(samples)]
+    def _padded_tiles(self, task: str, dtype: torch.dtype) -> Iterator[tuple[slice, Tensor]]:
+        for samples, tile in self.tiles(dtype, PRODUCT_TILE_SAMPLES[self.workspace.device.type]):
+            yield samples, tile
             self.workspace.journal.tick(task, samples.stop, self.n_samples)
+
+    def _tiles_for(self, task: str, dtype: torch.dtype, n_vectors: int) -> Iterator[tuple[slice, Tensor]]:
+        """Yield the tiles for a product with so many vectors. Those of a held X are wide, and keep its padding."""
+        rows = self._rows_for(dtype)
+        if self.held is None or self.held.dtype != dtype:
+            return ((samples, tile[:rows, : length(samples)]) for samples, tile in self._padded_tiles(task, dtype))
+        affordable = self.workspace.placement.tile_bytes // (BYTES_FOR_A_FITTED_VALUE * max(1, n_vectors))
+        runs, held = spans(self.n_samples, round_up(max(1, affordable), HALF_PRECISION_SAMPLES)), self.held
+        return ((samples, held[:rows, samples.start : round_up(samples.stop, SAMPLE_MULTIPLE)]) for samples in runs)
 
     def _rows_for(self, dtype: torch.dtype) -> int:
         """Count the rows of a tile to multiply. Products in half precision are twice as fast with aligned sizes."""
@@ -104,19 +114,30 @@ class DesignMatrix:
         """Compute X′Y / n, for Y of shape [samples, k]. With a lower `dtype`, Y should be of about unit size."""
         shape = targets.shape[1], self._rows_for(dtype)
         total = torch.zeros(shape, dtype=torch.float64, device=self.workspace.device)
-        for samples, tile in self._product_tiles("X′y", dtype, shape[1]):
-            self.add_products(total, targets[samples].to(tile.device, dtype).T, tile)
+        for samples, tile in self._tiles_for("X′y", dtype, len(total)):
+            rows = targets[samples].T
+            if tile.shape[1] > length(samples):
+                rows = tile.new_zeros((len(rows), tile.shape[1]))
+                rows[:, : length(samples)] = targets[samples].T
+            self.add_products(total, rows.to(tile.device, dtype), tile)
         return total.T[: self.n_columns] / self.n_samples
 
-    def add_products(self, total: Tensor, rows: Tensor, tile: Tensor) -> None:
-        """Add the product of `rows` with the transposed `tile`, a sum over the samples, to `total`."""
-        step = HALF_PRECISION_SAMPLES if tile.dtype == torch.float16 else tile.shape[1]
-        if tile.is_cuda and tile.dtype == torch.float16 and (even := tile.shape[1] // step * step):
+    def add_products(self, total: Tensor, rows: Tensor, tile: Tensor, at_once: int = HALF_PRECISION_SAMPLES) -> None:
+        """Add the product of `rows` with the transposed `tile` to `total`, which may lack their padding.
+
+        In half precision, so many samples are summed `at_once`.
+        """
+
+        def add(products: Tensor) -> None:
+            total.add_(products[: len(total), : total.shape[1]].to(total.device))
+
+        step = at_once if tile.dtype == torch.float16 else tile.shape[1]
+        if tile.dtype == torch.float16 and (even := tile.shape[1] // step * step) > step:
             left, right = (part[:, :even].unflatten(1, (-1, step)).transpose(0, 1) for part in (rows, tile))
-            total += torch.bmm(left, right.mT, out_dtype=torch.float32).sum(0)
+            add(multiply_halves(left, right.mT).sum(0))
             rows, tile = rows[:, even:], tile[:, even:]
         for run in spans(tile.shape[1], step):
-            total += self.multiply(rows[:, run], tile[:, run].T)
+            add(self.multiply(rows[:, run], tile[:, run].T))
 
     def predict(self, coefficients: Tensor, dtype: torch.dtype = torch.float64) -> Iterator[tuple[slice, Tensor]]:
         """Yield (samples, (X[samples] β)′), for β of shape [columns, k]. A lower `dtype` gives float32."""
@@ -125,8 +146,19 @@ class DesignMatrix:
             (coefficients.T / scale).to(dtype), (0, self._rows_for(dtype) - self.n_columns)
         ).contiguous()
         scale = scale.to(torch.promote_types(dtype, torch.float32))
-        for samples, tile in self._product_tiles("fitted values", dtype, rows.shape[1]):
-            yield samples, self.multiply(rows, tile).mul_(scale)
+        for samples, tile in self._tiles_for("fitted values", dtype, len(rows)):
+            yield samples, self.multiply(rows, tile).mul_(scale)[:, : length(samples)]
+
+    def predict_all(self, coefficients: Tensor, dtype: torch.dtype) -> Tensor:
+        """Give what `predict` yields as one matrix."""
+        tiles = self.predict(coefficients, dtype)
+        samples, first = next(tiles)
+        if samples.stop == self.n_samples:
+            return first
+        fitted = first.new_empty((len(first), self.n_samples))
+        for own, values in chain([(samples, first)], tiles):
+            fitted[:, own] = values
+        return fitted
 
     def normal_product(self, vectors: Tensor) -> Tensor:
         """Compute X′X V / n, for V of shape [columns, k]."""
@@ -147,9 +179,9 @@ class DesignMatrix:
         return total.T / self.n_samples, squares / self.n_samples
 
     def multiply(self, left: Tensor, right: Tensor) -> Tensor:
-        """Multiply two matrices. Sums of float16 could overflow, so they are returned in float32."""
+        """Multiply two matrices. Those of float16 give float32."""
         if left.dtype == torch.float16:
-            return torch.mm(left, right, out_dtype=torch.float32) if left.is_cuda else left.float() @ right.float()
+            return multiply_halves(left, right)
         if left.dtype == torch.float64 and len(left) <= FEW_ROWS and self.workspace.has_short_products:
             return kernels_for(HOST).multiply_by_few(left, right)
         return multiply_roughly(left, right) if self.workspace.has_short_products else left @ right

@@ -74,7 +74,7 @@ class Groups:
         even = self.n_alone // n_bins * n_bins
         bins = np.repeat(np.arange(len(self.borders) - 1 - even) % n_bins, np.diff(self.borders[even:]))
         sums = values[:, :even].unflatten(1, (even // n_bins, n_bins)).sum(1)
-        return sums.index_add_(1, torch.from_numpy(bins).to(values.device), values[:, even:])
+        return sums.index_add_(1, torch.from_numpy(bins).to(values.device, non_blocking=True), values[:, even:])
 
     def unparted(self, tiles: Iterable[tuple[slice, "Tensor"]]) -> Iterator[tuple[slice, "Tensor"]]:
         """Yield the tiles [rows, samples] cut anew, so that each group lies in one. A tile may overwrite the last."""

@@ -10,18 +10,20 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from gxeflow.arrays import length, spans
+from gxeflow.arrays import length, round_up, spans
 from gxeflow.linalg.cg import conjugate_gradients
-from gxeflow.linalg.cholesky import Factor
-from gxeflow.linalg.design_matrix import PRODUCT_TILE_SAMPLES, DesignMatrix
+from gxeflow.linalg.cholesky import Factor, Inverse
+from gxeflow.linalg.design_matrix import BAND_ROWS, PRODUCT_TILE_SAMPLES, DesignMatrix
 from gxeflow.linalg.gram import Gram
 from gxeflow.linalg.groups import Groups
 from gxeflow.linalg.least_squares import ITERATION_LIMIT, TOLERANCE, Solution
+from gxeflow.linalg.memory import PANEL_MULTIPLE
 from gxeflow.linalg.preconditioner import REDUNDANT
 
 # A penalty this large swamps the rounding of low precision, in A and in the leverages.
 SMALLEST_ROUGH_PENALTY = 0.05
 LARGEST_BY_SHIFTS = 6
+MOST_INVERTED = 6000  # columns, for which a second matrix takes little room
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,12 +32,12 @@ class RidgeRegression:
 
     design: DesignMatrix
     gram: Gram
-    factor: Factor
+    factor: Factor | Inverse
     penalties: Tensor
 
-    def solve(self, b: Tensor, targets: Tensor) -> Solution:
-        """Fit `targets` [samples, k]. The mean square error includes the penalties; the residual is the stored A's."""
-        b, kept = b[: self.design.n_columns].to(targets.device), self.factor.kept
+    def solve(self, b: Tensor, mean_squares: Tensor) -> Solution:
+        """Fit targets of these `mean_squares`. The error includes the penalties; the residual is the stored A's."""
+        b, kept = b[: self.design.n_columns].to(mean_squares.device), self.factor.kept
         # Refining on the exact A would part the fits from the leverages, which are those of the stored one.
         b, penalties = b * kept[:, None], self.penalties[:, None]
         found = conjugate_gradients(
@@ -47,7 +49,7 @@ class RidgeRegression:
             tolerance=TOLERANCE,
             limit=ITERATION_LIMIT,
         )
-        error = targets.square().mean(0) - (found.x * b).sum(0)
+        error = mean_squares - (found.x * b).sum(0)
         relative = (found.residual.norm(dim=0) / b.norm(dim=0)).nan_to_num()
         return Solution(found.x, kept & (self.gram.matrix.diagonal() > 0), error, found.iterations, relative)
 
@@ -78,51 +80,74 @@ def nest(design: DesignMatrix, gram: Gram, groups: Groups, penalties: Tensor, *,
     is_damped = float(penalties[fixed:].min()) >= SMALLEST_ROUGH_PENALTY
     if gram.noise and not is_damped:
         gram.make_exact(design)
-    factor = Factor(gram.matrix, REDUNDANT * gram.matrix.diagonal(), "ridge factor", penalties)
+    large = design.n_samples * design.n_columns**2 > exact_work
+    dtype = design.workspace.rough_dtype if large and is_damped else torch.float64
+    by_panels = Factor(gram.matrix, REDUNDANT * gram.matrix.diagonal(), "ridge factor", penalties)
+    leverages = _Leverages(design := design.holding(dtype), groups)
+    factor: Factor | Inverse = by_panels
+    if design.held is not None and design.held.dtype == dtype and design.n_columns <= MOST_INVERTED:
+        leverages.add_held(design.held, factor := Inverse.of(by_panels))
+    else:
+        leverages.add_by_tiles(by_panels, dtype)
 
     def regression(part: DesignMatrix) -> RidgeRegression:
         size = part.n_columns
         return RidgeRegression(part, gram.leading(size), factor.leading(size), penalties[:size])
 
-    large = design.n_samples * design.n_columns**2 > exact_work
-    dtype = design.workspace.rough_dtype if large and is_damped else torch.float64
-    design = design.holding(dtype)
-    inner, whole = regression(design.leading(2)), regression(design)
-    leverages, hats = _leverages(whole, groups, dtype)
-    _, second, third = leverages.sum(1).tolist()
-    return Nested(inner, whole, leverages, (fixed, second, third), dtype, groups, hats)
+    alone, hats = leverages.finished()
+    _, second, third = alone.sum(1).tolist()
+    return Nested(regression(design.leading(2)), regression(design), alone, (fixed, second, third), dtype, groups, hats)
 
 
-def _leverages(whole: RidgeRegression, groups: Groups, dtype: torch.dtype) -> tuple[Tensor, dict[int, Tensor]]:
-    """Each term's sums of squares and products in the rows of the orthonormal basis X L⁻′, tile by tile."""
-    design, factor, journal = whole.design, whole.factor, whole.design.workspace.journal
-    squares, done = torch.zeros((3, design.n_samples), dtype=torch.float64, device=design.workspace.device), 0
-    hats = {size: squares.new_zeros((3, length(numbers), size, size)) for size, _, numbers in groups.runs}
-    name = f"leverages in {dtype} from the {factor.name}"
-    if saved := journal.resume(name):
-        squares, done = torch.from_numpy(saved["squares"]).to(squares.device), int(saved["done"])
-    journal.track(name, lambda: {"done": done, "squares": squares})
+class _Leverages:
+    """Adds up each term's squares and products in the rows of the orthonormal basis X L⁻′."""
 
-    def whitened(start: int) -> Iterator[tuple[slice, Tensor]]:
-        nonlocal done
-        for samples, tile in design.tiles(dtype, PRODUCT_TILE_SAMPLES[squares.device.type], start=start):
-            factor.whiten(tile)
-            yield samples, tile
-            done = samples.stop if samples.stop <= groups.n_alone else done  # the groups' blocks are not saved
-            journal.tick("leverages", samples.stop, design.n_samples)
+    def __init__(self, design: DesignMatrix, groups: Groups) -> None:
+        self._design, self._groups = design, groups
+        self._squares = torch.zeros((3, design.n_samples), dtype=torch.float64, device=design.workspace.device)
+        self._hats = {size: self._squares.new_zeros((3, length(own), size, size)) for size, _, own in groups.runs}
 
-    squares[:, done:] = 0
-    for samples, tile in groups.unparted(whitened(done)):
-        n_alone = max(0, min(samples.stop, groups.n_alone) - samples.start)
-        for term, span in enumerate(design.term_spans):
-            for rows in spans(length(span), design.workspace.placement.panel_rows):
-                squares[term, samples][:n_alone] += _column_squares(tile[span][rows, :n_alone])
-                for run in groups.within(samples):
-                    hats[run.size][term, run.numbers] += group_products(run.of(tile[span][rows], samples.start))
-    for run in groups.runs:
-        run.of(squares).copy_(hats[run.size].diagonal(dim1=2, dim2=3))
-        hats[run.size] /= design.n_samples
-    return squares.clamp_min_(0) / design.n_samples, hats
+    def add_held(self, held: Tensor, inverse: Inverse) -> None:
+        lower = torch.nn.functional.pad(inverse.lower.to(held.dtype), (0, len(held) - len(inverse.lower)))
+        for term, span in enumerate(self._design.term_spans):
+            for band in spans(length(span), BAND_ROWS):
+                upto = round_up(span.start + band.stop, PANEL_MULTIPLE)
+                self._add(term, slice(0, self._design.n_samples), lower[span][band, :upto] @ held[:upto])
+
+    def add_by_tiles(self, factor: Factor, dtype: torch.dtype) -> None:
+        design, journal, done = self._design, self._design.workspace.journal, 0
+        name = f"leverages in {dtype} from the {factor.name}"
+        if saved := journal.resume(name):
+            done = int(saved["done"])
+            self._squares[:, :done] = torch.from_numpy(saved["squares"][:, :done])
+        journal.track(name, lambda: {"done": done, "squares": self._squares})
+
+        def whitened(start: int) -> Iterator[tuple[slice, Tensor]]:
+            nonlocal done
+            for samples, tile in design.tiles(dtype, PRODUCT_TILE_SAMPLES[self._squares.device.type], start=start):
+                factor.whiten(tile)
+                yield samples, tile
+                if samples.stop <= self._groups.n_alone:  # the groups' blocks are not saved
+                    done = samples.stop
+                journal.tick("leverages", samples.stop, design.n_samples)
+
+        for samples, tile in self._groups.unparted(whitened(done)):
+            for term, span in enumerate(design.term_spans):
+                for rows in spans(length(span), design.workspace.placement.panel_rows):
+                    self._add(term, samples, tile[span][rows])
+
+    def _add(self, term: int, samples: slice, rows: Tensor) -> None:
+        n_alone = max(0, min(samples.stop, self._groups.n_alone) - samples.start)
+        self._squares[term, samples][:n_alone].add_(_column_squares(rows[:, :n_alone]))
+        for run in self._groups.within(samples):
+            self._hats[run.size][term, run.numbers] += group_products(run.of(rows, samples.start))
+
+    def finished(self) -> tuple[Tensor, dict[int, Tensor]]:
+        """Give the `leverages` and the `hats` of `Nested`."""
+        for run in self._groups.runs:
+            run.of(self._squares).copy_(self._hats[run.size].diagonal(dim1=2, dim2=3))
+            self._hats[run.size] /= self._design.n_samples
+        return self._squares.clamp_min_(0) / self._design.n_samples, self._hats
 
 
 def _column_squares(part: Tensor) -> Tensor:

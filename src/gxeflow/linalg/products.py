@@ -6,9 +6,9 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-from gxeflow.arrays import round_up
-from gxeflow.linalg.design_matrix import DesignMatrix
-from gxeflow.linalg.kernels import kernels_for, short_products
+from gxeflow.arrays import round_up, spans
+from gxeflow.linalg.design_matrix import BAND_ROWS, DesignMatrix
+from gxeflow.linalg.kernels import kernels_for, multiply_halves, short_products
 from gxeflow.linalg.memory import PANEL_MULTIPLE
 from gxeflow.linalg.panels import SymmetricMatrix
 from gxeflow.linalg.workspace import HOST, Workspace
@@ -42,10 +42,22 @@ def sum_cheaply(design: DesignMatrix, name: str) -> tuple[SymmetricMatrix, Tenso
     Floating-point formats round each entry in proportion to itself, which is too little to count.
     """
     arithmetic, samples = design.workspace.arithmetic, FLOAT_SAMPLES[design.workspace.device.type]
+    if design.held is not None:
+        return _sum_held(design, design.held, samples), torch.zeros(design.n_columns, device=design.held.device)
     if arithmetic == "float16":
         return _sum(design, name, torch.float16, samples)
     with _float32_products_in("bf16" if arithmetic == "bfloat16" else "ieee"):
         return _sum(design, name, torch.float32, samples)
+
+
+def _sum_held(design: DesignMatrix, held: Tensor, at_once: int) -> SymmetricMatrix:
+    """It takes too little time to be worth saving."""
+    total = SymmetricMatrix(design.n_columns, design.workspace)
+    for rows, panel in total:
+        for band in spans(len(panel), BAND_ROWS):
+            upto = held[: round_up(rows.start + band.stop, PANEL_MULTIPLE)]
+            design.add_products(panel[band, : len(upto)], upto[rows.start + band.start :], upto, at_once)
+    return total
 
 
 def _sum(design: DesignMatrix, name: str, dtype: torch.dtype, most_samples: int) -> tuple[SymmetricMatrix, Tensor]:
@@ -79,7 +91,7 @@ def _add_on_card(total: SymmetricMatrix, tile: Tensor) -> None:
     for rows, panel in total:
         upto = tile[: round_up(rows.stop, PANEL_MULTIPLE)]
         if tile.dtype == torch.float16:
-            block = torch.mm(upto[rows.start :], upto.T, out_dtype=torch.float32)
+            block = multiply_halves(upto[rows.start :], upto.T)
         else:
             block = (torch._int_mm if tile.dtype == torch.int8 else torch.mm)(upto[rows.start :], upto.T)
         panel += block[: len(panel), : rows.stop].to(panel.device)

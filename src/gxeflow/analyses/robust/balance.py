@@ -10,7 +10,6 @@ times. Each of a few rounds raises the penalties of those that are counted more 
 
 import logging
 from collections.abc import Iterator, Sequence
-from functools import partial
 from itertools import accumulate, islice
 from typing import NamedTuple
 
@@ -18,15 +17,15 @@ import torch
 from torch import Tensor
 
 from gxeflow.analyses.robust import BALANCING_SAMPLES, LARGEST_OWN_BLOCK, MEAN_PENALTY, STRETCH_VARIANTS
-from gxeflow.arrays import Floats, evenly_spaced, filled_in_turn
+from gxeflow.arrays import Floats, evenly_spaced, filled_in_turn, spans
 from gxeflow.cohort.variables import orthonormal_basis
 from gxeflow.genotypes.blocks import SampleRows, Split, VariantSet
 from gxeflow.genotypes.on_device import Loader, read_ahead
 from gxeflow.linalg.allocation import Allocation
-from gxeflow.linalg.cholesky import solve_lower
+from gxeflow.linalg.cholesky import inverse_forms
 from gxeflow.linalg.columns import count_observed, read, standardised
 from gxeflow.linalg.kernels import multiply_roughly
-from gxeflow.linalg.parallel import made_ahead, run_apart
+from gxeflow.linalg.parallel import made_ahead
 from gxeflow.progress import Progress
 
 log = logging.getLogger(__name__)
@@ -78,27 +77,27 @@ class _Stretch:
         ]
         return torch.cat(scores).clamp_min(1)
 
-    def counts(self, penalties: Tensor) -> Tensor:
-        """Give [2, variants]: how often each is counted in all, and how often by its own block."""
-        total, by_own = penalties.new_zeros((2, len(penalties)))
-        by_block: dict[int, Tensor] = {}
+    def systems(self, penalties: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield each block's R_bb + D_b, and its R_bj."""
+        for own, _, across, inner in self._inner():
+            yield across[:, inner] + penalties[own].diag(), across
 
-        def count(own: slice, near: slice, across: Tensor, inner: slice) -> None:
-            factor = torch.linalg.cholesky_ex(across[:, inner] + penalties[own].diag()).L
-            counted = solve_lower(factor, across).square_().sum(0)
+    def counts(self, penalties: Tensor, forms: Iterator[Tensor]) -> Tensor:
+        """Give [2, variants]: how often each is counted in all, and how often by its own block.
+
+        `forms` has R_jb (R_bb + D_b)⁻¹ R_bj for each block in turn.
+        """
+        found = penalties.new_zeros((2, len(penalties)))
+        for (own, near, across, inner), counted in zip(self._inner(), forms, strict=False):
             rank = ((across[:, inner].diagonal() - counted[inner]) / penalties[own]).sum()
             # Fewer samples than the fit has would make the block seem to shrink more than it will.
             as_in_fit = ((1 - rank / self._n_fitted) / (1 - rank / self._n_samples)) ** 2
-            by_block[own.start] = (counted - self._left[near] * rank / self._n_samples) * as_in_fit
-            by_own[own] = counted[inner]
-
-        run_apart([partial(count, *block) for block in self._inner()], penalties.device)
-        for own, near, _ in self._blocks:
-            total[near] += by_block[own.start]
-        return torch.stack([total, by_own]) / self._left.clamp_min(NOTHING_LEFT)
+            found[0, near].add_((counted - self._left[near] * (rank / self._n_samples)) * as_in_fit)
+            found[1, own] = counted[inner]
+        return found / self._left.clamp_min(NOTHING_LEFT)
 
 
-def _balance(stretches: Sequence[_Stretch], norms: list[_Norm]) -> list[Tensor]:
+def _balance(stretches: Sequence[_Stretch], norms: list[_Norm], card_bytes: float) -> list[Tensor]:
     """Give each stretch's penalties. If `norms` is empty, these stretches stand for the genome, and fill it."""
     varies = torch.cat([one.varies for one in stretches])
     sizes = [len(one.varies) for one in stretches]
@@ -110,8 +109,9 @@ def _balance(stretches: Sequence[_Stretch], norms: list[_Norm]) -> list[Tensor]:
     counts = by_own = torch.ones_like(penalties)
     for number in range(ROUNDS + 1):
         if number:
-            each = zip(stretches, penalties.split(sizes), strict=True)
-            counts, by_own = torch.cat([one.counts(own) for one, own in each], 1)
+            each = list(zip(stretches, penalties.split(sizes), strict=True))
+            forms = inverse_forms((system for one, own in each for system in one.systems(own)), card_bytes)
+            counts, by_own = torch.cat([one.counts(own, forms) for one, own in each], 1)
         if is_new := number == len(norms):
             count, power = mean(counts).clamp_min(1e-6), (LARGEST_STEP / (1 - mean(by_own)).abs()).clamp_max(MOST_POWER)
         else:
@@ -140,7 +140,8 @@ def balance(blocks: Sequence[VariantSet], rows: SampleRows, covariates: Floats, 
         return read(standardised(genotypes), slice(0, len(chosen)), slice(0, len(genotypes)), dtype).mul_(over_calls)
 
     pilot = evenly_spaced(len(stretches), PILOT_STRETCHES)
-    turns = [pilot, *([number] for number in range(len(stretches)) if number not in pilot)]
+    others = [number for number in range(len(stretches)) if number not in pilot]
+    turns = [pilot, *(others[run] for run in spans(len(others), PILOT_STRETCHES if device.type == "cuda" else 1))]
     found, norms, progress = dict[int, Tensor](), list[_Norm](), Progress(log, "Balancing", "blocks", len(parts))
     with read_ahead([part for turn in turns for number in turn for part in stretches[number]], device) as loaded:
 
@@ -152,5 +153,5 @@ def balance(blocks: Sequence[VariantSet], rows: SampleRows, covariates: Floats, 
         built = ([next_stretch(stretches[number]) for number in turn] for turn in turns)
         with made_ahead(built, device, if_so=True) as ahead:
             for turn, own in zip(turns, ahead, strict=True):
-                found |= zip(turn, _balance(own, norms), strict=True)
+                found |= zip(turn, _balance(own, norms, min(allocation.card_bytes, default=0)), strict=True)
     return torch.cat([found[number] for number in sorted(found)]).double().cpu().numpy() / MEAN_PENALTY

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache
-from typing import Any
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from gxeflow.analyses.regression import PREDICTIONS, BlockFit, E, Options, on_ho
 from gxeflow.analyses.robust import ANALYSIS, MEAN_PENALTY, TARGETS, USUAL_RIDGE
 from gxeflow.analyses.robust.estimation import NOISE_SAMPLES, SCALES, count_null_traits
 from gxeflow.analyses.robust.odds import SMALLEST_SHARE, Weights, times_family
-from gxeflow.analyses.robust.rival_sums import take_rival_sums
+from gxeflow.analyses.robust.rival_sums import rival_columns, take_rival_sums
 from gxeflow.arrays import Floats, Integers, evenly_spaced, length, spans
 from gxeflow.linalg.columns import count_observed, read
 from gxeflow.linalg.design_matrix import DesignMatrix
@@ -29,30 +29,41 @@ SIMULATION_SEED = 1
 MOST_SIMULATED_AT_ONCE = 1024
 
 
-def fit_leaving_one_out(equations: Equations, options: Options) -> BlockFit:
-    """Fit one block, and sum r u over its samples.
+class _Targets(NamedTuple):
+    """The residuals [traits × scales, samples] at unit size, their mean squares, and the columns for the verdicts.
 
-    Each trait has the `TARGETS`, of which the first are its residuals on the fixed columns, by scale.
+    Low precision, and each sample's r u in float32, need that size, whatever the traits' units.
     """
 
-    def by_scale(columns: Tensor) -> Tensor:
-        return columns.unflatten(1, (-1, len(TARGETS)))[:, :, : len(SCALES)].permute(1, 2, 0).flatten(0, 1).T
+    unit: Tensor
+    scaled: Tensor
+    further: Tensor
 
-    x, targets, design, balance = (
-        equations.matrix.x,
-        by_scale(equations.targets),
-        equations.design,
-        equations.variants.penalties,
-    )
+    @classmethod
+    def of(cls, equations: Equations, dtype: torch.dtype) -> "_Targets":
+        residuals = _by_scale(equations.targets)
+        unit = residuals.square().mean(0).clamp_min(1e-300)
+        scaled = (residuals / unit.sqrt()).T.to(dtype).contiguous()
+        further = equations.targets.T.unflatten(0, (-1, len(TARGETS)))[:, len(SCALES) :].to(dtype)
+        return cls(unit, scaled, rival_columns(equations, further, scaled[:: len(SCALES)]))
+
+
+def _by_scale(columns: Tensor) -> Tensor:
+    """Keep the first of each trait's `TARGETS`, which are its residuals on the fixed columns."""
+    return columns.unflatten(1, (-1, len(TARGETS)))[:, :, : len(SCALES)].permute(1, 2, 0).flatten(0, 1).T
+
+
+def fit_leaving_one_out(equations: Equations, options: Options) -> BlockFit:
+    """Fit one block, and sum r u over its samples."""
+    design, balance = equations.design, equations.variants.penalties
     ridge = options["ridge"] if balance is None else options["ridge"] * MEAN_PENALTY / USUAL_RIDGE * balance
-    nested = _nest(x, equations.gram, Groups(x.n_samples, design.family_counts), ridge)
-    weights = Weights.of(nested, torch.from_numpy(design.exposures[E]).to(x.workspace.device))
-    # Low precision, and each sample's r u in float32, need targets of unit size, whatever their units.
-    unit = targets.square().mean(0).clamp_min(1e-300)
+    nested = _nest(equations.matrix.x, equations.gram, Groups(len(design.order), design.family_counts), ridge)
     x, dtype = nested.whole.design, nested.dtype
-    size, scaled = unit.sqrt(), (targets / unit.sqrt()).T.to(_wide(dtype)).contiguous()
-    b = x.project(scaled.T, dtype) * size if equations.stored_b is None else by_scale(equations.b[:, :-1])
-    inner, whole = (regression.solve(b, targets) for regression in (nested.inner, nested.whole))
+    weights = Weights.of(nested, equations.constants.exposures[E].to(x.workspace.device))
+    unit, scaled, further = equations.once(_wide(dtype), partial(_Targets.of, equations, _wide(dtype)))
+    size = unit.sqrt()
+    b = x.project(scaled.T, dtype) * size if equations.stored_b is None else _by_scale(equations.b[:, :-1])
+    inner, whole = (regression.solve(b, unit) for regression in (nested.inner, nested.whole))
     fit = replace(_joint_fit(nested, whole, unit, _wide(dtype)), left_out=int((~weights.used).sum()))
     if min(weights.shares) < SMALLEST_SHARE:
         return replace(fit, refusal=_refusal(nested, weights))
@@ -74,8 +85,7 @@ def fit_leaving_one_out(equations: Equations, options: Options) -> BlockFit:
     if scale := options.get("predicted_scale"):
         own = slice(SCALES.index(scale), None, len(SCALES))
         found[PREDICTIONS] = _predictions(products[own].float(), scaled[own], nested)
-    further = equations.targets.T.unflatten(0, (n_traits, -1))[:, len(SCALES) :].to(scaled.dtype)
-    found |= on_host(take_rival_sums(equations, nested, weights, further, scaled[:: len(SCALES)]))
+    found |= on_host(take_rival_sums(equations, nested, weights, further))
     is_checked = np.full(n_traits, options["null_traits"] != 0)
     probe_sums = {} if equations.probes is None else _fit_probes(nested, weights, equations.probes)
     return replace(fit, sums=found | {"is_checked": is_checked}, probe_sums=probe_sums)
@@ -163,12 +173,12 @@ def _simulate(nested: Nested, weights: Weights, targets: Tensor, count: int) -> 
     family has one sign, and so keeps what its members share.
     """
     design, n_targets = nested.whole.design, len(targets)
+    if count == 0:
+        return weights.odds.new_zeros((2, n_targets, 0))
     draws = np.random.default_rng(SIMULATION_SEED).integers(2, size=(count, design.n_samples), dtype=np.int8)
     if (families := nested.groups).runs:
         draws = draws[:, np.repeat(families.borders[:-1], np.diff(families.borders))]
     signs, found = torch.from_numpy(2 * draws - 1).to(targets.device), weights.odds.new_zeros((2, n_targets * count))
-    if count == 0:
-        return found.view(2, n_targets, 0)
     basis = read(design.terms[0], slice(0, design.n_samples), slice(0, nested.ranks[0])).to(targets.device)
     for run in _runs(design, n_targets * count):
         chosen = torch.arange(run.start, run.stop, device=targets.device)
@@ -192,7 +202,7 @@ def _fit_probes(nested: Nested, weights: Weights, probes: Tensor) -> dict[str, N
     design, count = nested.whole.design, len(probes) // 3
     scores, variances = weights.odds.new_zeros((2, len(probes), 2))
     places = _stored_samples(design.n_samples)
-    stored, dtype = torch.tensor(places, device=scores.device), _wide(nested.dtype)
+    stored, dtype = torch.from_numpy(places).to(scores.device, non_blocking=True), _wide(nested.dtype)
     noise_products, noise_squares = scores.new_zeros((count, 2, len(stored))), scores.new_zeros(2)
     for run in _runs(design, len(probes)):
         traits, sums = probes[run].to(scores.device, dtype), _Sums(weights, length(run), dtype)

@@ -16,7 +16,8 @@ from gxeflow.arrays import spans
 from gxeflow.linalg.kernels import row_products
 from gxeflow.linalg.nested import Nested, group_products
 
-ENTRIES_AT_ONCE = {"cpu": 1 << 18, "cuda": 1 << 24}  # of traits × samples
+ENTRIES_AT_ONCE = {"cpu": 1 << 18, "cuda": 1 << 25}  # of traits × samples
+BYTES_FOR_AN_ENTRY = 90
 N_LATENT, N_OWN = 2, 4  # of a trait's columns: those on the latent scale, and all but the exposure
 
 
@@ -42,20 +43,29 @@ class _Predicted(NamedTuple):
         return (products + products.mT) / 2, 2 * self.noise[:, :, :, None, None] * self.noise[:, None, None]
 
 
-def take_rival_sums(
-    equations: Equations, nested: Nested, weights: Weights, further: Tensor, residual: Tensor
-) -> dict[str, Tensor]:
-    """`further` [traits, 3, samples] has the `TARGETS` after the scales, and `residual` the raw one at unit size."""
-    design, factor, n_traits = nested.inner.design, nested.inner.factor, len(further)
-    fixed = equations.constants.fixed.to(further)
-    n_plain, n_samples = equations.design.exposure_columns[E], design.n_samples
-    of_exposure = slice(n_plain, len(fixed))
+def rival_columns(equations: Equations, further: Tensor, residual: Tensor) -> Tensor:
+    """Give each trait's own columns in turn and then the exposure, as [columns, samples].
 
-    flat = further.new_empty((N_OWN * n_traits + 1, n_samples))
+    `further` [traits, 3, samples] has the `TARGETS` after the scales, and `residual` the raw one at unit size.
+    """
+    fixed, (n_traits, _, n_samples) = equations.constants.fixed.to(further), further.shape
+    flat, n_plain = further.new_empty((N_OWN * n_traits + 1, n_samples)), equations.design.exposure_columns[E]
     flat[-1], columns = fixed[n_plain], flat[:-1].view(n_traits, N_OWN, n_samples)
     for place, own in enumerate((*further.unbind(1), residual * fixed[n_plain])):
         basis = fixed if place < N_LATENT else fixed[:n_plain]
         torch.sub(own, (own @ basis.T / n_samples) @ basis, out=columns[:, place])
+    return flat
+
+
+def take_rival_sums(equations: Equations, nested: Nested, weights: Weights, flat: Tensor) -> dict[str, Tensor]:
+    """`flat` is as `rival_columns` made it."""
+    design, factor, n_traits = nested.inner.design, nested.inner.factor, len(flat) // N_OWN
+    fixed, n_plain, n_samples = (
+        equations.constants.fixed.to(flat),
+        equations.design.exposure_columns[E],
+        design.n_samples,
+    )
+    of_exposure, columns = slice(n_plain, len(fixed)), flat[:-1].view(n_traits, N_OWN, n_samples)
     b = design.project(flat.T, nested.dtype)
 
     # Leaving the exposure's columns out of the regression takes V V′ / n from its hat matrix, for V = X W.
@@ -65,16 +75,15 @@ def take_rival_sums(
     directions = torch.linalg.solve_triangular(root, inverse.T, upper=False).T
     loadings = directions.T @ b
     coefficients = torch.cat([factor.solve(b) - directions @ loadings, directions], 1)
-    fitted = further.new_empty((coefficients.shape[1], n_samples))
-    for samples, values in design.predict(coefficients, nested.dtype):
-        fitted[:, samples] = values
-    lost, own_fitted = fitted[len(flat) :], fitted[: len(flat) - 1].view_as(columns)
-    restoring = loadings.T[:-1].view(n_traits, N_OWN, -1)[:, :N_LATENT].to(further)
+    fitted = design.predict_all(coefficients, nested.dtype)
+    lost, own_fitted = fitted[len(flat) :], fitted[: len(flat) - 1].unflatten(0, columns.shape[:2])
+    restoring = loadings.T[:-1].view(n_traits, N_OWN, -1)[:, :N_LATENT].to(flat)
 
-    given = weights.of_g(further.dtype)
+    given = weights.of_g(flat.dtype)
     unadjusted = _odds_without_exposure(nested, weights, fixed[:n_plain], fixed[of_exposure], lost)
     found = list[tuple[Tensor, ...]]()
-    for run in spans(n_traits, max(1, ENTRIES_AT_ONCE[further.device.type] // n_samples)):
+    entries = min(ENTRIES_AT_ONCE[flat.device.type], design.workspace.placement.tile_bytes // BYTES_FOR_AN_ENTRY)
+    for run in spans(n_traits, max(1, entries // n_samples)):
         latent = _Predicted.of(columns[run, :N_LATENT], own_fitted[run, :N_LATENT] + restoring[run] @ lost, given)
         both = (
             torch.cat([own[run], exposure.expand(len(own[run]), 1, -1)], 1)

@@ -177,9 +177,13 @@ def _as_results(arrays: dict[str, Tensor]) -> ScanResults:
     return results.with_arrays(withheld=results.withheld.astype(np.int64))
 
 
+def to_host(values: Tensor) -> Tensor:
+    """Copy into pinned memory, which a card fills far faster."""
+    return torch.empty_like(values, device="cpu", pin_memory=True).copy_(values) if values.is_cuda else values
+
+
 def _on_host(tensors: dict[str, Tensor]) -> dict[str, np.ndarray]:
-    """Copy float64 tensors by variant in one transfer, and into pinned memory, which a card fills far faster."""
-    table = torch.cat([one.reshape(len(one), -1).T for one in tensors.values()])
-    table = torch.empty_like(table, device="cpu", pin_memory=True).copy_(table) if table.is_cuda else table
+    """Copy float64 tensors by variant in one transfer."""
+    table = to_host(torch.cat([one.reshape(len(one), -1).T for one in tensors.values()]))
     parts = table.split([math.prod(one.shape[1:]) for one in tensors.values()])
     return {name: part.T.view_as(one).numpy() for (name, one), part in zip(tensors.items(), parts, strict=True)}

@@ -7,15 +7,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from gxeflow.analyses.scan.estimates import Fitted
+from gxeflow.analyses.scan.estimates import Fitted, to_host
 from gxeflow.analyses.scan.suspects import Backlog
 from gxeflow.analyses.scan.weights import QUADRATIC, Kind, Place, TraitWeights
-from gxeflow.arrays import spans
 from gxeflow.linalg.coarse import Coarse
-from gxeflow.linalg.columns import Columns, read_filled, read_some_samples
+from gxeflow.linalg.columns import Columns, read_filled
+from gxeflow.linalg.some_sums import add_some_samples, sum_some_columns
 from gxeflow.linalg.sums import Sums
-
-APART_AT_ONCE = {"cpu": 1 << 20, "cuda": 1 << 28}  # entries
 
 
 class Moments(NamedTuple):
@@ -86,28 +84,31 @@ class Run:
             return sums
         sums = Coarse.without_nudges(sums)
         apart, weights = (torch.stack([getattr(one, name) for one in roundings]) for name in ("apart", "of_apart"))
-        entries = min(APART_AT_ONCE[sums.device.type], self.scratch_bytes // 16)
-        for some in spans(len(self.shift), max(1, entries // apart.numel())):
-            values = read_some_samples(self.genotypes, some, apart, self.shift[some], fill[:, some])
-            sums[:, some] += values.to(sums.device) @ weights
+        add_some_samples(sums, self.genotypes, apart, weights, self.shift, fill, self.scratch_bytes)
         return sums.mul_(self.each([one.steps for one in roundings]))
 
     def make_exact(self, chosen: Tensor) -> None:
         """Take the coarse sums of some [traits, variants] again, in float64."""
         chosen, self.is_exact = chosen & ~self.is_exact, self.is_exact | chosen
-        arrays = 2 + self.traits[0].projection.terms.shape[1]
-        at_once = max(1, self.scratch_bytes // (32 * arrays * self.genotypes.n_samples))
-        for trait, variants in enumerate(chosen.nonzero()[:, 1].split(chosen.sum(1).tolist())):
-            for some in variants.split(at_once) if len(variants) else ():
-                values = self.values(trait, some, dosed=False)
-                for products in self.traits[trait].products:
-                    self._exact.setdefault((trait, products.cross), []).append((some, products.exactly(values)))
+        pairs, counts = chosen.nonzero().T, chosen.sum(1).tolist()
+        by_pair = (
+            pairs.split(counts, 1),
+            self.shift[pairs[1]].split(counts),
+            self.fill[pairs[0], pairs[1]].split(counts),
+        )
+        for trait, (own, shift, fill) in enumerate(zip(*by_pair, strict=True)):
+            if counts[trait]:
+                rows, every = self.traits[trait].rows, self.traits[trait].products
+                weights = [products.cross_weights() for products in every]
+                found = sum_some_columns(self.genotypes, own[1], shift, fill, rows, weights, self.scratch_bytes)
+                for products, sums in zip(every, found, strict=True):
+                    self._exact.setdefault((trait, products.cross), []).append((own, sums))
 
     def correct(self, places: Sequence[Place], sums: Tensor) -> None:
         """Put any sums that have been made exact into those that `at` gave."""
-        for trait, place in enumerate(places):
-            for variants, exact in self._exact.pop((trait, place), ()):
-                sums[trait, variants] = exact
+        if found := [own for key in enumerate(places) for own in self._exact.pop(key, ())]:
+            pairs, exact = zip(*found, strict=True)
+            sums[tuple(torch.cat(pairs, 1))] = torch.cat(exact)
 
     def counted(self, places: Sequence[Place], sizes: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """Count the called samples, and the copies of the allele, in groups whose indicators stand at the places."""
@@ -128,15 +129,15 @@ class Run:
         """Repeat a number for each trait as [traits × variants]."""
         return self.each(values).expand(-1, len(self.shift)).flatten()
 
-    def values(self, trait: int, chosen: Tensor, dtype: torch.dtype = torch.float64, *, dosed: bool = True) -> Tensor:
+    def values(self, trait: int, chosen: Tensor, dtype: torch.dtype = torch.float64) -> Tensor:
         """Read [chosen variants, the trait's samples], less their shifts, with missing calls filled."""
         rows = self.traits[trait].rows
         some = None if len(rows) == self.genotypes.n_samples else rows
         values = read_filled(self.genotypes, chosen, self.shift[chosen], self.fill[trait, chosen], some, dtype)
         values = values.to(rows.device)
-        return values.mul_(self.doses[rows]) if dosed and self.doses is not None else values
+        return values.mul_(self.doses[rows]) if self.doses is not None else values
 
     def by_trait(self, **arrays: Any) -> list[dict[str, Any]]:
         """Turn tensors or arrays [traits, variants, …] into what a test's `estimate` returns."""
-        found = {name: one.cpu().numpy() if isinstance(one, Tensor) else one for name, one in arrays.items()}
+        found = {name: to_host(one).numpy() if isinstance(one, Tensor) else one for name, one in arrays.items()}
         return [{name: values[trait] for name, values in found.items()} for trait in range(len(self.traits))]

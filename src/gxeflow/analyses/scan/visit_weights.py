@@ -15,6 +15,7 @@ from gxeflow.analyses.scan.weights import (
     is_large,
     with_ones,
 )
+from gxeflow.linalg.some_sums import Factored
 
 
 class _SummedProducts(Products):
@@ -31,11 +32,8 @@ class _SummedProducts(Products):
     def _products(self, term: Tensor, column: Tensor) -> Tensor:
         return self._of_cross[:, term, column].mul_(self._dosed[:, None])
 
-    def _cross_weights(self) -> Tensor:
-        return self._of_cross.flatten(1) * self._dosed[:, None]
-
-    def exactly(self, values: Tensor) -> Tensor:
-        return (values * self._dosed) @ self._of_cross.flatten(1)
+    def cross_weights(self) -> Factored:
+        return Factored(self._dosed[None].contiguous(), self._of_cross.flatten(1))
 
 
 class VisitProjection(Projection):

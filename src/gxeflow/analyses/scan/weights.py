@@ -21,6 +21,7 @@ from gxeflow.analyses.scan.family import TraitModel
 from gxeflow.arrays import Floats
 from gxeflow.linalg.coarse import Coarse
 from gxeflow.linalg.columns import Columns
+from gxeflow.linalg.some_sums import Factored
 from gxeflow.linalg.sums import Sums, WeightedSums
 from gxeflow.linalg.workspace import Workspace
 
@@ -181,7 +182,9 @@ class Products:
                 rows, len(self._distinct.places) + 1, partial(self._coarse, self._distinct), COARSE
             )
         else:
-            self.cross = weights.reserve(rows, width * basis.shape[1], self._cross_weights, LINEAR)
+            self.cross = weights.reserve(
+                rows, width * basis.shape[1], lambda: self.cross_weights().written_out(), LINEAR
+            )
         self._own = weights.add(rows, self._pairs.shape[1], self._own_weights, QUADRATIC, counts=counts)
 
     def _own_weights(self) -> Tensor:
@@ -190,8 +193,10 @@ class Products:
     def _products(self, term: Tensor, column: Tensor) -> Tensor:
         return self._basis.T[column].mul_((self._terms.T * self._dosed)[term]).T
 
-    def _cross_weights(self) -> Tensor:
-        return ((self._dosed[:, None] * self._terms)[:, :, None] * self._basis[:, None, :]).flatten(1)
+    def cross_weights(self) -> Factored:
+        """Give the weights of all the sums at `cross`, in float64."""
+        factors = self._dosed.new_empty(self._terms.T.shape)
+        return Factored(torch.mul(self._terms.T, self._dosed, out=factors), self._basis)
 
     def _coarse(self, distinct: Distinct) -> Coarse:
         """Q begins with 1 and e, which take the variant's mean and so need more digits."""
@@ -222,12 +227,6 @@ class Products:
         if (distinct := alike[0]._distinct) and not distinct.are_all:
             cross = cross @ torch.stack([one._distinct.spreading for one in alike if one._distinct])
         return cross.unflatten(2, (width, -1)), own
-
-    def exactly(self, values: Tensor) -> Tensor:
-        """Take the sums at `cross` in float64, from the variants' values [variants, samples]."""
-        if len(values) > self._basis.shape[1]:
-            return values @ self._cross_weights()
-        return ((values[:, None] * (self._terms.T * self._dosed).contiguous()) @ self._basis).flatten(1)
 
 
 class Projection(Basis):

@@ -56,12 +56,25 @@ def multiply_roughly(left: Tensor, right: Tensor) -> Tensor:
     return short_products().multiply(left, right)
 
 
+def multiply_halves(left: Tensor, right: Tensor) -> Tensor:
+    """Multiply matrices of float16, or stacks of them. Their sums could overflow, so they are given in float32."""
+    if not left.is_cuda:
+        return left.float() @ right.float()
+    return (torch.bmm if left.dim() > 2 else torch.mm)(left, right, out_dtype=torch.float32)
+
+
+@cache
+def is_hopper(device: torch.device) -> bool:
+    """Whether this is an H100 or H200, for which some kernels are tuned."""
+    return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] == HOPPER and available(device)
+
+
 def multiply_bytes(left: Tensor, right: Tensor) -> Tensor:
     """Multiply `left` by the transposed `right` in int32, for int8 rows that start at multiples of 16 bytes.
 
     On an H100 or H200, torch's product reaches 920 Top/s and the kernel 1,300.
     """
-    if left.is_cuda and torch.cuda.get_device_capability(left.device)[0] == HOPPER and available(left.device):
+    if is_hopper(left.device):
         return kernels_for(left.device).multiply_bytes(left, right)
     return torch._int_mm(left, right.T)
 

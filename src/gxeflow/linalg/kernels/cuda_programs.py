@@ -231,6 +231,36 @@ def coded_power_sums(
         tl.store(place + j * n_rows, tl.sum(power * of_power[None, :], axis=1), mask=row < n_rows)
 
 
+@triton.jit(do_not_specialize=["levels_step", "samples_step", "weights_step", "n_sets", "n_columns", "n_samples"])
+def sum_over_samples(
+    parts, by_half, levels, levels_step, samples, samples_step, weights, weights_step, weights_down, weights_across,
+    factors, n_sets, n_columns, n_samples, width,
+    RUN: tl.constexpr, COLUMNS: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr,
+):  # fmt: skip
+    # Neighbouring programs share columns, which then stay in cache.
+    own, column = tl.program_id(0) % n_sets, tl.program_id(0) // n_sets * COLUMNS + tl.arange(0, COLUMNS)
+    k, first = tl.program_id(1) * WIDTH + tl.arange(0, WIDTH), tl.program_id(2) * RUN
+    # What lies beyond the last column or weight repeats it, and is not stored.
+    taken, total = tl.minimum(column, n_columns - 1), tl.zeros((WIDTH, COLUMNS), tl.float64)
+    level, weights = levels + own * levels_step + 4 * taken, weights + own.to(tl.int64) * weights_step
+    zero, one = tl.load(level)[None, :], tl.load(level + 1)[None, :]
+    two, gap = tl.load(level + 2)[None, :], tl.load(level + 3)[None, :]
+    across = tl.minimum(k, width - 1)[:, None] * weights_across
+    for start in range(first, tl.minimum(first + RUN, n_samples), BLOCK):
+        place = start + tl.arange(0, BLOCK)
+        inside = place < n_samples
+        sample = tl.load(samples + own * samples_step + place, mask=inside, other=0).to(tl.int32)[:, None]
+        codes = tl.load(by_half + ((sample >> 4) * n_columns + taken[None, :])) >> (2 * (sample & 15))
+        odd = (codes & 1) == 1
+        values = tl.where((codes & 2) == 2, tl.where(odd, gap, two), tl.where(odd, one, zero))
+        weight = tl.load(weights + (place[None, :] * weights_down + across), mask=inside[None, :], other=0.0)
+        if factors is not None:
+            weight *= tl.load(factors + own * n_samples + place, mask=inside, other=0.0)[None, :]
+        total = tl.dot(weight.to(tl.float64), values, total, out_dtype=tl.float64)
+    at = ((tl.program_id(2) * n_sets + own).to(tl.int64) * n_columns + column[None, :]) * width + k[:, None]
+    tl.store(parts + at, total, mask=(k < width)[:, None] & (column < n_columns)[None, :])
+
+
 @triton.jit(do_not_specialize=["stride", "width", "blocks", "n_terms"])
 def scale_and_add(values, stride, width, blocks, mix, terms, n_terms, added, BLOCK: tl.constexpr):
     row, k = _place(blocks, BLOCK)
