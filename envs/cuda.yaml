@@ -27,6 +27,7 @@ dependencies:
       - pgenlib>=0.94
       - cyvcf2>=0.31
       - deflate>=0.9,<0.10
+      - isal>=1.6
       - xopen>=2.1
       - xxhash>=3.4
       - zlib-ng>=0.4

@@ -9,25 +9,34 @@ from gxeflow.genotypes import encoding
 RUNS = [slice(0, 700), slice(700, 701), slice(701, 1803)]
 
 
-@pytest.mark.parametrize("compile_from", [0, 10**9])
-@pytest.mark.parametrize(("dtype", "has_doses", "n_weights"), [(np.float32, False, 2), (np.float64, True, 1)])
-def test_sums_by_stratum(monkeypatch, compile_from, dtype, has_doses, n_weights):
+@pytest.mark.parametrize("are_packed", [False, True])
+@pytest.mark.parametrize(("has_doses", "n_weights"), [(False, 2), (True, 1)])
+def test_sums_by_stratum(are_packed, has_doses, n_weights):
     rng, n = np.random.default_rng(0), RUNS[-1].stop
-    values = np.vstack([rng.binomial(2, [[0.01], [0.5], [0.97]], (3, n)), rng.normal(40, 3, (1, n))]).astype(dtype)
+    values = rng.binomial(2, [[0.01], [0.5], [0.97], [0.3]], (4, n)).astype(np.float32)
+    values[3] = values[3] if are_packed else rng.normal(40, 3, n)
     values[rng.random(values.shape) < 0.05] = np.nan
-    values[0, RUNS[1]] = np.nan
+    values[0, RUNS[1]] = values[:, 5] = np.nan
     doses = rng.choice([0.5, 1], n) if has_doses else None
     x, weights, residual = rng.standard_normal((n, 7)), rng.random((n_weights, n)), rng.standard_normal(n)
-    monkeypatch.setattr(centred, "COMPILE_FROM_ENTRIES", compile_from)
     own = centred.Centred(values, RUNS, doses)
+    if are_packed:
+        in_file, places = np.zeros((4, n + 9)), rng.permutation(n + 9)[:n]
+        in_file[:, places], in_file[:, places[5]], places[5] = values, 1, -1
+        own = centred.CentredCalls(encoding.pack_codes(encoding.to_codes(in_file)), places, RUNS, doses)
     found = own.moments(x, weights, residual)
     for number, run in enumerate(RUNS):
         part = np.ma.masked_invalid(values[:, run].astype(float))
         z = (part - part.mean(1, keepdims=True)).filled(0) * (doses[run] if has_doses else 1)
-        assert own.called(residual > 0)[:, number].tolist() == part[:, residual[run] > 0].count(1).tolist()
-        np.testing.assert_allclose(found.scores[:, number], z @ residual[run], atol=1e-9)
+        chosen = part[:, residual[run] > 0]
+        np.testing.assert_allclose(own.totals(residual > 0)[..., number], [chosen.count(1), chosen.filled(0).sum(1)])
+        np.testing.assert_allclose(own.written_out()[:, run], z, atol=1e-12)
+        np.testing.assert_allclose(own.one(2).written_out()[0, run], z[2], atol=1e-12)
+        # Packed calls have a gap's value, and the products with X, in float32.
+        narrow, wide = (1e-6, 1e-4) if are_packed else (1e-9, 1e-9)
+        np.testing.assert_allclose(found.scores[:, number], z @ residual[run], atol=narrow)
         np.testing.assert_allclose(found.squares[..., number], weights[:, run] @ (z**2).T, atol=1e-9)
-        np.testing.assert_allclose(found.products[:, :, number], (z * weights[:, None, run]) @ x[run], atol=1e-9)
+        np.testing.assert_allclose(found.products[:, :, number], (z * weights[:, None, run]) @ x[run], atol=wide)
 
 
 @pytest.mark.parametrize("n", [1001, 70_001])

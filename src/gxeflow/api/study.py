@@ -20,6 +20,7 @@ from gxeflow.analyses.robust.predictions import name_among
 from gxeflow.analyses.scan import difference, gwas_ssf
 from gxeflow.analyses.scan.column import Withheld
 from gxeflow.analyses.scan.conclusion import Conclusion, TestedRuns
+from gxeflow.analyses.scan.findings import effect_rows
 from gxeflow.analyses.scan.results import ScanResults
 from gxeflow.api.arguments import (
     Annotation,
@@ -318,14 +319,9 @@ class ArrayStudy:
         own = list[tuple[Labels, ScanResults]]()
         conclusion.gather(lambda _, labels, tested: own.append((labels, tested)))
         rows = self.data.rows(self._plan.sources.values(), table.tests.null.predictors.samples)
-        inflation = list(conclusion.findings.inflation())
-        results.add_scan(
-            table,
-            conclusion.leads(rows, trait, males, with_regions=False),
-            inflation,
-            genes,
-            self.tables[table.stratum],
-        )
+        leads = conclusion.leads(rows, trait, males, with_regions=False)
+        results.add_scan(table, leads, conclusion.findings.inflation(), genes, self.tables[table.stratum])
+        self.tables[table.stratum]["lead_effects"] += effect_rows(table.trait, table.exposure, leads)
         doubts = conclusion.findings.warnings(table.tests.qc.values)
         results.add_scan_notes(table, [], doubts, self.tables[table.stratum])
         for term, contrast in enumerate(conclusion.layout.contrasts):

@@ -127,6 +127,22 @@ def with_intercept(*matrices: Floats) -> tuple[Floats, list[int]]:
     return columns.T, kept
 
 
+def whitened(*matrices: Floats, rows: Integers) -> Floats:
+    """Give orthogonal columns of mean square 1 that span what `with_intercept` does, with the samples in an order.
+
+    Columns that were nearly redundant are less exactly orthogonal.
+    """
+    centred, given = _Centred.of(*matrices), [column for one in matrices for column in one.T]
+    columns = np.empty((1 + len(kept := centred.independent()), len(rows)))
+    mixes = np.linalg.inv(np.linalg.cholesky(centred.correlations[np.ix_(kept, kept)]))
+    columns[0], mixes = 1, mixes * np.sqrt(len(rows)) / centred.norms[kept]
+    for column, index in zip(columns[1:], kept, strict=True):
+        given[index].take(rows, out=column, mode="clip")
+    for some in spans(len(rows), ROWS_IN_CACHE):
+        columns[1:, some] = np.dot(mixes, columns[1:, some] - centred.means[kept, None])
+    return columns.T
+
+
 def orthonormal_basis(covariates: Floats) -> Floats:
     """Give orthonormal columns that span an intercept and the covariates [samples, k]."""
     return np.linalg.qr(with_intercept(covariates)[0])[0]

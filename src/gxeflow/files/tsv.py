@@ -1,10 +1,12 @@
 """Writing result tables: tabs, one header line, full precision, and NA for a missing number."""
 
 import csv
+import io
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from gxeflow.files.atomic import atomic_path
 
@@ -12,11 +14,20 @@ Row = Mapping[str, Any]
 SMALLEST_LOG_P = -700.0
 
 
-def write_tsv(path: Path, columns: Sequence[str], rows: Iterable[Row]) -> None:
+def write_tsv(path: Path, columns: Sequence[str], rows: Iterable[Row], spelt: Iterable[str] = ()) -> None:
+    """Write a table, and after its `rows` any that `as_lines` has `spelt` already."""
     with atomic_path(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, delimiter="\t", lineterminator="\n")
-        writer.writerow(columns)
-        writer.writerows(_cells(map(row.get, columns)) for row in rows)
+        _write(file, columns, chain([dict(zip(columns, columns, strict=True))], rows))
+        file.writelines(spelt)
+
+
+def as_lines(columns: Sequence[str], rows: Iterable[Row]) -> str:
+    _write(text := io.StringIO(newline=""), columns, rows)
+    return text.getvalue()
+
+
+def _write(file: TextIO, columns: Sequence[str], rows: Iterable[Row]) -> None:
+    csv.writer(file, delimiter="\t", lineterminator="\n").writerows(_cells(map(row.get, columns)) for row in rows)
 
 
 def p_value_text(log_p: float) -> str:

@@ -15,7 +15,7 @@ KIND = "annotations"
 
 
 def annotate(task: Annotate, scope: Scope) -> None:
-    blocks = [variants_of(scope.labels(key)) for key in task.blocks.labels]
+    blocks = list(map(variants_of, scope.each_labels(task.blocks.labels)))
     by_file = np.array([named_in(file.path, blocks, task.blocks.autosomes) for file in task.files], dtype=bool)
     by_block = np.split(by_file.reshape(-1, sum(map(len, blocks))).T, np.cumsum(list(map(len, blocks)))[:-1])
     with create_file(scope.path(task.marks), KIND) as file:

@@ -11,14 +11,17 @@ from gxeflow.analyses.scan import gwas_ssf
 from gxeflow.analyses.scan.column import Withheld
 from gxeflow.analyses.scan.conclusion import Conclusion, TestedRuns
 from gxeflow.analyses.scan.family import TraitModel
+from gxeflow.analyses.scan.findings import effect_rows
 from gxeflow.analyses.scan.metadata import catalog_notes, write_metadata
 from gxeflow.analyses.scan.null_model import PREDICTION
 from gxeflow.analyses.scan.results import ScanResults
+from gxeflow.analyses.scan.stratified import EFFECT_COLUMNS
 from gxeflow.arrays import Flags
 from gxeflow.errors import ConvergenceError, InputError
 from gxeflow.files.formatting import Texts
 from gxeflow.files.hdf5 import create_file, open_file, write_arrays
 from gxeflow.files.records import stored_as, write_record
+from gxeflow.files.tsv import as_lines
 from gxeflow.genotypes.blocks import Labels, VariantSet
 from gxeflow.genotypes.formats import format_of
 from gxeflow.genotypes.qc import qc_note
@@ -42,7 +45,8 @@ SPELT = ("ids", "places", "names")
 class ScanSummary:
     """`files` has the checksum of each of the scan's numbered files in turn, under the name that it gets in `scan/`.
 
-    `qc_notes` say what passed any QC that the scan applied, and are the same for every scan.
+    `qc_notes` say what passed any QC that the scan applied, and are the same for every scan. `effects` has its lines
+    of `lead_effects.tsv`, which are too many for one job to spell.
     """
 
     files: dict[str, int]
@@ -54,6 +58,7 @@ class ScanSummary:
     emulated: bool
     qc_notes: list[str]
     model: dict[str, Any]
+    effects: str
 
 
 def numbered_file(paths: Paths, task: ScanTable | CompareStrata, number: int) -> Path:
@@ -63,11 +68,8 @@ def numbered_file(paths: Paths, task: ScanTable | CompareStrata, number: int) ->
 
 def scan_labels(task: ScanLabels, scope: Scope) -> None:
     with create_file(scope.path(task.labels), LABELS_KIND) as file:
-        for number, key in enumerate(task.blocks.labels):
-            texts, group = (
-                gwas_ssf.VariantTexts.of(scope.labels(key), task.blocks.autosomes),
-                file.create_group(str(number)),
-            )
+        for number, labels in enumerate(scope.each_labels(task.blocks.labels)):
+            texts, group = gwas_ssf.VariantTexts.of(labels, task.blocks.autosomes), file.create_group(str(number))
             group["order"] = texts.order
             for name in SPELT:
                 group.create_group(name).update(vars(getattr(texts, name)))
@@ -156,7 +158,9 @@ def scan_table(task: ScanTable, scope: Scope) -> None:
     notes = [*fit.notes, *conclusion.notes, *catalog_notes(options["genome_assembly"], conformity)]
     described = (own["interaction"] or model.family.describe(fit)) | {"n_samples": int(model.members.sum())}
     found = leads, inflation, notes, warnings, dict(findings.withheld)
-    write_record(scope.path(task.summary), ScanSummary(checksums, *found, stored.emulated, qc_notes, described))
+    effects = as_lines(EFFECT_COLUMNS, effect_rows(task.trait, task.exposure, leads))
+    summary = ScanSummary(checksums, *found, stored.emulated, qc_notes, described, effects)
+    write_record(scope.path(task.summary), summary)
     scope.sign(task.receipt, paths)
 
 

@@ -39,7 +39,7 @@ Score = ScoreValues | ScoreColumn
 def match_scores(task: MatchScores, scope: Scope) -> None:
     if lacking := [file for file in task.files if not scope.pieces.find(file)]:
         listed = lacking[0].blocks
-        index, blocks = VariantIndex(map(scope.labels, listed.labels), listed.autosomes), scope.blocks(listed.parts)
+        index, blocks = VariantIndex(scope.each_labels(listed.labels), listed.autosomes), scope.blocks(listed.parts)
         calls = [partial(matched_or_refused, one.file.path, one.assembly, index, blocks) for one in lacking]
         for file, found in zip(lacking, in_processes(calls, job_threads()), strict=True):
             if not file.file.has_changed:  # or the piece would outlive the job's failure

@@ -21,7 +21,7 @@ from gxeflow.threads import job_threads
 
 
 def list_sets(task: ListSets, scope: Scope) -> None:
-    index = VariantIndex(map(scope.labels, task.blocks.labels), task.blocks.autosomes)
+    index = VariantIndex(scope.each_labels(task.blocks.labels), task.blocks.autosomes)
     write_arrays(scope.path(task.sets), listed_by(task, index))
 
 

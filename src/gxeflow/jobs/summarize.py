@@ -41,7 +41,7 @@ from gxeflow.wording import EVERYONE, counted
 LIBRARIES = ("snakemake", "torch", "numpy", "scipy", "numba", "h5py", "pandas")
 EMULATION_NOTE = "GXEFLOW_EMULATE_GPUS was on: CPU shards stood in for the GPUs"
 KIND = "coefficients"
-EFFECTS = "lead_effects"  # the longest table, which nothing else in the study changes
+EFFECTS = "lead_effects"  # the longest table, whose lines the scans' own jobs spell
 
 
 def summarize(task: Summarize, scope: Scope) -> None:
@@ -100,7 +100,7 @@ def _write_tables(
 
         def add_scans() -> Tables:
             summaries.update(_add_scans(whole, schedule.tables, scope, own := results.no_rows()))
-            write_tsv(staged.table(EFFECTS), COLUMNS[EFFECTS], own[EFFECTS])
+            write_tsv(staged.table(EFFECTS), COLUMNS[EFFECTS], [], (one.effects for one in summaries.values()))
             return own
 
         def add_batches() -> Tables:
@@ -218,7 +218,7 @@ def _add_batch(schedule: Schedule, scope: Scope, key: str, tables: Tables, file:
 
 
 def _write_variants(file: h5py.File, schedule: Schedule, scope: Scope) -> None:
-    labels = list(map(scope.labels, schedule.blocks.labels))
+    labels = list(scope.each_labels(schedule.blocks.labels))
     for name in LABELS:
         if all(name in found for found in labels):
             values = np.concatenate([found[name] for found in labels] or [np.empty(0, dtype=np.int64)])

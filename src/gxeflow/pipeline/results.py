@@ -169,10 +169,9 @@ def missing_in(stratum: str, tables: Tables) -> list[Row]:
 
 
 def add_scan(scan: ScanTable, leads: Iterable[Row], inflation: Iterable[Row], genes: Genes, tables: Tables) -> None:
+    """Add a scan's rows, except for its `effect_rows`."""
     rows = [which_scan(scan) | dict(row) | genes.nearest(row) for row in leads]
     tables["lead_variants"] += rows
-    distinct = {(row.get("chromosome"), row["x"]): row for row in rows}  # a variant may lead in several tests
-    tables["lead_effects"] += [row | effect for row in distinct.values() for effect in row["effects"]]
     interacting = {(row.get("chromosome"), row["x"]): row for row in rows if "cells" in row}
     tables["lead_cells"] += [row | cell for row in interacting.values() for cell in row["cells"]]
     tables["lead_survival"] += [row | point for row in interacting.values() for point in row.get("curves", ())]

@@ -61,8 +61,12 @@ class Scope:
 
     def labels(self, key: str) -> Labels:
         """Read a block's labels by their digest, with any positions and alleles from the `variants` table."""
+        (found,) = self.each_labels([key])
+        return found
+
+    def each_labels(self, keys: Iterable[str]) -> Iterator[Labels]:
         with self._block_files() as stored:
-            return block_files.labels_in(stored[key])
+            yield from (block_files.labels_in(stored[key]) for key in keys)
 
     @contextmanager
     def _block_files(self) -> Iterator[Mapping[str, Any]]:

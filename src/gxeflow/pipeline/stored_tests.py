@@ -14,7 +14,7 @@ from gxeflow.genotypes.quality import Quality
 from gxeflow.pipeline.pieces import Pieces, address
 from gxeflow.pipeline.tasks import Part, ScanTests
 
-PACKING_THREADS = 3  # which keep up with a card
+PACKING_THREADS = 4  # which keep up with a card
 
 
 class TestedBlock(NamedTuple):

@@ -1,23 +1,19 @@
-"""Variants that are centred within each of some runs of samples, and their weighted sums there.
-
-A biobank has tens of thousands of leads. Most samples have a variant's commonest value, so a compiled loop visits only
-the others, and the centred values are never written out.
-"""
+"""Variants that are centred within each of some runs of samples, and their weighted sums there."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from gxeflow.arrays import Flags, Floats, Integers
+from gxeflow.arrays import Flags, Floats, Integers, length, round_up, spans
 from gxeflow.files.jit import compiled
+from gxeflow.genotypes.encoding import VALUE_OF_CODE, unpack_some
 
-COMPILE_FROM_ENTRIES = 1 << 18
-SAMPLES_IN_CACHE = 512
-AT_ONCE = 4  # samples, for each pass over a variant's sums
+ENTRIES_IN_CACHE, TILE_SAMPLES = 1 << 15, 512
+LANES = 64  # variants that a loop takes in one step
+ALL_MISSING = 0b01010101  # a byte of calls
 
 
 class Moments(NamedTuple):
@@ -27,8 +23,21 @@ class Moments(NamedTuple):
     squares: Floats
     products: Floats
 
+    @classmethod
+    def zeros(cls, n_weights: int, n_variants: int, n_runs: int, n_columns: int) -> "Moments":
+        shape = n_weights, n_variants, n_runs
+        return cls(np.zeros(shape[1:]), np.zeros(shape), np.zeros((*shape, n_columns)))
 
-@dataclass(frozen=True)
+
+def in_pieces(runs: Sequence[slice], step: int) -> list[tuple[int, slice]]:
+    """Cut each run's samples into pieces, and give those with the run's number."""
+    return [
+        (number, slice(run.start + own.start, run.start + own.stop))
+        for number, run in enumerate(runs)
+        for own in spans(length(run), step)
+    ]
+
+
 class Centred:
     """`values` is [variants, samples], with NaN for a gap. Z has a column for each variant in each of the `runs`.
 
@@ -36,123 +45,144 @@ class Centred:
     with sex.
     """
 
-    values: NDArray[Any]
-    runs: Sequence[slice]
-    doses: Floats | None = None
-
-    @cached_property
-    def _gaps(self) -> tuple[Integers, Integers]:
-        return np.divmod(np.flatnonzero(np.isnan(self.values)), self.values.shape[1])
-
-    def called(self, is_chosen: Flags | None = None) -> Integers:
-        """Count the samples that have a value, or the chosen ones among them, as [variants, runs]."""
-        if is_chosen is None:
-            return self._counts_and_totals[0].astype(np.int64)
-        (variants, samples), n_runs = self._gaps, len(self.runs)
-        cells = variants * n_runs + np.searchsorted([run.stop for run in self.runs], samples, side="right")
-        lacking = np.bincount(cells[is_chosen[samples]], minlength=len(self.values) * n_runs).reshape(-1, n_runs)
-        return np.array([np.count_nonzero(is_chosen[run]) for run in self.runs]) - lacking
-
-    @cached_property
-    def _counts_and_totals(self) -> Floats:
-        total = compiled(_totals, any_order=True) if self._is_large else _totals_in_numpy
-        return np.stack([total(self.values, run.start, run.stop) for run in self.runs], 2)
-
-    @cached_property
-    def means(self) -> Floats:
-        return self._counts_and_totals[1] / self._counts_and_totals[0].clip(1)
+    def __init__(self, values: NDArray[Any], runs: Sequence[slice], doses: Floats | None = None) -> None:
+        self._values, self.runs, self.doses = values, runs, doses
 
     @property
-    def _is_large(self) -> bool:
-        return self.values.size >= COMPILE_FROM_ENTRIES
+    def values(self) -> NDArray[Any]:
+        return self._values
+
+    def one(self, variant: int) -> "Centred":
+        return Centred(self.values[variant : variant + 1], self.runs, self.doses)
+
+    def totals(self, is_chosen: Flags | None = None) -> Floats:
+        """Count the samples that have a value, or the chosen ones among them, and add those up: [2, variants, runs]."""
+        parts = (
+            self.values[:, run] if is_chosen is None else self.values[:, run][:, is_chosen[run]] for run in self.runs
+        )
+        return np.stack([[(is_known := own == own).sum(1), own.sum(1, float, where=is_known)] for own in parts], 2)
+
+    @cached_property
+    def counts_and_means(self) -> tuple[Floats, Floats]:
+        counts, totals = self.totals()
+        return counts, totals / counts.clip(1)
 
     def written_out(self, dtype: DTypeLike = float) -> NDArray[Any]:
         z = np.empty(self.values.shape, dtype)
-        for run, mean in zip(self.runs, self.means.T, strict=True):
+        for run, mean in zip(self.runs, self.counts_and_means[1].T, strict=True):
             np.subtract(self.values[:, run], mean[:, None].astype(dtype), out=z[:, run])
-        z[self._gaps] = 0
+        np.copyto(z, 0, where=np.isnan(self.values))
         return z if self.doses is None else z * self.doses
 
     def moments(self, x: Floats, weights: Floats, residual: Floats) -> Moments:
-        """`x` is [samples, columns], and `weights` [1 or 2, samples]."""
-        if not self._is_large:
-            z, found = self.written_out(), list[tuple[Floats, ...]]()
-            for run in self.runs:
-                weighted = z[:, run] * weights[:, None, run]
-                found.append((z[:, run] @ residual[run], np.vecdot(weighted, z[:, run]), weighted @ x[run]))
-            return Moments(*(np.stack(own, min(2, own[0].ndim)) for own in zip(*found, strict=True)))
-        doses = np.ones(len(x)) if self.doses is None else self.doses
-        by_sample = np.array([residual * doses, *(weights[[0, -1]] * doses**2), *(weights[[0, -1]] * doses)])
-        narrow = np.zeros((len(self.runs), 3, len(self.values)))
-        wide = np.zeros((len(self.runs), 2, len(self.values), x.shape[1]))
-        for run, means, *sums in zip(self.runs, np.ascontiguousarray(self.means.T), narrow, wide, strict=True):
-            compiled(_add_moments, any_order=True)(*sums, self.values, run.start, run.stop, means, by_sample, x)
-            sums[1] -= (means - np.rint(means))[:, None] * np.dot(by_sample[3:, run], x[run])[:, None]
-        narrow, wide = np.moveaxis(narrow, 0, 2), np.moveaxis(wide, 0, 2)
-        return Moments(narrow[0], narrow[1 : 1 + len(weights)], wide[: len(weights)])
+        """`x` is [samples, columns], and `weights` [weights, samples]."""
+        z = self.written_out()
+        found = Moments.zeros(len(weights), len(z), len(self.runs), x.shape[1])
+        for run, some in in_pieces(self.runs, ENTRIES_IN_CACHE // len(z) + 1):
+            weighted = z[:, some] * weights[:, None, some]
+            found.scores[:, run] += z[:, some] @ residual[some]
+            found.squares[..., run] += np.vecdot(weighted, z[:, some])
+            found.products[:, :, run] += weighted @ x[some]
+        return found
 
 
-def _totals_in_numpy(values: NDArray[Any], start: int, stop: int) -> Floats:
-    return np.array([(~np.isnan(own := values[:, start:stop])).sum(1), np.nansum(own, 1, float)])
+class CentredCalls(Centred):
+    """The same for `packed` hard calls, of the samples at some `places`. A negative place is a gap.
 
-
-def _totals(values: NDArray[Any], start: int, stop: int) -> Floats:
-    totals = np.zeros((2, len(values)))
-    for variant in range(len(values)):
-        own, count, total = values[variant, start:stop], 0, 0.0
-        for at in range(len(own)):
-            count += own[at] == own[at]
-            total += own[at] if own[at] == own[at] else 0.0
-        totals[0, variant], totals[1, variant] = count, total
-    return totals
-
-
-def _add_moments(
-    narrow: Floats,
-    wide: Floats,
-    values: NDArray[Any],
-    start: int,
-    stop: int,
-    means: Floats,
-    by_sample: Floats,
-    x: Floats,
-) -> None:
-    """Add to the scores and squares, and to the products with X of the values less the whole number nearest the mean.
-
-    `by_sample` has the weights of the scores, of the two squares and of the two products.
+    A biobank has a hundred thousand leads. A compiled loop takes many at once for each sample, and writes none out.
     """
-    places = np.zeros(SAMPLES_IN_CACHE + AT_ONCE, np.uint32)
-    filled, sizes = np.zeros(SAMPLES_IN_CACHE), np.zeros(SAMPLES_IN_CACHE + AT_ONCE)
-    for first in range(start, stop, SAMPLES_IN_CACHE):
-        some = slice(first, min(first + SAMPLES_IN_CACHE, stop))
-        of_score, of_square, of_noise = by_sample[0, some], by_sample[1, some], by_sample[2, some]
-        plain, mixed, rows = by_sample[3, some], by_sample[4, some], x[some]
-        for variant in range(len(values)):
-            own, mean, usual = values[variant, some], means[variant], np.rint(means[variant])
-            score = square = noise = 0.0
+
+    def __init__(
+        self, packed: NDArray[np.uint8], places: Integers, runs: Sequence[slice], doses: Floats | None = None
+    ) -> None:
+        self._packed = np.pad(packed, ((0, 0), (0, 1)), constant_values=ALL_MISSING)
+        self._places, self.runs, self.doses = np.where(places < 0, 4 * packed.shape[1], places), runs, doses
+
+    @cached_property
+    def values(self) -> NDArray[Any]:
+        return unpack_some(self._packed, self._places)
+
+    @cached_property
+    def _by_byte(self) -> NDArray[np.uint8]:
+        return compiled(_transposed)(self._packed, round_up(len(self._packed) + 1, LANES))
+
+    def one(self, variant: int) -> Centred:
+        return Centred(unpack_some(self._packed[variant : variant + 1], self._places), self.runs, self.doses)
+
+    def totals(self, is_chosen: Flags | None = None) -> Floats:
+        places = (self._places[run] if is_chosen is None else self._places[run][is_chosen[run]] for run in self.runs)
+        counts = np.stack([compiled(_count_codes)(self._by_byte, own) for own in places], 2)
+        return np.tensordot([~np.isnan(VALUE_OF_CODE), np.nan_to_num(VALUE_OF_CODE)], counts[:, : len(self._packed)], 1)
+
+    def moments(self, x: Floats, weights: Floats, residual: Floats) -> Moments:
+        """Z′WX only adjusts a variant, and is summed in float32. So X's columns must be nearly orthogonal."""
+        doses, means = np.ones(len(x)) if self.doses is None else self.doses, self.counts_and_means[1].T
+        count, width = len(self._packed), self._by_byte.shape[1]
+        # Values less the whole number nearest their mean are exact in float32, and their sums hardly cancel.
+        usual, rests = np.ones((len(means), width), np.float32), np.zeros((len(means), width))
+        usual[:, :count], rests[:, :count] = np.rint(means), means - np.rint(means)
+        of_narrow, sizes = np.array([residual * doses, *(weights[[0, -1]] * doses**2)]), weights.mean(1).clip(1e-300)
+        of_wide, tile = weights * doses / sizes[:, None], np.empty((TILE_SAMPLES, width), np.float32)
+        narrow, wide = np.zeros((len(means), 3, width)), np.zeros((len(means), len(weights), x.shape[1], width))
+        for run, some in in_pieces(self.runs, TILE_SAMPLES):
+            own, fill = tile[: length(some)], compiled(_fill_tile, any_order=True)
+            fill(own, narrow[run], self._by_byte, self._places[some], usual[run], rests[run], of_narrow, some.start)
+            weighted = (of_wide[:, None, some] * x[some].T).astype(np.float32)
+            wide[run] += np.dot(weighted.reshape(-1, len(own)), own).reshape(wide.shape[1:])
+        # The columns that pad the variants come to 1 for every sample, and so sum the weights themselves.
+        products = (wide - wide[..., -1:] * rests[:, None, None])[..., :count].transpose(1, 3, 0, 2)
+        scores, *squares = narrow[:, : 1 + len(weights), :count].transpose(1, 2, 0)
+        return Moments(scores, np.array(squares), products * sizes[:, None, None, None])
+
+
+def _transposed(packed: NDArray[np.uint8], width: int) -> NDArray[np.uint8]:
+    out = np.zeros((packed.shape[1], width), np.uint8)
+    for first in range(0, len(out), 64):
+        part = out[first : first + 64]
+        for variant in range(len(packed)):
+            own = packed[variant, first : first + 64]
             for at in range(len(own)):
-                value = own[at] if own[at] == own[at] else mean
-                z, filled[at] = value - mean, value - usual
-                score, square, noise = (
-                    score + z * of_score[at],
-                    square + z * z * of_square[at],
-                    noise + z * z * of_noise[at],
-                )
-            narrow[0, variant] += score
-            narrow[1, variant] += square
-            narrow[2, variant] += noise
-            count = np.uint64(0)
-            for at in range(len(own)):
-                places[count], sizes[count] = at, filled[at]
-                count += np.uint64(filled[at] != 0)
-            for beyond in range(AT_ONCE):
-                places[int(count) + beyond], sizes[int(count) + beyond] = 0, 0
-            for at in range(0, int(count), AT_ONCE):
-                a, b, c, d = places[at], places[at + 1], places[at + 2], places[at + 3]
-                za, zb, zc, zd = sizes[at], sizes[at + 1], sizes[at + 2], sizes[at + 3]
-                pa, pb, pc, pd = za * plain[a], zb * plain[b], zc * plain[c], zd * plain[d]
-                ma, mb, mc, md = za * mixed[a], zb * mixed[b], zc * mixed[c], zd * mixed[d]
-                for k in range(x.shape[1]):
-                    xa, xb, xc, xd = rows[a, k], rows[b, k], rows[c, k], rows[d, k]
-                    wide[0, variant, k] += pa * xa + pb * xb + pc * xc + pd * xd
-                    wide[1, variant, k] += ma * xa + mb * xb + mc * xc + md * xd
+                part[at, variant] = own[at]
+    return out
+
+
+def _count_codes(by_byte: NDArray[np.uint8], places: Integers) -> NDArray[np.int32]:
+    """Count each variant's four codes at some samples, as [4, variants]."""
+    low, high, both = np.zeros((3, by_byte.shape[1]), np.int32)
+    for place in places:
+        row, shift = by_byte[place >> 2], np.int32(2 * (place & 3))
+        for variant in range(len(row)):
+            code = np.int32(row[variant]) >> shift
+            low[variant] += code & 1
+            high[variant] += code >> 1 & 1
+            both[variant] += code & code >> 1 & 1
+    return np.stack((np.int32(len(places)) - low - high + both, low - both, high - both, both))
+
+
+def _fill_tile(
+    tile: NDArray[np.float32],
+    sums: Floats,
+    by_byte: NDArray[np.uint8],
+    places: Integers,
+    usual: NDArray[np.float32],
+    rests: Floats,
+    by_sample: Floats,
+    first: int,
+) -> None:
+    """Write some samples' values less the `usual` to the `tile`, and add to each variant's score and two squares.
+
+    The means exceed the usual values by the `rests`. `by_sample` has the weights, and these samples' begin at `first`.
+    """
+    scores, squares, noises, of_gaps = sums[0], sums[1], sums[2], rests.astype(np.float32)
+    for at in range(len(places)):
+        row, out, shift = by_byte[places[at] >> 2], tile[at], np.int32(2 * (places[at] & 3))
+        for variant in range(len(row)):
+            code, gap = np.int32(np.int32(row[variant]) >> shift & 3), of_gaps[variant]
+            value = np.float32(np.int32(2 - code + (code >> 1))) - usual[variant]
+            out[variant] = gap if code == 1 else value
+        of_score, of_square, of_noise = by_sample[0, first + at], by_sample[1, first + at], by_sample[2, first + at]
+        for variant in range(len(row)):
+            z = out[variant] - rests[variant]
+            scores[variant] += z * of_score
+            squares[variant] += z * z * of_square
+            noises[variant] += z * z * of_noise

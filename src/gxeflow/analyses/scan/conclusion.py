@@ -23,7 +23,7 @@ from gxeflow.genotypes.blocks import Labels, SampleRows, VariantSet
 from gxeflow.genotypes.sex import Males
 from gxeflow.wording import OF_THE_INTERACTION, TWO_STEP
 
-KEPT_BYTES = 400_000_000  # of the first runs, which are then read only once
+KEPT_BYTES = 100_000_000  # of the first runs, which are then read only once
 
 
 class TestedRuns(NamedTuple):

@@ -252,6 +252,12 @@ class Findings:
             yield hits[lead]._replace(row=about | hits[lead].row | p_value_cells(hits[lead].log_p))
 
 
+def effect_rows(trait: str, exposure: str, leads: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """Make the rows of `lead_effects.tsv`, once for a variant that leads in several tests."""
+    distinct = {(lead.get("chromosome"), lead["x"]): {"trait": trait, "exposure": exposure, **lead} for lead in leads}
+    return [row | effect for row in distinct.values() for effect in row["effects"]]
+
+
 def _position(row: Mapping[str, Any]) -> float:
     """Give a lead's position, or NaN. Arrays write a probe that has none at position 0, or on chromosome 0."""
     return row.get("base_pair_location") or math.nan if row.get("chromosome", "0") != "0" else math.nan

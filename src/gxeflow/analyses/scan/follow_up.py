@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gxeflow.analyses.scan.centred import Centred
+from gxeflow.analyses.scan.centred import Centred, CentredCalls
+from gxeflow.analyses.scan.cost import COARSE_FROM_SAMPLES
 from gxeflow.analyses.scan.stratified import Stratified
 from gxeflow.arrays import Floats, Integers, evenly_spaced, spans
 from gxeflow.genotypes.blocks import Labels, SampleRows, VariantSet
+from gxeflow.genotypes.encoding import Encoding, packed_width
 
 CLUMPING_SAMPLES = 10_000  # which give an r² of 0.1 to within 0.006
 VARIANTS_HELD = 3000
@@ -26,6 +28,15 @@ class Place(NamedTuple):
 
     run: int
     row: int
+
+
+class _Form(NamedTuple):
+    """What the variants that are fitted together share. `rows` identifies the samples' places in their files."""
+
+    rows: int
+    are_packed: bool
+    allele_counts: bool
+    lacks_doses: bool
 
 
 class Linkage:
@@ -46,10 +57,19 @@ class Linkage:
         some = evenly_spaced(len(next(iter(rows.values()))), CLUMPING_SAMPLES)
         self._some, self._held = {key: own[some] for key, own in rows.items()}, dict[Place, NDArray[np.float32]]()
 
+    def _parts(self, places: Sequence[Place]) -> Iterator[VariantSet]:
+        for run, own in groupby(places, key=lambda place: place.run):
+            yield self._variants(run).part(np.array([place.row for place in own]))
+
+    def _packed(self, places: Sequence[Place]) -> NDArray[np.uint8]:
+        """Read the hard calls at some ascending places, as far as the scan's samples go in their files."""
+        pieces = [(one.files[key], key, own) for one in self._parts(places) for key, own in one.pieces.items()]
+        width = packed_width(1 + self._rows[pieces[0][1]].max())
+        return np.concatenate([file.read(own)[:, :width] for file, _, own in pieces])
+
     def _values(self, places: Sequence[Place], rows: SampleRows) -> Iterator[NDArray[np.floating[Any]]]:
         """Read the variants at some ascending places, as [variants, samples] in pieces."""
-        for run, own in groupby(places, key=lambda place: place.run):
-            variants = self._variants(run).part(np.array([place.row for place in own]))
+        for variants in self._parts(places):
             is_absent = rows[next(iter(variants.pieces))] < 0
             yield from (
                 np.where(is_absent, np.nan, values) if is_absent.any() else values for values in variants.values(rows)
@@ -83,17 +103,27 @@ class Linkage:
 
     def effects(self, places: Sequence[Place]) -> dict[Place, list[dict[str, Any]]]:
         """Make each variant's rows of `lead_effects.tsv`."""
-        ordered, found = sorted(set(places)), list[list[dict[str, Any]]]()
-        rows = {key: own[self._stratified.order] for key, own in self._rows.items()}
-        alike = (list(own) for _, own in groupby(ordered, key=lambda place: self._doses(place) is None))
-        values = np.empty((0, 0))
-        for some in (own[run] for own in alike for run in spans(len(own), self._stratified.at_once)):
-            pieces, doses = list(self._values(some, rows)), self._doses(some[0])
-            fits = len(values) >= len(some) and values.dtype == np.result_type(*pieces)  # new memory is slow
-            values = np.concatenate(pieces, out=values[: len(some)] if fits else None)
-            doses = None if doses is None else doses[self._stratified.order]
-            found += self._stratified.rows(values, doses, allele_counts=self._variants(some[0].run).block.allele_counts)
-        return dict(zip(ordered, found, strict=True))
+        alike, stratified = dict[_Form, list[Place]](), self._stratified
+        for place in sorted(set(places)):
+            variants = self._variants(place.run)
+            (file,), block = variants.part(np.array([place.row])).pieces, variants.block
+            are_packed = block.encoding is Encoding.CALLS and len(stratified.order) >= COARSE_FROM_SAMPLES
+            form = _Form(id(self._rows[file]), are_packed, block.allele_counts, self._doses(place) is None)
+            alike.setdefault(form, []).append(place)
+        found = dict[Place, list[dict[str, Any]]]()
+        for form, own in alike.items():
+            rows = next(rows for rows in self._rows.values() if id(rows) == form.rows)[stratified.order]
+            doses = self._doses(own[0])
+            by_sample = stratified.runs, None if doses is None else doses[stratified.order]
+            for run in spans(len(own), stratified.calls_at_once if form.are_packed else stratified.at_once):
+                if form.are_packed:
+                    z: Centred = CentredCalls(self._packed(own[run]), rows, *by_sample)
+                else:
+                    z = Centred(
+                        np.concatenate(list(self._values(own[run], dict.fromkeys(self._rows, rows)))), *by_sample
+                    )
+                found |= zip(own[run], stratified.rows(z, allele_counts=form.allele_counts), strict=True)
+        return found
 
 
 def clump(

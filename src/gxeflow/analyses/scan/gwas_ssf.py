@@ -5,14 +5,12 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from io import BufferedIOBase
 from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from xopen import xopen
 
 from gxeflow.analyses.scan.column import FEWEST_DIGITS, REASONS, Column, Withheld
 from gxeflow.analyses.scan.results import ScanResults
@@ -20,6 +18,7 @@ from gxeflow.analyses.scan.tests import COLUMNS
 from gxeflow.analyses.scan.tests.interaction import PLACE
 from gxeflow.arrays import Flags, Integers
 from gxeflow.files.atomic import atomic_path
+from gxeflow.files.compressed import Compressed, open_compressed
 from gxeflow.files.formatting import DIGITS, MISSING, Field, Numbers, Texts, format_lines
 from gxeflow.genotypes.blocks import Labels
 from gxeflow.genotypes.variants import HUMAN
@@ -41,7 +40,6 @@ _FIRST_IN_A_FRAME = (
     *("p_joint", "p_all_contrasts", *_MARGINAL, "note"),
 )
 POSITION_BITS = 54
-COMPRESSION = 1  # digits compress little better at higher levels, which take three times as long
 CHROMOSOME_NUMBERS = {"X": "23", "XY": "23", "PAR1": "23", "PAR2": "23", "Y": "24", "MT": "25"}
 _RSID, _VARIANT_ID, _NEEDS_QUOTES = re.compile(r"rs[0-9]+"), re.compile(r"\w+", re.ASCII), re.compile('[\t\r\n"]')
 _ROW = re.compile(rb'(?:[^"\n]++|"[^"]*+")*+\n')  # a quoted field may hold a line's end
@@ -133,7 +131,7 @@ class Conformity:
 class InOrder:
     """Writes a file's rows, with those that were `held` back put among the later ones by their `order`."""
 
-    def __init__(self, file: BufferedIOBase) -> None:
+    def __init__(self, file: Compressed) -> None:
         self.conformity, self._file = Conformity(), file
         self._held, self._order = list[bytes](), np.empty(0, np.int64)
 
@@ -151,7 +149,7 @@ class InOrder:
 
     def finish(self) -> None:
         places = np.argsort(self._order, kind="stable")
-        self._file.writelines(self._held[at] for at in places.tolist())
+        self._file.write(b"".join(self._held[at] for at in places.tolist()))
         self.conformity.add(self._order[places])
 
 
@@ -168,13 +166,11 @@ def headers(columns: Iterable[Column]) -> list[str]:
 
 
 @contextmanager
-def open_files(paths: Sequence[Path], columns: Sequence[Iterable[Column]]) -> Iterator[list[BufferedIOBase]]:
+def open_files(paths: Sequence[Path], columns: Sequence[Iterable[Column]]) -> Iterator[list[Compressed]]:
     """Yield compressed files that have their headers, and that appear only once all are whole."""
     with ExitStack() as stack:
         targets = [stack.enter_context(atomic_path(path)) for path in paths]
-        files: list[Any] = [
-            stack.enter_context(xopen(one, "wb", COMPRESSION, threads=0, format="gz")) for one in targets
-        ]
+        files = [stack.enter_context(open_compressed(one)) for one in targets]
         for file, own in zip(files, columns, strict=True):
             file.write(("\t".join(map(as_field, headers(own))) + "\n").encode())
         yield files

@@ -130,7 +130,7 @@ class Skyline:
         self._extents: dict[str, _Extent] = {}
         self._numbers: dict[str, int] = {}
         self._points, self._n_new = [np.empty((4, 0))], 0  # chromosome, position, number within it, height
-        self._names: list[NDArray[Any]] = [np.empty(0, object)]
+        self._names: list[NDArray[Any]] = [np.empty(0, str)]
 
     @property
     def chromosomes(self) -> list[str]:
@@ -145,11 +145,10 @@ class Skyline:
             float(positions.max(initial=extent.last)),
         )
         extent.count += len(positions)
-        heights, names = log_p / -math.log(10), np.empty(len(ids), object)
-        names[heights > NAMED_ABOVE] = ids[heights > NAMED_ABOVE]
-        points = np.stack([np.full(len(positions), number), positions, np.arange(before, extent.count), heights])
-        self._points.append(points[:, np.isfinite(log_p)])
-        self._names.append(names[np.isfinite(log_p)])
+        rows = np.flatnonzero(np.isfinite(log_p))
+        heights = log_p[rows] / -math.log(10)
+        self._points.append(np.stack([np.full(len(rows), number), positions[rows], before + rows, heights]))
+        self._names.append(ids[rows])
         self._n_new += len(positions)
         if self._n_new > MOST_HELD:
             # The cells only grow as the genome goes by, so a finer grid now loses no cell of the last one.

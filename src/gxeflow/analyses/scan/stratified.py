@@ -19,7 +19,7 @@ from gxeflow.analyses.scan.centred import Centred
 from gxeflow.analyses.scan.null_model import NullDesign, kinship_term
 from gxeflow.analyses.statistics import log_chi2_tails, weighted_gram
 from gxeflow.arrays import Floats, Integers
-from gxeflow.cohort.variables import with_intercept
+from gxeflow.cohort.variables import whitened
 from gxeflow.wording import EVERYONE
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ class Stratified:
     Samples are taken in `order`, which makes each stratum a run of them.
     """
 
-    at_once = 64  # variants
+    at_once, calls_at_once = 64, 255  # variants
 
     def __init__(self, model: "TraitModel", own: NullDesign, trait: Floats, *, sandwich: bool) -> None:
         self._family, self._whole, self._fit = model.family, model.design, model.fit
@@ -78,7 +78,7 @@ class Stratified:
 
     @cached_property
     def x(self) -> Floats:
-        return with_intercept(self._whole.columns[:, 1:], self._indicators[:, 1:].astype(float))[0][self.order]
+        return whitened(self._whole.columns[:, 1:], self._indicators[:, 1:].astype(float), rows=self.order)
 
     @cached_property
     def _null(self) -> WorkingFit:
@@ -101,14 +101,11 @@ class Stratified:
             return np.full(len(self._names), np.nan)
         return np.array([self._own.terms[inside, 0].mean() for inside in self._indicators.T]) + self._own.centres[0]
 
-    def rows(
-        self, values: Floats, doses: Floats | None = None, *, allele_counts: bool
-    ) -> Iterator[list[dict[str, Any]]]:
-        """Give a row for each stratum, for each variant of `values` [variants, samples in order], times any `doses`."""
-        z = Centred(values, self.runs, doses)
+    def rows(self, z: Centred, *, allele_counts: bool) -> Iterator[list[dict[str, Any]]]:
+        """Give a row for each stratum, for each variant. `z` has the samples in `order`, and these `runs`."""
         beta, se = self.estimates(z, allele_counts=allele_counts)
         (counts, means), affected = self._called(z), self._fit.affected
-        n_cases = None if affected is None else z.called(affected[self.order])
+        n_cases = None if affected is None else z.totals(affected[self.order])[0].astype(np.int64)
         frequency = np.where((counts > 0) & allele_counts, means / 2, np.nan)
         columns: dict[str, Any] = {"stratum": self._names, "exposure_mean": self._centres}
         columns |= {"beta": beta, "standard_error": se, "ci_low": beta - Z_95 * se, "ci_high": beta + Z_95 * se}
@@ -122,7 +119,8 @@ class Stratified:
 
     def _called(self, z: Centred) -> tuple[Integers, Floats]:
         """Count the samples with a call in each stratum, and give their mean."""
-        return z.called(), z.means
+        counts, means = z.counts_and_means
+        return counts.astype(np.int64), means
 
     def estimates(self, z: Centred, *, allele_counts: bool) -> Floats:
         """Give [effects or errors, variants, strata]."""

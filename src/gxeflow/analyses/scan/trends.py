@@ -6,6 +6,7 @@ variant's *excess* is its interaction beyond the first.
 """
 
 from collections import Counter
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -44,7 +45,7 @@ class Trends:
     def __init__(self, deviations: Floats) -> None:
         self.deviations = deviations
         self._sizes = Counter[str]()  # of the autosomes, in the order in which they came
-        self._names: list[str] = []
+        self._names: list[str] = []  # of each run
         self._starts, self._sums = [np.empty(0, np.int64)], [np.empty((4, 0, len(deviations)))]
         self._offsets, self._chromosomes = {0: 0}, dict[int, str]()  # by run
         self._known: dict[str | int, Slopes] = {}
@@ -63,7 +64,7 @@ class Trends:
         # Variants are added up in pieces that depend only on their places, so the blocks' sizes change nothing.
         starts, firsts = np.unique(np.where(places < KEPT_APART, places, places // PIECE * PIECE), return_index=True)
         self._sizes[name] += len(results)
-        self._names += [name] * len(starts)
+        self._names.append(name)
         self._starts.append(starts)
         self._sums.append(np.add.reduceat(np.where(np.isfinite(terms), terms, 0), firsts, axis=1))
 
@@ -72,18 +73,20 @@ class Trends:
         offset = self._offsets[max(earlier for earlier in self._offsets if earlier <= run)]
         return (offset + rows) * PARTS // max(1, self._sizes.total())
 
+    @cached_property
+    def _pieces(self) -> tuple[Integers, Integers, Floats]:
+        """The number of each piece's chromosome, its first place there, and its sums [4 × terms, pieces]."""
+        numbers = np.repeat([list(self._sizes).index(name) for name in self._names], list(map(len, self._starts[1:])))
+        sums = np.hstack(self._sums).swapaxes(1, 2).reshape(4 * len(self.deviations), -1)
+        return numbers.astype(np.int64), np.concatenate(self._starts), sums
+
     def _from(self, name: str, part: int | None) -> Slopes:
-        names, places, sums = np.array(self._names), np.concatenate(self._starts), np.hstack(self._sums)
-        chosen, total = names != name, self._sizes.total() - self._sizes[name]
-        if part is None:
-            others = {other: size for other, size in self._sizes.items() if other != name}
-            before = dict(zip(others, np.cumsum([0, *others.values()]).tolist(), strict=False))
-            places = places + np.array([before.get(own, 0) for own in self._names], np.int64)
-        else:
-            total = self._sizes.total()
-            chosen = np.abs(places * PARTS // max(1, total) - part) > 1
-        grouped = np.zeros((GROUPS, 4, len(self.deviations)))
-        np.add.at(grouped, places[chosen] * GROUPS // max(1, total), sums[:, chosen].swapaxes(0, 1))
+        numbers, places, sums = self._pieces
+        sizes = np.array([size * (part is not None or other != name) for other, size in self._sizes.items()], np.int64)
+        places, total = places + (sizes.cumsum() - sizes)[numbers], max(1, sizes.sum())
+        chosen = sizes[numbers] > 0 if part is None else np.abs(places * PARTS // total - part) > 1
+        groups = places[chosen] * GROUPS // total
+        grouped = np.array([np.bincount(groups, own[chosen], GROUPS) for own in sums], float).T.reshape(GROUPS, 4, -1)
         tops, bottoms = grouped[:, ::2], grouped[:, 1::2]
         is_known = bottoms.sum(0) > 0
         weight = np.where(is_known, bottoms.sum(0), 1)

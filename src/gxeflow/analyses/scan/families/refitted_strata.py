@@ -21,7 +21,7 @@ class RefittedStrata(Stratified):
         found = super().estimates(z, allele_counts=allele_counts)
         is_small = np.nan_to_num(found[0] ** 2 / found[1]).max(1) <= NEARLY_LINEAR
         for lead in np.flatnonzero(~is_small | (len(self.order) < COARSE_FROM_SAMPLES)).tolist():
-            own = replace(z, values=z.values[lead : lead + 1]).written_out()[0]
+            own = z.one(lead).written_out()[0]
             found[:, lead] = self._refitted(own, ~np.isnan(found[0, lead]))
         return found
 

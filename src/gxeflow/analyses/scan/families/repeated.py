@@ -29,7 +29,7 @@ def covariance_of(design: NullDesign, fit: NullFit) -> VisitCovariance:
 class VisitStrata(Stratified):
     """Each visit has its own stratum, so a sample may be in several. All samples are therefore one run."""
 
-    at_once = 16
+    at_once = calls_at_once = 16
 
     def __init__(self, model: "TraitModel", own: NullDesign, trait: Floats, *, sandwich: bool) -> None:
         super().__init__(model, own, trait, sandwich=sandwich)
