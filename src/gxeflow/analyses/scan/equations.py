@@ -10,6 +10,7 @@ from torch import Tensor
 
 from gxeflow.analyses.scan.adjusted import Adjusted, is_close_enough, true_digits
 from gxeflow.analyses.scan.estimates import Fitted, VariantEquations, estimate, tabulate, wald_statistic
+from gxeflow.analyses.scan.families.nonlinear import Refitted
 from gxeflow.analyses.scan.loadings import Loadings
 from gxeflow.analyses.scan.results import ScanResults
 from gxeflow.analyses.scan.run import Moments, Run
@@ -52,22 +53,26 @@ def test_and_refine(run: Run, weights: Sequence[ScoreWeights]) -> list[ScanResul
     levels = torch.cat([one.levels for one in run.traits]).repeat_interleave(len(run.shift), 0)
     every = tabulate(*summed.estimates, run.frequency, df=df, levels=levels)
     every = every if digits is None else every.with_arrays(digits=digits.flatten().byte().cpu().numpy())
-    places, scratch_bytes = (
-        spans(len(every), len(run.shift)),
-        run.scratch_bytes // count_apart(len(weights), run.shift.device),
-    )
-    found = list(map(every.part, places))
+    places, device = spans(len(every), len(run.shift)), run.shift.device
+    found, scratch_bytes = list(map(every.part, places)), run.scratch_bytes // count_apart(len(weights), device)
 
     def refine(trait: int) -> None:
+        own, loadings = run.traits[trait], Loadings(run, trait, summed.adjusted.fitted[trait], scratch_bytes)
+        own.model.family.refine(found[trait], TestedTrait(own, summed.equations.part(places[trait]), loadings))
+
+    def set_aside(trait: int, scratch_bytes: int) -> None:
         def counts(chosen: Tensor) -> Tensor:
             return run.values(trait, chosen).add_(run.shift[chosen, None])
 
-        equations, own = summed.equations.part(places[trait]), run.traits[trait]
-        loadings = Loadings(run, trait, summed.adjusted.fitted[trait], scratch_bytes)
-        own.model.family.refine(found[trait], TestedTrait(own, equations, loadings))
-        run.backlogs[trait].add(found[trait], equations, counts, scratch_bytes)
+        run.backlogs[trait].add(found[trait], summed.equations.part(places[trait]), counts, scratch_bytes)
 
-    run_apart([partial(refine, trait) for trait in range(len(found))], run.shift.device)
+    if isinstance(first.model.family, Refitted):
+        run_apart([partial(refine, trait) for trait in range(len(found))], device)
+        if device.type == "cuda":  # a refit's steps are so many that it had better take few, large batches
+            for trait in range(len(found)):
+                set_aside(trait, run.scratch_bytes)
+        else:
+            run_apart([partial(set_aside, trait, scratch_bytes) for trait in range(len(found))], device)
     return found
 
 
