@@ -26,7 +26,7 @@ from gxeflow.linalg.packing import MISSING
 
 PLINK_CODES = (2, MISSING, 1, 0)
 BYTES_AT_ONCE = 1 << 24
-DOSAGE_BYTES_FOR_A_CARD = 1 << 26  # each piece takes a millisecond of Python, which holds up all the decoding threads
+BYTES_FOR_A_CARD = 1 << 26  # each piece takes a millisecond of Python, which holds up all the other threads
 VARIANTS_AT_ONCE = {"cpu": 2048, "cuda": 25600}
 RUN_BYTES_ON_A_CARD = 8 * RUN_BYTES
 RUNS_IN_FREE_MEMORY = 16  # up to four are held at once, beside their tiles and sums
@@ -216,7 +216,7 @@ def _load_in_threads(
     file: Genotypes, places: Integers, out: Tensor, threads: int, judge: RowJudge | None = None
 ) -> list[Quality]:
     """Read variants into `out` on several threads. Returns each piece's quality, if there is a `judge`."""
-    most = DOSAGE_BYTES_FOR_A_CARD if out.is_cuda and file.encoding is not Encoding.CALLS else BYTES_AT_ONCE
+    most = BYTES_FOR_A_CARD if out.is_cuda else BYTES_AT_ONCE
     # The same number of pieces for each thread, so that they all end together.
     rounds = 1 if file.seeks_slowly else -(-len(places) // (threads * max(1, most // file.row_bytes)))
     parts = spans(len(places), -(-len(places) // (threads * rounds)))

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any
 
 import numpy as np
@@ -104,9 +104,9 @@ def _elsewhere(schedule: Schedule, scope: Scope, results: StudyResults) -> dict[
         return {}
     places = list(dict.fromkeys(tuple(lead["place"]) for lead in results.leads))[: MOST_LOOKED_UP // len(tables)]
     found: dict[tuple[int, ...], list[dict[str, Any]]] = {}
-    for table in tables:
-        for place, row in _tests_at(places, table, scope):
-            found.setdefault(place, []).append(row)
+    calls = [partial(lambda table: list(_tests_at(places, table, scope)), table) for table in tables]
+    for place, row in chain.from_iterable(in_processes(calls, job_threads())):
+        found.setdefault(place, []).append(row)
     return found
 
 

@@ -66,7 +66,7 @@ def run_job(schedule: Schedule, task: Task, *, threads: int, log_path: Path) -> 
     if torch := sys.modules.get("torch"):  # a warm start has read the environment already
         torch.set_num_threads(threads)
     if task.gives_way and schedule.plan.hardware.local_cards:
-        os.nice(NICENESS)
+        _give_way()
     signal.signal(signal.SIGTERM, _end)
     started = time.perf_counter()
     try:
@@ -93,6 +93,13 @@ def run_job(schedule: Schedule, task: Task, *, threads: int, log_path: Path) -> 
         raise GxeflowError(message) from error
     record.unlink(missing_ok=True)
     log.debug("Finished in %.2f s, with at most %.0f MB", time.perf_counter() - started, _peak_mb())
+
+
+def _give_way() -> None:
+    """A card's job takes turns with its own threads thousands of times a second, and must get a core at once."""
+    os.nice(NICENESS)
+    with suppress(OSError, AttributeError):  # only Linux has this, and a sandbox may refuse it
+        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
 
 
 def _end(*_: object) -> None:

@@ -88,6 +88,8 @@ def hold_cards(promised: int, *, emulated_bytes: int, limit_gb: float | None = N
         card_bytes = tuple(_usable_bytes(device, emulated_bytes, limit_gb) for device in devices)
         try:
             yield Allocation(devices, card_bytes)
+            if devices[0].type == "cuda":
+                log.debug("Used at most %.1f GB of a card", torch.cuda.max_memory_allocated(devices[0]) / GB)
         except torch.OutOfMemoryError as error:
             raise DeviceError(f"a GPU of {min(card_bytes) / GB:.3g} GB ran out of memory; {MEMORY_ADVICE}") from error
 

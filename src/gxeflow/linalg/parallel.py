@@ -1,5 +1,6 @@
 """Sharing work on the CPU among the threads that torch was given."""
 
+import math
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -38,7 +39,8 @@ def run_tasks(tasks: Sequence[Callable[[], None]], threads: int = 0) -> None:
     finally:
         deque(waiting, maxlen=0)  # after an interruption, the others must not go on
     for helper in helpers:
-        helper.result()
+        if not helper.cancel():  # one that has not begun may be waiting for this very thread
+            helper.result()
 
 
 def by_rows(loop: Callable[..., None], out: Tensor, *arguments: Any, work: int = 0) -> Tensor:
@@ -61,12 +63,12 @@ def count_apart(n_tasks: int, device: torch.device) -> int:
     return min(n_tasks, threads) if 2 * n_tasks > threads else 1
 
 
-def run_apart(tasks: Sequence[Callable[[], None]], device: torch.device) -> None:
+def run_apart(tasks: Sequence[Callable[[], None]], device: torch.device, at_most: float = math.inf) -> None:
     """Run tasks of many small steps, each on one thread, since waking others for a step costs more than it saves.
 
     On a card each thread has its own stream, so that one's long steps fill the gaps between another's short ones.
     """
-    threads, count = torch.get_num_threads(), count_apart(len(tasks), device)
+    threads, count = torch.get_num_threads(), int(min(at_most, count_apart(len(tasks), device)))
 
     def alone(task: Callable[[], None]) -> None:
         torch.get_num_threads()  # a new thread's first call takes the count that any thread set last

@@ -33,6 +33,13 @@ def _is_fused(source: Columns) -> bool:
     )
 
 
+def prepare(source: Columns) -> None:
+    """Make now what `add_some_samples` would make on first use, so that several streams may then use it."""
+    if _is_fused(source):
+        assert isinstance(source, CodedColumns)
+        _ = source.codes.by_half
+
+
 def add_some_samples(
     sums: Tensor, source: Columns, samples: Tensor, weights: Tensor, shift: Tensor, fill: Tensor, scratch_bytes: int
 ) -> None:
@@ -41,7 +48,8 @@ def add_some_samples(
         assert isinstance(source, CodedColumns)
         levels = (source.levels - shift[:, None]).repeat(len(samples), 1, 1)
         levels[..., MISSING] = fill
-        sums += kernels_for(source.device).sum_over_samples(source.codes.by_half, levels, samples, weights, None)
+        found = kernels_for(source.device).sum_over_samples(source.codes.by_half, levels, samples, weights, None)
+        sums += found.transpose(0, 1)
         return
     entries = min(SAMPLES_READ_AT_ONCE[sums.device.type], scratch_bytes // 16)
     for some in spans(len(shift), max(1, entries // samples.numel())):
@@ -109,7 +117,7 @@ def sum_some_columns(
         levels, add_up = filled_levels(source, chosen[some], shift[some], fill[some]), kernels_for(source.device)
         for factors, basis in weights:
             by_term = (one.expand(len(factors), *one.shape) for one in (levels, samples, basis))
-            yield add_up.sum_over_samples(by_half, *by_term, factors).transpose(0, 1).flatten(1)
+            yield add_up.sum_over_samples(by_half, *by_term, factors).flatten(1)
 
     def written_out(some: slice) -> Iterator[Tensor]:
         subset = None if len(samples) == source.n_samples else samples

@@ -12,6 +12,7 @@ from gxeflow.files.jit import compiled
 from gxeflow.genotypes.encoding import VALUE_OF_CODE, unpack_some
 
 ENTRIES_IN_CACHE, TILE_SAMPLES = 1 << 15, 512
+COMPILE_FROM_ENTRIES = 1 << 18
 LANES = 64  # variants that a loop takes in one step
 ALL_MISSING = 0b01010101  # a byte of calls
 
@@ -60,7 +61,8 @@ class Centred:
         parts = (
             self.values[:, run] if is_chosen is None else self.values[:, run][:, is_chosen[run]] for run in self.runs
         )
-        return np.stack([[(is_known := own == own).sum(1), own.sum(1, float, where=is_known)] for own in parts], 2)
+        add_up = compiled(_totals, any_order=True) if self.values.size >= COMPILE_FROM_ENTRIES else _totals_in_numpy
+        return np.stack(list(map(add_up, parts)), 2)
 
     @cached_property
     def counts_and_means(self) -> tuple[Floats, Floats]:
@@ -133,6 +135,21 @@ class CentredCalls(Centred):
         products = (wide - wide[..., -1:] * rests[:, None, None])[..., :count].transpose(1, 3, 0, 2)
         scores, *squares = narrow[:, : 1 + len(weights), :count].transpose(1, 2, 0)
         return Moments(scores, np.array(squares), products * sizes[:, None, None, None])
+
+
+def _totals_in_numpy(values: NDArray[Any]) -> Floats:
+    return np.array([(~np.isnan(values)).sum(1), np.nansum(values, 1, float)])
+
+
+def _totals(values: NDArray[Any]) -> Floats:
+    totals = np.zeros((2, len(values)))
+    for variant in range(len(values)):
+        own, count, total = values[variant], 0, 0.0
+        for at in range(len(own)):
+            count += own[at] == own[at]
+            total += own[at] if own[at] == own[at] else 0.0
+        totals[0, variant], totals[1, variant] = count, total
+    return totals
 
 
 def _transposed(packed: NDArray[np.uint8], width: int) -> NDArray[np.uint8]:

@@ -91,5 +91,6 @@ class ScanResults(SimpleNamespace):
     def _scaled(self, sign: int) -> dict[str, Any]:
         """Multiply or divide the narrow arrays by their power of the marginal effect's error."""
         errors, found = self.get("se_marginal"), dict(vars(self))
-        unit, apply = np.where(np.isfinite(errors) & (errors > 0), errors, 1), np.multiply if sign > 0 else np.divide
-        return found | {name: apply(found[name].T, unit ** _NARROW[name]).T for name in found if _NARROW.get(name)}
+        unit, apply = np.where((errors > 0) & (errors < np.inf), errors, 1), np.multiply if sign > 0 else np.divide
+        powers = {1: unit, 2: unit * unit}
+        return found | {name: apply(found[name].T, powers[_NARROW[name]]).T for name in found if _NARROW.get(name)}

@@ -25,6 +25,7 @@ from gxeflow.arrays import Floats, Key, filled_in_turn, length, spans
 from gxeflow.genotypes.blocks import SampleRows, Split, VariantSet
 from gxeflow.genotypes.on_device import Loader, are_calls, read_ahead, run_length
 from gxeflow.genotypes.quality import ROUNDING, Judge, Quality
+from gxeflow.linalg import some_sums
 from gxeflow.linalg.allocation import Allocation
 from gxeflow.linalg.columns import Columns
 from gxeflow.linalg.memory import GB, Problem
@@ -73,13 +74,14 @@ def scan_blocks(
     sizes = {key: weight_bytes(n_samples, count) for key, count in n_weights.items()}
     taken = min(WEIGHTS_SHARE, sum(sizes.values()) / min(allocation.card_bytes, default=HOST_BYTES))
     step, run_bytes = run_length(blocks, allocation, 1 - taken)
+    has_room = (1 - taken) * min(allocation.card_bytes, default=0) >= ROOM_FOR_TWO_RUNS
     # Even runs, since each is read while the one before it is tested.
     runs = [(number, run) for number, block in enumerate(blocks) for run in Split(step, step).parts(len(block))]
 
     def scanner_of(models: list[TraitModel], workspace: Workspace) -> tuple[Scanner, SampleRows]:
         used = np.logical_or.reduce([model.members for model in models])
         own = [replace(model, members=model.members[used]) for model in models]
-        scanner = Scanner(own, options, qc, workspace, None if doses is None else doses[used])
+        scanner = Scanner(own, options, qc, workspace, None if doses is None else doses[used], has_room=has_room)
         return scanner, {key: places[used] for key, places in rows.items()}
 
     def one_pass(keys: list[Key]) -> Iterator[Scanned[Key]]:
@@ -118,7 +120,6 @@ def scan_blocks(
                 log.debug("Tested a run of %d after %.3f s", length(where[1]), time.perf_counter() - started)
                 return Scanned(*where, part.quality, {key: found[key] for key in keys})
 
-            has_room = (1 - taken) * min(allocation.card_bytes, default=0) >= ROOM_FOR_TWO_RUNS
             with made_ahead(map(summed, loaded), device, if_so=has_room and are_calls(blocks)) as ahead:
                 yield from _once_refitted(map(tested, runs, ahead), [scanner for _, scanner, _ in scanners])
         log.debug("Scanned %d variants in %.2f s", total, time.perf_counter() - started)
@@ -154,7 +155,10 @@ class Summed(NamedTuple):
 
 
 class Scanner:
-    """Makes every test of some traits, for one run of variants at a time. `options` and `qc` are as in a config."""
+    """Makes every test of some traits, for one run of variants at a time. `options` and `qc` are as in a config.
+
+    If a card `has_room`, two groups of traits are tested at once.
+    """
 
     def __init__(
         self,
@@ -163,12 +167,15 @@ class Scanner:
         qc: Mapping[str, float],
         workspace: Workspace,
         doses: Floats | None = None,
+        *,
+        has_room: bool = False,
     ) -> None:
         self._options, self._qc, self._workspace = options, qc, workspace
+        self._has_room, self._is_warm = has_room, False
         self._doses = None if doses is None else torch.from_numpy(doses).to(workspace.device)
         self._matrix = matrix = WeightMatrix(len(models[0].members), workspace, self._doses)
         self._kept: dict[TraitWeights, dict[VariantTest, Any]] = {}
-        self._by_form: dict[tuple[Any, ...], list[TraitWeights]] = {}
+        by_form: dict[tuple[Any, ...], list[TraitWeights]] = {}
         projections: dict[int, Projection] = {}
         for model in models:
             # A projection depends on the fit only through its weights, or the covariance of its visits.
@@ -179,12 +186,11 @@ class Scanner:
             trait = TraitWeights(model, projections[key], sandwich=model.has_sandwich(options))
             tests = (test for test in chosen(options["tests"]) if not test.objection(model, model.design))
             self._kept[trait] = {test: test.add_weights(trait, matrix) for test in tests}
-            self._by_form.setdefault(trait.form, []).append(trait)
+            by_form.setdefault(trait.form, []).append(trait)
         matrix.finish()
         # Those with many short steps go first, while a card also works on the next run's product.
-        self._by_form = dict(
-            sorted(self._by_form.items(), key=lambda item: not isinstance(item[1][0].model.family, Refitted))
-        )
+        refitted = [alike for alike in by_form.values() if isinstance(alike[0].model.family, Refitted)]
+        self._forms = list(filter(None, [refitted, [alike for alike in by_form.values() if alike not in refitted]]))
         n_refitted = sum(isinstance(model.family, Refitted) for model in models)
         waiting_bytes = workspace.placement.tile_bytes * (2 if workspace.device.type == "cuda" else 0.25)
         self._backlogs = {trait: Backlog(trait, int(waiting_bytes / max(1, n_refitted))) for trait in self._kept}
@@ -200,34 +206,50 @@ class Scanner:
         shift = torch.from_numpy(np.nan_to_num(means).round()).to(self._workspace.device)
         if self._doses is not None:  # a shift times the doses is no constant
             shift = torch.zeros_like(shift)
+        if self._matrix.is_coarse:
+            some_sums.prepare(genotypes)
         return Summed(genotypes, self._matrix.sums(genotypes, shift), shift)
 
     def test(self, summed: Summed, *, allele_counts: bool) -> list[ScanResults]:
         """Give each model's results. Those of its suspects change, in place, until it `is_settled`."""
-        (genotypes, sums, shift), scratch_bytes = summed, self._workspace.placement.tile_bytes
         found = {trait: ScanResults() for trait in self._kept}
-        for (width, n_columns, *_), alike in self._by_form.items():
-            entries = min(ENTRIES_AT_ONCE[shift.device.type], scratch_bytes // 32)
-            for some in spans(len(alike), max(1, entries // (len(shift) * width**2 * n_columns))):
-                run = Run(
-                    alike[some],
-                    genotypes,
-                    sums,
-                    shift,
-                    are_counts=allele_counts,
-                    scratch_bytes=scratch_bytes,
-                    lead_p=self._options["lead_p"],
-                    backlogs=[self._backlogs[trait] for trait in alike[some]],
-                    doses=self._doses,
-                )
-                self._screen(run)
-                for test in self._kept[run.traits[0]]:
-                    kept = [self._kept[trait][test] for trait in run.traits]
-                    for trait, arrays in (
-                        zip(run.traits, test.estimate(run, kept), strict=True) if test.estimate else ()
-                    ):
-                        vars(found[trait]).update(arrays)
+
+        def test_forms(forms: Sequence[list[TraitWeights]]) -> None:
+            for alike in forms:
+                self._test_alike(alike, summed, found, allele_counts=allele_counts)
+
+        # The many short steps of diseases leave gaps, which the others' long ones fill. The first run makes what the
+        # two share.
+        tasks, device = [partial(test_forms, forms) for forms in self._forms], summed.shift.device
+        run_apart(tasks, device, at_most=2 if self._has_room and self._is_warm and device.type == "cuda" else 1)
+        self._is_warm = True
         return list(found.values())
+
+    def _test_alike(
+        self,
+        alike: list[TraitWeights],
+        summed: Summed,
+        found: Mapping[TraitWeights, ScanResults],
+        *,
+        allele_counts: bool,
+    ) -> None:
+        (width, n_columns, *_), scratch_bytes = alike[0].form, self._workspace.placement.tile_bytes
+        entries = min(ENTRIES_AT_ONCE[summed.shift.device.type], scratch_bytes // 32)
+        for some in spans(len(alike), max(1, entries // (len(summed.shift) * width**2 * n_columns))):
+            run = Run(
+                alike[some],
+                *summed,
+                are_counts=allele_counts,
+                scratch_bytes=scratch_bytes,
+                lead_p=self._options["lead_p"],
+                backlogs=[self._backlogs[trait] for trait in alike[some]],
+                doses=self._doses,
+            )
+            self._screen(run)
+            for test in self._kept[run.traits[0]]:
+                kept = [self._kept[trait][test] for trait in run.traits]
+                for trait, arrays in zip(run.traits, test.estimate(run, kept), strict=True) if test.estimate else ():
+                    vars(found[trait]).update(arrays)
 
     @property
     def is_settled(self) -> bool:

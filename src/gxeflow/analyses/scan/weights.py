@@ -97,6 +97,10 @@ class WeightMatrix:
             self._products[kind] = WeightedSums(matrix, kind.power, self._workspace)
             del matrix  # a card has no more use for it
 
+    @property
+    def is_coarse(self) -> bool:
+        return COARSE in self._products
+
     def sums(self, genotypes: Columns, shift: Tensor) -> dict[Kind, Sums]:
         return {kind: product(genotypes, shift) for kind, product in self._products.items()}
 
@@ -195,8 +199,11 @@ class Products:
 
     def cross_weights(self) -> Factored:
         """Give the weights of all the sums at `cross`, in float64."""
-        factors = self._dosed.new_empty(self._terms.T.shape)
-        return Factored(torch.mul(self._terms.T, self._dosed, out=factors), self._basis)
+        return Factored(self._factors, self._basis)
+
+    @cached_property
+    def _factors(self) -> Tensor:
+        return torch.mul(self._terms.T, self._dosed, out=self._dosed.new_empty(self._terms.T.shape))
 
     def _coarse(self, distinct: Distinct) -> Coarse:
         """Q begins with 1 and e, which take the variant's mean and so need more digits."""
@@ -282,7 +289,7 @@ class TraitWeights:
         self._kept = self._kept or make()
         return self._kept
 
-    @property
+    @cached_property
     def form(self) -> tuple[Any, ...]:
         """Traits of one form have sums of one shape, and are tested in one way."""
         fit, projection = self.model.fit, self.projection

@@ -146,7 +146,7 @@ def coded_power_sums(
 def sum_over_samples(
     by_half: Tensor, levels: Tensor, samples: Tensor, weights: Tensor, factors: Tensor | None
 ) -> Tensor:
-    """Sum each column's values at some samples times their weights and any factors, as [sets, columns, k] in float64.
+    """Sum each column's values at some samples times their weights and any factors, as [columns, sets, k] in float64.
 
     `by_half` is as in `Codes`. Each set has its `levels` [columns, 4], its `samples` and `factors` [samples], and its
     `weights` [samples, k]. Only the weights may have gaps within a set.
@@ -154,7 +154,7 @@ def sum_over_samples(
     (n_sets, n_samples, width), n_columns, run, columns = weights.shape, by_half.shape[1], 2048, 64
     across = min(64, max(16, 1 << (width - 1).bit_length()))
     grid = n_sets * -(-n_columns // columns), -(-width // across), -(-n_samples // run)
-    parts = levels.new_empty((grid[2], n_sets, n_columns, width))
+    parts = levels.new_empty((grid[2], n_columns, n_sets, width))
     by_set = (levels, levels.stride(0), samples, samples.stride(0), weights, *weights.stride())
     arguments = (parts, by_half, *by_set, factors, n_sets, n_columns, n_samples, width)
     with torch.cuda.device(by_half.device):

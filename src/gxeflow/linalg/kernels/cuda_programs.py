@@ -257,7 +257,7 @@ def sum_over_samples(
         if factors is not None:
             weight *= tl.load(factors + own * n_samples + place, mask=inside, other=0.0)[None, :]
         total = tl.dot(weight.to(tl.float64), values, total, out_dtype=tl.float64)
-    at = ((tl.program_id(2) * n_sets + own).to(tl.int64) * n_columns + column[None, :]) * width + k[:, None]
+    at = ((tl.program_id(2).to(tl.int64) * n_columns + column[None, :]) * n_sets + own) * width + k[:, None]
     tl.store(parts + at, total, mask=(k < width)[:, None] & (column < n_columns)[None, :])
 
 
