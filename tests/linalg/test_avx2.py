@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from cohorts import columns_of
 
 from gxeflow.arrays import spans
 from gxeflow.linalg import parallel, shorts
@@ -101,19 +102,18 @@ def test_products_of_dosages_and_slices_are_exact(n_rows, width, n_packed, extre
     )
 
 
-@pytest.mark.parametrize("n_rows", [1, 31, 32, 221, 224])
+@pytest.mark.parametrize(("n_rows", "n_samples"), [(1, 1), (31, 2752), (221, 1001)])
+@pytest.mark.parametrize("power", [1, 2])
 @pytest.mark.parametrize("extreme", [False, True])
-def test_products_of_counts_and_slices_are_exact(monkeypatch, n_rows, extreme):
+def test_products_of_counts_and_slices_are_exact(monkeypatch, n_rows, n_samples, power, extreme):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     monkeypatch.setattr(parallel, "SMALLEST_SHARED_WORK", 0)
     rng = np.random.default_rng(2)
-    counts = rng.integers(4 if extreme else -3, 5, (-(-n_rows // 32) * 32, 2752))
-    slices = rng.integers(-128, -127 if extreme else 128, (48, 2752))
-    packed = cpu.Avx2Slices(torch.from_numpy(slices).to(torch.int8))
-    total, raised = -packed.excess.repeat(n_rows, 1), torch.from_numpy(counts + packed.offset).to(torch.int8)
-    for first in (0, 2112):
-        packed.add(total, raised[:, first : first + 2112].contiguous(), first)
-    np.testing.assert_array_equal(total, counts[:n_rows] @ slices.T)
+    counts = rng.choice([0, 1, 2, np.nan], (1 if extreme else n_samples, n_rows)) * np.ones((n_samples, 1))
+    slices, shift = rng.integers(-128, -127 if extreme else 128, (45, n_samples)), rng.integers(3, size=n_rows)
+    words = columns_of(counts, torch.device("cpu")).codes.words
+    found = cpu.TabledSlices(torch.from_numpy(slices).to(torch.int8), power).multiply(words, torch.from_numpy(shift))
+    np.testing.assert_array_equal(found, np.nan_to_num((counts - shift) ** power).T @ slices.T)
 
 
 @pytest.mark.parametrize(("n_rows", "inner", "outer"), [(1, 1, 1), (3, 17, 5), (8, 4100, 6), (13, 35, 4099)])

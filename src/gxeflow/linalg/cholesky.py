@@ -73,13 +73,14 @@ class Factor:
         part.lower, part.pivots, part._floors = self.lower.leading(size), self.pivots[:size], self._floors[:size]
         return part
 
-    def whiten(self, tile: Tensor) -> None:
+    def whiten(self, tile: Tensor) -> Tensor:
         """Overwrite X′ [columns, samples] with L⁻¹ X′, in the tile's own precision, or roughly if that is float32."""
         for rows, panel in self.lower:
             left, inverse = (part.to(tile.device, tile.dtype) for part in (panel[:, : rows.start], panel[:, rows]))
             if rows.start:
                 tile[rows] -= multiply_roughly(left, tile[: rows.start])
             tile[rows] = multiply_roughly(inverse, tile[rows])
+        return tile
 
     def solve(self, vectors: Tensor) -> Tensor:
         """Solve for A⁻¹ V on the kept columns, and zero on the others."""
@@ -104,10 +105,10 @@ class Inverse:
     kept: Tensor
 
     @classmethod
-    def of(cls, factor: Factor) -> "Inverse":
-        inverse = factor.pivots.new_zeros((factor.lower.size, factor.lower.size))
+    def of(cls, factor: Factor, dtype: torch.dtype = torch.float64) -> "Inverse":
+        inverse = factor.pivots.new_zeros((factor.lower.size, factor.lower.size), dtype=dtype)
         for rows, panel in factor.lower:
-            before, panel = slice(rows.start), panel.to(inverse.device)
+            before, panel = slice(rows.start), panel.to(inverse.device, dtype)
             inverse[rows, rows] = panel[:, rows]
             if rows.start:
                 inverse[rows, before] = -(panel[:, rows] @ panel[:, before]) @ inverse[before, before]

@@ -4,8 +4,9 @@ The factor is that of A with the penalties added to its diagonal. Each sample's 
 each group's block of the hat matrix. The first term must have orthogonal columns of mean square 1.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -16,6 +17,7 @@ from gxeflow.linalg.cholesky import Factor, Inverse
 from gxeflow.linalg.design_matrix import BAND_ROWS, PRODUCT_TILE_SAMPLES, DesignMatrix
 from gxeflow.linalg.gram import Gram
 from gxeflow.linalg.groups import Groups
+from gxeflow.linalg.kernels import multiply_roughly
 from gxeflow.linalg.least_squares import ITERATION_LIMIT, TOLERANCE, Solution
 from gxeflow.linalg.memory import PANEL_MULTIPLE
 from gxeflow.linalg.preconditioner import REDUNDANT
@@ -85,10 +87,14 @@ def nest(design: DesignMatrix, gram: Gram, groups: Groups, penalties: Tensor, *,
     by_panels = Factor(gram.matrix, REDUNDANT * gram.matrix.diagonal(), "ridge factor", penalties)
     leverages = _Leverages(design := design.holding(dtype), groups)
     factor: Factor | Inverse = by_panels
-    if design.held is not None and design.held.dtype == dtype and design.n_columns <= MOST_INVERTED:
-        leverages.add_held(design.held, factor := Inverse.of(by_panels))
+    is_small, held = design.n_columns <= MOST_INVERTED, design.held
+    if is_small and held is not None and held.dtype == dtype:
+        leverages.add_held(held, factor := Inverse.of(by_panels))
+    elif is_small and dtype == torch.float32:
+        inverse = Inverse.of(by_panels, dtype).lower
+        leverages.add_by_tiles(partial(multiply_roughly, inverse), dtype, by_panels.name)
     else:
-        leverages.add_by_tiles(by_panels, dtype)
+        leverages.add_by_tiles(by_panels.whiten, dtype, by_panels.name)
 
     def regression(part: DesignMatrix) -> RidgeRegression:
         size = part.n_columns
@@ -114,9 +120,9 @@ class _Leverages:
                 upto = round_up(span.start + band.stop, PANEL_MULTIPLE)
                 self._add(term, slice(0, self._design.n_samples), lower[span][band, :upto] @ held[:upto])
 
-    def add_by_tiles(self, factor: Factor, dtype: torch.dtype) -> None:
+    def add_by_tiles(self, whiten: Callable[[Tensor], Tensor], dtype: torch.dtype, factor_name: str) -> None:
         design, journal, done = self._design, self._design.workspace.journal, 0
-        name = f"leverages in {dtype} from the {factor.name}"
+        name = f"leverages in {dtype} from the {factor_name}"
         if saved := journal.resume(name):
             done = int(saved["done"])
             self._squares[:, :done] = torch.from_numpy(saved["squares"][:, :done])
@@ -125,8 +131,7 @@ class _Leverages:
         def whitened(start: int) -> Iterator[tuple[slice, Tensor]]:
             nonlocal done
             for samples, tile in design.tiles(dtype, PRODUCT_TILE_SAMPLES[self._squares.device.type], start=start):
-                factor.whiten(tile)
-                yield samples, tile
+                yield samples, whiten(tile[: design.n_columns])
                 if samples.stop <= self._groups.n_alone:  # the groups' blocks are not saved
                     done = samples.stop
                 journal.tick("leverages", samples.stop, design.n_samples)

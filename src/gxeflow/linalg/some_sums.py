@@ -22,7 +22,7 @@ from gxeflow.linalg.columns import (
 from gxeflow.linalg.kernels import is_hopper, kernels_for
 from gxeflow.linalg.packing import MISSING, NO_DOSAGE
 
-SAMPLES_READ_AT_ONCE = {"cpu": 1 << 20, "cuda": 1 << 28}  # entries, as are the next
+SAMPLES_READ_AT_ONCE = {"cpu": 1 << 22, "cuda": 1 << 28}  # entries, as are the next
 COLUMNS_READ_AT_ONCE = {"cpu": 1 << 23, "cuda": 1 << 28}
 MOST_FUSED_WORDS = 1 << 30  # which the kernel counts in int32
 

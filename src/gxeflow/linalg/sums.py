@@ -58,8 +58,8 @@ class WeightedSums:
         return self._slicing.cut(self._weights)
 
     @cached_property
-    def _packed(self) -> Any:
-        return kernels_for(HOST).Avx2Slices(self._slicing.cut(self._weights)[: round_up(len(self._slicing), 16)])
+    def _tabled(self) -> Any:
+        return kernels_for(HOST).TabledSlices(self._slicing.cut(self._weights)[: len(self._slicing)], self._power)
 
     @cached_property
     def _as_shorts(self) -> tuple[Any, Tensor]:
@@ -81,10 +81,10 @@ class WeightedSums:
         levels[:, MISSING] = 0
         of_gaps = self._of_gaps(*source.codes.gaps)
         levels.pow_(self._power)
+        if self._workspace.arithmetic == "avx2":
+            return Sums(self._slicing.joined(self._tabled.multiply(source.codes.words, shift)), of_gaps)
         if self._workspace.has_integer_products:
             return Sums(self._by_torch(source, levels), of_gaps)
-        if self._workspace.arithmetic == "avx2":
-            return Sums(self._by_avx2(source, levels), of_gaps)
         return Sums(self._design(source, levels).project(weights, weights.dtype) * source.n_samples, of_gaps)
 
     def _of_gaps(self, offsets: Tensor, gaps: Tensor) -> Tensor:
@@ -134,13 +134,6 @@ class WeightedSums:
         for samples, tile in self._design(source, levels).tiles(torch.int8, INTEGER_SAMPLES[slices.device.type]):
             total += multiply_bytes(tile, slices[:, samples.start : samples.start + tile.shape[1]])
         return self._slicing.joined(total[: len(source)])
-
-    def _by_avx2(self, source: CodedColumns, levels: Tensor) -> Tensor:
-        packed = self._packed
-        total = -packed.excess.repeat(len(source), 1)
-        for samples, tile in self._design(source, levels + packed.offset).tiles(torch.int8, INTEGER_SAMPLES["cpu"]):
-            packed.add(total, tile, samples.start)
-        return self._slicing.joined(total)
 
     def _of_values(self, source: DenseColumns, shift: Tensor) -> Sums:
         weights = self._weights

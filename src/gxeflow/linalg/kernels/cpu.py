@@ -3,12 +3,14 @@
 from collections.abc import Iterable
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from gxeflow.linalg.kernels import cpu_avx2, cpu_loops, cpu_ranks, cpu_tables
-from gxeflow.linalg.packing import DIGIT_BIAS, NO_DOSAGE
-from gxeflow.linalg.parallel import by_rows, run_tasks
+from gxeflow.arrays import spans
+from gxeflow.linalg.kernels import cpu_avx2, cpu_lookups, cpu_loops, cpu_ranks, cpu_tables
+from gxeflow.linalg.packing import DIGIT_BIAS, NO_DOSAGE, SAMPLES_PER_WORD
+from gxeflow.linalg.parallel import TASKS_FOR_A_THREAD, by_rows, run_tasks
 
 RUN_ALONG_ROWS, RUN_ACROSS_ROWS = 4096, 16  # the processor can fetch ahead in only so many rows
 
@@ -127,20 +129,36 @@ def add_gram_of_counts(panels: Iterable[tuple[slice, Tensor]], tile: Tensor) -> 
     return torch.zeros(len(tile), dtype=torch.float64)
 
 
-class Avx2Slices:
-    """Multiplies tiles of counts with fixed int8 `slices` [rows, samples], whose sizes are multiples of 16 and 64.
+class TabledSlices:
+    """Multiplies codes less their shift, to a `power`, with fixed int8 `slices` [rows, samples]. A gap counts as 0."""
 
-    The counts must have been raised by `offset`, to between 0 and 7. `excess` is what that adds to each row's sum.
-    """
+    def __init__(self, slices: Tensor, power: int) -> None:
+        padding = 0, -slices.shape[1] % SAMPLES_PER_WORD, 0, -len(slices) % cpu_lookups.LANES
+        self._by_group = torch.nn.functional.pad(slices, padding).unflatten(0, (-1, cpu_lookups.LANES)).mT.contiguous()
+        self._power, self._totals = power, torch.stack([row.sum() for row in slices]).int()
 
-    offset = cpu_avx2.OFFSET
-
-    def __init__(self, slices: Tensor) -> None:
-        self._wide = slices.view(torch.int32).unflatten(0, (-1, cpu_avx2.WIDE)).mT.contiguous()
-        self.excess = self.offset * torch.stack([row.sum() for row in slices]).int()
-
-    def add(self, total: Tensor, tile: Tensor, first_sample: int) -> None:
-        by_rows(cpu_avx2.multiply_slices, total, tile, self._wide, first_sample // 4, work=tile.numel())
+    def multiply(self, words: Tensor, shift: Tensor) -> Tensor:
+        """Give [variants, rows] in int32. Each variant's `shift` is 0, 1 or 2."""
+        shift, (n_groups, n_samples, lanes) = shift.long()[:, None], self._by_group.shape
+        values = torch.cat([torch.arange(3) - shift, 0 * shift], 1)
+        # The tables' levels lie about zero, so that their sums stay longer within int16.
+        digits, middle = (values + shift, 1 - shift) if self._power == 1 else (values.abs(), torch.tensor(2))
+        levels = np.array([-1, 0, 1] if self._power == 1 else [-2, -1, 2], np.int16)
+        patterns = torch.empty((min(words.shape[1], n_samples // SAMPLES_PER_WORD), len(words)), dtype=torch.int64)
+        by_rows(cpu_lookups.find_patterns, words, digits, patterns)
+        n_parts = -(-TASKS_FOR_A_THREAD * torch.get_num_threads() // n_groups)
+        parts = spans(len(patterns), -(-len(patterns) // n_parts))
+        totals = torch.zeros((len(parts), n_groups, len(words), lanes), dtype=torch.int32)
+        by_table, add = patterns.view(torch.uint8).unflatten(1, (len(words), -1)).numpy(), cpu_lookups.add_products
+        run_tasks(
+            [
+                partial(add, out, by_table[part], weights[SAMPLES_PER_WORD * part.start :], levels)
+                for part, own in zip(parts, totals.numpy(), strict=True)
+                for out, weights in zip(own, self._by_group.numpy(), strict=True)
+            ]
+        )
+        found = totals.sum(0, dtype=torch.int32).transpose(0, 1).flatten(1)[:, : len(self._totals)]
+        return found + middle.int() * self._totals
 
 
 def multiply_by_few(few: Tensor, matrix: Tensor) -> Tensor:
