@@ -1,7 +1,7 @@
 """From the result tables to the report and its figures."""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import chain, groupby
@@ -29,7 +29,7 @@ from gxeflow.pipeline.tasks import Report, ScanTable
 from gxeflow.report import gallery
 from gxeflow.report.findings import headlines
 from gxeflow.report.methods import Methods
-from gxeflow.report.page import render
+from gxeflow.report.page import contents_of, render
 from gxeflow.report.results import PAIR, Difference, ReportedScan, StudyResults, by_pair, read_result_table
 from gxeflow.threads import in_processes, job_threads
 from gxeflow.wording import Verdict, counted
@@ -51,15 +51,17 @@ def report(task: Report, scope: Scope) -> None:
             tables = read_tables(paths, [*REPORTED, *(one for one in view.plan.own_tables if one not in UNREPORTED)])
             made, scans = read_record(paths.provenance, Provenance), list(_scans(view, scope, paths))
             results = StudyResults(tables, scans, usage, made.config, made.versions, genes, stratum and _title(view))
-            results = replace(results, elsewhere=_elsewhere(view, scope, results))
+            elsewhere = _elsewhere(view, scope, results)
             drawn, compared = {f"scan.{one.stem}": path for one, path in by_scans.items() if path.exists()}, []
             if stratum:
+                results = replace(results, elsewhere=elsewhere)
                 strata = {stratum: results, **strata}
             else:
                 tasks = list(filter(scope.paths.has, schedule.comparisons))
                 differences = [read_record(scope.path(one.summary), Difference) for one in tasks]
+                in_strata = _in_strata(schedule, scope, results)
                 results = replace(
-                    results, strata=strata, differences=differences, in_strata=_in_strata(schedule, scope, results)
+                    results, elsewhere=elsewhere, strata=strata, differences=differences, in_strata=in_strata
                 )
                 write_record(paths.headlines, Headlines(headlines(results)))
                 for one in tasks:
@@ -86,10 +88,12 @@ def write_report(
     exhibits = [*gallery.exhibits(results), *more]
     undrawn = [partial(gallery.draw, exhibit) for exhibit in exhibits if exhibit.name not in kept]
     log.info("Drawing %s", counted(len(undrawn), "figure"))
-    others = iter(in_processes(undrawn, job_threads()))
+    calls: list[Callable[[], Any]] = [partial(contents_of, results), *undrawn]
+    others = iter(in_processes(calls, job_threads()))
+    contents = next(others)
     pictures = [(one, gallery.save(one, kept.get(one.name) or next(others), paths.figures)) for one in exhibits]
     write_text(paths.methods, (methods := Methods(results)).markdown)
-    write_text(paths.report, render(results, headlines(results), methods, pictures))
+    write_text(paths.report, render(results, contents, headlines(results), methods, pictures))
 
 
 def _title(view: Schedule) -> str:
@@ -136,13 +140,14 @@ def _tests_at(
         columns = {"beta_interaction": effects, "se_interaction": errors}
         columns |= {"interaction_height": tests.get("log_p_all") / -np.log(10)}
         columns |= {name: tests.get(name) for name in ("beta_marginal", "se_marginal")}
+        listed = {name: own.tolist() for name, own in columns.items()}  # NumPy's scalars are slow to spell
         for at, row in enumerate(rows):
             which = {
                 "trait": table.trait,
                 "exposure": table.exposure,
                 "p_marginal": p_value_text(tests.get("log_p_marginal")[at]),
             }
-            yield (run, row), which | {name: own[at] for name, own in columns.items()}
+            yield (run, row), which | {name: own[at] for name, own in listed.items()}
 
 
 def _scans(schedule: Schedule, scope: Scope, paths: Paths) -> Iterator[ReportedScan]:

@@ -303,7 +303,8 @@ def _elsewhere(rows: Sequence[Row], results: StudyResults) -> Iterator[Block]:
             yield blocks.paragraph(
                 "These are only the pairs in which it is a lead. The files in scan/ have the others.", "soft"
             )
-        strongest = sorted(rows, key=lambda row: -np.nan_to_num(row["interaction_height"]))
+        heights = np.nan_to_num([row["interaction_height"] for row in rows])
+        strongest = [rows[at] for at in np.argsort(-heights, kind="stable")]
         yield from blocks.table(
             Table.of("pairs", strongest, pair_columns({scan.pair for scan in results.scans}), ELSEWHERE)
         )

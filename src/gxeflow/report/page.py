@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from hashlib import sha256
 from importlib.resources import files
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 import pandas as pd
@@ -20,10 +20,10 @@ from gxeflow.report.findings import Detail
 from gxeflow.report.first_screen import FirstScreen
 from gxeflow.report.gallery import Exhibit
 from gxeflow.report.methods import Methods
-from gxeflow.report.pair_page import overview, pages_of, pairs_of
+from gxeflow.report.pair_page import Pair, overview, pages_of, pairs_of
 from gxeflow.report.results import StudyResults
 from gxeflow.report.sections import study_tables
-from gxeflow.report.table import SHOWN_ROWS, packed
+from gxeflow.report.table import SHOWN_ROWS, Table, packed
 from gxeflow.wording import EVERYONE, Verdict, pair_name
 
 PICTURE_BYTES = 3_000_000
@@ -32,7 +32,30 @@ MOST_REMARKS, MOST_GENES = 100, 100_000
 MODULES = ("dom", "search", "table", "plot", "genes", "manhattan", "region", "intervals", "curves", "pages", "main")
 
 
-def render(results: StudyResults, lines: list[str], methods: Methods, pictures: Iterable[tuple[Exhibit, str]]) -> str:
+class Contents(NamedTuple):
+    """The pairs, the study's tables, and the `data` of both as the script reads them."""
+
+    pairs: dict[tuple[str, str], Pair]
+    tables: dict[str, Table]
+    data: dict[str, str]
+
+
+def contents_of(results: StudyResults) -> Contents:
+    pairs = pairs_of(results)
+    tables = {table.name: table for table in (overview(pairs), *study_tables(results, pairs))}
+    data = {f"rows-{name}": packed(table) for name, table in tables.items() if table.rows}
+    data |= {f"pair-{number}": packed(page) for number, page in enumerate(pages_of(pairs, results))}
+    return Contents(pairs, tables, data)
+
+
+def render(
+    results: StudyResults,
+    contents: Contents,
+    lines: list[str],
+    methods: Methods,
+    pictures: Iterable[tuple[Exhibit, str]],
+) -> str:
+    pairs, tables, data = contents
     shown, left_out, room = list[tuple[Exhibit, str]](), 0, PICTURE_BYTES
     for exhibit, picture in (one for one in pictures if one[0].section != "scans"):
         if (room := room - len(picture)) >= 0:
@@ -46,10 +69,6 @@ def render(results: StudyResults, lines: list[str], methods: Methods, pictures: 
         lstrip_blocks=True,
     )
     environment.filters |= {"whole": wording.whole, "counted": wording.counted, "prose": _prose}
-    pairs = pairs_of(results)
-    tables = {table.name: table for table in (overview(pairs), *study_tables(results, pairs))}
-    data = {f"rows-{name}": packed(table) for name, table in tables.items() if table.rows}
-    data |= {f"pair-{number}": packed(page) for number, page in enumerate(pages_of(pairs, results))}
     scripts = {
         "own": Markup(_script()),
         "plotly": Markup(

@@ -147,7 +147,8 @@ class StudyResults:
     def leads(self) -> list[dict[str, Any]]:
         """All leads, strongest first within: interactions that hold, other ones, further tests, and joint tests."""
         rows = [lead | {"trait": scan.trait, "exposure": scan.exposure} for scan in self.scans for lead in scan.leads]
-        rows = [row | self.genes.nearest(row) for row in rows]
+        for row in rows:
+            row.update(self.genes.nearest(row))
         return sorted(
             rows,
             key=lambda lead: (

@@ -5,6 +5,7 @@ import gzip
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 from urllib.parse import urlencode
 
@@ -63,6 +64,7 @@ def packed(value: Any) -> str:
     return base64.b64encode(gzip.compress(as_json.encode(errors="replace"), 5, mtime=0)).decode()
 
 
+@lru_cache(MOST_ROWS)  # every lead's page links to every pair
 def address(trait: str, exposure: str, **lead: str | int | None) -> str:
     return "#" + urlencode({"trait": trait, "exposure": exposure} | {key: own for key, own in lead.items() if own})
 

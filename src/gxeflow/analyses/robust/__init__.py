@@ -117,7 +117,8 @@ def targets(traits: Floats, context: Context, options: Options) -> Targets:
 
     found, residuals = list(in_threads(prepare, range(traits.shape[1]), job_threads())), columns[:, : len(SCALES)]
     statistics = {name: np.array([own[name] for own in found], dtype=float) for name in found[0]}
-    statistics |= {"squares": squares, "unit": np.einsum("tsn,tsn->ts", residuals, residuals) / n_samples}
+    statistics |= {"squares": squares, "total": squares.sum(2)}
+    statistics["unit"] = np.einsum("tsn,tsn->ts", residuals, residuals) / n_samples
     if context.relatives:
         statistics |= {
             "family_counts": np.tile(family_counts, (len(squares), 1)),

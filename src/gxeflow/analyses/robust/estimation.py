@@ -138,7 +138,7 @@ def condense(totals: Totals, statistics: Mapping[str, Floats]) -> Totals:
     products, sums["spread"] = sums.pop("products"), np.empty((*sums["score"].shape, len(COMPONENTS)))
     families = Groups(products.shape[-1], statistics.get("family_counts", np.empty((1, 0)))[0].astype(np.int64))
     for index, squares in enumerate(statistics["squares"]):
-        shares = sums["score"][index] / squares.sum(1, keepdims=True)
+        shares = sums["score"][index] / statistics["total"][index, :, None]
         for scale, own_squares in enumerate(squares):  # one at a time stays in the cache
             own = products[index, scale] * (2 * statistics["unit"][index, scale])
             own -= shares[scale, :, None] * own_squares
@@ -155,12 +155,12 @@ def estimates(totals: Totals, statistics: Mapping[str, Floats]) -> list[list[Est
     # The inverse of the counts takes out what each component leaks into the other's score.
     (main, into_main), (product, into_product) = ((one.times_counted, one.from_other) for one in calibrations)
     mixes = np.array([[product, -into_main], [-into_product, main]]) / (main * product - into_main * into_product)
-    for index, squares in enumerate(statistics["squares"]):
+    for index, on_each_scale in enumerate(statistics["total"]):
         sums = {name: values[index] for name, values in totals.sums.items()}
         results.append(
             [
                 _estimate(sums, float(total), scale, component, mixes[component], calibration, warnings)
-                for scale, total in enumerate(squares.sum(1))
+                for scale, total in enumerate(on_each_scale)
                 for component, calibration in enumerate(calibrations)
             ]
         )
