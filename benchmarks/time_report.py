@@ -33,7 +33,7 @@ def large_report(folder: Path, tools: Tools) -> Lines:
     sizes = (VARIANTS * np.linspace(5, 1, 22) / 66).round().astype(int)
     places = [(str(number), 3000.0 * np.arange(size)) for number, size in enumerate(sizes, 1)]
     ids = np.char.add("rs", rng.integers(10**8, size=sizes[0]).astype(str))
-    for table in Schedule(plan).tables:
+    for table in Schedule(plan).scans.tables:
         z = rng.standard_normal((3, sizes.sum()))
         for peak in rng.integers(sizes.sum() - 60, size=40):
             z[:, peak : peak + 60] += rng.exponential([[1.5], [4], [4]]) * rng.random(60)

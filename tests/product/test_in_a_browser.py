@@ -92,6 +92,13 @@ def zoom(page, plot, left, right):
     page.wait_for_timeout(400)
 
 
+def test_the_overview_finds_a_pair_by_its_name(browser, tmp_path):
+    page = open_report(browser, Study.simulated(tmp_path / "study", n_traits=6), tmp_path)
+    for query, traits in {"trait3 × exposure": ["trait3"], "trait3 × smoker": []}.items():
+        page.locator("#overview input").fill(query)
+        expect(page.locator("#overview tbody td:first-child")).to_have_text(traits)
+
+
 def test_every_section_is_there_and_names_stay_text(browser, tmp_path):
     sizes = {"samples": 900, "variants": 200, "chromosomes": 2, "scenario": "ancestry", "block_size": 50}
     columns = {

@@ -83,7 +83,7 @@ def test_joint_and_the_adjusted_scan_give_pythons_numbers_with_gaps(tmp_path, gr
     expected = gxeflow.joint(*arguments_of(study), block_size=20, missing="shared", device="cpu").parts
     numbers = ["estimate", "se", "p_value", "weight", "n_samples"]
     np.testing.assert_allclose(study.table("exposures")[numbers], expected[numbers], rtol=1e-6)
-    assert [len(scans) for scans in study.schedule.scan_batches] == [2]
+    assert [len(scans) for scans in study.schedule.scans.batches] == [2]
     tests = gxeflow.scan(*arguments_of(study), adjust_exposures=True, device="cpu").variants.dropna(subset="beta")
     for (trait, exposure), rows in tests.groupby(["trait", "exposure"]):
         found = pd.read_csv(study.output / f"scan/{trait}.{exposure}.tsv.gz", sep="\t")

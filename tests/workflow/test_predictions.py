@@ -51,7 +51,7 @@ def test_a_new_trait_repeats_no_scan_and_another_ridge_repeats_all(tmp_path):
 
     def tests(**changes):
         study.set(**changes).run_in_process(before="design_traits")
-        return {table.tests for table in study.schedule.tables}
+        return {table.tests for table in study.schedule.scans.tables}
 
     scans = tests()
     assert scans < tests(traits=["trait1", "trait2"])

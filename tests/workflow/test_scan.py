@@ -161,8 +161,8 @@ def test_binary_and_skewed_traits_get_their_columns_and_reruns(tmp_path):
     )
 
     def changed(**options):
-        before = {table.tests for table in study.schedule.tables}
-        return [table.trait for table in study.set(scan=options).schedule.tables if table.tests not in before]
+        before = {table.tests for table in study.schedule.scans.tables}
+        return [table.trait for table in study.set(scan=options).schedule.scans.tables if table.tests not in before]
 
     assert changed(refit=False) == ["trait1"] and changed(refit=False, scale="rank") == ["trait2"]
     assert not read(study.run_in_process(), "trait1.exposure").refitted.any()

@@ -272,10 +272,10 @@ class ArrayStudy:
     def scan(self, genes: Genes) -> None:
         """Test every variant, and keep the rows of each scan and contrast."""
         schedule, models, designs, fits = self.schedule, NullModels(self.data, self._conditions), {}, {}
-        for null, design, fit in models.fits(dict.fromkeys(schedule.nulls)):
+        for null, design, fit in models.fits(dict.fromkeys(schedule.scans.nulls)):
             designs[null], fits[null] = design, fit
         sound = []
-        for table in schedule.tables:
+        for table in schedule.scans.tables:
             if failure := fits[table.tests.null].failure:
                 reason = f"{table.trait} × {table.exposure}: {failure}"
                 self.tables[table.stratum]["missing"].append(results.which_scan(table) | {"reason": reason})
@@ -305,7 +305,7 @@ class ArrayStudy:
                 table, conclusion, models.trait(null), males(table.males) if table.males else None, genes
             )
             results.add_scan_notes(table, [*fits[null].notes, *conclusion.notes], [], self.tables[table.stratum])
-        for task in (task for task in schedule.comparisons if set(task.tables) <= set(sound)):
+        for task in (task for task in schedule.scans.comparisons if set(task.tables) <= set(sound)):
             self.differences += _differences(task, labels, [list(filter(len, found[one.tests])) for one in task.tables])
         scanned = filter(None, (block.chromosome for block in blocks.values()))
         self.tables[None]["notes"] += [{"note": warning, "level": "warning"} for warning in genes.warnings(scanned)]

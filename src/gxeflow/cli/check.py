@@ -142,7 +142,7 @@ def _print_choices(plan: Plan, schedule: Schedule) -> None:
     for line in _if_found(plan, schedule) if plan.awaits_look else ():
         print(line)
     if plan.scans and not plan.config["traits_per_job"]:
-        print(f"Chosen: up to {max(map(len, schedule.scan_batches)):,} scan(s) in a job")
+        print(f"Chosen: up to {max(map(len, schedule.scans.batches)):,} scan(s) in a job")
 
 
 def _if_found(plan: Plan, schedule: Schedule) -> Iterator[str]:

@@ -47,7 +47,7 @@ def report(task: Report, scope: Scope) -> None:
     genes, usage, strata = read_genes(schedule, scope), _usage(schedule), dict[str, StudyResults]()
     with manifest.staging() as folder:
         for stratum, view in reversed(schedule.views.items()):  # everyone's comes last, and tells of the others
-            paths, by_scans = scope.paths.within(stratum), {one: scope.paths.drawn(one) for one in view.tables}
+            paths, by_scans = scope.paths.within(stratum), {one: scope.paths.drawn(one) for one in view.scans.tables}
             tables = read_tables(paths, [*REPORTED, *(one for one in view.plan.own_tables if one not in UNREPORTED)])
             made, scans = read_record(paths.provenance, Provenance), list(_scans(view, scope, paths))
             results = StudyResults(tables, scans, usage, made.config, made.versions, genes, stratum and _title(view))
@@ -57,7 +57,7 @@ def report(task: Report, scope: Scope) -> None:
                 results = replace(results, elsewhere=elsewhere)
                 strata = {stratum: results, **strata}
             else:
-                tasks = list(filter(scope.paths.has, schedule.comparisons))
+                tasks = list(filter(scope.paths.has, schedule.scans.comparisons))
                 differences = [read_record(scope.path(one.summary), Difference) for one in tasks]
                 in_strata = _in_strata(schedule, scope, results)
                 results = replace(
@@ -103,7 +103,7 @@ def _title(view: Schedule) -> str:
 
 def _elsewhere(schedule: Schedule, scope: Scope, results: StudyResults) -> dict[tuple[int, ...], list[dict[str, Any]]]:
     """Look the first leads up in every scan, if the tests are still stored."""
-    tables = [table for table in schedule.tables if scope.paths.has(table)]
+    tables = [table for table in schedule.scans.tables if scope.paths.has(table)]
     if len(tables) < 2 or not results.config["exposures"]:
         return {}
     places = list(dict.fromkeys(tuple(lead["place"]) for lead in results.leads))[: MOST_LOOKED_UP // len(tables)]
@@ -119,7 +119,7 @@ def _in_strata(schedule: Schedule, scope: Scope, results: StudyResults) -> dict[
     views = [view for stratum, view in schedule.views.items() if stratum and results.config["exposures"]]
     leads, found = by_pair(results.leads[: MOST_LOOKED_UP // max(1, len(views))]), dict[Any, Any]()
     for view in views:
-        for table in filter(scope.paths.has, view.tables):
+        for table in filter(scope.paths.has, view.scans.tables):
             places = {tuple(lead["place"]) for lead in leads.get((table.trait, table.exposure), ())}
             for place, row in _tests_at(places, table, scope):
                 found.setdefault((table.trait, table.exposure, *place), []).append(row | {"stratum": _title(view)})
@@ -154,7 +154,7 @@ def _scans(schedule: Schedule, scope: Scope, paths: Paths) -> Iterator[ReportedS
     # Only the summary knows what the whole study leaves in doubt.
     rows = pd.read_csv(paths.table("lead_variants"), sep="\t", usecols=[*PAIR, "verdict"], dtype=str, na_filter=False)
     doubted = set(rows[rows.verdict == Verdict.COHORT][PAIR].itertuples(index=False, name=None))
-    for table in filter(scope.paths.has, schedule.tables):
+    for table in filter(scope.paths.has, schedule.scans.tables):
         points, found = (
             read_arrays(scope.path(table.points), ScanPoints),
             read_record(scope.path(table.summary), ScanSummary),

@@ -34,6 +34,7 @@ from gxeflow.pipeline.stored_tests import read_tests
 from gxeflow.pipeline.tasks import CompareStrata, Part, ScanLabels, ScanTable
 from gxeflow.report import gallery
 from gxeflow.report.results import ReportedScan
+from gxeflow.report.sections import overall_inflation
 from gxeflow.wording import scan_file_name
 
 LABELS_KIND = "scan labels"
@@ -149,12 +150,8 @@ def scan_table(task: ScanTable, scope: Scope) -> None:
     )
     leads = conclusion.leads(rows, models.trait(null), males, with_regions=True)
     write_arrays(scope.path(task.points), points := findings.points())
-    overall = {
-        row["test"]: row["lambda"] for row in inflation if row["maf"] == "all" and row["contrast"] in (None, "all")
-    }
-    _keep_figure(
-        task, scope, ReportedScan(task.trait, task.exposure, task.stem, leads, points, findings.withheld), overall
-    )
+    reported = ReportedScan(task.trait, task.exposure, task.stem, leads, points, findings.withheld)
+    _keep_figure(task, scope, reported, overall_inflation(inflation))
     notes = [*fit.notes, *conclusion.notes, *catalog_notes(options["genome_assembly"], conformity)]
     described = (own["interaction"] or model.family.describe(fit)) | {"n_samples": int(model.members.sum())}
     found = leads, inflation, notes, warnings, dict(findings.withheld)

@@ -74,7 +74,7 @@ def write_results(schedule: Schedule, scope: Scope, workers: int = 1) -> list[Ro
         if not Paths(folder).provenance.exists():
             manifest.publish(Summarize.rule)
             return missing
-        for task in filter(scope.paths.has, schedule.comparisons):
+        for task in filter(scope.paths.has, schedule.scans.comparisons):
             for number, name in enumerate(task.file_names):
                 moved[str(top.strata / name)] = Incoming(numbered_file(plan.paths, task, number), returns=True)
         manifest.publish(Summarize.rule, folder, moved)
@@ -99,7 +99,7 @@ def _write_tables(
         results.add_block_notes(schedule, tables)
 
         def add_scans() -> Tables:
-            summaries.update(_add_scans(whole, schedule.tables, scope, own := results.no_rows()))
+            summaries.update(_add_scans(whole, schedule.scans.tables, scope, own := results.no_rows()))
             write_tsv(staged.table(EFFECTS), COLUMNS[EFFECTS], [], (one.effects for one in summaries.values()))
             return own
 

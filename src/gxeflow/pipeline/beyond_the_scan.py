@@ -59,7 +59,7 @@ class ScoreJobs:
         pairs = [one for one in self._plan.beyond if one.analysis == "scores"]
         fewest = len(self.named) * sum(not one.stratum for one in pairs)
         limit = LEVEL / 10 ** math.floor(math.log10(max(1, fewest)))
-        return [(one, ScoreTests(self._schedule.null_of(one), LEVEL if one.stratum else limit)) for one in pairs]
+        return [(one, ScoreTests(self._schedule.scans.null_of(one), LEVEL if one.stratum else limit)) for one in pairs]
 
     @cached_property
     def makers(self) -> dict[Subject, list[Task]]:
@@ -101,7 +101,7 @@ class SetJobs:
             (one for one in plan.beyond if one.analysis == "sets"),
         )
         return [
-            (one, SetTests(self._schedule.null_of(one), listing, plan.config["sets"]["maf"], qc, plan.qc_set))
+            (one, SetTests(self._schedule.scans.null_of(one), listing, plan.config["sets"]["maf"], qc, plan.qc_set))
             for one in pairs
         ]
 

@@ -263,7 +263,7 @@ def predict(schedule: "Schedule", task: tasks.Predict) -> Cost:
 
 def scan_null(schedule: "Schedule", task: tasks.ScanNull) -> Cost:
     plan = schedule.plan
-    n_weights = {null: scan.n_weights for null, scan in zip(schedule.nulls, plan.scans, strict=True)}
+    n_weights = {null: scan.n_weights for null, scan in zip(schedule.scans.nulls, plan.scans, strict=True)}
     entries = [null.predictors.n_samples * n_weights[null] for null in task.nulls]
     cost = Cost(PYTHON_BYTES + 8 * max(entries), disk_bytes=16 * plan.n_samples * len(entries))
     designs = [_design_of_visits(null, n_weights[null]) for null in task.nulls]

@@ -39,10 +39,10 @@ def delete(leftover: Path) -> None:
 
 def _pieces_in_use(schedule: Schedule) -> set[Path]:
     find, found = schedule.pieces.find, set[Path]()
-    by_block = [(table.tests, table.blocks) for table in schedule.tables]
+    by_block = [(table.tests, table.blocks) for table in schedule.scans.tables]
     for subject, blocks in (*by_block, *((fit.fitting, fit.blocks) for fit in schedule.regressions.feasible_fits)):
         found.update(find(subject)[part.key] for part in blocks.parts if part.key in find(subject))
-    predictions = filter(None, (table.tests.prediction for table in schedule.tables))
-    for whole in (*schedule.regressions.feasible_fits, *schedule.nulls, *predictions):
+    predictions = filter(None, (table.tests.prediction for table in schedule.scans.tables))
+    for whole in (*schedule.regressions.feasible_fits, *schedule.scans.nulls, *predictions):
         found.update(find(whole).values())
     return found

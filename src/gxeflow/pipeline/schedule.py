@@ -1,16 +1,12 @@
 """The jobs that a plan comes to once its blocks are known, and which of them each one needs."""
 
-import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 
 from gxeflow.analyses.kinship import FEWEST_SURVEYED
-from gxeflow.analyses.scan.cost import COARSE_FROM_SAMPLES
-from gxeflow.analyses.scan.families import FAMILIES
-from gxeflow.analyses.scan.tests import chosen
-from gxeflow.arrays import filled_in_turn, length, round_up
+from gxeflow.arrays import length
 from gxeflow.errors import GxeflowError
 from gxeflow.genotypes.blocks import (
     CONTIGS,
@@ -19,57 +15,38 @@ from gxeflow.genotypes.blocks import (
     block_size_of,
     contig_block_size,
     count_blocks,
-    even_runs,
     small_contigs,
 )
 from gxeflow.genotypes.linkage import LD_SAMPLES
 from gxeflow.pipeline.beyond_the_scan import ScoreJobs, SetJobs
 from gxeflow.pipeline.block_files import BlockList, read_block_list
-from gxeflow.pipeline.keys import Keyed, Settings, digest
+from gxeflow.pipeline.keys import Keyed, digest
 from gxeflow.pipeline.pieces import Pieces, Subject
-from gxeflow.pipeline.plan import READ_BY_CUTTING, SCAN_RUN_KEYS, Plan, PlannedScan, widest_encoding
+from gxeflow.pipeline.plan import Plan, widest_encoding
 from gxeflow.pipeline.regression_jobs import RegressionJobs
+from gxeflow.pipeline.scan_jobs import ScanJobs
 from gxeflow.pipeline.summed_fits import stored_stretches
 from gxeflow.pipeline.task import KINDS, Task
 from gxeflow.pipeline.tasks import (
     Ancestry,
     Blocks,
-    CompareStrata,
-    Condition,
     Convert,
     CutBlocks,
     DesignModel,
     DesignTraits,
-    FindMales,
     Genes,
     GenomeFit,
     Kinship,
     Look,
-    NullModel,
     Part,
-    Predict,
-    Prediction,
     Report,
-    Scan,
     ScanNull,
-    ScanTable,
-    ScanTests,
     SharedAncestry,
     Solve,
     Survey,
 )
 
-USUAL_LEAD_P = 5e-8  # a stricter one repeats no test
-USUAL_CHUNK_SIZE = 250_000
-MOST_VARIANTS_FOR_A_CARD = 2_500_000  # a job holds the places of all its variants
-TRAITS_IN_A_SCAN, TRAITS_FOR_A_CARD = 32, 256  # fewer would leave a card waiting for the genotypes
-
 CHECKPOINTS = (Look, Kinship, CutBlocks, Ancestry, SharedAncestry)  # their results decide which other jobs there are
-
-# The keys of `scan` and `qc` that the tests of a block do not read. Any other repeats them when it changes.
-READ_BY_TABLES = ("lead_p", "clump_kb", "clump_r2", "genome_assembly")
-READ_BY_PLANNER = ("genotypes", "condition", "predictions", "adjust_exposures", "x_males", "tests")
-READ_BY_FAMILIES = tuple(key for family in FAMILIES.values() for key in family.own_keys)
 
 
 class Schedule:
@@ -191,94 +168,11 @@ class Schedule:
             return None
         return Survey(self.scan_blocks.unlabelled, plan.survey_set, config["qc"]["maf"])
 
-    # Scans
+    # The analyses
 
     @cached_property
-    def nulls(self) -> list[NullModel]:
-        """The null model of each of the plan's scans."""
-        return [self.null_of(scan, self.plan.condition) for scan in self.plan.scans]
-
-    def null_of(self, scan: PlannedScan, condition: Condition | None = None) -> NullModel:
-        family = vars(FAMILIES[scan.family].of(self.plan.config["scan"]))
-        return NullModel(scan.predictors, self._of_models, condition, scan.trait, scan.family, family, scan.further)
-
-    @cached_property
-    def _of_models(self) -> Settings:
-        return self.plan.settings(
-            "scan", without=(*READ_BY_TABLES, *READ_BY_PLANNER, *READ_BY_FAMILIES, *SCAN_RUN_KEYS)
-        )
-
-    @cached_property
-    def tables(self) -> list[ScanTable]:
-        plan, found = self.plan, []
-        qc, options = plan.settings("qc", without=READ_BY_CUTTING), plan.settings("scan", without=SCAN_RUN_KEYS)
-        exact_below = max(USUAL_LEAD_P, options.values["lead_p"]) if plan.n_samples >= COARSE_FROM_SAMPLES else 1
-        further = tuple(test.asked_as for test in chosen(options.values["tests"]) if test.asked_as and test.estimate)
-        for scan, null in zip(plan.scans, self.nulls, strict=True):
-            halved = self.males if options.values["x_males"] == 1 else None
-            tests = ScanTests(
-                null,
-                self._prediction(scan),
-                qc,
-                plan.qc_set,
-                scan.n_weights,
-                halved,
-                exact_below,
-                scan.stratum,
-                further,
-            )
-            of_scan = self.scan_blocks, options, plan.scans_unscreened, self.males
-            found.append(ScanTable(tests, scan.exposure, scan.stem, *of_scan))
-        return found
-
-    @cached_property
-    def comparisons(self) -> list[CompareStrata]:
-        plan, found = self.plan, []
-        for one in plan.comparisons:
-            strata = [plan.strata[str(plan.scans[at].stratum)] for at in (one.first, one.second)]
-            contrasts = tuple(levels[1:]) if len(levels := plan.scans[one.first].levels) > 2 else ("",)
-            tables, names = (self.tables[one.first], self.tables[one.second]), tuple(own.level for own in strata)
-            found.append(CompareStrata(tables, strata[0].column, names, contrasts, one.stem))
-        return found
-
-    @cached_property
-    def males(self) -> FindMales | None:
-        on_x = Blocks(
-            tuple(part for part in self.scan_blocks.parts if part.block.chromosome == "X" and part.block.allele_counts)
-        )
-        return FindMales(on_x, self.plan.sex) if on_x.parts else None
-
-    def _prediction(self, scan: PlannedScan) -> Prediction | None:
-        if not scan.predicted_by:
-            return None
-        (fit,) = self.regressions.fits[scan.predicted_by]
-        return Prediction.of(fit, next(one for one in fit.fitting.batch.traits if one.name == scan.trait.name))
-
-    @cached_property
-    def scan_batches(self) -> list[list[int]]:
-        """The scans that share a pass over the genotypes: some traits with all their exposures, by their places."""
-        traits, hardware = self.plan.config["traits"], self.plan.hardware
-        size = self.plan.config["traits_per_job"] or (TRAITS_FOR_A_CARD if hardware.on_gpu else TRAITS_IN_A_SCAN)
-        batches: dict[int, dict[tuple[NullModel, str | None], int]] = {}
-        for number, (null, scan) in enumerate(zip(self.nulls, self.plan.scans, strict=True)):
-            batches.setdefault(traits.index(null.trait.name) // size, {}).setdefault((null, scan.stratum), number)
-        return [list(batch.values()) for batch in batches.values()]
-
-    @cached_property
-    def null_jobs(self) -> list[ScanNull]:
-        return [ScanNull(tuple(dict.fromkeys(self.nulls[number] for number in batch))) for batch in self.scan_batches]
-
-    @cached_property
-    def chunks(self) -> list[tuple[Part, ...]]:
-        """The blocks of each scan job. A card of this machine takes its whole share, and so prepares only once."""
-        parts, cards = self.scan_blocks.parts, self.plan.hardware.local_cards
-        sizes = {part: part.block.n_variants for part in parts}
-        if (size := self.plan.config["scan"]["chunk_size"]) or not (cards and parts):
-            return list(map(tuple, filled_in_turn(sizes, size or USUAL_CHUNK_SIZE)))
-        n_jobs = round_up(math.ceil(sum(sizes.values()) / MOST_VARIANTS_FOR_A_CARD), cards)
-        return [parts[run[0] : run[-1] + 1] for run in even_runs(len(parts), -(-len(parts) // n_jobs))]
-
-    # The other analyses
+    def scans(self) -> ScanJobs:
+        return ScanJobs(self)
 
     @cached_property
     def regressions(self) -> RegressionJobs:
@@ -297,18 +191,11 @@ class Schedule:
     @cached_property
     def _makers(self) -> dict[Subject, list[Task]]:
         """The jobs that make each subject's pieces, except for the staged route's solves."""
-        found: dict[Subject, list[Task]] = {null: [job] for job in self.null_jobs for null in job.nulls}
+        found: dict[Subject, list[Task]] = {}
         for fused in self.regressions.fused:
             for fitting in fused.fittings:
                 found.setdefault(fitting, []).append(fused)
-        for batch in self.scan_batches:
-            tests = tuple(self.tables[number].tests for number in batch)
-            scans: list[Task] = [Scan(tests, chunk) for chunk in self.chunks]
-            found |= dict.fromkeys(tests, scans)
-        for key in {scan.predicted_by for scan in self.plan.scans if scan.predicted_by}:
-            predict = Predict(self.regressions.fits[key][0], self.regressions.too_wide.get(key))
-            found |= {prediction: [predict] for prediction in predict.predictions}
-        return found | self.scores.makers | self.sets.makers
+        return found | self.scans.makers | self.scores.makers | self.sets.makers
 
     def _making(self, fit: GenomeFit) -> Iterable[Task]:
         if (
@@ -352,9 +239,9 @@ class Schedule:
         # These wait only for what is known to change the samples or the covariates. Most looks find nothing.
         if not (plan.awaits_kinship or plan.awaits_ancestry):
             yield from (model.design for model in plan.models.values())
-            yield from (*(batch.prepared for batch in plan.batches.values()), *self.null_jobs)
+            yield from (*(batch.prepared for batch in plan.batches.values()), *self.scans.null_jobs)
         if self.is_settled:
-            yield from (self.survey, *self.regressions.feasible_fits, *self.tables, *self.comparisons)
+            yield from (self.survey, *self.regressions.feasible_fits, *self.scans.tables, *self.scans.comparisons)
             yield from (*self.scores.makers, *self.sets.makers, self.sets.listing)
 
     def checkpoints_before(self, kind: type[Task]) -> Iterator[Task | None]:

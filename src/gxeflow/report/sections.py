@@ -1,6 +1,6 @@
 """The tables of the report's sections. A pair's page has some of them again, for its own rows."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from scipy.special import chdtri
 from gxeflow import wording
 from gxeflow.analyses import VARIANCE_ANALYSES
 from gxeflow.report.findings import disagrees
-from gxeflow.report.results import PAIR, StudyResults
+from gxeflow.report.results import PAIR, StudyResults, by_pair
 from gxeflow.report.table import (
     MOST_ROWS,
     Cell,
@@ -153,15 +153,19 @@ def inflation_of(heights: "pd.Series[float]") -> float:
     return float(chdtri(1, 10 ** -heights.median()) / chdtri(1, 0.5))
 
 
-def inflations(results: StudyResults) -> dict[tuple[str, str], dict[str, Any]]:
-    """Give each scan's λ under the name of its test, and the number of variants that it `tested`."""
-    table, found = results.tables["inflation"], {scan.pair: dict[str, Any]() for scan in results.scans}
-    for row in table[(table.maf == "all") & table.contrast.isin(["NA", "all"])].to_dict("records"):
-        own = found[row["trait"], row["exposure"]]
-        own |= {row["test"]: row["lambda"]} | (
-            {"tested": row["n_variants"]} if row["test"] == "interaction" or not own else {}
-        )
+def overall_inflation(rows: Iterable[Row]) -> dict[str, Any]:
+    """Give one scan's λ under the name of its test, and the number of variants that it `tested`."""
+    found: dict[str, Any] = {}
+    for row in (row for row in rows if row["maf"] == "all" and row["contrast"] in (None, "NA", "all")):
+        if row["test"] == "interaction" or not found:
+            found["tested"] = row["n_variants"]
+        found[row["test"]] = row["lambda"]
     return found
+
+
+def inflations(results: StudyResults) -> dict[tuple[str, str], dict[str, Any]]:
+    rows = by_pair(results.rows("inflation"))
+    return {scan.pair: overall_inflation(rows.get(scan.pair, ())) for scan in results.scans}
 
 
 def _scans(results: StudyResults, pair: Columns) -> Table:

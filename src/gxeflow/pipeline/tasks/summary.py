@@ -58,5 +58,5 @@ class Report(Task, module="report", stage="Report"):
         return (
             Summarize(schedule),
             schedule.plan.genes,
-            *((*schedule.tables, *schedule.comparisons) if schedule.is_settled else ()),
+            *((*schedule.scans.tables, *schedule.scans.comparisons) if schedule.is_settled else ()),
         )

@@ -49,7 +49,9 @@ export function enliven(holder, load) {
   const data = () => (loaded ??= load());
 
   async function chosen() {
-    const table = await data(), matches = matcher(box.value), found = table.rows.filter((row) => matches(row.map(textOf)));
+    const table = await data(), matches = matcher(box.value);
+    const exposures = table.name === "overview" ? table.headers.slice(1) : []; // there a pair is a row and a column
+    const found = table.rows.filter((row) => matches([...row.map(textOf), ...exposures]));
     return [table, order ? sorted(found, table, ...order) : found];
   }
 
