@@ -9,9 +9,9 @@ from gxeflow.genotypes import encoding
 RUNS = [slice(0, 700), slice(700, 701), slice(701, 1803)]
 
 
-@pytest.mark.parametrize("are_packed", [False, True])
+@pytest.mark.parametrize(("are_packed", "compile_from"), [(False, 0), (False, 10**9), (True, 0)])
 @pytest.mark.parametrize(("has_doses", "n_weights"), [(False, 2), (True, 1)])
-def test_sums_by_stratum(are_packed, has_doses, n_weights):
+def test_sums_by_stratum(monkeypatch, are_packed, compile_from, has_doses, n_weights):
     rng, n = np.random.default_rng(0), RUNS[-1].stop
     values = rng.binomial(2, [[0.01], [0.5], [0.97], [0.3]], (4, n)).astype(np.float32)
     values[3] = values[3] if are_packed else rng.normal(40, 3, n)
@@ -19,6 +19,7 @@ def test_sums_by_stratum(are_packed, has_doses, n_weights):
     values[0, RUNS[1]] = values[:, 5] = np.nan
     doses = rng.choice([0.5, 1], n) if has_doses else None
     x, weights, residual = rng.standard_normal((n, 7)), rng.random((n_weights, n)), rng.standard_normal(n)
+    monkeypatch.setattr(centred, "COMPILE_FROM_ENTRIES", compile_from)
     own = centred.Centred(values, RUNS, doses)
     if are_packed:
         in_file, places = np.zeros((4, n + 9)), rng.permutation(n + 9)[:n]

@@ -133,7 +133,8 @@ def _spell(
                 size, shift = size * 1e100, shift - 100
             whole = np.rint(size * POWERS_OF_TEN[shift] if shift >= 0 else size / POWERS_OF_TEN[-shift])
             signed[at], wholes[at], powers[at], kept[at] = value, whole * POWERS_OF_TEN[DIGITS - count], exponent, count
-        heads, bodies, tails, sizes = spelt[column, 0], spelt[column, 1], spelt[column, 2], spelt[column, 3]
+        heads, bodies = spelt[column, SIGN_AND_ZEROS], spelt[column, FIGURES]
+        tails, sizes = spelt[column, EXPONENT], spelt[column, SIZES]
         for at in range(len(rows)):
             value, count, carries = signed[at], int(kept[at]), wholes[at] >= 10**DIGITS
             figures, exponent = 10 ** (DIGITS - 1) if carries else int(wholes[at]), int(powers[at]) + int(carries)

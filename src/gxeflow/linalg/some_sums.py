@@ -4,7 +4,7 @@ Each column is taken less its `shift`, with `fill` for a missing entry. An H100 
 """
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 import torch
 from torch import Tensor
@@ -27,7 +27,7 @@ COLUMNS_READ_AT_ONCE = {"cpu": 1 << 23, "cuda": 1 << 28}
 MOST_FUSED_WORDS = 1 << 30  # which the kernel counts in int32
 
 
-def _is_fused(source: Columns) -> bool:
+def _is_fused(source: Columns) -> TypeGuard[CodedColumns]:
     return (
         isinstance(source, CodedColumns) and is_hopper(source.device) and source.codes.words.numel() < MOST_FUSED_WORDS
     )
@@ -36,7 +36,6 @@ def _is_fused(source: Columns) -> bool:
 def prepare(source: Columns) -> None:
     """Make now what `add_some_samples` would make on first use, so that several streams may then use it."""
     if _is_fused(source):
-        assert isinstance(source, CodedColumns)
         _ = source.codes.by_half
 
 
@@ -45,7 +44,6 @@ def add_some_samples(
 ) -> None:
     """Add to `sums` [sets, columns, k] those over each set's `samples`, with its `weights` [samples, k] and `fill`."""
     if _is_fused(source):
-        assert isinstance(source, CodedColumns)
         levels = (source.levels - shift[:, None]).repeat(len(samples), 1, 1)
         levels[..., MISSING] = fill
         found = kernels_for(source.device).sum_over_samples(source.codes.by_half, levels, samples, weights, None)
