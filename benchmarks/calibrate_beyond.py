@@ -1,12 +1,13 @@
 """How often the tests of scores and of sets reject a true null. It fails where a rate is surely over 1.3 times 1e-3.
 
-python benchmarks/calibrate_beyond.py {scores,sets} [--tests N] [--samples N] [--seed S] [SCENARIO…]
+python benchmarks/calibrate_beyond.py {scores,sets,main} [--tests N] [--samples N] [--seed S] [SCENARIO…]
 """
 
 import argparse
 import math
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 import torch
@@ -52,6 +53,10 @@ def _log_normal(rng: np.random.Generator, mean: Floats, e: Floats) -> Floats:
     return mean + np.exp(1.2 * rng.standard_normal(len(e)))
 
 
+def _mostly_zeros(rng: np.random.Generator, mean: Floats, e: Floats) -> Floats:
+    return np.exp(mean / 2 + rng.standard_normal(len(e))) * (rng.random(len(e)) < 0.2)
+
+
 def _cases(share: float) -> Simulate:
     return lambda rng, mean, e: 1.0 * (rng.random(len(e)) < expit(math.log(share) + mean - mean.mean()))
 
@@ -66,6 +71,7 @@ SCENARIOS: dict[str, tuple[Callable[[np.random.Generator, Floats], Floats], Simu
     "2% cases, skewed exposure": (_skewed, _cases(0.02)),
     "2% cases, 20% exposed": (_exposed, _cases(0.02)),
     "very skewed trait, 20% exposed": (_exposed, _log_normal),
+    "80% zeros": (_normal, _mostly_zeros),
 }
 
 
@@ -89,8 +95,9 @@ def of_scores(name: str, n: int, rng: np.random.Generator) -> Iterator[list[floa
             yield [found.rows["scores"][0]["neg_log_10_p_value"] * -math.log(10)]
 
 
-def of_sets(name: str, n: int, rng: np.random.Generator) -> Iterator[list[float]]:
-    """Each variant is from one ancestry, and a fifth have a main effect."""
+def of_sets(name: str, n: int, rng: np.random.Generator, *, of_main: bool = False) -> Iterator[list[float]]:
+    """Each variant is from one ancestry. A fifth have a main effect, unless the test is `of_main` effects."""
+    columns, share = (["p_main"], 0) if of_main else (["p_burden", "p_skat", "p_value"], 0.2)
     while True:
         e, sets, genetic = SCENARIOS[name][0](rng, ancestry := rng.beta(0.5, 0.5, n)), [], np.zeros(n)
         origins = np.cumsum([ancestry, 1 - ancestry], 1)
@@ -99,25 +106,30 @@ def of_sets(name: str, n: int, rng: np.random.Generator) -> Iterator[list[float]
             variants = np.repeat(np.arange(VARIANTS), counts)
             by_origin = [np.searchsorted(own, rng.random(len(variants)) * own[-1]) for own in origins]
             sets.append((variants, samples := np.where(variants % 2, *by_origin), np.ones(len(variants))))
-            np.add.at(genetic, samples, (rng.normal(0, 0.4, VARIANTS) * (rng.random(VARIANTS) < 0.2))[variants])
+            np.add.at(genetic, samples, (rng.normal(0, 0.4, VARIANTS) * (rng.random(VARIANTS) < share))[variants])
         tester = SetModel(model_of(name, rng, ancestry, genetic, e))
         for own in sets:
             found = dict(zip(NUMBERS, tester.test(*own), strict=True))
-            yield from [[found[column] for column in ("p_burden", "p_skat", "p_value")]] * (not found["note"])
+            yield from [[found[column] for column in columns]] * (not found["note"])
+
+
+ANALYSES: dict[str, tuple[Callable[[str, int, np.random.Generator], Iterator[list[float]]], list[str]]] = {
+    "scores": (of_scores, ["Interaction"]),
+    "sets": (of_sets, ["Burden", "SKAT", "Both"]),
+    "main": (partial(of_sets, of_main=True), ["Main effects"]),
+}
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("analysis", choices=["scores", "sets"])
+    parser.add_argument("analysis", choices=list(ANALYSES))
     parser.add_argument("scenarios", nargs="*", default=list(SCENARIOS))
     parser.add_argument("--tests", type=int, default=50_000)
     parser.add_argument("--samples", type=int, default=10_000)
     parser.add_argument("--seed", type=int, default=1)
     given, failed = parser.parse_intermixed_args(), False
     torch.set_num_threads(1)
-    tests, columns = (
-        (of_scores, ["Interaction"]) if given.analysis == "scores" else (of_sets, ["Burden", "SKAT", "Both"])
-    )
+    tests, columns = ANALYSES[given.analysis]
     print(
         "| Scenario |",
         " | ".join(f"{one}, 0.05 / 1e-3" for one in columns),

@@ -23,6 +23,8 @@ from gxeflow.analyses.scan.families import family_of
 from gxeflow.analyses.scan.family import TraitModel, fit_null
 from gxeflow.analyses.scan.null_model import null_design
 from gxeflow.analyses.scan.scanner import Scanner
+from gxeflow.analyses.scan.skew import allowing_for_skew
+from gxeflow.analyses.statistics import skewness
 from gxeflow.arrays import Floats
 from gxeflow.cohort.variables import Context, Variable, encode_covariates
 from gxeflow.config import schema
@@ -155,6 +157,8 @@ def null_tests(scenario: Scenario, n: int, options: dict[str, Any], rng: np.rand
         models = [TraitModel.of(everyone, family, design, fit_null(family, design, y), y.copy) for family, y in kinds]
         scanner = Scanner(models, options, {"maf": 0.01, "missing": 0.05}, Workspace.on_cpu(n_variants))
         for index, found in enumerate(scanner(columns_of(people.g, HOST), people.g.mean(0))):
+            skew = float(skewness(fit.residual)) if (fit := models[index].fit).has_dispersion else 0
+            found = allowing_for_skew(found.with_arrays(n=n), skew, 1)
             counted = (found.withheld == 0) & ((np.arange(n_variants) == index) | (not scenario.own))
             yield np.column_stack([found.log_p, found.log_p_joint, found.log_p_marginal])[counted]
 

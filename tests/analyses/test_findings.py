@@ -220,6 +220,8 @@ def test_rare_carriers_who_lack_a_traits_long_tail_make_no_joint_lead():
     y[g[:, 1] == 1] *= 0.1
     y[np.flatnonzero(g[:, 0] + g[:, 1] == 0)[:3]] = 60
     found = gxeflow.scan(g, y, e, kinship="none", components=0, clump_kb=0, device="cpu")
-    assert (found.variants.p_joint[:2] < 5e-8).all()
+    tests = found.variants
+    assert abs(tests.beta_marginal[0] / tests.se_marginal[0]) > 6 and tests.p_joint[1] < 5e-8
+    by_model = gxeflow.scan(g, y, e, kinship="none", components=0, errors="model", device="cpu").variants
+    assert tests.p_marginal[0] == pytest.approx(by_model.p_marginal[0], rel=0.05) and tests.p_joint[0] > 1e-5
     assert found.lead_variants.query("test == 'joint'").id.astype(int).tolist() == [1]
-    assert found.notes.note.str.contains("the joint leads leave out 1 variant, such as 0").sum() == 1

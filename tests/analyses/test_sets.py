@@ -87,6 +87,14 @@ def test_a_disease_has_the_score_test_of_a_converged_logistic_model(exome):
     assert found.p_value[0] < 1e-4 < found.p_value[1:].min() and found.p_main[1] < 1e-4
 
 
+def test_carriers_who_all_have_a_trait_s_floor_show_no_more_than_chance_allows(exome):
+    folder, genotypes, genes, (e, age, noise, draws) = exome
+    carriers = genes[2].any(1)
+    y = np.exp(noise) * ((draws > 2) & ~carriers)
+    by_chance = (y == 0).mean() ** carriers.sum()
+    assert gxeflow.sets(genotypes, y, e, age, folder / "sets.txt", **PLAIN).sets.p_main[2] > by_chance > 1e-4
+
+
 def test_regions_a_set_list_and_dosages_give_one_result(exome):
     folder, genotypes, _, (e, age, y, _) = exome
     wanted = gxeflow.sets(genotypes, y, e, age, folder / "sets.txt", **PLAIN).sets

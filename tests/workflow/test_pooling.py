@@ -397,3 +397,20 @@ def test_numbers_that_were_made_labels_are_exported_and_pooled_as_numbers(tmp_pa
     assert pooled.replication.query("test == 'joint'").beta.isna().all()
     with pytest.raises(InputError, match="pooled already"):
         gxeflow.meta([pooled.output, tmp_path / "labels"], tmp_path / "twice")
+
+
+@pytest.mark.parametrize("skewness", [0, 6])
+def test_a_pooled_main_effect_that_skew_may_have_made_is_tested_with_the_model_s_error(halves, tmp_path, skewness):
+    def with_a_false_hit(frame):
+        first = {"beta_marginal": -0.4, "se_marginal": 0.1, "model_se_marginal": 0.2, "effect_allele_frequency": 0.01}
+        frame.loc[0, list(first)] = list(first.values())
+        return frame
+
+    def skewed(metadata):
+        metadata["interaction"]["skewness"] = skewness
+
+    cohorts = [edited(halves, tmp_path, with_a_false_hit, skewed, name) for name in ("one", "other")]
+    gxeflow.meta(cohorts, tmp_path / "pooled")
+    found = read(tmp_path / "pooled" / FILE).iloc[0]
+    assert found.se_marginal == pytest.approx(0.1 / 2**0.5, rel=1e-5)
+    assert found.p_marginal == pytest.approx(chi2.sf(8 if skewness else 32, 1), rel=1e-4)

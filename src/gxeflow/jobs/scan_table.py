@@ -208,6 +208,7 @@ def _metadata(
         "exposure_curve": design.n_curved > 0,
         "scale": "raw",
         "dispersion": dispersion,
+        "skewness": conclusion.skewness,
         "autosomes": task.blocks.autosomes,
         "x_males": options["x_males"],
         "conditioned_on": options["condition"],

@@ -19,6 +19,7 @@ from gxeflow.analyses.scan.column import Column, Withheld
 from gxeflow.analyses.scan.findings import Findings
 from gxeflow.analyses.scan.follow_up import Place
 from gxeflow.analyses.scan.results import ScanResults
+from gxeflow.analyses.scan.skew import allowing_for_skew
 from gxeflow.analyses.scan.tests import COLUMNS, exposure, interaction
 from gxeflow.analyses.scan.trends import Trends
 from gxeflow.arrays import Floats, Integers, evenly_spaced
@@ -103,6 +104,10 @@ class PooledScan:
         judged = *IN_LEADS, "beta_exposure", "se_exposure"
         in_leads = [replace(one, in_leads=one.name) if one.name in judged else one for one in self.columns]
         self.findings = Findings(in_leads, [None], self.options["lead_p"])
+        skews, sizes = zip(
+            *((one.details.get("skewness", 0), one.n_samples or 1) for one in self.pool.scans), strict=True
+        )
+        self._skewness = float(np.average(skews, weights=sizes))
         self._own_leads = list(map(own_leads, self.pool.scans))
         self.replication = Replication(self.pool, self._own_leads, self.options)
         self.conformity, self.counts = gwas_ssf.Conformity(), np.zeros((len(self.pool.scans), 6))
@@ -210,6 +215,11 @@ class PooledScan:
                 own: one[:, None] for own, one in zip(names, pooled_effect(signs * beta, se, starts), strict=True)
             }
         results = pooled.tested(has_main_effect=has_main).with_arrays(**further)
+        if self._skewness:
+            se, model_se = (numbers(table, name)[rows] for name in ("se_marginal", "model_se_marginal"))
+            by_model = used.se_marginal * np.nan_to_num(model_se / se, nan=1)
+            results = results.with_arrays(model_se_marginal=pooled_effect(used.beta_marginal, by_model, starts)[1])
+            results = allowing_for_skew(results, self._skewness, 1)
         return _Tested(table, cohort, effects, aligned, used, pooled, labels, results)
 
     def _pooled(self, cohorts: list[Spilled], run: int, chromosome: str, first: int, last: int) -> _Stretch | None:

@@ -32,7 +32,7 @@ SPREADS_IN_A_BATCH, COMMON = 2000, 0.05
 CONTROLLED = (("beta", "standard_error"), ("beta_marginal", "se_marginal"))
 BY_OWN_RULE = [column for column in COLUMNS.values() if column.pooling not in (None, "model")]
 # Each column that is kept, with the function that reads it.
-STORED = dict.fromkeys(NUMBERS[1:], numbers) | {
+STORED = dict.fromkeys([*NUMBERS[1:], "model_se_marginal"], numbers) | {
     one.name: log_p_values if one.kind == "p" else numbers for one in BY_OWN_RULE
 }
 

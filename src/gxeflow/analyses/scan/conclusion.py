@@ -15,9 +15,10 @@ from gxeflow.analyses.scan.findings import Findings
 from gxeflow.analyses.scan.follow_up import Linkage
 from gxeflow.analyses.scan.refitted_lead import LeadChecks
 from gxeflow.analyses.scan.results import ScanResults
-from gxeflow.analyses.scan.skew import SkewGuard
+from gxeflow.analyses.scan.skew import allowing_for_skew
 from gxeflow.analyses.scan.tests import chosen, columns_of
 from gxeflow.analyses.scan.trends import Slopes, Trends
+from gxeflow.analyses.statistics import skewness
 from gxeflow.arrays import Floats
 from gxeflow.genotypes.blocks import Labels, SampleRows, VariantSet
 from gxeflow.genotypes.sex import Males
@@ -45,20 +46,17 @@ class Conclusion:
         term = list(whole.apart).index(exposure) if whole.apart else None
         strata = dict(compress(enumerate(counted), is_own))
         objections = {test: test.objection(model, design) for test in chosen(options["tests"])}
-        self._notes = [f"`{test.asked_as}` is not tested: {cause}" for test, cause in objections.items() if cause]
+        self.notes = [f"`{test.asked_as}` is not tested: {cause}" for test, cause in objections.items() if cause]
         made = [test for test, cause in objections.items() if not cause]
         asked = [test.asked_as for test in made if test.asked_as]
         self._completions = [test.completion(model, design) for test in made]
         self.layout = Layout(design.contrasts, term, model.has_sandwich(options), strata, asked, bool(whole.centres))
         self.columns = list(columns_of(self.layout))
-        guard = SkewGuard(model) if model.fit.has_dispersion and self.layout.has_sandwich else None
-        self.findings = Findings(self.columns, design.contrasts, options["lead_p"], guard)
+        is_open_to_skew = model.fit.has_dispersion and self.layout.has_sandwich
+        self.skewness = float(skewness(model.fit.residual)) if is_open_to_skew else 0.0
+        self.findings = Findings(self.columns, design.contrasts, options["lead_p"])
         self._trends = Trends(design.terms.std(0))
         self._kept, self._room = dict[int, tuple[Labels, ScanResults]](), KEPT_BYTES
-
-    @property
-    def notes(self) -> list[str]:
-        return [*self._notes, *self.findings.notes()]
 
     def gather(self, each: Callable[[int, Labels, ScanResults], None]) -> None:
         """Add every run to the `findings`, and hand it on to be written. A first pass finds the genome's trends."""
@@ -76,7 +74,10 @@ class Conclusion:
         results = self._trends.completed(number, labels, results)
         for completion in self._completions if hasattr(results, "beta") else ():
             results = results.with_arrays(**completion.arrays(results))
-        return labels, results
+        return labels, self._unskewed(results)
+
+    def _unskewed(self, results: ScanResults) -> ScanResults:
+        return allowing_for_skew(results, self.skewness, self._model.design.terms.shape[1])
 
     def leads(
         self, rows: SampleRows, trait: Floats, males: Males | None, *, with_regions: bool
@@ -88,7 +89,7 @@ class Conclusion:
 
         def plotted(number: int) -> tuple[Labels, dict[str, Floats]]:
             labels, results = self._completed(number) if self.layout.tests else self._own(number)
-            return labels, self.findings.plotted(results)
+            return labels, self.findings.plotted(results if self.layout.tests else self._unskewed(results))
 
         model = self._model
         males = males and replace(males, is_male=males.is_male[model.members])

@@ -13,7 +13,6 @@ from gxeflow.analyses.scan.column import REASONS, Column, Shown, Withheld
 from gxeflow.analyses.scan.follow_up import Linkage, Place, TestReader, clump, region_around
 from gxeflow.analyses.scan.gwas_ssf import LABEL_COLUMNS
 from gxeflow.analyses.scan.results import ScanResults
-from gxeflow.analyses.scan.skew import SkewGuard
 from gxeflow.analyses.scan.spread import Distribution, ScanPoints, Skyline, places_of
 from gxeflow.analyses.scan.tests import COLUMNS, chosen
 from gxeflow.analyses.scan.verdicts import CHECKS, OWN_CHECKS
@@ -83,10 +82,7 @@ def _tests(columns: Iterable[Column], contrasts: Sequence[str | None]) -> Iterat
 class Findings:
     """Takes a scan's results, one run of variants at a time. `contrasts` names the exposure's terms."""
 
-    def __init__(
-        self, columns: Sequence[Column], contrasts: Sequence[str | None], lead_p: float, guard: SkewGuard | None = None
-    ) -> None:
-        self._guard, self._made_by_skew = guard, list[str]()
+    def __init__(self, columns: Sequence[Column], contrasts: Sequence[str | None], lead_p: float) -> None:
         self._in_leads, self._threshold = [column for column in columns if column.in_leads], math.log(lead_p)
         self._tests = sorted(_tests(columns, contrasts), key=lambda one: (one.shown.has_leads, not one.shown.contrast))
         self._plotted = {one.shown.test: one for one in self._tests if one.shown.regions and one.is_overall}
@@ -125,17 +121,11 @@ class Findings:
             self._by_band[test.shown]["all"].add(log_p)
             for band, inside in bands.items():
                 self._by_band[test.shown][band].add(log_p[inside])
-            for index in self._hits_of(test, labels, results) if test.shown.has_leads else ():
+            for index in (
+                np.flatnonzero(test.are_hits(results, self._threshold)).tolist() if test.shown.has_leads else ()
+            ):
                 row = self._row(labels, results, index, test)
                 self._hits[test.shown].append(Hit(float(log_p[index]), Place(run, index), n_before + index, row))
-
-    def _hits_of(self, test: _Test, labels: Labels, results: ScanResults) -> list[int]:
-        hits = np.flatnonzero(test.are_hits(results, self._threshold))
-        if self._guard and test.shown.test == "joint" and len(hits):
-            fails = self._guard.fails(results, hits, self._threshold)
-            self._made_by_skew += labels["id"][hits[fails]].tolist()
-            hits = hits[~fails]
-        return hits.tolist()
 
     def strongest_near(self, lead: Mapping[str, Any]) -> Place | None:
         """Find the variant with the strongest marginal effect near a lead, if that is strong and is not the lead."""
@@ -196,13 +186,6 @@ class Findings:
             yield (
                 f"{counted(len(hits), 'variant')} that may be hits, such as {hits[0]}, all but separate cases from "
                 "controls and so have no test of the interaction; the withheld file has their marginal tests"
-            )
-
-    def notes(self) -> Iterator[str]:
-        if hits := self._made_by_skew:
-            yield (
-                f"the joint leads leave out {counted(len(hits), 'variant')}, such as {hits[0]}, whose p-value may come "
-                "from the trait's skew: it does not pass with the model's error for the main effect"
             )
 
     def leads(

@@ -127,13 +127,16 @@ class SetModel:
         if is_empty or not information > DEGENERATE * fit.weights @ raw.sum(1) ** 2:
             return _Tests()
         if self._is_binary:
-            variance, covariance = _by_saddlepoint(u, z, fit, of_rest[0])
+            variance, covariance = _by_saddlepoint(u, z, fit, of_rest[0], are_skewed_alike=fit is null)
             log_p = math.log(2) + log_normal_tail(abs(u.sum()) / math.sqrt(variance))
             skat = log_mixture_tail(float(u @ u), np.linalg.eigvalsh(covariance).clip(0))
             return _Tests(u.sum() / information, math.sqrt(variance) / information, log_p, skat)
         leverages = fit.weights * np.vecdot(influence, fit.columns)
         parts = z * (fit.residual / np.sqrt((1 - leverages).clip(1e-6)))[:, None]
         covariance, standard = parts.T @ parts + of_rest[1], burden * np.sqrt(fit.weights)
+        if fit is null:
+            by_model = ((z.T * fit.weights) @ z + of_rest[0]) * self._squares / len(self._residual)
+            covariance = _with_usual_noise(covariance, by_model)
         skew = (standard**2 @ standard) / information**1.5 * self._skewness(fit, null)
         plain = u.sum() / math.sqrt(covariance.sum())
         t = min(abs(float(unskewed(np.array(plain), np.array(skew)))), abs(plain) + MOST_GAINED)
@@ -154,8 +157,22 @@ class SetModel:
         return float(cubes * math.sqrt(len(self._residual)) / squares**1.5)
 
 
-def _by_saddlepoint(u: Floats, z: Floats, fit: _Fit, of_rest: Floats) -> tuple[float, Floats]:
-    """Give the variance of the burden and the covariance of u, widened until their tails are right (Zhao, 2020)."""
+def _with_usual_noise(sandwich: Floats, by_model: Floats) -> Floats:
+    """Raise the variance of each score, and of their sum, to the model's.
+
+    Carriers who all lack a trait's tail, or who all have its floor, show a main effect and next to no noise.
+    """
+    raised = sandwich + np.diag((by_model.diagonal() - sandwich.diagonal()).clip(0))
+    return raised * max(1, by_model.sum() / raised.sum())
+
+
+def _by_saddlepoint(
+    u: Floats, z: Floats, fit: _Fit, of_rest: Floats, *, are_skewed_alike: bool
+) -> tuple[float, Floats]:
+    """Give the variance of the burden and the covariance of u, widened until their tails are right (Zhao, 2020).
+
+    Scores that `are_skewed_alike`, as those of main effects are, are also widened along the direction of u.
+    """
     covariance, chances = (z.T * fit.weights) @ z + of_rest, _chances(fit.residual)
 
     def widening(mix: Floats) -> float:
@@ -167,7 +184,8 @@ def _by_saddlepoint(u: Floats, z: Floats, fit: _Fit, of_rest: Floats) -> tuple[f
 
     variance, factors = covariance.sum() * widening(np.ones(len(u))), np.sqrt(list(map(widening, np.eye(len(u)))))
     widened = covariance * np.outer(factors, factors)
-    return variance, widened * max(1, variance / widened.sum())
+    along = widening(u) * (u @ covariance @ u) / max(u @ widened @ u, 1e-300) if are_skewed_alike else 1
+    return variance, widened * max(1, variance / widened.sum(), along)
 
 
 def _chances(residual: Floats) -> Floats:
