@@ -19,6 +19,8 @@ from gxeflow.errors import InputError
 from gxeflow.files.atomic import atomic_path
 from gxeflow.files.records import FORMAT_VERSION, Record, kind_of, refuse_newer
 
+MAPPED_FROM_BYTES = 1 << 22
+
 
 @contextmanager
 def create_file(path: Path, kind: str, provenance: Mapping[str, Any] | None = None) -> Iterator[h5py.File]:
@@ -49,6 +51,7 @@ def _new_file(path: Path) -> h5py.File:
     access.set_file_locking(False, False)  # cluster file systems often lack locks, and a unique name needs none
     # A buffer would be written when its dataset is closed, and a full disk at that moment crashes HDF5.
     access.set_sieve_buf_size(0)
+    access.set_alignment(MAPPED_FROM_BYTES, 64)
     return h5py.File(h5py.h5f.create(os.fsencode(path), fapl=access))
 
 
@@ -84,9 +87,9 @@ def write_arrays(path: Path, record: Any, provenance: Mapping[str, Any] | None =
         store_arrays(file, record)
 
 
-def read_arrays(path: Path, kind: type[Record]) -> Record:
+def read_arrays(path: Path, kind: type[Record], *, lazily: bool = False) -> Record:
     with open_file(path, kind_of(kind)) as file:
-        return load_arrays(file, kind)
+        return load_arrays(file, kind, lazily=lazily)
 
 
 def store_arrays(group: h5py.Group, record: Any) -> None:
@@ -102,13 +105,20 @@ def store_arrays(group: h5py.Group, record: Any) -> None:
     group["fields"] = json.dumps(plain, default=vars)
 
 
-def load_arrays(group: h5py.Group, kind: type[Record]) -> Record:
+def load_arrays(group: h5py.Group, kind: type[Record], *, lazily: bool = False) -> Record:
+    """Read what `store_arrays` stored. Large arrays that are loaded `lazily` are read as far as they are used."""
+
+    def values(dataset: h5py.Dataset) -> Any:
+        if not lazily or dataset.nbytes < MAPPED_FROM_BYTES:
+            return dataset[()]
+        return np.asarray(np.memmap(group.file.filename, dataset.dtype, "r", dataset.id.get_offset(), dataset.shape))
+
     fields = json.loads(group["fields"][()])
     for name, item in group.items():
         if isinstance(item, h5py.Group):
-            fields[name] = {key: dataset[()] for key, dataset in item.items()}
+            fields[name] = {key: values(dataset) for key, dataset in item.items()}
         elif name != "fields":
-            fields[name] = item[()]
+            fields[name] = values(item)
     return kind(**fields)
 
 

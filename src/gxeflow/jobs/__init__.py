@@ -6,7 +6,8 @@ This module has only the environment of a job, which must be set before the nume
 import os
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
-TUNING = {"THP_MEM_ALLOC_ENABLE": "1"}  # huge pages for large tensors
+# Huge pages for large tensors, and a heap that keeps what a block has freed, as new pages are slow to get.
+TUNING = {"THP_MEM_ALLOC_ENABLE": "1", "MALLOC_MMAP_THRESHOLD_": str(1 << 25), "MALLOC_TRIM_THRESHOLD_": str(1 << 27)}
 
 
 def job_environment(threads: int) -> dict[str, str]:

@@ -29,7 +29,7 @@ from gxeflow.pipeline.tasks import Report, ScanTable
 from gxeflow.report import gallery
 from gxeflow.report.findings import headlines
 from gxeflow.report.methods import Methods
-from gxeflow.report.page import contents_of, render
+from gxeflow.report.page import Contents, render
 from gxeflow.report.results import PAIR, Difference, ReportedScan, StudyResults, by_pair, read_result_table
 from gxeflow.threads import in_processes, job_threads
 from gxeflow.wording import Verdict, counted
@@ -88,12 +88,13 @@ def write_report(
     exhibits = [*gallery.exhibits(results), *more]
     undrawn = [partial(gallery.draw, exhibit) for exhibit in exhibits if exhibit.name not in kept]
     log.info("Drawing %s", counted(len(undrawn), "figure"))
-    calls: list[Callable[[], Any]] = [partial(contents_of, results), *undrawn]
-    others = iter(in_processes(calls, job_threads()))
-    contents = next(others)
+    contents = Contents(results)
+    of_pages = [partial(contents.packed_page, pair) for pair in contents.pairs.values()]
+    calls: list[Callable[[], Any]] = [lambda: contents.tables, *undrawn, *of_pages]
+    others = iter(in_processes(calls, job_threads())[1:])
     pictures = [(one, gallery.save(one, kept.get(one.name) or next(others), paths.figures)) for one in exhibits]
     write_text(paths.methods, (methods := Methods(results)).markdown)
-    write_text(paths.report, render(results, contents, headlines(results), methods, pictures))
+    write_text(paths.report, render(results, contents, others, headlines(results), methods, pictures))
 
 
 def _title(view: Schedule) -> str:

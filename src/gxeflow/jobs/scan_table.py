@@ -33,6 +33,7 @@ from gxeflow.pipeline.scope import Scope
 from gxeflow.pipeline.stored_tests import read_tests
 from gxeflow.pipeline.tasks import CompareStrata, Part, ScanLabels, ScanTable
 from gxeflow.report import gallery
+from gxeflow.report.pair_page import without_unshown_effects
 from gxeflow.report.results import ReportedScan
 from gxeflow.report.sections import overall_inflation
 from gxeflow.wording import scan_file_name
@@ -154,7 +155,7 @@ def scan_table(task: ScanTable, scope: Scope) -> None:
     _keep_figure(task, scope, reported, overall_inflation(inflation))
     notes = [*fit.notes, *conclusion.notes, *catalog_notes(options["genome_assembly"], conformity)]
     described = (own["interaction"] or model.family.describe(fit)) | {"n_samples": int(model.members.sum())}
-    found = leads, inflation, notes, warnings, dict(findings.withheld)
+    found = without_unshown_effects(leads), inflation, notes, warnings, dict(findings.withheld)
     effects = as_lines(EFFECT_COLUMNS, effect_rows(task.trait, task.exposure, leads))
     summary = ScanSummary(checksums, *found, stored.emulated, qc_notes, described, effects)
     write_record(scope.path(task.summary), summary)

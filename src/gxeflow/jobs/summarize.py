@@ -1,46 +1,44 @@
-"""From the fits and the scans' summaries to the result tables and `coefficients.h5`."""
+"""From the fits and the scans' summaries to the result tables."""
 
 import platform
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from importlib import metadata
 from pathlib import Path
-
-import h5py
-import numpy as np
+from typing import Any
 
 from gxeflow import __version__
 from gxeflow.analyses import BLOCK_ANALYSES
 from gxeflow.analyses.ancestry import Ancestry, ancestry_table
 from gxeflow.analyses.kinship import FoundPairs, Impression, Survey, kinship_table
-from gxeflow.analyses.regression import BlockFit, Design, Targets
-from gxeflow.arrays import Flags, Integers
+from gxeflow.analyses.regression import Targets
+from gxeflow.arrays import Flags
 from gxeflow.errors import GxeflowError
 from gxeflow.files.atomic import write_text
-from gxeflow.files.hdf5 import create_file, read_arrays, write_values
+from gxeflow.files.hdf5 import read_arrays
 from gxeflow.files.records import read_record, write_record
 from gxeflow.files.tsv import Row, write_tsv
-from gxeflow.genotypes.blocks import LABELS
 from gxeflow.genotypes.genes import NO_GENES, Genes
 from gxeflow.genotypes.variants import with_letter
 from gxeflow.jobs import summarize_beyond
+from gxeflow.jobs.coefficients import write_coefficients
 from gxeflow.jobs.scan_table import ScanSummary, numbered_file
 from gxeflow.pipeline import cohort_findings, results
 from gxeflow.pipeline.manifest import Incoming, Manifest
 from gxeflow.pipeline.output_folder import Provenance, first_failure, forget_summary, manifest_of
 from gxeflow.pipeline.paths import TABLES, Paths
-from gxeflow.pipeline.plan import Batch, Plan
+from gxeflow.pipeline.plan import Plan
 from gxeflow.pipeline.population import read_population
 from gxeflow.pipeline.results import COLUMNS, Tables
 from gxeflow.pipeline.schedule import Schedule
 from gxeflow.pipeline.scope import Scope
-from gxeflow.pipeline.summed_fits import fitted_blocks, stored_stretches
-from gxeflow.pipeline.tasks import Blocks, GenomeFit, Kinship, Report, ScanTable, Summarize
+from gxeflow.pipeline.summed_fits import count_stored, fitted_blocks
+from gxeflow.pipeline.tasks import Kinship, Report, ScanTable, Summarize
 from gxeflow.threads import in_processes, job_threads
-from gxeflow.wording import EVERYONE, counted
+from gxeflow.wording import counted
 
 LIBRARIES = ("snakemake", "torch", "numpy", "scipy", "numba", "h5py", "pandas")
 EMULATION_NOTE = "GXEFLOW_EMULATE_GPUS was on: CPU shards stood in for the GPUs"
-KIND = "coefficients"
 EFFECTS = "lead_effects"  # the longest table, whose lines the scans' own jobs spell
 
 
@@ -103,11 +101,19 @@ def _write_tables(
             write_tsv(staged.table(EFFECTS), COLUMNS[EFFECTS], [], (one.effects for one in summaries.values()))
             return own
 
-        def add_batches() -> Tables:
-            return _batch_rows(whole, schedule, scope, staged.coefficients)
-
-        scanned, fitted = in_processes([add_scans, add_batches], workers)
-        tables = {name: [*rows, *fitted[name], *scanned[name]] for name, rows in tables.items()}
+        finished = {key: _is_finished(whole, scope, key) for key in plan.batches}
+        with_coefficients = [
+            (batch, whole.regressions.fits[key])
+            for key, batch in plan.batches.items()
+            if finished[key] and BLOCK_ANALYSES[batch.analysis].table is None
+        ]
+        calls: list[Callable[[], Any]] = [
+            add_scans,
+            partial(write_coefficients, staged.coefficients, schedule, scope, with_coefficients),
+            *(partial(_batch_rows, whole, scope, key, is_finished=own) for key, own in finished.items()),
+        ]
+        scanned, _, *fitted = in_processes(calls, workers)
+        tables = {name: [row for own in (tables, *fitted, scanned) for row in own[name]] for name in tables}
         summarize_beyond.add_scores(whole, plan.stratum, scope, tables)
         if "score_values" in plan.own_tables:
             summarize_beyond.write_score_values(whole, scope, staged.table("score_values"))
@@ -182,82 +188,34 @@ def _add_scans(
     return summaries
 
 
-def _batch_rows(whole: Schedule, schedule: Schedule, scope: Scope, path: Path) -> Tables:
-    """Give the regressions' rows, and write their coefficients to `path`."""
-    tables = results.no_rows()
-    with create_file(path, KIND, {"config": schedule.plan.config}) as file:
-        _write_variants(file, schedule, scope)
-        for key in schedule.plan.batches:
-            _add_batch(whole, scope, key, tables, file)
-    return tables
+def _is_finished(schedule: Schedule, scope: Scope, key: str) -> bool:
+    if key in schedule.regressions.too_wide:
+        return False
+    fits = schedule.regressions.fits[key]
+    (done, wanted), designs = count_stored(scope.pieces, fits), (fit.fitting.model for fit in fits)
+    return done == wanted and all(map(scope.paths.has, (schedule.plan.batches[key].prepared, *designs)))
 
 
-def _add_batch(schedule: Schedule, scope: Scope, key: str, tables: Tables, file: h5py.File) -> None:
-    batch, fits, pieces = schedule.plan.batches[key], schedule.regressions.fits[key], scope.pieces
+def _batch_rows(schedule: Schedule, scope: Scope, key: str, *, is_finished: bool) -> Tables:
+    batch, fits, tables = schedule.plan.batches[key], schedule.regressions.fits[key], results.no_rows()
     if key in schedule.regressions.too_wide:
         results.refuse(batch, schedule.regressions.too_wide[key], tables)
-        return
-    are_stored = [part.key in pieces.find(fit.fitting) for fit in fits for part in fit.blocks.parts]
-    done = len(are_stored) if stored_stretches(pieces, fits[0]) else sum(are_stored)
-    is_whole = done == len(are_stored) and all(
-        map(scope.paths.has, (batch.prepared, *(fit.fitting.model for fit in fits)))
+        return tables
+    blocks = fitted_blocks(scope.pieces, fits)
+    statistics = (
+        read_arrays(scope.path(batch.prepared.targets), Targets, lazily=True).statistics if is_finished else None
     )
-    statistics = read_arrays(scope.path(batch.prepared.targets), Targets).statistics if is_whole else None
-    totals = None
     if BLOCK_ANALYSES[batch.analysis].table is None:
-        if (totals := results.add_fits(batch, fitted_blocks(pieces, fits), statistics, tables)) is None:
-            return
+        if results.add_fits(batch, blocks, statistics, tables) is None:  # refused
+            return tables
     elif statistics is not None:
-        results.add_moments(schedule.plan, batch, fitted_blocks(pieces, fits), statistics, tables)
+        results.add_moments(schedule.plan, batch, blocks, statistics, tables)
     if statistics is None:
-        unfinished = f"only {done} of its {len(are_stored)} regressions finished" if done else "its jobs did not finish"
+        done, wanted = count_stored(scope.pieces, fits)
+        unfinished = f"only {done} of its {wanted} regressions finished" if done else "its jobs did not finish"
         reason = first_failure(scope.paths, schedule.upstream([batch.prepared, *fits])) or unfinished
         tables["missing"] += [which | {"reason": reason} for which in results.traits_of(batch)]
-    elif totals:
-        _write_coefficients(file, scope, batch, {fit: totals.fits[fit.fitting.model.name] for fit in fits})
-
-
-def _write_variants(file: h5py.File, schedule: Schedule, scope: Scope) -> None:
-    labels = list(scope.each_labels(schedule.blocks.labels))
-    for name in LABELS:
-        if all(name in found for found in labels):
-            values = np.concatenate([found[name] for found in labels] or [np.empty(0, dtype=np.int64)])
-            write_values(file, f"variants/{name}", values if name == "position" else values.astype(object))
-    coarsest = min(map(schedule.parts, schedule.plan.models), key=lambda own: len(own.parts), default=schedule.blocks)
-    file["variants/block"] = _block_numbers(coarsest)
-
-
-def _block_numbers(blocks: Blocks) -> Integers:
-    return np.repeat(np.arange(1, len(blocks.parts) + 1), [part.block.n_variants for part in blocks.parts])
-
-
-def _write_coefficients(
-    file: h5py.File, scope: Scope, batch: Batch, fits: Mapping[GenomeFit, Sequence[BlockFit]]
-) -> None:
-    for whole, blocks in fits.items():
-        fixed_names = list(read_arrays(scope.path(whole.fitting.model.design), Design).fixed_names)
-        numbers = _block_numbers(whole.blocks)
-        has_own_blocks = not np.array_equal(numbers, file["variants/block"])
-        for index, trait in enumerate(batch.traits):
-            group = file.require_group(f"{batch.analysis}/{_group_name(trait)}/{_group_name(batch.exposure)}")
-            group.attrs.update(trait=trait, exposure=batch.exposure)
-            if batch.cluster != EVERYONE:
-                group = group.require_group(f"cluster {batch.cluster}")
-            if has_own_blocks and "block" not in group:
-                group.create_dataset("block", data=numbers, compression="gzip")
-            for term in blocks[0].coefficients:
-                values = [fit.coefficients[term][:, index] for fit in blocks]
-                if term == "fixed":
-                    group[term] = np.stack(values)
-                    group.create_dataset("fixed_names", data=fixed_names, dtype=h5py.string_dtype())
-                else:
-                    group[term] = np.concatenate(values, dtype=np.float64)
-                    group[f"{term}_kept"] = np.concatenate([fit.kept[term] for fit in blocks])
-
-
-def _group_name(name: str) -> str:
-    """Escape a name for HDF5, which gives a meaning to a slash, and to a lone dot."""
-    return "%2E" if name == "." else name.replace("%", "%25").replace("/", "%2F")
+    return tables
 
 
 def library_versions() -> dict[str, str]:

@@ -53,6 +53,7 @@ BALANCING_THREADS = 2  # beside a card: one drives it, and one reads
 COUNTED_BYTES_PER_SECOND = 1e9
 MANY_FILES = 16  # these fill a machine by themselves, and much of each one's time is on one thread
 PREPARING_THREADS = 8  # at most, so that they find room beside the jobs that feed a card
+SUMMARIZING_THREADS = 6
 LOOKING_THREADS = 4  # at most, so that it starts beside the first traits: all else waits for it
 
 
@@ -429,16 +430,19 @@ def summarize(schedule: "Schedule", task: tasks.Summarize) -> Cost:
     with_samples = (one for one in batches if plan.effort(one.analysis).keeps_samples)
     by_sample = [16 * one.predictors.n_samples * len(one.traits) for one in with_samples]
     n_labels = plan.n_variants if plan.blocking in plan.blockings else 0
-    memory = PYTHON_BYTES + 400 * n_labels + 2 * max(sizes, default=0) + 10 * max(by_sample, default=0)
+    for_a_batch = max(sizes, default=0) + 10 * max(by_sample, default=0)
+    memory = PYTHON_BYTES + 400 * n_labels + max(sizes, default=0) + for_a_batch
     memory += max((_predicted_bytes(schedule, one) for one in batches), default=0) if schedule.has_blocks else 0
     smallest = min([block_size_of(plan.config), *(model.split.size for model in plan.models.values() if model.split)])
     is_staged = not all(map(schedule.regressions.is_fused, schedule.regressions.staging))
     n_files = len(plan.sources) + (plan.n_variants / smallest if is_staged else 0)
     read = sum(sizes) + sum(by_sample) * n_files
     memory += 24 * len(plan.config["scores"]) * (plan.n_samples + 1e6) * ("scores" in plan.config["analyses"])
-    # A second process takes the regressions, while the first has the scans' leads.
-    leads = len(plan.scans) * plan.n_scanned / 1e7 if batches else 0
-    return Cost(memory + 1e8 * leads, leads, read / BYTES_PER_SECOND, disk_bytes=sum(sizes), most_threads=2)
+    # One process takes the scans' leads, one the coefficients, and others the batches.
+    leads = len(plan.scans) * plan.n_scanned / 1e7
+    cost = Cost(memory + 1e8 * leads, 4 * leads, read / BYTES_PER_SECOND, disk_bytes=sum(sizes) / 2)
+    threads = min(cost.threads(), 2 + len(batches), SUMMARIZING_THREADS)
+    return replace(cost, memory_bytes=cost.memory_bytes + max(0, threads - 2) * for_a_batch, most_threads=threads)
 
 
 def report(schedule: "Schedule", task: tasks.Report) -> Cost:

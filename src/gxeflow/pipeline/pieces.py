@@ -78,10 +78,12 @@ class Pieces:
         with open_file(files[label], KIND) as file:
             yield file[address(subject, label)]
 
-    def read(self, subject: Subject, label: str, kind: type[Record]) -> tuple[Record, dict[str, Any]]:
+    def read(
+        self, subject: Subject, label: str, kind: type[Record], *, lazily: bool = False
+    ) -> tuple[Record, dict[str, Any]]:
         """Read a dataclass of arrays, and the provenance of its file."""
         with self.opened(subject, label) as group:
-            return load_arrays(group, kind), provenance_of(group.file)
+            return load_arrays(group, kind, lazily=lazily), provenance_of(group.file)
 
 
 def _note(listing: Listing, path: Path, addresses: Iterable[str]) -> None:

@@ -105,13 +105,19 @@ def stored_stretches(pieces: Pieces, fit: GenomeFit) -> list[range] | None:
     return reached.get(len(fit.blocks.parts))
 
 
+def count_stored(pieces: Pieces, fits: Sequence[GenomeFit]) -> tuple[int, int]:
+    """Count the regressions of one batch's fits that are stored, and all that it has."""
+    are_stored = [part.key in pieces.find(fit.fitting) for fit in fits for part in fit.blocks.parts]
+    return len(are_stored) if stored_stretches(pieces, fits[0]) else sum(are_stored), len(are_stored)
+
+
 def fitted_blocks(pieces: Pieces, fits: Sequence[GenomeFit]) -> Iterator[FittedBlock]:
     """Read what is stored of one batch's fits, block by block, whichever route made it."""
     first, parts = fits[0], fits[0].blocks.parts
     if stretches := stored_stretches(pieces, first):  # only analyses of one model have their sums added up
         name = first.fitting.model.name
         for stretch in stretches:
-            summed, provenance = pieces.read(first, stretch_label(stretch), SummedFits)
+            summed, provenance = pieces.read(first, stretch_label(stretch), SummedFits, lazily=True)
             for number, fit in zip(stretch, unpack(summed.packed), strict=True):
                 part, of_genome = parts[number], summed.by_sample if number == stretch.start else {}
                 yield FittedBlock(part.block, part.chromosome, {name: fit}, {name: provenance}, of_genome)

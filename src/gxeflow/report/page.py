@@ -5,9 +5,10 @@ from base64 import b64encode
 from collections import Counter
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from functools import cached_property
 from hashlib import sha256
 from importlib.resources import files
-from typing import Any, NamedTuple
+from typing import Any
 
 import jinja2
 import pandas as pd
@@ -20,7 +21,7 @@ from gxeflow.report.findings import Detail
 from gxeflow.report.first_screen import FirstScreen
 from gxeflow.report.gallery import Exhibit
 from gxeflow.report.methods import Methods
-from gxeflow.report.pair_page import Pair, overview, pages_of, pairs_of
+from gxeflow.report.pair_page import Pages, Pair, overview, pairs_of
 from gxeflow.report.results import StudyResults
 from gxeflow.report.sections import study_tables
 from gxeflow.report.table import SHOWN_ROWS, Table, packed
@@ -32,30 +33,34 @@ MOST_REMARKS, MOST_GENES = 100, 100_000
 MODULES = ("dom", "search", "table", "plot", "genes", "manhattan", "region", "intervals", "curves", "pages", "main")
 
 
-class Contents(NamedTuple):
-    """The pairs, the study's tables, and the `data` of both as the script reads them."""
+class Contents:
+    """The pairs, the study's tables, and the pairs' pages. Those are made singly, for processes to share."""
 
-    pairs: dict[tuple[str, str], Pair]
-    tables: dict[str, Table]
-    data: dict[str, str]
+    def __init__(self, results: StudyResults) -> None:
+        self.pairs = pairs_of(results)
+        self._results, self._pages = results, Pages(self.pairs, results)
 
+    @cached_property
+    def tables(self) -> dict[str, Table]:
+        return {table.name: table for table in (overview(self.pairs), *study_tables(self._results, self.pairs))}
 
-def contents_of(results: StudyResults) -> Contents:
-    pairs = pairs_of(results)
-    tables = {table.name: table for table in (overview(pairs), *study_tables(results, pairs))}
-    data = {f"rows-{name}": packed(table) for name, table in tables.items() if table.rows}
-    data |= {f"pair-{number}": packed(page) for number, page in enumerate(pages_of(pairs, results))}
-    return Contents(pairs, tables, data)
+    def packed_tables(self) -> dict[str, str]:
+        return {f"rows-{name}": packed(table) for name, table in self.tables.items() if table.rows}
+
+    def packed_page(self, pair: Pair) -> str:
+        return packed(self._pages.of(pair))
 
 
 def render(
     results: StudyResults,
     contents: Contents,
+    pages: Iterable[str],
     lines: list[str],
     methods: Methods,
     pictures: Iterable[tuple[Exhibit, str]],
 ) -> str:
-    pairs, tables, data = contents
+    pairs, tables = contents.pairs, contents.tables
+    data = contents.packed_tables() | {f"pair-{number}": page for number, page in enumerate(pages)}
     shown, left_out, room = list[tuple[Exhibit, str]](), 0, PICTURE_BYTES
     for exhibit, picture in (one for one in pictures if one[0].section != "scans"):
         if (room := room - len(picture)) >= 0:

@@ -65,6 +65,16 @@ class Pair:
         return (self.finding.get("verdict") == Verdict.HOLDS) + self.has_hits, max([0, *filter(math.isfinite, heights)])
 
 
+def without_unshown_effects(leads: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Empty the `effects` of those of a scan's leads that can have no page, as they are most of its summary."""
+    heights = sorted((lead["neg_log_10_p_value"] for lead in leads if lead["test"] == "joint"), reverse=True)
+    lowest = min(heights[:MOST_OF_A_PAIR], default=0)
+    return [
+        lead | {"effects": []} if lead["test"] == "joint" and lead["neg_log_10_p_value"] < lowest else lead
+        for lead in leads
+    ]
+
+
 def pairs_of(results: StudyResults) -> dict[tuple[str, str], Pair]:
     """Gather the pairs. Each lead of the `results` that is to have a page gets its `link`."""
     rows = {
@@ -142,50 +152,43 @@ def overview(pairs: dict[tuple[str, str], Pair]) -> Table:
     return Table("overview", ["Trait", *exposures], 1, rows, None, "")
 
 
-def pages_of(pairs: dict[tuple[str, str], Pair], results: StudyResults) -> Iterator[Block]:
-    """Yield each pair's page, with those of its leads."""
-    plotted = sorted((pair for pair in pairs.values() if pair.scan), key=lambda pair: pair.strength, reverse=True)
-    has_plots, inflations = {pair.key for pair in plotted[:MOST_SCANS_PLOTTED]}, sections.inflations(results)
-    with_regions, room, as_lead = set[str](), REGION_POINTS, dict[Any, dict[tuple[str, str], dict[str, Any]]]()
-    for lead in results.leads:
-        as_lead.setdefault((lead["id"], lead.get("base_pair_location")), {}).setdefault(
-            (lead["trait"], lead["exposure"]), lead
-        )
-        if "link" in lead and "region" in lead and room > 0 and (scan := pairs[lead["trait"], lead["exposure"]].scan):
-            with_regions.add(lead["link"])
-            room -= len(scan.points.regions[lead["region"]]["id"]) + len(lead.get("curves", ()))
-    for pair in pairs.values():
-        found, linked, leads = (
-            [*_top(pair, results), *_variance(pair)],
-            [lead for lead in pair.leads if "link" in lead],
-            [],
-        )
-        if scan := pair.scan:
-            found += [blocks.heading("Variant by variant"), blocks.paragraph(_said_of_leads(pair, results))]
-            found += blocks.table(sections.leads_table(pair.leads[:MOST_OF_A_PAIR], {}, len(pair.leads)))
-            figure = f"figures/scan.{scan.stem}.pdf"
-            if pair.key in has_plots:
-                found += scan_plots(scan, linked, inflations[pair.key], results)
-                found.append(
-                    blocks.paragraph(
-                        (
-                            "Drag to zoom, and double-click to go back. A diamond is a lead, and opens it. For "
-                            f"papers: {figure}"
-                        ),
-                        "soft",
-                    )
-                )
-            else:
-                found.append(
-                    blocks.paragraph(f"To keep this page small, this scan is plotted only in {figure}.", "soft")
-                )
-            for lead in linked:
-                others = results.elsewhere.get(tuple(lead["place"])) or list(
-                    as_lead[lead["id"], lead.get("base_pair_location")].values()
-                )
-                leads.append(lead_page(lead, scan, results, others, with_region=lead["link"] in with_regions))
+class Pages:
+    """Makes each pair's page, with those of its leads. The pairs share the report's room for plots."""
+
+    def __init__(self, pairs: dict[tuple[str, str], Pair], results: StudyResults) -> None:
+        self._results, self._inflations = results, sections.inflations(results)
+        plotted = sorted((pair for pair in pairs.values() if pair.scan), key=lambda pair: pair.strength, reverse=True)
+        self._has_plots, room = {pair.key for pair in plotted[:MOST_SCANS_PLOTTED]}, REGION_POINTS
+        self._with_regions, self._as_lead = set[str](), dict[Any, dict[tuple[str, str], dict[str, Any]]]()
+        for lead in results.leads:
+            key = lead["trait"], lead["exposure"]
+            self._as_lead.setdefault((lead["id"], lead.get("base_pair_location")), {}).setdefault(key, lead)
+            if "link" in lead and "region" in lead and room > 0 and (scan := pairs[key].scan):
+                self._with_regions.add(lead["link"])
+                room -= len(scan.points.regions[lead["region"]]["id"]) + len(lead.get("curves", ()))
+
+    def of(self, pair: Pair) -> Block:
+        results, scan, linked = self._results, pair.scan, [lead for lead in pair.leads if "link" in lead]
+        found = [*_top(pair, results), *_variance(pair), *(self._of_scan(pair, scan, linked) if scan else ())]
         found += [*_scores(pair), *_sets(pair), *_strata(pair, results)]
-        yield {"title": pair_name(*pair.key), "link": address(*pair.key), "blocks": found, "leads": leads}
+        leads = [self._of_lead(lead, scan) for lead in linked] if scan else []
+        return {"title": pair_name(*pair.key), "link": address(*pair.key), "blocks": found, "leads": leads}
+
+    def _of_scan(self, pair: Pair, scan: ReportedScan, linked: list[dict[str, Any]]) -> Iterator[Block]:
+        yield from (blocks.heading("Variant by variant"), blocks.paragraph(_said_of_leads(pair, self._results)))
+        yield from blocks.table(sections.leads_table(pair.leads[:MOST_OF_A_PAIR], {}, len(pair.leads)))
+        figure = f"figures/scan.{scan.stem}.pdf"
+        if pair.key in self._has_plots:
+            yield from scan_plots(scan, linked, self._inflations[pair.key], self._results)
+            hint = "Drag to zoom, and double-click to go back. A diamond is a lead, and opens it."
+            yield blocks.paragraph(f"{hint} For papers: {figure}", "soft")
+        else:
+            yield blocks.paragraph(f"To keep this page small, this scan is plotted only in {figure}.", "soft")
+
+    def _of_lead(self, lead: dict[str, Any], scan: ReportedScan) -> Block:
+        as_lead = self._as_lead[lead["id"], lead.get("base_pair_location")]
+        others = self._results.elsewhere.get(tuple(lead["place"])) or list(as_lead.values())
+        return lead_page(lead, scan, self._results, others, with_region=lead["link"] in self._with_regions)
 
 
 def _top(pair: Pair, results: StudyResults) -> Iterator[Block]:
