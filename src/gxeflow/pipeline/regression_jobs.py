@@ -94,8 +94,14 @@ class RegressionJobs:
         if self._schedule.has_blocks and any(part.block.chromosome == CONTIGS for part in self._schedule.blocks.parts):
             return True  # such blocks may be too small to be worth jobs of their own
         if self._plan.effort(analysis).keeps_samples or BLOCK_ANALYSES[analysis].table:
-            return stored > MODEST_BYTES_WITH_SAMPLES or (jobs > MODEST_JOBS and not config["block_size"])
+            is_large = stored > MODEST_BYTES_WITH_SAMPLES or (jobs > MODEST_JOBS and not config["block_size"])
+            return is_large or self._would_repeat_leverages(analysis)
         return stored > MODEST_BYTES
+
+    def _would_repeat_leverages(self, analysis: str) -> bool:
+        """Say whether a model has traits for several staged solves, each of which would do most of the work of all."""
+        models = Counter(key for one in self._plan.batches.values() if one.analysis == analysis for key in one.models)
+        return not self._plan.config["traits_per_job"] and max(models.values(), default=0) > 1
 
     @cached_property
     def fused(self) -> list[AbSolve]:
