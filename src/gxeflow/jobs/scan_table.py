@@ -82,6 +82,7 @@ class StoredRuns:
 
     def __init__(self, task: ScanTable, scope: Scope) -> None:
         self._task, self._scope, self.passes, self.emulated = task, scope, dict[int, Flags](), False
+        self._spelt = open_file(scope.path(task.scan_labels.labels), LABELS_KIND)
 
     def results(self, number: int) -> tuple[Labels, ScanResults]:
         task, scope = self._task, self._scope
@@ -101,10 +102,9 @@ class StoredRuns:
         return self._scope.blocks([self._task.blocks.parts[number]])[0].part(np.flatnonzero(self.passes[number]))
 
     def texts(self, number: int) -> gwas_ssf.VariantTexts:
-        with open_file(self._scope.path(self._task.scan_labels.labels), LABELS_KIND) as file:
-            group, passes = file[str(number)], self.passes[number]
-            ids, places, names = (Texts(group[name]["data"][:], group[name]["offsets"][:]) for name in SPELT)
-            texts = gwas_ssf.VariantTexts(ids, places, names, group["order"][:])
+        group, passes = self._spelt[str(number)], self.passes[number]
+        ids, places, names = (Texts(own["data"][:], own["offsets"][:]) for own in map(group.get, SPELT))
+        texts = gwas_ssf.VariantTexts(ids, places, names, group["order"][:])
         return texts if passes.all() else texts.take(passes)
 
 

@@ -217,7 +217,12 @@ def ab_solve(schedule: "Schedule", task: tasks.AbSolve) -> Cost:
     batches, n_variants = [one.batch for one in task.fittings], sum(part.block.n_variants for part in task.parts)
     written = sum(8 * (2 * one.predictors.n_samples + n_variants) * len(one.traits) for one in batches)
     held = max(one.n_targets * (SUMMED_BYTES_PER_VALUE * one.n_samples + 16 * n_variants) for one in problems)
-    threads = SUMMING_THREADS if cost.gpus and cost.seconds <= FEEDING_SECONDS else cost.most_threads
+    # On one machine, the scans' tables yield to it, and can use what its reader and its adder leave.
+    threads = (
+        SUMMING_THREADS - bool(schedule.plan.hardware.local_cards)
+        if cost.gpus and cost.seconds <= FEEDING_SECONDS
+        else cost.most_threads
+    )
     predicted = sum(_predicted_bytes(schedule, batch) for batch in batches)
     written += predicted * len(task.parts) // len(task.blocks.parts)
     return replace(cost, memory_bytes=cost.memory_bytes + held + predicted, disk_bytes=written, most_threads=threads)

@@ -1,8 +1,7 @@
 """All that a job can reach beside its task: the files and data that the task names, and the machine."""
 
 from collections import ChainMap
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -47,32 +46,30 @@ class Scope:
         return (Listed.of_index if file.in_place else Store)(self.path(file.convert.store), file.path)
 
     def blocks(self, parts: Sequence[Part]) -> list[VariantSet]:
-        opened, found = cache(self.genotypes), []
-        with self._block_files() as stored:
-            for part in parts:
-                whole = stored[part.whole]
-                files = {
-                    one.name: opened(one).with_ploidy(block_files.ploidy_in(whole, one.name)) for one in part.files
-                }
-                pieces, is_screened = {name: whole["pieces"][name][:] for name in files}, "means" in whole
-                means = whole["means"][:] if is_screened else np.broadcast_to(np.nan, part.block.n_variants)
-                found.append(VariantSet(part.block.chromosome, files, pieces, means, is_screened).part(part.places))
+        found = []
+        for part in parts:
+            whole = self._block_files[part.whole]
+            files = {
+                one.name: self._opened(one).with_ploidy(block_files.ploidy_in(whole, one.name)) for one in part.files
+            }
+            pieces, is_screened = {name: whole["pieces"][name][:] for name in files}, "means" in whole
+            means = whole["means"][:] if is_screened else np.broadcast_to(np.nan, part.block.n_variants)
+            found.append(VariantSet(part.block.chromosome, files, pieces, means, is_screened).part(part.places))
         return found
 
     def labels(self, key: str) -> Labels:
         """Read a block's labels by their digest, with any positions and alleles from the `variants` table."""
-        (found,) = self.each_labels([key])
-        return found
+        return block_files.labels_in(self._block_files[key])
 
     def each_labels(self, keys: Iterable[str]) -> Iterator[Labels]:
-        with self._block_files() as stored:
-            yield from (block_files.labels_in(stored[key]) for key in keys)
-
-    @contextmanager
-    def _block_files(self) -> Iterator[Mapping[str, Any]]:
-        with ExitStack() as stack:
-            yield ChainMap(*(stack.enter_context(open_file(path, block_files.KIND)) for path in self._block_paths))
+        return map(self.labels, keys)
 
     @cached_property
-    def _block_paths(self) -> list[Path]:
-        return [self.paths.of(job.blocks) for job in self.jobs if isinstance(job, CutBlocks)]
+    def _opened(self) -> Callable[[GenotypeFile], Genotypes]:
+        return cache(self.genotypes)
+
+    @cached_property
+    def _block_files(self) -> Mapping[str, Any]:
+        """These stay open, as a job may ask for thousands of blocks in turn."""
+        paths = (self.paths.of(job.blocks) for job in self.jobs if isinstance(job, CutBlocks))
+        return ChainMap(*(open_file(path, block_files.KIND) for path in paths))

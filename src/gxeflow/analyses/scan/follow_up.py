@@ -86,11 +86,10 @@ class Linkage:
 
     def r2(self, lead: Place, others: Sequence[Place]) -> Floats:
         """Give the r² of a lead's allele counts with each other variant's. A missing call counts as the mean."""
-        own = self._directions([lead])[0]
-        parts = (self._directions(others[run]) @ own for run in spans(len(others), VARIANTS_HELD // 3))
-        return np.concatenate([[], *parts]) ** 2
+        (own,), runs = self._directions([lead]), spans(len(others), VARIANTS_HELD // 3)
+        return np.array([np.dot(one, own) for run in runs for one in self._directions(others[run])], float) ** 2
 
-    def _directions(self, places: Sequence[Place]) -> NDArray[np.float32]:
+    def _directions(self, places: Sequence[Place]) -> list[NDArray[np.float32]]:
         if len(self._held.keys() | places) > VARIANTS_HELD:
             self._held.clear()
         new, found = sorted(set(places) - self._held.keys()), list[NDArray[np.float32]]()
@@ -99,7 +98,7 @@ class Linkage:
             centred /= np.sqrt(np.vecdot(centred, centred)).clip(1e-30)[:, None]
             found += list(centred.astype(np.float32, copy=False))
         self._held |= zip(new, found, strict=True)
-        return np.array([self._held[place] for place in places])
+        return [self._held[place] for place in places]
 
     def effects(self, places: Sequence[Place]) -> dict[Place, list[dict[str, Any]]]:
         """Make each variant's rows of `lead_effects.tsv`."""

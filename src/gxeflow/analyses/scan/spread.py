@@ -130,7 +130,7 @@ class Skyline:
         self._extents: dict[str, _Extent] = {}
         self._numbers: dict[str, int] = {}
         self._points, self._n_new = [np.empty((4, 0))], 0  # chromosome, position, number within it, height
-        self._names: list[NDArray[Any]] = [np.empty(0, str)]
+        self._names: list[NDArray[Any]] = [np.empty(0, str)]  # of those that are higher than `NAMED_ABOVE`
 
     @property
     def chromosomes(self) -> list[str]:
@@ -148,7 +148,7 @@ class Skyline:
         rows = np.flatnonzero(np.isfinite(log_p))
         heights = log_p[rows] / -math.log(10)
         self._points.append(np.stack([np.full(len(rows), number), positions[rows], before + rows, heights]))
-        self._names.append(ids[rows])
+        self._names.append(ids[rows[heights > NAMED_ABOVE]])
         self._n_new += len(positions)
         if self._n_new > MOST_HELD:
             # The cells only grow as the genome goes by, so a finer grid now loses no cell of the last one.
@@ -166,7 +166,7 @@ class Skyline:
         return edges, edges[:-1] + gap / 2 - (firsts if is_placed else 0), is_placed
 
     def _thinned(self, fineness: int) -> tuple[Floats, Floats, NDArray[Any]]:
-        """Give the points that are shown, their places along the genome, and their names."""
+        """Give the points that are shown, their places along the genome, and the names of the high ones."""
         points, (edges, origins, is_placed) = np.hstack(self._points), self.layout()
         x, y = points[1 if is_placed else 2] + origins[points[0].astype(int)], points[3]
         across, up = fineness * CELLS_ACROSS, fineness * CELLS_UP
@@ -175,14 +175,16 @@ class Skyline:
         np.maximum.at(highest, cells, y)
         shown = np.flatnonzero(y == highest[cells])
         shown = shown[np.unique(cells[shown], return_index=True)[1]]
-        return points[:, shown], x[shown], np.concatenate(self._names)[shown]
+        named = np.searchsorted(np.flatnonzero(y > NAMED_ABOVE), shown[y[shown] > NAMED_ABOVE])
+        return points[:, shown], x[shown], np.concatenate(self._names)[named]
 
     def points(self) -> tuple[Floats, dict[str, list[Any]]]:
         """Give the plot's [2, points], and the highest of them with their names."""
         points, x, names = self._thinned(1)
-        top = np.argsort(-points[3], kind="stable")[: min(MOST_NAMED, np.count_nonzero(points[3] > NAMED_ABOVE))]
+        high = np.flatnonzero(points[3] > NAMED_ABOVE)
+        top = high[order := np.argsort(-points[3, high], kind="stable")[:MOST_NAMED]]
         named: dict[str, list[Any]] = {
-            "id": list(map(str, names[top])),
+            "id": list(map(str, names[order])),
             "chromosome": points[0, top].astype(int).tolist(),
         }
         named |= {"x": x[top].astype(int).tolist(), "height": points[3, top].tolist()}

@@ -99,6 +99,8 @@ def fit_mixed_model(visits: Visits, x: Floats, y: Floats) -> tuple[Floats, Float
         sums = visits.sums(residual), visits.sums(t[1] * residual), np.dot(residual, residual)
         if (before := deviance(theta, *sums)[0]) > best - SETTLED or not theta.any():
             break
-        found = scipy.optimize.minimize(deviance, theta, sums, "BFGS", jac=True, options={"gtol": 1e-8})
+        found = scipy.optimize.minimize(
+            deviance, theta, sums, "L-BFGS-B", jac=True, options={"gtol": 1e-8, "ftol": 1e-15}
+        )
         theta, best = found.x, min(before, found.fun)
     return factor, slopes, residual

@@ -126,6 +126,8 @@ def _risks(lead: Refit, *, without_variant: bool = False) -> Floats:
 
 
 def _fit_on(x: Floats, events: Floats, sets: RiskSets) -> RateFit:
+    by_row = np.ascontiguousarray(x)
+
     def at(rates: Floats) -> tuple[float, Floats]:
         risks = np.exp(rates)
         totals = sets.sums(risks)
@@ -133,7 +135,7 @@ def _fit_on(x: Floats, events: Floats, sets: RiskSets) -> RateFit:
 
     def information(rates: Floats, expected: Floats) -> Floats:
         risks = np.exp(rates)
-        means = np.array([sets.sums(risks * column) for column in x.T]) / sets.sums(risks)
-        return weighted_gram(x, expected.clip(0)) - np.dot(means, means.T)
+        means = sets.sums_of_columns(risks, by_row) / sets.sums(risks)[:, None]
+        return weighted_gram(x, expected.clip(0)) - np.dot(means.T, means)
 
     return fit_rate(x, events, np.zeros(x.shape[1]), at, information)

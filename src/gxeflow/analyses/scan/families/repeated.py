@@ -44,15 +44,15 @@ class VisitStrata(Stratified):
     @cached_property
     def _by_sample(self) -> tuple[WorkingFit, float, Floats, Floats, Floats, Floats]:
         """The null fit with a mean for each stratum, its r′V⁻¹r, and by sample S′V⁻¹r, X′V⁻¹r, S′V⁻¹S and S′V⁻¹X."""
-        covariance, x, strata = self._covariance, self.x, self._indicators.astype(float)
+        covariance, x, strata = self._covariance, self.x, self._indicators.astype(float, "F")
         residual = covariance.regression(x, self._fit.residual, gram := covariance.gram(x))[1]
-        scores, by_stratum = covariance.weighted(residual), covariance.weighted(strata).T
-
-        def sums(left: Floats, right: Floats) -> Floats:
-            return np.array([covariance.visits.sums(left * column) for column in right.T])
-
-        own, of_x = sums(scores, strata), sums(scores, x)
-        squares, products = (np.concatenate([sums(one, other) for one in by_stratum]) for other in (strata, x))
+        scores, by_stratum, sums = (
+            covariance.weighted(residual),
+            covariance.weighted(strata),
+            covariance.visits.sums_of_products,
+        )
+        own, of_x = sums(scores[:, None], strata), sums(scores[:, None], x)
+        squares, products = sums(by_stratum, strata), sums(by_stratum, x)
         fit = WorkingFit(residual, None, np.linalg.inv(gram).astype(float), np.dot(of_x, of_x.T))
         return fit, np.dot(scores, residual), own, of_x, squares, products
 

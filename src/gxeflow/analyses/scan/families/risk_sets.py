@@ -8,6 +8,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
+import scipy
 
 from gxeflow.arrays import Flags, Floats
 
@@ -85,6 +86,14 @@ class RiskSets:
         if len(self.by_entry):
             found -= self.running(values[..., self.by_entry])[..., self.n_late]
         return found - self.gone * self._over_ties(values[..., self.events])
+
+    def sums_of_columns(self, risks: Floats, x: Floats) -> Floats:
+        """Give the `sums` of x [samples, columns] times the risks, as [events, columns], in one pass over NumPy's x."""
+        # From the last event back, each sample joins the risk set at its `end` and leaves it at its `first`.
+        entries = (np.column_stack(own).ravel() for own in ([risks, -risks], [self.end, self.first]))
+        changes = scipy.sparse.csc_array((*entries, 2 * np.arange(len(x) + 1)), (len(self.events) + 1, len(x)))
+        at_risk = (changes @ x)[:0:-1].cumsum(0)[::-1]
+        return at_risk - (self.gone * self._over_ties((risks[self.events, None] * x[self.events]).T)).T
 
     def spread(self, by_event: Any) -> Any:
         """Sum [..., events] over those that each sample is at risk of."""
