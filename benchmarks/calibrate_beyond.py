@@ -90,7 +90,7 @@ def of_scores(name: str, n: int, rng: np.random.Generator) -> Iterator[list[floa
         e = SCENARIOS[name][0](rng, ancestry := rng.beta(0.5, 0.5, n))
         s = _normal(rng, ancestry) + 0.2 * np.tanh(e - e.mean())
         model = model_of(name, rng, ancestry, s * (0.2 + 0.05 * s + 0.2 * ancestry), e)
-        found = None if model.fit.failure else ScoreTester(model, HOST, 1e-300)(s, lambda: False)()
+        found = None if model.fit.failure else ScoreTester(model, HOST, 1e-300)(torch.from_numpy(s[None]), [bool])[0]()
         if found and not found.refusal:
             yield [found.rows["scores"][0]["neg_log_10_p_value"] * -math.log(10)]
 

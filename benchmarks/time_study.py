@@ -4,12 +4,16 @@ import os
 import re
 import shutil
 import sys
+from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from statistics import fmean
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 import yaml
+from pyarrow import csv
 from runs import Lines, Measured, Tools, measure, small_card
 
 PER_FILE, SMALL_CARD_GB = 50_000, 16
@@ -107,11 +111,30 @@ def genome_of(folder: Path, tools: Tools) -> Biobank:
     return cohort
 
 
+def write_scores(bims: Sequence[Path], folder: Path, count: int = 100) -> dict[str, str]:
+    """Each lists the same two thirds of the variants, in the PGS Catalog's columns."""
+    folder.mkdir(exist_ok=True)
+    names = ["chr_name", "rsID", "cM", "chr_position", "effect_allele", "other_allele"]
+    listed = pd.concat(pd.read_csv(path, sep="\t", names=names, engine="pyarrow") for path in bims).drop(columns="cM")
+    table, rng = (
+        pa.Table.from_pandas(listed[np.arange(len(listed)) % 3 > 0], preserve_index=False),
+        np.random.default_rng(0),
+    )
+    files = {f"score{number}": str(folder / f"{number}.txt") for number in range(count)}
+    for path in files.values():
+        weighted = table.append_column("effect_weight", pa.array(rng.normal(0, 1e-3, len(table)).round(7)))
+        csv.write_csv(weighted, path, csv.WriteOptions(delimiter="\t", quoting_style="none"))
+    return files
+
+
 def genome_studies(folder: Path, tools: Tools) -> Lines:
     cohort, tidy = genome_of(folder, tools), {"genotypes": "genome/part*.bed", **UNADJUSTED}
     rough = tidy | {"phenotypes": "rough.tsv", "traits": ROUGH_TRAITS}
     studies = {"tidy": tidy, "rough": rough, "rough, with drinks": rough | {"exposures": ["drinks"]}}
-    for name, config in (studies | {"tidy, on a small card": tidy | {"gpu_memory_gb": SMALL_CARD_GB}}).items():
+    studies["tidy, on a small card"] = tidy | {"gpu_memory_gb": SMALL_CARD_GB}
+    scores = write_scores(sorted(cohort.folder.glob("genome/part*.bim")), cohort.folder / "scores")
+    studies["tidy, with 100 scores"] = tidy | {"analyses": ["robust", "scan", "scores"], "scores": scores}
+    for name, config in studies.items():
         with small_card(SMALL_CARD_GB) if "gpu_memory_gb" in config else nullcontext():
             run = cohort.set(GENOME, **config).command("run")
         yield f"{name}: {_described(run.seconds, run.gb, cohort.work_gb())}"

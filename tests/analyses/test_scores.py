@@ -286,3 +286,25 @@ def test_gaps_categories_visits_and_relatives():
     assert found.beta[0] == pytest.approx(0.1, abs=0.02) and found.standard_error[0] == pytest.approx(
         0.5 / 8000**0.5, rel=0.1
     )
+
+
+@pytest.mark.parametrize("device", DEVICE_NAMES)
+def test_scores_that_are_fitted_together_have_the_results_of_each_alone(device):
+    rng = np.random.default_rng(5)
+    g, (e, age, y, plain, other) = rng.binomial(2, 0.3, (1000, 2)), rng.standard_normal((5, 1000))
+    # Some make columns redundant: the score's own square, or all of it in two strata.
+    scores = {"plain": plain, "two values": 1.0 * (other > 0), "partly": other * (e > np.median(e))}
+    scores |= {"gaps": np.where(age > 1, np.nan, other), "aged": 2 * age}
+    traits = pd.DataFrame({"y": y + 0.2 * plain, "disease": 1.0 * (y + 0.2 * plain > 0.5)})
+    with pytest.warns(UserWarning, match="score '(aged|constant)'"):
+        together = gxeflow.scores(g, traits, e, age, scores | {"constant": 0 * e}, device=device, **PLAIN)
+    for name in ("plain", "two values", "partly", "gaps"):
+        alone = gxeflow.scores(g, traits, e, age, {name: scores[name]}, device="cpu", **PLAIN)
+        for table in ("scores", "score_effects"):
+            found, wanted = (
+                getattr(one, table).query("score == @name", local_dict={"name": name}) for one in (together, alone)
+            )
+            numbers = ["beta", "standard_error"]
+            assert len(wanted) and found[numbers].to_numpy() == pytest.approx(wanted[numbers].to_numpy(), nan_ok=True)
+    assert together.missing.reason.str.contains("'constant'.* the same in every sample").sum() == 2
+    assert together.missing.reason.str.contains("'aged'.* cannot be estimated").sum() == 2

@@ -13,6 +13,7 @@ rule match_scores:
         receipt=job.output(tasks.MatchScores.receipt),
     log:
         job.log,
+    priority: 1  # or the scans' many tables would keep the cores from these, and the card would wait
     conda:
         job.conda
     threads: job.threads
@@ -37,6 +38,7 @@ rule compute_scores:
         receipt=job.output(tasks.ComputeScores.receipt),
     log:
         job.log,
+    priority: 1
     conda:
         job.conda
     threads: job.threads
@@ -62,6 +64,7 @@ rule fit_scores:
         receipt=job.output(tasks.FitScores.receipt),
     log:
         job.log,
+    priority: 1
     conda:
         job.conda
     threads: job.threads

@@ -2,27 +2,28 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gxeflow.analyses.scan.family import TraitModel
+from gxeflow.analyses.scan.null_model import NullDesign
 from gxeflow.analyses.scores import TestedScore
 from gxeflow.analyses.scores.matching import Matched, matched_or_refused
 from gxeflow.analyses.scores.training import follows_the_noise
-from gxeflow.arrays import Floats
+from gxeflow.arrays import Floats, spans
+from gxeflow.files.hdf5 import open_file
 from gxeflow.genotypes.blocks import VariantSet
 from gxeflow.genotypes.index import VariantIndex
 from gxeflow.pipeline.null_models import NullModels
-from gxeflow.pipeline.pieces import ONLY, Pieces, address
+from gxeflow.pipeline.pieces import KIND, ONLY, Pieces, address
 from gxeflow.pipeline.scope import Scope
 from gxeflow.pipeline.study_data import StudyData
 from gxeflow.pipeline.tasks import (
     ComputeScores,
     FitScores,
     MatchScores,
-    NullModel,
     ScoreColumn,
     ScoreFile,
     ScoreTests,
@@ -31,9 +32,13 @@ from gxeflow.pipeline.tasks import (
 from gxeflow.threads import in_processes, in_threads, job_threads
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from gxeflow.linalg.allocation import Allocation
 
 Score = ScoreValues | ScoreColumn
+SCORES_AT_ONCE = 128
+TESTED = "tested"  # all the pieces of a file are this one text, since a study may have ten thousand
 
 
 def match_scores(task: MatchScores, scope: Scope) -> None:
@@ -48,7 +53,7 @@ def match_scores(task: MatchScores, scope: Scope) -> None:
 
 
 def read_matched(pieces: Pieces, file: ScoreFile) -> Matched:
-    return pieces.read(file, ONLY, Matched)[0]
+    return pieces.read(file, ONLY, Matched, lazily=True)[0]
 
 
 def compute_scores(task: ComputeScores, scope: Scope) -> None:
@@ -96,15 +101,17 @@ def fit_scores(task: FitScores, scope: Scope) -> None:
         with scope.hardware.allocate() as allocation:
             for tests, found in tested_scores(lacking, values_of, matched_of, blocks, scope.data, allocation):
                 with pieces.storing([(tests, score.key) for score in found], allocation.provenance) as file:
-                    file.update({address(tests, score.key): json.dumps(vars(own)) for score, own in found.items()})
+                    file[TESTED] = json.dumps({score.key: vars(own) for score, own in found.items()})
     scope.sign(task.receipt, (pieces.find(tests)[one.key] for tests in task.tests for one in task.scores))
 
 
-def read_tested(pieces: Pieces, tests: ScoreTests, score: Score) -> TestedScore | None:
-    if score.key not in pieces.find(tests):
-        return None
-    with pieces.opened(tests, score.key) as stored:
-        return TestedScore(**json.loads(stored[()]))
+def read_tested(pieces: Pieces, tests: ScoreTests) -> dict[str, TestedScore]:
+    """Read all that is stored of a pair, by the scores' keys."""
+    found = dict[str, TestedScore]()
+    for path in set(pieces.find(tests).values()):
+        with open_file(path, KIND) as file:
+            found |= {key: TestedScore(**own) for key, own in json.loads(file[TESTED][()]).items()}
+    return found
 
 
 def tested_scores(
@@ -116,29 +123,40 @@ def tested_scores(
     allocation: "Allocation",
 ) -> Iterator[tuple[ScoreTests, dict[Score, TestedScore]]]:
     """Test each pair's scores. The job and the Python function share this."""
+    import torch
+
     from gxeflow.analyses.scores.tested import ScoreTester
+
+    @lru_cache(1)
+    def stacked(scores: tuple[Score, ...]) -> "Tensor":
+        return torch.from_numpy(np.array(list(map(values_of, scores)))).to(allocation.device)
+
+    def tested(
+        tests: ScoreTests, scores: Sequence[Score], design: NullDesign, whole: TraitModel
+    ) -> Iterator[TestedScore]:
+        def is_trained_here(score: Score) -> bool:
+            if isinstance(score, ScoreColumn):
+                return False
+            rows = data.rows(score.weights.blocks.files, tests.null.predictors.samples)
+            return follows_the_noise(matched_of(score.weights), blocks, rows, whole)
+
+        def fitted(model: TraitModel, places: list[int]) -> list[Callable[[], TestedScore]]:
+            if model.fit.failure or not places:
+                return [partial(TestedScore, refusal=model.fit.failure)] * len(places)
+            own = values[places][:, torch.from_numpy(model.members)]
+            tester = ScoreTester(model, allocation.device, tests.checked_below)
+            return tester(own, [partial(is_trained_here, scores[at]) for at in places])
+
+        values = stacked(tuple(scores))
+        has_gaps = (values.isnan() & torch.from_numpy(whole.members).to(values.device)).any(1).cpu().numpy()
+        found = dict(zip(complete := np.flatnonzero(~has_gaps).tolist(), fitted(whole, complete), strict=True))
+        for at in np.flatnonzero(has_gaps).tolist():
+            (found[at],) = fitted(models.refitted(tests.null, design, ~np.isnan(values_of(scores[at])), None), [at])
+        return in_threads(lambda at: found[at](), range(len(scores)), job_threads())
 
     models = NullModels(data, {})
     for null, design, fit in models.fits(dict.fromkeys(tests.null for tests in wanted)):
-        whole = models.model(null, design, fit)
         for tests in (tests for tests in wanted if tests.null == null):
-
-            def is_trained_here(score: Score, null: NullModel = null, model: TraitModel = whole) -> bool:
-                if isinstance(score, ScoreColumn):
-                    return False
-                rows = data.rows(score.weights.blocks.files, null.predictors.samples)
-                return follows_the_noise(matched_of(score.weights), blocks, rows, model)
-
-            tester, started = (
-                cache(partial(ScoreTester, device=allocation.device, checked_below=tests.checked_below)),
-                list[Callable[[], TestedScore]](),
-            )
-            for score in wanted[tests]:
-                is_known = ~np.isnan(values := values_of(score))
-                model = whole if is_known[whole.members].all() else models.refitted(null, design, is_known, None)
-                if model.fit.failure:
-                    started.append(partial(TestedScore, refusal=model.fit.failure))
-                else:
-                    own = tester if model is whole else tester.__wrapped__
-                    started.append(own(model)(values[model.members], partial(is_trained_here, score)))
-            yield tests, dict(zip(wanted[tests], in_threads(lambda rest: rest(), started, job_threads()), strict=True))
+            whole, runs = models.model(null, design, fit), spans(len(scores := wanted[tests]), SCORES_AT_ONCE)
+            each = (one for run in runs for one in tested(tests, scores[run], design, whole))
+            yield tests, dict(zip(scores, each, strict=True))

@@ -112,11 +112,11 @@ def _write_tables(
             partial(write_coefficients, staged.coefficients, schedule, scope, with_coefficients),
             *(partial(_batch_rows, whole, scope, key, is_finished=own) for key, own in finished.items()),
         ]
-        scanned, _, *fitted = in_processes(calls, workers)
+        if "score_values" in plan.own_tables:
+            calls.append(partial(summarize_beyond.write_score_values, whole, scope, staged.table("score_values")))
+        scanned, *fitted = filter(None, in_processes(calls, workers))
         tables = {name: [row for own in (tables, *fitted, scanned) for row in own[name]] for name in tables}
         summarize_beyond.add_scores(whole, plan.stratum, scope, tables)
-        if "score_values" in plan.own_tables:
-            summarize_beyond.write_score_values(whole, scope, staged.table("score_values"))
         if "sets" in plan.own_tables:
             summarize_beyond.write_sets(whole, plan.stratum, scope, tables, staged.table("sets"))
     if not (tables["blocks"] or summaries or plan.stratum or any(map(tables.get, plan.own_tables))):

@@ -34,7 +34,8 @@ def add_scores(schedule: Schedule, stratum: str | None, scope: Scope, tables: Ta
     matched = {name: read_matched(pieces, file) for name, file in files.items() if pieces.find(file)}
     results_beyond.add_matching_notes(matched, tables)
     for pair, tests in (own for own in schedule.scores.tests if own[0].stratum == stratum):
-        tested = {name: found for name, score in named.items() if (found := read_tested(pieces, tests, score))}
+        stored = read_tested(pieces, tests)
+        tested = {name: stored[score.key] for name, score in named.items() if score.key in stored}
         results_beyond.add_scores(pair, tested, matched, tables)
         if len(tested) < len(named):
             _add_unfinished(schedule, pair, tests, scope, tables)

@@ -1,7 +1,8 @@
 """A trait's regression with further columns in it, run to convergence, with errors that allow for unequal noise.
 
-Columns are [columns, samples]. Quantitative and binary traits are fitted on the device, as a biobank may have ten
-thousand such regressions. Any other family fits its own.
+Columns are [regressions, columns, samples]. A biobank may have ten thousand such regressions, so those of a
+quantitative trait are fitted together on the device, and those of a binary one there in turn. Any other family fits
+its own. A mix of columns that is redundant stays in its place, as zeros.
 """
 
 from collections.abc import Sequence
@@ -33,54 +34,53 @@ class Regressions:
             self._weights *= residual.abs() >= CERTAIN
         self._least = DEGENERATE * float(self._weights.sum())
         columns = residual.new_tensor(model.design.columns.T)
-        self._basis = self._whitening((self._weighted(columns) @ columns.T).cpu()).to(device) @ columns
+        self._basis = (
+            _without_zeros(_whitening((self._weighted(columns) @ columns.T).cpu(), self._least)).to(device) @ columns
+        )
         self._weighted_basis, self._leverages = self._weighted(self._basis), self._basis.square().sum(0)
 
     def _weighted(self, columns: Tensor) -> Tensor:
         return columns if self._kind == "quantitative" else columns * self._weights
 
-    def _whitening(self, gram: Tensor) -> Tensor:
-        """Give the orthonormal mixes of some columns of about unit size."""
-        sizes, directions = torch.linalg.eigh(gram)
-        return (directions[:, sizes > self._least] / sizes[sizes > self._least].sqrt()).T
-
     def effects(self, columns: Tensor, models: Sequence[tuple[slice, slice]]) -> list[Floats]:
-        """Give each model's [effects or errors, tested columns], with NaN for one that cannot be estimated.
+        """Give each model's [regressions, effects or errors, tested columns], with NaN for what cannot be estimated.
 
         A model names the `columns` that it adjusts for, and those that it tests. They are overwritten.
         """
-        slopes = columns @ self._weighted_basis.T
-        columns.addmm_(slopes, self._basis, alpha=-1)
-        gram, explained, found = (self._weighted(columns) @ columns.T).cpu(), slopes.square().sum(1).cpu(), []
-        unit = torch.eye(len(gram), dtype=gram.dtype)
+        slopes = (rows := columns.flatten(0, 1)) @ self._weighted_basis.T
+        rows.addmm_(slopes, self._basis, alpha=-1)
+        gram, found = (self._weighted(columns) @ columns.mT).cpu(), []
+        before = gram.diagonal(0, 1, 2) + slopes.square().sum(1).view(len(gram), -1).cpu()
+        unit = torch.eye(gram.shape[1], dtype=gram.dtype)
         for adjusted, tested in models:
-            further = self._whitening(gram[adjusted, adjusted]) @ unit[adjusted]
-            z = unit[tested] - gram[tested] @ further.T @ further
+            further = _whitening(gram[:, adjusted, adjusted], self._least) @ unit[adjusted]
+            z = unit[tested] - gram[:, tested] @ further.mT @ further
             squares = torch.linalg.vecdot(z @ gram, z)
-            known = squares > DEGENERATE * (gram.diagonal() + explained)[tested]
-            found.append(np.full((2, len(z)), np.nan))
-            if known.any():
-                mixes = torch.cat([further, z[known] / (sizes := squares[known].sqrt())[:, None]])
-                fitted = self._fit(mixes, gram, columns, len(sizes))
-                found[-1][:, known.numpy()] = fitted / sizes.numpy()
+            scales = squares.rsqrt().where(is_known := squares > DEGENERATE * before[:, tested], 0)
+            fit = self._least_squares if self._kind == "quantitative" else self._in_turn
+            fitted = fit(further, z * scales[..., None], gram, columns)
+            found.append(np.where(is_known[:, None], fitted * scales[:, None].numpy(), np.nan))
         return found
 
-    def _fit(self, mixes: Tensor, gram: Tensor, columns: Tensor, n_tested: int) -> Floats:
-        """Fit some `mixes` of the columns, of which the last are tested and the others orthonormal."""
-        if self._kind == "quantitative":
-            return self._least_squares(mixes, gram, columns, n_tested)
-        further, z = (mixes.to(columns.device) @ columns).split([len(mixes) - n_tested, n_tested])
-        return (self._logistic if self._kind == "binary" else self._by_its_family)(further, z)
+    def _least_squares(self, further: Tensor, z: Tensor, gram: Tensor, columns: Tensor) -> Floats:
+        """Fit two kinds of mixes of the columns: the orthonormal `further` ones, and the tested `z`.
 
-    def _least_squares(self, mixes: Tensor, gram: Tensor, columns: Tensor, n_tested: int) -> Floats:
-        """With the tested columns orthonormal too, a sample's leverage is the sum of its squares."""
-        sizes, directions = torch.linalg.eigh(mixes[-n_tested:] @ gram @ mixes[-n_tested:].T)
-        turn = directions[:, sizes > SINGULAR] / sizes[sizes > SINGULAR].sqrt()
-        x = torch.cat([mixes[:-n_tested], turn.T @ mixes[-n_tested:]]).to(columns.device) @ columns
-        beta, turn, tested = x @ self._residual, turn.to(x.device), slice(len(mixes) - n_tested, None)
-        influence, residual = turn @ x[tested], self._residual - beta @ x
-        parts = _hc3(influence, residual, x.square_().sum(0).add_(self._leverages))
-        return self._with_errors(turn @ beta[tested], parts, turn.square().sum(1))
+        With those orthonormal too, a sample's leverage is the sum of its squares.
+        """
+        turn, tested = _whitening(z @ gram @ z.mT, SINGULAR), slice(further.shape[1], None)
+        x = torch.cat([further, turn @ z], 1).to(columns.device) @ columns
+        beta, back = x @ self._residual, turn.mT.to(x.device)
+        influence, residual = back @ x[:, tested], self._residual - beta[:, None] @ x
+        parts = _hc3(influence, residual, x.square_().sum(1, keepdim=True).add_(self._leverages))
+        return self._with_errors((back @ beta[:, tested, None])[..., 0], parts, back.square().sum(2))
+
+    def _in_turn(self, further: Tensor, z: Tensor, gram: Tensor, columns: Tensor) -> Floats:
+        found = np.full((len(z), 2, z.shape[1]), np.nan)
+        fit = self._logistic if self._kind == "binary" else self._by_its_family
+        for own, *mixes, values in zip(found, further, z, columns, strict=True):
+            if (is_known := mixes[1].any(1).numpy()).any():
+                own[:, is_known] = fit(*(_without_zeros(one).to(values.device) @ values for one in mixes))
+        return found
 
     def _logistic(self, further: Tensor, z: Tensor) -> Floats:
         x, residual = torch.cat([self._basis, further, z]).mul_(self._weights > 0), self._residual
@@ -98,9 +98,9 @@ class Regressions:
 
     def _with_errors(self, beta: Tensor, parts: Tensor, of_model: Tensor) -> Floats:
         """Errors are the sandwich's, or with few cases the model's if those are larger."""
-        variances = parts.square().sum(1)
+        variances = parts.square().sum(-1)
         variances = variances if self._model.fit.allows_sandwich else variances.maximum(of_model)
-        return np.array([beta.cpu().numpy(), np.sqrt(variances.cpu().numpy() * self._for_relatives(parts))])
+        return np.stack([beta.cpu().numpy(), np.sqrt(variances.cpu().numpy() * self._for_relatives(parts))], -2)
 
     def _by_its_family(self, added: Tensor, z: Tensor) -> Floats:
         model, unit = self._model, float(self._weights.sum()) ** 0.5
@@ -120,11 +120,21 @@ class Regressions:
         return unit * np.array([fit.slopes[-len(z) :], np.sqrt(variances)])
 
     def _for_relatives(self, parts: Tensor) -> Floats | float:
-        """Give the factor by which related samples' products widen each sum of `parts` [sums, samples]."""
+        """Give the factor by which related samples' products widen each sum of `parts` […, samples]."""
         if not (pairs := self._model.design.relatives):
             return 1
-        first, second = (parts[:, torch.from_numpy(own).to(parts.device)] for own in (pairs.first, pairs.second))
-        return (1 + 2 * torch.linalg.vecdot(first, second).clamp_min(0) / parts.square().sum(1)).cpu().numpy()
+        first, second = (parts[..., torch.from_numpy(own).to(parts.device)] for own in (pairs.first, pairs.second))
+        return (1 + 2 * torch.linalg.vecdot(first, second).clamp_min(0) / parts.square().sum(-1)).cpu().numpy()
+
+
+def _whitening(gram: Tensor, least: float) -> Tensor:
+    """Give the orthonormal mixes of some columns, as rows. Those that had a size under `least` are zeros."""
+    sizes, directions = torch.linalg.eigh(gram)
+    return directions.mT * sizes.rsqrt().where(sizes > least, 0)[..., None]
+
+
+def _without_zeros(mixes: Tensor) -> Tensor:
+    return mixes[mixes.any(1)]
 
 
 def _hc3(influence: Tensor, residual: Tensor, leverages: Tensor) -> Tensor:

@@ -1,12 +1,14 @@
 """One trait and exposure with each score: the interaction, the score's effect in each stratum, and a verdict."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from gxeflow.analyses.rows import Z_95, p_value_cells
 from gxeflow.analyses.scan.cells import risk_of
@@ -19,19 +21,31 @@ from gxeflow.analyses.scores.fit import Regressions
 from gxeflow.analyses.scores.training import TRAINED_HERE
 from gxeflow.analyses.statistics import log_chi2_tails
 from gxeflow.analyses.units import units_of
-from gxeflow.arrays import Floats
+from gxeflow.arrays import Floats, spans
 from gxeflow.cohort.variables import with_intercept
 
 QUANTILES = 5
+ENTRIES_AT_ONCE = {"cpu": 1 << 20, "cuda": 1 << 27}
 # Shares of a trait's variance: from which a score's training is looked into, and beyond which it is plain.
 STRONG, TOO_STRONG = 0.1, 0.8
 UNKNOWN_SLOPES = Slopes(*np.array([[0], [np.inf], [0], [np.inf]]))
+
+
+class _Fit(NamedTuple):
+    """A standardised score, its [effects or errors, …] in the whole model and by stratum, and its R² with the trait."""
+
+    values: Tensor
+    whole: Floats
+    by_stratum: Floats
+    explained: float
 
 
 class ScoreTester:
     """Tests scores for one trait's model. Those with a p-value under `checked_below` get a verdict."""
 
     def __init__(self, model: TraitModel, device: torch.device, checked_below: float) -> None:
+        self._entries_at_once = ENTRIES_AT_ONCE[device.type]
+        self._direction = torch.from_numpy(model.fit.residual / np.linalg.norm(model.fit.residual)).to(device)
         self._model, self._regressions, self._limit = model, Regressions(model, device), math.log(checked_below)
         design, (self._names, self._strata) = model.design, strata_of(model.design)
         self._deviations, self._units = design.terms.std(0), units_of(model)
@@ -53,32 +67,42 @@ class ScoreTester:
             else {"n_cases": np.bincount(self._strata, affected, len(sizes)).astype(int).tolist()}
         )
 
-    def __call__(self, values: Floats, is_trained_here: Callable[[], bool]) -> Callable[[], TestedScore]:
-        """Fit a score of the model's samples. What is returned does the rest, which needs no card."""
-        if not np.ptp(values) > 0:
-            return lambda: TestedScore(refusal="it is the same in every sample")
-        standard = (values - values.mean()) / values.std()
-        s = self._terms.new_tensor(self._model.design.by_row(standard))[None]
+    def __call__(
+        self, values: Tensor, is_trained_here: Sequence[Callable[[], bool]]
+    ) -> list[Callable[[], TestedScore]]:
+        """Fit some scores [scores, the model's samples]. What is returned does the rest of each, on the processor."""
+        width = 2 + len(self._covariates) + 2 * len(self._indicators) + len(self._terms)
+        runs = spans(len(values), max(1, self._entries_at_once // (width * self._terms.shape[1])))
+        fits = (fit for run in runs for fit in self._fitted(values[run]))
+        return [partial(self._finished, *pair) for pair in zip(fits, is_trained_here, strict=True)]
+
+    def _fitted(self, values: Tensor) -> Iterator[_Fit | None]:
+        """Yield each score's fit, or None for one that does not vary."""
+        varies, visits = values.amax(1) > values.amin(1), self._model.design.visits
+        standard = values - values.mean(1, keepdim=True)
+        standard *= standard.square().mean(1, keepdim=True).rsqrt().where(varies[:, None], 0)
+        s = (standard[:, torch.from_numpy(visits.samples)] if visits else standard)[:, None]
         n_adjusted, n_strata = 1 + len(self._covariates), len(self._indicators)
         last = n_adjusted + n_strata
-        columns = torch.cat([s, self._covariates, self._indicators, self._indicators, torch.ones_like(s), self._terms])
-        columns[:n_adjusted] *= s
-        columns[last:] *= s
+        shared = self._covariates, self._indicators, self._indicators, torch.ones_like(s[0]), self._terms
+        columns = torch.cat([s, *(own.expand(len(s), -1, -1) for own in shared)], 1)
+        columns[:, :n_adjusted] *= s
+        columns[:, last:] *= s
         models = (slice(n_adjusted), slice(last + n_strata, None)), (slice(last), slice(last, last + n_strata))
         whole, by_stratum = self._regressions.effects(columns, models)
-        whole /= np.r_[1, self._deviations]
-        return lambda: self._finished((values - values.mean()) / values.std(), whole, by_stratum, is_trained_here)
+        explained = ((s[:, 0] @ self._direction).square() / s[:, 0].square().sum(1)).tolist()
+        fits = map(_Fit, standard, whole / np.r_[1, self._deviations], by_stratum, explained)
+        return (fit if is_usable else None for fit, is_usable in zip(fits, varies.tolist(), strict=True))
 
-    def _finished(
-        self, s: Floats, whole: Floats, by_stratum: Floats, is_trained_here: Callable[[], bool]
-    ) -> TestedScore:
-        (beta, se), model = whole, self._model
+    def _finished(self, fit: _Fit | None, is_trained_here: Callable[[], bool]) -> TestedScore:
+        if fit is None:
+            return TestedScore(refusal="it is the same in every sample")
+        (s, (beta, se), by_stratum, explained), model = fit, self._model
         if np.isnan(beta[1:]).all():
             return TestedScore(
                 refusal="its interaction cannot be estimated: it follows from the covariates, or the cases are too few"
             )
-        log_p, by_row, residual = log_chi2_tails((beta / se) ** 2, 1)[1:], model.design.by_row(s), model.fit.residual
-        explained = np.dot(by_row, residual) ** 2 / (np.dot(by_row, by_row) * np.dot(residual, residual))
+        log_p = log_chi2_tails((beta / se) ** 2, 1)[1:]
         if explained > TOO_STRONG:
             return TestedScore(
                 refusal=f"it explains {explained:.0%} of the trait, so it seems made from the trait itself"
@@ -91,7 +115,7 @@ class ScoreTester:
             rows.append(
                 row
                 | p_value_cells(log_p[term])
-                | (self._verdict(s, term, log_p[term]) if log_p[term] < self._limit else {})
+                | (self._verdict(s.cpu().numpy(), term, log_p[term]) if log_p[term] < self._limit else {})
             )
         return TestedScore(
             {"scores": rows, "score_effects": list(self._effects(*by_stratum)), "score_cells": self._cells(s)},
@@ -117,13 +141,13 @@ class ScoreTester:
         for number, log_p in enumerate(log_chi2_tails((beta / se) ** 2, 1).tolist()):
             yield {name: column[number] for name, column in columns.items()} | p_value_cells(log_p)
 
-    def _cells(self, s: Floats) -> list[dict[str, Any]]:
+    def _cells(self, s: Tensor) -> list[dict[str, Any]]:
         """Give the risk in each fifth of the score and each stratum, as it was observed."""
         if (affected := self._model.fit.affected) is None:
             return []
-        cells = (
-            np.searchsorted(np.quantile(s, np.arange(1, QUANTILES) / QUANTILES), s) * len(self._names) + self._strata
-        )
+        values = s.cpu().numpy()
+        fifths = np.searchsorted(np.quantile(values, np.arange(1, QUANTILES) / QUANTILES), values)
+        cells = fifths * len(self._names) + self._strata
         sizes, cases = (
             np.bincount(own, minlength=QUANTILES * len(self._names)).tolist() for own in (cells, cells[affected])
         )

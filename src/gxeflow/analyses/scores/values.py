@@ -32,13 +32,14 @@ def score_values(
     workspace = allocation.workspace(Problem(n_samples, step, len(scores), run_bytes), Journal())
     totals = torch.zeros((len(scores), n_samples), dtype=torch.float64, device=workspace.device)
     progress, done = Progress(log, "Scoring", "variants", len(used)), 0
+    places = np.cumsum(is_used)
     with read_ahead(runs, workspace.data_device) as loaded:
         for run in loaded:
             variants = used[done : (done := done + len(run.variants))]
             slopes = np.zeros((len(scores), len(variants)))
             for row, score in zip(slopes, scores, strict=True):
                 own = slice(*np.searchsorted(score.variants, [variants[0], variants[-1] + 1]))
-                row[np.searchsorted(variants, score.variants[own])] = score.slopes[own]
+                row[places[score.variants[own]] - places[variants[0]]] = score.slopes[own]
             design = DesignMatrix([run.columns(rows, workspace.data_device)], workspace)
             for samples, sums in design.predict(totals.new_tensor(slopes).T):
                 totals[:, samples] += sums

@@ -61,6 +61,7 @@ class MatchScores(Task, module="scores", stage="Scores"):
     files: tuple[ScoreFile, ...]
 
     receipt = Output("work/receipts/match_scores/{key}.json")
+    gives_way = True
 
     def needs(self) -> Needs:
         return self.files[0].blocks.parts
