@@ -97,12 +97,8 @@ def _use_config(text, folder):
 
 def _lay_out_files(folder):
     """Those that the examples name."""
-    run(folder, "gxeflow simulate data --samples=600 --variants=80 --traits=2 --chromosomes=2 --missing=0.01")
-    rng = np.random.default_rng(0)
-    table = pd.read_csv(folder / "data" / "traits.tsv", sep="\t")
-    table = table.rename(columns={"trait1": "bmi", "trait2": "ldl", "exposure": "whr"})
-    table = _with_designs(table.assign(PC1=rng.random(600), PC2=rng.random(600)), folder)
-    table.to_csv(folder / "data" / "traits.tsv", sep="\t", index=False)
+    run(folder, "gxeflow simulate data --scenario=manual --samples=600 --variants=80 --traits=2 --missing=0.01")
+    rng, table = np.random.default_rng(0), pd.read_csv(folder / "data" / "traits.tsv", sep="\t")
 
     animals = table.rename(columns={"IID": "animal"}).assign(centre=rng.integers(3, size=600), вид="мышь")
     animals.to_csv(folder / "animals.csv", sep=";", decimal=",", encoding="cp1251", index=False)
@@ -114,7 +110,6 @@ def _lay_out_files(folder):
     (folder / "genes.bed").write_text("chr1\t0\t100000000\tGENE\n")
     ids = pd.read_csv(folder / "data" / "chr1.bim", sep="\t", header=None)[1]
     ids.to_csv(folder / "hapmap3.txt", header=False, index=False)
-    (folder / "weights.txt").write_text("".join(f"{one} A {rng.normal():.3f}\n" for one in ids))
     ids[:3].to_csv(folder / "failed.txt", header=False, index=False)
 
     (folder / "blocks").mkdir()
@@ -131,18 +126,6 @@ def _lay_out_files(folder):
         rdata.write_rda(folder / f"{name}.RData", {name: values})
         with h5py.File(folder / f"{name}.h5", "w") as file:
             file[name] = values
-
-
-def _with_designs(table, folder):
-    rng, n = np.random.default_rng(1), len(table)
-    visits = table[["IID"]].loc[table.index.repeat(3)].assign(sbp=rng.normal(130, 15, 3 * n))
-    visits = visits.assign(
-        visit_age=np.repeat(table.age, 3) + np.tile([0, 4, 9], n), on_medication=rng.integers(2, size=3 * n)
-    )
-    visits.to_csv(folder / "data" / "visits.tsv", sep="\t", index=False)
-    table = table.assign(years=rng.uniform(1, 12, n), cad=rng.binomial(1, 0.3, n), pain=rng.integers(5, size=n))
-    table = table.assign(cad_age=table.age + table.years, admissions=rng.poisson(0.3 * table.years))
-    return table.assign(crp=rng.lognormal(size=n), sleep=rng.normal(6.5, 1, n), cad_score=rng.normal(size=n))
 
 
 def _lay_out_biobank(folder):

@@ -19,7 +19,7 @@ from gxeflow.arrays import Flags, Floats, Integers, length, spans
 from gxeflow.errors import InputError
 from gxeflow.files.atomic import atomic_path, write_text
 from gxeflow.progress import Progress
-from gxeflow.simulation import planting, plink
+from gxeflow.simulation import examples, planting, plink
 from gxeflow.simulation.scenarios import SCENARIOS, Scenario, Settings
 
 log = logging.getLogger(__name__)
@@ -61,6 +61,7 @@ def write_cohort(folder: Path, settings: Settings) -> Path:
     if scenario.related:
         files.append(folder / KINSHIP_TABLE)
     files += [folder / name for name in planting.FILES.get(scenario.planted or "", ())]
+    files += [folder / name for name in examples.FILES if scenario.has_examples]
     is_simulation = truth_path.is_file() and truth_path.read_bytes()[: len(TRUTH_HEADER)] in (
         b"",
         TRUTH_HEADER.encode(),
@@ -96,16 +97,15 @@ def write_cohort(folder: Path, settings: Settings) -> Path:
 
     found = simulate_phenotypes(np.random.default_rng([settings.seed, 0]), scores, scenario)
     further: dict[str, Any] = {}
-    if scenario.planted and hit is not None:
-        causes, own = (
-            planting.Causal(hit_name, hit, weights, standardise(scores[0, 0])),
-            np.random.default_rng([settings.seed, 0, 2]),
-        )
-        planted = planting.plant(
-            scenario.planted, found.traits["trait1"], found.others["exposure"], causes, folder, ids, own
-        )
-        found.traits["trait1"], found.others["exposure"], further, truth = planted
-        found.truth["trait1"] |= truth
+    if hit is not None and (scenario.planted or scenario.has_examples):
+        causes = planting.Causal(hit_name, hit, weights, standardise(scores[0, 0]))
+        where = folder, ids, np.random.default_rng([settings.seed, 0, 2])
+        if scenario.planted:
+            planted = planting.plant(scenario.planted, found.traits["trait1"], found.others["exposure"], causes, *where)
+            found.traits["trait1"], found.others["exposure"], further, truth = planted
+            found.truth["trait1"] |= truth
+        else:
+            found.others.update(examples.add_examples(list(found.traits.values()), found.others, causes, *where))
     columns = found.traits | found.others
     pattern = "\t".join(["%s", *["%.9g"] * len(columns)]) + "\n"
     rows = (pattern % (name, *row.tolist()) for name, row in zip(ids, np.array(list(columns.values())).T, strict=True))

@@ -41,12 +41,7 @@ def plant(
     config: dict[str, Any] = {"analyses": ["scan"], "scan": {"tests": [kind]}}
     match kind:
         case "scores":
-            path = folder / FILES[kind][0]
-            write_text(
-                path,
-                "rsID\teffect_allele\teffect_weight\n"
-                + "".join(f"{name}\tA\t{effect:.6g}\n" for name, effect in causal.effects.items()),
-            )
+            write_score(path := folder / FILES[kind][0], causal)
             config, parts = {"analyses": [kind], kind: {"simulated": str(path)}}, {"score×E": (SHARE, causal.score * e)}
         case "sets":
             config, (burden, mixed) = _write_rare(folder, ids, rng)
@@ -60,6 +55,11 @@ def plant(
             exposure = exposure + np.sqrt(SHARE / 2) * g * (kind == "3df")
     added = sum(np.sqrt(share) * standardise(part) for share, part in parts.values())
     return Planted(trait + added, exposure, config, {name: share for name, (share, _) in parts.items()})
+
+
+def write_score(path: Path, causal: Causal) -> None:
+    lines = (f"{name}\tA\t{effect:.6g}\n" for name, effect in causal.effects.items())
+    write_text(path, "rsID\teffect_allele\teffect_weight\n" + "".join(lines))
 
 
 def _write_rare(folder: Path, ids: list[str], rng: np.random.Generator) -> tuple[dict[str, Any], list[Floats]]:

@@ -15,7 +15,8 @@ class Scenario:
     `proxy` is the correlation of a second exposure, which does nothing, with the first. `related` is the share of the
     samples in pairs of parent and child, and `hit` that of G×E which one variant has. With `skewed_trait`, the second
     trait is the exponential of one that the exposure raises, and so only seems to have G×E. What is `planted`
-    is added to the first trait, and the config asks for the test that finds it.
+    is added to the first trait, and the config asks for the test that finds it. `has_examples` adds what the manual's
+    examples name.
     """
 
     interaction: bool = True
@@ -30,6 +31,7 @@ class Scenario:
     hit: float = 0
     skewed_trait: bool = False
     planted: str | None = None
+    has_examples: bool = False
 
 
 SCENARIOS = {
@@ -44,6 +46,7 @@ SCENARIOS = {
     "missing": Scenario(unobserved=0.3),
     "annotation": Scenario(enrichment=16),
     "proxy": Scenario(proxy=0.6),
+    "manual": Scenario(hit=0.2, has_examples=True),
     "demo": Scenario(fewest_variants=0.5, enrichment=50, related=0.3, hit=0.2, skewed_trait=True),
 }
 SCENARIOS |= {
