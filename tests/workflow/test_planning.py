@@ -105,6 +105,7 @@ def test_the_balance_hands_the_solve_all_the_cores_that_it_needs(tmp_path, monke
     for name, value in (EMULATED | {"CUDA_VISIBLE_DEVICES": "0"}).items():
         monkeypatch.setenv(name, value)
     monkeypatch.setattr(costs, "pass_seconds", lambda _: 1e6)  # as for a biobank
+    monkeypatch.setattr(costs, "SUMMING_THREADS", 5)
     study = Study.simulated(tmp_path, analyses=["robust"], device="cuda", gram_on="gpu", gpu_memory_gb=16)
     jobs = forecast(study.plan).jobs
     assert jobs["balance"][0].threads() == jobs["ab_solve"][0].threads() > costs.BALANCING_THREADS

@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import scipy
 from numpy.typing import NDArray
 
 from gxeflow.arrays import Flags, Floats, Integers
@@ -34,9 +33,11 @@ class Visits:
 
     def sums_of_products(self, left: Floats, right: Floats) -> Floats:
         """Add up by sample each column of `left` times each of `right`, as [left's × right's, samples]."""
+        from scipy.sparse import csr_array  # the light jobs do without it
+
         found, pointers = np.empty((left.shape[1], right.shape[1], len(self.starts))), np.append(self.starts, len(self))
         for own, weights in zip(found, left.T, strict=True):
-            adding = scipy.sparse.csr_array((weights, np.arange(len(self)), pointers), copy=True)
+            adding = csr_array((weights, np.arange(len(self)), pointers), copy=True)
             adding.eliminate_zeros()
             for row, column in zip(own, right.T, strict=True):
                 row[:] = adding @ column

@@ -10,7 +10,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -54,7 +54,8 @@ def do(schedule: Schedule, task: Task) -> None:
     """Do a job's work, and keep its outputs only if the user's files are still those that its key stands for."""
     from gxeflow.genotypes.formats.source import CHANGED
 
-    function_of(type(task))(task, scope_of(schedule, task))
+    with closing(scope_of(schedule, task)) as scope:
+        function_of(type(task))(task, scope)
     if changed := next((file for file in task.user_files() if file.has_changed), None):
         for output in task.outputs:
             schedule.plan.paths.of(output).unlink()

@@ -19,7 +19,7 @@ from gxeflow.analyses.scan.stratified import EFFECT_COLUMNS
 from gxeflow.arrays import Flags
 from gxeflow.errors import ConvergenceError, InputError
 from gxeflow.files.formatting import Texts
-from gxeflow.files.hdf5 import create_file, open_file, write_arrays
+from gxeflow.files.hdf5 import create_file, write_arrays
 from gxeflow.files.records import stored_as, write_record
 from gxeflow.files.tsv import as_lines
 from gxeflow.genotypes.blocks import Labels, VariantSet
@@ -82,7 +82,7 @@ class StoredRuns:
 
     def __init__(self, task: ScanTable, scope: Scope) -> None:
         self._task, self._scope, self.passes, self.emulated = task, scope, dict[int, Flags](), False
-        self._spelt = open_file(scope.path(task.scan_labels.labels), LABELS_KIND)
+        self._spelt = scope.kept_open(scope.path(task.scan_labels.labels), LABELS_KIND)
 
     def results(self, number: int) -> tuple[Labels, ScanResults]:
         task, scope = self._task, self._scope

@@ -2,11 +2,13 @@
 
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 
 from gxeflow.files.hdf5 import open_file
@@ -32,6 +34,7 @@ class Scope:
     pieces: Pieces
     hardware: Hardware
     checkpoint_minutes: float
+    _files: ExitStack = field(default_factory=ExitStack, init=False)
 
     def path(self, file: File) -> Path:
         """Locate a job's output. One that the task does not name might not exist yet, or might have been deleted."""
@@ -41,6 +44,13 @@ class Scope:
     def sign(self, receipt: File, files: Iterable[Path]) -> None:
         """End a job by listing the files that hold its work."""
         write_record(self.path(receipt), Receipt(sorted({str(path.relative_to(self.paths.output)) for path in files})))
+
+    def kept_open(self, path: Path, kind: str) -> h5py.File:
+        """Open a file until the job ends, as it may ask for thousands of blocks in turn."""
+        return self._files.enter_context(open_file(path, kind))
+
+    def close(self) -> None:
+        self._files.close()
 
     def genotypes(self, file: GenotypeFile) -> Genotypes:
         return (Listed.of_index if file.in_place else Store)(self.path(file.convert.store), file.path)
@@ -70,6 +80,5 @@ class Scope:
 
     @cached_property
     def _block_files(self) -> Mapping[str, Any]:
-        """These stay open, as a job may ask for thousands of blocks in turn."""
         paths = (self.paths.of(job.blocks) for job in self.jobs if isinstance(job, CutBlocks))
-        return ChainMap(*(open_file(path, block_files.KIND) for path in paths))
+        return ChainMap(*(self.kept_open(path, block_files.KIND) for path in paths))

@@ -290,6 +290,12 @@ class TraitWeights:
         return self._kept
 
     @cached_property
+    def reaches(self) -> Floats:
+        """Where most of each term's variance lies, which is far out if it is skewed."""
+        squares = self.projection.terms.square()
+        return (squares.square().sum(0) / squares.sum(0)).sqrt().cpu().numpy()
+
+    @cached_property
     def form(self) -> tuple[Any, ...]:
         """Traits of one form have sums of one shape, and are tested in one way."""
         fit, projection = self.model.fit, self.projection

@@ -58,11 +58,8 @@ class Refitted(Family):
         chosen = (tests <= math.log(self.refit_below)).any(1) | is_large
         if not (may_be_rough := results.get("digits") < DIGITS).any():
             return chosen
-        # A term's reach is where most of its variance lies, which is far out if it is skewed.
-        terms = trait.projection.terms
-        reaches = (terms.square().square_().sum(0) / terms.square().sum(0)).sqrt().cpu().numpy()
         effects, errors = np.column_stack([results.beta_g, results.beta]), np.column_stack([results.se_g, results.se])
-        return chosen & ~(may_be_rough & (effects**2 / errors @ reaches <= NEARLY_LINEAR))
+        return chosen & ~(may_be_rough & (effects**2 / errors @ trait.reaches <= NEARLY_LINEAR))
 
 
 class _Fit(Protocol):

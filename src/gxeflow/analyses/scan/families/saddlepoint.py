@@ -84,14 +84,19 @@ def correct(
 
     places = torch.from_numpy(np.array([test, variant])).to(a.device)
     tests_of = _Tests(trait.loadings, places[1], directions[places[0], places[1]])
-    may_be_rough, squares = results.get("digits")[variant] < DIGITS, normal.copy()
+    may_be_rough = results.get("digits")[variant] < DIGITS
     tails = _log_tails(tests_of, outcomes, found[test, variant], terms[test] == 1, may_be_rough)
-    squares[test, variant] = as_squares(tails, normal[test, variant])
-    log_p = list(map(log_chi2_tails, squares, terms.tolist()))
-    widening = np.sqrt(np.divide(normal, squares, out=np.ones(normal.shape), where=squares > 0))
-    results.log_p_marginal, results.log_p_joint = log_p[0], log_p[width]
-    results.log_p[:] = np.transpose(log_p[1:width])
-    results.log_p_all = results.log_p[:, 0] if width == 2 else log_p[-1]
+    squares, widening = as_squares(tails, normal[test, variant]), np.ones(normal.shape)
+    widening[test, variant] = np.sqrt(
+        np.divide(normal[test, variant], squares, out=np.ones(len(test)), where=squares > 0)
+    )
+    every = results.log_p_marginal, *results.log_p.T, results.log_p_joint, results.log_p_all
+    for number, (log_p, df) in enumerate(zip(every, terms.tolist(), strict=False)):
+        if excess or shared is not None:  # otherwise the tests that stay normal are as they were
+            log_p[:] = log_chi2_tails(normal[number], df)
+        log_p[variant[test == number]] = log_chi2_tails(squares[test == number], df)
+    if width == 2:
+        results.log_p_all[:] = results.log_p[:, 0]
     return widening[:width]
 
 
