@@ -8,7 +8,9 @@ from studies import EMULATED, Study, assert_same_numbers
 from gxeflow.analyses.cost import Cost
 from gxeflow.cli.check import forecast
 from gxeflow.errors import GxeflowError, InputError
+from gxeflow.launch.directives import card_shares
 from gxeflow.pipeline import costs
+from gxeflow.pipeline.tasks import AbSolve, Scan
 
 
 def notes_of(study):
@@ -99,6 +101,12 @@ def test_a_retry_asks_for_more():
     cost = Cost(memory_bytes=2e9, seconds=5)
     for resource in (cost.memory_mb, cost.threads, cost.minutes):
         assert resource(1) < resource(2) < resource(3)
+
+
+@pytest.mark.parametrize("cards", [1, 2, 4])
+def test_a_job_may_wait_for_a_card_unless_every_card_has_a_scan(cards):
+    whole, scan, solve = (card_shares(cards, kind) for kind in (None, Scan, AbSolve))
+    assert whole // solve == cards + 1 and whole // scan == cards and whole - cards * scan < solve
 
 
 def test_the_balance_hands_the_solve_all_the_cores_that_it_needs(tmp_path, monkeypatch):

@@ -57,7 +57,7 @@ rule scan_null:
         receipt=job.output(tasks.ScanNull.receipt),
     log:
         job.log,
-    priority: 3
+    priority: 5  # so that the scan can start as soon as the blocks are cut
     conda:
         job.conda
     threads: job.threads

@@ -1,7 +1,6 @@
 """From genotype files to blocks: quality control, LD pruning, and cutting each chromosome."""
 
 from collections.abc import Collection, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -115,8 +114,7 @@ def cut_genome(
         if len(readers) > 1:
             refuse_repeats(Stretch.of(whole.files[key].name, read(), read) for key, read in readers.items())
     rows = {key: one.rows[evenly_spaced(len(one.rows), linkage.LD_SAMPLES)] for key, one in screened.items()}
-    with ThreadPoolExecutor(threads) as pool:
-        found = list(pool.map(lambda variants: _cut_chromosome(variants, rows, config, measure_borders), chromosomes))
+    found = list(in_threads(lambda whole: _cut_chromosome(whole, rows, config, measure_borders), chromosomes, threads))
     blocks = [block for own, _ in found for block in own]
     unpruned = [whole.part(run) for whole in chromosomes for run in even_runs(len(whole), block_size_of(config))]
     n_variants, notes = sum(map(len, blocks)), []

@@ -10,12 +10,21 @@ from gxeflow.launch import slurm
 from gxeflow.launch.internals import given_resource, reruns_by_time_alone
 from gxeflow.launch.room import Room, in_partition, partition_of
 from gxeflow.pipeline.task import Output, Task
-from gxeflow.pipeline.tasks import Summarize
+from gxeflow.pipeline.tasks import Scan, Summarize
 
 if TYPE_CHECKING:
     from gxeflow.launch.study import Study
 
-CARD_JOBS = "card_jobs"  # a local resource: further jobs would hold cores while they wait for a card
+CARD_SHARES = "card_shares"  # a local resource: further jobs would hold cores while they wait for a card
+
+
+def card_shares(cards: int, kind: type[Task] | None = None) -> int:
+    """Count the shares that a kind of job takes of a machine's cards, or else all that there are.
+
+    One job more than there are cards can prepare meanwhile, except beside a scan. That prepares for longer, and would
+    lose the card to the other, while its tables wait.
+    """
+    return cards * (cards + 1) if kind is None else cards + (kind is Scan)
 
 
 def read_count(files: Iterable[str]) -> int:
@@ -131,7 +140,11 @@ class Directives:
         placement = slurm.placement(study.config["slurm"], int(on_gpu))
         if on_gpu:
             placement |= {name: by_count(name) for name in placement.keys() & {"gpu", "gres"}}
-            placement |= {} if study.invocation.on_cluster else {CARD_JOBS: lambda wildcards: 1}
+            placement |= (
+                {}
+                if study.invocation.on_cluster
+                else {CARD_SHARES: lambda wildcards: card_shares(study.plan.hardware.local_cards, self._kind)}
+            )
 
         def memory_mb(wildcards: Any, attempt: int) -> int:
             cost, room = self._cost(wildcards), self._room(wildcards)

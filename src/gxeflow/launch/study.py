@@ -21,7 +21,7 @@ from gxeflow.files.atomic import atomic_path
 from gxeflow.files.records import read_record
 from gxeflow.jobs import job_environment, warm_start
 from gxeflow.launch import ending, slurm
-from gxeflow.launch.directives import CARD_JOBS, Directives
+from gxeflow.launch.directives import CARD_SHARES, Directives, card_shares
 from gxeflow.launch.internals import Invocation, cancel_scheduler_timers, logger_plugin
 from gxeflow.launch.room import Room
 from gxeflow.launch.terminal import Terminal
@@ -77,8 +77,8 @@ class Study:
                 os.environ[variable] = str(self.paths.plan(self.plan.key))
                 if not self.invocation.on_cluster and "mem_mb" not in workflow.global_resources:
                     workflow.register_resource("mem_mb", Room.here().memory_mb)
-                if (cards := self.plan.hardware.local_cards) and CARD_JOBS not in workflow.global_resources:
-                    workflow.register_resource(CARD_JOBS, cards + 1)  # one more can prepare meanwhile
+                if (cards := self.plan.hardware.local_cards) and CARD_SHARES not in workflow.global_resources:
+                    workflow.register_resource(CARD_SHARES, card_shares(cards))
             _put_gxeflow_on_path(self.paths, under_conda=self._under_conda)
 
     @cached_property

@@ -87,7 +87,10 @@ def cut_blocks(schedule: "Schedule", task: tasks.CutBlocks) -> Cost:
     windows = Cost(0, pruning).threads() * 24 * compared * min(n_variants, 2400 + window // 2)
     memory = PYTHON_BYTES + 800 * n_variants + windows
     decoded = sum(source.convert.n_samples * source.n_variants for source in files if source.in_place)
-    return Cost(memory, pruning + decoded / DECODED_PER_SECOND, n_variants / 1e5 + reading, disk_bytes=400 * n_variants)
+    # A card's scan waits for this job alone, and is handed its cores. Otherwise other jobs would have taken them.
+    shared = n_variants / 1e5 if plan.hardware.local_cards and plan.scans else 0
+    seconds = pruning + decoded / DECODED_PER_SECOND + min(shared, FEEDING_SECONDS)
+    return Cost(memory, seconds, n_variants / 1e5 + reading, disk_bytes=400 * n_variants)
 
 
 def ancestry(schedule: "Schedule", task: tasks.Ancestry) -> Cost:
