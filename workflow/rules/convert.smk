@@ -79,7 +79,7 @@ checkpoint cut_blocks:
         blocks=job.output(tasks.CutBlocks.blocks),
     log:
         job.log,
-    priority: 4
+    priority: 5
     conda:
         job.conda
     threads: job.threads

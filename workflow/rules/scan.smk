@@ -111,7 +111,7 @@ rule scan:
         receipt=job.output(tasks.Scan.receipt),
     log:
         job.log,
-    priority: 3  # so that its tables are written while the card fits the regressions
+    priority: 5  # so that its tables are written while the card fits the regressions
     conda:
         job.conda
     threads: job.threads

@@ -55,7 +55,7 @@ MANY_FILES = 16  # these fill a machine by themselves, and much of each one's ti
 PREPARING_THREADS = 8  # at most, so that they find room beside the jobs that feed a card
 SCORING_THREADS = 4  # beside a card. One job hands its cores on to the next, or the scans' tables would take them
 SUMMARIZING_THREADS = 6
-LOOKING_THREADS = 4  # at most, so that it starts beside the first traits: all else waits for it
+LOOKING_THREADS = 4  # at most, so that it starts beside the first traits, unless it is to hand its cores to a scan
 
 
 def cost_of(schedule: "Schedule", task: Task) -> Cost:
@@ -114,7 +114,7 @@ def look(schedule: "Schedule", task: tasks.Look) -> Cost:
         memory_bytes=cost.memory_bytes + 4 * compared,
         seconds=cost.seconds + compared / 1e7,
         serial_seconds=serial,
-        most_threads=LOOKING_THREADS,
+        most_threads=PREPARING_THREADS if plan.awaits_look and plan.hardware.local_cards else LOOKING_THREADS,
     )
 
 
