@@ -308,3 +308,21 @@ def test_scores_that_are_fitted_together_have_the_results_of_each_alone(device):
             assert len(wanted) and found[numbers].to_numpy() == pytest.approx(wanted[numbers].to_numpy(), nan_ok=True)
     assert together.missing.reason.str.contains("'constant'.* the same in every sample").sum() == 2
     assert together.missing.reason.str.contains("'aged'.* cannot be estimated").sum() == 2
+
+
+def test_a_score_of_two_values_has_its_own_effect_in_each_stratum():
+    rng = np.random.default_rng(6)
+    g, (e, noise), carries = (
+        rng.binomial(2, 0.3, (4000, 2)),
+        rng.standard_normal((2, 4000)),
+        1.0 * (rng.random(4000) < 0.2),
+    )
+    liability = noise + 0.5 * carries / carries.std()
+    found = gxeflow.scores(
+        g, pd.DataFrame({"y": liability, "disease": 1.0 * (liability > 1)}), e, scores=carries, **PLAIN
+    )
+    assert found.scores.beta_score.tolist() == pytest.approx([0.5, 0.85], abs=0.1)
+    assert found.score_effects.beta.tolist() == pytest.approx([0.5] * 4 + [0.85] * 4, abs=0.2)
+    crossed = gxeflow.scores(g, noise + 0.5 * (carries - carries.mean()) * e, e, scores=carries, **PLAIN)
+    amplified = gxeflow.scores(g, noise + carries * (2 + 0.4 * e), e, scores=carries, **PLAIN)
+    assert [crossed.scores.verdict[0], amplified.scores.verdict[0]] == ["holds", "size only"]

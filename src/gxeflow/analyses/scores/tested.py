@@ -19,7 +19,7 @@ from gxeflow.analyses.scan.trends import Slopes
 from gxeflow.analyses.scores import TestedScore
 from gxeflow.analyses.scores.fit import Regressions
 from gxeflow.analyses.scores.training import TRAINED_HERE
-from gxeflow.analyses.statistics import log_chi2_tails
+from gxeflow.analyses.statistics import is_binary, log_chi2_tails
 from gxeflow.analyses.units import units_of
 from gxeflow.arrays import Floats, spans
 from gxeflow.cohort.variables import with_intercept
@@ -88,6 +88,9 @@ class ScoreTester:
         columns = torch.cat([s, *(own.expand(len(s), -1, -1) for own in shared)], 1)
         columns[:, :n_adjusted] *= s
         columns[:, last:] *= s
+        # The square of two values is a line in them, and would take the score's own effect.
+        is_end = (values == values.amin(1, keepdim=True)) | (values == values.amax(1, keepdim=True))
+        columns[:, 0].masked_fill_(is_end.all(1, keepdim=True), 0)
         models = (slice(n_adjusted), slice(last + n_strata, None)), (slice(last), slice(last, last + n_strata))
         whole, by_stratum = self._regressions.effects(columns, models)
         explained = ((s[:, 0] @ self._direction).square() / s[:, 0].square().sum(1)).tolist()
@@ -125,7 +128,7 @@ class ScoreTester:
     def _verdict(self, s: Floats, term: int, log_p: float) -> dict[str, Any]:
         design = self._model.design
         products = design.by_row(s)[:, None] * np.column_stack([design.by_row(s), design.columns[:, design.plain[1:]]])
-        columns = with_intercept(design.columns[:, 1:], products)[0]
+        columns = with_intercept(design.columns[:, 1:], products[:, int(is_binary(s)) :])[0]
         names = [*design.names, *["the score"] * (columns.shape[1] - len(design.names))]
         model = replace(self._model, design=replace(design, columns=columns, names=names, n_curved=0))
         checks = LeadChecks(model, model.read_trait(), None)
