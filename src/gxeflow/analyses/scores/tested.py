@@ -31,6 +31,10 @@ STRONG, TOO_STRONG = 0.1, 0.8
 UNKNOWN_SLOPES = Slopes(*np.array([[0], [np.inf], [0], [np.inf]]))
 
 
+def stacked_on(device: torch.device, scores: Sequence[Floats]) -> Tensor:
+    return torch.from_numpy(np.array(scores)).to(device)
+
+
 class _Fit(NamedTuple):
     """A standardised score, its [effects or errors, …] in the whole model and by stratum, and its R² with the trait."""
 
