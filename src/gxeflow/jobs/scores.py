@@ -123,7 +123,7 @@ def tested_scores(
     allocation: "Allocation",
 ) -> Iterator[tuple[ScoreTests, dict[Score, TestedScore]]]:
     """Test each pair's scores. The job and the Python function share this."""
-    from gxeflow.analyses.scores.tested import ScoreTester, stacked_on
+    from gxeflow.analyses.scores.tested import ScoreTester, of_samples, stacked_on
 
     @lru_cache(1)
     def stacked(scores: tuple[Score, ...]) -> "Tensor":
@@ -141,12 +141,12 @@ def tested_scores(
         def fitted(model: TraitModel, places: list[int]) -> list[Callable[[], TestedScore]]:
             if model.fit.failure or not places:
                 return [partial(TestedScore, refusal=model.fit.failure)] * len(places)
-            own = values[places][:, model.members]
+            own = of_samples(values[places], model.members)
             tester = ScoreTester(model, allocation.device, tests.checked_below)
             return tester(own, [partial(is_trained_here, scores[at]) for at in places])
 
         values = stacked(tuple(scores))
-        has_gaps = values.isnan()[:, whole.members].any(1).cpu().numpy()
+        has_gaps = of_samples(values.isnan(), whole.members).any(1).cpu().numpy()
         found = dict(zip(complete := np.flatnonzero(~has_gaps).tolist(), fitted(whole, complete), strict=True))
         for at in np.flatnonzero(has_gaps).tolist():
             (found[at],) = fitted(models.refitted(tests.null, design, ~np.isnan(values_of(scores[at])), None), [at])

@@ -21,7 +21,7 @@ from gxeflow.analyses.scores.fit import Regressions
 from gxeflow.analyses.scores.training import TRAINED_HERE
 from gxeflow.analyses.statistics import is_binary, log_chi2_tails
 from gxeflow.analyses.units import units_of
-from gxeflow.arrays import Floats, spans
+from gxeflow.arrays import Flags, Floats, spans
 from gxeflow.cohort.variables import with_intercept
 
 QUANTILES = 5
@@ -33,6 +33,10 @@ UNKNOWN_SLOPES = Slopes(*np.array([[0], [np.inf], [0], [np.inf]]))
 
 def stacked_on(device: torch.device, scores: Sequence[Floats]) -> Tensor:
     return torch.from_numpy(np.array(scores)).to(device)
+
+
+def of_samples(scores: Tensor, members: Flags) -> Tensor:
+    return scores[:, torch.from_numpy(members)]
 
 
 class _Fit(NamedTuple):
