@@ -68,8 +68,8 @@ def assert_within_the_bounds(coarse, exact):
 
 
 def counting_exact(monkeypatch):
-    counts, values = [], run.Run.values
-    monkeypatch.setattr(run.Run, "values", lambda *call, **more: counts.append(len(call[2])) or values(*call, **more))
+    counts, take_again = [], run.sum_some_columns
+    monkeypatch.setattr(run, "sum_some_columns", lambda *call: counts.append(len(call[1])) or take_again(*call))
     return counts
 
 

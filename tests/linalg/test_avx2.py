@@ -9,6 +9,7 @@ from gxeflow.arrays import spans
 from gxeflow.linalg import parallel, shorts
 from gxeflow.linalg.hardware import cpu_has_avx2
 from gxeflow.linalg.kernels import cpu, cpu_tables
+from gxeflow.linalg.packing import NO_DOSAGE
 
 pytestmark = pytest.mark.skipif(not cpu_has_avx2(), reason="needs AVX2")
 ROWS = 221
@@ -116,7 +117,23 @@ def test_products_of_counts_and_slices_are_exact(monkeypatch, n_rows, n_samples,
     np.testing.assert_array_equal(found, np.nan_to_num((counts - shift) ** power).T @ slices.T)
 
 
-@pytest.mark.parametrize(("n_rows", "inner", "outer"), [(1, 1, 1), (3, 17, 5), (8, 4100, 6), (13, 35, 4099)])
+@pytest.mark.parametrize(("n_dosages", "n_samples", "n_rows"), [(1, 1, 1), (13, 800, 28), (6, 384, 41)])
+@pytest.mark.parametrize("unit", [255, 30_000])
+def test_sums_of_squared_dosages_equal_numpy(monkeypatch, n_dosages, n_samples, n_rows, unit):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    monkeypatch.setattr(parallel, "SMALLEST_SHARED_WORK", 0)
+    rng = np.random.default_rng(6)
+    steps, offsets = rng.integers(-unit, unit + 1, (n_dosages, n_samples + 1)), unit * rng.integers(-1, 2, n_dosages)
+    is_gap, few = rng.random(steps.shape) < 0.1, rng.standard_normal((n_rows, n_samples))
+    dosages = torch.from_numpy(np.where(is_gap, NO_DOSAGE, steps)).short()
+    found = cpu.FewRows(torch.from_numpy(few)).sums_of_squares(dosages, torch.from_numpy(offsets))
+    expected = ((steps + offsets[:, None]) ** 2 * ~is_gap)[:, :-1] @ few.T
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-12 * unit**2)
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "inner", "outer"), [(1, 1, 1), (3, 17, 5), (8, 4100, 6), (13, 35, 4099), (44, 9, 13), (23, 9, 7)]
+)
 @pytest.mark.parametrize("transposed", [False, True])
 def test_products_with_few_rows_equal_numpy(monkeypatch, n_rows, inner, outer, transposed):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
@@ -125,5 +142,5 @@ def test_products_with_few_rows_equal_numpy(monkeypatch, n_rows, inner, outer, t
     few = rng.standard_normal((inner, n_rows)).T
     padded = rng.standard_normal((outer, inner + 3)).T if transposed else rng.standard_normal((inner, outer + 3))
     matrix = padded[:inner, :outer]
-    found = cpu.multiply_by_few(torch.from_numpy(few), torch.from_numpy(matrix))
+    found = cpu.FewRows(torch.from_numpy(few)).times(torch.from_numpy(matrix))
     np.testing.assert_allclose(found, few @ matrix, rtol=0, atol=1e-11)

@@ -21,7 +21,7 @@ from gxeflow.genotypes.variants import PARTLY_HAPLOID
 from gxeflow.linalg.allocation import Allocation
 from gxeflow.linalg.columns import CodedColumns, Codes, Columns, DenseColumns, DosageColumns
 from gxeflow.linalg.hardware import shared_pool
-from gxeflow.linalg.kernels import kernels_for
+from gxeflow.linalg.kernels import kernels_for, take_columns
 from gxeflow.linalg.packing import MISSING
 
 PLINK_CODES = (2, MISSING, 1, 0)
@@ -204,9 +204,7 @@ def read_ahead(
 def _picked(rows: Tensor, samples: Integers) -> Tensor:
     if len(samples) == rows.shape[1] and (samples == np.arange(len(samples))).all():
         return rows
-    if rows.is_cuda:
-        return rows.index_select(1, torch.from_numpy(samples).to(rows.device))
-    return kernels_for(rows.device).take_columns(rows, torch.from_numpy(samples))
+    return take_columns(rows, torch.from_numpy(samples).to(rows.device))
 
 
 RowJudge = Callable[[NDArray[Any], Integers], Quality]

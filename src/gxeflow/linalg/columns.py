@@ -11,7 +11,7 @@ from torch import Tensor
 
 from gxeflow.arrays import length, spans
 from gxeflow.errors import InputError
-from gxeflow.linalg.kernels import kernels_for
+from gxeflow.linalg.kernels import kernels_for, take_columns
 from gxeflow.linalg.packing import COUNT_BITS, COUNT_MASK, MAX_SAMPLES, MISSING, NO_DOSAGE, SAMPLES_PER_WORD
 
 SAME_CODES = (0, 1, 2, MISSING)
@@ -294,7 +294,7 @@ def read_filled(
         return torch.where(values.isnan(), fill[:, None], values).to(dtype)
     if isinstance(source, DosageColumns):
         rows = source.rows[chosen]
-        rows = rows if samples is None else torch.cat([rows.index_select(1, samples), rows[:, -1:]], dim=1)
+        rows = rows if samples is None else torch.cat([take_columns(rows, samples), rows[:, -1:]], dim=1)
         return _read_all(DosageColumns(rows, fill, shift), dtype)
     assert isinstance(source, CodedColumns)
     codes, levels = Codes(source.codes.words[chosen], source.n_samples), filled_levels(source, chosen, shift, fill)

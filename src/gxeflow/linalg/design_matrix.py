@@ -183,7 +183,7 @@ class DesignMatrix:
         if left.dtype == torch.float16:
             return multiply_halves(left, right)
         if left.dtype == torch.float64 and len(left) <= FEW_ROWS and self.workspace.has_short_products:
-            return kernels_for(HOST).multiply_by_few(left, right)
+            return kernels_for(HOST).FewRows(left).times(right)
         return multiply_roughly(left, right) if self.workspace.has_short_products else left @ right
 
 

@@ -19,7 +19,7 @@ from gxeflow.linalg.columns import (
     filled_levels,
     read_filled,
 )
-from gxeflow.linalg.kernels import is_hopper, kernels_for
+from gxeflow.linalg.kernels import is_hopper, kernels_for, take_columns
 from gxeflow.linalg.packing import MISSING, NO_DOSAGE
 
 SAMPLES_READ_AT_ONCE = {"cpu": 1 << 22, "cuda": 1 << 28}  # entries, as are the next
@@ -70,7 +70,7 @@ def _read_some_samples(source: Columns, columns: slice, samples: Tensor, shift: 
         every.fill(values.flatten(0, 1), slice(0, codes.n_samples), slice(0, len(every)))
         return values.transpose(0, 1)
     if isinstance(source, DosageColumns):
-        steps = source.rows[columns].gather(1, samples.flatten().expand(len(shift), -1)).unflatten(1, samples.shape)
+        steps = take_columns(source.rows[columns], samples.flatten()).unflatten(1, samples.shape)
         offsets, units = (one.float()[:, None, None] for one in (1 - shift, source.rows[columns, -1]))
         values = steps.float().div_(units).add_(offsets)
         if not len(source.gaps[1]):

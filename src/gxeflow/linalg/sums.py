@@ -68,6 +68,10 @@ class WeightedSums:
         packed = short_products().Rows.exact(slices.short(), len(self._weights)).packed()
         return packed, self._slicing.joined(torch.stack([row.sum() for row in slices])[None])
 
+    @cached_property
+    def _as_rows(self) -> Any:
+        return kernels_for(HOST).FewRows(self._weights.T.double())
+
     def __call__(self, source: Columns, shift: Tensor) -> Sums:
         if isinstance(source, CodedColumns):
             return self._of_codes(source, shift.to(source.device))
@@ -92,7 +96,9 @@ class WeightedSums:
             return self._slicing.joined(kernels_for(offsets.device).sum_listed_rows(self._by_sample, offsets, gaps))
         offsets, gaps = (part.to(self._weights.device).long() for part in (offsets, gaps))
         starts = offsets[:-1]
-        if self._weights.dtype == torch.float64 or not len(gaps):
+        if not len(gaps):
+            return self._weights.new_zeros((len(starts), self._weights.shape[1]))
+        if self._weights.dtype == torch.float64:
             return torch.nn.functional.embedding_bag(gaps, self._weights, starts, mode="sum")
         parts = torch.cat([starts, torch.arange(0, len(gaps), EXACT_IN_FLOAT32, device=starts.device)]).unique()
         found = torch.nn.functional.embedding_bag(gaps, self._weights, parts, mode="sum").double()
@@ -103,8 +109,8 @@ class WeightedSums:
         shifted = replace(source, gap=torch.zeros_like(shift), shift=shift, power=self._power)
         if self._workspace.device.type == "cuda" or self._workspace.forced_arithmetic == "integer":
             return Sums(self._by_digits(shifted), self._of_gaps(*source.gaps))
-        if self._power == 1 and self._workspace.has_short_products:
-            return self._by_shorts(source, shift)
+        if self._workspace.has_short_products:
+            return (self._by_shorts if self._power == 1 else self._of_squares)(source, shift)
         observed = DesignMatrix([shifted], self._workspace).project(self._weights, self._weights.dtype)
         return Sums(observed * source.n_samples, self._of_gaps(*source.gaps))
 
@@ -114,6 +120,10 @@ class WeightedSums:
         found = shorts.multiply_rows(shorts.Rows.exact(rows, source.n_samples), packed, torch.float64)
         about_one = self._slicing.joined(found).div_(source.units[:, None])
         return Sums(about_one.addcmul_(1 - shift[:, None], totals - of_gaps), of_gaps)
+
+    def _of_squares(self, source: DosageColumns, shift: Tensor) -> Sums:
+        found = self._as_rows.sums_of_squares(source.rows, source.units * (1 - shift))
+        return Sums(found / source.units.square()[:, None], self._of_gaps(*source.gaps))
 
     def _by_digits(self, source: DosageColumns) -> Tensor:
         slices, digits = self._slices, _Digits.of(source)

@@ -44,6 +44,10 @@ def available(device: torch.device) -> bool:
     return True
 
 
+def take_columns(rows: Tensor, columns: Tensor) -> Tensor:
+    return rows.index_select(1, columns) if rows.is_cuda else kernels_for(rows.device).take_columns(rows, columns)
+
+
 def multiply_roughly(left: Tensor, right: Tensor) -> Tensor:
     """Multiply two matrices. Large ones of float32 on a CPU get about four digits, in half the time or less."""
     if (

@@ -1,7 +1,8 @@
 """The kernels for the CPU. Each splits the rows of its output among the threads that torch was given."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -161,19 +162,32 @@ class TabledSlices:
         return found + middle.int() * self._totals
 
 
-def multiply_by_few(few: Tensor, matrix: Tensor) -> Tensor:
-    """Multiply a few rows by a matrix in float64, with AVX2.
+class FewRows:
+    """Multiplies a few rows of float64 by matrices, with AVX2.
 
     The libraries spend most of such a product on repacking the matrix.
     """
-    narrow, wide = cpu_avx2.NARROW, cpu_avx2.WIDE_DOUBLES
-    groups = torch.nn.functional.pad(few, (0, 0, 0, -len(few) % wide)).unflatten(0, (-1, wide)).mT.contiguous()
-    n_steps = matrix.shape[1] // narrow
-    sums = few.new_zeros((n_steps, len(groups), narrow, wide))
-    run = RUN_ALONG_ROWS if matrix.stride(0) == 1 else RUN_ACROSS_ROWS
-    by_rows(cpu_avx2.multiply_doubles, sums, matrix.T, groups, run, work=matrix.numel())
-    found = sums.permute(1, 3, 0, 2).reshape(len(groups) * wide, n_steps * narrow)[: len(few)]
-    return torch.cat([found, few @ matrix[:, n_steps * narrow :]], dim=1)
+
+    def __init__(self, rows: Tensor) -> None:
+        self._rows, wide = rows, cpu_avx2.WIDE_DOUBLES
+        padded = torch.nn.functional.pad(rows, (0, 0, 0, -len(rows) % wide))
+        self._groups = padded.unflatten(0, (-1, wide)).mT.contiguous()
+
+    def times(self, matrix: Tensor) -> Tensor:
+        even = matrix.shape[1] // cpu_avx2.NARROW * cpu_avx2.NARROW
+        run = RUN_ALONG_ROWS if matrix.stride(0) == 1 else RUN_ACROSS_ROWS
+        found = self._summed(cpu_avx2.multiply_doubles, even, matrix.T, self._groups, run)
+        return torch.cat([found.T, self._rows @ matrix[:, even:]], dim=1)
+
+    def sums_of_squares(self, dosages: Tensor, offsets: Tensor) -> Tensor:
+        """Sum (steps + offset)² times each of the rows, for each row of `dosages`. A gap counts as 0."""
+        return self._summed(cpu_avx2.multiply_squares, len(dosages), dosages, offsets.int(), self._groups)
+
+    def _summed(self, loop: Callable[..., None], count: int, *arguments: Any) -> Tensor:
+        n_groups, length, wide = self._groups.shape
+        sums = self._rows.new_zeros((-(-count // cpu_avx2.NARROW), n_groups, cpu_avx2.NARROW, wide))
+        by_rows(loop, sums, *arguments, work=count * length)
+        return sums.transpose(1, 2).reshape(-1, n_groups * wide)[:count, : len(self._rows)]
 
 
 def add_transposed(out: Tensor, block: Tensor) -> None:

@@ -32,6 +32,11 @@ def arrays_of(context: Any, builder: Any, signature: Any, arguments: Any) -> lis
     ]
 
 
+def has_avx512(context: Any) -> bool:
+    """Say whether the code that is being compiled may use vectors of 512 bits."""
+    return "+avx512bw" in context.codegen().magic_tuple()[2]
+
+
 def at(builder: Any, start: Any, number: Any, kind: Any) -> Any:
     """The address of item `number`, in an array of `kind` that begins at `start`."""
     index = INDEX(number) if isinstance(number, int) else number

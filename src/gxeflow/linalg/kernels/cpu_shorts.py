@@ -14,7 +14,17 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from gxeflow.linalg.kernels.cpu_loops import INDEX, Array, allocating, arrays_of, at, compiled, fusing, repeated
+from gxeflow.linalg.kernels.cpu_loops import (
+    INDEX,
+    Array,
+    allocating,
+    arrays_of,
+    at,
+    compiled,
+    fusing,
+    has_avx512,
+    repeated,
+)
 
 # The sums of NARROW rows with two vectors of the wide side fill the registers. Their chunks fit the first cache.
 NARROW, GROUP, WORDS = 6, 16, 256
@@ -46,7 +56,7 @@ def _multiply(_context: Any, sums: Any, rows: Any, wide: Any, n_words: Any, row_
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         sums, rows, wide, n_words, row_steps, wide_steps = arrays_of(context, builder, signature, arguments)
-        lanes = GROUP if "+avx512bw" in context.codegen().magic_tuple()[2] else GROUP // 2
+        lanes = GROUP if has_avx512(context) else GROUP // 2
         floats, totals = (ir.VectorType(kind, lanes) for kind in (ir.FloatType(), sums.data.type.pointee))
 
         def row_of(array: Any, number: Any) -> Any:
