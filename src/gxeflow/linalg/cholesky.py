@@ -160,12 +160,14 @@ def inverse_forms_together(matrices: Sequence[Tensor], columns: Sequence[Tensor]
 
 
 def _inverse(lower: Tensor) -> Tensor:
-    """Invert a lower triangle by halves, since solving for the identity would multiply its zeros too."""
+    """Invert a lower triangle roughly, by halves, since solving for the identity would multiply its zeros too."""
     if len(lower) <= HOST_BLOCK:
         return solve_triangular(lower, torch.eye(len(lower), dtype=lower.dtype), upper=False)
     top, bottom, inverse = slice(0, len(lower) // 2), slice(len(lower) // 2, None), lower.new_zeros(lower.shape)
     inverse[top, top], inverse[bottom, bottom] = _inverse(lower[top, top]), _inverse(lower[bottom, bottom])
-    inverse[bottom, top] = -(inverse[bottom, bottom] @ lower[bottom, top]) @ inverse[top, top]
+    inverse[bottom, top] = -multiply_roughly(
+        multiply_roughly(inverse[bottom, bottom], lower[bottom, top]), inverse[top, top]
+    )
     return inverse
 
 

@@ -20,7 +20,7 @@ from gxeflow.linalg.design_matrix import DesignMatrix
 from gxeflow.linalg.workspace import HOST, Workspace
 
 SEED = 2
-FLOAT32_FROM_ENTRIES = 1e9  # any probe would do, but float64 keeps a small study's last digits alike on all machines
+FLOAT32_FROM_ENTRIES = 1e8  # any probe would do, but float64 keeps a small study's last digits alike on all machines
 
 
 def make_probes(design: Design, blocks: Sequence[VariantSet], rows: SampleRows) -> Floats:

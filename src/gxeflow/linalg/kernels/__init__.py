@@ -16,7 +16,7 @@ from gxeflow.linalg.hardware import cpu_has_avx2
 log = logging.getLogger(__name__)
 
 HOPPER = 9  # its compute capability
-SHORTS_FROM = 64  # rows, from which rounding a matrix to int16 pays
+SHORTS_FROM = 32  # rows, from which rounding a matrix to int16 pays
 
 
 def kernels_for(device: torch.device) -> ModuleType:
