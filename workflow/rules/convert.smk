@@ -11,7 +11,7 @@ rule convert:
         store=job.output(tasks.Convert.store),
     log:
         job.log,
-    priority: 4  # all else waits for the genotypes, their blocks and the look
+    priority: 4  # every analysis waits for the genotypes
     conda:
         job.conda
     threads: job.threads

@@ -140,11 +140,8 @@ class Directives:
         placement = slurm.placement(study.config["slurm"], int(on_gpu))
         if on_gpu:
             placement |= {name: by_count(name) for name in placement.keys() & {"gpu", "gres"}}
-            placement |= (
-                {}
-                if study.invocation.on_cluster
-                else {CARD_SHARES: lambda wildcards: card_shares(study.plan.hardware.local_cards, self._kind)}
-            )
+            if not study.invocation.on_cluster:
+                placement[CARD_SHARES] = lambda wildcards: card_shares(study.plan.hardware.local_cards, self._kind)
 
         def memory_mb(wildcards: Any, attempt: int) -> int:
             cost, room = self._cost(wildcards), self._room(wildcards)

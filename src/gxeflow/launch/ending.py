@@ -5,6 +5,7 @@ import csv
 import logging
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import closing
 from pathlib import Path
 
 from snakemake_interface_logger_plugins.common import LogEvent
@@ -128,11 +129,13 @@ def salvage(schedule: Schedule, failed: FailedJobs) -> list[str]:
     lines = []
     try:
         # A run that failed only in its report has whole tables already.
-        missing = [] if plan.paths.failure(page).exists() else write_results(schedule, scope_of(schedule, summary))
+        with closing(scope_of(schedule, summary)) as scope:
+            missing = [] if plan.paths.failure(page).exists() else write_results(schedule, scope)
         causes += [pair.refusal for pair in plan.pairs if pair.refusal]
         if missing and plan.paths.table("missing").exists():
             lines.append(f"gxeflow: the tables are partial; {plan.paths.table('missing')} says what they lack")
-            report(page, scope_of(schedule, page))
+            with closing(scope_of(schedule, page)) as scope:
+                report(page, scope)
             lines.insert(0, f"gxeflow: what did finish is in {plan.paths.report.resolve()}")
     except GxeflowError as error:
         causes.append(str(error))

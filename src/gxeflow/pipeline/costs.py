@@ -5,6 +5,7 @@ from dataclasses import astuple, replace
 from itertools import islice
 from typing import TYPE_CHECKING
 
+from gxeflow.analyses import BLOCK_ANALYSES
 from gxeflow.analyses.ancestry import cost as ancestry_cost
 from gxeflow.analyses.ancestry import count_looked_at, shared_cost
 from gxeflow.analyses.cost import (
@@ -454,7 +455,10 @@ def summarize(schedule: "Schedule", task: tasks.Summarize) -> Cost:
     memory += 24 * len(plan.config["scores"]) * (plan.n_samples + 1e6) * ("scores" in plan.config["analyses"])
     # One process takes the scans' leads, one the coefficients, and others the batches.
     leads = len(plan.scans) * plan.n_scanned / 1e7
-    cost = Cost(memory + 1e8 * leads, 4 * leads, read / BYTES_PER_SECOND, disk_bytes=sum(sizes) / 2)
+    # An analysis with rough passes keeps a large study's coefficients in float32.
+    is_rough = [BLOCK_ANALYSES[one.analysis].exact_work is not None for one in batches]
+    written = sum(size / (1 + halved) for size, halved in zip(sizes, is_rough, strict=True))
+    cost = Cost(memory + 1e8 * leads, 4 * leads, read / BYTES_PER_SECOND, disk_bytes=written)
     threads = min(cost.threads(), 2 + len(batches), SUMMARIZING_THREADS)
     return replace(cost, memory_bytes=cost.memory_bytes + max(0, threads - 2) * for_a_batch, most_threads=threads)
 

@@ -57,7 +57,7 @@ class Pieces:
     def storing(
         self, pieces: Sequence[tuple[Subject, str]], provenance: Mapping[str, Any] | None = None
     ) -> Iterator[h5py.File]:
-        """Yield one new file for pieces of one kind, each of which is to be written at its `address`."""
+        """Yield one new file for pieces of one kind. To be `opened` singly, each must be written at its `address`."""
         addresses = [address(*piece) for piece in pieces]
         path = self._root / pieces[0][0].folder / f"{digest(addresses) if len(pieces) > 1 else addresses[0]}.h5"
         with create_file(path, KIND, provenance) as file:

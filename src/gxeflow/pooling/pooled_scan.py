@@ -104,10 +104,8 @@ class PooledScan:
         judged = *IN_LEADS, "beta_exposure", "se_exposure"
         in_leads = [replace(one, in_leads=one.name) if one.name in judged else one for one in self.columns]
         self.findings = Findings(in_leads, [None], self.options["lead_p"])
-        skews, sizes = zip(
-            *((one.details.get("skewness", 0), one.n_samples or 1) for one in self.pool.scans), strict=True
-        )
-        self._skewness = float(np.average(skews, weights=sizes))
+        skews = [one.details.get("skewness", 0) for one in self.pool.scans]
+        self._skewness = float(np.average(skews, weights=[one.n_samples or 1 for one in self.pool.scans]))
         self._own_leads = list(map(own_leads, self.pool.scans))
         self.replication = Replication(self.pool, self._own_leads, self.options)
         self.conformity, self.counts = gwas_ssf.Conformity(), np.zeros((len(self.pool.scans), 6))

@@ -88,8 +88,11 @@ class Conclusion:
         """
 
         def plotted(number: int) -> tuple[Labels, dict[str, Floats]]:
-            labels, results = self._completed(number) if self.layout.tests else self._own(number)
-            return labels, self.findings.plotted(results if self.layout.tests else self._unskewed(results))
+            if self.layout.tests:
+                labels, results = self._completed(number)
+                return labels, self.findings.plotted(results)
+            labels, results = self._own(number)  # the usual plots need no trends
+            return labels, self.findings.plotted(self._unskewed(results))
 
         model = self._model
         males = males and replace(males, is_male=males.is_male[model.members])

@@ -121,9 +121,9 @@ class Findings:
             self._by_band[test.shown]["all"].add(log_p)
             for band, inside in bands.items():
                 self._by_band[test.shown][band].add(log_p[inside])
-            for index in (
-                np.flatnonzero(test.are_hits(results, self._threshold)).tolist() if test.shown.has_leads else ()
-            ):
+            if not test.shown.has_leads:
+                continue
+            for index in np.flatnonzero(test.are_hits(results, self._threshold)).tolist():
                 row = self._row(labels, results, index, test)
                 self._hits[test.shown].append(Hit(float(log_p[index]), Place(run, index), n_before + index, row))
 

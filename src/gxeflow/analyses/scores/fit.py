@@ -7,6 +7,7 @@ its own. A mix of columns that is redundant stays in its place, as zeros.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -57,12 +58,12 @@ class Regressions:
             z = unit[tested] - gram[:, tested] @ further.mT @ further
             squares = torch.linalg.vecdot(z @ gram, z)
             scales = squares.rsqrt().where(is_known := squares > DEGENERATE * before[:, tested], 0)
-            fit = self._least_squares if self._kind == "quantitative" else self._in_turn
-            fitted = fit(further, z * scales[..., None], gram, columns)
+            fit = partial(self._least_squares, gram=gram) if self._kind == "quantitative" else self._in_turn
+            fitted = fit(further, z * scales[..., None], columns)
             found.append(np.where(is_known[:, None], fitted * scales[:, None].numpy(), np.nan))
         return found
 
-    def _least_squares(self, further: Tensor, z: Tensor, gram: Tensor, columns: Tensor) -> Floats:
+    def _least_squares(self, further: Tensor, z: Tensor, columns: Tensor, gram: Tensor) -> Floats:
         """Fit two kinds of mixes of the columns: the orthonormal `further` ones, and the tested `z`.
 
         With those orthonormal too, a sample's leverage is the sum of its squares.
@@ -74,7 +75,7 @@ class Regressions:
         parts = _hc3(influence, residual, x.square_().sum(1, keepdim=True).add_(self._leverages))
         return self._with_errors((back @ beta[:, tested, None])[..., 0], parts, back.square().sum(2))
 
-    def _in_turn(self, further: Tensor, z: Tensor, gram: Tensor, columns: Tensor) -> Floats:
+    def _in_turn(self, further: Tensor, z: Tensor, columns: Tensor) -> Floats:
         found = np.full((len(z), 2, z.shape[1]), np.nan)
         fit = self._logistic if self._kind == "binary" else self._by_its_family
         for own, *mixes, values in zip(found, further, z, columns, strict=True):

@@ -52,7 +52,6 @@ class ScoreTester:
     """Tests scores for one trait's model. Those with a p-value under `checked_below` get a verdict."""
 
     def __init__(self, model: TraitModel, device: torch.device, checked_below: float) -> None:
-        self._entries_at_once = ENTRIES_AT_ONCE[device.type]
         self._direction = torch.from_numpy(model.fit.residual / np.linalg.norm(model.fit.residual)).to(device)
         self._model, self._regressions, self._limit = model, Regressions(model, device), math.log(checked_below)
         design, (self._names, self._strata) = model.design, strata_of(model.design)
@@ -80,13 +79,14 @@ class ScoreTester:
     ) -> list[Callable[[], TestedScore]]:
         """Fit some scores [scores, the model's samples]. What is returned does the rest of each, on the processor."""
         width = 2 + len(self._covariates) + 2 * len(self._indicators) + len(self._terms)
-        runs = spans(len(values), max(1, self._entries_at_once // (width * self._terms.shape[1])))
+        runs = spans(len(values), max(1, ENTRIES_AT_ONCE[values.device.type] // (width * self._terms.shape[1])))
         fits = (fit for run in runs for fit in self._fitted(values[run]))
         return [partial(self._finished, *pair) for pair in zip(fits, is_trained_here, strict=True)]
 
     def _fitted(self, values: Tensor) -> Iterator[_Fit | None]:
         """Yield each score's fit, or None for one that does not vary."""
-        varies, visits = values.amax(1) > values.amin(1), self._model.design.visits
+        lowest, highest = values.amin(1, keepdim=True), values.amax(1, keepdim=True)
+        varies, visits = (highest > lowest)[:, 0], self._model.design.visits
         standard = values - values.mean(1, keepdim=True)
         standard *= standard.square().mean(1, keepdim=True).rsqrt().where(varies[:, None], 0)
         s = (standard[:, torch.from_numpy(visits.samples)] if visits else standard)[:, None]
@@ -97,8 +97,7 @@ class ScoreTester:
         columns[:, :n_adjusted] *= s
         columns[:, last:] *= s
         # The square of two values is a line in them, and would take the score's own effect.
-        is_end = (values == values.amin(1, keepdim=True)) | (values == values.amax(1, keepdim=True))
-        columns[:, 0].masked_fill_(is_end.all(1, keepdim=True), 0)
+        columns[:, 0].masked_fill_(((values == lowest) | (values == highest)).all(1, keepdim=True), 0)
         models = (slice(n_adjusted), slice(last + n_strata, None)), (slice(last), slice(last, last + n_strata))
         whole, by_stratum = self._regressions.effects(columns, models)
         explained = ((s[:, 0] @ self._direction).square() / s[:, 0].square().sum(1)).tolist()
