@@ -22,7 +22,8 @@ from gxeflow import InputError, TableOptions, read_genotypes, read_table
 from gxeflow.files import isolation
 from gxeflow.files.text import cells, lines, workbook
 
-WORDS = st.text("abcxyzé ,;'-", max_size=5).map(lambda middle: f"w{middle}d")
+# Labels that differ only in their spaces are refused, so each repeats its letters with its spaces marked.
+WORDS = st.text("abcxyzé ,;'-", max_size=5).map(lambda middle: f"w{middle}{middle.replace(' ', '_')}d")
 ID_FORMS = ("{:05}", "s{}", "1{}E1", "é-{}", "{}")
 
 
