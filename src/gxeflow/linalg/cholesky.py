@@ -111,7 +111,9 @@ class Inverse:
             before, panel = slice(rows.start), panel.to(inverse.device, dtype)
             inverse[rows, rows] = panel[:, rows]
             if rows.start:
-                inverse[rows, before] = -(panel[:, rows] @ panel[:, before]) @ inverse[before, before]
+                inverse[rows, before] = -multiply_roughly(
+                    multiply_roughly(panel[:, rows], panel[:, before]), inverse[before, before]
+                )
         return cls(inverse, factor.kept)
 
     def leading(self, size: int) -> "Inverse":

@@ -77,7 +77,7 @@ def multiply(left: Tensor, right: Tensor) -> Tensor:
             return multiply_rows(Rows.rounded(right.T), Rows.rounded(left).packed()).T
         return multiply_rows(Rows.rounded(left), Rows.rounded(right.T).packed())
     narrow = [part.numpy() for part in Rows.rounded(left)]
-    out = torch.zeros((round_up(len(left), NARROW), round_up(right.shape[1], WIDE)))
+    out = torch.empty((round_up(len(left), NARROW), round_up(right.shape[1], WIDE)))
     runs = spans(right.shape[1], ROUNDED_COLUMNS_AT_ONCE)
     sums = (out.numpy()[:, run.start : round_up(run.stop, WIDE)] for run in runs)
     multiply_columns = cpu_shorts.multiply_columns

@@ -55,9 +55,9 @@ class _Stretch:
     """
 
     def __init__(self, values: Tensor, sizes: Sequence[int], basis: Tensor, n_fitted: int) -> None:
-        self._n_samples, self._n_fitted, before = values.shape[1], n_fitted, values.square().sum(1)
+        self._n_samples, self._n_fitted, before = values.shape[1], n_fitted, torch.linalg.vector_norm(values, dim=1)
         values -= (values @ basis) @ basis.T
-        self._left = (values.square().sum(1) / before).nan_to_num()
+        self._left = (torch.linalg.vector_norm(values, dim=1) / before).square().nan_to_num()
         self.varies = self._left > NOTHING_LEFT
         edges, self._blocks = [0, *accumulate(sizes)], list[tuple[slice, slice, Tensor]]()
         for number, size in enumerate(sizes):

@@ -35,9 +35,8 @@ def expand(out: Tensor, words: Tensor, levels: Tensor, samples: slice, weights: 
     `samples` starts on a word.
     """
     assert out.stride(1) == 1 or out.shape[1] == 1
-    by_rows(cpu_loops.expand, out, words, levels.to(out.dtype), samples.start, samples.stop)
-    if weights is not None:
-        out[:, : len(weights)] *= weights
+    weights = out.new_empty(0) if weights is None else weights
+    by_rows(cpu_loops.expand, out, words, levels.to(out.dtype), weights, samples.start, samples.stop)
 
 
 def expand_dosages(out: Tensor, rows: Tensor, shift: Tensor, gap: Tensor, power: int, samples: slice) -> None:

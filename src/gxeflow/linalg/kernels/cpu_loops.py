@@ -155,7 +155,9 @@ def _expand_word(_context: Any, target: Any, word: Any, codes: Any, zero: Any, o
 
 
 @compiled
-def expand(first: int, last: int, out: Array, words: Array, levels: Array, start: int, stop: int) -> None:
+def expand(
+    first: int, last: int, out: Array, words: Array, levels: Array, weights: Array, start: int, stop: int
+) -> None:
     for row in range(first, last):
         zero, one, two, three = levels[row, 0], levels[row, 1], levels[row, 2], levels[row, 3]
         source, target = words[row, start >> 5 :], out[row]
@@ -164,6 +166,8 @@ def expand(first: int, last: int, out: Array, words: Array, levels: Array, start
             _expand_word(target, word, source[word], zero, one, two, three)
         for k in range((stop - start) & 31):
             target[32 * whole + k] = levels[row, (source[whole] >> (2 * k)) & 3]
+        for k in range(len(weights)):
+            target[k] *= weights[k]
 
 
 @compiled

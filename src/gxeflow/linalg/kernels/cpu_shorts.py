@@ -183,8 +183,13 @@ def _round_columns(wide: Array, steps: Array, values: Array) -> None:
 
 @allocating
 def multiply_columns(sums: Array, rows: Array, row_steps: Array, lengths: Array, values: Array) -> None:
-    """Do as `add_products` does, with a few columns of `values` for the wide side. They stay in the cache."""
+    """Overwrite `sums` with the products of some rows and a few columns of `values`. Those stay in the cache."""
     wide = np.empty((len(row_steps), sums.shape[1] // GROUP, WORDS, GROUP), np.int32)
     steps = np.zeros((len(row_steps), sums.shape[1]), np.float32)
     _round_columns(wide, steps, values)
-    add_products(sums, rows, row_steps, lengths, wide, steps)
+    own = np.zeros(sums.shape, np.float32)
+    add_products(own, rows, row_steps, lengths, wide, steps)
+    for row in range(len(own)):
+        source, target = own[row], sums[row]
+        for k in range(len(source)):
+            target[k] = source[k]
