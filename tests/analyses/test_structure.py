@@ -51,11 +51,33 @@ def test_components_and_clusters_agree_with_exact_methods(device):
     assert found.clusters.tolist() == (population + 1).tolist() and found.n_variants == 899 and not found.notes
 
 
-def test_more_components_than_the_genotypes_have_are_refused():
+@pytest.mark.parametrize("components", [4, 24])
+@pytest.mark.parametrize("device", DEVICES, ids=str)
+def test_a_large_studys_rough_components_are_close_to_the_exact_ones(device, components):
+    matrix, _ = three_populations()
+    exact, rough = (ancestry(matrix, device, components=components, clusters=3, roughly=so) for so in (False, True))
+    errors = np.linalg.norm(rough.components - exact.components, axis=0) / np.linalg.norm(exact.components, axis=0)
+    assert errors[:2].max() < 2e-4 and errors.max() < 1e-2  # only the first two are not noise
+    np.testing.assert_allclose(rough.explained, exact.explained, rtol=1e-4)
+    assert rough.clusters.tolist() == exact.clusters.tolist() and not rough.notes
+
+
+@pytest.mark.parametrize("device", DEVICES, ids=str)
+def test_a_strong_components_rounding_does_not_swamp_the_weak_ones(device):
+    rng = np.random.default_rng(3)
+    matrix = 1 + np.outer(rng.standard_normal(450), rng.uniform(0.1, 0.2, 900)) + 0.02 * rng.standard_normal((450, 900))
+    exact, rough = (ancestry(matrix, device, components=24, roughly=so) for so in (False, True))
+    assert exact.explained[0] > 5000 * exact.explained[1] and not rough.notes  # as in a biobank of two continents
+    errors = np.linalg.norm(rough.components - exact.components, axis=0) / np.linalg.norm(exact.components, axis=0)
+    assert errors.max() < 1e-2
+
+
+@pytest.mark.parametrize("roughly", [False, True])
+def test_more_components_than_the_genotypes_have_are_refused(roughly):
     matrix = three_populations(n=60)[0][:, :6]
-    assert ancestry(matrix, components=6).explained.sum() == pytest.approx(1)
+    assert ancestry(matrix, components=6, roughly=roughly).explained.sum() == pytest.approx(1)
     with pytest.raises(InputError, match=r"ancestry\.components.*only 6"):
-        ancestry(matrix, components=7)
+        ancestry(matrix, components=7, roughly=roughly)
 
 
 @pytest.mark.parametrize("device", DEVICES, ids=str)

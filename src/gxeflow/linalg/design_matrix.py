@@ -168,6 +168,11 @@ class DesignMatrix:
             total += self.multiply(self.multiply(rows, tile), tile.T)
         return total.T / self.n_samples
 
+    def add_outer_product(self, total: Tensor, vectors: Tensor, dtype: torch.dtype) -> None:
+        """Add X X′V / n to `total`, for V of shape [samples, k]."""
+        for samples, values in self.predict(self.project(vectors, dtype), dtype):
+            total[samples] += values.T
+
     def misfit(self, coefficients: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """Compute X′R / n and each column's mean square, for the residuals R = Y − X β."""
         rows = coefficients.T.contiguous()

@@ -24,7 +24,9 @@ class Eigenpairs:
     passes: int
 
 
-def leading_eigenpairs(apply: Operator, start: Tensor, count: int, *, most_blocks: int, limit: int) -> Eigenpairs:
+def leading_eigenpairs(
+    apply: Operator, start: Tensor, count: int, *, most_blocks: int, limit: int, tolerance: float = TOLERANCE
+) -> Eigenpairs:
     """Find the `count` largest eigenpairs of the operator `apply`.
 
     `start` [size, width] is random, and wider than `count`. Each pass applies the operator to that many vectors. The
@@ -36,13 +38,13 @@ def leading_eigenpairs(apply: Operator, start: Tensor, count: int, *, most_block
         values, rotation = (part.flip(-1) for part in torch.linalg.eigh(basis.T @ images))
         vectors = basis @ rotation[:, :width]
         residuals = images @ rotation[:, :width] - vectors * values[:width]
-        errors = residuals.norm(dim=0) / values[:width].clamp_min(NEGLIGIBLE / TOLERANCE * values[0])
-        if passes == limit or not bool((errors[:count] > TOLERANCE).any()):
+        errors = residuals.norm(dim=0) / values[:width].clamp_min(NEGLIGIBLE / tolerance * values[0])
+        if passes == limit or not bool((errors[:count] > tolerance).any()):
             break
         if basis.shape[1] + width > most_blocks * width:
             best = rotation[:, : most_blocks // 2 * width]
             basis, images = basis @ best, images @ best
-        fresh = _orthonormal_beside(basis, residuals[:, errors > TOLERANCE])
+        fresh = _orthonormal_beside(basis, residuals[:, errors > tolerance])
         basis, images = torch.cat([basis, fresh], dim=1), torch.cat([images, apply(fresh)], dim=1)
     return Eigenpairs(values[:count], vectors[:, :count], errors[:count], passes)
 

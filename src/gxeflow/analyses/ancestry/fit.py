@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import count
 from typing import Any
 
@@ -17,7 +18,7 @@ from gxeflow.genotypes.on_device import read_ahead, run_length
 from gxeflow.linalg.allocation import Allocation
 from gxeflow.linalg.columns import Columns, moments, standardised
 from gxeflow.linalg.design_matrix import DesignMatrix
-from gxeflow.linalg.eigen import leading_eigenpairs
+from gxeflow.linalg.eigen import TOLERANCE, leading_eigenpairs
 from gxeflow.linalg.kmeans import kmeans
 from gxeflow.linalg.memory import Problem
 from gxeflow.linalg.workspace import Journal, Workspace
@@ -25,7 +26,9 @@ from gxeflow.linalg.workspace import Journal, Workspace
 log = logging.getLogger(__name__)
 
 UNSETTLED = 1e-3
-NO_VARIANCE = 1e-9
+NO_VARIANCE = 1e-3  # of the tolerance
+# A large study takes float32 and stops sooner, since components that are noise are slow to settle.
+EXACT_ENTRIES, ROUGH_TOLERANCE = 1e8, 1e-4
 
 
 def find_ancestry(
@@ -54,7 +57,8 @@ def find_ancestry(
             yield from (part.columns(rows, workspace.data_device) for part in loaded)
 
     settings = {name: options[name] for name in ("components", "clusters", "seed")}
-    return decompose(runs, n_samples, workspace, **settings, unrelated=unrelated)
+    is_large = n_samples * sum(map(len, chosen)) > EXACT_ENTRIES
+    return decompose(runs, n_samples, workspace, **settings, unrelated=unrelated, roughly=is_large)
 
 
 def decompose(
@@ -66,6 +70,7 @@ def decompose(
     clusters: int,
     seed: int,
     unrelated: Flags | None = None,
+    roughly: bool = False,
 ) -> Ancestry:
     """Find the leading principal components, and cluster the samples on them.
 
@@ -73,6 +78,9 @@ def decompose(
     themselves. So any `unrelated` samples give them, and the others are projected.
     """
     varying: list[int] = []
+    dtype, tolerance = (torch.float32, ROUGH_TOLERANCE) if roughly else (torch.float64, TOLERANCE)
+    if roughly:  # in int16, the rounding of a strong component would swamp the weak ones
+        workspace = replace(workspace, forced_arithmetic="float32")
 
     def covariance(vectors: Tensor) -> Tensor:
         """Multiply the vectors V by X X′ / n, in one pass over the variants."""
@@ -80,9 +88,7 @@ def decompose(
         for run in runs():
             if counting:
                 varying.append(int((moments(run)[1] > 0).sum()))
-            design = DesignMatrix([standardised(run)], workspace)
-            for samples, values in design.predict(design.project(vectors)):
-                total[samples] += values.T
+            DesignMatrix([standardised(run)], workspace).add_outer_product(total, vectors, dtype)
         return total
 
     def among_unrelated(vectors: Tensor) -> Tensor:
@@ -100,8 +106,9 @@ def decompose(
         components,
         most_blocks=BASIS_BLOCKS,
         limit=PASS_LIMIT,
+        tolerance=tolerance,
     )
-    if (rank := int((found.values > NO_VARIANCE * found.values[0]).sum())) < components:
+    if (rank := int((found.values > NO_VARIANCE * tolerance * found.values[0]).sum())) < components:
         raise InputError(f"is {components}, but the genotypes have only {rank}", place="key `ancestry.components`")
     # Each has the spread that the samples have along it, so that k-means gives the weak ones little weight.
     vectors = found.vectors if unrelated is None else covariance(found.vectors) / found.values

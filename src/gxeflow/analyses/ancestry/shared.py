@@ -58,9 +58,8 @@ def _leading(
 
     def covariance(vectors: Tensor) -> Tensor:
         total = torch.zeros_like(vectors)
-        for design in (DesignMatrix([run], workspace) for run in held or read()):
-            for samples, values in design.predict(design.project(vectors, dtype), dtype):
-                total[samples] += values.T
+        for run in held or read():
+            DesignMatrix([run], workspace).add_outer_product(total, vectors, dtype)
         return total / n_variants
 
     def cleared(vectors: Tensor) -> Tensor:
