@@ -58,7 +58,8 @@ def _shift_by_low_precision(plan: Plan) -> float:
         forget_fits(plan)
         schedule = Schedule(plan)
         with mock.patch.dict(vars(robust.ANALYSIS), exact_work=exact_work):
-            runner.do(schedule, *schedule.regressions.fused)
+            for task in schedule.regressions.fused:
+                runner.do(schedule, task)
         runner.do(schedule, Summarize(schedule))
         tables.append(pd.read_csv(plan.paths.table("variance"), sep="\t"))
     rough, exact = tables

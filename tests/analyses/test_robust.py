@@ -236,6 +236,18 @@ def test_a_design_that_is_held_in_half_precision_gives_the_same_estimates(monkey
         assert rough.se == pytest.approx(exact[key].se, rel=1e-3)
 
 
+@pytest.mark.parametrize("device", DEVICES, ids=str)
+def test_a_large_study_takes_even_a_small_block_in_low_precision(monkeypatch, device):
+    cohorts.take_few_probes(monkeypatch)
+    _, matrix, e, y = cohort(5, n=20_000, m=170, copies=2)
+    workspace = cohorts.small_tiles(device)
+    found = estimate([matrix], y, e, workspace=workspace)
+    monkeypatch.setitem(vars(robust.ANALYSIS), "exact_work", np.inf)
+    for key, exact in estimate([matrix], y, e, workspace=workspace).items():
+        assert 1e-9 < abs(found[key].estimate - exact.estimate) / exact.se < 0.01
+        assert found[key].se == pytest.approx(exact.se, rel=1e-3)
+
+
 @pytest.mark.parametrize(("ridge", "dtype"), [(0.5, torch.float16), (TINY_RIDGE, torch.float64)])
 def test_half_precision_is_left_where_it_blurs_the_leverages(ridge, dtype):
     rng, matrix, e, _ = cohort(6, missing=0, dosages=True)

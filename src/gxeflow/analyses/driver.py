@@ -149,7 +149,8 @@ class Driver:
 
     @property
     def _exact_work(self) -> float:
-        return EXACT_WORK if self._analysis.exact_work is None else self._analysis.exact_work
+        own = self._analysis.exact_work_for(len(self.design.order))
+        return EXACT_WORK if own is None else own
 
     def _gram(self, matrix: BlockMatrix) -> Gram:
         return build_gram(matrix.x, exact_work=self._exact_work)

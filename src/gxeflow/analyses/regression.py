@@ -28,6 +28,7 @@ Scale = Literal["raw", "standardised", "ranks"]
 
 E = "E"  # what the terms of an analysis with one exposure call it
 PREDICTIONS = "predictions"  # among a fit's sums, those that only a scan uses
+LARGE_STUDY_SAMPLES, LESS_EXACT_WORK = 20_000, 50
 
 
 @dataclass(frozen=True)
@@ -249,7 +250,7 @@ class BlockAnalysis:
         fit: How one block is fitted, if not by least squares.
         r2_is_fitted_variance: Whether least squares reports the variance of the fitted values, for targets of
             variance 1, in place of the share explained.
-        exact_work: Up to this many multiplications, A is taken in float64. None leaves that to the solver.
+        exact_work: Up to this many multiplications, a small study's A is in float64. None leaves that to the solver.
         condense: The totals without what they hold for each sample, given `Targets.statistics`. `estimates` takes
             these too, so a chromosome's can wait in little memory for the probes of the whole genome.
         split: How the study's blocks are to be cut smaller, if they are, given the `block_size` that the user set
@@ -294,3 +295,7 @@ class BlockAnalysis:
     models_of: str | None = None
     joins_exposures: bool = False
     is_annotated: bool = False
+
+    def exact_work_for(self, n_samples: int) -> float | None:
+        """A large study may have many small blocks, which float64 would make slower than a few large ones."""
+        return self.exact_work and self.exact_work / (LESS_EXACT_WORK if n_samples >= LARGE_STUDY_SAMPLES else 1)

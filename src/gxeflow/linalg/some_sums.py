@@ -93,7 +93,7 @@ class Factored(NamedTuple):
 
     def sums(self, values: Tensor) -> Tensor:
         if len(values) > self.basis.shape[1] and len(self.factors) > 1:
-            return values @ self.written_out()
+            return torch.cat([values @ (factor[:, None] * self.basis) for factor in self.factors], 1)
         return ((values[:, None] * self.factors) @ self.basis).flatten(1)
 
 
