@@ -27,6 +27,15 @@ from gxeflow.linalg.workspace import HOST, Journal, Workspace
 Key = TypeVar("Key")
 Made = TypeVar("Made")
 SMALL_SHARE = 0.01  # of a card
+# A large study may have many small blocks, which float64 would make slower than a few large ones.
+LARGE_STUDY_SAMPLES, LESS_EXACT_WORK = 20_000, 50
+
+
+def exact_work_of(analysis: BlockAnalysis, n_samples: int) -> float:
+    """Give the most multiplications for which a block's A is taken in float64."""
+    if analysis.exact_work is None:
+        return EXACT_WORK
+    return analysis.exact_work / (LESS_EXACT_WORK if n_samples >= LARGE_STUDY_SAMPLES else 1)
 
 
 @dataclass(frozen=True)
@@ -143,17 +152,12 @@ class Driver:
         genotypes = block.columns(self._rows, workspace.data_device)
         matrix = build_matrix(self.design, genotypes, workspace, self._constants(workspace.data_device))
         x, has_rough_passes = matrix.x, self._analysis.exact_work is not None
-        if has_rough_passes and x.n_samples * x.n_columns**2 > self._exact_work:
+        if has_rough_passes and x.n_samples * x.n_columns**2 > exact_work_of(self._analysis, x.n_samples):
             return replace(matrix, x=x.holding(workspace.rough_dtype))
         return matrix
 
-    @property
-    def _exact_work(self) -> float:
-        own = self._analysis.exact_work_for(len(self.design.order))
-        return EXACT_WORK if own is None else own
-
     def _gram(self, matrix: BlockMatrix) -> Gram:
-        return build_gram(matrix.x, exact_work=self._exact_work)
+        return build_gram(matrix.x, exact_work=exact_work_of(self._analysis, matrix.x.n_samples))
 
 
 def _right_hand_sides(design: Design, matrix: BlockMatrix, targets: Tensor) -> Tensor:

@@ -28,7 +28,6 @@ Scale = Literal["raw", "standardised", "ranks"]
 
 E = "E"  # what the terms of an analysis with one exposure call it
 PREDICTIONS = "predictions"  # among a fit's sums, those that only a scan uses
-LARGE_STUDY_SAMPLES, LESS_EXACT_WORK = 20_000, 50
 
 
 @dataclass(frozen=True)
@@ -295,7 +294,3 @@ class BlockAnalysis:
     models_of: str | None = None
     joins_exposures: bool = False
     is_annotated: bool = False
-
-    def exact_work_for(self, n_samples: int) -> float | None:
-        """A large study may have many small blocks, which float64 would make slower than a few large ones."""
-        return self.exact_work and self.exact_work / (LESS_EXACT_WORK if n_samples >= LARGE_STUDY_SAMPLES else 1)

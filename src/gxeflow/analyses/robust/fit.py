@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from gxeflow.analyses.driver import Equations
+from gxeflow.analyses.driver import Equations, exact_work_of
 from gxeflow.analyses.regression import PREDICTIONS, BlockFit, E, Options, on_host
 from gxeflow.analyses.robust import ANALYSIS, MEAN_PENALTY, TARGETS, USUAL_RIDGE
 from gxeflow.analyses.robust.estimation import NOISE_SAMPLES, SCALES, count_null_traits
@@ -113,13 +113,11 @@ def _wide(dtype: torch.dtype) -> torch.dtype:
 
 
 def _nest(x: DesignMatrix, gram: Gram, families: Groups, ridge: Floats | float) -> Nested:
-    exact_work = ANALYSIS.exact_work_for(x.n_samples)
-    assert exact_work is not None
     # The ridge is for variants of variance 1 over their calls. X's have that over all samples, with divisor n − 1.
     of_variants = (x.n_samples - 1) / count_observed(x.terms[1]).clamp_min(1).to(x.workspace.device)
     of_variants *= of_variants.new_tensor(ridge)
     penalties = torch.cat([of_variants.new_zeros(len(x.terms[0])), of_variants, of_variants])
-    return nest(x, gram, families, penalties, exact_work=exact_work)
+    return nest(x, gram, families, penalties, exact_work=exact_work_of(ANALYSIS, x.n_samples))
 
 
 class _Sums:

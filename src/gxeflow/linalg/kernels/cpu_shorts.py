@@ -187,7 +187,7 @@ def multiply_columns(sums: Array, rows: Array, row_steps: Array, lengths: Array,
     wide = np.empty((len(row_steps), sums.shape[1] // GROUP, WORDS, GROUP), np.int32)
     steps = np.zeros((len(row_steps), sums.shape[1]), np.float32)
     _round_columns(wide, steps, values)
-    own = np.zeros(sums.shape, np.float32)
+    own = np.zeros(sums.shape, np.float32)  # so that the whole result need not be zeroed in a pass of its own
     add_products(own, rows, row_steps, lengths, wide, steps)
     for row in range(len(own)):
         source, target = own[row], sums[row]
