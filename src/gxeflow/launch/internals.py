@@ -74,6 +74,17 @@ def cancel_scheduler_timers() -> None:
             thread.cancel()
 
 
+def keep_one_scheduler_timer(workflow: Any) -> None:
+    """Each round sets a timer for another. So every finished job would add a round a second, until they took a core."""
+    set_timer = workflow.scheduler._schedule_reevalutation
+
+    def replace_timer(delay: float) -> None:
+        cancel_scheduler_timers()
+        set_timer(delay)
+
+    workflow.scheduler._schedule_reevalutation = replace_timer
+
+
 def given_resource(workflow: Any, name: str, rule: str | None = None) -> str | None:
     """Give what `--set-resources` says for the rule, or with no rule `--default-resources`, as it was typed."""
     settings = workflow.resource_settings

@@ -22,7 +22,7 @@ from gxeflow.files.records import read_record
 from gxeflow.jobs import job_environment, warm_start
 from gxeflow.launch import ending, slurm
 from gxeflow.launch.directives import CARD_SHARES, Directives, card_shares
-from gxeflow.launch.internals import Invocation, cancel_scheduler_timers, logger_plugin
+from gxeflow.launch.internals import Invocation, cancel_scheduler_timers, keep_one_scheduler_timer, logger_plugin
 from gxeflow.launch.room import Room
 from gxeflow.launch.terminal import Terminal
 from gxeflow.pipeline.bundles import Bundles
@@ -130,6 +130,7 @@ class Study:
     # The Snakefile's handlers
 
     def on_start(self) -> None:
+        keep_one_scheduler_timer(self.workflow)
         with _ending_on_error():
             for record in recorded_failures(self.paths):
                 record.unlink(missing_ok=True)
