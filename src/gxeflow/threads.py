@@ -5,8 +5,10 @@ import sys
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
-from functools import lru_cache
+from contextlib import ExitStack, contextmanager
+from functools import cache, lru_cache
 from multiprocessing import get_context
+from threading import Lock
 from typing import Any, Self, TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -54,13 +56,36 @@ def in_threads(function: Callable[[Item], Result], items: Iterable[Item], thread
             yield pending.popleft().result()
 
 
+def once(make: Callable[[], Result]) -> Callable[[], Result]:
+    """Make something when it is first wanted. Any other thread that wants it meanwhile waits for it."""
+    lock, made = Lock(), cache(make)
+
+    def get() -> Result:
+        with lock:
+            return made()
+
+    return get
+
+
 def in_processes(calls: Sequence[Callable[[], Result]], workers: int) -> list[Result]:
-    """Make calls that hold Python's lock side by side, the first in this process. Only on Linux is it safe to fork."""
-    if min(workers, len(calls)) <= 1 or sys.platform != "linux":
-        return [call() for call in calls]
-    with ProcessPoolExecutor(min(workers, len(calls) - 1), get_context("fork"), _INHERITED.extend, (calls,)) as pool:
-        others = pool.map(_call_inherited, range(1, len(calls)))
-        return [calls[0](), *others]
+    """Make calls that hold Python's lock side by side, the first in this process."""
+    with begun_in_processes(calls[1:], workers) as others:
+        return [*(first() for first in calls[:1]), *others]
+
+
+@contextmanager
+def begun_in_processes(calls: Sequence[Callable[[], Result]], workers: int) -> Iterator[Iterator[Result]]:
+    """Give the calls' results in turn, as they are wanted. On leaving, the calls that are left are waited for.
+
+    With one worker they are made in this process, as they are wherever it is not safe to fork.
+    """
+    with ExitStack() as stack:
+        results: Iterator[Result] = (call() for call in calls)
+        if calls and workers > 1 and sys.platform == "linux":
+            pool = ProcessPoolExecutor(min(workers, len(calls)), get_context("fork"), _INHERITED.extend, (calls,))
+            results = stack.enter_context(pool).map(_call_inherited, range(len(calls)))
+        yield results
+        deque(results, maxlen=0)
 
 
 def _call_inherited(number: int) -> Any:

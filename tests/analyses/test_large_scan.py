@@ -282,9 +282,8 @@ def test_suspects_that_wait_for_later_runs_are_refitted_as_in_one_run(device, mo
 
     def scanned(run):
         monkeypatch.setitem(on_device.VARIANTS_AT_ONCE, device.type, run)
-        found = scanner.scan_blocks(
-            [variants], rows, dict.fromkeys(range(3), 50), lambda _: models, options, qc, allocation
-        )
+        planned = {number: scanner.Planned(50, model.members) for number, model in enumerate(models)}
+        found = scanner.scan_blocks([variants], rows, planned, lambda _: models, options, qc, allocation)
         copies = [copy.deepcopy(one.results) for one in found]  # as they are when they are handed on
         return [ScanResults.joined([one[trait] for one in copies]) for trait in range(3)]
 

@@ -283,7 +283,7 @@ class ArrayStudy:
                 sound.append(table)
         blocks = dict(zip(schedule.scan_blocks.parts, self._blocking.scan_blocks, strict=True))
         males = cache(lambda task: self.data.males(task, [blocks[part] for part in task.blocks.parts]))
-        prepared = Prepared(models, lambda _: designs, fits.__getitem__, self._prediction, males)
+        prepared = Prepared(models, designs.__getitem__, fits.__getitem__, self._prediction, males)
         found, passing = {table.tests: list[ScanResults]() for table in sound}, dict[Part, Flags]()
         with self._plan.hardware.allocate() as held:
             for block in test_blocks(list(found), blocks, prepared, held) if found else ():

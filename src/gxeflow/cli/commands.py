@@ -6,6 +6,7 @@ import os
 import shlex
 import sys
 from argparse import Namespace
+from contextlib import suppress
 from io import TextIOWrapper
 
 LABEL_WIDTH = 24
@@ -109,6 +110,7 @@ def warm(options: Namespace) -> None:
     from gxeflow.cli import run_command
     from gxeflow.jobs.runner import function_of
     from gxeflow.jobs.warm_start import serve
+    from gxeflow.linalg.hardware import visible_cards
     from gxeflow.pipeline.keys import code_digest
     from gxeflow.pipeline.task import KINDS
 
@@ -132,6 +134,10 @@ def warm(options: Namespace) -> None:
     ):
         importlib.import_module(module)
     importlib.import_module("numba.core.registry").cpu_target.target_context.refresh()
+    if visible_cards():
+        with suppress(ImportError):  # Triton hashes its own library, which would take each job a second
+            importlib.import_module("gxeflow.linalg.kernels.cuda")
+            importlib.import_module("triton.runtime.cache").triton_key()
     gc.freeze()
     gc.enable()
     serve(options.descriptor, run_command)

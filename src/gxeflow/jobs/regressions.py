@@ -172,7 +172,7 @@ def _fit_and_store(scope: Scope, work: Mapping[Part, Sequence[tuple[Fitting, ...
 
 
 def _targets(scope: Scope, batches: Sequence[DesignTraits]) -> Targets:
-    parts = [read_arrays(scope.path(batch.targets), Targets) for batch in batches]
+    parts = [read_arrays(scope.path(batch.targets), Targets, lazily=True) for batch in batches]
     statistics = {name: np.concatenate([one.statistics[name] for one in parts]) for name in parts[0].statistics}
     return Targets(np.hstack([one.values for one in parts]), statistics)
 

@@ -1,6 +1,6 @@
 """Testing blocks of variants: the one loop that the `scan` job and the Python function share, and that job."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gxeflow.analyses.scan.cost import weight_bytes
 from gxeflow.analyses.scan.family import TraitModel
 from gxeflow.analyses.scan.null_model import NullDesign, NullFit
-from gxeflow.analyses.scan.scanner import WEIGHTS_SHARE, Scanned, scan_blocks
+from gxeflow.analyses.scan.scanner import Planned, Scanned, scan_blocks
 from gxeflow.arrays import filled_in_turn
 from gxeflow.genotypes.blocks import USUAL_BLOCK_SIZE, VariantSet
 from gxeflow.genotypes.quality import Quality
@@ -23,14 +22,14 @@ from gxeflow.pipeline.null_models import NullModels
 from gxeflow.pipeline.scope import Scope
 from gxeflow.pipeline.stored_tests import TestedBlock, store_tests
 from gxeflow.pipeline.tasks import FindMales, NullModel, Part, Prediction, Scan, ScanTests
-from gxeflow.threads import Background, in_threads, job_threads
+from gxeflow.threads import Background, in_threads, job_threads, once
 
 
 class Prepared(NamedTuple):
     """Where the loop finds what was made before it: in memory, or in the store of pieces."""
 
     models: NullModels
-    designs: Callable[[Iterable[NullModel]], Mapping[NullModel, NullDesign]]
+    design: Callable[[NullModel], NullDesign]
     fit: Callable[[NullModel], NullFit]
     prediction: Callable[[Prediction, str | None], NDArray[np.floating[Any]]]
     males: Callable[[FindMales], Males]
@@ -41,21 +40,12 @@ def scan(task: Scan, scope: Scope) -> None:
     pieces, lacking = scope.pieces, dict[tuple[Part, ...], list[ScanTests]]()
     models = null_models(scope, task.tests[0].null)
     stored_before = partial(read_null_fit, pieces), partial(read_prediction, pieces), partial(read_males, scope)
-    prepared = Prepared(models, models.designs, *stored_before)
+    prepared = Prepared(models, models.design, *stored_before)
     for tests in task.tests:
         parts = tuple(part for part in task.parts if part.key not in pieces.find(tests))
         if parts and prepared.fit(tests.null).failure is None:
             lacking.setdefault(parts, []).append(tests)
     if lacking:
-        # Another job may have the card. One pass would hold all the designs anyway.
-        first = next(iter(lacking.values()))
-        if (
-            sum(weight_bytes(one.null.predictors.n_samples, one.n_weights) for one in first)
-            <= WEIGHTS_SHARE * scope.hardware.card_bytes
-        ):
-            prepared = prepared._replace(
-                designs=partial(_taken_or_made, models.designs(one.null for one in first), models)
-            )
         with scope.hardware.allocate() as allocation, Background() as writer:
             for parts, own in lacking.items():
                 sizes, held = {part: part.block.n_variants for part in parts}, list[TestedBlock]()
@@ -68,13 +58,6 @@ def scan(task: Scan, scope: Scope) -> None:
             allocation.release_memory()
     stored = [pieces.find(tests) for tests in task.tests]
     scope.sign(task.receipt, (own[part.key] for own in stored for part in task.parts if part.key in own))
-
-
-def _taken_or_made(
-    made: dict[NullModel, NullDesign], models: NullModels, nulls: Iterable[NullModel]
-) -> dict[NullModel, NullDesign]:
-    wanted = list(nulls)
-    return {null: made.pop(null) for null in set(wanted)} if made.keys() >= set(wanted) else models.designs(wanted)
 
 
 def test_blocks(
@@ -106,38 +89,31 @@ def _test_alike(
 
     males = prepared.males(first.halved) if first.halved and chromosome == "X" else None
 
+    present = rows[lacking] >= 0 if lacking else None
+
     def model_of(tests: ScanTests, design: NullDesign) -> TraitModel:
         if lacking or tests.prediction or males:
             prediction = prepared.prediction(tests.prediction, chromosome) if tests.prediction else None
-            present, is_male = rows[lacking] >= 0 if lacking else None, males.is_male if males else None
-            model = prepared.models.refitted(tests.null, design, present, prediction, is_male)
+            model = prepared.models.refitted(tests.null, design, present, prediction, males.is_male if males else None)
         else:
             model = prepared.models.model(tests.null, design, prepared.fit(tests.null))
         sizes[tests] = {"n": int(model.members.sum()), **model.fit.counts}
         return model
 
     def models_of(chosen: list[ScanTests]) -> Iterator[TraitModel]:
-        designs = dict(prepared.designs(tests.null for tests in chosen))
-        return in_threads(lambda tests: model_of(tests, designs.pop(tests.null)), chosen, job_threads())
+        """Models that have the same design get one object, and so can share its products."""
+        shared = {tests.null.design_key: once(partial(prepared.design, tests.null)) for tests in chosen}
+        designs = {tests: shared[tests.null.design_key] for tests in chosen}
+        return in_threads(lambda tests: model_of(tests, designs.pop(tests)()), chosen, job_threads())
 
-    settings, runs = (
-        (first.null.options.values | {"lead_p": first.exact_below, "tests": first.further}, first.qc.values),
-        list[Scanned[ScanTests]](),
-    )
-    n_weights = {tests: tests.n_weights for tests in scans}
-    doses = males.doses(1) if males else None
-    scanned = scan_blocks(
-        list(blocks.values()),
-        rows,
-        n_weights,
-        models_of,
-        *settings,
-        allocation,
-        qc_rows,
-        doses,
-        lambda one: one.stratum,
-    )
-    for found in scanned:
+    def planned(tests: ScanTests) -> Planned:
+        members = data.members(tests.null.predictors.samples)
+        return Planned(tests.n_weights, members if present is None else members & present, tests.stratum)
+
+    options = first.null.options.values | {"lead_p": first.exact_below, "tests": first.further}
+    settings = options, first.qc.values, allocation, qc_rows, males.doses(1) if males else None
+    runs = list[Scanned[ScanTests]]()
+    for found in scan_blocks(list(blocks.values()), rows, {one: planned(one) for one in scans}, models_of, *settings):
         runs.append(found)
         if found.run.stop == (part := parts[found.block]).block.n_variants:
             qualities = [run.quality for run in runs if run.quality]

@@ -1,9 +1,10 @@
 """From the fits and the scans' summaries to the result tables."""
 
 import platform
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from importlib import metadata
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +35,7 @@ from gxeflow.pipeline.schedule import Schedule
 from gxeflow.pipeline.scope import Scope
 from gxeflow.pipeline.summed_fits import count_stored, fitted_blocks
 from gxeflow.pipeline.tasks import Kinship, Report, ScanTable, Summarize
-from gxeflow.threads import in_processes, job_threads
+from gxeflow.threads import begun_in_processes, job_threads
 from gxeflow.wording import counted
 
 LIBRARIES = ("snakemake", "torch", "numpy", "scipy", "numba", "h5py", "pandas")
@@ -93,34 +94,46 @@ def _write_tables(
     tables = results.no_rows()
     tables["missing"] += missing
     results.add_pairs(plan, tables)
-    if schedule.is_settled:
-        results.add_block_notes(schedule, tables)
-
-        def add_scans() -> Tables:
-            summaries.update(_add_scans(whole, schedule.scans.tables, scope, own := results.no_rows()))
-            write_tsv(staged.table(EFFECTS), COLUMNS[EFFECTS], [], (one.effects for one in summaries.values()))
-            return own
-
-        finished = {key: _is_finished(whole, scope, key) for key in plan.batches}
-        with_coefficients = [
-            (batch, whole.regressions.fits[key])
-            for key, batch in plan.batches.items()
-            if finished[key] and BLOCK_ANALYSES[batch.analysis].table is None
-        ]
-        calls: list[Callable[[], Any]] = [
-            add_scans,
-            partial(write_coefficients, staged.coefficients, schedule, scope, with_coefficients),
-            *(partial(_batch_rows, whole, scope, key, is_finished=own) for key, own in finished.items()),
-        ]
-        if "score_values" in plan.own_tables:
-            calls.append(partial(summarize_beyond.write_score_values, whole, scope, staged.table("score_values")))
-        scanned, *fitted = filter(None, in_processes(calls, workers))
-        tables = {name: [row for own in (tables, *fitted, scanned) for row in own[name]] for name in tables}
+    if not schedule.is_settled:
+        _finish_tables(schedule, scope, manifest, staged, tables, summaries)
+        return tables, summaries
+    results.add_block_notes(schedule, tables)
+    finished = {key: _is_finished(whole, scope, key) for key in plan.batches}
+    with_coefficients = [
+        (batch, whole.regressions.fits[key])
+        for key, batch in plan.batches.items()
+        if finished[key] and BLOCK_ANALYSES[batch.analysis].table is None
+    ]
+    calls: list[Callable[[], Any]] = [
+        *(partial(_batch_rows, whole, scope, key, is_finished=own) for key, own in finished.items()),
+        partial(write_coefficients, staged.coefficients, schedule, scope, with_coefficients),
+    ]
+    if "score_values" in plan.own_tables:
+        calls.append(partial(summarize_beyond.write_score_values, whole, scope, staged.table("score_values")))
+    with begun_in_processes(calls, workers) as fitted:  # the largest files are written meanwhile
+        summaries = _add_scans(whole, schedule.scans.tables, scope, scanned := results.no_rows())
+        write_tsv(staged.table(EFFECTS), COLUMNS[EFFECTS], [], (one.effects for one in summaries.values()))
+        every = [tables, *islice(fitted, len(finished)), scanned]
+        tables = {name: [row for own in every for row in own[name]] for name in tables}
         summarize_beyond.add_scores(whole, plan.stratum, scope, tables)
         if "sets" in plan.own_tables:
             summarize_beyond.write_sets(whole, plan.stratum, scope, tables, staged.table("sets"))
+        _finish_tables(schedule, scope, manifest, staged, tables, summaries)
+    return tables, summaries
+
+
+def _finish_tables(
+    schedule: Schedule,
+    scope: Scope,
+    manifest: Manifest,
+    staged: Paths,
+    tables: Tables,
+    summaries: Mapping[ScanTable, ScanSummary],
+) -> None:
+    """Add what concerns the whole cohort, and write the tables, unless nothing is finished."""
+    plan = schedule.plan
     if not (tables["blocks"] or summaries or plan.stratum or any(map(tables.get, plan.own_tables))):
-        return tables, summaries
+        return
     if any(row["gpus_emulated"] for row in tables["blocks"]) or any(one.emulated for one in summaries.values()):
         tables["notes"].append({"note": EMULATION_NOTE})
     _write_ancestry(schedule, scope, tables, staged.table("ancestry"))
@@ -137,7 +150,6 @@ def _write_tables(
         write_tsv(staged.table(name), COLUMNS[name], tables[name])
     inputs = [file.name for source in plan.sources.values() for file in source.convert.files]
     write_record(staged.provenance, Provenance(plan.config, inputs, library_versions()))
-    return tables, summaries
 
 
 def _write_ancestry(schedule: Schedule, scope: Scope, tables: Tables, path: Path) -> None:

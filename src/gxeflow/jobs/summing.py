@@ -17,7 +17,7 @@ from gxeflow.arrays import Floats
 from gxeflow.jobs.fitted_blocks import read_fitted_blocks
 from gxeflow.jobs.saved_state import saved_state
 from gxeflow.linalg.allocation import Allocation
-from gxeflow.linalg.workspace import Journal, State
+from gxeflow.linalg.workspace import Journal, State, to_host
 from gxeflow.pipeline.scope import Scope
 from gxeflow.pipeline.summed_fits import SummedFits, pack, stretch_label, unpack
 from gxeflow.pipeline.tasks import AbSolve, Fitting, GenomeFit
@@ -60,7 +60,8 @@ class Summer:
 
     def end_chromosome(self) -> None:
         """Condense the sums of a chromosome whose blocks have all been added."""
-        sums, self._sums = on_host(self._sums), {}
+        sums = on_host({name: to_host(own) if torch.is_tensor(own) else own for name, own in self._sums.items()})
+        self._sums = {}
         self._background.start(self._set_aside, len(self.fits) - 1, sums)
 
     def _set_aside(self, number: int, sums: dict[str, Floats]) -> None:

@@ -84,3 +84,8 @@ class Workspace:
     def arithmetic(self) -> Arithmetic:
         """The arithmetic in which a Gram of real values is summed."""
         return self.forced_arithmetic or ("float16" if self.device.type == "cuda" else cpu_arithmetic())
+
+
+def to_host(values: torch.Tensor) -> torch.Tensor:
+    """Copy into pinned memory, which a card fills far faster."""
+    return torch.empty_like(values, device=HOST, pin_memory=True).copy_(values) if values.is_cuda else values

@@ -30,12 +30,6 @@ class NullModels:
         context = replace(self.data.context(null.predictors, present), conditions=variants)
         return null_design(context, null.options.values)
 
-    def designs(self, nulls: Iterable[NullModel]) -> dict[NullModel, NullDesign]:
-        """Make each model's design. Models that have the same one get one object, and so can share its products."""
-        sharing = _sharing_designs(nulls)
-        made = in_threads(lambda own: self.design(own[0]), sharing, job_threads())
-        return {null: design for own, design in zip(sharing, made, strict=True) for null in own}
-
     def fits(self, nulls: Iterable[NullModel]) -> Iterator[tuple[NullModel, NullDesign, NullFit]]:
         """Fit the models. The threads take a design each, or a trait each where there are fewer designs."""
         sharing, threads = _sharing_designs(nulls), job_threads()

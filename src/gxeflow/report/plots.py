@@ -26,12 +26,14 @@ COMPONENT_TITLES = {"G": "G", "GxE": "G×E"}
 LONGEST_LABEL = 32
 DOTS: dict[str, Any] = {"marker": "o", "ls": "", "ms": 2.6, "mew": 0}
 MOST_SAMPLES, MOST_LABELLED = 20_000, 6
+LETTERS_ACROSS = 70  # of the labels on a Manhattan plot
 STYLE = {
     "axes.spines.right": False,
     "axes.spines.top": False,
     "font.size": 9,
     "legend.frameon": False,
     "pdf.fonttype": 42,  # journals ask for text that can be edited
+    "ps.fonttype": 42,  # Matplotlib 3.11 reads this for a PDF too, and would otherwise embed the font twice
     "svg.fonttype": "none",  # the browser has fonts for every script
     "text.parse_math": False,  # a $ in a name is only that
 }
@@ -209,11 +211,12 @@ def _manhattan(axes: Axes, own: Floats, points: ScanPoints, threshold: float | N
 def _label_peaks(axes: Axes, points: ScanPoints, leads: Sequence[dict[str, Any]]) -> None:
     taken, length = list[float](), points.edges[-1]
     for lead in (lead for lead in leads if lead["contrast"] in (None, "all")):
-        if all(abs((x := points.place_of(lead)) - other) > length / 8 for other in [-length, *taken]):
+        name, x = label(str(lead["id"]), 16), points.place_of(lead)
+        if all(abs(x - other) > length * max(9, 1 + len(name)) / LETTERS_ACROSS for other in taken):
             taken.append(x)
             side = "left" if x < length / 16 else "right" if x > 15 * length / 16 else "center"
             where: dict[str, Any] = {"xytext": (0, 3), "textcoords": "offset points", "ha": side, "size": 7}
-            axes.annotate(label(str(lead["id"]), 16), (x, lead["neg_log_10_p_value"]), **where)
+            axes.annotate(name, (x, lead["neg_log_10_p_value"]), **where)
 
 
 def lead_effects(leads: Sequence[dict[str, Any]], *, is_pooled: bool) -> Figure:

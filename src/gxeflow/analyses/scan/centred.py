@@ -97,7 +97,8 @@ class CentredCalls(Centred):
     def __init__(
         self, packed: NDArray[np.uint8], places: Integers, runs: Sequence[slice], doses: Floats | None = None
     ) -> None:
-        self._packed = np.pad(packed, ((0, 0), (0, 1)), constant_values=ALL_MISSING)
+        has_gaps = places.min() < 0
+        self._packed = np.pad(packed, ((0, 0), (0, 1)), constant_values=ALL_MISSING) if has_gaps else packed
         self._places, self.runs, self.doses = np.where(places < 0, 4 * packed.shape[1], places), runs, doses
 
     @cached_property

@@ -12,6 +12,7 @@ from torch import Tensor
 from gxeflow.analyses.scan.column import Withheld
 from gxeflow.analyses.scan.results import ScanResults
 from gxeflow.analyses.statistics import log_chi2_tails, log_f_tails
+from gxeflow.linalg.workspace import to_host
 
 # A column of which the model leaves less than this share cannot be told from rounding in the sums.
 DEGENERATE = 1e-7
@@ -175,11 +176,6 @@ def tabulate(
 def _as_results(arrays: dict[str, Tensor]) -> ScanResults:
     results = ScanResults(**_on_host(arrays))
     return results.with_arrays(withheld=results.withheld.astype(np.int64))
-
-
-def to_host(values: Tensor) -> Tensor:
-    """Copy into pinned memory, which a card fills far faster."""
-    return torch.empty_like(values, device="cpu", pin_memory=True).copy_(values) if values.is_cuda else values
 
 
 def _on_host(tensors: dict[str, Tensor]) -> dict[str, np.ndarray]:

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from gxeflow.analyses.scan.estimates import Fitted, to_host
+from gxeflow.analyses.scan.estimates import Fitted
 from gxeflow.analyses.scan.suspects import Backlog
 from gxeflow.analyses.scan.weights import QUADRATIC, Kind, Place, TraitWeights
 from gxeflow.linalg.coarse import Coarse
 from gxeflow.linalg.columns import Columns, read_filled
 from gxeflow.linalg.some_sums import add_some_samples, sum_some_columns
 from gxeflow.linalg.sums import Sums
+from gxeflow.linalg.workspace import to_host
 
 
 class Moments(NamedTuple):

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any, Generic, NamedTuple
 
 import numpy as np
@@ -21,7 +22,7 @@ from gxeflow.analyses.scan.suspects import Backlog
 from gxeflow.analyses.scan.tests import chosen
 from gxeflow.analyses.scan.visit_weights import VisitProjection
 from gxeflow.analyses.scan.weights import Kind, Projection, TraitWeights, WeightMatrix
-from gxeflow.arrays import Floats, Key, filled_in_turn, length, spans
+from gxeflow.arrays import Flags, Floats, Key, filled_in_turn, length, spans
 from gxeflow.genotypes.blocks import SampleRows, Split, VariantSet
 from gxeflow.genotypes.on_device import Loader, are_calls, read_ahead, run_length
 from gxeflow.genotypes.quality import ROUNDING, Judge, Quality
@@ -53,36 +54,52 @@ class Scanned(NamedTuple, Generic[Key]):
     results: dict[Key, ScanResults]
 
 
+class Planned(NamedTuple):
+    """What is known of a scan before its model is made. The scans of a stratum take only its samples."""
+
+    n_weights: int
+    members: Flags
+    stratum: str | None = None
+
+
 def scan_blocks(
     blocks: Sequence[VariantSet],
     rows: SampleRows,
-    n_weights: Mapping[Key, int],
+    scans: Mapping[Key, Planned],
     models_of: Callable[[list[Key]], Iterable[TraitModel]],
     options: Mapping[str, Any],
     qc: Mapping[str, Any],
     allocation: Allocation,
     qc_rows: SampleRows | None = None,
     doses: Floats | None = None,
-    stratum_of: Callable[[Key], str | None] = lambda _: None,
 ) -> Iterator[Scanned[Key]]:
-    """Test the blocks' variants for the scans that `n_weights` names. `rows` has every genotyped sample.
+    """Test the blocks' variants for some scans. `rows` has every genotyped sample.
 
-    QC sees the samples at `qc_rows`, or else all those of a file. Any `doses` multiply each sample's values. The
-    scans of a stratum take only its samples from what is read.
+    QC sees the samples at `qc_rows`, or else all those of a file. Any `doses` multiply each sample's values.
     """
     n_samples = len(next(iter(rows.values())))
-    sizes = {key: weight_bytes(n_samples, count) for key, count in n_weights.items()}
+    sizes = {key: weight_bytes(n_samples, scan.n_weights) for key, scan in scans.items()}
     taken = min(WEIGHTS_SHARE, sum(sizes.values()) / min(allocation.card_bytes, default=HOST_BYTES))
     step, run_bytes = run_length(blocks, allocation, 1 - taken)
     has_room = (1 - taken) * min(allocation.card_bytes, default=0) >= ROOM_FOR_TWO_RUNS
     # Even runs, since each is read while the one before it is tested.
     runs = [(number, run) for number, block in enumerate(blocks) for run in Split(step, step).parts(len(block))]
 
-    def scanner_of(models: list[TraitModel], workspace: Workspace) -> tuple[Scanner, SampleRows]:
-        used = np.logical_or.reduce([model.members for model in models])
-        own = [replace(model, members=model.members[used]) for model in models]
-        scanner = Scanner(own, options, qc, workspace, None if doses is None else doses[used], has_room=has_room)
-        return scanner, {key: places[used] for key, places in rows.items()}
+    def scanner_of(keys: list[Key], workspace: Workspace) -> tuple[list[Key], Scanner, SampleRows] | None:
+        """Give those of the scans that have a model. Each goes to the device while the next ones are made."""
+        used, fitted = np.logical_or.reduce([scans[key].members for key in keys]), list[Key]()
+
+        def models() -> Iterator[TraitModel]:
+            for key, model in zip(keys, models_of(keys), strict=True):
+                if not model.fit.failure:
+                    fitted.append(key)
+                    yield replace(model, members=model.members[used])
+
+        if not (first := next(later := models(), None)):
+            return None
+        own_doses = None if doses is None else doses[used]
+        scanner = Scanner(chain([first], later), options, qc, workspace, own_doses, has_room=has_room)
+        return fitted, scanner, {key: places[used] for key, places in rows.items()}
 
     def one_pass(keys: list[Key]) -> Iterator[Scanned[Key]]:
         """Scan some traits. This is a function so that their weights leave the card before the next are made."""
@@ -93,12 +110,10 @@ def scan_blocks(
         )
         parts = [blocks[number].part(run) for number, run in runs]
         with read_ahead(parts, workspace.data_device, judge=Judge(qc, qc_rows)) as loaded:
-            models = dict(zip(keys, models_of(keys), strict=True))
-            strata = dict[str | None, dict[Key, TraitModel]]()
-            for key, model in models.items():
-                if not model.fit.failure:
-                    strata.setdefault(stratum_of(key), {})[key] = model
-            scanners = [(own, *scanner_of(list(own.values()), workspace)) for own in strata.values()]
+            strata = dict[str | None, list[Key]]()
+            for key in keys:
+                strata.setdefault(scans[key].stratum, []).append(key)
+            scanners = [made for own in strata.values() if (made := scanner_of(own, workspace))]
             log.debug("Prepared %d scan(s) in %.2f s", len(keys), time.perf_counter() - started)
             total = sum(map(len, blocks))
             progress, started = Progress(log, "Scanning", "variants", total), time.perf_counter()
@@ -114,7 +129,7 @@ def scan_blocks(
                 (part, sums), found = product, dict[Key, ScanResults]()
                 for (own, scanner, _), one in zip(scanners, sums, strict=False):
                     found |= zip(own, scanner.test(one, allele_counts=part.block.allele_counts), strict=True)
-                for key in models.keys() - found.keys():
+                for key in keys - found.keys():
                     found[key] = ScanResults.untested(len(part.variants), Withheld.NO_MODEL)
                 progress.advance(length(where[1]))
                 log.debug("Tested a run of %d after %.3f s", length(where[1]), time.perf_counter() - started)
@@ -162,7 +177,7 @@ class Scanner:
 
     def __init__(
         self,
-        models: Sequence[TraitModel],
+        models: Iterable[TraitModel],
         options: Mapping[str, Any],
         qc: Mapping[str, float],
         workspace: Workspace,
@@ -173,11 +188,12 @@ class Scanner:
         self._options, self._qc, self._workspace = options, qc, workspace
         self._has_room, self._is_warm = has_room, False
         self._doses = None if doses is None else torch.from_numpy(doses).to(workspace.device)
-        self._matrix = matrix = WeightMatrix(len(models[0].members), workspace, self._doses)
+        first = next(models := iter(models))
+        self._matrix = matrix = WeightMatrix(len(first.members), workspace, self._doses)
         self._kept: dict[TraitWeights, dict[VariantTest, Any]] = {}
         by_form: dict[tuple[Any, ...], list[TraitWeights]] = {}
         projections: dict[int, Projection] = {}
-        for model in models:
+        for model in chain([first], models):
             # A projection depends on the fit only through its weights, or the covariance of its visits.
             if (key := id(model if len(model.fit.weights) or model.design.visits else model.design)) not in projections:
                 projections[key] = (VisitProjection if model.design.visits else Projection)(
@@ -191,7 +207,7 @@ class Scanner:
         # Those with many short steps go first, while a card also works on the next run's product.
         refitted = [alike for alike in by_form.values() if isinstance(alike[0].model.family, Refitted)]
         self._forms = list(filter(None, [refitted, [alike for alike in by_form.values() if alike not in refitted]]))
-        n_refitted = sum(isinstance(model.family, Refitted) for model in models)
+        n_refitted = sum(map(len, refitted))
         waiting_bytes = workspace.placement.tile_bytes * (2 if workspace.device.type == "cuda" else 0.25)
         self._backlogs = {trait: Backlog(trait, int(waiting_bytes / max(1, n_refitted))) for trait in self._kept}
 
