@@ -19,7 +19,7 @@ from gxeflow.analyses.scan.null_model import null_design
 from gxeflow.analyses.scan.results import ScanResults
 from gxeflow.genotypes import on_device
 from gxeflow.genotypes.encoding import to_dosages
-from gxeflow.linalg import newton
+from gxeflow.linalg import newton, sums
 from gxeflow.linalg.allocation import Allocation
 from gxeflow.linalg.columns import DosageColumns
 from gxeflow.linalg.kernels import kernels_for, row_products, tilted_sums
@@ -36,7 +36,8 @@ def scan(matrix, y, e, covariates, device, arithmetic=None, unit=None, levels=()
     model = TraitModel.of(np.ones(len(y), bool), family, design, fit_null(family, design, y), y.copy)
     forced = arithmetic if device.type == "cpu" else None
     workspace = Workspace((device,), Workspace.on_cpu(matrix.shape[1]).placement, forced_arithmetic=forced)
-    testing = scanner.Scanner([model], options, {"maf": 0, "missing": 1}, workspace)
+    is_wide = unit == sums.SMALL_UNIT and workspace.has_short_products
+    testing = scanner.Scanner([model], options, {"maf": 0, "missing": 1}, workspace, is_wide=is_wide)
     columns = (
         DosageColumns.of(torch.from_numpy(to_dosages(matrix.T, unit)).to(device))
         if unit
@@ -91,9 +92,10 @@ def test_coarse_weights_keep_to_the_bounds_whatever_the_covariates_explain(devic
     assert is_exact.sum() > 5 and (coarse.digits < 7).sum() > 30
 
 
+@pytest.mark.parametrize("unit", [None, 255])
 @pytest.mark.parametrize(("fst", "exposure"), [(1e-4, "skewed"), (0.1, "normal"), (0.1, "skewed"), (0.1, "binary")])
 def test_mixed_ancestry_and_skewed_columns_keep_to_the_bounds_and_most_need_no_second_pass(
-    device, monkeypatch, fst, exposure
+    device, monkeypatch, fst, exposure, unit
 ):
     rng = np.random.default_rng(4)
     group, p = rng.choice(3, N, p=[0.7, 0.2, 0.1]), rng.uniform(0.05, 0.5, 150)
@@ -104,7 +106,7 @@ def test_mixed_ancestry_and_skewed_columns_keep_to_the_bounds_and_most_need_no_s
     y = np.exp(0.6 * rng.standard_normal(N) * np.sqrt(0.8 + 0.2 * e**2))
     e = {"skewed": np.where(e < -0.5, 0, np.exp(e)), "normal": e, "binary": 1.0 * (e > 1.2)}[exposure]
     taken_again = counting_exact(monkeypatch)
-    coarse = scan(matrix, y, e, covariates, device)
+    coarse = scan(matrix, y, e, covariates, device, unit=unit)
     assert sum(taken_again) < len(p) / 4
     monkeypatch.setattr(weights, "COARSE_FROM_SAMPLES", N + 1)
     assert_within_the_bounds(coarse, scan(matrix, y, e, covariates, device, "float32"))
@@ -143,6 +145,18 @@ def test_dosages_in_whole_steps_give_the_numbers_of_float64(device, monkeypatch,
     exact = scan(matrix, y, e, covariates, device, "float32")
     assert assert_within_the_bounds(whole, exact).sum() > 3 and whole.withheld[1]
     np.testing.assert_allclose(whole.frequency, exact.frequency, rtol=1e-12)
+
+
+@pytest.mark.parametrize("unit", [255, 256])
+def test_the_largest_dosages_and_slices_have_exact_sums(device, unit):
+    rng, digits = np.random.default_rng(0), [-(2**14), 2**14 - 1, 2**14, -(2**22) - 2**14]
+    whole = np.column_stack([np.tile(digits, (1500, 1)), rng.integers(-(2**22), 2**22, 1500)])
+    matrix = np.column_stack([np.zeros(1500), np.full(1500, 2), rng.integers(2 * unit + 1, size=1500) / unit])
+    workspace = Workspace((device,), Workspace.on_cpu(3).placement)
+    product = sums.WeightedSums(torch.from_numpy(whole).to(device, torch.float64), 1, workspace)
+    columns = DosageColumns.of(torch.from_numpy(to_dosages(matrix.T, unit)).to(device))
+    found = product(columns, torch.zeros(3, dtype=torch.float64)).observed.cpu()
+    np.testing.assert_allclose(found, matrix.T @ whole, rtol=1e-13, atol=1e-5)
 
 
 @pytest.mark.parametrize("missing", [0, 0.02])

@@ -11,8 +11,10 @@ from numpy.testing import assert_allclose
 from studies import ENDING, Study, assert_quiet, finished_jobs
 
 import gxeflow
+from gxeflow.analyses.scan import scanner
 from gxeflow.errors import InputError
 from gxeflow.genotypes.formats import bgen, in_place
+from gxeflow.linalg.hardware import cpu_has_avx2
 from gxeflow.pipeline.leftovers import leftovers
 
 N, M = 500, 40
@@ -36,6 +38,15 @@ def study(tmp_path, chances, table, monkeypatch):
     write_sample(tmp_path / "g.sample", IDS)
     files = {"genotypes": write_bgen(tmp_path / "g.bgen", chances), "phenotypes": tmp_path / "traits.tsv"}
     return Study(tmp_path, **files, traits=["y"], exposures=["e"], covariates=["age"], analyses=["scan"], block_size=16)
+
+
+@pytest.mark.parametrize("bits", [8, 12])
+def test_only_dosages_of_one_byte_get_wide_slices(tmp_path, chances, bits, monkeypatch):
+    seen, is_in_bytes = [], scanner.is_in_bytes
+    monkeypatch.setattr(scanner, "is_in_bytes", lambda blocks: seen.append(is_in_bytes(blocks)) or seen[-1])
+    genotypes = gxeflow.read_genotypes(write_bgen(tmp_path / "g.bgen", chances, bits=bits))
+    gxeflow.scan(genotypes, *np.random.default_rng(0).standard_normal((2, N)), device="cpu", info=0.3)
+    assert seen == [bits == 8] * cpu_has_avx2()
 
 
 def results(study, name="y.e"):

@@ -23,6 +23,7 @@ from gxeflow.linalg.columns import CodedColumns, Codes, Columns, DenseColumns, D
 from gxeflow.linalg.hardware import shared_pool
 from gxeflow.linalg.kernels import kernels_for, take_columns
 from gxeflow.linalg.packing import MISSING
+from gxeflow.linalg.sums import SMALL_UNIT
 
 PLINK_CODES = (2, MISSING, 1, 0)
 BYTES_AT_ONCE = 1 << 24
@@ -148,6 +149,15 @@ class Loader:
 def are_calls(blocks: Iterable[VariantSet]) -> bool:
     """Say whether the blocks are hard calls, whose columns are copies and so outlive the buffers of `read_ahead`."""
     return all(block.block.encoding is Encoding.CALLS for block in blocks)
+
+
+def is_in_bytes(blocks: Sequence[VariantSet]) -> bool:
+    """Say whether the first variant has dosages in as few steps as an 8-bit BGEN's, as the others then will."""
+    if blocks[0].block.encoding is not Encoding.DOSAGES:
+        return False
+    (key, places), *_ = blocks[0].pieces.items()
+    file = blocks[0].files[key]
+    return file.encoding is Encoding.DOSAGES and bool((file.read(places[:1])[:, -1] <= SMALL_UNIT).all())
 
 
 def run_length(blocks: Iterable[VariantSet], allocation: Allocation, free_share: float = 0.4) -> tuple[int, int]:

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-IN_ONE_BYTE, IN_TWO_BYTES = 126, 32_000  # steps, which leave room to round up
+IN_ONE_BYTE, IN_A_WIDE_SLICE, IN_TWO_BYTES = 126, 16_000, 32_000  # steps, which leave room to round up
+APART_IF_WIDE = 32
 NUDGES = 128
 ROUNDING_SPREAD = 12**-0.5  # in steps
 LARGEST_STEP = 1e-3  # as a share of a column's scale
@@ -36,13 +37,18 @@ class Coarse(NamedTuple):
     of_apart: Tensor
 
     @classmethod
-    def of(cls, weights: Tensor, scales: Tensor, is_fine: Tensor, n_apart: int) -> "Coarse":
-        """A column gets two bytes if it `is_fine`, or if its rounding would be large beside its entry of `scales`."""
+    def of(cls, weights: Tensor, scales: Tensor, is_fine: Tensor, n_apart: int, *, is_wide: bool = False) -> "Coarse":
+        """A column gets two bytes if it `is_fine`, or if its rounding would be large beside its entry of `scales`.
+
+        Where a slice `is_wide`, every column fills one, and so few samples need be set apart.
+        """
+        n_apart = APART_IF_WIDE if is_wide else n_apart
         sizes, magnitudes = torch.linalg.vector_norm(weights, dim=0), weights.abs()
         apart = (magnitudes * (sizes / scales**2 * ~is_fine)).amax(1).topk(n_apart).indices.sort().values
         largest = magnitudes.index_fill_(0, apart, 0).amax(0)
         is_fine = is_fine | (largest / IN_ONE_BYTE > LARGEST_STEP * scales)
-        steps = (largest / torch.where(is_fine, IN_TWO_BYTES, IN_ONE_BYTE)).maximum(sizes * 2.0**-40).clamp_min(1e-300)
+        count = IN_A_WIDE_SLICE if is_wide else torch.where(is_fine, IN_TWO_BYTES, IN_ONE_BYTE)
+        steps = (largest / count).maximum(sizes * 2.0**-40).clamp_min(1e-300)
         scaled, nudges = (weights / steps).float(), _nudges(len(weights), weights.device)
         whole = torch.cat([scaled.add(nudges, alpha=0.5 / NUDGES).round_(), nudges], dim=1)
         return cls(whole.index_fill_(0, apart, 0), steps, apart, scaled[apart])

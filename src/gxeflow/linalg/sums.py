@@ -1,8 +1,8 @@
 """Sums over samples of g × f and g² × f, for many columns g and a fixed matrix of weights f."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from functools import cache, cached_property, partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,6 +16,7 @@ from gxeflow.linalg.packing import MISSING, NO_DOSAGE
 from gxeflow.linalg.workspace import HOST, Workspace
 
 MOST_SLICES = 5  # of int8, which hold a weight to 2⁻³⁸ of its column's largest
+SMALL_UNIT, WIDE_BITS = 255, 15  # a chunk's products of dosages in so many steps, and slices of so many bits, fit int32
 INTEGER_SAMPLES = {"cpu": 8256, "cuda": 131072}
 DIGIT_SAMPLES = 131008  # the products of so many digits and slices fit int32
 EXACT_IN_FLOAT32 = 512  # so many whole weights of two bytes add up exactly
@@ -45,6 +46,7 @@ class WeightedSums:
 
     def __init__(self, weights: Tensor, power: int, workspace: Workspace) -> None:
         self._weights, self._power, self._workspace = weights, power, workspace
+        self._as_shorts = cache(partial(_Shorts.of, weights)) if workspace.has_short_products else None
         self._is_sliced = workspace.data_device.type == "cuda"
         if self._is_sliced:  # a card keeps only the slices, which take less room and are faster to read
             self._by_sample, self._weights = self._slices.T.contiguous(), weights[:0].clone()
@@ -60,13 +62,6 @@ class WeightedSums:
     @cached_property
     def _tabled(self) -> Any:
         return kernels_for(HOST).TabledSlices(self._slicing.cut(self._weights)[: len(self._slicing)], self._power)
-
-    @cached_property
-    def _as_shorts(self) -> tuple[Any, Tensor]:
-        """The slices, packed for products in int16, and the sums of the weights that they hold."""
-        slices = self._slicing.cut(self._weights)[: len(self._slicing)]
-        packed = short_products().Rows.exact(slices.short(), len(self._weights)).packed()
-        return packed, self._slicing.joined(torch.stack([row.sum() for row in slices])[None])
 
     @cached_property
     def _as_rows(self) -> Any:
@@ -109,16 +104,18 @@ class WeightedSums:
         shifted = replace(source, gap=torch.zeros_like(shift), shift=shift, power=self._power)
         if self._workspace.device.type == "cuda" or self._workspace.forced_arithmetic == "integer":
             return Sums(self._by_digits(shifted), self._of_gaps(*source.gaps))
-        if self._workspace.has_short_products:
-            return (self._by_shorts if self._power == 1 else self._of_squares)(source, shift)
+        if self._as_shorts and self._power == 1:
+            return self._by_shorts(source, shift, self._as_shorts(WIDE_BITS if source.units.max() <= SMALL_UNIT else 8))
+        if self._as_shorts:
+            return self._of_squares(source, shift)
         observed = DesignMatrix([shifted], self._workspace).project(self._weights, self._weights.dtype)
         return Sums(observed * source.n_samples, self._of_gaps(*source.gaps))
 
-    def _by_shorts(self, source: DosageColumns, shift: Tensor) -> Sums:
-        (packed, totals), of_gaps, shorts = self._as_shorts, self._of_gaps(*source.gaps), short_products()
+    def _by_shorts(self, source: DosageColumns, shift: Tensor, weights: "_Shorts") -> Sums:
+        (slicing, packed, totals), of_gaps, shorts = weights, self._of_gaps(*source.gaps), short_products()
         rows = source.rows.masked_fill(source.rows == NO_DOSAGE, 0) if len(source.gaps[1]) else source.rows
         found = shorts.multiply_rows(shorts.Rows.exact(rows, source.n_samples), packed, torch.float64)
-        about_one = self._slicing.joined(found).div_(source.units[:, None])
+        about_one = slicing.joined(found).div_(source.units[:, None])
         return Sums(about_one.addcmul_(1 - shift[:, None], totals - of_gaps), of_gaps)
 
     def _of_squares(self, source: DosageColumns, shift: Tensor) -> Sums:
@@ -196,13 +193,28 @@ class _Digits:
         kernels_for(self.device).dosage_digits(out, *chosen, self.source.power, self.number, samples)
 
 
+class _Shorts(NamedTuple):
+    """Slices that are packed for products in int16, and the sums of the weights that they hold."""
+
+    slicing: "_Slicing"
+    packed: Any
+    totals: Tensor
+
+    @classmethod
+    def of(cls, weights: Tensor, bits: int) -> "_Shorts":
+        slices = (slicing := _Slicing(weights, bits)).cut(weights)[: len(slicing)]
+        packed = short_products().Rows.exact(slices.short(), len(weights)).packed()
+        return cls(slicing, packed, slicing.joined(torch.stack([row.sum() for row in slices])[None]))
+
+
 class _Slicing:
-    """How each column of weights is cut into int8 slices, which are its digits in base 256 in units of its step.
+    """How each column of weights is cut into slices, which are its digits of so many `bits` in units of its step.
 
     Whole numbers get only as many as they need. The slices of all columns' lowest digits come first, and so on.
     """
 
-    def __init__(self, weights: Tensor) -> None:
+    def __init__(self, weights: Tensor, bits: int = 8) -> None:
+        self._bits, base = bits, 1 << bits
         sizes = torch.maximum(weights.amax(0), -weights.amin(0)).double()
         is_whole = sizes < 2**23
         if weights.dtype == torch.float64:
@@ -211,7 +223,7 @@ class _Slicing:
         exponents = torch.frexp(sizes * (1 - 2.0**-23)).exponent.tolist()
         steps = sizes.new_tensor([2.0 ** (exponent + 2 - 8 * MOST_SLICES) for exponent in exponents])
         self._steps = steps.masked_fill(is_whole, 1)
-        reaches = (127 * (256**count // 255) for count in range(1, MOST_SLICES))
+        reaches = ((base // 2 - 1) * (base**count // (base - 1)) for count in range(1, -(-8 * MOST_SLICES // bits)))
         beyond = [(sizes / self._steps > reach).nonzero()[:, 0] for reach in reaches]
         self._columns = [torch.arange(len(sizes), device=sizes.device), *(own for own in beyond if len(own))]
 
@@ -222,14 +234,15 @@ class _Slicing:
         """Give the slices [slices, samples], padded."""
         n_samples, k = weights.shape
         shape = (round_up(len(self), PANEL_MULTIPLE), round_up(n_samples, SAMPLE_MULTIPLE))
-        slices = torch.zeros(shape, dtype=torch.int8, device=weights.device)
+        slices = torch.zeros(shape, dtype=torch.int8 if self._bits == 8 else torch.int16, device=weights.device)
+        spare = 8 * slices.itemsize - self._bits
         by_digit = slices[: len(self)].split(list(map(len, self._columns)))
         for samples in spans(n_samples, max(1, SLICED_AT_ONCE[weights.device.type] // k)):
             whole = (weights[samples] / self._steps).round_().long()
             for columns, out in zip(self._columns, by_digit, strict=True):
-                digit = whole.to(torch.int8)  # the lowest byte, from −128 to 127
+                digit = whole.to(slices.dtype) << spare >> spare  # the lowest bits, with the sign of the last
                 out[:, samples] = digit.T[columns]
-                whole.sub_(digit).bitwise_right_shift_(8)
+                whole.sub_(digit).bitwise_right_shift_(self._bits)
         return slices
 
     def joined(self, by_slice: Tensor) -> Tensor:
@@ -237,5 +250,5 @@ class _Slicing:
         lowest, *higher = by_slice[:, : len(self)].split(list(map(len, self._columns)), dim=1)
         sums = lowest.double()
         for number, (columns, part) in enumerate(zip(self._columns[1:], higher, strict=True), 1):
-            sums.index_add_(1, columns, part.double(), alpha=256**number)
+            sums.index_add_(1, columns, part.double(), alpha=1 << self._bits * number)
         return sums.mul_(self._steps)

@@ -24,7 +24,7 @@ from gxeflow.analyses.scan.visit_weights import VisitProjection
 from gxeflow.analyses.scan.weights import Kind, Projection, TraitWeights, WeightMatrix
 from gxeflow.arrays import Flags, Floats, Key, filled_in_turn, length, spans
 from gxeflow.genotypes.blocks import SampleRows, Split, VariantSet
-from gxeflow.genotypes.on_device import Loader, are_calls, read_ahead, run_length
+from gxeflow.genotypes.on_device import Loader, are_calls, is_in_bytes, read_ahead, run_length
 from gxeflow.genotypes.quality import ROUNDING, Judge, Quality
 from gxeflow.linalg import some_sums
 from gxeflow.linalg.allocation import Allocation
@@ -97,8 +97,11 @@ def scan_blocks(
 
         if not (first := next(later := models(), None)):
             return None
-        own_doses = None if doses is None else doses[used]
-        scanner = Scanner(chain([first], later), options, qc, workspace, own_doses, has_room=has_room)
+        own_doses, is_wide = (
+            None if doses is None else doses[used],
+            workspace.has_short_products and is_in_bytes(blocks),
+        )
+        scanner = Scanner(chain([first], later), options, qc, workspace, own_doses, has_room=has_room, is_wide=is_wide)
         return fitted, scanner, {key: places[used] for key, places in rows.items()}
 
     def one_pass(keys: list[Key]) -> Iterator[Scanned[Key]]:
@@ -172,7 +175,7 @@ class Summed(NamedTuple):
 class Scanner:
     """Makes every test of some traits, for one run of variants at a time. `options` and `qc` are as in a config.
 
-    If a card `has_room`, two groups of traits are tested at once.
+    If a card `has_room`, two groups of traits are tested at once. `is_wide` is as in `WeightMatrix`.
     """
 
     def __init__(
@@ -184,12 +187,13 @@ class Scanner:
         doses: Floats | None = None,
         *,
         has_room: bool = False,
+        is_wide: bool = False,
     ) -> None:
         self._options, self._qc, self._workspace = options, qc, workspace
         self._has_room, self._is_warm = has_room, False
         self._doses = None if doses is None else torch.from_numpy(doses).to(workspace.device)
         first = next(models := iter(models))
-        self._matrix = matrix = WeightMatrix(len(first.members), workspace, self._doses)
+        self._matrix = matrix = WeightMatrix(len(first.members), workspace, self._doses, is_wide=is_wide)
         self._kept: dict[TraitWeights, dict[VariantTest, Any]] = {}
         by_form: dict[tuple[Any, ...], list[TraitWeights]] = {}
         projections: dict[int, Projection] = {}

@@ -55,11 +55,12 @@ class Place:
 class WeightMatrix:
     """Collects columns of weights, each made for the members of one sample set and zero elsewhere.
 
-    With `doses`, each sample's g is multiplied by its own, in all sums but those that count alleles.
+    With `doses`, each sample's g is multiplied by its own, in all sums but those that count alleles. It `is_wide` if
+    its products will take slices of `WIDE_BITS`.
     """
 
-    def __init__(self, n_samples: int, workspace: Workspace, doses: Tensor | None = None) -> None:
-        self._n_samples, self._workspace, self.doses = n_samples, workspace, doses
+    def __init__(self, n_samples: int, workspace: Workspace, doses: Tensor | None, *, is_wide: bool) -> None:
+        self._n_samples, self._workspace, self.doses, self.is_wide = n_samples, workspace, doses, is_wide
         self._shared: dict[int, Any] = {}
         self._makers: dict[Kind, list[tuple[Place, Tensor, Callable[[], Tensor | Coarse]]]] = {}
         self._products: dict[Kind, WeightedSums] = {}
@@ -175,7 +176,7 @@ class Products:
         *,
         counts: bool = False,
     ) -> None:
-        self._n_apart = n_apart
+        self._rounded = partial(Coarse.of, n_apart=n_apart, is_wide=weights.is_wide)
         rows, terms, basis = projection.rows, projection.terms, projection.basis
         self._weight, self._terms, self._basis, width = weight, terms, basis, terms.shape[1]
         self._dosed = weight if counts or weights.doses is None else weight * weights.doses[rows]
@@ -210,7 +211,7 @@ class Products:
         (_, width), k = self._terms.shape, self._basis.shape[1]
         term, column = distinct.places // k, distinct.places % k
         sizes = (self._weight @ self._terms.square() / len(self._weight)).sqrt()
-        return Coarse.of(self._products(term, column), sizes[term], column < width, self._n_apart)
+        return self._rounded(self._products(term, column), sizes[term], column < width)
 
     @cached_property
     def squared_steps(self) -> Tensor:
