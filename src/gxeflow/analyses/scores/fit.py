@@ -27,14 +27,14 @@ SINGULAR = 1e-12
 class Regressions:
     """The regressions that add to one trait's null model. `_basis` is a Q that spans it, with Q W Q′ = I."""
 
-    def __init__(self, model: TraitModel, device: torch.device) -> None:
-        self._model, self._kind = model, model.family.declared_as
+    def __init__(self, model: TraitModel, columns: Tensor) -> None:
+        """`columns` are the null model's, as [columns, samples] on the device."""
+        self._model, self._kind, device = model, model.family.declared_as, columns.device
         self._residual = residual = torch.from_numpy(model.fit.residual).to(device)
         self._weights = residual.new_tensor(model.fit.weights) if len(model.fit.weights) else torch.ones_like(residual)
         if self._kind == "binary":  # samples that the null model separates have no say
             self._weights *= residual.abs() >= CERTAIN
         self._least = DEGENERATE * float(self._weights.sum())
-        columns = residual.new_tensor(model.design.columns.T)
         self._basis = (
             _without_zeros(_whitening((self._weighted(columns) @ columns.T).cpu(), self._least)).to(device) @ columns
         )

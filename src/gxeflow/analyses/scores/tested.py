@@ -53,19 +53,20 @@ class ScoreTester:
 
     def __init__(self, model: TraitModel, device: torch.device, checked_below: float) -> None:
         self._direction = torch.from_numpy(model.fit.residual / np.linalg.norm(model.fit.residual)).to(device)
-        self._model, self._regressions, self._limit = model, Regressions(model, device), math.log(checked_below)
         design, (self._names, self._strata) = model.design, strata_of(model.design)
-        self._deviations, self._units = design.terms.std(0), units_of(model)
-        self._terms, self._covariates, self._indicators = (
-            torch.from_numpy(np.ascontiguousarray(own.T, float)).to(device)
-            for own in (
-                design.terms / self._deviations,
-                design.columns[:, design.plain[1:]],
-                self._strata[:, None] == np.arange(len(self._names)),
-            )
+        columns, terms, strata = (
+            torch.from_numpy(one.T).to(device) for one in (design.columns, design.terms, self._strata)
         )
-        sizes, affected = np.bincount(self._strata, minlength=len(self._names)), model.fit.affected
-        means = np.bincount(self._strata, design.terms[:, 0], len(sizes)) / sizes.clip(1) + design.centres[0]
+        self._model, self._regressions, self._limit = model, Regressions(model, columns), math.log(checked_below)
+        deviations, self._covariates = terms.std(1, correction=0), columns[list(design.plain[1:])]
+        self._terms, self._deviations, self._units = (
+            terms / deviations[:, None],
+            deviations.cpu().numpy(),
+            units_of(model),
+        )
+        self._indicators = (strata == torch.arange(len(self._names), device=device)[:, None]).to(terms)
+        sizes, affected = self._indicators.sum(1).long().cpu().numpy(), model.fit.affected
+        means = (self._indicators @ terms[0]).cpu().numpy() / sizes.clip(1) + design.centres[0]
         self._of_strata: dict[str, Any] = {"stratum": self._names, "n": sizes.tolist()}
         self._of_strata |= {} if design.stratum_names else {"exposure_mean": means.tolist()}
         self._of_strata |= (
