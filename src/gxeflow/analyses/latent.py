@@ -12,7 +12,8 @@ import numpy as np
 import scipy
 
 from gxeflow.analyses.statistics import ITERATION_LIMIT, average_ranks, weighted_gram
-from gxeflow.arrays import Floats, Integers
+from gxeflow.arrays import Floats, Integers, length, spans
+from gxeflow.cohort.variables import ROWS_IN_CACHE
 
 MOST_BINS = 20
 PENALTY = 0.1  # on each slope, which keeps it finite where a range of the exposure has no cases
@@ -97,10 +98,12 @@ def _information(own: _Intervals, bins: Integers, x: Floats) -> Floats:
     beside = np.diag(np.bincount(bins, between)[1:-1], 1)
     of_cuts = np.diag(np.bincount(bins, upper)[:-1] + np.bincount(bins, lower)[1:]) + beside + beside.T
     with_upper, with_lower = upper + between, lower + between
-    mixed = -np.array(
-        [np.bincount(bins, with_upper * own)[:-1] + np.bincount(bins, with_lower * own)[1:] for own in x.T]
-    )
-    return np.block([[of_cuts, mixed.T], [mixed, weighted_gram(x, (with_upper + with_lower).clip(0))]])
+    mixed = np.zeros((len(of_cuts), x.shape[1]))
+    for rows in spans(len(x), ROWS_IN_CACHE):
+        by_edge, samples = np.zeros((len(of_cuts) + 2, length(rows))), np.arange(length(rows))
+        by_edge[bins[rows] + 1, samples], by_edge[bins[rows], samples] = with_upper[rows], with_lower[rows]
+        mixed -= np.dot(by_edge[1:-1], x[rows])
+    return np.block([[of_cuts, mixed], [mixed.T, weighted_gram(x, (with_upper + with_lower).clip(0))]])
 
 
 def scores_and_slopes(fit: Probit, bins: Integers, x: Floats, prevalence: float | None = None) -> tuple[Floats, Floats]:

@@ -69,12 +69,13 @@ class Centred:
         counts, totals = self.totals()
         return counts, totals / counts.clip(1)
 
-    def written_out(self, dtype: DTypeLike = float) -> NDArray[Any]:
-        z = np.empty(self.values.shape, dtype)
+    def written_out(self, dtype: DTypeLike = float, samples: slice = slice(0, None)) -> NDArray[Any]:
+        z = np.empty((values := self.values[:, samples]).shape, dtype)
         for run, mean in zip(self.runs, self.counts_and_means[1].T, strict=True):
-            np.subtract(self.values[:, run], mean[:, None].astype(dtype), out=z[:, run])
-        np.copyto(z, 0, where=np.isnan(self.values))
-        return z if self.doses is None else z * self.doses
+            own = slice(max(0, run.start - samples.start), max(0, run.stop - samples.start))
+            np.subtract(values[:, own], mean[:, None].astype(dtype), out=z[:, own])
+        np.copyto(z, 0, where=np.isnan(values))
+        return z if self.doses is None else z * self.doses[samples]
 
     def moments(self, x: Floats, weights: Floats, residual: Floats) -> Moments:
         """`x` is [samples, columns], and `weights` [weights, samples]."""

@@ -1,19 +1,19 @@
 """A quantitative trait that is measured at several visits, by generalised least squares with errors by sample."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gxeflow.analyses.scan.centred import Centred
+from gxeflow.analyses.scan.centred import TILE_SAMPLES, Centred
 from gxeflow.analyses.scan.families.linear import Linear
 from gxeflow.analyses.scan.null_model import NullDesign, NullFit
 from gxeflow.analyses.scan.refitted_lead import Refit
 from gxeflow.analyses.scan.stratified import Stratified, WorkingFit
 from gxeflow.analyses.scan.verdicts import Effects
 from gxeflow.analyses.scan.visit_covariance import VisitCovariance, fit_mixed_model
-from gxeflow.arrays import Floats, Integers
+from gxeflow.arrays import Floats, Integers, spans
 from gxeflow.cohort.variables import with_intercept
 from gxeflow.wording import Verdict
 
@@ -29,7 +29,7 @@ def covariance_of(design: NullDesign, fit: NullFit) -> VisitCovariance:
 class VisitStrata(Stratified):
     """Each visit has its own stratum, so a sample may be in several. All samples are therefore one run."""
 
-    at_once = calls_at_once = 16
+    at_once = calls_at_once = 64
 
     def __init__(self, model: "TraitModel", own: NullDesign, trait: Floats, *, sandwich: bool) -> None:
         super().__init__(model, own, trait, sandwich=sandwich)
@@ -57,15 +57,27 @@ class VisitStrata(Stratified):
         return fit, np.dot(scores, residual), own, of_x, squares, products
 
     def _called(self, z: Centred) -> tuple[Integers, Floats]:
-        counts = ~np.isnan(z.values) @ self._is_in
-        return counts.astype(np.int64), np.nan_to_num(z.values) @ self._is_in / counts.clip(1)
+        counts, totals = np.zeros((2, len(z.values), self._is_in.shape[1]))
+        for some in spans(len(self.order), TILE_SAMPLES):
+            is_called = ~np.isnan(values := z.values[:, some])
+            counts += is_called @ self._is_in[some]
+            totals += np.where(is_called, values, 0) @ self._is_in[some]
+        return counts.astype(np.int64), totals / counts.clip(1)
 
     def estimates(self, z: Centred, *, allele_counts: bool) -> Floats:
-        (fit, total, scores, of_x, squares, products), g = self._by_sample, z.written_out()
-        shape, parts = (len(g), len(scores), -1), g[:, None] * scores
-        sandwich = [parts @ parts.mT, np.dot(parts.reshape(-1, g.shape[1]), of_x.T).reshape(shape)]
-        sums = np.dot(g**2, squares.T).reshape(shape), np.dot(g, products.T).reshape(shape)
-        return self._solved(fit, parts.sum(2), *sums, sandwich, total)
+        fit, total, scores, of_x, squares, products = self._by_sample
+
+        def sums(some: slice) -> list[Floats]:
+            g, own = z.written_out(samples=some), scores[:, some]
+            noise, mixed = ((own[:, None] * other).reshape(-1, g.shape[1]) for other in (own, of_x[:, some]))
+            pairs = (g, own), (g**2, squares[:, some]), (g, products[:, some]), (g**2, noise), (g, mixed)
+            return [values @ weights.T for values, weights in pairs]
+
+        added = reduce(
+            lambda one, other: list(map(np.add, one, other)), map(sums, spans(len(self.order), TILE_SAMPLES))
+        )
+        u, own, with_x, *sandwich = (one.reshape(len(one), len(scores), -1) for one in added)
+        return self._solved(fit, u[..., 0], own, with_x, sandwich, total)
 
 
 class VisitRefit(Refit):
