@@ -38,6 +38,7 @@ from gxeflow.progress import Progress
 log = logging.getLogger(__name__)
 
 WEIGHTS_SHARE = 0.6  # of a card
+KEPT_SHARE = 0.6  # of that, once the weights have been cut into slices
 ROOM_FOR_TWO_RUNS = 25 * GB
 ENTRIES_AT_ONCE = {"cpu": 1 << 21, "cuda": 1 << 27}
 
@@ -80,7 +81,7 @@ def scan_blocks(
     n_samples = len(next(iter(rows.values())))
     sizes = {key: weight_bytes(n_samples, scan.n_weights) for key, scan in scans.items()}
     taken = min(WEIGHTS_SHARE, sum(sizes.values()) / min(allocation.card_bytes, default=HOST_BYTES))
-    step, run_bytes = run_length(blocks, allocation, 1 - taken)
+    step, run_bytes = run_length(blocks, allocation, 1 - KEPT_SHARE * taken)
     has_room = (1 - taken) * min(allocation.card_bytes, default=0) >= ROOM_FOR_TWO_RUNS
     # Even runs, since each is read while the one before it is tested.
     runs = [(number, run) for number, block in enumerate(blocks) for run in Split(step, step).parts(len(block))]
