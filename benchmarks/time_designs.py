@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import csv
 from runs import Lines, Tools
-from time_study import GENOME, PER_FILE, TIMED, UNADJUSTED, genome_of
+from time_study import GENOME, UNADJUSTED, genome_of
 
 N_TRAITS, N_VISITS = 20, 5
 LEVELS, DISEASES = ([f"{letter}{number}" for number in range(N_TRAITS)] for letter in "hk")
@@ -52,9 +52,8 @@ def designs(folder: Path, tools: Tools) -> Lines:
     cohort, plain = genome_of(folder, tools), np.ones(2)
     if not (cohort.folder / "designs.tsv").exists():
         write_tables(cohort.folder)
-    files = [f"genome/part{number + 1}.bed" for number in range(max(TIMED) // PER_FILE)]
     for name, own in STUDIES.items():
-        config = {"genotypes": files, "phenotypes": "designs.tsv", "analyses": ["scan"]} | UNADJUSTED | own
+        config = {"genotypes": "genome/part*.bed", "phenotypes": "designs.tsv", "analyses": ["scan"]} | UNADJUSTED | own
         run = cohort.set(GENOME, **config).command("run")
         null, scan = (_seconds(cohort.results / "logs" / rule) for rule in ("scan_null", "scan"))
         plain = np.array([run.seconds, scan]) if len(own) == 1 else plain

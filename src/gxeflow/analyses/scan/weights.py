@@ -207,10 +207,13 @@ class Products:
         return torch.mul(self._terms.T, self._dosed, out=self._dosed.new_empty(self._terms.T.shape))
 
     def _coarse(self, distinct: Distinct) -> Coarse:
-        """Q begins with 1 and e, which take the variant's mean and so need more digits."""
+        """Q begins with 1 and e, which take the variant's mean and so need more digits.
+
+        So does every column where there are several terms, whose errors add up.
+        """
         (_, width), k = self._terms.shape, self._basis.shape[1]
         term, column = distinct.places // k, distinct.places % k
-        sizes = (self._weight @ self._terms.square() / len(self._weight)).sqrt()
+        sizes = (self._weight @ self._terms.square() / len(self._weight)).sqrt() / max(1, width - 1)
         return self._rounded(self._products(term, column), sizes[term], column < width)
 
     @cached_property
