@@ -1,7 +1,7 @@
 """Sums over samples of g × f and g² × f, for many columns g and a fixed matrix of weights f."""
 
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
@@ -46,7 +46,7 @@ class WeightedSums:
 
     def __init__(self, weights: Tensor, power: int, workspace: Workspace) -> None:
         self._weights, self._power, self._workspace = weights, power, workspace
-        self._as_shorts = cache(partial(_Shorts.of, weights)) if workspace.has_short_products else None
+        self._shorts_by_bits: dict[int, _Shorts] = {}
         self._is_sliced = workspace.data_device.type == "cuda"
         if self._is_sliced:  # a card keeps only the slices, which take less room and are faster to read
             self._by_sample, self._weights = self._slices.T.contiguous(), weights[:0].clone()
@@ -104,15 +104,17 @@ class WeightedSums:
         shifted = replace(source, gap=torch.zeros_like(shift), shift=shift, power=self._power)
         if self._workspace.device.type == "cuda" or self._workspace.forced_arithmetic == "integer":
             return Sums(self._by_digits(shifted), self._of_gaps(*source.gaps))
-        if self._as_shorts and self._power == 1:
-            return self._by_shorts(source, shift, self._as_shorts(WIDE_BITS if source.units.max() <= SMALL_UNIT else 8))
-        if self._as_shorts:
-            return self._of_squares(source, shift)
+        if self._workspace.has_short_products:
+            return (self._by_shorts if self._power == 1 else self._of_squares)(source, shift)
         observed = DesignMatrix([shifted], self._workspace).project(self._weights, self._weights.dtype)
         return Sums(observed * source.n_samples, self._of_gaps(*source.gaps))
 
-    def _by_shorts(self, source: DosageColumns, shift: Tensor, weights: "_Shorts") -> Sums:
-        (slicing, packed, totals), of_gaps, shorts = weights, self._of_gaps(*source.gaps), short_products()
+    def _by_shorts(self, source: DosageColumns, shift: Tensor) -> Sums:
+        bits = WIDE_BITS if source.units.max() <= SMALL_UNIT else 8
+        if bits not in self._shorts_by_bits:
+            self._shorts_by_bits[bits] = _Shorts.of(self._weights, bits)
+        slicing, packed, totals = self._shorts_by_bits[bits]
+        of_gaps, shorts = self._of_gaps(*source.gaps), short_products()
         rows = source.rows.masked_fill(source.rows == NO_DOSAGE, 0) if len(source.gaps[1]) else source.rows
         found = shorts.multiply_rows(shorts.Rows.exact(rows, source.n_samples), packed, torch.float64)
         about_one = slicing.joined(found).div_(source.units[:, None])

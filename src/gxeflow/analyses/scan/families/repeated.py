@@ -1,7 +1,7 @@
 """A quantitative trait that is measured at several visits, by generalised least squares with errors by sample."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -66,16 +66,15 @@ class VisitStrata(Stratified):
 
     def estimates(self, z: Centred, *, allele_counts: bool) -> Floats:
         fit, total, scores, of_x, squares, products = self._by_sample
-
-        def sums(some: slice) -> list[Floats]:
+        widths = len(scores), len(squares), len(products), len(scores) ** 2, len(scores) * len(of_x)
+        added = [np.zeros((len(z.values), width)) for width in widths]
+        for some in spans(len(self.order), TILE_SAMPLES):
             g, own = z.written_out(samples=some), scores[:, some]
             noise, mixed = ((own[:, None] * other).reshape(-1, g.shape[1]) for other in (own, of_x[:, some]))
-            pairs = (g, own), (g**2, squares[:, some]), (g, products[:, some]), (g**2, noise), (g, mixed)
-            return [values @ weights.T for values, weights in pairs]
-
-        added = reduce(
-            lambda one, other: list(map(np.add, one, other)), map(sums, spans(len(self.order), TILE_SAMPLES))
-        )
+            squared = g**2
+            pairs = (g, own), (squared, squares[:, some]), (g, products[:, some]), (squared, noise), (g, mixed)
+            for so_far, (values, weights) in zip(added, pairs, strict=True):
+                so_far += values @ weights.T
         u, own, with_x, *sandwich = (one.reshape(len(one), len(scores), -1) for one in added)
         return self._solved(fit, u[..., 0], own, with_x, sandwich, total)
 
