@@ -22,9 +22,12 @@ from gxeflow.analyses.robust.estimation import Calibration
 from gxeflow.analyses.robust.findings import findings
 from gxeflow.analyses.statistics import Observation
 from gxeflow.analyses.terms import build_matrix
+from gxeflow.arrays import length
 from gxeflow.linalg import nested, products
 from gxeflow.linalg.gram import build_gram
 from gxeflow.linalg.groups import Groups
+from gxeflow.linalg.hardware import cpu_has_avx2
+from gxeflow.linalg.steps import Steps
 from gxeflow.linalg.workspace import HOST, Workspace
 
 UNCALIBRATED = {"ridge": 0.5, "calibrate": False, "null_traits": 0}
@@ -246,6 +249,28 @@ def test_a_large_study_takes_even_a_small_block_in_low_precision(monkeypatch, de
     for key, exact in estimate([matrix], y, e, workspace=workspace).items():
         assert 1e-9 < abs(found[key].estimate - exact.estimate) / exact.se < 0.01
         assert found[key].se == pytest.approx(exact.se, rel=1e-3)
+
+
+@pytest.mark.skipif(not cpu_has_avx2(), reason="needs AVX2")
+@pytest.mark.parametrize("kind", ["normal", "skewed", "age"])
+def test_an_a_in_steps_moves_no_estimate_with_mixed_ancestry_and_rare_variants(monkeypatch, kind):
+    rng, n, m = np.random.default_rng(1), 12_001, 90
+    groups = rng.integers(3, size=n)
+    matrix = rng.binomial(2, np.maximum(rng.beta(0.6, 3, (3, m)) * rng.choice([0.02, 1], m), 5e-4)[groups]).astype(
+        float
+    )
+    e = cohorts.exposure(rng, n, kind)
+    e += (groups == 1) * e.std().round()
+    y, covariates = cohorts.traits(rng, matrix, e), np.eye(3)[groups, 1:]
+    y[:, 1] = rng.standard_normal(n) * np.sqrt(1 + np.abs(e) / e.std())
+    exact, taken, add = estimate([matrix], y, e, covariates), [], Steps.add_gram
+    cohorts.take_low_precision(monkeypatch)
+    monkeypatch.setattr(Steps, "add_gram", lambda steps, total: taken.append(steps) or add(steps, total))
+    workspace = replace(Workspace.on_cpu(4096), forced_arithmetic="avx2")
+    for key, rough in estimate([matrix], y, e, covariates, workspace).items():
+        assert abs(rough.estimate - exact[key].estimate) < 0.01 * exact[key].se
+        assert rough.se == pytest.approx(exact[key].se, rel=1e-3)
+    assert 0 < sum(map(length, taken[0].others)) < n / 2
 
 
 @pytest.mark.parametrize(("ridge", "dtype"), [(0.5, torch.float16), (TINY_RIDGE, torch.float64)])

@@ -5,7 +5,7 @@ import pytest
 import torch
 from cohorts import columns_of
 
-from gxeflow.arrays import spans
+from gxeflow.arrays import round_up, spans
 from gxeflow.linalg import parallel, shorts
 from gxeflow.linalg.hardware import cpu_has_avx2
 from gxeflow.linalg.kernels import cpu, cpu_tables
@@ -49,6 +49,20 @@ def test_a_gram_of_counts_with_more_columns_than_are_taken_at_once():
     panel = torch.zeros((200, size), dtype=torch.float64)
     cpu.add_gram_of_counts([(rows, panel)], counts)
     assert torch.equal(panel, (counts[rows].double() @ counts.double().T).tril(rows.start))
+
+
+@pytest.mark.parametrize("n_rows", [33, 301])
+def test_weighted_triangles_and_sums_of_squares_equal_numpy(n_rows):
+    rng = np.random.default_rng(2)
+    left, right = torch.from_numpy(rng.standard_normal((2, n_rows, 3 * shorts.CHUNK), np.float32))
+    weights = torch.from_numpy(rng.standard_normal((3, 2), np.float32))
+    sums = torch.zeros((2, round_up(n_rows, shorts.NARROW), round_up(n_rows, shorts.WIDE)))
+    shorts.add_weighted_triangles(sums, shorts.Rows.rounded(left), shorts.Rows.rounded(right).packed(), weights)
+    expected = torch.einsum("cw,ick,jck->wij", weights, left.view(n_rows, 3, -1), right.view(n_rows, 3, -1))
+    np.testing.assert_allclose(sums[:, :n_rows, :n_rows].tril(), expected.tril(), atol=0.05)
+    lower, sizes = left[:, :n_rows].tril(), [5, 0, n_rows - 5]
+    expected = [part.square().sum(0) for part in (lower @ right[:, :500]).split(sizes)]
+    np.testing.assert_allclose(shorts.sum_squares(lower, right[:, :500], sizes), torch.stack(expected), rtol=2e-3)
 
 
 def test_grams_of_real_values_never_overflow_and_state_their_rounding(gram):

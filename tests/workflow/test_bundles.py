@@ -1,11 +1,14 @@
 """Small files and blocks share their jobs, and a rerun still repeats only what is lacking."""
 
 import shutil
+from unittest.mock import Mock
 
 import pytest
 from studies import Study, assert_same_numbers, finished_jobs
 
+from gxeflow.analyses.cost import Cost
 from gxeflow.cli.check import forecast
+from gxeflow.launch import directives
 from gxeflow.pipeline.bundles import Bundles
 from gxeflow.pipeline.tasks import Solve
 
@@ -21,6 +24,17 @@ def test_a_small_study_with_a_skewed_exposure_has_few_jobs(tmp_path):
     study = Study.simulated(tmp_path, samples=2000, variants=1000, n_traits=3, **settings)
     assert sum(counts(study).values()) <= 30 and counts(study)["solve"] >= 1
     assert counts(study.set(blocks_per_job=1))["solve"] >= 22
+
+
+@pytest.mark.parametrize(("jobs_in_memory", "threads"), [(100, 2), (4, 6), (0.1, 12)])
+def test_blocks_share_a_machine_as_far_as_its_memory_holds_them(tmp_path, monkeypatch, jobs_in_memory, threads):
+    study = Study.simulated(tmp_path, variants=12, analyses=["ols"], block_size=2, blocks_per_job=1).run_in_process()
+    task, bundles = next(job for job in study.schedule.jobs() if isinstance(job, Solve)), Bundles(study.schedule)
+    monkeypatch.setattr(bundles, "cost", lambda _: Cost(memory_bytes=1e9, seconds=1000))
+    monkeypatch.setattr(directives, "memory_bytes", lambda: jobs_in_memory * 1e9)
+    launched = Mock(plan=study.plan, workflow=Mock(cores=12), invocation=Mock(on_cluster=False))
+    launched.task.return_value, launched.bundles_of.return_value = task, bundles
+    assert directives.Directives(Solve, launched).threads({}, attempt=1) == threads
 
 
 def test_a_job_is_named_by_the_last_block_that_is_lacking(tmp_path):

@@ -157,7 +157,8 @@ class Driver:
         return matrix
 
     def _gram(self, matrix: BlockMatrix) -> Gram:
-        return build_gram(matrix.x, exact_work=exact_work_of(self._analysis, matrix.x.n_samples))
+        exact_work = exact_work_of(self._analysis, matrix.x.n_samples)
+        return build_gram(matrix.x, exact_work=exact_work, has_ridge=self._analysis.is_penalised)
 
 
 def _right_hand_sides(design: Design, matrix: BlockMatrix, targets: Tensor) -> Tensor:

@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gxeflow.analyses.cost import MOST_THREADS, Cost
+from gxeflow.analyses.cost import Cost
 from gxeflow.bundle import ENVIRONMENTS
 from gxeflow.launch import slurm
 from gxeflow.launch.internals import given_resource, reruns_by_time_alone
 from gxeflow.launch.room import Room, in_partition, partition_of
+from gxeflow.machine import memory_bytes
 from gxeflow.pipeline.task import Output, Task
 from gxeflow.pipeline.tasks import Scan, Summarize
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from gxeflow.launch.study import Study
 
 CARD_SHARES = "card_shares"  # a local resource: further jobs would hold cores while they wait for a card
+SIDE_BY_SIDE_MEMORY = 0.5  # of the machine's
 
 
 def card_shares(cards: int, kind: type[Task] | None = None) -> int:
@@ -112,11 +114,19 @@ class Directives:
     # Resources
 
     def threads(self, wildcards: Any, attempt: int) -> int:
-        """Share out a machine's cores, so that each of its cards can be fed."""
-        cost, cards = self._cost(wildcards), self._study.plan.hardware.local_cards
-        shares = cards if cost.decodes else max(2, cards + 1)
-        most = max(1, self._study.workflow.cores // shares) if cards and cost.gpus else MOST_THREADS
-        return int(min(most, cost.threads(attempt), self._room(wildcards).threads))
+        """Share out a machine's cores, so that each of its cards can be fed.
+
+        Blocks are done side by side as far as the memory allows, since threads that share one wait for each other.
+        """
+        study, task, cost = self._study, self._task(wildcards), self._cost(wildcards)
+        if study.invocation.on_cluster:
+            return int(min(cost.threads(attempt), self._room(wildcards).threads))
+        if cost.gpus and (cards := study.plan.hardware.local_cards):
+            shares = cards if cost.decodes else max(2, cards + 1)
+        else:
+            fitting = SIDE_BY_SIDE_MEMORY * memory_bytes() // cost.memory_bytes
+            shares = max(1, int(min(study.bundles_of(task).count_side_by_side(task), fitting)))
+        return min(max(1, study.workflow.cores // shares), cost.threads(attempt))
 
     def longest_first(self, wildcards: Any) -> float:
         """Give a priority under 1, so that a long job does not start last and end alone."""

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.linalg import solve_triangular
 
 from gxeflow.arrays import length, round_up, spans
-from gxeflow.linalg.kernels import multiply_halves, multiply_roughly
+from gxeflow.linalg.kernels import multiply_halves, multiply_roughly, sum_squares_roughly
 from gxeflow.linalg.memory import PANEL_MULTIPLE, SCRATCH_SHARE
 from gxeflow.linalg.panels import Panels, SymmetricMatrix
 from gxeflow.linalg.parallel import run_apart
@@ -134,9 +134,10 @@ def inverse_forms(systems: Iterable[tuple[Tensor, Tensor]], card_bytes: float) -
 
     def work_out(number: int) -> None:
         lower, right = torch.linalg.cholesky_ex(matrices[number]).L, columns[number]
-        is_rough = right.dtype == torch.float32
-        solved = multiply_roughly(_inverse(lower), right) if is_rough else solve_triangular(lower, right, upper=False)
-        found[number] = solved.square_().sum(0)
+        if right.dtype == torch.float32:
+            found[number] = sum_squares_roughly(_inverse(lower), right, [len(right)])[0]
+        else:
+            found[number] = solve_triangular(lower, right, upper=False).square_().sum(0)
 
     run_apart([partial(work_out, number) for number in range(len(matrices))], columns[0].device)
     return iter(found)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gxeflow.arrays import length, round_up, spans
-from gxeflow.linalg.columns import Columns
+from gxeflow.linalg.columns import Columns, ScaledColumns
 from gxeflow.linalg.kernels import kernels_for, multiply_halves, multiply_roughly
 from gxeflow.linalg.memory import PANEL_MULTIPLE
 from gxeflow.linalg.workspace import HOST, Workspace
@@ -48,6 +48,15 @@ class DesignMatrix:
         stops = accumulate(len(term) for term in self.terms)
         return [slice(stop - len(term), stop) for term, stop in zip(self.terms, stops, strict=True)]
 
+    @property
+    def exposure(self) -> Tensor | None:
+        """The e of an X that is [N, G, G∘e], on a CPU. Its products then need only the tiles of [N, G]."""
+        *others, last = self.terms
+        if len(others) == 2 and isinstance(last, ScaledColumns) and last.base is others[1]:
+            is_plain = last.centre is None and last.scale is None
+            return last.weights if is_plain and self.workspace.device == HOST and self.held is None else None
+        return None
+
     def leading(self, n_terms: int) -> "DesignMatrix":
         return DesignMatrix(self.terms[:n_terms], self.workspace, self.held)
 
@@ -69,20 +78,27 @@ class DesignMatrix:
         return tile
 
     def tiles(
-        self, dtype: torch.dtype, most_samples: int, *, start: int = 0, bytes_per_entry: int | None = None
+        self,
+        dtype: torch.dtype,
+        most_samples: int,
+        *,
+        runs: Sequence[slice] | None = None,
+        start: int = 0,
+        bytes_per_entry: int | None = None,
     ) -> Iterator[tuple[slice, Tensor]]:
         """Yield (samples, X[samples]′), padded with zeros to the sizes that matrix units need.
 
-        Each tile overwrites the last. `bytes_per_entry` counts the caller's own copies of it.
+        The samples are all or those of some `runs`, from `start` on. Each tile overwrites the last. `bytes_per_entry`
+        counts the caller's own copies of it.
         """
         rows, device = round_up(self.n_columns, PANEL_MULTIPLE), self.workspace.device
         affordable = self.workspace.placement.tile_bytes // (rows * (bytes_per_entry or dtype.itemsize))
         width = max(1, min(most_samples, affordable) // SAMPLE_MULTIPLE) * SAMPLE_MULTIPLE
         buffer = torch.empty(rows * min(width, round_up(self.n_samples, SAMPLE_MULTIPLE)), dtype=dtype, device=device)
-        for step in spans(self.n_samples - start, width):
-            samples = slice(start + step.start, start + step.stop)
-            padded = round_up(length(samples), SAMPLE_MULTIPLE)
-            yield samples, self._filled(buffer[: rows * padded].view(rows, padded), samples)
+        for run in [slice(0, self.n_samples)] if runs is None else runs:
+            for first in range(max(start, run.start), run.stop, width):
+                padded = round_up(length(samples := slice(first, min(first + width, run.stop))), SAMPLE_MULTIPLE)
+                yield samples, self._filled(buffer[: rows * padded].view(rows, padded), samples)
 
     def product_tiles(self, task: str, dtype: torch.dtype = torch.float64) -> Iterator[tuple[slice, Tensor]]:
         """Yield (samples, X[samples]′) without padding. The caller may overwrite them."""
@@ -112,6 +128,10 @@ class DesignMatrix:
 
     def project(self, targets: Tensor, dtype: torch.dtype = torch.float64) -> Tensor:
         """Compute X′Y / n, for Y of shape [samples, k]. With a lower `dtype`, Y should be of about unit size."""
+        if (exposure := self.exposure) is not None:
+            both = torch.cat([targets.T, targets.T * exposure.to(targets.dtype)]).T
+            plain, by_e = self.leading(2).project(both, dtype).tensor_split(2, dim=1)
+            return torch.cat([plain, by_e[len(self.terms[0]) :]])
         shape = targets.shape[1], self._rows_for(dtype)
         total = torch.zeros(shape, dtype=torch.float64, device=self.workspace.device)
         for samples, tile in self._tiles_for("X′y", dtype, len(total)):
@@ -141,6 +161,13 @@ class DesignMatrix:
 
     def predict(self, coefficients: Tensor, dtype: torch.dtype = torch.float64) -> Iterator[tuple[slice, Tensor]]:
         """Yield (samples, (X[samples] β)′), for β of shape [columns, k]. A lower `dtype` gives float32."""
+        if (exposure := self.exposure) is not None:
+            plain, by_e = coefficients.tensor_split([self.term_spans[2].start])
+            both = torch.cat([plain, torch.nn.functional.pad(by_e, (0, 0, len(self.terms[0]), 0))], dim=1)
+            for samples, values in self.leading(2).predict(both, dtype):
+                plain, by_e = values.tensor_split(2)
+                yield samples, plain.addcmul_(by_e, exposure[samples].to(by_e.dtype))
+            return
         scale = coefficients.abs().amax(0).clamp_min(1e-300)[:, None]  # float16 has little range
         rows = torch.nn.functional.pad(
             (coefficients.T / scale).to(dtype), (0, self._rows_for(dtype) - self.n_columns)

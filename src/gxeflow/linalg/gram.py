@@ -32,8 +32,11 @@ class Gram:
         self.matrix, self.noise = build_gram(design, exact_work=math.inf).matrix, 0.0
 
 
-def build_gram(design: DesignMatrix, *, exact_work: float = EXACT_WORK) -> Gram:
-    """An exact A if integer products can give it or the work is within `exact_work`, else a cheap one."""
+def build_gram(design: DesignMatrix, *, exact_work: float = EXACT_WORK, has_ridge: bool = False) -> Gram:
+    """An exact A if integer products can give it or the work is within `exact_work`, else a cheap one.
+
+    With a ridge that may be rougher still, and its `noise` then only says that it is not exact.
+    """
     journal = design.workspace.journal
     name = f"A in panels of {design.workspace.placement.panel_rows}"
     if saved := journal.resume(name):
@@ -41,17 +44,17 @@ def build_gram(design: DesignMatrix, *, exact_work: float = EXACT_WORK) -> Gram:
         gram.matrix.restore(saved)
     else:
         journal.forget(name)  # it may still hold a cheap A, which this one replaces
-        gram = _computed(design, exact_work)
+        gram = _computed(design, exact_work, has_ridge=has_ridge)
     journal.track(name, lambda: {"noise": gram.noise, **gram.matrix.snapshot()})
     return gram
 
 
-def _computed(design: DesignMatrix, exact_work: float) -> Gram:
+def _computed(design: DesignMatrix, exact_work: float, *, has_ridge: bool) -> Gram:
     matrix, noise = count_gram(design), 0.0
     if matrix is None and design.n_samples * design.n_columns**2 <= exact_work:
         matrix = sum_exactly(design, "exact A")
     elif matrix is None:
-        matrix, rounding = sum_cheaply(design, "cheap A")
+        matrix, rounding = sum_cheaply(design, "cheap A", has_ridge=has_ridge)
         noise = max(FLOAT32_NOISE, float((rounding / matrix.diagonal()).nan_to_num().max()))
     for _, panel in matrix:
         panel /= design.n_samples

@@ -4,9 +4,8 @@ The factor is that of A with the penalties added to its diagonal. Each sample's 
 each group's block of the hat matrix. The first term must have orthogonal columns of mean square 1.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -17,7 +16,7 @@ from gxeflow.linalg.cholesky import Factor, Inverse
 from gxeflow.linalg.design_matrix import BAND_ROWS, PRODUCT_TILE_SAMPLES, DesignMatrix
 from gxeflow.linalg.gram import Gram
 from gxeflow.linalg.groups import Groups
-from gxeflow.linalg.kernels import multiply_roughly
+from gxeflow.linalg.kernels import multiply_roughly, sum_squares_roughly
 from gxeflow.linalg.least_squares import ITERATION_LIMIT, TOLERANCE, Solution
 from gxeflow.linalg.memory import PANEL_MULTIPLE
 from gxeflow.linalg.preconditioner import REDUNDANT
@@ -90,11 +89,9 @@ def nest(design: DesignMatrix, gram: Gram, groups: Groups, penalties: Tensor, *,
     is_small, held = design.n_columns <= MOST_INVERTED, design.held
     if is_small and held is not None and held.dtype == dtype:
         leverages.add_held(held, factor := Inverse.of(by_panels))
-    elif is_small and dtype == torch.float32:
-        inverse = Inverse.of(by_panels, dtype).lower
-        leverages.add_by_tiles(partial(multiply_roughly, inverse), dtype, by_panels.name)
     else:
-        leverages.add_by_tiles(by_panels.whiten, dtype, by_panels.name)
+        is_inverted = is_small and dtype == torch.float32
+        leverages.add_by_tiles(by_panels, dtype, Inverse.of(by_panels, dtype).lower if is_inverted else None)
 
     def regression(part: DesignMatrix) -> RidgeRegression:
         size = part.n_columns
@@ -120,9 +117,10 @@ class _Leverages:
                 upto = round_up(span.start + band.stop, PANEL_MULTIPLE)
                 self._add(term, slice(0, self._design.n_samples), lower[span][band, :upto] @ held[:upto])
 
-    def add_by_tiles(self, whiten: Callable[[Tensor], Tensor], dtype: torch.dtype, factor_name: str) -> None:
+    def add_by_tiles(self, factor: Factor, dtype: torch.dtype, inverse: Tensor | None) -> None:
+        """With the factor's `inverse`, the basis is never held for samples that are alone."""
         design, journal, done = self._design, self._design.workspace.journal, 0
-        name = f"leverages in {dtype} from the {factor_name}"
+        name = f"leverages in {dtype} from the {factor.name}"
         if saved := journal.resume(name):
             done = int(saved["done"])
             self._squares[:, :done] = torch.from_numpy(saved["squares"][:, :done])
@@ -131,8 +129,13 @@ class _Leverages:
         def whitened(start: int) -> Iterator[tuple[slice, Tensor]]:
             nonlocal done
             for samples, tile in design.tiles(dtype, PRODUCT_TILE_SAMPLES[self._squares.device.type], start=start):
-                yield samples, whiten(tile[: design.n_columns])
-                if samples.stop <= self._groups.n_alone:  # the groups' blocks are not saved
+                x, is_alone = tile[: design.n_columns], samples.stop <= self._groups.n_alone
+                if inverse is not None and is_alone:
+                    squares = sum_squares_roughly(inverse, x, list(map(len, design.terms)))
+                    self._squares[:, samples] = squares[:, : length(samples)]
+                else:
+                    yield samples, factor.whiten(x) if inverse is None else multiply_roughly(inverse, x)
+                if is_alone:  # the groups' blocks are not saved
                     done = samples.stop
                 journal.tick("leverages", samples.stop, design.n_samples)
 

@@ -1,6 +1,6 @@
 """Summing X′X over tiles, on one triangle, in each kind of arithmetic."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
@@ -11,6 +11,7 @@ from gxeflow.linalg.design_matrix import BAND_ROWS, DesignMatrix
 from gxeflow.linalg.kernels import kernels_for, multiply_halves, short_products
 from gxeflow.linalg.memory import PANEL_MULTIPLE
 from gxeflow.linalg.panels import SymmetricMatrix
+from gxeflow.linalg.steps import Steps
 from gxeflow.linalg.workspace import HOST, Workspace
 
 # Samples in a tile. Float32 sums lose digits over longer runs; int32 sums are exact.
@@ -36,7 +37,7 @@ def sum_exactly(design: DesignMatrix, name: str) -> SymmetricMatrix:
     return _sum(design, name, torch.float64, FLOAT_SAMPLES[design.workspace.device.type])[0]
 
 
-def sum_cheaply(design: DesignMatrix, name: str) -> tuple[SymmetricMatrix, Tensor]:
+def sum_cheaply(design: DesignMatrix, name: str, *, has_ridge: bool) -> tuple[SymmetricMatrix, Tensor]:
     """An approximate Gram, and for each column the sum of squares of its rounding to fixed point.
 
     Floating-point formats round each entry in proportion to itself, which is too little to count.
@@ -46,8 +47,16 @@ def sum_cheaply(design: DesignMatrix, name: str) -> tuple[SymmetricMatrix, Tenso
         return _sum_held(design, design.held, samples), torch.zeros(design.n_columns, device=design.held.device)
     if arithmetic == "float16":
         return _sum(design, name, torch.float16, samples)
+    if has_ridge and _sums_in_shorts(design.workspace) and (steps := Steps.of(design)):
+        total, noise = _sum(design, name, torch.float32, samples, steps.others)
+        steps.add_gram(total)
+        return total, noise
     with _float32_products_in("bf16" if arithmetic == "bfloat16" else "ieee"):
         return _sum(design, name, torch.float32, samples)
+
+
+def _sums_in_shorts(workspace: Workspace) -> bool:
+    return workspace.has_short_products and workspace.arithmetic != "bfloat16"
 
 
 def _sum_held(design: DesignMatrix, held: Tensor, at_once: int) -> SymmetricMatrix:
@@ -60,7 +69,9 @@ def _sum_held(design: DesignMatrix, held: Tensor, at_once: int) -> SymmetricMatr
     return total
 
 
-def _sum(design: DesignMatrix, name: str, dtype: torch.dtype, most_samples: int) -> tuple[SymmetricMatrix, Tensor]:
+def _sum(
+    design: DesignMatrix, name: str, dtype: torch.dtype, most_samples: int, runs: Sequence[slice] | None = None
+) -> tuple[SymmetricMatrix, Tensor]:
     workspace, done = design.workspace, 0
     total = SymmetricMatrix(design.n_columns, workspace)
     noise = torch.zeros(design.n_columns, dtype=torch.float64)
@@ -69,14 +80,14 @@ def _sum(design: DesignMatrix, name: str, dtype: torch.dtype, most_samples: int)
         total.restore(saved)
         noise, done = torch.from_numpy(saved["noise"]), int(saved["done"])
     workspace.journal.track(name, lambda: {"done": done, "noise": noise, **total.snapshot()})
-    if dtype == torch.float32 and workspace.has_short_products and workspace.arithmetic != "bfloat16":
+    if dtype == torch.float32 and _sums_in_shorts(workspace):
         add_on_cpu = short_products().add_gram
     elif dtype == torch.int8 and workspace.arithmetic == "avx2":
         add_on_cpu = kernels_for(HOST).add_gram_of_counts
     else:
         add_on_cpu = _LibraryProducts().add
     bytes_per_entry = dtype.itemsize * (2 if workspace.has_short_products else 1)
-    for samples, tile in design.tiles(dtype, most_samples, start=done, bytes_per_entry=bytes_per_entry):
+    for samples, tile in design.tiles(dtype, most_samples, runs=runs, start=done, bytes_per_entry=bytes_per_entry):
         if tile.is_cuda:
             _add_on_card(total, tile)
         else:

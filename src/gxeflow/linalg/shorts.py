@@ -1,19 +1,22 @@
 """Matrix products on the CPU in int16: rough ones of real values, and exact ones of whole numbers."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from gxeflow.arrays import length, round_up, spans
 from gxeflow.linalg.kernels import cpu_shorts
+from gxeflow.linalg.kernels.cpu_loops import Array
 from gxeflow.linalg.kernels.cpu_shorts import CHUNK, GROUP, NARROW, WIDE, WORDS
 from gxeflow.linalg.parallel import by_rows, run_tasks
 
 # Of one task, whose sums and operands stay in the second cache.
-ROWS_AT_ONCE, COLUMNS_AT_ONCE, ROUNDED_COLUMNS_AT_ONCE = 16 * NARROW, 32 * WIDE, 4 * WIDE
+ROWS_AT_ONCE, COLUMNS_AT_ONCE, ROUNDED_COLUMNS_AT_ONCE = 48 * NARROW, 8 * WIDE, 6 * WIDE
+WEIGHTED_ROWS_AT_ONCE, WEIGHTED_COLUMNS_AT_ONCE = 48 * NARROW, 4 * WIDE
 
 
 class Rows(NamedTuple):
@@ -52,13 +55,16 @@ class Packed(NamedTuple):
     n_rows: int
 
 
+def _operands(left: Rows, right: Packed, rows: slice, columns: slice) -> tuple[Array, ...]:
+    narrow = left.whole.numpy()[rows], left.steps.numpy()[:, rows.start :]
+    return *narrow, right.wide.numpy()[:, columns.start // GROUP :], right.steps.numpy()[:, columns.start :]
+
+
 def _add_block(out: Tensor, left: Rows, right: Packed, rows: slice, columns: slice, dtype: torch.dtype) -> None:
     """Add one block of left right′ to `out`."""
     sums = torch.empty((round_up(length(rows), NARROW), round_up(length(columns), WIDE)), dtype=dtype).numpy()
     sums[...] = 0
-    narrow = left.whole.numpy()[rows], left.steps.numpy()[:, rows.start :], left.lengths.numpy()[rows]
-    wide = right.wide.numpy()[:, columns.start // GROUP :], right.steps.numpy()[:, columns.start :]
-    cpu_shorts.add_products(sums, *narrow, *wide)
+    cpu_shorts.add_products(sums, left.lengths.numpy()[rows], *_operands(left, right, rows, columns))
     out.numpy()[...] += sums[: length(rows), : length(columns)]
 
 
@@ -76,15 +82,21 @@ def multiply(left: Tensor, right: Tensor) -> Tensor:
         if len(left) < right.shape[1]:
             return multiply_rows(Rows.rounded(right.T), Rows.rounded(left).packed()).T
         return multiply_rows(Rows.rounded(left), Rows.rounded(right.T).packed())
-    narrow = [part.numpy() for part in Rows.rounded(left)]
-    out = torch.empty((round_up(len(left), NARROW), round_up(right.shape[1], WIDE)))
+    return _by_columns(left, right, torch.empty((len(left), round_up(right.shape[1], WIDE))), np.empty(0, np.int64))
+
+
+def sum_squares(left: Tensor, right: Tensor, sizes: Sequence[int]) -> Tensor:
+    """Sum the squares of `multiply`'s product down runs of so many rows, without ever holding it."""
+    out = torch.zeros((len(sizes), round_up(right.shape[1], WIDE)))
+    return _by_columns(left, right, out, np.repeat(np.arange(len(sizes)), sizes))
+
+
+def _by_columns(left: Tensor, right: Tensor, out: Tensor, groups: Array) -> Tensor:
+    multiply_columns = partial(cpu_shorts.multiply_columns, *(part.numpy() for part in Rows.rounded(left)), groups)
     runs = spans(right.shape[1], ROUNDED_COLUMNS_AT_ONCE)
     sums = (out.numpy()[:, run.start : round_up(run.stop, WIDE)] for run in runs)
-    multiply_columns = cpu_shorts.multiply_columns
-    run_tasks(
-        [partial(multiply_columns, own, *narrow, right.numpy()[:, run]) for own, run in zip(sums, runs, strict=True)]
-    )
-    return out[: len(left), : right.shape[1]]
+    run_tasks([partial(multiply_columns, right.numpy()[:, run], own) for own, run in zip(sums, runs, strict=True)])
+    return out[:, : right.shape[1]]
 
 
 def add_gram(panels: Iterable[tuple[slice, Tensor]], tile: Tensor) -> Tensor:
@@ -98,3 +110,14 @@ def add_gram(panels: Iterable[tuple[slice, Tensor]], tile: Tensor) -> Tensor:
                 tasks.append(partial(_add_block, panel[some, run], left, right, rows, run, tile.dtype))
     run_tasks(tasks[::-1])
     return left.steps[:, : len(tile)].double().square().mean(0) * (tile.shape[1] / 12)
+
+
+def add_weighted_triangles(sums: Tensor, left: Rows, right: Packed, weights: Tensor) -> None:
+    """Add the lower triangle of each chunk's left right′ to the padded `sums`, times its `weights` [chunks, sums]."""
+    tasks = []
+    for rows in spans(sums.shape[1], WEIGHTED_ROWS_AT_ONCE):
+        for run in spans(min(sums.shape[2], round_up(rows.stop, WIDE)), WEIGHTED_COLUMNS_AT_ONCE):
+            own = np.empty((NARROW, WIDE), np.float32), sums.numpy()[:, rows, run], weights.float().numpy()
+            operands = _operands(left, right, rows, run)
+            tasks.append(partial(cpu_shorts.add_weighted_products, *own, rows.start - run.start, *operands))
+    run_tasks(tasks[::-1])

@@ -24,14 +24,20 @@ MOST_JOBS = 200  # of alike tasks, roughly: Snakemake weighs every waiting job e
 
 class Bundles:
     def __init__(self, schedule: Schedule) -> None:
-        self._schedule, self._known = schedule, dict[Task, Bundle]()
+        self._schedule, self._known, self._n_alike = schedule, dict[Task, Bundle](), dict[Task, int]()
 
     def of(self, task: Task) -> Bundle:
         if not isinstance(task, Convert | AbMatrix | AbVectors | Solve):
             return (task,)
         if task not in self._known:
-            self._known |= {one: bundle for bundle in self._share_out(task) for one in bundle}
+            for bundle in (alike := self._share_out(task)):
+                self._known |= dict.fromkeys(bundle, bundle)
+                self._n_alike |= dict.fromkeys(bundle, len(alike))
         return self._known[task]
+
+    def count_side_by_side(self, task: Task) -> int:
+        """Count the jobs that do a task's work on its model's blocks, or give 1 if it is of another kind."""
+        return self._n_alike[self.of(task)[0]] if isinstance(task, AbMatrix | AbVectors | Solve) else 1
 
     def work_of(self, task: Task) -> list[Task]:
         """List what the job of a task does, in order."""
@@ -55,7 +61,7 @@ class Bundles:
             most_threads=max(one.threads() for one in costs),
         )
 
-    def _share_out(self, task: Convert | AbMatrix | AbVectors | Solve) -> Iterable[Bundle]:
+    def _share_out(self, task: Convert | AbMatrix | AbVectors | Solve) -> Sequence[Bundle]:
         schedule, most = self._schedule, None
         alike: Sequence[Task]
         if isinstance(task, Convert):

@@ -465,6 +465,6 @@ def summarize(schedule: "Schedule", task: tasks.Summarize) -> Cost:
 
 def report(schedule: "Schedule", task: tasks.Report) -> Cost:
     plan = schedule.plan
-    figures = (len(plan.pairs) / 10 + bool(plan.scans)) * (1 + len(plan.strata))
-    cost = Cost(2 * PYTHON_BYTES + 200 * plan.n_samples, 2 * figures, disk_bytes=1e6 * (1 + figures + len(plan.scans)))
+    figures = 1 + (len(plan.pairs) / 10 + bool(plan.scans)) * (1 + len(plan.strata))
+    cost = Cost(2 * PYTHON_BYTES + 200 * plan.n_samples, 2 * figures, disk_bytes=1e6 * (figures + len(plan.scans)))
     return replace(cost, memory_bytes=cost.memory_bytes + cost.threads() * PYTHON_BYTES / 2)

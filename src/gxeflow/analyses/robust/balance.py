@@ -56,7 +56,8 @@ class _Stretch:
 
     def __init__(self, values: Tensor, sizes: Sequence[int], basis: Tensor, n_fitted: int) -> None:
         self._n_samples, self._n_fitted, before = values.shape[1], n_fitted, torch.linalg.vector_norm(values, dim=1)
-        values -= (values @ basis) @ basis.T
+        for some in values.split(list(sizes)):
+            some -= (some @ basis) @ basis.T
         self._left = (torch.linalg.vector_norm(values, dim=1) / before).square().nan_to_num()
         self.varies = self._left > NOTHING_LEFT
         edges, self._blocks = [0, *accumulate(sizes)], list[tuple[slice, slice, Tensor]]()
@@ -64,7 +65,8 @@ class _Stretch:
             own, reach = slice(*edges[number : number + 2]), min(NEAR_VARIANTS, NEAR_VARIANTS**2 // size)
             first, end = edges[max(0, number - NEAR_BLOCKS)], edges[min(len(sizes), number + NEAR_BLOCKS + 1)]
             near = slice(max(first, own.start - reach), min(end, own.stop + reach))
-            self._blocks.append((own, near, multiply_roughly(values[own], values[near].T) / self._n_samples))
+            across = multiply_roughly(values[own], values[near].T).contiguous()
+            self._blocks.append((own, near, across.div_(self._n_samples)))
 
     def _inner(self) -> Iterator[tuple[slice, slice, Tensor, slice]]:
         for own, near, across in self._blocks:
@@ -80,7 +82,8 @@ class _Stretch:
     def systems(self, penalties: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         """Yield each block's R_bb + D_b, and its R_bj."""
         for own, _, across, inner in self._inner():
-            yield across[:, inner] + penalties[own].diag(), across
+            (matrix := across[:, inner].clone()).diagonal().add_(penalties[own])
+            yield matrix, across
 
     def counts(self, penalties: Tensor, forms: Iterator[Tensor]) -> Tensor:
         """Give [2, variants]: how often each is counted in all, and how often by its own block.

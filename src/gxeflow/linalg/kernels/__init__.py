@@ -5,6 +5,7 @@ They work on `words`: int64 [columns, words], each holding the 2-bit codes of 32
 
 import importlib
 import logging
+from collections.abc import Sequence
 from functools import cache
 from types import ModuleType
 
@@ -48,16 +49,21 @@ def take_columns(rows: Tensor, columns: Tensor) -> Tensor:
     return rows.index_select(1, columns) if rows.is_cuda else kernels_for(rows.device).take_columns(rows, columns)
 
 
+def _suit_shorts(left: Tensor, right: Tensor) -> bool:
+    is_large = min(*left.shape, *right.shape) >= SHORTS_FROM
+    return is_large and not left.is_cuda and left.dtype == torch.float32 and cpu_has_avx2()
+
+
 def multiply_roughly(left: Tensor, right: Tensor) -> Tensor:
     """Multiply two matrices. Large ones of float32 on a CPU get about four digits, in half the time or less."""
-    if (
-        left.is_cuda
-        or left.dtype != torch.float32
-        or min(*left.shape, *right.shape) < SHORTS_FROM
-        or not cpu_has_avx2()
-    ):
-        return left @ right
-    return short_products().multiply(left, right)
+    return short_products().multiply(left, right) if _suit_shorts(left, right) else left @ right
+
+
+def sum_squares_roughly(left: Tensor, right: Tensor, sizes: Sequence[int]) -> Tensor:
+    """Sum the squares of that product down runs of so many rows, as [runs, columns]."""
+    if _suit_shorts(left, right):
+        return short_products().sum_squares(left, right, sizes)
+    return torch.stack([rows.sum(0) for rows in (left @ right).square_().split(list(sizes))])
 
 
 def multiply_halves(left: Tensor, right: Tensor) -> Tensor:

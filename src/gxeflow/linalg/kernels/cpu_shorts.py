@@ -29,6 +29,7 @@ from gxeflow.linalg.kernels.cpu_loops import (
 # The sums of NARROW rows with two vectors of the wide side fill the registers. Their chunks fit the first cache.
 NARROW, GROUP, WORDS = 6, 16, 256
 WIDE, CHUNK = 2 * GROUP, 2 * WORDS
+ROWS_IN_CACHE = 16 * NARROW
 LARGEST_VALUE, LARGEST_NORM = 32_000, 46_300  # two chunks of that norm have a product within int32
 SQUARES_UNDERFLOW = 1e-15
 WORD = ir.IntType(32)
@@ -84,8 +85,23 @@ def _multiply(_context: Any, sums: Any, rows: Any, wide: Any, n_words: Any, row_
     return types.none(sums, rows, wide, n_words, row_steps, wide_steps), generate
 
 
+@intrinsic
+def _add_with_weight(_context: Any, target: Any, weight: Any, source: Any) -> Any:
+    """Adds `weight` times the first WIDE of `source` to `target`. Left to itself, the compiler takes them singly."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        target, weight, source = arrays_of(context, builder, signature, arguments)
+        floats = ir.VectorType(ir.FloatType(), WIDE)
+        to, values = (at(builder, one.data, 0, floats) for one in (target, source))
+        scaled = builder.fmul(builder.load(values, align=1), repeated(builder, weight, floats))
+        builder.store(builder.fadd(builder.load(to, align=1), scaled), to, align=1)
+        return context.get_dummy_value()
+
+    return types.none(target, weight, source), generate
+
+
 @compiled
-def add_products(sums: Array, rows: Array, row_steps: Array, lengths: Array, wide: Array, wide_steps: Array) -> None:
+def add_products(sums: Array, lengths: Array, rows: Array, row_steps: Array, wide: Array, wide_steps: Array) -> None:
     """Add the products of some rows with the packed ones to `sums`, which is padded to whole multiplications.
 
     Steps are [chunks, rows]. Only as many of a row's entries are read as its entry of `lengths` says.
@@ -103,36 +119,58 @@ def add_products(sums: Array, rows: Array, row_steps: Array, lengths: Array, wid
 
 
 @compiled
+def add_weighted_products(
+    own: Array, sums: Array, weights: Array, below: int, rows: Array, row_steps: Array, wide: Array, wide_steps: Array
+) -> None:
+    """Add each chunk's products to each of `sums` with its weight, up to the diagonal. The first row is `below` it.
+
+    `own` is room for one multiplication's sums.
+    """
+    for chunk in range(len(wide)):
+        for column in range(0, sums.shape[2], WIDE):
+            right, right_steps = wide[chunk, column // GROUP], wide_steps[chunk, column:]
+            for top in range(max(0, column - below) // NARROW * NARROW, len(rows), NARROW):
+                for row in range(NARROW):
+                    for k in range(WIDE):
+                        own[row, k] = 0
+                _multiply(own, rows[top:, chunk * CHUNK :], right, WORDS, row_steps[chunk, top:], right_steps)
+                for number in range(len(sums)):
+                    for row in range(NARROW):
+                        _add_with_weight(sums[number, top + row, column:], weights[chunk, number], own[row])
+
+
+@compiled
 def _step_for(largest: float, squares: float) -> float:
     norm = largest * np.sqrt(CHUNK) if largest < SQUARES_UNDERFLOW else np.sqrt(squares)
     return max(norm / LARGEST_NORM, largest / LARGEST_VALUE, 1e-30)  # in this order, a NaN is kept
 
 
 @fusing
-def _round_chunk(target: Array, source: Array, bits: Array) -> np.float32:
-    top, squares = np.int32(0), np.float32(0)
+def _round_chunk(target: Array, source: Array, bits: Array) -> tuple[np.float32, np.int32]:
+    """Give the step, and how far the entries that are not zero reach."""
+    top, squares, length = np.int32(0), np.float32(0), np.int32(0)
     for k in range(len(source)):
         top = max(top, np.int32(bits[k] & 0x7FFFFFFF))  # floats order as their bits do, and this vectorises
         squares += source[k] * source[k]
+        length = max(length, np.int32(k + 1) if bits[k] else np.int32(0))
     step = np.float32(_step_for(np.int32(top).view(np.float32), squares))
     for k in range(len(source)):
         target[k] = np.int32(np.rint(source[k] * (np.float32(1) / step)))
     for k in range(len(source), len(target)):
         target[k] = 0
-    return step
+    return step, length
 
 
 @allocating
 def round_rows(first: int, last: int, rounded: Array, values: Array, steps: Array, lengths: Array) -> None:
     for row in range(first, last):
-        source, target, length = np.ascontiguousarray(values[row]), rounded[row], values.shape[1]
+        source, target, lengths[row] = np.ascontiguousarray(values[row]), rounded[row], 0
         bits = source.view(np.int32)
         for chunk in range(len(steps)):
             own = slice(chunk * CHUNK, (chunk + 1) * CHUNK)
-            steps[chunk, row] = _round_chunk(target[own], source[own], bits[own])
-        while length and not source[length - 1]:
-            length -= 1
-        lengths[row] = length
+            steps[chunk, row], length = _round_chunk(target[own], source[own], bits[own])
+            if length:
+                lengths[row] = own.start + length
 
 
 @compiled
@@ -182,14 +220,21 @@ def _round_columns(wide: Array, steps: Array, values: Array) -> None:
 
 
 @allocating
-def multiply_columns(sums: Array, rows: Array, row_steps: Array, lengths: Array, values: Array) -> None:
-    """Overwrite `sums` with the products of some rows and a few columns of `values`. Those stay in the cache."""
-    wide = np.empty((len(row_steps), sums.shape[1] // GROUP, WORDS, GROUP), np.int32)
+def multiply_columns(rows: Array, row_steps: Array, lengths: Array, groups: Array, values: Array, sums: Array) -> None:
+    """Overwrite `sums` with the products of some rows and a few columns of `values`. Those stay in the cache.
+
+    If the rows have `groups`, the products' squares are instead added to their groups' rows of `sums`.
+    """
+    size = len(row_steps) * sums.shape[1] * WORDS
+    room = np.empty(GROUP + size, np.int32)
+    first = GROUP - np.int64(room.ctypes.data) // 4 % GROUP  # a vector across two lines of the cache takes two loads
+    wide = np.reshape(room[first : first + size], (len(row_steps), sums.shape[1] // GROUP, WORDS, GROUP))
     steps = np.zeros((len(row_steps), sums.shape[1]), np.float32)
     _round_columns(wide, steps, values)
-    own = np.zeros(sums.shape, np.float32)  # so that the whole result need not be zeroed in a pass of its own
-    add_products(own, rows, row_steps, lengths, wide, steps)
-    for row in range(len(own)):
-        source, target = own[row], sums[row]
-        for k in range(len(source)):
-            target[k] = source[k]
+    for top in range(0, len(rows), ROWS_IN_CACHE):
+        some, own = slice(top, top + ROWS_IN_CACHE), np.zeros((ROWS_IN_CACHE, sums.shape[1]), np.float32)
+        add_products(own, lengths[some], rows[some], row_steps[:, top:], wide, steps)
+        for row in range(min(ROWS_IN_CACHE, len(rows) - top)):
+            source, target = own[row], sums[groups[top + row] if len(groups) else top + row]
+            for k in range(len(source)):
+                target[k] = target[k] + source[k] * source[k] if len(groups) else source[k]
