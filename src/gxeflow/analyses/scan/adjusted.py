@@ -82,5 +82,5 @@ def is_close_enough(error: Tensor, z: Tensor, effects: Tensor, errors: Tensor) -
 
 
 def _inner(left: Tensor, right: Tensor) -> Tensor:
-    """Give left right′ for each variant. A batched matrix product is slow for matrices of two rows."""
-    return (left[..., None, :] * right[..., None, :, :]).sum(-1)
+    """Give left right′ for each variant. On a card, a batched matrix product is slow for matrices of two rows."""
+    return (left[..., None, :] * right[..., None, :, :]).sum(-1) if left.is_cuda else left @ right.mT
