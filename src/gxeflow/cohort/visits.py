@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 
 from gxeflow.arrays import Flags, Floats, Integers
 from gxeflow.cohort.variables import Variable, restricted
+from gxeflow.files.jit import compiled
+
+SAMPLES_IN_CACHE = 512
 
 
 @dataclass(frozen=True)
@@ -27,28 +30,27 @@ class Visits:
         """The first row of each sample that has any."""
         return np.flatnonzero(np.diff(self.samples, prepend=-1))
 
+    @cached_property
+    def stops(self) -> Integers:
+        return np.append(self.starts[1:], len(self))
+
     def sums(self, values: Floats) -> Floats:
         """Add up [rows, …] by sample."""
         return np.add.reduceat(values.T, self.starts, axis=-1).T
 
-    def sums_of_products(self, left: Floats, right: Floats) -> Floats:
-        """Add up by sample each column of `left` times each of `right`, as [left's × right's, samples]."""
-        from scipy.sparse import csr_array  # the light jobs do without it
-
-        found, pointers = np.empty((left.shape[1], right.shape[1], len(self.starts))), np.append(self.starts, len(self))
-        for own, weights in zip(found, left.T, strict=True):
-            adding = csr_array((weights, np.arange(len(self)), pointers), copy=True)
-            adding.eliminate_zeros()
-            for row, column in zip(own, right.T, strict=True):
-                row[:] = adding @ column
-        return found.reshape(-1, len(self.starts))
+    def sums_of_products(self, left: Floats, right: Floats, samples: slice = slice(0, None)) -> Floats:
+        """Add up by sample each column of `left` times each of `right`, as [left's × right's, those `samples`]."""
+        starts, stops = self.starts[samples], self.stops[samples]
+        found = np.empty((left.shape[1], right.shape[1], len(starts)))
+        compiled(_sum_products)(found, np.ascontiguousarray(left.T), np.ascontiguousarray(right.T), starts, stops)
+        return found.reshape(-1, len(starts))
 
     def means(self, values: Floats) -> Floats:
-        return (self.sums(values).T / np.diff(self.starts, append=len(self))).T
+        return (self.sums(values).T / (self.stops - self.starts)).T
 
     def firsts(self, values: NDArray[Any]) -> NDArray[Any]:
         """Give each row the value of its sample's first."""
-        return np.repeat(values[self.starts], np.diff(self.starts, append=len(self)), axis=0)
+        return np.repeat(values[self.starts], self.stops - self.starts, axis=0)
 
     def of_some(self, rows: Flags) -> "Visits":
         """Keep some rows, and number the samples that are left from 0."""
@@ -56,6 +58,18 @@ class Visits:
 
     def have_any(self, rows: Flags, n_samples: int) -> Flags:
         return np.bincount(self.samples[rows], minlength=n_samples) > 0
+
+
+def _sum_products(found: Floats, left: Floats, right: Floats, starts: Integers, stops: Integers) -> None:
+    for first in range(0, len(starts), SAMPLES_IN_CACHE):
+        for one in range(len(left)):
+            for other in range(len(right)):
+                weights, values, sums = left[one], right[other], found[one, other]
+                for sample in range(first, min(first + SAMPLES_IN_CACHE, len(starts))):
+                    total = 0.0
+                    for row in range(np.uint64(starts[sample]), np.uint64(stops[sample])):
+                        total += weights[row] * values[row]
+                    sums[sample] = total
 
 
 def samples_of_rows(matched: Integers, owners: Integers) -> Integers:

@@ -3,12 +3,13 @@
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, lru_cache, partial
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gxeflow.analyses.scan.family import TraitModel
-from gxeflow.analyses.scan.null_model import NullDesign
+from gxeflow.analyses.scan.null_model import NullDesign, NullFit
 from gxeflow.analyses.scores import TestedScore
 from gxeflow.analyses.scores.matching import Matched, matched_or_refused
 from gxeflow.analyses.scores.training import follows_the_noise
@@ -16,6 +17,7 @@ from gxeflow.arrays import Floats, spans
 from gxeflow.files.hdf5 import open_file
 from gxeflow.genotypes.blocks import VariantSet
 from gxeflow.genotypes.index import VariantIndex
+from gxeflow.linalg.memory import GB
 from gxeflow.pipeline.null_models import NullModels
 from gxeflow.pipeline.pieces import KIND, ONLY, Pieces, address
 from gxeflow.pipeline.scope import Scope
@@ -38,6 +40,7 @@ if TYPE_CHECKING:
 
 Score = ScoreValues | ScoreColumn
 SCORES_AT_ONCE = 128
+CARD_BYTES_FOR_A_PAIR, PAIRS_FOR_A_STREAM = 12 * GB, 2
 TESTED = "tested"  # all the pieces of a file are this one text, since a study may have ten thousand
 
 
@@ -124,6 +127,7 @@ def tested_scores(
 ) -> Iterator[tuple[ScoreTests, dict[Score, TestedScore]]]:
     """Test each pair's scores. The job and the Python function share this."""
     from gxeflow.analyses.scores.tested import ScoreTester, of_samples, stacked_on
+    from gxeflow.linalg.parallel import STREAMS_ON_A_CARD, run_apart
 
     @lru_cache(1)
     def stacked(scores: tuple[Score, ...]) -> "Tensor":
@@ -147,14 +151,22 @@ def tested_scores(
 
         values = stacked(tuple(scores))
         has_gaps = of_samples(values.isnan(), whole.members).any(1).cpu().numpy()
-        found = dict(zip(complete := np.flatnonzero(~has_gaps).tolist(), fitted(whole, complete), strict=True))
+        results = dict(zip(complete := np.flatnonzero(~has_gaps).tolist(), fitted(whole, complete), strict=True))
         for at in np.flatnonzero(has_gaps).tolist():
-            (found[at],) = fitted(models.refitted(tests.null, design, ~np.isnan(values_of(scores[at])), None), [at])
-        return in_threads(lambda at: found[at](), range(len(scores)), job_threads())
+            (results[at],) = fitted(models.refitted(tests.null, design, ~np.isnan(values_of(scores[at])), None), [at])
+        return in_threads(lambda at: results[at](), range(len(scores)), job_threads())
 
     models = NullModels(data, {})
-    for null, design, fit in models.fits(dict.fromkeys(tests.null for tests in wanted)):
-        for tests in (tests for tests in wanted if tests.null == null):
-            whole, runs = models.model(null, design, fit), spans(len(scores := wanted[tests]), SCORES_AT_ONCE)
-            each = (one for run in runs for one in tested(tests, scores[run], design, whole))
-            yield tests, dict(zip(scores, each, strict=True))
+    fits, found = models.fits(dict.fromkeys(tests.null for tests in wanted)), dict[ScoreTests, list[TestedScore]]()
+
+    def test_pair(tests: ScoreTests, design: NullDesign, fit: NullFit) -> None:
+        whole, scores = models.model(tests.null, design, fit), wanted[tests]
+        runs = spans(len(scores), SCORES_AT_ONCE)
+        found[tests] = [one for run in runs for one in tested(tests, scores[run], design, whole)]
+
+    # One pair leaves a card idle for two thirds of its time, and other pairs can fill that.
+    at_once = min(STREAMS_ON_A_CARD, 1 + min(allocation.card_bytes, default=0) // CARD_BYTES_FOR_A_PAIR)
+    pairs = ((tests, design, fit) for null, design, fit in fits for tests in wanted if tests.null == null)
+    while some := list(islice(pairs, PAIRS_FOR_A_STREAM * at_once if at_once > 1 else 1)):
+        run_apart([partial(test_pair, *pair) for pair in some], allocation.device, at_once)
+        yield from ((tests, dict(zip(wanted[tests], found.pop(tests), strict=True))) for tests, *_ in some)

@@ -4,6 +4,7 @@ Each column is taken less its `shift`, with `fill` for a missing entry. An H100 
 """
 
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from typing import NamedTuple, TypeGuard
 
 import torch
@@ -24,6 +25,7 @@ from gxeflow.linalg.packing import MISSING, NO_DOSAGE
 
 SAMPLES_READ_AT_ONCE = {"cpu": 1 << 22, "cuda": 1 << 28}  # entries, as are the next
 COLUMNS_READ_AT_ONCE = {"cpu": 1 << 23, "cuda": 1 << 28}
+SAMPLES_IN_CACHE = 4096
 MOST_FUSED_WORDS = 1 << 30  # which the kernel counts in int32
 
 
@@ -92,6 +94,10 @@ class Factored(NamedTuple):
         return (self.factors.T[:, :, None] * self.basis[:, None]).flatten(1)
 
     def sums(self, values: Tensor) -> Tensor:
+        if not values.is_cuda and len(runs := spans(len(self.basis), SAMPLES_IN_CACHE)) > 1:
+            return reduce(
+                torch.add, (Factored(self.factors[:, run], self.basis[run]).sums(values[:, run]) for run in runs)
+            )
         if len(values) > self.basis.shape[1] and len(self.factors) > 1:
             return torch.cat([values @ (factor[:, None] * self.basis) for factor in self.factors], 1)
         return ((values[:, None] * self.factors) @ self.basis).flatten(1)

@@ -124,8 +124,10 @@ class Population:
 
     def visits_with(self, names: Sequence[str]) -> Flags:
         """Say at which visits all of some columns are known."""
-        known = (~np.isnan(self.long.by_visit(name, self.columns).values) for name in names)
-        return np.logical_and.reduce([np.ones(len(self.long.visits), bool), *known])
+        long, everyone = self.long, np.ones_like(self.steps[NOT_IN_TABLES])
+        by_sample = np.logical_and.reduce([everyone, *(self.has(name) for name in names if name not in long.columns)])
+        by_visit = (~np.isnan(long.columns[name].values) for name in names if name in long.columns)
+        return np.logical_and.reduce([by_sample[long.visits.samples], *by_visit])
 
 
 def set_key(members: Flags) -> str:

@@ -61,6 +61,11 @@ class Refit:
     def columns(self) -> Floats:
         return np.vstack([self.x.T, (self.g - self.g.mean()) / self.g.std()]).T
 
+    @cached_property
+    def products(self) -> Floats:
+        """The columns [g, g∘terms]."""
+        return np.vstack([self.g, self.g * self.terms.T]).T
+
     def fit_of(self, family: "Family") -> NullFit:
         names = [*self.design.names, *["the variant"] * (self.columns.shape[1] - len(self.design.names))]
         return family.fit_null(replace(self.design, columns=self.columns, names=names, n_curved=0), self.trait)
@@ -71,8 +76,9 @@ class Refit:
 
     def effects_from(self, residual: Floats, weights: Floats, slope: float = 0, noise: Floats | None = None) -> Effects:
         """Step from a fit in which g, standardised, has that `slope`."""
-        z = self.g[:, None] * np.insert(self.terms, 0, 1, axis=1)
-        values, covariance = self.step(z, residual, weights if len(weights) else np.ones(len(residual)), noise)
+        values, covariance = self.step(
+            self.products, residual, weights if len(weights) else np.ones(len(residual)), noise
+        )
         values[0] += slope / self.g.std()
         kept = [0, *(1 + term for term in self.tested)]
         return Effects(values[kept], covariance[np.ix_(kept, kept)])

@@ -4,14 +4,14 @@ That is a random intercept and slope. It only weights the visits, since the test
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import scipy
 
 from gxeflow.analyses.statistics import ITERATION_LIMIT, standardise
-from gxeflow.arrays import Floats
-from gxeflow.cohort.visits import Visits
+from gxeflow.arrays import Floats, Integers, spans
+from gxeflow.cohort.visits import SAMPLES_IN_CACHE, Visits
+from gxeflow.files.jit import compiled
 
 SETTLED = 1e-12  # in the deviance of a visit
 
@@ -37,33 +37,39 @@ class VisitCovariance:
             visits, np.array([first / np.sqrt(1 + top)[own], (second - slope[own] * first) / np.sqrt(left)[own]])
         )
 
-    @cached_property
-    def _shared(self) -> "scipy.sparse.csr_array":
-        """Every sample's U′, as [2 × samples, rows]."""
-        starts, size = self.visits.starts, len(self.visits)
-        places = np.tile(np.arange(size, dtype=np.int32), 2), np.r_[starts, starts + size, 2 * size].astype(np.int32)
-        return scipy.sparse.csr_array((self.shrinking.ravel(), *places), (2 * len(starts), size))
-
     def weighted(self, values: Floats) -> Floats:
         """Multiply [rows] or [rows, columns] by V⁻¹."""
-        if values.ndim > 1:
-            return np.array(list(map(self.weighted, values.T))).T
-        return values - self._shared.T @ (self._shared @ values)
+        found, visits = np.array(np.atleast_2d(values.T), order="C"), self.visits
+        compiled(_shrink)(found, self.shrinking, visits.starts, visits.stops)
+        return found.T.reshape(values.shape)
 
     def gram(self, x: Floats, plain: Floats | None = None) -> Floats:
         """Give X′V⁻¹X. `plain` is X′X, if that is known."""
-        shared = np.empty((x.shape[1], self._shared.shape[0]))
-        for row, column in zip(shared, x.T, strict=True):
-            row[:] = self._shared @ column
-        return (np.dot(x.T, x) if plain is None else plain) - np.dot(shared, shared.T)
+        gram, x = np.dot(x.T, x) if plain is None else plain.copy(), np.asfortranarray(x)
+        for some in spans(len(self.visits.starts), 4 * SAMPLES_IN_CACHE):
+            shared = self.visits.sums_of_products(x, self.shrinking.T, some).reshape(len(gram), -1)
+            gram -= np.dot(shared, shared.T)
+        return gram
 
     def regression(self, x: Floats, values: Floats, gram: Floats) -> tuple[Floats, Floats]:
-        """Give the slopes and the residuals of generalised least squares."""
-        slopes = np.zeros(x.shape[1])
+        """Give the slopes and the residuals of generalised least squares, for [rows] or [rows, columns]."""
+        slopes = np.zeros((x.shape[1], *values.shape[1:]))
         for _ in range(2):  # the second pass removes what rounding left of the first
-            step = np.linalg.lstsq(gram, np.dot(self.weighted(values), x), rcond=1e-14)[0]
-            values, slopes = values - x @ step, slopes + step
+            step = np.linalg.lstsq(gram, np.dot(self.weighted(values).T, x).T, rcond=1e-14)[0]
+            values, slopes = (values.T - np.dot(step.T, x.T)).T, slopes + step
         return slopes, values
+
+
+def _shrink(columns: Floats, shrinking: Floats, starts: Integers, stops: Integers) -> None:
+    first, second = shrinking[0], shrinking[1]
+    for values in columns:
+        for sample in range(len(starts)):
+            along_first = along_second = 0.0
+            for row in range(np.uint64(starts[sample]), np.uint64(stops[sample])):
+                along_first += first[row] * values[row]
+                along_second += second[row] * values[row]
+            for row in range(np.uint64(starts[sample]), np.uint64(stops[sample])):
+                values[row] -= first[row] * along_first + second[row] * along_second
 
 
 def fit_mixed_model(visits: Visits, x: Floats, y: Floats) -> tuple[Floats, Floats, Floats]:

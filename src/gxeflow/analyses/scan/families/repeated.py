@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gxeflow.analyses.scan.centred import TILE_SAMPLES, Centred
+from gxeflow.analyses.scan.cost import COARSE_FROM_SAMPLES
 from gxeflow.analyses.scan.families.linear import Linear
 from gxeflow.analyses.scan.null_model import NullDesign, NullFit
-from gxeflow.analyses.scan.refitted_lead import Refit
+from gxeflow.analyses.scan.refitted_lead import NOTHING, Refit
 from gxeflow.analyses.scan.stratified import Stratified, WorkingFit
 from gxeflow.analyses.scan.verdicts import Effects
 from gxeflow.analyses.scan.visit_covariance import VisitCovariance, fit_mixed_model
 from gxeflow.arrays import Floats, Integers, spans
-from gxeflow.cohort.variables import with_intercept
+from gxeflow.cohort.variables import whitened
 from gxeflow.wording import Verdict
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ def covariance_of(design: NullDesign, fit: NullFit) -> VisitCovariance:
 class VisitStrata(Stratified):
     """Each visit has its own stratum, so a sample may be in several. All samples are therefore one run."""
 
-    at_once = calls_at_once = 64
+    at_once, calls_at_once = 64, 192
 
     def __init__(self, model: "TraitModel", own: NullDesign, trait: Floats, *, sandwich: bool) -> None:
         super().__init__(model, own, trait, sandwich=sandwich)
@@ -39,11 +40,12 @@ class VisitStrata(Stratified):
 
     @cached_property
     def x(self) -> Floats:
-        return with_intercept(self._whole.columns[:, 1:], self._indicators[:, 1:].astype(float))[0]
+        rows = np.arange(len(self._indicators))
+        return whitened(self._whole.columns[:, 1:], self._indicators[:, 1:].astype(float), rows=rows)
 
     @cached_property
     def _by_sample(self) -> tuple[WorkingFit, float, Floats, Floats, Floats, Floats]:
-        """The null fit with a mean for each stratum, its r′V⁻¹r, and by sample S′V⁻¹r, X′V⁻¹r, S′V⁻¹S and S′V⁻¹X."""
+        """The null fit with a mean for each stratum, its r′V⁻¹r, and by sample S′V⁻¹r, X′V⁻¹r, S′V⁻¹S and V⁻¹S."""
         covariance, x, strata = self._covariance, self.x, self._indicators.astype(float, "F")
         residual = covariance.regression(x, self._fit.residual, gram := covariance.gram(x))[1]
         scores, by_stratum, sums = (
@@ -52,9 +54,8 @@ class VisitStrata(Stratified):
             covariance.visits.sums_of_products,
         )
         own, of_x = sums(scores[:, None], strata), sums(scores[:, None], x)
-        squares, products = sums(by_stratum, strata), sums(by_stratum, x)
         fit = WorkingFit(residual, None, np.linalg.inv(gram).astype(float), np.dot(of_x, of_x.T))
-        return fit, np.dot(scores, residual), own, of_x, squares, products
+        return fit, np.dot(scores, residual), own, of_x, sums(by_stratum, strata), by_stratum
 
     def _called(self, z: Centred) -> tuple[Integers, Floats]:
         counts, totals = np.zeros((2, len(z.values), self._is_in.shape[1]))
@@ -65,16 +66,18 @@ class VisitStrata(Stratified):
         return counts.astype(np.int64), totals / counts.clip(1)
 
     def estimates(self, z: Centred, *, allele_counts: bool) -> Floats:
-        fit, total, scores, of_x, squares, products = self._by_sample
-        widths = len(scores), len(squares), len(products), len(scores) ** 2, len(scores) * len(of_x)
+        fit, total, scores, of_x, squares, by_stratum = self._by_sample
+        widths = [len(scores) * width for width in (1, len(scores), len(of_x), len(scores), len(of_x))]
         added = [np.zeros((len(z.values), width)) for width in widths]
+        dtype = np.float32 if len(self.order) >= COARSE_FROM_SAMPLES else float  # for the sums that only adjust
         for some in spans(len(self.order), TILE_SAMPLES):
             g, own = z.written_out(samples=some), scores[:, some]
             noise, mixed = ((own[:, None] * other).reshape(-1, g.shape[1]) for other in (own, of_x[:, some]))
-            squared = g**2
-            pairs = (g, own), (squared, squares[:, some]), (g, products[:, some]), (squared, noise), (g, mixed)
+            squared, products = g**2, self._covariance.visits.sums_of_products(by_stratum, self.x, some)
+            rough = g.astype(dtype, copy=False)
+            pairs = (g, own), (squared, squares[:, some]), (rough, products), (squared, noise), (rough, mixed)
             for so_far, (values, weights) in zip(added, pairs, strict=True):
-                so_far += values @ weights.T
+                so_far += values @ weights.T.astype(values.dtype, copy=False)
         u, own, with_x, *sandwich = (one.reshape(len(one), len(scores), -1) for one in added)
         return self._solved(fit, u[..., 0], own, with_x, sandwich, total)
 
@@ -88,16 +91,25 @@ class VisitRefit(Refit):
 
     @cached_property
     def _gram(self) -> Floats:
-        return self._covariance.gram(self.columns)
+        return self._covariance.gram(self.x)
+
+    @cached_property
+    def _adjusted(self) -> Floats:
+        """What `x` leaves of the `products`. With it no fit needs `columns`, which would be a copy of gigabytes."""
+        return self._covariance.regression(self.x, self.products, self._gram)[1]
 
     def fit_of(self, family: "Family") -> NullFit:
+        """Of the slopes, it has only the variant's."""
         assert isinstance(family, Repeated)
-        slopes, residual = self._covariance.regression(self.columns, family.on_its_scale(self.trait), self._gram)
-        return replace(self.null, residual=residual, slopes=slopes[1:])
+        residual = self._covariance.regression(self.x, family.on_its_scale(self.trait), self._gram)[1]
+        weighted = self._covariance.weighted(g := self._adjusted[:, 0])
+        is_new = (squares := np.dot(weighted, g)) > NOTHING * len(g) * self.g.var()
+        slope = np.dot(weighted, residual) / squares if is_new else 0.0
+        return replace(self.null, residual=residual - slope * g, slopes=np.array([slope * self.g.std()]))
 
     def step(self, z: Floats, residual: Floats, weights: Floats, noise: Floats | None) -> tuple[Floats, Floats]:
-        covariance, gram = self._covariance, self._gram[:-1, :-1]
-        z = np.array([covariance.regression(self.x, own, gram)[1] for own in z.T]).T
+        covariance = self._covariance
+        z = self._adjusted if z is self.products else covariance.regression(self.x, z, self._gram)[1]
         weighted = covariance.weighted(z)
         inverse, parts = (
             np.linalg.pinv(np.dot(weighted.T, z), hermitian=True),
