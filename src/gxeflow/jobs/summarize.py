@@ -106,8 +106,9 @@ def _write_tables(
     ]
     calls: list[Callable[[], Any]] = [
         *(partial(_batch_rows, whole, scope, key, is_finished=own) for key, own in finished.items()),
-        partial(write_coefficients, staged.coefficients, schedule, scope, with_coefficients),
     ]
+    if with_coefficients or not plan.stratum:
+        calls.append(partial(write_coefficients, staged.coefficients, schedule, scope, with_coefficients))
     if "score_values" in plan.own_tables:
         calls.append(partial(summarize_beyond.write_score_values, whole, scope, staged.table("score_values")))
     with begun_in_processes(calls, workers) as fitted:  # the largest files are written meanwhile
