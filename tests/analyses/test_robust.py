@@ -273,6 +273,16 @@ def test_an_a_in_steps_moves_no_estimate_with_mixed_ancestry_and_rare_variants(m
     assert 0 < sum(map(length, taken[0].others)) < n / 2
 
 
+def test_a_step_never_takes_in_a_lone_sample_of_another_exposure():
+    e = np.repeat([0.0, 1, 2, 3], [1023, 1025, 1024, 1024])
+    stated, matrix = (
+        robust.design("joint", cohorts.context(e), {}),
+        cohorts.genotypes(np.random.default_rng(0), 4096, 3),
+    )
+    steps = Steps.of(build_matrix(stated, columns_of(matrix, HOST), Workspace.on_cpu(20)).x)
+    assert steps.others == [slice(512, 1024)]
+
+
 @pytest.mark.parametrize(("ridge", "dtype"), [(0.5, torch.float16), (TINY_RIDGE, torch.float64)])
 def test_half_precision_is_left_where_it_blurs_the_leverages(ridge, dtype):
     rng, matrix, e, _ = cohort(6, missing=0, dosages=True)

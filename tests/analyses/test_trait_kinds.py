@@ -14,6 +14,7 @@ from shared_material import reference
 import gxeflow
 from gxeflow.analyses.scan import weights
 from gxeflow.analyses.scan.cost import COARSE_FROM_SAMPLES
+from gxeflow.analyses.scan.families import repeated
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 on_each_device = pytest.mark.parametrize("device", cohorts.DEVICE_NAMES)
@@ -199,6 +200,15 @@ def test_a_birth_cohorts_effect_does_not_pass_for_a_trajectory(is_real, verdict)
     lead = verdict_of(found)
     assert lead.verdict == verdict and (lead.p_beyond_first_visit < 1e-6) == is_real
     assert found.lead_effects.beta.is_monotonic_increasing
+
+
+def test_a_large_studys_visits_keep_their_effects_by_stratum(monkeypatch):
+    g, table = visited(9, n=3000, m=3, slope=0.3)
+    exact = scan(g, table, "sbp", "age", visit_column="age", lead_p=1, clump_r2=0).lead_effects
+    monkeypatch.setattr(repeated, "COARSE_FROM_SAMPLES", 0)
+    rough = scan(g, table, "sbp", "age", visit_column="age", lead_p=1, clump_r2=0).lead_effects
+    assert 0 < ((rough.beta - exact.beta).abs() / exact.standard_error).max() < 1e-5
+    np.testing.assert_allclose(rough.standard_error, exact.standard_error, rtol=1e-6)
 
 
 @pytest.mark.parametrize("is_real", [True, False])

@@ -16,7 +16,7 @@ from gxeflow.linalg.parallel import by_rows, run_tasks
 
 # Of one task, whose sums and operands stay in the second cache.
 ROWS_AT_ONCE, COLUMNS_AT_ONCE, ROUNDED_COLUMNS_AT_ONCE = 48 * NARROW, 8 * WIDE, 6 * WIDE
-WEIGHTED_ROWS_AT_ONCE, WEIGHTED_COLUMNS_AT_ONCE = 48 * NARROW, 4 * WIDE
+WEIGHTED_COLUMNS_AT_ONCE = 4 * WIDE
 
 
 class Rows(NamedTuple):
@@ -115,7 +115,7 @@ def add_gram(panels: Iterable[tuple[slice, Tensor]], tile: Tensor) -> Tensor:
 def add_weighted_triangles(sums: Tensor, left: Rows, right: Packed, weights: Tensor) -> None:
     """Add the lower triangle of each chunk's left right′ to the padded `sums`, times its `weights` [chunks, sums]."""
     tasks = []
-    for rows in spans(sums.shape[1], WEIGHTED_ROWS_AT_ONCE):
+    for rows in spans(sums.shape[1], ROWS_AT_ONCE):
         for run in spans(min(sums.shape[2], round_up(rows.stop, WIDE)), WEIGHTED_COLUMNS_AT_ONCE):
             own = np.empty((NARROW, WIDE), np.float32), sums.numpy()[:, rows, run], weights.float().numpy()
             operands = _operands(left, right, rows, run)

@@ -17,7 +17,7 @@ from gxeflow.linalg.design_matrix import DesignMatrix
 from gxeflow.linalg.kernels import short_products
 from gxeflow.linalg.panels import SymmetricMatrix
 
-MOST_DEVIATION = 0.08  # of e within a step, as a share of its size there, or of its usual size if that is larger
+MOST_RANGE = 0.25  # of e within a step, as a share of its size there, or of its usual size if that is larger
 STEPS_IN_A_TILE = 8
 MOST_COLUMNS = 6000  # so that the sums take little room, and too little time to be worth saving
 
@@ -39,7 +39,7 @@ class Steps:
         if exposure is None or design.n_columns > MOST_COLUMNS or not has_room:
             return None
         by_step = exposure[: len(exposure) // size * size].numpy().reshape(-1, size)
-        is_flat = by_step.std(1) <= MOST_DEVIATION * np.abs(by_step.mean(1)).clip(float(exposure.std()))
+        is_flat = np.ptp(by_step, axis=1) <= MOST_RANGE * np.abs(by_step.mean(1)).clip(float(exposure.std()))
         if not is_flat.any():
             return None
         runs = [slice(first * size, end * size) for _, first, end in consecutive_runs(np.flatnonzero(is_flat))]
@@ -56,8 +56,10 @@ class Steps:
             means, squares, ones = by_step.mean(1), by_step.square().mean(1), by_step.new_ones(len(by_step))
             packed = (rounded := shorts.Rows.rounded(z)).packed()
             shorts.add_weighted_triangles(sums, rounded, packed, torch.stack([ones, means, squares], 1))
-            rounded = shorts.Rows.rounded(z.mul_((by_step - means[:, None]).flatten().float()))
-            shorts.add_weighted_triangles(sums[1:], rounded, packed, torch.stack([ones, 2 * means], 1))
+            apart = by_step - means[:, None]
+            slopes = 2 * means + apart.pow(3).sum(1) / apart.square().sum(1).clamp_min(1e-300)  # by least squares
+            rounded = shorts.Rows.rounded(z.mul_(apart.flatten().float()))
+            shorts.add_weighted_triangles(sums[1:], rounded, packed, torch.stack([ones, slopes], 1))
             inner.workspace.journal.tick("X′X in steps", samples.stop, inner.n_samples)
         plain, by_e, by_square = sums[:, :size, :size]
         total.add(0, 0, plain)
