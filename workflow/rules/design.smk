@@ -78,7 +78,7 @@ rule probes:
         probes=job.output(tasks.Probes.probes),
     log:
         job.log,
-    priority: 1
+    priority: 2
     conda:
         job.conda
     threads: job.threads

@@ -26,7 +26,7 @@ from gxeflow.wording import LEVEL
 if TYPE_CHECKING:
     from gxeflow.pipeline.schedule import Schedule
 
-FILES_IN_A_JOB = 12  # which share the reading of the variants' labels
+FILES_IN_A_JOB = 32  # which share the reading of the variants' labels
 PAIRS_IN_A_JOB, PAIRS_FOR_A_CARD = 16, 256
 
 

@@ -54,7 +54,7 @@ BALANCING_THREADS = 2  # beside a card: one drives it, and one reads
 COUNTED_BYTES_PER_SECOND = 1e9
 MANY_FILES = 16  # these fill a machine by themselves, and much of each one's time is on one thread
 PREPARING_THREADS = 8  # at most, so that they find room beside the jobs that feed a card
-SCORING_THREADS = 6  # beside a card. One job hands its cores on to the next, or the scans' tables would take them
+SCORING_THREADS = 3  # beside a card. They idle while it is another job's, and one job hands them on to the next
 SUMMARIZING_THREADS = 6
 LOOKING_THREADS = 4  # at most, so that it starts beside the first traits, unless it is to hand its cores to a scan
 

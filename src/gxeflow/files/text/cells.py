@@ -21,6 +21,7 @@ from gxeflow.files.text.lines import MAX_LINE_BYTES, decode, line_chunks
 from gxeflow.files.text.words import MISSING_AMONG_NUMBERS, clean, is_missing, to_number
 
 _BATCH_CELLS = 1 << 20
+_NEED_NO_CLEANING = bytes(range(ord("!"), ord("~") + 1)).translate(None, b"'\"")
 FREE_TEXT_BYTES, MAX_LONG_TEXT_BYTES = 256, 1 << 28  # of each cell, and of what lies beyond that in all of them
 
 COMPILE_FROM_BYTES = 1 << 19  # below this, the interpreter finishes before Numba has loaded
@@ -46,10 +47,15 @@ class Cells:
 
     def texts(self, where: object) -> list[str]:
         """The cells that the NumPy index `where` picks."""
-        starts, ends = self.starts[where].tolist(), self.ends[where].tolist()  # type: ignore[call-overload]
-        cells = [self.data[start:end] for start, end in zip(starts, ends, strict=True)]
-        if b"".join(cells).isalnum():  # as most IDs are
-            return list(map(bytes.decode, cells))
+        starts, ends = self.starts[where], self.ends[where]  # type: ignore[call-overload]
+        if len(starts) and (sizes := ends - starts + 1).max() <= FREE_TEXT_BYTES:
+            stops = sizes.cumsum()
+            places = np.repeat(ends + 1 - stops, sizes) + np.arange(stops[-1])
+            joined = np.frombuffer(self.data, np.uint8).take(places, mode="clip")
+            joined[stops - 1] = LINE_FEED
+            if len((lines := joined.tobytes()).translate(None, _NEED_NO_CLEANING)) == len(starts):  # as in most IDs
+                return lines.decode().splitlines()
+        cells = [self.data[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
         texts = {cell: _text(cell) for cell in set(cells)}
         return [texts[cell] for cell in cells]
 
