@@ -16,11 +16,13 @@ from gxeflow.analyses.scan.studentised import (
     TAKEN_AGAIN_FROM,
     AboutTheMean,
     Studentised,
+    Taken,
     compact,
     log_p_of,
-    taken_again,
+    take_again,
 )
 from gxeflow.analyses.scan.weights import TraitWeights, WeightMatrix
+from gxeflow.analyses.statistics import unskewed
 
 LEVEL_BEYOND = 0.01, 0.99
 
@@ -59,20 +61,18 @@ class CurveWeights:
         overlap = AboutTheMean.sums([one._overlap for one in alike], run)
         expected = (overlap * run.fitted.beta[:, [0, alike[0]._term]].view_as(overlap)).sum(2)
         z = Studentised.deviates([one._test for one in alike], run, expected)
-        for trait, some, centred, adjusted in taken_again(run, z.abs() >= TAKEN_AGAIN_FROM):
-            z[trait, some] = alike[trait]._deviates_of(centred, adjusted)
+        take_again(run, z, z.abs() >= TAKEN_AGAIN_FROM, lambda trait, taken: alike[trait]._deviates_of(taken))
         return log_p_of(z)
 
-    def _deviates_of(self, centred: Tensor, adjusted: Tensor) -> Tensor:
+    def _deviates_of(self, taken: Taken) -> Tensor:
         weight, terms, test = self._trait.projection.weight, self._trait.projection.terms, self._test
-        loadings = _less_fit(adjusted * self._curve, adjusted[:, None] * terms.T, weight)
+        loadings = _less_fit(taken.adjusted * self._curve, taken.adjusted[:, None] * terms.T, weight)
         if not self._excess:
             # One far-out sample can decide the skewness, so the allowance for that may only weaken a test.
-            terms = loadings * self._residual
-            either = (test.deviates_of(centred, adjusted, terms, own).abs() for own in (None, terms.new_zeros(1)))
-            return torch.minimum(*either)
+            plain = test.deviates_of(taken, loadings * self._residual)
+            return plain.abs().minimum(unskewed(plain, taken.skewness * test.skewness).abs())
         information = loadings.square() @ weight
-        variance = self._excess * information + test.kinship * adjusted.square().sum(1)
+        variance = self._excess * information + test.kinship * taken.squares
         z = (loadings @ self._residual.double() / variance.sqrt()).cpu().numpy()
         # Rare cases are nearly Poisson counts, as events are.
         outcomes, loadings = saddlepoint.Outcomes(weight, are_counts=True), loadings / information.sqrt()[:, None]

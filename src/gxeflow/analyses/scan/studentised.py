@@ -6,20 +6,23 @@ The scores d are clear of the covariates. ρ is the share of g's variance that t
 adjusting g itself. A test takes any variant that may matter again, from its values.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from gxeflow.analyses.scan.null_model import kinship_term
 from gxeflow.analyses.scan.run import Run
-from gxeflow.analyses.scan.weights import LINEAR, QUADRATIC, Kind, TraitWeights, WeightMatrix, is_large
+from gxeflow.analyses.scan.weights import LINEAR, QUADRATIC, Kind, Projection, TraitWeights, WeightMatrix, is_large
 from gxeflow.analyses.statistics import unskewed
+from gxeflow.linalg.parallel import count_apart, run_apart
 
 TAKEN_AGAIN_FROM = 3  # deviations, so that every p-value under 1e-3 is
 ONE_BYTE, TWO_BYTES = 127, 32_000
 ARRAYS_BY_SAMPLE = 12  # that a variant has at once, as it is taken again
-ENTRIES_AT_ONCE = {"cpu": 1 << 18, "cuda": 1 << 26}
+ENTRIES_AT_ONCE = {"cpu": 1 << 20, "cuda": 1 << 26}
 
 
 class Rounded:
@@ -53,6 +56,26 @@ class AboutTheMean:
         return Rounded.sums([one._quadratic for one in alike], run) - mean * (2 * linear - mean * totals)
 
 
+class Taken(NamedTuple):
+    """Some variants less their mean, and less their fit, with the latter's squares and the skewness of their sums."""
+
+    centred: Tensor
+    adjusted: Tensor
+    squares: Tensor
+    skewness: Tensor
+
+    @classmethod
+    def of(cls, values: Tensor, projection: Projection) -> "Taken":
+        values -= values.mean(1, keepdim=True)
+        adjusted = torch.addmm(values, (values * projection.weight) @ projection.basis, projection.basis.T, alpha=-1)
+        return cls(
+            values, adjusted, torch.linalg.vecdot(adjusted, adjusted), skewness_of(values) / values.shape[1] ** 0.5
+        )
+
+    def part(self, chosen: Tensor) -> "Taken":
+        return Taken(*(own[chosen] for own in self))
+
+
 class Studentised:
     """One trait's `scores` [samples]. Each one's `noise` is its square, unless a model has to give it."""
 
@@ -78,11 +101,9 @@ class Studentised:
             sums / (moments.unexplained * variance).sqrt(), of_g * run.each([one.skewness for one in alike])
         )
 
-    def deviates_of(self, centred: Tensor, adjusted: Tensor, terms: Tensor, skewness: Tensor | None = None) -> Tensor:
-        """Give the z of the sums of `terms` [variants, samples], whose scores may have a `skewness` of their own."""
-        variance = torch.linalg.vecdot(terms, terms) + self.kinship * torch.linalg.vecdot(adjusted, adjusted)
-        of_g = skewness_of(centred) / len(self.scores) ** 0.5
-        return unskewed(terms.sum(1) / variance.sqrt(), of_g * (self.skewness if skewness is None else skewness))
+    def deviates_of(self, taken: Taken, terms: Tensor) -> Tensor:
+        """Give the z of the sums of `terms` [variants, samples], with no allowance for skew."""
+        return terms.sum(1) / (torch.linalg.vecdot(terms, terms) + self.kinship * taken.squares).sqrt()
 
 
 def skewness_of(centred: Tensor) -> Tensor:
@@ -95,17 +116,19 @@ def compact(values: Tensor) -> Tensor:
     return values.float() if is_large(values) else values
 
 
-def taken_again(run: Run, chosen: Tensor) -> Iterator[tuple[int, Tensor, Tensor, Tensor]]:
-    """Yield a trait's number and some of its chosen variants, with their values less the mean and less their fit."""
-    entries = min(ENTRIES_AT_ONCE[chosen.device.type], run.scratch_bytes // (8 * ARRAYS_BY_SAMPLE))
+def take_again(run: Run, z: Tensor, chosen: Tensor, test: Callable[[int, Taken], Tensor]) -> None:
+    """Replace the chosen `z` [traits, variants] by what the `test` makes of a trait's number and those variants."""
     chosen = chosen & (run.withheld.view_as(chosen) == 0)
-    for trait, variants in enumerate(chosen.nonzero()[:, 1].split(chosen.sum(1).tolist())):
+    by_trait = [own for own in enumerate(chosen.nonzero()[:, 1].split(chosen.sum(1).tolist())) if len(own[1])]
+    scratch_bytes = run.scratch_bytes // max(1, count_apart(len(by_trait), z.device))
+    entries = min(ENTRIES_AT_ONCE[z.device.type], scratch_bytes // (8 * ARRAYS_BY_SAMPLE))
+
+    def take(trait: int, variants: Tensor) -> None:
         projection = run.traits[trait].projection
-        for some in variants.split(max(1, entries // len(projection.rows))) if len(variants) else ():
-            centred = run.values(trait, some)
-            centred -= centred.mean(1, keepdim=True)
-            fit = (centred * projection.weight) @ projection.basis
-            yield trait, some, centred, torch.addmm(centred, fit, projection.basis.T, alpha=-1)
+        for some in variants.split(max(1, entries // len(projection.rows))):
+            z[trait, some] = test(trait, Taken.of(run.values(trait, some), projection))
+
+    run_apart([partial(take, *own) for own in by_trait], z.device)
 
 
 def log_p_of(z: Tensor) -> Tensor:

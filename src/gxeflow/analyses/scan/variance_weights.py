@@ -11,8 +11,17 @@ import torch
 from torch import Tensor
 
 from gxeflow.analyses.scan.run import Run
-from gxeflow.analyses.scan.studentised import TAKEN_AGAIN_FROM, Studentised, compact, log_p_of, skewness_of, taken_again
+from gxeflow.analyses.scan.studentised import (
+    TAKEN_AGAIN_FROM,
+    Studentised,
+    Taken,
+    compact,
+    log_p_of,
+    skewness_of,
+    take_again,
+)
 from gxeflow.analyses.scan.weights import TraitWeights, WeightMatrix, is_large
+from gxeflow.analyses.statistics import unskewed
 
 WIDTH = 1.5  # interquartile ranges
 REWEIGHTINGS, NEWTON_STEPS = 30, 2
@@ -39,13 +48,14 @@ class _Scale:
     def _cleared(self, values: Tensor) -> Tensor:
         return values - (values @ self._basis) @ self._basis.T
 
-    def deviates_of(self, centred: Tensor, adjusted: Tensor) -> Tensor:
+    def deviates_of(self, taken: Taken) -> Tensor:
         """Test some variants. A clear effect on the mean, additive or not, is first taken out of the residuals."""
-        found, residual = self.test.deviates_of(centred, adjusted, adjusted * self.test.scores), self._residual.double()
-        terms = adjusted * (about_mean := residual - residual.mean())
+        found = self.test.deviates_of(taken, taken.adjusted * self.test.scores)
+        found, residual = unskewed(found, taken.skewness * self.test.skewness), self._residual.double()
+        terms = taken.adjusted * (about_mean := residual - residual.mean())
         if (shifts := terms.sum(1).square() > SHIFTS_FROM**2 * terms.square().sum(1)).any():
-            centred, adjusted = centred[shifts], adjusted[shifts]
-            both = torch.stack([adjusted, self._cleared(centred.square())], 1)
+            taken = taken.part(shifts)
+            both = torch.stack([taken.adjusted, self._cleared(taken.centred.square())], 1)
             slopes = torch.linalg.pinv(both @ both.mT, rtol=1e-10, hermitian=True) @ (both @ about_mean)[..., None]
             left = residual - (slopes.mT @ both)[:, 0]
             left *= about_mean.std() / left.std(1, keepdim=True)
@@ -53,7 +63,9 @@ class _Scale:
                 weights = left.square().add_(1).reciprocal_()
                 left -= ((weights * left).sum(1) / (weights * (2 * weights - 1)).sum(1))[:, None]
             scores = self._cleared(left.square_().log1p_())
-            found[shifts] = self.test.deviates_of(centred, adjusted, adjusted * scores, skewness_of(scores))
+            found[shifts] = unskewed(
+                self.test.deviates_of(taken, taken.adjusted * scores), taken.skewness * skewness_of(scores)
+            )
         return found
 
 
@@ -75,9 +87,12 @@ class VarianceWeights:
         # A shift moves z in the second order, and by less than this.
         moved = z_of_shift * shift / run.each([one._deviation for one in alike]) * (z_of_shift > TAKEN_AGAIN_FROM)
         may_matter = z + 2 * moved > UNREMARKABLE if is_large(run.traits[0].rows) else True
-        for trait, some, *values in taken_again(run, (z >= TAKEN_AGAIN_FROM) | ((moved > NEGLIGIBLE) & may_matter)):
-            z[trait, some] = _on_every_scale(torch.stack([one.deviates_of(*values) for one in alike[trait]._scales]))
+        chosen = (z >= TAKEN_AGAIN_FROM) | ((moved > NEGLIGIBLE) & may_matter)
+        take_again(run, z, chosen, lambda trait, taken: alike[trait]._deviates_of(taken))
         return log_p_of(z)
+
+    def _deviates_of(self, taken: Taken) -> Tensor:
+        return _on_every_scale(torch.stack([one.deviates_of(taken) for one in self._scales]))
 
 
 def _on_every_scale(z: Tensor) -> Tensor:
