@@ -5,7 +5,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache, lru_cache
 from multiprocessing import get_context
 from threading import Lock
@@ -37,6 +37,11 @@ def _libraries(n_modules: int) -> ThreadpoolController:
     return ThreadpoolController()
 
 
+def one_blas_thread() -> AbstractContextManager[Any]:
+    """Limit the whole process. Limits that overlap without nesting would not restore the count, unless within one."""
+    return _libraries(len(sys.modules)).limit(limits=1, user_api="blas")
+
+
 def in_threads(function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
     """Map `function` over the items on several threads, in order.
 
@@ -47,7 +52,7 @@ def in_threads(function: Callable[[Item], Result], items: Iterable[Item], thread
         yield from map(function, items)
         return
     pending: deque[Future[Result]] = deque()
-    with _libraries(len(sys.modules)).limit(limits=1, user_api="blas"), ThreadPoolExecutor(threads) as pool:
+    with one_blas_thread(), ThreadPoolExecutor(threads) as pool:
         for item in items:
             pending.append(pool.submit(function, item))
             if len(pending) > threads:

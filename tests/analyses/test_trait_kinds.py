@@ -14,7 +14,6 @@ from shared_material import reference
 import gxeflow
 from gxeflow.analyses.scan import weights
 from gxeflow.analyses.scan.cost import COARSE_FROM_SAMPLES
-from gxeflow.analyses.scan.families import repeated
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 on_each_device = pytest.mark.parametrize("device", cohorts.DEVICE_NAMES)
@@ -202,13 +201,12 @@ def test_a_birth_cohorts_effect_does_not_pass_for_a_trajectory(is_real, verdict)
     assert found.lead_effects.beta.is_monotonic_increasing
 
 
-def test_a_large_studys_visits_keep_their_effects_by_stratum(monkeypatch):
-    g, table = visited(9, n=3000, m=3, slope=0.3)
-    exact = scan(g, table, "sbp", "age", visit_column="age", lead_p=1, clump_r2=0).lead_effects
-    monkeypatch.setattr(repeated, "COARSE_FROM_SAMPLES", 0)
-    rough = scan(g, table, "sbp", "age", visit_column="age", lead_p=1, clump_r2=0).lead_effects
-    assert 0 < ((rough.beta - exact.beta).abs() / exact.standard_error).max() < 1e-5
-    np.testing.assert_allclose(rough.standard_error, exact.standard_error, rtol=1e-6)
+def test_a_stratum_of_visits_without_carriers_has_no_effect_in_a_large_study():
+    g, table = visited(9, n=COARSE_FROM_SAMPLES, m=12, missing=0)
+    g[:] = np.random.default_rng(0).random(g.shape) < 0.1
+    g[table.index[table.e > table.e.quantile(0.7)]] = 0
+    effects = scan(g, table, "sbp", "e", visit_column="age", lead_p=1, clump_r2=0).lead_effects
+    assert len(effects) == 4 * 12 and effects.beta.isna().equals(effects.stratum.str.startswith(">"))
 
 
 @pytest.mark.parametrize("is_real", [True, False])

@@ -6,7 +6,7 @@ from unittest.mock import Mock
 import pytest
 from studies import Study, assert_same_numbers, finished_jobs
 
-from gxeflow.analyses.cost import Cost
+from gxeflow.analyses.cost import MOST_THREADS, Cost
 from gxeflow.cli.check import forecast
 from gxeflow.launch import directives
 from gxeflow.pipeline.bundles import Bundles
@@ -35,6 +35,8 @@ def test_blocks_share_a_machine_as_far_as_its_memory_holds_them(tmp_path, monkey
     launched = Mock(plan=study.plan, workflow=Mock(cores=12), invocation=Mock(on_cluster=False))
     launched.task.return_value, launched.bundles_of.return_value = task, bundles
     assert directives.Directives(Solve, launched).threads({}, attempt=1) == threads
+    launched.workflow.is_main_process = False  # as within a cluster's job
+    assert directives.Directives(Solve, launched).threads({}, attempt=1) == MOST_THREADS
 
 
 def test_a_job_is_named_by_the_last_block_that_is_lacking(tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from functools import cache, lru_cache, partial
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -31,7 +32,7 @@ from gxeflow.pipeline.tasks import (
     ScoreTests,
     ScoreValues,
 )
-from gxeflow.threads import in_processes, in_threads, job_threads
+from gxeflow.threads import in_processes, in_threads, job_threads, one_blas_thread
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -168,5 +169,6 @@ def tested_scores(
     at_once = min(STREAMS_ON_A_CARD, 1 + min(allocation.card_bytes, default=0) // CARD_BYTES_FOR_A_PAIR)
     pairs = ((tests, design, fit) for null, design, fit in fits for tests in wanted if tests.null == null)
     while some := list(islice(pairs, PAIRS_FOR_A_STREAM * at_once if at_once > 1 else 1)):
-        run_apart([partial(test_pair, *pair) for pair in some], allocation.device, at_once)
+        with one_blas_thread() if at_once > 1 else nullcontext():
+            run_apart([partial(test_pair, *pair) for pair in some], allocation.device, at_once)
         yield from ((tests, dict(zip(wanted[tests], found.pop(tests), strict=True))) for tests, *_ in some)

@@ -119,7 +119,7 @@ class Directives:
         Blocks are done side by side as far as the memory allows, since threads that share one wait for each other.
         """
         study, task, cost = self._study, self._task(wildcards), self._cost(wildcards)
-        if study.invocation.on_cluster:
+        if study.invocation.on_cluster or not study.workflow.is_main_process:  # a cluster's job asks again on its node
             return int(min(cost.threads(attempt), self._room(wildcards).threads))
         if cost.gpus and (cards := study.plan.hardware.local_cards):
             shares = cards if cost.decodes else max(2, cards + 1)

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gxeflow.analyses.scan.centred import TILE_SAMPLES, Centred
-from gxeflow.analyses.scan.cost import COARSE_FROM_SAMPLES
 from gxeflow.analyses.scan.families.linear import Linear
 from gxeflow.analyses.scan.null_model import NullDesign, NullFit
 from gxeflow.analyses.scan.refitted_lead import NOTHING, Refit
@@ -15,7 +14,7 @@ from gxeflow.analyses.scan.stratified import Stratified, WorkingFit
 from gxeflow.analyses.scan.verdicts import Effects
 from gxeflow.analyses.scan.visit_covariance import VisitCovariance, fit_mixed_model
 from gxeflow.arrays import Floats, Integers, spans
-from gxeflow.cohort.variables import whitened
+from gxeflow.cohort.variables import with_intercept
 from gxeflow.wording import Verdict
 
 if TYPE_CHECKING:
@@ -40,8 +39,7 @@ class VisitStrata(Stratified):
 
     @cached_property
     def x(self) -> Floats:
-        rows = np.arange(len(self._indicators))
-        return whitened(self._whole.columns[:, 1:], self._indicators[:, 1:].astype(float), rows=rows)
+        return with_intercept(self._whole.columns[:, 1:], self._indicators[:, 1:].astype(float))[0]
 
     @cached_property
     def _by_sample(self) -> tuple[WorkingFit, float, Floats, Floats, Floats, Floats]:
@@ -69,15 +67,13 @@ class VisitStrata(Stratified):
         fit, total, scores, of_x, squares, by_stratum = self._by_sample
         widths = [len(scores) * width for width in (1, len(scores), len(of_x), len(scores), len(of_x))]
         added = [np.zeros((len(z.values), width)) for width in widths]
-        dtype = np.float32 if len(self.order) >= COARSE_FROM_SAMPLES else float  # for the sums that only adjust
         for some in spans(len(self.order), TILE_SAMPLES):
             g, own = z.written_out(samples=some), scores[:, some]
             noise, mixed = ((own[:, None] * other).reshape(-1, g.shape[1]) for other in (own, of_x[:, some]))
             squared, products = g**2, self._covariance.visits.sums_of_products(by_stratum, self.x, some)
-            rough = g.astype(dtype, copy=False)
-            pairs = (g, own), (squared, squares[:, some]), (rough, products), (squared, noise), (rough, mixed)
+            pairs = (g, own), (squared, squares[:, some]), (g, products), (squared, noise), (g, mixed)
             for so_far, (values, weights) in zip(added, pairs, strict=True):
-                so_far += values @ weights.T.astype(values.dtype, copy=False)
+                so_far += values @ weights.T
         u, own, with_x, *sandwich = (one.reshape(len(one), len(scores), -1) for one in added)
         return self._solved(fit, u[..., 0], own, with_x, sandwich, total)
 
