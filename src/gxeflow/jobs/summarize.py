@@ -105,7 +105,7 @@ def _write_tables(
         if finished[key] and BLOCK_ANALYSES[batch.analysis].table is None
     ]
     calls: list[Callable[[], Any]] = [
-        *(partial(_batch_rows, whole, scope, key, is_finished=own) for key, own in finished.items()),
+        partial(_batch_rows, whole, scope, key, is_finished=own) for key, own in finished.items()
     ]
     if with_coefficients or not plan.stratum:
         calls.append(partial(write_coefficients, staged.coefficients, schedule, scope, with_coefficients))

@@ -123,9 +123,8 @@ class Directives:
             return int(min(cost.threads(attempt), self._room(wildcards).threads))
         if cost.gpus and (cards := study.plan.hardware.local_cards):
             shares = cards if cost.decodes else max(2, cards + 1)
-        else:
-            fitting = SIDE_BY_SIDE_MEMORY * memory_bytes() // cost.memory_bytes
-            shares = max(1, int(min(study.bundles_of(task).count_side_by_side(task), fitting)))
+        elif (shares := study.bundles_of(task).count_side_by_side(task)) > 1:
+            shares = max(1, min(shares, int(SIDE_BY_SIDE_MEMORY * memory_bytes() // cost.memory_bytes)))
         return min(max(1, study.workflow.cores // shares), cost.threads(attempt))
 
     def longest_first(self, wildcards: Any) -> float:

@@ -114,10 +114,10 @@ def add_gram(panels: Iterable[tuple[slice, Tensor]], tile: Tensor) -> Tensor:
 
 def add_weighted_triangles(sums: Tensor, left: Rows, right: Packed, weights: Tensor) -> None:
     """Add the lower triangle of each chunk's left right′ to the padded `sums`, times its `weights` [chunks, sums]."""
-    tasks = []
+    tasks, by_chunk = [], weights.float().numpy()
     for rows in spans(sums.shape[1], ROWS_AT_ONCE):
         for run in spans(min(sums.shape[2], round_up(rows.stop, WIDE)), WEIGHTED_COLUMNS_AT_ONCE):
-            own = np.empty((NARROW, WIDE), np.float32), sums.numpy()[:, rows, run], weights.float().numpy()
+            own = np.empty((NARROW, WIDE), np.float32), sums.numpy()[:, rows, run], by_chunk
             operands = _operands(left, right, rows, run)
             tasks.append(partial(cpu_shorts.add_weighted_products, *own, rows.start - run.start, *operands))
     run_tasks(tasks[::-1])

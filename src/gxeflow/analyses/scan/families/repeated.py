@@ -43,7 +43,10 @@ class VisitStrata(Stratified):
 
     @cached_property
     def _by_sample(self) -> tuple[WorkingFit, float, Floats, Floats, Floats, Floats]:
-        """The null fit with a mean for each stratum, its r′V⁻¹r, and by sample S′V⁻¹r, X′V⁻¹r, S′V⁻¹S and V⁻¹S."""
+        """The null fit with a mean for each stratum, its r′V⁻¹r, by sample S′V⁻¹r, X′V⁻¹r and S′V⁻¹S, and V⁻¹S.
+
+        S′V⁻¹X by sample would be nearly as large as X, and so is made a tile at a time from the last.
+        """
         covariance, x, strata = self._covariance, self.x, self._indicators.astype(float, "F")
         residual = covariance.regression(x, self._fit.residual, gram := covariance.gram(x))[1]
         scores, by_stratum, sums = (
