@@ -212,7 +212,7 @@ def test_a_faulty_argument_is_named(arrays, change, message):
 
 
 def test_importing_the_package_or_asking_for_help_loads_no_large_library():
-    script = "import sys, gxeflow.cli; gxeflow.cli._parser().format_help(); print(*sys.modules)"
+    script = "import sys, gxeflow.cli.arguments as a; a._parser().format_help(); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert "gxeflow" in loaded and not {"torch", "numpy", "pandas", "snakemake"} & set(loaded)
     assert all(getattr(gxeflow, name).__doc__ for name in gxeflow.__all__)

@@ -1,7 +1,6 @@
 """What this process may use of its machine: memory, cores, and somewhere to keep compiled kernels."""
 
 import os
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,7 +20,8 @@ def memory_bytes() -> int:
 
 
 def let_idle_threads_sleep() -> None:
-    """Keep torch's idle threads from taking the cores from the compiled loops. It reads this when it is imported."""
+    """Keep idle threads of torch and OpenBLAS from taking the cores. They read this when they are imported."""
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")  # as a power of two, in cycles
     if "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", "5000")
 
@@ -37,6 +37,8 @@ def find_room_for_caches() -> None:
             cache.mkdir(parents=True, exist_ok=True)
             if os.access(cache, os.W_OK):
                 return
+    import tempfile  # every job's command comes here, and few go further
+
     spare = Path(tempfile.gettempdir(), f"gxeflow-cache-{os.getuid()}")
     spare.mkdir(mode=0o700, exist_ok=True)
     if spare.lstat().st_uid != os.getuid():  # code is loaded from it

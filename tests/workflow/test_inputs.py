@@ -13,7 +13,7 @@ from studies import Study, assert_same_numbers
 
 from gxeflow import read_genotypes
 from gxeflow.analyses.scan.metadata import read_metadata
-from gxeflow.cli import run_command
+from gxeflow.cli.arguments import run_command
 from gxeflow.errors import GxeflowError, InputError
 from gxeflow.wording import file_name_part
 

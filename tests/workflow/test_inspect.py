@@ -6,7 +6,7 @@ from shared_material import shared
 from studies import Study
 
 from gxeflow import gpuls, inspection
-from gxeflow.cli import run_command
+from gxeflow.cli.arguments import run_command
 from gxeflow.files.text import cells
 
 SMALL = {"samples": 300, "variants": 12, "n_traits": 1, "analyses": ["monsterlm", "scan"]}

@@ -15,7 +15,7 @@ from gxeflow.linalg.allocation import hold_cards
 
 COUNT_THREADS = """
 import sys, threadpoolctl
-from gxeflow.cli import run_command
+from gxeflow.cli.arguments import run_command
 assert run_command(sys.argv[1:]) == 0
 import torch
 print(torch.get_num_threads(), *(pool["num_threads"] for pool in threadpoolctl.threadpool_info()))

@@ -8,7 +8,7 @@ from studies import ENDING, Study, finished_jobs
 
 import gxeflow
 from gxeflow import InputError
-from gxeflow.cli import run_command
+from gxeflow.cli.arguments import run_command
 from gxeflow.pipeline.manifest import NAME, Manifest
 from gxeflow.pipeline.paths import Paths
 from gxeflow.pipeline.pieces import ONLY, Pieces

@@ -14,7 +14,8 @@ from studies import Study, assert_fails_saying
 
 from gxeflow import GxeflowError, machine
 from gxeflow.analyses.cost import Cost
-from gxeflow.cli import main, run_command
+from gxeflow.cli import main
+from gxeflow.cli.arguments import run_command
 from gxeflow.launch import room, slurm
 from gxeflow.linalg import support
 from gxeflow.linalg.hardware import Card

@@ -1,12 +1,10 @@
 """The short subcommands. Each imports what it needs when it runs, since a job must start before NumPy has."""
 
 import gc
-import importlib
 import os
 import shlex
 import sys
 from argparse import Namespace
-from contextlib import suppress
 from io import TextIOWrapper
 
 LABEL_WIDTH = 24
@@ -107,37 +105,10 @@ def job(options: Namespace) -> None:
 
 
 def warm(options: Namespace) -> None:
-    from gxeflow.cli import run_command
-    from gxeflow.jobs.runner import function_of
-    from gxeflow.jobs.warm_start import serve
-    from gxeflow.linalg.hardware import visible_cards
-    from gxeflow.pipeline.keys import code_digest
-    from gxeflow.pipeline.task import KINDS
-
     gc.disable()
-    code_digest()
-    for kind in KINDS.values():
-        function_of(kind)
-    for module in (
-        "gxeflow.analyses.robust.fit",
-        "gxeflow.analyses.scan.equations",
-        "gxeflow.analyses.scan.families.refit",
-        "gxeflow.analyses.scan.families.saddlepoint",
-        "gxeflow.pipeline.loading",
-        "gxeflow.report.gallery",
-        "matplotlib.backends.backend_agg",
-        "matplotlib.backends.backend_pdf",
-        "gxeflow.linalg.kernels.cpu",
-        "gxeflow.linalg.shorts",
-        "scipy.special",
-        "pydantic.type_adapter",
-    ):
-        importlib.import_module(module)
-    importlib.import_module("numba.core.registry").cpu_target.target_context.refresh()
-    if visible_cards():
-        with suppress(ImportError):  # Triton hashes its own library, which would take each job a second
-            importlib.import_module("gxeflow.linalg.kernels.cuda")
-            importlib.import_module("triton.runtime.cache").triton_key()
-    gc.freeze()
-    gc.enable()
-    serve(options.descriptor, run_command)
+    from gxeflow.cli.arguments import run_command
+    from gxeflow.jobs.warm_start import serve
+    from gxeflow.jobs.warming import chores, load_for_every_job
+
+    load_for_every_job()
+    serve(options.descriptor, run_command, chores())

@@ -91,6 +91,11 @@ def format_lines(fields: Sequence[Field], chosen: Flags) -> NDArray[np.uint8]:
     return out[:at]
 
 
+def load_loops() -> None:
+    """Load the compiled loops now, by using them."""
+    format_lines(["", np.zeros(COMPILE_FROM_FIELDS)], np.ones(COMPILE_FROM_FIELDS, bool))
+
+
 def _words(data: NDArray[np.uint8]) -> Integers:
     """View some bytes as the word that begins at each."""
     return np.ndarray(len(data) - WORD + 1, "<i8", data, strides=(1,))

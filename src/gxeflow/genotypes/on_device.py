@@ -5,7 +5,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -39,6 +39,13 @@ _TYPES = {
 }
 
 
+class Readers(NamedTuple):
+    """The threads that read. If they `give_way` to a product on the same cores, they fill the gaps between those."""
+
+    threads: int
+    give_way: bool = False
+
+
 class Loader:
     """Brings some variants to a device. It reads them anew for each use, unless they have been preloaded.
 
@@ -62,7 +69,7 @@ class Loader:
         files = self.variants.files
         return sum(round_up(len(places) * files[key].row_bytes, 8) for key, places in self.variants.pieces.items())
 
-    def preload(self, buffer: Tensor, threads: int) -> None:
+    def preload(self, buffer: Tensor, readers: Readers) -> None:
         """Read the rows into `buffer`, which may be pinned or on a card, and must have `preload_bytes`."""
         variants, found = self.variants, list[Quality]()
         for key, places in variants.pieces.items() if self.preload_bytes else ():
@@ -70,25 +77,25 @@ class Loader:
             size = len(places) * file.row_bytes
             rows, buffer = buffer[:size].view(_TYPES[file.encoding]).view(len(places), -1), buffer[round_up(size, 8) :]
             if self._judge:
-                own = self._load_and_judge(self._judge, key, rows, threads)
+                own = self._load_and_judge(self._judge, key, rows, readers)
                 found.append(own := replace(own, passes=own.passes | variants.is_screened))
                 rows = rows if own.passes.all() else rows[torch.from_numpy(np.flatnonzero(own.passes)).to(rows.device)]
             else:
-                _load_in_threads(file, places, rows, threads)
+                _load_in_threads(file, places, rows, readers)
             self._loaded[key] = rows
         if found:
             self.quality = quality = Quality.concatenate(found)
             self.variants = replace(variants, means=quality.means).part(np.flatnonzero(quality.passes))
 
-    def _load_and_judge(self, judge: Judge, key: str, rows: Tensor, threads: int) -> Quality:
+    def _load_and_judge(self, judge: Judge, key: str, rows: Tensor, readers: Readers) -> Quality:
         file, places = self.variants.files[key], self.variants.pieces[key]
         is_chosen, is_diploid = judge.samples(key, file), self.variants.chromosome not in PARTLY_HAPLOID
         if not (rows.is_cuda and file.encoding is Encoding.DOSAGES) or any(
             one.has(places).any() for one in file.ploidy
         ):
             by_piece = partial(judge, file=file, is_chosen=is_chosen, is_diploid=is_diploid)
-            return Quality.concatenate(_load_in_threads(file, places, rows, threads, by_piece))
-        _load_in_threads(file, places, rows, threads)  # every core is needed for decoding, so the card counts
+            return Quality.concatenate(_load_in_threads(file, places, rows, readers, by_piece))
+        _load_in_threads(file, places, rows, readers)  # every core is needed for decoding, so the card counts
         sums = kernels_for(rows.device).sum_steps(rows, torch.from_numpy(is_chosen).to(rows.device))
         return Tally.of_steps(sums.cpu().numpy(), int(is_chosen.sum())).judged(file, judge.qc, is_diploid)
 
@@ -128,7 +135,7 @@ class Loader:
                     read = held[part]
                 else:
                     read = torch.empty((len(places[part]), encoding.row_width(file.n_samples)), dtype=values.dtype)
-                    _load_in_threads(file, places[part], read, torch.get_num_threads())
+                    _load_in_threads(file, places[part], read, Readers(torch.get_num_threads()))
                 values[done : done + len(read)] = _picked(read.to(device), wanted)  # a card picks samples faster
                 done += len(read)
         assert values is not None
@@ -183,6 +190,7 @@ def read_ahead(
     is free, even if the one before it has not ended, so that no reading thread waits for the slowest.
     """
     size, buffers = max(Loader(part, judge=judge).preload_bytes for part in parts), dict[int, Tensor]()
+    readers = Readers(max(torch.get_num_threads(), FEWEST_READERS), give_way=home.type == "cpu" and not pinned)
 
     def wait_for_card() -> None:
         """Wait for the queued kernels, which may still use the memory that is about to be written."""
@@ -194,7 +202,7 @@ def read_ahead(
             buffers[index] = torch.empty(size, dtype=torch.uint8, device=home, pin_memory=pinned)
             wait_for_card()
         loader = Loader(parts[index], judge=judge)
-        loader.preload(buffers[index % 2], max(torch.get_num_threads(), FEWEST_READERS))
+        loader.preload(buffers[index % 2], readers)
         return loader
 
     def in_turn(ahead: Future[Loader]) -> Iterator[Loader]:
@@ -221,14 +229,14 @@ RowJudge = Callable[[NDArray[Any], Integers], Quality]
 
 
 def _load_in_threads(
-    file: Genotypes, places: Integers, out: Tensor, threads: int, judge: RowJudge | None = None
+    file: Genotypes, places: Integers, out: Tensor, readers: Readers, judge: RowJudge | None = None
 ) -> list[Quality]:
     """Read variants into `out` on several threads. Returns each piece's quality, if there is a `judge`."""
-    most = BYTES_FOR_A_CARD if out.is_cuda else BYTES_AT_ONCE
+    most, threads = BYTES_FOR_A_CARD if out.is_cuda else BYTES_AT_ONCE, readers.threads
     # The same number of pieces for each thread, so that they all end together.
     rounds = 1 if file.seeks_slowly else -(-len(places) // (threads * max(1, most // file.row_bytes)))
     parts = spans(len(places), -(-len(places) // (threads * rounds)))
-    pending = [shared_pool(threads).submit(_load, file, places[part], out[part], judge) for part in parts]
+    pending = [shared_pool(*readers).submit(_load, file, places[part], out[part], judge) for part in parts]
     wait(pending)  # even if one fails, as the others still write to `out`
     return [quality for done in pending if (quality := done.result())]
 

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING
 
 from gxeflow.errors import GxeflowError, InputError, PreemptedError
 from gxeflow.files.atomic import write_text
+from gxeflow.linalg.hardware import NICENESS
 from gxeflow.pipeline.bundles import Bundles
 from gxeflow.pipeline.schedule import Schedule
 from gxeflow.pipeline.task import Task
@@ -28,7 +29,6 @@ log = logging.getLogger("gxeflow")
 
 # Set by a local run that reads its jobs' progress, warnings and failures from their files, and shows them itself.
 QUIET_VARIABLE = "GXEFLOW_QUIET_JOBS"
-NICENESS = 10
 USAGE_LINE = re.compile(r"Finished in ([\d.]+) s, with at most (\d+) MB")
 PROGRESS_LINE = re.compile(r"^\S+ \S+ INFO (.*)$", re.MULTILINE)
 WARNING_LINE = re.compile(r"^\S+ \S+ WARNING (.*)$", re.MULTILINE)

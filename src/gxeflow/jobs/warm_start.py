@@ -1,9 +1,9 @@
 """Local jobs are forked from a process that has already imported torch and Numba.
 
-Those imports take longer than a small job's arithmetic. The command that Snakemake starts stays in charge:
-it lends the job its output, passes signals on, reports the exit code, and takes the job with it if it dies.
+Those imports take longer than a small job's arithmetic.
 """
 
+import gc
 import json
 import os
 import select
@@ -15,13 +15,15 @@ import sys
 import tempfile
 import threading
 import traceback
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-SOCKET_VARIABLE = "GXEFLOW_WARM_START"
+from gxeflow.jobs.warm_client import SOCKET_VARIABLE
+
 EARLY_VARIABLE = "GXEFLOW_WARM_EARLY"
-PASSED_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
 def start_early(environment: dict[str, str]) -> subprocess.Popen[bytes] | None:
@@ -55,29 +57,19 @@ def start_server(environment: dict[str, str]) -> subprocess.Popen[bytes] | None:
         )
 
 
-def delegate(arguments: Sequence[str]) -> int | None:
-    """Have the server run `gxeflow ARGUMENTS`. Returns the exit code, or None if there is no server to ask."""
-    if SOCKET_VARIABLE not in os.environ:
-        return None
-    with socket.socket(socket.AF_UNIX) as connection, connection.makefile() as replies:
-        try:
-            connection.connect(os.environ.pop(SOCKET_VARIABLE))
-            socket.send_fds(connection, [b"\n"], [1, 2])
-            connection.sendall(json.dumps([arguments, str(Path.cwd()), dict(os.environ)]).encode() + b"\n")
-            job = int(replies.readline())
-        except (OSError, ValueError):
-            return None
-        for number in PASSED_SIGNALS:
-            signal.signal(number, lambda received, _: os.kill(job, received))
-        return int(replies.readline() or 128 + signal.SIGKILL)
-
-
-def serve(descriptor: int, run: Callable[[Sequence[str]], int]) -> None:
+def serve(descriptor: int, run: Callable[[Sequence[str]], int], chores: Iterable[Callable[[], object]]) -> None:
+    """Fork a job for each request. Whenever none waits, do one of the `chores`, which spare later jobs some work."""
+    left = deque(chores)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     with socket.socket(fileno=descriptor) as listener:
         try:
-            while sys.stdin not in select.select([sys.stdin, listener], [], [])[0]:
+            while sys.stdin not in (ready := select.select([sys.stdin, listener], [], [], 0 if left else None)[0]):
+                if not ready:
+                    with suppress(Exception):  # a job that needs it meets the cause itself
+                        left.popleft()()
+                    continue
+                gc.freeze()
                 with listener.accept()[0] as connection:
                     if os.fork() == 0:
                         listener.close()
@@ -89,6 +81,7 @@ def serve(descriptor: int, run: Callable[[Sequence[str]], int]) -> None:
 def _be_the_job(connection: socket.socket, run: Callable[[Sequence[str]], int]) -> NoReturn:
     code = 1
     try:
+        gc.enable()
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         signal.signal(signal.SIGINT, signal.default_int_handler)
         for target, lent in enumerate(socket.recv_fds(connection, 1, 2)[1], 1):

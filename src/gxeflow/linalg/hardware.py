@@ -1,16 +1,18 @@
 """The GPUs, the processor and the threads that this process may use, found without importing torch."""
 
 import os
+import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import pynvml
 
 EMULATION_VARIABLE = "GXEFLOW_EMULATE_GPUS"
+NICENESS = 10  # of a job or thread that gives way
 
 
 Arithmetic = Literal["integer", "avx2", "bfloat16", "float32", "float16"]
@@ -112,5 +114,7 @@ def cpu_arithmetic() -> Arithmetic:
 
 
 @cache
-def shared_pool(threads: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(threads)
+def shared_pool(threads: int, gives_way: bool = False) -> ThreadPoolExecutor:
+    """Give the process's one pool of so many threads. Only Linux can lower the priority of single threads."""
+    is_lowered = gives_way and sys.platform == "linux"
+    return ThreadPoolExecutor(threads, initializer=partial(os.nice, NICENESS) if is_lowered else None)
