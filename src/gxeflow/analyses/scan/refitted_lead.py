@@ -1,9 +1,9 @@
 """An interaction lead, fitted again with its rival explanations: dominance, other scales, the exposure, and X."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from gxeflow.wording import Verdict
 if TYPE_CHECKING:
     from gxeflow.analyses.scan.family import Family, TraitModel
 
+Made = TypeVar("Made")
 END_QUANTILES = 0.1, 0.9
 LINKED, SAME_VARIANT = 0.1, 0.99  # correlations
 NOTHING = 1e-9  # of a column's variance
@@ -44,22 +45,35 @@ def one_step(
 class Refit:
     """A trait's model with one variant g in it, from which its interactions are one step away.
 
-    `x` has the other columns. `terms` are all those of the exposures, standardised, and `tested` are the places of
-    those by which the variant leads. `null` is the fit without the variant.
+    The other columns are the `fixed` ones and any that are `added`. `terms` are all those of the exposures,
+    standardised, and `tested` are the places of those by which the variant leads. `null` is the fit without the
+    variant. `known` keeps what does not depend on it, for the other leads that have the same `fixed`.
     """
 
     family: "Family"
     design: NullDesign
     trait: Floats
     g: Floats
-    x: Floats
+    fixed: Floats
     terms: Floats
     tested: Sequence[int]
     null: NullFit
+    added: tuple[Floats, ...] = ()
+    known: dict[str, Any] = field(default_factory=dict)
+
+    def shared(self, name: str, make: Callable[[], Made]) -> Made:
+        if name not in self.known:
+            self.known[name] = make()
+        return self.known[name]
 
     @cached_property
     def columns(self) -> Floats:
-        return np.vstack([self.x.T, (self.g - self.g.mean()) / self.g.std()]).T
+        return np.vstack([self.fixed.T, *self.added, (self.g - self.g.mean()) / self.g.std()]).T
+
+    @property
+    def x(self) -> Floats:
+        """The columns without g."""
+        return self.columns[:, :-1] if self.added else self.fixed
 
     @cached_property
     def products(self) -> Floats:
@@ -74,31 +88,37 @@ class Refit:
     def fit(self) -> NullFit:
         return self.fit_of(self.family)
 
+    def effects_of(self, fit: NullFit) -> Effects:
+        """Step from a fit that has g in it."""
+        return self.effects_from(fit.residual, fit.weights, fit.slopes[-1])
+
     def effects_from(self, residual: Floats, weights: Floats, slope: float = 0, noise: Floats | None = None) -> Effects:
         """Step from a fit in which g, standardised, has that `slope`."""
-        values, covariance = self.step(
-            self.products, residual, weights if len(weights) else np.ones(len(residual)), noise
-        )
-        values[0] += slope / self.g.std()
-        kept = [0, *(1 + term for term in self.tested)]
-        return Effects(values[kept], covariance[np.ix_(kept, kept)])
+        weights = weights if len(weights) else np.ones(len(residual))
+        noise = weights if noise is None and not self.fit.allows_sandwich else noise
+        return self._of_step(*one_step(self.products, self.x, residual, weights, noise), slope)
 
-    def step(self, z: Floats, residual: Floats, weights: Floats, noise: Floats | None) -> tuple[Floats, Floats]:
-        """Give the effects of z given `x`, and their covariance."""
-        return one_step(
-            z, self.x, residual, weights, weights if noise is None and not self.fit.allows_sandwich else noise
-        )
+    def _of_step(self, step: Floats, covariance: Floats, slope: float) -> Effects:
+        step[0] += slope / self.g.std()
+        kept = [0, *(1 + term for term in self.tested)]
+        return Effects(step[kept], covariance[np.ix_(kept, kept)])
+
+    def variances_of(self, z: Floats, fit: NullFit) -> Floats:
+        """Give the variances of the effects of z in a fit on it and `x`. With few cases, the model's may be larger."""
+        weights = fit.weights if len(fit.weights) else np.ones(len(z))
+        noises = [fit.residual**2, *[weights] * (not fit.allows_sandwich)]
+        return np.max([one_step(z, self.x, fit.residual, weights, noise)[1].diagonal() for noise in noises], 0)
 
     def adjusted_for(self, *columns: Floats) -> Self:
         """Add those of some [samples, k] that are new to the model."""
-        return replace(self, x=with_intercept(self.x[:, 1:], *columns)[0])
+        return replace(self, fixed=with_intercept(self.x[:, 1:], *columns)[0], added=(), known={})
 
     @cached_property
     def effects(self) -> Effects:
-        return self.effects_from(self.fit.residual, self.fit.weights, self.fit.slopes[-1])
+        return self.effects_of(self.fit)
 
     def on_the_latent_scale(self) -> Effects:
-        bins, x = latent.bins_of(self.trait), self.columns[:, 1:]
+        bins, x = self.shared("bins", partial(latent.bins_of, self.trait)), self.columns[:, 1:]
         return self.effects_from(*latent.scores_and_slopes(latent.fit_probit(bins, x), bins, x))
 
     def on_the_scale_of_rates(self, counts: Floats, times: Floats, noise: Floats | None) -> Effects:
@@ -128,7 +148,7 @@ class LeadChecks:
 
     def __init__(self, model: "TraitModel", trait: Floats, males: Males | None) -> None:
         self._model, self._trait, self._males = model, trait, males
-        self._deviations = model.design.terms.std(0)
+        self._deviations, self._known = model.design.terms.std(0), dict[str, Any]()
 
     def cells(
         self,
@@ -161,17 +181,17 @@ class LeadChecks:
         lead = model.family.with_lead(
             model.family, design, self._trait, g, design.columns, design.terms / self._deviations, tested, model.fit
         )
+        lead = replace(lead, known=self._known) if males is None else lead
         try:
             z = lead.effects.z(lead.effects.direction)
             # Whatever the scan allowed for beyond this refit, such as relatives or a skewed tail, holds for each check.
             factor = min(1, verdicts.z_of(log_p) / max(z, 1e-9))
-            dominant = replace(lead, x=_with_heterozygotes(lead.x, g)) if is_variant else lead
+            dominant = replace(lead, added=_heterozygotes(g)) if is_variant else lead
             # With males as 0 and 1, every variant would seem to have an effect on sex.
             on_exposure = replace(lead, g=diploid).on_the_exposure()
             own, other = self._checks(dominant, lead, on_exposure, slopes, factor), {}
             if stronger is not None and LINKED < abs(np.corrcoef(g, stronger)[0, 1]) < SAME_VARIANT:
-                beside = np.column_stack([dominant.x, (stronger - stronger.mean()) / stronger.std()])
-                tagging = replace(lead, x=with_intercept(_with_heterozygotes(beside, stronger)[:, 1:])[0])
+                tagging = dominant.adjusted_for(np.array([stronger, *_heterozygotes(stronger)]).T)
                 own[Verdict.DOMINANCE].append(factor * tagging.effects.z(lead.effects.direction))
             if males is not None:
                 recoded = diploid if is_halved else np.where(males, g / 2, g)
@@ -181,7 +201,8 @@ class LeadChecks:
         except ConvergenceError:
             return {"verdict": Verdict.WEAKENED}
         own = {name: z for name, z in own.items() if is_variant or name != Verdict.DOMINANCE}
-        is_size_only = verdicts.is_size_only(lead.effects, _ends(lead.terms[:, tested]), slopes)
+        ends = lead.shared(f"ends of {list(tested)}", lambda: _ends(lead.terms[:, tested]))
+        is_size_only = verdicts.is_size_only(lead.effects, ends, slopes)
         return verdicts.verdict_cells(
             own, other, is_size_only=is_size_only, own_log_p=log_p if is_lax else -np.inf
         ) | model.family.describe_lead(lead)
@@ -207,11 +228,11 @@ class LeadChecks:
         return {name: [factor * z for z in own] for name, own in found.items()}
 
 
-def _with_heterozygotes(x: Floats, g: Floats) -> Floats:
-    """Add the part of being heterozygous that is no line in g, if there is any."""
+def _heterozygotes(g: Floats) -> tuple[Floats, ...]:
+    """Give the part of being heterozygous that is no line in g, if there is any."""
     centred, own = g - g.mean(), np.abs(g - 1)
     own = own - own.mean() - centred * (np.dot(own, centred) / np.dot(centred, centred))
-    return np.vstack([x.T, own / own.std()]).T if own.var() > NOTHING * g.var() else x
+    return (own / own.std(),) if own.var() > NOTHING * g.var() else ()
 
 
 def _ends(terms: Floats) -> Floats:

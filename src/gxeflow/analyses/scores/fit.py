@@ -113,11 +113,9 @@ class Regressions:
             fit = model.family.fit_null(whole, trait := model.read_trait())
         except ConvergenceError:
             return np.full((2, len(z)), np.nan)
-        step = model.family.with_lead(model.family, design, trait, tested[:, 0], x, design.terms, (), fit).step
-        weights = fit.weights if len(fit.weights) else np.ones(len(x))
-        noises = [fit.residual**2, *[weights] * (not fit.allows_sandwich)]
-        variances = np.max([step(tested, fit.residual, weights, noise)[1].diagonal() for noise in noises], 0)
-        variances *= self._for_relatives(torch.from_numpy(model.family.scores(design, fit, tested)[0].T))
+        refit = model.family.with_lead(model.family, design, trait, tested[:, 0], x, design.terms, (), fit)
+        scores = torch.from_numpy(model.family.scores(design, fit, tested)[0].T)
+        variances = refit.variances_of(tested, fit) * self._for_relatives(scores)
         return unit * np.array([fit.slopes[-len(z) :], np.sqrt(variances)])
 
     def _for_relatives(self, parts: Tensor) -> Floats | float:

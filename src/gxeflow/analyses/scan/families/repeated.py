@@ -1,15 +1,15 @@
 """A quantitative trait that is measured at several visits, by generalised least squares with errors by sample."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gxeflow.analyses.scan.centred import TILE_SAMPLES, Centred
-from gxeflow.analyses.scan.families.linear import Linear
+from gxeflow.analyses.scan.families.linear import Linear, LinearRefit
 from gxeflow.analyses.scan.null_model import NullDesign, NullFit
-from gxeflow.analyses.scan.refitted_lead import NOTHING, Refit
+from gxeflow.analyses.scan.refitted_lead import Refit
 from gxeflow.analyses.scan.stratified import Stratified, WorkingFit
 from gxeflow.analyses.scan.verdicts import Effects
 from gxeflow.analyses.scan.visit_covariance import VisitCovariance, fit_mixed_model
@@ -18,7 +18,7 @@ from gxeflow.cohort.variables import with_intercept
 from gxeflow.wording import Verdict
 
 if TYPE_CHECKING:
-    from gxeflow.analyses.scan.family import Family, TraitModel
+    from gxeflow.analyses.scan.family import TraitModel
 
 
 def covariance_of(design: NullDesign, fit: NullFit) -> VisitCovariance:
@@ -81,40 +81,21 @@ class VisitStrata(Stratified):
         return self._solved(fit, u[..., 0], own, with_x, sandwich, total)
 
 
-class VisitRefit(Refit):
+class VisitRefit(LinearRefit):
     """The visits keep the null model's covariance, which only weights them."""
 
-    @cached_property
+    @property
     def _covariance(self) -> VisitCovariance:
-        return covariance_of(self.design, self.null)
+        return self.shared("covariance", partial(covariance_of, self.design, self.null))
 
-    @cached_property
-    def _gram(self) -> Floats:
-        return self._covariance.gram(self.x)
+    def weighted(self, values: Floats) -> Floats:
+        return self._covariance.weighted(values)
 
-    @cached_property
-    def _adjusted(self) -> Floats:
-        """What `x` leaves of the `products`. With it no fit needs `columns`, which would be a copy of gigabytes."""
-        return self._covariance.regression(self.x, self.products, self._gram)[1]
+    def by_sample(self, parts: Floats) -> Floats:
+        return self._covariance.visits.sums(parts)
 
-    def fit_of(self, family: "Family") -> NullFit:
-        """Of the slopes, it has only the variant's."""
-        assert isinstance(family, Repeated)
-        residual = self._covariance.regression(self.x, family.on_its_scale(self.trait), self._gram)[1]
-        weighted = self._covariance.weighted(g := self._adjusted[:, 0])
-        is_new = (squares := np.dot(weighted, g)) > NOTHING * len(g) * self.g.var()
-        slope = np.dot(weighted, residual) / squares if is_new else 0.0
-        return replace(self.null, residual=residual - slope * g, slopes=np.array([slope * self.g.std()]))
-
-    def step(self, z: Floats, residual: Floats, weights: Floats, noise: Floats | None) -> tuple[Floats, Floats]:
-        covariance = self._covariance
-        z = self._adjusted if z is self.products else covariance.regression(self.x, z, self._gram)[1]
-        weighted = covariance.weighted(z)
-        inverse, parts = (
-            np.linalg.pinv(np.dot(weighted.T, z), hermitian=True),
-            covariance.visits.sums(weighted * residual[:, None]),
-        )
-        return inverse @ parts.sum(0), inverse @ np.dot(parts.T, parts) @ inverse
+    def gram(self) -> Floats:
+        return self._covariance.gram(self.fixed)
 
 
 @dataclass(frozen=True)
@@ -142,8 +123,7 @@ class Repeated(Linear):
 
     def on_other_scales(self, lead: Refit) -> list[Effects]:
         """Ranks stand in for the latent scale, which has no model for visits."""
-        fit = lead.fit_of(replace(self, scale="raw" if self.scale == "rank" else "rank"))
-        return [lead.effects_from(fit.residual, fit.weights, fit.slopes[-1])]
+        return [lead.effects_of(lead.fit_of(replace(self, scale="raw" if self.scale == "rank" else "rank")))]
 
     def own_rivals(self, lead: Refit) -> dict[Verdict, list[Effects]]:
         """Given the variant's product with the exposure at the first visit, the interaction is with change alone."""
