@@ -87,10 +87,14 @@ def begun_in_processes(calls: Sequence[Callable[[], Result]], workers: int) -> I
     with ExitStack() as stack:
         results: Iterator[Result] = (call() for call in calls)
         if calls and workers > 1 and sys.platform == "linux":
-            pool = ProcessPoolExecutor(min(workers, len(calls)), get_context("fork"), _INHERITED.extend, (calls,))
+            pool = ProcessPoolExecutor(min(workers, len(calls)), get_context("fork"), _inherit, (calls,))
             results = stack.enter_context(pool).map(_call_inherited, range(len(calls)))
         yield results
         deque(results, maxlen=0)
+
+
+def _inherit(calls: Sequence[Callable[[], Any]]) -> None:
+    _INHERITED[:] = calls
 
 
 def _call_inherited(number: int) -> Any:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import chain, groupby
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from gxeflow.files.atomic import write_text
 from gxeflow.files.hdf5 import read_arrays
 from gxeflow.files.records import read_record, write_record
 from gxeflow.files.tsv import p_value_text
+from gxeflow.genotypes.genes import Genes
 from gxeflow.jobs.compare_strata import exhibits_of
 from gxeflow.jobs.runner import read_usage
 from gxeflow.jobs.scan_table import ScanSummary, numbered_file
@@ -43,33 +45,38 @@ UNREPORTED = ("lead_survival", "score_values")
 
 
 def report(task: Report, scope: Scope) -> None:
-    schedule, manifest = task.schedule, manifest_of(task.schedule.plan)
-    genes, usage, strata = read_genes(schedule, scope), _usage(schedule), dict[str, StudyResults]()
+    schedule, manifest, views = task.schedule, manifest_of(task.schedule.plan), task.schedule.views
+    shared = read_genes(schedule, scope), _usage(schedule)
+    results = {stratum: _results(view, scope, *shared) for stratum, view in views.items()}
+    workers = -(-job_threads() // len(views))
+
+    def write(stratum: str | None, folder: Path) -> None:
+        own = replace(results[stratum], elsewhere=_elsewhere(views[stratum], scope, results[stratum], workers))
+        drawn, compared = {f"scan.{one.stem}": scope.paths.drawn(one) for one in views[stratum].scans.tables}, []
+        drawn = {name: path for name, path in drawn.items() if path.exists()}
+        if not stratum:  # everyone's tells of the others
+            tasks = list(filter(scope.paths.has, schedule.scans.comparisons))
+            differences = [read_record(scope.path(one.summary), Difference) for one in tasks]
+            strata = {name: one for name, one in results.items() if name}
+            own = replace(own, strata=strata, differences=differences, in_strata=_in_strata(schedule, scope, own))
+            write_record(scope.paths.headlines, Headlines(headlines(own)))
+            for one in tasks:
+                compared += (plots := exhibits_of(one))
+                drawn |= {plot.name: numbered_file(scope.paths, one, at) for at, plot in enumerate(plots, len(plots))}
+        kept = {name: read_arrays(path, gallery.Drawn) for name, path in drawn.items()}
+        write_report(own, Paths(folder).within(stratum), kept, compared, workers)
+
     with manifest.staging() as folder:
-        for stratum, view in reversed(schedule.views.items()):  # everyone's comes last, and tells of the others
-            paths, by_scans = scope.paths.within(stratum), {one: scope.paths.drawn(one) for one in view.scans.tables}
-            tables = read_tables(paths, [*REPORTED, *(one for one in view.plan.own_tables if one not in UNREPORTED)])
-            made, scans = read_record(paths.provenance, Provenance), list(_scans(view, scope, paths))
-            results = StudyResults(tables, scans, usage, made.config, made.versions, genes, stratum and _title(view))
-            elsewhere = _elsewhere(view, scope, results)
-            drawn, compared = {f"scan.{one.stem}": path for one, path in by_scans.items() if path.exists()}, []
-            if stratum:
-                results = replace(results, elsewhere=elsewhere)
-                strata = {stratum: results, **strata}
-            else:
-                tasks = list(filter(scope.paths.has, schedule.scans.comparisons))
-                differences = [read_record(scope.path(one.summary), Difference) for one in tasks]
-                in_strata = _in_strata(schedule, scope, results)
-                results = replace(
-                    results, elsewhere=elsewhere, strata=strata, differences=differences, in_strata=in_strata
-                )
-                write_record(paths.headlines, Headlines(headlines(results)))
-                for one in tasks:
-                    compared += (own := exhibits_of(one))
-                    drawn |= {exhibit.name: numbered_file(paths, one, at) for at, exhibit in enumerate(own, len(own))}
-            kept = {name: read_arrays(path, gallery.Drawn) for name, path in drawn.items()}
-            write_report(results, Paths(folder).within(stratum), kept, compared)
+        in_processes([partial(write, stratum, folder) for stratum in views], job_threads())
         manifest.publish(Report.rule, folder)
+
+
+def _results(view: Schedule, scope: Scope, genes: Genes, usage: pd.DataFrame) -> StudyResults:
+    """Read the results of everyone, or of one stratum."""
+    paths = scope.paths.within(stratum := view.plan.stratum)
+    tables = read_tables(paths, [*REPORTED, *(one for one in view.plan.own_tables if one not in UNREPORTED)])
+    made, scans = read_record(paths.provenance, Provenance), list(_scans(view, scope, paths))
+    return StudyResults(tables, scans, usage, made.config, made.versions, genes, stratum and _title(view))
 
 
 def read_tables(paths: Paths, names: Iterable[str]) -> dict[str, pd.DataFrame]:
@@ -82,7 +89,11 @@ def read_tables(paths: Paths, names: Iterable[str]) -> dict[str, pd.DataFrame]:
 
 
 def write_report(
-    results: StudyResults, paths: Paths, kept: Mapping[str, gallery.Drawn], more: Iterable[gallery.Exhibit] = ()
+    results: StudyResults,
+    paths: Paths,
+    kept: Mapping[str, gallery.Drawn],
+    more: Iterable[gallery.Exhibit] = (),
+    workers: int = 0,
 ) -> None:
     """Write the page and its figures, of which those in `kept` have been drawn already."""
     exhibits = [*gallery.exhibits(results), *more]
@@ -91,7 +102,7 @@ def write_report(
     contents = Contents(results)
     of_pages = [partial(contents.packed_page, pair) for pair in contents.pairs.values()]
     calls: list[Callable[[], Any]] = [lambda: contents.tables, *undrawn, *of_pages]
-    others = iter(in_processes(calls, job_threads())[1:])
+    others = iter(in_processes(calls, workers or job_threads())[1:])
     pictures = [(one, gallery.save(one, kept.get(one.name) or next(others), paths.figures)) for one in exhibits]
     write_text(paths.methods, (methods := Methods(results)).markdown)
     write_text(paths.report, render(results, contents, others, headlines(results), methods, pictures))
@@ -102,7 +113,9 @@ def _title(view: Schedule) -> str:
     return f"{stratum.column}={stratum.level}"
 
 
-def _elsewhere(schedule: Schedule, scope: Scope, results: StudyResults) -> dict[tuple[int, ...], list[dict[str, Any]]]:
+def _elsewhere(
+    schedule: Schedule, scope: Scope, results: StudyResults, workers: int
+) -> dict[tuple[int, ...], list[dict[str, Any]]]:
     """Look the first leads up in every scan, if the tests are still stored."""
     tables = [table for table in schedule.scans.tables if scope.paths.has(table)]
     if len(tables) < 2 or not results.config["exposures"]:
@@ -110,7 +123,7 @@ def _elsewhere(schedule: Schedule, scope: Scope, results: StudyResults) -> dict[
     places = list(dict.fromkeys(tuple(lead["place"]) for lead in results.leads))[: MOST_LOOKED_UP // len(tables)]
     found: dict[tuple[int, ...], list[dict[str, Any]]] = {}
     calls = [partial(lambda table: list(_tests_at(places, table, scope)), table) for table in tables]
-    for place, row in chain.from_iterable(in_processes(calls, job_threads())):
+    for place, row in chain.from_iterable(in_processes(calls, workers)):
         found.setdefault(place, []).append(row)
     return found
 

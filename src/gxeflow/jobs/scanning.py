@@ -98,6 +98,7 @@ def _test_alike(
         else:
             model = prepared.models.model(tests.null, design, prepared.fit(tests.null))
         sizes[tests] = {"n": int(model.members.sum()), **model.fit.counts}
+        _ = model.design.by_sample  # here, as the one thread that feeds the device would take long over visits
         return model
 
     def models_of(chosen: list[ScanTests]) -> Iterator[TraitModel]:

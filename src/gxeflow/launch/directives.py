@@ -11,7 +11,7 @@ from gxeflow.launch.internals import given_resource, reruns_by_time_alone
 from gxeflow.launch.room import Room, in_partition, partition_of
 from gxeflow.machine import memory_bytes
 from gxeflow.pipeline.task import Output, Task
-from gxeflow.pipeline.tasks import Scan, Summarize
+from gxeflow.pipeline.tasks import FitScores, Scan, Summarize
 
 if TYPE_CHECKING:
     from gxeflow.launch.study import Study
@@ -24,9 +24,9 @@ def card_shares(cards: int, kind: type[Task] | None = None) -> int:
     """Count the shares that a kind of job takes of a machine's cards, or else all that there are.
 
     One job more than there are cards can prepare meanwhile, except beside a scan. That prepares for longer, and would
-    lose the card to the other, while its tables wait.
+    lose the card to the other, while its tables wait. The scores' fits would keep many cores idle while they waited.
     """
-    return cards * (cards + 1) if kind is None else cards + (kind is Scan)
+    return cards * (cards + 1) if kind is None else cards + (kind in (Scan, FitScores))
 
 
 def read_count(files: Iterable[str]) -> int:

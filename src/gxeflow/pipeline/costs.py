@@ -54,7 +54,7 @@ BALANCING_THREADS = 2  # beside a card: one drives it, and one reads
 COUNTED_BYTES_PER_SECOND = 1e9
 MANY_FILES = 16  # these fill a machine by themselves, and much of each one's time is on one thread
 PREPARING_THREADS = 8  # at most, so that they find room beside the jobs that feed a card
-SCORING_THREADS = 3  # beside a card. They idle while it is another job's, and one job hands them on to the next
+SCORING_THREADS = 3  # beside a card. They idle while it is another job's
 SUMMARIZING_THREADS = 6
 LOOKING_THREADS = 4  # at most, so that it starts beside the first traits, unless it is to hand its cores to a scan
 
@@ -395,12 +395,7 @@ def fit_scores(schedule: "Schedule", task: tasks.FitScores) -> Cost:
     n_columns, on_gpu = max(one.n_weights for one in plan.beyond) // 2, plan.hardware.on_gpu
     fits = len(task.scores) * sum(2 + 10 * isinstance(one.null.family, Refitted) for one in task.tests)
     seconds = n_rows * n_columns * (fits * (0.1 if on_gpu else 1) + 20 * len(task.tests)) / ENTRIES_PER_SECOND
-    cost = Cost(
-        TORCH_BYTES + CUDA_BYTES * on_gpu,
-        seconds,
-        gpus=int(on_gpu),
-        most_threads=SCORING_THREADS if on_gpu else PREPARING_THREADS,
-    )
+    cost = Cost(TORCH_BYTES + CUDA_BYTES * on_gpu, seconds, gpus=int(on_gpu), most_threads=PREPARING_THREADS)
     held = n_rows * (24 * len(task.scores) + (2 + cost.threads()) * (40 * n_columns + 2400))
     return replace(cost, memory_bytes=cost.memory_bytes + held, disk_bytes=1e4 * fits)
 

@@ -81,14 +81,16 @@ class Task(Keyed):
 
     def user_files(self) -> set[UserFile]:
         """Find the user's files that the job reads itself, and not through another's output."""
-        return set(_user_files([getattr(self, one.name) for one in fields(self)]))  # type: ignore[arg-type]
+        return set(_user_files([getattr(self, one.name) for one in fields(self)], set()))  # type: ignore[arg-type]
 
 
-def _user_files(value: Any) -> Iterator[UserFile]:
+def _user_files(value: Any, seen: set[int]) -> Iterator[UserFile]:
+    """A hundred scores may each name the same thousand blocks, and those are walked once."""
     if isinstance(value, UserFile):
         yield value
     elif isinstance(value, list | tuple):
         for item in value:
-            yield from _user_files(item)
-    elif is_dataclass(value) and not isinstance(value, Task):
-        yield from _user_files([getattr(value, one.name) for one in fields(value)])
+            yield from _user_files(item, seen)
+    elif is_dataclass(value) and not isinstance(value, Task) and id(value) not in seen:
+        seen.add(id(value))
+        yield from _user_files([getattr(value, one.name) for one in fields(value)], seen)
