@@ -12,6 +12,8 @@ from scipy.stats import norm
 from shared_material import reference
 
 import gxeflow
+from gxeflow.analyses.scan.families.linear import Linear
+from gxeflow.analyses.scan.refitted_lead import Refit
 from gxeflow.errors import InputError
 
 N, M, HIT = 8000, 160, 10
@@ -225,3 +227,20 @@ def test_a_diseases_lead_has_its_cells_and_its_excess_risk(c):
         "test == 'interaction'"
     )
     assert swapped[["reri", "reri_se"]].iloc[0].tolist() == pytest.approx([lead.reri, lead.reri_se], rel=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_least_squares_judges_each_lead_as_a_whole_refit_does(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    g, (e, age, noise) = rng.binomial(2, [0.3, 0.4, 0.5], (3000, 3)), rng.standard_normal((3, 3000))
+    g[:, 1] = np.where(rng.random(3000) < 0.6, g[:, 0], g[:, 1])
+    g[:, 2] //= 2  # has no heterozygotes of its own
+    y = 0.8 * (g[:, 0] == 2) + (g @ [0.1, 0.2, 0.3] + 0.3) * e + 0.2 * age + noise
+
+    def leads():
+        return gxeflow.scan(g, y, e, age, lead_p=1e-3, clump_r2=0.9).lead_variants.query("test == 'interaction'")
+
+    quick = leads()
+    monkeypatch.setattr(Linear, "with_lead", Refit)
+    assert len(quick) == 3
+    pd.testing.assert_frame_equal(quick, leads(), rtol=1e-8, atol=0)

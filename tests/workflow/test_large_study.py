@@ -27,6 +27,9 @@ def test_only_possible_leads_are_printed_with_seven_digits(tmp_path):
     assert rough.effect_allele_frequency.equals(exact.effect_allele_frequency)
     z = [own.beta.astype(float) / own.standard_error.astype(float) for own in (rough, exact)]
     np.testing.assert_allclose(*z, rtol=0, atol=0.005)
+    effects = pd.read_csv(study.output / "lead_effects.tsv", sep="\t", dtype=str)
+    assert (effects.p_value.str.index("e") == len("1.234567")).all()
+    assert len(effects) and all(float(f"{float(one):.7g}") == float(one) for one in effects.beta)
 
 
 def test_a_diseases_leads_have_the_same_strata_by_quick_steps_as_by_newtons(monkeypatch):

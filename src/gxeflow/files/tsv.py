@@ -4,6 +4,7 @@ import csv
 import io
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
 from itertools import chain
 from pathlib import Path
 from typing import Any, TextIO
@@ -28,6 +29,12 @@ def as_lines(columns: Sequence[str], rows: Iterable[Row]) -> str:
 
 def _write(file: TextIO, columns: Sequence[str], rows: Iterable[Row]) -> None:
     csv.writer(file, delimiter="\t", lineterminator="\n").writerows(_cells(map(row.get, columns)) for row in rows)
+
+
+def shortened(row: Row, digits: int) -> Row:
+    """Round a row's numbers, and its `p_value`, to so many significant digits."""
+    found = {name: float(f"{one:.{digits}g}") if isinstance(one, float) else one for name, one in row.items()}
+    return found if row["p_value"] == "NA" else found | {"p_value": f"{Decimal(row['p_value']):.{digits - 1}e}"}
 
 
 def p_value_text(log_p: float) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 from gxeflow.analyses.scan import gwas_ssf
 from gxeflow.analyses.scan.column import Withheld
 from gxeflow.analyses.scan.conclusion import Conclusion, TestedRuns
+from gxeflow.analyses.scan.cost import COARSE_FROM_SAMPLES
 from gxeflow.analyses.scan.family import TraitModel
 from gxeflow.analyses.scan.findings import effect_rows
 from gxeflow.analyses.scan.metadata import catalog_notes, write_metadata
@@ -18,10 +19,10 @@ from gxeflow.analyses.scan.results import ScanResults
 from gxeflow.analyses.scan.stratified import EFFECT_COLUMNS
 from gxeflow.arrays import Flags
 from gxeflow.errors import ConvergenceError, InputError
-from gxeflow.files.formatting import Texts
+from gxeflow.files.formatting import DIGITS, Texts
 from gxeflow.files.hdf5 import create_file, write_arrays
 from gxeflow.files.records import stored_as, write_record
-from gxeflow.files.tsv import as_lines
+from gxeflow.files.tsv import Row, as_lines, shortened
 from gxeflow.genotypes.blocks import Labels, VariantSet
 from gxeflow.genotypes.formats import format_of
 from gxeflow.genotypes.qc import qc_note
@@ -156,10 +157,17 @@ def scan_table(task: ScanTable, scope: Scope) -> None:
     notes = [*fit.notes, *conclusion.notes, *catalog_notes(options["genome_assembly"], conformity)]
     described = (own["interaction"] or model.family.describe(fit)) | {"n_samples": int(model.members.sum())}
     found = without_unshown_effects(leads), inflation, notes, warnings, dict(findings.withheld)
-    effects = as_lines(EFFECT_COLUMNS, effect_rows(task.trait, task.exposure, leads))
-    summary = ScanSummary(checksums, *found, stored.emulated, qc_notes, described, effects)
+    summary = ScanSummary(checksums, *found, stored.emulated, qc_notes, described, _effects(task, leads))
     write_record(scope.path(task.summary), summary)
     scope.sign(task.receipt, paths)
+
+
+def _effects(task: ScanTable, leads: list[dict[str, Any]]) -> str:
+    """A large study takes some of their sums in float32, so that further digits would not be true."""
+    rows: Iterable[Row] = effect_rows(task.trait, task.exposure, leads)
+    if task.tests.null.predictors.n_samples >= COARSE_FROM_SAMPLES:
+        rows = (shortened({name: row.get(name) for name in EFFECT_COLUMNS}, DIGITS) for row in rows)
+    return as_lines(EFFECT_COLUMNS, rows)
 
 
 def _keep_figure(task: ScanTable, scope: Scope, scan: ReportedScan, inflation: dict[str, float]) -> None:
