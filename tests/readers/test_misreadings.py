@@ -14,7 +14,7 @@ from gxeflow import InputError, TableOptions, read_genotypes, read_table
 from gxeflow.cohort.ids import SampleIds
 from gxeflow.cohort.missing_codes import evident_codes, means_no_answer
 from gxeflow.cohort.selection import listed_samples
-from gxeflow.cohort.variables import independent_columns
+from gxeflow.cohort.variables import PROVING_SAMPLES, are_plainly_independent, independent_columns
 from gxeflow.genotypes.formats import Description
 
 RNG = np.random.default_rng(0)
@@ -267,3 +267,15 @@ def test_redundant_columns_are_found_across_panels():
     matrix[:, 5], matrix[:, 128] = 3, matrix[:, 0] - matrix[:, 127]
     matrix[:, 290] = matrix[:, :280].sum(1)
     assert independent_columns(matrix) == [column for column in range(300) if column not in (5, 128, 290)]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_few_samples_never_pass_a_redundant_column(seed):
+    rng = np.random.default_rng(seed)
+    matrix = rng.standard_normal((3 * PROVING_SAMPLES, 4)) * 10.0 ** rng.integers(-3, 4, 4)
+    assert are_plainly_independent(matrix[:, :2], matrix[:, 2:])
+    if seed % 2:
+        matrix[1, [1, 3]] = 1e11  # in a sample that is passed over
+    else:
+        matrix[:, 3] = matrix[:, :3] @ rng.standard_normal(3) + 5
+    assert not are_plainly_independent(matrix) and independent_columns(matrix) == [0, 1, 2]

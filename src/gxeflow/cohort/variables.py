@@ -18,6 +18,7 @@ REDUNDANT = 1e-9
 TINY_LEVEL = 5
 MOST_LEVELS = 1000
 ROWS_IN_CACHE, PANEL = 4096, 128
+PROVING_SAMPLES = 4096
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ def encode_covariates(variables: Mapping[str, Variable], n_samples: int) -> Cova
     notes: list[str] = []
     for name, variable in variables.items():
         columns += [(name, variable.values)] if variable.levels is None else _indicators(name, variable, notes)
-    matrix = np.array([column for _, column in columns]).reshape(len(columns), n_samples).T
+    matrix = _side_by_side([column for _, column in columns], n_samples)
     kept = independent_columns(matrix)
     notes += [
         f"covariate {name!r} is dropped: it is constant or follows from the covariates before it"
@@ -62,6 +63,15 @@ def encode_covariates(variables: Mapping[str, Variable], n_samples: int) -> Cova
     ]
     values = matrix if len(kept) == len(columns) else matrix[:, kept]
     return Covariates(values, tuple(columns[index][0] for index in kept), tuple(notes))
+
+
+def _side_by_side(columns: Sequence[Floats], n_samples: int) -> Floats:
+    """Give [samples, columns]. Those that were `restricted_together` are one matrix already."""
+    whole = columns[0].base if columns else None
+    rows = whole if isinstance(whole, np.ndarray) and whole.shape == (len(columns), n_samples) else np.empty((0, 0))
+    if len(rows) and [one.__array_interface__ for one in columns] == [row.__array_interface__ for row in rows]:
+        return rows.T
+    return np.array(columns).reshape(len(columns), n_samples).T
 
 
 @dataclass(frozen=True)
@@ -112,7 +122,21 @@ class _Centred:
 
 def independent_columns(matrix: Floats) -> list[int]:
     """Find the columns of which an intercept and the independent columns before leave some variance."""
-    return _Centred.of(matrix).independent()
+    return list(range(matrix.shape[1])) if are_plainly_independent(matrix) else _Centred.of(matrix).independent()
+
+
+def are_plainly_independent(*matrices: Floats) -> bool:
+    """Say whether a few of many samples prove all columns independent. A fit leaves no less of all than of those."""
+    if (step := len(matrices[0]) // PROVING_SAMPLES) < 2:
+        return False
+    some = _Centred.of(*(one[::step] for one in matrices))
+    with np.errstate(over="ignore", invalid="ignore"):
+        squares = np.concatenate([np.vecdot(one.T, one.T) for one in matrices])
+        try:
+            left = (np.linalg.cholesky(some.correlations).diagonal() * some.norms) ** 2
+        except np.linalg.LinAlgError:
+            return False
+    return bool((left > 10 * REDUNDANT * squares).all())
 
 
 def with_intercept(*matrices: Floats) -> tuple[Floats, list[int]]:

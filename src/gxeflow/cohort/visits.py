@@ -115,13 +115,12 @@ class LongTable:
         return Variable(by_sample[name].values[self.visits.samples], by_sample[name].levels)
 
     def among(self, rows: Flags, names: Sequence[str], by_sample: Mapping[str, Variable]) -> dict[str, Variable]:
-        places = np.flatnonzero(rows)
-        return {
-            name: restricted(self.columns[name], places)
-            if name in self.columns
-            else restricted(by_sample[name], self.visits.samples[places])
-            for name in names
-        }
+        owners = self.visits.samples[places := np.flatnonzero(rows)]
+        sources = (
+            (self.columns[name], places) if name in self.columns else (by_sample[name], owners) for name in names
+        )
+        matrix = np.empty((len(names), len(places)))
+        return {name: restricted(*source, out) for name, source, out in zip(names, sources, matrix, strict=True)}
 
     def first_known(self, name: str, n_samples: int) -> Variable:
         """Give each sample the value of its first visit that has one."""

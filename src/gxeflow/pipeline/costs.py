@@ -57,6 +57,7 @@ PREPARING_THREADS = 8  # at most, so that they find room beside the jobs that fe
 SCORING_THREADS = 3  # beside a card. They idle while it is another job's
 SUMMARIZING_THREADS = 6
 LOOKING_THREADS = 4  # at most, so that it starts beside the first traits, unless it is to hand its cores to a scan
+SAMPLES_FOR_A_LOOKING_THREAD = 100_000
 
 
 def cost_of(schedule: "Schedule", task: Task) -> Cost:
@@ -110,13 +111,12 @@ def look(schedule: "Schedule", task: tasks.Look) -> Cost:
     compared = min(count, plan.n_samples) * min(2 * count, plan.n_variants)
     cost = _reading_some(plan, task.genotypes.files)
     serial = cost.serial_seconds + plan.n_variants / 1e5
-    return replace(
-        cost,
-        memory_bytes=cost.memory_bytes + 4 * compared,
-        seconds=cost.seconds + compared / 1e7,
-        serial_seconds=serial,
-        most_threads=PREPARING_THREADS if plan.awaits_look and plan.hardware.local_cards else LOOKING_THREADS,
-    )
+    if plan.awaits_look:
+        threads = PREPARING_THREADS if plan.hardware.local_cards else LOOKING_THREADS
+    else:  # only the summary waits for it, so it may as well run beside the other jobs
+        threads = min(LOOKING_THREADS, 1 + plan.n_samples // SAMPLES_FOR_A_LOOKING_THREAD)
+    memory, seconds = cost.memory_bytes + 4 * compared, cost.seconds + compared / 1e7
+    return replace(cost, memory_bytes=memory, seconds=seconds, serial_seconds=serial, most_threads=threads)
 
 
 def shared_ancestry(schedule: "Schedule", task: tasks.SharedAncestry) -> Cost:

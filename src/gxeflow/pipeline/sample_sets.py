@@ -11,7 +11,7 @@ from gxeflow.analyses.scan.families import family_of
 from gxeflow.analyses.scan.null_model import count_cases
 from gxeflow.analyses.statistics import Observation, is_binary
 from gxeflow.arrays import Flags, Floats
-from gxeflow.cohort.variables import Context, Variable, independent_columns, restricted
+from gxeflow.cohort.variables import Context, Variable, are_plainly_independent, independent_columns, restricted
 from gxeflow.pipeline import trait_types
 from gxeflow.pipeline.plan import Pair, Plan
 from gxeflow.pipeline.population import Population, set_key
@@ -118,7 +118,10 @@ def _trait_set(
     # Too many categories are refused below, before anything is made of them.
     terms = _exposure_terms(context) if len(context.exposure_levels) <= MOST_CATEGORIES else matrix[:, :0]
     terms = np.column_stack([terms, *(other.values for other in context.others.values())])
-    explained, with_exposure = context.covariates.explain(matrix, terms)
+    if are_plainly_independent(context.covariates.values, terms, *(used[name].values[:, None] for name in counts)):
+        explained = with_exposure = [False] * len(used)
+    else:
+        explained, with_exposure = context.covariates.explain(matrix, terms)
     causes = {name: _objection(used[name], redundant) for name, redundant in zip(used, explained, strict=True)}
     if context.exposure_levels:
         causes[exposure] = _objection_to_categories(context)

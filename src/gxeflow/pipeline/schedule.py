@@ -258,7 +258,8 @@ class Schedule:
             yield plan.blocking
         if kind not in (CutBlocks, Ancestry, SharedAncestry) and not plan.awaits_look:
             yield self.ancestry
-        if not is_early and kind not in (Look, Ancestry, SharedAncestry):
+        # A look that nothing awaits would otherwise take a core that the scan is about to need.
+        if not is_early and kind not in (Ancestry, SharedAncestry):
             yield from plan.blockings
 
     def upstream(self, needs: Iterable[Keyed | None]) -> Iterator[Task]:

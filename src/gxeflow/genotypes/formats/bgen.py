@@ -265,14 +265,20 @@ class Reader(InPlace):
         return bgen_values.ploidies(self._inflated(block, len(site.alleles)), self.n_samples) == 1
 
     def _read_together(self, file: BinaryIO, page: Page) -> tuple[bytes, Integers]:
-        """The bytes of variants that lie close together, and where each one's block is in them, or else zeros."""
+        """The bytes of variants of a usual size, and where each one's block is in them, or else zeros."""
         assert page.variants.position is not None
-        starts, usual_size = page.addresses[:, 0] - page.addresses[0, 0], self._size // self.n_sites
-        file.seek(page.addresses[0, 0])
-        is_close = self._layout == 2 and 0 < starts[-1] <= 3 * len(page) * usual_size
-        held = file.read(starts[-1] + 2 * usual_size if is_close else 0)
+        addresses, reach = page.addresses[:, 0], 2 * (self._size // self.n_sites) * (self._layout == 2)
+        is_close = 0 < addresses[-1] - addresses[0] <= 1.5 * len(page) * reach
+        firsts, pieces = addresses[:1] if is_close else addresses, list[bytes]()
+        for first in firsts.tolist():
+            file.seek(first)
+            pieces.append(file.read(reach + is_close * int(addresses[-1] - first)))
+        starts = addresses - addresses[0] if is_close else np.cumsum([0, *map(len, pieces[:-1])])
+        held = b"".join(pieces)
         starts[page.addresses[:, 1] > 1] = -1
-        return held, bgen_values.locate_blocks(held, starts, page.variants.position)
+        blocks = bgen_values.locate_blocks(held, starts, page.variants.position)
+        # A longer block would run on into the next piece.
+        return held, blocks if is_close else blocks * (blocks[:, 1:] <= starts[:, None] + reach)
 
     def _decode_alone(self, file: BinaryIO, page: Page, row: int, out: NDArray[Any]) -> None:
         assert page.variants.position is not None
