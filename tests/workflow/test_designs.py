@@ -128,6 +128,7 @@ def test_strata_equal_separate_runs_and_two_are_compared(tmp_path, monkeypatch, 
     settings = {"traits": ["log_crp", "prostate"], "derive": {"log_crp": "log(crp)"}, "analyses": ["robust", "scan"]}
     study, g, table, _ = designed(tmp_path, **settings, covariates=["c", "sex"], strata=["sex"], block_size=40)
     assert main(["check", str(study.path)]) == 0 and "sex=f, prostate: this stratum is not" in capsys.readouterr().out
+    monkeypatch.setattr("gxeflow.jobs.report.job_threads", lambda: 6)  # so that each report has workers of its own
     study.run_in_process(before=None)
     assert study.done["scan"] == study.done["compare_strata"] == 1 and study.table("missing").empty
     folders, each = {level: study.output / f"strata/sex={level}" for level in "fm"}, {}
