@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from operator import attrgetter
 from pathlib import Path
 
 import deflate
@@ -21,6 +22,7 @@ from zlib_ng import zlib_ng
 from gxeflow.genotypes.formats.bgen import Reader
 
 GENOME = 10_000_000
+SECONDS = attrgetter("seconds")
 MOST_DIFFERENCE = 0.005  # in a t statistic, which is the scan's own bound
 INFLATERS = {
     "zlib-ng": lambda data, size: zlib_ng.decompress(data, bufsize=size + 1),
@@ -87,9 +89,10 @@ def imputed_against_plink(folder: Path, tools: Tools) -> Lines:
     theirs = measure(*words.split(), *terms, cwd=cohort.folder)
     yield f"PLINK 2, 30,000 × 40,000, 8 traits: {theirs.seconds:.0f} s"
     for name, options in {"by default": {}, "in PLINK's model": PLINKS_MODEL}.items():
-        run = cohort.run(8, device="cpu", scan=options)
+        fastest, run, slowest = sorted((cohort.run(8, device="cpu", scan=options) for _ in range(3)), key=SECONDS)
         yield (
-            f"gxeflow {name}: {run.seconds:.1f} s, {theirs.seconds / run.seconds:.1f} times as fast, {run.gb:.1f} GB, "
+            f"gxeflow {name}, the middle of three runs from {fastest.seconds:.1f} to {slowest.seconds:.1f} s: "
+            f"{run.seconds:.1f} s, {theirs.seconds / run.seconds:.1f} times as fast, {run.gb:.1f} GB, "
             f"{cohort.work_bytes():.3f} bytes a dosage in work/"
         )
     ours = pd.read_csv(cohort.results / "scan/y0.e.tsv.gz", sep="\t").set_index("id")
