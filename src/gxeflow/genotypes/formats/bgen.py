@@ -268,17 +268,22 @@ class Reader(InPlace):
         """The bytes of variants of a usual size, and where each one's block is in them, or else zeros."""
         assert page.variants.position is not None
         addresses, reach = page.addresses[:, 0], 2 * (self._size // self.n_sites) * (self._layout == 2)
-        is_close = 0 < addresses[-1] - addresses[0] <= 1.5 * len(page) * reach
-        firsts, pieces = addresses[:1] if is_close else addresses, list[bytes]()
-        for first in firsts.tolist():
+
+        def read(first: int, last: int) -> bytes:
             file.seek(first)
-            pieces.append(file.read(reach + is_close * int(addresses[-1] - first)))
-        starts = addresses - addresses[0] if is_close else np.cumsum([0, *map(len, pieces[:-1])])
-        held = b"".join(pieces)
+            return file.read(last - first + reach)
+
+        if 0 < addresses[-1] - addresses[0] <= 1.5 * len(page) * reach:
+            held = read(addresses[0], addresses[-1])
+            starts, ends = addresses - addresses[0], np.full(len(page), len(held))
+        else:
+            pieces = [read(address, address) for address in addresses.tolist()]
+            held, edges = b"".join(pieces), np.cumsum([0, *map(len, pieces)])
+            starts, ends = edges[:-1].copy(), edges[1:]
         starts[page.addresses[:, 1] > 1] = -1
         blocks = bgen_values.locate_blocks(held, starts, page.variants.position)
         # A longer block would run on into the next piece.
-        return held, blocks if is_close else blocks * (blocks[:, 1:] <= starts[:, None] + reach)
+        return held, blocks * (blocks[:, 1] <= ends)[:, None]
 
     def _decode_alone(self, file: BinaryIO, page: Page, row: int, out: NDArray[Any]) -> None:
         assert page.variants.position is not None
